@@ -1,0 +1,17 @@
+"""The errors that askagain raises on purpose. Each message gives the cause and the remedy."""
+
+INTERRUPTED = 130
+
+
+class AskagainError(Exception):
+    exit_code = 2
+
+
+class InputError(AskagainError):
+    """An option or a file cannot be used."""
+
+
+class EndpointError(AskagainError):
+    """The endpoint cannot be measured."""
+
+    exit_code = 3

@@ -1,0 +1,1 @@
+"""Pydantic models of all that is stored or reported."""

@@ -1,0 +1,66 @@
+"""A pinned baseline, and the result of checking a run."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from askagain.schema.base import Json, Level, Model
+from askagain.schema.run import OutcomeFunction
+
+BASELINE_FORMAT = "askagain-baseline"
+BASELINE_VERSION = 1
+
+GateStatus = Literal["pass", "fail", "inconclusive", "unusable"]
+_EXIT_CODES: dict[GateStatus, int] = {"unusable": 3, "fail": 1, "inconclusive": 4, "pass": 0}
+
+
+class PinnedPrompt(Model):
+    id: str
+    key: str = Field(description="A digest of the prompt's content. Runs are matched on it.")
+    variants: dict[Level, dict[str, PositiveInt]] = Field(description="Counts by digest.")
+
+
+class Baseline(Model):
+    format: Literal["askagain-baseline"] = "askagain-baseline"
+    version: Literal[1] = 1
+    simulated: bool = False
+    outcome: OutcomeFunction | None = None
+    conditions: Json
+    prompts: list[PinnedPrompt] = Field(min_length=1)
+
+
+class Gate(Model):
+    name: str
+    status: GateStatus
+    message: str
+    prompts: list[str] = []
+    p_value: float | None = None
+
+
+class CheckResult(Model):
+    run_sha256: str
+    simulated: bool
+    arm: str
+    level: Level
+    gates: list[Gate]
+    notes: list[str] = []
+
+    @property
+    def status(self) -> GateStatus:
+        """The gravest of the gates' statuses."""
+        seen = {gate.status for gate in self.gates}
+        return next(status for status in _EXIT_CODES if status in seen)
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES[self.status]
+
+
+class Verification(Model):
+    checked: list[str] = []
+    problems: list[str] = []
+    notes: list[str] = []
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems

@@ -1,0 +1,173 @@
+"""The report: a pure function of a run file and some options."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+
+from askagain.schema.base import Json, Level, Model
+from askagain.schema.rates import ArmReport, Contrast, Difference, Interval, LevelReport, Unit
+from askagain.schema.run import Change, Kind, OutcomeFunction, Status
+
+FindingStatus = Literal["found", "inconclusive", "not_seen", "untested"]
+
+
+class Headline(Model):
+    arm: str
+    level: Level
+
+
+class RunWarning(Model):
+    code: str
+    message: str = Field(description="The evidence, then the remedy.")
+    evidence: str
+    remedy: str
+    arms: list[str] = []
+
+
+class Finding(Model):
+    code: str
+    status: FindingStatus
+    evidence: str
+    advice: str = ""
+    command: str | None = Field(None, description="Checks whether the advice helped.")
+    p_value: float | None = None
+    upper_bound: float | None = Field(None, description="On the rate, on these prompts.")
+    from_k: int | None = None
+    reaches_text: bool | None = None
+
+
+class Variant(Model):
+    count: int
+    text: str = Field(description="An excerpt that starts at the fork.")
+    token: str | None = Field(None, description="Its token at the fork; empty where it ended.")
+
+
+class Fork(Model):
+    arm: str
+    prompt_id: str
+    prompt: str
+    level: Level
+    responses: int
+    distinct: int
+    variants: list[Variant]
+    shared_prefix: str = Field(description="Its end, where it is long.")
+    position: int = Field(description="Counted from 1.")
+    unit: Unit
+    margin: float | None = Field(None, description="Between the top two tokens, in nats.")
+    drift: float | None = Field(None, description="The largest logprob change before the fork.")
+    reading: Literal["near_tie", "wide_margin", "sampling", "drift_only", "unknown"]
+    curl: str | None = None
+
+
+class Distribution(Model):
+    pairs: int
+    mean: float
+    ci: Interval
+    quantiles: dict[str, float]
+    histogram: list[tuple[float, float]] = Field(description="Each bin's left edge and share.")
+    ecdf: list[tuple[float, float]]
+
+
+class Similarity(Model):
+    arm: str
+    basis: str = Field(description="Words, character n-grams, or the embedding model.")
+    revision: str | None = None
+    same_prompt: Distribution
+    different_prompts: Distribution | None = None
+    ks: float | None = None
+    welch_t: float | None = None
+    probability_same_higher: float | None = None
+    p_value: float | None = None
+    notes: list[str] = []
+
+
+class ConditionDifference(Model):
+    name: str
+    a: Any
+    b: Any
+
+
+class Comparison(Model):
+    run_sha256: str = Field(description="Of run B.")
+    arm_a: str
+    arm_b: str
+    level: Level
+    prompts: int
+    only_in_a: int
+    only_in_b: int
+    conditions: Json = Field(description="Of run B.")
+    differences: list[ConditionDifference]
+    latency: Difference | None
+    tokens_per_second: Difference | None = Field(description="Per request.")
+
+
+class Branch(Model):
+    """A stretch of text that some responses share, and what follows it."""
+
+    text: str
+    count: int
+    variant: int | None = None
+    margin: float | None = None
+    children: list["Branch"] = []
+
+
+class VariantDetail(Model):
+    count: int
+    diff: list[tuple[Literal["same", "added", "removed"], str]]
+
+
+class PromptDetail(Model):
+    id: str
+    prompt: str
+    cells: list[int | None] = Field(description="The variant of each repeat; null if unscorable.")
+    distinct: int
+    tree: Branch | None = None
+    variants: list[VariantDetail] = []
+    curl: str | None = None
+
+
+class Detail(Model):
+    """What only the HTML page shows."""
+
+    title: str
+    total_prompts: int
+    repeats: int
+    prompts: list[PromptDetail]
+    in_flight: list[tuple[float, float]]
+
+
+class ReportOptions(Model):
+    model_label: str | None = None
+    compare_model_label: str | None = None
+    rescored: bool = False
+    similarity: bool = False
+
+
+class Report(Model):
+    format: Literal["askagain-report"] = "askagain-report"
+    method_version: int
+    run_sha256: str
+    kind: Kind
+    status: Status
+    simulated: bool
+    redacted: bool
+    options: ReportOptions
+    outcome: OutcomeFunction | None
+    conditions: Json
+    preflight: list[Change]
+    headline: Headline
+    arms: dict[str, ArmReport]
+    contrasts: list[Contrast]
+    warnings: list[RunWarning]
+    findings: list[Finding] = []
+    forks: list[Fork] = []
+    similarity: dict[str, Similarity] = {}
+    comparison: Comparison | None = None
+    notes: list[str] = []
+    details: SkipJsonSchema[list[Detail]] = Field([], exclude=True)
+
+    @property
+    def lead(self) -> LevelReport:
+        """The figures of the headline arm and level."""
+        return self.arms[self.headline.arm].levels[self.headline.level]

@@ -1,0 +1,103 @@
+"""What came back for one request."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from askagain.schema.base import Model
+
+Reason = Literal[
+    "connect",
+    "timeout",
+    "connection_lost",
+    "http_error",
+    "server_error",
+    "malformed",
+    "no_finish_reason",
+    "too_large",
+    "missing",
+]
+OutcomeClass = Literal["answered", "no_answer", "no_call", "unparsable", "grader_error"]
+
+_CAPPED = frozenset({"length", "max_tokens", "model_length"})
+
+
+class Failure(Model):
+    """Why a response is unscorable."""
+
+    reason: Reason
+    message: str = ""
+    status: int | None = None
+
+
+class ToolCall(Model):
+    name: str
+    arguments: str = Field(description="As the server sent them.")
+
+
+class Tokens(Model):
+    """One entry per token that the server described. Some servers leave tokens out."""
+
+    text: list[str] = []
+    logprob: list[float] = []
+    top: list[list[tuple[str, float]]] = Field([], description="The two likeliest tokens.")
+    ids: list[int] = []
+
+    @model_validator(mode="after")
+    def _aligned(self) -> Self:
+        if not len(self.text) == len(self.logprob) == len(self.top):
+            raise ValueError("text, logprob and top must have one entry per token")
+        return self
+
+
+class Exchange(Model):
+    """The timings and cost of a request. Times are seconds on the run's own clock."""
+
+    arm: str = ""
+    part: int = Field(0, description="How many times the run had been resumed.")
+    start: float | None = None
+    first_token: float | None = None
+    end: float | None = None
+    lag: float = Field(0, description="The client's event-loop lag at the start plus the end.")
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    error: Failure | None = None
+
+
+class Response(Exchange):
+    prompt_id: str = ""
+    repeat: int = Field(0, ge=0)
+    content: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    reasoning: str = ""
+    finish_reason: str | None = None
+    tokens: Tokens | None = None
+    tokens_as: int | None = Field(
+        None, description="In a file: the index of an earlier response with the same tokens."
+    )
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    id: str | None = None
+    created: int | None = None
+    model: str | None = None
+    fingerprint: str | None = None
+    provider: str | None = None
+    cache_hit: bool = Field(False, description="A response cache's header claimed this one.")
+    outcome: str | None = None
+    outcome_class: OutcomeClass | None = None
+
+    @property
+    def capped(self) -> bool:
+        return self.finish_reason in _CAPPED
+
+    @property
+    def text(self) -> str:
+        """All that is visible: the content, then a line for each tool call."""
+        if not self.tool_calls:
+            return self.content
+        calls = [f"{call.name}({call.arguments})" for call in self.tool_calls]
+        return "\n".join([self.content, *calls] if self.content else calls)
+
+    @property
+    def empty(self) -> bool:
+        return not self.tool_calls and (not self.content or self.content.isspace())

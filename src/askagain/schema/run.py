@@ -1,0 +1,146 @@
+"""The run file: the only thing that passes from measuring to analysis."""
+
+from typing import Literal, Self
+
+from pydantic import Field, PrivateAttr, model_validator
+
+from askagain.schema.base import Level, Model
+from askagain.schema.plan import Api, Arm, Prompt
+from askagain.schema.response import Exchange, Response
+
+RUN_FORMAT = "askagain-run"
+RUN_VERSION = 1
+
+Kind = Literal["audit", "diagnosis", "import"]
+Status = Literal["complete", "interrupted", "stopped", "failed"]
+
+
+class Address(Model):
+    scheme: str
+    host_hash: str
+    base_url: str | None = Field(None, description="Only with --record-base-url.")
+
+
+class Server(Model):
+    """Allowlisted metadata, and what the preflight learned."""
+
+    engine: str | None = None
+    version: str | None = None
+    slots: int | None = None
+    context: int | None = None
+    quantisation: str | None = None
+    weights: str | None = Field(None, description="The server's digest or size of the weights.")
+    model: str | None = Field(None, description="The name in the preflight's response.")
+    model_listed: bool | None = None
+    cache_switch: str | None = Field(None, description="The field that bypasses the prompt cache.")
+    logprobs: bool = False
+    refuses: list[str] = Field([], description="Sampling fields that a diagnosis could not vary.")
+
+
+class Change(Model):
+    """A change that the preflight made because the server would not take the request."""
+
+    shape: str
+    field: str
+    action: Literal["dropped", "renamed", "added"]
+    to: str | None = None
+    reason: str = ""
+
+
+class OutcomeFunction(Model):
+    name: str
+    source: Literal["builtin", "grader", "imported"] = "builtin"
+    sha256: str | None = Field(None, description="Of a grader's file.")
+
+
+class Break(Model):
+    """The run was resumed here."""
+
+    resumed_at: str
+    responses: int
+    torn_line: bool = False
+
+
+class Figure(Model):
+    arm: str
+    level: Level
+    rate: float | None
+    ci: tuple[float, float] | None
+    ci_fixed: tuple[float, float] | None
+    prompts: int
+    prompts_disagreeing: int | None
+
+
+class Figures(Model):
+    """The headline figures as first computed."""
+
+    method_version: int
+    rates: list[Figure]
+
+
+class Run(Model):
+    format: Literal["askagain-run"] = "askagain-run"
+    version: Literal[1] = 1
+    tool_version: str
+    kind: Kind
+    status: Status = "interrupted"
+    status_detail: str = ""
+    simulated: bool = False
+    redacted: bool = False
+    started_at: str | None = None
+    ended_at: str | None = None
+    api: Api | None = None
+    model: str | None = None
+    endpoint: Address | None = None
+    server: Server = Field(default_factory=Server)
+    set_name: str
+    notes: list[str] = []
+    shuffle_seed: int | None = None
+    default_max_tokens: int | None = None
+    outcome: OutcomeFunction | None = None
+    headline_arm: str
+    preflight: list[Change] = []
+    breaks: list[Break] = []
+    figures: Figures | None = None
+    arms: list[Arm]
+    prompts: list[Prompt]
+    responses: list[Response] = []
+    filler: list[Exchange] = Field([], description="Unscored requests, health probes included.")
+    sha256: str = Field("", description="Catches accidents and edits, not a forger.")
+
+    _actual_sha256: str | None = PrivateAttr(None)
+
+    @property
+    def actual_sha256(self) -> str:
+        """The digest of the content as it was read, which an edit makes differ from `sha256`."""
+        return self._actual_sha256 or self.sha256
+
+    @property
+    def intact(self) -> bool:
+        return self.actual_sha256 == self.sha256
+
+    def arm(self, name: str) -> Arm:
+        return next(arm for arm in self.arms if arm.name == name)
+
+    def prompts_of(self, arm: Arm) -> list[Prompt]:
+        if arm.prompts is None:
+            return self.prompts
+        wanted = set(arm.prompts)
+        return [prompt for prompt in self.prompts if prompt.id in wanted]
+
+    @model_validator(mode="after")
+    def _linked(self) -> Self:
+        arms, prompts = {arm.name for arm in self.arms}, {prompt.id for prompt in self.prompts}
+        if len(arms) < len(self.arms) or len(prompts) < len(self.prompts):
+            raise ValueError("two arms or two prompts have the same name")
+        if not arms >= {self.headline_arm, *(arm.reference or arm.name for arm in self.arms)}:
+            raise ValueError("the headline or a reference names an arm that is not in the run")
+        for index, response in enumerate(self.responses):
+            if response.arm not in arms or response.prompt_id not in prompts:
+                raise ValueError(f"response {index} names an arm or prompt that is not in the run")
+            if response.tokens_as is not None:
+                if not 0 <= response.tokens_as < index:
+                    raise ValueError(f"response {index} takes its tokens from no earlier response")
+                response.tokens = self.responses[response.tokens_as].tokens
+                response.tokens_as = None
+        return self

@@ -1,0 +1,6 @@
+"""Pure functions on numbers. docs/protocol.md gives the reasons for each choice."""
+
+# NumPy keeps the stream of RandomState the same across versions, so figures can be recomputed.
+SEED = 20261225
+DRAWS = 10_000
+TAIL = 0.025

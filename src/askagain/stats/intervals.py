@@ -1,0 +1,97 @@
+"""Two-sided 95% intervals."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from askagain.stats import DRAWS, SEED, TAIL
+
+Interval = tuple[float, float]
+Family = tuple[float, int]
+"""The sum of a family's values, and how many there are."""
+
+_BLOCK_CELLS = 2_000_000
+
+
+@lru_cache(maxsize=4096)
+def clopper_pearson(x: float, n: float) -> Interval:
+    """The exact binomial interval. Neither count needs to be whole."""
+    low = special.betaincinv(x, n - x + 1, TAIL) if x > 0 else 0.0
+    high = special.betaincinv(x + 1, n - x, 1 - TAIL) if x < n else 1.0
+    return float(low), float(high)
+
+
+def wilson(x: int, n: int) -> Interval:
+    z = float(special.ndtri(1 - TAIL))
+    centre = (x + z * z / 2) / (n + z * z)
+    half = z * math.sqrt(x * (n - x) / n + z * z / 4) / (n + z * z)
+    return (0.0 if x == 0 else centre - half, 1.0 if x == n else centre + half)
+
+
+def fixed_interval(rate: float, independent_pairs: Sequence[int]) -> Interval:
+    """For a mean over these very prompts, given each one's number of disjoint pairs."""
+    n = len(independent_pairs) ** 2 / math.fsum(1 / pairs for pairs in independent_pairs)
+    return clopper_pearson(n * rate, n)
+
+
+def plain_bootstrap(families: Sequence[Family]) -> Interval:
+    """The percentile bootstrap of the mean, resampling whole families."""
+    sums, sizes, copies = _kinds(families)
+    random = np.random.RandomState(SEED)
+    means = []
+    for draws in _blocks(len(sums)):
+        picked = random.multinomial(len(families), copies / len(families), draws)
+        means.append((picked @ sums) / (picked @ sizes))
+    low, high = np.quantile(np.concatenate(means), [TAIL, 1 - TAIL])
+    return float(low), float(high)
+
+
+def guarded_bootstrap(families: Sequence[Family]) -> Interval:
+    """A cluster bootstrap of a rate that allows for one family of a kind the sample missed."""
+    sums, sizes, copies = _kinds(families)
+    if np.all(sizes == sizes[0]) and np.all((sums == 0) | (sums == sizes)):
+        return clopper_pearson(float(copies[sums > 0].sum()), len(families))
+    unseen_size = (copies @ sizes**2) / (copies @ sizes)
+    random = np.random.RandomState(SEED)
+    lows, highs = [], []
+    for draws in _blocks(len(sums)):
+        weights = random.standard_gamma(copies, (draws, len(sums)))
+        unseen = random.standard_exponential(draws) * unseen_size
+        seen, total = weights @ sums, weights @ sizes + unseen
+        lows.append(seen / total)
+        highs.append((seen + unseen) / total)
+    low = np.quantile(np.concatenate(lows), TAIL)
+    high = np.quantile(np.concatenate(highs), 1 - TAIL)
+    return float(low), min(float(high), 1.0)
+
+
+def difference_interval(a: float, ci_a: Interval, b: float, ci_b: Interval) -> Interval:
+    """For a − b, from each one's own interval (Newcombe's square-and-add)."""
+    return (
+        a - b - math.hypot(a - ci_a[0], ci_b[1] - b),
+        a - b + math.hypot(ci_a[1] - a, b - ci_b[0]),
+    )
+
+
+def jackknife_interval(estimate: float, left_out: NDArray[np.float64]) -> Interval:
+    """A t interval from the estimates that each leave one unit out."""
+    units = len(left_out)
+    error = math.sqrt((units - 1) * float(left_out.var()))
+    half = float(special.stdtrit(units - 1, 1 - TAIL)) * error
+    return estimate - half, estimate + half
+
+
+def _kinds(families: Sequence[Family]) -> NDArray[np.float64]:
+    """Sums, sizes and copies of the distinct families, in an order that ignores the input's."""
+    counted = Counter((round(total, 12), size) for total, size in families)
+    return np.array([(*kind, copies) for kind, copies in sorted(counted.items())], float).T
+
+
+def _blocks(width: int) -> Iterator[int]:
+    step = max(1, _BLOCK_CELLS // width)
+    return (min(step, DRAWS - done) for done in range(0, DRAWS, step))

@@ -1,0 +1,191 @@
+"""Permutation tests that swap arm labels within each prompt."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from askagain.stats import DRAWS, SEED
+from askagain.stats.pairs import cross_rate, pair_rate
+
+Counts = Mapping[Any, int]
+Floats = NDArray[np.float64]
+
+_TIE = 1e-9
+_MOST_STATES = 5_000
+
+
+@dataclass(frozen=True)
+class TwoArmTest:
+    p_changed: float
+    p_a_noisier: float
+    p_b_noisier: float
+    prompt_ps: list[float]
+    """The changed test on each prompt alone."""
+
+    @property
+    def p_noisier(self) -> float:
+        """Two-sided."""
+        return min(1.0, 2 * min(self.p_a_noisier, self.p_b_noisier))
+
+
+class _Pattern(NamedTuple):
+    """All that a prompt's permutation distribution depends on."""
+
+    totals: tuple[int, ...]
+    size_a: int
+
+
+class _Null(NamedTuple):
+    """A prompt's permutation distribution."""
+
+    chance: Floats
+    score: Floats
+    gap: Floats
+    sd: float
+
+
+def two_arm_test(prompts: Sequence[tuple[Counts, Counts]]) -> TwoArmTest:
+    """Test whether A and B answer differently, and whether one varies more.
+
+    Each prompt gives its variant counts in A and in B, with at least two responses on each side.
+    """
+    patterns: Counter[_Pattern] = Counter()
+    prompt_ps, score, gap = [], 0.0, 0.0
+    for a, b in prompts:
+        pattern = _pattern(a, b)
+        if len(pattern.totals) == 1:
+            prompt_ps.append(1.0)
+            continue
+        patterns[pattern] += 1
+        rate_a, rate_b = pair_rate(a.values()), pair_rate(b.values())
+        excess, null = cross_rate(a, b) - (rate_a + rate_b) / 2, _null(pattern)
+        own = (excess / null.sd) ** 2 if null.sd and excess > _TIE else 0.0
+        prompt_ps.append(float(null.chance[null.score >= own * (1 - _TIE) - _TIE].sum()))
+        score += own
+        gap += rate_a - rate_b
+
+    random = np.random.RandomState(SEED)
+    null_score, null_gap = np.zeros(DRAWS), np.zeros(DRAWS)
+    for pattern, copies in sorted(patterns.items()):
+        null = _null(pattern)
+        if len(null.chance) <= min(copies, 200):
+            picked = random.multinomial(copies, null.chance, DRAWS)
+            null_score += picked @ null.score
+            null_gap += picked @ null.gap
+            continue
+        for _ in range(copies):
+            states = random.choice(len(null.chance), DRAWS, p=null.chance)
+            null_score += null.score[states]
+            null_gap += null.gap[states]
+    return TwoArmTest(
+        p_changed=monte_carlo_p(null_score, score),
+        p_a_noisier=monte_carlo_p(null_gap, gap),
+        p_b_noisier=monte_carlo_p(-null_gap, -gap),
+        prompt_ps=prompt_ps,
+    )
+
+
+def smallest_p(prompts: Sequence[tuple[Counts, Counts]]) -> float:
+    """The changed test's p if B's responses, varying as they do, had all been new.
+
+    Above the threshold, the sample could not have shown a change, however large.
+    """
+    p = 1.0
+    for a, b in prompts:
+        totals = tuple(sorted([*a.values(), *b.values()]))
+        null = _null(_Pattern(totals, sum(a.values())))
+        p *= float(null.chance[null.score >= null.score.max() - _TIE].sum())
+        if p <= 1 / (DRAWS + 1):
+            return 1 / (DRAWS + 1)
+    return min(p, 1.0)
+
+
+def first_response_p(chances: Sequence[float], observed: int) -> float:
+    """The chance that at least `observed` first responses stand alone if order plays no part.
+
+    `chances` holds, per prompt, the share of its responses that no other one matches.
+    """
+    exactly = np.ones(1)
+    for chance in chances:
+        if chance:
+            exactly = np.convolve(exactly, [1 - chance, chance])
+    return min(1.0, float(exactly[observed:].sum()))
+
+
+def discoveries(ps: Sequence[float], false_share: float) -> list[int]:
+    """The indexes that Benjamini and Hochberg's rule selects, smallest p first."""
+    ranked = sorted(range(len(ps)), key=ps.__getitem__)
+    passing = (n for n, index in enumerate(ranked, 1) if ps[index] <= false_share * n / len(ps))
+    return ranked[: max(passing, default=0)]
+
+
+def monte_carlo_p(null: Floats, observed: float) -> float:
+    at_least = np.count_nonzero(null >= observed - _TIE * max(1.0, abs(observed)))
+    return (1 + int(at_least)) / (1 + len(null))
+
+
+def _pattern(a: Counts, b: Counts) -> _Pattern:
+    totals = [count + b.get(variant, 0) for variant, count in a.items()]
+    totals += [count for variant, count in b.items() if variant not in a]
+    return _Pattern(tuple(sorted(totals)), sum(a.values()))
+
+
+@lru_cache(maxsize=512)
+def _null(pattern: _Pattern) -> _Null:
+    size_a = pattern.size_a
+    size_b = sum(pattern.totals) - size_a
+    shared = [total for total in pattern.totals if total > 1]
+    singles = len(pattern.totals) - len(shared)
+    agree_a, agree_b, chance = _enumerated(shared, singles, size_a) or _sampled(
+        shared, singles, size_a
+    )
+    agree_across = sum(math.comb(total, 2) for total in shared) - agree_a - agree_b
+    rate_a, rate_b = 1 - agree_a / math.comb(size_a, 2), 1 - agree_b / math.comb(size_b, 2)
+    excess = 1 - agree_across / (size_a * size_b) - (rate_a + rate_b) / 2
+    sd = math.sqrt(chance @ (excess - chance @ excess) ** 2)
+    if sd < _TIE:
+        return _Null(chance, np.zeros(len(chance)), rate_a - rate_b, 0.0)
+    return _Null(chance, np.maximum(excess / sd, 0) ** 2, rate_a - rate_b, sd)
+
+
+def _enumerated(shared: list[int], singles: int, size_a: int) -> tuple[Floats, ...] | None:
+    """Agreeing pairs within A and within B for every split, with its chance; None if too many."""
+    ways = {(0, 0, 0): 1}
+    for total in shared:
+        if len(ways) * total > 20 * _MOST_STATES or total > _MOST_STATES:
+            return None
+        grown: defaultdict[tuple[int, int, int], int] = defaultdict(int)
+        for taken in range(min(total, size_a) + 1):
+            choices = math.comb(total, taken)
+            pairs_a, pairs_b = math.comb(taken, 2), math.comb(total - taken, 2)
+            for (size, in_a, in_b), count in ways.items():
+                if size + taken <= size_a:
+                    grown[size + taken, in_a + pairs_a, in_b + pairs_b] += count * choices
+        ways = grown
+    splits: Counter[tuple[int, int]] = Counter()
+    for (size, in_a, in_b), count in ways.items():
+        splits[in_a, in_b] += count * math.comb(singles, size_a - size)
+    everything = splits.total()
+    rows = [(*split, count / everything) for split, count in sorted(splits.items()) if count]
+    return tuple(np.array(rows, float).T)
+
+
+def _sampled(shared: list[int], singles: int, size_a: int) -> tuple[Floats, ...]:
+    """As `_enumerated`, from random splits."""
+    random = np.random.RandomState(SEED)
+    draws = 2 * DRAWS
+    wanted, others = np.full(draws, size_a), sum(shared) + singles
+    in_a, in_b = np.zeros(draws), np.zeros(draws)
+    for total in shared:
+        others -= total
+        taken = random.hypergeometric(total, others, np.maximum(wanted, 1)) * (wanted > 0)
+        wanted -= taken
+        in_a += taken * (taken - 1) / 2
+        in_b += (total - taken) * (total - taken - 1) / 2
+    return in_a, in_b, np.full(draws, 1 / draws)
