@@ -1,0 +1,100 @@
+"""From text to the rows of a CSV or TSV table."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from askagain import limits
+from askagain.files.text import Source
+
+_DELIMITERS = ",;\t|"
+_TITLE_ROWS = 12
+
+
+def column_key(name: str) -> str:
+    """The same for `Prompt ID`, `prompt-id`, `promptId` and `prompt_id`."""
+    return re.sub(r"[\s_\-\ufeff]", "", name).casefold()
+
+
+@dataclass(frozen=True)
+class Table:
+    source: Source
+    delimiter: str
+    header: list[str]
+    header_line: int
+    start: int
+    """Where the first row begins in the text."""
+
+    @property
+    def keys(self) -> list[str]:
+        return [column_key(name) for name in self.header]
+
+    def index(self, name: str) -> int | None:
+        key = column_key(name)
+        if self.keys.count(key) > 1:
+            raise self.source.error(self.header_line, f"two columns are named {name}. Rename one.")
+        return self.keys.index(key) if key in self.keys else None
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line and cells, less blank rows and repeats of the header."""
+        csv.field_size_limit(limits.INPUT_FILE_BYTES)
+        text = io.StringIO(self.source.text[self.start :], newline="")
+        reader = csv.reader(text, delimiter=self.delimiter, strict=True)
+        width, keys, line = len(self.header), self.keys, self.header_line + 1
+        try:
+            for cells in reader:
+                if any(cell.strip() for cell in cells[width:]):
+                    raise self.source.error(
+                        line,
+                        f"{len(cells)} cells under a header of {width}. "
+                        f"Put double quotes round a cell that holds {self.delimiter!r}.",
+                    )
+                is_header = column_key(cells[0][:80] if cells else "") == keys[0] and (
+                    [column_key(cell) for cell in cells[:width]] == keys
+                )
+                if any(cell.strip() for cell in cells) and not is_header:
+                    yield line, cells
+                line = self.header_line + reader.line_num + 1
+        except csv.Error as error:
+            raise self.source.error(
+                line, f"broken quoting ({error}). Close the quote, and double any quote inside it."
+            ) from None
+
+    def cell(self, line: int, cells: list[str], index: int) -> str:
+        """A cell that the row must have."""
+        if index >= len(cells):
+            raise self.source.error(
+                line, f"the row ends before its {self.header[index]} cell. Mend or remove it."
+            )
+        return cells[index]
+
+
+def find_table(source: Source, is_header: Callable[[list[str]], bool]) -> Table | None:
+    """The table whose header is the first of the top lines to satisfy `is_header`."""
+    lines = re.finditer(r"([^\r\n]*)(?:\r\n|\r|\n|\Z)", source.text)
+    filled = ((number, m) for number, m in enumerate(lines, 1) if m[1].strip(_DELIMITERS + " "))
+    lone: Table | None = None
+    for number, match in itertools.islice(filled, _TITLE_ROWS):
+        line = match[1][:4096]
+        splits = [
+            (d, next(csv.reader([line], delimiter=d, skipinitialspace=True))) for d in _DELIMITERS
+        ]
+        for delimiter, cells in sorted(splits, key=lambda split: -len(split[1])):
+            names = [cell.strip() for cell in cells]
+            while names and not names[-1]:
+                names.pop()
+            if names and is_header(names):
+                table = Table(source, delimiter, names, number, match.end())
+                if len(names) > 1:
+                    return table
+                # One word on a line may be a title above the real header.
+                lone = lone or table
+                break
+    return lone
+
+
+def looks_like_header(names: list[str]) -> bool:
+    return all(len(name) <= 40 and len(name.split()) <= 4 and "?" not in name for name in names)

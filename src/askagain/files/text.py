@@ -1,0 +1,94 @@
+"""From a path to text."""
+
+import gzip
+import io
+import json
+import re
+import sys
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from askagain import limits
+from askagain.errors import InputError
+
+_CONTROL = re.compile("[\x00-\x06\x0e-\x19]")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str
+    notes: tuple[str, ...] = ()
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.name.lower().removesuffix(".gz")).suffix
+
+    def error(self, line: int, cause: str) -> InputError:
+        return InputError(f"{self.name}, line {line}: {cause}")
+
+
+def read_source(
+    path: str | Path, encoding: str | None = None, limit: int = limits.INPUT_FILE_BYTES
+) -> Source:
+    """Read a file, or standard input for `-`, plain or gzip."""
+    name = "standard input" if str(path) == "-" else str(path)
+    data = read_bytes(path, limit)
+    notes: tuple[str, ...] = ()
+    try:
+        text = data.decode(encoding or json.detect_encoding(data[:4]))
+    except LookupError:
+        raise InputError(f"{encoding!r} is not an encoding. Try --encoding utf-8.") from None
+    except UnicodeError as error:
+        # Real UTF-8 letters beside the bad byte mean damage, which Windows-1252 would hide.
+        if encoding or not data.decode("utf-8", "ignore").isascii():
+            raise _undecodable(name, data, error) from None
+        text = data.decode("cp1252", "replace")
+        if "\ufffd" in text or re.search("[^\x00-\x7f]{5}", text):
+            raise _undecodable(name, data, error) from None
+        notes = ("The file is not UTF-8 and was read as Windows-1252. --encoding overrides that.",)
+    if _CONTROL.search(text, 0, 4096):
+        raise InputError(f"{name} is not a text file. Save it as text, CSV or JSON Lines.")
+    return Source(name, text.lstrip("\ufeff"), notes)
+
+
+def read_bytes(path: str | Path, limit: int) -> bytes:
+    try:
+        if str(path) == "-":
+            data = _bounded(sys.stdin.buffer, "standard input", limit)
+        else:
+            if Path(path).stat().st_size > limit:
+                raise _too_large(str(path), limit)
+            with Path(path).open("rb") as file:
+                data = _bounded(file, str(path), limit)
+        if data.startswith(b"\x1f\x8b"):
+            with gzip.GzipFile(fileobj=io.BytesIO(data)) as unzipped:
+                return _bounded(unzipped, str(path), limit)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is a damaged gzip file ({error}). Get a new copy.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    return data
+
+
+def _bounded(file: IO[bytes] | gzip.GzipFile, name: str, limit: int) -> bytes:
+    buffer = io.BytesIO()
+    while block := file.read(4 * limits.MIB):
+        buffer.write(block)
+        if buffer.tell() > limit:
+            raise _too_large(name, limit)
+    return buffer.getvalue()
+
+
+def _too_large(name: str, limit: int) -> InputError:
+    return InputError(f"{name} holds more than the limit of {limit // limits.MIB} MiB. Split it.")
+
+
+def _undecodable(name: str, data: bytes, error: UnicodeError) -> InputError:
+    line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+    return InputError(
+        f"{name}, line {line}: this is not {getattr(error, 'encoding', 'valid')} text. "
+        "Save the file as UTF-8, or name its encoding with --encoding."
+    )

@@ -1,0 +1,48 @@
+"""Writing a file whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+
+from askagain.errors import InputError
+
+
+def write_atomically(path: Path, blocks: Iterable[bytes], *, private: bool = False) -> None:
+    try:
+        if path.exists() and not path.is_file():
+            # Such as /dev/stdout, which a rename would replace.
+            path.write_bytes(b"".join(blocks))
+            return
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{secrets.token_hex(6)}.tmp")
+        mode = 0o600 if private else 0o666
+        try:
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                file.writelines(blocks)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise cannot_write(path, error) from None
+
+
+def write_text(path: Path, text: str) -> None:
+    write_atomically(path, [text.encode()])
+
+
+def refuse_existing(path: Path, force: bool) -> None:
+    if path.is_file() and not force:
+        raise InputError(
+            f"{path} already exists. Choose another --out, or replace it with --force."
+        )
+
+
+def cannot_write(path: Path, error: OSError) -> InputError:
+    return InputError(
+        f"Cannot write {path}: {error.strerror}. Choose a file in a folder that you can write to "
+        "and that has room."
+    )

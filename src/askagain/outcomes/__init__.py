@@ -1,0 +1,1 @@
+"""Outcome functions: what a response amounts to. None of them judges accuracy."""

@@ -1,0 +1,74 @@
+"""The final numeric answer of a text."""
+
+import re
+from fractions import Fraction
+
+_DECIMAL = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
+_NUMBER = re.compile(
+    rf"""(?:(?<![\w)\]])(?P<minus>-)[$€£]?|(?<![\w.^]))
+    (?:(?P<whole>\d+)[ ](?=\d+/\d))?
+    (?P<value>{_DECIMAL})
+    (?:(?:[eE]|\s*[×x*]\s*10\^)\{{?(?P<exponent>[-+]?\d{{1,3}})(?!\d)\}}?)?
+    (?:[ ]?/[ ]?(?P<denominator>{_DECIMAL}))?""",
+    re.VERBOSE | re.ASCII,
+)
+_BOXED = re.compile(r"\\(?:boxed|fbox)\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
+_STATED = re.compile(r"\banswer\b[*_ ]*(?:is\b|[:=])[:*_\s]*|^####[ ]*(?=[-$\d])", re.I | re.M)
+_SENTENCE_END = re.compile(r"[.!](?:\s|$)|\n")
+_LATEX_FRACTION = re.compile(
+    r"(?:(\d+) ?)?\\[dt]?frac\s*(?:\{(-?[\d.]+)\}|(\d))\s*(?:\{([\d.]+)\}|(\d))"
+)
+_SPACED_THOUSANDS = re.compile(
+    r"(?<![\d.,])\d{1,3}(?:(?:\\[,! ]|[ _'\u00a0\u2009\u202f])\d{3})+(?![\d/])"
+)
+_LONGEST = 400
+
+
+def final_number(text: str, *, finished: bool) -> str | None:
+    """The boxed answer, else the stated one, else the last number of a text that was finished.
+
+    A text that was cut off ends on working, so its last number is not an answer.
+    """
+    if boxed := _BOXED.findall(text):
+        numbers = _numbers(boxed[-1].rsplit("=", 1)[-1])
+        symbolic = re.search(r"\\(sqrt|pi)|\d\^\{?\d", boxed[-1].replace("10^", ""))
+        return (
+            numbers[0] if len(numbers) == 1 and not symbolic else "".join(boxed[-1].split()) or None
+        )
+    for stated in reversed(list(_STATED.finditer(text))):
+        end = _SENTENCE_END.search(text, stated.end())
+        if not finished and (end is None or end[0] == "."):
+            continue
+        sentence = text[stated.end() : end.start() if end else None]
+        if numbers := _numbers(sentence.split(" (")[0].rsplit("=", 1)[-1]) or _numbers(sentence):
+            return numbers[0]
+    numbers = _numbers(text) if finished else []
+    return numbers[-1] if numbers else None
+
+
+def _numbers(text: str) -> list[str]:
+    text = text.replace("−", "-").replace("{,}", ",").replace("\\$", "$").replace("\\times", "×")
+    text = _LATEX_FRACTION.sub(
+        lambda m: f"{m[1] + ' ' if m[1] else ''}{m[2] or m[3]}/{m[4] or m[5]}", text
+    )
+    text = _SPACED_THOUSANDS.sub(lambda m: re.sub(r"\D", "", m[0]), text)
+    return [_normalised(match) for match in _NUMBER.finditer(text)]
+
+
+def _normalised(match: re.Match[str]) -> str:
+    if len(match[0]) > _LONGEST:
+        return match[0]
+    denominator = Fraction((match["denominator"] or "1").replace(",", ""))
+    if not denominator:
+        return match[0]
+    value = Fraction(match["value"].replace(",", "")) * Fraction(10) ** int(match["exponent"] or 0)
+    value = value / denominator + int(match["whole"] or 0)
+    return _written(-value if match["minus"] else value)
+
+
+def _written(value: Fraction) -> str:
+    """A decimal where one is exact and short, else a fraction in lowest terms."""
+    if value.denominator == 1 or 10**20 % value.denominator:
+        return str(value)
+    whole, part = divmod(abs(value) * 10**20, 10**20)
+    return f"{'-' * (value < 0)}{whole}.{int(part):020d}".rstrip("0")

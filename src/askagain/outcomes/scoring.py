@@ -1,0 +1,102 @@
+"""Choosing an outcome function, a user's grader included, and applying it to a run."""
+
+import contextlib
+import hashlib
+import inspect
+import sys
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from askagain.errors import InputError
+from askagain.outcomes.builtin import Outcome, Scorer, builtin
+from askagain.outcomes.structured import normal_form
+from askagain.schema.response import Response
+from askagain.schema.run import OutcomeFunction, Run
+
+
+@dataclass(frozen=True)
+class Scoring:
+    function: OutcomeFunction
+    score: Scorer
+
+
+def choose_scoring(
+    outcome: str | None, grader: str | Path | None, default: str | None = None
+) -> Scoring | None:
+    if outcome and grader:
+        raise InputError("--outcome and --grader each define the outcome. Give only one.")
+    if grader:
+        return _load_grader(Path(grader))
+    name = outcome or default
+    return Scoring(OutcomeFunction(name=name), builtin(name)) if name and name != "none" else None
+
+
+def scored(run: Run, scoring: Scoring | None) -> Run:
+    """A copy of the run in which every scorable response has this function's outcome."""
+    responses = []
+    for response in run.responses:
+        kind, value = scoring.score(response) if scoring and not response.error else (None, None)
+        responses.append(response.model_copy(update={"outcome_class": kind, "outcome": value}))
+    return run.model_copy(update={"outcome": scoring and scoring.function, "responses": responses})
+
+
+def _load_grader(path: Path) -> Scoring:
+    try:
+        code = path.read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the grader {path}: {error.strerror}. Check the path."
+        ) from None
+    sha256 = hashlib.sha256(code.replace(b"\r\n", b"\n")).hexdigest()
+    module = types.ModuleType(f"askagain_grader_{sha256[:8]}")
+    module.__file__ = str(path)
+    # Dataclasses look their module up by name while it is still being executed.
+    sys.modules[module.__name__] = module
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            exec(compile(code, path.name, "exec"), module.__dict__)
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"The grader {path} does not load: {type(error).__name__}: {error}. Mend it."
+        ) from None
+    function = _outcome_function(module, path)
+    identity = OutcomeFunction(name=path.name, source="grader", sha256=sha256)
+    return Scoring(identity, partial(_graded, function))
+
+
+def _outcome_function(module: types.ModuleType, path: Path) -> Callable[[Response], Any]:
+    function: Any = getattr(module, "outcome", None)
+    usage = (
+        "Define `def outcome(response):`, which can read response.content, .text, .tool_calls, "
+        ".reasoning, .finish_reason and .prompt_id."
+    )
+    try:
+        inspect.signature(function).bind(None)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"The grader {path} has no outcome function of one argument. {usage}"
+        ) from None
+    if inspect.iscoroutinefunction(function):
+        raise InputError(f"The outcome function in {path} is async. {usage}")
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            function(Response(content="The answer is 1.", finish_reason="stop"))
+    except (Exception, SystemExit) as error:
+        # Failing on this made-up text is fine. Mistaking what a response is would fail on all.
+        if isinstance(error, TypeError | AttributeError) and "Response" in str(error):
+            raise InputError(f"The grader {path} fails on any response: {error}. {usage}") from None
+    return function  # type: ignore[no-any-return]
+
+
+def _graded(function: Callable[[Response], Any], response: Response) -> Outcome:
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            value = function(response.model_copy(deep=True))
+        return ("no_answer", None) if value is None else ("answered", normal_form(value))
+    except (Exception, SystemExit) as error:
+        # The message can quote paths and secrets, and this is stored in a file to be shared.
+        return "grader_error", type(error).__name__

@@ -1,0 +1,1 @@
+"""Prompts from built-in sets, from files and from Python values."""

@@ -1,0 +1,134 @@
+"""Telling a prompt file's format from its content, and reading it."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from askagain.errors import InputError
+from askagain.files.records import json_records, looks_like_json
+from askagain.files.tables import Table, column_key, find_table, looks_like_header
+from askagain.files.text import Source
+from askagain.prompts.bodies import PROMPT_NAMES, Draft, draft_of, text_draft
+
+FORMATS = ("json", "csv", "text")
+
+_WRAPPERS = ("prompts", "requests", "data", "items", "questions")
+_SURE_NAMES = ("prompt", "prompts", "userprompt")
+_LIKELY_NAMES = (*PROMPT_NAMES, "questions")
+
+
+def read_drafts(source: Source, column: str | None, file_format: str | None) -> Iterator[Draft]:
+    if file_format not in (None, *FORMATS):
+        raise InputError(f"--format is {file_format!r}. Choose from {', '.join(FORMATS)}.")
+    if file_format == "json" or (file_format is None and looks_like_json(source)):
+        return _from_json(source, column)
+    if file_format != "text":
+        is_table = bool(column) or file_format == "csv" or source.suffix in (".csv", ".tsv")
+        if table := _table(source, column, is_table=is_table):
+            return _from_table(table, column)
+    return _from_lines(source)
+
+
+def _from_json(source: Source, column: str | None) -> Iterator[Draft]:
+    records = list(json_records(source))
+    if len(records) > 1 and all(_is_turn(record) for _, record in records):
+        records = [(records[0][0], {"messages": [record for _, record in records]})]
+    elif len(records) == 1 and isinstance(only := records[0][1], dict) and "messages" not in only:
+        lists = [v for k, v in only.items() if column_key(k) in _WRAPPERS and isinstance(v, list)]
+        if len(lists) == 1:
+            records = [(records[0][0], record) for record in lists[0]]
+    for line, record in records:
+        try:
+            draft = draft_of(record, column)
+        except ValueError as error:
+            raise source.error(line, str(error)) from None
+        draft.line = line
+        yield draft
+
+
+def _is_turn(record: object) -> bool:
+    return isinstance(record, dict) and {"role", "content"} <= set(map(column_key, record))
+
+
+def _from_lines(source: Source) -> Iterator[Draft]:
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", source.text), 1):
+        if text := line.strip().strip("\ufeff\x1a"):
+            draft = text_draft(text)
+            draft.line = number
+            yield draft
+
+
+def _table(source: Source, column: str | None, *, is_table: bool) -> Table | None:
+    """None for plain text, whose sentences may hold commas too."""
+    wanted = {column_key(column)} if column else {*_SURE_NAMES, *_LIKELY_NAMES}
+
+    def is_header(names: list[str]) -> bool:
+        has_name = not wanted.isdisjoint(map(column_key, names))
+        return has_name and (is_table or looks_like_header(names))
+
+    table = find_table(source, is_header)
+    if table and (is_table or _is_regular(table)):
+        return table
+    table = find_table(source, lambda names: len(names) > 1)
+    if is_table:
+        return table or find_table(source, bool)
+    is_terse = table and all(re.fullmatch(r"[\w .-]*", name) for name in table.header)
+    if table and is_terse and looks_like_header(table.header) and _is_regular(table):
+        # Prose puts a space after a comma, and a table does not.
+        is_prose = f"{table.delimiter} " in source.text[: table.start]
+        return None if is_prose or table.start > len(source.text.rstrip()) else table
+    return None
+
+
+def _is_regular(table: Table) -> bool:
+    """Whether a file that nothing else marks as a table has the shape of one."""
+    if len(table.header) == 1:
+        is_first = table.source.text.lstrip().startswith(table.header[0])
+        return is_first and table.source.suffix != ".txt"
+    widths = []
+    try:
+        for _, cells in itertools.islice(table.rows(), 50):
+            widths.append(len(cells))
+    except InputError:
+        # A table with a broken row is refused for that row, not read as plain text.
+        return bool(widths) or not set(_SURE_NAMES).isdisjoint(table.keys)
+    return 2 * sum(width >= len(table.header) for width in widths) > len(widths) or not widths
+
+
+def _from_table(table: Table, column: str | None) -> Iterator[Draft]:
+    index = _prompt_column(table, column)
+    others = {name: table.index(name) for name in ("id", "prompt_id", "family", "system")}
+    unused = [
+        n for i, n in enumerate(table.header) if n and i != index and i not in others.values()
+    ]
+    for line, cells in table.rows():
+        row = {n: cells[i].strip() for n, i in others.items() if i is not None and i < len(cells)}
+        text = re.sub(r"\r\n?", "\n", table.cell(line, cells, index)).strip()
+        try:
+            draft = text_draft(text, row.get("system"))
+        except ValueError as error:
+            raise table.source.error(line, str(error)) from None
+        draft.id, draft.family = row.get("id") or row.get("prompt_id"), row.get("family")
+        draft.line = line
+        if unused:
+            draft.notes.append(
+                f"The prompts are column {table.header[index]}; not sent: {', '.join(unused)}."
+            )
+        yield draft
+
+
+def _prompt_column(table: Table, column: str | None) -> int:
+    for names in [(column,)] if column else [_SURE_NAMES, _LIKELY_NAMES]:
+        found = [index for name in names if (index := table.index(name)) is not None]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            break
+    problem = (
+        f"there is no column {column}" if column else "it is unclear which column holds the prompts"
+    )
+    raise table.source.error(
+        table.header_line,
+        f"{problem} (the header has {', '.join(name[:40] for name in table.header[:12])}). "
+        "Name it with --column, or pass --format text if each line is a prompt.",
+    )

@@ -1,0 +1,132 @@
+"""From a name, a file or Python values to a set of distinct prompts."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from askagain import limits
+from askagain.errors import InputError
+from askagain.files.records import check_value
+from askagain.files.text import read_source
+from askagain.prompts import builtin
+from askagain.prompts.bodies import Draft, draft_of
+from askagain.prompts.formats import read_drafts
+from askagain.schema.base import Json, canonical, short_digest
+from askagain.schema.plan import Prompt, PromptSet
+
+PromptSource = str | Path | Sequence[str | Json | list[Json]] | PromptSet
+"""A built-in set's name, a file, or a list of texts, conversations and request bodies."""
+
+
+def load_prompts(
+    source: PromptSource = builtin.DEFAULT,
+    *,
+    column: str | None = None,
+    file_format: str | None = None,
+    encoding: str | None = None,
+    limit: int | None = None,
+    sample_seed: int = 0,
+) -> PromptSet:
+    """Read prompts, merge identical ones, and take a seeded sample of at most `limit`."""
+    if isinstance(source, PromptSet):
+        prompts = source
+    elif isinstance(source, str) and source in builtin.NAMES:
+        prompts = builtin.builtin_set(source)
+    elif isinstance(source, str | Path):
+        prompts = _from_file(source, column, file_format, encoding, sampled=limit is not None)
+    else:
+        prompts = _distinct("inline", itertools.starmap(_from_value, enumerate(source, 1)), [])
+    if limit is not None:
+        prompts = _sample(prompts, limit, sample_seed)
+    if len(prompts.prompts) > limits.PROMPTS:
+        raise _too_many(prompts.name)
+    return prompts
+
+
+def _from_file(
+    path: str | Path,
+    column: str | None,
+    file_format: str | None,
+    encoding: str | None,
+    sampled: bool,
+) -> PromptSet:
+    try:
+        exists = str(path) == "-" or Path(path).exists()
+    except (OSError, ValueError):
+        exists = False
+    if not exists:
+        raise InputError(
+            f"{str(path)[:80]!r} is neither a file nor a built-in set ({', '.join(builtin.NAMES)})."
+            " To send it as a prompt, use --prompt, or in Python put it in a list."
+        )
+    source = read_source(path, encoding)
+    most = limits.PROMPTS * (10 if sampled else 1)
+    drafts = list(itertools.islice(read_drafts(source, column, file_format), most + 1))
+    if len(drafts) > most:
+        raise _too_many(source.name)
+    prompts = _distinct(source.name, drafts, list(source.notes))
+    return prompts.model_copy(update={"name": Path(source.name).name})
+
+
+def _from_value(number: int, value: object) -> Draft:
+    try:
+        check_value(value)
+        draft = draft_of(value)
+    except ValueError as error:
+        raise InputError(f"Prompt {number}: {error}") from None
+    draft.line = number
+    return draft
+
+
+def _distinct(name: str, drafts: Iterable[Draft], notes: list[str]) -> PromptSet:
+    by_body: dict[str, Draft] = {}
+    lines: dict[str, int] = {}
+    merged = 0
+    for draft in drafts:
+        notes += [note for note in draft.notes if note not in notes and len(notes) < 10]
+        # The model is replaced when the request is sent, so it does not make a prompt distinct.
+        if by_body.setdefault(canonical(draft.body | {"model": None}), draft) is not draft:
+            merged += 1
+        elif draft.id and draft.id in lines:
+            raise InputError(
+                f"{name}, line {draft.line}: the id {draft.id} is also that of another prompt, "
+                f"on line {lines[draft.id]}. Give each prompt its own."
+            )
+        elif draft.id:
+            lines[draft.id] = draft.line
+    if not by_body:
+        raise InputError(f"There are no prompts in {name}. Add some.")
+    if merged:
+        notes.append(f"{merged} identical prompt{'s were' if merged > 1 else ' was'} merged.")
+    prompts = []
+    for number, draft in enumerate(by_body.values(), 1):
+        prompt_id = draft.id or f"p{number}"
+        while not draft.id and prompt_id in lines:
+            prompt_id += "_"
+        family = draft.family or prompt_id
+        prompts.append(Prompt(id=prompt_id, family=family, body=draft.body, whole=draft.whole))
+    return PromptSet(name=name, prompts=prompts, notes=notes)
+
+
+def _sample(prompts: PromptSet, limit: int, seed: int) -> PromptSet:
+    if limit < 1:
+        raise InputError("--limit must be at least 1.")
+    total = len(prompts.prompts)
+    if limit >= total:
+        return prompts
+    # Ranking by digest gives the same sample in every Python version and for any row order.
+    ranked = sorted(prompts.prompts, key=lambda prompt: short_digest([seed, prompt.body]))
+    chosen = {prompt.id for prompt in ranked[:limit]}
+    return prompts.model_copy(
+        update={
+            "prompts": [prompt for prompt in prompts.prompts if prompt.id in chosen],
+            "notes": [*prompts.notes, f"A sample of {limit} of the {total} prompts, seed {seed}."],
+        }
+    )
+
+
+def _too_many(name: str) -> InputError:
+    return InputError(
+        f"{name} has more than the limit of {limits.PROMPTS:,} prompts. Split it, or take a "
+        f"sample with --limit, which reads up to {10 * limits.PROMPTS:,}."
+    )

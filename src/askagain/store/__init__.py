@@ -1,0 +1,1 @@
+"""Run files, journals, baselines, imports and redaction."""

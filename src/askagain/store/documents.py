@@ -1,0 +1,70 @@
+"""Opening a stored, versioned JSON document. Reading one never executes anything."""
+
+import gc
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from askagain.errors import InputError
+from askagain.schema.base import Json
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def parse_document(data: bytes | str, name: str) -> Json:
+    try:
+        document = json.loads(data, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise InputError(
+            f"{name} is damaged or is not JSON ({cause}). Get a complete copy of the file."
+        ) from None
+    if not isinstance(document, dict):
+        raise InputError(f"{name} was not written by askagain. Check the path.")
+    return document
+
+
+def check_format(document: Json, name: str, expected: str, newest: int | None = None) -> None:
+    found, version = document.get("format"), document.get("version")
+    kind = expected.removeprefix("askagain-")
+    if found != expected:
+        is_ours = isinstance(found, str) and found.startswith("askagain-")
+        actual = (
+            f"it is an askagain {str(found)[9:40]} file" if is_ours else "it has no such format"
+        )
+        raise InputError(f"{name} is not an askagain {kind} file: {actual}. Check the path.")
+    if newest is not None and isinstance(version, int) and version > newest:
+        raise InputError(
+            f"{name} has {kind} format version {version}, from a newer askagain; this one reads "
+            f"up to version {newest}. Upgrade askagain to open it."
+        )
+
+
+def validated(model: type[M], document: Any, name: str) -> M:
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        where = ".".join(map(str, first["loc"])) or "the top level"
+        raise InputError(
+            f"{name} is damaged at {where}: {first['msg']}. Get an unedited copy of the file."
+        ) from None
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """The cycle collector would rescan, again and again, objects that all stay alive."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON number")

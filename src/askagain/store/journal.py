@@ -1,0 +1,134 @@
+"""The journal: a run so far on its first line, then one line for all that happens next."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from askagain.errors import InputError
+from askagain.files.writing import cannot_write, write_atomically
+from askagain.schema.base import Model
+from askagain.schema.plan import Arm
+from askagain.schema.response import Exchange, Response
+from askagain.schema.run import RUN_FORMAT, RUN_VERSION, Change, Run
+from askagain.store.documents import check_format, collector_paused, parse_document, validated
+from askagain.store.runfile import to_document
+
+JOURNAL_FORMAT = "askagain-journal"
+JOURNAL_VERSION = 1
+JOURNAL_START = b'{"format":"askagain-journal"'
+
+
+class Stage(Model):
+    """Arms that a diagnosis added after it began."""
+
+    arms: list[Arm]
+    preflight: list[Change]
+
+
+_KINDS: dict[type[BaseModel], bytes] = {Response: b"response", Exchange: b"filler", Stage: b"stage"}
+
+
+def journal_path(run_path: Path) -> Path:
+    return run_path.with_name(run_path.name + ".journal")
+
+
+class Journal:
+    def __init__(self, path: Path, run: Run) -> None:
+        """Begin with the run so far. An older journal is replaced whole or not at all."""
+        self.path = path
+        head = {"format": JOURNAL_FORMAT, "version": JOURNAL_VERSION, "run": to_document(run)}
+        write_atomically(
+            path, [json.dumps(head, separators=(",", ":")).encode(), b"\n"], private=True
+        )
+        self._file = path.open("ab", buffering=0)
+
+    def append(self, entry: Exchange | Stage) -> None:
+        """Hand the entry to the operating system, so that it outlives this process."""
+        record = entry.model_dump_json(exclude_defaults=True).encode()
+        line = b'{"%s":%s}\n' % (_KINDS[type(entry)], record)
+        try:
+            while line:
+                line = line[self._file.write(line) :]
+        except OSError as error:
+            # Anything written after half a line would bury it in the middle of the file.
+            self._file.close()
+            raise InputError(
+                f"Cannot write {self.path}: {error.strerror}. The responses so far are in it. "
+                "Make room, then repeat the command with --resume."
+            ) from None
+
+    def sync(self) -> None:
+        """Push what was appended to the disk, against a power cut."""
+        with contextlib.suppress(OSError, ValueError):
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def parse_journal(lines: Iterator[bytes], name: str) -> tuple[Run, bool]:
+    """The run that a journal holds, and whether its last line was torn."""
+    with collector_paused():
+        head = parse_document(next(lines, b""), name)
+        check_format(head, name, JOURNAL_FORMAT, JOURNAL_VERSION)
+        document = head.get("run")
+        if not isinstance(document, dict):
+            raise InputError(f"{name} is damaged on line 1. Start again with --force.")
+        check_format(document, name, RUN_FORMAT, RUN_VERSION)
+        run = validated(Run, document, name)
+        torn: InputError | None = None
+        for number, line in enumerate(lines, 2):
+            if torn:
+                raise torn
+            try:
+                _apply(run, line, f"{name}, line {number},")
+            except InputError as error:
+                torn = error
+        return validated(Run, dict(run), name), torn is not None
+
+
+def read_journal(path: Path) -> tuple[Run, bool]:
+    with path.open("rb") as file:
+        return parse_journal(iter(file), str(path))
+
+
+def _apply(run: Run, line: bytes, name: str) -> None:
+    entry = parse_document(line, name)
+    if "response" in entry:
+        run.responses.append(validated(Response, entry["response"], name))
+    elif "filler" in entry:
+        run.filler.append(validated(Exchange, entry["filler"], name))
+    else:
+        stage = validated(Stage, entry.get("stage"), name)
+        run.arms += stage.arms
+        run.preflight = stage.preflight
+
+
+@contextlib.contextmanager
+def exclusive(run_path: Path) -> Iterator[None]:
+    """Be the only writer of a run. The lock dies with the process, however that ends."""
+    if run_path.exists() and not run_path.is_file():
+        raise InputError(f"{run_path} is not a regular file. Give --out a file name.")
+    import filelock  # Slow to import, and reading a run takes no lock.
+
+    target = run_path.resolve()
+    lock = filelock.FileLock(target.with_name(target.name + ".lock"))
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another askagain process is writing {run_path}. Wait for it, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise cannot_write(run_path, error) from None
+    try:
+        yield
+    finally:
+        # Removed while still held: filelock notices a lock taken on a removed file and retries.
+        with contextlib.suppress(OSError):
+            Path(lock.lock_file).unlink()
+        lock.release()
