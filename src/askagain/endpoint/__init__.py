@@ -1,0 +1,1 @@
+"""HTTP, and the dialects that servers speak over it."""

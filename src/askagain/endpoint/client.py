@@ -1,0 +1,222 @@
+"""The one module that speaks HTTP."""
+
+import asyncio
+import json
+import ssl
+import time
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlunsplit
+
+import aiohttp
+import httpx
+from aiohttp.http import HttpProcessingError
+from httpx_aiohttp import HttpxAiohttpClient
+
+from askagain import limits
+from askagain.endpoint.assembly import Assembly
+from askagain.endpoint.deadlines import Deadlines
+from askagain.endpoint.faults import error_text
+from askagain.endpoint.scrubbing import Scrubber
+from askagain.endpoint.target import Endpoint, split_url
+from askagain.engines import DEPLOYMENT_HEADER, RESPONSE_CACHE_HEADERS
+from askagain.errors import InputError
+from askagain.schema.base import Json
+from askagain.schema.plan import API_PATHS
+from askagain.schema.response import Failure, Reason, Response
+from askagain.version import __version__
+
+# Engines close a connection that is idle for 5 s. Reusing it then would fail a measured request.
+_KEEP_ALIVE_SECONDS = 2
+_ERROR_BODY_BYTES = 65_536
+_TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
+
+
+class Client:
+    """httpx over aiohttp's transport, because httpx's own pool cannot hold hundreds in flight."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.scrubber = Scrubber(endpoint)
+        self._url = split_url(endpoint.base_url)
+        self.base_path = self._url.path or "/v1"
+        headers = httpx.Headers(
+            {
+                "User-Agent": f"askagain/{__version__}",
+                "Content-Type": "application/json",
+                # A compressing proxy holds chunks back, which would falsify the timings.
+                "Accept-Encoding": "identity",
+            }
+        )
+        if key := endpoint.api_key():
+            headers["Authorization"] = f"Bearer {key}"
+        headers.update(endpoint.headers)
+        try:
+            self._http = HttpxAiohttpClient(
+                headers=headers,
+                trust_env=endpoint.use_proxy,
+                verify=_trust(endpoint.ca_bundle),
+                timeout=httpx.Timeout(None, connect=endpoint.connect_timeout),
+                limits=httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS),
+            )
+        except (ValueError, httpx.InvalidURL):
+            raise InputError(
+                "A proxy variable is not valid. Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and"
+                " NO_PROXY."
+            ) from None
+        self._requests: dict[str, httpx.Request] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._http.aclose()
+
+    @property
+    def root_path(self) -> str:
+        """Where an engine's own routes are."""
+        return self.base_path.removesuffix("/v1")
+
+    async def complete(self, body: Json) -> Response:
+        """Send one request, once, and read its reply to the end. Times are `time.monotonic()`."""
+        api = self.endpoint.api
+        path = (self.root_path if api == "ollama" else self.base_path) + API_PATHS[api]
+        request = self._request("POST", path, body)
+        assembly, reply, first_token = Assembly(api), None, None
+        start = time.monotonic()
+        try:
+            async with asyncio.timeout(None) as timeout:
+                deadlines = Deadlines(self.endpoint, timeout)
+                try:
+                    reply = await self._http.send(request, stream=True)
+                    first_token = await self._read(reply, assembly, deadlines)
+                finally:
+                    deadlines.cancel()
+                    if reply is not None:
+                        await reply.aclose()
+        except _TRANSPORT_ERRORS as error:
+            if not assembly.done:
+                assembly.fail(
+                    *(("timeout", deadlines.expired) if deadlines.expired else _cause(error))
+                )
+        end = time.monotonic()
+        response = assembly.finish()
+        response.start, response.end = start, end
+        response.first_token = first_token if body.get("stream") else None
+        if reply is not None:
+            headers = dict(reply.headers.items())
+            response.provider = response.provider or headers.get(DEPLOYMENT_HEADER)
+            response.cache_hit = any(
+                word in headers[name].lower()
+                for name, word in RESPONSE_CACHE_HEADERS.items()
+                if name in headers
+            )
+        self.scrubber.clean(response)
+        return response
+
+    async def fetch(self, path: str, body: Json | None = None, *, seconds: float) -> Any | Failure:
+        """The JSON at a path of this host: a POST if there is a body, else a GET."""
+        request = self._request("GET" if body is None else "POST", path, body)
+        status = None
+        try:
+            async with asyncio.timeout(seconds):
+                reply = await self._http.send(request, stream=True)
+                try:
+                    data = await _start_of(reply, int(self.endpoint.max_response_mib * limits.MIB))
+                finally:
+                    await reply.aclose()
+            if reply.is_success:
+                return json.loads(data)
+            reason: Reason = "http_error"
+            message, status = error_text(data), reply.status_code
+        except _TRANSPORT_ERRORS as error:
+            reason, message = _cause(error)
+        except (ValueError, RecursionError):
+            reason, message = (
+                "malformed",
+                f"expected JSON and got {error_text(data[:_ERROR_BODY_BYTES])}",
+            )
+        return Failure(reason=reason, message=self.scrubber.message(message), status=status)
+
+    def _request(self, method: str, path: str, body: Json | None) -> httpx.Request:
+        if path not in self._requests:
+            try:
+                url = urlunsplit(self._url._replace(path=path))
+                self._requests[path] = self._http.build_request("GET", url)
+            except httpx.InvalidURL:
+                raise InputError("The base URL is not valid. Check its host name.") from None
+        # Parsing the URL anew costs more than the rest of a request. It also keeps cookies out,
+        # which a balancer would use to pin every repeat to one backend.
+        model = self._requests[path]
+        content = None if body is None else json.dumps(body, separators=(",", ":")).encode()
+        headers = [(name, value) for name, value in model.headers.raw if name != b"Cookie"]
+        return httpx.Request(
+            method, model.url, headers=headers, content=content, extensions=model.extensions
+        )
+
+    async def _read(
+        self, reply: httpx.Response, assembly: Assembly, deadlines: Deadlines
+    ) -> float | None:
+        """Returns the time of the first token."""
+        if not reply.is_success:
+            text = error_text(await _start_of(reply, _ERROR_BODY_BYTES))
+            assembly.fail("http_error", text, reply.status_code)
+            return None
+        room, first_token = self.endpoint.max_response_mib * limits.MIB, None
+        is_encoded = "content-encoding" in reply.headers
+        async for chunk in reply.aiter_bytes() if is_encoded else reply.aiter_raw():
+            deadlines.last_byte = now = time.monotonic()
+            room -= len(chunk)
+            if room < 0:
+                limit = self.endpoint.max_response_mib
+                assembly.fail(
+                    "too_large", f"the response passed {limit:g} MiB (--max-response-mib)"
+                )
+                break
+            assembly.feed(chunk)
+            if first_token is None and assembly.generating:
+                first_token = now
+        return first_token
+
+
+async def _start_of(reply: httpx.Response, most: int) -> bytes:
+    data = bytearray()
+    async for chunk in reply.aiter_bytes():
+        data += chunk
+        if len(data) > most:
+            break
+    return bytes(data)
+
+
+def _cause(error: BaseException) -> tuple[Reason, str]:
+    """`connect` means that the request certainly never reached the server."""
+    inner = error.__cause__ or error
+    if isinstance(inner, aiohttp.ClientConnectorCertificateError):
+        return "connect", "the server's TLS certificate is not trusted"
+    if isinstance(inner, aiohttp.ClientSSLError):
+        return "connect", "the TLS handshake failed"
+    if isinstance(inner, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError):
+        return "connect", "the proxy is unreachable or refused the connection"
+    if isinstance(inner, aiohttp.ClientConnectorDNSError):
+        return "connect", "the host name is unknown"
+    if isinstance(inner, aiohttp.ConnectionTimeoutError):
+        return "connect", "the connection timed out (--connect-timeout)"
+    if isinstance(inner, aiohttp.ClientConnectorError):
+        return "connect", "the connection was refused or the host is unreachable"
+    if isinstance(inner, TimeoutError | asyncio.CancelledError):
+        return "timeout", "no answer in time"
+    # The libraries' own messages hold addresses.
+    return "connection_lost", f"the connection broke ({type(inner).__name__})"
+
+
+def _trust(ca_bundle: str | Path | None) -> ssl.SSLContext:
+    try:
+        if ca_bundle is None:
+            return httpx.create_ssl_context()
+        if Path(ca_bundle).is_dir():
+            return ssl.create_default_context(capath=ca_bundle)
+        return ssl.create_default_context(cafile=ca_bundle)
+    except OSError:
+        raise InputError(
+            f"Cannot load certificates from {ca_bundle or 'SSL_CERT_FILE'}. Name a PEM file."
+        ) from None

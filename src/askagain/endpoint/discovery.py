@@ -1,0 +1,162 @@
+"""Asking a server what it serves and what it is. Only allowlisted facts are kept."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from askagain.endpoint.client import Client
+from askagain.endpoint.target import DEFAULT_KEY_VARIABLE
+from askagain.engines import ENGINES, Engine
+from askagain.errors import EndpointError, InputError
+from askagain.schema.base import Json
+from askagain.schema.response import Failure
+from askagain.schema.run import Server
+
+_METADATA_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The server's models by name; empty where it does not say."""
+
+    models: dict[str, Json]
+
+    def find(self, name: str) -> Json | None:
+        for spelling in (name, f"{name}:latest", f"models/{name}"):
+            if spelling in self.models:
+                return self.models[spelling]
+        aliased = (m for m in self.models.values() if name in _list(m.get("aliases")))
+        return next(aliased, None)
+
+    def describe(self) -> str:
+        more = f" and {len(self.models) - 20} more" if len(self.models) > 20 else ""
+        return ", ".join(name[:100] for name in list(self.models)[:20]) + more
+
+
+async def list_models(client: Client) -> Listing:
+    """Also settles whether the routes are under `/v1`."""
+    given = client.base_path
+    other = given.removesuffix("/v1") if given.endswith("/v1") else given + "/v1"
+    seconds = client.endpoint.connect_timeout + min(_METADATA_SECONDS, client.endpoint.timeout)
+    for path in (given, other):
+        answer = await client.fetch(path + "/models", seconds=seconds)
+        if isinstance(answer, Failure):
+            # A key may be allowed to ask for completions and not for the list.
+            is_refused = answer.status in (401, 403) and not client.endpoint.model
+            if answer.reason == "connect" or is_refused:
+                raise unusable(answer, client)
+            if answer.status != 404 and answer.reason != "malformed":
+                break
+        elif entries := _list(answer.get("data") if isinstance(answer, dict) else answer):
+            client.base_path = path
+            named = [e for e in entries if isinstance(e, dict) and isinstance(e.get("id"), str)]
+            return Listing({client.scrubber.text(entry["id"]): entry for entry in named})
+    return Listing({})
+
+
+def choose_model(listing: Listing, asked: str | None, suggested: set[str], option: str) -> str:
+    """The model that was asked for, else a suggested one that is served, else the only one."""
+    if asked:
+        return asked
+    served = {name for name in suggested if listing.find(name) or not listing.models}
+    for candidates in (served, set(listing.models)):
+        if len(candidates) == 1:
+            return candidates.pop()
+    if listing.models:
+        raise InputError(
+            f"The server has several models: {listing.describe()}. Choose one with {option}."
+        )
+    raise EndpointError(
+        "The server lists no models. Check that the URL is right and that a model is loaded, "
+        f"or name one with {option}."
+    )
+
+
+async def identify(client: Client, listing: Listing, model: str) -> Server:
+    entry = listing.find(model)
+    server = Server(model_listed=entry is not None if listing.models else None)
+    if entry is None and len(listing.models) == 1:
+        entry = next(iter(listing.models.values()))
+    entry = entry or {}
+    meta = entry["meta"] if isinstance(entry.get("meta"), dict) else {}
+    _keep(server, client, context=entry.get("max_model_len") or meta.get("n_ctx"))
+    _keep(server, client, weights=isinstance(meta.get("size"), int) and f"{meta['size']} bytes")
+    owner = next((e for e in ENGINES if e.owned_by and e.owned_by == entry.get("owned_by")), None)
+    for engine in [owner] if owner else [e for e in ENGINES if e.signature]:
+        facts = await _metadata(client, engine.metadata_path)
+        if owner or engine.signature in facts:
+            await _describe(server, client, engine, facts, model)
+            break
+    return server
+
+
+def unusable(failure: Failure, client: Client, listing: Listing | None = None) -> EndpointError:
+    """The cause and the remedy for a failure that leaves nothing to measure."""
+    said = f"HTTP {failure.status}: {failure.message}" if failure.status else failure.message
+    said, status = said.rstrip("."), failure.status or 0
+    if failure.reason == "connect":
+        remedy = "Check that it is running, and that the URL and any proxy variable are right."
+        if "certificate" in said:
+            remedy = "Give its certificate authority with --ca-bundle."
+        return EndpointError(f"Cannot connect to the server: {said}. {remedy}")
+    if status in (401, 403):
+        variable = client.endpoint.api_key_env
+        sent = "the key" if client.endpoint.api_key() else "a request without a key"
+        remedy = (
+            f"Set {variable} to a valid key, or name another variable with --api-key-env."
+            if variable == DEFAULT_KEY_VARIABLE
+            else (
+                "Name a variable that holds a valid key, with --api-key-env or"
+                " --compare-api-key-env."
+            )
+        )
+        return EndpointError(f"The server refused {sent} ({said}). {remedy}")
+    if status == 404 and "model" not in said.lower():
+        remedy = "Check the URL and --api."
+    elif (
+        listing
+        and listing.models
+        and not listing.find(client.endpoint.model or next(iter(listing.models)))
+    ):
+        remedy = f"Choose one of its models with --model: {listing.describe()}."
+    elif status == 429:
+        remedy = "Wait, check the quota, or pace the run with --max-rps."
+    elif 300 <= status < 400 or failure.reason == "malformed":
+        remedy = "Check that the URL is the API's own (redirects are not followed), and --api."
+    elif failure.reason == "timeout":
+        remedy = "Check that the model has loaded, or raise that timeout."
+    else:
+        remedy = "Check --model and the server's log; --dry-run shows the request."
+    return EndpointError(f"The server did not answer a trial request ({said}). {remedy}")
+
+
+async def _describe(
+    server: Server, client: Client, engine: Engine, facts: Json, model: str
+) -> None:
+    server.engine = engine.name
+    _keep(server, client, **{ours: facts.get(theirs) for ours, theirs in engine.metadata.items()})
+    if engine.name == "Ollama":
+        for tag in _list((await _metadata(client, "/api/tags")).get("models")):
+            if isinstance(tag, dict) and tag.get("name") in (model, f"{model}:latest"):
+                details = tag["details"] if isinstance(tag.get("details"), dict) else {}
+                _keep(server, client, weights=tag.get("digest"))
+                _keep(server, client, quantisation=details.get("quantization_level"))
+
+
+async def _metadata(client: Client, path: str | None) -> Json:
+    answer = (
+        await client.fetch(client.root_path + path, seconds=_METADATA_SECONDS) if path else None
+    )
+    return answer if isinstance(answer, dict) else {}
+
+
+def _keep(server: Server, client: Client, **facts: Any) -> None:
+    for name, value in facts.items():
+        if name in ("slots", "context"):
+            if isinstance(value, int) and value > 0:
+                setattr(server, name, value)
+        elif isinstance(value, str) and value:
+            setattr(server, name, client.scrubber.text(value)[:80])
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []

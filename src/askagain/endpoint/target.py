@@ -1,0 +1,108 @@
+"""Where an endpoint is and how to reach it."""
+
+import hashlib
+import ipaddress
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import SplitResult, urlsplit, urlunsplit
+
+from askagain import limits
+from askagain.errors import InputError
+from askagain.schema.plan import API_PATHS, Api
+from askagain.schema.run import Address
+
+DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
+
+_PASTED_ROUTE = re.compile(r"(/(chat/completions|completions|embeddings|models|api/chat|api))?/*$")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A server to measure. Timeouts are in seconds."""
+
+    base_url: str = field(repr=False)
+    model: str | None = None
+    api: Api = "chat"
+    api_key_env: str | None = DEFAULT_KEY_VARIABLE
+    """The variable that holds the key. None sends no key."""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    ca_bundle: str | Path | None = None
+    use_proxy: bool = True
+    """Honour HTTP_PROXY, HTTPS_PROXY and NO_PROXY."""
+    connect_timeout: float = limits.CONNECT_SECONDS
+    first_byte_timeout: float = limits.FIRST_BYTE_SECONDS
+    idle_timeout: float = limits.IDLE_SECONDS
+    timeout: float = limits.REQUEST_SECONDS
+    max_response_mib: float = limits.RESPONSE_MIB
+
+    def __post_init__(self) -> None:
+        split_url(self.base_url)
+        if self.api not in API_PATHS:
+            raise InputError(f"--api is {self.api!r}. Choose from {', '.join(API_PATHS)}.")
+        for name in (
+            "connect_timeout",
+            "first_byte_timeout",
+            "idle_timeout",
+            "timeout",
+            "max_response_mib",
+        ):
+            if not 0 < getattr(self, name) < 1e9:
+                raise InputError(f"--{name.replace('_', '-')} must be a number above 0.")
+        for name, value in self.headers.items():
+            if not _HEADER_NAME.fullmatch(name) or not (value.isascii() and value.isprintable()):
+                raise InputError("A header is malformed. Write it as 'Name: value', in ASCII.")
+
+    def api_key(self) -> str | None:
+        if self.api_key_env is None:
+            return None
+        key = os.environ.get(self.api_key_env, "").strip()
+        # Someone who passed the key itself must not see it echoed.
+        is_name = re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env)
+        variable = self.api_key_env if is_name else "that was named for the key"
+        if not key and self.api_key_env != DEFAULT_KEY_VARIABLE:
+            raise InputError(
+                f"The environment variable {variable} is not set. Export the key in it: "
+                "the option takes a variable's name, never the key."
+            )
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(
+                f"The environment variable {variable} holds no valid key. Set it anew."
+            )
+        return key or None
+
+    def address(self, with_url: bool) -> Address:
+        url = split_url(self.base_url)
+        host = url.netloc.rpartition("@")[2].lower()
+        return Address(
+            scheme=url.scheme,
+            host_hash=hashlib.sha256(host.encode()).hexdigest()[:8],
+            base_url=urlunsplit((url.scheme, host, url.path, "", "")) if with_url else None,
+        )
+
+
+def split_url(text: str) -> SplitResult:
+    """The URL with a scheme and without a pasted route. It is never quoted: it may hold a key."""
+    text = text.strip()
+    try:
+        if "://" not in text:
+            bare = urlsplit("//" + text)
+            text = f"{'http' if bare.port or _is_local(bare.hostname or '') else 'https'}://{text}"
+        url = urlsplit(text)
+        host = (url.hostname or "").encode("idna")
+        valid = url.scheme in ("http", "https") and bool(host) and url.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not text.isprintable() or " " in text:
+        raise InputError("The base URL is not valid. Write it as http://localhost:8080/v1.")
+    return url._replace(path=_PASTED_ROUTE.sub("", url.path, count=1), fragment="")
+
+
+def _is_local(host: str) -> bool:
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith((".local", ".localhost", ".internal"))

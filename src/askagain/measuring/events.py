@@ -1,0 +1,42 @@
+"""What a caller hears while a run goes on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from askagain.measuring.cost import Cost
+from askagain.schema.run import Run
+
+
+@dataclass(frozen=True)
+class Planned:
+    """The preflight has passed, or a diagnosis has added the named arms."""
+
+    run: Run
+    cost: Cost
+    new_arms: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Progress:
+    arm: str
+    done: int
+    total: int
+    in_flight: int
+    disagreeing: int
+    """Prompts of this arm whose texts have differed so far."""
+    unscorable: int
+    seconds_left: float | None
+    """For this arm."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The run is sealed and written, complete or not."""
+
+    run: Run
+    path: Path | None
+
+
+Event = Planned | Progress | Finished
+Listener = Callable[[Event], None]

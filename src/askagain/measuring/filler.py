@@ -1,0 +1,76 @@
+"""Unscored requests of mixed length that keep an arm's slots busy. The text is model-written."""
+
+import random
+
+from askagain.endpoint.dialects import unscored_content
+from askagain.measuring.requests import for_one_request, with_cap
+from askagain.schema.base import Json
+from askagain.schema.plan import Api, Arm
+
+_SUBJECTS = (
+    "how a canal lock raises a barge",
+    "the life of a honeybee colony through one year",
+    "how paper is made from wood",
+    "why the sea has tides",
+    "how a bicycle's gears work",
+    "a walk across a mountain pass in autumn",
+    "how cheese is aged",
+    "the building of a stone bridge",
+)
+_CONDITIONS = (
+    "Write for a reader who is new to it.",
+    "Go through it in order, from the first step to the last.",
+    "Give an everyday comparison for each part.",
+    "Say what can go wrong, and how one would notice.",
+    "Keep going until every detail has been covered.",
+)
+# These bind the answer to one prompt, or cut it short.
+_PROMPT_BOUND = frozenset(
+    [
+        "tool_choice",
+        "parallel_tool_calls",
+        "functions",
+        "function_call",
+        "response_format",
+        "format",
+        "stop",
+        "grammar",
+        "json_schema",
+        "structured_outputs",
+        "guided_json",
+        "guided_regex",
+        "guided_choice",
+        "guided_grammar",
+        "continue_final_message",
+        "add_generation_prompt",
+        "id_slot",
+    ]
+)
+_SHORTEST_CAP = 8
+_UNCAPPED = 256
+
+LONGEST_INPUT_BYTES = 120 + max(map(len, _SUBJECTS)) + sum(map(len, _CONDITIONS))
+
+
+def filler_cap(arm: Arm) -> int:
+    return max(_SHORTEST_CAP, *(group.cap or _UNCAPPED for group in arm.requests))
+
+
+def most_filler(arm: Arm, prompts: int) -> int:
+    """How many full-length filler requests an arm may pay for, so that its cost has a bound.
+
+    That is several times what the idle slots need when filler takes as long as a measured request.
+    """
+    if not arm.filler or arm.k is None:
+        return 0
+    return 6 * arm.n * max(arm.k - prompts, 0) + arm.k * (arm.n + 4)
+
+
+def filler_body(arm: Arm, api: Api, number: int, cap: int | None = None) -> Json:
+    """No two are alike, so that no cache can answer one."""
+    chance = random.Random(number)
+    conditions = chance.sample(_CONDITIONS, chance.choice((0, 0, 1, 2, len(_CONDITIONS))))
+    text = " ".join([f"{number}. Describe at length {chance.choice(_SUBJECTS)}.", *conditions])
+    parameters = {k: v for k, v in arm.requests[0].parameters.items() if k not in _PROMPT_BOUND}
+    cap = cap or chance.randint(filler_cap(arm) // 2, filler_cap(arm))
+    return for_one_request(with_cap(parameters, cap)) | unscored_content(text, api)

@@ -1,0 +1,216 @@
+"""Trial requests, with an unmeasured prompt, that find what the server accepts."""
+
+import asyncio
+import re
+from typing import Literal
+
+from askagain.endpoint.client import Client
+from askagain.endpoint.dialects import unscored_content
+from askagain.endpoint.discovery import Listing, unusable
+from askagain.engines import CACHE_SWITCHES, engine_named, engine_with_fingerprint
+from askagain.errors import EndpointError
+from askagain.measuring.requests import (
+    for_one_request,
+    request_group,
+    request_groups,
+    shape_of,
+    with_cap,
+)
+from askagain.schema.base import Json
+from askagain.schema.plan import CAP_FIELDS, SEED_FIELDS, Arm, Prompt
+from askagain.schema.response import Failure, Response
+from askagain.schema.run import Change, Run
+
+# In the order in which they are given up.
+_OURS = ("return_token_ids", "logprobs", "top_logprobs", "stream_options", "stream")
+_OPTIONAL = (*_OURS, "min_p", "top_k", "top_p")
+_TRIAL_TOKENS = 8
+_TRIAL_TEXT = "This is a connection test. Reply with a short greeting."
+_WAITS = (0.5, 2)
+_TRANSIENT = (408, 429, 500, 502, 503, 504)
+
+
+class _SamplingRefused(EndpointError):
+    pass
+
+
+class Preflight:
+    """Records on the run what it learns, and gives each arm its exact requests."""
+
+    def __init__(self, client: Client, run: Run, listing: Listing) -> None:
+        self._client, self._run, self._listing = client, run, listing
+        self._passed: set[str] = set()
+
+    async def learn(self, arm: Arm, prompt: Prompt) -> None:
+        """Find out who answers, and whether it returns logprobs."""
+        server = self._run.server
+        response = await self._settle(arm.model_copy(update={"cache": "asis"}), prompt)
+        if response:
+            server.model = response.model
+            server.logprobs = bool(response.tokens and response.tokens.text)
+            if server.engine is None and (engine := engine_with_fingerprint(response.fingerprint)):
+                server.engine = engine.name
+
+    async def find_cache_switch(self, arm: Arm, prompt: Prompt) -> None:
+        """A known engine's switch is taken unless the counts refute it; others need proof."""
+        engine = engine_named(self._run.server.engine)
+        if engine and not engine.cache_switch:
+            return
+        warm = self._body(
+            arm.model_copy(update={"cache": "asis"}), prompt, repeats=1 if engine else 30
+        )
+        await self._send(warm)
+        if not engine and not (await self._send(warm)).cached_tokens:
+            return
+        for switch in [engine.cache_switch] if engine and engine.cache_switch else CACHE_SWITCHES:
+            cold = await self._send(warm | for_one_request({switch: CACHE_SWITCHES[switch]}))
+            if not cold.error and not cold.cached_tokens:
+                self._run.server.cache_switch = switch
+                return
+
+    async def try_sampling(self, arm: Arm, prompt: Prompt) -> None:
+        """Note which sampling fields cannot be varied, so that a diagnosis goes on without them."""
+        for fields in ({"temperature": 1}, {"seed": 1}):
+            try:
+                await self._settle(
+                    arm.model_copy(update={"overrides": arm.overrides | fields}), prompt
+                )
+            except _SamplingRefused:
+                self._run.server.refuses += fields
+
+    async def prepare(self, arms: list[Arm]) -> None:
+        for arm in arms:
+            for prompt in {
+                shape_of(p) + repr(sorted(p.body)): p for p in self._run.prompts_of(arm)
+            }.values():
+                await self._settle(arm, prompt)
+        for arm in arms:
+            arm.requests = request_groups(self._run, arm)
+
+    async def _settle(self, arm: Arm, prompt: Prompt) -> Response | None:
+        """Change the request until it is accepted. None if such a request already was."""
+        self._respell_for_engine(arm, prompt)
+        guesses: list[Change] = []
+        first_failure = None
+        while (signature := self._signature(arm, prompt)) not in self._passed:
+            response = await self._send(self._body(arm, prompt))
+            if response.error is None:
+                self._passed.add(signature)
+                return await self._restore(guesses[:-1], arm, prompt) or response
+            first_failure = first_failure or response.error
+            fields = request_group(self._run, arm, prompt).flat()
+            change = self._named_change(response.error, fields, prompt)
+            if change is None:
+                guess = next((name for name in _OURS if fields.get(name)), None)
+                if guess is None or not _is_refusal(response.error):
+                    raise unusable(first_failure, self._client, self._listing)
+                change = _change(prompt, guess, "dropped", response.error.message)
+                guesses.append(change)
+            if any(
+                change.field == c.field and change.shape == c.shape for c in self._run.preflight
+            ):
+                raise unusable(response.error, self._client, self._listing)
+            self._run.preflight.append(change)
+        return None
+
+    async def _restore(self, guesses: list[Change], arm: Arm, prompt: Prompt) -> Response | None:
+        """Take back each field that was dropped on a guess and turns out not to be the cause."""
+        accepted = None
+        for guess in guesses:
+            self._run.preflight.remove(guess)
+            response = await self._send(self._body(arm, prompt))
+            if response.error:
+                self._run.preflight.append(guess)
+            else:
+                accepted = response
+        return accepted
+
+    def _named_change(self, failure: Failure, fields: Json, prompt: Prompt) -> Change | None:
+        """The change that the server's message calls for. Raises where none may be made."""
+        if not _is_refusal(failure):
+            return None
+        said = failure.message
+
+        def names(field: str) -> bool:
+            pattern = field.replace("_", "[_ ]?") + "(?:ing)?"
+            return field in fields and bool(
+                re.search(rf"(?<![a-z_]){pattern}(?![a-z_])", said, re.I)
+            )
+
+        if "max_tokens" in fields and "max_completion_tokens" in said and "too large" not in said:
+            return _change(prompt, "max_tokens", "renamed", said, "max_completion_tokens")
+        if names("max_completion_tokens"):
+            return _change(prompt, "max_completion_tokens", "renamed", said, "max_tokens")
+        if names("seed") and ("extra_forbidden" in said or "random_seed" in said):
+            return _change(prompt, "seed", "renamed", said, "random_seed")
+        if "top_p" not in fields and re.search(r"top_p must be 1", said):
+            return _change(prompt, "top_p", "added", said, "1")
+        for field in _OPTIONAL:
+            if fields.get(field, False) is not False and names(field):
+                return _change(prompt, field, "dropped", said)
+        for field in ("temperature", *SEED_FIELDS):
+            if names(field):
+                option = field.removeprefix("random_")
+                raise _SamplingRefused(
+                    f"The server refuses the {option} ({said.rstrip('.')}). Leaving it out changes "
+                    f"the question, so that is your choice: pass --{option} none."
+                )
+        if prompt.body.get("tools") and re.search(r"\btool|function.call|jinja", said, re.I):
+            if fields.get("stream") and re.search("stream", said, re.I):
+                return _change(prompt, "stream", "dropped", said)
+            raise EndpointError(
+                f"The server refuses tools ({said.rstrip('.')}). Use a set without tools, such as "
+                "open40, or enable them: llama-server --jinja; vLLM --enable-auto-tool-choice with "
+                "a --tool-call-parser; for Ollama, a model that supports tools."
+            )
+        return None
+
+    def _respell_for_engine(self, arm: Arm, prompt: Prompt) -> None:
+        """A cap that is silently ignored would let a response run on."""
+        engine, field = engine_named(self._run.server.engine), "max_completion_tokens"
+        is_sent = field in request_group(self._run, arm, prompt).parameters
+        if engine and is_sent and field in engine.ignored_fields:
+            reason = f"{engine.name} ignores {field}"
+            self._run.preflight.append(_change(prompt, field, "renamed", reason, "max_tokens"))
+
+    def _signature(self, arm: Arm, prompt: Prompt) -> str:
+        fields = request_group(self._run, arm, prompt).flat()
+        return repr((shape_of(prompt), [(k, v) for k, v in fields.items() if k not in CAP_FIELDS]))
+
+    def _body(self, arm: Arm, prompt: Prompt, repeats: int = 1) -> Json:
+        group = request_group(self._run, arm, prompt)
+        # OpenAI refuses a JSON response format unless the messages mention JSON.
+        text = _TRIAL_TEXT * repeats + " Use JSON." * ("response_format" in prompt.body)
+        tools = {"tools": prompt.body["tools"]} if "tools" in prompt.body else {}
+        # A cap that cuts a forced tool call short is an error on some servers.
+        cap = min(group.cap or _TRIAL_TOKENS, 64 if tools else _TRIAL_TOKENS)
+        parameters = for_one_request(with_cap(group.parameters, cap))
+        return parameters | unscored_content(text, self._client.endpoint.api) | tools
+
+    async def _send(self, body: Json) -> Response:
+        """Trials are not measured, so unlike measured requests they may be tried again."""
+        response = await self._client.complete(body)
+        for wait in _WAITS:
+            failure = response.error
+            if failure is None or failure.reason in ("connect", "timeout", "too_large"):
+                break
+            if failure.status and failure.status not in _TRANSIENT:
+                break
+            await asyncio.sleep(wait)
+            response = await self._client.complete(body)
+        return response
+
+
+def _is_refusal(failure: Failure) -> bool:
+    """Whether the server objected to the request itself. llama.cpp does that with a 500."""
+    return failure.status in (400, 422, 500, 501) or failure.reason == "server_error"
+
+
+def _change(
+    prompt: Prompt,
+    field: str,
+    action: Literal["dropped", "renamed", "added"],
+    reason: str,
+    to: str | None = None,
+) -> Change:
+    return Change(shape=shape_of(prompt), field=field, action=action, to=to, reason=reason)

@@ -1,0 +1,214 @@
+"""Running one arm: K slots, each taking a measured request or else filler."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from askagain.endpoint.client import Client
+from askagain.measuring.cost import Spending, expected_tokens, filler_allowance, used_tokens
+from askagain.measuring.events import Listener
+from askagain.measuring.filler import filler_body, filler_cap, most_filler
+from askagain.measuring.lag import LagMeter
+from askagain.measuring.order import Job, Order
+from askagain.measuring.recorder import Recorder
+from askagain.measuring.requests import for_one_request
+from askagain.schema.base import Json
+from askagain.schema.plan import Arm
+from askagain.schema.response import Failure, Response
+from askagain.schema.run import Run, Status
+
+_FAILURES_BEFORE_PROBE = 3
+_PROBE_WAITS = (0, 0.3, 1)
+_PROBE_TOKENS = 8
+_PROMPTS_REFUSED_TO_STOP = 20
+_FILLER_FAILURE_PAUSE = 0.05
+_TICK = 0.25
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Why a run ends early."""
+
+    status: Status
+    detail: str
+
+
+class Scheduler:
+    def __init__(
+        self, client: Client, run: Run, arm: Arm, recorder: Recorder, spending: Spending
+    ) -> None:
+        self._client, self._arm, self._recorder, self._spending = client, arm, recorder, spending
+        self._prompts = {prompt.id: prompt for prompt in run.prompts_of(arm)}
+        self._parameters = {
+            prompt_id: group.parameters
+            for group in arm.requests
+            for prompt_id in group.prompts or self._prompts
+        }
+        done = recorder.done[arm.name]
+        self._order = Order(arm, list(self._prompts), done, run.shuffle_seed or 0)
+        self._filler_price = filler_allowance(filler_cap(arm))
+        self._filler_tokens = self._filler_price * most_filler(arm, len(self._prompts))
+        self._meter = LagMeter()
+        self._changed = asyncio.Event()
+        self._probing = asyncio.Lock()
+        self._in_flight = 0
+        self._answered_at = 0.0
+        self._failures = 0
+        """In a row."""
+        self._refused: set[str] | None = set() if not done else None
+        """The prompts that failed, until one succeeds."""
+        self._stop: Stop | None = None
+
+    async def run(self, listener: Listener) -> Stop | None:
+        """Returns when every request, filler included, has ended."""
+        if not self._order.unfinished:
+            return None
+        k, began, planned = self._arm.k or 1, time.monotonic(), self._order.unfinished
+
+        def report() -> None:
+            left = self._order.unfinished
+            seconds = (
+                (time.monotonic() - began) * left / (planned - left) if left < planned else None
+            )
+            listener(self._recorder.progress(self._arm.name, left, self._in_flight, seconds))
+
+        async def tick() -> None:
+            while True:
+                report()
+                await asyncio.to_thread(self._recorder.journal.sync)
+                await asyncio.sleep(_TICK)
+
+        # Spare slots start first, so that the first measured request already meets the load.
+        spare = max(k - self._order.ready, 0)
+        try:
+            async with asyncio.TaskGroup() as group:
+                watchers = [group.create_task(self._meter.watch()), group.create_task(tick())]
+                slots = [group.create_task(self._slot(is_spare=slot < spare)) for slot in range(k)]
+                await asyncio.wait(slots)
+                for watcher in watchers:
+                    watcher.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        report()
+        return self._stop if self._order.unfinished else None
+
+    async def _slot(self, *, is_spare: bool) -> None:
+        while self._order.unfinished and not self._stop:
+            await self._spending.take_turn()
+            if self._stop or not self._order.unfinished:
+                break
+            may_fill = self._filler_tokens >= self._filler_price
+            if self._order.ready and not (is_spare and may_fill):
+                await self._measure(self._order.take())
+            elif may_fill and self._spending.affords(2 * self._filler_price):
+                await self._fill()
+            else:
+                await self._changed.wait()
+            is_spare = False
+        self._notify()
+
+    async def _measure(self, job: Job) -> None:
+        prompt_id, repeat = job
+        parameters = for_one_request(self._parameters[prompt_id], repeat * self._arm.vary_seed)
+        body = self._prompts[prompt_id].request(parameters)
+        if not await self._afford(body):
+            return
+        response = await self._send(body)
+        response.prompt_id, response.repeat = job
+        failure = response.error
+        # A request that never left has no result if the server is down, so --resume sends it.
+        if failure and failure.reason == "connect" and not await self._is_alive(failure):
+            return
+        self._recorder.response(response)
+        self._order.finish(job)
+        if failure is None:
+            self._failures, self._refused = 0, None
+        else:
+            await self._after_failure(prompt_id, failure)
+        # In a sweep this slot takes the request that it has just freed; a burst frees many.
+        if self._arm.mode == "burst" and self._order.ready:
+            self._notify()
+
+    async def _fill(self) -> None:
+        self._recorder.filler_sent += 1
+        self._filler_tokens -= self._filler_price
+        api = self._client.endpoint.api
+        response = await self._send(filler_body(self._arm, api, self._recorder.filler_sent))
+        self._recorder.filler(response)
+        if response.error:
+            await asyncio.sleep(_FILLER_FAILURE_PAUSE)
+        elif used := used_tokens(response):
+            self._filler_tokens += self._filler_price - used
+
+    async def _send(self, body: Json) -> Response:
+        set_aside = expected_tokens(body) if self._spending.max_tokens else 0
+        self._spending.spent += set_aside
+        self._in_flight += 1
+        lag = self._meter.lag
+        response = await self._client.complete(body)
+        self._in_flight -= 1
+        response.arm, response.lag = self._arm.name, round(lag + self._meter.lag, 4)
+        if set_aside:
+            is_free = response.error and response.error.reason in ("connect", "http_error")
+            self._spending.spent += (
+                used_tokens(response) or (0 if is_free else set_aside)
+            ) - set_aside
+            self._notify()
+        return response
+
+    async def _afford(self, body: Json) -> bool:
+        """Wait for requests in flight to return what was set aside for them, if that helps."""
+        if self._spending.max_tokens is None:
+            return True
+        while not self._stop and not self._spending.affords(expected_tokens(body)):
+            if self._in_flight:
+                await self._changed.wait()
+            else:
+                limit = self._spending.max_tokens
+                self._end("stopped", f"The next request could pass --max-total-tokens {limit}.")
+        return not self._stop
+
+    async def _after_failure(self, prompt_id: str, failure: Failure) -> None:
+        self._failures += 1
+        if self._refused is not None:
+            self._refused.add(prompt_id)
+            is_all = len(self._refused) >= min(len(self._prompts), _PROMPTS_REFUSED_TO_STOP)
+            if is_all and self._failures >= _PROMPTS_REFUSED_TO_STOP:
+                self._end(
+                    "failed", f"Every measured request failed, the last with: {_said(failure)}"
+                )
+        if self._failures >= _FAILURES_BEFORE_PROBE and self._order.unfinished:
+            await self._is_alive(failure)
+
+    async def _is_alive(self, failure: Failure) -> bool:
+        """Tell a dead server from a few bad prompts, with an unmeasured request in this slot."""
+        asked = time.monotonic()
+        async with self._probing:
+            for wait in _PROBE_WAITS:
+                if self._stop or self._answered_at > asked:
+                    return not self._stop
+                await asyncio.sleep(wait)
+                await self._spending.take_turn()
+                self._recorder.filler_sent += 1
+                api, number = self._client.endpoint.api, self._recorder.filler_sent
+                probe = await self._send(filler_body(self._arm, api, number, _PROBE_TOKENS))
+                self._recorder.filler(probe)
+                if probe.error is None:
+                    self._answered_at = time.monotonic()
+                    return True
+            self._end("failed", f"The server stopped answering: {_said(probe.error or failure)}")
+        return False
+
+    def _end(self, status: Status, detail: str) -> None:
+        self._stop = self._stop or Stop(status, detail)
+        self._notify()
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+
+def _said(failure: Failure) -> str:
+    return (
+        (f"HTTP {failure.status}, " if failure.status else "") + failure.message.rstrip(".") + "."
+    )
