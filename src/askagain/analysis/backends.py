@@ -1,0 +1,64 @@
+"""Who really answered: several backends, or a response cache."""
+
+from collections.abc import Callable, Hashable
+
+from askagain.analysis.rates import mean_rate, observation
+from askagain.analysis.samples import Sample
+from askagain.schema.rates import BackendRate
+from askagain.schema.response import Response
+from askagain.schema.run import Run
+
+_IDENTITY = ("provider", "model", "fingerprint")
+_MOST_LISTED = 20
+
+Namer = Callable[[Response], str]
+
+
+def backend_namer(run: Run) -> Namer | None:
+    """Names a response's backend by the fields that changed in the run. None if none did."""
+    seen = {(r.provider, r.model, r.fingerprint) for r in run.responses if r.error is None}
+    changed = [
+        name
+        for name, values in zip(_IDENTITY, zip(*seen, strict=True), strict=False)
+        if len(set(values) - {None}) > 1
+    ]
+    if not changed:
+        return None
+    return lambda response: " / ".join(getattr(response, name) or "unnamed" for name in changed)
+
+
+def backend_rates(sample: Sample, namer: Namer | None) -> list[BackendRate]:
+    if namer is None:
+        return []
+    groups: dict[str, dict[str, list[Response]]] = {}
+    for response in sample.scorable:
+        groups.setdefault(namer(response), {}).setdefault(response.prompt_id, []).append(response)
+    sizes = {name: sum(map(len, prompts.values())) for name, prompts in groups.items()}
+    rates = []
+    for name in sorted(groups, key=lambda name: (-sizes[name], name))[:_MOST_LISTED]:
+        observations = [
+            observation(sample.prompts[prompt_id].family, sample.count("text", responses))
+            for prompt_id, responses in groups[name].items()
+            if len(responses) > 1 and not sample.withheld("text")
+        ]
+        rates.append(BackendRate(backend=name, responses=sizes[name], text=mean_rate(observations)))
+    return rates
+
+
+def replay_evidence(sample: Sample) -> str | None:
+    if hits := sum(response.cache_hit for response in sample.scorable):
+        return f"a cache header marked {hits:,} of {len(sample.scorable):,} responses as hits"
+    repeats = [response for responses in sample.by_prompt.values() for response in responses[1:]]
+    free = sum(r.completion_tokens == 0 and not r.empty for r in repeats)
+    if 2 * free > len(repeats):
+        return f"{free:,} of {len(repeats):,} repeats had text and a usage of zero tokens"
+    # Both are needed, because Ollama's three-digit ids collide by chance.
+    askers: dict[Hashable, list[str]] = {}
+    for response in sample.scorable:
+        if response.id and response.created:
+            askers.setdefault((response.id, response.created), []).append(response.prompt_id)
+    # An id that different prompts share is a constant, and no sign of a cache.
+    copies = sum(len(ids) - 1 for ids in askers.values() if len(ids) > 1 and len(set(ids)) == 1)
+    if 2 * copies > len(repeats):
+        return f"{copies:,} of {len(repeats):,} repeats had the id and creation time of another"
+    return None

@@ -1,0 +1,82 @@
+"""The conditions of a run, and how those of two runs differ. Null is unknown."""
+
+from collections import Counter
+
+from askagain.schema.base import Json, short_digest
+from askagain.schema.plan import Arm, Prompt
+from askagain.schema.report import ConditionDifference
+from askagain.schema.run import Run
+
+_MATCHED_FIELDS = ("messages", "prompt", "tools", "tool_choice", "response_format")
+_INCIDENTAL = (
+    "started_at",
+    "endpoint",
+    "tool_version",
+    "resumed",
+    "shuffle_seed",
+    "stream_options",
+)
+
+
+def run_conditions(run: Run, model_label: str | None = None) -> Json:
+    server, address = run.server, run.endpoint
+    prompts = run.prompts_of(run.arm(run.headline_arm))
+    served = server.model if server.model_listed is False else None
+    return {
+        "model": model_label or served or run.model,
+        "engine": server.engine,
+        "engine_version": server.version,
+        "slots": server.slots,
+        "context": server.context,
+        "quantisation": server.quantisation,
+        "weights": server.weights,
+        "api": run.api,
+        "endpoint": address
+        and (address.base_url or f"{address.scheme}, host hash {address.host_hash}"),
+        "set": run.set_name,
+        "prompts": len(prompts),
+        "families": len({prompt.family for prompt in prompts}),
+        "outcome": run.outcome and run.outcome.name,
+        "shuffle_seed": run.shuffle_seed,
+        "started_at": run.started_at,
+        "resumed": len(run.breaks),
+        "tool_version": run.tool_version,
+    }
+
+
+def arm_parameters(arm: Arm) -> Json:
+    """The model is a condition of the run, where it can be relabelled."""
+    return {key: value for key, value in arm.parameters().items() if key != "model"}
+
+
+def comparable_conditions(run: Run, arm: Arm, model_label: str | None = None) -> Json:
+    """Those that could bear on the answers, so neither dates nor addresses."""
+    schedule = {"k": arm.k, "n": arm.n, "mode": arm.mode, "cache": arm.cache}
+    conditions = run_conditions(run, model_label) | arm_parameters(arm) | schedule
+    return {key: value for key, value in conditions.items() if key not in _INCIDENTAL}
+
+
+def differences(a: Json, b: Json) -> list[ConditionDifference]:
+    return [
+        ConditionDifference(name=key, a=a.get(key), b=b.get(key))
+        for key in a | b
+        if a.get(key) != b.get(key)
+    ]
+
+
+def content_keys(prompts: list[Prompt]) -> dict[str, str]:
+    """By id, a key that the same prompt has in any run. An import without text has only its id."""
+    keys = {
+        p.id: short_digest(
+            {name: p.body[name] for name in _MATCHED_FIELDS if name in p.body} or p.id
+        )
+        for p in prompts
+    }
+    uses = Counter(keys.values())
+    for prompt in prompts:
+        if uses[keys[prompt.id]] > 1:
+            # Bodies with the same messages are told apart by their other fields.
+            keys[prompt.id] = short_digest(
+                [prompt.body | {"model": None}, prompt.whole or prompt.id]
+            )
+    return keys

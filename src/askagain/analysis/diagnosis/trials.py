@@ -1,0 +1,149 @@
+"""Testing an arm of a diagnosis against its reference, within each prompt and backend."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+from askagain.analysis.backends import backend_namer
+from askagain.analysis.contrasts import Pairing, blind_spot, cross_observations
+from askagain.analysis.rates import fixed_rate, observation
+from askagain.analysis.samples import Counts, Sample
+from askagain.schema.base import Level
+from askagain.schema.phrases import p_text, percent, span
+from askagain.schema.plan import Role
+from askagain.schema.response import Response
+from askagain.schema.run import Run
+from askagain.stats.permutation import TwoArmTest, two_arm_test
+
+ALPHAS = {"load": 0.004, "cache": 0.003, "stream": 0.002, "seed_ignored": 0.001}
+"""They sum to the 1% that holds over a whole diagnosis. Each is split between the two stages."""
+
+STAGES = (1, 2)
+
+Stratum = tuple[str, str]
+
+
+@dataclass
+class Trial:
+    sample: Sample
+    level: Level
+    pairings: list[Pairing]
+
+    @cached_property
+    def test(self) -> TwoArmTest:
+        return two_arm_test([(each.a, each.b) for each in self.pairings])
+
+    @property
+    def p_value(self) -> float:
+        """That the arm differs from its reference, or varies more than it."""
+        return min(self.test.p_changed, self.test.p_a_noisier)
+
+    @property
+    def differs(self) -> bool:
+        return any(len(each.a.keys() | each.b.keys()) > 1 for each in self.pairings)
+
+    def is_blind(self, alpha: float) -> bool:
+        return blind_spot(self.pairings, alpha) is not None
+
+    @cached_property
+    def within(self) -> tuple[float, tuple[float, float]]:
+        return fixed_rate([observation("", each.a) for each in self.pairings])
+
+    @cached_property
+    def within_reference(self) -> tuple[float, tuple[float, float]]:
+        return fixed_rate([observation("", each.b) for each in self.pairings])
+
+    @cached_property
+    def across(self) -> tuple[float, tuple[float, float]]:
+        return fixed_rate(cross_observations(self.pairings))
+
+    def figures(self, here: str, there: str) -> str:
+        what = {"logprobs": "Logprobs", "reasoning": "Reasoning"}.get(self.level, "Text")
+        if self.sample.arm.one_token:
+            what = "The first token's logprobs"
+        return (
+            f"{what} differed in {rate_text(self.within)} of pairs {here},"
+            f" {rate_text(self.within_reference)} {there}, and {rate_text(self.across)} across the"
+            f" two ({p_text(self.p_value)})."
+        )
+
+
+def rate_text(rate: tuple[float, tuple[float, float]]) -> str:
+    value, interval = rate
+    return (
+        f"{percent(value)} ({span(interval)})" if value else f"0% (at most {percent(interval[1])})"
+    )
+
+
+class Evidence:
+    """The usable arms of a diagnosis."""
+
+    def __init__(self, run: Run, samples: dict[str, Sample]) -> None:
+        self.run = run
+        self.namer = backend_namer(run)
+        self._samples = {name: s for name, s in samples.items() if not s.withheld("text")}
+        cold = [r for s in samples.values() if s.arm.role == "reference" for r in s.scorable]
+        self.counts_cached = any(r.cached_tokens is not None for r in run.responses)
+        self.bypassed = bool(run.server.cache_switch) and not any(r.cached_tokens for r in cold)
+
+    def arms(self, role: Role, stage: int | None = None) -> list[Sample]:
+        return [
+            s for s in self._samples.values() if s.arm.role == role and stage in (None, s.arm.stage)
+        ]
+
+    def strata(self, sample: Sample, level: Level) -> dict[Stratum, Counts]:
+        groups: dict[Stratum, list[Response]] = {}
+        for response in sample.scorable:
+            if self._is_as_intended(sample, response):
+                backend = self.namer(response) if self.namer else ""
+                groups.setdefault((response.prompt_id, backend), []).append(response)
+        counted = {stratum: sample.count(level, group) for stratum, group in sorted(groups.items())}
+        return {stratum: counts for stratum, counts in counted.items() if counts.total() > 1}
+
+    def trial(self, sample: Sample, level: Level, against: Sample | None = None) -> Trial | None:
+        reference = against or self._samples.get(sample.arm.reference or "")
+        if reference is None or level not in sample.levels or level not in reference.levels:
+            return None
+        ours, theirs = self.strata(sample, level), self.strata(reference, level)
+        pairings = []
+        for stratum in (stratum for stratum in ours if stratum in theirs):
+            cold = self._cold_variant(reference, stratum[0], level)
+            a, b = (
+                Counts({k: n for k, n in side[stratum].items() if k != cold})
+                for side in (ours, theirs)
+            )
+            if min(a.total(), b.total()) > 1:
+                pairings.append(Pairing(stratum[0], stratum[0], a, b))
+        return Trial(sample, level, pairings) if pairings else None
+
+    def trials(self, role: Role, stage: int) -> list[Trial]:
+        """Streaming changes which logprobs a server reports, so it is judged on text alone."""
+        found = (
+            self.trial(sample, level)
+            for sample in self.arms(role, stage)
+            for level in sample.levels
+            if (
+                level == "text"
+                if role == "stream"
+                else level == "logprobs" or not sample.arm.one_token
+            )
+        )
+        return [trial for trial in found if trial]
+
+    def is_noisy_alone(self, level: Level) -> bool:
+        return any(
+            len(c) > 1 for s in self.arms("reference") for c in self.strata(s, level).values()
+        )
+
+    def _is_as_intended(self, sample: Sample, response: Response) -> bool:
+        """Cold where the cache is bypassed; elsewhere warm, which a first response may not be."""
+        if sample.arm.role == "warm" and self.counts_cached:
+            return bool(response.cached_tokens)
+        return (self.bypassed and sample.arm.cache == "bypass") or response.repeat > 0
+
+    def _cold_variant(self, reference: Sample, prompt_id: str, level: Level) -> Hashable:
+        """Load can evict a prompt from the cache, and the cold answer must not be blamed on it."""
+        first, *later = reference.by_prompt[prompt_id]
+        warm = reference.count(level, later)
+        cold = reference.key(level)(first)
+        return cold if not self.bypassed and len(warm) == 1 and cold not in warm else None

@@ -1,0 +1,169 @@
+"""Where a prompt's responses part, and how close the choice was there."""
+
+import heapq
+import json
+import shlex
+from collections.abc import Sequence
+
+from askagain.analysis.positions import (
+    entries,
+    has_all_tokens,
+    shared_length,
+    token_spelling,
+    variants_of,
+)
+from askagain.analysis.samples import Sample
+from askagain.schema.base import Level
+from askagain.schema.phrases import clipped
+from askagain.schema.plan import API_PATHS, FRESH_SALT
+from askagain.schema.rates import Drift, Unit
+from askagain.schema.report import Fork, Variant
+from askagain.schema.response import Response, Tokens
+from askagain.stats.pairs import pair_rate
+
+# Forks on real engines sat within 0.21 nats, and one step of a bfloat16 logit can be 0.25.
+NEAR_TIE_NATS = 0.5
+
+_FORKS = 5
+_VARIANTS = 6
+_EXCERPT = 160
+_LONGEST_CURL = 20_000
+
+
+def forks_of(sample: Sample) -> list[Fork]:
+    """The least stable prompts, then those in which only the logprobs moved."""
+    if sample.run.redacted or sample.withheld("text"):
+        return []
+    forks: list[Fork] = []
+    differing: set[str] = set()
+    for level in (level for level in sample.levels if level != "outcome"):
+        counts = sample.counts(level)
+        rates = {
+            p: pair_rate(c.values()) for p, c in counts.items() if len(c) > 1 and p not in differing
+        }
+        differing |= rates.keys()
+        room = max(_FORKS - len(forks), level == "logprobs")
+        worst = heapq.nlargest(room, rates, key=lambda p: (_outcome_differs(sample, p), rates[p]))
+        forks += [_fork(sample, level, prompt_id) for prompt_id in worst]
+    return forks
+
+
+def drift_of(sample: Sample) -> Drift | None:
+    if "logprobs" not in sample.levels or sample.withheld("logprobs") or sample.run.redacted:
+        return None
+    drifts = []
+    for prompt_id, counts in sample.counts("logprobs").items():
+        if len(counts) > 1:
+            same_text = [
+                g
+                for g in variants_of(sample, "text", prompt_id)
+                if len(sample.count("logprobs", g)) > 1
+            ]
+            drifts += [max(_drift(_traces(group)) for group in same_text)] if same_text else []
+    return Drift(prompts=len(drifts), largest=max(drifts, default=0))
+
+
+def margin_at(responses: Sequence[Response]) -> float | None:
+    """The top two tokens' gap where these responses part; the widest, if they disagree on it."""
+    traces = _traces(responses)
+    if len(traces) < 2:
+        return None
+    at = shared_length([tokens.text for tokens in traces])
+    tops = [tokens.top[at] for tokens in traces if at < len(tokens.top) and len(tokens.top[at]) > 1]
+    return max((top[0][1] - top[1][1] for top in tops), default=None)
+
+
+def curl_line(sample: Sample, prompt_id: str) -> str | None:
+    group, api = sample.arm.group_of(prompt_id), sample.run.api
+    if group is None or api is None or sample.run.redacted:
+        return None
+    parameters = {
+        k: "change-me-each-time" if v == FRESH_SALT else v for k, v in group.parameters.items()
+    }
+    # ASCII JSON holds no control character, so the quoted line is safe to print and to paste.
+    body = json.dumps(sample.prompts[prompt_id].request(parameters), separators=(",", ":"))
+    if len(body) > _LONGEST_CURL:
+        return None
+    return (
+        f'curl "$BASE_URL{API_PATHS[api]}" -H "Authorization: Bearer $API_KEY" '
+        f"-H 'Content-Type: application/json' --data-raw {shlex.quote(body)}"
+    )
+
+
+def _fork(sample: Sample, level: Level, prompt_id: str) -> Fork:
+    # Reasoning comes first, so where it differs, that is where the responses part.
+    if level == "text" and len(sample.count("reasoning", sample.by_prompt[prompt_id])) > 1:
+        level = "reasoning"
+    variants = variants_of(sample, level, prompt_id)
+    firsts = [group[0] for group in variants]
+    texts = [r.reasoning if level == "reasoning" else r.text for r in firsts]
+    traces = _traces(firsts) if all(r.tokens and r.tokens.text for r in firsts) else []
+    at = shared_length(
+        [entries(r) for r in firsts] if level == "logprobs" else [t.text for t in traces] or [""]
+    )
+    cut = shared_length(texts)
+    unit: Unit = "characters"
+    position = cut
+    if level == "logprobs":
+        unit, position = "tokens" if all(map(has_all_tokens, firsts)) else "logprob entries", at
+    elif all(map(has_all_tokens, firsts)):
+        unit, position = "tokens", shared_length(list(map(token_spelling(firsts), firsts)))
+    if (
+        traces
+        and texts[0].startswith(before := "".join(traces[0].text[:at]))
+        and len(before) <= cut
+    ):
+        cut = len(before)
+    margin = None if level == "logprobs" or not traces else margin_at(firsts)
+    everyone = _traces([response for group in variants for response in group])
+    group = sample.arm.group_of(prompt_id)
+    is_sampled = group is not None and group.flat().get("temperature") != 0
+    return Fork(
+        arm=sample.arm.name,
+        prompt_id=prompt_id,
+        prompt=clipped(sample.prompts[prompt_id].text, _EXCERPT),
+        level=level,
+        responses=sum(map(len, variants)),
+        distinct=len(variants),
+        variants=[
+            Variant(
+                count=len(variants[index]),
+                text=clipped(texts[index][cut:], _EXCERPT),
+                token="".join(traces[index].text[at : at + 1]) if traces else None,
+            )
+            for index in range(min(len(variants), _VARIANTS))
+        ],
+        shared_prefix="…" * (cut > _EXCERPT) + texts[0][max(cut - _EXCERPT, 0) : cut],
+        position=position + 1,
+        unit=unit,
+        margin=margin,
+        drift=_drift(everyone) if traces and (at or level == "logprobs") else None,
+        reading=(
+            "drift_only"
+            if level == "logprobs"
+            else "sampling"
+            if is_sampled
+            else "unknown"
+            if margin is None
+            else "near_tie"
+            if margin <= NEAR_TIE_NATS
+            else "wide_margin"
+        ),
+        curl=curl_line(sample, prompt_id),
+    )
+
+
+def _traces(responses: Sequence[Response]) -> list[Tokens]:
+    return [response.tokens for response in responses if response.tokens and response.tokens.text]
+
+
+def _drift(traces: Sequence[Tokens]) -> float:
+    """The most that a logprob differs between responses, over the tokens that they share."""
+    distinct = list({id(tokens): tokens for tokens in traces}.values())
+    shared = shared_length([tokens.text for tokens in distinct])
+    columns = zip(*(tokens.logprob[:shared] for tokens in distinct), strict=True)
+    return max((max(column) - min(column) for column in columns), default=0.0)
+
+
+def _outcome_differs(sample: Sample, prompt_id: str) -> bool:
+    return "outcome" in sample.levels and len(sample.counts("outcome").get(prompt_id, ())) > 1

@@ -1,0 +1,135 @@
+"""Checking a run: pass, fail or inconclusive."""
+
+from bisect import bisect_left
+
+from askagain import limits
+from askagain.analysis.backends import backend_namer
+from askagain.analysis.baselines import baseline_gates
+from askagain.analysis.conditions import comparable_conditions, differences
+from askagain.analysis.report import arm_report, headline_level
+from askagain.analysis.samples import Sample, samples_of
+from askagain.analysis.warnings import run_warnings
+from askagain.errors import InputError
+from askagain.schema.base import Level
+from askagain.schema.baseline import Baseline, CheckResult, Gate
+from askagain.schema.phrases import counted, listed, percent, span, value_text
+from askagain.schema.rates import LevelReport
+from askagain.schema.run import Run
+from askagain.stats.intervals import clopper_pearson
+
+# With these, agreement is no evidence of anything.
+_UNSOUND = (
+    "digest_mismatch",
+    "partial_run",
+    "empty_responses",
+    "replayed",
+    "no_outcome",
+    "grader_errors",
+)
+_OF_OUTCOMES = ("no_outcome", "grader_errors")
+
+
+def chosen_sample(run: Run, arm: str | None) -> Sample:
+    samples = samples_of(run)
+    if arm is not None and arm not in samples:
+        raise InputError(f"The run has no arm {arm!r}. Choose from: {listed(list(samples), 30)}.")
+    return samples[arm or run.headline_arm]
+
+
+def check_run(
+    run: Run,
+    *,
+    max_rate: float | None,
+    baseline: Baseline | None,
+    exact: bool,
+    level: Level | None,
+    arm: str | None,
+) -> CheckResult:
+    if exact and baseline is None:
+        raise InputError("--exact needs --baseline. Write one with `askagain pin`.")
+    if max_rate is None and baseline is None:
+        raise InputError("There is nothing to check. Give --max-rate, --baseline or both.")
+    if max_rate is not None and not 0 <= max_rate <= 1:
+        raise InputError("--max-rate is a fraction from 0 to 1: write 5% as 0.05.")
+    sample = chosen_sample(run, arm)
+    report = arm_report(sample, backend_namer(run))
+    checked = level or headline_level(report)
+    withheld = sample.withheld("text")
+    if checked not in report.levels and not withheld:
+        raise InputError(
+            f"The run has no {checked} level. Choose from: {', '.join(report.levels)}."
+        )
+    result = CheckResult(
+        run_sha256=run.actual_sha256,
+        simulated=run.simulated,
+        arm=sample.arm.name,
+        level=checked,
+        gates=[],
+    )
+    if withheld := withheld or sample.withheld(checked):
+        result.gates.append(
+            Gate(name="scorable", status="unusable", message=f"The rate is withheld: {withheld}.")
+        )
+        return result
+    if max_rate is not None:
+        result.gates.append(_max_rate(report.levels[checked], max_rate, sample.arm.n))
+    if baseline is not None:
+        result.gates += baseline_gates(sample, checked, baseline, exact=exact)
+        result.simulated |= baseline.simulated
+        result.notes = [
+            f"{each.name} was {value_text(each.a)} when pinned, and is {value_text(each.b)}."
+            for each in differences(baseline.conditions, comparable_conditions(run, sample.arm))
+        ]
+    for warning in run_warnings(run, {sample.arm.name: sample}, {sample.arm.name: report}):
+        is_beside_the_point = warning.code in _OF_OUTCOMES and level not in (None, "outcome")
+        if warning.code in _UNSOUND and not is_beside_the_point:
+            result.gates.append(
+                Gate(name=warning.code, status="inconclusive", message=warning.message)
+            )
+        else:
+            result.notes.append(f"{warning.code}: {warning.message}")
+    if result.status == "inconclusive" and any(gate.name in _UNSOUND for gate in result.gates):
+        for gate in result.gates:
+            gate.status = "inconclusive"
+    return result
+
+
+def _max_rate(level: LevelReport, most: float, n: int) -> Gate:
+    assert level.rate is not None and level.ci_fixed
+    low, high = level.ci_fixed
+    worst = [p.id for p in sorted(level.per_prompt, key=lambda p: -p.rate) if p.rate]
+    seen = (
+        f"{percent(level.rate)} of pairs differ (95% interval {span(level.ci_fixed)} on these"
+        " prompts)"
+    )
+    if not level.rate:
+        seen = f"No pair differed, which bounds the rate on these prompts at {percent(high)}"
+    if high <= most or most == level.rate == 0:
+        return Gate(
+            name="max_rate", status="pass", message=f"{seen}; the limit is {percent(most)}."
+        )
+    if low > most or most == 0:
+        message = f"{seen}, over the limit of {percent(most)}; most on: {listed(worst)}."
+        return Gate(name="max_rate", status="fail", message=message, prompts=worst)
+    needed = _deciding_n(level.rate, level.prompts, most, n)
+    advice = (
+        f"At this rate, about N={needed:,} would decide."
+        if needed
+        else f"No N would decide on {counted(level.prompts, 'prompt')} at a rate so near the limit."
+    )
+    return Gate(
+        name="max_rate",
+        status="inconclusive",
+        message=f"{seen}, and the limit of {percent(most)} is within that. {advice}",
+    )
+
+
+def _deciding_n(rate: float, prompts: int, most: float, n: int) -> int | None:
+    def decides(repeats: int) -> bool:
+        pairs = prompts * (repeats // 2)
+        low, high = clopper_pearson(pairs * rate, pairs)
+        return high <= most or low > most
+
+    candidates = range(n + 2 - n % 2, limits.N + 1, 2)
+    index = bisect_left(candidates, True, key=decides)
+    return candidates[index] if index < len(candidates) else None

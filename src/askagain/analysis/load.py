@@ -1,0 +1,137 @@
+"""The load that an arm put on the server, and how fast the server answered."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from askagain.analysis.samples import Sample
+from askagain.schema.rates import Load
+from askagain.schema.response import Exchange
+
+Floats = NDArray[np.float64]
+
+_TIMELINE_POINTS = 240
+# "Far fewer": about half of those in flight, or less.
+_QUEUED_SHARE = 0.55
+
+
+def load_of(sample: Sample) -> Load:
+    everything = [*sample.responses, *sample.filler]
+    used = [
+        (e.prompt_tokens or 0) + e.completion_tokens
+        for e in everything
+        if e.completion_tokens is not None
+    ]
+    load = Load(
+        filler_requests=len(sample.filler),
+        filler_failed=sum(exchange.error is not None for exchange in sample.filler),
+        total_tokens=sum(used) if used else None,
+    )
+    times = _Times(sample)
+    if not times.duration:
+        return load
+    sent = times.held(times.start, times.end)
+    load.in_flight_mean = _mean(times.held(*times.at_server()))
+    load.client_lag_share = 1 - load.in_flight_mean / _mean(sent) if _mean(sent) else 0.0
+    if (answered := times.measured & times.succeeded).any():
+        latency = (times.end - times.start)[answered]
+        load.latency_median, load.latency_p95 = map(float, np.quantile(latency, [0.5, 0.95]))
+    if times.tokens[answered].any():
+        load.tokens_per_second = float(times.tokens[answered].sum()) / times.duration
+        inside = times.inside(times.end) - times.inside(times.start)
+        share = inside / np.maximum(times.end - times.start, 1e-9)
+        load.server_tokens_per_second = float(times.tokens @ share) / times.duration
+    streamed = ~np.isnan(times.first)
+    slots, in_flight = sample.run.server.slots, _mean(sent)
+    load.queued = slots is not None and slots <= _QUEUED_SHARE * in_flight
+    if (streamed & answered).any():
+        load.first_token_median = float(np.median((times.first - times.start)[streamed & answered]))
+        generating = times.held(times.first[streamed], times.end[streamed])
+        load.generating_mean = _mean(generating)
+        load.queued = load.queued or (
+            not sample.arm.one_token and _is_rationed(generating, in_flight)
+        )
+    return load
+
+
+def in_flight_timeline(sample: Sample) -> list[tuple[float, float]]:
+    """The mean in flight over equal slices of the arm's time."""
+    times = _Times(sample)
+    if not times.duration:
+        return []
+    moments, counts = _steps(*map(times.inside, times.at_server()))
+    area = np.concatenate([[0], np.cumsum(counts[:-1] * np.diff(moments))])
+    edges = np.linspace(0, times.duration, _TIMELINE_POINTS + 1)
+    means = np.diff(np.interp(edges, moments, area)) / np.diff(edges)
+    return list(zip(edges[1:].tolist(), means.tolist(), strict=True))
+
+
+class _Times:
+    """An arm's timed requests, and the windows in which measured requests were out.
+
+    A resumed run has a window for each part, and the time between them does not count.
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        measured, filler = _timed(sample.responses), _timed(sample.filler)
+        table = np.array([*measured, *filler], float).reshape(-1, 7)
+        self.start, self.first, self.end, self.lag, self.tokens, succeeded, part = table.T
+        self.succeeded = succeeded > 0
+        self.measured = np.arange(len(table)) < len(measured)
+        owns = [self.measured & (part == each) for each in np.unique(part[self.measured])]
+        self._windows = [(self.start[own].min(), self.end[own].max()) for own in owns]
+        self.duration = float(sum(max(end - start, 0) for start, end in self._windows))
+
+    def at_server(self) -> tuple[Floats, Floats]:
+        """Each request less the time that it may have spent waiting for the client's own loop."""
+        start = np.minimum(self.start + self.lag / 2, self.end)
+        return start, np.maximum(self.end - self.lag / 2, start)
+
+    def inside(self, moments: Floats) -> Floats:
+        """How much window time had passed at each moment."""
+        passed = np.zeros(len(moments))
+        for start, end in self._windows:
+            passed += np.clip(moments, start, end) - start
+        return passed
+
+    def held(self, starts: Floats, ends: Floats) -> Floats:
+        """For each count from 0 up, the share of the time that so many intervals were open."""
+        moments, counts = _steps(self.inside(starts), self.inside(np.maximum(ends, starts)))
+        shares = np.bincount(counts[:-1], np.diff(moments), minlength=1) / self.duration
+        shares[0] += 1 - shares.sum()
+        return np.asarray(shares, float)
+
+
+def _timed(exchanges: Sequence[Exchange]) -> list[tuple[float | None, ...]]:
+    return [
+        (e.start, e.first_token, e.end, e.lag, e.completion_tokens or 0, e.error is None, e.part)
+        for e in exchanges
+        if e.start is not None and e.end is not None
+    ]
+
+
+def _steps(starts: Floats, ends: Floats) -> tuple[Floats, NDArray[np.int64]]:
+    """The moments at which the number open changes, and the number from each one on."""
+    moments = np.concatenate([starts, ends])
+    order = np.argsort(moments, kind="stable")
+    return moments[order], np.cumsum(np.where(order < len(starts), 1, -1))
+
+
+def _mean(shares: Floats) -> float:
+    return float(shares @ np.arange(len(shares)))
+
+
+def _is_rationed(generating: Floats, in_flight: float) -> bool:
+    """Whether few were generating because of a queue, rather than a slow first token.
+
+    Without a queue each request generates regardless of the others, so their number spreads like
+    a binomial. A queue holds it at the number of slots, or with one slot allows no overlap.
+    """
+    mean, counts = _mean(generating), np.arange(len(generating))
+    if in_flight < 1.5 or not 0.1 <= mean <= _QUEUED_SHARE * in_flight:
+        return False
+    variance = float(generating @ (counts - mean) ** 2)
+    overlap = float(generating @ (counts * (counts - 1)))
+    free_variance, free_overlap = mean * (1 - mean / in_flight), mean**2 * (1 - 1 / in_flight)
+    return variance < 0.5 * free_variance or overlap < 0.3 * free_overlap

@@ -1,0 +1,98 @@
+"""Where responses part: in tokens if every token is known, and in characters otherwise."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from askagain.analysis.samples import Sample
+from askagain.schema.base import Level
+from askagain.schema.rates import Curve, Unit
+from askagain.schema.response import Response
+from askagain.stats.pairs import pair_rate
+
+POSITIONS = (16, 64, 256, 512, 1024)
+
+Spelling = Callable[[Response], Sequence[Any]]
+
+
+def has_all_tokens(response: Response) -> bool:
+    """llama.cpp leaves out a token that ends inside a character, and its end-of-text token."""
+    tokens = response.tokens
+    known = max(len(tokens.ids), len(tokens.text)) if tokens else 0
+    if response.completion_tokens:
+        return known >= response.completion_tokens - (not response.capped) and bool(
+            known or response.empty
+        )
+    return "".join(tokens.text if tokens else ()) == response.reasoning + response.text
+
+
+def token_spelling(responses: Sequence[Response]) -> Spelling:
+    """Ids where all have them, since pieces of characters print alike."""
+    if all(r.tokens and len(r.tokens.ids) >= max(1, len(r.tokens.text)) for r in responses):
+        return lambda response: response.tokens.ids if response.tokens else []
+    return lambda response: response.tokens.text if response.tokens else []
+
+
+def entries(response: Response) -> Sequence[Hashable]:
+    """Each token with all that was recorded about it."""
+    tokens = response.tokens
+    return (
+        list(zip(tokens.text, tokens.logprob, map(tuple, tokens.top), strict=True))
+        if tokens
+        else []
+    )
+
+
+def shared_length(sequences: Sequence[Sequence[Any]]) -> int:
+    """Of the prefix that all share, which is that of the first and last in sorted order."""
+    first, last = min(sequences), max(sequences)  # type: ignore[type-var]
+    pairs = enumerate(zip(first, last, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(last)))
+
+
+def variants_of(sample: Sample, level: Level, prompt_id: str) -> list[list[Response]]:
+    """The prompt's responses by variant, commonest first."""
+    groups: dict[Hashable, list[Response]] = {}
+    key = sample.key(level)
+    for response in sample.by_prompt[prompt_id]:
+        groups.setdefault(key(response), []).append(response)
+    groups.pop(None, None)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def divergence_curve(sample: Sample, level: Level) -> Curve | None:
+    if level == "outcome" or sample.run.redacted:
+        return None
+    counts = sample.counts(level)
+    differing = [variants_of(sample, level, p) for p, c in counts.items() if len(c) > 1]
+    unit, spell = _measure(sample, level, differing)
+    shares: list[list[float]] = [[] for _ in POSITIONS]
+    for variants in differing:
+        spelled = [(spell(group[0])[: POSITIONS[-1]], len(group)) for group in variants]
+        for position, share in zip(POSITIONS, shares, strict=True):
+            prefixes: Counter[Hashable] = Counter()
+            for sequence, size in spelled:
+                prefix = sequence[:position]
+                prefixes[prefix if isinstance(prefix, str) else tuple(prefix)] += size
+            share.append(pair_rate(prefixes.values()))
+    points = [
+        (p, math.fsum(share) / len(counts)) for p, share in zip(POSITIONS, shares, strict=True)
+    ]
+    return Curve(unit=unit, points=points)
+
+
+def _measure(
+    sample: Sample, level: Level, differing: list[list[list[Response]]]
+) -> tuple[Unit, Spelling]:
+    is_complete = all(map(has_all_tokens, sample.scorable))
+    if level == "logprobs":
+        return ("tokens" if is_complete else "logprob entries"), entries
+    # A reasoning model's tokens begin with its reasoning, so they do not locate the visible text.
+    if is_complete and (level == "reasoning" or "reasoning" not in sample.levels):
+        spell = token_spelling(sample.scorable)
+        if all(
+            len({tuple(spell(g[0])) for g in variants}) == len(variants) for variants in differing
+        ):
+            return "tokens", spell
+    return "characters", (lambda r: r.reasoning) if level == "reasoning" else (lambda r: r.text)

@@ -1,0 +1,149 @@
+"""The rates of one arm at one level, each with its intervals."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from askagain.analysis.positions import divergence_curve
+from askagain.analysis.samples import Counts, Sample
+from askagain.schema.base import Level
+from askagain.schema.rates import FamilyRate, LevelReport, PromptRate, Rate, Share, UpperBound
+from askagain.stats import intervals
+from askagain.stats.pairs import agreeing_pairs, pair_count, pair_rate
+
+FEWEST_FAMILIES = 5
+
+
+class Observation(NamedTuple):
+    """One prompt's share of differing pairs."""
+
+    family: str
+    rate: float
+    independent_pairs: int
+
+
+def observed(sample: Sample, counts: Mapping[str, Counts]) -> list[Observation]:
+    return [observation(sample.prompts[p].family, c) for p, c in counts.items()]
+
+
+def observation(family: str, counts: Counts) -> Observation:
+    return Observation(
+        family, pair_rate(counts.values()) if len(counts) > 1 else 0.0, counts.total() // 2
+    )
+
+
+def by_family(observations: Iterable[Observation]) -> dict[str, list[Observation]]:
+    families: dict[str, list[Observation]] = {}
+    for each in observations:
+        families.setdefault(each.family, []).append(each)
+    return families
+
+
+def fixed_rate(observations: Sequence[Observation]) -> tuple[float, intervals.Interval]:
+    rate = math.fsum(each.rate for each in observations) / len(observations)
+    return rate, intervals.fixed_interval(rate, [each.independent_pairs for each in observations])
+
+
+def mean_rate(observations: Sequence[Observation]) -> Rate:
+    if not observations:
+        return Rate()
+    rate, fixed = fixed_rate(observations)
+    families = [
+        (math.fsum(each.rate for each in members), len(members))
+        for members in by_family(observations).values()
+    ]
+    is_few = len(families) < FEWEST_FAMILIES
+    bound = UpperBound(
+        prompt=intervals.clopper_pearson(0, len(observations))[1],
+        family=intervals.clopper_pearson(0, len(families))[1],
+    )
+    return Rate(
+        rate=rate,
+        ci=fixed if is_few else intervals.guarded_bootstrap(families),
+        ci_bootstrap=intervals.plain_bootstrap(families),
+        ci_fixed=fixed,
+        these_prompts_only=is_few,
+        prompts=len(observations),
+        families=len(families),
+        upper_bound=None if rate else bound,
+    )
+
+
+def level_report(sample: Sample, level: Level) -> LevelReport:
+    counts = sample.counts(level)
+    classes = Counter(str(r.outcome_class) for r in sample.scorable) if level == "outcome" else {}
+    if reason := sample.withheld(level):
+        return LevelReport(withheld=reason, prompts=len(counts), outcome_classes=classes)
+    observations = observed(sample, counts)
+    rate = mean_rate(observations)
+    per_prompt = [
+        PromptRate(
+            id=prompt_id,
+            responses=(size := c.total()),
+            variants=len(c),
+            majority_share=max(c.values()) / size,
+            rate=each.rate,
+        )
+        for (prompt_id, c), each in zip(counts.items(), observations, strict=True)
+    ]
+    disagreeing = sum(prompt.variants > 1 for prompt in per_prompt)
+    censored, uncensored = _censoring(sample, level)
+    uncensored_rate = mean_rate(uncensored) if censored else rate
+    later = mean_rate(observed(sample, sample.counts(level, without_first=True)))
+    return LevelReport(
+        **dict(rate),
+        prompts_disagreeing=disagreeing,
+        r_at_n=Share(
+            n=max(prompt.responses for prompt in per_prompt),
+            rate=disagreeing / len(counts),
+            ci=intervals.wilson(disagreeing, len(counts)),
+        ),
+        pairs=sum(pair_count(prompt.responses) for prompt in per_prompt),
+        censored_pairs=censored,
+        rate_uncensored=uncensored_rate.rate,
+        uncensored=uncensored_rate,
+        rate_without_first=later.rate,
+        without_first=later,
+        cap_only=_cap_only(sample) if level == "outcome" else None,
+        outcome_classes=dict(sorted(classes.items())),
+        mean_variants=sum(prompt.variants for prompt in per_prompt) / len(counts),
+        mean_majority_share=math.fsum(prompt.majority_share for prompt in per_prompt) / len(counts),
+        curve=divergence_curve(sample, level),
+        per_family=[_family_rate(*item) for item in by_family(observations).items()],
+        per_prompt=per_prompt,
+    )
+
+
+def _family_rate(family: str, members: list[Observation]) -> FamilyRate:
+    rate, ci = fixed_rate(members)
+    return FamilyRate(family=family, prompts=len(members), rate=rate, ci_fixed=ci)
+
+
+def _censoring(sample: Sample, level: Level) -> tuple[int, list[Observation]]:
+    """How many pairs agree as far as the token cap, and each prompt's rate without them."""
+    censored, observations = 0, []
+    for prompt_id, counts in sample.counts(level).items():
+        capped = [response for response in sample.by_prompt[prompt_id] if response.capped]
+        own = agreeing_pairs(sample.count(level, capped).values()) if capped else 0
+        censored += own
+        size = counts.total()
+        if left := pair_count(size) - own:
+            differing = pair_count(size) - agreeing_pairs(counts.values())
+            family = sample.prompts[prompt_id].family
+            observations.append(Observation(family, differing / left, min(size // 2, left)))
+    return censored, observations
+
+
+def _cap_only(sample: Sample) -> Rate:
+    """The pairs in which one response answered and the other ran out of tokens first."""
+    observations = []
+    for prompt_id, counts in sample.counts("outcome").items():
+        responses = sample.by_prompt[prompt_id]
+        answered = sum(r.outcome_class == "answered" for r in responses)
+        cut = sum(
+            r.capped and r.outcome_class not in ("answered", "grader_error") for r in responses
+        )
+        size, family = counts.total(), sample.prompts[prompt_id].family
+        observations.append(Observation(family, answered * cut / pair_count(size), size // 2))
+    return mean_rate(observations)

@@ -1,0 +1,187 @@
+"""Putting a run's report together."""
+
+from collections import Counter
+
+from askagain.analysis import METHOD_VERSION, details
+from askagain.analysis.backends import Namer, backend_namer, backend_rates
+from askagain.analysis.conditions import arm_parameters, run_conditions
+from askagain.analysis.contrasts import arm_contrasts
+from askagain.analysis.diagnosis.findings import findings_of
+from askagain.analysis.forks import drift_of, forks_of
+from askagain.analysis.load import load_of
+from askagain.analysis.rates import level_report
+from askagain.analysis.samples import Sample, samples_of
+from askagain.analysis.similarity import Embedded, sameness_warning, similarities
+from askagain.analysis.warnings import lacks_outcomes, run_warnings
+from askagain.schema.base import Level
+from askagain.schema.rates import ArmReport
+from askagain.schema.report import Headline, Report, ReportOptions
+from askagain.schema.run import Figure, Figures, Run
+
+_REDACTED = (
+    "This run is redacted. Its rates are those of the original; prompts, answers, forks, "
+    "divergence curves, logprob drift and similarity can no longer be shown."
+)
+
+
+def build_report(
+    run: Run,
+    options: ReportOptions,
+    *,
+    embedded: Embedded | None = None,
+    with_details: bool = False,
+) -> Report:
+    samples, namer = samples_of(run), backend_namer(run)
+    arms = {name: arm_report(sample, namer) for name, sample in samples.items()}
+    warnings = run_warnings(run, samples, arms)
+    lead = samples[run.headline_arm]
+    similarity = similarities(lead, embedded) if options.similarity else {}
+    if (sameness := sameness_warning(similarity)) and all(
+        w.code != sameness.code for w in warnings
+    ):
+        warnings.append(sameness)
+    # The headline arm first, and after it those in which there is most to see.
+    telling = sorted(
+        samples.values(),
+        key=lambda s: (
+            s is not lead,
+            s.arm.vary_seed,
+            s.arm.one_token,
+            not arms[s.arm.name].levels["text"].rate,
+        ),
+    )
+    most_prompts = [details.PROMPTS] + [max(4, details.PROMPTS // len(samples))] * (
+        len(samples) - 1
+    )
+    forked = (
+        forks
+        for s in telling
+        if s.arm.role not in ("many_seeds", "one_seed") and (forks := forks_of(s))
+    )
+    return Report(
+        method_version=METHOD_VERSION,
+        run_sha256=run.actual_sha256,
+        kind=run.kind,
+        status=run.status,
+        simulated=run.simulated,
+        redacted=run.redacted,
+        options=options,
+        outcome=run.outcome,
+        conditions=run_conditions(run, options.model_label),
+        preflight=run.preflight,
+        headline=Headline(arm=run.headline_arm, level=headline_level(arms[run.headline_arm])),
+        arms=arms,
+        contrasts=[
+            contrast
+            for sample in samples.values()
+            if sample.arm.reference
+            for contrast in arm_contrasts(sample, samples[sample.arm.reference])
+        ],
+        warnings=warnings,
+        findings=findings_of(run, samples, arms, warnings) if run.kind == "diagnosis" else [],
+        forks=next(forked, []),
+        similarity=similarity,
+        notes=run.notes + [_REDACTED] * run.redacted + _grid_notes(run, samples),
+        details=(
+            [
+                details.detail_of(s, s.arm.name, most)
+                for s, most in zip(telling, most_prompts, strict=True)
+            ]
+            if with_details
+            else []
+        ),
+    )
+
+
+def arm_report(sample: Sample, namer: Namer | None) -> ArmReport:
+    arm = sample.arm
+    errors = (response.error for response in sample.responses if response.error)
+    reasons = Counter(f"HTTP {error.status}" if error.status else error.reason for error in errors)
+    return ArmReport(
+        **dict(load_of(sample)),
+        k=arm.k,
+        n=arm.n,
+        mode=arm.mode,
+        cache=arm.cache,
+        parameters=arm_parameters(arm),
+        added_fields=list(dict.fromkeys(name for group in arm.requests for name in group.added)),
+        vary_seed=arm.vary_seed,
+        planned=(
+            len(sample.responses) if sample.run.kind == "import" else arm.n * len(sample.prompts)
+        ),
+        requests=len(sample.responses),
+        unscorable=sample.unscorable,
+        unscorable_reasons=dict(reasons.most_common()),
+        levels={level: level_report(sample, level) for level in sample.levels},
+        backends=backend_rates(sample, namer),
+        drift=drift_of(sample),
+    )
+
+
+def headline_level(arm: ArmReport) -> Level:
+    outcome = arm.levels.get("outcome")
+    is_usable = (
+        outcome and not lacks_outcomes(arm) and outcome.withheld == arm.levels["text"].withheld
+    )
+    return "outcome" if is_usable else "text"
+
+
+def figures_of(report: Report) -> Figures:
+    rates = [
+        Figure(
+            arm=name,
+            level=level,
+            rate=each.rate,
+            ci=each.ci,
+            ci_fixed=each.ci_fixed,
+            prompts=each.prompts,
+            prompts_disagreeing=each.prompts_disagreeing,
+        )
+        for name, arm in report.arms.items()
+        for level, each in arm.levels.items()
+    ]
+    return Figures(method_version=METHOD_VERSION, rates=rates)
+
+
+def _grid_notes(run: Run, samples: dict[str, Sample]) -> list[str]:
+    """What a temperature by seed grid says, in words."""
+    varies: dict[tuple[bool, bool], list[bool]] = {}
+    for sample in samples.values():
+        parameters = sample.arm.parameters()
+        temperature = parameters.get("temperature")
+        if (
+            run.kind == "audit"
+            and isinstance(temperature, int | float)
+            and not sample.withheld("text")
+        ):
+            differs = any(len(counts) > 1 for counts in sample.counts("text").values())
+            varies.setdefault(
+                (temperature > 0, "seed" in parameters or "random_seed" in parameters), []
+            ).append(differs)
+    unseeded, seeded = varies.get((True, False)), varies.get((True, True))
+    notes = []
+    if unseeded and any(unseeded):
+        notes.append(
+            "Above temperature 0 and without a seed, responses are meant to differ; --similarity"
+            " shows by how much."
+        )
+        if seeded:
+            notes.append(
+                "With a seed they differed too; `askagain diagnose` tests whether the seed is"
+                " ignored."
+                if any(seeded)
+                else (
+                    "With a seed, no difference was seen above temperature 0, which is consistent"
+                    " with a seed that takes effect."
+                )
+            )
+    elif unseeded:
+        notes.append(
+            "No difference was seen above temperature 0 without a seed; `askagain diagnose` tests"
+            " whether the temperature is ignored."
+        )
+    if (False, True) in varies and (False, False) in varies:
+        notes.append(
+            "At temperature 0 nothing is sampled, so a seed is not expected to change anything."
+        )
+    return notes

@@ -1,0 +1,84 @@
+"""A sentence-transformer exported to ONNX, by hub name or folder."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import numpy as np
+
+from askagain.embed import joined
+from askagain.errors import InputError
+
+# The quantised exports beside it give a text another vector in another batch.
+_FLOAT32_FILES = ("onnx/model.onnx", "model.onnx")
+_WINDOW = 128
+
+
+class LocalEmbedder:
+    def __init__(self, name: str) -> None:
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        try:
+            import onnxruntime
+            from tokenizers import Tokenizer
+
+            folder = Path(name) if Path(name).is_dir() else _download(name)
+        except ImportError:
+            raise InputError(
+                "A local embedder needs the extra `semantic`. In a clone of askagain, run: "
+                'pip install ".[semantic]"'
+            ) from None
+        path = next((folder / file for file in _FLOAT32_FILES if (folder / file).is_file()), None)
+        if path is None or not (folder / "tokenizer.json").is_file():
+            raise InputError(
+                f"{name} needs tokenizer.json and onnx/model.onnx. Choose an ONNX export."
+            )
+        is_local = Path(name).is_dir()
+        self.model = folder.resolve().name if is_local else name
+        self.revision = hashlib.sha256(path.read_bytes()).hexdigest() if is_local else folder.name
+        onnxruntime.disable_telemetry_events()
+        try:
+            self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            self._session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        except Exception as error:  # Both libraries raise plain exceptions.
+            raise InputError(
+                f"Cannot load the embedder {name}: {error}. Download it again."
+            ) from None
+        self._window = (self._tokenizer.truncation or {}).get("max_length", _WINDOW)
+        # Left on, truncation would silently drop all past the window.
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+
+    def embed(self, text: str) -> list[float]:
+        encoding = self._tokenizer.encode(text)
+        own = [index for index, special in enumerate(encoding.special_tokens_mask) if not special]
+        start, end = (own[0], own[-1] + 1) if own else (0, 0)
+        before, ids, after = encoding.ids[:start], encoding.ids[start:end], encoding.ids[end:]
+        room = self._window - len(before) - len(after)
+        chunks = [ids[at : at + room] for at in range(0, len(ids), room)] or [[]]
+        vectors = [self._pooled(before + chunk + after) for chunk in chunks]
+        return joined(vectors, [max(len(chunk), 1) for chunk in chunks])
+
+    def _pooled(self, ids: list[int]) -> list[float]:
+        row = np.array([ids], np.int64)
+        inputs = {
+            "input_ids": row,
+            "attention_mask": np.ones_like(row),
+            "token_type_ids": np.zeros_like(row),
+        }
+        wanted = {each.name for each in self._session.get_inputs()}
+        if not wanted <= inputs.keys():
+            raise InputError(f"{self.model} is not a sentence encoder. Choose another --embedder.")
+        output = self._session.run(None, {name: inputs[name] for name in wanted})[0][0]
+        return list(output.mean(axis=0) if output.ndim == 2 else output)
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=["tokenizer.json", *_FLOAT32_FILES]))
+    except Exception as error:  # The hub's errors share no base class across its versions.
+        raise InputError(
+            f"{name} is not a folder and could not be downloaded from huggingface.co "
+            f"({type(error).__name__}). Check the name and the network, or give a folder."
+        ) from None

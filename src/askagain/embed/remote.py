@@ -1,0 +1,64 @@
+"""Any OpenAI-compatible embeddings route."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from askagain.embed import joined
+from askagain.endpoint.client import Client
+from askagain.endpoint.discovery import choose_model, list_models
+from askagain.endpoint.target import Endpoint
+from askagain.errors import EndpointError
+from askagain.schema.response import Failure
+
+# Short enough for a 512-token model, which some servers would truncate without a word.
+_CHUNK_CHARACTERS = 500
+_BATCH = 16
+
+
+async def embed_remotely(
+    endpoint: Endpoint, texts: Sequence[str], advance: Callable[[int], None]
+) -> tuple[str, list[list[float]]]:
+    """The model's name, and a vector for each text."""
+    vectors: list[list[float]] = []
+    async with Client(endpoint) as client:
+        model = choose_model(await list_models(client), endpoint.model, set(), "--embedder-model")
+        for start in range(0, len(texts), _BATCH):
+            chunked = [_chunks(text) for text in texts[start : start + _BATCH]]
+            inputs = [chunk for chunks in chunked for chunk in chunks]
+            answer = await client.fetch(
+                client.base_path + "/embeddings",
+                {"model": model, "input": inputs},
+                seconds=endpoint.first_byte_timeout,
+            )
+            rows = iter(_rows(answer, len(inputs), len(vectors[0]) if vectors else None))
+            vectors += [
+                joined([next(rows) for _ in chunks], list(map(len, chunks))) for chunks in chunked
+            ]
+            advance(len(vectors))
+    return model, vectors
+
+
+def _chunks(text: str) -> list[str]:
+    return [text[at : at + _CHUNK_CHARACTERS] for at in range(0, len(text), _CHUNK_CHARACTERS)]
+
+
+def _rows(answer: Any, count: int, width: int | None) -> list[list[float]]:
+    remedy = "Check --embedder, --embedder-model and --embedder-api-key-env."
+    if isinstance(answer, Failure):
+        raise EndpointError(f"The embeddings request failed ({answer.message}). {remedy}")
+    try:
+        ordered = sorted(answer["data"], key=lambda item: item.get("index", 0))
+        rows = [[float(value) for value in item["embedding"]] for item in ordered]
+        width = width or len(rows[0])
+        if (
+            width
+            and len(rows) == count
+            and all(len(row) == width and math.isfinite(sum(row)) for row in rows)
+        ):
+            return rows
+    except (LookupError, TypeError, ValueError, AttributeError):
+        pass
+    raise EndpointError(
+        f"The embeddings endpoint did not return one vector for each text. {remedy}"
+    )

@@ -1,0 +1,1 @@
+"""From a report to each format. Nothing here computes a figure."""

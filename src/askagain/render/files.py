@@ -1,0 +1,21 @@
+"""Every file of a report, by name."""
+
+from askagain.render.card import card_png
+from askagain.render.html import html_report, svg_plots
+from askagain.render.json import json_report
+from askagain.render.markdown import markdown_report
+from askagain.schema.report import Report
+
+OPTIONAL_FILES = ("ladder.svg", "similarity.svg")
+
+
+def report_files(report: Report) -> dict[str, bytes]:
+    plots = svg_plots(report)
+    texts = {
+        "report.json": json_report(report),
+        "report.md": markdown_report(report, plots),
+        "report.html": html_report(report),
+    }
+    return {name: text.encode() for name, text in (texts | plots).items()} | {
+        "card.png": card_png(report)
+    }

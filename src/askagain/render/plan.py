@@ -1,0 +1,106 @@
+"""A run's plan, shown before its first measured request."""
+
+from collections.abc import Iterator
+
+from askagain.render.blocks import Block, Code, Heading, Paragraph, Table
+from askagain.render.wording import BURST, SIMULATED, schedule_text
+from askagain.schema.base import canonical
+from askagain.schema.phrases import clipped, counted, value_text
+from askagain.schema.plan import Arm
+from askagain.schema.run import Run
+
+_GROUPS_SHOWN = 3
+
+
+def plan_blocks(run: Run) -> Iterator[Block]:
+    lead, server = run.arm(run.headline_arm), run.server
+    prompts = run.prompts_of(lead)
+    engine = (
+        " on " + " ".join(filter(None, [server.engine, server.version])) if server.engine else ""
+    )
+    slots = f", {counted(server.slots, 'slot')}" if server.slots else ""
+    outcome = f"outcome {run.outcome.name}" if run.outcome else "no outcome function"
+    families = counted(len({prompt.family for prompt in prompts}), "family")
+    yield Paragraph(
+        f"{run.model or 'the server’s model'}{engine}{slots}; set {run.set_name},"
+        f" {counted(len(prompts), 'prompt')} in {families}; {outcome}.",
+        "Plan",
+    )
+    yield arms_table(run, run.arms)
+    for group in lead.requests[:_GROUPS_SHOWN]:
+        label = (
+            f"Sent with {counted(len(group.prompts), 'prompt')}"
+            if group.prompts
+            else "Sent with each prompt"
+        )
+        fields = ", ".join(
+            f"{key}={clipped(value_text(value), 120)}" for key, value in group.flat().items()
+        )
+        yield Paragraph(
+            f"{fields}. Added by askagain: {', '.join(group.added) or 'nothing'}.", label
+        )
+    if len(lead.requests) > _GROUPS_SHOWN:
+        yield Paragraph(
+            f"The other prompts have {len(lead.requests) - _GROUPS_SHOWN} more sets of fields;"
+            " --dry-run shows them all."
+        )
+    for change in run.preflight:
+        to = f" ({change.to})" if change.to else ""
+        yield Paragraph(
+            f"{change.action} {change.field}{to}: {change.reason}", "Preflight", "warning"
+        )
+    notes = list(run.notes) + [SIMULATED] * run.simulated + [BURST] * (lead.mode == "burst")
+    if server.model_listed is False:
+        notes.append(f"The server does not list that model, and answers as {server.model}.")
+    if lead.cache == "bypass" and run.started_at and not server.cache_switch:
+        notes.append(
+            "This server has no known way to bypass its prompt cache, so the cache stays as it is."
+        )
+    if run.breaks:
+        notes.append(f"Resuming: {counted(len(run.responses), 'response')} already recorded.")
+    yield from (Paragraph(note, "Note") for note in notes)
+
+
+def arms_table(run: Run, arms: list[Arm]) -> Table:
+    rows = [
+        [
+            arm.name,
+            f"{arm.n * len(run.prompts_of(arm)):,}",
+            schedule_text(
+                arm.parameters() | {"k": arm.k, "n": arm.n, "mode": arm.mode, "cache": arm.cache}
+            )
+            + ", filler" * arm.filler,
+        ]
+        for arm in arms
+    ]
+    return Table(["Arm", "Requests", "Conditions"], rows)
+
+
+def cost_block(requests: int, inputs: int, outputs: int | None, filler: int) -> Block:
+    if outputs is None:
+        return Paragraph(
+            f"{counted(requests, 'request')}, and no bound on tokens, since some have no cap.",
+            "Cost",
+        )
+    return Paragraph(
+        f"{counted(requests, 'request')}, and at most {inputs + outputs + filler:,} tokens:"
+        f" {outputs:,} generated, {inputs:,} of input (counted as one a byte, about four times too"
+        f" many) and {filler:,} for filler. A few short trial requests come on top.",
+        "Cost",
+    )
+
+
+def request_blocks(run: Run) -> Iterator[Block]:
+    """Every distinct request, one to a line."""
+    shown: set[str] = set()
+    for arm in run.arms:
+        prompts = {prompt.id: prompt for prompt in run.prompts_of(arm)}
+        bodies = [
+            canonical(prompts[each].request(group.parameters))
+            for group in arm.requests
+            for each in group.prompts or prompts
+        ]
+        if new := [body for body in bodies if body not in shown]:
+            yield Heading(f"Requests of arm {arm.name}, each sent {arm.n} times")
+            yield Code(new)
+        shown.update(bodies)

@@ -1,0 +1,179 @@
+"""What the report's plots show, and where each point goes."""
+
+import math
+from dataclasses import dataclass, field
+
+from askagain.schema.rates import ArmReport
+from askagain.schema.report import Detail, Report
+
+Point = tuple[float, float]
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 380, 36, 206
+_MOST_SERIES = 6
+
+
+@dataclass
+class Series:
+    name: str
+    points: list[Point]
+    ranges: list[tuple[float, float, float]] = field(default_factory=list)
+    """An interval at some x, as x, low and high."""
+    dots: bool = True
+
+
+@dataclass
+class Plot:
+    title: str
+    x_label: str
+    series: list[Series]
+    ticks: list[float] | None = None
+    """Marked on a logarithmic x axis. None gives a linear one."""
+    is_share: bool = False
+
+    def x(self, value: float) -> float:
+        scale = math.log if self.ticks else float
+        low, high = scale(self.x_ticks[0]), scale(self.x_ticks[-1])
+        return round(_LEFT + (_RIGHT - _LEFT) * (scale(value) - low) / (high - low), 1)
+
+    def y(self, value: float) -> float:
+        return round(_BOTTOM - (_BOTTOM - _TOP) * value / self.y_ticks[-1], 1)
+
+    def y_text(self, value: float) -> str:
+        return f"{100 * value:g}%" if self.is_share else f"{value:g}"
+
+    def __post_init__(self) -> None:
+        self.series = self.series[:_MOST_SERIES]
+        xs = [x for each in self.series for x, _ in each.points]
+        tops = [y for s in self.series for y in [p[1] for p in s.points] + [r[2] for r in s.ranges]]
+        self.x_ticks = self.ticks or _round_ticks(min(0, *xs), max(xs))
+        self.y_ticks = _round_ticks(0, max(tops) or 1)
+        self.height = 250 + 18 * len(self.series) * (len(self.series) > 1)
+
+
+def divergence(report: Report) -> list[Plot]:
+    by_unit: dict[str, list[Series]] = {}
+    for name, arm in sorted(report.arms.items(), key=lambda item: item[0] != report.headline.arm):
+        if (curve := arm.levels["text"].curve) and (
+            report.kind != "diagnosis" or name in ("reference", "load", "warm", "stream")
+        ):
+            by_unit.setdefault(curve.unit, []).append(Series(name, list(curve.points)))
+    return [
+        Plot(
+            "Pairs whose text has parted",
+            f"position, in {unit}",
+            series,
+            [x for x, _ in series[0].points],
+            is_share=True,
+        )
+        for unit, series in by_unit.items()
+    ]
+
+
+def ladder(report: Report) -> list[Plot]:
+    """Rate and throughput against K, over arms that differ in nothing else."""
+    groups: dict[str, dict[int, ArmReport]] = {}
+    for name, arm in report.arms.items():
+        if (
+            arm.k
+            and not name.startswith("control")
+            and (report.kind == "audit" or name.startswith(("reference", "load")))
+        ):
+            label = ",".join(
+                part for part in name.split(",") if not part.startswith(("k=", "reference", "load"))
+            )
+            groups.setdefault(label, {})[arm.k] = arm
+    groups = {label: arms for label, arms in groups.items() if len(arms) > 1}
+    if report.kind == "diagnosis":
+        groups = dict([max(groups.items(), key=lambda item: len(item[1]))]) if groups else {}
+    level = report.headline.level
+    if any("1-token" in label for label in groups):
+        level = "logprobs"
+    rates, speeds = [], []
+    for label, arms in groups.items():
+        shown = [
+            (k, each) for k in sorted(arms) if (each := arms[k].levels.get(level)) and each.shown
+        ]
+        rates.append(
+            Series(
+                label,
+                [(k, each.rate or 0) for k, each in shown],
+                [(k, *each.shown) for k, each in shown if each.shown],
+            )
+        )
+        speeds.append(
+            Series(
+                label,
+                [(k, speed) for k in sorted(arms) if (speed := arms[k].server_tokens_per_second)],
+            )
+        )
+    ticks = sorted({float(k) for arms in groups.values() for k in arms})
+    titles = (
+        f"Pairs that differ in {level}, with 95% intervals",
+        "Tokens per second, filler included",
+    )
+    return [
+        Plot(title, "K, requests in flight", drawn, ticks, is_share=series is rates)
+        for title, series in zip(titles, (rates, speeds), strict=True)
+        if (drawn := [each for each in series if each.points])
+    ]
+
+
+def in_flight(details: list[Detail]) -> list[Plot]:
+    return [
+        Plot(
+            f"Requests in flight, {detail.title}",
+            "seconds",
+            [Series(detail.title, detail.in_flight, dots=False)],
+        )
+        for index, detail in enumerate(details)
+        if detail.in_flight and (index == 0 or max(count for _, count in detail.in_flight) > 1.5)
+    ]
+
+
+def similarity(report: Report) -> list[Plot]:
+    plots = []
+    for name, each in report.similarity.items():
+        sides = [
+            (label, d)
+            for label, d in (
+                ("same prompt", each.same_prompt),
+                ("different prompts", each.different_prompts),
+            )
+            if d
+        ]
+        bars = [Series(label, _outline(d.histogram), dots=False) for label, d in sides]
+        ecdfs = [Series(label, d.ecdf, dots=False) for label, d in sides]
+        plots.append(
+            Plot(
+                f"{name.capitalize()}: histogram of pairs",
+                f"{name} similarity",
+                bars,
+                is_share=True,
+            )
+        )
+        plots.append(
+            Plot(
+                f"{name.capitalize()}: pairs at or below (ECDF)",
+                f"{name} similarity",
+                ecdfs,
+                is_share=True,
+            )
+        )
+    return plots
+
+
+def _outline(histogram: list[Point]) -> list[Point]:
+    edges = [left for left, _ in histogram] + [1.0]
+    steps = [
+        (x, share)
+        for (left, share), right in zip(histogram, edges[1:], strict=True)
+        for x in (left, right)
+    ]
+    return [(edges[0], 0), *steps, (1, 0)]
+
+
+def _round_ticks(low: float, high: float) -> list[float]:
+    size = 10 ** math.floor(math.log10((high - low) / 5))
+    step = next(size * factor for factor in (1, 2, 5, 10) if (high - low) / (size * factor) <= 5.01)
+    first, last = math.floor(low / step + 1e-6), math.ceil(high / step - 1e-6)
+    return [round(step * index, 10) for index in range(first, last + 1)]

@@ -1,0 +1,232 @@
+"""The report as blocks, in three lengths: a summary, the terminal report and the full one."""
+
+from collections.abc import Iterator
+
+from askagain.render import tables, wording
+from askagain.render.blocks import Block, Code, Heading, Paragraph, Table, one_line
+from askagain.schema.phrases import clipped, counted, p_text, percent
+from askagain.schema.report import Fork, Report
+
+Blocks = Iterator[Block]
+
+_ROWS_IN_TERMINAL = 8
+_ROWS_IN_FULL = 200
+
+
+def summary(report: Report) -> Blocks:
+    yield from opening(report)
+    yield from findings(report)
+    yield from comparison(report)
+    yield from warnings(report)
+    if not report.findings and not report.comparison:
+        yield from _titled(
+            "Rates", tables.grid(report) if is_grid(report) else tables.rates(report)
+        )
+        yield from control(report)
+    yield from forks(report, 1, with_curl=False)
+
+
+def for_terminal(report: Report) -> Blocks:
+    yield from _body(report, is_full=False)
+
+
+def in_full(report: Report) -> Blocks:
+    yield from _body(report, is_full=True)
+    yield from _titled("Conditions", tables.conditions(report))
+    yield Paragraph(FOOTNOTE, tone="quiet")
+
+
+FOOTNOTE = (
+    "Intervals are two-sided 95%. Seeing no disagreement does not prove that there is none. "
+    "A contrast is evidence about what was varied, not proof of a mechanism. "
+    "The command askagain verify recomputes these figures from the run file."
+)
+
+
+def is_grid(report: Report) -> bool:
+    return report.kind == "audit" and "main" not in report.arms
+
+
+def opening(report: Report) -> Blocks:
+    yield Paragraph(wording.answer(report), tone="lead")
+    arm = report.arms[report.headline.arm]
+    sides = [("A" if report.comparison else "", report.conditions, wording.arm_conditions(arm))]
+    if other := report.comparison:
+        sides.append(("B", other.conditions, wording.schedule_text(other.conditions)))
+    for side, conditions, schedule in sides:
+        yield Paragraph(
+            f"{wording.subject(conditions)}; set {conditions['set']}; {schedule}.", side
+        )
+    if not report.findings and not report.comparison:
+        yield Paragraph(wording.explanation(report))
+    for note in (
+        [wording.SIMULATED] * report.simulated
+        + [wording.BURST] * wording.is_burst(report)
+        + report.notes
+    ):
+        yield Paragraph(note, tone="quiet")
+
+
+def findings(report: Report) -> Blocks:
+    if not report.findings:
+        return
+    yield Heading("Findings")
+    yield Table(
+        ["Finding", "Status", "Evidence"],
+        [[f.code, wording.STATUS[f.status], f.evidence] for f in report.findings],
+    )
+    if advised := [finding for finding in report.findings if finding.advice]:
+        yield Heading("What to try")
+        yield from (Paragraph(finding.advice, finding.code) for finding in advised)
+        yield Paragraph("Then see whether it helped:")
+        yield Code([advised[0].command or ""])
+
+
+def warnings(report: Report) -> Blocks:
+    found = {finding.code for finding in report.findings if finding.status == "found"}
+    if shown := [warning for warning in report.warnings if warning.code not in found]:
+        yield Heading("Warnings")
+        yield from (Paragraph(warning.message, warning.code, "warning") for warning in shown)
+
+
+def comparison(report: Report) -> Blocks:
+    if not (other := report.comparison):
+        return
+    left_out = f"; {other.only_in_a} only in A and {other.only_in_b} only in B are left out" * bool(
+        other.only_in_a + other.only_in_b
+    )
+    yield Heading(f"A against B, by {other.level}")
+    yield Paragraph(
+        f"{counted(other.prompts, 'prompt')} in common{left_out}. Neither is ranked for quality.",
+        tone="quiet",
+    )
+    if contrast := wording.lead_contrast(report):
+        yield Paragraph(wording.noisier_text(contrast), "Is one less repeatable?")
+        yield Paragraph(
+            wording.changed_text(contrast), "Do they answer differently, beyond their own noise?"
+        )
+    yield Paragraph(
+        wording.speed_text(other.latency, other.tokens_per_second), "How do they differ in speed?"
+    )
+    yield from _titled("Conditions that differ", tables.condition_differences(other))
+
+
+def control(report: Report) -> Blocks:
+    contrast = wording.lead_contrast(report)
+    if contrast and not report.comparison and not report.findings:
+        firsts = ", first responses left out" * contrast.without_first
+        yield Heading(f"{contrast.a} against {contrast.b}, by {contrast.level}{firsts}")
+        yield Paragraph(wording.noisier_text(contrast), "Is one less repeatable?")
+        yield Paragraph(
+            wording.changed_text(contrast), "Do they answer differently, beyond their own noise?"
+        )
+
+
+def forks(report: Report, most: int, *, with_curl: bool) -> Blocks:
+    drift = report.arms[report.headline.arm].drift
+    if report.forks:
+        yield Heading(
+            f"Where answers part, in arm {report.forks[0].arm}" + " of A" * bool(report.comparison)
+        )
+    for index, fork in enumerate(report.forks[:most]):
+        yield Paragraph(wording.fork_text(fork), fork.prompt_id)
+        yield Code(fork_lines(fork))
+        if fork.curl and (with_curl or (most > 1 and index == 0)):
+            yield Code([fork.curl])
+    if drift and drift.prompts:
+        yield Paragraph(
+            f"On {counted(drift.prompts, 'prompt')}, responses with the same text had different"
+            f" logprobs, by up to {drift.largest:.2g} nats.",
+            tone="quiet",
+        )
+
+
+def fork_lines(fork: Fork) -> list[str]:
+    lines = [f"prompt: {clipped(one_line(fork.prompt), 90)}"] if fork.prompt else []
+    if fork.reading == "drift_only":
+        return lines
+    prefix = one_line(fork.shared_prefix)
+    lines += [f"shared: {'…' + prefix[-89:] if len(prefix) > 90 else prefix}"] if prefix else []
+    for variant in fork.variants:
+        token = f"[{one_line(variant.token)}]" if variant.token else ""
+        rest = variant.text.removeprefix(variant.token or "")
+        lines.append(f"{variant.count:>5}×  {token + clipped(one_line(rest), 70) or '(ends here)'}")
+    if fork.distinct > len(fork.variants):
+        lines.append(f"        and {counted(fork.distinct - len(fork.variants), 'rarer variant')}")
+    return lines
+
+
+def similarity(report: Report) -> Blocks:
+    if not report.similarity:
+        if report.options.similarity:
+            yield Paragraph("There is no text to measure similarity on.", tone="quiet")
+        return
+    yield Heading("Similarity")
+    yield tables.similarity(report.similarity)
+    for name, each in report.similarity.items():
+        said = f"On {each.basis}" + (f", revision {each.revision[:12]}." if each.revision else ".")
+        if each.p_value is not None and each.probability_same_higher is not None:
+            t = "undefined" if each.welch_t is None else f"{each.welch_t:.1f}"
+            said += (
+                f" A same-prompt pair is the more similar {percent(each.probability_same_higher)}"
+                f" of the time; KS {each.ks:.2f}, Welch t {t}, {p_text(each.p_value)} by permuting"
+                " prompt labels."
+            )
+        yield Paragraph(" ".join([said, *each.notes]), name)
+    yield Paragraph(
+        "Similar is not the same: a sentence and its negation can score higher than a true"
+        " paraphrase.",
+        tone="quiet",
+    )
+
+
+def breakdown(report: Report, most: int, *, every_arm: bool) -> Blocks:
+    for name in report.arms if every_arm else [report.headline.arm]:
+        levels = report.arms[name].levels
+        for level in (
+            levels if every_arm and name == report.headline.arm else [report.headline.level]
+        ):
+            each = levels.get(level)
+            if each is None or not each.rate:
+                continue
+            if each.families < each.prompts:
+                yield from _titled(
+                    f"Least stable families, arm {name}, by {level} ({min(most, each.families)} of"
+                    f" {each.families:,})",
+                    tables.families(each, most),
+                )
+            yield from _titled(
+                f"Least stable prompts, arm {name}, by {level} ({min(most, each.prompts)} of"
+                f" {each.prompts:,})",
+                tables.prompts(each, most),
+            )
+
+
+def _body(report: Report, *, is_full: bool) -> Blocks:
+    of_a = " of A" * bool(report.comparison)
+    yield from opening(report)
+    yield from findings(report)
+    yield from comparison(report)
+    yield from warnings(report)
+    if is_grid(report):
+        yield from _titled(f"Conditions compared, by {report.headline.level}", tables.grid(report))
+    yield from _titled("Rates" + of_a, tables.rates(report))
+    yield from control(report)
+    if is_full:
+        yield from _titled("All intervals" + of_a, tables.all_intervals(report))
+        yield from _titled("Contrasts", tables.contrasts(report))
+    if is_full or not report.findings:
+        yield from _titled("Rates with some pairs left out", tables.partial_rates(report))
+        yield from _titled("Divergence curve (descriptive, no interval)", tables.curves(report))
+    yield from _titled("Outcomes", tables.outcome_classes(report))
+    yield from _titled("Backends", tables.backends(report))
+    yield from _titled("Load and speed" + of_a, tables.load(report))
+    yield from similarity(report)
+    yield from breakdown(report, _ROWS_IN_FULL if is_full else _ROWS_IN_TERMINAL, every_arm=is_full)
+    yield from forks(report, len(report.forks) if is_full else 3, with_curl=is_full)
+
+
+def _titled(title: str, table: Table) -> Blocks:
+    if table.rows:
+        yield Heading(title)
+        yield table

@@ -1,0 +1,271 @@
+"""The report's tables, as text cells."""
+
+from collections.abc import Iterator
+
+from askagain.render.blocks import Table
+from askagain.render.wording import arm_conditions, rate_text
+from askagain.schema.base import Level
+from askagain.schema.phrases import clipped, p_text, percent, span, value_text
+from askagain.schema.rates import Interval, LevelReport, Verdict
+from askagain.schema.report import Comparison, Report, Similarity
+
+NONE = "–"
+
+
+def rates(report: Report) -> Table:
+    rows = []
+    for name, level, each in _levels(report):
+        share = each.r_at_n
+        rows.append(
+            [
+                name,
+                level,
+                f"withheld: {each.withheld}" if each.withheld else rate_text(each),
+                f"R@{share.n} {percent(share.rate)} ({span(share.ci)})" if share else NONE,
+                f"{each.censored_pairs:,} of {each.pairs:,}" if each.pairs else NONE,
+            ]
+        )
+    return Table(
+        ["Arm", "Level", "Pairs that differ (95%)", "Prompts that differ", "Censored"], rows
+    )
+
+
+def all_intervals(report: Report) -> Table:
+    rows = [
+        [
+            name,
+            level,
+            *map(_span, (each.ci, each.ci_bootstrap, each.ci_fixed)),
+            (
+                f"{percent(b.prompt)} over prompts, {percent(b.family)} over families"
+                if (b := each.upper_bound)
+                else NONE
+            ),
+        ]
+        for name, level, each in _levels(report)
+    ]
+    return Table(
+        [
+            "Arm",
+            "Level",
+            "Prompts like these (ci)",
+            "Plain bootstrap",
+            "These prompts (ci_fixed)",
+            "Bound at zero",
+        ],
+        rows,
+    )
+
+
+def partial_rates(report: Report) -> Table:
+    rows = [
+        [name, level, rate_text(each.without_first), rate_text(each.uncensored)]
+        for name, level, each in _levels(report)
+        if each.rate and each.without_first and each.uncensored
+    ]
+    return Table(["Arm", "Level", "Without first responses", "Without censored pairs"], rows)
+
+
+def grid(report: Report) -> Table:
+    rows = []
+    for name, arm in report.arms.items():
+        each = arm.levels.get(report.headline.level, arm.levels["text"])
+        share = NONE if each.mean_majority_share is None else percent(each.mean_majority_share)
+        rows.append([name, rate_text(each), _number(each.mean_variants), share])
+    return Table(
+        ["Condition", "Pairs that differ (95%)", "Distinct variants per prompt", "Majority share"],
+        rows,
+    )
+
+
+def contrasts(report: Report) -> Table:
+    rows = [
+        [
+            f"{c.a} against {c.b}",
+            c.level,
+            *map(rate_text, (c.within_a, c.within_b, c.cross)),
+            _verdict(c.changed, c.p_value),
+            _verdict(c.noisier, c.p_noisier),
+        ]
+        for c in report.contrasts
+    ]
+    return Table(
+        [
+            "Contrast",
+            "Level",
+            "Within the first",
+            "Within the second",
+            "Across",
+            "Changed",
+            "Noisier",
+        ],
+        rows,
+    )
+
+
+def load(report: Report) -> Table:
+    rows = [
+        [
+            name,
+            value_text(arm.k),
+            _number(arm.in_flight_mean),
+            _number(arm.generating_mean),
+            (
+                NONE
+                if arm.latency_median is None
+                else f"{arm.latency_median:.3g} s, {arm.latency_p95:.3g} s"
+            ),
+            _number(arm.tokens_per_second),
+            f"{arm.requests:,} + {arm.filler_requests:,}",
+            f"{arm.unscorable:,}",
+        ]
+        for name, arm in report.arms.items()
+        if arm.k is not None
+    ]
+    return Table(
+        [
+            "Arm",
+            "K",
+            "In flight",
+            "Generating",
+            "Latency p50, p95",
+            "Tokens/s",
+            "Sent + filler",
+            "Unscorable",
+        ],
+        rows,
+    )
+
+
+def curves(report: Report) -> Table:
+    measured = [(name, level, each.curve) for name, level, each in _levels(report) if each.curve]
+    rows = [
+        [name, level, curve.unit, *(percent(share) for _, share in curve.points)]
+        for name, level, curve in measured
+    ]
+    positions = [f"By {position}" for position, _ in measured[0][2].points] if measured else []
+    return Table(["Arm", "Level", "Unit", *positions], rows)
+
+
+def outcome_classes(report: Report) -> Table:
+    rows = [
+        [
+            name,
+            ", ".join(f"{count:,} {kind}" for kind, count in each.outcome_classes.items()),
+            rate_text(each.cap_only) if each.cap_only else NONE,
+        ]
+        for name, level, each in _levels(report)
+        if level == "outcome"
+    ]
+    return Table(["Arm", "Outcome classes", "Only answered against ran out of tokens"], rows)
+
+
+def backends(report: Report) -> Table:
+    rows = [
+        [name, b.backend, f"{b.responses:,}", rate_text(b.text)]
+        for name, arm in report.arms.items()
+        for b in arm.backends
+    ]
+    return Table(["Arm", "Backend", "Responses", "Text rate within it"], rows)
+
+
+def families(level: LevelReport, most: int) -> Table:
+    ranked = sorted(level.per_family, key=lambda family: -family.rate)[:most]
+    rows = [
+        [
+            f.family,
+            f"{f.prompts:,}",
+            (
+                f"{percent(f.rate)}"
+                f" ({span(f.ci_fixed) if f.rate else f'at most {percent(f.ci_fixed[1])}'})"
+            ),
+        ]
+        for f in ranked
+    ]
+    return Table(["Family", "Prompts", "Pairs that differ (95%, on these prompts)"], rows)
+
+
+def prompts(level: LevelReport, most: int) -> Table:
+    ranked = sorted(level.per_prompt, key=lambda prompt: -prompt.rate)[:most]
+    rows = [
+        [p.id, f"{p.responses:,}", f"{p.variants:,}", percent(p.majority_share)] for p in ranked
+    ]
+    return Table(["Prompt", "Responses", "Distinct variants", "Majority share"], rows)
+
+
+def similarity(found: dict[str, Similarity]) -> Table:
+    rows = [
+        [
+            name,
+            pairs,
+            f"{d.pairs:,}",
+            f"{d.mean:.3f} ({d.ci[0]:.3f} to {d.ci[1]:.3f})",
+            ", ".join(f"{q:.2f}" for q in d.quantiles.values()),
+        ]
+        for name, each in found.items()
+        for pairs, d in (
+            ("same prompt", each.same_prompt),
+            ("different prompts", each.different_prompts),
+        )
+        if d
+    ]
+    return Table(["Measure", "Pairs", "Count", "Mean (95%)", "Quantiles 5, 25, 50, 75, 95%"], rows)
+
+
+def condition_differences(comparison: Comparison) -> Table:
+    rows = [
+        [each.name, clipped(value_text(each.a), 80), clipped(value_text(each.b), 80)]
+        for each in comparison.differences
+    ]
+    return Table(["Condition", "A", "B"], rows)
+
+
+def conditions(report: Report) -> Table:
+    rows = [
+        [name.replace("_", " "), "unknown" if value is None else value_text(value)]
+        for name, value in report.conditions.items()
+        if value is not None or name in ("model", "engine")
+    ]
+    for name, arm in report.arms.items():
+        rows.append(
+            [f"arm {name}", arm_conditions(arm) + ", another seed for each repeat" * arm.vary_seed]
+        )
+    lead = report.arms[report.headline.arm]
+    if lead.parameters:
+        rows.append(["request fields", clipped(value_text(lead.parameters), 600)])
+    added = dict.fromkeys(name for arm in report.arms.values() for name in arm.added_fields)
+    rows += [["fields added by askagain", ", ".join(added)]] if added else []
+    rows += [
+        [
+            "preflight",
+            f"{c.action} {c.field}" + (f" ({c.to})" if c.to else "") + f", shape: {c.shape}",
+        ]
+        for c in report.preflight
+    ]
+    if report.outcome and report.outcome.sha256:
+        rows.append(["grader sha256", report.outcome.sha256])
+    rows.append(["run sha256", report.run_sha256])
+    rows += [["run B sha256", report.comparison.run_sha256]] if report.comparison else []
+    return Table(["Condition", "Value"], rows)
+
+
+def _levels(report: Report) -> Iterator[tuple[str, Level, LevelReport]]:
+    for name, arm in report.arms.items():
+        for level, each in arm.levels.items():
+            yield name, level, each
+
+
+def _span(interval: Interval | None) -> str:
+    return span(interval) if interval else NONE
+
+
+def _number(value: float | None) -> str:
+    return NONE if value is None else f"{value:,.1f}"
+
+
+def _verdict(verdict: Verdict, p: float) -> str:
+    return (
+        verdict
+        if verdict == "inconclusive"
+        else f"{'yes' if verdict == 'found' else 'not seen'}, {p_text(p)}"
+    )

@@ -1,0 +1,55 @@
+"""Blocks on a terminal. Text is never read as markup."""
+
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from askagain.render.blocks import Block, Code, Heading, Paragraph, Table, one_line
+
+_TONES = {"plain": "", "lead": "bold", "warning": "", "quiet": "dim"}
+_PIPED_WIDTH = 120
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    return console
+
+
+def show(blocks: Iterable[Block], console: Console) -> None:
+    for block in blocks:
+        match block:
+            case Heading():
+                console.print()
+                console.print(Text(one_line(block.text), "bold"))
+            case Paragraph():
+                label = Text(labelled(block), "bold yellow" if block.tone == "warning" else "bold")
+                text = Text.assemble(label, Text(one_line(block.text), _TONES[block.tone]))
+                console.print(text, soft_wrap=not console.is_terminal)
+            case Code():
+                for line in block.lines:
+                    # Never wrapped, so that a command can be copied.
+                    console.print(Text("  " + one_line(line)), soft_wrap=True)
+            case Table():
+                console.print(_table(block))
+
+
+def labelled(block: Paragraph) -> str:
+    return (
+        one_line(block.label) + (" " if block.label.endswith("?") else ": ") if block.label else ""
+    )
+
+
+def _table(block: Table) -> RichTable:
+    table = RichTable(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="", collapse_padding=True
+    )
+    for name in block.header:
+        table.add_column(Text(name), overflow="fold")
+    for row in block.rows:
+        table.add_row(*(Text(one_line(cell)) for cell in row))
+    return table

@@ -1,0 +1,277 @@
+"""The sentences that every format shares."""
+
+from askagain.schema.base import Json, Level
+from askagain.schema.phrases import counted, listed, p_text, percent, span, value_text
+from askagain.schema.rates import ArmReport, Contrast, Difference, Rate
+from askagain.schema.report import Fork, Report
+
+DIFFERING: dict[Level, str] = {
+    "outcome": "a different outcome",
+    "text": "different text",
+    "reasoning": "different reasoning",
+    "logprobs": "different logprobs",
+}
+STATUS = {
+    "found": "found",
+    "inconclusive": "inconclusive",
+    "not_seen": "not seen",
+    "untested": "untested",
+}
+SIMULATED = "Simulated: these figures come from askagain's simulator, not from a real model."
+BURST = (
+    "Burst mode sends a prompt's copies together. It is a different experiment from a sweep, and"
+    " the rates are not comparable."
+)
+
+_UNDERMINING = {
+    "digest_mismatch": "the run file was altered",
+    "replayed": "a response cache answered",
+    "empty_responses": "some responses were empty",
+}
+_READINGS = {
+    "near_tie": "a near tie, which suggests rounding",
+    "wide_margin": "a wide margin, which suggests something other than rounding",
+    "sampling": "above temperature 0, where sampling is expected to differ",
+}
+
+
+def answer(report: Report) -> str:
+    """The result, in one line of plain words."""
+    if report.comparison:
+        said = comparison_answer(report)
+    else:
+        said = diagnosis_answer(report) if report.findings else _rate_answer(report)
+    doubts = [
+        doubt
+        for code, doubt in _UNDERMINING.items()
+        if any(w.code == code for w in report.warnings)
+    ]
+    return (
+        "".join(f"[{label}] " for label in labels(report))
+        + said
+        + (f" But {' and '.join(doubts)}: see the warnings." if doubts else "")
+    )
+
+
+def labels(report: Report) -> list[str]:
+    is_partial = any(warning.code == "partial_run" for warning in report.warnings)
+    marks = {
+        "Simulated": report.simulated,
+        "Partial run": is_partial,
+        "Burst mode": is_burst(report),
+    }
+    return [label for label, applies in marks.items() if applies]
+
+
+def is_burst(report: Report) -> bool:
+    other = report.comparison.conditions.get("mode") if report.comparison else None
+    return other == "burst" or any(
+        arm.mode == "burst" and arm.k != 1 for arm in report.arms.values()
+    )
+
+
+def rate_text(rate: Rate) -> str:
+    """A rate with its one interval, or a zero with its labelled bound."""
+    if rate.rate is None or rate.shown is None:
+        return "no rate"
+    return f"{percent(rate.rate)} ({interval_text(rate)})"
+
+
+def interval_text(rate: Rate) -> str:
+    if rate.shown is None:
+        return "withheld"
+    scope = ", on these prompts only" if rate.these_prompts_only else ""
+    if rate.rate:
+        return span(rate.shown) + scope
+    return f"at most {percent(rate.shown[1])}{scope or f', from {rate.prompts:,} prompts'}"
+
+
+def explanation(report: Report) -> str:
+    """What the headline counts."""
+    arm, lead = report.arms[report.headline.arm], report.lead
+    if report.headline.level == "outcome" and report.outcome:
+        level = (
+            f"Two responses differ when the outcome function ({report.outcome.name}) gives"
+            " different values."
+        )
+    elif report.outcome:
+        level = (
+            "The outcomes are too few to lead, so two responses differ when their text differs at"
+            " all."
+        )
+    else:
+        level = (
+            "There is no outcome function, so two responses differ when their text differs at all."
+        )
+    some = (
+        f" {lead.prompts_disagreeing:,} of {counted(lead.prompts, 'prompt')} got more than one"
+        f" answer in {arm.n} tries."
+        if lead.r_at_n and lead.prompts_disagreeing is not None
+        else ""
+    )
+    return level + some
+
+
+def subject(conditions: Json) -> str:
+    engine = " ".join(filter(None, [conditions.get("engine"), conditions.get("engine_version")]))
+    return (conditions.get("model") or "unknown model") + (f" on {engine}" if engine else "")
+
+
+def arm_conditions(arm: ArmReport) -> str:
+    return schedule_text(
+        arm.parameters | {"k": arm.k, "n": arm.n, "mode": arm.mode, "cache": arm.cache}
+    )
+
+
+def schedule_text(values: Json) -> str:
+    if values.get("k") is None:
+        return f"N={values.get('n')}, other conditions unknown"
+    cap = (
+        values.get("max_tokens") or values.get("max_completion_tokens") or values.get("num_predict")
+    )
+    parts = [
+        f"K={values['k']}",
+        f"N={values['n']}",
+        f"{values['mode']} mode",
+        f"temperature {value_text(values.get('temperature'))}",
+    ]
+    parts += [
+        f"{name} {value_text(values[name])}"
+        for name in ("seed", "random_seed", "top_p", "top_k", "min_p")
+        if name in values
+    ]
+    parts += [f"max tokens {cap}" if cap else "no token cap"]
+    return ", ".join(parts + ["cache bypass asked for"] * (values.get("cache") == "bypass"))
+
+
+def lead_contrast(report: Report) -> Contrast | None:
+    level = report.comparison.level if report.comparison else report.headline.level
+    matching = (
+        c
+        for c in report.contrasts
+        if c.level == level and (report.comparison or c.a == report.headline.arm)
+    )
+    return next(matching, None)
+
+
+def noisier_text(contrast: Contrast) -> str:
+    gap = contrast.rate_difference
+    figures = (
+        f"{contrast.a} {rate_text(contrast.within_a)}, {contrast.b} {rate_text(contrast.within_b)};"
+        f" the difference is {100 * gap.difference:+.1f} points ({100 * gap.ci[0]:+.1f} to"
+        f" {100 * gap.ci[1]:+.1f})"
+    )
+    if contrast.noisier == "inconclusive":
+        return f"Inconclusive: {figures}."
+    verdict = (
+        f"Yes, {contrast.a if gap.difference > 0 else contrast.b} is"
+        if contrast.noisier == "found"
+        else "None was seen to be"
+    )
+    return f"{verdict}: {figures}, {p_text(contrast.p_noisier)}."
+
+
+def changed_text(contrast: Contrast) -> str:
+    across = f"{rate_text(contrast.cross)} of pairs across the two differ"
+    if contrast.changed == "inconclusive":
+        return f"Inconclusive: {across}, but {contrast.why_inconclusive}."
+    if contrast.changed == "found":
+        return (
+            f"Yes: {across}, {p_text(contrast.p_value)}. Most on:"
+            f" {listed(contrast.changed_prompts)}."
+        )
+    return f"That was not seen: {across}, {p_text(contrast.p_value)}."
+
+
+def speed_text(latency: Difference | None, tokens: Difference | None) -> str:
+    if latency is None:
+        return "Unknown: a run has no timings."
+    said = (
+        f"A response took {latency.a:.3g} s on A and {latency.b:.3g} s on B; A minus B is "
+        f"{latency.difference:+.3g} s ({latency.ci[0]:+.3g} to {latency.ci[1]:+.3g})."
+    )
+    if tokens:
+        said += (
+            f" Tokens per second per request: {tokens.a:.1f} and {tokens.b:.1f}, a difference of"
+            f" {tokens.difference:+.1f} ({tokens.ci[0]:+.1f} to {tokens.ci[1]:+.1f})."
+        )
+    return said
+
+
+def fork_text(fork: Fork) -> str:
+    place = (
+        f"{'logprob entry' if fork.unit == 'logprob entries' else fork.unit.removesuffix('s')}"
+        f" {fork.position}"
+    )
+    if fork.reading == "drift_only":
+        return (
+            f"The text agrees, but the logprobs drift from {place}, by up to {fork.drift or 0:.2g}"
+            " nats."
+        )
+    what = "variants of the reasoning" if fork.level == "reasoning" else "variants"
+    said = f"{fork.distinct} {what} in {fork.responses} responses part at {place}."
+    if fork.margin is not None:
+        said += f" The top two tokens were {fork.margin:.2g} nats apart: {_READINGS[fork.reading]}."
+    elif fork.reading == "sampling":
+        said += f" That is {_READINGS['sampling']}."
+    if fork.drift is not None:
+        said += (
+            f" Logprobs had drifted by up to {fork.drift:.2g} before it."
+            if fork.drift
+            else " The logprobs before it agree."
+        )
+    return said
+
+
+def _rate_answer(report: Report) -> str:
+    arm, lead = report.arms[report.headline.arm], report.lead
+    if lead.rate is None or lead.shown is None:
+        return f"No rate can be given: {lead.withheld}."
+    load = f" at K={arm.k}" if arm.k else ""
+    load += f" (arm {report.headline.arm})" if report.headline.arm != "main" else ""
+    if lead.rate:
+        return (
+            f"Identical requests got {DIFFERING[report.headline.level]} in {percent(lead.rate)} of"
+            f" pairs{load} (95% interval {interval_text(lead)})."
+        )
+    scope = "on these prompts only" if lead.these_prompts_only else "on prompts like these"
+    return (
+        f"No difference in {report.headline.level} was seen in {counted(lead.pairs, 'pair')} of"
+        f" identical requests{load}; {scope}, the rate may still be up to {percent(lead.shown[1])}"
+        f" (95% bound, {counted(lead.prompts, 'prompt')})."
+    )
+
+
+def diagnosis_answer(report: Report) -> str:
+    def codes(status: str) -> list[str]:
+        return [
+            f.code + (f" (from K={f.from_k})" if f.from_k else "")
+            for f in report.findings
+            if f.status == status
+        ]
+
+    said = (
+        f"Found: {', '.join(codes('found'))}."
+        if codes("found")
+        else "Nothing was found, which does not prove that nothing varies."
+    )
+    for status in ("inconclusive", "untested"):
+        said += f" {status.capitalize()}: {', '.join(codes(status))}." if codes(status) else ""
+    return said
+
+
+def comparison_answer(report: Report) -> str:
+    contrast = lead_contrast(report)
+    if contrast is None:
+        return "A and B cannot be compared: one of them has no rate."
+    changed = {
+        "found": "A and B answer differently, beyond their own noise",
+        "not_seen": "A and B were not seen to answer differently beyond their own noise",
+        "inconclusive": "Whether A and B answer differently is inconclusive",
+    }[contrast.changed]
+    noisier = (
+        f"; {'A' if contrast.rate_difference.difference > 0 else 'B'} is less repeatable"
+        if contrast.noisier == "found"
+        else ""
+    )
+    return f"{changed}{noisier}."
