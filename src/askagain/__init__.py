@@ -1,0 +1,91 @@
+"""Measure how often an LLM endpoint answers identical requests differently.
+
+Names are imported on first use, so that `askagain --help` and the pytest plugin start quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from askagain.errors import AskagainError, EndpointError, InputError
+from askagain.version import __version__
+
+if TYPE_CHECKING:
+    from askagain.api.analysing import analyse, compare, verify, write_report
+    from askagain.api.gating import check, pin
+    from askagain.api.running import (
+        diagnose,
+        diagnose_async,
+        measure,
+        measure_async,
+        measure_both,
+        measure_both_async,
+        plan,
+    )
+    from askagain.api.storing import import_responses, load, redact, save
+    from askagain.endpoint.target import Endpoint
+    from askagain.measuring.settings import Settings
+    from askagain.prompts.loading import load_prompts
+    from askagain.schema.baseline import Baseline, CheckResult, Verification
+    from askagain.schema.report import Report
+    from askagain.schema.response import Response
+    from askagain.schema.run import Run
+
+_HOMES = {
+    "api.analysing": "analyse compare verify write_report",
+    "api.gating": "check pin",
+    "api.running": (
+        "diagnose diagnose_async measure measure_async measure_both measure_both_async plan"
+    ),
+    "api.storing": "import_responses load redact save",
+    "endpoint.target": "Endpoint",
+    "measuring.settings": "Settings",
+    "prompts.loading": "load_prompts",
+    "schema.baseline": "Baseline CheckResult Verification",
+    "schema.report": "Report",
+    "schema.response": "Response",
+    "schema.run": "Run",
+}
+
+__all__ = [
+    "AskagainError",
+    "Baseline",
+    "CheckResult",
+    "Endpoint",
+    "EndpointError",
+    "InputError",
+    "Report",
+    "Response",
+    "Run",
+    "Settings",
+    "Verification",
+    "__version__",
+    "analyse",
+    "check",
+    "compare",
+    "diagnose",
+    "diagnose_async",
+    "import_responses",
+    "load",
+    "load_prompts",
+    "measure",
+    "measure_async",
+    "measure_both",
+    "measure_both_async",
+    "pin",
+    "plan",
+    "redact",
+    "save",
+    "verify",
+    "write_report",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names.split():
+            return getattr(import_module(f"askagain.{home}"), name)
+    raise AttributeError(f"module 'askagain' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from askagain.cli import main
+
+main()

@@ -1,0 +1,196 @@
+"""From runs to reports, with no server."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from askagain.analysis.comparison import compared
+from askagain.analysis.gates import chosen_sample
+from askagain.analysis.report import build_report
+from askagain.analysis.similarity import Embedded, compared_responses
+from askagain.analysis.verification import verify_report, verify_run
+from askagain.api.storing import RunLike, load
+from askagain.errors import InputError
+from askagain.files.writing import write_atomically
+from askagain.outcomes.scoring import choose_scoring, scored
+from askagain.schema.base import Json
+from askagain.schema.baseline import Verification
+from askagain.schema.report import Report, ReportOptions
+from askagain.schema.run import OutcomeFunction, Run
+from askagain.store.documents import collector_paused, validated
+from askagain.store.loading import read_report
+
+if TYPE_CHECKING:
+    from askagain.endpoint.target import Endpoint
+
+EmbedProgress = Callable[[int, int], None]
+
+
+def analyse(
+    run: RunLike,
+    *,
+    outcome: str | None = None,
+    grader: str | Path | None = None,
+    model_label: str | None = None,
+    arm: str | None = None,
+    similarity: bool = False,
+    embedder: "str | Endpoint | None" = None,
+    on_embedded: EmbedProgress | None = None,
+    details: bool = True,
+) -> Report:
+    """The report of a run.
+
+    `outcome` or `grader` rescores the responses, and `arm` picks the headline arm. `embedder` is
+    a hub name, a folder, a URL or an Endpoint, and implies `similarity`. `details` are for the
+    HTML page only.
+    """
+    run = _prepared(load(run), outcome, grader, arm)
+    options = ReportOptions(
+        model_label=model_label,
+        rescored=bool(outcome or grader),
+        similarity=similarity or bool(embedder),
+    )
+    return _report(run, options, _embedded(run, embedder, on_embedded), details)
+
+
+def compare(
+    a: RunLike,
+    b: RunLike,
+    *,
+    outcome: str | None = None,
+    grader: str | Path | None = None,
+    model_label: str | None = None,
+    compare_model_label: str | None = None,
+    arm: str | None = None,
+    compare_arm: str | None = None,
+    similarity: bool = False,
+    embedder: "str | Endpoint | None" = None,
+    on_embedded: EmbedProgress | None = None,
+    details: bool = True,
+) -> Report:
+    """The report of A, with `contrasts` and `comparison` setting it against B."""
+    a, b = (
+        _prepared(load(a), outcome, grader, arm),
+        _prepared(load(b), outcome, grader, compare_arm),
+    )
+    options = ReportOptions(
+        model_label=model_label,
+        rescored=bool(outcome or grader),
+        similarity=similarity or bool(embedder),
+    )
+    report_a = _report(a, options, _embedded(a, embedder, on_embedded), details)
+    report_b = _report(b, ReportOptions(model_label=compare_model_label), None, details)
+    report_a.options.compare_model_label = compare_model_label
+    return compared(chosen_sample(a, None), chosen_sample(b, None), report_a, report_b)
+
+
+def write_report(report: Report, folder: str | Path) -> list[Path]:
+    """Write report.json, report.md, report.html, card.png and any plots into a folder."""
+    from askagain.render.files import OPTIONAL_FILES, report_files
+
+    files = report_files(report)
+    for name, data in files.items():
+        write_atomically(Path(folder, name), [data])
+    for stale in set(OPTIONAL_FILES) - set(files):
+        Path(folder, stale).unlink(missing_ok=True)
+    return [Path(folder, name) for name in files]
+
+
+def verify(
+    run: RunLike,
+    report: Report | str | Path | None = None,
+    *,
+    compare_with: RunLike | None = None,
+    grader: str | Path | None = None,
+    embedder: "str | Endpoint | None" = None,
+) -> Verification:
+    """Check a run file, and that a report follows from it.
+
+    A report made with a second run, a grader or an embedder needs the same again to be checked.
+    """
+    run = load(run)
+    result = verify_run(run)
+    if report is None:
+        return result
+    given = (
+        report.model_dump(mode="json") if isinstance(report, Report) else read_report(Path(report))
+    )
+    options = validated(ReportOptions, given.get("options"), "The report")
+    comparison = _part(given, "comparison")
+    if comparison and compare_with is None:
+        raise InputError("The report compares two runs. Give the second one with --compare.")
+    common: Json = {
+        "model_label": options.model_label,
+        "arm": next(
+            (a.name for a in run.arms if a.name == _part(given, "headline").get("arm")), None
+        ),
+        "similarity": options.similarity,
+        "embedder": embedder,
+        "details": False,
+    } | _rescoring(given, options, grader)
+    if compare_with is None:
+        fresh = analyse(run, **common)
+    else:
+        fresh = compare(
+            run,
+            compare_with,
+            compare_arm=comparison.get("arm_b"),
+            compare_model_label=options.compare_model_label,
+            **common,
+        )
+    skipped = []
+    if "cosine" in _part(given, "similarity") and embedder is None:
+        skipped = ["similarity.cosine"]
+        result.notes.append(
+            "Embeddings were not recomputed; give --embedder to check the cosine figures."
+        )
+        # The cosine figures may be what raised this warning.
+        if "same_answer_everywhere" in str(given.get("warnings")):
+            skipped.append("warnings")
+    verify_report(result, given, fresh, skipped)
+    return result
+
+
+def _part(document: Json, key: str) -> Json:
+    value = document.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _rescoring(given: Json, options: ReportOptions, grader: str | Path | None) -> Json:
+    if not options.rescored:
+        return {}
+    if given.get("outcome") is None:
+        return {"outcome": "none"}
+    function = validated(OutcomeFunction, given["outcome"], "The report")
+    if function.source == "grader" and grader is None:
+        raise InputError(
+            f"The report was rescored by the grader {function.name}. Give that file with --grader."
+        )
+    return {"grader": grader} if function.source == "grader" else {"outcome": function.name}
+
+
+def _prepared(run: Run, outcome: str | None, grader: str | Path | None, arm: str | None) -> Run:
+    if outcome or grader:
+        scoring = choose_scoring(outcome, grader)
+        if run.redacted and scoring:
+            raise InputError("A redacted run has no text to rescore. Use the original run file.")
+        run = scored(run, scoring)
+    return run.model_copy(update={"headline_arm": chosen_sample(run, arm).arm.name}) if arm else run
+
+
+def _report(run: Run, options: ReportOptions, embedded: Embedded | None, details: bool) -> Report:
+    with collector_paused():
+        return build_report(run, options, embedded=embedded, with_details=details)
+
+
+def _embedded(
+    run: Run, embedder: "str | Endpoint | None", on_embedded: EmbedProgress | None
+) -> Embedded | None:
+    if not embedder:
+        return None
+    from askagain.api.embedding import embed
+
+    texts = dict.fromkeys(
+        response.text for response in compared_responses(chosen_sample(run, None))
+    )
+    return embed(list(texts), embedder, on_embedded or (lambda done, total: None))

@@ -1,0 +1,33 @@
+"""Choosing an embedder and running it over distinct texts."""
+
+from collections.abc import Callable
+
+from askagain.analysis.similarity import Embedded
+from askagain.api.blocking import wait_for
+from askagain.embed import DEFAULT_MODEL
+from askagain.embed.local import LocalEmbedder
+from askagain.embed.remote import embed_remotely
+from askagain.endpoint.target import Endpoint
+
+
+def embed(
+    texts: list[str], embedder: str | Endpoint, on_embedded: Callable[[int, int], None]
+) -> Embedded:
+    wanted = [text for text in texts if text.strip()]
+    if isinstance(embedder, str) and "://" in embedder:
+        embedder = Endpoint(embedder, api_key_env=None)
+    if isinstance(embedder, Endpoint):
+        revision = None
+        model, vectors = wait_for(
+            embed_remotely(embedder, wanted, lambda done: on_embedded(done, len(wanted)))
+        )
+    else:
+        local = LocalEmbedder(DEFAULT_MODEL if embedder == "default" else embedder)
+        model, revision, vectors = local.model, local.revision, []
+        for text in wanted:
+            vectors.append(local.embed(text))
+            on_embedded(len(vectors), len(wanted))
+    nothing = [0.0] * (len(vectors[0]) if vectors else 1)
+    return Embedded(
+        model, revision, dict.fromkeys(texts, nothing) | dict(zip(wanted, vectors, strict=True))
+    )

@@ -1,0 +1,45 @@
+"""Baselines and checks, with no server."""
+
+from pathlib import Path
+
+from askagain.analysis.baselines import baseline_of
+from askagain.analysis.gates import check_run, chosen_sample
+from askagain.api.storing import RunLike, load
+from askagain.errors import InputError
+from askagain.schema.base import Level
+from askagain.schema.baseline import Baseline, CheckResult
+from askagain.store.loading import read_baseline, write_baseline
+
+
+def pin(
+    run: RunLike, out: str | Path | None = None, *, arm: str | None = None, force: bool = False
+) -> Baseline:
+    """The run's variants as a baseline. Replacing a file that is no baseline needs `force`."""
+    baseline = baseline_of(chosen_sample(load(run), arm))
+    if out is not None:
+        if Path(out).is_file() and not force:
+            try:
+                read_baseline(Path(out))
+            except InputError:
+                raise InputError(
+                    f"{out} exists and is not a baseline. Choose another --out, or replace it with"
+                    " --force."
+                ) from None
+        write_baseline(baseline, Path(out))
+    return baseline
+
+
+def check(
+    run: RunLike,
+    *,
+    max_rate: float | None = None,
+    baseline: Baseline | str | Path | None = None,
+    exact: bool = False,
+    level: Level | None = None,
+    arm: str | None = None,
+) -> CheckResult:
+    """Hold a run against a largest rate, a baseline, or both."""
+    pinned = read_baseline(Path(baseline)) if isinstance(baseline, str | Path) else baseline
+    return check_run(
+        load(run), max_rate=max_rate, baseline=pinned, exact=exact, level=level, arm=arm
+    )

@@ -1,0 +1,69 @@
+"""Runs to and from files."""
+
+from pathlib import Path
+
+from askagain.analysis.report import build_report, figures_of
+from askagain.errors import InputError
+from askagain.files.writing import refuse_existing
+from askagain.schema.report import ReportOptions
+from askagain.schema.run import Run
+from askagain.store.imports import COLUMNS, import_run
+from askagain.store.journal import exclusive, journal_path
+from askagain.store.loading import read_run
+from askagain.store.redaction import redacted
+from askagain.store.runfile import seal, write_run
+
+RunLike = Run | str | Path
+
+
+def load(run: RunLike) -> Run:
+    """Open a run file or a journal. A run is returned as it is."""
+    return run if isinstance(run, Run) else read_run(Path(run))
+
+
+def save(run: Run, out: str | Path, *, force: bool = False) -> None:
+    """Write a run file. An existing file is replaced only with `force`."""
+    path = Path(out)
+    with exclusive(path):
+        for each in (path, journal_path(path)):
+            refuse_existing(each, force)
+        write_run(_unaltered(run), path)
+        journal_path(path).unlink(missing_ok=True)
+
+
+def import_responses(
+    path: str | Path,
+    *,
+    columns: dict[str, str] | None = None,
+    model: str | None = None,
+    encoding: str | None = None,
+) -> Run:
+    """Read repeats collected elsewhere. `columns` maps our column names to the file's."""
+    if unknown := set(columns or ()) - set(COLUMNS):
+        raise InputError(
+            f"There is no column {min(unknown)} to map. Choose from: {', '.join(COLUMNS)}."
+        )
+    run = with_figures(import_run(path, columns or {}, model, encoding))
+    seal(run)
+    return run
+
+
+def redact(run: RunLike) -> Run:
+    """A copy without prompts, response text, tokens or outcome values, and with the same rates."""
+    copy = redacted(_unaltered(load(run)))
+    seal(copy)
+    return copy
+
+
+def with_figures(run: Run) -> Run:
+    run.figures = figures_of(build_report(run, ReportOptions()))
+    return run
+
+
+def _unaltered(run: Run) -> Run:
+    """A new digest must not vouch for content that failed its old one."""
+    if not run.intact:
+        raise InputError(
+            "The run does not match its digest, so it was edited or damaged. Use an unedited copy."
+        )
+    return run

@@ -1,0 +1,133 @@
+"""Driving a measurement from a terminal: signals, progress, the summary and the exit code."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import signal
+from collections.abc import Awaitable, Callable
+from dataclasses import astuple
+from datetime import timedelta
+
+import typer
+
+from askagain.api.analysing import analyse, compare
+from askagain.cli.output import complain, say, tell
+from askagain.cli.progress import Meter
+from askagain.errors import INTERRUPTED, EndpointError
+from askagain.measuring.events import Event, Finished, Listener, Planned, Progress
+from askagain.render import plan, sections
+from askagain.render.blocks import Paragraph
+from askagain.render.terminal import show
+from askagain.schema.report import Report
+
+Measurement = Callable[[Listener], Awaitable[object]]
+
+
+def drive(measurement: Measurement) -> list[Finished]:
+    """Run it, showing its plan and progress. Exits if it is interrupted before it has a run."""
+    meter, finished = Meter(), []
+
+    def listen(event: Event) -> None:
+        match event:
+            case Planned(run, cost, ()):
+                show([*plan.plan_blocks(run), plan.cost_block(*astuple(cost))], meter.console)
+            case Planned(run, _, names):
+                show(
+                    [
+                        Paragraph("Adding arms, given what was seen:"),
+                        plan.arms_table(run, list(map(run.arm, names))),
+                    ],
+                    meter.console,
+                )
+            case Progress():
+                meter.update(event.arm, event.done, event.total, _detail(event))
+            case Finished():
+                meter.close()
+                finished.append(event)
+
+    with contextlib.closing(meter), contextlib.suppress(asyncio.CancelledError):
+        asyncio.run(_interruptible(measurement, listen))
+    if not finished:
+        tell("Interrupted before any measured request.")
+        raise typer.Exit(INTERRUPTED)
+    return finished
+
+
+def conclude(finished: list[Finished]) -> None:
+    """Print the summary and what to do next, then exit with the right code."""
+    runs, paths = (
+        [each.run for each in finished],
+        [shlex.quote(str(each.path)) for each in finished],
+    )
+    is_pair = len(runs) == 2
+    report = compare(*runs, details=False) if is_pair else analyse(runs[0], details=False)
+    tell("")
+    say(sections.summary(report))
+    tell("")
+    tell(
+        f"Wrote {' and '.join(paths)}. For the card and the full report: askagain report"
+        f" {' --compare '.join(paths)}"
+    )
+    last = runs[-1]
+    if last.status != "complete":
+        complain(
+            f"{last.status_detail} Repeat the command with --resume to finish the run.".strip(),
+            last.status.capitalize(),
+        )
+    if last.status == "interrupted":
+        raise typer.Exit(INTERRUPTED)
+    reports = [analyse(run, details=False) for run in runs] if is_pair else [report]
+    if last.status == "failed" or any(map(_has_too_many_errors, reports)):
+        raise typer.Exit(EndpointError.exit_code)
+
+
+def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
+    notes = ["Nothing was sent. The preflight may still drop fields that the server refuses."]
+    notes += ["The second endpoint gets the same requests, which doubles the cost."] * (
+        endpoints > 1
+    )
+    if planned.run.kind == "diagnosis":
+        notes.append(
+            "This is a first stage, for a server without logprobs or a cache switch. With logprobs"
+            " it adds one-token arms; a second stage is three times the size, and a ladder repeats"
+            " the load arm. --max-total-tokens bounds them all."
+        )
+    say([*plan.plan_blocks(planned.run), *plan.request_blocks(planned.run), Paragraph("")])
+    say([plan.cost_block(*astuple(planned.cost)), *map(Paragraph, notes)])
+
+
+async def _interruptible(measurement: Measurement, listen: Listener) -> None:
+    """The first signal stops the run and saves it. The second ends the process, journal intact."""
+    task, loop = asyncio.ensure_future(measurement(listen)), asyncio.get_running_loop()
+    numbers = (signal.SIGINT, signal.SIGTERM)
+
+    def stop(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, lambda *_: os._exit(INTERRUPTED))
+        loop.call_soon_threadsafe(task.cancel)
+
+    before = [signal.signal(number, stop) for number in numbers]
+    try:
+        await task
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+def _detail(event: Progress) -> str:
+    parts = [f"{event.disagreeing} disagreeing"] + [f"{event.unscorable} unscorable"] * bool(
+        event.unscorable
+    )
+    if event.done < event.total:
+        left = (
+            "?"
+            if event.seconds_left is None
+            else str(timedelta(seconds=round(event.seconds_left))).removeprefix("0:")
+        )
+        parts = [f"{event.in_flight} in flight", *parts, f"{left} left"]
+    return "".join(f", {part}" for part in parts)
+
+
+def _has_too_many_errors(report: Report) -> bool:
+    return any(arm.unscorable and arm.levels["text"].withheld for arm in report.arms.values())

@@ -1,0 +1,18 @@
+"""Results go to standard output; progress and errors go to standard error."""
+
+from collections.abc import Iterable
+
+from askagain.render.blocks import Block, Paragraph
+from askagain.render.terminal import make_console, show
+
+
+def say(blocks: Iterable[Block]) -> None:
+    show(blocks, make_console())
+
+
+def tell(text: str, label: str = "") -> None:
+    show([Paragraph(text, label)], make_console(stderr=True))
+
+
+def complain(text: str, label: str = "Error") -> None:
+    show([Paragraph(text, label, "warning")], make_console(stderr=True))

@@ -1,0 +1,26 @@
+def sets() -> None:
+    """List the built-in prompt sets."""
+    from askagain.cli import output
+    from askagain.prompts.builtin import DEFAULT, NAMES, manifest
+    from askagain.render.blocks import Paragraph, Table
+
+    rows = [
+        [
+            name,
+            str(len(about["items"])),
+            str(len(about["families"])),
+            about["outcome"] or "none",
+            str(about["max_tokens"]),
+            about["description"],
+        ]
+        for name, about in ((name, manifest(name)) for name in NAMES)
+    ]
+    table = Table(["Set", "Prompts", "Families", "Outcome", "Token cap", "What it asks"], rows)
+    output.say(
+        [
+            table,
+            Paragraph(
+                f"{DEFAULT} is the default. All are synthetic and model-written.", tone="quiet"
+            ),
+        ]
+    )

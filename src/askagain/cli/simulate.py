@@ -1,0 +1,71 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def simulate(
+    port: Annotated[int, typer.Option(help="On 127.0.0.1; 0 takes a free one.")] = 0,
+    plant: Annotated[
+        list[str] | None,
+        typer.Option(
+            help=(
+                "alone, load, neighbours, cache, stream, seed_ignored, temperature_ignored,"
+                " backends, replayed, queued or empty. Repeatable."
+            )
+        ),
+    ] = None,
+    flip: Annotated[float, typer.Option(help="The chance of a prompt's second answer.")] = 0.3,
+    fragile: Annotated[
+        float, typer.Option(help="The share of prompts that have a second answer.")
+    ] = 1.0,
+    load_from: Annotated[
+        int, typer.Option(help="Requests in flight at which load begins to act.")
+    ] = 2,
+    fault: Annotated[
+        str | None,
+        typer.Option(help="429, 500, reset, stall, error_then_done, no_finish, html or endless."),
+    ] = None,
+    fault_every: Annotated[int, typer.Option(help="Fail one request in this many.")] = 50,
+    seconds: Annotated[float, typer.Option(help="How long a reply takes.")] = 0.05,
+    tokens: Annotated[int, typer.Option(help="How long a reply is.")] = 24,
+    chunks: Annotated[int, typer.Option(help="The events in a streamed reply.")] = 6,
+    weights: Annotated[
+        str, typer.Option(help="Another value gives other answers under the same name.")
+    ] = "a",
+    seed: Annotated[int, typer.Option(help="Seeds the planted randomness.")] = 0,
+    log: Annotated[
+        Path | None, typer.Option(help="Append each request here, with the number in flight.")
+    ] = None,
+) -> None:
+    """Serve a simulated endpoint with planted behaviour and a known true rate, until Ctrl-C."""
+    given = {
+        name: value for name, value in locals().items() if name not in ("port", "plant", "log")
+    }
+    import json
+    import os
+    import time
+    from dataclasses import asdict
+
+    from askagain.cli import output
+    from askagain.schema.phrases import percent
+    from askagain.simulator import PLANTS, Behaviour, Simulator
+
+    behaviour = Behaviour(
+        plant=[name for names in plant or () for name in names.split(",")], **given
+    )
+    with (
+        (log or Path(os.devnull)).open("a", buffering=1) as file,
+        Simulator(
+            behaviour, port, lambda arrival: print(json.dumps(asdict(arrival)), file=file)
+        ) as simulator,
+    ):
+        print(simulator.url, flush=True)
+        for name in behaviour.plant:
+            output.tell(PLANTS[name], name)
+        output.tell(
+            f"Simulated. The true rate from random plants is {percent(behaviour.true_rate)}. Ctrl-C"
+            " stops it."
+        )
+        while True:
+            time.sleep(1)

@@ -1,0 +1,185 @@
+"""The simulator's HTTP server, on loopback only."""
+
+import asyncio
+import contextlib
+import json
+import random
+import socket
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+from aiohttp import web
+
+from askagain.errors import InputError
+from askagain.simulator import wire
+from askagain.simulator.behaviour import Behaviour
+from askagain.simulator.faults import fail
+from askagain.simulator.model import Answer, answer
+
+MODEL = "simulated-model"
+
+_OWNER = "askagain-simulator"
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A line of the simulator's own log. Its counts include the request itself."""
+
+    body: dict[str, Any]
+    in_flight: int
+    copies: int
+    fault: str | None
+
+
+class Simulator:
+    """Serves from a thread of its own while its `with` block lasts."""
+
+    def __init__(
+        self,
+        behaviour: Behaviour | None = None,
+        port: int = 0,
+        on_arrival: Callable[[Arrival], None] | None = None,
+    ) -> None:
+        self.behaviour = behaviour or Behaviour()
+        self.log: list[Arrival] = []
+        """Kept only without `on_arrival`."""
+        self._on_arrival = on_arrival or self.log.append
+        try:
+            self._socket = socket.create_server(("127.0.0.1", port), backlog=4096)
+        except (OSError, OverflowError):
+            raise InputError(
+                f"Cannot listen on port {port}. Choose another --port, or 0 for a free one."
+            ) from None
+        self.port: int = self._socket.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}/v1"
+        self._random = random.Random(self.behaviour.seed)
+        self._requests = 0
+        self._in_flight: Counter[str] = Counter()
+        self._cached: set[str] = set()
+        self._replays: dict[str, Answer] = {}
+        self._slot = asyncio.Lock()
+        self._stop: Callable[[], object]
+
+    def __enter__(self) -> Self:
+        started = threading.Event()
+        self._thread = threading.Thread(
+            target=lambda: asyncio.run(self._serve(started)), daemon=True
+        )
+        self._thread.start()
+        started.wait()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+        self._thread.join()
+
+    async def _serve(self, started: threading.Event) -> None:
+        loop, stopped = asyncio.get_running_loop(), asyncio.Event()
+        self._stop = partial(loop.call_soon_threadsafe, stopped.set)
+        app = web.Application(client_max_size=2**26)
+        app.add_routes(
+            [web.get("/v1/models", self._models), web.post("/v1/chat/completions", self._chat)]
+        )
+        runner = web.AppRunner(
+            app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None
+        )
+        await runner.setup()
+        await web.SockSite(runner, self._socket, backlog=4096).start()
+        started.set()
+        await stopped.wait()
+        await runner.cleanup()
+
+    async def _models(self, _: web.Request) -> web.Response:
+        return web.json_response({"object": "list", "data": [{"id": MODEL, "owned_by": _OWNER}]})
+
+    async def _chat(self, request: web.Request) -> web.StreamResponse:
+        try:
+            body = await request.json()
+            prompt = json.dumps([body["messages"], body.get("tools")])
+        except (ValueError, LookupError, TypeError):
+            return web.json_response({"error": {"message": "the body needs messages"}}, status=400)
+        if body.get("model") != MODEL:
+            return web.json_response({"error": {"message": "no such model"}}, status=404)
+        self._requests += 1
+        fault = None if self._requests % self.behaviour.fault_every else self.behaviour.fault
+        self._in_flight[prompt] += 1
+        try:
+            self._on_arrival(Arrival(body, self._in_flight.total(), self._in_flight[prompt], fault))
+            if fault:
+                return await fail(fault, request)
+            async with self._slot if "queued" in self.behaviour.plant else contextlib.nullcontext():
+                return await self._reply(request, body, prompt)
+        except ConnectionError:
+            return web.Response()
+        finally:
+            # aiohttp ends the body after this, so a request is never counted past its end.
+            self._in_flight -= Counter([prompt])
+
+    async def _reply(
+        self, request: web.Request, body: dict[str, Any], prompt: str
+    ) -> web.StreamResponse:
+        behaviour, began = self.behaviour, time.monotonic()
+        await asyncio.sleep(behaviour.seconds / (behaviour.chunks + 1))
+        reply = self._answer(body, prompt)
+        if "replayed" in behaviour.plant:
+            reply = self._replays.setdefault(json.dumps(body), reply)
+        if not body.get("stream"):
+            await asyncio.sleep(began + behaviour.seconds - time.monotonic())
+            return web.json_response(wire.document(reply))
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        events = wire.events(reply, behaviour.chunks)
+        for index, event in enumerate(events, 1):
+            if index > 1:
+                await asyncio.sleep(
+                    began + behaviour.seconds * index / len(events) - time.monotonic()
+                )
+            await response.write(event)
+        return response
+
+    def _answer(self, body: dict[str, Any], prompt: str) -> Answer:
+        plant, chance = self.behaviour.plant, self._random
+        is_warm = prompt in self._cached and body.get("cache_prompt", True)
+        self._cached.add(prompt)
+        is_second_backend = "backends" in plant and chance.random() < 0.5
+        shaken = {
+            "alone": True,
+            "load": "queued" not in plant and self._in_flight.total() >= self.behaviour.load_from,
+            "neighbours": len(self._in_flight) > 1,
+        }
+        flips = (
+            any(acts and name in plant for name, acts in shaken.items())
+            and chance.random() < self.behaviour.flip
+        )
+        steady = {"cache": is_warm, "stream": not body.get("stream"), "backends": is_second_backend}
+        nudges = ["flip"] * flips + [
+            name for name, acts in steady.items() if acts and name in plant
+        ]
+        draw = None
+        if body.get("temperature", 1) and "temperature_ignored" not in plant:
+            draw = (
+                chance.random()
+                if body.get("seed") is None or "seed_ignored" in plant
+                else body["seed"]
+            )
+        reply = answer(self.behaviour, body, prompt, nudges, draw)
+        if "empty" in plant:
+            reply.is_reasoning, reply.tool, reply.finish_reason = True, None, "length"
+        reply.identity = {
+            "id": f"sim-{chance.getrandbits(48):x}",
+            "created": int(time.time()),
+            "model": MODEL,
+            "system_fingerprint": _OWNER + "-2" * is_second_backend,
+        }
+        inputs = len(prompt) // 4
+        reply.usage = {
+            "prompt_tokens": inputs,
+            "completion_tokens": len(reply.pieces),
+            "prompt_tokens_details": {"cached_tokens": inputs - 1 if is_warm else 0},
+        }
+        return reply
