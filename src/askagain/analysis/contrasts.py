@@ -27,7 +27,7 @@ def contrast(
     a: str, b: str, level: Level, pairings: Sequence[Pairing], without_first: bool = False
 ) -> Contrast:
     test = permutation.two_arm_test([(each.a, each.b) for each in pairings])
-    blind = blind_spot(pairings, ALPHA)
+    blind = None if test.p_changed <= ALPHA else blind_spot(pairings, ALPHA)
     within_a = mean_rate([observation(each.family, each.a) for each in pairings])
     within_b = mean_rate([observation(each.family, each.b) for each in pairings])
     cross = mean_rate(cross_observations(pairings))
@@ -50,7 +50,7 @@ def contrast(
         changed_prompts=changed_prompts(pairings, test) if test.p_changed <= ALPHA else [],
         p_noisier=test.p_noisier,
         noisier=verdict(test.p_noisier),
-        why_inconclusive=blind if max(test.p_changed, test.p_noisier) > ALPHA else None,
+        why_inconclusive=blind,
     )
 
 

@@ -75,7 +75,7 @@ def verify_run(run: Run) -> Verification:
         _record(
             result,
             f"the stored figures follow, within {TOLERANCE:g}",
-            list(_differences(stored, fresh, "figures", strict=True)),
+            list(_differences(stored, fresh, "figures")),
         )
     if run.status != "complete":
         result.notes.append(f"The run is partial ({run.status}).")
@@ -190,15 +190,14 @@ def _outcome_problems(run: Run, name: str) -> list[str]:
 
 
 def _differences(
-    given: Any, fresh: Any, path: str, *, strict: bool = False, skipped: Sequence[str] = ()
+    given: Any, fresh: Any, path: str, *, skipped: Sequence[str] = ()
 ) -> Iterator[str]:
-    """Wording may change between releases, and a later release may add keys; figures may not."""
+    """Wording may change between releases; figures may not."""
     if path in skipped:
         return
     if isinstance(given, dict) and isinstance(fresh, dict):
-        is_table = strict or path.endswith((".arms", ".levels"))
-        for key in given | fresh if is_table else given:
-            if key not in _WORDING or is_table:
+        for key in given | fresh:
+            if key not in _WORDING:
                 yield from _differences(
                     given.get(key), fresh.get(key), f"{path}.{key}", skipped=skipped
                 )

@@ -41,6 +41,8 @@ class Job:
         self._settings = settings = checked(given)
         chosen = load_prompts(prompts)
         is_audit = kind == "audit"
+        if not is_audit and "n" not in given:
+            del settings["n"]
         self._scoring = choose_scoring(
             settings.get("outcome"), settings.get("grader"), chosen.outcome if is_audit else None
         )

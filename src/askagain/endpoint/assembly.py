@@ -1,7 +1,6 @@
 """Building one response from the bytes of a body, in any dialect, streamed or not."""
 
 import json
-import math
 import re
 from typing import Any
 
@@ -277,4 +276,4 @@ def _is_json(text: str) -> bool:
 def _finite(logprob: Any) -> float:
     value = _LOGPROB_FLOOR if logprob is None else float(logprob)
     # Adding zero turns −0.0 into 0.0, which would otherwise be written as another value.
-    return value + 0.0 if math.isfinite(value) else _LOGPROB_FLOOR
+    return value + 0.0 if abs(value) < 1e99 else _LOGPROB_FLOOR

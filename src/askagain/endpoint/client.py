@@ -6,7 +6,7 @@ import ssl
 import time
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import urlunsplit
+from urllib.parse import unquote, urlunsplit
 
 import aiohttp
 import httpx
@@ -26,8 +26,6 @@ from askagain.schema.plan import API_PATHS
 from askagain.schema.response import Failure, Reason, Response
 from askagain.version import __version__
 
-# Engines close a connection that is idle for 5 s. Reusing it then would fail a measured request.
-_KEEP_ALIVE_SECONDS = 2
 _ERROR_BODY_BYTES = 65_536
 _TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
 
@@ -38,7 +36,8 @@ class Client:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.scrubber = Scrubber(endpoint)
-        self._url = split_url(endpoint.base_url)
+        url = split_url(endpoint.base_url)
+        self._url = url._replace(netloc=url.netloc.rpartition("@")[2])
         self.base_path = self._url.path or "/v1"
         headers = httpx.Headers(
             {
@@ -46,6 +45,9 @@ class Client:
                 "Content-Type": "application/json",
                 # A compressing proxy holds chunks back, which would falsify the timings.
                 "Accept-Encoding": "identity",
+                # llama-server offers keep-alive and then closes after a stream. A request sent
+                # into a closing connection fails, and a measured one may not be sent again.
+                "Connection": "close",
             }
         )
         if key := endpoint.api_key():
@@ -54,10 +56,11 @@ class Client:
         try:
             self._http = HttpxAiohttpClient(
                 headers=headers,
+                auth=(unquote(url.username), unquote(url.password or "")) if url.username else None,
                 trust_env=endpoint.use_proxy,
                 verify=_trust(endpoint.ca_bundle),
                 timeout=httpx.Timeout(None, connect=endpoint.connect_timeout),
-                limits=httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS),
+                limits=httpx.Limits(max_connections=None, keepalive_expiry=0),
             )
         except (ValueError, httpx.InvalidURL):
             raise InputError(
@@ -117,7 +120,7 @@ class Client:
     async def fetch(self, path: str, body: Json | None = None, *, seconds: float) -> Any | Failure:
         """The JSON at a path of this host: a POST if there is a body, else a GET."""
         request = self._request("GET" if body is None else "POST", path, body)
-        status = None
+        status, data = None, b""
         try:
             async with asyncio.timeout(seconds):
                 reply = await self._http.send(request, stream=True)

@@ -152,7 +152,7 @@ async def _metadata(client: Client, path: str | None) -> Json:
 def _keep(server: Server, client: Client, **facts: Any) -> None:
     for name, value in facts.items():
         if name in ("slots", "context"):
-            if isinstance(value, int) and value > 0:
+            if isinstance(value, int) and 0 < value < 2**62:
                 setattr(server, name, value)
         elif isinstance(value, str) and value:
             setattr(server, name, client.scrubber.text(value)[:80])

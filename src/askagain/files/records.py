@@ -87,7 +87,7 @@ def check_value(value: Any, depth: int = 0) -> None:
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for key, value in pairs:
-        if merged.setdefault(key, value) != value:
+        if merged.setdefault(key, value) is not value and merged[key] != value:
             raise ValueError(f"the key {key!r} is given twice, with two values. Keep one.")
     return merged
 

@@ -73,7 +73,7 @@ class Scheduler:
             listener(self._recorder.progress(self._arm.name, left, self._in_flight, seconds))
 
         async def tick() -> None:
-            while True:
+            while self._order.unfinished:
                 report()
                 await asyncio.to_thread(self._recorder.journal.sync)
                 await asyncio.sleep(_TICK)

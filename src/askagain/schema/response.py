@@ -1,6 +1,6 @@
 """What came back for one request."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -18,6 +18,10 @@ Reason = Literal[
     "missing",
 ]
 OutcomeClass = Literal["answered", "no_answer", "no_call", "unparsable", "grader_error"]
+
+Seconds = Annotated[float, Field(gt=-1e12, lt=1e12)]
+Count = Annotated[int, Field(ge=0, lt=2**62)]
+Logprob = Annotated[float, Field(gt=-1e100, lt=1e100)]
 
 _CAPPED = frozenset({"length", "max_tokens", "model_length"})
 
@@ -39,8 +43,8 @@ class Tokens(Model):
     """One entry per token that the server described. Some servers leave tokens out."""
 
     text: list[str] = []
-    logprob: list[float] = []
-    top: list[list[tuple[str, float]]] = Field([], description="The two likeliest tokens.")
+    logprob: list[Logprob] = []
+    top: list[list[tuple[str, Logprob]]] = Field([], description="The two likeliest tokens.")
     ids: list[int] = []
 
     @model_validator(mode="after")
@@ -54,13 +58,13 @@ class Exchange(Model):
     """The timings and cost of a request. Times are seconds on the run's own clock."""
 
     arm: str = ""
-    part: int = Field(0, description="How many times the run had been resumed.")
-    start: float | None = None
-    first_token: float | None = None
-    end: float | None = None
-    lag: float = Field(0, description="The client's event-loop lag at the start plus the end.")
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
+    part: Count = Field(0, description="How many times the run had been resumed.")
+    start: Seconds | None = None
+    first_token: Seconds | None = None
+    end: Seconds | None = None
+    lag: Seconds = Field(0, description="The client's event-loop lag at the start plus the end.")
+    prompt_tokens: Count | None = None
+    completion_tokens: Count | None = None
     error: Failure | None = None
 
 
@@ -75,8 +79,8 @@ class Response(Exchange):
     tokens_as: int | None = Field(
         None, description="In a file: the index of an earlier response with the same tokens."
     )
-    cached_tokens: int | None = None
-    reasoning_tokens: int | None = None
+    cached_tokens: Count | None = None
+    reasoning_tokens: Count | None = None
     id: str | None = None
     created: int | None = None
     model: str | None = None

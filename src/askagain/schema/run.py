@@ -6,7 +6,7 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from askagain.schema.base import Level, Model
 from askagain.schema.plan import Api, Arm, Prompt
-from askagain.schema.response import Exchange, Response
+from askagain.schema.response import Count, Exchange, Response
 
 RUN_FORMAT = "askagain-run"
 RUN_VERSION = 1
@@ -26,7 +26,7 @@ class Server(Model):
 
     engine: str | None = None
     version: str | None = None
-    slots: int | None = None
+    slots: Count | None = None
     context: int | None = None
     quantisation: str | None = None
     weights: str | None = Field(None, description="The server's digest or size of the weights.")

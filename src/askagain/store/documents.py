@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -13,10 +14,15 @@ from askagain.schema.base import Json
 
 M = TypeVar("M", bound=BaseModel)
 
+_SURROGATES = (re.compile(rb"\\u[dD][89a-fA-F]"), re.compile(rb"\xed[\xa0-\xbf]"))
 
-def parse_document(data: bytes | str, name: str) -> Json:
+
+def parse_document(data: bytes, name: str) -> Json:
     try:
         document = json.loads(data, parse_constant=_refuse_constant)
+        if any(pattern.search(data) for pattern in _SURROGATES):
+            # Raises on half a pair, which no report could be written with.
+            json.dumps(document, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise InputError(

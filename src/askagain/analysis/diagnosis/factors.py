@@ -81,6 +81,19 @@ def load(evidence: Evidence, arms: dict[str, ArmReport]) -> Finding:
         if report.queued
         else report.in_flight_mean
     )
+    # With a cache that cannot be bypassed, taking turns alone changes what is cached.
+    if (
+        at_once is not None
+        and at_once < _SERIAL
+        and not (evidence.bypassed and finding.status == "found")
+    ):
+        said = "The server worked on one request at a time, so it never met any load."
+        if judgement.status != "not_seen":
+            said += (
+                " Responses still differed, which is consistent with prompts displacing each other"
+                f" from the cache. {judgement.trial.figures('in turns', 'back to back')}"
+            )
+        return Finding(code="load", status="untested", evidence=said)
     if finding.status == "found":
         rungs = [
             t
@@ -102,9 +115,6 @@ def load(evidence: Evidence, arms: dict[str, ArmReport]) -> Finding:
                 f"; {'inconclusive' if hint else 'not seen'} at K={below[-1].sample.arm.k}"
             )
         finding.evidence += "."
-    elif at_once is not None and at_once < _SERIAL:
-        said = "The server worked on one request at a time, so it never met any load."
-        return Finding(code="load", status="untested", evidence=said)
     elif at_once is not None and at_once < 0.75 * (top.k or 1):
         finding.evidence += (
             f" Only about {at_once:.0f} were served at once, so higher load is untested."

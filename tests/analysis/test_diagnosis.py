@@ -1,0 +1,162 @@
+import random
+from collections import Counter
+
+import pytest
+
+import askagain
+from askagain.analysis.diagnosis.findings import findings_of
+from askagain.analysis.report import arm_report
+from askagain.analysis.samples import samples_of
+from askagain.measuring import diagnosis
+from askagain.schema.response import Response
+from askagain.simulator import Behaviour, Simulator
+from tests.support.commands import found
+from tests.support.runs import traced
+from tests.support.scripted import Scripted, completion, last_text, refusal
+
+
+def diagnose(plant, prompts=None, behaviour=None, **settings):
+    with Simulator(
+        Behaviour(plant, **{"seconds": 0.003, "chunks": 2, "flip": 0.5} | (behaviour or {}))
+    ) as simulator:
+        run = askagain.diagnose(simulator.url, prompts, **settings)
+    assert askagain.verify(run).problems == []
+    return askagain.analyse(run)
+
+
+def finding(report, code):
+    return next(each for each in report.findings if each.code == code)
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        "",
+        "alone",
+        "load",
+        "cache",
+        "stream",
+        "seed_ignored",
+        "temperature_ignored",
+        "backends",
+        "replayed",
+        "queued",
+        "load,cache",
+    ],
+)
+def test_each_planted_behaviour_gives_exactly_its_findings(plant):
+    planted = set(filter(None, plant.split(",")))
+    report = diagnose(planted, behaviour={"seconds": 0.008} if plant == "queued" else {})
+    assert found(report) == planted
+    untested = {each.code for each in report.findings if each.status == "untested"}
+    others = {each.code for each in report.findings} - planted
+    assert untested == {
+        "temperature_ignored": {"seed_ignored"},
+        "replayed": others,
+        "queued": {"load"},
+    }.get(plant, set())
+    assert all(each.advice and each.command for each in report.findings if each.status == "found")
+    assert "caused by" not in report.model_dump_json()
+    if not plant:
+        assert 0 < finding(report, "load").upper_bound < 0.2
+    if plant == "load":
+        assert (finding(report, "load").from_k, finding(report, "load").reaches_text) == (2, True)
+
+
+def test_load_that_begins_at_44_in_flight_is_found_with_one_prompt():
+    report = diagnose(
+        ["load"],
+        ["one prompt"],
+        {"load_from": 44, "seconds": 0.06, "chunks": 1},
+        k=64,
+        logprobs=False,
+    )
+    assert found(report) == {"load"}
+    assert (
+        finding(report, "load").from_k == 64
+        and "not seen at K=32" in finding(report, "load").evidence
+    )
+
+
+def test_a_rare_difference_gets_one_larger_second_stage():
+    def rarely(body):
+        is_plain = not body["stream"] and body["temperature"] == 0 and last_text(body) == "mine"
+        counter[is_plain] += 1
+        odd = is_plain and counter[True] % 4 == 0
+        return completion(f"{last_text(body)} {odd} {body['temperature'] and body.get('seed')}")
+
+    counter = Counter()
+    with Scripted(rarely) as server:
+        run = askagain.diagnose(server.url, ["mine"], k=2)
+    assert [arm.name for arm in run.arms if arm.stage == 2] == [
+        "reference,stage=2",
+        "stream,stage=2",
+    ]
+    assert found(askagain.analyse(run)) == {"stream"}
+
+
+def test_without_a_switch_the_cache_is_judged_by_first_responses_and_not_called_alone():
+    def cold_at_first(body):
+        seen[last_text(body)] += 1
+        return completion(
+            f"{last_text(body)} {seen[last_text(body)] == 1}"
+            f" {body['temperature'] and body.get('seed')}"
+        )
+
+    seen = Counter()
+    with Scripted(cold_at_first) as server:
+        report = askagain.analyse(askagain.diagnose(server.url, ["mine"], k=2, n=8))
+    assert found(report) == {"cache"} and "weaker" in finding(report, "cache").evidence
+
+
+def test_a_cache_that_counts_nothing_and_a_refused_seed_are_untested():
+    def strict(body):
+        usage = {"completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 0}}
+        text = str(random.random()) if body["temperature"] else last_text(body)
+        return refusal("Unknown name 'seed'") if "seed" in body else completion(text, usage=usage)
+
+    with Scripted(strict, routes={"/props": {"total_slots": 4}}) as server:
+        report = askagain.analyse(askagain.diagnose(server.url, ["mine"], k=2, n=8))
+    statuses = [
+        finding(report, code).status for code in ("cache", "seed_ignored", "temperature_ignored")
+    ]
+    assert statuses == ["untested", "untested", "not_seen"]
+
+
+def test_a_diagnosis_resumes_into_its_later_stages():
+    with Simulator(Behaviour(["load"], flip=0.5, seconds=0.003, chunks=2)) as simulator:
+        assert (
+            askagain.diagnose(simulator.url, k=4, out="d.json", max_total_tokens=3000).status
+            == "stopped"
+        )
+        run = askagain.diagnose(simulator.url, k=4, out="d.json", resume=True)
+    assert run.arms[-1].role == "ladder" and askagain.verify(run).ok
+    assert found(askagain.analyse(run)) == {"load"}
+
+
+def test_a_server_that_is_noisy_alone_is_rarely_blamed_on_anything_else():
+
+    run = askagain.plan("localhost:1", diagnosing=True).run
+    run.server.cache_switch, run.server.logprobs = "cache_prompt", True
+    run.arms = diagnosis.first_stage(run, {"k": 8})
+    variants = [traced(word) for word in "abc"]
+    chance, blamed, arms = random.Random(0), 0, None
+
+    def respond(arm, prompt, repeat, flip):
+        fields = chance.choice(variants[1:]) if chance.random() < flip else variants[0]
+        fields = {"content": str(repeat)} if arm.vary_seed else fields
+        return Response(**fields, arm=arm.name, prompt_id=prompt.id, repeat=repeat)
+
+    for _ in range(200):
+        flip = chance.choice([0.05, 0.2, 0.5])
+        run.responses = [
+            respond(a, p, r, flip) for a in run.arms for p in run.prompts_of(a) for r in range(a.n)
+        ]
+        samples = samples_of(run)
+        arms = arms or {"load": arm_report(samples["load"], None)}
+        named = {
+            each.code for each in findings_of(run, samples, arms, []) if each.status == "found"
+        }
+        blamed += bool(named - {"alone"})
+        assert "alone" in named or flip == 0.05
+    assert blamed <= 6

@@ -1,0 +1,158 @@
+import json
+import random
+from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import askagain
+from askagain.analysis.baselines import baseline_gates, baseline_of
+from askagain.analysis.gates import chosen_sample
+from tests.support.runs import ERROR, make_run, steady
+
+
+def gates(run, **options):
+    return {gate.name: gate.status for gate in askagain.check(run, **options).gates}
+
+
+def two_variants(chance, changed=0):
+    return [[f"{p} {p < changed} {chance.random() < 0.3}" for _ in range(8)] for p in range(40)]
+
+
+def test_a_baseline_rarely_fails_an_unchanged_endpoint_and_catches_four_new_answers():
+    chance, failed = random.Random(0), Counter()
+
+    def sample(changed):
+        return chosen_sample(make_run(two_variants(chance, changed), sealed=False), None)
+
+    for _ in range(200):
+        baseline = baseline_of(sample(0))
+        for changed in (0, 4):
+            statuses = {
+                gate.status
+                for gate in baseline_gates(sample(changed), "text", baseline, exact=False)
+            }
+            failed[changed] += "fail" in statuses
+            assert "inconclusive" not in statuses
+    assert failed[0] <= 8 and failed[4] >= 190
+
+
+def test_a_failure_names_its_prompts():
+    chance = random.Random(1)
+    result = askagain.check(
+        make_run(two_variants(chance, 4)), baseline=askagain.pin(make_run(two_variants(chance)))
+    )
+    assert (result.exit_code, sorted(result.gates[0].prompts)) == (1, ["p0", "p1", "p2", "p3"])
+
+
+@pytest.mark.parametrize("shared", [0, 5, 25])
+def test_two_sampling_models_never_pass_as_the_same(shared):
+    def model(name):
+        return make_run(
+            [[f"{p}" if p < shared else f"{name} {p} {r}" for r in range(8)] for p in range(40)]
+        )
+
+    assert askagain.check(model("b"), baseline=askagain.pin(model("a"))).exit_code == 4
+    assert askagain.compare(model("a"), model("b")).contrasts[0].changed == "inconclusive"
+
+
+def test_noisier_small_and_exact():
+    baseline = askagain.pin(make_run(steady(40, 8)))
+    one_odd = make_run([["odd", *steady(1, 7)[0]], *steady(40, 8)[1:]])
+    assert gates(one_odd, baseline=baseline) == {"changed": "pass", "noisier": "pass"}
+    assert gates(one_odd, baseline=baseline, exact=True) == {"exact": "fail"}
+    assert gates(make_run(steady(40, 8)), baseline=baseline, exact=True) == {"exact": "pass"}
+    assert (
+        gates(make_run([[*each[1:], "odd"] for each in steady(40, 8)]), baseline=baseline)[
+            "noisier"
+        ]
+        == "fail"
+    )
+    tiny = make_run(steady(2, 2))
+    assert askagain.check(tiny, baseline=askagain.pin(tiny)).exit_code == 4
+    assert gates(make_run(steady(41, 8)), baseline=baseline)["coverage"] == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("odd", "limit", "code"),
+    [(0, 0, 0), (1, 0, 1), (0, 0.05, 0), (0, 0.01, 4), (40, 0.1, 1), (40, 0.3, 4), (40, 0.4, 0)],
+)
+def test_max_rate(odd, limit, code):
+    run = make_run(
+        [[*each[1:], "odd"] if number < odd else each for number, each in enumerate(steady(40, 8))]
+    )
+    result = askagain.check(run, max_rate=limit)
+    assert result.exit_code == code
+    assert (odd, limit) != (0, 0) or "2.3%" in result.gates[0].message
+
+
+def test_the_n_that_is_said_to_decide_does():
+    assert (
+        "N=20 would decide"
+        in askagain.check(make_run(steady(40, 8)), max_rate=0.01).gates[0].message
+    )
+    assert [askagain.check(make_run(steady(40, n)), max_rate=0.01).exit_code for n in (18, 20)] == [
+        4,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("run", "code"),
+    [
+        (lambda: make_run([[""] * 8] * 40), 4),
+        (lambda: make_run([[{"content": str(p), "cache_hit": True}] * 8 for p in range(40)]), 4),
+        (
+            lambda: make_run(
+                [[{"content": str(p), "outcome_class": "no_answer"}] * 8 for p in range(40)],
+                outcome={"name": "choice"},
+            ),
+            4,
+        ),
+        (lambda: make_run(steady(40, 8), status="interrupted"), 4),
+        (lambda: make_run([[*each, ERROR] for each in steady(40, 7)]), 3),
+    ],
+    ids=["empty", "replayed", "no_outcome", "partial", "withheld"],
+)
+def test_false_stability_never_passes(run, code):
+    assert [askagain.check(run(), max_rate=limit).exit_code for limit in (0, 1)] == [code, code]
+
+
+@pytest.mark.parametrize("responses", [[""] * 4, [ERROR] * 4])
+def test_an_empty_or_unscorable_run_cannot_be_pinned(responses):
+    with pytest.raises(askagain.AskagainError, match="cannot be pinned"):
+        askagain.pin(make_run([responses]))
+
+
+def test_pin_and_check_from_the_command_line(cli):
+    run = make_run([["private words"] * 8, *steady(5, 8)])
+    run.prompts[0].id = "<b>]]>\x1b"
+    for response in run.responses[:8]:
+        response.prompt_id = run.prompts[0].id
+    askagain.save(run, "run.json")
+    cli("pin", "run.json", "--out", "baseline.json")
+    first = Path("baseline.json").read_text()
+    cli("pin", "run.json", "--out", "baseline.json")
+    assert Path("baseline.json").read_text() == first and "private" not in first
+    assert list(json.loads(first)["prompts"][0]["variants"]["text"].values()) == [8]
+    assert cli("check", "run.json", "--baseline", "baseline.json").out.startswith("Passed")
+
+    run.responses[0].content = "new"
+    askagain.save(run, "later.json")
+    cli(
+        "check",
+        "later.json",
+        "--baseline",
+        "baseline.json",
+        "--exact",
+        "--junit",
+        "j.xml",
+        "--markdown",
+        "s.md",
+        code=1,
+    )
+    assert "<b>]]>" in ElementTree.parse("j.xml").find(".//failure").text
+    assert "Failed: exact" in Path("s.md").read_text()
+    cli("pin", "run.json", "--out", "later.json", code=2)
+    cli("check", "run.json", "--max-rate", 0, "--junit", "run.json", code=2)

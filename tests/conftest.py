@@ -1,0 +1,48 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.commands import Cli
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("no_skips"):
+        report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def own_environment(request, monkeypatch, tmp_path):
+    """No test sees the developer's server or key, or writes into the checkout."""
+    downloads = any(request.node.get_closest_marker(name) for name in ("model", "packaging"))
+    for name in list(os.environ):
+        is_proxy = name.lower().endswith("_proxy") and not downloads
+        if (
+            is_proxy
+            or name.startswith("OPENAI_")
+            or name in ("FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE")
+        ):
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys):
+    return Cli(capsys)

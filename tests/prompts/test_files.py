@@ -1,0 +1,217 @@
+import gzip
+import io
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from askagain import InputError, import_responses, limits, load_prompts
+
+TEXTS = ["Où est le café, s’il vous plaît?", "Name a colour; any will do."]
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def lines(records):
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+
+
+def read(content, name="prompts", **options):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_prompts(name, **options)
+
+
+def texts(prompts):
+    return [prompt.text for prompt in prompts.prompts]
+
+
+FORMATS = {
+    "own": lines(
+        {"id": f"i{n}", "family": "f", "messages": [user(t)]} for n, t in enumerate(TEXTS)
+    ),
+    "bodies": json.dumps([{"model": "x", "messages": [user(t)]} for t in TEXTS], indent=2),
+    "prompt keys": lines({"Prompt": t, "answer": "42"} for t in TEXTS),
+    "strings": lines(TEXTS),
+    "array of strings": json.dumps(TEXTS),
+    "batch": lines(
+        {"custom_id": t[:2], "url": "/v1/chat/completions", "body": {"messages": [user(t)]}}
+        for t in TEXTS
+    ),
+    "fine-tuning": lines(
+        {"messages": [user(t), {"role": "assistant", "content": "a", "weight": 1}]} for t in TEXTS
+    ),
+    "sharegpt": json.dumps(
+        [
+            {"conversations": [{"from": "human", "value": t}, {"from": "gpt", "value": "a"}]}
+            for t in TEXTS
+        ]
+    ),
+    "text": f"{TEXTS[0]}\n\n  {TEXTS[1]}\n",
+    "csv": f'id,prompt\n1,"{TEXTS[0]}"\n,\n2,{TEXTS[1]}\n',
+    "titled csv": f'Our prompts\n\nID;Prompt ;Notes\n1;{TEXTS[0]};x\n2;"{TEXTS[1]}";\n',
+    "tsv": f"question\tanswer\n{TEXTS[0]}\ta\n{TEXTS[1]}\tb\n",
+    "one column": f'prompt\n"{TEXTS[0]}"\n{TEXTS[1]}\n',
+}
+SAVINGS = {
+    "utf-8": lambda text: text.encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "windows": lambda text: text.replace("\n", "\r\n").encode("cp1252"),
+    "gzip": lambda text: gzip.compress(text.encode()),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+@pytest.mark.parametrize("form", FORMATS)
+def test_every_format_gives_the_same_prompts_however_it_was_saved(form, saving):
+    prompts = read(SAVINGS[saving](FORMATS[form]))
+    assert [prompt.body["messages"] for prompt in prompts.prompts] == [
+        [user(text)] for text in TEXTS
+    ]
+
+
+def test_standard_input(monkeypatch):
+    monkeypatch.setattr(
+        sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(FORMATS["csv"].encode())))
+    )
+    assert texts(load_prompts("-")) == TEXTS
+
+
+def test_a_request_body_is_kept_whole_with_its_prefill():
+    body = {
+        "model": "x",
+        "messages": [user("a"), {"role": "assistant", "content": "{"}],
+        "stop": ["}"],
+        "odd": 1,
+    }
+    (prompt,) = read(json.dumps(body, indent=1)).prompts
+    assert (prompt.body, prompt.whole) == (body, True)
+    assert not read(FORMATS["own"]).prompts[0].whole
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[INST] hello [/INST]\nbye",
+        "Red, green, blue\nOne, two, three",
+        "Translate this, text, please\nWhy?",
+        "text\nmore",
+    ],
+)
+def test_plain_text_is_not_mistaken_for_a_table_or_json(text):
+    assert texts(read(text, "prompts.txt")) == text.split("\n")
+
+
+def test_identical_prompts_are_merged_with_a_note_and_a_limit_is_seeded():
+    prompts = read("a\nb\na\n")
+    assert (texts(prompts), prompts.notes) == (["a", "b"], ["1 identical prompt was merged."])
+    many = "".join(f"prompt {number}\n" for number in range(50))
+    first, again, other = (texts(read(many, limit=5, sample_seed=seed)) for seed in (1, 1, 2))
+    assert len(first) == 5 and first == again != other
+
+
+def test_an_ambiguous_table_needs_its_column():
+    table = "instruction,input\nAdd,1 and 2\n"
+    with pytest.raises(InputError, match=r"line 1: .*--column"):
+        read(table)
+    assert texts(read(table, column="INPUT")) == ["1 and 2"]
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ('{"prompt": "a"}\n{"prompt": "b"\n', "line 2: not valid JSON"),
+        ('Exported today\n{"prompt": "a"}\n{"prompt": "b"}\n', "line 1: not valid JSON"),
+        ('[\n{"prompt": "a"},\n{"title": "b"}\n]', "line 3: the prompt is none of title"),
+        ('{"prompt": "a", "prompt": "b"}', "given twice"),
+        ('{"messages": []}', "line 1: the messages must be"),
+        ('{"prompt": "a", "temperature": NaN}', "NaN"),
+        ('{"prompt": "\\ud800"}', "surrogate"),
+        ('{"model": "m", "prompt": "a", "n": 3}', "several choices"),
+        ('{"id": 1, "prompt": "a"}\n{"id": 1, "prompt": "b"}', "line 2: the id 1"),
+        ('{"prompt": ' + "[" * 100 + "]" * 100 + "}", "nested deeper"),
+        ("[" * 100_000, "nested deeper"),
+        ("id,prompt\n1,fine\n2,one, two\n", "line 3: 3 cells"),
+        ('id,prompt\n1,"open\n2,b\n', "line 2: broken quoting"),
+        ("id,prompt\n1,a\n2,\n", "line 3: the prompt is empty"),
+        ("left,right\na,b\nc,d\n", "--column"),
+        ("é".encode() + b"\n\xff", "line 2: this is not"),
+        (b"PK\x03\x04\x14\x00\x06\x00", "not a text file"),
+        (gzip.compress(b"a\n" * 99)[:-9], "damaged gzip"),
+        (" \n", "no prompts"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_a_broken_file_is_refused_with_its_line_and_cause(content, said):
+    with pytest.raises(InputError, match=said) as refusal:
+        read(content, "mine")
+    assert "mine" in str(refusal.value)
+
+
+def test_the_size_limit_holds_after_decompression():
+    with pytest.raises(InputError, match="256 MiB"):
+        read(gzip.compress(b"a" * limits.MIB) * 257)
+
+
+def test_the_limit_on_prompts(monkeypatch):
+    monkeypatch.setattr(limits, "PROMPTS", 3)
+    with pytest.raises(InputError, match="--limit"):
+        read("a\nb\nc\nd\n")
+    assert len(read("a\nb\nc\nd\n", limit=2).prompts) == 2
+
+
+PIECES = [
+    *'{}[]",:;\t\n\r a1',
+    "null",
+    '"prompt"',
+    '"messages"',
+    '"role"',
+    "prompt",
+    "prompt_id,response\n",
+    '"body"',
+    '"conversations"',
+    "\x00",
+    "é",
+]
+FIELDS = st.sampled_from(
+    [
+        "prompt",
+        "messages",
+        "role",
+        "content",
+        "body",
+        "conversations",
+        "from",
+        "value",
+        "model",
+        "id",
+        "system",
+        "prompt_id",
+        "response",
+        "repeat",
+    ]
+)
+RECORDS = st.recursive(
+    st.none() | st.integers() | st.sampled_from(["", "user", "a"]),
+    lambda v: st.lists(v, max_size=2) | st.dictionaries(FIELDS, v, max_size=3),
+)
+
+
+@given(
+    st.binary()
+    | st.lists(st.sampled_from(PIECES)).map(lambda p: "".join(p).encode())
+    | st.lists(RECORDS).map(lambda r: lines(r).encode())
+)
+def test_arbitrary_input_gives_prompts_or_our_own_error(data):
+    for name in ("any", "any.csv"):
+        Path(name).write_bytes(data)
+        for reader in (load_prompts, import_responses):
+            try:
+                assert reader(name).prompts
+            except InputError as error:
+                assert name in str(error)

@@ -1,0 +1,43 @@
+"""Calling the command line, in this process or as a real one."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from askagain.cli import main
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "askagain"]
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+class Cli:
+    def __init__(self, capsys):
+        self._capsys = capsys
+
+    def __call__(self, *arguments, code=0):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        result = Result(ended.value.code or 0, *self._capsys.readouterr())
+        assert result.code == code, result.out + result.err
+        return result
+
+    def report(self, path="run.json", *options):
+        return json.loads(self("report", path, "--json", *options).out)
+
+
+def codes(report):
+    return {warning.code for warning in report.warnings}
+
+
+def found(report):
+    return {finding.code for finding in report.findings if finding.status == "found"}

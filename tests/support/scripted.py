@@ -1,0 +1,92 @@
+"""A loopback server whose replies a test writes itself."""
+
+import contextlib
+import json
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Reply:
+    body: object
+    """JSON, bytes, or a tuple of bytes and pauses in seconds."""
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+
+
+def completion(text="fine", finish="stop", **more):
+    choice = {"message": {"content": text}, "finish_reason": finish}
+    return {"choices": [choice], "usage": {"prompt_tokens": 5, "completion_tokens": 2}} | more
+
+
+def refusal(message, status=400):
+    return Reply({"error": {"message": message}}, status)
+
+
+def last_text(body):
+    return body["messages"][-1]["content"]
+
+
+class Scripted:
+    def __init__(self, respond=None, *, models=("m",), routes=None, tls=None):
+        self.bodies, self.headers, self.paths = [], [], []
+        listing = {"data": [{"id": name} for name in models]}
+        self._routes = {"/v1/models": listing} | (routes or {})
+        self._respond = respond or (lambda body: completion(f"about {last_text(body)}"))
+        handler = type("Handler", (_Handler,), {"script": self})
+        self._server = _Server(("127.0.0.1", 0), handler)
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.port = self._server.server_address[1]
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/v1"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def sent(self, text):
+        return [body for body in self.bodies if text in json.dumps(body)]
+
+    def reply_to(self, path, headers, data):
+        self.paths.append(path)
+        self.headers.append(headers)
+        if data:
+            self.bodies.append(json.loads(data))
+            reply = self._respond(self.bodies[-1])
+        else:
+            reply = self._routes.get(path.partition("?")[0], refusal("not found", 404))
+        return reply if isinstance(reply, Reply) else Reply(reply)
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def handle_error(self, request, client_address):
+        pass
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        reply = self.script.reply_to(self.path, self.headers, data)
+        body = (
+            reply.body if isinstance(reply.body, bytes | tuple) else json.dumps(reply.body).encode()
+        )
+        with contextlib.suppress(OSError):
+            self.send_response(reply.status)
+            for header in reply.headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            for piece in body if isinstance(body, tuple) else [body]:
+                self.wfile.write(piece) if isinstance(piece, bytes) else time.sleep(piece)
+
+    do_GET = do_POST
+
+    def log_message(self, *_):
+        pass
