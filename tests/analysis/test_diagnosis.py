@@ -1,5 +1,5 @@
 import random
-from collections import Counter
+from collections import Counter, deque
 
 import pytest
 
@@ -160,3 +160,36 @@ def test_a_server_that_is_noisy_alone_is_rarely_blamed_on_anything_else():
         blamed += bool(named - {"alone"})
         assert "alone" in named or flip == 0.05
     assert blamed <= 6
+
+
+@pytest.mark.parametrize("counts", [True, False])
+def test_prompts_that_load_evicts_from_the_cache_are_not_blamed_on_load(counts):
+    def small_cache(body):
+        text = last_text(body)
+        is_warm = text in recent
+        recent.append(text)
+        reply = completion(f"{text} {is_warm} {body['temperature'] and body.get('seed')}")
+        reply["choices"][0]["logprobs"] = {"content": [{"token": "a", "logprob": -1 - is_warm}]}
+        reply["usage"] |= (
+            {"prompt_tokens_details": {"cached_tokens": 4 * is_warm}} if counts else {}
+        )
+        return reply
+
+    recent = deque(maxlen=4)
+    with Scripted(small_cache) as server:
+        assert found(askagain.analyse(askagain.diagnose(server.url, ["a", "b"], n=6))) == {"cache"}
+
+
+def test_what_was_not_measured_is_not_cleared():
+    assert finding(diagnose(["empty", "stream"], ["a"], n=4, k=2), "stream").status == "untested"
+    with Simulator(Behaviour(["load"], flip=0.5, seconds=0.003, chunks=2)) as simulator:
+        run = askagain.diagnose(simulator.url, ["a"], k=4, logprobs=False)
+
+    def without(dropped):
+        kept = [response for response in run.responses if not dropped(response)]
+        return askagain.analyse(run.model_copy(update={"responses": kept}))
+
+    assert finding(without(lambda r: ",k=" in r.arm), "load").from_k is None
+    cut = without(lambda r: r.arm != "reference" and r.repeat > 1)
+    statuses = [finding(cut, code).status for code in ("alone", "load", "temperature_ignored")]
+    assert statuses == ["not_seen", "untested", "untested"]

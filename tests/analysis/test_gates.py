@@ -9,7 +9,7 @@ import pytest
 import askagain
 from askagain.analysis.baselines import baseline_gates, baseline_of
 from askagain.analysis.gates import chosen_sample
-from tests.support.runs import ERROR, make_run, steady
+from tests.support.runs import ERROR, make_run, steady, traced
 
 
 def gates(run, **options):
@@ -156,3 +156,12 @@ def test_pin_and_check_from_the_command_line(cli):
     assert "Failed: exact" in Path("s.md").read_text()
     cli("pin", "run.json", "--out", "later.json", code=2)
     cli("check", "run.json", "--max-rate", 0, "--junit", "run.json", code=2)
+
+
+def test_what_could_not_be_judged_does_not_pass():
+    baseline = askagain.pin(make_run(steady(40)))
+    assert gates(make_run(steady(39)), baseline=baseline, exact=True)["coverage"] == "inconclusive"
+    one_new = make_run([["new"] * 4, *steady(40)[1:]])
+    assert gates(one_new, baseline=baseline)["changed"] == "inconclusive"
+    few_logprobs = make_run([[traced("a")] * 4, *steady(39)])
+    assert askagain.check(few_logprobs, max_rate=0, level="logprobs").exit_code == 4

@@ -198,6 +198,6 @@ def test_simulate_serves_and_logs_until_interrupted():
 def test_help_and_the_plugin_load_nothing_heavy(entry):
     code = (
         f"{entry}\nimport sys\nprint(sorted({{'numpy', 'scipy', 'PIL', 'httpx', 'aiohttp',"
-        " 'pydantic'} & set(sys.modules)))"
+        " 'askagain.schema'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1] == "[]"

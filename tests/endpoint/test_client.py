@@ -1,3 +1,4 @@
+import itertools
 import json
 import ssl
 import threading
@@ -202,6 +203,19 @@ def test_a_key_in_the_body_or_in_place_of_its_variable_is_refused_unechoed(cli, 
             ["--extra-body", json.dumps({"api_key": KEY})],
             ["--api-key-env", KEY],
             ["--header", KEY],
+            ["--header", "Authorization:", "Bearer", KEY],
+            ["--dry-run", "--prompt", KEY],
         ):
             assert KEY not in cli("run", "--base-url", server.url, *options, code=2).err
     assert server.paths == []
+
+
+def test_hiding_header_values_never_merges_answers_and_a_cookie_is_sent():
+    answers = itertools.cycle(["production", "tenant-00001", "tenant-00002"])
+    headers = {"X-Env": "production", "X-A": "tenant-00001", "X-B": "tenant-00002", "Cookie": "a=b"}
+    with Scripted(lambda _: completion(next(answers)), models=["tenant-00001"]) as server:
+        run = askagain.measure(Endpoint(server.url, headers=headers), ["a"], **QUICK | {"n": 3})
+    assert askagain.analyse(run).lead.rate == 1 and "production" in [
+        r.content for r in run.responses
+    ]
+    assert (server.headers[-1]["Cookie"], server.bodies[-1]["model"]) == ("a=b", "tenant-00001")

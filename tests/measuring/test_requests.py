@@ -235,3 +235,43 @@ def test_a_model_that_the_server_answers_for_but_does_not_list_is_not_reported_a
     with Scripted(lambda _: completion(model="m")) as server:
         report = askagain.analyse(askagain.measure(Endpoint(server.url, "typo"), ["a"], **QUICK))
     assert report.conditions["model"] == "m" and "model_not_listed" in codes(report)
+
+
+def test_an_option_replaces_every_spelling_and_an_extra_field_is_literal():
+    whole = {"model": "m", "messages": MESSAGES, "max_tokens": 900, "max_completion_tokens": 900}
+    for settings, expected in (
+        ({"max_tokens": 5}, {"max_completion_tokens": 5}),
+        (
+            {"extra_body": {"max_tokens": None, "max_completion_tokens": 7}},
+            {"max_completion_tokens": 7},
+        ),
+    ):
+        body, _ = sent(whole, **settings)
+        assert {key: value for key, value in body.items() if key.startswith("max")} == expected
+
+
+def test_openais_other_refusals():
+    def openai(body):
+        if body.get("logprobs"):
+            return refusal("You are not allowed to request logprobs from this model", 403)
+        if body["max_tokens"] < 100:
+            return refusal("max_tokens or model output limit was reached")
+        is_trial = "connection test" in last_text(body)
+        return (
+            refusal("must contain 'json'")
+            if is_trial and "JSON" not in last_text(body)
+            else completion()
+        )
+
+    body, run = sent(respond=openai, extra_body={"response_format": {"type": "json_object"}})
+    assert body["stream"] and [change.field for change in run.preflight] == ["logprobs"]
+
+
+def test_a_temperature_that_only_some_bodies_have_is_tried_first():
+    bodies = [{"prompt": f"mine {n}", "temperature": value} for n, value in enumerate([1, 0, 1])]
+    with Scripted(
+        lambda b: completion() if b["temperature"] else refusal("temperature must be 1")
+    ) as server:
+        with pytest.raises(EndpointError, match="--temperature none"):
+            askagain.measure(server.url, bodies, **QUICK)
+        assert server.sent("mine") == []

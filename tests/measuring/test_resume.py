@@ -7,13 +7,14 @@ import subprocess
 import time
 from collections import Counter
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 import askagain
 from askagain.simulator import Behaviour, Simulator
 from askagain.store.journal import exclusive
-from tests.support.commands import COMMAND, codes
+from tests.support.commands import COMMAND, codes, simulate_command
 from tests.support.scripted import Scripted, completion, last_text, refusal
 
 JOURNAL = Path("run.json.journal")
@@ -171,17 +172,15 @@ def test_a_few_bad_prompts_do_not_end_the_run():
 
 def test_requests_that_never_reached_a_dead_server_are_sent_on_resume():
     def die_after_ten(event):
-        if getattr(event, "done", 0) >= 10 and alive:
-            alive.pop().__exit__()
+        if getattr(event, "done", 0) >= 10:
+            server.kill()
 
     settings = {"n": 8, "k": 2, "control": False, "out": "run.json"}
-    alive = [Simulator(Behaviour(seconds=0.02)).__enter__()]
-    url, port = alive[0].url, alive[0].port
-    first = askagain.measure(
-        url, askagain.load_prompts(limit=12), on_event=die_after_ten, **settings
-    )
-    with Simulator(Behaviour(seconds=0), port):
-        run = askagain.measure(url, askagain.load_prompts(limit=12), resume=True, **settings)
+    with simulate_command("--seconds", "0.02") as (server, url):
+        prompts = askagain.load_prompts(limit=12)
+        first = askagain.measure(url, prompts, on_event=die_after_ten, **settings)
+    with Simulator(Behaviour(seconds=0), urlsplit(url).port):
+        run = askagain.measure(url, prompts, resume=True, **settings)
     assert (first.status, run.status) == ("failed", "complete")
     assert askagain.analyse(run).lead.rate == 0
 
@@ -211,3 +210,28 @@ def test_a_k_above_the_open_file_limit_is_handled_before_the_run():
         assert refused.returncode == 2 and "ulimit -n" in refused.stderr and simulator.log == []
         assert attempt(1000).returncode == 0
     assert not any(filler.error for filler in askagain.load("run.json").filler)
+
+
+def test_the_token_limit_holds_across_resumes_without_usage_and_for_images():
+    image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+    settings = {
+        "k": 8,
+        "mode": "burst",
+        "max_total_tokens": 10_000,
+        "out": "run.json",
+        "resume": True,
+    }
+    with Scripted(lambda _: completion(usage=None)) as server:
+        sizes = [len(askagain.measure(server.url, [image], **settings).responses) for _ in range(2)]
+        with pytest.raises(askagain.InputError, match="the endpoint"):
+            askagain.measure(askagain.Endpoint(f"{server.url}/other", "m"), [image], **settings)
+    assert sizes == [2, 2]
+
+
+def test_a_forced_comparison_never_resumes_with_the_older_second_run():
+    settings = {"n": 2, "k": 1, "out": "run.json"}
+    with Scripted() as a, Scripted() as b:
+        askagain.measure_both(a.url, b.url, ["mine"], **settings)
+        askagain.measure_both(a.url, b.url, ["mine"], force=True, max_total_tokens=1, **settings)
+        askagain.measure_both(a.url, b.url, ["mine"], resume=True, **settings)
+    assert len(a.sent("mine")) == len(b.sent("mine")) == 8

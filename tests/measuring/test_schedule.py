@@ -127,7 +127,7 @@ def test_max_rps_paces_filler_too():
 def test_max_total_tokens_stops_short_of_the_limit():
     run, _ = simulate(n=8, k=4, max_tokens=24, max_total_tokens=1500)
     spent = askagain.analyse(run).arms["main"].total_tokens
-    assert run.status == "stopped" and 1200 < spent <= 1500
+    assert run.status == "stopped" and 1100 < spent <= 1500
 
 
 def test_a_dry_run_bounds_the_real_cost_filler_included():

@@ -37,6 +37,13 @@ def outcome(name, content="", finish="stop", calls=()):
         ("Final Answer:\n\n17", "17"),
         ("working 3\n#### 18", "18"),
         ("no digits here", "no_answer"),
+        ("**Final Answer:** After 5 years there are 1200 trees.", "1200"),
+        ("Answer:\n1. Add the apples.\n2. The total is 42.", "42"),
+        (r"\boxed{10^3}", "1000"),
+        ("The answer is 2^{10}.", "1024"),
+        (r"The answer is $3\sqrt{2}$.", "3sqrt2"),
+        ("The answer is 3:15.", "3:15"),
+        ("The answer is –5.", "-5"),
     ],
 )
 def test_number(text, expected):
@@ -84,6 +91,8 @@ def test_choice(text, expected):
         ("json", '{"a": {"b": 1}, "c": ', "unparsable"),
         ("json", "12345678901234567890123456789012", "12345678901234567890123456789012"),
         ("json", " ", "no_answer"),
+        ("json", 'Result: [1, {"a": 1}]', '[1,{"a":1}]'),
+        ("json", '[1, {"a": 1}, 7', "unparsable"),
         ("json:a[1].b", '{"a": [0, {"b": "x"}]}', '"x"'),
         ("json:$.a.0", '{"a": [null]}', "null"),
         ("json:/a", '{"b": 1}', "no_answer"),

@@ -4,6 +4,7 @@ import pytest
 
 import askagain
 from tests.support.commands import codes
+from tests.support.runs import make_run
 from tests.support.scripted import Scripted
 
 
@@ -52,3 +53,11 @@ def test_a_broken_grader_is_refused_before_any_request(body):
     with Scripted() as server, pytest.raises(askagain.InputError, match=r"grader\.py"):
         askagain.measure(server.url, ["a"], grader=grader(body))
     assert server.paths == []
+
+
+def test_a_grader_may_return_numpy_values_and_is_told_of_others():
+    run = make_run([["a", "b"]])
+    numpy = grader("import numpy\ndef outcome(r):\n    return numpy.bool_(r.content == 'a')\n")
+    assert askagain.analyse(run, grader=numpy).lead.rate == 1
+    report = askagain.analyse(run, grader=grader("def outcome(r):\n    return object()\n"))
+    assert "its object is not a JSON value" in report.warnings[0].message

@@ -129,6 +129,7 @@ def test_an_ambiguous_table_needs_its_column():
         ('Exported today\n{"prompt": "a"}\n{"prompt": "b"}\n', "line 1: not valid JSON"),
         ('[\n{"prompt": "a"},\n{"title": "b"}\n]', "line 3: the prompt is none of title"),
         ('{"prompt": "a", "prompt": "b"}', "given twice"),
+        ('{"prompt": "a", "max_tokens": "10"}', "max_tokens is '10'"),
         ('{"messages": []}', "line 1: the messages must be"),
         ('{"prompt": "a", "temperature": NaN}', "NaN"),
         ('{"prompt": "\\ud800"}', "surrogate"),

@@ -3,7 +3,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -38,6 +38,7 @@ def test_p_values_match_every_permutation(a1, b1, a2, b2):
     scores, gaps = np.add.outer(scores1, scores2), np.add.outer(gaps1, gaps2)
     test = permutation.two_arm_test([(Counter(a1), Counter(b1)), (Counter(a2), Counter(b2))])
     assert test.p_changed == pytest.approx(np.mean(scores >= scores[0, 0] - 1e-9), abs=0.02)
+    assume(test.p_changed > 0.05)
     assert test.p_a_noisier == pytest.approx(np.mean(gaps >= gaps[0, 0] - 1e-9), abs=0.02)
     assert test.p_b_noisier == pytest.approx(np.mean(gaps <= gaps[0, 0] + 1e-9), abs=0.02)
     assert test.prompt_ps[0] == pytest.approx(np.mean(scores1 >= scores1[0] - 1e-9))
@@ -55,15 +56,30 @@ def test_a_large_prompt_is_sampled_and_agrees_with_chi_square():
     assert test.p_changed == pytest.approx(stats.chi2_contingency([a, b]).pvalue, abs=0.02)
 
 
+def test_equally_noisy_sides_with_different_answers_are_not_called_noisier():
+    random = np.random.RandomState(0)
+
+    def side(name):
+        return Counter((name, flip) for flip in random.rand(4) < 0.05)
+
+    trials = [[(side("a"), side("b")) for _ in range(12)] for _ in range(200)]
+    assert sum(permutation.two_arm_test(trial).p_noisier <= 0.01 for trial in trials) <= 4
+    assert permutation.two_arm_test([(Counter("aabc"), Counter("dddd"))] * 12).p_noisier < 0.001
+
+
 def test_identical_responses_give_a_p_of_one():
     test = permutation.two_arm_test([(Counter("aaaa"), Counter("aa"))] * 5)
     assert (test.p_changed, test.p_noisier) == (1, 1)
 
 
 def test_the_smallest_p_knows_what_a_sample_could_show():
-    assert permutation.smallest_p([(Counter("aaaa"), Counter("aaaa"))]) == pytest.approx(2 / 70)
-    assert permutation.smallest_p([(Counter("abcd"), Counter("efgh"))] * 40) == pytest.approx(1)
-    assert permutation.smallest_p([(Counter("aaab"), Counter("aaaa"))] * 40) < 0.001
+    def smallest(a, b, copies, if_all_new=True):
+        return permutation.smallest_p([(Counter(a), Counter(b))] * copies, if_all_new=if_all_new)
+
+    assert smallest("aaaa", "aaaa", 1) == pytest.approx(2 / 70)
+    assert smallest("abcd", "efgh", 40) == pytest.approx(1)
+    assert smallest("aaab", "aaaa", 40) < 0.001
+    assert smallest("aaab", "aaaa", 40, if_all_new=False) == pytest.approx(1)
 
 
 def test_first_responses_follow_the_binomial():

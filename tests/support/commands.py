@@ -1,6 +1,8 @@
 """Calling the command line, in this process or as a real one."""
 
+import contextlib
 import json
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +35,22 @@ class Cli:
 
     def report(self, path="run.json", *options):
         return json.loads(self("report", path, "--json", *options).out)
+
+
+@contextlib.contextmanager
+def started(*command):
+    """A server process that prints its URL first."""
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as process:
+        try:
+            yield process, process.stdout.readline().strip()
+        finally:
+            process.kill()
+
+
+def simulate_command(*options):
+    return started(*COMMAND, "simulate", *options)
 
 
 def codes(report):

@@ -71,6 +71,13 @@ def baseline_gates(sample: Sample, level: Level, baseline: Baseline, *, exact: b
         gates.append(
             Gate(name="coverage", status="inconclusive", message=message, prompts=untested)
         )
+    keys = set(content_keys(list(sample.prompts.values())).values())
+    if absent := [prompt.id for prompt in baseline.prompts if prompt.key not in keys]:
+        message = (
+            f"The run lacks {counted(len(absent), 'pinned prompt')}: {listed(absent)}. Measure them"
+            " all, or pin again."
+        )
+        gates.append(Gate(name="coverage", status="inconclusive", message=message, prompts=absent))
     return gates
 
 

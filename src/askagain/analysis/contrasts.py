@@ -8,11 +8,12 @@ from askagain.analysis import ALPHA
 from askagain.analysis.rates import FEWEST_FAMILIES, Observation, by_family, mean_rate, observation
 from askagain.analysis.samples import Counts, Sample
 from askagain.schema.base import Level
+from askagain.schema.phrases import counted, listed
 from askagain.schema.rates import Contrast, Difference, Rate, Verdict
 from askagain.stats import intervals, permutation
 from askagain.stats.pairs import cross_rate
 
-_MOST_UNMATCHED = 0.25
+_MOST_UNMATCHED = 0.1
 _FALSE_NAMES = 0.05
 
 
@@ -86,18 +87,18 @@ def cross_observations(pairings: Sequence[Pairing]) -> list[Observation]:
 
 def blind_spot(pairings: Sequence[Pairing], alpha: float) -> str | None:
     """Why finding nothing here would mean nothing. None if a change could have shown."""
-    unmatched = sum(each.a.keys().isdisjoint(each.b) for each in pairings)
-    if unmatched > _MOST_UNMATCHED * len(pairings) and any(
-        len(e.a) > 1 or len(e.b) > 1 for e in pairings
-    ):
+    sides = [(each.a, each.b) for each in pairings]
+    unmatched = [each for each in pairings if each.a.keys().isdisjoint(each.b)]
+    is_many = len(unmatched) > _MOST_UNMATCHED * len(pairings)
+    if is_many or (unmatched and permutation.smallest_p(sides, if_all_new=False) > alpha):
+        varies = any(len(each.a) > 1 and len(each.b) > 1 for each in unmatched)
+        names = listed(list(dict.fromkeys(each.prompt_id for each in unmatched)), 4)
         return (
-            f"on {unmatched:,} of {len(pairings):,} prompts no response recurs on the other side, "
-            "so exact matching cannot tell; compare outcomes, use --similarity, or raise N"
+            f"on {len(unmatched):,} of {counted(len(pairings), 'prompt')} ({names}) no response"
+            " recurs on the other side, and exact matching cannot tell that from chance; "
+            + ("compare outcomes, use --similarity, or raise N" if varies else "raise N")
         )
-    if (
-        unmatched > _MOST_UNMATCHED * len(pairings)
-        or permutation.smallest_p([(e.a, e.b) for e in pairings]) > alpha
-    ):
+    if permutation.smallest_p(sides, if_all_new=True) > alpha:
         return "the sample is too small to show even a complete change; raise N or add prompts"
     return None
 

@@ -7,7 +7,7 @@ from askagain.analysis.backends import backend_namer
 from askagain.analysis.baselines import baseline_gates
 from askagain.analysis.conditions import comparable_conditions, differences
 from askagain.analysis.report import arm_report, headline_level
-from askagain.analysis.samples import Sample, samples_of
+from askagain.analysis.samples import MOST_UNSCORABLE, Sample, samples_of
 from askagain.analysis.warnings import run_warnings
 from askagain.errors import InputError
 from askagain.schema.base import Level
@@ -73,6 +73,13 @@ def check_run(
         return result
     if max_rate is not None:
         result.gates.append(_max_rate(report.levels[checked], max_rate, sample.arm.n))
+        covered = sum(counts.total() for counts in sample.counts(checked).values())
+        if covered < (1 - 2 * MOST_UNSCORABLE) * len(sample.responses):
+            message = (
+                f"Only {covered:,} of {len(sample.responses):,} responses are in a pair at the"
+                f" {checked} level. Choose another --level, or collect more repeats."
+            )
+            result.gates.append(Gate(name="coverage", status="inconclusive", message=message))
     if baseline is not None:
         result.gates += baseline_gates(sample, checked, baseline, exact=exact)
         result.simulated |= baseline.simulated

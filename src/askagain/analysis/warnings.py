@@ -178,10 +178,10 @@ def _grader_errors(sample: Sample, _: ArmReport) -> Seen:
         return None
     return (
         (
-            f"the grader raised {listed(list(errors))} on {counted(errors.total(), 'response')},"
+            f"the grader failed on {counted(errors.total(), 'response')} ({listed(list(errors))}),"
             " which the outcome rate leaves out"
         ),
-        "Mend it and rescore with `askagain report --grader`; no new requests are needed.",
+        "Rescore with `askagain report --grader` or --outcome; no new requests are needed.",
     )
 
 
@@ -271,7 +271,9 @@ def _first_response_differs(sample: Sample, report: ArmReport) -> Seen:
     if not text.rate or text.rate_without_first is None or text.rate_without_first > text.rate / 2:
         return None
     first = first_responses([sample], "text")
-    if first.p_value > 0.05 and first.later_differ:
+    is_plain = not first.later_differ and 2 * first.alone >= first.prompts
+    is_bypassed = sample.arm.cache == "bypass" and sample.run.server.cache_switch
+    if is_bypassed or not (first.p_value <= 0.05 or is_plain):
         return None
     return (
         (

@@ -12,6 +12,7 @@ from askagain.analysis.samples import samples_of
 from askagain.api.storing import with_figures
 from askagain.endpoint.client import Client
 from askagain.endpoint.dialects import in_dialect
+from askagain.endpoint.scrubbing import Scrubber
 from askagain.endpoint.target import Endpoint
 from askagain.errors import EndpointError, InputError
 from askagain.measuring import diagnosis
@@ -23,6 +24,7 @@ from askagain.measuring.session import Session, check_size, now
 from askagain.measuring.settings import Settings, checked
 from askagain.outcomes.scoring import choose_scoring, scored
 from askagain.prompts.loading import PromptSource, load_prompts
+from askagain.schema.base import canonical
 from askagain.schema.plan import Arm
 from askagain.schema.report import ReportOptions
 from askagain.schema.run import Kind, Run
@@ -69,6 +71,12 @@ class Job:
             diagnosis.check_settings(given)
             self.run.arms = diagnosis.first_stage(self.run, settings)
         check_size(self.run)
+        stored = [[prompt.body for prompt in self.run.prompts], self.run.arms[0].overrides]
+        if Scrubber(endpoint).holds_key(canonical(stored)):
+            raise InputError(
+                "The API key is also in a prompt or in --extra-body, and the run file stores "
+                "those. Remove it there, and send keys with --api-key-env or --header."
+            )
         self.is_resumed = False
 
     def fix_requests(self) -> None:
@@ -118,6 +126,11 @@ class Job:
             self.run, self.is_resumed = earlier, True
         else:
             await self._session.preflight()
+
+    def discard_earlier(self) -> None:
+        for path in (self._out, self._journal):
+            if path:
+                path.unlink(missing_ok=True)
 
     async def execute(self, listener: Listener) -> Run:
         """Measure, then seal and write whatever there is, even when cancelled."""

@@ -86,6 +86,9 @@ async def measure_both_async(
             raise type(error)(f"Second endpoint: {error}") from None
         for job, other in ((first, second), (second, first)):
             _drop_alike(job, other)
+        if force:
+            # If A ends early, a resume must not take an older B for this one.
+            second.discard_earlier()
         run = await first.execute(on_event)
         return run, await second.execute(on_event) if run.status == "complete" else None
 

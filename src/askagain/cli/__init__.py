@@ -90,6 +90,9 @@ def _prepared(arguments: list[str]) -> list[str]:
     for argument, following in zip(arguments, [*arguments[1:], "--"], strict=False):
         if any("\ud800" <= character <= "\udfff" for character in argument):
             raise InputError("An argument is not valid UTF-8. Check the terminal's encoding.")
+        if argument == "--header" and not following.partition(":")[2].strip():
+            # Otherwise the value would be echoed as an unexpected argument.
+            raise InputError("Quote each header as one argument: --header 'Name: value'.")
         prepared.append(argument)
         # Typer has no options whose value may be left out.
         if argument == "--embedder" and following.startswith("--"):

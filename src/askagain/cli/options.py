@@ -37,7 +37,7 @@ CaBundle = Annotated[Path | None, option(ENDPOINT, "Trust the certificates in th
 Set = Annotated[
     str | None,
     option(
-        PROMPTS, "A built-in set, a file, or - for standard input.", "--set", metavar="NAME|FILE"
+        PROMPTS, "A built-in set, a file, or - for standard input.", "--set", metavar="NAME_OR_FILE"
     ),
 ]
 Prompt = Annotated[list[str] | None, option(PROMPTS, "One prompt, in place of a set. Repeatable.")]

@@ -59,7 +59,6 @@ class Client:
                 auth=(unquote(url.username), unquote(url.password or "")) if url.username else None,
                 trust_env=endpoint.use_proxy,
                 verify=_trust(endpoint.ca_bundle),
-                timeout=httpx.Timeout(None, connect=endpoint.connect_timeout),
                 limits=httpx.Limits(max_connections=None, keepalive_expiry=0),
             )
         except (ValueError, httpx.InvalidURL):
@@ -67,7 +66,7 @@ class Client:
                 "A proxy variable is not valid. Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and"
                 " NO_PROXY."
             ) from None
-        self._requests: dict[str, httpx.Request] = {}
+        self._urls: dict[str, httpx.URL] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -142,19 +141,20 @@ class Client:
         return Failure(reason=reason, message=self.scrubber.message(message), status=status)
 
     def _request(self, method: str, path: str, body: Json | None) -> httpx.Request:
-        if path not in self._requests:
+        if path not in self._urls:
             try:
-                url = urlunsplit(self._url._replace(path=path))
-                self._requests[path] = self._http.build_request("GET", url)
+                # Parsing the URL costs more than the rest of a request.
+                self._urls[path] = httpx.URL(urlunsplit(self._url._replace(path=path)))
             except httpx.InvalidURL:
                 raise InputError("The base URL is not valid. Check its host name.") from None
-        # Parsing the URL anew costs more than the rest of a request. It also keeps cookies out,
-        # which a balancer would use to pin every repeat to one backend.
-        model = self._requests[path]
-        content = None if body is None else json.dumps(body, separators=(",", ":")).encode()
-        headers = [(name, value) for name, value in model.headers.raw if name != b"Cookie"]
+        # Not `build_request`, which would return the server's cookies. A balancer could use them
+        # to pin every repeat to one backend.
         return httpx.Request(
-            method, model.url, headers=headers, content=content, extensions=model.extensions
+            method,
+            self._urls[path],
+            headers=self._http.headers,
+            content=None if body is None else json.dumps(body, separators=(",", ":")).encode(),
+            extensions={"timeout": {"connect": self.endpoint.connect_timeout}},
         )
 
     async def _read(

@@ -1,6 +1,7 @@
 """Asking a server what it serves and what it is. Only allowlisted facts are kept."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from askagain.endpoint.client import Client
@@ -19,6 +20,7 @@ class Listing:
     """The server's models by name; empty where it does not say."""
 
     models: dict[str, Json]
+    why_empty: str = ""
 
     def find(self, name: str) -> Json | None:
         for spelling in (name, f"{name}:latest", f"models/{name}"):
@@ -37,6 +39,7 @@ async def list_models(client: Client) -> Listing:
     given = client.base_path
     other = given.removesuffix("/v1") if given.endswith("/v1") else given + "/v1"
     seconds = client.endpoint.connect_timeout + min(_METADATA_SECONDS, client.endpoint.timeout)
+    why_empty = ""
     for path in (given, other):
         answer = await client.fetch(path + "/models", seconds=seconds)
         if isinstance(answer, Failure):
@@ -44,13 +47,16 @@ async def list_models(client: Client) -> Listing:
             is_refused = answer.status in (401, 403) and not client.endpoint.model
             if answer.reason == "connect" or is_refused:
                 raise unusable(answer, client)
+            why_empty = why_empty or f" ({answer.described})"
             if answer.status != 404 and answer.reason != "malformed":
                 break
         elif entries := _list(answer.get("data") if isinstance(answer, dict) else answer):
             client.base_path = path
             named = [e for e in entries if isinstance(e, dict) and isinstance(e.get("id"), str)]
-            return Listing({client.scrubber.text(entry["id"]): entry for entry in named})
-    return Listing({})
+            ids = [entry["id"] for entry in named]
+            usable = [each.isprintable() and not client.scrubber.holds_key(each) for each in ids]
+            return Listing(dict(compress(zip(ids, named, strict=True), usable)))
+    return Listing({}, why_empty)
 
 
 def choose_model(listing: Listing, asked: str | None, suggested: set[str], option: str) -> str:
@@ -66,8 +72,8 @@ def choose_model(listing: Listing, asked: str | None, suggested: set[str], optio
             f"The server has several models: {listing.describe()}. Choose one with {option}."
         )
     raise EndpointError(
-        "The server lists no models. Check that the URL is right and that a model is loaded, "
-        f"or name one with {option}."
+        f"The server lists no models{listing.why_empty}. Check that the URL is right and that a"
+        f" model is loaded, or name one with {option}."
     )
 
 
@@ -91,8 +97,7 @@ async def identify(client: Client, listing: Listing, model: str) -> Server:
 
 def unusable(failure: Failure, client: Client, listing: Listing | None = None) -> EndpointError:
     """The cause and the remedy for a failure that leaves nothing to measure."""
-    said = f"HTTP {failure.status}: {failure.message}" if failure.status else failure.message
-    said, status = said.rstrip("."), failure.status or 0
+    said, status = failure.described, failure.status or 0
     if failure.reason == "connect":
         remedy = "Check that it is running, and that the URL and any proxy variable are right."
         if "certificate" in said:

@@ -12,6 +12,7 @@ HIDDEN = "[hidden]"
 
 # Placeholders such as "ollama" or "EMPTY" are also words, and model text must not be altered.
 _SHORTEST_IN_MODEL_TEXT = 8
+_WORD = re.compile("[A-Za-z][a-z]{,14}")
 _LONGEST_MESSAGE = 400
 _PUBLIC_HEADERS = ("content-type", "accept", "accept-encoding", "connection")
 
@@ -24,23 +25,35 @@ class Scrubber:
             pair = f"{unquote(url.username)}:{unquote(url.password or '')}"
             keys |= {base64.b64encode(pair.encode()).decode(), "" if url.password else url.username}
         headers = {n: v for n, v in endpoint.headers.items() if n.lower() not in _PUBLIC_HEADERS}
-        named = [*headers.items(), *parse_qsl(url.query)]
+        # Some gateways take the model's name in a header, and that name is no secret.
+        named = [
+            pair
+            for pair in [*headers.items(), *parse_qsl(url.query)]
+            if "model" not in pair[0].lower()
+        ]
         values = {part for _, value in named for part in (value, value.rpartition(" ")[2])}
         keys |= {
             v.rpartition(" ")[2] for n, v in named if re.search("key|auth|token|secret", n, re.I)
         }
         private = {url.netloc.rpartition("@")[2], url.hostname or "", unquote(url.username or "")}
-        self._keys = _pattern({k for k in keys if len(k) >= _SHORTEST_IN_MODEL_TEXT})
-        self._in_text = _pattern({s for s in keys | values if len(s) >= _SHORTEST_IN_MODEL_TEXT})
+        long_enough = {each for each in keys | values if len(each) >= _SHORTEST_IN_MODEL_TEXT}
+        words = {each for each in long_enough if _WORD.fullmatch(each)}
+        self._keys = _pattern(long_enough & keys - words)
+        self._in_text = _pattern(long_enough - (words - keys))
         self._in_messages = _pattern(keys | values | private)
+        self._numbers = {
+            each: number for number, each in enumerate(sorted(_spellings(long_enough)), 1)
+        }
 
     def holds_key(self, text: str) -> bool:
         return bool(self._keys and self._keys.search(text))
 
     def text(self, text: str) -> str:
-        """Model text or metadata, fit to be stored."""
+        """Model text or metadata, fit to be stored. Texts that differed still differ."""
         text = _well_formed(text)
-        return self._in_text.sub(HIDDEN, text) if self._in_text else text
+        if self._in_text is None:
+            return text
+        return self._in_text.sub(lambda match: f"[hidden {self._numbers[match[0]]}]", text)
 
     def message(self, text: str) -> str:
         """Error text, fit to be stored and short enough to show."""
@@ -94,11 +107,10 @@ def _well_formed(text: str) -> str:
     return joined.encode("utf-8", "backslashreplace").decode()
 
 
-def _pattern(secrets: set[str]) -> re.Pattern[str] | None:
-    spellings = {
+def _spellings(secrets: set[str]) -> set[str]:
+    return {
         spelling
-        for secret in secrets
-        if secret
+        for secret in secrets - {""}
         for spelling in (
             secret,
             quote(secret, safe=""),
@@ -106,8 +118,11 @@ def _pattern(secrets: set[str]) -> re.Pattern[str] | None:
             secret.replace("/", "\\/"),
         )
     }
+
+
+def _pattern(secrets: set[str]) -> re.Pattern[str] | None:
     alternatives = [
         re.escape(s) if len(s) >= _SHORTEST_IN_MODEL_TEXT else rf"(?<!\w){re.escape(s)}(?!\w)"
-        for s in sorted(spellings, key=len, reverse=True)
+        for s in sorted(_spellings(secrets), key=len, reverse=True)
     ]
     return re.compile("|".join(alternatives)) if alternatives else None

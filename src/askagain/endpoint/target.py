@@ -11,6 +11,7 @@ from urllib.parse import SplitResult, urlsplit, urlunsplit
 
 from askagain import limits
 from askagain.errors import InputError
+from askagain.schema.base import short_digest
 from askagain.schema.plan import API_PATHS, Api
 from askagain.schema.run import Address
 
@@ -80,6 +81,7 @@ class Endpoint:
         return Address(
             scheme=url.scheme,
             host_hash=hashlib.sha256(host.encode()).hexdigest()[:8],
+            path_hash=short_digest(path)[:8] if (path := url.path.removesuffix("/v1")) else None,
             base_url=urlunsplit((url.scheme, host, url.path, "", "")) if with_url else None,
         )
 

@@ -27,6 +27,8 @@ class Table:
     header_line: int
     start: int
     """Where the first row begins in the text."""
+    is_padded: bool
+    """A space follows each delimiter, as in the header, and is not part of the cell."""
 
     @property
     def keys(self) -> list[str]:
@@ -42,7 +44,9 @@ class Table:
         """Each row's line and cells, less blank rows and repeats of the header."""
         csv.field_size_limit(limits.INPUT_FILE_BYTES)
         text = io.StringIO(self.source.text[self.start :], newline="")
-        reader = csv.reader(text, delimiter=self.delimiter, strict=True)
+        reader = csv.reader(
+            text, delimiter=self.delimiter, skipinitialspace=self.is_padded, strict=True
+        )
         width, keys, line = len(self.header), self.keys, self.header_line + 1
         try:
             for cells in reader:
@@ -87,7 +91,8 @@ def find_table(source: Source, is_header: Callable[[list[str]], bool]) -> Table 
             while names and not names[-1]:
                 names.pop()
             if names and is_header(names):
-                table = Table(source, delimiter, names, number, match.end())
+                is_padded = 0 < line.count(delimiter) == line.count(delimiter + " ")
+                table = Table(source, delimiter, names, number, match.end(), is_padded)
                 if len(names) > 1:
                     return table
                 # One word on a line may be a title above the real header.

@@ -1,18 +1,17 @@
 """What a plan can cost in tokens, and the limits on spending."""
 
-import asyncio
-import time
+import re
 from dataclasses import dataclass
 
 from askagain.measuring.filler import LONGEST_INPUT_BYTES, filler_cap, most_filler
-from askagain.measuring.requests import input_bytes
-from askagain.schema.base import Json
-from askagain.schema.plan import RequestGroup
+from askagain.schema.base import Json, canonical
+from askagain.schema.plan import CONTENT_FIELDS, RequestGroup
 from askagain.schema.response import Exchange
 from askagain.schema.run import Run
 
 _TEMPLATE_TOKENS = 64
-_BYTES_PER_TOKEN = 3
+_IMAGE_TOKENS = 4096
+_BASE64 = re.compile(r"[A-Za-z0-9+/=]{200,}")
 _UNCAPPED_GUESS = 4096
 
 
@@ -36,7 +35,7 @@ class Cost:
 def plan_cost(run: Run) -> Cost:
     requests = inputs = filler = 0
     outputs: int | None = 0
-    sizes = {prompt.id: input_bytes(prompt.body) + _TEMPLATE_TOKENS for prompt in run.prompts}
+    sizes = {prompt.id: most_input(prompt.body) for prompt in run.prompts}
     for arm in run.arms:
         ids = [prompt.id for prompt in run.prompts_of(arm)]
         requests += arm.n * len(ids)
@@ -49,35 +48,44 @@ def plan_cost(run: Run) -> Cost:
 
 
 def filler_allowance(cap: int, requests: int = 1) -> int:
-    return requests * (cap + LONGEST_INPUT_BYTES // _BYTES_PER_TOKEN + _TEMPLATE_TOKENS)
+    return requests * (cap + LONGEST_INPUT_BYTES + _TEMPLATE_TOKENS)
 
 
-def expected_tokens(body: Json) -> int:
+def most_tokens(body: Json) -> int:
     """What to set aside for a request before its usage is known."""
-    cap = RequestGroup.model_construct(parameters=body).cap or _UNCAPPED_GUESS
-    return cap + input_bytes(body) // _BYTES_PER_TOKEN + _TEMPLATE_TOKENS
+    return (RequestGroup.model_construct(parameters=body).cap or _UNCAPPED_GUESS) + most_input(body)
 
 
-def used_tokens(exchange: Exchange) -> int:
-    return (exchange.prompt_tokens or 0) + (exchange.completion_tokens or 0)
+def most_input(body: Json) -> int:
+    text = canonical({key: body[key] for key in CONTENT_FIELDS if key in body})
+    images = text.count('"type":"image_url"') + text.count('"images":[')
+    return (
+        len(_BASE64.sub("", text) if images else text) + images * _IMAGE_TOKENS + _TEMPLATE_TOKENS
+    )
 
 
+def charge(exchange: Exchange, set_aside: int) -> int:
+    """What a request cost. Without a usage count, that is all that it could have cost."""
+    is_free = exchange.error and exchange.error.reason in ("connect", "http_error")
+    return (exchange.prompt_tokens or 0) + (exchange.completion_tokens or 0) or (
+        0 if is_free else set_aside
+    )
+
+
+def spent_in(run: Run) -> int:
+    inputs = {prompt.id: most_input(prompt.body) for prompt in run.prompts} if run.responses else {}
+    caps = {arm.name: filler_cap(arm) for arm in run.arms}
+    measured = sum(charge(r, caps[r.arm] + inputs[r.prompt_id]) for r in run.responses)
+    return measured + sum(charge(each, filler_allowance(caps[each.arm])) for each in run.filler)
+
+
+@dataclass
 class Spending:
-    """The token limit and the pace. Filler counts toward both."""
+    """The token limit. Filler counts toward it."""
 
-    def __init__(self, max_tokens: int | None, max_rps: float | None, spent: int = 0) -> None:
-        self.max_tokens = max_tokens
-        self.spent = spent
-        """With what is set aside for requests in flight."""
-        self._gap = 1 / max_rps if max_rps else 0
-        self._next_turn = 0.0
+    max_tokens: int | None
+    spent: int
+    """With what is set aside for requests in flight."""
 
     def affords(self, tokens: int) -> bool:
         return self.max_tokens is None or self.spent + tokens <= self.max_tokens
-
-    async def take_turn(self) -> None:
-        now = time.monotonic()
-        turn = max(now, self._next_turn)
-        self._next_turn = turn + self._gap
-        if turn > now:
-            await asyncio.sleep(turn - now)

@@ -63,7 +63,7 @@ def most_filler(arm: Arm, prompts: int) -> int:
     """
     if not arm.filler or arm.k is None:
         return 0
-    return 6 * arm.n * max(arm.k - prompts, 0) + arm.k * (arm.n + 4)
+    return 4 * arm.n * max(arm.k - prompts, 0) + arm.k * (arm.n + 4)
 
 
 def filler_body(arm: Arm, api: Api, number: int, cap: int | None = None) -> Json:

@@ -9,6 +9,7 @@ from askagain.endpoint.dialects import unscored_content
 from askagain.endpoint.discovery import Listing, unusable
 from askagain.engines import CACHE_SWITCHES, engine_named, engine_with_fingerprint
 from askagain.errors import EndpointError
+from askagain.measuring.pace import Pace
 from askagain.measuring.requests import (
     for_one_request,
     request_group,
@@ -17,16 +18,16 @@ from askagain.measuring.requests import (
     with_cap,
 )
 from askagain.schema.base import Json
-from askagain.schema.plan import CAP_FIELDS, SEED_FIELDS, Arm, Prompt
+from askagain.schema.plan import SEED_FIELDS, Arm, Prompt
 from askagain.schema.response import Failure, Response
 from askagain.schema.run import Change, Run
 
 # In the order in which they are given up.
 _OURS = ("return_token_ids", "logprobs", "top_logprobs", "stream_options", "stream")
 _OPTIONAL = (*_OURS, "min_p", "top_k", "top_p")
-_TRIAL_TOKENS = 8
+_TRIAL_TOKENS = 16
 _TRIAL_TEXT = "This is a connection test. Reply with a short greeting."
-_WAITS = (0.5, 2)
+_WAITS = (0, 0.5, 2)
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
 
 
@@ -37,9 +38,11 @@ class _SamplingRefused(EndpointError):
 class Preflight:
     """Records on the run what it learns, and gives each arm its exact requests."""
 
-    def __init__(self, client: Client, run: Run, listing: Listing) -> None:
+    def __init__(self, client: Client, run: Run, listing: Listing, pace: Pace) -> None:
         self._client, self._run, self._listing = client, run, listing
+        self._pace = pace
         self._passed: set[str] = set()
+        self._uses_full_cap = False
 
     async def learn(self, arm: Arm, prompt: Prompt) -> None:
         """Find out who answers, and whether it returns logprobs."""
@@ -80,9 +83,8 @@ class Preflight:
 
     async def prepare(self, arms: list[Arm]) -> None:
         for arm in arms:
-            for prompt in {
-                shape_of(p) + repr(sorted(p.body)): p for p in self._run.prompts_of(arm)
-            }.values():
+            prompts = self._run.prompts_of(arm)
+            for prompt in {_kind(prompt, prompt.body): prompt for prompt in prompts}.values():
                 await self._settle(arm, prompt)
         for arm in arms:
             arm.requests = request_groups(self._run, arm)
@@ -91,25 +93,40 @@ class Preflight:
         """Change the request until it is accepted. None if such a request already was."""
         self._respell_for_engine(arm, prompt)
         guesses: list[Change] = []
-        first_failure = None
-        while (signature := self._signature(arm, prompt)) not in self._passed:
+        unexplained = None
+        while (kind := self._kind(arm, prompt)) not in self._passed:
             response = await self._send(self._body(arm, prompt))
-            if response.error is None:
-                self._passed.add(signature)
-                return await self._restore(guesses[:-1], arm, prompt) or response
-            first_failure = first_failure or response.error
+            failure = response.error
+            # Groq answers so when the model's tool call is malformed: the request was accepted.
+            if failure is None or re.search("tool_use_failed|failed_generation", failure.message):
+                self._passed.add(kind)
+                # The last guess was the cause, unless the server was failing for a moment.
+                doubtful = (
+                    guesses[:-1] if unexplained and unexplained.status in (400, 422) else guesses
+                )
+                return await self._restore(doubtful, arm, prompt) or response
             fields = request_group(self._run, arm, prompt).flat()
-            change = self._named_change(response.error, fields, prompt)
-            if change is None:
-                guess = next((name for name in _OURS if fields.get(name)), None)
-                if guess is None or not _is_refusal(response.error):
-                    raise unusable(first_failure, self._client, self._listing)
-                change = _change(prompt, guess, "dropped", response.error.message)
-                guesses.append(change)
-            if any(
-                change.field == c.field and change.shape == c.shape for c in self._run.preflight
+            change = self._named_change(failure, fields, prompt)
+            if (
+                change is None
+                and _is_refusal(failure)
+                and "token" in failure.message.lower()
+                and not self._uses_full_cap
             ):
-                raise unusable(response.error, self._client, self._listing)
+                # The trial's own short cap may be what is refused.
+                self._uses_full_cap = True
+                continue
+            if change is None:
+                unexplained = unexplained or failure
+                guess = next((name for name in _OURS if fields.get(name)), None)
+                if guess is None or not _is_refusal(failure):
+                    raise unusable(unexplained, self._client, self._listing)
+                change = _change(prompt, guess, "dropped", failure.message)
+                guesses.append(change)
+            if (change.shape, change.field, change.action) in (
+                (c.shape, c.field, c.action) for c in self._run.preflight
+            ):
+                raise unusable(failure, self._client, self._listing)
             self._run.preflight.append(change)
         return None
 
@@ -127,9 +144,10 @@ class Preflight:
 
     def _named_change(self, failure: Failure, fields: Json, prompt: Prompt) -> Change | None:
         """The change that the server's message calls for. Raises where none may be made."""
-        if not _is_refusal(failure):
-            return None
         said = failure.message
+        # OpenAI's reasoning models refuse logprobs with a 403.
+        if not (_is_refusal(failure) or (failure.status == 403 and "logprobs" in said)):
+            return None
 
         def names(field: str) -> bool:
             pattern = field.replace("_", "[_ ]?") + "(?:ing)?"
@@ -173,32 +191,39 @@ class Preflight:
             reason = f"{engine.name} ignores {field}"
             self._run.preflight.append(_change(prompt, field, "renamed", reason, "max_tokens"))
 
-    def _signature(self, arm: Arm, prompt: Prompt) -> str:
-        fields = request_group(self._run, arm, prompt).flat()
-        return repr((shape_of(prompt), [(k, v) for k, v in fields.items() if k not in CAP_FIELDS]))
+    def _kind(self, arm: Arm, prompt: Prompt) -> str:
+        return _kind(prompt, request_group(self._run, arm, prompt).flat())
 
     def _body(self, arm: Arm, prompt: Prompt, repeats: int = 1) -> Json:
         group = request_group(self._run, arm, prompt)
         # OpenAI refuses a JSON response format unless the messages mention JSON.
-        text = _TRIAL_TEXT * repeats + " Use JSON." * ("response_format" in prompt.body)
+        text = _TRIAL_TEXT * repeats + " Use JSON." * ("response_format" in group.parameters)
         tools = {"tools": prompt.body["tools"]} if "tools" in prompt.body else {}
         # A cap that cuts a forced tool call short is an error on some servers.
         cap = min(group.cap or _TRIAL_TOKENS, 64 if tools else _TRIAL_TOKENS)
-        parameters = for_one_request(with_cap(group.parameters, cap))
+        parameters = group.parameters if self._uses_full_cap else with_cap(group.parameters, cap)
+        parameters = for_one_request(parameters)
         return parameters | unscored_content(text, self._client.endpoint.api) | tools
 
     async def _send(self, body: Json) -> Response:
         """Trials are not measured, so unlike measured requests they may be tried again."""
-        response = await self._client.complete(body)
         for wait in _WAITS:
+            await asyncio.sleep(wait)
+            await self._pace.wait_for_turn()
+            response = await self._client.complete(body)
             failure = response.error
             if failure is None or failure.reason in ("connect", "timeout", "too_large"):
                 break
             if failure.status and failure.status not in _TRANSIENT:
                 break
-            await asyncio.sleep(wait)
-            response = await self._client.complete(body)
         return response
+
+
+def _kind(prompt: Prompt, fields: Json) -> str:
+    """Requests of one kind are accepted or refused alike, so one trial serves them all."""
+    temperature = fields.get("temperature")
+    switches = [fields.get(name) for name in ("stream", "logprobs", "top_p")]
+    return repr((shape_of(prompt), sorted(fields), switches, temperature == 0, temperature == 1))
 
 
 def _is_refusal(failure: Failure) -> bool:

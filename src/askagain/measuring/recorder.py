@@ -3,7 +3,6 @@
 import time
 from collections import Counter, defaultdict
 
-from askagain.measuring.cost import used_tokens
 from askagain.measuring.events import Progress
 from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Run
@@ -20,7 +19,6 @@ class Recorder:
         """By arm and prompt, the repeats that had a result when the run was resumed."""
         self.filler_sent = len(run.filler)
         earlier = [*run.responses, *run.filler]
-        self.spent_earlier = sum(map(used_tokens, earlier))
         self._part = len(run.breaks)
         self._zero = time.monotonic() - max((e.end or 0 for e in earlier), default=0)
         self._counts: Counter[str] = Counter()
@@ -37,6 +35,9 @@ class Recorder:
 
     def filler(self, response: Response) -> None:
         self._append(Exchange(**{name: getattr(response, name) for name in Exchange.model_fields}))
+
+    def has_answers(self, arm: str) -> bool:
+        return self._counts[arm] > self._unscorable[arm]
 
     def progress(self, arm: str, left: int, in_flight: int, seconds_left: float | None) -> Progress:
         done, disagreeing = self._counts[arm], len(self._disagreeing[arm])

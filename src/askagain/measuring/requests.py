@@ -7,7 +7,7 @@ import secrets
 
 from askagain.endpoint.dialects import common_form, wire_form
 from askagain.engines import CACHE_SWITCHES, engine_named
-from askagain.schema.base import Json, canonical
+from askagain.schema.base import Json
 from askagain.schema.plan import (
     CAP_FIELDS,
     CONTENT_FIELDS,
@@ -28,7 +28,7 @@ _COMPANIONS = {"logprobs": ("top_logprobs",), "stream": ("stream_options",)}
 
 
 def shape_of(prompt: Prompt) -> str:
-    """Prompts of one shape are accepted or refused alike, so one trial serves them all."""
+    """A change that the preflight makes holds for all the prompts of one shape."""
     kinds = {"tools": "tools", "functions": "tools", "response_format": "response format"}
     return ", ".join(dict.fromkeys(v for k, v in kinds.items() if prompt.body.get(k))) or "plain"
 
@@ -37,11 +37,14 @@ def request_group(run: Run, arm: Arm, prompt: Prompt) -> RequestGroup:
     api = run.api or "chat"
     own = {key: value for key, value in prompt.body.items() if key not in CONTENT_FIELDS}
     given = common_form(own, api)
-    for key, value in common_form(arm.overrides, api).items():
-        for spellings in _SPELLINGS:
-            if key in spellings:
-                key = next((spelling for spelling in spellings if spelling in given), key)
-        given[key] = value
+    overrides = common_form(arm.overrides, api)
+    for spellings in _SPELLINGS:
+        if chosen := [key for key in spellings if key in overrides]:
+            own_spellings = [key for key in spellings if given.pop(key, None) is not None]
+            # --max-tokens and --seed follow the body's spelling; any other is meant literally.
+            if chosen == [spellings[0]] and own_spellings:
+                overrides[own_spellings[-1]] = overrides.pop(chosen[0])
+    given |= overrides
     given["model"] = run.model or UNKNOWN_MODEL
     if arm.stream is not None:
         given["stream"] = arm.stream
@@ -98,10 +101,6 @@ def with_cap(parameters: Json, cap: int) -> Json:
     if isinstance(parameters.get("options"), dict) and "max_tokens" not in parameters:
         return parameters | {"options": parameters["options"] | {"num_predict": cap}}
     return parameters | {key: cap for key in CAP_FIELDS if key in parameters}
-
-
-def input_bytes(body: Json) -> int:
-    return len(canonical({key: body[key] for key in CONTENT_FIELDS if key in body}))
 
 
 def _defaults(run: Run, prompt: Prompt, given: Json) -> Json:

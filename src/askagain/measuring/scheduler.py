@@ -1,15 +1,17 @@
 """Running one arm: K slots, each taking a measured request or else filler."""
 
 import asyncio
+import contextlib
 import time
 from dataclasses import dataclass
 
 from askagain.endpoint.client import Client
-from askagain.measuring.cost import Spending, expected_tokens, filler_allowance, used_tokens
+from askagain.measuring.cost import Spending, charge, filler_allowance, most_tokens
 from askagain.measuring.events import Listener
 from askagain.measuring.filler import filler_body, filler_cap, most_filler
 from askagain.measuring.lag import LagMeter
 from askagain.measuring.order import Job, Order
+from askagain.measuring.pace import Pace
 from askagain.measuring.recorder import Recorder
 from askagain.measuring.requests import for_one_request
 from askagain.schema.base import Json
@@ -19,7 +21,6 @@ from askagain.schema.run import Run, Status
 
 _FAILURES_BEFORE_PROBE = 3
 _PROBE_WAITS = (0, 0.3, 1)
-_PROBE_TOKENS = 8
 _PROMPTS_REFUSED_TO_STOP = 20
 _FILLER_FAILURE_PAUSE = 0.05
 _TICK = 0.25
@@ -35,8 +36,9 @@ class Stop:
 
 class Scheduler:
     def __init__(
-        self, client: Client, run: Run, arm: Arm, recorder: Recorder, spending: Spending
+        self, client: Client, run: Run, arm: Arm, recorder: Recorder, spending: Spending, pace: Pace
     ) -> None:
+        self._pace = pace
         self._client, self._arm, self._recorder, self._spending = client, arm, recorder, spending
         self._prompts = {prompt.id: prompt for prompt in run.prompts_of(arm)}
         self._parameters = {
@@ -48,6 +50,8 @@ class Scheduler:
         self._order = Order(arm, list(self._prompts), done, run.shuffle_seed or 0)
         self._filler_price = filler_allowance(filler_cap(arm))
         self._filler_tokens = self._filler_price * most_filler(arm, len(self._prompts))
+        # Spare slots start first, so that the first measured request already meets the load.
+        self._spare = max((arm.k or 1) - self._order.ready, 0)
         self._meter = LagMeter()
         self._changed = asyncio.Event()
         self._probing = asyncio.Lock()
@@ -55,8 +59,7 @@ class Scheduler:
         self._answered_at = 0.0
         self._failures = 0
         """In a row."""
-        self._refused: set[str] | None = set() if not done else None
-        """The prompts that failed, until one succeeds."""
+        self._refused: set[str] = set()
         self._stop: Stop | None = None
 
     async def run(self, listener: Listener) -> Stop | None:
@@ -78,12 +81,10 @@ class Scheduler:
                 await asyncio.to_thread(self._recorder.journal.sync)
                 await asyncio.sleep(_TICK)
 
-        # Spare slots start first, so that the first measured request already meets the load.
-        spare = max(k - self._order.ready, 0)
         try:
             async with asyncio.TaskGroup() as group:
                 watchers = [group.create_task(self._meter.watch()), group.create_task(tick())]
-                slots = [group.create_task(self._slot(is_spare=slot < spare)) for slot in range(k)]
+                slots = [group.create_task(self._slot()) for _ in range(k)]
                 await asyncio.wait(slots)
                 for watcher in watchers:
                     watcher.cancel()
@@ -92,19 +93,23 @@ class Scheduler:
         report()
         return self._stop if self._order.unfinished else None
 
-    async def _slot(self, *, is_spare: bool) -> None:
+    async def _slot(self) -> None:
         while self._order.unfinished and not self._stop:
-            await self._spending.take_turn()
-            if self._stop or not self._order.unfinished:
-                break
-            may_fill = self._filler_tokens >= self._filler_price
-            if self._order.ready and not (is_spare and may_fill):
-                await self._measure(self._order.take())
-            elif may_fill and self._spending.affords(2 * self._filler_price):
-                await self._fill()
-            else:
+            # Filler must leave room for a measured request under the token limit.
+            price = self._filler_price
+            may_fill = self._filler_tokens >= price and self._spending.affords(2 * price)
+            if not (self._order.ready or may_fill):
                 await self._changed.wait()
-            is_spare = False
+            elif delay := self._pace.delay:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._changed.wait(), delay)
+            else:
+                self._pace.take_turn()
+                self._spare -= 1
+                if self._order.ready and not (may_fill and self._spare >= 0):
+                    await self._measure(self._order.take())
+                else:
+                    await self._fill()
         self._notify()
 
     async def _measure(self, job: Job) -> None:
@@ -122,7 +127,7 @@ class Scheduler:
         self._recorder.response(response)
         self._order.finish(job)
         if failure is None:
-            self._failures, self._refused = 0, None
+            self._failures = 0
         else:
             await self._after_failure(prompt_id, failure)
         # In a sweep this slot takes the request that it has just freed; a burst frees many.
@@ -137,11 +142,11 @@ class Scheduler:
         self._recorder.filler(response)
         if response.error:
             await asyncio.sleep(_FILLER_FAILURE_PAUSE)
-        elif used := used_tokens(response):
-            self._filler_tokens += self._filler_price - used
+        else:
+            self._filler_tokens += self._filler_price - charge(response, self._filler_price)
 
     async def _send(self, body: Json) -> Response:
-        set_aside = expected_tokens(body) if self._spending.max_tokens else 0
+        set_aside = most_tokens(body) if self._spending.max_tokens else 0
         self._spending.spent += set_aside
         self._in_flight += 1
         lag = self._meter.lag
@@ -149,10 +154,7 @@ class Scheduler:
         self._in_flight -= 1
         response.arm, response.lag = self._arm.name, round(lag + self._meter.lag, 4)
         if set_aside:
-            is_free = response.error and response.error.reason in ("connect", "http_error")
-            self._spending.spent += (
-                used_tokens(response) or (0 if is_free else set_aside)
-            ) - set_aside
+            self._spending.spent += charge(response, set_aside) - set_aside
             self._notify()
         return response
 
@@ -160,22 +162,25 @@ class Scheduler:
         """Wait for requests in flight to return what was set aside for them, if that helps."""
         if self._spending.max_tokens is None:
             return True
-        while not self._stop and not self._spending.affords(expected_tokens(body)):
+        while not self._stop and not self._spending.affords(most_tokens(body)):
             if self._in_flight:
                 await self._changed.wait()
             else:
                 limit = self._spending.max_tokens
-                self._end("stopped", f"The next request could pass --max-total-tokens {limit}.")
+                self._end(
+                    "stopped",
+                    f"The next request could pass --max-total-tokens {limit}; raise that to go on.",
+                )
         return not self._stop
 
     async def _after_failure(self, prompt_id: str, failure: Failure) -> None:
         self._failures += 1
-        if self._refused is not None:
+        if not self._recorder.has_answers(self._arm.name):
             self._refused.add(prompt_id)
             is_all = len(self._refused) >= min(len(self._prompts), _PROMPTS_REFUSED_TO_STOP)
             if is_all and self._failures >= _PROMPTS_REFUSED_TO_STOP:
                 self._end(
-                    "failed", f"Every measured request failed, the last with: {_said(failure)}"
+                    "failed", f"Every measured request failed, the last with: {failure.described}."
                 )
         if self._failures >= _FAILURES_BEFORE_PROBE and self._order.unfinished:
             await self._is_alive(failure)
@@ -188,15 +193,17 @@ class Scheduler:
                 if self._stop or self._answered_at > asked:
                     return not self._stop
                 await asyncio.sleep(wait)
-                await self._spending.take_turn()
+                await self._pace.wait_for_turn()
                 self._recorder.filler_sent += 1
                 api, number = self._client.endpoint.api, self._recorder.filler_sent
-                probe = await self._send(filler_body(self._arm, api, number, _PROBE_TOKENS))
+                probe = await self._send(filler_body(self._arm, api, number, filler_cap(self._arm)))
                 self._recorder.filler(probe)
                 if probe.error is None:
                     self._answered_at = time.monotonic()
                     return True
-            self._end("failed", f"The server stopped answering: {_said(probe.error or failure)}")
+            self._end(
+                "failed", f"The server stopped answering: {(probe.error or failure).described}."
+            )
         return False
 
     def _end(self, status: Status, detail: str) -> None:
@@ -206,9 +213,3 @@ class Scheduler:
     def _notify(self) -> None:
         self._changed.set()
         self._changed.clear()
-
-
-def _said(failure: Failure) -> str:
-    return (
-        (f"HTTP {failure.status}, " if failure.status else "") + failure.message.rstrip(".") + "."
-    )

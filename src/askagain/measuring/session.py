@@ -10,14 +10,14 @@ from askagain.endpoint.discovery import choose_model, identify, list_models
 from askagain.engines import SIMULATOR
 from askagain.errors import InputError
 from askagain.measuring import diagnosis
-from askagain.measuring.cost import Spending, plan_cost
+from askagain.measuring.cost import Spending, plan_cost, spent_in
 from askagain.measuring.events import Listener, Planned
+from askagain.measuring.pace import Pace
 from askagain.measuring.preflight import Preflight
 from askagain.measuring.recorder import Recorder
 from askagain.measuring.resources import allow_connections
 from askagain.measuring.scheduler import Scheduler, Stop
 from askagain.measuring.settings import Settings
-from askagain.schema.base import canonical
 from askagain.schema.plan import Arm
 from askagain.schema.run import Break, Run
 from askagain.store.journal import Journal, Stage, read_journal
@@ -33,18 +33,12 @@ class Session:
     def __init__(self, client: Client, run: Run, settings: Settings) -> None:
         self.run = run
         self._client, self._settings = client, settings
+        self._pace = Pace(settings.get("max_rps"))
 
     async def connect(self, fallback_model: str | None = None, option: str = "--model") -> None:
         """Learn the model and the engine."""
         client, run = self._client, self.run
         allow_connections(max(arm.k or 1 for arm in run.arms))
-        if client.scrubber.holds_key(
-            canonical([[p.body for p in run.prompts], run.arms[0].overrides])
-        ):
-            raise InputError(
-                "The API key is also in a prompt or in --extra-body, and the run file stores "
-                "those. Remove it there, and send keys with --api-key-env or --header."
-            )
         self._listing = await list_models(client)
         named = (
             {fallback_model}
@@ -56,7 +50,7 @@ class Session:
 
     async def preflight(self) -> None:
         run = self.run
-        preflight = Preflight(self._client, run, self._listing)
+        preflight = Preflight(self._client, run, self._listing, self._pace)
         arm, prompt = run.arms[0], run.prompts[0]
         await preflight.learn(arm, prompt)
         run.simulated = run.server.engine == SIMULATOR
@@ -94,21 +88,19 @@ class Session:
         journal = Journal(path, run)
         try:
             recorder = Recorder(journal, run)
-            spending = Spending(
-                settings.get("max_total_tokens"), settings.get("max_rps"), recorder.spent_earlier
-            )
+            spending = Spending(settings.get("max_total_tokens"), spent_in(run))
             listener(Planned(run, plan_cost(run)))
             run = self.run = run.model_copy(update={"responses": [], "filler": []})
             arms = run.arms
             while arms:
                 for arm in arms:
-                    if stop := await Scheduler(self._client, run, arm, recorder, spending).run(
-                        listener
-                    ):
+                    if stop := await Scheduler(
+                        self._client, run, arm, recorder, spending, self._pace
+                    ).run(listener):
                         return stop
                 arms = next_arms(read_journal(path)[0]) if next_arms else []
                 if arms:
-                    await Preflight(self._client, run, self._listing).prepare(arms)
+                    await Preflight(self._client, run, self._listing, self._pace).prepare(arms)
                     run.arms = run.arms + arms
                     journal.append(Stage(arms=arms, preflight=run.preflight))
                     listener(Planned(run, plan_cost(run), tuple(arm.name for arm in arms)))
@@ -133,7 +125,7 @@ def _changes(earlier: Run, wanted: Run) -> list[str]:
         overrides = {key for arm in first for key in arm.overrides}
         return {
             "the command": run.kind,
-            "the endpoint": run.endpoint and (run.endpoint.scheme, run.endpoint.host_hash),
+            "the endpoint": run.endpoint and run.endpoint.model_dump(exclude={"base_url"}),
             "the API": run.api,
             "the model": run.model,
             "the prompts": run.prompts,

@@ -9,7 +9,9 @@ _NUMBER = re.compile(
     (?:(?P<whole>\d+)[ ](?=\d+/\d))?
     (?P<value>{_DECIMAL})
     (?:(?:[eE]|\s*[×x*]\s*10\^)\{{?(?P<exponent>[-+]?\d{{1,3}})(?!\d)\}}?)?
-    (?:[ ]?/[ ]?(?P<denominator>{_DECIMAL}))?""",
+    (?:[ ]?/[ ]?(?P<denominator>{_DECIMAL}))?
+    (?:\^[({{]?(?P<power>-?\d{{1,2}})(?!\d)
+    |(?P<symbolic>(?::\d\d)+|[ ]?(?:\\?sqrt|√)[({{]?\d+|\\pi|π))?""",
     re.VERBOSE | re.ASCII,
 )
 _BOXED = re.compile(r"\\(?:boxed|fbox)\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
@@ -21,6 +23,7 @@ _LATEX_FRACTION = re.compile(
 _SPACED_THOUSANDS = re.compile(
     r"(?<![\d.,])\d{1,3}(?:(?:\\[,! ]|[ _'\u00a0\u2009\u202f])\d{3})+(?![\d/])"
 )
+_LIST_MARKER = re.compile(r"\d+[.)] +\S")
 _LONGEST = 400
 
 
@@ -31,23 +34,25 @@ def final_number(text: str, *, finished: bool) -> str | None:
     """
     if boxed := _BOXED.findall(text):
         numbers = _numbers(boxed[-1].rsplit("=", 1)[-1])
-        symbolic = re.search(r"\\(sqrt|pi)|\d\^\{?\d", boxed[-1].replace("10^", ""))
-        return (
-            numbers[0] if len(numbers) == 1 and not symbolic else "".join(boxed[-1].split()) or None
-        )
+        if len(numbers) == 1 and not re.search(r"\\(sqrt|pi)", boxed[-1]):
+            return numbers[0]
+        return "".join(boxed[-1].split()) or None
     for stated in reversed(list(_STATED.finditer(text))):
         end = _SENTENCE_END.search(text, stated.end())
-        if not finished and (end is None or end[0] == "."):
+        is_list = "\n" in stated[0] and _LIST_MARKER.match(text, stated.end())
+        if is_list or (not finished and (end is None or end[0] == ".")):
             continue
         sentence = text[stated.end() : end.start() if end else None]
-        if numbers := _numbers(sentence.split(" (")[0].rsplit("=", 1)[-1]) or _numbers(sentence):
-            return numbers[0]
+        result = sentence.split(" (")[0].rsplit("=", 1)[-1]
+        if numbers := _numbers(result) or _numbers(sentence):
+            # "42 apples from 6 trees", but "after 5 years there are 1200".
+            return numbers[-1] if re.match(r"[\s*_$]*[A-Za-z]", result) else numbers[0]
     numbers = _numbers(text) if finished else []
     return numbers[-1] if numbers else None
 
 
 def _numbers(text: str) -> list[str]:
-    text = text.replace("−", "-").replace("{,}", ",").replace("\\$", "$").replace("\\times", "×")
+    text = re.sub("[−–]", "-", text).replace("{,}", ",").replace("\\$", "$").replace("\\times", "×")
     text = _LATEX_FRACTION.sub(
         lambda m: f"{m[1] + ' ' if m[1] else ''}{m[2] or m[3]}/{m[4] or m[5]}", text
     )
@@ -56,12 +61,16 @@ def _numbers(text: str) -> list[str]:
 
 
 def _normalised(match: re.Match[str]) -> str:
-    if len(match[0]) > _LONGEST:
-        return match[0]
+    if len(match[0]) > _LONGEST or match["symbolic"]:
+        return re.sub(r"[\s\\({]", "", match[0]).replace("√", "sqrt").replace("π", "pi")
     denominator = Fraction((match["denominator"] or "1").replace(",", ""))
     if not denominator:
         return match[0]
     value = Fraction(match["value"].replace(",", "")) * Fraction(10) ** int(match["exponent"] or 0)
+    if match["power"]:
+        if denominator != 1 or not value or len(match[0]) > 12 or match["exponent"]:
+            return match[0]
+        value **= int(match["power"])
     value = value / denominator + int(match["whole"] or 0)
     return _written(-value if match["minus"] else value)
 

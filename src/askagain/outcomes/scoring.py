@@ -96,7 +96,10 @@ def _graded(function: Callable[[Response], Any], response: Response) -> Outcome:
     try:
         with contextlib.redirect_stdout(sys.stderr):
             value = function(response.model_copy(deep=True))
-        return ("no_answer", None) if value is None else ("answered", normal_form(value))
     except (Exception, SystemExit) as error:
         # The message can quote paths and secrets, and this is stored in a file to be shared.
         return "grader_error", type(error).__name__
+    try:
+        return ("no_answer", None) if value is None else ("answered", normal_form(value))
+    except (TypeError, ValueError, RecursionError):
+        return "grader_error", f"its {type(value).__name__} is not a JSON value"

@@ -27,7 +27,7 @@ def find_json(text: str) -> Any:
             return parse(candidate)
         except ValueError:
             continue
-    start = re.search(r'\{|\[\s*[\[{"]', text)
+    start = re.search(r'\{|\[\s*(?:[\[{"\d-]|true|false|null)', text)
     if start is None:
         raise ValueError("no JSON")
     try:
@@ -37,6 +37,8 @@ def find_json(text: str) -> Any:
 
 
 def normal_form(value: Any) -> str:
+    if hasattr(value, "tolist"):  # A grader's NumPy value.
+        value = value.tolist()
     if isinstance(value, dict):
         members = sorted(f"{normal_form(key)}:{normal_form(item)}" for key, item in value.items())
         return "{" + ",".join(members) + "}"

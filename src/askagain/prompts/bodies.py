@@ -42,6 +42,8 @@ _SPELLINGS = {
 _ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bard": "assistant"}
 _ROLES |= {"bing": "assistant", "model": "assistant", "observation": "tool"}
 _ROLES |= {role: role for role in ("system", "developer", "user", "assistant", "tool", "function")}
+_NUMBERS: dict[str, type] = dict.fromkeys(("temperature", "top_p", "min_p"), float)
+_NUMBERS |= dict.fromkeys(("max_tokens", "max_completion_tokens", "seed", "top_k"), int)
 _CONTENT_ONLY = {"messages", "tools"}
 
 
@@ -100,6 +102,13 @@ def draft_of(record: Any, column: str | None = None) -> Draft:
 
 def _request(fields: Json, *, is_request: bool) -> Draft:
     """A body that names its model is replayed whole; other records may be training data."""
+    for name, kind in _NUMBERS.items():
+        value = fields.get(name)
+        if isinstance(value, float) and kind is int and value.is_integer():
+            fields[name] = int(value)
+        elif value is not None and type(value) not in (int, kind):
+            wanted = "a whole number" if kind is int else "a number"
+            raise ValueError(f"{name} is {str(value)[:20]!r}. Write it as {wanted}, unquoted.")
     if fields.get("n") not in (None, 1) and (is_request or "messages" in fields):
         raise ValueError("the body asks for several choices. Remove n, and repeat with --n.")
     if "messages" in fields:
@@ -137,16 +146,16 @@ def _turns(turns: Any) -> list[Json]:
     messages = []
     for turn in turns:
         message = {spellings.get(key.strip().lower(), key): value for key, value in turn.items()}
-        role = str(message.get("role") or "")
+        role = str(message.get("role") or "").strip()
         if not role or ("from" in turn and role.lower() not in _ROLES):
             raise ValueError(
                 f"a message has the role {role[:40]!r}. Use system, user or assistant."
             )
-        if role.strip().lower() == "user" and not (message.get("content") or message.get("images")):
+        if role.lower() == "user" and not (message.get("content") or message.get("images")):
             raise ValueError("a user message has no content. Fill it in or remove it.")
         if "from" in turn:
             message = {"role": role, "content": message.get("content")}
-        messages.append(message | {"role": _ROLES.get(role.strip().lower(), role)})
+        messages.append(message | {"role": _ROLES.get(role.lower(), role)})
     return messages
 
 

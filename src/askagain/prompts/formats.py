@@ -75,8 +75,7 @@ def _table(source: Source, column: str | None, *, is_table: bool) -> Table | Non
     is_terse = table and all(re.fullmatch(r"[\w .-]*", name) for name in table.header)
     if table and is_terse and looks_like_header(table.header) and _is_regular(table):
         # Prose puts a space after a comma, and a table does not.
-        is_prose = f"{table.delimiter} " in source.text[: table.start]
-        return None if is_prose or table.start > len(source.text.rstrip()) else table
+        return None if table.is_padded or table.start > len(source.text.rstrip()) else table
     return None
 
 

@@ -46,7 +46,7 @@ class Plot:
         xs = [x for each in self.series for x, _ in each.points]
         tops = [y for s in self.series for y in [p[1] for p in s.points] + [r[2] for r in s.ranges]]
         self.x_ticks = self.ticks or _round_ticks(min(0, *xs), max(xs))
-        self.y_ticks = _round_ticks(0, max(tops) or 1)
+        self.y_ticks = _round_ticks(0, min(max(tops) * 1.05, 1 if self.is_share else math.inf) or 1)
         self.height = 250 + 18 * len(self.series) * (len(self.series) > 1)
 
 
@@ -125,7 +125,7 @@ def in_flight(details: list[Detail]) -> list[Plot]:
             "seconds",
             [Series(detail.title, detail.in_flight, dots=False)],
         )
-        for index, detail in enumerate(details)
+        for index, detail in enumerate(d for d in details if "1-token" not in d.title)
         if detail.in_flight and (index == 0 or max(count for _, count in detail.in_flight) > 1.5)
     ]
 

@@ -36,6 +36,7 @@ def in_full(report: Report) -> Blocks:
     yield Paragraph(FOOTNOTE, tone="quiet")
 
 
+FINDINGS_NOTE = "Intervals in findings are 95%, on these prompts only."
 FOOTNOTE = (
     "Intervals are two-sided 95%. Seeing no disagreement does not prove that there is none. "
     "A contrast is evidence about what was varied, not proof of a mechanism. "
@@ -75,6 +76,7 @@ def findings(report: Report) -> Blocks:
         ["Finding", "Status", "Evidence"],
         [[f.code, wording.STATUS[f.status], f.evidence] for f in report.findings],
     )
+    yield Paragraph(FINDINGS_NOTE, tone="quiet")
     if advised := [finding for finding in report.findings if finding.advice]:
         yield Heading("What to try")
         yield from (Paragraph(finding.advice, finding.code) for finding in advised)
@@ -180,7 +182,7 @@ def similarity(report: Report) -> Blocks:
     )
 
 
-def breakdown(report: Report, most: int, *, every_arm: bool) -> Blocks:
+def breakdown(report: Report, limit: int, *, every_arm: bool) -> Blocks:
     for name in report.arms if every_arm else [report.headline.arm]:
         levels = report.arms[name].levels
         for level in (
@@ -189,6 +191,7 @@ def breakdown(report: Report, most: int, *, every_arm: bool) -> Blocks:
             each = levels.get(level)
             if each is None or not each.rate:
                 continue
+            most = limit if every_arm else min(limit, each.prompts_disagreeing or 0)
             if each.families < each.prompts:
                 yield from _titled(
                     f"Least stable families, arm {name}, by {level} ({min(most, each.families)} of"

@@ -214,7 +214,7 @@ def similarity(found: dict[str, Similarity]) -> Table:
 
 def condition_differences(comparison: Comparison) -> Table:
     rows = [
-        [each.name, clipped(value_text(each.a), 80), clipped(value_text(each.b), 80)]
+        [each.name, *(NONE if v is None else clipped(value_text(v), 80) for v in (each.a, each.b))]
         for each in comparison.differences
     ]
     return Table(["Condition", "A", "B"], rows)

@@ -1,5 +1,6 @@
 """Blocks on a terminal. Text is never read as markup."""
 
+import os
 from collections.abc import Iterable
 
 from rich import box
@@ -13,8 +14,15 @@ _TONES = {"plain": "", "lead": "bold", "warning": "", "quiet": "dim"}
 _PIPED_WIDTH = 120
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader that went away must not end a run, or change its exit code."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 def make_console(*, stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    console = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
     return console

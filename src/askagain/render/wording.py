@@ -27,11 +27,12 @@ _UNDERMINING = {
     "digest_mismatch": "the run file was altered",
     "replayed": "a response cache answered",
     "empty_responses": "some responses were empty",
+    "same_answer_everywhere": "different prompts got the same answer",
 }
 _READINGS = {
     "near_tie": "a near tie, which suggests rounding",
     "wide_margin": "a wide margin, which suggests something other than rounding",
-    "sampling": "above temperature 0, where sampling is expected to differ",
+    "sampling": "not at temperature 0, so sampling is expected to differ",
 }
 
 
@@ -41,6 +42,11 @@ def answer(report: Report) -> str:
         said = comparison_answer(report)
     else:
         said = diagnosis_answer(report) if report.findings else _rate_answer(report)
+    if report.kind == "audit" and "main" not in report.arms and not report.comparison:
+        varied = [name for name, arm in report.arms.items() if arm.levels["text"].rate]
+        said += f" Text differed in {len(varied)} of the {len(report.arms)} conditions" + (
+            f": {'; '.join(varied[:4])}{'; …' * (len(varied) > 4)}." if varied else "."
+        )
     doubts = [
         doubt
         for code, doubt in _UNDERMINING.items()
@@ -166,7 +172,7 @@ def noisier_text(contrast: Contrast) -> str:
     verdict = (
         f"Yes, {contrast.a if gap.difference > 0 else contrast.b} is"
         if contrast.noisier == "found"
-        else "None was seen to be"
+        else "That was not seen"
     )
     return f"{verdict}: {figures}, {p_text(contrast.p_noisier)}."
 
@@ -213,7 +219,7 @@ def fork_text(fork: Fork) -> str:
     if fork.margin is not None:
         said += f" The top two tokens were {fork.margin:.2g} nats apart: {_READINGS[fork.reading]}."
     elif fork.reading == "sampling":
-        said += f" That is {_READINGS['sampling']}."
+        said += f" The request was {_READINGS['sampling']}."
     if fork.drift is not None:
         said += (
             f" Logprobs had drifted by up to {fork.drift:.2g} before it."

@@ -21,6 +21,8 @@ def span(interval: tuple[float, float]) -> str:
 
 
 def p_text(p: float) -> str:
+    if p < 0.00005:
+        return "p < 0.0001"
     return f"p = {p:.4f}" if p < 0.01 else f"p = {p:.2f}"
 
 

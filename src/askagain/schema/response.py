@@ -33,6 +33,10 @@ class Failure(Model):
     message: str = ""
     status: int | None = None
 
+    @property
+    def described(self) -> str:
+        return (f"HTTP {self.status}: " if self.status else "") + self.message.rstrip(".")
+
 
 class ToolCall(Model):
     name: str

@@ -18,6 +18,7 @@ Status = Literal["complete", "interrupted", "stopped", "failed"]
 class Address(Model):
     scheme: str
     host_hash: str
+    path_hash: str | None = Field(None, description="Tells deployments on one host apart.")
     base_url: str | None = Field(None, description="Only with --record-base-url.")
 
 

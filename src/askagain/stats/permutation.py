@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ Counts = Mapping[Any, int]
 Floats = NDArray[np.float64]
 
 _TIE = 1e-9
+_MAY_HAVE_CHANGED = 0.05
 _MOST_STATES = 5_000
 
 
@@ -55,6 +56,25 @@ def two_arm_test(prompts: Sequence[tuple[Counts, Counts]]) -> TwoArmTest:
 
     Each prompt gives its variant counts in A and in B, with at least two responses on each side.
     """
+    test = _permuted(prompts)
+    if test.p_changed > _MAY_HAVE_CHANGED:
+        return test
+    # Where the sides give different answers, any mix of them is noisy on both sides. The gap then
+    # hardly moves under permutation, and chance passes for a finding. Pairing the variants by rank
+    # takes the change out and leaves each side's rate as it is.
+    ranked = _permuted([(_by_rank(a), _by_rank(b)) for a, b in prompts])
+    return replace(
+        test,
+        p_a_noisier=max(test.p_a_noisier, ranked.p_a_noisier),
+        p_b_noisier=max(test.p_b_noisier, ranked.p_b_noisier),
+    )
+
+
+def _by_rank(counts: Counts) -> Counts:
+    return dict(enumerate(sorted(counts.values(), reverse=True)))
+
+
+def _permuted(prompts: Sequence[tuple[Counts, Counts]]) -> TwoArmTest:
     patterns: Counter[_Pattern] = Counter()
     prompt_ps, score, gap = [], 0.0, 0.0
     for a, b in prompts:
@@ -91,15 +111,14 @@ def two_arm_test(prompts: Sequence[tuple[Counts, Counts]]) -> TwoArmTest:
     )
 
 
-def smallest_p(prompts: Sequence[tuple[Counts, Counts]]) -> float:
-    """The changed test's p if B's responses, varying as they do, had all been new.
+def smallest_p(prompts: Sequence[tuple[Counts, Counts]], *, if_all_new: bool) -> float:
+    """The least p that any permutation gives in the changed test.
 
-    Above the threshold, the sample could not have shown a change, however large.
+    With `if_all_new`, for a sample in which B's responses, varying as they do, had all been new.
     """
     p = 1.0
     for a, b in prompts:
-        totals = tuple(sorted([*a.values(), *b.values()]))
-        null = _null(_Pattern(totals, sum(a.values())))
+        null = _null(_pattern(a, {(None, key): n for key, n in b.items()} if if_all_new else b))
         p *= float(null.chance[null.score >= null.score.max() - _TIE].sum())
         if p <= 1 / (DRAWS + 1):
             return 1 / (DRAWS + 1)

@@ -1,6 +1,7 @@
 """Repeats collected elsewhere, as a run."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,20 @@ from askagain.files.records import json_records, looks_like_json
 from askagain.files.tables import column_key, find_table
 from askagain.files.text import Source, read_source
 from askagain.schema.base import canonical
+from askagain.schema.phrases import listed
 from askagain.schema.plan import Arm, Prompt
-from askagain.schema.response import Failure, Response
+from askagain.schema.response import Failure, OutcomeClass, Response
 from askagain.schema.run import OutcomeFunction, Run
 from askagain.version import __version__
 
 COLUMNS = ("prompt_id", "response", "repeat", "family", "prompt", "outcome", "error")
 _REQUIRED = ("prompt_id", "response")
-_CLASSES = ("no_answer", "no_call", "unparsable")
+_WHOLE = re.compile(r"\d+(\.0*)?|\d(\.\d+)?[eE]\+?\d\d?")
+_CLASSES: dict[str, OutcomeClass] = {
+    "no_answer": "no_answer",
+    "no_call": "no_call",
+    "unparsable": "unparsable",
+}
 
 Row = dict[str, Any]
 
@@ -48,13 +55,16 @@ def import_run(
             "responses to a prompt. Split it."
         )
     graded = any(_label(row.get("outcome")) for rows in by_prompt.values() for _, row in rows)
+    notes = list(source.notes)
+    if single := [prompt_id for prompt_id, rows in by_prompt.items() if len(rows) < 2]:
+        notes.append(f"These prompts have one response and are in no rate: {listed(single)}.")
     return Run(
         tool_version=__version__,
         kind="import",
         status="complete",
         model=model,
         set_name=Path(source.name).name,
-        notes=list(source.notes),
+        notes=notes,
         outcome=OutcomeFunction(name="imported", source="imported") if graded else None,
         headline_arm="main",
         arms=[Arm(name="main", n=n)],
@@ -135,7 +145,7 @@ def _in_order(source: Source, rows: list[tuple[int, Row]]) -> list[Row]:
     numbered: dict[float, Row] = {}
     for line, row in rows:
         label = _label(row.get("repeat"))
-        if not label.removesuffix(".0").isdecimal():
+        if not _WHOLE.fullmatch(label):
             raise source.error(line, f"the repeat {label[:40]!r} is not a whole number. Mend it.")
         if numbered.setdefault(float(label), row) is not row:
             raise source.error(
@@ -153,10 +163,10 @@ def _response(prompt_id: str, repeat: int, row: Row, graded: bool) -> Response:
         response.error = Failure(reason="missing", message=error[:300])
         return response
     response.content = text if isinstance(text, str) else json.dumps(text, ensure_ascii=False)
-    if graded:
-        outcome = _label(row.get("outcome")) or "no_answer"
-        update = {"outcome": outcome, "outcome_class": "answered"}
-        return response.model_copy(
-            update={"outcome_class": outcome} if outcome in _CLASSES else update
-        )
+    outcome = _label(row.get("outcome"))
+    if graded and not outcome:
+        response.outcome_class, response.outcome = "grader_error", "a blank outcome"
+    elif graded:
+        response.outcome_class = _CLASSES.get(outcome, "answered")
+        response.outcome = None if outcome in _CLASSES else outcome
     return response

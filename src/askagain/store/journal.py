@@ -116,7 +116,7 @@ def exclusive(run_path: Path) -> Iterator[None]:
     import filelock  # Slow to import, and reading a run takes no lock.
 
     target = run_path.resolve()
-    lock = filelock.FileLock(target.with_name(target.name + ".lock"))
+    lock = filelock.FileLock(target.with_name(f".{target.name}.askagain-lock"))
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:

@@ -1,5 +1,6 @@
 """The findings `alone`, `load`, `cache` and `stream`."""
 
+import math
 from dataclasses import dataclass
 
 from askagain.analysis import ALPHA
@@ -12,7 +13,7 @@ from askagain.schema.rates import ArmReport
 from askagain.schema.report import Finding, FindingStatus
 from askagain.stats.intervals import clopper_pearson
 
-NOT_RUN = "Its arms have too few scorable responses."
+NOT_RUN = "Its arms are unfinished, unscorable or without visible text. See the warnings."
 
 _SERIAL = 1.5
 
@@ -43,7 +44,12 @@ def judge(evidence: Evidence, code: str, role: Role) -> Judgement | None:
     blind = [t for t in last if t.level == "text" and t.differs and t.is_blind(alpha)]
     if doubts := unexplained or suggestive or blind:
         return Judgement("inconclusive", min(doubts, key=lambda trial: trial.p_value), everything)
-    return Judgement("not_seen", next((t for t in last if t.level == "text"), last[0]), everything)
+    # One token tests only prefill, so it cannot clear a factor by itself.
+    longer = [trial for trial in everything if not trial.sample.arm.one_token]
+    if not longer:
+        return None
+    telling = max(longer, key=lambda trial: (trial.sample.arm.stage, trial.level == "text"))
+    return Judgement("not_seen", telling, everything)
 
 
 def alone(evidence: Evidence) -> Finding:
@@ -53,7 +59,7 @@ def alone(evidence: Evidence) -> Finding:
         for level in sample.levels
         if (strata := evidence.strata(sample, level))
     ]
-    if not rates:
+    if not any(rate[0] or not sample.arm.one_token for sample, _, rate in rates):
         return Finding(code="alone", status="untested", evidence=NOT_RUN)
     sample, level, rate = max(
         rates, key=lambda r: (r[2][0] > 0, r[1] == "text", not r[0].arm.one_token)
@@ -88,38 +94,43 @@ def load(evidence: Evidence, arms: dict[str, ArmReport]) -> Finding:
         and not (evidence.bypassed and finding.status == "found")
     ):
         said = "The server worked on one request at a time, so it never met any load."
-        if judgement.status != "not_seen":
+        if judgement.status == "not_seen":
+            said += f" {finding.evidence}"
+        else:
             said += (
                 " Responses still differed, which is consistent with prompts displacing each other"
                 f" from the cache. {judgement.trial.figures('in turns', 'back to back')}"
             )
         return Finding(code="load", status="untested", evidence=said)
     if finding.status == "found":
-        rungs = [
-            t
-            for s in evidence.arms("ladder")
-            if (
-                t := evidence.trial(
-                    s, "logprobs" if "logprobs" in s.levels else judgement.trial.level
-                )
-            )
-        ]
-        # The ladder runs only once load is found, so it spends none of the diagnosis's 1%.
-        seen = [t.sample.arm.k or 1 for t in rungs if t.p_value <= ALPHA / (2 * len(rungs))]
-        finding.from_k = min(seen, default=top.k)
-        below = [t for t in rungs if (t.sample.arm.k or 1) < (finding.from_k or 1)]
-        finding.evidence += f" Seen from K={finding.from_k}"
-        if below:
-            hint = below[-1].differs and not evidence.is_noisy_alone(below[-1].level)
-            finding.evidence += (
-                f"; {'inconclusive' if hint else 'not seen'} at K={below[-1].sample.arm.k}"
-            )
-        finding.evidence += "."
+        _descend(evidence, finding, top.k or 1)
     elif at_once is not None and at_once < 0.75 * (top.k or 1):
         finding.evidence += (
             f" Only about {at_once:.0f} were served at once, so higher load is untested."
         )
     return finding
+
+
+def _descend(evidence: Evidence, finding: Finding, top: int) -> None:
+    """Say from which K load shows. This follows a finding, so it needs no share of the 1%."""
+    ladder = evidence.arms("ladder")
+    rungs = {
+        s.arm.k or 1: [t for level in s.levels if (t := evidence.trial(s, level))] for s in ladder
+    }
+    if len(rungs) < math.ceil(math.log2(top)) - 1 or not all(rungs.values()):
+        finding.evidence += " The ladder of lower K is unfinished or unscorable."
+        return
+    alpha = ALPHA / (2 * max(sum(map(len, rungs.values())), 1))
+    lowest = min(
+        (k for k, trials in rungs.items() if any(t.p_value <= alpha for t in trials)), default=top
+    )
+    finding.from_k = lowest
+    finding.evidence += f" Seen from K={lowest}"
+    if below := max((k for k in rungs if k < lowest), default=None):
+        hints = any(t.differs and not evidence.is_noisy_alone(t.level) for t in rungs[below])
+        is_unsure = hints or all(trial.is_blind(alpha) for trial in rungs[below])
+        finding.evidence += f"; {'inconclusive' if is_unsure else 'not seen'} at K={below}"
+    finding.evidence += "."
 
 
 def load_arm(evidence: Evidence) -> str | None:
@@ -229,7 +240,11 @@ def _cache_by_order(evidence: Evidence) -> Finding:
         ]
         levels = dict.fromkeys(level for sample in samples for level in sample.levels)
         for level in levels:
-            tested = [s for s in samples if level == "logprobs" or not s.arm.one_token]
+            tested = [
+                s
+                for s in samples
+                if (level == "logprobs" or not s.arm.one_token) and evidence.strata(s, level)
+            ]
             if (first := first_responses(tested, level, evidence.namer)).prompts:
                 results.append((first, level, ALPHAS["cache"] / (len(STAGES) * len(levels))))
     if not results:

@@ -42,14 +42,13 @@ def findings_of(
             temperature,
             *_unwarned(run, arms[run.headline_arm]),
         ]
-    is_empty = all(r.empty and not r.reasoning for r in samples[run.headline_arm].scorable)
     for finding in findings:
         if finding.code in warned:
             finding.status, finding.evidence = "found", warned[finding.code]
-        elif is_empty and finding.status == "not_seen" and finding.code in CODES[:4]:
-            finding.status, finding.evidence = "untested", "There were no responses with any text."
         if finding.status == "found":
             finding.advice = advice_for(finding.code, run.server.engine)
+            if finding.code == "queued":
+                finding.advice += " If you limited the slots to hold answers steady, leave them so."
             finding.command = _command(run)
     return findings
 
@@ -94,7 +93,9 @@ def _command(run: Run) -> str:
         if name in arm.overrides:
             value = arm.overrides[name]
             words += [f"--{name.replace('_', '-')}", "none" if value is None else str(value)]
-    if run.set_name == "inline":
+    if run.redacted:
+        prompts = ' --set "$PROMPTS"'
+    elif run.set_name == "inline":
         prompts = ' --prompt "$PROMPT"'
     else:
         prompts = (

@@ -33,8 +33,6 @@ def temperature_ignored(evidence: Evidence) -> Finding:
     if trial.p_value <= ALPHA:
         finding.status = "not_seen"
         finding.upper_bound = 1 - trial.across[1][0]
-    elif all(response.empty and not response.reasoning for response in trial.sample.scorable):
-        finding.status, finding.evidence = "untested", "The responses were empty."
     elif trial.p_value > _UNREMARKABLE and new <= _FEW_NEW * responses * is_noisy:
         finding.status = "found"
         finding.evidence += (

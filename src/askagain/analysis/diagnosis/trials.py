@@ -20,7 +20,8 @@ ALPHAS = {"load": 0.004, "cache": 0.003, "stream": 0.002, "seed_ignored": 0.001}
 
 STAGES = (1, 2)
 
-Stratum = tuple[str, str]
+Stratum = tuple[str, str, int]
+"""A prompt, a backend, and the cached tokens where those could not be held at zero."""
 
 
 @dataclass
@@ -81,7 +82,11 @@ class Evidence:
     def __init__(self, run: Run, samples: dict[str, Sample]) -> None:
         self.run = run
         self.namer = backend_namer(run)
-        self._samples = {name: s for name, s in samples.items() if not s.withheld("text")}
+        self._samples = {
+            name: s
+            for name, s in samples.items()
+            if len(s.responses) >= s.arm.n * len(s.prompts) and not s.withheld("text")
+        }
         cold = [r for s in samples.values() if s.arm.role == "reference" for r in s.scorable]
         self.counts_cached = any(r.cached_tokens is not None for r in run.responses)
         self.bypassed = bool(run.server.cache_switch) and not any(r.cached_tokens for r in cold)
@@ -92,11 +97,14 @@ class Evidence:
         ]
 
     def strata(self, sample: Sample, level: Level) -> dict[Stratum, Counts]:
+        if level == "text" and all(response.empty for response in sample.scorable):
+            return {}
         groups: dict[Stratum, list[Response]] = {}
         for response in sample.scorable:
             if self._is_as_intended(sample, response):
                 backend = self.namer(response) if self.namer else ""
-                groups.setdefault((response.prompt_id, backend), []).append(response)
+                cached = 0 if self.bypassed else response.cached_tokens or 0
+                groups.setdefault((response.prompt_id, backend, cached), []).append(response)
         counted = {stratum: sample.count(level, group) for stratum, group in sorted(groups.items())}
         return {stratum: counts for stratum, counts in counted.items() if counts.total() > 1}
 
@@ -121,6 +129,7 @@ class Evidence:
         found = (
             self.trial(sample, level)
             for sample in self.arms(role, stage)
+            if not (sample.arm.one_token and self._hides_cold_answers)
             for level in sample.levels
             if (
                 level == "text"
@@ -133,6 +142,16 @@ class Evidence:
     def is_noisy_alone(self, level: Level) -> bool:
         return any(
             len(c) > 1 for s in self.arms("reference") for c in self.strata(s, level).values()
+        )
+
+    @cached_property
+    def _hides_cold_answers(self) -> bool:
+        """The one-token reference meets warm prompts only, so it cannot tell an eviction."""
+        return not self.counts_cached and any(
+            self._cold_variant(sample, prompt_id, level) is not None
+            for sample in self.arms("reference", 1)
+            for level in sample.levels
+            for prompt_id in sample.counts(level)
         )
 
     def _is_as_intended(self, sample: Sample, response: Response) -> bool:
