@@ -9,7 +9,7 @@ import pytest
 
 import askagain
 from askagain.simulator import Behaviour, Simulator
-from tests.support.commands import COMMAND
+from tests.support.commands import COMMAND, simulate_command
 from tests.support.scripted import Reply, Scripted, refusal
 
 
@@ -170,22 +170,11 @@ def test_sets_lists_the_four(cli):
     ]
 
 
-def test_simulate_serves_and_logs_until_interrupted():
-    with subprocess.Popen(
-        [*COMMAND, "simulate", "--plant", "alone", "--seconds", "0", "--log", "log"],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        text=True,
-    ) as process:
-        try:
-            run = askagain.measure(process.stdout.readline().strip(), ["a"], n=2, k=1)
-        finally:
-            process.terminate()
-    assert (
-        run.simulated
-        and [json.loads(line)["in_flight"] for line in Path("log").read_text().splitlines()]
-        == [1] * 5
-    )
+def test_simulate_serves_and_logs():
+    with simulate_command("--plant", "alone", "--seconds", "0", "--log", "log") as (_, url):
+        run = askagain.measure(url, ["a"], n=2, k=1)
+    lines = map(json.loads, Path("log").read_text().splitlines())
+    assert run.simulated and [line["in_flight"] for line in lines] == [1] * 5
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,9 @@ def test_proxy_variables_are_honoured(monkeypatch):
         monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{proxy.port}")
         askagain.measure(Endpoint(origin.url, "m"), ["a"], **QUICK)
         assert (origin.paths, proxy.paths[-1]) == ([], f"{origin.url}/chat/completions")
+        monkeypatch.setenv("HTTP_PROXY", f"socks5://127.0.0.1:{proxy.port}")
+        with pytest.raises(InputError, match="SOCKS"):
+            askagain.measure(origin.url, ["a"], **QUICK)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         askagain.measure(origin.url, ["a"], **QUICK)
         assert origin.paths[-1] == "/v1/chat/completions"
@@ -108,17 +111,32 @@ def test_a_redirect_is_not_followed_and_a_cookie_is_not_returned():
     assert not any("Cookie" in headers for headers in server.headers)
 
 
-def test_no_connection_is_used_twice():
+@pytest.mark.parametrize(
+    ("k", "name", "reused"), [(8, "other", False), (32, "llama.cpp", False), (32, "other", True)]
+)
+def test_connections_are_kept_only_at_high_k_and_never_with_llama_cpp(k, name, reused):
     peers = []
 
     def keep_alive(_):
         peers.append(threading.current_thread())
         body = json.dumps(completion()).encode()
-        return Reply(body, headers={"Connection": "keep-alive", "Content-Length": len(body)})
+        return Reply(
+            body, headers={"Connection": "keep-alive", "Content-Length": len(body), "Server": name}
+        )
 
     with Scripted(keep_alive) as server:
-        askagain.measure(server.url, ["a"], **QUICK)
-    assert len(set(peers)) == len(peers) == 3
+        askagain.measure(server.url, ["a"], n=3, k=k, filler=False, control=False)
+    assert (len(set(peers)) < len(peers)) == reused
+
+
+def test_reading_in_batches_delays_neither_the_first_token_nor_the_end():
+    stream = (PIECE, 0.02, PIECE, 0.02, b'data: {"choices": [{"finish_reason": "stop"}]}\n\n')
+    with Scripted(lambda _: Reply(stream)) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("askagain.endpoint.client._GATHER_SECONDS", 3600)
+        run = askagain.measure(
+            Endpoint(server.url, timeout=20), ["a"], n=2, k=32, filler=False, control=False
+        )
+    assert all(r.content == "aa" and not r.error and r.first_token < r.end for r in run.responses)
 
 
 def echoing(body):

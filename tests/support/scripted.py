@@ -79,7 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
             reply.body if isinstance(reply.body, bytes | tuple) else json.dumps(reply.body).encode()
         )
         with contextlib.suppress(OSError):
-            self.send_response(reply.status)
+            self.send_response_only(reply.status)
             for header in reply.headers.items():
                 self.send_header(*header)
             self.end_headers()

@@ -108,7 +108,7 @@ def _pinned(sample: Sample, level: Level, baseline: Baseline) -> dict[str, Count
 
 def _statistical(pairings: list[Pairing]) -> list[Gate]:
     test = two_arm_test([(each.a, each.b) for each in pairings])
-    blind = blind_spot(pairings, ALPHA)
+    blind = None if test.p_changed <= ALPHA else blind_spot(pairings, ALPHA)
     now, then = (
         [observation("", counts) for counts in side]
         for side in zip(*((e.a, e.b) for e in pairings), strict=True)

@@ -147,16 +147,17 @@ def _arm_problems(sample: Sample) -> Iterator[str]:
         yield "a request ends before it starts"
     elif arm.k and (peak := _peak(everything)) > arm.k:
         yield f"{peak} requests were in flight, and K is {arm.k}"
-    by_prompt: dict[str, list[Exchange]] = {}
+    # A resumed run finishes a prompt's burst in a later part.
+    groups: dict[tuple[str, int], list[Exchange]] = {}
     for response in sample.responses:
-        by_prompt.setdefault(response.prompt_id, []).append(response)
-    spans = {prompt_id: timed for prompt_id, each in by_prompt.items() if (timed := _spans(each))}
-    if arm.mode == "sweep" and (doubled := [p for p, each in spans.items() if _peak(each) > 1]):
-        yield f"two copies of a prompt were in flight in sweep mode, on {listed(doubled)}"
-    if (
-        arm.mode == "burst"
-        and _peak([(min(s)[0], max(end for _, end in s)) for s in spans.values()]) > 1
+        groups.setdefault((response.prompt_id, response.part), []).append(response)
+    spans = {key: timed for key, each in groups.items() if (timed := _spans(each))}
+    if arm.mode == "sweep" and (
+        doubled := [p for (p, _), each in spans.items() if _peak(each) > 1]
     ):
+        yield f"two copies of a prompt were in flight in sweep mode, on {listed(doubled)}"
+    bursts = [(min(each)[0], max(end for _, end in each)) for each in spans.values()]
+    if arm.mode == "burst" and _peak(bursts) > 1:
         yield "different prompts were in flight together in burst mode"
 
 

@@ -19,6 +19,7 @@ from askagain.measuring import diagnosis
 from askagain.measuring.audit import audit_arms
 from askagain.measuring.events import Finished, Listener
 from askagain.measuring.requests import request_groups
+from askagain.measuring.resources import fewer_collections
 from askagain.measuring.scheduler import Stop
 from askagain.measuring.session import Session, check_size, now
 from askagain.measuring.settings import Settings, checked
@@ -139,7 +140,8 @@ class Job:
             return self.run
         next_arms = self._next_arms if self.run.kind == "diagnosis" else None
         try:
-            stop = await self._session.measure(self._journal, listener, next_arms)
+            with fewer_collections():
+                stop = await self._session.measure(self._journal, listener, next_arms)
         except asyncio.CancelledError:
             self._finish(Stop("interrupted", ""), listener)
             raise

@@ -1,17 +1,16 @@
-"""The one module that speaks HTTP."""
+"""Sending requests, with httpx."""
 
 import asyncio
 import json
 import ssl
 import time
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 from urllib.parse import unquote, urlunsplit
 
 import aiohttp
 import httpx
 from aiohttp.http import HttpProcessingError
-from httpx_aiohttp import HttpxAiohttpClient
 
 from askagain import limits
 from askagain.endpoint.assembly import Assembly
@@ -19,20 +18,20 @@ from askagain.endpoint.deadlines import Deadlines
 from askagain.endpoint.faults import error_text
 from askagain.endpoint.scrubbing import Scrubber
 from askagain.endpoint.target import Endpoint, split_url
-from askagain.engines import DEPLOYMENT_HEADER, RESPONSE_CACHE_HEADERS
+from askagain.endpoint.transport import Transport, proxy_for
+from askagain.engines import CLOSING_SERVERS, DEPLOYMENT_HEADER, RESPONSE_CACHE_HEADERS
 from askagain.errors import InputError
 from askagain.schema.base import Json
 from askagain.schema.plan import API_PATHS
 from askagain.schema.response import Failure, Reason, Response
 from askagain.version import __version__
 
+_GATHER_SECONDS = 0.5
 _ERROR_BODY_BYTES = 65_536
 _TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
 
 
 class Client:
-    """httpx over aiohttp's transport, because httpx's own pool cannot hold hundreds in flight."""
-
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.scrubber = Scrubber(endpoint)
@@ -45,27 +44,18 @@ class Client:
                 "Content-Type": "application/json",
                 # A compressing proxy holds chunks back, which would falsify the timings.
                 "Accept-Encoding": "identity",
-                # llama-server offers keep-alive and then closes after a stream. A request sent
-                # into a closing connection fails, and a measured one may not be sent again.
-                "Connection": "close",
             }
         )
         if key := endpoint.api_key():
             headers["Authorization"] = f"Bearer {key}"
         headers.update(endpoint.headers)
-        try:
-            self._http = HttpxAiohttpClient(
-                headers=headers,
-                auth=(unquote(url.username), unquote(url.password or "")) if url.username else None,
-                trust_env=endpoint.use_proxy,
-                verify=_trust(endpoint.ca_bundle),
-                limits=httpx.Limits(max_connections=None, keepalive_expiry=0),
-            )
-        except (ValueError, httpx.InvalidURL):
-            raise InputError(
-                "A proxy variable is not valid. Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and"
-                " NO_PROXY."
-            ) from None
+        self._headers = headers
+        proxy = proxy_for(self._url) if endpoint.use_proxy else None
+        self._http = httpx.AsyncClient(
+            auth=(unquote(url.username), unquote(url.password or "")) if url.username else None,
+            transport=Transport(_trust(endpoint.ca_bundle), proxy, endpoint.connect_timeout),
+        )
+        self._is_orderly = True
         self._urls: dict[str, httpx.URL] = {}
 
     async def __aenter__(self) -> Self:
@@ -79,12 +69,19 @@ class Client:
         """Where an engine's own routes are."""
         return self.base_path.removesuffix("/v1")
 
-    async def complete(self, body: Json) -> Response:
-        """Send one request, once, and read its reply to the end. Times are `time.monotonic()`."""
+    async def complete(self, body: Json, *, thrifty: bool = False) -> Response:
+        """Send one request, once, and read its reply to the end. Times are `time.monotonic()`.
+
+        `thrifty` keeps connections and reads in batches, which high K needs. Both lose a response
+        to a server that closes abruptly, so they stop at the first sign of one.
+        """
         api = self.endpoint.api
         path = (self.root_path if api == "ollama" else self.base_path) + API_PATHS[api]
         request = self._request("POST", path, body)
         assembly, reply, first_token = Assembly(api), None, None
+        if thrifty and self._is_orderly:
+            seconds = min(_GATHER_SECONDS, self.endpoint.idle_timeout / 4)
+            request.extensions |= {"reuse": True, "patience": lambda: seconds * assembly.generating}
         start = time.monotonic()
         try:
             async with asyncio.timeout(None) as timeout:
@@ -97,6 +94,7 @@ class Client:
                     if reply is not None:
                         await reply.aclose()
         except _TRANSPORT_ERRORS as error:
+            self._is_orderly &= bool(deadlines.expired)
             if not assembly.done:
                 assembly.fail(
                     *(("timeout", deadlines.expired) if deadlines.expired else _cause(error))
@@ -107,6 +105,7 @@ class Client:
         response.first_token = first_token if body.get("stream") else None
         if reply is not None:
             headers = dict(reply.headers.items())
+            self._is_orderly &= headers.get("server") not in CLOSING_SERVERS
             response.provider = response.provider or headers.get(DEPLOYMENT_HEADER)
             response.cache_hit = any(
                 word in headers[name].lower()
@@ -147,15 +146,8 @@ class Client:
                 self._urls[path] = httpx.URL(urlunsplit(self._url._replace(path=path)))
             except httpx.InvalidURL:
                 raise InputError("The base URL is not valid. Check its host name.") from None
-        # Not `build_request`, which would return the server's cookies. A balancer could use them
-        # to pin every repeat to one backend.
-        return httpx.Request(
-            method,
-            self._urls[path],
-            headers=self._http.headers,
-            content=None if body is None else json.dumps(body, separators=(",", ":")).encode(),
-            extensions={"timeout": {"connect": self.endpoint.connect_timeout}},
-        )
+        content = None if body is None else json.dumps(body, separators=(",", ":")).encode()
+        return httpx.Request(method, self._urls[path], headers=self._headers, content=content)
 
     async def _read(
         self, reply: httpx.Response, assembly: Assembly, deadlines: Deadlines
@@ -166,8 +158,11 @@ class Client:
             assembly.fail("http_error", text, reply.status_code)
             return None
         room, first_token = self.endpoint.max_response_mib * limits.MIB, None
+        # The stream itself is two layers of generators cheaper for every chunk.
         is_encoded = "content-encoding" in reply.headers
-        async for chunk in reply.aiter_bytes() if is_encoded else reply.aiter_raw():
+        async for chunk in (
+            reply.aiter_bytes() if is_encoded else cast(httpx.AsyncByteStream, reply.stream)
+        ):
             deadlines.last_byte = now = time.monotonic()
             room -= len(chunk)
             if room < 0:
@@ -191,25 +186,24 @@ async def _start_of(reply: httpx.Response, most: int) -> bytes:
     return bytes(data)
 
 
-def _cause(error: BaseException) -> tuple[Reason, str]:
+def _cause(error: Exception) -> tuple[Reason, str]:
     """`connect` means that the request certainly never reached the server."""
-    inner = error.__cause__ or error
-    if isinstance(inner, aiohttp.ClientConnectorCertificateError):
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return "connect", "the server's TLS certificate is not trusted"
-    if isinstance(inner, aiohttp.ClientSSLError):
+    if isinstance(error, aiohttp.ClientSSLError):
         return "connect", "the TLS handshake failed"
-    if isinstance(inner, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError):
+    if isinstance(error, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError):
         return "connect", "the proxy is unreachable or refused the connection"
-    if isinstance(inner, aiohttp.ClientConnectorDNSError):
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
         return "connect", "the host name is unknown"
-    if isinstance(inner, aiohttp.ConnectionTimeoutError):
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
         return "connect", "the connection timed out (--connect-timeout)"
-    if isinstance(inner, aiohttp.ClientConnectorError):
+    if isinstance(error, aiohttp.ClientConnectorError):
         return "connect", "the connection was refused or the host is unreachable"
-    if isinstance(inner, TimeoutError | asyncio.CancelledError):
+    if isinstance(error, TimeoutError):
         return "timeout", "no answer in time"
     # The libraries' own messages hold addresses.
-    return "connection_lost", f"the connection broke ({type(inner).__name__})"
+    return "connection_lost", f"the connection broke ({type(error).__name__})"
 
 
 def _trust(ca_bundle: str | Path | None) -> ssl.SSLContext:

@@ -25,6 +25,9 @@ RESPONSE_CACHE_HEADERS = {
 DEPLOYMENT_HEADER = "x-litellm-model-id"
 """LiteLLM rewrites `model` to the alias that was asked for, and names the backend here."""
 
+CLOSING_SERVERS = ("llama.cpp",)
+"""By their Server header, those that offer keep-alive and then close after a stream."""
+
 FAILED_FINISH_REASONS = frozenset(
     {"abort", "aborted", "error", "server_interrupted", "insufficient_system_resource"}
 )

@@ -23,6 +23,7 @@ _FAILURES_BEFORE_PROBE = 3
 _PROBE_WAITS = (0, 0.3, 1)
 _PROMPTS_REFUSED_TO_STOP = 20
 _FILLER_FAILURE_PAUSE = 0.05
+_CROWDED_FROM_K = 32
 _TICK = 0.25
 
 
@@ -52,6 +53,7 @@ class Scheduler:
         self._filler_tokens = self._filler_price * most_filler(arm, len(self._prompts))
         # Spare slots start first, so that the first measured request already meets the load.
         self._spare = max((arm.k or 1) - self._order.ready, 0)
+        self._is_crowded = (arm.k or 1) >= _CROWDED_FROM_K
         self._meter = LagMeter()
         self._changed = asyncio.Event()
         self._probing = asyncio.Lock()
@@ -84,7 +86,12 @@ class Scheduler:
         try:
             async with asyncio.TaskGroup() as group:
                 watchers = [group.create_task(self._meter.watch()), group.create_task(tick())]
-                slots = [group.create_task(self._slot()) for _ in range(k)]
+                slots = []
+                for _ in range(k):
+                    slots.append(group.create_task(self._slot()))
+                    if self._is_crowded and self._arm.mode == "sweep":
+                        # Requests that start together end together, and then queue in the client.
+                        await asyncio.sleep(0)
                 await asyncio.wait(slots)
                 for watcher in watchers:
                     watcher.cancel()
@@ -150,7 +157,7 @@ class Scheduler:
         self._spending.spent += set_aside
         self._in_flight += 1
         lag = self._meter.lag
-        response = await self._client.complete(body)
+        response = await self._client.complete(body, thrifty=self._is_crowded)
         self._in_flight -= 1
         response.arm, response.lag = self._arm.name, round(lag + self._meter.lag, 4)
         if set_aside:

@@ -1,0 +1,24 @@
+"""Prints the tables of docs/performance.md: `python -m tests.benchmarks [NAME ...]`. Linux only."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks import analysis, load
+
+BENCHMARKS = {
+    "load": load.held_load,
+    "logprobs": load.with_logprobs,
+    "saturation": load.saturated,
+    "memory": load.memory_while_measuring,
+    "report": analysis.large_report,
+    "forks": analysis.one_large_prompt,
+    "help": analysis.help_time,
+    "size": analysis.file_size,
+    "coverage": analysis.interval_coverage,
+}
+
+for name in sys.argv[1:] or BENCHMARKS:
+    with tempfile.TemporaryDirectory() as folder:
+        for row in BENCHMARKS[name](Path(folder)):
+            print("|", " | ".join(row), "|", flush=True)
