@@ -143,7 +143,7 @@ def test_an_ambiguous_table_needs_its_column():
         ("left,right\na,b\nc,d\n", "--column"),
         ("é".encode() + b"\n\xff", "line 2: this is not"),
         (b"PK\x03\x04\x14\x00\x06\x00", "not a text file"),
-        (gzip.compress(b"a\n" * 99)[:-9], "damaged gzip"),
+        (gzip.compress(b"a\n" * 99, mtime=0)[:-9], "damaged gzip"),
         (" \n", "no prompts"),
     ],
     ids=lambda value: repr(value)[:30],

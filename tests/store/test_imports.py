@@ -18,7 +18,7 @@ RECORDS = [
     [
         TABLE.encode(),
         TABLE.replace(",", ", ").encode(),
-        gzip.compress(TABLE.replace("\n", "\r\n").encode("utf-16")),
+        gzip.compress(TABLE.replace("\n", "\r\n").encode("utf-16"), mtime=0),
         ("Results\n\n" + TABLE.replace(",", ";").replace("prompt_id", "PROMPT_ID")).encode(),
         "\n".join(map(json.dumps, RECORDS)).encode(),
     ],

@@ -8,7 +8,7 @@ from askagain.analysis.baselines import baseline_gates
 from askagain.analysis.conditions import comparable_conditions, differences
 from askagain.analysis.report import arm_report, headline_level
 from askagain.analysis.samples import MOST_UNSCORABLE, Sample, samples_of
-from askagain.analysis.warnings import run_warnings
+from askagain.analysis.warnings.run import run_warnings
 from askagain.errors import InputError
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult, Gate

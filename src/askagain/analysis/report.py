@@ -12,7 +12,8 @@ from askagain.analysis.load import load_of
 from askagain.analysis.rates import level_report
 from askagain.analysis.samples import Sample, samples_of
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
-from askagain.analysis.warnings import lacks_outcomes, run_warnings
+from askagain.analysis.warnings.answers import lacks_outcomes
+from askagain.analysis.warnings.run import run_warnings
 from askagain.schema.base import Level
 from askagain.schema.rates import ArmReport
 from askagain.schema.report import Headline, Report, ReportOptions

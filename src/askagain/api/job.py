@@ -5,7 +5,7 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from askagain.analysis.diagnosis.factors import load_arm
+from askagain.analysis.diagnosis.load import load_arm
 from askagain.analysis.diagnosis.trials import Evidence
 from askagain.analysis.report import build_report
 from askagain.analysis.samples import samples_of

@@ -26,14 +26,6 @@ from askagain.cli import (
 from askagain.errors import INTERRUPTED, AskagainError, InputError
 from askagain.version import __version__
 
-app = typer.Typer(
-    name="askagain",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
     "run": run.run,
@@ -47,8 +39,6 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "sets": sets.sets,
     "simulate": simulate.simulate,
 }
-for name, command in COMMANDS.items():
-    app.command(name)(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -57,7 +47,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _askagain(
     version: Annotated[
         bool,
@@ -67,12 +56,27 @@ def _askagain(
     """Measure how often an LLM endpoint answers identical requests differently under load."""
 
 
+def _app(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_askagain)
+    for name, command in COMMANDS.items():
+        # Building every command's options would take longer than showing the help does.
+        app.command(name, help=command.__doc__)(command if name in arguments else lambda: None)
+    return app
+
+
 def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        app(_prepared(sys.argv[1:] if arguments is None else arguments), prog_name="askagain")
+        arguments = _prepared(sys.argv[1:] if arguments is None else arguments)
+        _app(arguments)(arguments, prog_name="askagain")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

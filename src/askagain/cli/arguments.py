@@ -77,6 +77,10 @@ def prompts_from(
     )
 
 
+def file_options_from(options: Options) -> dict[str, Any]:
+    return {name: options[name] for name in ("out", "resume", "force")}
+
+
 def settings_from(options: Options) -> Settings:
     given = {
         name: options[name] for name in Settings.__annotations__ if options.get(name) is not None

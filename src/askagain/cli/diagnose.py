@@ -29,12 +29,7 @@ def diagnose(
     if shared["dry_run"]:
         driving.show_dry_run(running.plan(endpoint, prompts, diagnosing=True, **settings))
         return
-    how: dict[str, Any] = {
-        "out": out,
-        "resume": shared["resume"],
-        "force": shared["force"],
-        **settings,
-    }
+    how: dict[str, Any] = {**arguments.file_options_from(options), **settings}
     driving.conclude(
         driving.drive(
             lambda listen: running.diagnose_async(endpoint, prompts, on_event=listen, **how)

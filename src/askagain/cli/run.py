@@ -65,12 +65,7 @@ def run(
     if shared["dry_run"]:
         driving.show_dry_run(running.plan(endpoint, prompts, **settings), 2 if second else 1)
         return
-    how: dict[str, Any] = {
-        "out": out,
-        "resume": shared["resume"],
-        "force": shared["force"],
-        **settings,
-    }
+    how: dict[str, Any] = {**arguments.file_options_from(options), **settings}
     driving.conclude(
         driving.drive(
             lambda listen: (

@@ -51,9 +51,12 @@ class Client:
         headers.update(endpoint.headers)
         self._headers = headers
         proxy = proxy_for(self._url) if endpoint.use_proxy else None
+        # Loading the system's certificates is slow, and plain HTTP has no use for them.
+        is_plain = url.scheme == "http" and proxy is None and endpoint.ca_bundle is None
+        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else _trust(endpoint.ca_bundle)
         self._http = httpx.AsyncClient(
             auth=(unquote(url.username), unquote(url.password or "")) if url.username else None,
-            transport=Transport(_trust(endpoint.ca_bundle), proxy, endpoint.connect_timeout),
+            transport=Transport(trust, proxy, endpoint.connect_timeout),
         )
         self._is_orderly = True
         self._urls: dict[str, httpx.URL] = {}

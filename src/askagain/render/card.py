@@ -3,13 +3,13 @@
 import re
 
 from askagain.render import wording
-from askagain.render.canvas import BLUE, GREY, INK, LEFT, RIGHT, RULE, Canvas
+from askagain.render.canvas import BLUE, GREY, LEFT, RIGHT, RULE, Canvas
 from askagain.schema.phrases import counted, percent
 from askagain.schema.rates import Rate
 from askagain.schema.report import Report
 
 _AXIS_ENDS = (0.02, 0.04, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
-_TRACK = (330, 860)
+_TRACK = (290, 770)
 _COLUMN = 520
 
 
@@ -54,7 +54,7 @@ def _single(canvas: Canvas, report: Report) -> None:
         canvas.text(LEFT, 150, "No rate", 100, bold=True)
         canvas.text(LEFT, 280, f"Withheld: {lead.withheld}.", 28, height=70)
     else:
-        canvas.text(LEFT, 146, percent(lead.rate) if lead.rate else "None seen", 104, bold=True)
+        canvas.text(LEFT, 146, _figure(lead), 104, bold=True)
         said = (
             "of pairs of identical requests got"
             if lead.rate
@@ -92,7 +92,7 @@ def _comparison(canvas: Canvas, report: Report) -> None:
             LEFT,
             report.conditions,
             wording.arm_conditions(report.arms[other.arm_a]),
-            contrast and contrast.within_a,
+            contrast.within_a if contrast else None,
             other.latency and other.latency.a,
         ),
         (
@@ -100,7 +100,7 @@ def _comparison(canvas: Canvas, report: Report) -> None:
             RIGHT - _COLUMN,
             other.conditions,
             wording.schedule_text(other.conditions),
-            contrast and contrast.within_b,
+            contrast.within_b if contrast else None,
             other.latency and other.latency.b,
         ),
     ]
@@ -112,12 +112,12 @@ def _comparison(canvas: Canvas, report: Report) -> None:
         canvas.text(
             x,
             236,
-            "No rate" if not rate or rate.rate is None else percent(rate.rate),
+            _figure(rate),
             60,
             bold=True,
         )
         canvas.text(
-            x, 310, f"of its own pairs got {wording.DIFFERING[other.level]}", 20, width=_COLUMN
+            x, 310, f"Its own pairs that got {wording.DIFFERING[other.level]}", 20, width=_COLUMN
         )
         speed = f"; {latency:.3g} s a response" if latency else ""
         canvas.text(x, 340, schedule + speed, 16, colour=GREY, width=_COLUMN, height=44)
@@ -153,10 +153,15 @@ def _intervals(canvas: Canvas, rows: list[tuple[str, Rate]], top: int) -> None:
             y - 12,
             wording.rate_text(rate),
             18,
-            colour=INK,
             width=RIGHT - right - 26,
-            height=44,
         )
+
+
+def _figure(rate: Rate | None) -> str:
+    """A large 0% would be read as a claim that nothing ever differs."""
+    if rate is None or rate.rate is None:
+        return "No rate"
+    return percent(rate.rate) if rate.rate else "None seen"
 
 
 def _arm_label(report: Report, name: str) -> str:

@@ -85,9 +85,8 @@ def ladder(report: Report) -> list[Plot]:
     groups = {label: arms for label, arms in groups.items() if len(arms) > 1}
     if report.kind == "diagnosis":
         groups = dict([max(groups.items(), key=lambda item: len(item[1]))]) if groups else {}
-    level = report.headline.level
-    if any("1-token" in label for label in groups):
-        level = "logprobs"
+    probe = ", one-token arms" * any("1-token" in label for label in groups)
+    level = "logprobs" if probe else report.headline.level
     rates, speeds = [], []
     for label, arms in groups.items():
         shown = [
@@ -108,8 +107,8 @@ def ladder(report: Report) -> list[Plot]:
         )
     ticks = sorted({float(k) for arms in groups.values() for k in arms})
     titles = (
-        f"Pairs that differ in {level}, with 95% intervals",
-        "Tokens per second, filler included",
+        f"Pairs that differ in {level}{probe}",
+        f"Tokens a second, with filler{probe}",
     )
     return [
         Plot(title, "K, requests in flight", drawn, ticks, is_share=series is rates)

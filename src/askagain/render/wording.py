@@ -27,6 +27,7 @@ _UNDERMINING = {
     "digest_mismatch": "the run file was altered",
     "replayed": "a response cache answered",
     "empty_responses": "some responses were empty",
+    "queued": "the server queued the requests",
     "same_answer_everywhere": "different prompts got the same answer",
 }
 _READINGS = {
@@ -47,11 +48,8 @@ def answer(report: Report) -> str:
         said += f" Text differed in {len(varied)} of the {len(report.arms)} conditions" + (
             f": {'; '.join(varied[:4])}{'; …' * (len(varied) > 4)}." if varied else "."
         )
-    doubts = [
-        doubt
-        for code, doubt in _UNDERMINING.items()
-        if any(w.code == code for w in report.warnings)
-    ]
+    unsaid = {w.code for w in report.warnings} - {finding.code for finding in report.findings}
+    doubts = [doubt for code, doubt in _UNDERMINING.items() if code in unsaid]
     return (
         "".join(f"[{label}] " for label in labels(report))
         + said

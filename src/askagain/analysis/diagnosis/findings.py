@@ -2,7 +2,7 @@
 
 import shlex
 
-from askagain.analysis.diagnosis import factors, sampling
+from askagain.analysis.diagnosis import factors, load, sampling
 from askagain.analysis.diagnosis.trials import Evidence
 from askagain.analysis.samples import Sample
 from askagain.engines import advice_for
@@ -35,7 +35,7 @@ def findings_of(
         temperature = sampling.temperature_ignored(evidence)
         findings = [
             factors.alone(evidence),
-            factors.load(evidence, arms),
+            load.load(evidence, arms),
             factors.cache(evidence),
             factors.stream(evidence),
             sampling.seed_ignored(evidence, temperature),

@@ -5,7 +5,7 @@ also needs the positive sign that only an ignored setting gives.
 """
 
 from askagain.analysis import ALPHA
-from askagain.analysis.diagnosis.factors import NOT_RUN
+from askagain.analysis.diagnosis.judging import NOT_RUN
 from askagain.analysis.diagnosis.trials import ALPHAS, STAGES, Evidence, Trial, rate_text
 from askagain.schema.base import Level
 from askagain.schema.plan import Role

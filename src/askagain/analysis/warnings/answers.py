@@ -1,0 +1,149 @@
+"""Signs that an arm's responses say less than their rate suggests."""
+
+from collections import Counter
+
+from askagain.analysis.backends import replay_evidence
+from askagain.analysis.first_responses import first_responses
+from askagain.analysis.rates import FEWEST_FAMILIES
+from askagain.analysis.samples import Sample
+from askagain.analysis.warnings import Seen
+from askagain.engines import advice_for
+from askagain.schema.phrases import clipped, counted, listed, percent
+from askagain.schema.rates import ArmReport
+
+_SAME_ANSWER = 0.8
+
+
+def lacks_outcomes(report: ArmReport) -> bool:
+    classes = report.levels["outcome"].outcome_classes if "outcome" in report.levels else {}
+    return 2 * (classes.get("answered", 0) + classes.get("grader_error", 0)) < sum(classes.values())
+
+
+def unscorable(sample: Sample, report: ArmReport) -> Seen:
+    if not report.unscorable:
+        return None
+    reasons = ", ".join(f"{count} {reason}" for reason, count in report.unscorable_reasons.items())
+    example = next((r.error.message for r in sample.responses if r.error and r.error.message), "")
+    said = f"; the first said: {clipped(example, 160).rstrip('.')}" if example else ""
+    effect = "The arm's rates are withheld." if sample.withheld("text") else "They are in no rate."
+    remedy = "Pace the run with --max-rps." if "HTTP 429" in reasons else "See the server's log."
+    return (
+        f"{report.unscorable:,} of {report.requests:,} responses were unscorable ({reasons}{said})",
+        f"{effect} {remedy}",
+    )
+
+
+def replayed(sample: Sample, _: ArmReport) -> Seen:
+    evidence = replay_evidence(sample)
+    remedy = advice_for("replayed", sample.run.server.engine)
+    return (
+        (f"{evidence}, so a response cache answered and agreement means nothing", remedy)
+        if evidence
+        else None
+    )
+
+
+def empty_responses(sample: Sample, _: ArmReport) -> Seen:
+    empty = [response for response in sample.scorable if response.empty]
+    if not empty or sample.arm.one_token or sample.arm.role in ("greedy", "one_seed", "many_seeds"):
+        return None
+    evidence = (
+        f"{len(empty):,} of {len(sample.scorable):,} responses have nothing visible, and empty"
+        " responses agree with each other"
+    )
+    if spent := sum(r.capped and bool(r.reasoning or r.reasoning_tokens) for r in empty):
+        return (
+            f"{evidence}; in {spent:,}, reasoning used up the token cap",
+            "Raise --max-tokens, or turn the model's thinking off.",
+        )
+    return evidence, "Check that the prompts fit the server's context, and raise --max-tokens."
+
+
+def no_outcome(_: Sample, report: ArmReport) -> Seen:
+    if not lacks_outcomes(report):
+        return None
+    classes = ", ".join(
+        f"{n} {name}" for name, n in report.levels["outcome"].outcome_classes.items()
+    )
+    return (
+        (
+            f"most responses have no outcome ({classes}), so agreeing outcomes mean little and the"
+            " text rate leads"
+        ),
+        "Raise --max-tokens, or choose an --outcome that fits the answers.",
+    )
+
+
+def grader_errors(sample: Sample, _: ArmReport) -> Seen:
+    errors = Counter(str(r.outcome) for r in sample.scorable if r.outcome_class == "grader_error")
+    if not errors:
+        return None
+    return (
+        (
+            f"the grader failed on {counted(errors.total(), 'response')} ({listed(list(errors))}),"
+            " which the outcome rate leaves out"
+        ),
+        "Rescore with `askagain report --grader` or --outcome; no new requests are needed.",
+    )
+
+
+def same_answer_everywhere(sample: Sample, _: ArmReport) -> Seen:
+    usual = [
+        counts.most_common(1)[0][0]
+        for p, counts in sample.counts("text").items()
+        if not sample.by_prompt[p][0].empty
+    ]
+    shared = max(Counter(usual).values(), default=0)
+    if shared < max(2, _SAME_ANSWER * len(usual)):
+        return None
+    return (
+        (
+            f"{shared:,} of {len(usual):,} different prompts got the very same answer, so agreement"
+            " shows little"
+        ),
+        "Read it: it may be a refusal, a canned reply, or an opening cut short by --max-tokens.",
+    )
+
+
+def first_response_differs(sample: Sample, report: ArmReport) -> Seen:
+    text = report.levels["text"]
+    if not text.rate or text.rate_without_first is None or text.rate_without_first > text.rate / 2:
+        return None
+    first = first_responses([sample], "text")
+    is_plain = not first.later_differ and 2 * first.alone >= first.prompts
+    is_bypassed = sample.arm.cache == "bypass" and sample.run.server.cache_switch
+    if is_bypassed or not (first.p_value <= 0.05 or is_plain):
+        return None
+    return (
+        (
+            f"the first response stands alone on {first.alone:,} of"
+            f" {counted(first.prompts, 'prompt')}, and without first responses the text rate falls"
+            f" from {percent(text.rate)} to {percent(text.rate_without_first)}, which is consistent"
+            " with a cold prompt cache rather than load"
+        ),
+        "Run `askagain diagnose`, or repeat with --cache bypass.",
+    )
+
+
+def mostly_censored(_: Sample, report: ArmReport) -> Seen:
+    text = report.levels["text"]
+    if 2 * text.censored_pairs <= text.pairs:
+        return None
+    return (
+        (
+            f"{text.censored_pairs:,} of {text.pairs:,} pairs agree only as far as the token cap,"
+            " so the rate is a lower bound for longer output"
+        ),
+        "Raise --max-tokens to see whole answers.",
+    )
+
+
+def few_prompts(sample: Sample, report: ArmReport) -> Seen:
+    text = report.levels["text"]
+    if not text.these_prompts_only or sample.arm.name != sample.run.headline_arm:
+        return None
+    return (
+        f"there are only {counted(text.prompts, 'prompt')} in {counted(text.families, 'family')},"
+        " so the intervals hold for these prompts only".replace("are only 1 ", "is only 1 "),
+        f"For prompts like them, measure at least {FEWEST_FAMILIES} families, and better 20.",
+    )
