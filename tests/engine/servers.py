@@ -1,0 +1,90 @@
+"""Starting real engines on loopback, with SmolLM2-135M-Instruct."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+import pytest
+
+HERE = Path(__file__).parent
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not on PATH; see docs/development.md")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving(command, ready_url, log, environment=None):
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(command, stdout=output, stderr=output, env=environment) as process,
+    ):
+        try:
+            deadline = time.monotonic() + 90
+            while not _answers(ready_url):
+                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+                time.sleep(0.2)
+            yield
+        finally:
+            process.terminate()
+
+
+@contextlib.contextmanager
+def llama_server(gguf, *options):
+    port = free_port()
+    command = [
+        program("llama-server"),
+        "-m",
+        gguf,
+        "--alias",
+        "smol",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "-c",
+        "8192",
+        "-t",
+        "2",
+        *options,
+    ]
+    with serving(command, f"http://127.0.0.1:{port}/health", gguf.with_name("llama.log")):
+        yield f"127.0.0.1:{port}"
+
+
+@contextlib.contextmanager
+def ollama_server(gguf):
+    """With its default of one request at a time."""
+    host, ollama = f"127.0.0.1:{free_port()}", program("ollama")
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith("OLLAMA_")
+    }
+    environment |= {"HOME": str(gguf.parent), "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
+    with serving(
+        [ollama, "serve"], f"http://{host}/api/version", gguf.with_name("ollama.log"), environment
+    ):
+        modelfile = shutil.copy(HERE / "Modelfile", gguf.parent)
+        subprocess.run(
+            [ollama, "create", "smol", "-f", modelfile],
+            env=environment,
+            check=True,
+            capture_output=True,
+        )
+        yield host
+
+
+def _answers(url):
+    try:
+        return httpx.get(url, trust_env=False).is_success
+    except httpx.HTTPError:
+        return False

@@ -1,0 +1,162 @@
+"""Whether a real engine diverges depends on the processor, so no test here asserts that it does."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import askagain
+from tests.engine.servers import HERE, llama_server, ollama_server, program
+
+pytestmark = pytest.mark.engine
+
+SMALL = [
+    "--prompt",
+    "Describe a river.",
+    "--prompt",
+    "Describe a forest.",
+    "--n",
+    2,
+    "--k",
+    2,
+    "--max-tokens",
+    6,
+]
+CITY = {
+    "type": "object",
+    "properties": {"city": {"type": "string", "enum": ["Paris", "Oslo"]}},
+    "required": ["city"],
+    "additionalProperties": False,
+}
+TOOL = {
+    "type": "function",
+    "function": {
+        "name": "get_weather",
+        "description": "Current weather in a city",
+        "parameters": CITY,
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def gguf(tmp_path_factory):
+    for module in ("gguf", "huggingface_hub", "ml_dtypes", "safetensors"):
+        pytest.importorskip(module, reason="converting the model needs the extra `dev`")
+    path = tmp_path_factory.mktemp("engine") / "smol.gguf"
+    subprocess.run([sys.executable, HERE / "to_gguf.py", path], check=True)
+    return path
+
+
+@pytest.fixture(scope="module")
+def llama(request):
+    program("llama-server")
+    with llama_server(
+        request.getfixturevalue("gguf"), "-np", "8", "--chat-template-file", HERE / "tools.jinja"
+    ) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def ollama(request):
+    program("ollama")
+    with ollama_server(request.getfixturevalue("gguf")) as url:
+        yield url
+
+
+def audit(cli, url, *options):
+    cli("run", "--base-url", url, *options)
+    cli("report", "run.json")
+    cli("verify", "run.json", "--report", "run.report/report.json")
+    report = askagain.analyse("run.json")
+    assert report.status == "complete" and not report.simulated
+    assert all(arm.unscorable == arm.filler_failed == 0 for arm in report.arms.values())
+    return report
+
+
+@pytest.mark.parametrize(
+    ("engine", "name", "queued"), [("llama", "llama.cpp", False), ("ollama", "Ollama", True)]
+)
+def test_an_audit_under_load_sees_whether_the_server_queues(cli, request, engine, name, queued):
+    report = audit(
+        cli,
+        request.getfixturevalue(engine),
+        "--limit",
+        8,
+        "--n",
+        2,
+        "--k",
+        8,
+        "--max-tokens",
+        16,
+        "--no-control",
+    )
+    assert (report.conditions["engine"], report.lead.prompts) == (name, 8)
+    assert report.arms["main"].in_flight_mean > 7 and "logprobs" in report.arms["main"].levels
+    assert any(warning.code == "queued" for warning in report.warnings) == queued
+
+
+@pytest.mark.parametrize(
+    ("engine", "api", "stream"),
+    [
+        ("llama", "completions", True),
+        ("llama", "chat", False),
+        ("ollama", "completions", True),
+        ("ollama", "ollama", True),
+        ("ollama", "ollama", False),
+    ],
+)
+def test_each_dialect(cli, request, engine, api, stream):
+    audit(
+        cli,
+        request.getfixturevalue(engine),
+        "--api",
+        api,
+        "--stream" if stream else "--no-stream",
+        *SMALL,
+    )
+    assert all(
+        response.content and 0 < response.completion_tokens <= 6
+        for response in askagain.load("run.json").responses
+    )
+
+
+def test_real_tool_calls_on_llama_cpp(cli, llama):
+    body = {
+        "messages": [{"role": "user", "content": "Weather in Paris?"}],
+        "tools": [TOOL],
+        "tool_choice": "required",
+    }
+    Path("body.json").write_text(json.dumps(body))
+    report = audit(
+        cli,
+        llama,
+        "--set",
+        "body.json",
+        "--outcome",
+        "tool_call",
+        "--logprobs",
+        "--n",
+        2,
+        "--k",
+        2,
+        "--no-filler",
+        "--max-tokens",
+        96,
+    )
+    assert [change.field for change in report.preflight] == ["logprobs"]
+    assert all(
+        response.outcome.startswith('get_weather({"city":')
+        for response in askagain.load("run.json").responses
+    )
+
+
+def test_the_cache_bypass_is_confirmed_by_llama_cpps_counts(cli, llama):
+    audit(cli, llama, "--cache", "bypass", *SMALL)
+    assert {response.cached_tokens for response in askagain.load("run.json").responses} == {0}
+
+
+def test_ollama_refuses_tools_and_a_wrong_model_with_a_remedy(cli, ollama):
+    assert "refuses tools" in cli("run", "--base-url", ollama, "--set", "agent40", code=3).err
+    assert "--model: smol" in cli("run", "--base-url", ollama, "--model", "nope", code=3).err

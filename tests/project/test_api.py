@@ -1,0 +1,76 @@
+import asyncio
+
+import pytest
+
+import askagain
+from askagain.simulator import Behaviour, Simulator
+
+PUBLIC = [
+    "AskagainError",
+    "Baseline",
+    "CheckResult",
+    "Endpoint",
+    "EndpointError",
+    "InputError",
+    "Report",
+    "Response",
+    "Run",
+    "Settings",
+    "Verification",
+    "__version__",
+    "analyse",
+    "check",
+    "compare",
+    "diagnose",
+    "diagnose_async",
+    "import_responses",
+    "load",
+    "load_prompts",
+    "measure",
+    "measure_async",
+    "measure_both",
+    "measure_both_async",
+    "pin",
+    "plan",
+    "redact",
+    "save",
+    "verify",
+    "write_report",
+]
+
+
+def test_the_public_names():
+    assert sorted(askagain.__all__) == PUBLIC
+    assert all(getattr(askagain, name) for name in PUBLIC)
+
+
+def test_both_forms_work_inside_a_running_loop_as_in_a_notebook():
+    async def cell(url):
+        return askagain.measure(url, ["a"], n=2, k=1), await askagain.measure_async(
+            url, ["a"], n=2, k=1
+        )
+
+    with Simulator(Behaviour(seconds=0)) as simulator:
+        a, b = asyncio.run(cell(simulator.url))
+    assert askagain.compare(a, b).contrasts[0].cross_rate == 0
+
+
+def test_a_cancelled_measurement_leaves_its_partial_run():
+    async def impatient(url):
+        task = asyncio.ensure_future(
+            askagain.measure_async(
+                url,
+                out="run.json",
+                on_event=lambda event: getattr(event, "done", 0) and task.cancel(),
+            )
+        )
+        await task
+
+    with Simulator() as simulator, pytest.raises(asyncio.CancelledError):
+        asyncio.run(impatient(simulator.url))
+    assert askagain.load("run.json").status == "interrupted" and askagain.load("run.json").responses
+
+
+def test_a_misspelled_setting_is_refused():
+    with pytest.raises(askagain.InputError, match="temprature"):
+        askagain.measure("localhost:1", temprature=0)

@@ -1,0 +1,73 @@
+import json
+import re
+
+import jsonschema
+import pytest
+
+import askagain
+from askagain.analysis.diagnosis.findings import CODES
+from askagain.render import wording
+from tests.project.reference import generated
+from tests.support.commands import ROOT
+
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("examples/**/*.md")),
+]
+RUNS = sorted((ROOT / "examples" / "runs").glob("*.json"))
+
+
+def schema(name):
+    return json.loads((ROOT / "docs" / "schemas" / f"{name}.schema.json").read_text())
+
+
+@pytest.mark.parametrize(("path", "text"), generated().items(), ids=list(generated()))
+def test_the_generated_docs_are_current(path, text):
+    assert (ROOT / "docs" / path).read_text() == text, "run python -m tests.project.reference"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_options_exist(page):
+    text, reference = page.read_text(), (ROOT / "docs" / "commands.md").read_text()
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    for line in re.findall(r"^(?:\$ )?askagain .*", text.replace("\\\n", " "), re.MULTILINE):
+        for option in re.findall(r" (--[a-z-]+)", line):
+            assert re.search(rf"{option}\b(?!-)", reference), option
+
+
+def test_every_finding_and_warning_is_documented():
+    source = "".join(
+        path.read_text() for path in (ROOT / "src" / "askagain" / "analysis").rglob("*.py")
+    )
+    warnings = {
+        *re.findall(r'warning\(\s*"(\w+)"', source),
+        *re.findall(r'"(\w+)": (?:answers|load)\.\1,', source),
+    }
+    assert len(warnings) > 15
+    assert [
+        code
+        for code in warnings
+        if f"| `{code}`" not in (ROOT / "docs" / "warnings.md").read_text()
+    ] == []
+    assert [
+        code for code in CODES if f"| `{code}`" not in (ROOT / "docs" / "diagnose.md").read_text()
+    ] == []
+
+
+@pytest.mark.parametrize("path", RUNS, ids=lambda path: path.name)
+def test_each_example_run_is_real_verifies_and_is_quoted_truly(path):
+    run = askagain.load(path)
+    report = askagain.analyse(run, details=False)
+    assert askagain.verify(run).problems == [] and not run.simulated
+    validation = (ROOT / "docs" / "validation.md").read_text()
+    assert path.name in validation and wording.answer(report) in " ".join(validation.split())
+
+
+def test_files_and_reports_fit_their_schemas():
+    frozen = ROOT / "tests" / "store" / "frozen"
+    jsonschema.validate(json.loads((frozen / "run-v1.json").read_bytes()), schema("run"))
+    jsonschema.validate(json.loads((frozen / "baseline-v1.json").read_bytes()), schema("baseline"))
+    report = askagain.compare(frozen / "run-v1.json", frozen / "run-v1.json", similarity=True)
+    jsonschema.validate(report.model_dump(mode="json"), schema("report"))
