@@ -180,6 +180,8 @@ def test_one_answer_to_everything_needs_no_flag():
         askagain.analyse(make_run([["I cannot help."] * 2] * 5))
     )
     assert codes(askagain.analyse(make_run(steady(5)))) == set()
+    constant = askagain.analyse(make_run(steady(5)), outcome="regex:answer")
+    assert "same_answer_everywhere" in codes(constant)
 
 
 def timed(spans, k, **fields):

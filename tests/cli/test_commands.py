@@ -70,7 +70,7 @@ def test_a_terminal_shows_live_progress_and_honours_no_color():
             command, stdout=subprocess.DEVNULL, stderr=terminal, env=environment
         ) as process:
             shown = b""
-            while b"Wrote" not in shown:
+            while b"The run is in" not in shown:
                 shown += os.read(screen, 4096)
     os.close(screen), os.close(terminal)
     assert process.returncode == 0 and b"in flight, 0 disagreeing" in shown and b" left" in shown

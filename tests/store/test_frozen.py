@@ -28,7 +28,7 @@ def test_a_journal_opens_whole(version):
     path = FROZEN / f"journal-v{version}.jsonl"
     run = askagain.load(path)
     assert len(run.responses) == path.read_text().count('\n{"response":') > 0
-    assert askagain.verify(run).ok
+    assert askagain.verify(run).ok and askagain.analyse(run).headline.level == "outcome"
 
 
 @pytest.mark.parametrize("version", range(1, BASELINE_VERSION + 1))

@@ -84,7 +84,7 @@ def check_run(
         result.gates += baseline_gates(sample, checked, baseline, exact=exact)
         result.simulated |= baseline.simulated
         result.notes = [
-            f"{each.name} was {value_text(each.a)} when pinned, and is {value_text(each.b)}."
+            f"{each.name}: {value_text(each.a)} when pinned, {value_text(each.b)} now."
             for each in differences(baseline.conditions, comparable_conditions(run, sample.arm))
         ]
     for warning in run_warnings(run, {sample.arm.name: sample}, {sample.arm.name: report}):

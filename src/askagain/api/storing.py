@@ -5,6 +5,7 @@ from pathlib import Path
 from askagain.analysis.report import build_report, figures_of
 from askagain.errors import InputError
 from askagain.files.writing import refuse_existing
+from askagain.outcomes.scoring import choose_scoring, scored
 from askagain.schema.report import ReportOptions
 from askagain.schema.run import Run
 from askagain.store.imports import COLUMNS, import_run
@@ -18,7 +19,15 @@ RunLike = Run | str | Path
 
 def load(run: RunLike) -> Run:
     """Open a run file or a journal. A run is returned as it is."""
-    return run if isinstance(run, Run) else read_run(Path(run))
+    if isinstance(run, Run):
+        return run
+    loaded = read_run(Path(run))
+    if loaded.figures is None and loaded.outcome and loaded.intact and not loaded.redacted:
+        # Outcomes are applied when a run ends, so a journal has none, and its grader is not here.
+        name = loaded.outcome.name if loaded.outcome.source == "builtin" else None
+        loaded = scored(loaded, choose_scoring(name, None))
+        seal(loaded)
+    return loaded
 
 
 def save(run: Run, out: str | Path, *, force: bool = False) -> None:

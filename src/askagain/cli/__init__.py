@@ -90,6 +90,8 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _prepared(arguments: list[str]) -> list[str]:
+    if arguments[:1] in (["run"], ["diagnose"]) and arguments[1:] and arguments[1][:1] != "-":
+        raise InputError("Name the server with an option, as in --base-url localhost:8080.")
     prepared = []
     for argument, following in zip(arguments, [*arguments[1:], "--"], strict=False):
         if any("\ud800" <= character <= "\udfff" for character in argument):

@@ -10,7 +10,8 @@ from askagain.errors import InputError
 def check(
     run: o.RunFile,
     max_rate: Annotated[
-        float | None, typer.Option(help="The largest rate allowed, as a fraction.", metavar="R")
+        float | None,
+        typer.Option(help="The largest rate allowed, as a fraction: 0.05 is 5%.", metavar="R"),
     ] = None,
     baseline: Annotated[
         Path | None, typer.Option(help="Fail if the answers changed from this pin, or vary more.")

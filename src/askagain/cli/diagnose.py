@@ -32,6 +32,7 @@ def diagnose(
     how: dict[str, Any] = {**arguments.file_options_from(options), **settings}
     driving.conclude(
         driving.drive(
-            lambda listen: running.diagnose_async(endpoint, prompts, on_event=listen, **how)
+            lambda listen: running.diagnose_async(endpoint, prompts, on_event=listen, **how),
+            resume=shared["resume"],
         )
     )

@@ -24,14 +24,21 @@ from askagain.schema.report import Report
 Measurement = Callable[[Listener], Awaitable[object]]
 
 
-def drive(measurement: Measurement) -> list[Finished]:
+def drive(
+    measurement: Measurement, *, resume: bool = False, is_pair: bool = False
+) -> list[Finished]:
     """Run it, showing its plan and progress. Exits if it is interrupted before it has a run."""
     meter, finished = Meter(), []
 
     def listen(event: Event) -> None:
         match event:
             case Planned(run, cost, ()):
-                show([*plan.plan_blocks(run), plan.cost_block(*astuple(cost))], meter.console)
+                if resume and not run.breaks:
+                    tell("There is nothing to resume at --out, so this starts a new run.", "Note")
+                label = f"Plan for {'AB'[len(finished)]}" if is_pair else "Plan"
+                show(
+                    [*plan.plan_blocks(run, label), plan.cost_block(*astuple(cost))], meter.console
+                )
             case Planned(run, _, names):
                 show(
                     [
@@ -66,7 +73,7 @@ def conclude(finished: list[Finished]) -> None:
     say(sections.summary(report))
     tell("")
     tell(
-        f"Wrote {' and '.join(paths)}. For the card and the full report: askagain report"
+        f"The run is in {' and '.join(paths)}. For the card and the full report: askagain report"
         f" {' --compare '.join(paths)}"
     )
     last = runs[-1]
@@ -93,7 +100,7 @@ def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
             " it adds one-token arms; a second stage is three times the size, and a ladder repeats"
             " the load arm. --max-total-tokens bounds them all."
         )
-    say([*plan.plan_blocks(planned.run), *plan.request_blocks(planned.run), Paragraph("")])
+    say([*plan.request_blocks(planned.run), Paragraph(""), *plan.plan_blocks(planned.run)])
     say([plan.cost_block(*astuple(planned.cost)), *map(Paragraph, notes)])
 
 
@@ -116,9 +123,9 @@ async def _interruptible(measurement: Measurement, listen: Listener) -> None:
 
 
 def _detail(event: Progress) -> str:
-    parts = [f"{event.disagreeing} disagreeing"] + [f"{event.unscorable} unscorable"] * bool(
-        event.unscorable
-    )
+    parts = [f"{event.disagreeing} disagreeing in text"] + [
+        f"{event.unscorable} unscorable"
+    ] * bool(event.unscorable)
     if event.done < event.total:
         left = (
             "?"

@@ -72,6 +72,8 @@ def run(
                 running.measure_both_async(endpoint, second, prompts, on_event=listen, **how)
                 if second
                 else running.measure_async(endpoint, prompts, on_event=listen, **how)
-            )
+            ),
+            resume=shared["resume"],
+            is_pair=second is not None,
         )
     )

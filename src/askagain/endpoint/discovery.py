@@ -102,6 +102,8 @@ def unusable(failure: Failure, client: Client, listing: Listing | None = None) -
         remedy = "Check that it is running, and that the URL and any proxy variable are right."
         if "certificate" in said:
             remedy = "Give its certificate authority with --ca-bundle."
+        elif "TLS" in said:
+            remedy = "If the server speaks plain HTTP, start the URL with http://."
         return EndpointError(f"Cannot connect to the server: {said}. {remedy}")
     if status in (401, 403):
         variable = client.endpoint.api_key_env

@@ -119,7 +119,7 @@ def _comparison(canvas: Canvas, report: Report) -> None:
         canvas.text(
             x, 310, f"Its own pairs that got {wording.DIFFERING[other.level]}", 20, width=_COLUMN
         )
-        speed = f"; {latency:.3g} s a response" if latency else ""
+        speed = f"; {latency:.3g}\u00a0s\u00a0a\u00a0response" if latency else ""
         canvas.text(x, 340, schedule + speed, 16, colour=GREY, width=_COLUMN, height=44)
     if contrast:
         rows = [

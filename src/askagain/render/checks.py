@@ -16,7 +16,8 @@ _VERDICTS = {
 
 def check_blocks(result: CheckResult) -> Iterator[Block]:
     deciding = ", ".join(gate.name for gate in result.gates if gate.status == result.status)
-    said = f"{_VERDICTS[result.status]}: {deciding} (arm {result.arm}, by {result.level})."
+    which = f": {deciding}" if result.status in ("fail", "inconclusive") else ""
+    said = f"{_VERDICTS[result.status]}{which} (arm {result.arm}, by {result.level})."
     yield Paragraph("[Simulated] " * result.simulated + said, tone="lead")
     for gate in result.gates:
         yield Paragraph(

@@ -1,10 +1,10 @@
 """A run's plan, shown before its first measured request."""
 
+import json
 from collections.abc import Iterator
 
 from askagain.render.blocks import Block, Code, Heading, Paragraph, Table
 from askagain.render.wording import BURST, SIMULATED, schedule_text
-from askagain.schema.base import canonical
 from askagain.schema.phrases import clipped, counted, value_text
 from askagain.schema.plan import Arm
 from askagain.schema.run import Run
@@ -12,7 +12,7 @@ from askagain.schema.run import Run
 _GROUPS_SHOWN = 3
 
 
-def plan_blocks(run: Run) -> Iterator[Block]:
+def plan_blocks(run: Run, label: str = "Plan") -> Iterator[Block]:
     lead, server = run.arm(run.headline_arm), run.server
     prompts = run.prompts_of(lead)
     engine = (
@@ -24,7 +24,7 @@ def plan_blocks(run: Run) -> Iterator[Block]:
     yield Paragraph(
         f"{run.model or 'the server’s model'}{engine}{slots}; set {run.set_name},"
         f" {counted(len(prompts), 'prompt')} in {families}; {outcome}.",
-        "Plan",
+        label,
     )
     yield arms_table(run, run.arms)
     for group in lead.requests[:_GROUPS_SHOWN]:
@@ -96,7 +96,7 @@ def request_blocks(run: Run) -> Iterator[Block]:
     for arm in run.arms:
         prompts = {prompt.id: prompt for prompt in run.prompts_of(arm)}
         bodies = [
-            canonical(prompts[each].request(group.parameters))
+            json.dumps(prompts[each].request(group.parameters), separators=(",", ":"))
             for group in arm.requests
             for each in group.prompts or prompts
         ]

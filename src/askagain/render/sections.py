@@ -11,6 +11,12 @@ Blocks = Iterator[Block]
 
 _ROWS_IN_TERMINAL = 8
 _ROWS_IN_FULL = 200
+# So that a fork's lines fit 80 columns.
+_EXCERPT = 70
+_LEGEND = (
+    "R@N: prompts with any difference in N responses. Censored: pairs that agree as far as the"
+    " token cap."
+)
 
 
 def summary(report: Report) -> Blocks:
@@ -22,6 +28,8 @@ def summary(report: Report) -> Blocks:
         yield from _titled(
             "Rates", tables.grid(report) if is_grid(report) else tables.rates(report)
         )
+        if not is_grid(report):
+            yield Paragraph(_LEGEND, tone="quiet")
         yield from control(report)
     yield from forks(report, 1, with_curl=False)
 
@@ -144,15 +152,17 @@ def forks(report: Report, most: int, *, with_curl: bool) -> Blocks:
 
 
 def fork_lines(fork: Fork) -> list[str]:
-    lines = [f"prompt: {clipped(one_line(fork.prompt), 90)}"] if fork.prompt else []
+    lines = [f"prompt: {clipped(one_line(fork.prompt), _EXCERPT)}"] if fork.prompt else []
     if fork.reading == "drift_only":
         return lines
     prefix = one_line(fork.shared_prefix)
-    lines += [f"shared: {'…' + prefix[-89:] if len(prefix) > 90 else prefix}"] if prefix else []
+    lines += [f"shared: {clipped(prefix[::-1], _EXCERPT)[::-1]}"] if prefix else []
     for variant in fork.variants:
         token = f"[{one_line(variant.token)}]" if variant.token else ""
         rest = variant.text.removeprefix(variant.token or "")
-        lines.append(f"{variant.count:>5}×  {token + clipped(one_line(rest), 70) or '(ends here)'}")
+        lines.append(
+            f"{variant.count:>5}×  {clipped(token + one_line(rest), _EXCERPT) or '(ends here)'}"
+        )
     if fork.distinct > len(fork.variants):
         lines.append(f"        and {counted(fork.distinct - len(fork.variants), 'rarer variant')}")
     return lines
@@ -214,6 +224,7 @@ def _body(report: Report, *, is_full: bool) -> Blocks:
     if is_grid(report):
         yield from _titled(f"Conditions compared, by {report.headline.level}", tables.grid(report))
     yield from _titled("Rates" + of_a, tables.rates(report))
+    yield Paragraph(_LEGEND, tone="quiet")
     yield from control(report)
     if is_full:
         yield from _titled("All intervals" + of_a, tables.all_intervals(report))

@@ -26,7 +26,8 @@ def rates(report: Report) -> Table:
             ]
         )
     return Table(
-        ["Arm", "Level", "Pairs that differ (95%)", "Prompts that differ", "Censored"], rows
+        ["Arm", "Level", "Pairs that differ (95%)", "Prompts that differ (Wilson)", "Censored"],
+        rows,
     )
 
 

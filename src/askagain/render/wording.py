@@ -113,6 +113,8 @@ def explanation(report: Report) -> str:
         if lead.r_at_n and lead.prompts_disagreeing is not None
         else ""
     )
+    if report.headline.level == "outcome":
+        some += f" The text differed in {rate_text(arm.levels['text'])} of pairs."
     return level + some
 
 
@@ -168,9 +170,9 @@ def noisier_text(contrast: Contrast) -> str:
     if contrast.noisier == "inconclusive":
         return f"Inconclusive: {figures}."
     verdict = (
-        f"Yes, {contrast.a if gap.difference > 0 else contrast.b} is"
+        f"Yes, {contrast.a if gap.difference > 0 else contrast.b} varies more"
         if contrast.noisier == "found"
-        else "That was not seen"
+        else "Not shown at the 1% level"
     )
     return f"{verdict}: {figures}, {p_text(contrast.p_noisier)}."
 
@@ -184,7 +186,7 @@ def changed_text(contrast: Contrast) -> str:
             f"Yes: {across}, {p_text(contrast.p_value)}. Most on:"
             f" {listed(contrast.changed_prompts)}."
         )
-    return f"That was not seen: {across}, {p_text(contrast.p_value)}."
+    return f"Not shown at the 1% level: {across}, {p_text(contrast.p_value)}."
 
 
 def speed_text(latency: Difference | None, tokens: Difference | None) -> str:

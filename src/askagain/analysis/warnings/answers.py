@@ -94,15 +94,27 @@ def same_answer_everywhere(sample: Sample, _: ArmReport) -> Seen:
         if not sample.by_prompt[p][0].empty
     ]
     shared = max(Counter(usual).values(), default=0)
-    if shared < max(2, _SAME_ANSWER * len(usual)):
-        return None
-    return (
-        (
-            f"{shared:,} of {len(usual):,} different prompts got the very same answer, so agreement"
-            " shows little"
-        ),
-        "Read it: it may be a refusal, a canned reply, or an opening cut short by --max-tokens.",
-    )
+    if shared >= max(2, _SAME_ANSWER * len(usual)):
+        return (
+            (
+                f"{shared:,} of {len(usual):,} different prompts got the very same answer, so"
+                " agreement shows little"
+            ),
+            (
+                "Read it: it may be a refusal, a canned reply, or an opening cut short by"
+                " --max-tokens."
+            ),
+        )
+    outcomes = {(r.outcome_class, r.outcome) for r in sample.scorable}
+    if len(usual) >= FEWEST_FAMILIES and [kind for kind, _ in outcomes] == ["answered"]:
+        return (
+            (
+                f"every response to all {len(usual):,} prompts has the same outcome, so agreeing"
+                " outcomes may show little"
+            ),
+            "Check that the outcome function can tell these answers apart.",
+        )
+    return None
 
 
 def first_response_differs(sample: Sample, report: ArmReport) -> Seen:
@@ -119,7 +131,7 @@ def first_response_differs(sample: Sample, report: ArmReport) -> Seen:
             f"the first response stands alone on {first.alone:,} of"
             f" {counted(first.prompts, 'prompt')}, and without first responses the text rate falls"
             f" from {percent(text.rate)} to {percent(text.rate_without_first)}, which is consistent"
-            " with a cold prompt cache rather than load"
+            " with a cold prompt cache"
         ),
         "Run `askagain diagnose`, or repeat with --cache bypass.",
     )
