@@ -129,6 +129,14 @@ def test_connections_are_kept_only_at_high_k_and_never_with_llama_cpp(k, name, r
     assert (len(set(peers)) < len(peers)) == reused
 
 
+def test_a_server_that_closes_kept_connections_loses_no_measured_request():
+    body = json.dumps(completion()).encode()
+    headers = {"Connection": "keep-alive", "Content-Length": len(body)}
+    with Scripted(lambda _: Reply((body, 0.3), headers=headers, closes=True)) as server:
+        run = askagain.measure(server.url, ["a", "b"], n=4, k=32, filler=False, control=False)
+    assert [response.error for response in run.responses] == [None] * 8
+
+
 def test_reading_in_batches_delays_neither_the_first_token_nor_the_end():
     stream = (PIECE, 0.02, PIECE, 0.02, b'data: {"choices": [{"finish_reason": "stop"}]}\n\n')
     with Scripted(lambda _: Reply(stream)) as server, pytest.MonkeyPatch.context() as patch:

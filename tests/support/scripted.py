@@ -14,6 +14,8 @@ class Reply:
     """JSON, bytes, or a tuple of bytes and pauses in seconds."""
     status: int = 200
     headers: dict = field(default_factory=dict)
+    closes: bool = False
+    """Whatever the headers promise."""
 
 
 def completion(text="fine", finish="stop", **more):
@@ -83,6 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
             for header in reply.headers.items():
                 self.send_header(*header)
             self.end_headers()
+            self.close_connection |= reply.closes
             for piece in body if isinstance(body, tuple) else [body]:
                 self.wfile.write(piece) if isinstance(piece, bytes) else time.sleep(piece)
 

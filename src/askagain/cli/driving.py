@@ -28,7 +28,8 @@ def drive(
     measurement: Measurement, *, resume: bool = False, is_pair: bool = False
 ) -> list[Finished]:
     """Run it, showing its plan and progress. Exits if it is interrupted before it has a run."""
-    meter, finished = Meter(), []
+    meter = Meter()
+    finished: list[Finished] = []
 
     def listen(event: Event) -> None:
         match event:

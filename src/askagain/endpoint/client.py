@@ -26,6 +26,8 @@ from askagain.schema.plan import API_PATHS
 from askagain.schema.response import Failure, Reason, Response
 from askagain.version import __version__
 
+THRIFTY_FROM_K = 32
+
 _GATHER_SECONDS = 0.5
 _ERROR_BODY_BYTES = 65_536
 _TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)

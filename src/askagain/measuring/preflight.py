@@ -4,7 +4,7 @@ import asyncio
 import re
 from typing import Literal
 
-from askagain.endpoint.client import Client
+from askagain.endpoint.client import THRIFTY_FROM_K, Client
 from askagain.endpoint.dialects import unscored_content
 from askagain.endpoint.discovery import Listing, unusable
 from askagain.engines import CACHE_SWITCHES, engine_named, engine_with_fingerprint
@@ -27,6 +27,7 @@ _OURS = ("return_token_ids", "logprobs", "top_logprobs", "stream_options", "stre
 _OPTIONAL = (*_OURS, "min_p", "top_k", "top_p")
 _TRIAL_TOKENS = 16
 _TRIAL_TEXT = "This is a connection test. Reply with a short greeting."
+_REUSE_TRIALS = 3
 _WAITS = (0, 0.5, 2)
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
 
@@ -88,6 +89,12 @@ class Preflight:
                 await self._settle(arm, prompt)
         for arm in arms:
             arm.requests = request_groups(self._run, arm)
+        if crowded := next((arm for arm in arms if (arm.k or 1) >= THRIFTY_FROM_K), None):
+            # If kept connections fail, the client learns it here and not on measured requests.
+            for _ in range(_REUSE_TRIALS):
+                await self._pace.wait_for_turn()
+                body = self._body(crowded, self._run.prompts_of(crowded)[0])
+                await self._client.complete(body, thrifty=True)
 
     async def _settle(self, arm: Arm, prompt: Prompt) -> Response | None:
         """Change the request until it is accepted. None if such a request already was."""

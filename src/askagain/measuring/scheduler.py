@@ -5,7 +5,7 @@ import contextlib
 import time
 from dataclasses import dataclass
 
-from askagain.endpoint.client import Client
+from askagain.endpoint.client import THRIFTY_FROM_K, Client
 from askagain.measuring.cost import Spending, charge, filler_allowance, most_tokens
 from askagain.measuring.events import Listener
 from askagain.measuring.filler import filler_body, filler_cap, most_filler
@@ -23,7 +23,6 @@ _FAILURES_BEFORE_PROBE = 3
 _PROBE_WAITS = (0, 0.3, 1)
 _PROMPTS_REFUSED_TO_STOP = 20
 _FILLER_FAILURE_PAUSE = 0.05
-_CROWDED_FROM_K = 32
 _TICK = 0.25
 
 
@@ -53,7 +52,7 @@ class Scheduler:
         self._filler_tokens = self._filler_price * most_filler(arm, len(self._prompts))
         # Spare slots start first, so that the first measured request already meets the load.
         self._spare = max((arm.k or 1) - self._order.ready, 0)
-        self._is_crowded = (arm.k or 1) >= _CROWDED_FROM_K
+        self._is_crowded = (arm.k or 1) >= THRIFTY_FROM_K
         self._meter = LagMeter()
         self._changed = asyncio.Event()
         self._probing = asyncio.Lock()
