@@ -10,7 +10,7 @@ from tests.support.scripted import Scripted, completion, refusal
 
 def test_two_endpoints_are_measured_in_turn_and_compared(cli):
     noisy, other = (
-        Behaviour(["alone"], seconds=0.02, chunks=1),
+        Behaviour(["alone"], seconds=0.05, chunks=1),
         Behaviour(weights="b", seconds=0, chunks=1),
     )
     with Simulator(noisy) as a, Simulator(other) as b:

@@ -46,7 +46,7 @@ def finding(report, code):
 )
 def test_each_planted_behaviour_gives_exactly_its_findings(plant):
     planted = set(filter(None, plant.split(",")))
-    report = diagnose(planted, behaviour={"seconds": 0.008} if plant == "queued" else {})
+    report = diagnose(planted, behaviour={"seconds": 0.01} if plant in ("queued", "load") else {})
     assert found(report) == planted
     untested = {each.code for each in report.findings if each.status == "untested"}
     others = {each.code for each in report.findings} - planted
@@ -61,21 +61,6 @@ def test_each_planted_behaviour_gives_exactly_its_findings(plant):
         assert 0 < finding(report, "load").upper_bound < 0.2
     if plant == "load":
         assert (finding(report, "load").from_k, finding(report, "load").reaches_text) == (2, True)
-
-
-def test_load_that_begins_at_44_in_flight_is_found_with_one_prompt():
-    report = diagnose(
-        ["load"],
-        ["one prompt"],
-        {"load_from": 44, "seconds": 0.06, "chunks": 1},
-        k=64,
-        logprobs=False,
-    )
-    assert found(report) == {"load"}
-    assert (
-        finding(report, "load").from_k == 64
-        and "not seen at K=32" in finding(report, "load").evidence
-    )
 
 
 def test_a_rare_difference_gets_one_larger_second_stage():

@@ -14,9 +14,9 @@ pytestmark = pytest.mark.engine
 
 SMALL = [
     "--prompt",
-    "Describe a river.",
+    "The longest river in Africa is",
     "--prompt",
-    "Describe a forest.",
+    "Trees in a forest grow towards",
     "--n",
     2,
     "--k",

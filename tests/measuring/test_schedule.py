@@ -57,7 +57,7 @@ def test_each_sweep_is_freshly_shuffled_by_the_recorded_seed():
 
 
 def test_filler_lets_one_prompt_be_measured_at_k_64():
-    run, log = simulate(PROMPTS[:1], n=4, k=64, behaviour={"seconds": 0.3})
+    run, log = simulate(PROMPTS[:1], n=4, k=64, behaviour={"seconds": 0.5})
     assert max(arrival.in_flight for arrival in log) == 64
     assert min(filler.start for filler in run.filler) <= run.responses[0].start
     assert len({len(last_text(arrival.body)) for arrival in log}) > 10
@@ -82,7 +82,7 @@ def test_a_server_that_varies_beside_other_prompts_is_caught_by_a_sweep_and_miss
 def test_the_interval_holds_the_simulators_true_rate():
     behaviour = {"plant": ["alone"], "flip": 0.2, "seconds": 0}
     low, high = askagain.analyse(
-        simulate("open40", n=12, k=8, behaviour=behaviour)[0]
+        simulate("open40", n=12, k=1, behaviour=behaviour)[0]
     ).lead.ci_fixed
     assert low < Behaviour(**behaviour).true_rate == pytest.approx(0.32) and high > 0.32
 

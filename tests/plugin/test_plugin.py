@@ -12,7 +12,7 @@ class Verdict(BaseModel):
     reasons: list[str]
 
 def test_stable(askagain):
-    askagain("hello", n=8).assert_stable()
+    askagain("hello", n=20).assert_stable()
 
 @pytest.mark.parametrize("code", ["old", "new"])
 def test_judge(askagain, code):
