@@ -46,7 +46,9 @@ def finding(report, code):
 )
 def test_each_planted_behaviour_gives_exactly_its_findings(plant):
     planted = set(filter(None, plant.split(",")))
-    report = diagnose(planted, behaviour={"seconds": 0.01} if plant in ("queued", "load") else {})
+    report = diagnose(
+        planted, behaviour={"seconds": {"queued": 0.025, "load": 0.01}.get(plant, 0.003)}
+    )
     assert found(report) == planted
     untested = {each.code for each in report.findings if each.status == "untested"}
     others = {each.code for each in report.findings} - planted

@@ -221,3 +221,8 @@ def test_a_queue_is_told_from_a_slow_first_token():
     slow_start = [(a, b - 0.1, b) for slot in ends for a, b in itertools.pairwise(slot)]
     assert "queued" in codes(askagain.analyse(timed(one_slot, 8)))
     assert "queued" not in codes(askagain.analyse(timed(slow_start, 8)))
+
+
+def test_the_clients_own_turn_taking_is_not_a_queue():
+    brief = [(max(t - 7, 0) / 500, (t + 0.6) / 500, (t + 1) / 500) for t in range(80)]
+    assert "queued" not in codes(askagain.analyse(timed(brief, 8)))

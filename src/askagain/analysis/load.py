@@ -12,6 +12,7 @@ from askagain.schema.response import Exchange
 Floats = NDArray[np.float64]
 
 _TIMELINE_POINTS = 240
+_RESOLUTION = 0.004
 # "Far fewer": about half of those in flight, or less.
 _QUEUED_SHARE = 0.55
 
@@ -49,9 +50,10 @@ def load_of(sample: Sample) -> Load:
         load.first_token_median = float(np.median((times.first - times.start)[streamed & answered]))
         generating = times.held(times.first[streamed], times.end[streamed])
         load.generating_mean = _mean(generating)
-        load.queued = load.queued or (
-            not sample.arm.one_token and _is_rationed(generating, in_flight)
-        )
+        # The client reads one response at a time, so the briefest never seem to overlap.
+        span = float(np.median((times.end - times.first)[streamed]))
+        if not sample.arm.one_token and span > _RESOLUTION + float(np.median(times.lag)):
+            load.queued = load.queued or _is_rationed(generating, in_flight)
     return load
 
 
