@@ -18,10 +18,10 @@ from askagain.errors import EndpointError, InputError
 from askagain.measuring import diagnosis
 from askagain.measuring.audit import audit_arms
 from askagain.measuring.events import Finished, Listener
+from askagain.measuring.measurement import Measurement, check_size, now
 from askagain.measuring.requests import request_groups
 from askagain.measuring.resources import fewer_collections
 from askagain.measuring.scheduler import Stop
-from askagain.measuring.session import Session, check_size, now
 from askagain.measuring.settings import Settings, checked
 from askagain.outcomes.scoring import choose_scoring, scored
 from askagain.prompts.loading import PromptSource, load_prompts
@@ -109,11 +109,11 @@ class Job:
                 "--resume, or replace it with --force."
             )
         client = await stack.enter_async_context(Client(self._endpoint))
-        self._session = Session(client, self.run, self._settings)
+        self._measurement = Measurement(client, self.run, self._settings)
         if second_to:
-            await self._session.connect(second_to.run.model, "--compare-model")
+            await self._measurement.connect(second_to.run.model, "--compare-model")
         else:
-            await self._session.connect()
+            await self._measurement.connect()
         if existing and resume:
             earlier, torn = (
                 read_journal(existing) if existing == self._journal else (read_run(path), False)
@@ -123,10 +123,10 @@ class Job:
                     f"{path} does not match its digest, so it cannot be resumed. Start again with"
                     " --force."
                 )
-            self._session.resume(earlier, torn)
+            self._measurement.resume(earlier, torn)
             self.run, self.is_resumed = earlier, True
         else:
-            await self._session.preflight()
+            await self._measurement.preflight()
 
     def discard_earlier(self) -> None:
         for path in (self._out, self._journal):
@@ -141,7 +141,7 @@ class Job:
         next_arms = self._next_arms if self.run.kind == "diagnosis" else None
         try:
             with fewer_collections():
-                stop = await self._session.measure(self._journal, listener, next_arms)
+                stop = await self._measurement.measure(self._journal, listener, next_arms)
         except asyncio.CancelledError:
             self._finish(Stop("interrupted", ""), listener)
             raise

@@ -21,12 +21,10 @@ from askagain.render.blocks import Paragraph
 from askagain.render.terminal import show
 from askagain.schema.report import Report
 
-Measurement = Callable[[Listener], Awaitable[object]]
+Work = Callable[[Listener], Awaitable[object]]
 
 
-def drive(
-    measurement: Measurement, *, resume: bool = False, is_pair: bool = False
-) -> list[Finished]:
+def drive(measurement: Work, *, resume: bool = False, is_pair: bool = False) -> list[Finished]:
     """Run it, showing its plan and progress. Exits if it is interrupted before it has a run."""
     meter = Meter()
     finished: list[Finished] = []
@@ -105,7 +103,7 @@ def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
     say([plan.cost_block(*astuple(planned.cost)), *map(Paragraph, notes)])
 
 
-async def _interruptible(measurement: Measurement, listen: Listener) -> None:
+async def _interruptible(measurement: Work, listen: Listener) -> None:
     """The first signal stops the run and saves it. The second ends the process, journal intact."""
     task, loop = asyncio.ensure_future(measurement(listen)), asyncio.get_running_loop()
     numbers = (signal.SIGINT, signal.SIGTERM)

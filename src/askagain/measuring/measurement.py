@@ -29,7 +29,7 @@ def now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-class Session:
+class Measurement:
     def __init__(self, client: Client, run: Run, settings: Settings) -> None:
         self.run = run
         self._client, self._settings = client, settings
