@@ -4,9 +4,9 @@ from collections import Counter, deque
 import pytest
 
 import askagain
+from askagain.analysis.arm_results import results_by_arm
 from askagain.analysis.diagnosis.findings import findings_of
 from askagain.analysis.report import arm_report
-from askagain.analysis.samples import samples_of
 from askagain.measuring import diagnosis
 from askagain.schema.response import Response
 from askagain.simulator import Behaviour, Simulator
@@ -139,11 +139,9 @@ def test_a_server_that_is_noisy_alone_is_rarely_blamed_on_anything_else():
         run.responses = [
             respond(a, p, r, flip) for a in run.arms for p in run.prompts_of(a) for r in range(a.n)
         ]
-        samples = samples_of(run)
-        arms = arms or {"load": arm_report(samples["load"], None)}
-        named = {
-            each.code for each in findings_of(run, samples, arms, []) if each.status == "found"
-        }
+        by_arm = results_by_arm(run)
+        arms = arms or {"load": arm_report(by_arm["load"], None)}
+        named = {each.code for each in findings_of(run, by_arm, arms, []) if each.status == "found"}
         blamed += bool(named - {"alone"})
         assert "alone" in named or flip == 0.05
     assert blamed <= 6

@@ -8,7 +8,7 @@ import pytest
 
 import askagain
 from askagain.analysis.baselines import baseline_gates, baseline_of
-from askagain.analysis.gates import chosen_sample
+from askagain.analysis.gates import results_of_arm
 from tests.support.runs import ERROR, make_run, steady, traced
 
 
@@ -23,15 +23,15 @@ def two_variants(chance, changed=0):
 def test_a_baseline_rarely_fails_an_unchanged_endpoint_and_catches_four_new_answers():
     chance, failed = random.Random(0), Counter()
 
-    def sample(changed):
-        return chosen_sample(make_run(two_variants(chance, changed), sealed=False), None)
+    def results(changed):
+        return results_of_arm(make_run(two_variants(chance, changed), sealed=False), None)
 
     for _ in range(200):
-        baseline = baseline_of(sample(0))
+        baseline = baseline_of(results(0))
         for changed in (0, 4):
             statuses = {
                 gate.status
-                for gate in baseline_gates(sample(changed), "text", baseline, exact=False)
+                for gate in baseline_gates(results(changed), "text", baseline, exact=False)
             }
             failed[changed] += "fail" in statuses
             assert "inconclusive" not in statuses

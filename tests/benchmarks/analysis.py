@@ -10,7 +10,7 @@ import numpy as np
 
 import askagain
 from askagain.analysis.forks import forks_of
-from askagain.analysis.gates import chosen_sample
+from askagain.analysis.gates import results_of_arm
 from askagain.analysis.rates import level_report
 from tests.support import coverage
 from tests.support.commands import ROOT
@@ -100,9 +100,9 @@ def one_large_prompt(_):
         )
         times = []
         for _ in range(3):
-            start, sample = time.perf_counter(), chosen_sample(run, None)
-            assert all(level_report(sample, level).curve for level in sample.levels) and forks_of(
-                sample
+            start, results = time.perf_counter(), results_of_arm(run, None)
+            assert all(level_report(results, level).curve for level in results.levels) and forks_of(
+                results
             )
             times.append(time.perf_counter() - start)
         return min(times)

@@ -43,7 +43,7 @@ def test_every_finding_and_warning_is_documented():
     )
     warnings = {
         *re.findall(r'warning\(\s*"(\w+)"', source),
-        *re.findall(r'"(\w+)": (?:answers|load)\.\1,', source),
+        *re.findall(r'"(\w+)": (?:answers|unmet_conditions)\.\1,', source),
     }
     assert len(warnings) > 15
     assert [

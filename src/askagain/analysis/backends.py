@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Hashable
 
+from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.rates import mean_rate, observation
-from askagain.analysis.samples import Sample
 from askagain.schema.rates import BackendRate
 from askagain.schema.response import Response
 from askagain.schema.run import Run
@@ -27,34 +27,34 @@ def backend_namer(run: Run) -> Namer | None:
     return lambda response: " / ".join(getattr(response, name) or "unnamed" for name in changed)
 
 
-def backend_rates(sample: Sample, namer: Namer | None) -> list[BackendRate]:
+def backend_rates(results: ArmResults, namer: Namer | None) -> list[BackendRate]:
     if namer is None:
         return []
     groups: dict[str, dict[str, list[Response]]] = {}
-    for response in sample.scorable:
+    for response in results.scorable:
         groups.setdefault(namer(response), {}).setdefault(response.prompt_id, []).append(response)
     sizes = {name: sum(map(len, prompts.values())) for name, prompts in groups.items()}
     rates = []
     for name in sorted(groups, key=lambda name: (-sizes[name], name))[:_MOST_LISTED]:
         observations = [
-            observation(sample.prompts[prompt_id].family, sample.count("text", responses))
+            observation(results.prompts[prompt_id].family, results.count("text", responses))
             for prompt_id, responses in groups[name].items()
-            if len(responses) > 1 and not sample.withheld("text")
+            if len(responses) > 1 and not results.withheld("text")
         ]
         rates.append(BackendRate(backend=name, responses=sizes[name], text=mean_rate(observations)))
     return rates
 
 
-def replay_evidence(sample: Sample) -> str | None:
-    if hits := sum(response.cache_hit for response in sample.scorable):
-        return f"a cache header marked {hits:,} of {len(sample.scorable):,} responses as hits"
-    repeats = [response for responses in sample.by_prompt.values() for response in responses[1:]]
+def replay_evidence(results: ArmResults) -> str | None:
+    if hits := sum(response.cache_hit for response in results.scorable):
+        return f"a cache header marked {hits:,} of {len(results.scorable):,} responses as hits"
+    repeats = [response for responses in results.by_prompt.values() for response in responses[1:]]
     free = sum(r.completion_tokens == 0 and not r.empty for r in repeats)
     if 2 * free > len(repeats):
         return f"{free:,} of {len(repeats):,} repeats had text and a usage of zero tokens"
     # Both are needed, because Ollama's three-digit ids collide by chance.
     askers: dict[Hashable, list[str]] = {}
-    for response in sample.scorable:
+    for response in results.scorable:
         if response.id and response.created:
             askers.setdefault((response.id, response.created), []).append(response.prompt_id)
     # An id that different prompts share is a constant, and no sign of a cache.

@@ -3,67 +3,69 @@
 from collections import Counter
 
 from askagain.analysis import ALPHA
+from askagain.analysis.arm_results import ArmResults, Counts
 from askagain.analysis.backends import replay_evidence
 from askagain.analysis.comparison import same_outcome
 from askagain.analysis.conditions import comparable_conditions, content_keys
 from askagain.analysis.contrasts import Pairing, blind_spot, changed_prompts
 from askagain.analysis.rates import fixed_rate, observation
-from askagain.analysis.samples import Counts, Sample
 from askagain.errors import EndpointError, InputError
 from askagain.schema.base import Level, short_digest
 from askagain.schema.baseline import Baseline, Gate, PinnedPrompt
-from askagain.schema.phrases import counted, listed, p_text, percent
+from askagain.schema.formatting import counted, listed, p_text, percent
 from askagain.stats.permutation import two_arm_test
 
 
-def baseline_of(sample: Sample) -> Baseline:
-    run = sample.run
-    if reason := sample.withheld("text"):
+def baseline_of(results: ArmResults) -> Baseline:
+    run = results.run
+    if reason := results.withheld("text"):
         raise EndpointError(f"This run cannot be pinned: {reason}. Measure again.")
     faults = {
         "it is redacted": run.redacted,
         "it does not match its digest": not run.intact,
         "it is partial, so finish it with --resume": run.status != "complete",
         "most of its responses are empty": (
-            2 * sum(r.empty for r in sample.scorable) > len(sample.scorable)
+            2 * sum(r.empty for r in results.scorable) > len(results.scorable)
         ),
-        "a response cache answered": replay_evidence(sample),
+        "a response cache answered": replay_evidence(results),
     }
     if fault := next((fault for fault, holds in faults.items() if holds), None):
         raise InputError(
             f"This run cannot be pinned: {fault}. A baseline needs a sound, complete run."
         )
-    keys = content_keys(list(sample.prompts.values()))
-    levels = [level for level in sample.levels if not sample.withheld(level)]
+    keys = content_keys(list(results.prompts.values()))
+    levels = [level for level in results.levels if not results.withheld(level)]
     return Baseline(
         simulated=run.simulated,
         outcome=run.outcome,
-        conditions=comparable_conditions(run, sample.arm),
+        conditions=comparable_conditions(run, results.arm),
         prompts=[
             PinnedPrompt(
                 id=prompt_id,
                 key=keys[prompt_id],
                 variants={
-                    level: dict(sorted(_digested(sample, level, prompt_id).items()))
+                    level: dict(sorted(_digested(results, level, prompt_id).items()))
                     for level in levels
-                    if prompt_id in sample.counts(level)
+                    if prompt_id in results.counts(level)
                 },
             )
-            for prompt_id in sample.counts("text")
+            for prompt_id in results.counts("text")
         ],
     )
 
 
-def baseline_gates(sample: Sample, level: Level, baseline: Baseline, *, exact: bool) -> list[Gate]:
-    pinned = _pinned(sample, level, baseline)
+def baseline_gates(
+    results: ArmResults, level: Level, baseline: Baseline, *, exact: bool
+) -> list[Gate]:
+    pinned = _pinned(results, level, baseline)
     everything = [
-        Pairing(prompt_id, prompt_id, _digested(sample, level, prompt_id), counts)
+        Pairing(prompt_id, prompt_id, _digested(results, level, prompt_id), counts)
         for prompt_id, counts in pinned.items()
     ]
     pairings = [each for each in everything if min(each.a.total(), each.b.total()) > 1]
     gates = [_exact(everything)] if exact else _statistical(pairings) if pairings else []
     tested = {each.prompt_id for each in pairings}
-    if untested := [prompt_id for prompt_id in sample.prompts if prompt_id not in tested]:
+    if untested := [prompt_id for prompt_id in results.prompts if prompt_id not in tested]:
         message = (
             f"{counted(len(untested), 'prompt')} could not be checked, having no pin or fewer than "
             f"two scorable responses: {listed(untested)}. Pin again if the prompts have changed."
@@ -71,7 +73,7 @@ def baseline_gates(sample: Sample, level: Level, baseline: Baseline, *, exact: b
         gates.append(
             Gate(name="coverage", status="inconclusive", message=message, prompts=untested)
         )
-    keys = set(content_keys(list(sample.prompts.values())).values())
+    keys = set(content_keys(list(results.prompts.values())).values())
     if absent := [prompt.id for prompt in baseline.prompts if prompt.key not in keys]:
         message = (
             f"The run lacks {counted(len(absent), 'pinned prompt')}: {listed(absent)}. Measure them"
@@ -81,12 +83,12 @@ def baseline_gates(sample: Sample, level: Level, baseline: Baseline, *, exact: b
     return gates
 
 
-def _pinned(sample: Sample, level: Level, baseline: Baseline) -> dict[str, Counts]:
-    if sample.run.redacted:
+def _pinned(results: ArmResults, level: Level, baseline: Baseline) -> dict[str, Counts]:
+    if results.run.redacted:
         raise InputError("A redacted run cannot be held against a baseline. Check the original.")
     by_key = {prompt.key: prompt for prompt in baseline.prompts}
     shared = {
-        p: by_key[k] for p, k in content_keys(list(sample.prompts.values())).items() if k in by_key
+        p: by_key[k] for p, k in content_keys(list(results.prompts.values())).items() if k in by_key
     }
     if not shared:
         raise InputError(
@@ -97,7 +99,7 @@ def _pinned(sample: Sample, level: Level, baseline: Baseline) -> dict[str, Count
         p: Counts(each.variants[level]) for p, each in shared.items() if each.variants.get(level)
     }
     if not pinned or (
-        level == "outcome" and not same_outcome(baseline.outcome, sample.run.outcome)
+        level == "outcome" and not same_outcome(baseline.outcome, results.run.outcome)
     ):
         raise InputError(
             f"The baseline was not pinned at this run's {level} level. Use --level text, or pin"
@@ -167,6 +169,6 @@ def _exact(pairings: list[Pairing]) -> Gate:
     return Gate(name="exact", status="fail", message=message, prompts=list(outside))
 
 
-def _digested(sample: Sample, level: Level, prompt_id: str) -> Counts:
-    counts = sample.count(level, sample.by_prompt[prompt_id])
+def _digested(results: ArmResults, level: Level, prompt_id: str) -> Counts:
+    counts = results.count(level, results.by_prompt[prompt_id])
     return Counter({short_digest(variant): count for variant, count in counts.items()})

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from statistics import fmean
 
+from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.conditions import (
     comparable_conditions,
     content_keys,
@@ -11,7 +12,6 @@ from askagain.analysis.conditions import (
     run_conditions,
 )
 from askagain.analysis.contrasts import Pairing, contrast, paired_interval
-from askagain.analysis.samples import Sample
 from askagain.errors import InputError
 from askagain.schema.base import Level
 from askagain.schema.rates import Contrast, Difference
@@ -27,7 +27,7 @@ def same_outcome(a: OutcomeFunction | None, b: OutcomeFunction | None) -> bool:
     return a is not None and b is not None and (a.sha256 or a.name) == (b.sha256 or b.name)
 
 
-def compared(a: Sample, b: Sample, report_a: Report, report_b: Report) -> Report:
+def compared(a: ArmResults, b: ArmResults, report_a: Report, report_b: Report) -> Report:
     """The report of A, with its contrasts replaced by those of A with B."""
     if a.run.redacted or b.run.redacted:
         raise InputError("A redacted run has no prompts to match. Compare the original run files.")
@@ -84,7 +84,9 @@ def compared(a: Sample, b: Sample, report_a: Report, report_b: Report) -> Report
     )
 
 
-def _contrast(a: Sample, b: Sample, shared: dict[str, str], level: Level) -> Contrast | None:
+def _contrast(
+    a: ArmResults, b: ArmResults, shared: dict[str, str], level: Level
+) -> Contrast | None:
     if level not in b.levels or a.withheld(level) or b.withheld(level):
         return None
     if level == "outcome" and not same_outcome(a.run.outcome, b.run.outcome):
@@ -98,9 +100,9 @@ def _contrast(a: Sample, b: Sample, shared: dict[str, str], level: Level) -> Con
     return contrast("A", "B", level, pairings) if pairings else None
 
 
-def _speed(a: Sample, b: Sample, shared: dict[str, str], speed: Speed) -> Difference | None:
-    def values(sample: Sample, prompt_id: str) -> list[float]:
-        return [v for r in sample.by_prompt[prompt_id] if (v := speed(r)) is not None]
+def _speed(a: ArmResults, b: ArmResults, shared: dict[str, str], speed: Speed) -> Difference | None:
+    def values(results: ArmResults, prompt_id: str) -> list[float]:
+        return [v for r in results.by_prompt[prompt_id] if (v := speed(r)) is not None]
 
     rows = [(a.prompts[p].family, values(a, p), values(b, q)) for p, q in shared.items()]
     rows = [row for row in rows if row[1] and row[2]]

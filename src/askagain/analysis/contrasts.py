@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from askagain.analysis import ALPHA
+from askagain.analysis.arm_results import ArmResults, Counts
 from askagain.analysis.rates import FEWEST_FAMILIES, Observation, by_family, mean_rate, observation
-from askagain.analysis.samples import Counts, Sample
 from askagain.schema.base import Level
-from askagain.schema.phrases import counted, listed
+from askagain.schema.formatting import counted, listed
 from askagain.schema.rates import Contrast, Difference, Rate, Verdict
 from askagain.stats import intervals, permutation
 from askagain.stats.pairs import cross_rate
@@ -55,25 +55,25 @@ def contrast(
     )
 
 
-def arm_contrasts(sample: Sample, reference: Sample) -> list[Contrast]:
+def arm_contrasts(results: ArmResults, reference: ArmResults) -> list[Contrast]:
     # A first response is often cold while all of the later arm's are warm, which passes for load.
-    without_first = sample.arm.cache != "bypass" and sample.arm.n > 2
+    without_first = results.arm.cache != "bypass" and results.arm.n > 2
     contrasts = []
-    for level in sample.levels:
-        if level not in reference.levels or sample.withheld(level) or reference.withheld(level):
+    for level in results.levels:
+        if level not in reference.levels or results.withheld(level) or reference.withheld(level):
             continue
-        ran_first = _began(reference) < _began(sample) and reference.arm.cache != "bypass"
+        ran_first = _began(reference) < _began(results) and reference.arm.cache != "bypass"
         theirs = reference.counts(
             level, without_first=without_first and ran_first and reference.arm.n > 2
         )
         pairings = [
-            Pairing(prompt_id, sample.prompts[prompt_id].family, counts, theirs[prompt_id])
-            for prompt_id, counts in sample.counts(level, without_first=without_first).items()
+            Pairing(prompt_id, results.prompts[prompt_id].family, counts, theirs[prompt_id])
+            for prompt_id, counts in results.counts(level, without_first=without_first).items()
             if prompt_id in theirs
         ]
         if pairings:
             contrasts.append(
-                contrast(sample.arm.name, reference.arm.name, level, pairings, without_first)
+                contrast(results.arm.name, reference.arm.name, level, pairings, without_first)
             )
     return contrasts
 
@@ -131,5 +131,5 @@ def _rate_difference(pairings: Sequence[Pairing], a: Rate, b: Rate) -> Differenc
     return Difference(a=a.rate, b=b.rate, difference=a.rate - b.rate, ci=ci)
 
 
-def _began(sample: Sample) -> int:
-    return [arm.name for arm in sample.run.arms].index(sample.arm.name)
+def _began(results: ArmResults) -> int:
+    return [arm.name for arm in results.run.arms].index(results.arm.name)

@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.forks import curl_line, margin_at
-from askagain.analysis.load import in_flight_timeline
 from askagain.analysis.positions import shared_length, variants_of
-from askagain.analysis.samples import Sample
-from askagain.schema.phrases import clipped
+from askagain.analysis.traffic import in_flight_timeline
+from askagain.schema.formatting import clipped
 from askagain.schema.report import Branch, Detail, PromptDetail, VariantDetail
 from askagain.schema.response import Response
 from askagain.stats.pairs import pair_rate
@@ -31,35 +31,35 @@ class _Leaf:
     words: list[str]
 
 
-def detail_of(sample: Sample, title: str, most_prompts: int) -> Detail:
-    counts = sample.counts("text")
-    rates = {p: pair_rate(counts[p].values()) if p in counts else 0.0 for p in sample.prompts}
+def detail_of(results: ArmResults, title: str, most_prompts: int) -> Detail:
+    counts = results.counts("text")
+    rates = {p: pair_rate(counts[p].values()) if p in counts else 0.0 for p in results.prompts}
     shown = heapq.nlargest(most_prompts, rates, key=rates.__getitem__)
     failed: dict[str, list[int]] = {}
-    for response in sample.responses:
+    for response in results.responses:
         if response.error:
             failed.setdefault(response.prompt_id, []).append(response.repeat)
     return Detail(
         title=title,
         total_prompts=len(rates),
-        repeats=sample.arm.n,
-        prompts=[_prompt_detail(sample, p, failed.get(p, [])) for p in shown],
-        in_flight=in_flight_timeline(sample),
+        repeats=results.arm.n,
+        prompts=[_prompt_detail(results, p, failed.get(p, [])) for p in shown],
+        in_flight=in_flight_timeline(results),
     )
 
 
-def _prompt_detail(sample: Sample, prompt_id: str, failed: list[int]) -> PromptDetail:
-    variants = variants_of(sample, "text", prompt_id)
+def _prompt_detail(results: ArmResults, prompt_id: str, failed: list[int]) -> PromptDetail:
+    variants = variants_of(results, "text", prompt_id)
     cells: dict[int, int | None] = dict.fromkeys(failed)
     cells |= {r.repeat: variant for variant, group in enumerate(variants) for r in group}
     detail = PromptDetail(
         id=prompt_id,
-        prompt=clipped(sample.prompts[prompt_id].text, _STRETCH),
+        prompt=clipped(results.prompts[prompt_id].text, _STRETCH),
         cells=[cells[repeat] for repeat in sorted(cells)[:_REPEATS]],
         distinct=len(variants),
-        curl=curl_line(sample, prompt_id),
+        curl=curl_line(results, prompt_id),
     )
-    if variants and not sample.run.redacted:
+    if variants and not results.run.redacted:
         leaves = [_Leaf(i, g, _WORD.findall(g[0].text)) for i, g in enumerate(variants[:_VARIANTS])]
         detail.tree = _branch(leaves, 0)
         detail.variants = [

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.backends import Namer
-from askagain.analysis.samples import Sample
 from askagain.schema.base import Level
 from askagain.stats.permutation import first_response_p
 
@@ -19,17 +19,17 @@ class FirstResponses(NamedTuple):
 
 
 def first_responses(
-    samples: Iterable[Sample], level: Level, namer: Namer | None = None
+    by_arm: Iterable[ArmResults], level: Level, namer: Namer | None = None
 ) -> FirstResponses:
     chances, alone, later_differ = [], 0, False
-    for sample in samples:
-        key = sample.key(level)
-        for responses in sample.by_prompt.values():
+    for results in by_arm:
+        key = results.key(level)
+        for responses in results.by_prompt.values():
             if len(responses) < 3 or responses[0].repeat or (first := key(responses[0])) is None:
                 continue
             if namer:
                 responses = [r for r in responses if namer(r) == namer(responses[0])]
-            counts = sample.count(level, responses)
+            counts = results.count(level, responses)
             if counts.total() >= 3:
                 chances.append(sum(count == 1 for count in counts.values()) / counts.total())
                 alone += counts[first] == 1

@@ -5,6 +5,7 @@ import json
 import shlex
 from collections.abc import Sequence
 
+from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.positions import (
     entries,
     has_all_tokens,
@@ -12,9 +13,8 @@ from askagain.analysis.positions import (
     token_spelling,
     variants_of,
 )
-from askagain.analysis.samples import Sample
 from askagain.schema.base import Level
-from askagain.schema.phrases import clipped
+from askagain.schema.formatting import clipped
 from askagain.schema.plan import API_PATHS, FRESH_SALT
 from askagain.schema.rates import Drift, Unit
 from askagain.schema.report import Fork, Variant
@@ -30,34 +30,34 @@ _EXCERPT = 160
 _LONGEST_CURL = 20_000
 
 
-def forks_of(sample: Sample) -> list[Fork]:
+def forks_of(results: ArmResults) -> list[Fork]:
     """The least stable prompts, then those in which only the logprobs moved."""
-    if sample.run.redacted or sample.withheld("text"):
+    if results.run.redacted or results.withheld("text"):
         return []
     forks: list[Fork] = []
     differing: set[str] = set()
-    for level in (level for level in sample.levels if level != "outcome"):
-        counts = sample.counts(level)
+    for level in (level for level in results.levels if level != "outcome"):
+        counts = results.counts(level)
         rates = {
             p: pair_rate(c.values()) for p, c in counts.items() if len(c) > 1 and p not in differing
         }
         differing |= rates.keys()
         room = max(_FORKS - len(forks), level == "logprobs")
-        worst = heapq.nlargest(room, rates, key=lambda p: (_outcome_differs(sample, p), rates[p]))
-        forks += [_fork(sample, level, prompt_id) for prompt_id in worst]
+        worst = heapq.nlargest(room, rates, key=lambda p: (_outcome_differs(results, p), rates[p]))
+        forks += [_fork(results, level, prompt_id) for prompt_id in worst]
     return forks
 
 
-def drift_of(sample: Sample) -> Drift | None:
-    if "logprobs" not in sample.levels or sample.withheld("logprobs") or sample.run.redacted:
+def drift_of(results: ArmResults) -> Drift | None:
+    if "logprobs" not in results.levels or results.withheld("logprobs") or results.run.redacted:
         return None
     drifts = []
-    for prompt_id, counts in sample.counts("logprobs").items():
+    for prompt_id, counts in results.counts("logprobs").items():
         if len(counts) > 1:
             same_text = [
                 g
-                for g in variants_of(sample, "text", prompt_id)
-                if len(sample.count("logprobs", g)) > 1
+                for g in variants_of(results, "text", prompt_id)
+                if len(results.count("logprobs", g)) > 1
             ]
             drifts += [max(_drift(_traces(group)) for group in same_text)] if same_text else []
     return Drift(prompts=len(drifts), largest=max(drifts, default=0))
@@ -73,15 +73,15 @@ def margin_at(responses: Sequence[Response]) -> float | None:
     return max((top[0][1] - top[1][1] for top in tops), default=None)
 
 
-def curl_line(sample: Sample, prompt_id: str) -> str | None:
-    group, api = sample.arm.group_of(prompt_id), sample.run.api
-    if group is None or api is None or sample.run.redacted:
+def curl_line(results: ArmResults, prompt_id: str) -> str | None:
+    group, api = results.arm.group_of(prompt_id), results.run.api
+    if group is None or api is None or results.run.redacted:
         return None
     parameters = {
         k: "change-me-each-time" if v == FRESH_SALT else v for k, v in group.parameters.items()
     }
     # ASCII JSON holds no control character, so the quoted line is safe to print and to paste.
-    body = json.dumps(sample.prompts[prompt_id].request(parameters), separators=(",", ":"))
+    body = json.dumps(results.prompts[prompt_id].request(parameters), separators=(",", ":"))
     if len(body) > _LONGEST_CURL:
         return None
     return (
@@ -90,11 +90,11 @@ def curl_line(sample: Sample, prompt_id: str) -> str | None:
     )
 
 
-def _fork(sample: Sample, level: Level, prompt_id: str) -> Fork:
+def _fork(results: ArmResults, level: Level, prompt_id: str) -> Fork:
     # Reasoning comes first, so where it differs, that is where the responses part.
-    if level == "text" and len(sample.count("reasoning", sample.by_prompt[prompt_id])) > 1:
+    if level == "text" and len(results.count("reasoning", results.by_prompt[prompt_id])) > 1:
         level = "reasoning"
-    variants = variants_of(sample, level, prompt_id)
+    variants = variants_of(results, level, prompt_id)
     firsts = [group[0] for group in variants]
     texts = [r.reasoning if level == "reasoning" else r.text for r in firsts]
     traces = _traces(firsts) if all(r.tokens and r.tokens.text for r in firsts) else []
@@ -116,12 +116,12 @@ def _fork(sample: Sample, level: Level, prompt_id: str) -> Fork:
         cut = len(before)
     margin = None if level == "logprobs" or not traces else margin_at(firsts)
     everyone = _traces([response for group in variants for response in group])
-    group = sample.arm.group_of(prompt_id)
+    group = results.arm.group_of(prompt_id)
     is_sampled = group is not None and group.flat().get("temperature") != 0
     return Fork(
-        arm=sample.arm.name,
+        arm=results.arm.name,
         prompt_id=prompt_id,
-        prompt=clipped(sample.prompts[prompt_id].text, _EXCERPT),
+        prompt=clipped(results.prompts[prompt_id].text, _EXCERPT),
         level=level,
         responses=sum(map(len, variants)),
         distinct=len(variants),
@@ -149,7 +149,7 @@ def _fork(sample: Sample, level: Level, prompt_id: str) -> Fork:
             if margin <= NEAR_TIE_NATS
             else "wide_margin"
         ),
-        curl=curl_line(sample, prompt_id),
+        curl=curl_line(results, prompt_id),
     )
 
 
@@ -165,5 +165,5 @@ def _drift(traces: Sequence[Tokens]) -> float:
     return max((max(column) - min(column) for column in columns), default=0.0)
 
 
-def _outcome_differs(sample: Sample, prompt_id: str) -> bool:
-    return "outcome" in sample.levels and len(sample.counts("outcome").get(prompt_id, ())) > 1
+def _outcome_differs(results: ArmResults, prompt_id: str) -> bool:
+    return "outcome" in results.levels and len(results.counts("outcome").get(prompt_id, ())) > 1

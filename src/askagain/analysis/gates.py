@@ -3,16 +3,16 @@
 from bisect import bisect_left
 
 from askagain import limits
+from askagain.analysis.arm_results import MOST_UNSCORABLE, ArmResults, results_by_arm
 from askagain.analysis.backends import backend_namer
 from askagain.analysis.baselines import baseline_gates
 from askagain.analysis.conditions import comparable_conditions, differences
 from askagain.analysis.report import arm_report, headline_level
-from askagain.analysis.samples import MOST_UNSCORABLE, Sample, samples_of
 from askagain.analysis.warnings.run import run_warnings
 from askagain.errors import InputError
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult, Gate
-from askagain.schema.phrases import counted, listed, percent, span, value_text
+from askagain.schema.formatting import counted, listed, percent, span, value_text
 from askagain.schema.rates import LevelReport
 from askagain.schema.run import Run
 from askagain.stats.intervals import clopper_pearson
@@ -29,11 +29,11 @@ _UNSOUND = (
 _OF_OUTCOMES = ("no_outcome", "grader_errors")
 
 
-def chosen_sample(run: Run, arm: str | None) -> Sample:
-    samples = samples_of(run)
-    if arm is not None and arm not in samples:
-        raise InputError(f"The run has no arm {arm!r}. Choose from: {listed(list(samples), 30)}.")
-    return samples[arm or run.headline_arm]
+def results_of_arm(run: Run, arm: str | None) -> ArmResults:
+    by_arm = results_by_arm(run)
+    if arm is not None and arm not in by_arm:
+        raise InputError(f"The run has no arm {arm!r}. Choose from: {listed(list(by_arm), 30)}.")
+    return by_arm[arm or run.headline_arm]
 
 
 def check_run(
@@ -51,10 +51,10 @@ def check_run(
         raise InputError("There is nothing to check. Give --max-rate, --baseline or both.")
     if max_rate is not None and not 0 <= max_rate <= 1:
         raise InputError("--max-rate is a fraction from 0 to 1: write 5% as 0.05.")
-    sample = chosen_sample(run, arm)
-    report = arm_report(sample, backend_namer(run))
+    results = results_of_arm(run, arm)
+    report = arm_report(results, backend_namer(run))
     checked = level or headline_level(report)
-    withheld = sample.withheld("text")
+    withheld = results.withheld("text")
     if checked not in report.levels and not withheld:
         raise InputError(
             f"The run has no {checked} level. Choose from: {', '.join(report.levels)}."
@@ -62,32 +62,32 @@ def check_run(
     result = CheckResult(
         run_sha256=run.actual_sha256,
         simulated=run.simulated,
-        arm=sample.arm.name,
+        arm=results.arm.name,
         level=checked,
         gates=[],
     )
-    if withheld := withheld or sample.withheld(checked):
+    if withheld := withheld or results.withheld(checked):
         result.gates.append(
             Gate(name="scorable", status="unusable", message=f"The rate is withheld: {withheld}.")
         )
         return result
     if max_rate is not None:
-        result.gates.append(_max_rate(report.levels[checked], max_rate, sample.arm.n))
-        covered = sum(counts.total() for counts in sample.counts(checked).values())
-        if covered < (1 - 2 * MOST_UNSCORABLE) * len(sample.responses):
+        result.gates.append(_max_rate(report.levels[checked], max_rate, results.arm.n))
+        covered = sum(counts.total() for counts in results.counts(checked).values())
+        if covered < (1 - 2 * MOST_UNSCORABLE) * len(results.responses):
             message = (
-                f"Only {covered:,} of {len(sample.responses):,} responses are in a pair at the"
+                f"Only {covered:,} of {len(results.responses):,} responses are in a pair at the"
                 f" {checked} level. Choose another --level, or collect more repeats."
             )
             result.gates.append(Gate(name="coverage", status="inconclusive", message=message))
     if baseline is not None:
-        result.gates += baseline_gates(sample, checked, baseline, exact=exact)
+        result.gates += baseline_gates(results, checked, baseline, exact=exact)
         result.simulated |= baseline.simulated
         result.notes = [
             f"{each.name}: {value_text(each.a)} when pinned, {value_text(each.b)} now."
-            for each in differences(baseline.conditions, comparable_conditions(run, sample.arm))
+            for each in differences(baseline.conditions, comparable_conditions(run, results.arm))
         ]
-    for warning in run_warnings(run, {sample.arm.name: sample}, {sample.arm.name: report}):
+    for warning in run_warnings(run, {results.arm.name: results}, {results.arm.name: report}):
         is_beside_the_point = warning.code in _OF_OUTCOMES and level not in (None, "outcome")
         if warning.code in _UNSOUND and not is_beside_the_point:
             result.gates.append(

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from askagain.analysis.samples import Sample
+from askagain.analysis.arm_results import ArmResults
 from askagain.schema.base import Level
 from askagain.schema.rates import Curve, Unit
 from askagain.schema.response import Response
@@ -51,22 +51,22 @@ def shared_length(sequences: Sequence[Sequence[Any]]) -> int:
     return next((index for index, (a, b) in pairs if a != b), min(len(first), len(last)))
 
 
-def variants_of(sample: Sample, level: Level, prompt_id: str) -> list[list[Response]]:
+def variants_of(results: ArmResults, level: Level, prompt_id: str) -> list[list[Response]]:
     """The prompt's responses by variant, commonest first."""
     groups: dict[Hashable, list[Response]] = {}
-    key = sample.key(level)
-    for response in sample.by_prompt[prompt_id]:
+    key = results.key(level)
+    for response in results.by_prompt[prompt_id]:
         groups.setdefault(key(response), []).append(response)
     groups.pop(None, None)
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def divergence_curve(sample: Sample, level: Level) -> Curve | None:
-    if level == "outcome" or sample.run.redacted:
+def divergence_curve(results: ArmResults, level: Level) -> Curve | None:
+    if level == "outcome" or results.run.redacted:
         return None
-    counts = sample.counts(level)
-    differing = [variants_of(sample, level, p) for p, c in counts.items() if len(c) > 1]
-    unit, spell = _measure(sample, level, differing)
+    counts = results.counts(level)
+    differing = [variants_of(results, level, p) for p, c in counts.items() if len(c) > 1]
+    unit, spell = _measure(results, level, differing)
     shares: list[list[float]] = [[] for _ in POSITIONS]
     for variants in differing:
         spelled = [(spell(group[0])[: POSITIONS[-1]], len(group)) for group in variants]
@@ -83,14 +83,14 @@ def divergence_curve(sample: Sample, level: Level) -> Curve | None:
 
 
 def _measure(
-    sample: Sample, level: Level, differing: list[list[list[Response]]]
+    results: ArmResults, level: Level, differing: list[list[list[Response]]]
 ) -> tuple[Unit, Spelling]:
-    is_complete = all(map(has_all_tokens, sample.scorable))
+    is_complete = all(map(has_all_tokens, results.scorable))
     if level == "logprobs":
         return ("tokens" if is_complete else "logprob entries"), entries
     # A reasoning model's tokens begin with its reasoning, so they do not locate the visible text.
-    if is_complete and (level == "reasoning" or "reasoning" not in sample.levels):
-        spell = token_spelling(sample.scorable)
+    if is_complete and (level == "reasoning" or "reasoning" not in results.levels):
+        spell = token_spelling(results.scorable)
         if all(
             len({tuple(spell(g[0])) for g in variants}) == len(variants) for variants in differing
         ):

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from askagain.analysis.arm_results import ArmResults, Counts
 from askagain.analysis.positions import divergence_curve
-from askagain.analysis.samples import Counts, Sample
 from askagain.schema.base import Level
 from askagain.schema.rates import FamilyRate, LevelReport, PromptRate, Rate, Share, UpperBound
 from askagain.stats import intervals
@@ -23,8 +23,8 @@ class Observation(NamedTuple):
     independent_pairs: int
 
 
-def observed(sample: Sample, counts: Mapping[str, Counts]) -> list[Observation]:
-    return [observation(sample.prompts[p].family, c) for p, c in counts.items()]
+def observed(results: ArmResults, counts: Mapping[str, Counts]) -> list[Observation]:
+    return [observation(results.prompts[p].family, c) for p, c in counts.items()]
 
 
 def observation(family: str, counts: Counts) -> Observation:
@@ -70,12 +70,12 @@ def mean_rate(observations: Sequence[Observation]) -> Rate:
     )
 
 
-def level_report(sample: Sample, level: Level) -> LevelReport:
-    counts = sample.counts(level)
-    classes = Counter(str(r.outcome_class) for r in sample.scorable) if level == "outcome" else {}
-    if reason := sample.withheld(level):
+def level_report(results: ArmResults, level: Level) -> LevelReport:
+    counts = results.counts(level)
+    classes = Counter(str(r.outcome_class) for r in results.scorable) if level == "outcome" else {}
+    if reason := results.withheld(level):
         return LevelReport(withheld=reason, prompts=len(counts), outcome_classes=classes)
-    observations = observed(sample, counts)
+    observations = observed(results, counts)
     rate = mean_rate(observations)
     per_prompt = [
         PromptRate(
@@ -88,9 +88,9 @@ def level_report(sample: Sample, level: Level) -> LevelReport:
         for (prompt_id, c), each in zip(counts.items(), observations, strict=True)
     ]
     disagreeing = sum(prompt.variants > 1 for prompt in per_prompt)
-    censored, uncensored = _censoring(sample, level)
+    censored, uncensored = _censoring(results, level)
     uncensored_rate = mean_rate(uncensored) if censored else rate
-    later = mean_rate(observed(sample, sample.counts(level, without_first=True)))
+    later = mean_rate(observed(results, results.counts(level, without_first=True)))
     return LevelReport(
         **dict(rate),
         prompts_disagreeing=disagreeing,
@@ -105,11 +105,11 @@ def level_report(sample: Sample, level: Level) -> LevelReport:
         uncensored=uncensored_rate,
         rate_without_first=later.rate,
         without_first=later,
-        cap_only=_cap_only(sample) if level == "outcome" else None,
+        cap_only=_cap_only(results) if level == "outcome" else None,
         outcome_classes=dict(sorted(classes.items())),
         mean_variants=sum(prompt.variants for prompt in per_prompt) / len(counts),
         mean_majority_share=math.fsum(prompt.majority_share for prompt in per_prompt) / len(counts),
-        curve=divergence_curve(sample, level),
+        curve=divergence_curve(results, level),
         per_family=[_family_rate(*item) for item in by_family(observations).items()],
         per_prompt=per_prompt,
     )
@@ -120,30 +120,30 @@ def _family_rate(family: str, members: list[Observation]) -> FamilyRate:
     return FamilyRate(family=family, prompts=len(members), rate=rate, ci_fixed=ci)
 
 
-def _censoring(sample: Sample, level: Level) -> tuple[int, list[Observation]]:
+def _censoring(results: ArmResults, level: Level) -> tuple[int, list[Observation]]:
     """How many pairs agree as far as the token cap, and each prompt's rate without them."""
     censored, observations = 0, []
-    for prompt_id, counts in sample.counts(level).items():
-        capped = [response for response in sample.by_prompt[prompt_id] if response.capped]
-        own = agreeing_pairs(sample.count(level, capped).values()) if capped else 0
+    for prompt_id, counts in results.counts(level).items():
+        capped = [response for response in results.by_prompt[prompt_id] if response.capped]
+        own = agreeing_pairs(results.count(level, capped).values()) if capped else 0
         censored += own
         size = counts.total()
         if left := pair_count(size) - own:
             differing = pair_count(size) - agreeing_pairs(counts.values())
-            family = sample.prompts[prompt_id].family
+            family = results.prompts[prompt_id].family
             observations.append(Observation(family, differing / left, min(size // 2, left)))
     return censored, observations
 
 
-def _cap_only(sample: Sample) -> Rate:
+def _cap_only(results: ArmResults) -> Rate:
     """The pairs in which one response answered and the other ran out of tokens first."""
     observations = []
-    for prompt_id, counts in sample.counts("outcome").items():
-        responses = sample.by_prompt[prompt_id]
+    for prompt_id, counts in results.counts("outcome").items():
+        responses = results.by_prompt[prompt_id]
         answered = sum(r.outcome_class == "answered" for r in responses)
         cut = sum(
             r.capped and r.outcome_class not in ("answered", "grader_error") for r in responses
         )
-        size, family = counts.total(), sample.prompts[prompt_id].family
+        size, family = counts.total(), results.prompts[prompt_id].family
         observations.append(Observation(family, answered * cut / pair_count(size), size // 2))
     return mean_rate(observations)

@@ -3,15 +3,15 @@
 from collections import Counter
 
 from askagain.analysis import METHOD_VERSION, details
+from askagain.analysis.arm_results import ArmResults, results_by_arm
 from askagain.analysis.backends import Namer, backend_namer, backend_rates
 from askagain.analysis.conditions import arm_parameters, run_conditions
 from askagain.analysis.contrasts import arm_contrasts
 from askagain.analysis.diagnosis.findings import findings_of
 from askagain.analysis.forks import drift_of, forks_of
-from askagain.analysis.load import load_of
 from askagain.analysis.rates import level_report
-from askagain.analysis.samples import Sample, samples_of
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
+from askagain.analysis.traffic import load_of
 from askagain.analysis.warnings.answers import lacks_outcomes
 from askagain.analysis.warnings.run import run_warnings
 from askagain.schema.base import Level
@@ -32,10 +32,10 @@ def build_report(
     embedded: Embedded | None = None,
     with_details: bool = False,
 ) -> Report:
-    samples, namer = samples_of(run), backend_namer(run)
-    arms = {name: arm_report(sample, namer) for name, sample in samples.items()}
-    warnings = run_warnings(run, samples, arms)
-    lead = samples[run.headline_arm]
+    by_arm, namer = results_by_arm(run), backend_namer(run)
+    arms = {name: arm_report(results, namer) for name, results in by_arm.items()}
+    warnings = run_warnings(run, by_arm, arms)
+    lead = by_arm[run.headline_arm]
     similarity = similarities(lead, embedded) if options.similarity else {}
     if (sameness := sameness_warning(similarity)) and all(
         w.code != sameness.code for w in warnings
@@ -43,7 +43,7 @@ def build_report(
         warnings.append(sameness)
     # The headline arm first, and after it those in which there is most to see.
     telling = sorted(
-        samples.values(),
+        by_arm.values(),
         key=lambda s: (
             s is not lead,
             s.arm.vary_seed,
@@ -51,9 +51,7 @@ def build_report(
             not arms[s.arm.name].levels["text"].rate,
         ),
     )
-    most_prompts = [details.PROMPTS] + [max(4, details.PROMPTS // len(samples))] * (
-        len(samples) - 1
-    )
+    most_prompts = [details.PROMPTS] + [max(4, details.PROMPTS // len(by_arm))] * (len(by_arm) - 1)
     forked = (
         forks
         for s in telling
@@ -74,15 +72,15 @@ def build_report(
         arms=arms,
         contrasts=[
             contrast
-            for sample in samples.values()
-            if sample.arm.reference
-            for contrast in arm_contrasts(sample, samples[sample.arm.reference])
+            for results in by_arm.values()
+            if results.arm.reference
+            for contrast in arm_contrasts(results, by_arm[results.arm.reference])
         ],
         warnings=warnings,
-        findings=findings_of(run, samples, arms, warnings) if run.kind == "diagnosis" else [],
+        findings=findings_of(run, by_arm, arms, warnings) if run.kind == "diagnosis" else [],
         forks=next(forked, []),
         similarity=similarity,
-        notes=run.notes + [_REDACTED] * run.redacted + _grid_notes(run, samples),
+        notes=run.notes + [_REDACTED] * run.redacted + _grid_notes(run, by_arm),
         details=(
             [
                 details.detail_of(s, s.arm.name, most)
@@ -94,12 +92,12 @@ def build_report(
     )
 
 
-def arm_report(sample: Sample, namer: Namer | None) -> ArmReport:
-    arm = sample.arm
-    errors = (response.error for response in sample.responses if response.error)
+def arm_report(results: ArmResults, namer: Namer | None) -> ArmReport:
+    arm = results.arm
+    errors = (response.error for response in results.responses if response.error)
     reasons = Counter(f"HTTP {error.status}" if error.status else error.reason for error in errors)
     return ArmReport(
-        **dict(load_of(sample)),
+        **dict(load_of(results)),
         k=arm.k,
         n=arm.n,
         mode=arm.mode,
@@ -108,14 +106,14 @@ def arm_report(sample: Sample, namer: Namer | None) -> ArmReport:
         added_fields=list(dict.fromkeys(name for group in arm.requests for name in group.added)),
         vary_seed=arm.vary_seed,
         planned=(
-            len(sample.responses) if sample.run.kind == "import" else arm.n * len(sample.prompts)
+            len(results.responses) if results.run.kind == "import" else arm.n * len(results.prompts)
         ),
-        requests=len(sample.responses),
-        unscorable=sample.unscorable,
+        requests=len(results.responses),
+        unscorable=results.unscorable,
         unscorable_reasons=dict(reasons.most_common()),
-        levels={level: level_report(sample, level) for level in sample.levels},
-        backends=backend_rates(sample, namer),
-        drift=drift_of(sample),
+        levels={level: level_report(results, level) for level in results.levels},
+        backends=backend_rates(results, namer),
+        drift=drift_of(results),
     )
 
 
@@ -144,18 +142,18 @@ def figures_of(report: Report) -> Figures:
     return Figures(method_version=METHOD_VERSION, rates=rates)
 
 
-def _grid_notes(run: Run, samples: dict[str, Sample]) -> list[str]:
+def _grid_notes(run: Run, by_arm: dict[str, ArmResults]) -> list[str]:
     """What a temperature by seed grid says, in words."""
     varies: dict[tuple[bool, bool], list[bool]] = {}
-    for sample in samples.values():
-        parameters = sample.arm.parameters()
+    for results in by_arm.values():
+        parameters = results.arm.parameters()
         temperature = parameters.get("temperature")
         if (
             run.kind == "audit"
             and isinstance(temperature, int | float)
-            and not sample.withheld("text")
+            and not results.withheld("text")
         ):
-            differs = any(len(counts) > 1 for counts in sample.counts("text").values())
+            differs = any(len(counts) > 1 for counts in results.counts("text").values())
             varies.setdefault(
                 (temperature > 0, "seed" in parameters or "random_seed" in parameters), []
             ).append(differs)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.rates import FEWEST_FAMILIES
-from askagain.analysis.samples import Sample
 from askagain.analysis.warnings import warning
 from askagain.schema.report import Distribution, RunWarning, Similarity
 from askagain.schema.response import Response
@@ -29,12 +29,12 @@ class Embedded:
     vectors: Mapping[str, Sequence[float]]
 
 
-def compared_responses(sample: Sample) -> list[Response]:
+def compared_responses(results: ArmResults) -> list[Response]:
     """A seeded sample where there are too many for a matrix of all pairs."""
-    if sample.run.redacted or sample.withheld("text"):
+    if results.run.redacted or results.withheld("text"):
         return []
     random = np.random.RandomState(SEED)
-    groups = [responses for responses in sample.by_prompt.values() if len(responses) > 1]
+    groups = [responses for responses in results.by_prompt.values() if len(responses) > 1]
     each = min(_MOST_PER_PROMPT, max(map(len, groups)))
     return [
         groups[group][index]
@@ -43,12 +43,12 @@ def compared_responses(sample: Sample) -> list[Response]:
     ]
 
 
-def similarities(sample: Sample, embedded: Embedded | None) -> dict[str, Similarity]:
-    responses = compared_responses(sample)
+def similarities(results: ArmResults, embedded: Embedded | None) -> dict[str, Similarity]:
+    responses = compared_responses(results)
     if not responses:
         return {}
     notes = []
-    if len(responses) < sum(counts.total() for counts in sample.counts("text").values()):
+    if len(responses) < sum(counts.total() for counts in results.counts("text").values()):
         notes.append(f"A seeded sample of {len(responses):,} responses was compared.")
     texts = {text: index for index, text in enumerate(dict.fromkeys(r.text for r in responses))}
     rows = np.array([texts[response.text] for response in responses])
@@ -70,7 +70,7 @@ def similarities(sample: Sample, embedded: Embedded | None) -> dict[str, Similar
     )
     found = {
         "jaccard": _measure(
-            sample, responses, matrix[np.ix_(rows, rows)], 0, basis, notes + gram_notes
+            results, responses, matrix[np.ix_(rows, rows)], 0, basis, notes + gram_notes
         )
     }
     if embedded:
@@ -78,7 +78,7 @@ def similarities(sample: Sample, embedded: Embedded | None) -> dict[str, Similar
             np.array([embedded.vectors[text] for text in texts], float)
         )
         found["cosine"] = _measure(
-            sample, responses, matrix[np.ix_(rows, rows)], -1, embedded.model, notes
+            results, responses, matrix[np.ix_(rows, rows)], -1, embedded.model, notes
         )
         found["cosine"].revision = embedded.revision
     return found
@@ -99,7 +99,7 @@ def sameness_warning(found: dict[str, Similarity]) -> RunWarning | None:
 
 
 def _measure(
-    sample: Sample,
+    results: ArmResults,
     responses: list[Response],
     matrix: Floats,
     floor: float,
@@ -107,9 +107,9 @@ def _measure(
     notes: list[str],
 ) -> Similarity:
     prompts = np.unique([r.prompt_id for r in responses], return_inverse=True)[1]
-    units = np.unique([sample.prompts[r.prompt_id].family for r in responses], return_inverse=True)[
-        1
-    ]
+    units = np.unique(
+        [results.prompts[r.prompt_id].family for r in responses], return_inverse=True
+    )[1]
     if units.max() + 1 < FEWEST_FAMILIES:
         units, notes = (
             np.arange(len(responses)),
@@ -133,7 +133,7 @@ def _measure(
         return _distribution(values[pairs], units[left[pairs]], units[right[pairs]], floor)
 
     result = Similarity(
-        arm=sample.arm.name, basis=basis, same_prompt=distribution(same), notes=notes
+        arm=results.arm.name, basis=basis, same_prompt=distribution(same), notes=notes
     )
     if len(other):
         result.different_prompts = distribution(other)

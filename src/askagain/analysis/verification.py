@@ -7,13 +7,13 @@ from itertools import pairwise
 from typing import Any
 
 from askagain.analysis import METHOD_VERSION
+from askagain.analysis.arm_results import ArmResults, results_by_arm
 from askagain.analysis.report import build_report, figures_of
-from askagain.analysis.samples import Sample, samples_of
 from askagain.errors import InputError
 from askagain.outcomes.builtin import builtin
 from askagain.schema.base import Json
 from askagain.schema.baseline import Verification
-from askagain.schema.phrases import clipped, counted, listed, value_text
+from askagain.schema.formatting import clipped, counted, listed, value_text
 from askagain.schema.report import Report, ReportOptions
 from askagain.schema.response import Exchange
 from askagain.schema.run import Run
@@ -112,44 +112,44 @@ def _other_method(what: str, version: int) -> str:
 
 
 def _schedule_problems(run: Run) -> Iterator[str]:
-    samples = samples_of(run)
+    by_arm = results_by_arm(run)
     spans = []
-    for name, sample in samples.items():
-        for problem in _arm_problems(sample):
+    for name, results in by_arm.items():
+        for problem in _arm_problems(results):
             yield f"Arm {name}: {problem}."
-        if timed := _spans([*sample.responses, *sample.filler]):
+        if timed := _spans([*results.responses, *results.filler]):
             spans.append((min(start for start, _ in timed), max(end for _, end in timed), name))
     for (_, end, earlier), (start, _, later) in pairwise(sorted(spans)):
         if start < end:
             yield f"Arm {later} began before arm {earlier} had drained."
 
 
-def _arm_problems(sample: Sample) -> Iterator[str]:
-    arm, run = sample.arm, sample.run
-    sent = Counter((response.prompt_id, response.repeat) for response in sample.responses)
+def _arm_problems(results: ArmResults) -> Iterator[str]:
+    arm, run = results.arm, results.run
+    sent = Counter((response.prompt_id, response.repeat) for response in results.responses)
     if wrong := sorted(
         {
             p
             for (p, repeat), n in sent.items()
-            if n > 1 or repeat >= arm.n or p not in sample.prompts
+            if n > 1 or repeat >= arm.n or p not in results.prompts
         }
     ):
         yield f"a repeat is recorded twice or was never planned, on {listed(wrong)}"
     if run.status == "complete" and run.kind != "import":
         sizes = Counter(prompt_id for prompt_id, _ in sent)
-        if short := [prompt_id for prompt_id in sample.prompts if sizes[prompt_id] < arm.n]:
+        if short := [prompt_id for prompt_id in results.prompts if sizes[prompt_id] < arm.n]:
             yield (
                 f"the run is marked complete, with fewer than N={arm.n} responses to"
                 f" {listed(short)}"
             )
-    everything = _spans([*sample.responses, *sample.filler])
+    everything = _spans([*results.responses, *results.filler])
     if any(end < start for start, end in everything):
         yield "a request ends before it starts"
     elif arm.k and (peak := _peak(everything)) > arm.k:
         yield f"{peak} requests were in flight, and K is {arm.k}"
     # A resumed run finishes a prompt's burst in a later part.
     groups: dict[tuple[str, int], list[Exchange]] = {}
-    for response in sample.responses:
+    for response in results.responses:
         groups.setdefault((response.prompt_id, response.part), []).append(response)
     spans = {key: timed for key, each in groups.items() if (timed := _spans(each))}
     if arm.mode == "sweep" and (

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from askagain.analysis.comparison import compared
-from askagain.analysis.gates import chosen_sample
+from askagain.analysis.gates import results_of_arm
 from askagain.analysis.report import build_report
 from askagain.analysis.similarity import Embedded, compared_responses
 from askagain.analysis.verification import verify_report, verify_run
@@ -81,7 +81,7 @@ def compare(
     report_a = _report(a, options, _embedded(a, embedder, on_embedded), details)
     report_b = _report(b, ReportOptions(model_label=compare_model_label), None, details)
     report_a.options.compare_model_label = compare_model_label
-    return compared(chosen_sample(a, None), chosen_sample(b, None), report_a, report_b)
+    return compared(results_of_arm(a, None), results_of_arm(b, None), report_a, report_b)
 
 
 def write_report(report: Report, folder: str | Path) -> list[Path]:
@@ -175,7 +175,9 @@ def _prepared(run: Run, outcome: str | None, grader: str | Path | None, arm: str
         if run.redacted and scoring:
             raise InputError("A redacted run has no text to rescore. Use the original run file.")
         run = scored(run, scoring)
-    return run.model_copy(update={"headline_arm": chosen_sample(run, arm).arm.name}) if arm else run
+    return (
+        run.model_copy(update={"headline_arm": results_of_arm(run, arm).arm.name}) if arm else run
+    )
 
 
 def _report(run: Run, options: ReportOptions, embedded: Embedded | None, details: bool) -> Report:
@@ -191,6 +193,6 @@ def _embedded(
     from askagain.api.embedding import embed
 
     texts = dict.fromkeys(
-        response.text for response in compared_responses(chosen_sample(run, None))
+        response.text for response in compared_responses(results_of_arm(run, None))
     )
     return embed(list(texts), embedder, on_embedded or (lambda done, total: None))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from askagain.analysis.baselines import baseline_of
-from askagain.analysis.gates import check_run, chosen_sample
+from askagain.analysis.gates import check_run, results_of_arm
 from askagain.api.storing import RunLike, load
 from askagain.errors import InputError
 from askagain.schema.base import Level
@@ -15,7 +15,7 @@ def pin(
     run: RunLike, out: str | Path | None = None, *, arm: str | None = None, force: bool = False
 ) -> Baseline:
     """The run's variants as a baseline. Replacing a file that is no baseline needs `force`."""
-    baseline = baseline_of(chosen_sample(load(run), arm))
+    baseline = baseline_of(results_of_arm(load(run), arm))
     if out is not None:
         if Path(out).is_file() and not force:
             try:

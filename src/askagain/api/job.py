@@ -5,10 +5,10 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from askagain.analysis.diagnosis.load import load_arm
+from askagain.analysis.arm_results import results_by_arm
+from askagain.analysis.diagnosis.load_finding import load_arm
 from askagain.analysis.diagnosis.trials import Evidence
 from askagain.analysis.report import build_report
-from askagain.analysis.samples import samples_of
 from askagain.api.storing import with_figures
 from askagain.endpoint.client import Client
 from askagain.endpoint.dialects import in_dialect
@@ -154,7 +154,7 @@ class Job:
         shows_load = any(
             finding.code == "load" and finding.status == "found" for finding in findings
         )
-        top = load_arm(Evidence(run, samples_of(run))) if shows_load else None
+        top = load_arm(Evidence(run, results_by_arm(run))) if shows_load else None
         return diagnosis.next_stage(run, self._settings, findings, top)
 
     def _finish(self, stop: Stop | None, listener: Listener) -> Run:

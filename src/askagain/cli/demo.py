@@ -6,17 +6,17 @@ FOLDER = Path("askagain-demo")
 def demo() -> None:
     """Audit a simulated server, and write the run and its report into askagain-demo/."""
     from askagain.api import analysing, running
-    from askagain.cli import driving, output
+    from askagain.cli import live_run, output
     from askagain.endpoint.target import Endpoint
     from askagain.render import sections
     from askagain.render.blocks import Paragraph
-    from askagain.schema.phrases import percent
+    from askagain.schema.formatting import percent
     from askagain.simulator import Behaviour, Simulator
 
     behaviour = Behaviour(plant=["load"], fragile=0.4, chunks=3)
     with Simulator(behaviour) as simulator:
         endpoint = Endpoint(simulator.url, api_key_env=None, use_proxy=False)
-        (finished,) = driving.drive(
+        (finished,) = live_run.drive(
             lambda listen: running.measure_async(
                 endpoint, out=FOLDER / "run.json", force=True, on_event=listen
             )

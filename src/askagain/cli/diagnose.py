@@ -21,17 +21,17 @@ def diagnose(
     """Find what the differences go with: load, the prompt cache, streaming, seed or temperature."""
     options = locals() | shared
     from askagain.api import running
-    from askagain.cli import arguments, driving
+    from askagain.cli import arguments, live_run
     from askagain.measuring import diagnosis
 
     endpoint, settings = arguments.endpoint_from(options), arguments.settings_from(options)
     prompts = arguments.prompts_from(options, diagnosis.default_prompts(), diagnosis.PROMPTS)
     if shared["dry_run"]:
-        driving.show_dry_run(running.plan(endpoint, prompts, diagnosing=True, **settings))
+        live_run.show_dry_run(running.plan(endpoint, prompts, diagnosing=True, **settings))
         return
     how: dict[str, Any] = {**arguments.file_options_from(options), **settings}
-    driving.conclude(
-        driving.drive(
+    live_run.conclude(
+        live_run.drive(
             lambda listen: running.diagnose_async(endpoint, prompts, on_event=listen, **how),
             resume=shared["resume"],
         )

@@ -20,7 +20,7 @@ def pin(
     from askagain.api import gating
     from askagain.cli import output
     from askagain.render.blocks import Paragraph
-    from askagain.schema.phrases import counted
+    from askagain.schema.formatting import counted
 
     baseline = gating.pin(run, out, arm=arm, force=force)
     varied = sum(len(prompt.variants["text"]) > 1 for prompt in baseline.prompts)

@@ -57,17 +57,17 @@ def run(
     """Audit an endpoint: repeat each prompt under load, and count the answers that differ."""
     options = locals() | shared
     from askagain.api import running
-    from askagain.cli import arguments, driving
+    from askagain.cli import arguments, live_run
     from askagain.prompts.builtin import DEFAULT
 
     endpoint, second = arguments.endpoint_from(options), arguments.second_endpoint_from(options)
     settings, prompts = arguments.settings_from(options), arguments.prompts_from(options, DEFAULT)
     if shared["dry_run"]:
-        driving.show_dry_run(running.plan(endpoint, prompts, **settings), 2 if second else 1)
+        live_run.show_dry_run(running.plan(endpoint, prompts, **settings), 2 if second else 1)
         return
     how: dict[str, Any] = {**arguments.file_options_from(options), **settings}
-    driving.conclude(
-        driving.drive(
+    live_run.conclude(
+        live_run.drive(
             lambda listen: (
                 running.measure_both_async(endpoint, second, prompts, on_event=listen, **how)
                 if second

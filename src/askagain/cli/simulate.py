@@ -48,7 +48,7 @@ def simulate(
     from dataclasses import asdict
 
     from askagain.cli import output
-    from askagain.schema.phrases import percent
+    from askagain.schema.formatting import percent
     from askagain.simulator import PLANTS, Behaviour, Simulator
 
     behaviour = Behaviour(

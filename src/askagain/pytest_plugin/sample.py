@@ -16,7 +16,7 @@ from askagain.render.sections import fork_lines
 from askagain.render.wording import fork_text
 from askagain.schema.base import Level
 from askagain.schema.baseline import CheckResult
-from askagain.schema.phrases import clipped
+from askagain.schema.formatting import clipped
 from askagain.schema.response import Response
 from askagain.schema.run import Run
 

@@ -4,7 +4,7 @@ import re
 
 from askagain.render import wording
 from askagain.render.canvas import BLUE, GREY, LEFT, RIGHT, RULE, Canvas
-from askagain.schema.phrases import counted, percent
+from askagain.schema.formatting import counted, percent
 from askagain.schema.rates import Rate
 from askagain.schema.report import Report
 

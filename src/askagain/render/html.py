@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from askagain.render import plots, sections, tables, wording
 from askagain.render.blocks import visible
-from askagain.schema.phrases import counted
+from askagain.schema.formatting import counted
 from askagain.schema.report import Report
 
 

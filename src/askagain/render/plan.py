@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from askagain.render.blocks import Block, Code, Heading, Paragraph, Table
 from askagain.render.wording import BURST, SIMULATED, schedule_text
-from askagain.schema.phrases import clipped, counted, value_text
+from askagain.schema.formatting import clipped, counted, value_text
 from askagain.schema.plan import Arm
 from askagain.schema.run import Run
 

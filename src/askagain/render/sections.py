@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from askagain.render import tables, wording
 from askagain.render.blocks import Block, Code, Heading, Paragraph, Table, one_line
-from askagain.schema.phrases import clipped, counted, p_text, percent
+from askagain.schema.formatting import clipped, counted, p_text, percent
 from askagain.schema.report import Fork, Report
 
 Blocks = Iterator[Block]

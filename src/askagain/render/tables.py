@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from askagain.render.blocks import Table
 from askagain.render.wording import arm_conditions, rate_text
 from askagain.schema.base import Level
-from askagain.schema.phrases import clipped, p_text, percent, span, value_text
+from askagain.schema.formatting import clipped, p_text, percent, span, value_text
 from askagain.schema.rates import Interval, LevelReport, Verdict
 from askagain.schema.report import Comparison, Report, Similarity
 

@@ -1,7 +1,7 @@
 """The sentences that every format shares."""
 
 from askagain.schema.base import Json, Level
-from askagain.schema.phrases import counted, listed, p_text, percent, span, value_text
+from askagain.schema.formatting import counted, listed, p_text, percent, span, value_text
 from askagain.schema.rates import ArmReport, Contrast, Difference, Rate
 from askagain.schema.report import Fork, Report
 

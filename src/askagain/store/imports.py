@@ -12,7 +12,7 @@ from askagain.files.records import json_records, looks_like_json
 from askagain.files.tables import column_key, find_table
 from askagain.files.text import Source, read_source
 from askagain.schema.base import canonical
-from askagain.schema.phrases import listed
+from askagain.schema.formatting import listed
 from askagain.schema.plan import Arm, Prompt
 from askagain.schema.response import Failure, OutcomeClass, Response
 from askagain.schema.run import OutcomeFunction, Run

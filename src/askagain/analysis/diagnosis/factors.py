@@ -5,21 +5,21 @@ from askagain.analysis.diagnosis.judging import NOT_RUN, finding_of, judge
 from askagain.analysis.diagnosis.trials import ALPHAS, STAGES, Evidence, rate_text
 from askagain.analysis.first_responses import first_responses
 from askagain.analysis.rates import fixed_rate, observation
-from askagain.schema.phrases import counted, p_text, percent
+from askagain.schema.formatting import counted, p_text, percent
 from askagain.schema.report import Finding
 from askagain.stats.intervals import clopper_pearson
 
 
 def alone(evidence: Evidence) -> Finding:
     rates = [
-        (sample, level, fixed_rate([observation("", counts) for counts in strata.values()]))
-        for sample in evidence.arms("reference")
-        for level in sample.levels
-        if (strata := evidence.strata(sample, level))
+        (results, level, fixed_rate([observation("", counts) for counts in strata.values()]))
+        for results in evidence.arms("reference")
+        for level in results.levels
+        if (strata := evidence.strata(results, level))
     ]
-    if not any(rate[0] or not sample.arm.one_token for sample, _, rate in rates):
+    if not any(rate[0] or not results.arm.one_token for results, _, rate in rates):
         return Finding(code="alone", status="untested", evidence=NOT_RUN)
-    sample, level, rate = max(
+    results, level, rate = max(
         rates, key=lambda r: (r[2][0] > 0, r[1] == "text", not r[0].arm.one_token)
     )
     how = "with the cache bypassed" if evidence.bypassed else "after each prompt's first response"
@@ -28,7 +28,7 @@ def alone(evidence: Evidence) -> Finding:
         said = f"One at a time, {how}, no pair differed: {rate_text(rate)}."
         return Finding(code="alone", status="not_seen", evidence=said, upper_bound=rate[1][1])
     said = f"One at a time, {how}, {level} differed in {rate_text(rate)} of pairs."
-    if sample.arm.parameters().get("temperature") != 0:
+    if results.arm.parameters().get("temperature") != 0:
         said += " The temperature was not 0, so that is consistent with ordinary sampling."
     return Finding(code="alone", status="found", evidence=said, reaches_text=level == "text")
 
@@ -69,7 +69,7 @@ def stream(evidence: Evidence) -> Finding:
     if judgement is None:
         return Finding(code="stream", status="untested", evidence=NOT_RUN)
     ways = ("when streamed", "when plain")
-    here, there = ways if judgement.trial.sample.arm.stream else reversed(ways)
+    here, there = ways if judgement.trial.results.arm.stream else reversed(ways)
     return finding_of("stream", judgement, here, there, "streaming")
 
 
@@ -78,23 +78,23 @@ def _cache_by_order(evidence: Evidence) -> Finding:
         " The cache cannot be bypassed here, so first responses stand in for cold ones, which is"
         " weaker."
     )
-    results = []
+    tests = []
     for stage in STAGES:
-        samples = evidence.arms("first", stage) + [
+        by_arm = evidence.arms("first", stage) + [
             s for s in evidence.arms("reference", 1) if stage == 1 and not s.arm.one_token
         ]
-        levels = dict.fromkeys(level for sample in samples for level in sample.levels)
+        levels = dict.fromkeys(level for results in by_arm for level in results.levels)
         for level in levels:
             tested = [
                 s
-                for s in samples
+                for s in by_arm
                 if (level == "logprobs" or not s.arm.one_token) and evidence.strata(s, level)
             ]
             if (first := first_responses(tested, level, evidence.namer)).prompts:
-                results.append((first, level, ALPHAS["cache"] / (len(STAGES) * len(levels))))
-    if not results:
+                tests.append((first, level, ALPHAS["cache"] / (len(STAGES) * len(levels))))
+    if not tests:
         return Finding(code="cache", status="untested", evidence=NOT_RUN)
-    first, level, alpha = min(results, key=lambda result: (result[0].p_value, -result[0].prompts))
+    first, level, alpha = min(tests, key=lambda result: (result[0].p_value, -result[0].prompts))
     said = (
         f"The first response stood alone in its {level} on {first.alone} of"
         f" {counted(first.prompts, 'prompt')}"
@@ -103,7 +103,7 @@ def _cache_by_order(evidence: Evidence) -> Finding:
     if first.p_value <= alpha:
         finding.status = "found"
         finding.reaches_text = any(
-            f.alone > 0 and not f.later_differ for f, each, _ in results if each == "text"
+            f.alone > 0 and not f.later_differ for f, each, _ in tests if each == "text"
         )
         said += (
             f" ({p_text(first.p_value)}). That is consistent with an effect of the prompt cache."

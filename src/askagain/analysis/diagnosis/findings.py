@@ -2,9 +2,9 @@
 
 import shlex
 
-from askagain.analysis.diagnosis import factors, load, sampling
+from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.diagnosis import factors, load_finding, sampling
 from askagain.analysis.diagnosis.trials import Evidence
-from askagain.analysis.samples import Sample
 from askagain.engines import advice_for
 from askagain.schema.rates import ArmReport
 from askagain.schema.report import Finding, RunWarning
@@ -24,18 +24,18 @@ CODES = (
 
 
 def findings_of(
-    run: Run, samples: dict[str, Sample], arms: dict[str, ArmReport], warnings: list[RunWarning]
+    run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport], warnings: list[RunWarning]
 ) -> list[Finding]:
     warned = {warning.code: warning.evidence for warning in warnings}
     if "replayed" in warned:
         said = "A response cache answered, so the engine itself was not measured."
         findings = [Finding(code=code, status="untested", evidence=said) for code in CODES]
     else:
-        evidence = Evidence(run, samples)
+        evidence = Evidence(run, by_arm)
         temperature = sampling.temperature_ignored(evidence)
         findings = [
             factors.alone(evidence),
-            load.load(evidence, arms),
+            load_finding.load(evidence, arms),
             factors.cache(evidence),
             factors.stream(evidence),
             sampling.seed_ignored(evidence, temperature),

@@ -37,10 +37,10 @@ def judge(evidence: Evidence, code: str, role: Role) -> Judgement | None:
     if doubts := unexplained or suggestive or blind:
         return Judgement("inconclusive", min(doubts, key=lambda trial: trial.p_value), everything)
     # One token tests only prefill, so it cannot clear a factor by itself.
-    longer = [trial for trial in everything if not trial.sample.arm.one_token]
+    longer = [trial for trial in everything if not trial.results.arm.one_token]
     if not longer:
         return None
-    telling = max(longer, key=lambda trial: (trial.sample.arm.stage, trial.level == "text"))
+    telling = max(longer, key=lambda trial: (trial.results.arm.stage, trial.level == "text"))
     return Judgement("not_seen", telling, everything)
 
 
@@ -69,7 +69,7 @@ def finding_of(code: str, judgement: Judgement, here: str, there: str, factor: s
         finding.evidence += f" That is consistent with an effect of {factor}."
         if texts and code != "stream":
             text = max(texts, key=lambda t: t.across[0])
-            cap = text.sample.arm.requests[0].cap if text.sample.arm.requests else None
+            cap = text.results.arm.requests[0].cap if text.results.arm.requests else None
             within = f" within {cap} tokens" if cap else ""
             finding.reaches_text = trial.level == "text" or (
                 text.differs and not text.within_reference[0]

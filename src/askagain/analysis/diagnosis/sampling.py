@@ -48,11 +48,11 @@ def seed_ignored(evidence: Evidence, temperature: Finding) -> Finding:
             "The temperature was not seen to take effect, and without sampling a seed does nothing."
         )
         return Finding(code=code, status="untested", evidence=said)
-    many = evidence.arms("many_seeds", against_greedy.sample.arm.stage) if against_greedy else []
+    many = evidence.arms("many_seeds", against_greedy.results.arm.stage) if against_greedy else []
     trial = (
         many
         and against_greedy
-        and evidence.trial(against_greedy.sample, against_greedy.level, many[0])
+        and evidence.trial(against_greedy.results, against_greedy.level, many[0])
     )
     if not trial or against_greedy is None:
         return _untested(code, evidence, "seed")
@@ -72,10 +72,10 @@ def seed_ignored(evidence: Evidence, temperature: Finding) -> Finding:
 
 
 def _latest(evidence: Evidence, role: Role) -> Trial | None:
-    for sample in reversed(evidence.arms(role)):
+    for results in reversed(evidence.arms(role)):
         # A thinking model spends these few tokens on reasoning.
-        level: Level = "reasoning" if "reasoning" in sample.levels else "text"
-        if trial := evidence.trial(sample, level):
+        level: Level = "reasoning" if "reasoning" in results.levels else "text"
+        if trial := evidence.trial(results, level):
             return trial
     return None
 

@@ -4,12 +4,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
+from askagain.analysis.arm_results import ArmResults, Counts
 from askagain.analysis.backends import backend_namer
 from askagain.analysis.contrasts import Pairing, blind_spot, cross_observations
 from askagain.analysis.rates import fixed_rate, observation
-from askagain.analysis.samples import Counts, Sample
 from askagain.schema.base import Level
-from askagain.schema.phrases import p_text, percent, span
+from askagain.schema.formatting import p_text, percent, span
 from askagain.schema.plan import Role
 from askagain.schema.response import Response
 from askagain.schema.run import Run
@@ -26,7 +26,7 @@ Stratum = tuple[str, str, int]
 
 @dataclass
 class Trial:
-    sample: Sample
+    results: ArmResults
     level: Level
     pairings: list[Pairing]
 
@@ -60,7 +60,7 @@ class Trial:
 
     def figures(self, here: str, there: str) -> str:
         what = {"logprobs": "Logprobs", "reasoning": "Reasoning"}.get(self.level, "Text")
-        if self.sample.arm.one_token:
+        if self.results.arm.one_token:
             what = "The first token's logprobs"
         return (
             f"{what} differed in {rate_text(self.within)} of pairs {here},"
@@ -79,40 +79,44 @@ def rate_text(rate: tuple[float, tuple[float, float]]) -> str:
 class Evidence:
     """The usable arms of a diagnosis."""
 
-    def __init__(self, run: Run, samples: dict[str, Sample]) -> None:
+    def __init__(self, run: Run, by_arm: dict[str, ArmResults]) -> None:
         self.run = run
         self.namer = backend_namer(run)
-        self._samples = {
+        self._by_arm = {
             name: s
-            for name, s in samples.items()
+            for name, s in by_arm.items()
             if len(s.responses) >= s.arm.n * len(s.prompts) and not s.withheld("text")
         }
-        cold = [r for s in samples.values() if s.arm.role == "reference" for r in s.scorable]
+        cold = [r for s in by_arm.values() if s.arm.role == "reference" for r in s.scorable]
         self.counts_cached = any(r.cached_tokens is not None for r in run.responses)
         self.bypassed = bool(run.server.cache_switch) and not any(r.cached_tokens for r in cold)
 
-    def arms(self, role: Role, stage: int | None = None) -> list[Sample]:
+    def arms(self, role: Role, stage: int | None = None) -> list[ArmResults]:
         return [
-            s for s in self._samples.values() if s.arm.role == role and stage in (None, s.arm.stage)
+            s for s in self._by_arm.values() if s.arm.role == role and stage in (None, s.arm.stage)
         ]
 
-    def strata(self, sample: Sample, level: Level) -> dict[Stratum, Counts]:
-        if level == "text" and all(response.empty for response in sample.scorable):
+    def strata(self, results: ArmResults, level: Level) -> dict[Stratum, Counts]:
+        if level == "text" and all(response.empty for response in results.scorable):
             return {}
         groups: dict[Stratum, list[Response]] = {}
-        for response in sample.scorable:
-            if self._is_as_intended(sample, response):
+        for response in results.scorable:
+            if self._is_as_intended(results, response):
                 backend = self.namer(response) if self.namer else ""
                 cached = 0 if self.bypassed else response.cached_tokens or 0
                 groups.setdefault((response.prompt_id, backend, cached), []).append(response)
-        counted = {stratum: sample.count(level, group) for stratum, group in sorted(groups.items())}
+        counted = {
+            stratum: results.count(level, group) for stratum, group in sorted(groups.items())
+        }
         return {stratum: counts for stratum, counts in counted.items() if counts.total() > 1}
 
-    def trial(self, sample: Sample, level: Level, against: Sample | None = None) -> Trial | None:
-        reference = against or self._samples.get(sample.arm.reference or "")
-        if reference is None or level not in sample.levels or level not in reference.levels:
+    def trial(
+        self, results: ArmResults, level: Level, against: ArmResults | None = None
+    ) -> Trial | None:
+        reference = against or self._by_arm.get(results.arm.reference or "")
+        if reference is None or level not in results.levels or level not in reference.levels:
             return None
-        ours, theirs = self.strata(sample, level), self.strata(reference, level)
+        ours, theirs = self.strata(results, level), self.strata(reference, level)
         pairings = []
         for stratum in (stratum for stratum in ours if stratum in theirs):
             cold = self._cold_variant(reference, stratum[0], level)
@@ -122,19 +126,19 @@ class Evidence:
             )
             if min(a.total(), b.total()) > 1:
                 pairings.append(Pairing(stratum[0], stratum[0], a, b))
-        return Trial(sample, level, pairings) if pairings else None
+        return Trial(results, level, pairings) if pairings else None
 
     def trials(self, role: Role, stage: int) -> list[Trial]:
         """Streaming changes which logprobs a server reports, so it is judged on text alone."""
         found = (
-            self.trial(sample, level)
-            for sample in self.arms(role, stage)
-            if not (sample.arm.one_token and self._hides_cold_answers)
-            for level in sample.levels
+            self.trial(results, level)
+            for results in self.arms(role, stage)
+            if not (results.arm.one_token and self._hides_cold_answers)
+            for level in results.levels
             if (
                 level == "text"
                 if role == "stream"
-                else level == "logprobs" or not sample.arm.one_token
+                else level == "logprobs" or not results.arm.one_token
             )
         )
         return [trial for trial in found if trial]
@@ -148,19 +152,19 @@ class Evidence:
     def _hides_cold_answers(self) -> bool:
         """The one-token reference meets warm prompts only, so it cannot tell an eviction."""
         return not self.counts_cached and any(
-            self._cold_variant(sample, prompt_id, level) is not None
-            for sample in self.arms("reference", 1)
-            for level in sample.levels
-            for prompt_id in sample.counts(level)
+            self._cold_variant(results, prompt_id, level) is not None
+            for results in self.arms("reference", 1)
+            for level in results.levels
+            for prompt_id in results.counts(level)
         )
 
-    def _is_as_intended(self, sample: Sample, response: Response) -> bool:
+    def _is_as_intended(self, results: ArmResults, response: Response) -> bool:
         """Cold where the cache is bypassed; elsewhere warm, which a first response may not be."""
-        if sample.arm.role == "warm" and self.counts_cached:
+        if results.arm.role == "warm" and self.counts_cached:
             return bool(response.cached_tokens)
-        return (self.bypassed and sample.arm.cache == "bypass") or response.repeat > 0
+        return (self.bypassed and results.arm.cache == "bypass") or response.repeat > 0
 
-    def _cold_variant(self, reference: Sample, prompt_id: str, level: Level) -> Hashable:
+    def _cold_variant(self, reference: ArmResults, prompt_id: str, level: Level) -> Hashable:
         """Load can evict a prompt from the cache, and the cold answer must not be blamed on it."""
         first, *later = reference.by_prompt[prompt_id]
         warm = reference.count(level, later)

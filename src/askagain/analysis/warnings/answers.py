@@ -2,13 +2,13 @@
 
 from collections import Counter
 
+from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.backends import replay_evidence
 from askagain.analysis.first_responses import first_responses
 from askagain.analysis.rates import FEWEST_FAMILIES
-from askagain.analysis.samples import Sample
 from askagain.analysis.warnings import Seen
 from askagain.engines import advice_for
-from askagain.schema.phrases import clipped, counted, listed, percent
+from askagain.schema.formatting import clipped, counted, listed, percent
 from askagain.schema.rates import ArmReport
 
 _SAME_ANSWER = 0.8
@@ -19,13 +19,13 @@ def lacks_outcomes(report: ArmReport) -> bool:
     return 2 * (classes.get("answered", 0) + classes.get("grader_error", 0)) < sum(classes.values())
 
 
-def unscorable(sample: Sample, report: ArmReport) -> Seen:
+def unscorable(results: ArmResults, report: ArmReport) -> Seen:
     if not report.unscorable:
         return None
     reasons = ", ".join(f"{count} {reason}" for reason, count in report.unscorable_reasons.items())
-    example = next((r.error.message for r in sample.responses if r.error and r.error.message), "")
+    example = next((r.error.message for r in results.responses if r.error and r.error.message), "")
     said = f"; the first said: {clipped(example, 160).rstrip('.')}" if example else ""
-    effect = "The arm's rates are withheld." if sample.withheld("text") else "They are in no rate."
+    effect = "The arm's rates are withheld." if results.withheld("text") else "They are in no rate."
     remedy = "Pace the run with --max-rps." if "HTTP 429" in reasons else "See the server's log."
     return (
         f"{report.unscorable:,} of {report.requests:,} responses were unscorable ({reasons}{said})",
@@ -33,9 +33,9 @@ def unscorable(sample: Sample, report: ArmReport) -> Seen:
     )
 
 
-def replayed(sample: Sample, _: ArmReport) -> Seen:
-    evidence = replay_evidence(sample)
-    remedy = advice_for("replayed", sample.run.server.engine)
+def replayed(results: ArmResults, _: ArmReport) -> Seen:
+    evidence = replay_evidence(results)
+    remedy = advice_for("replayed", results.run.server.engine)
     return (
         (f"{evidence}, so a response cache answered and agreement means nothing", remedy)
         if evidence
@@ -43,12 +43,16 @@ def replayed(sample: Sample, _: ArmReport) -> Seen:
     )
 
 
-def empty_responses(sample: Sample, _: ArmReport) -> Seen:
-    empty = [response for response in sample.scorable if response.empty]
-    if not empty or sample.arm.one_token or sample.arm.role in ("greedy", "one_seed", "many_seeds"):
+def empty_responses(results: ArmResults, _: ArmReport) -> Seen:
+    empty = [response for response in results.scorable if response.empty]
+    if (
+        not empty
+        or results.arm.one_token
+        or results.arm.role in ("greedy", "one_seed", "many_seeds")
+    ):
         return None
     evidence = (
-        f"{len(empty):,} of {len(sample.scorable):,} responses have nothing visible, and empty"
+        f"{len(empty):,} of {len(results.scorable):,} responses have nothing visible, and empty"
         " responses agree with each other"
     )
     if spent := sum(r.capped and bool(r.reasoning or r.reasoning_tokens) for r in empty):
@@ -59,7 +63,7 @@ def empty_responses(sample: Sample, _: ArmReport) -> Seen:
     return evidence, "Check that the prompts fit the server's context, and raise --max-tokens."
 
 
-def no_outcome(_: Sample, report: ArmReport) -> Seen:
+def no_outcome(_: ArmResults, report: ArmReport) -> Seen:
     if not lacks_outcomes(report):
         return None
     classes = ", ".join(
@@ -74,8 +78,8 @@ def no_outcome(_: Sample, report: ArmReport) -> Seen:
     )
 
 
-def grader_errors(sample: Sample, _: ArmReport) -> Seen:
-    errors = Counter(str(r.outcome) for r in sample.scorable if r.outcome_class == "grader_error")
+def grader_errors(results: ArmResults, _: ArmReport) -> Seen:
+    errors = Counter(str(r.outcome) for r in results.scorable if r.outcome_class == "grader_error")
     if not errors:
         return None
     return (
@@ -87,11 +91,11 @@ def grader_errors(sample: Sample, _: ArmReport) -> Seen:
     )
 
 
-def same_answer_everywhere(sample: Sample, _: ArmReport) -> Seen:
+def same_answer_everywhere(results: ArmResults, _: ArmReport) -> Seen:
     usual = [
         counts.most_common(1)[0][0]
-        for p, counts in sample.counts("text").items()
-        if not sample.by_prompt[p][0].empty
+        for p, counts in results.counts("text").items()
+        if not results.by_prompt[p][0].empty
     ]
     shared = max(Counter(usual).values(), default=0)
     if shared >= max(2, _SAME_ANSWER * len(usual)):
@@ -105,7 +109,7 @@ def same_answer_everywhere(sample: Sample, _: ArmReport) -> Seen:
                 " --max-tokens."
             ),
         )
-    outcomes = {(r.outcome_class, r.outcome) for r in sample.scorable}
+    outcomes = {(r.outcome_class, r.outcome) for r in results.scorable}
     if len(usual) >= FEWEST_FAMILIES and [kind for kind, _ in outcomes] == ["answered"]:
         return (
             (
@@ -117,13 +121,13 @@ def same_answer_everywhere(sample: Sample, _: ArmReport) -> Seen:
     return None
 
 
-def first_response_differs(sample: Sample, report: ArmReport) -> Seen:
+def first_response_differs(results: ArmResults, report: ArmReport) -> Seen:
     text = report.levels["text"]
     if not text.rate or text.rate_without_first is None or text.rate_without_first > text.rate / 2:
         return None
-    first = first_responses([sample], "text")
+    first = first_responses([results], "text")
     is_plain = not first.later_differ and 2 * first.alone >= first.prompts
-    is_bypassed = sample.arm.cache == "bypass" and sample.run.server.cache_switch
+    is_bypassed = results.arm.cache == "bypass" and results.run.server.cache_switch
     if is_bypassed or not (first.p_value <= 0.05 or is_plain):
         return None
     return (
@@ -137,7 +141,7 @@ def first_response_differs(sample: Sample, report: ArmReport) -> Seen:
     )
 
 
-def mostly_censored(_: Sample, report: ArmReport) -> Seen:
+def mostly_censored(_: ArmResults, report: ArmReport) -> Seen:
     text = report.levels["text"]
     if 2 * text.censored_pairs <= text.pairs:
         return None
@@ -150,9 +154,9 @@ def mostly_censored(_: Sample, report: ArmReport) -> Seen:
     )
 
 
-def few_prompts(sample: Sample, report: ArmReport) -> Seen:
+def few_prompts(results: ArmResults, report: ArmReport) -> Seen:
     text = report.levels["text"]
-    if not text.these_prompts_only or sample.arm.name != sample.run.headline_arm:
+    if not text.these_prompts_only or results.arm.name != results.run.headline_arm:
         return None
     return (
         f"there are only {counted(text.prompts, 'prompt')} in {counted(text.families, 'family')},"

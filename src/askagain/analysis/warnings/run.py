@@ -2,25 +2,25 @@
 
 from collections.abc import Callable, Iterator
 
-from askagain.analysis.samples import Sample
-from askagain.analysis.warnings import Seen, answers, load, warning
+from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.warnings import Seen, answers, unmet_conditions, warning
 from askagain.engines import advice_for, engine_named
-from askagain.schema.phrases import clipped, listed, percent
+from askagain.schema.formatting import clipped, listed, percent
 from askagain.schema.rates import ArmReport
 from askagain.schema.report import RunWarning
 from askagain.schema.run import Run
 
-_ARM_CHECKS: dict[str, Callable[[Sample, ArmReport], Seen]] = {
+_ARM_CHECKS: dict[str, Callable[[ArmResults, ArmReport], Seen]] = {
     "unscorable": answers.unscorable,
     "replayed": answers.replayed,
     "empty_responses": answers.empty_responses,
     "no_outcome": answers.no_outcome,
     "grader_errors": answers.grader_errors,
     "same_answer_everywhere": answers.same_answer_everywhere,
-    "low_concurrency": load.low_concurrency,
-    "client_bottleneck": load.client_bottleneck,
-    "queued": load.queued,
-    "cache_not_bypassed": load.cache_not_bypassed,
+    "low_concurrency": unmet_conditions.low_concurrency,
+    "client_bottleneck": unmet_conditions.client_bottleneck,
+    "queued": unmet_conditions.queued,
+    "cache_not_bypassed": unmet_conditions.cache_not_bypassed,
     "first_response_differs": answers.first_response_differs,
     "mostly_censored": answers.mostly_censored,
     "few_prompts": answers.few_prompts,
@@ -35,14 +35,14 @@ _NOT_IN_A_DIAGNOSIS = (
 
 
 def run_warnings(
-    run: Run, samples: dict[str, Sample], arms: dict[str, ArmReport]
+    run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport]
 ) -> list[RunWarning]:
     warnings = list(_of_the_whole(run, arms))
-    order = sorted(samples, key=lambda name: name != run.headline_arm)
+    order = sorted(by_arm, key=lambda name: name != run.headline_arm)
     for code, check in _ARM_CHECKS.items():
         if run.kind == "diagnosis" and code in _NOT_IN_A_DIAGNOSIS:
             continue
-        seen = {name: found for name in order if (found := check(samples[name], arms[name]))}
+        seen = {name: found for name in order if (found := check(by_arm[name], arms[name]))}
         if seen:
             name, (evidence, remedy) = next(iter(seen.items()))
             where = (

@@ -15,7 +15,7 @@ def load(evidence: Evidence, arms: dict[str, ArmReport]) -> Finding:
     judgement = judge(evidence, "load", "load")
     if judgement is None:
         return Finding(code="load", status="untested", evidence=NOT_RUN)
-    top = judgement.trial.sample.arm
+    top = judgement.trial.results.arm
     finding = finding_of("load", judgement, f"at K={top.k}", "alone", "load")
     report = arms[evidence.run.headline_arm]
     at_once = (
@@ -55,9 +55,9 @@ def load_arm(evidence: Evidence) -> str | None:
     cheap = (
         t
         for t in judgement.trials
-        if t.sample.arm.one_token and t.p_value <= judgement.trial.p_value
+        if t.results.arm.one_token and t.p_value <= judgement.trial.p_value
     )
-    return next(cheap, judgement.trial).sample.arm.name
+    return next(cheap, judgement.trial).results.arm.name
 
 
 def _descend(evidence: Evidence, finding: Finding, top: int) -> None:

@@ -1,17 +1,17 @@
 """Signs that an arm did not test the condition that it was meant to."""
 
-from askagain.analysis.samples import Sample
+from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.warnings import Seen
 from askagain.engines import advice_for
-from askagain.schema.phrases import counted, percent
+from askagain.schema.formatting import counted, percent
 from askagain.schema.rates import ArmReport
 
 _LOW_CONCURRENCY = 0.75
 _LAGGING = 0.1
 
 
-def low_concurrency(sample: Sample, report: ArmReport) -> Seen:
-    arm, achieved = sample.arm, report.in_flight_mean
+def low_concurrency(results: ArmResults, report: ArmReport) -> Seen:
+    arm, achieved = results.arm, report.in_flight_mean
     if achieved is None or arm.k in (None, 1) or achieved >= _LOW_CONCURRENCY * (arm.k or 1):
         return None
     if (report.client_lag_share or 0) > _LAGGING:
@@ -31,8 +31,8 @@ def low_concurrency(sample: Sample, report: ArmReport) -> Seen:
     )
 
 
-def client_bottleneck(sample: Sample, report: ArmReport) -> Seen:
-    if (report.client_lag_share or 0) <= _LAGGING or sample.arm.k == 1:
+def client_bottleneck(results: ArmResults, report: ArmReport) -> Seen:
+    if (report.client_lag_share or 0) <= _LAGGING or results.arm.k == 1:
         return None
     return (
         (
@@ -43,25 +43,25 @@ def client_bottleneck(sample: Sample, report: ArmReport) -> Seen:
     )
 
 
-def queued(sample: Sample, report: ArmReport) -> Seen:
+def queued(results: ArmResults, report: ArmReport) -> Seen:
     if not report.queued:
         return None
-    slots = sample.run.server.slots
+    slots = results.run.server.slots
     facts = [f"the server has {counted(slots, 'slot')}"] if slots else []
-    if report.generating_mean is not None and not sample.arm.one_token:
+    if report.generating_mean is not None and not results.arm.one_token:
         facts.append(f"only {report.generating_mean:.1f} were generating at once")
     return (
         (
             f"{report.in_flight_mean:.1f} requests were in flight but {' and '.join(facts)}, so the"
             " rest waited and that load was not tested"
         ),
-        advice_for("queued", sample.run.server.engine),
+        advice_for("queued", results.run.server.engine),
     )
 
 
-def cache_not_bypassed(sample: Sample, _: ArmReport) -> Seen:
-    warm = sum(bool(response.cached_tokens) for response in sample.scorable)
-    if sample.arm.cache != "bypass" or (sample.run.server.cache_switch and not warm):
+def cache_not_bypassed(results: ArmResults, _: ArmReport) -> Seen:
+    warm = sum(bool(response.cached_tokens) for response in results.scorable)
+    if results.arm.cache != "bypass" or (results.run.server.cache_switch and not warm):
         return None
     cause = (
         f"{counted(warm, 'response')} used cached tokens"
@@ -69,5 +69,5 @@ def cache_not_bypassed(sample: Sample, _: ArmReport) -> Seen:
         else "the server has no known switch for it"
     )
     return f"the prompt cache was not bypassed: {cause}", advice_for(
-        "cache", sample.run.server.engine
+        "cache", results.run.server.engine
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from askagain.analysis.samples import Sample
+from askagain.analysis.arm_results import ArmResults
 from askagain.schema.rates import Load
 from askagain.schema.response import Exchange
 
@@ -17,19 +17,19 @@ _RESOLUTION = 0.004
 _QUEUED_SHARE = 0.55
 
 
-def load_of(sample: Sample) -> Load:
-    everything = [*sample.responses, *sample.filler]
+def load_of(results: ArmResults) -> Load:
+    everything = [*results.responses, *results.filler]
     used = [
         (e.prompt_tokens or 0) + e.completion_tokens
         for e in everything
         if e.completion_tokens is not None
     ]
     load = Load(
-        filler_requests=len(sample.filler),
-        filler_failed=sum(exchange.error is not None for exchange in sample.filler),
+        filler_requests=len(results.filler),
+        filler_failed=sum(exchange.error is not None for exchange in results.filler),
         total_tokens=sum(used) if used else None,
     )
-    times = _Times(sample)
+    times = _Times(results)
     if not times.duration:
         return load
     sent = times.held(times.start, times.end)
@@ -44,7 +44,7 @@ def load_of(sample: Sample) -> Load:
         share = inside / np.maximum(times.end - times.start, 1e-9)
         load.server_tokens_per_second = float(times.tokens @ share) / times.duration
     streamed = ~np.isnan(times.first)
-    slots, in_flight = sample.run.server.slots, _mean(sent)
+    slots, in_flight = results.run.server.slots, _mean(sent)
     load.queued = slots is not None and slots <= _QUEUED_SHARE * in_flight
     if (streamed & answered).any():
         load.first_token_median = float(np.median((times.first - times.start)[streamed & answered]))
@@ -52,14 +52,14 @@ def load_of(sample: Sample) -> Load:
         load.generating_mean = _mean(generating)
         # The client reads one response at a time, so the briefest never seem to overlap.
         span = float(np.median((times.end - times.first)[streamed]))
-        if not sample.arm.one_token and span > _RESOLUTION + float(np.median(times.lag)):
+        if not results.arm.one_token and span > _RESOLUTION + float(np.median(times.lag)):
             load.queued = load.queued or _is_rationed(generating, in_flight)
     return load
 
 
-def in_flight_timeline(sample: Sample) -> list[tuple[float, float]]:
+def in_flight_timeline(results: ArmResults) -> list[tuple[float, float]]:
     """The mean in flight over equal slices of the arm's time."""
-    times = _Times(sample)
+    times = _Times(results)
     if not times.duration:
         return []
     moments, counts = _steps(*map(times.inside, times.at_server()))
@@ -75,8 +75,8 @@ class _Times:
     A resumed run has a window for each part, and the time between them does not count.
     """
 
-    def __init__(self, sample: Sample) -> None:
-        measured, filler = _timed(sample.responses), _timed(sample.filler)
+    def __init__(self, results: ArmResults) -> None:
+        measured, filler = _timed(results.responses), _timed(results.filler)
         table = np.array([*measured, *filler], float).reshape(-1, 7)
         self.start, self.first, self.end, self.lag, self.tokens, succeeded, part = table.T
         self.succeeded = succeeded > 0

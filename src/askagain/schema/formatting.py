@@ -1,4 +1,4 @@
-"""How numbers are written for people, the same in messages and in every format."""
+"""How numbers and lists are written for people, the same in messages and in every format."""
 
 from typing import Any
 

@@ -15,8 +15,8 @@ MOST_UNSCORABLE = 0.05
 Counts = Counter[Hashable]
 
 
-class Sample:
-    """One arm of a run."""
+class ArmResults:
+    """The responses and filler of one arm."""
 
     def __init__(
         self, run: Run, arm: Arm, responses: list[Response], filler: list[Exchange]
@@ -86,14 +86,16 @@ class Sample:
         return self._digests[id(tokens)]
 
 
-def samples_of(run: Run) -> dict[str, Sample]:
+def results_by_arm(run: Run) -> dict[str, ArmResults]:
     responses: dict[str, list[Response]] = {arm.name: [] for arm in run.arms}
     filler: dict[str, list[Exchange]] = {arm.name: [] for arm in run.arms}
     for response in run.responses:
         responses[response.arm].append(response)
     for exchange in run.filler:
         filler.setdefault(exchange.arm, []).append(exchange)
-    return {arm.name: Sample(run, arm, responses[arm.name], filler[arm.name]) for arm in run.arms}
+    return {
+        arm.name: ArmResults(run, arm, responses[arm.name], filler[arm.name]) for arm in run.arms
+    }
 
 
 def _outcome_key(response: Response) -> Hashable:
