@@ -9,6 +9,7 @@ import pytest
 import askagain
 from askagain.analysis.baselines import baseline_gates, baseline_of
 from askagain.analysis.gates import results_of_arm
+from askagain.schema.sealing import seal
 from tests.support.runs import ERROR, make_run, steady, traced
 
 
@@ -130,6 +131,7 @@ def test_pin_and_check_from_the_command_line(cli):
     run.prompts[0].id = "<b>]]>\x1b"
     for response in run.responses[:8]:
         response.prompt_id = run.prompts[0].id
+    seal(run)
     askagain.save(run, "run.json")
     cli("pin", "run.json", "--out", "baseline.json")
     first = Path("baseline.json").read_text()

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import askagain
+from askagain.schema.sealing import digest
 from askagain.simulator import Behaviour, Simulator
-from askagain.store.runfile import digest
 
 
 @pytest.fixture(scope="module")
@@ -91,3 +91,41 @@ def test_an_edited_report_is_named(cli, stored, edit, named):
     edit(report)
     Path("report.json").write_text(json.dumps(report))
     assert named in cli("verify", "run.json", "--report", "report.json", code=1).out
+
+
+def test_a_key_that_a_report_is_too_old_to_have_is_a_note(cli, stored):
+    Path("run.json").write_text(stored)
+    report = cli.report()
+    del report["redacted"], report["arms"]["main"]["filler_failed"], report["conditions"]["slots"]
+    Path("report.json").write_text(json.dumps(report))
+    said = cli("verify", "run.json", "--report", "report.json").out
+    assert "as an older one would: filler_failed, redacted, slots" in said
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda run: setattr(run.responses[0], "id", "edited"),
+        lambda run: setattr(run, "model", "another"),
+        lambda run: run.prompts[0].body["messages"][0].update(content="edited"),
+        lambda run: run.responses[0].tokens.logprob.reverse(),
+    ],
+)
+def test_a_run_that_is_edited_in_memory_fails_verify(stored, edit):
+    Path("run.json").write_text(stored)
+    run = askagain.load("run.json")
+    assert askagain.verify(run).ok
+    edit(run)
+    assert not run.intact
+    assert "edited or damaged" in askagain.verify(run).problems[0]
+    assert askagain.check(run, max_rate=1).status == "inconclusive"
+    with pytest.raises(askagain.InputError, match="digest"):
+        askagain.save(run, "laundered.json")
+
+
+def test_rescoring_is_no_edit(stored):
+    Path("run.json").write_text(stored)
+    run = askagain.load("run.json")
+    report = askagain.analyse(run, outcome="json", arm="control")
+    assert report.run_sha256 == run.sha256
+    assert run.intact

@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -67,7 +68,9 @@ def test_each_example_run_is_real_verifies_and_is_quoted_truly(path):
 
 def test_files_and_reports_fit_their_schemas():
     frozen = ROOT / "tests" / "store" / "frozen"
-    jsonschema.validate(json.loads((frozen / "run-v1.json").read_bytes()), schema("run"))
-    jsonschema.validate(json.loads((frozen / "baseline-v1.json").read_bytes()), schema("baseline"))
+    askagain.save(askagain.load(frozen / "run-v1.json"), "run.json")
+    askagain.pin("run.json", "baseline.json")
+    for name in ("run", "baseline"):
+        jsonschema.validate(json.loads(Path(f"{name}.json").read_bytes()), schema(name))
     report = askagain.compare(frozen / "run-v1.json", frozen / "run-v1.json", similarity=True)
     jsonschema.validate(report.model_dump(mode="json"), schema("report"))

@@ -1,5 +1,6 @@
 """Files written by each released format version. Never regenerate them; add new ones."""
 
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -7,42 +8,96 @@ from pathlib import Path
 import pytest
 
 import askagain
-from askagain.schema.baseline import BASELINE_VERSION
-from askagain.schema.run import RUN_VERSION
-from askagain.store.journal import JOURNAL_VERSION
-from askagain.store.runfile import to_document
+from askagain.schema.sealing import to_document
+from askagain.schema.upgrades import BASELINE_FORMAT, JOURNAL_FORMAT, RUN_FORMAT, newest_version
+from tests.support.scripted import Scripted, completion
 
 FROZEN = Path(__file__).parent / "frozen"
+RUNS = [
+    *((p, p.with_name(p.name.replace("run", "report"))) for p in sorted(FROZEN.glob("run-v*"))),
+    *(
+        (p, p.with_name(p.name.replace(".run.", ".report.")))
+        for p in sorted(FROZEN.glob("examples/*.run.*"))
+    ),
+]
+RUN_IDS = [path.name for path, _ in RUNS]
 
 
-@pytest.mark.parametrize("version", range(1, RUN_VERSION + 1))
-def test_a_run_file_opens_whole_and_gives_its_report(version):
-    path = FROZEN / f"run-v{version}.json"
-    stored, run = json.loads(path.read_bytes()), askagain.load(path)
-    assert to_document(run) | {"sha256": run.sha256} == stored
-    assert askagain.verify(run, FROZEN / f"report-v{version}.json").problems == []
+def text_of(path):
+    data = path.read_bytes()
+    return (gzip.decompress(data) if path.suffix == ".gz" else data).decode()
 
 
-@pytest.mark.parametrize("version", range(1, JOURNAL_VERSION + 1))
-def test_a_journal_opens_whole(version):
-    path = FROZEN / f"journal-v{version}.jsonl"
+def lost(stored, opened, path=""):
+    """The places where a stored value is missing or different."""
+    if isinstance(stored, dict) and isinstance(opened, dict):
+        return [p for key in stored for p in lost(stored[key], opened.get(key), f"{path}.{key}")]
+    if isinstance(stored, list) and isinstance(opened, list) and len(stored) == len(opened):
+        return [p for i, item in enumerate(stored) for p in lost(item, opened[i], f"{path}[{i}]")]
+    return [] if stored is None or stored == opened else [path]
+
+
+@pytest.mark.parametrize(
+    ("name", "file_format"),
+    [("run", RUN_FORMAT), ("journal", JOURNAL_FORMAT), ("baseline", BASELINE_FORMAT)],
+)
+def test_every_earlier_version_has_a_frozen_file(name, file_format):
+    for version in range(1, newest_version(file_format)):
+        assert list(FROZEN.glob(f"{name}-v{version}.*"))
+
+
+@pytest.mark.parametrize("path", [path for path, _ in RUNS], ids=RUN_IDS)
+def test_a_run_file_opens_whole(path):
+    stored, run = json.loads(text_of(path)), askagain.load(path)
+    assert run.intact
+    assert run.sha256 == stored.pop("sha256")
+    assert set(lost(stored, to_document(run))) <= {".version"}
+
+
+@pytest.mark.parametrize(("path", "report"), RUNS, ids=RUN_IDS)
+def test_a_run_file_gives_the_figures_of_its_report(path, report):
+    verification = askagain.verify(path, report)
+    assert verification.problems == []
+    assert any("the report follows" in claim for claim in verification.checked)
+
+
+def test_an_old_run_is_saved_in_the_current_version_and_parsed_by_pydantic_alone():
+    path = FROZEN / "run-v1.json"
+    assert askagain.verify(askagain.Run.model_validate_json(path.read_text())).ok
+    askagain.save(askagain.load(path), "again.json")
+    assert json.loads(Path("again.json").read_text())["version"] == newest_version(RUN_FORMAT)
+    assert askagain.verify("again.json").ok
+    assert askagain.analyse("again.json").arms == askagain.analyse(path).arms
+
+
+@pytest.mark.parametrize("path", sorted(FROZEN.glob("*journal-v*")), ids=lambda path: path.name)
+def test_a_journal_opens_whole(path):
+    head, *lines = map(json.loads, text_of(path).splitlines())
     run = askagain.load(path)
-    assert len(run.responses) == path.read_text().count('\n{"response":') > 0
-    assert askagain.verify(run).ok and askagain.analyse(run).headline.level == "outcome"
+    responses = head["run"]["responses"] + [x["response"] for x in lines if "response" in x]
+    added = [arm for line in lines for arm in line.get("stage", {}).get("arms", [])]
+    assert responses
+    assert lost(responses, [response.model_dump(mode="json") for response in run.responses]) == []
+    assert lost(head["run"]["arms"] + added, [arm.model_dump() for arm in run.arms]) == []
+    assert askagain.verify(run).problems == []
 
 
-@pytest.mark.parametrize("version", range(1, BASELINE_VERSION + 1))
-def test_a_baseline_still_matches_its_run_at_every_level(version):
-    for level in ("outcome", "text", "logprobs"):
-        assert (
-            askagain.check(
-                FROZEN / "run-v1.json",
-                baseline=FROZEN / f"baseline-v{version}.json",
-                exact=True,
-                level=level,
-            ).status
-            == "pass"
-        )
+@pytest.mark.parametrize("level", ["outcome", "text", "logprobs"])
+@pytest.mark.parametrize("path", sorted(FROZEN.glob("baseline-v*")), ids=lambda path: path.name)
+def test_a_baseline_still_matches_its_run(path, level):
+    run = path.with_name(path.name.replace("baseline", "run"))
+    assert askagain.check(run, baseline=path, exact=True, level=level).status == "pass"
+
+
+@pytest.mark.parametrize(("answer", "outcome"), [("Welcome.", "passed"), ("Hello.", "failed")])
+def test_a_pytest_pin_still_holds_its_test(pytester, answer, outcome):
+    shutil.copytree(FROZEN / "askagain_pins", pytester.path / "askagain_pins")
+    pytester.makepyfile(
+        test_greeting="def test_greeting(askagain):\n"
+        '    askagain("Greet a new customer.", n=4).assert_matches_pin()'
+    )
+    with Scripted(lambda _: completion(answer)) as server:
+        pytester.runpytest("--askagain-base-url", server.url).assert_outcomes(**{outcome: 1})
 
 
 @pytest.mark.parametrize("name", ["run-v1.json", "journal-v1.jsonl", "baseline-v1.json"])

@@ -1,3 +1,4 @@
+from askagain.schema.sealing import seal
 from tests.support.runs import make_run, steady, traced
 
 HOSTILE = (
@@ -21,4 +22,5 @@ def hostile_run():
     run.prompts[0].id = run.prompts[0].body["messages"][0]["content"] = HOSTILE
     for response in run.responses[:4]:
         response.prompt_id = HOSTILE
+    seal(run)
     return run

@@ -4,7 +4,7 @@ from askagain.api.storing import with_figures
 from askagain.schema.plan import Arm, Prompt, RequestGroup
 from askagain.schema.response import Response, Tokens
 from askagain.schema.run import Run
-from askagain.store.runfile import seal
+from askagain.schema.sealing import seal
 
 
 def make_run(main, control=None, *, families=None, temperature=0, sealed=True, **fields):

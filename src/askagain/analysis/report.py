@@ -9,13 +9,13 @@ from askagain.analysis.conditions import arm_parameters, run_conditions
 from askagain.analysis.contrasts import arm_contrasts
 from askagain.analysis.diagnosis.findings import findings_of
 from askagain.analysis.forks import drift_of, forks_of
-from askagain.analysis.rates import level_report
+from askagain.analysis.rates import level_report, mean_rate, observed
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
 from askagain.analysis.traffic import load_of
 from askagain.analysis.warnings.answers import lacks_outcomes
 from askagain.analysis.warnings.run import run_warnings
 from askagain.schema.base import Level
-from askagain.schema.rates import ArmReport
+from askagain.schema.rates import ArmReport, Rate
 from askagain.schema.report import Headline, Report, ReportOptions
 from askagain.schema.run import Figure, Figures, Run
 
@@ -125,20 +125,25 @@ def headline_level(arm: ArmReport) -> Level:
     return "outcome" if is_usable else "text"
 
 
-def figures_of(report: Report) -> Figures:
-    rates = [
-        Figure(
-            arm=name,
-            level=level,
-            rate=each.rate,
-            ci=each.ci,
-            ci_fixed=each.ci_fixed,
-            prompts=each.prompts,
-            prompts_disagreeing=each.prompts_disagreeing,
-        )
-        for name, arm in report.arms.items()
-        for level, each in arm.levels.items()
-    ]
+def figures_of(run: Run) -> Figures:
+    rates = []
+    for name, results in results_by_arm(run).items():
+        for level in results.levels:
+            counts = results.counts(level)
+            is_withheld = results.withheld(level) is not None
+            rate = Rate() if is_withheld else mean_rate(observed(results, counts))
+            disagreeing = sum(len(variants) > 1 for variants in counts.values())
+            rates.append(
+                Figure(
+                    arm=name,
+                    level=level,
+                    rate=rate.rate,
+                    ci=rate.ci,
+                    ci_fixed=rate.ci_fixed,
+                    prompts=len(counts),
+                    prompts_disagreeing=None if is_withheld else disagreeing,
+                )
+            )
     return Figures(method_version=METHOD_VERSION, rates=rates)
 
 

@@ -8,8 +8,8 @@ from askagain.analysis.comparison import compared
 from askagain.analysis.gates import results_of_arm
 from askagain.analysis.report import build_report
 from askagain.analysis.similarity import Embedded, compared_responses
-from askagain.analysis.verification import verify_report, verify_run
-from askagain.api.storing import RunLike, load
+from askagain.analysis.verification.claims import verify_report, verify_run
+from askagain.api.storing import RunLike, for_analysis
 from askagain.errors import InputError
 from askagain.files.writing import write_atomically
 from askagain.outcomes.scoring import choose_scoring, scored
@@ -44,7 +44,7 @@ def analyse(
     a hub name, a folder, a URL or an Endpoint, and implies `similarity`. `details` are for the
     HTML page only.
     """
-    run = _prepared(load(run), outcome, grader, arm)
+    run = _prepared(for_analysis(run), outcome, grader, arm)
     options = ReportOptions(
         model_label=model_label,
         rescored=bool(outcome or grader),
@@ -70,8 +70,8 @@ def compare(
 ) -> Report:
     """The report of A, with `contrasts` and `comparison` setting it against B."""
     a, b = (
-        _prepared(load(a), outcome, grader, arm),
-        _prepared(load(b), outcome, grader, compare_arm),
+        _prepared(for_analysis(a), outcome, grader, arm),
+        _prepared(for_analysis(b), outcome, grader, compare_arm),
     )
     options = ReportOptions(
         model_label=model_label,
@@ -108,7 +108,7 @@ def verify(
 
     A report made with a second run, a grader or an embedder needs the same again to be checked.
     """
-    run = load(run)
+    run = for_analysis(run)
     result = verify_run(run)
     if report is None:
         return result

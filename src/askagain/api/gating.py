@@ -4,7 +4,7 @@ from pathlib import Path
 
 from askagain.analysis.baselines import baseline_of
 from askagain.analysis.gates import check_run, results_of_arm
-from askagain.api.storing import RunLike, load
+from askagain.api.storing import RunLike, for_analysis
 from askagain.errors import InputError
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult
@@ -15,7 +15,7 @@ def pin(
     run: RunLike, out: str | Path | None = None, *, arm: str | None = None, force: bool = False
 ) -> Baseline:
     """The run's variants as a baseline. Replacing a file that is no baseline needs `force`."""
-    baseline = baseline_of(results_of_arm(load(run), arm))
+    baseline = baseline_of(results_of_arm(for_analysis(run), arm))
     if out is not None:
         if Path(out).is_file() and not force:
             try:
@@ -41,5 +41,5 @@ def check(
     """Hold a run against a largest rate, a baseline, or both."""
     pinned = read_baseline(Path(baseline)) if isinstance(baseline, str | Path) else baseline
     return check_run(
-        load(run), max_rate=max_rate, baseline=pinned, exact=exact, level=level, arm=arm
+        for_analysis(run), max_rate=max_rate, baseline=pinned, exact=exact, level=level, arm=arm
     )

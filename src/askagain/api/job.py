@@ -29,9 +29,10 @@ from askagain.schema.base import canonical
 from askagain.schema.plan import Arm
 from askagain.schema.report import ReportOptions
 from askagain.schema.run import Kind, Run
+from askagain.schema.sealing import seal
 from askagain.store.journal import exclusive, journal_path, read_journal
 from askagain.store.loading import read_run
-from askagain.store.runfile import seal, write_run
+from askagain.store.runfile import write_run
 from askagain.version import __version__
 
 

@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from askagain.analysis.report import build_report, figures_of
+from askagain.analysis.report import figures_of
 from askagain.errors import InputError
 from askagain.files.writing import refuse_existing
 from askagain.outcomes.scoring import choose_scoring, scored
-from askagain.schema.report import ReportOptions
 from askagain.schema.run import Run
+from askagain.schema.sealing import seal, watch, working_copy
 from askagain.store.imports import COLUMNS, import_run
 from askagain.store.journal import exclusive, journal_path
 from askagain.store.loading import read_run
 from askagain.store.redaction import redacted
-from askagain.store.runfile import seal, write_run
+from askagain.store.runfile import write_run
 
 RunLike = Run | str | Path
 
@@ -21,13 +21,21 @@ def load(run: RunLike) -> Run:
     """Open a run file or a journal. A run is returned as it is."""
     if isinstance(run, Run):
         return run
-    loaded = read_run(Path(run))
-    if loaded.figures is None and loaded.outcome and loaded.intact and not loaded.redacted:
-        # Outcomes are applied when a run ends, so a journal has none, and its grader is not here.
-        name = loaded.outcome.name if loaded.outcome.source == "builtin" else None
-        loaded = scored(loaded, choose_scoring(name, None))
-        seal(loaded)
+    loaded = for_analysis(run)
+    watch(loaded, loaded.actual_sha256)
     return loaded
+
+
+def for_analysis(run: RunLike) -> Run:
+    """A working copy of the run, whose digest is taken once, now."""
+    if not isinstance(run, Run):
+        run = read_run(Path(run))
+        if run.figures is None and run.outcome and run.intact and not run.redacted:
+            # Outcomes are applied when a run ends, so a journal has none. Its grader is not here.
+            name = run.outcome.name if run.outcome.source == "builtin" else None
+            run = scored(run, choose_scoring(name, None))
+            seal(run)
+    return working_copy(run, run.actual_sha256)
 
 
 def save(run: Run, out: str | Path, *, force: bool = False) -> None:
@@ -59,13 +67,13 @@ def import_responses(
 
 def redact(run: RunLike) -> Run:
     """A copy without prompts, response text, tokens or outcome values, and with the same rates."""
-    copy = redacted(_unaltered(load(run)))
+    copy = redacted(_unaltered(for_analysis(run)))
     seal(copy)
     return copy
 
 
 def with_figures(run: Run) -> Run:
-    run.figures = figures_of(build_report(run, ReportOptions()))
+    run.figures = figures_of(run)
     return run
 
 

@@ -3,10 +3,13 @@
 import base64
 import json
 import re
+from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
 
 from askagain.endpoint.target import Endpoint, split_url
-from askagain.schema.response import Response, Tokens, ToolCall
+from askagain.schema.base import Model
+from askagain.schema.privacy import fields_to_scrub
+from askagain.schema.response import Failure, Tokens
 
 HIDDEN = "[hidden]"
 
@@ -62,27 +65,28 @@ class Scrubber:
         text = " ".join(re.sub(r"https?://[^\s'\"]+", "[url]", text).split())
         return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE] + "…"
 
-    def clean(self, response: Response) -> None:
-        for name in (
-            "content",
-            "reasoning",
-            "finish_reason",
-            "id",
-            "model",
-            "fingerprint",
-            "provider",
-        ):
-            if (value := getattr(response, name)) and (clean := self.text(value)) != value:
-                setattr(response, name, clean)
-        if response.tool_calls:
-            response.tool_calls = tuple(
-                ToolCall(name=self.text(call.name), arguments=self.text(call.arguments))
-                for call in response.tool_calls
-            )
-        if response.error:
-            response.error.message = self.message(response.error.message)
-        if response.tokens:
-            response.tokens = self._tokens(response.tokens)
+    def clean(self, model: Model) -> None:
+        """Scrub a response in place: every field that is not known to be plain."""
+        for name in fields_to_scrub(type(model)):
+            if (value := getattr(model, name)) and (clean := self._cleaned(value)) is not value:
+                setattr(model, name, clean)
+
+    def _cleaned(self, value: Any) -> Any:
+        match value:
+            case str():
+                return self.text(value)
+            case Failure():
+                value.message = self.message(value.message)
+                self.clean(value)
+            case Tokens():
+                return self._tokens(value)
+            case Model():
+                self.clean(value)
+            case list() | tuple():
+                return type(value)(map(self._cleaned, value))
+            case dict():
+                return {self._cleaned(key): self._cleaned(item) for key, item in value.items()}
+        return value
 
     def _tokens(self, tokens: Tokens) -> Tokens | None:
         """None where the tokens spell a secret, which could be read back from them."""

@@ -1,14 +1,12 @@
 """A pinned baseline, and the result of checking a run."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from askagain.schema.base import Json, Level, Model
 from askagain.schema.run import OutcomeFunction
-
-BASELINE_FORMAT = "askagain-baseline"
-BASELINE_VERSION = 1
+from askagain.schema.upgrades import BASELINE_FORMAT, upgraded
 
 GateStatus = Literal["pass", "fail", "inconclusive", "unusable"]
 _EXIT_CODES: dict[GateStatus, int] = {"unusable": 3, "fail": 1, "inconclusive": 4, "pass": 0}
@@ -22,11 +20,16 @@ class PinnedPrompt(Model):
 
 class Baseline(Model):
     format: Literal["askagain-baseline"] = "askagain-baseline"
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     simulated: bool = False
     outcome: OutcomeFunction | None = None
     conditions: Json
     prompts: list[PinnedPrompt] = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _of_any_version(cls, given: Any) -> Any:
+        return upgraded(given, BASELINE_FORMAT) if isinstance(given, dict) else given
 
 
 class Gate(Model):

@@ -1,15 +1,14 @@
 """The run file: the only thing that passes from measuring to analysis."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
 from askagain.schema.base import Level, Model
 from askagain.schema.plan import Api, Arm, Prompt
 from askagain.schema.response import Count, Exchange, Response
-
-RUN_FORMAT = "askagain-run"
-RUN_VERSION = 1
+from askagain.schema.sealing import Seal, current_digest, digest, watch
+from askagain.schema.upgrades import RUN_FORMAT, is_outdated, upgraded
 
 Kind = Literal["audit", "diagnosis", "import"]
 Status = Literal["complete", "interrupted", "stopped", "failed"]
@@ -81,7 +80,7 @@ class Figures(Model):
 
 class Run(Model):
     format: Literal["askagain-run"] = "askagain-run"
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     tool_version: str
     kind: Kind
     status: Status = "interrupted"
@@ -109,12 +108,12 @@ class Run(Model):
     filler: list[Exchange] = Field([], description="Unscored requests, health probes included.")
     sha256: str = Field("", description="Catches accidents and edits, not a forger.")
 
-    _actual_sha256: str | None = PrivateAttr(None)
+    _seal: Seal | None = PrivateAttr(None)
 
     @property
     def actual_sha256(self) -> str:
-        """The digest of the content as it was read, which an edit makes differ from `sha256`."""
-        return self._actual_sha256 or self.sha256
+        """The digest of the content now. An edit, in the file or in memory, changes it."""
+        return current_digest(self)
 
     @property
     def intact(self) -> bool:
@@ -145,3 +144,13 @@ class Run(Model):
                 response.tokens = self.responses[response.tokens_as].tokens
                 response.tokens_as = None
         return self
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _of_any_version(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(given, dict) or not is_outdated(given, RUN_FORMAT):
+            return validate(given)
+        run = validate(upgraded(given, RUN_FORMAT))
+        if run.sha256:
+            watch(run, digest(given))
+        return run

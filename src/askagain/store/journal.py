@@ -13,12 +13,22 @@ from askagain.files.writing import cannot_write, write_atomically
 from askagain.schema.base import Model
 from askagain.schema.plan import Arm
 from askagain.schema.response import Exchange, Response
-from askagain.schema.run import RUN_FORMAT, RUN_VERSION, Change, Run
-from askagain.store.documents import check_format, collector_paused, parse_document, validated
-from askagain.store.runfile import to_document
+from askagain.schema.run import Change, Run
+from askagain.schema.sealing import to_document
+from askagain.schema.upgrades import (
+    JOURNAL_FORMAT,
+    RUN_FORMAT,
+    newest_version,
+    upgraded_journal_line,
+)
+from askagain.store.documents import (
+    checked_version,
+    collector_paused,
+    parse_document,
+    upgrading,
+    validated,
+)
 
-JOURNAL_FORMAT = "askagain-journal"
-JOURNAL_VERSION = 1
 JOURNAL_START = b'{"format":"askagain-journal"'
 
 
@@ -40,7 +50,8 @@ class Journal:
     def __init__(self, path: Path, run: Run) -> None:
         """Begin with the run so far. An older journal is replaced whole or not at all."""
         self.path = path
-        head = {"format": JOURNAL_FORMAT, "version": JOURNAL_VERSION, "run": to_document(run)}
+        version = newest_version(JOURNAL_FORMAT)
+        head = {"format": JOURNAL_FORMAT, "version": version, "run": to_document(run)}
         write_atomically(
             path, [json.dumps(head, separators=(",", ":")).encode(), b"\n"], private=True
         )
@@ -74,18 +85,18 @@ def parse_journal(lines: Iterator[bytes], name: str) -> tuple[Run, bool]:
     """The run that a journal holds, and whether its last line was torn."""
     with collector_paused():
         head = parse_document(next(lines, b""), name)
-        check_format(head, name, JOURNAL_FORMAT, JOURNAL_VERSION)
+        version = checked_version(head, name, JOURNAL_FORMAT)
         document = head.get("run")
         if not isinstance(document, dict):
             raise InputError(f"{name} is damaged on line 1. Start again with --force.")
-        check_format(document, name, RUN_FORMAT, RUN_VERSION)
+        checked_version(document, name, RUN_FORMAT)
         run = validated(Run, document, name)
         torn: InputError | None = None
         for number, line in enumerate(lines, 2):
             if torn:
                 raise torn
             try:
-                _apply(run, line, f"{name}, line {number},")
+                _apply(run, line, version, f"{name}, line {number},")
             except InputError as error:
                 torn = error
         return validated(Run, dict(run), name), torn is not None
@@ -96,8 +107,9 @@ def read_journal(path: Path) -> tuple[Run, bool]:
         return parse_journal(iter(file), str(path))
 
 
-def _apply(run: Run, line: bytes, name: str) -> None:
-    entry = parse_document(line, name)
+def _apply(run: Run, line: bytes, version: int, name: str) -> None:
+    with upgrading(name):
+        entry = upgraded_journal_line(parse_document(line, name), version)
     if "response" in entry:
         run.responses.append(validated(Response, entry["response"], name))
     elif "filler" in entry:

@@ -9,11 +9,19 @@ from askagain.errors import InputError
 from askagain.files.text import read_bytes
 from askagain.files.writing import write_text
 from askagain.schema.base import Json
-from askagain.schema.baseline import BASELINE_FORMAT, BASELINE_VERSION, Baseline
+from askagain.schema.baseline import Baseline
 from askagain.schema.run import Run
-from askagain.store.documents import check_format, collector_paused, parse_document, validated
+from askagain.schema.sealing import seal
+from askagain.schema.upgrades import BASELINE_FORMAT
+from askagain.store.documents import (
+    check_format,
+    checked_version,
+    collector_paused,
+    parse_document,
+    validated,
+)
 from askagain.store.journal import JOURNAL_START, journal_path, parse_journal
-from askagain.store.runfile import from_document, seal
+from askagain.store.runfile import from_document
 
 
 def read_run(path: Path) -> Run:
@@ -36,7 +44,7 @@ def read_run(path: Path) -> Run:
 
 def read_baseline(path: Path) -> Baseline:
     document = parse_document(read_bytes(path, limits.INPUT_FILE_BYTES), str(path))
-    check_format(document, str(path), BASELINE_FORMAT, BASELINE_VERSION)
+    checked_version(document, str(path), BASELINE_FORMAT)
     return validated(Baseline, document, str(path))
 
 

@@ -1,11 +1,15 @@
 """A run with its text replaced by variant numbers."""
 
 from collections.abc import Hashable
+from typing import Any, TypeVar
 
-from askagain.schema.base import Json
-from askagain.schema.plan import Arm, Prompt
-from askagain.schema.response import Exchange, Response, Tokens
-from askagain.schema.run import Run
+from askagain.schema.base import Json, Model
+from askagain.schema.plan import Arm
+from askagain.schema.privacy import shared_fields
+from askagain.schema.response import Response, Tokens
+from askagain.schema.run import OutcomeFunction, Run
+
+M = TypeVar("M", bound=Model)
 
 REDACTED = "(redacted)"
 _KEPT_TEXT = ("model", "cache_salt")
@@ -45,28 +49,39 @@ class _Numbering:
 def redacted(run: Run) -> Run:
     """Equal things stay equal and different things different, so every rate is unchanged."""
     prompt_id, family, variant = _Numbering("p"), _Numbering("f"), _Numbering("#")
-    prompts = [Prompt(id=prompt_id(p.id), family=family(p.family), body={}) for p in run.prompts]
-    outcome = run.outcome
-    if outcome and (outcome.source != "builtin" or ":" in outcome.name):
-        outcome = outcome.model_copy(update={"name": REDACTED})
-    return run.model_copy(
-        update={
-            "redacted": True,
-            "set_name": REDACTED,
-            "notes": [],
-            "status_detail": "",
-            "endpoint": run.endpoint and run.endpoint.model_copy(update={"base_url": None}),
-            "outcome": outcome,
-            "preflight": [
-                change.model_copy(update={"reason": "", "shape": REDACTED})
-                for change in run.preflight
-            ],
-            "prompts": prompts,
-            "arms": [_arm(arm, prompt_id) for arm in run.arms],
-            "responses": [_response(r, prompt_id(r.prompt_id), variant) for r in run.responses],
-            "filler": [exchange.model_copy(update=_error(exchange)) for exchange in run.filler],
-        }
+    return _shared(
+        run,
+        redacted=True,
+        set_name=REDACTED,
+        outcome=run.outcome and _outcome(run.outcome),
+        preflight=[_shared(change, shape=REDACTED) for change in run.preflight],
+        prompts=[
+            _shared(p, id=prompt_id(p.id), family=family(p.family), body={}) for p in run.prompts
+        ],
+        arms=[_arm(arm, prompt_id) for arm in run.arms],
+        responses=[_response(r, prompt_id(r.prompt_id), variant) for r in run.responses],
     )
+
+
+def _shared(model: M, **stand_ins: Any) -> M:
+    """A copy with only the fields that may be shared, and stand-ins for some of the others."""
+    kept = {
+        name: _shared_value(getattr(model, name))
+        for name in shared_fields(type(model))
+        if name not in stand_ins
+    }
+    return type(model)(**kept, **stand_ins)
+
+
+def _shared_value(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_shared_value(item) for item in value]
+    return _shared(value) if isinstance(value, Model) else value
+
+
+def _outcome(function: OutcomeFunction) -> OutcomeFunction:
+    holds_user_text = function.source != "builtin" or ":" in function.name
+    return _shared(function, name=REDACTED if holds_user_text else function.name)
 
 
 def _arm(arm: Arm, prompt_id: _Numbering) -> Arm:
@@ -74,14 +89,11 @@ def _arm(arm: Arm, prompt_id: _Numbering) -> Arm:
         return None if ids is None else [prompt_id(each) for each in ids]
 
     requests = [
-        group.model_copy(
-            update={"prompts": renamed(group.prompts), "parameters": _parameters(group.flat())}
-        )
+        _shared(group, prompts=renamed(group.prompts), parameters=_parameters(group.flat()))
         for group in arm.requests
     ]
-    overrides = _parameters(arm.overrides)
-    return arm.model_copy(
-        update={"prompts": renamed(arm.prompts), "overrides": overrides, "requests": requests}
+    return _shared(
+        arm, prompts=renamed(arm.prompts), overrides=_parameters(arm.overrides), requests=requests
     )
 
 
@@ -93,10 +105,6 @@ def _parameters(parameters: Json) -> Json:
     }
 
 
-def _error(exchange: Exchange) -> Json:
-    return {"error": exchange.error and exchange.error.model_copy(update={"message": ""})}
-
-
 def _response(response: Response, prompt_id: str, variant: _Numbering) -> Response:
     calls = tuple((call.name, call.arguments) for call in response.tool_calls)
     tokens = None
@@ -104,16 +112,13 @@ def _response(response: Response, prompt_id: str, variant: _Numbering) -> Respon
         label = variant(response.tokens.model_dump_json(exclude={"ids"}))
         tokens = Tokens(text=[label], logprob=[0.0], top=[[]])
     finish = response.finish_reason
-    return response.model_copy(
-        update={
-            **_error(response),
-            "prompt_id": prompt_id,
-            "content": response.content if response.empty else variant((response.content, calls)),
-            "tool_calls": (),
-            "reasoning": response.reasoning and variant(response.reasoning),
-            "finish_reason": finish if response.capped or finish in _FINISH_REASONS else "other",
-            "tokens": tokens,
-            "id": response.id and variant(response.id),
-            "outcome": None if response.outcome is None else variant(response.outcome),
-        }
+    return _shared(
+        response,
+        prompt_id=prompt_id,
+        content=response.content if response.empty else variant((response.content, calls)),
+        reasoning=response.reasoning and variant(response.reasoning),
+        finish_reason=finish if response.capped or finish in _FINISH_REASONS else "other",
+        tokens=tokens,
+        id=response.id and variant(response.id),
+        outcome=None if response.outcome is None else variant(response.outcome),
     )

@@ -1,0 +1,88 @@
+"""Which stored fields may be shared, and which may hold words from a server.
+
+A field that is not listed here is private: redaction drops it, and a response's is searched for
+keys. A test asks for every field to be listed, so that someone has decided.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+from askagain.schema.base import Model
+from askagain.schema.plan import Arm, Prompt, RequestGroup
+from askagain.schema.response import Exchange, Failure, Response, Tokens, ToolCall
+from askagain.schema.run import (
+    Address,
+    Break,
+    Change,
+    Figure,
+    Figures,
+    OutcomeFunction,
+    Run,
+    Server,
+)
+
+
+class Fields(NamedTuple):
+    """Names, with spaces between them."""
+
+    plain: str = ""
+    """Numbers, switches and askagain's own words. Redaction keeps them."""
+    metadata: str = ""
+    """What a server calls itself. It is searched for keys, and redaction keeps it."""
+    parts: str = ""
+    """Other models, whose own entries here decide."""
+    private: str = ""
+    """Text of a user or a model. Redaction drops it, or puts a number in its place."""
+
+
+_EXCHANGE = "arm part start first_token end lag prompt_tokens completion_tokens"
+
+FIELDS: dict[type[Model], Fields] = {
+    Run: Fields(
+        plain="format version tool_version kind status simulated redacted started_at ended_at api"
+        " shuffle_seed default_max_tokens headline_arm sha256",
+        metadata="model",
+        parts="endpoint server outcome preflight breaks figures arms prompts responses filler",
+        private="status_detail set_name notes",
+    ),
+    Address: Fields(plain="scheme host_hash path_hash", private="base_url"),
+    Server: Fields(
+        plain="engine slots context model_listed cache_switch logprobs refuses",
+        metadata="version quantisation weights model",
+    ),
+    OutcomeFunction: Fields(plain="source sha256", private="name"),
+    Change: Fields(plain="field action to", private="shape reason"),
+    Break: Fields(plain="resumed_at responses torn_line"),
+    Figures: Fields(plain="method_version", parts="rates"),
+    Figure: Fields(plain="arm level rate ci ci_fixed prompts prompts_disagreeing"),
+    Arm: Fields(
+        plain="name n k mode cache filler stream logprobs vary_seed reference role stage one_token",
+        parts="requests",
+        private="overrides prompts",
+    ),
+    RequestGroup: Fields(plain="added", private="prompts parameters"),
+    Prompt: Fields(private="id family body whole"),
+    Exchange: Fields(plain=_EXCHANGE, parts="error"),
+    Response: Fields(
+        plain=f"{_EXCHANGE} repeat tokens_as cached_tokens reasoning_tokens created cache_hit"
+        " outcome_class",
+        metadata="model fingerprint provider",
+        parts="error",
+        private="prompt_id content tool_calls reasoning finish_reason tokens id outcome",
+    ),
+    Failure: Fields(plain="reason status", private="message"),
+    ToolCall: Fields(private="name arguments"),
+    Tokens: Fields(private="text logprob top ids"),
+}
+
+
+@cache
+def shared_fields(model: type[Model]) -> list[str]:
+    fields = FIELDS.get(model, Fields())
+    return f"{fields.plain} {fields.metadata} {fields.parts}".split()
+
+
+@cache
+def fields_to_scrub(model: type[Model]) -> list[str]:
+    plain = FIELDS.get(model, Fields()).plain.split()
+    return [name for name in model.model_fields if name not in plain]
