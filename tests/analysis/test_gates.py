@@ -141,6 +141,7 @@ def test_pin_and_check_from_the_command_line(cli):
     assert cli("check", "run.json", "--baseline", "baseline.json").out.startswith("Passed")
 
     run.responses[0].content = "new"
+    seal(run)
     askagain.save(run, "later.json")
     cli(
         "check",

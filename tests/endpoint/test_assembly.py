@@ -4,18 +4,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from askagain import Endpoint
+from askagain import Endpoint, analyse
+from askagain.dialects import dialect_named
 from askagain.endpoint.assembly import Assembly
-from askagain.endpoint.faults import error_text
 from askagain.endpoint.scrubbing import Scrubber
+from askagain.engines.replies import error_text
 from askagain.schema.response import Response
+from tests.support.runs import make_run
 
 STOP = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
 SCRUBBER = Scrubber(Endpoint("localhost:1", api_key_env=None))
 
 
 def parsed(body, api="chat"):
-    assembly = Assembly(api)
+    assembly = Assembly(dialect_named(api))
     assembly.feed(body if isinstance(body, bytes) else json.dumps(body).encode())
     response = assembly.finish()
     SCRUBBER.clean(response)
@@ -231,3 +233,15 @@ def test_arbitrary_input_gives_a_response_that_can_be_stored(chunks, noise, api)
     ):
         response = parsed(body, api)
         assert Response.model_validate_json(response.model_dump_json()) == response
+
+
+def test_call_ids_and_signatures_are_kept_and_never_compared():
+    def answer(mark):
+        signature = {"google": {"thought_signature": mark}}
+        return parsed(stream(call("f", "{}", id=f"call-{mark}", extra_content=signature), STOP))
+
+    first, second = answer("a"), answer("b")
+    assert first.call_ids == ("call-a",)
+    assert first.opaque == ('{"google":{"thought_signature":"a"}}',)
+    run = make_run([[each.model_dump(exclude_defaults=True) for each in (first, second)]])
+    assert analyse(run, outcome="tool_calls").lead.rate == analyse(run).lead.rate == 0

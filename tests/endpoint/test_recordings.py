@@ -5,8 +5,9 @@ import random
 
 import pytest
 
+from askagain.dialects import dialect_named
 from askagain.endpoint.assembly import Assembly
-from askagain.endpoint.faults import error_text
+from askagain.engines.replies import error_text
 from tests.support.commands import ROOT
 
 WIRE = ROOT / "tests" / "wire"
@@ -60,7 +61,7 @@ EXPECTED = {
 
 
 def assembled(pieces):
-    assembly = Assembly("chat")
+    assembly = Assembly(dialect_named("chat"))
     for piece in pieces:
         assembly.feed(piece)
     return assembly.finish()

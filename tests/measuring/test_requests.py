@@ -7,7 +7,14 @@ import pytest
 import askagain
 from askagain import Endpoint, EndpointError, InputError
 from tests.support.commands import codes
-from tests.support.scripted import Reply, Scripted, completion, last_text, refusal
+from tests.support.scripted import (
+    Reply,
+    Scripted,
+    completion,
+    last_text,
+    ollama_completion,
+    refusal,
+)
 
 QUICK = {"n": 2, "k": 1, "control": False}
 MESSAGES = [{"role": "user", "content": "mine"}]
@@ -101,7 +108,7 @@ def test_legacy_completions():
         "logprobs": 2,
         "stream": False,
     }
-    with pytest.raises(InputError, match="--api chat"):
+    with pytest.raises(InputError, match="Use api='chat'"):
         sent({"messages": MESSAGES, "tools": TOOLS}, api="completions")
 
 
@@ -112,7 +119,9 @@ def test_ollamas_own_api_takes_options():
         "options": {"temperature": 0.5, "num_predict": 7, "num_gpu": 0},
         "response_format": {"type": "json_object"},
     }
-    body, _ = sent(whole, api="ollama", seed=3, num_ctx=2048, max_tokens=5)
+    body, _ = sent(
+        whole, lambda _: ollama_completion(), api="ollama", seed=3, num_ctx=2048, max_tokens=5
+    )
     assert body == {
         "model": "m",
         "messages": [{"role": "user", "content": "mine", "images": ["AAAA"]}],
@@ -197,7 +206,7 @@ def test_a_cap_that_ollama_would_ignore_is_respelled():
 
 @pytest.mark.parametrize(
     ("field", "remedy"),
-    [("temperature", "--temperature none"), ("seed", "--seed none"), ("tools", "refuses tools")],
+    [("temperature", "temperature=None"), ("seed", "seed=None"), ("tools", "refuses tools")],
 )
 def test_a_refusal_that_would_change_the_question_stops_the_run(field, remedy):
     with pytest.raises(EndpointError, match=remedy):
@@ -272,6 +281,6 @@ def test_a_temperature_that_only_some_bodies_have_is_tried_first():
     with Scripted(
         lambda b: completion() if b["temperature"] else refusal("temperature must be 1")
     ) as server:
-        with pytest.raises(EndpointError, match="--temperature none"):
+        with pytest.raises(EndpointError, match="temperature=None"):
             askagain.measure(server.url, bodies, **QUICK)
         assert server.sent("mine") == []

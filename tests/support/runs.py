@@ -10,7 +10,9 @@ from askagain.schema.sealing import seal
 def make_run(main, control=None, *, families=None, temperature=0, sealed=True, **fields):
     """Each arm is a list, by prompt, of responses: a text, or the fields of a Response."""
     given = {"main": main} | ({"control": control} if control else {})
-    group = RequestGroup(parameters={"model": "m", "temperature": temperature, "max_tokens": 48})
+    group = RequestGroup(
+        parameters={"model": "m", "temperature": temperature, "max_tokens": 48}, cap=48
+    )
     arms, responses = [], []
     for name, prompts in given.items():
         reference = "control" if control and name == "main" else None

@@ -23,6 +23,10 @@ def completion(text="fine", finish="stop", **more):
     return {"choices": [choice], "usage": {"prompt_tokens": 5, "completion_tokens": 2}} | more
 
 
+def ollama_completion(text="fine"):
+    return {"message": {"content": text}, "done": True, "done_reason": "stop", "eval_count": 2}
+
+
 def refusal(message, status=400):
     return Reply({"error": {"message": message}}, status)
 

@@ -6,8 +6,9 @@ from askagain.analysis import ALPHA
 from askagain.analysis.arm_results import ArmResults, Counts
 from askagain.analysis.backends import replay_evidence
 from askagain.analysis.comparison import same_outcome
-from askagain.analysis.conditions import comparable_conditions, content_keys
+from askagain.analysis.conditions import comparable_conditions
 from askagain.analysis.contrasts import Pairing, blind_spot, changed_prompts
+from askagain.analysis.matching import Keys, content_keys, matches
 from askagain.analysis.rates import fixed_rate, observation
 from askagain.errors import EndpointError, InputError
 from askagain.schema.base import Level, short_digest
@@ -33,7 +34,7 @@ def baseline_of(results: ArmResults) -> Baseline:
         raise InputError(
             f"This run cannot be pinned: {fault}. A baseline needs a sound, complete run."
         )
-    keys = content_keys(list(results.prompts.values()))
+    keys = content_keys(results.prompts.values())
     levels = [level for level in results.levels if not results.withheld(level)]
     return Baseline(
         simulated=run.simulated,
@@ -42,7 +43,8 @@ def baseline_of(results: ArmResults) -> Baseline:
         prompts=[
             PinnedPrompt(
                 id=prompt_id,
-                key=keys[prompt_id],
+                key=keys[prompt_id].neutral,
+                sent_key=keys[prompt_id].sent if results.prompts[prompt_id].neutral else None,
                 variants={
                     level: dict(sorted(_digested(results, level, prompt_id).items()))
                     for level in levels
@@ -57,7 +59,8 @@ def baseline_of(results: ArmResults) -> Baseline:
 def baseline_gates(
     results: ArmResults, level: Level, baseline: Baseline, *, exact: bool
 ) -> list[Gate]:
-    pinned = _pinned(results, level, baseline)
+    shared = _shared_prompts(results, baseline)
+    pinned = _pinned(results, level, baseline, shared)
     everything = [
         Pairing(prompt_id, prompt_id, _digested(results, level, prompt_id), counts)
         for prompt_id, counts in pinned.items()
@@ -73,8 +76,8 @@ def baseline_gates(
         gates.append(
             Gate(name="coverage", status="inconclusive", message=message, prompts=untested)
         )
-    keys = set(content_keys(list(results.prompts.values())).values())
-    if absent := [prompt.id for prompt in baseline.prompts if prompt.key not in keys]:
+    present = set(shared.values())
+    if absent := [prompt.id for i, prompt in enumerate(baseline.prompts) if i not in present]:
         message = (
             f"The run lacks {counted(len(absent), 'pinned prompt')}: {listed(absent)}. Measure them"
             " all, or pin again."
@@ -83,21 +86,25 @@ def baseline_gates(
     return gates
 
 
-def _pinned(results: ArmResults, level: Level, baseline: Baseline) -> dict[str, Counts]:
+def _shared_prompts(results: ArmResults, baseline: Baseline) -> dict[str, int]:
+    """By the id that a prompt has in the run, its place in the baseline."""
     if results.run.redacted:
         raise InputError("A redacted run cannot be held against a baseline. Check the original.")
-    by_key = {prompt.key: prompt for prompt in baseline.prompts}
-    shared = {
-        p: by_key[k] for p, k in content_keys(list(results.prompts.values())).items() if k in by_key
-    }
+    pinned = {i: Keys(p.key, p.sent_key or p.key) for i, p in enumerate(baseline.prompts)}
+    shared = matches(content_keys(results.prompts.values()), pinned)
     if not shared:
         raise InputError(
             "The run and the baseline have no prompt in common. Measure the pinned prompts, or pin"
             " again."
         )
-    pinned = {
-        p: Counts(each.variants[level]) for p, each in shared.items() if each.variants.get(level)
-    }
+    return shared
+
+
+def _pinned(
+    results: ArmResults, level: Level, baseline: Baseline, shared: dict[str, int]
+) -> dict[str, Counts]:
+    variants = {p: baseline.prompts[index].variants.get(level) for p, index in shared.items()}
+    pinned = {prompt_id: Counts(counts) for prompt_id, counts in variants.items() if counts}
     if not pinned or (
         level == "outcome" and not same_outcome(baseline.outcome, results.run.outcome)
     ):

@@ -7,11 +7,11 @@ from statistics import fmean
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.conditions import (
     comparable_conditions,
-    content_keys,
     differences,
     run_conditions,
 )
 from askagain.analysis.contrasts import Pairing, contrast, paired_interval
+from askagain.analysis.matching import content_keys, matches
 from askagain.errors import InputError
 from askagain.schema.base import Level
 from askagain.schema.rates import Contrast, Difference
@@ -31,10 +31,7 @@ def compared(a: ArmResults, b: ArmResults, report_a: Report, report_b: Report) -
     """The report of A, with its contrasts replaced by those of A with B."""
     if a.run.redacted or b.run.redacted:
         raise InputError("A redacted run has no prompts to match. Compare the original run files.")
-    in_b = {key: prompt_id for prompt_id, key in content_keys(list(b.prompts.values())).items()}
-    shared = {
-        p: in_b[key] for p, key in content_keys(list(a.prompts.values())).items() if key in in_b
-    }
+    shared = matches(content_keys(a.prompts.values()), content_keys(b.prompts.values()))
     if not shared:
         raise InputError(
             "The two runs have no prompt in common; prompts are matched by content, system "

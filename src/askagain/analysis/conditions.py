@@ -1,13 +1,10 @@
 """The conditions of a run, and how those of two runs differ. Null is unknown."""
 
-from collections import Counter
-
-from askagain.schema.base import Json, short_digest
-from askagain.schema.plan import Arm, Prompt
+from askagain.schema.base import Json
+from askagain.schema.plan import Arm
 from askagain.schema.report import ConditionDifference
 from askagain.schema.run import Run
 
-_MATCHED_FIELDS = ("messages", "prompt", "tools", "tool_choice", "response_format")
 _INCIDENTAL = (
     "started_at",
     "endpoint",
@@ -62,21 +59,3 @@ def differences(a: Json, b: Json) -> list[ConditionDifference]:
         for key in a | b
         if a.get(key) != b.get(key)
     ]
-
-
-def content_keys(prompts: list[Prompt]) -> dict[str, str]:
-    """By id, a key that the same prompt has in any run. An import without text has only its id."""
-    keys = {
-        p.id: short_digest(
-            {name: p.body[name] for name in _MATCHED_FIELDS if name in p.body} or p.id
-        )
-        for p in prompts
-    }
-    uses = Counter(keys.values())
-    for prompt in prompts:
-        if uses[keys[prompt.id]] > 1:
-            # Bodies with the same messages are told apart by their other fields.
-            keys[prompt.id] = short_digest(
-                [prompt.body | {"model": None}, prompt.whole or prompt.id]
-            )
-    return keys

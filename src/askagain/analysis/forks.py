@@ -13,9 +13,10 @@ from askagain.analysis.positions import (
     token_spelling,
     variants_of,
 )
+from askagain.dialects import MODULES, dialect_named
 from askagain.schema.base import Level
 from askagain.schema.formatting import clipped
-from askagain.schema.plan import API_PATHS, FRESH_SALT
+from askagain.schema.plan import FRESH_SALT
 from askagain.schema.rates import Drift, Unit
 from askagain.schema.report import Fork, Variant
 from askagain.schema.response import Response, Tokens
@@ -75,17 +76,22 @@ def margin_at(responses: Sequence[Response]) -> float | None:
 
 def curl_line(results: ArmResults, prompt_id: str) -> str | None:
     group, api = results.arm.group_of(prompt_id), results.run.api
-    if group is None or api is None or results.run.redacted:
+    if group is None or api is None or api not in MODULES or results.run.redacted:
         return None
+    dialect = dialect_named(api)
     parameters = {
         k: "change-me-each-time" if v == FRESH_SALT else v for k, v in group.parameters.items()
     }
     # ASCII JSON holds no control character, so the quoted line is safe to print and to paste.
-    body = json.dumps(results.prompts[prompt_id].request(parameters), separators=(",", ":"))
+    body = json.dumps(
+        dialect.request(results.prompts[prompt_id], parameters), separators=(",", ":")
+    )
     if len(body) > _LONGEST_CURL:
         return None
+    headers = dialect.auth_headers("$API_KEY")
+    keyed = " ".join(f'-H "{name}: {value}"' for name, value in headers.items())
     return (
-        f'curl "$BASE_URL{API_PATHS[api]}" -H "Authorization: Bearer $API_KEY" '
+        f'curl "$BASE_URL{dialect.route}" {keyed} '
         f"-H 'Content-Type: application/json' --data-raw {shlex.quote(body)}"
     )
 

@@ -11,7 +11,6 @@ from askagain.analysis.diagnosis.trials import Evidence
 from askagain.analysis.report import build_report
 from askagain.api.storing import with_figures
 from askagain.endpoint.client import Client
-from askagain.endpoint.dialects import in_dialect
 from askagain.endpoint.scrubbing import Scrubber
 from askagain.endpoint.target import Endpoint
 from askagain.errors import EndpointError, InputError
@@ -19,7 +18,7 @@ from askagain.measuring import diagnosis
 from askagain.measuring.audit import audit_arms
 from askagain.measuring.events import Finished, Listener
 from askagain.measuring.measurement import Measurement, check_size, now
-from askagain.measuring.requests import request_groups
+from askagain.measuring.requests import in_dialect, request_groups, with_system
 from askagain.measuring.resources import fewer_collections
 from askagain.measuring.scheduler import Stop
 from askagain.measuring.settings import Settings, checked
@@ -66,7 +65,8 @@ class Job:
             headline_arm=headline,
             arms=arms,
             prompts=[
-                in_dialect(p, endpoint.api, settings.get("system")) for p in chosen.prompts + own
+                in_dialect(with_system(p, settings.get("system")), endpoint.api)
+                for p in chosen.prompts + own
             ],
         )
         if not is_audit:

@@ -16,6 +16,7 @@ from askagain.cli.output import complain, say, tell
 from askagain.cli.progress import Meter
 from askagain.errors import INTERRUPTED, EndpointError
 from askagain.measuring.events import Event, Finished, Listener, Planned, Progress
+from askagain.measuring.requests import distinct_requests
 from askagain.render import plan, sections
 from askagain.render.blocks import Paragraph
 from askagain.render.terminal import show
@@ -99,7 +100,13 @@ def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
             " it adds one-token arms; a second stage is three times the size, and a ladder repeats"
             " the load arm. --max-total-tokens bounds them all."
         )
-    say([*plan.request_blocks(planned.run), Paragraph(""), *plan.plan_blocks(planned.run)])
+    say(
+        [
+            *plan.request_blocks(planned.run, distinct_requests(planned.run)),
+            Paragraph(""),
+            *plan.plan_blocks(planned.run),
+        ]
+    )
     say([plan.cost_block(*astuple(planned.cost)), *map(Paragraph, notes)])
 
 

@@ -13,16 +13,20 @@ import httpx
 from aiohttp.http import HttpProcessingError
 
 from askagain import limits
+from askagain.dialects import dialect_named
 from askagain.endpoint.assembly import Assembly
 from askagain.endpoint.deadlines import Deadlines
-from askagain.endpoint.faults import error_text
 from askagain.endpoint.scrubbing import Scrubber
 from askagain.endpoint.target import Endpoint, split_url
 from askagain.endpoint.transport import Transport, proxy_for
-from askagain.engines import CLOSING_SERVERS, DEPLOYMENT_HEADER, RESPONSE_CACHE_HEADERS
+from askagain.engines.replies import (
+    CLOSING_SERVERS,
+    DEPLOYMENT_HEADER,
+    RESPONSE_CACHE_HEADERS,
+    error_text,
+)
 from askagain.errors import InputError
 from askagain.schema.base import Json
-from askagain.schema.plan import API_PATHS
 from askagain.schema.response import Failure, Reason, Response
 from askagain.version import __version__
 
@@ -36,6 +40,7 @@ _TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, 
 class Client:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
+        self.dialect = dialect_named(endpoint.api)
         self.scrubber = Scrubber(endpoint)
         url = split_url(endpoint.base_url)
         self._url = url._replace(netloc=url.netloc.rpartition("@")[2])
@@ -49,7 +54,7 @@ class Client:
             }
         )
         if key := endpoint.api_key():
-            headers["Authorization"] = f"Bearer {key}"
+            headers.update(self.dialect.auth_headers(key))
         headers.update(endpoint.headers)
         self._headers = headers
         proxy = proxy_for(self._url) if endpoint.use_proxy else None
@@ -80,13 +85,15 @@ class Client:
         `thrifty` keeps connections and reads in batches, which high K needs. Both lose a response
         to a server that closes abruptly, so they stop at the first sign of one.
         """
-        api = self.endpoint.api
-        path = (self.root_path if api == "ollama" else self.base_path) + API_PATHS[api]
+        path = (self.base_path if self.dialect.is_under_v1 else self.root_path) + self.dialect.route
         request = self._request("POST", path, body)
-        assembly, reply, first_token = Assembly(api), None, None
+        assembly, reply, first_token = Assembly(self.dialect), None, None
         if thrifty and self._is_orderly:
             seconds = min(_GATHER_SECONDS, self.endpoint.idle_timeout / 4)
-            request.extensions |= {"reuse": True, "patience": lambda: seconds * assembly.generating}
+            request.extensions |= {
+                "reuse": True,
+                "patience": lambda: seconds if assembly.reply.generating else 0,
+            }
         start = time.monotonic()
         try:
             async with asyncio.timeout(None) as timeout:
@@ -100,8 +107,8 @@ class Client:
                         await reply.aclose()
         except _TRANSPORT_ERRORS as error:
             self._is_orderly &= bool(deadlines.expired)
-            if not assembly.done:
-                assembly.fail(
+            if not assembly.reply.done:
+                assembly.reply.fail(
                     *(("timeout", deadlines.expired) if deadlines.expired else _cause(error))
                 )
         end = time.monotonic()
@@ -160,7 +167,7 @@ class Client:
         """Returns the time of the first token."""
         if not reply.is_success:
             text = error_text(await _start_of(reply, _ERROR_BODY_BYTES))
-            assembly.fail("http_error", text, reply.status_code)
+            assembly.reply.fail("http_error", text, reply.status_code)
             return None
         room, first_token = self.endpoint.max_response_mib * limits.MIB, None
         # The stream itself is two layers of generators cheaper for every chunk.
@@ -172,12 +179,12 @@ class Client:
             room -= len(chunk)
             if room < 0:
                 limit = self.endpoint.max_response_mib
-                assembly.fail(
+                assembly.reply.fail(
                     "too_large", f"the response passed {limit:g} MiB (--max-response-mib)"
                 )
                 break
             assembly.feed(chunk)
-            if first_token is None and assembly.generating:
+            if first_token is None and assembly.reply.generating:
                 first_token = now
         return first_token
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from askagain.endpoint.client import Client
 from askagain.endpoint.target import DEFAULT_KEY_VARIABLE
-from askagain.engines import ENGINES, Engine
+from askagain.engines.catalogue import ENGINES, Engine, facts_of_listed_model, spellings_of_model
 from askagain.errors import EndpointError, InputError
 from askagain.schema.base import Json
 from askagain.schema.response import Failure
@@ -23,7 +23,7 @@ class Listing:
     why_empty: str = ""
 
     def find(self, name: str) -> Json | None:
-        for spelling in (name, f"{name}:latest", f"models/{name}"):
+        for spelling in spellings_of_model(name):
             if spelling in self.models:
                 return self.models[spelling]
         aliased = (m for m in self.models.values() if name in _list(m.get("aliases")))
@@ -83,9 +83,7 @@ async def identify(client: Client, listing: Listing, model: str) -> Server:
     if entry is None and len(listing.models) == 1:
         entry = next(iter(listing.models.values()))
     entry = entry or {}
-    meta = entry["meta"] if isinstance(entry.get("meta"), dict) else {}
-    _keep(server, client, context=entry.get("max_model_len") or meta.get("n_ctx"))
-    _keep(server, client, weights=isinstance(meta.get("size"), int) and f"{meta['size']} bytes")
+    _keep(server, client, **facts_of_listed_model(entry))
     owner = next((e for e in ENGINES if e.owned_by and e.owned_by == entry.get("owned_by")), None)
     for engine in [owner] if owner else [e for e in ENGINES if e.signature]:
         facts = await _metadata(client, engine.metadata_path)
@@ -141,12 +139,18 @@ async def _describe(
 ) -> None:
     server.engine = engine.name
     _keep(server, client, **{ours: facts.get(theirs) for ours, theirs in engine.metadata.items()})
-    if engine.name == "Ollama":
-        for tag in _list((await _metadata(client, "/api/tags")).get("models")):
-            if isinstance(tag, dict) and tag.get("name") in (model, f"{model}:latest"):
-                details = tag["details"] if isinstance(tag.get("details"), dict) else {}
-                _keep(server, client, weights=tag.get("digest"))
-                _keep(server, client, quantisation=details.get("quantization_level"))
+    if engine.model_list is None:
+        return
+    for entry in _list((await _metadata(client, engine.model_list.path)).get("models")):
+        if _at(entry, ("name",)) in spellings_of_model(model):
+            paths = engine.model_list.facts
+            _keep(server, client, **{ours: _at(entry, keys) for ours, keys in paths.items()})
+
+
+def _at(value: Any, keys: tuple[str, ...]) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 async def _metadata(client: Client, path: str | None) -> Json:

@@ -10,14 +10,15 @@ from pathlib import Path
 from urllib.parse import SplitResult, urlsplit, urlunsplit
 
 from askagain import limits
+from askagain.dialects import DEFAULT_API, MODULES, all_dialects
 from askagain.errors import InputError
+from askagain.option_names import option
 from askagain.schema.base import short_digest
-from askagain.schema.plan import API_PATHS, Api
 from askagain.schema.run import Address
 
 DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 
-_PASTED_ROUTE = re.compile(r"(/(chat/completions|completions|embeddings|models|api/chat|api))?/*$")
+_OTHER_ROUTES = ("/embeddings", "/models", "/api")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -27,7 +28,7 @@ class Endpoint:
 
     base_url: str = field(repr=False)
     model: str | None = None
-    api: Api = "chat"
+    api: str = DEFAULT_API
     api_key_env: str | None = DEFAULT_KEY_VARIABLE
     """The variable that holds the key. None sends no key."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -42,8 +43,8 @@ class Endpoint:
 
     def __post_init__(self) -> None:
         split_url(self.base_url)
-        if self.api not in API_PATHS:
-            raise InputError(f"--api is {self.api!r}. Choose from {', '.join(API_PATHS)}.")
+        if self.api not in MODULES:
+            raise InputError(f"{option('api')} is {self.api!r}. Choose from {', '.join(MODULES)}.")
         for name in (
             "connect_timeout",
             "first_byte_timeout",
@@ -100,7 +101,12 @@ def split_url(text: str) -> SplitResult:
         valid = False
     if not valid or not text.isprintable() or " " in text:
         raise InputError("The base URL is not valid. Write it as http://localhost:8080/v1.")
-    return url._replace(path=_PASTED_ROUTE.sub("", url.path, count=1), fragment="")
+    return url._replace(path=_without_route(url.path.rstrip("/")), fragment="")
+
+
+def _without_route(path: str) -> str:
+    routes = [*(dialect.route for dialect in all_dialects().values()), *_OTHER_ROUTES]
+    return min((path.removesuffix(route) for route in routes), key=len)
 
 
 def _is_local(host: str) -> bool:

@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass
 
+from askagain.dialects.dialect import Dialect
 from askagain.measuring.filler import LONGEST_INPUT_BYTES, filler_cap, most_filler
+from askagain.measuring.requests import dialect_of
 from askagain.schema.base import Json, canonical
-from askagain.schema.plan import CONTENT_FIELDS, RequestGroup
 from askagain.schema.response import Exchange
 from askagain.schema.run import Run
 
@@ -35,7 +36,7 @@ class Cost:
 def plan_cost(run: Run) -> Cost:
     requests = inputs = filler = 0
     outputs: int | None = 0
-    sizes = {prompt.id: most_input(prompt.body) for prompt in run.prompts}
+    sizes = {prompt.id: most_input(dialect_of(run), prompt.body) for prompt in run.prompts}
     for arm in run.arms:
         ids = [prompt.id for prompt in run.prompts_of(arm)]
         requests += arm.n * len(ids)
@@ -51,14 +52,14 @@ def filler_allowance(cap: int, requests: int = 1) -> int:
     return requests * (cap + LONGEST_INPUT_BYTES + _TEMPLATE_TOKENS)
 
 
-def most_tokens(body: Json) -> int:
+def most_tokens(dialect: Dialect, body: Json) -> int:
     """What to set aside for a request before its usage is known."""
-    return (RequestGroup.model_construct(parameters=body).cap or _UNCAPPED_GUESS) + most_input(body)
+    return (dialect.cap(body) or _UNCAPPED_GUESS) + most_input(dialect, body)
 
 
-def most_input(body: Json) -> int:
-    text = canonical({key: body[key] for key in CONTENT_FIELDS if key in body})
-    images = text.count('"type":"image_url"') + text.count('"images":[')
+def most_input(dialect: Dialect, body: Json) -> int:
+    text = canonical(dialect.content_of(body))
+    images = text.count(dialect.image_mark)
     return (
         len(_BASE64.sub("", text) if images else text) + images * _IMAGE_TOKENS + _TEMPLATE_TOKENS
     )
@@ -73,7 +74,11 @@ def charge(exchange: Exchange, set_aside: int) -> int:
 
 
 def spent_in(run: Run) -> int:
-    inputs = {prompt.id: most_input(prompt.body) for prompt in run.prompts} if run.responses else {}
+    inputs = (
+        {prompt.id: most_input(dialect_of(run), prompt.body) for prompt in run.prompts}
+        if run.responses
+        else {}
+    )
     caps = {arm.name: filler_cap(arm) for arm in run.arms}
     measured = sum(charge(r, caps[r.arm] + inputs[r.prompt_id]) for r in run.responses)
     return measured + sum(charge(each, filler_allowance(caps[each.arm])) for each in run.filler)

@@ -2,10 +2,11 @@
 
 import random
 
-from askagain.endpoint.dialects import unscored_content
-from askagain.measuring.requests import for_one_request, with_cap
+from askagain.dialects.dialect import Dialect
+from askagain.engines.request_fields import PROMPT_BOUND
+from askagain.measuring.requests import with_fresh_salt
 from askagain.schema.base import Json
-from askagain.schema.plan import Api, Arm
+from askagain.schema.plan import Arm
 
 _SUBJECTS = (
     "how a canal lock raises a barge",
@@ -23,28 +24,6 @@ _CONDITIONS = (
     "Give an everyday comparison for each part.",
     "Say what can go wrong, and how one would notice.",
     "Keep going until every detail has been covered.",
-)
-# These bind the answer to one prompt, or cut it short.
-_PROMPT_BOUND = frozenset(
-    [
-        "tool_choice",
-        "parallel_tool_calls",
-        "functions",
-        "function_call",
-        "response_format",
-        "format",
-        "stop",
-        "grammar",
-        "json_schema",
-        "structured_outputs",
-        "guided_json",
-        "guided_regex",
-        "guided_choice",
-        "guided_grammar",
-        "continue_final_message",
-        "add_generation_prompt",
-        "id_slot",
-    ]
 )
 _SHORTEST_CAP = 8
 _UNCAPPED = 256
@@ -66,11 +45,11 @@ def most_filler(arm: Arm, prompts: int) -> int:
     return 4 * arm.n * max(arm.k - prompts, 0) + arm.k * (arm.n + 4)
 
 
-def filler_body(arm: Arm, api: Api, number: int, cap: int | None = None) -> Json:
+def filler_body(arm: Arm, dialect: Dialect, number: int, cap: int | None = None) -> Json:
     """No two are alike, so that no cache can answer one."""
     chance = random.Random(number)
     conditions = chance.sample(_CONDITIONS, chance.choice((0, 0, 1, 2, len(_CONDITIONS))))
     text = " ".join([f"{number}. Describe at length {chance.choice(_SUBJECTS)}.", *conditions])
-    parameters = {k: v for k, v in arm.requests[0].parameters.items() if k not in _PROMPT_BOUND}
+    parameters = {k: v for k, v in arm.requests[0].parameters.items() if k not in PROMPT_BOUND}
     cap = cap or chance.randint(filler_cap(arm) // 2, filler_cap(arm))
-    return for_one_request(with_cap(parameters, cap)) | unscored_content(text, api)
+    return with_fresh_salt(dialect.with_cap(parameters, cap)) | dialect.plain_content(text)

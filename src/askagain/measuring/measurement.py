@@ -7,7 +7,7 @@ from pathlib import Path
 from askagain import limits
 from askagain.endpoint.client import Client
 from askagain.endpoint.discovery import choose_model, identify, list_models
-from askagain.engines import SIMULATOR
+from askagain.engines.catalogue import SIMULATOR
 from askagain.errors import InputError
 from askagain.measuring import diagnosis
 from askagain.measuring.cost import Spending, plan_cost, spent_in

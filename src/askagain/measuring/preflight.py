@@ -1,29 +1,24 @@
 """Trial requests, with an unmeasured prompt, that find what the server accepts."""
 
 import asyncio
-import re
-from typing import Literal
 
 from askagain.endpoint.client import THRIFTY_FROM_K, Client
-from askagain.endpoint.dialects import unscored_content
 from askagain.endpoint.discovery import Listing, unusable
-from askagain.engines import CACHE_SWITCHES, engine_named, engine_with_fingerprint
+from askagain.engines import refusals
+from askagain.engines.catalogue import engine_named, engine_with_fingerprint
+from askagain.engines.refusals import Remedy, is_refusal
+from askagain.engines.request_fields import CACHE_SWITCHES, TOKEN_IDS_FIELD
 from askagain.errors import EndpointError
 from askagain.measuring.pace import Pace
-from askagain.measuring.requests import (
-    for_one_request,
-    request_group,
-    request_groups,
-    shape_of,
-    with_cap,
-)
+from askagain.measuring.requests import request_group, request_groups, shape_of, with_fresh_salt
+from askagain.option_names import option_at
 from askagain.schema.base import Json
 from askagain.schema.plan import SEED_FIELDS, Arm, Prompt
 from askagain.schema.response import Failure, Response
 from askagain.schema.run import Change, Run
 
 # In the order in which they are given up.
-_OURS = ("return_token_ids", "logprobs", "top_logprobs", "stream_options", "stream")
+_OURS = (TOKEN_IDS_FIELD, "logprobs", "top_logprobs", "stream_options", "stream")
 _OPTIONAL = (*_OURS, "min_p", "top_k", "top_p")
 _TRIAL_TOKENS = 16
 _TRIAL_TEXT = "This is a connection test. Reply with a short greeting."
@@ -67,7 +62,7 @@ class Preflight:
         if not engine and not (await self._send(warm)).cached_tokens:
             return
         for switch in [engine.cache_switch] if engine and engine.cache_switch else CACHE_SWITCHES:
-            cold = await self._send(warm | for_one_request({switch: CACHE_SWITCHES[switch]}))
+            cold = await self._send(warm | with_fresh_salt({switch: CACHE_SWITCHES[switch]}))
             if not cold.error and not cold.cached_tokens:
                 self._run.server.cache_switch = switch
                 return
@@ -104,19 +99,18 @@ class Preflight:
         while (kind := self._kind(arm, prompt)) not in self._passed:
             response = await self._send(self._body(arm, prompt))
             failure = response.error
-            # Groq answers so when the model's tool call is malformed: the request was accepted.
-            if failure is None or re.search("tool_use_failed|failed_generation", failure.message):
+            if failure is None or refusals.was_accepted(failure):
                 self._passed.add(kind)
                 # The last guess was the cause, unless the server was failing for a moment.
                 doubtful = (
                     guesses[:-1] if unexplained and unexplained.status in (400, 422) else guesses
                 )
                 return await self._restore(doubtful, arm, prompt) or response
-            fields = request_group(self._run, arm, prompt).flat()
+            fields = self._fields(arm, prompt)
             change = self._named_change(failure, fields, prompt)
             if (
                 change is None
-                and _is_refusal(failure)
+                and is_refusal(failure)
                 and "token" in failure.message.lower()
                 and not self._uses_full_cap
             ):
@@ -126,9 +120,9 @@ class Preflight:
             if change is None:
                 unexplained = unexplained or failure
                 guess = next((name for name in _OURS if fields.get(name)), None)
-                if guess is None or not _is_refusal(failure):
+                if guess is None or not is_refusal(failure):
                     raise unusable(unexplained, self._client, self._listing)
-                change = _change(prompt, guess, "dropped", failure.message)
+                change = _change(prompt, Remedy(guess, "dropped"), failure.message)
                 guesses.append(change)
             if (change.shape, change.field, change.action) in (
                 (c.shape, c.field, c.action) for c in self._run.preflight
@@ -151,42 +145,27 @@ class Preflight:
 
     def _named_change(self, failure: Failure, fields: Json, prompt: Prompt) -> Change | None:
         """The change that the server's message calls for. Raises where none may be made."""
-        said = failure.message
-        # OpenAI's reasoning models refuse logprobs with a 403.
-        if not (_is_refusal(failure) or (failure.status == 403 and "logprobs" in said)):
+        if not refusals.may_name_a_field(failure):
             return None
-
-        def names(field: str) -> bool:
-            pattern = field.replace("_", "[_ ]?") + "(?:ing)?"
-            return field in fields and bool(
-                re.search(rf"(?<![a-z_]){pattern}(?![a-z_])", said, re.I)
-            )
-
-        if "max_tokens" in fields and "max_completion_tokens" in said and "too large" not in said:
-            return _change(prompt, "max_tokens", "renamed", said, "max_completion_tokens")
-        if names("max_completion_tokens"):
-            return _change(prompt, "max_completion_tokens", "renamed", said, "max_tokens")
-        if names("seed") and ("extra_forbidden" in said or "random_seed" in said):
-            return _change(prompt, "seed", "renamed", said, "random_seed")
-        if "top_p" not in fields and re.search(r"top_p must be 1", said):
-            return _change(prompt, "top_p", "added", said, "1")
+        said = failure.message
+        if remedy := refusals.respelling(said, fields):
+            return _change(prompt, remedy, said)
         for field in _OPTIONAL:
-            if fields.get(field, False) is not False and names(field):
-                return _change(prompt, field, "dropped", said)
+            if fields.get(field, False) is not False and refusals.names_field(said, field):
+                return _change(prompt, Remedy(field, "dropped"), said)
         for field in ("temperature", *SEED_FIELDS):
-            if names(field):
-                option = field.removeprefix("random_")
+            if field in fields and refusals.names_field(said, field):
+                name = "seed" if field in SEED_FIELDS else field
                 raise _SamplingRefused(
-                    f"The server refuses the {option} ({said.rstrip('.')}). Leaving it out changes "
-                    f"the question, so that is your choice: pass --{option} none."
+                    f"The server refuses the {name} ({said.rstrip('.')}). Leaving it out changes "
+                    f"the question, so that is your choice: pass {option_at(name, None)}."
                 )
-        if prompt.body.get("tools") and re.search(r"\btool|function.call|jinja", said, re.I):
-            if fields.get("stream") and re.search("stream", said, re.I):
-                return _change(prompt, "stream", "dropped", said)
+        if prompt.body.get("tools") and refusals.is_about_tools(said):
+            if fields.get("stream") and "stream" in said.lower():
+                return _change(prompt, Remedy("stream", "dropped"), said)
             raise EndpointError(
                 f"The server refuses tools ({said.rstrip('.')}). Use a set without tools, such as "
-                "open40, or enable them: llama-server --jinja; vLLM --enable-auto-tool-choice with "
-                "a --tool-call-parser; for Ollama, a model that supports tools."
+                f"open40, or enable them: {refusals.TOOLS_ADVICE}."
             )
         return None
 
@@ -196,21 +175,30 @@ class Preflight:
         is_sent = field in request_group(self._run, arm, prompt).parameters
         if engine and is_sent and field in engine.ignored_fields:
             reason = f"{engine.name} ignores {field}"
-            self._run.preflight.append(_change(prompt, field, "renamed", reason, "max_tokens"))
+            self._run.preflight.append(
+                _change(prompt, Remedy(field, "renamed", "max_tokens"), reason)
+            )
 
     def _kind(self, arm: Arm, prompt: Prompt) -> str:
-        return _kind(prompt, request_group(self._run, arm, prompt).flat())
+        return _kind(prompt, self._fields(arm, prompt))
+
+    def _fields(self, arm: Arm, prompt: Prompt) -> Json:
+        """The parameters that would be sent, under their common names."""
+        return self._client.dialect.common_form(request_group(self._run, arm, prompt).parameters)
 
     def _body(self, arm: Arm, prompt: Prompt, repeats: int = 1) -> Json:
-        group = request_group(self._run, arm, prompt)
-        # OpenAI refuses a JSON response format unless the messages mention JSON.
-        text = _TRIAL_TEXT * repeats + " Use JSON." * ("response_format" in group.parameters)
+        dialect, group = self._client.dialect, request_group(self._run, arm, prompt)
+        text = _TRIAL_TEXT * repeats
+        if "response_format" in dialect.common_form(group.parameters):
+            # Some servers refuse a JSON response format unless the messages mention JSON.
+            text += " Use JSON."
         tools = {"tools": prompt.body["tools"]} if "tools" in prompt.body else {}
         # A cap that cuts a forced tool call short is an error on some servers.
         cap = min(group.cap or _TRIAL_TOKENS, 64 if tools else _TRIAL_TOKENS)
-        parameters = group.parameters if self._uses_full_cap else with_cap(group.parameters, cap)
-        parameters = for_one_request(parameters)
-        return parameters | unscored_content(text, self._client.endpoint.api) | tools
+        parameters = group.parameters
+        if not self._uses_full_cap:
+            parameters = dialect.with_cap(parameters, cap)
+        return with_fresh_salt(parameters) | dialect.plain_content(text) | tools
 
     async def _send(self, body: Json) -> Response:
         """Trials are not measured, so unlike measured requests they may be tried again."""
@@ -233,16 +221,5 @@ def _kind(prompt: Prompt, fields: Json) -> str:
     return repr((shape_of(prompt), sorted(fields), switches, temperature == 0, temperature == 1))
 
 
-def _is_refusal(failure: Failure) -> bool:
-    """Whether the server objected to the request itself. llama.cpp does that with a 500."""
-    return failure.status in (400, 422, 500, 501) or failure.reason == "server_error"
-
-
-def _change(
-    prompt: Prompt,
-    field: str,
-    action: Literal["dropped", "renamed", "added"],
-    reason: str,
-    to: str | None = None,
-) -> Change:
-    return Change(shape=shape_of(prompt), field=field, action=action, to=to, reason=reason)
+def _change(prompt: Prompt, remedy: Remedy, reason: str) -> Change:
+    return Change(shape=shape_of(prompt), reason=reason, **remedy._asdict())

@@ -3,20 +3,17 @@
 An option wins over the prompt's body, and the body over the defaults.
 """
 
+import json
 import secrets
 
-from askagain.endpoint.dialects import common_form, wire_form
-from askagain.engines import CACHE_SWITCHES, engine_named
+from askagain.dialects import DEFAULT_API, dialect_named
+from askagain.dialects.dialect import CannotSendError, Dialect
+from askagain.engines.catalogue import engine_named
+from askagain.engines.request_fields import CACHE_SWITCHES
+from askagain.errors import InputError
+from askagain.option_names import option_at
 from askagain.schema.base import Json
-from askagain.schema.plan import (
-    CAP_FIELDS,
-    CONTENT_FIELDS,
-    FRESH_SALT,
-    SEED_FIELDS,
-    Arm,
-    Prompt,
-    RequestGroup,
-)
+from askagain.schema.plan import CAP_FIELDS, FRESH_SALT, SEED_FIELDS, Arm, Prompt, RequestGroup
 from askagain.schema.run import Run
 
 DEFAULT_MAX_TOKENS = 256
@@ -27,17 +24,46 @@ _SPELLINGS = (CAP_FIELDS, SEED_FIELDS)
 _COMPANIONS = {"logprobs": ("top_logprobs",), "stream": ("stream_options",)}
 
 
+def dialect_of(run: Run) -> Dialect:
+    return dialect_named(run.api or DEFAULT_API)
+
+
+def in_dialect(prompt: Prompt, api: str) -> Prompt:
+    """The prompt with its body as this API takes it."""
+    neutral = prompt.neutral_body
+    if not isinstance(neutral.get("messages"), list):
+        raise InputError(f"Prompt {prompt.id} has no messages. Give it some.")
+    try:
+        body = dialect_named(api).encode(neutral)
+    except CannotSendError as error:
+        raise InputError(
+            f"Prompt {prompt.id} has {error}, which {option_at('api', api)} cannot send. Use"
+            f" {option_at('api', error.better_api)}."
+        ) from None
+    return prompt.model_copy(update={"body": body, "neutral": None if body == neutral else neutral})
+
+
+def with_system(prompt: Prompt, system: str | None) -> Prompt:
+    """The prompt with this system message in place of its own."""
+    body = prompt.neutral_body
+    if system is None or not isinstance(body.get("messages"), list):
+        return prompt
+    rest = [m for m in body["messages"] if m.get("role") not in ("system", "developer")]
+    messages = [{"role": "system", "content": system}, *rest]
+    return prompt.model_copy(update={"body": body | {"messages": messages}, "neutral": None})
+
+
 def shape_of(prompt: Prompt) -> str:
     """A change that the preflight makes holds for all the prompts of one shape."""
     kinds = {"tools": "tools", "functions": "tools", "response_format": "response format"}
-    return ", ".join(dict.fromkeys(v for k, v in kinds.items() if prompt.body.get(k))) or "plain"
+    body = prompt.neutral_body
+    return ", ".join(dict.fromkeys(v for k, v in kinds.items() if body.get(k))) or "plain"
 
 
 def request_group(run: Run, arm: Arm, prompt: Prompt) -> RequestGroup:
-    api = run.api or "chat"
-    own = {key: value for key, value in prompt.body.items() if key not in CONTENT_FIELDS}
-    given = common_form(own, api)
-    overrides = common_form(arm.overrides, api)
+    dialect = dialect_of(run)
+    given = dialect.common_form(dialect.parameters_of(prompt.body))
+    overrides = dialect.common_form(arm.overrides)
     for spellings in _SPELLINGS:
         if chosen := [key for key in spellings if key in overrides]:
             own_spellings = [key for key in spellings if given.pop(key, None) is not None]
@@ -59,8 +85,8 @@ def request_group(run: Run, arm: Arm, prompt: Prompt) -> RequestGroup:
     fields = {"model": given["model"]} | {k: v for k, v in fields.items() if v is not None}
     _apply_preflight(fields, run, shape_of(prompt))
 
-    group = RequestGroup(parameters=wire_form(fields, api))
-    asked = RequestGroup(parameters=wire_form(given, api)).flat()
+    group = _group(dialect, fields)
+    asked = _group(dialect, given).flat()
     renamed = {change.to for change in run.preflight if change.field in given}
     group.added = [key for key in group.flat() if key not in asked and key not in renamed]
     return group
@@ -68,10 +94,11 @@ def request_group(run: Run, arm: Arm, prompt: Prompt) -> RequestGroup:
 
 def request_groups(run: Run, arm: Arm) -> list[RequestGroup]:
     """The arm's prompts, grouped by the parameters that they are sent with."""
+    dialect = dialect_of(run)
     by_input: dict[str, RequestGroup] = {}
     groups: dict[str, tuple[RequestGroup, list[str]]] = {}
     for prompt in run.prompts_of(arm):
-        own = {key: value for key, value in prompt.body.items() if key not in CONTENT_FIELDS}
+        own = dialect.parameters_of(prompt.body)
         # Key order is kept: a response format's order decides the order of the answer's fields.
         inputs = repr((own, prompt.whole, shape_of(prompt)))
         if inputs not in by_input:
@@ -84,23 +111,39 @@ def request_groups(run: Run, arm: Arm) -> list[RequestGroup]:
     return [group for group, _ in groups.values()]
 
 
-def for_one_request(parameters: Json, seed_offset: int = 0) -> Json:
-    """Fill in what differs between requests: a cache salt, and a seed that is varied."""
-    fresh: Json = {
+def distinct_requests(run: Run) -> dict[str, list[str]]:
+    """By arm, as JSON, the bodies that no earlier arm sends."""
+    dialect = dialect_of(run)
+    seen: set[str] = set()
+    requests = {}
+    for arm in run.arms:
+        prompts = {prompt.id: prompt for prompt in run.prompts_of(arm)}
+        bodies = [
+            json.dumps(dialect.request(prompts[each], group.parameters), separators=(",", ":"))
+            for group in arm.requests
+            for each in group.prompts or prompts
+        ]
+        requests[arm.name] = [body for body in bodies if body not in seen]
+        seen.update(bodies)
+    return requests
+
+
+def with_fresh_salt(parameters: Json) -> Json:
+    return parameters | {
         key: secrets.token_hex(16) for key, value in parameters.items() if value == FRESH_SALT
     }
-    if seed_offset:
-        fresh |= {key: parameters[key] + seed_offset for key in SEED_FIELDS if key in parameters}
-        if isinstance(parameters.get("options"), dict):
-            fresh["options"] = for_one_request(parameters["options"], seed_offset)
-    return parameters | fresh
 
 
-def with_cap(parameters: Json, cap: int) -> Json:
-    """The parameters with another token cap, in the spelling that they use."""
-    if isinstance(parameters.get("options"), dict) and "max_tokens" not in parameters:
-        return parameters | {"options": parameters["options"] | {"num_predict": cap}}
-    return parameters | {key: cap for key in CAP_FIELDS if key in parameters}
+def with_seed_raised(dialect: Dialect, parameters: Json, offset: int) -> Json:
+    fields = dialect.common_form(parameters)
+    return dialect.wire_form(fields | {k: fields[k] + offset for k in SEED_FIELDS if k in fields})
+
+
+def _group(dialect: Dialect, fields: Json) -> RequestGroup:
+    parameters = dialect.wire_form(fields)
+    return RequestGroup(
+        parameters=parameters, cap=dialect.cap(parameters), nested_in=dialect.nested_in
+    )
 
 
 def _defaults(run: Run, prompt: Prompt, given: Json) -> Json:
@@ -129,5 +172,5 @@ def _apply_preflight(fields: Json, run: Run, shape: str) -> None:
         elif change.action == "dropped":
             for key in (change.field, *_COMPANIONS.get(change.field, ())):
                 fields.pop(key, None)
-            # Ollama's own API streams unless it is told not to.
+            # Some APIs stream unless they are told not to.
             fields.setdefault("stream", False)

@@ -13,7 +13,7 @@ from askagain.measuring.lag import LagMeter
 from askagain.measuring.order import Job, Order
 from askagain.measuring.pace import Pace
 from askagain.measuring.recorder import Recorder
-from askagain.measuring.requests import for_one_request
+from askagain.measuring.requests import with_fresh_salt, with_seed_raised
 from askagain.schema.base import Json
 from askagain.schema.plan import Arm
 from askagain.schema.response import Failure, Response
@@ -120,8 +120,10 @@ class Scheduler:
 
     async def _measure(self, job: Job) -> None:
         prompt_id, repeat = job
-        parameters = for_one_request(self._parameters[prompt_id], repeat * self._arm.vary_seed)
-        body = self._prompts[prompt_id].request(parameters)
+        dialect, parameters = self._client.dialect, with_fresh_salt(self._parameters[prompt_id])
+        if self._arm.vary_seed:
+            parameters = with_seed_raised(dialect, parameters, repeat)
+        body = dialect.request(self._prompts[prompt_id], parameters)
         if not await self._afford(body):
             return
         response = await self._send(body)
@@ -143,7 +145,7 @@ class Scheduler:
     async def _fill(self) -> None:
         self._recorder.filler_sent += 1
         self._filler_tokens -= self._filler_price
-        api = self._client.endpoint.api
+        api = self._client.dialect
         response = await self._send(filler_body(self._arm, api, self._recorder.filler_sent))
         self._recorder.filler(response)
         if response.error:
@@ -152,7 +154,7 @@ class Scheduler:
             self._filler_tokens += self._filler_price - charge(response, self._filler_price)
 
     async def _send(self, body: Json) -> Response:
-        set_aside = most_tokens(body) if self._spending.max_tokens else 0
+        set_aside = most_tokens(self._client.dialect, body) if self._spending.max_tokens else 0
         self._spending.spent += set_aside
         self._in_flight += 1
         lag = self._meter.lag
@@ -168,7 +170,9 @@ class Scheduler:
         """Wait for requests in flight to return what was set aside for them, if that helps."""
         if self._spending.max_tokens is None:
             return True
-        while not self._stop and not self._spending.affords(most_tokens(body)):
+        while not self._stop and not self._spending.affords(
+            most_tokens(self._client.dialect, body)
+        ):
             if self._in_flight:
                 await self._changed.wait()
             else:
@@ -201,7 +205,7 @@ class Scheduler:
                 await asyncio.sleep(wait)
                 await self._pace.wait_for_turn()
                 self._recorder.filler_sent += 1
-                api, number = self._client.endpoint.api, self._recorder.filler_sent
+                api, number = self._client.dialect, self._recorder.filler_sent
                 probe = await self._send(filler_body(self._arm, api, number, filler_cap(self._arm)))
                 self._recorder.filler(probe)
                 if probe.error is None:

@@ -11,7 +11,7 @@ from askagain import limits
 from askagain.errors import InputError
 from askagain.files.records import check_value
 from askagain.schema.base import Json
-from askagain.schema.plan import CONTENT_FIELDS, CachePolicy, Mode
+from askagain.schema.plan import CachePolicy, Mode
 
 _Repeats = Annotated[int, Field(ge=2, le=limits.N)]
 _K = Annotated[int, Field(ge=1, le=limits.K)]
@@ -87,7 +87,7 @@ def checked(given: Settings) -> Settings:
     except ValueError as error:
         raise InputError(f"--extra-body or --system: {error}") from None
     extra = settings.get("extra_body", {})
-    if reserved := [key for key in ("model", *CONTENT_FIELDS) if key in extra]:
+    if reserved := [key for key in ("model", "messages", "prompt", "tools") if key in extra]:
         raise InputError(f"--extra-body cannot set {reserved[0]}. Use --model or the prompt file.")
     if extra.get("n") not in (None, 1):
         raise InputError("--extra-body asks for several choices. Remove n, and repeat with --n.")

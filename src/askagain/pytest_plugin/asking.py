@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, TypeVar, Unpack, cast, overload
+from typing import Any, TypeVar, Unpack, overload
 
 import pytest
 from pydantic import BaseModel
@@ -14,7 +14,6 @@ from askagain.measuring.settings import Settings
 from askagain.pytest_plugin.models import ModelSpec
 from askagain.pytest_plugin.sample import Sample, fail
 from askagain.schema.base import Json, short_digest
-from askagain.schema.plan import Api
 
 M = TypeVar("M", bound=BaseModel)
 PromptValue = str | Json | list[Json]
@@ -71,7 +70,7 @@ class Asker:
         if model.base_url is None:
             pytest.skip("no endpoint")
         try:
-            endpoint = Endpoint(model.base_url, model.name, cast(Api, model.api), model.api_key_env)
+            endpoint = Endpoint(model.base_url, model.name, model.api, model.api_key_env)
             run = measure(endpoint, [prompt], **settings)
         except AskagainError as error:
             fail([str(error)])

@@ -1,6 +1,5 @@
 """A run's plan, shown before its first measured request."""
 
-import json
 from collections.abc import Iterator
 
 from askagain.render.blocks import Block, Code, Heading, Paragraph, Table
@@ -90,17 +89,9 @@ def cost_block(requests: int, inputs: int, outputs: int | None, filler: int) -> 
     )
 
 
-def request_blocks(run: Run) -> Iterator[Block]:
-    """Every distinct request, one to a line."""
-    shown: set[str] = set()
-    for arm in run.arms:
-        prompts = {prompt.id: prompt for prompt in run.prompts_of(arm)}
-        bodies = [
-            json.dumps(prompts[each].request(group.parameters), separators=(",", ":"))
-            for group in arm.requests
-            for each in group.prompts or prompts
-        ]
-        if new := [body for body in bodies if body not in shown]:
-            yield Heading(f"Requests of arm {arm.name}, each sent {arm.n} times")
-            yield Code(new)
-        shown.update(bodies)
+def request_blocks(run: Run, requests: dict[str, list[str]]) -> Iterator[Block]:
+    """By arm, every distinct request, one to a line."""
+    for name, bodies in requests.items():
+        if bodies:
+            yield Heading(f"Requests of arm {name}, each sent {run.arm(name).n} times")
+            yield Code(bodies)

@@ -14,7 +14,8 @@ _EXIT_CODES: dict[GateStatus, int] = {"unusable": 3, "fail": 1, "inconclusive": 
 
 class PinnedPrompt(Model):
     id: str
-    key: str = Field(description="A digest of the prompt's content. Runs are matched on it.")
+    key: str = Field(description="A digest of the neutral content. Runs are matched on it.")
+    sent_key: str | None = Field(None, description="Of the content as sent, where that differs.")
     variants: dict[Level, dict[str, PositiveInt]] = Field(description="Counts by digest.")
 
 

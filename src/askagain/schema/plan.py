@@ -7,20 +7,14 @@ from pydantic import Field
 from askagain import limits
 from askagain.schema.base import Json, Model
 
-Api = Literal["chat", "completions", "ollama"]
-API_PATHS: dict[Api, str] = {
-    "chat": "/chat/completions",
-    "completions": "/completions",
-    "ollama": "/api/chat",
-}
 Mode = Literal["sweep", "burst"]
 CachePolicy = Literal["asis", "bypass"]
 Role = Literal[
     "reference", "load", "ladder", "warm", "first", "stream", "greedy", "one_seed", "many_seeds"
 ]
 
-CONTENT_FIELDS = ("messages", "prompt", "tools")
-CAP_FIELDS = ("max_tokens", "max_completion_tokens", "num_predict")
+# The common names of the token cap and of the seed. Servers differ in which they take.
+CAP_FIELDS = ("max_tokens", "max_completion_tokens")
 SEED_FIELDS = ("seed", "random_seed")
 # Stored in place of a cache salt, the one value that changes with every request.
 FRESH_SALT = "<fresh for each request>"
@@ -29,19 +23,23 @@ FRESH_SALT = "<fresh for each request>"
 class Prompt(Model):
     id: str
     family: str
-    body: Json = Field(description="The request as the user gave it. Empty when unknown.")
+    body: Json = Field(
+        description="The user's request, as the run's API takes it. Empty if unknown."
+    )
     whole: bool = Field(False, description="A user's whole request body, not just messages.")
+    neutral: Json | None = Field(None, description="As a chat request, where `body` differs.")
 
-    def request(self, parameters: Json) -> Json:
-        """The body that is sent for this prompt."""
-        return parameters | {key: self.body[key] for key in CONTENT_FIELDS if key in self.body}
+    @property
+    def neutral_body(self) -> Json:
+        """The same whichever API it was sent to."""
+        return self.body if self.neutral is None else self.neutral
 
     @property
     def text(self) -> str:
         """The last turn, for display."""
-        messages = self.body.get("messages")
+        messages = self.neutral_body.get("messages")
         last = messages[-1] if isinstance(messages, list) and messages else None
-        content = last.get("content") if isinstance(last, dict) else self.body.get("prompt")
+        content = last.get("content") if isinstance(last, dict) else None
         if isinstance(content, list):
             parts = [part for part in content if isinstance(part, dict)]
             return " ".join(str(part.get("text", f"[{part.get('type')}]")) for part in parts)
@@ -61,21 +59,17 @@ class RequestGroup(Model):
     """The exact parameters that some prompts were sent with."""
 
     prompts: list[str] | None = Field(None, description="Null: all the arm's prompts.")
-    parameters: Json = Field(description="The body less its messages, prompt and tools.")
+    parameters: Json = Field(description="The body less its content and tools.")
     added: list[str] = Field([], description="Fields that neither a body nor an option gave.")
+    cap: int | None = Field(None, description="The token cap, however the API spells it.")
+    nested_in: str | None = Field(None, description="The parameter that holds sampling values.")
 
     def flat(self) -> Json:
-        """The parameters, with Ollama's `options` lifted to the top."""
-        options = self.parameters.get("options")
-        if not isinstance(options, dict):
+        """The parameters, with the sampling values at the top."""
+        nested = self.parameters.get(self.nested_in or "")
+        if not isinstance(nested, dict):
             return self.parameters
-        return {key: value for key, value in self.parameters.items() if key != "options"} | options
-
-    @property
-    def cap(self) -> int | None:
-        flat = self.flat()
-        caps = [flat.get(key) for key in CAP_FIELDS]
-        return max((cap for cap in caps if isinstance(cap, int) and cap > 0), default=None)
+        return {k: v for k, v in self.parameters.items() if k != self.nested_in} | nested
 
 
 class Arm(Model):
@@ -101,6 +95,12 @@ class Arm(Model):
     def group_of(self, prompt_id: str) -> RequestGroup | None:
         matching = (g for g in self.requests if g.prompts is None or prompt_id in g.prompts)
         return next(matching, None)
+
+    @property
+    def cap(self) -> int | str | None:
+        """The token cap, or "varies" where prompts differ in it."""
+        caps = {group.cap for group in self.requests}
+        return "varies" if len(caps) > 1 else next(iter(caps), None)
 
     def parameters(self) -> Json:
         """Each parameter's value, or "varies" where prompts differ in it."""

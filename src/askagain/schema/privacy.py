@@ -60,15 +60,16 @@ FIELDS: dict[type[Model], Fields] = {
         parts="requests",
         private="overrides prompts",
     ),
-    RequestGroup: Fields(plain="added", private="prompts parameters"),
-    Prompt: Fields(private="id family body whole"),
+    RequestGroup: Fields(plain="added cap nested_in", private="prompts parameters"),
+    Prompt: Fields(private="id family body whole neutral"),
     Exchange: Fields(plain=_EXCHANGE, parts="error"),
     Response: Fields(
         plain=f"{_EXCHANGE} repeat tokens_as cached_tokens reasoning_tokens created cache_hit"
         " outcome_class",
         metadata="model fingerprint provider",
         parts="error",
-        private="prompt_id content tool_calls reasoning finish_reason tokens id outcome",
+        private="prompt_id content tool_calls reasoning finish_reason tokens id outcome"
+        " call_ids opaque",
     ),
     Failure: Fields(plain="reason status", private="message"),
     ToolCall: Fields(private="name arguments"),

@@ -77,6 +77,10 @@ class Response(Exchange):
     repeat: int = Field(0, ge=0)
     content: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
+    call_ids: tuple[str, ...] = Field((), description="Of the tool calls. Never compared.")
+    opaque: tuple[str, ...] = Field(
+        (), description="JSON that the provider wants back in a later turn. Never compared."
+    )
     reasoning: str = ""
     finish_reason: str | None = None
     tokens: Tokens | None = None

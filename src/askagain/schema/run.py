@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
 from askagain.schema.base import Level, Model
-from askagain.schema.plan import Api, Arm, Prompt
+from askagain.schema.plan import Arm, Prompt
 from askagain.schema.response import Count, Exchange, Response
 from askagain.schema.sealing import Seal, current_digest, digest, watch
 from askagain.schema.upgrades import RUN_FORMAT, is_outdated, upgraded
@@ -89,7 +89,7 @@ class Run(Model):
     redacted: bool = False
     started_at: str | None = None
     ended_at: str | None = None
-    api: Api | None = None
+    api: str | None = None
     model: str | None = None
     endpoint: Address | None = None
     server: Server = Field(default_factory=Server)

@@ -47,11 +47,40 @@ def _through(steps: list[Upgrade], document: Json, version: int) -> Json:
 
 
 def _run_from_1(run: Json) -> Json:
-    return run
+    return run | {
+        "arms": [_arm_from_1(arm) for arm in run["arms"]],
+        "prompts": [_prompt_from_1(prompt) for prompt in run["prompts"]],
+    }
 
 
 def _journal_line_from_1(line: Json) -> Json:
-    return line
+    if "stage" not in line:
+        return line
+    return {"stage": line["stage"] | {"arms": [_arm_from_1(a) for a in line["stage"]["arms"]]}}
+
+
+def _arm_from_1(arm: Json) -> Json:
+    return arm | {"requests": [_request_group_from_1(group) for group in arm.get("requests", [])]}
+
+
+def _request_group_from_1(group: Json) -> Json:
+    parameters = group["parameters"]
+    is_nested = isinstance(parameters.get("options"), dict)
+    flat = parameters | parameters["options"] if is_nested else parameters
+    caps = [flat.get(key) for key in ("max_tokens", "max_completion_tokens", "num_predict")]
+    return group | {
+        "cap": max((cap for cap in caps if isinstance(cap, int) and cap > 0), default=None),
+        "nested_in": "options" if is_nested else None,
+    }
+
+
+def _prompt_from_1(prompt: Json) -> Json:
+    """A legacy completion was stored as sent, so a system message stays joined to its text."""
+    body = dict(prompt["body"])
+    if "messages" in body or "prompt" not in body:
+        return prompt
+    messages = [{"role": "user", "content": body.pop("prompt")}]
+    return prompt | {"neutral": {"messages": messages} | body}
 
 
 def _baseline_from_1(baseline: Json) -> Json:

@@ -5,7 +5,7 @@ import shlex
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.diagnosis import factors, load_finding, sampling
 from askagain.analysis.diagnosis.trials import Evidence
-from askagain.engines import advice_for
+from askagain.engines.catalogue import advice_for
 from askagain.schema.rates import ArmReport
 from askagain.schema.report import Finding, RunWarning
 from askagain.schema.run import Run

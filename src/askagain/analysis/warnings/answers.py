@@ -7,7 +7,7 @@ from askagain.analysis.backends import replay_evidence
 from askagain.analysis.first_responses import first_responses
 from askagain.analysis.rates import FEWEST_FAMILIES
 from askagain.analysis.warnings import Seen
-from askagain.engines import advice_for
+from askagain.engines.catalogue import advice_for
 from askagain.schema.formatting import clipped, counted, listed, percent
 from askagain.schema.rates import ArmReport
 

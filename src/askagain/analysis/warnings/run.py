@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.warnings import Seen, answers, unmet_conditions, warning
-from askagain.engines import advice_for, engine_named
+from askagain.engines.catalogue import advice_for, engine_named
 from askagain.schema.formatting import clipped, listed, percent
 from askagain.schema.rates import ArmReport
 from askagain.schema.report import RunWarning

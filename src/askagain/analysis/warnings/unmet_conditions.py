@@ -2,7 +2,7 @@
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.warnings import Seen
-from askagain.engines import advice_for
+from askagain.engines.catalogue import advice_for
 from askagain.schema.formatting import counted, percent
 from askagain.schema.rates import ArmReport
 

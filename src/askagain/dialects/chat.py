@@ -1,0 +1,127 @@
+"""OpenAI's chat completions, with the liberties that other servers take."""
+
+import json
+from typing import Any
+
+from askagain.dialects.dialect import CannotSendError, Dialect
+from askagain.dialects.reply import Call, Reply
+from askagain.engines import replies
+from askagain.schema.base import Json
+
+
+class Chat(Dialect):
+    route = "/chat/completions"
+
+    def encode(self, body: Json) -> Json:
+        if "options" in body or any("images" in message for message in body["messages"]):
+            raise CannotSendError("options or images in Ollama's own form", "ollama")
+        return body
+
+    def decode(self, payload: Json, reply: Reply) -> None:
+        for choice in (payload.get("choices") if reply.is_streamed else payload["choices"]) or ():
+            if not choice.get("index"):
+                _choice(choice, reply)
+        reply.name(
+            id=payload.get("id"),
+            model=payload.get("model"),
+            fingerprint=payload.get("system_fingerprint"),
+            provider=payload.get("provider"),
+        )
+        if not reply.knows("created"):
+            reply.count(created=payload.get("created") or None)
+        if usage := replies.usage_in(payload):
+            reply.count(**usage)
+        if not reply.knows("cached_tokens"):
+            reply.count(cached_tokens=replies.cached_tokens_in_timings(payload))
+
+
+def _choice(choice: Json, reply: Reply) -> None:
+    if choice.get("error"):
+        reply.fail("server_error", replies.error_in(choice) or "")
+    if message := choice.get("delta") or choice.get("message"):
+        _message(message, reply)
+    elif text := choice.get("text"):
+        reply.add_content(text)
+    if logprobs := choice.get("logprobs"):
+        _logprobs(logprobs, reply)
+    if ids := replies.token_ids_in(choice):
+        reply.token_ids += map(int, ids)
+    reply.stop(choice.get("finish_reason"))
+    reply.is_whole = not reply.is_streamed and reply.has_answer
+
+
+def _message(message: Json, reply: Reply) -> None:
+    content = message.get("content")
+    if isinstance(content, list):
+        _parts(content, reply)
+    elif content is not None:
+        reply.add_content(content)
+    if len(message) == 1 and content is not None:
+        return
+    reply.add_content(message.get("refusal") or "")
+    for text in replies.reasoning_in(message):
+        reply.add_reasoning(text)
+    legacy = message.get("function_call")
+    for call in message.get("tool_calls") or ([{"function": legacy}] if legacy else ()):
+        _tool_call(call, reply)
+
+
+def _parts(parts: list[Any], reply: Reply, *, is_thinking: bool = False) -> None:
+    add = reply.add_reasoning if is_thinking else reply.add_content
+    for part in parts:
+        if part.get("type") != "thinking":
+            add(part["text"] if "text" in part else json.dumps(part, sort_keys=True))
+        elif isinstance(part["thinking"], list):
+            _parts(part["thinking"], reply, is_thinking=True)
+        else:
+            reply.add_reasoning(part["thinking"])
+
+
+def _tool_call(delta: Json, reply: Reply) -> None:
+    function = delta.get("function") or delta.get("custom") or {}
+    name, index, call_id = function.get("name") or "", delta.get("index"), delta.get("id")
+    call = _continued(reply.calls, index, call_id, name) if reply.is_streamed else None
+    if call is None:
+        call = reply.begin_call(name, call_id, index)
+    elif name != call.name:
+        call.name += name
+    reply.add_arguments(call, function.get("arguments", function.get("input")))
+    if extra := delta.get(replies.OPAQUE_CALL_FIELD):
+        reply.keep_opaque(extra)
+
+
+def _continued(calls: list[Call], index: Any, call_id: Any, name: str) -> Call | None:
+    """The call that a delta adds to. Indexes may be missing or all 0, so ids count too."""
+    for call in reversed(calls[-256:]):
+        if index is not None and call.index not in (None, index):
+            continue
+        if call_id and call.id and call_id != call.id:
+            if name:
+                return None
+            if index is None:
+                continue
+        elif name and call.name and not call_id and _is_json("".join(call.arguments)):
+            return None
+        return call
+    return None
+
+
+def _logprobs(logprobs: Json, reply: Reply) -> None:
+    """In chat's shape or in that of legacy completions; servers use either on either route."""
+    if "tokens" in logprobs and not logprobs.get("content"):
+        texts = logprobs["tokens"] or []
+        tops = logprobs.get("top_logprobs") or [None] * len(texts)
+        for text, logprob, top in zip(texts, logprobs["token_logprobs"] or [], tops, strict=True):
+            reply.add_token(text, logprob, (top or {}).items())
+    reply.add_token_entries(logprobs.get("content"))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+DIALECT = Chat()

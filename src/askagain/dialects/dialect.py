@@ -1,0 +1,81 @@
+"""What a dialect must say about its API.
+
+Outside the dialects, requests are in one neutral form, which is that of chat completions:
+`messages`, `tools`, and parameters under their common names, such as `max_tokens` and `seed`.
+"""
+
+from abc import ABC, abstractmethod
+
+from askagain.dialects.reply import Reply
+from askagain.schema.base import Json
+from askagain.schema.plan import CAP_FIELDS, Prompt
+
+
+class CannotSendError(ValueError):
+    """A prompt has something that this API cannot express. The message says what."""
+
+    def __init__(self, what: str, better_api: str = "chat") -> None:
+        super().__init__(what)
+        self.better_api = better_api
+
+
+class Dialect(ABC):
+    route: str
+    """The path of a request, below the base URL."""
+    is_under_v1 = True
+    """False for an engine's own route, which is beside /v1."""
+    streams_lines = False
+    """JSON lines in place of server-sent events."""
+    content_fields: tuple[str, ...] = ("messages", "prompt", "tools")
+    """The fields of a body that are the prompt. All others are parameters."""
+    nested_in: str | None = None
+    """The field that holds the sampling values, if they are not at the top."""
+    image_mark = '"type":"image_url"'
+    """What the compact JSON of a body holds for each image."""
+    own_settings: tuple[str, ...] = ()
+    """Settings that only some APIs take, and this one does."""
+
+    def auth_headers(self, key: str) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"}
+
+    @abstractmethod
+    def encode(self, body: Json) -> Json:
+        """A neutral body with its content as this API takes it. Raises CannotSendError."""
+
+    def common_form(self, parameters: Json) -> Json:
+        """A copy of the parameters under their common names, so that sources can be merged."""
+        return dict(parameters)
+
+    def wire_form(self, fields: Json) -> Json:
+        """The reverse: it puts the cap, the seed and the logprobs where this API wants them."""
+        return fields
+
+    @abstractmethod
+    def decode(self, payload: Json, reply: Reply) -> None:
+        """Add one event, line or whole document to the reply.
+
+        A payload of the wrong shape may raise whatever it raises, and the response is malformed.
+        """
+
+    def content_of(self, body: Json) -> Json:
+        return {key: body[key] for key in self.content_fields if key in body}
+
+    def parameters_of(self, body: Json) -> Json:
+        return {key: value for key, value in body.items() if key not in self.content_fields}
+
+    def request(self, prompt: Prompt, parameters: Json) -> Json:
+        return parameters | self.content_of(prompt.body)
+
+    def plain_content(self, text: str) -> Json:
+        """The content of a filler or trial request."""
+        return self.content_of(self.encode({"messages": [{"role": "user", "content": text}]}))
+
+    def cap(self, parameters: Json) -> int | None:
+        fields = self.common_form(parameters)
+        caps = [fields.get(key) for key in CAP_FIELDS]
+        return max((cap for cap in caps if isinstance(cap, int) and cap > 0), default=None)
+
+    def with_cap(self, parameters: Json, cap: int) -> Json:
+        """Another token cap, in the spelling that the parameters use. Uncapped ones stay so."""
+        fields = self.common_form(parameters)
+        return self.wire_form(fields | {key: cap for key in CAP_FIELDS if key in fields})

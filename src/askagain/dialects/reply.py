@@ -1,0 +1,157 @@
+"""A response in the making, which a dialect adds to as payloads arrive."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from askagain.engines.replies import FAILED_FINISH_REASONS
+from askagain.schema.base import Json, canonical
+from askagain.schema.response import Failure, Reason, Response, Tokens, ToolCall
+
+# What OpenAI and vLLM send for minus infinity.
+_LOGPROB_FLOOR = -9999.0
+_THINK = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)|(.*?)\n</think>", re.DOTALL)
+
+
+@dataclass
+class Call:
+    """A tool call in the making."""
+
+    index: Any = None
+    id: Any = None
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+class Reply:
+    def __init__(self) -> None:
+        self.is_streamed = False
+        self.generating = False
+        self.done = False
+        """The server has said that the stream is over."""
+        self.is_whole = False
+        """It came as one document with an answer in it, so it needs no finish reason."""
+        self.failure: Failure | None = None
+        self.calls: list[Call] = []
+        self.token_ids: list[int] = []
+        """Those sent apart from the logprobs. They win, since logprobs may leave tokens out."""
+        self._fields: Json = {}
+        self._content: list[str] = []
+        self._reasoning: list[str] = []
+        self._opaque: list[str] = []
+        self._tokens: dict[str, list[Any]] = {"text": [], "logprob": [], "top": [], "ids": []}
+
+    @property
+    def has_answer(self) -> bool:
+        return bool(self._content or self.calls)
+
+    def add_content(self, text: Any) -> None:
+        self._add(self._content, text)
+
+    def add_reasoning(self, text: Any) -> None:
+        self._add(self._reasoning, text)
+
+    def begin_call(self, name: Any = "", call_id: Any = None, index: Any = None) -> Call:
+        if not isinstance(name, str):
+            raise TypeError
+        self.calls.append(Call(index, call_id, name))
+        self.generating = True
+        return self.calls[-1]
+
+    def add_arguments(self, call: Call, arguments: Any) -> None:
+        """A piece of their text, or all of them as an object."""
+        if arguments is not None:
+            is_text = isinstance(arguments, str)
+            text = arguments if is_text else json.dumps(arguments, ensure_ascii=False)
+            self._add(call.arguments, text)
+
+    def add_token(self, text: Any, logprob: Any, top: Iterable[tuple[Any, Any]]) -> None:
+        ranked = sorted((-_finite(value), str(other)) for other, value in top)[:2]
+        value = _finite(logprob)
+        self._tokens["text"].append(str(text))
+        self._tokens["logprob"].append(value)
+        self._tokens["top"].append([(other, 0.0 - negated) for negated, other in ranked])
+        self.generating = True
+
+    def add_token_entries(self, entries: Iterable[Json] | None) -> None:
+        """Logprobs in the shape that most APIs share: token, logprob and top_logprobs."""
+        for entry in entries or ():
+            top = [(other["token"], other["logprob"]) for other in entry.get("top_logprobs") or ()]
+            self.add_token(entry["token"], entry["logprob"], top)
+            if isinstance(entry.get("id"), int):
+                self._tokens["ids"].append(entry["id"])
+
+    def keep_opaque(self, value: Any) -> None:
+        """Data that a provider wants back in the next turn, such as a signature."""
+        self._opaque.append(canonical(value))
+
+    def name(self, **identity: Any) -> None:
+        """Who answered: id, model, fingerprint or provider. The first word on each stands."""
+        for key, value in identity.items():
+            if value and key not in self._fields and isinstance(value, str):
+                self._fields[key] = value
+
+    def count(self, **counts: Any) -> None:
+        """Token counts and `created`, by their names in a Response. The last word stands."""
+        for key, count in counts.items():
+            if isinstance(count, int | float) and 0 <= count < 2**62:
+                self._fields[key] = int(count)
+
+    def knows(self, key: str) -> bool:
+        return key in self._fields
+
+    def stop(self, reason: Any) -> None:
+        """Give the reason in neutral words: stop, length, tool_calls or content_filter."""
+        if reason and self._fields.get("finish_reason") not in FAILED_FINISH_REASONS:
+            self._fields["finish_reason"] = str(reason)
+
+    def fail(self, reason: Reason, message: str, status: int | None = None) -> None:
+        """The first fault is the cause; later ones follow from it."""
+        self.failure = self.failure or Failure(reason=reason, message=message, status=status)
+
+    def response(self) -> Response:
+        finish_reason = self._fields.get("finish_reason")
+        if finish_reason in FAILED_FINISH_REASONS:
+            self.fail("server_error", f"the server ended the response with {finish_reason!r}")
+        elif not finish_reason and not self.is_whole:
+            self.fail("no_finish_reason", "the response ended without a finish reason")
+        content, reasoning = _parted("".join(self._content), "".join(self._reasoning))
+        fields = self._fields | {"content": content, "reasoning": reasoning, "error": self.failure}
+        if self.calls:
+            fields["tool_calls"] = tuple(
+                ToolCall.model_construct(name=call.name, arguments="".join(call.arguments))
+                for call in self.calls
+            )
+            if any(call.id for call in self.calls):
+                fields["call_ids"] = tuple(str(call.id or "") for call in self.calls)
+        if self._opaque:
+            fields["opaque"] = tuple(self._opaque)
+        self._tokens["ids"] = self.token_ids or self._tokens["ids"]
+        if any(self._tokens.values()):
+            fields["tokens"] = Tokens.model_construct(None, **self._tokens)
+        # Not validated: text may hold half a surrogate pair until it is scrubbed.
+        return Response().model_copy(update=fields)
+
+    def _add(self, into: list[str], text: Any) -> None:
+        if not isinstance(text, str):
+            raise TypeError
+        if text:
+            into.append(text)
+            self.generating = True
+
+
+def _parted(content: str, reasoning: str) -> tuple[str, str]:
+    """The visible text and the reasoning, where the server left a think block in the text."""
+    if "think>" in content and (think := _THINK.match(content)):
+        is_opened = think[1] is not None
+        if is_opened or not (reasoning or "<think>" in think[2]):
+            return content[think.end() :], reasoning or think[1] or think[2] or ""
+    return content, reasoning
+
+
+def _finite(logprob: Any) -> float:
+    value = _LOGPROB_FLOOR if logprob is None else float(logprob)
+    # Adding zero turns −0.0 into 0.0, which would otherwise be written as another value.
+    return value + 0.0 if abs(value) < 1e99 else _LOGPROB_FLOOR

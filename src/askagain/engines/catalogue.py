@@ -1,0 +1,177 @@
+"""How to recognise each engine, what it takes, and what to advise for it."""
+
+import re
+from dataclasses import dataclass, field
+
+from askagain.engines.request_fields import TOKEN_IDS_FIELD
+from askagain.schema.base import Json
+
+SIMULATOR = "askagain simulator"
+
+
+@dataclass(frozen=True)
+class ModelList:
+    """An engine's own list of models, where that says more of each than /v1/models does."""
+
+    path: str
+    facts: dict[str, tuple[str, ...]]
+    """The allowlist: our name for a fact, and the keys that lead to it in a model's entry."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    owned_by: str | None = None
+    fingerprint: str | None = None
+    metadata_path: str | None = None
+    signature: str | None = None
+    """A key at `metadata_path` that identifies the engine by itself."""
+    metadata: dict[str, str] = field(default_factory=dict)
+    """The allowlist: our name for a fact, and its key. Paths and launch commands stay behind."""
+    model_list: ModelList | None = None
+    cache_switch: str | None = None
+    token_ids_field: str | None = None
+    ignored_fields: tuple[str, ...] = ()
+    """Accepted with status 200 on the OpenAI-compatible routes, and without effect."""
+    advice: dict[str, str] = field(default_factory=dict)
+
+
+GENERAL_ADVICE = {
+    "alone": "Turn off speculative decoding, and check that no proxy changes the sampling values.",
+    "load": "Use the engine's batch-invariant mode if it has one, or send one request at a time.",
+    "cache": "Turn the server's prompt (prefix) cache off.",
+    "stream": "Use one of streamed or plain requests throughout, and report it to the engine.",
+    "seed_ignored": "Check that this server takes a seed and that no proxy drops it (LiteLLM: "
+    "drop_params; OpenRouter: provider.require_parameters).",
+    "temperature_ignored": "Check that the temperature reaches the sampler: a proxy may drop it, "
+    "a thinking mode may ignore it, and a default of top_k 1 overrides it.",
+    "backends": "Pin one backend (OpenRouter: provider.only with allow_fallbacks false; LiteLLM: "
+    "one deployment per alias), or measure each by its own URL.",
+    "replayed": "Turn the response cache off (LiteLLM: --extra-body "
+    """'{"cache": {"no-cache": true, "no-store": true}}'; OpenRouter: X-OpenRouter-Cache).""",
+    "queued": "Raise the server's number of parallel slots to K, or lower --k to match it.",
+}
+
+ENGINES = (
+    Engine(
+        "llama.cpp",
+        owned_by="llamacpp",
+        fingerprint=r"b\d+-[0-9a-f]{7,}",
+        metadata_path="/props",
+        signature="total_slots",
+        metadata={"version": "build_info", "slots": "total_slots", "quantisation": "model_ftype"},
+        cache_switch="cache_prompt",
+        advice={
+            "alone": "Start llama-server with -np 1 and --spec-type none.",
+            "load": "Start llama-server with -np 1, at a cost in throughput. It has no known "
+            "batch-invariant mode.",
+            "cache": "Start llama-server with --no-cache-prompt, or send cache_prompt: false.",
+            "queued": "Start llama-server with -np set to K (the default is 4), or lower --k.",
+        },
+    ),
+    Engine(
+        "Ollama",
+        fingerprint="fp_ollama",
+        metadata_path="/api/version",
+        signature="version",
+        metadata={"version": "version"},
+        model_list=ModelList(
+            "/api/tags", {"weights": ("digest",), "quantisation": ("details", "quantization_level")}
+        ),
+        ignored_fields=("max_completion_tokens", "top_k", "min_p", "tool_choice", "num_ctx"),
+        advice={
+            "load": "Start Ollama with OLLAMA_NUM_PARALLEL=1.",
+            "cache": "Ollama has no setting for its prompt cache. Send each request twice and "
+            "keep the second answer, so that all are warm.",
+            "queued": "Start Ollama with OLLAMA_NUM_PARALLEL set to K. The default is 1, and "
+            "some models are held to 1.",
+            "seed_ignored": "Try --api ollama, which sends the seed in options.",
+            "temperature_ignored": "Check the Modelfile for top_k 1, and try --api ollama.",
+        },
+    ),
+    Engine(
+        "vLLM",
+        owned_by="vllm",
+        fingerprint=r"vllm-.*",
+        metadata_path="/version",
+        metadata={"version": "version"},
+        cache_switch="cache_salt",
+        token_ids_field=TOKEN_IDS_FIELD,
+        advice={
+            "alone": "Turn off speculative decoding, and pin a replica with the header "
+            "X-data-parallel-rank.",
+            "load": "Start vLLM with VLLM_BATCH_INVARIANT=1 (beta; NVIDIA compute capability 8.0 "
+            "or later, or XPU; it does not cover speculative decoding).",
+            "cache": "Start vLLM with --no-enable-prefix-caching, or send a fresh cache_salt.",
+            "queued": "Raise vLLM's --max-num-seqs or its KV cache size, or lower --k.",
+        },
+    ),
+    Engine(
+        "SGLang",
+        owned_by="sglang",
+        metadata_path="/server_info",
+        metadata={"version": "version"},
+        cache_switch="cache_salt",
+        advice={
+            "alone": "Start SGLang with --enable-deterministic-inference.",
+            "load": "Start SGLang with --enable-deterministic-inference.",
+            "cache": "Start SGLang with --disable-radix-cache, or send a fresh cache_salt.",
+            "seed_ignored": "Start SGLang with --enable-deterministic-inference; outside that "
+            "mode, speculative decoding voids the seed.",
+        },
+    ),
+    Engine(
+        "TGI",
+        metadata_path="/info",
+        signature="max_concurrent_requests",
+        metadata={"version": "version", "weights": "model_sha"},
+        advice={
+            "alone": "Leave top_p out: with top_p below 1, TGI samples even at temperature 0.",
+            "cache": "Start TGI with PREFIX_CACHING=0.",
+        },
+    ),
+    Engine(
+        "LM Studio",
+        owned_by="organization_owner",
+        advice={
+            "load": "Set Max Concurrent Predictions to 1.",
+            "queued": "Raise Max Concurrent Predictions (the default is 4), or lower --k.",
+        },
+    ),
+    Engine(
+        SIMULATOR,
+        owned_by="askagain-simulator",
+        fingerprint=r"askagain-simulator.*",
+        cache_switch="cache_prompt",
+    ),
+)
+
+
+def engine_named(name: str | None) -> Engine | None:
+    return next((engine for engine in ENGINES if engine.name == name), None)
+
+
+def engine_with_fingerprint(fingerprint: str | None) -> Engine | None:
+    matching = (
+        e for e in ENGINES if e.fingerprint and re.fullmatch(e.fingerprint, fingerprint or "")
+    )
+    return next(matching, None)
+
+
+def advice_for(code: str, engine_name: str | None) -> str:
+    engine = engine_named(engine_name)
+    return (engine.advice if engine else {}).get(code, GENERAL_ADVICE[code])
+
+
+def spellings_of_model(name: str) -> tuple[str, ...]:
+    """Ollama lists a model with its tag, and Gemini under a prefix."""
+    return name, f"{name}:latest", f"models/{name}"
+
+
+def facts_of_listed_model(entry: Json) -> Json:
+    """From an entry of /v1/models: vLLM's context length, and llama.cpp's with its size."""
+    meta = entry["meta"] if isinstance(entry.get("meta"), dict) else {}
+    return {
+        "context": entry.get("max_model_len") or meta.get("n_ctx"),
+        "weights": f"{meta['size']} bytes" if isinstance(meta.get("size"), int) else None,
+    }

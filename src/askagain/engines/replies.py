@@ -1,0 +1,103 @@
+"""The many ways in which servers spell errors, usage, reasoning and headers."""
+
+import json
+import re
+from typing import Any
+
+from askagain.schema.base import Json
+
+RESPONSE_CACHE_HEADERS = {
+    "x-openrouter-cache-status": "hit",
+    "x-litellm-cache-key": "",
+    "cf-aig-cache-status": "hit",
+    "cf-cache-status": "hit",
+    "helicone-cache": "hit",
+    "x-portkey-cache-status": "hit",
+    "x-cache": "hit",
+}
+"""A response was replayed when one of these headers holds the word."""
+
+DEPLOYMENT_HEADER = "x-litellm-model-id"
+"""LiteLLM rewrites `model` to the alias that was asked for, and names the backend here."""
+
+CLOSING_SERVERS = ("llama.cpp",)
+"""By their Server header, those that offer keep-alive and then close after a stream."""
+
+FAILED_FINISH_REASONS = frozenset(
+    {"abort", "aborted", "error", "server_interrupted", "insufficient_system_resource"}
+)
+
+OPAQUE_CALL_FIELD = "extra_content"
+"""Gemini's thought signature, on a tool call."""
+
+
+def usage_in(payload: Json) -> Json:
+    """A chat completion's token counts, by their names in a Response."""
+    usage = payload.get("usage") or (payload.get("x_groq") or {}).get("usage")
+    if not usage:
+        return {}
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    return {
+        "prompt_tokens": usage.get("prompt_tokens"),
+        "completion_tokens": usage.get("completion_tokens"),
+        # DeepSeek has a name of its own for them.
+        "cached_tokens": usage.get("prompt_cache_hit_tokens") if cached is None else cached,
+        "reasoning_tokens": (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
+    }
+
+
+def cached_tokens_in_timings(payload: Json) -> Any:
+    """llama.cpp gives them here even when no usage is asked for."""
+    return (payload.get("timings") or {}).get("cache_n")
+
+
+def token_ids_in(choice: Json) -> Any:
+    """vLLM's spelling, then SGLang's."""
+    return choice.get("token_ids") or choice.get("response_token_ids")
+
+
+def reasoning_in(message: Json) -> list[Any]:
+    """Some servers send the same text under two of these names, so only one is read."""
+    text = message.get("reasoning_content") or message.get("reasoning") or message.get("thinking")
+    if text:
+        return [text]
+    details = message.get("reasoning_details") or ()
+    return [detail.get("text") or detail.get("summary") or "" for detail in details]
+
+
+def error_in(payload: Any) -> str | None:
+    """The error that a JSON payload reports, if it is one. Status 200 does not rule that out."""
+    if isinstance(payload, list) and payload:
+        payload = payload[0]
+    if not isinstance(payload, dict):
+        return None
+    if error := payload.get("error"):
+        return _described(error)
+    if payload.get("object") == "error" or payload.get("type") == "error":
+        return _described(payload)
+    groq = payload.get("x_groq")
+    return _described(groq["error"]) if isinstance(groq, dict) and groq.get("error") else None
+
+
+def error_text(body: bytes) -> str:
+    """The cause in a body that came with an error status, or that is no JSON at all."""
+    text = body.decode("utf-8", "replace").strip()
+    try:
+        payload = json.loads(text)
+        return error_in(payload) or _described(payload)
+    except (ValueError, RecursionError):
+        pass
+    if text.startswith("<"):
+        title = re.search(r"<title[^<>]{0,99}>([^<]*)", text, re.IGNORECASE)
+        return f"an HTML page{f' ({title[1].strip()})' if title else ''}"
+    return text or "an empty body"
+
+
+def _described(error: Any) -> str:
+    if not isinstance(error, dict):
+        return error if isinstance(error, str) else json.dumps(error, ensure_ascii=False)
+    fields: Json = error
+    message = fields.get("message") or fields.get("detail") or fields.get("error")
+    text = _described(message) if message else json.dumps(fields, ensure_ascii=False)
+    parameter = fields.get("param")
+    return f"{text} ({parameter})" if isinstance(parameter, str) and parameter not in text else text

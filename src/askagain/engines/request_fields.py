@@ -1,0 +1,16 @@
+"""What some request fields do, on the engines that take them."""
+
+from askagain.schema.base import Json
+from askagain.schema.plan import FRESH_SALT
+
+CACHE_SWITCHES: Json = {"cache_prompt": False, "cache_salt": FRESH_SALT}
+"""They keep one request from reading the prompt cache, with these values."""
+
+TOKEN_IDS_FIELD = "return_token_ids"
+
+PROMPT_BOUND = frozenset(
+    "tool_choice parallel_tool_calls functions function_call response_format format stop grammar"
+    " json_schema structured_outputs guided_json guided_regex guided_choice guided_grammar"
+    " continue_final_message add_generation_prompt id_slot".split()
+)
+"""They bind the answer to one prompt, or cut it short, so filler goes without them."""

@@ -1,0 +1,40 @@
+"""How an error names an option: as a flag on the command line, and as an argument in Python."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+_ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
+
+
+@contextmanager
+def on_command_line() -> Iterator[None]:
+    token = _ON_COMMAND_LINE.set(True)
+    try:
+        yield
+    finally:
+        _ON_COMMAND_LINE.reset(token)
+
+
+def either(flag: str, python: str) -> str:
+    """For what the two ways in do not name alike."""
+    return flag if _ON_COMMAND_LINE.get() else python
+
+
+def option(name: str) -> str:
+    """`--max-tokens`, or `max_tokens`."""
+    return either(flag_of(name), f"`{name}`")
+
+
+def option_at(name: str, value: Any) -> str:
+    """`--api chat`, or `api='chat'`; `--no-control`, or `control=False`."""
+    if isinstance(value, bool):
+        flag = flag_of(name if value else f"no_{name}")
+    else:
+        flag = f"{flag_of(name)} {'none' if value is None else value}"
+    return either(flag, f"{name}={value!r}")
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
