@@ -23,11 +23,15 @@ if TYPE_CHECKING:
     )
     from askagain.api.storing import import_responses, load, redact, save
     from askagain.endpoint.target import Endpoint
-    from askagain.measuring.settings import Settings
+    from askagain.measuring.cost import Cost
+    from askagain.measuring.events import Event, Finished, Planned, Progress
+    from askagain.options import Settings
     from askagain.prompts.loading import load_prompts
-    from askagain.schema.baseline import Baseline, CheckResult, Verification
-    from askagain.schema.report import Report
-    from askagain.schema.response import Response
+    from askagain.schema.baseline import Baseline, CheckResult, Gate, Verification
+    from askagain.schema.plan import Arm, Prompt, PromptSet
+    from askagain.schema.rates import ArmReport, LevelReport
+    from askagain.schema.report import Finding, Report, RunWarning
+    from askagain.schema.response import Response, ToolCall
     from askagain.schema.run import Run
 
 _HOMES = {
@@ -38,25 +42,43 @@ _HOMES = {
     ),
     "api.storing": "import_responses load redact save",
     "endpoint.target": "Endpoint",
-    "measuring.settings": "Settings",
+    "measuring.cost": "Cost",
+    "measuring.events": "Event Finished Planned Progress",
+    "options": "Settings",
     "prompts.loading": "load_prompts",
-    "schema.baseline": "Baseline CheckResult Verification",
-    "schema.report": "Report",
-    "schema.response": "Response",
+    "schema.plan": "Arm Prompt PromptSet",
+    "schema.rates": "ArmReport LevelReport",
+    "schema.baseline": "Baseline CheckResult Gate Verification",
+    "schema.report": "Finding Report RunWarning",
+    "schema.response": "Response ToolCall",
     "schema.run": "Run",
 }
 
 __all__ = [
+    "Arm",
+    "ArmReport",
     "AskagainError",
     "Baseline",
     "CheckResult",
+    "Cost",
     "Endpoint",
     "EndpointError",
+    "Event",
+    "Finding",
+    "Finished",
+    "Gate",
     "InputError",
+    "LevelReport",
+    "Planned",
+    "Progress",
+    "Prompt",
+    "PromptSet",
     "Report",
     "Response",
     "Run",
+    "RunWarning",
     "Settings",
+    "ToolCall",
     "Verification",
     "__version__",
     "analyse",

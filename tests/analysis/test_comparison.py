@@ -4,6 +4,7 @@ import pytest
 
 import askagain
 from askagain.simulator import Behaviour, Simulator
+from tests.support.clock import on_test_clock
 from tests.support.runs import make_run, steady
 from tests.support.scripted import Scripted, completion, refusal
 
@@ -13,7 +14,8 @@ def test_two_endpoints_are_measured_in_turn_and_compared(cli):
         Behaviour(["alone"], seconds=0.05, chunks=1),
         Behaviour(weights="b", seconds=0, chunks=1),
     )
-    with Simulator(noisy) as a, Simulator(other) as b:
+    a, b = Simulator(noisy), Simulator(other)
+    with on_test_clock(a, b):
         out = cli(
             "run",
             "--base-url",

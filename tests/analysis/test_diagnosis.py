@@ -1,5 +1,8 @@
+import gzip
 import random
+import re
 from collections import Counter, deque
+from pathlib import Path
 
 import pytest
 
@@ -7,19 +10,24 @@ import askagain
 from askagain.analysis.arm_results import results_by_arm
 from askagain.analysis.diagnosis.findings import findings_of
 from askagain.analysis.report import arm_report
-from askagain.measuring import diagnosis
+from askagain.experiments.diagnosis import Diagnosis, default_prompts
+from askagain.measuring.planning import with_first_step
 from askagain.schema.response import Response
-from askagain.simulator import Behaviour, Simulator
-from tests.support.commands import found
+from askagain.simulator import Behaviour
+from askagain.store.journal import parse_journal
+from tests.support.clock import simulated
+from tests.support.commands import ROOT, found
 from tests.support.runs import traced
 from tests.support.scripted import Scripted, completion, last_text, refusal
 
+UNDER_LOAD = Behaviour(["load"], flip=0.5, chunks=2)
+
 
 def diagnose(plant, prompts=None, behaviour=None, **settings):
-    with Simulator(
-        Behaviour(plant, **{"seconds": 0.003, "chunks": 2, "flip": 0.5} | (behaviour or {}))
-    ) as simulator:
-        run = askagain.diagnose(simulator.url, prompts, **settings)
+    run, _ = simulated(
+        Behaviour(plant, **{"seconds": 0.03, "chunks": 2, "flip": 0.5} | (behaviour or {})),
+        lambda url: askagain.diagnose_async(url, prompts, **settings),
+    )
     assert askagain.verify(run).problems == []
     return askagain.analyse(run)
 
@@ -46,9 +54,7 @@ def finding(report, code):
 )
 def test_each_planted_behaviour_gives_exactly_its_findings(plant):
     planted = set(filter(None, plant.split(",")))
-    report = diagnose(
-        planted, behaviour={"seconds": {"queued": 0.025, "load": 0.01}.get(plant, 0.003)}
-    )
+    report = diagnose(planted)
     assert found(report) == planted
     untested = {each.code for each in report.findings if each.status == "untested"}
     others = {each.code for each in report.findings} - planted
@@ -111,12 +117,12 @@ def test_a_cache_that_counts_nothing_and_a_refused_seed_are_untested():
 
 
 def test_a_diagnosis_resumes_into_its_later_stages():
-    with Simulator(Behaviour(["load"], flip=0.5, seconds=0.003, chunks=2)) as simulator:
-        assert (
-            askagain.diagnose(simulator.url, k=4, out="d.json", max_total_tokens=3000).status
-            == "stopped"
-        )
-        run = askagain.diagnose(simulator.url, k=4, out="d.json", resume=True)
+    async def in_two_parts(url):
+        first = await askagain.diagnose_async(url, k=4, out="d.json", max_total_tokens=3000)
+        assert first.status == "stopped"
+        return await askagain.diagnose_async(url, k=4, out="d.json", resume=True)
+
+    run, _ = simulated(UNDER_LOAD, in_two_parts)
     assert run.arms[-1].role == "ladder" and askagain.verify(run).ok
     assert found(askagain.analyse(run)) == {"load"}
 
@@ -125,7 +131,7 @@ def test_a_server_that_is_noisy_alone_is_rarely_blamed_on_anything_else():
 
     run = askagain.plan("localhost:1", diagnosing=True).run
     run.server.cache_switch, run.server.logprobs = "cache_prompt", True
-    run.arms = diagnosis.first_stage(run, {"k": 8})
+    run = with_first_step(Diagnosis(default_prompts(), {}), run)
     variants = [traced(word) for word in "abc"]
     chance, blamed, arms = random.Random(0), 0, None
 
@@ -167,8 +173,9 @@ def test_prompts_that_load_evicts_from_the_cache_are_not_blamed_on_load(counts):
 
 def test_what_was_not_measured_is_not_cleared():
     assert finding(diagnose(["empty", "stream"], ["a"], n=4, k=2), "stream").status == "untested"
-    with Simulator(Behaviour(["load"], flip=0.5, seconds=0.003, chunks=2)) as simulator:
-        run = askagain.diagnose(simulator.url, ["a"], k=4, logprobs=False)
+    run, _ = simulated(
+        UNDER_LOAD, lambda url: askagain.diagnose_async(url, ["a"], k=4, logprobs=False)
+    )
 
     def without(dropped):
         kept = [response for response in run.responses if not dropped(response)]
@@ -178,3 +185,43 @@ def test_what_was_not_measured_is_not_cleared():
     cut = without(lambda r: r.arm != "reference" and r.repeat > 1)
     statuses = [finding(cut, code).status for code in ("alone", "load", "temperature_ignored")]
     assert statuses == ["not_seen", "untested", "untested"]
+
+
+@pytest.mark.parametrize("prompt_id", ["askagain/mine", "askagain/sampling-1"])
+def test_a_prompt_may_have_an_id_like_those_of_askagains_own(prompt_id):
+    report = diagnose(["load"], [{"id": prompt_id, "prompt": "Name a river."}], k=2)
+    assert found(report) == {"load"}
+    assert [prompt.id for prompt in report.lead.per_prompt] == [prompt_id]
+
+
+def test_deciding_a_step_reads_no_journal_and_builds_no_report(monkeypatch):
+    reads = []
+    monkeypatch.setattr("askagain.analysis.report.Report", None)
+    monkeypatch.setattr(
+        "askagain.store.journal.parse_journal",
+        lambda *given: reads.append(1) or parse_journal(*given),
+    )
+    run, _ = simulated(UNDER_LOAD, lambda url: askagain.diagnose_async(url, ["a"], k=4))
+    assert len(run.steps) > 1
+    assert len(reads) == 1
+
+
+def test_a_diagnosis_journalled_in_version_1_resumes_into_its_ladder():
+    frozen = ROOT / "tests" / "store" / "frozen" / "diagnosis-journal-v1.jsonl.gz"
+    stored = gzip.decompress(frozen.read_bytes())
+
+    def resume(url):
+        # The run is tied to the host that it was measured on, and this port is a free one.
+        host_hash = askagain.Endpoint(url).address(False).host_hash.encode()
+        journal = re.sub(rb'(?<="host_hash":")\w+', host_hash, stored)
+        Path("d.json.journal").write_bytes(journal)
+        return askagain.diagnose_async(
+            url, ["Name a river."], k=4, logprobs=False, out="d.json", resume=True
+        )
+
+    run, _ = simulated(Behaviour(["load"], flip=0.5, tokens=12), resume)
+    earlier = askagain.load(frozen).responses
+    assert run.responses[: len(earlier)] == earlier
+    assert {response.arm for response in run.responses[len(earlier) :]} == {"load,stage=2,k=2"}
+    assert askagain.verify(run).problems == []
+    assert finding(askagain.analyse(run), "load").from_k == 2

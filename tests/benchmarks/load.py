@@ -92,9 +92,8 @@ def against_bare(url, k, folder, logprobs=False):
     bare = in_service(url)
     report = our_run(url, k, folder, logprobs)
     ours, claimed = in_service(url), report.arms["main"].in_flight_mean
-    lagging = ", client_bottleneck" * any(
-        warning.code == "client_bottleneck" for warning in report.warnings
-    )
+    is_lagging = any(warning.code == "client_bottleneck" for warning in report.warnings)
+    lagging = ", client_bottleneck" if is_lagging else ""
     return (
         f"{ours:.1f} against {bare:.1f}; the run claims {claimed:.1f}{lagging}",
         f"{ours / bare:.3f}",

@@ -10,6 +10,7 @@ import trustme
 import askagain
 from askagain import Endpoint, EndpointError, InputError
 from askagain.endpoint.target import split_url
+from tests.support.clock import on_test_clock
 from tests.support.scripted import Reply, Scripted, completion, last_text
 
 QUICK = {"n": 2, "k": 1, "control": False}
@@ -62,14 +63,13 @@ def test_the_routes_are_found_with_or_without_v1(given, served):
     ],
 )
 def test_each_timeout_ends_a_request_and_names_its_option(limit, body):
-    with Scripted(
-        lambda sent: Reply(body) if last_text(sent) == "slow" else completion()
-    ) as server:
+    server = Scripted(lambda sent: Reply(body) if last_text(sent) == "slow" else completion())
+    with on_test_clock(server):
         run = askagain.measure(
             Endpoint(server.url, **{limit: 0.25}), ["slow"], n=2, k=2, mode="burst", control=False
         )
     assert [response.error.reason for response in run.responses] == ["timeout"] * 2
-    assert f"(--{limit.replace('_', '-')})" in run.responses[0].error.message
+    assert f"(`{limit}`)" in run.responses[0].error.message
 
 
 def test_a_private_authority_needs_its_bundle():
@@ -77,7 +77,7 @@ def test_a_private_authority_needs_its_bundle():
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path("ca.pem")
     with Scripted(tls=context) as server:
-        with pytest.raises(EndpointError, match="--ca-bundle"):
+        with pytest.raises(EndpointError, match="`ca_bundle`"):
             askagain.measure(server.url, ["a"], **QUICK)
         assert (
             askagain.measure(Endpoint(server.url, ca_bundle="ca.pem"), ["a"], **QUICK).status
@@ -103,7 +103,7 @@ def test_a_redirect_is_not_followed_and_a_cookie_is_not_returned():
         Scripted() as elsewhere,
         Scripted(lambda _: Reply(b"", 307, {"Location": elsewhere.url})) as server,
     ):
-        with pytest.raises(EndpointError, match="redirects"):
+        with pytest.raises(EndpointError, match="no redirect is followed"):
             askagain.measure(server.url, ["a"], **QUICK)
         assert elsewhere.paths == []
     with Scripted(lambda _: Reply(completion(), headers={"Set-Cookie": "backend=1"})) as server:

@@ -1,20 +1,21 @@
 """No run is lost."""
 
+import asyncio
 import json
 import resource
 import signal
 import subprocess
-import time
 from collections import Counter
 from pathlib import Path
-from urllib.parse import urlsplit
+from subprocess import PIPE
 
 import pytest
 
 import askagain
 from askagain.simulator import Behaviour, Simulator
-from askagain.store.journal import exclusive
-from tests.support.commands import COMMAND, codes, simulate_command
+from askagain.store.destination import exclusive
+from tests.support.clock import on_test_clock
+from tests.support.commands import COMMAND, codes
 from tests.support.scripted import Scripted, completion, last_text, refusal
 
 JOURNAL = Path("run.json.journal")
@@ -36,19 +37,24 @@ def arguments(url, *more):
     ]
 
 
-def stop_after(lines, number, command):
-    with subprocess.Popen(
-        COMMAND + command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as process:
-        before = len(askagain.load(JOURNAL).responses) if JOURNAL.exists() else 0
-        while process.poll() is None and not (
-            JOURNAL.exists() and JOURNAL.read_bytes().count(b'"prompt_id"') >= before + lines
-        ):
-            time.sleep(0.002)
-        process.send_signal(number)
+def stop_after(requests, number, *more, port=0):
+    """The server signals as a measured request arrives, so the run cannot have ended."""
+
+    def on_arrival(arrival):
+        log.append(arrival)
+        if asked([arrival]) and asked(log).total() == requests + 1:
+            process.send_signal(number)
+
+    log = []
+    with (
+        Simulator(Behaviour(seconds=0.01, seed=requests + 1), port, on_arrival) as simulator,
+        subprocess.Popen(
+            COMMAND + arguments(simulator.url, *more), stdout=PIPE, stderr=PIPE, text=True
+        ) as process,
+    ):
         out, err = process.communicate()
     assert "Traceback" not in err
-    return process.returncode, out
+    return process.returncode, out, simulator.port
 
 
 def asked(log):
@@ -58,18 +64,17 @@ def asked(log):
 
 
 def test_a_killed_run_resumes_without_losing_or_resending_a_recorded_response(cli):
-    with Simulator(Behaviour(seconds=0.04, chunks=2)) as simulator:
-        command, kept = arguments(simulator.url, "--resume"), []
-        for lines in (0, 7, 30, 25):
-            assert stop_after(lines, signal.SIGKILL, command)[0] == -signal.SIGKILL
-            responses = askagain.load(JOURNAL).responses
-            assert responses[: len(kept)] == kept
-            kept = responses
-        with JOURNAL.open("ab") as journal:
-            journal.write(b'{"response":{"arm":"ma')
-        time.sleep(0.1)
-        simulator.log.clear()
-        cli(*command)
+    kept, port = [], 0
+    for requests in (0, 7, 30, 25):
+        code, _, port = stop_after(requests, signal.SIGKILL, "--resume", port=port)
+        assert code == -signal.SIGKILL
+        responses = askagain.load(JOURNAL).responses
+        assert responses[: len(kept)] == kept
+        kept = responses
+    with JOURNAL.open("ab") as journal:
+        journal.write(b'{"response":{"arm":"ma')
+    with Simulator(Behaviour(seconds=0), port) as simulator:
+        cli(*arguments(simulator.url, "--resume"))
     run = askagain.load("run.json")
     assert (
         run.responses[: len(kept)] == kept
@@ -85,11 +90,11 @@ def test_a_killed_run_resumes_without_losing_or_resending_a_recorded_response(cl
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_the_first_signal_leaves_a_labelled_partial_run(cli, number):
-    with Simulator(Behaviour(seconds=0.04, chunks=2)) as simulator:
-        code, out = stop_after(25, number, arguments(simulator.url))
-        partial = askagain.load("run.json")
-        assert (code, partial.status) == (130, "interrupted") and "[Partial run]" in out
-        assert askagain.verify(partial).ok and "partial_run" in codes(askagain.analyse(partial))
+    code, out, port = stop_after(25, number)
+    partial = askagain.load("run.json")
+    assert (code, partial.status) == (130, "interrupted") and "[Partial run]" in out
+    assert askagain.verify(partial).ok and "partial_run" in codes(askagain.analyse(partial))
+    with Simulator(Behaviour(seconds=0), port) as simulator:
         cli(*arguments(simulator.url, "--resume"))
     assert askagain.load("run.json").responses[: len(partial.responses)] == partial.responses
 
@@ -171,16 +176,17 @@ def test_a_few_bad_prompts_do_not_end_the_run():
 
 
 def test_requests_that_never_reached_a_dead_server_are_sent_on_resume():
-    def die_after_ten(event):
-        if getattr(event, "done", 0) >= 10:
-            server.kill()
+    def die_at_the_tenth(body):
+        if len(server.bodies) == 10:
+            server.die()
+        return completion(last_text(body))
 
     settings = {"n": 8, "k": 2, "control": False, "out": "run.json"}
-    with simulate_command("--seconds", "0.02") as (server, url):
-        prompts = askagain.load_prompts(limit=12)
-        first = askagain.measure(url, prompts, on_event=die_after_ten, **settings)
-    with Simulator(Behaviour(seconds=0), urlsplit(url).port):
-        run = askagain.measure(url, prompts, resume=True, **settings)
+    prompts = askagain.load_prompts(limit=12)
+    with on_test_clock(Scripted(die_at_the_tenth)) as server:
+        first = askagain.measure(server.url, prompts, **settings)
+        asyncio.run(server.restart())
+        run = askagain.measure(server.url, prompts, resume=True, **settings)
     assert (first.status, run.status) == ("failed", "complete")
     assert askagain.analyse(run).lead.rate == 0
 

@@ -8,6 +8,7 @@ import pytest
 
 import askagain
 from askagain.simulator import FAULTS, Behaviour, Simulator
+from tests.support.clock import simulated
 from tests.support.commands import codes
 from tests.support.scripted import last_text
 
@@ -15,14 +16,14 @@ PROMPTS = [f"question {number}" for number in range(12)]
 
 
 def simulate(prompts=PROMPTS, endpoint=None, behaviour=None, **settings):
-    with Simulator(Behaviour(**{"seconds": 0.01, "chunks": 2} | (behaviour or {}))) as simulator:
-        run = askagain.measure(
-            askagain.Endpoint(simulator.url, **endpoint or {}),
-            prompts,
-            **{"control": False} | settings,
-        )
+    run, log = simulated(
+        Behaviour(**{"seconds": 0.01, "chunks": 2} | (behaviour or {})),
+        lambda url: askagain.measure_async(
+            askagain.Endpoint(url, **endpoint or {}), prompts, **{"control": False} | settings
+        ),
+    )
     assert askagain.verify(run).problems == []
-    return run, simulator.log
+    return run, log
 
 
 def measured(log):

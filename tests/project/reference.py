@@ -2,12 +2,11 @@
 
 import inspect
 import json
-import re
-from typing import get_args
 
-import typer
+import click
 
 from askagain.cli import COMMANDS
+from askagain.cli.command import Flag
 from askagain.schema.baseline import Baseline
 from askagain.schema.report import Report
 from askagain.schema.run import Run
@@ -41,44 +40,27 @@ def generated():
 
 
 def _commands():
-    of_run = _rows(COMMANDS["run"])
-    for name, command in COMMANDS.items():
+    of_run = _rows(next(command for command in COMMANDS if command.name == "run"))
+    for command in COMMANDS:
         rows, note = _rows(command), ""
-        if name == "diagnose":
+        if command.name == "diagnose":
             shared = [key for key, row in rows.items() if of_run.get(key) == row]
             rows = {key: row for key, row in rows.items() if key not in shared}
             note = f"\nAs in `run`: {', '.join(f'`{key}`' for key in shared)}.\n"
         header = "\n| Option | Default | Meaning |\n| --- | --- | --- |\n" if rows else ""
-        yield f"## askagain {name}\n\n{command.__doc__}\n{header}{''.join(rows.values())}{note}"
+        usage = [command.name, *(p.name.upper() for p in command.params if not isinstance(p, Flag))]
+        about = inspect.cleandoc(command.help)
+        yield f"## askagain {' '.join(usage)}\n\n{about}\n{header}{''.join(rows.values())}{note}"
 
 
 def _rows(command):
-    """Read from the signatures, since Typer's own objects change between its versions."""
     rows = {}
-    for parameter in inspect.signature(command).parameters.values():
-        kind, info = get_args(parameter.annotation)
-        key, value, default = info.metavar, "", parameter.default
-        if isinstance(info, typer.models.OptionInfo):
-            derived = "--" + parameter.name.replace("_", "-")
-            is_named, is_flag = isinstance(info.default, str), kind in (bool, bool | None)
-            key = info.default if is_named else derived + f"/--no-{derived[2:]}" * is_flag
-            choices = "\\|".join(
-                re.findall(r"'(\w+)'", str(kind)) if "Literal" in str(kind) else ()
-            )
-            value = (
-                ""
-                if is_flag
-                else f" {choices or info.metavar or derived.rpartition('-')[2].upper()}"
-            )
-        shown = (
-            "on"
-            if default is True
-            else ""
-            if default is None or default is False
-            else f"`{default}`"
-        )
-        shown = "required" if default is parameter.empty else shown
-        rows[key] = f"| `{key}{value}` | {shown} | {info.help} |\n"
+    for flag in (each for each in command.params if isinstance(each, Flag)):
+        key = "/".join(flag.opts + flag.secondary_opts)
+        value = "" if flag.is_flag else " " + flag.make_metavar(click.Context(command))
+        default = "required" if flag.required else flag.default_text and f"`{flag.default_text}`"
+        shown = (key + value).replace("|", "\\|")
+        rows[key] = f"| `{shown}` | {default} | {flag.meaning} |\n"
     return rows
 
 

@@ -1,21 +1,37 @@
 import asyncio
+import gc
 
 import pytest
 
 import askagain
 from askagain.simulator import Behaviour, Simulator
+from tests.support.clock import simulated
 
 PUBLIC = [
+    "Arm",
+    "ArmReport",
     "AskagainError",
     "Baseline",
     "CheckResult",
+    "Cost",
     "Endpoint",
     "EndpointError",
+    "Event",
+    "Finding",
+    "Finished",
+    "Gate",
     "InputError",
+    "LevelReport",
+    "Planned",
+    "Progress",
+    "Prompt",
+    "PromptSet",
     "Report",
     "Response",
     "Run",
+    "RunWarning",
     "Settings",
+    "ToolCall",
     "Verification",
     "__version__",
     "analyse",
@@ -74,3 +90,13 @@ def test_a_cancelled_measurement_leaves_its_partial_run():
 def test_a_misspelled_setting_is_refused():
     with pytest.raises(askagain.InputError, match="temprature"):
         askagain.measure("localhost:1", temprature=0)
+
+
+def test_overlapping_measurements_leave_the_collector_as_they_found_it():
+    async def overlapping(url):
+        short = askagain.measure_async(url, ["a"], n=2, k=1, control=False)
+        await asyncio.gather(short, askagain.measure_async(url, ["b"], n=8, k=1))
+
+    before = gc.get_threshold()
+    simulated(Behaviour(), overlapping)
+    assert gc.get_threshold() == before

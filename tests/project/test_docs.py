@@ -7,6 +7,7 @@ import pytest
 
 import askagain
 from askagain.analysis.diagnosis.findings import CODES
+from askagain.analysis.warnings.registry import WARNINGS
 from askagain.render import wording
 from tests.project.reference import generated
 from tests.support.commands import ROOT
@@ -39,17 +40,9 @@ def test_links_and_options_exist(page):
 
 
 def test_every_finding_and_warning_is_documented():
-    source = "".join(
-        path.read_text() for path in (ROOT / "src" / "askagain" / "analysis").rglob("*.py")
-    )
-    warnings = {
-        *re.findall(r'warning\(\s*"(\w+)"', source),
-        *re.findall(r'"(\w+)": (?:answers|unmet_conditions)\.\1,', source),
-    }
-    assert len(warnings) > 15
     assert [
         code
-        for code in warnings
+        for code in WARNINGS
         if f"| `{code}`" not in (ROOT / "docs" / "warnings.md").read_text()
     ] == []
     assert [

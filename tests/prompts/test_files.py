@@ -117,7 +117,7 @@ def test_identical_prompts_are_merged_with_a_note_and_a_limit_is_seeded():
 
 def test_an_ambiguous_table_needs_its_column():
     table = "instruction,input\nAdd,1 and 2\n"
-    with pytest.raises(InputError, match=r"line 1: .*--column"):
+    with pytest.raises(InputError, match=r"line 1: .*`column`"):
         read(table)
     assert texts(read(table, column="INPUT")) == ["1 and 2"]
 
@@ -140,8 +140,8 @@ def test_an_ambiguous_table_needs_its_column():
         ("id,prompt\n1,fine\n2,one, two\n", "line 3: 3 cells"),
         ('id,prompt\n1,"open\n2,b\n', "line 2: broken quoting"),
         ("id,prompt\n1,a\n2,\n", "line 3: the prompt is empty"),
-        ("left,right\na,b\nc,d\n", "--column"),
-        ("é".encode() + b"\n\xff", "line 2: this is not"),
+        ("left,right\na,b\nc,d\n", "`column`"),
+        (b"\xef\xbb\xbfone\n\xff", "line 2: this is not"),
         (b"PK\x03\x04\x14\x00\x06\x00", "not a text file"),
         (gzip.compress(b"a\n" * 99, mtime=0)[:-9], "damaged gzip"),
         (" \n", "no prompts"),
@@ -161,7 +161,7 @@ def test_the_size_limit_holds_after_decompression():
 
 def test_the_limit_on_prompts(monkeypatch):
     monkeypatch.setattr(limits, "PROMPTS", 3)
-    with pytest.raises(InputError, match="--limit"):
+    with pytest.raises(InputError, match="`limit`"):
         read("a\nb\nc\nd\n")
     assert len(read("a\nb\nc\nd\n", limit=2).prompts) == 2
 
@@ -216,3 +216,33 @@ def test_arbitrary_input_gives_prompts_or_our_own_error(data):
                 assert reader(name).prompts
             except InputError as error:
                 assert name in str(error)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "named"),
+    [
+        ("What’s a “café” in São Paulo?", "cp1252", "Windows-1252"),
+        ("Привет, как называется эта река?", "cp1251", "Windows-1251"),
+        ("この川の名前は何ですか。", "cp932", "CP932"),
+        ("这条河叫什么名字？", "gb18030", "GB18030"),
+    ],
+)
+def test_a_legacy_encoding_is_read_and_named(text, encoding, named):
+    prompts = read(text.encode(encoding))
+    assert [prompt.text for prompt in prompts.prompts] == [text]
+    assert f"read as {named}" in prompts.notes[0]
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+def test_unicode_is_read_without_a_note(encoding):
+    prompts = read("Name a river.\nName a lake.".encode(encoding))
+    assert (prompts.prompts[1].text, prompts.notes) == ("Name a lake.", [])
+
+
+def test_one_accent_at_the_end_of_a_long_file_is_read_rightly():
+    text = "".join(f"question {number}\n" for number in range(30_000)) + "Name a café in Paris."
+    assert read(text.encode("cp1252")).prompts[-1].text == "Name a café in Paris."
+
+
+def test_utf_8_with_a_damaged_byte_is_never_read_silently():
+    assert "not UTF-8" in read("Où est le café?".encode() + b"\n\xff").notes[0]

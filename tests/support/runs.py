@@ -20,6 +20,7 @@ def make_run(main, control=None, *, families=None, temperature=0, sealed=True, *
         arms.append(
             Arm(
                 name=name,
+                role=name,
                 n=n,
                 k=1,
                 mode="sweep",

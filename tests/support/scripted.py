@@ -1,10 +1,13 @@
 """A loopback server whose replies a test writes itself."""
 
+import asyncio
 import contextlib
+import io
 import json
 import threading
 import time
 from dataclasses import dataclass, field
+from http.client import parse_headers
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -16,6 +19,12 @@ class Reply:
     headers: dict = field(default_factory=dict)
     closes: bool = False
     """Whatever the headers promise."""
+
+    @property
+    def pieces(self):
+        if isinstance(self.body, tuple):
+            return self.body
+        return [self.body if isinstance(self.body, bytes) else json.dumps(self.body).encode()]
 
 
 def completion(text="fine", finish="stop", **more):
@@ -56,6 +65,41 @@ class Scripted:
         self._server.shutdown()
         self._server.server_close()
 
+    async def __aenter__(self):
+        """Serves in the caller's loop, for the test clock."""
+        self._connections = set()
+        self._listener = await asyncio.start_server(self._serve, sock=self._server.socket)
+        return self
+
+    async def __aexit__(self, *_):
+        self.die()
+
+    def die(self):
+        """As a killed process does: connections break, and new ones are refused."""
+        self._listener.close()
+        for connection in self._connections:
+            connection.transport.abort()
+
+    async def restart(self):
+        self._listener = await asyncio.start_server(self._serve, "127.0.0.1", self.port)
+
+    async def _serve(self, reader, writer):
+        self._connections.add(writer)
+        with (
+            contextlib.suppress(OSError, EOFError, asyncio.CancelledError),
+            contextlib.closing(writer),
+        ):
+            line, _, rest = (await reader.readuntil(b"\r\n\r\n")).partition(b"\r\n")
+            headers = parse_headers(io.BytesIO(rest))
+            data = await reader.readexactly(int(headers.get("Content-Length", 0)))
+            reply = self.reply_to(line.split()[1].decode(), headers, data)
+            head = "".join(f"{name}: {value}\r\n" for name, value in reply.headers.items())
+            writer.write(f"HTTP/1.0 {reply.status} -\r\n{head}\r\n".encode())
+            for piece in reply.pieces:
+                writer.write(piece) if isinstance(piece, bytes) else await asyncio.sleep(piece)
+                await writer.drain()
+        self._connections.discard(writer)
+
     def sent(self, text):
         return [body for body in self.bodies if text in json.dumps(body)]
 
@@ -81,16 +125,13 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         reply = self.script.reply_to(self.path, self.headers, data)
-        body = (
-            reply.body if isinstance(reply.body, bytes | tuple) else json.dumps(reply.body).encode()
-        )
         with contextlib.suppress(OSError):
             self.send_response_only(reply.status)
             for header in reply.headers.items():
                 self.send_header(*header)
             self.end_headers()
             self.close_connection |= reply.closes
-            for piece in body if isinstance(body, tuple) else [body]:
+            for piece in reply.pieces:
                 self.wfile.write(piece) if isinstance(piece, bytes) else time.sleep(piece)
 
     do_GET = do_POST

@@ -31,6 +31,11 @@ class ArmResults:
         self._digests: dict[int, str] = {}
 
     @property
+    def planned(self) -> int:
+        """An import had no plan, so it is all there."""
+        return len(self.responses) if self.arm.k is None else self.arm.n * len(self.prompts)
+
+    @property
     def unscorable(self) -> int:
         return len(self.responses) - len(self.scorable)
 

@@ -11,6 +11,7 @@ from askagain.analysis.contrasts import Pairing, blind_spot, changed_prompts
 from askagain.analysis.matching import Keys, content_keys, matches
 from askagain.analysis.rates import fixed_rate, observation
 from askagain.errors import EndpointError, InputError
+from askagain.option_names import option_at
 from askagain.schema.base import Level, short_digest
 from askagain.schema.baseline import Baseline, Gate, PinnedPrompt
 from askagain.schema.formatting import counted, listed, p_text, percent
@@ -24,7 +25,7 @@ def baseline_of(results: ArmResults) -> Baseline:
     faults = {
         "it is redacted": run.redacted,
         "it does not match its digest": not run.intact,
-        "it is partial, so finish it with --resume": run.status != "complete",
+        f"it is partial, so finish it with {option_at('resume', True)}": run.status != "complete",
         "most of its responses are empty": (
             2 * sum(r.empty for r in results.scorable) > len(results.scorable)
         ),
@@ -109,8 +110,8 @@ def _pinned(
         level == "outcome" and not same_outcome(baseline.outcome, results.run.outcome)
     ):
         raise InputError(
-            f"The baseline was not pinned at this run's {level} level. Use --level text, or pin"
-            " again."
+            f"The baseline was not pinned at this run's {level} level. Use"
+            f" {option_at('level', 'text')}, or pin again."
         )
     return pinned
 

@@ -50,6 +50,7 @@ def compared(a: ArmResults, b: ArmResults, report_a: Report, report_b: Report) -
         only_in_a=len(a.prompts) - len(shared),
         only_in_b=len(b.prompts) - len(shared),
         conditions=run_conditions(b.run) | conditions_b,
+        cap_b=b.arm.cap,
         differences=differences(conditions_a, conditions_b),
         latency=_speed(a, b, shared, _latency),
         tokens_per_second=_speed(a, b, shared, _tokens_per_second),

@@ -41,6 +41,7 @@ def detail_of(results: ArmResults, title: str, most_prompts: int) -> Detail:
             failed.setdefault(response.prompt_id, []).append(response.repeat)
     return Detail(
         title=title,
+        one_token=results.arm.one_token,
         total_prompts=len(rates),
         repeats=results.arm.n,
         prompts=[_prompt_detail(results, p, failed.get(p, [])) for p in shown],

@@ -139,7 +139,7 @@ def _fork(results: ArmResults, level: Level, prompt_id: str) -> Fork:
             )
             for index in range(min(len(variants), _VARIANTS))
         ],
-        shared_prefix="…" * (cut > _EXCERPT) + texts[0][max(cut - _EXCERPT, 0) : cut],
+        shared_prefix="…" + texts[0][cut - _EXCERPT : cut] if cut > _EXCERPT else texts[0][:cut],
         position=position + 1,
         unit=unit,
         margin=margin,

@@ -8,25 +8,15 @@ from askagain.analysis.backends import backend_namer
 from askagain.analysis.baselines import baseline_gates
 from askagain.analysis.conditions import comparable_conditions, differences
 from askagain.analysis.report import arm_report, headline_level
-from askagain.analysis.warnings.run import run_warnings
+from askagain.analysis.warnings.registry import run_warnings
 from askagain.errors import InputError
+from askagain.option_names import either, option
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult, Gate
 from askagain.schema.formatting import counted, listed, percent, span, value_text
 from askagain.schema.rates import LevelReport
 from askagain.schema.run import Run
 from askagain.stats.intervals import clopper_pearson
-
-# With these, agreement is no evidence of anything.
-_UNSOUND = (
-    "digest_mismatch",
-    "partial_run",
-    "empty_responses",
-    "replayed",
-    "no_outcome",
-    "grader_errors",
-)
-_OF_OUTCOMES = ("no_outcome", "grader_errors")
 
 
 def results_of_arm(run: Run, arm: str | None) -> ArmResults:
@@ -46,11 +36,16 @@ def check_run(
     arm: str | None,
 ) -> CheckResult:
     if exact and baseline is None:
-        raise InputError("--exact needs --baseline. Write one with `askagain pin`.")
+        raise InputError(
+            f"{option('exact')} needs {option('baseline')}. Write one with"
+            f" {either('`askagain pin`', 'pin()')}."
+        )
     if max_rate is None and baseline is None:
-        raise InputError("There is nothing to check. Give --max-rate, --baseline or both.")
+        raise InputError(
+            f"There is nothing to check. Give {option('max_rate')}, {option('baseline')} or both."
+        )
     if max_rate is not None and not 0 <= max_rate <= 1:
-        raise InputError("--max-rate is a fraction from 0 to 1: write 5% as 0.05.")
+        raise InputError(f"{option('max_rate')} is a fraction from 0 to 1: write 5% as 0.05.")
     results = results_of_arm(run, arm)
     report = arm_report(results, backend_namer(run))
     checked = level or headline_level(report)
@@ -77,7 +72,7 @@ def check_run(
         if covered < (1 - 2 * MOST_UNSCORABLE) * len(results.responses):
             message = (
                 f"Only {covered:,} of {len(results.responses):,} responses are in a pair at the"
-                f" {checked} level. Choose another --level, or collect more repeats."
+                f" {checked} level. Choose another {option('level')}, or collect more repeats."
             )
             result.gates.append(Gate(name="coverage", status="inconclusive", message=message))
     if baseline is not None:
@@ -87,15 +82,16 @@ def check_run(
             f"{each.name}: {value_text(each.a)} when pinned, {value_text(each.b)} now."
             for each in differences(baseline.conditions, comparable_conditions(run, results.arm))
         ]
+    is_blocked = False
     for warning in run_warnings(run, {results.arm.name: results}, {results.arm.name: report}):
-        is_beside_the_point = warning.code in _OF_OUTCOMES and level not in (None, "outcome")
-        if warning.code in _UNSOUND and not is_beside_the_point:
+        if warning.blocks == "gates" or (warning.blocks and level in (None, "outcome")):
+            is_blocked = True
             result.gates.append(
                 Gate(name=warning.code, status="inconclusive", message=warning.message)
             )
         else:
             result.notes.append(f"{warning.code}: {warning.message}")
-    if result.status == "inconclusive" and any(gate.name in _UNSOUND for gate in result.gates):
+    if is_blocked and result.status == "inconclusive":
         for gate in result.gates:
             gate.status = "inconclusive"
     return result

@@ -1,6 +1,7 @@
 """Putting a run's report together."""
 
 from collections import Counter
+from typing import get_args
 
 from askagain.analysis import METHOD_VERSION, details
 from askagain.analysis.arm_results import ArmResults, results_by_arm
@@ -13,8 +14,9 @@ from askagain.analysis.rates import level_report, mean_rate, observed
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
 from askagain.analysis.traffic import load_of
 from askagain.analysis.warnings.answers import lacks_outcomes
-from askagain.analysis.warnings.run import run_warnings
+from askagain.analysis.warnings.registry import run_warnings
 from askagain.schema.base import Level
+from askagain.schema.plan import AuditRole
 from askagain.schema.rates import ArmReport, Rate
 from askagain.schema.report import Headline, Report, ReportOptions
 from askagain.schema.run import Figure, Figures, Run
@@ -80,7 +82,7 @@ def build_report(
         findings=findings_of(run, by_arm, arms, warnings) if run.kind == "diagnosis" else [],
         forks=next(forked, []),
         similarity=similarity,
-        notes=run.notes + [_REDACTED] * run.redacted + _grid_notes(run, by_arm),
+        notes=[*run.notes, *([_REDACTED] if run.redacted else []), *_grid_notes(by_arm)],
         details=(
             [
                 details.detail_of(s, s.arm.name, most)
@@ -98,6 +100,11 @@ def arm_report(results: ArmResults, namer: Namer | None) -> ArmReport:
     reasons = Counter(f"HTTP {error.status}" if error.status else error.reason for error in errors)
     return ArmReport(
         **dict(load_of(results)),
+        role=arm.role,
+        series=arm.series,
+        stage=arm.stage,
+        one_token=arm.one_token,
+        cap=arm.cap,
         k=arm.k,
         n=arm.n,
         mode=arm.mode,
@@ -105,9 +112,7 @@ def arm_report(results: ArmResults, namer: Namer | None) -> ArmReport:
         parameters=arm_parameters(arm),
         added_fields=list(dict.fromkeys(name for group in arm.requests for name in group.added)),
         vary_seed=arm.vary_seed,
-        planned=(
-            len(results.responses) if results.run.kind == "import" else arm.n * len(results.prompts)
-        ),
+        planned=results.planned,
         requests=len(results.responses),
         unscorable=results.unscorable,
         unscorable_reasons=dict(reasons.most_common()),
@@ -147,14 +152,14 @@ def figures_of(run: Run) -> Figures:
     return Figures(method_version=METHOD_VERSION, rates=rates)
 
 
-def _grid_notes(run: Run, by_arm: dict[str, ArmResults]) -> list[str]:
+def _grid_notes(by_arm: dict[str, ArmResults]) -> list[str]:
     """What a temperature by seed grid says, in words."""
     varies: dict[tuple[bool, bool], list[bool]] = {}
     for results in by_arm.values():
         parameters = results.arm.parameters()
         temperature = parameters.get("temperature")
         if (
-            run.kind == "audit"
+            results.arm.role in get_args(AuditRole)
             and isinstance(temperature, int | float)
             and not results.withheld("text")
         ):

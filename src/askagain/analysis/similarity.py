@@ -7,7 +7,8 @@ import numpy as np
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.rates import FEWEST_FAMILIES
-from askagain.analysis.warnings import warning
+from askagain.analysis.warnings import Sighting
+from askagain.analysis.warnings.registry import WARNINGS
 from askagain.schema.report import Distribution, RunWarning, Similarity
 from askagain.schema.response import Response
 from askagain.stats import SEED, similarity
@@ -88,13 +89,13 @@ def sameness_warning(found: dict[str, Similarity]) -> RunWarning | None:
     for name, each in found.items():
         other = each.different_prompts
         if other and other.mean >= _ALIKE and each.same_prompt.mean - other.mean < 0.1:
-            return warning(
-                "same_answer_everywhere",
+            sighting = Sighting(
                 f"Answers to different prompts are nearly as alike ({name} {other.mean:.2f}) as"
                 f" answers to one prompt ({each.same_prompt.mean:.2f}).",
                 "Read them: the model may be giving one answer to everything.",
-                [each.arm],
+                (each.arm,),
             )
+            return WARNINGS["same_answer_everywhere"].warning(sighting)
     return None
 
 

@@ -72,16 +72,17 @@ def in_flight_timeline(results: ArmResults) -> list[tuple[float, float]]:
 class _Times:
     """An arm's timed requests, and the windows in which measured requests were out.
 
-    A resumed run has a window for each part, and the time between them does not count.
+    Each turn of the arm has a window, and the time between them does not count.
     """
 
     def __init__(self, results: ArmResults) -> None:
         measured, filler = _timed(results.responses), _timed(results.filler)
-        table = np.array([*measured, *filler], float).reshape(-1, 7)
-        self.start, self.first, self.end, self.lag, self.tokens, succeeded, part = table.T
+        table = np.array([*measured, *filler], float).reshape(-1, 8)
+        self.start, self.first, self.end, self.lag, self.tokens, succeeded, part, turn = table.T
         self.succeeded = succeeded > 0
         self.measured = np.arange(len(table)) < len(measured)
-        owns = [self.measured & (part == each) for each in np.unique(part[self.measured])]
+        turns = part * (turn.max(initial=0) + 1) + turn
+        owns = [self.measured & (turns == each) for each in np.unique(turns[self.measured])]
         self._windows = [(self.start[own].min(), self.end[own].max()) for own in owns]
         self.duration = float(sum(max(end - start, 0) for start, end in self._windows))
 
@@ -107,7 +108,16 @@ class _Times:
 
 def _timed(exchanges: Sequence[Exchange]) -> list[tuple[float | None, ...]]:
     return [
-        (e.start, e.first_token, e.end, e.lag, e.completion_tokens or 0, e.error is None, e.part)
+        (
+            e.start,
+            e.first_token,
+            e.end,
+            e.lag,
+            e.completion_tokens or 0,
+            e.error is None,
+            e.part,
+            e.turn,
+        )
         for e in exchanges
         if e.start is not None and e.end is not None
     ]

@@ -12,6 +12,7 @@ from askagain.analysis.verification.claims import verify_report, verify_run
 from askagain.api.storing import RunLike, for_analysis
 from askagain.errors import InputError
 from askagain.files.writing import write_atomically
+from askagain.option_names import either, option
 from askagain.outcomes.scoring import choose_scoring, scored
 from askagain.schema.base import Json
 from askagain.schema.baseline import Verification
@@ -118,7 +119,8 @@ def verify(
     options = validated(ReportOptions, given.get("options"), "The report")
     comparison = _part(given, "comparison")
     if comparison and compare_with is None:
-        raise InputError("The report compares two runs. Give the second one with --compare.")
+        second = either("--compare", "`compare_with`")
+        raise InputError(f"The report compares two runs. Give the second one with {second}.")
     common: Json = {
         "model_label": options.model_label,
         "arm": next(
@@ -142,7 +144,8 @@ def verify(
     if "cosine" in _part(given, "similarity") and embedder is None:
         skipped = ["similarity.cosine"]
         result.notes.append(
-            "Embeddings were not recomputed; give --embedder to check the cosine figures."
+            f"Embeddings were not recomputed; give {option('embedder')} to check the cosine"
+            " figures."
         )
         # The cosine figures may be what raised this warning.
         if "same_answer_everywhere" in str(given.get("warnings")):
@@ -164,7 +167,8 @@ def _rescoring(given: Json, options: ReportOptions, grader: str | Path | None) -
     function = validated(OutcomeFunction, given["outcome"], "The report")
     if function.source == "grader" and grader is None:
         raise InputError(
-            f"The report was rescored by the grader {function.name}. Give that file with --grader."
+            f"The report was rescored by the grader {function.name}. Give that file with"
+            f" {option('grader')}."
         )
     return {"grader": grader} if function.source == "grader" else {"outcome": function.name}
 

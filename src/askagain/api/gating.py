@@ -6,6 +6,7 @@ from askagain.analysis.baselines import baseline_of
 from askagain.analysis.gates import check_run, results_of_arm
 from askagain.api.storing import RunLike, for_analysis
 from askagain.errors import InputError
+from askagain.option_names import option, option_at
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult
 from askagain.store.loading import read_baseline, write_baseline
@@ -22,8 +23,8 @@ def pin(
                 read_baseline(Path(out))
             except InputError:
                 raise InputError(
-                    f"{out} exists and is not a baseline. Choose another --out, or replace it with"
-                    " --force."
+                    f"{out} exists and is not a baseline. Choose another {option('out')}, or"
+                    f" replace it with {option_at('force', True)}."
                 ) from None
         write_baseline(baseline, Path(out))
     return baseline

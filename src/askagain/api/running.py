@@ -5,20 +5,22 @@ from pathlib import Path
 from typing import Unpack
 
 from askagain.api.blocking import blocking
-from askagain.api.job import Job
+from askagain.api.conducting import Prepared, carry_out, conduct, prepare
+from askagain.endpoint.client import Client
 from askagain.endpoint.target import Endpoint
 from askagain.errors import AskagainError
-from askagain.measuring import diagnosis
+from askagain.experiments.audit import Audit
+from askagain.experiments.diagnosis import Diagnosis, default_prompts
 from askagain.measuring.cost import plan_cost
-from askagain.measuring.events import Event, Listener, Planned
-from askagain.measuring.settings import Settings
+from askagain.measuring.events import Listener, Planned, ignore
+from askagain.measuring.experiment import Experiment
+from askagain.measuring.planning import draft_of, fix_requests
+from askagain.measuring.settings import checked, for_apis
+from askagain.options import Settings
 from askagain.prompts.builtin import DEFAULT
 from askagain.prompts.loading import PromptSource, load_prompts
 from askagain.schema.run import Run
-
-
-def _ignore(_: Event) -> None:
-    pass
+from askagain.store.destination import claimed
 
 
 async def measure_async(
@@ -28,14 +30,16 @@ async def measure_async(
     out: str | Path | None = None,
     resume: bool = False,
     force: bool = False,
-    on_event: Listener = _ignore,
+    on_event: Listener = ignore,
     **settings: Unpack[Settings],
 ) -> Run:
     """Audit an endpoint. The run's `status` says whether it got to its end.
 
     With `out`, the run is journalled and written there, also when it is cancelled.
     """
-    return await _alone(Job("audit", endpoint, prompts, settings), out, resume, force, on_event)
+    endpoint = _as_endpoint(endpoint)
+    audit = _experiment(Audit, endpoint, prompts, settings)
+    return await conduct(audit, endpoint, out, resume=resume, force=force, on_event=on_event)
 
 
 async def diagnose_async(
@@ -45,14 +49,13 @@ async def diagnose_async(
     out: str | Path | None = None,
     resume: bool = False,
     force: bool = False,
-    on_event: Listener = _ignore,
+    on_event: Listener = ignore,
     **settings: Unpack[Settings],
 ) -> Run:
     """Measure what the differences go with. `analyse` gives the run's findings."""
-    job = Job(
-        "diagnosis", endpoint, diagnosis.default_prompts() if prompts is None else prompts, settings
-    )
-    return await _alone(job, out, resume, force, on_event)
+    endpoint, prompts = _as_endpoint(endpoint), default_prompts() if prompts is None else prompts
+    diagnosis = _experiment(Diagnosis, endpoint, prompts, settings)
+    return await conduct(diagnosis, endpoint, out, resume=resume, force=force, on_event=on_event)
 
 
 async def measure_both_async(
@@ -63,7 +66,7 @@ async def measure_both_async(
     out: str | Path | None = None,
     resume: bool = False,
     force: bool = False,
-    on_event: Listener = _ignore,
+    on_event: Listener = ignore,
     **settings: Unpack[Settings],
 ) -> tuple[Run, Run | None]:
     """Send two endpoints the same requests, one after the other, since they may share hardware.
@@ -71,26 +74,29 @@ async def measure_both_async(
     B's run goes beside `out`, as run.compare.json; it is None if A's did not get to its end.
     A bare URL for B is sent no key.
     """
+    a, b = _as_endpoint(a), Endpoint(b, api_key_env=None) if isinstance(b, str) else b
+    for_a, for_b = for_apis(checked(settings), [a.api, b.api])
     prompts = load_prompts(prompts)
-    first = Job("audit", a, prompts, settings)
-    second = Job(
-        "audit", Endpoint(b, api_key_env=None) if isinstance(b, str) else b, prompts, settings
-    )
+    audit_a, audit_b = Audit(prompts, for_a), Audit(prompts, for_b)
+    draft_a, draft_b = draft_of(audit_a, a), draft_of(audit_b, b)
     async with AsyncExitStack() as stack:
-        await first.open(stack, out, resume=resume, force=force)
+        destination = stack.enter_context(claimed(out, resume=resume, force=force))
+        client = await stack.enter_async_context(Client(a))
+        first = await prepare(audit_a, draft_a, client, destination)
         try:
-            await second.open(
-                stack, out and compare_path(Path(out)), resume=resume, force=force, second_to=first
-            )
+            beside = out and compare_path(Path(out))
+            destination = stack.enter_context(claimed(beside, resume=resume, force=force))
+            client = await stack.enter_async_context(Client(b))
+            second = await prepare(audit_b, draft_b, client, destination, second_to=first.run)
         except AskagainError as error:
             raise type(error)(f"Second endpoint: {error}") from None
-        for job, other in ((first, second), (second, first)):
-            _drop_alike(job, other)
+        _drop_alike(first, second.run)
+        _drop_alike(second, first.run)
         if force:
             # If A ends early, a resume must not take an older B for this one.
-            second.discard_earlier()
-        run = await first.execute(on_event)
-        return run, await second.execute(on_event) if run.status == "complete" else None
+            second.destination.clear()
+        run = await carry_out(first, on_event)
+        return run, await carry_out(second, on_event) if run.status == "complete" else None
 
 
 measure = blocking(measure_async)
@@ -106,33 +112,39 @@ def plan(
     **settings: Unpack[Settings],
 ) -> Planned:
     """The requests that would be sent, and the most that they can cost. It contacts nothing."""
+    endpoint = _as_endpoint(endpoint)
     if prompts is None:
-        prompts = diagnosis.default_prompts() if diagnosing else DEFAULT
-    job = Job("diagnosis" if diagnosing else "audit", endpoint, prompts, settings)
-    job.fix_requests()
-    return Planned(job.run, plan_cost(job.run))
+        prompts = default_prompts() if diagnosing else DEFAULT
+    experiment = _experiment(Diagnosis if diagnosing else Audit, endpoint, prompts, settings)
+    draft = draft_of(experiment, endpoint)
+    fix_requests(draft)
+    return Planned(draft, plan_cost(draft))
 
 
 def compare_path(out: Path) -> Path:
     return out.with_name(f"{out.stem}.compare{out.suffix}")
 
 
-async def _alone(
-    job: Job, out: str | Path | None, resume: bool, force: bool, on_event: Listener
-) -> Run:
-    async with AsyncExitStack() as stack:
-        await job.open(stack, out, resume=resume, force=force)
-        return await job.execute(on_event)
+def _as_endpoint(endpoint: str | Endpoint) -> Endpoint:
+    return Endpoint(endpoint) if isinstance(endpoint, str) else endpoint
 
 
-def _drop_alike(job: Job, other: Job) -> None:
+def _experiment(
+    kind: type[Experiment], endpoint: Endpoint, prompts: PromptSource, settings: Settings
+) -> Experiment:
+    (given,) = for_apis(checked(settings), [endpoint.api])
+    return kind(load_prompts(prompts), given)
+
+
+def _drop_alike(prepared: Prepared, other: Run) -> None:
     """A field that one endpoint refuses goes to neither, so that both get the same requests."""
-    if job.is_resumed:
+    if prepared.destination.earlier:
         return
-    own = {(change.shape, change.field) for change in job.run.preflight}
-    job.run.preflight += [
+    run = prepared.run
+    own = {(change.shape, change.field) for change in run.preflight}
+    run.preflight += [
         change.model_copy(update={"reason": "it was the other endpoint that refused it"})
-        for change in other.run.preflight
+        for change in other.preflight
         if change.action == "dropped" and (change.shape, change.field) not in own
     ]
-    job.fix_requests()
+    fix_requests(run)

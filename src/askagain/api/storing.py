@@ -8,8 +8,9 @@ from askagain.files.writing import refuse_existing
 from askagain.outcomes.scoring import choose_scoring, scored
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal, watch, working_copy
+from askagain.store.destination import exclusive
 from askagain.store.imports import COLUMNS, import_run
-from askagain.store.journal import exclusive, journal_path
+from askagain.store.journal import journal_path
 from askagain.store.loading import read_run
 from askagain.store.redaction import redacted
 from askagain.store.runfile import write_run

@@ -5,10 +5,8 @@ Commands import the library inside their bodies, so that `--help` does not wait 
 
 import os
 import sys
-from collections.abc import Callable
-from typing import Annotated
 
-import typer
+import click
 
 from askagain.cli import (
     check,
@@ -24,59 +22,53 @@ from askagain.cli import (
     verify,
 )
 from askagain.errors import INTERRUPTED, AskagainError, InputError
+from askagain.option_names import on_command_line
 from askagain.version import __version__
 
-COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": demo.demo,
-    "run": run.run,
-    "diagnose": diagnose.diagnose,
-    "report": report.report,
-    "verify": verify.verify,
-    "pin": pin.pin,
-    "check": check.check,
-    "import": import_.import_,
-    "redact": redact.redact,
-    "sets": sets.sets,
-    "simulate": simulate.simulate,
-}
+COMMANDS = [
+    demo.demo,
+    run.run,
+    diagnose.diagnose,
+    report.report,
+    verify.verify,
+    pin.pin,
+    check.check,
+    import_.import_,
+    redact.redact,
+    sets.sets,
+    simulate.simulate,
+]
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"askagain {__version__}")
-        raise typer.Exit
+class _Group(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """In the order of use, each with its whole first paragraph."""
+        with formatter.section("Commands"):
+            formatter.write_dl(
+                [(name, (each.help or "").split("\n\n")[0]) for name, each in self.commands.items()]
+            )
 
 
-def _askagain(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
+@click.group(
+    cls=_Group, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, message="askagain %(version)s", help="Show the version.")
+def _askagain() -> None:
     """Measure how often an LLM endpoint answers identical requests differently under load."""
-
-
-def _app(arguments: list[str]) -> typer.Typer:
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback()(_askagain)
-    for name, command in COMMANDS.items():
-        # Building every command's options would take longer than showing the help does.
-        app.command(name, help=command.__doc__)(command if name in arguments else lambda: None)
-    return app
 
 
 def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        arguments = _prepared(sys.argv[1:] if arguments is None else arguments)
-        _app(arguments)(arguments, prog_name="askagain")
+        _check(arguments)
+        with on_command_line():
+            sys.exit(_askagain.main(arguments, "askagain", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(InputError.exit_code)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
@@ -85,22 +77,12 @@ def main(arguments: list[str] | None = None) -> None:
 
         complain(str(error))
         sys.exit(error.exit_code if isinstance(error, AskagainError) else InputError.exit_code)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, click.Abort):
         sys.exit(INTERRUPTED)
 
 
-def _prepared(arguments: list[str]) -> list[str]:
+def _check(arguments: list[str]) -> None:
     if arguments[:1] in (["run"], ["diagnose"]) and arguments[1:] and arguments[1][:1] != "-":
         raise InputError("Name the server with an option, as in --base-url localhost:8080.")
-    prepared = []
-    for argument, following in zip(arguments, [*arguments[1:], "--"], strict=False):
-        if any("\ud800" <= character <= "\udfff" for character in argument):
-            raise InputError("An argument is not valid UTF-8. Check the terminal's encoding.")
-        if argument == "--header" and not following.partition(":")[2].strip():
-            # Otherwise the value would be echoed as an unexpected argument.
-            raise InputError("Quote each header as one argument: --header 'Name: value'.")
-        prepared.append(argument)
-        # Typer has no options whose value may be left out.
-        if argument == "--embedder" and following.startswith("--"):
-            prepared.append("default")
-    return prepared
+    if any("\ud800" <= character <= "\udfff" for character in "".join(arguments)):
+        raise InputError("An argument is not valid UTF-8. Check the terminal's encoding.")

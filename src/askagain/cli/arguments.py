@@ -1,118 +1,117 @@
-"""From parsed options to the API's arguments."""
+"""From parsed flags to the API's arguments."""
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import fields
-from typing import Any, cast
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast, get_origin
 
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
-from askagain.files.records import parse_json
-from askagain.measuring.settings import Settings
-from askagain.prompts.loading import load_prompts
-from askagain.schema.plan import PromptSet
+from askagain.options import Declared, PromptOptions, Settings, declared_in
 
-Options = Mapping[str, Any]
+if TYPE_CHECKING:
+    from askagain.schema.plan import PromptSet
 
-_SHARED_WITH_SECOND = (
-    "api",
-    "ca_bundle",
-    "connect_timeout",
-    "first_byte_timeout",
-    "idle_timeout",
-    "timeout",
-    "max_response_mib",
-)
+Flags = Mapping[str, Any]
 
 
-def endpoint_from(options: Options) -> Endpoint:
-    base_url = options["base_url"] or os.environ.get("OPENAI_BASE_URL")
-    if not base_url and not options["dry_run"]:
+def endpoint_from(flags: Flags) -> Endpoint:
+    given = _given(flags, Endpoint)
+    base_url = given.get("base_url") or os.environ.get("OPENAI_BASE_URL")
+    if not base_url and not flags["dry_run"]:
         raise InputError(
             "No server was named. Give --base-url, such as --base-url localhost:8080, or set"
             " OPENAI_BASE_URL."
         )
     headers = {}
-    for header in options["header"] or ():
-        name, colon, value = header.partition(":")
-        headers[name.strip() if colon else ""] = value.strip()
-    given = {field.name: options[field.name] for field in fields(Endpoint) if field.name in options}
-    given |= {"base_url": base_url or "localhost", "headers": headers}
+    for header in given.get("headers", ()):
+        name, _, value = header.partition(":")
+        if not value.strip():
+            raise InputError("Quote each header as one argument: --header 'Name: value'.")
+        headers[name.strip()] = value.strip()
+    given.update(base_url=base_url or "localhost", headers=headers)
     return Endpoint(**given)
 
 
-def second_endpoint_from(options: Options) -> Endpoint | None:
+def second_endpoint_from(flags: Flags, first: Endpoint) -> Endpoint | None:
     """It gets neither the first one's key nor its headers."""
-    if not options["compare_endpoint"]:
-        if options["compare_model"] or options["compare_api_key_env"] or options["compare_api"]:
+    if not flags["compare_endpoint"]:
+        if flags["compare_model"] or flags["compare_api_key_env"] or flags["compare_api"]:
             raise InputError("The --compare options need --compare-endpoint. Give its URL.")
         return None
-    shared = {name: options[name] for name in _SHARED_WITH_SECOND} | {
-        "api": options["compare_api"] or options["api"]
-    }
-    return Endpoint(
-        options["compare_endpoint"],
-        options["compare_model"],
-        api_key_env=options["compare_api_key_env"],
-        **shared,
+    return replace(
+        first,
+        base_url=flags["compare_endpoint"],
+        model=flags["compare_model"],
+        api=flags["compare_api"] or first.api,
+        api_key_env=flags["compare_api_key_env"],
+        headers={},
     )
+
+
+def embedder_from(flags: Flags) -> str | Endpoint | None:
+    embedder: str | None = flags["embedder"]
+    model, api_key_env = flags["embedder_model"], flags["embedder_api_key_env"]
+    if embedder and "://" in embedder:
+        return Endpoint(embedder, model, api_key_env=api_key_env)
+    if model or api_key_env:
+        raise InputError(
+            "--embedder-model and --embedder-api-key-env need an --embedder that starts with"
+            " http:// or https://."
+        )
+    return embedder
 
 
 def prompts_from(
-    options: Options, default: str | PromptSet, default_limit: int | None = None
-) -> PromptSet:
-    if options["prompt"] and options["prompt_set"]:
+    flags: Flags, default: "str | PromptSet", default_limit: int | None = None
+) -> "PromptSet":
+    """`default_limit` holds for a set that was named."""
+    from askagain.prompts.loading import load_prompts
+
+    given = _given(flags, PromptOptions)
+    if "prompt" in given and "source" in given:
         raise InputError("--prompt and --set each give the prompts. Use one of them.")
-    limit = (
-        default_limit if options["limit"] is None and options["prompt_set"] else options["limit"]
-    )
-    return load_prompts(
-        list(options["prompt"] or ())
-        or (default if options["prompt_set"] is None else options["prompt_set"]),
-        column=options["column"],
-        file_format=options["file_format"],
-        encoding=options["encoding"],
-        limit=limit,
-        sample_seed=options["shuffle_seed"],
-    )
+    if "source" in given:
+        given.setdefault("limit", default_limit)
+    source = list(given.pop("prompt")) if "prompt" in given else given.pop("source", default)
+    return load_prompts(source, sample_seed=flags["shuffle_seed"] or 0, **given)
 
 
-def file_options_from(options: Options) -> dict[str, Any]:
-    return {name: options[name] for name in ("out", "resume", "force")}
+def file_options_from(flags: Flags) -> dict[str, Any]:
+    return {name: flags[name] for name in ("out", "resume", "force")}
 
 
-def settings_from(options: Options) -> Settings:
-    given = {
-        name: options[name] for name in Settings.__annotations__ if options.get(name) is not None
-    }
-    parsers: dict[str, Callable[[str], float]] = {
-        "k": int,
-        "temperature": float,
-        "seed": int,
-        "max_tokens": int,
-    }
-    for name in parsers.keys() & given.keys():
-        values = [_number(name, part, parsers[name]) for part in str(given[name]).split(",")]
-        given[name] = values if len(values) > 1 else values[0]
-    if "extra_body" in given:
+def settings_from(flags: Flags) -> Settings:
+    declared = declared_in(Settings)
+    given = _given(flags, Settings)
+    return cast(Settings, {name: _parsed(declared[name], value) for name, value in given.items()})
+
+
+def _given(flags: Flags, holder: type) -> dict[str, Any]:
+    return {name: flags[name] for name in declared_in(holder) if flags.get(name) not in (None, ())}
+
+
+def _parsed(declared: Declared, value: Any) -> Any:
+    if declared.makes_grid or declared.takes_none:
+        values = [_number(declared, part) for part in value.split(",")]
+        return values if len(values) > 1 else values[0]
+    if get_origin(declared.kind) is dict:
+        from askagain.files.records import parse_json
+
         try:
-            given["extra_body"] = parse_json(given["extra_body"])
+            return parse_json(value)
         except ValueError as error:
             raise InputError(
-                f"""--extra-body is not valid JSON ({error}). Write it as '{{"top_k": 1}}'."""
+                f"""{declared.flag} is not valid JSON ({error}). Write it as '{{"top_k": 1}}'."""
             ) from None
-    if "num_ctx" in given and options["api"] != "ollama":
-        raise InputError("Only Ollama's own API takes --num-ctx. Add --api ollama.")
-    return cast(Settings, given)
+    return value
 
 
-def _number(name: str, text: str, parse: Callable[[str], float]) -> float | None:
-    if text.strip().lower() == "none" and name != "k":
+def _number(declared: Declared, text: str) -> Any:
+    if declared.takes_none and text.strip().lower() == "none":
         return None
     try:
-        return parse(text)
+        return declared.kind(text)
     except ValueError:
-        kind = "a whole number" if parse is int else "a number"
-        raise InputError(
-            f"--{name.replace('_', '-')}: {text[:40]!r} is not {kind}. Mend it."
-        ) from None
+        kind = "a whole number" if declared.kind is int else "a number"
+        raise InputError(f"{declared.flag}: {text[:40]!r} is not {kind}. Mend it.") from None

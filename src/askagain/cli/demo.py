@@ -1,8 +1,11 @@
 from pathlib import Path
 
+from askagain.cli.command import command
+
 FOLDER = Path("askagain-demo")
 
 
+@command("demo")
 def demo() -> None:
     """Audit a simulated server, and write the run and its report into askagain-demo/."""
     from askagain.api import analysing, running

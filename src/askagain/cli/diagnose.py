@@ -1,38 +1,46 @@
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from askagain.cli import options as o
-from askagain.cli.measuring_options import with_measuring_options
+from askagain.cli import arguments, options
+from askagain.cli.command import Flag, command, flags_for
+from askagain.endpoint.target import Endpoint
+from askagain.options import DIAGNOSED_PROMPTS, SCHEDULE, PromptOptions, Settings, declared_in
+
+_AUDIT_ONLY = [name for name, each in declared_in(Settings).items() if each.option.is_audit_only]
 
 
-@with_measuring_options
-def diagnose(
-    *,
-    k: Annotated[
-        int, o.option(o.SCHEDULE, "The load to test, and the top of the ladder.", "--k")
-    ] = 8,
-    n: Annotated[
-        int | None,
-        o.option(o.SCHEDULE, "Repeats of each prompt. By default, 24 responses an arm.", "--n"),
-    ] = None,
-    out: o.Out = Path("diagnosis.json"),
-    **shared: Any,
-) -> None:
+@command(
+    "diagnose",
+    *flags_for(Endpoint),
+    *flags_for(PromptOptions),
+    *flags_for(Settings, without=[*_AUDIT_ONLY, "k", "n"]),
+    Flag(["--k"], "The load to test, and the top of the ladder.", SCHEDULE, 8, metavar="K"),
+    Flag(
+        ["--n"],
+        "Repeats of each prompt. By default, 24 responses an arm.",
+        SCHEDULE,
+        type=int,
+        metavar="N",
+    ),
+    options.out("diagnosis.json"),
+    options.RESUME,
+    options.FORCE,
+    options.DRY_RUN,
+)
+def diagnose(**flags: Any) -> None:
     """Find what the differences go with: load, the prompt cache, streaming, seed or temperature."""
-    options = locals() | shared
     from askagain.api import running
-    from askagain.cli import arguments, live_run
-    from askagain.measuring import diagnosis
+    from askagain.cli import live_run
+    from askagain.experiments.diagnosis import default_prompts
 
-    endpoint, settings = arguments.endpoint_from(options), arguments.settings_from(options)
-    prompts = arguments.prompts_from(options, diagnosis.default_prompts(), diagnosis.PROMPTS)
-    if shared["dry_run"]:
+    endpoint, settings = arguments.endpoint_from(flags), arguments.settings_from(flags)
+    prompts = arguments.prompts_from(flags, default_prompts(), DIAGNOSED_PROMPTS)
+    if flags["dry_run"]:
         live_run.show_dry_run(running.plan(endpoint, prompts, diagnosing=True, **settings))
         return
-    how: dict[str, Any] = {**arguments.file_options_from(options), **settings}
+    how: dict[str, Any] = {**arguments.file_options_from(flags), **settings}
     live_run.conclude(
         live_run.drive(
             lambda listen: running.diagnose_async(endpoint, prompts, on_event=listen, **how),
-            resume=shared["resume"],
+            resume=flags["resume"],
         )
     )

@@ -1,44 +1,42 @@
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from askagain.cli import options as o
+from askagain.cli import options
+from askagain.cli.command import Flag, command
 
-Column = Annotated[
-    str | None, o.option("Other column names", "Its name in the file.", metavar="NAME")
-]
+_COLUMNS = ("prompt_id", "response", "repeat", "family", "prompt", "outcome", "error")
 
 
+@command(
+    "import",
+    click.Argument(["file"]),
+    options.out("run.json"),
+    options.FORCE,
+    Flag(["--model"], "The model that answered, if known.", metavar="MODEL"),
+    options.ENCODING,
+    *(
+        Flag(
+            [f"--{column.replace('_', '-')}-column", column],
+            "Its name in the file.",
+            "Other column names",
+            metavar="NAME",
+        )
+        for column in _COLUMNS
+    ),
+)
 def import_(
-    file: Annotated[
-        str,
-        typer.Argument(
-            metavar="FILE", help="CSV or JSON Lines, plain or gzip; - for standard input."
-        ),
-    ],
-    out: o.Out = Path("run.json"),
-    force: o.Force = False,
-    model: Annotated[str | None, typer.Option(help="The model that answered, if known.")] = None,
-    encoding: o.Encoding = None,
-    prompt_id_column: Column = None,
-    response_column: Column = None,
-    repeat_column: Column = None,
-    family_column: Column = None,
-    prompt_column: Column = None,
-    outcome_column: Column = None,
-    error_column: Column = None,
+    file: str, out: Path, force: bool, model: str | None, encoding: str | None, **names: str | None
 ) -> None:
-    """Turn repeats collected elsewhere, with prompt_id and response columns, into a run file."""
-    columns = {
-        name.removesuffix("_column"): value
-        for name, value in locals().items()
-        if name.endswith("_column") and value
-    }
+    """Turn repeats collected elsewhere, with prompt_id and response columns, into a run file.
+
+    FILE is CSV or JSON Lines, plain or gzip, or - for standard input.
+    """
     from askagain.api import analysing, storing
     from askagain.cli import output
     from askagain.render import sections
 
+    columns = {column: name for column, name in names.items() if name}
     run = storing.import_responses(file, columns=columns, model=model, encoding=encoding)
     storing.save(run, out, force=force)
     output.say(sections.summary(analysing.analyse(run, details=False)))

@@ -1,15 +1,14 @@
-"""Driving a measurement from a terminal: signals, progress, the summary and the exit code."""
+"""A run in a terminal: signals, progress, the summary and the exit code."""
 
 import asyncio
 import contextlib
 import os
 import shlex
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import astuple
 from datetime import timedelta
-
-import typer
 
 from askagain.api.analysing import analyse, compare
 from askagain.cli.output import complain, say, tell
@@ -57,7 +56,7 @@ def drive(measurement: Work, *, resume: bool = False, is_pair: bool = False) -> 
         asyncio.run(_interruptible(measurement, listen))
     if not finished:
         tell("Interrupted before any measured request.")
-        raise typer.Exit(INTERRUPTED)
+        sys.exit(INTERRUPTED)
     return finished
 
 
@@ -83,17 +82,16 @@ def conclude(finished: list[Finished]) -> None:
             last.status.capitalize(),
         )
     if last.status == "interrupted":
-        raise typer.Exit(INTERRUPTED)
+        sys.exit(INTERRUPTED)
     reports = [analyse(run, details=False) for run in runs] if is_pair else [report]
     if last.status == "failed" or any(map(_has_too_many_errors, reports)):
-        raise typer.Exit(EndpointError.exit_code)
+        sys.exit(EndpointError.exit_code)
 
 
 def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
     notes = ["Nothing was sent. The preflight may still drop fields that the server refuses."]
-    notes += ["The second endpoint gets the same requests, which doubles the cost."] * (
-        endpoints > 1
-    )
+    if endpoints > 1:
+        notes.append("The second endpoint gets the same requests, which doubles the cost.")
     if planned.run.kind == "diagnosis":
         notes.append(
             "This is a first stage, for a server without logprobs or a cache switch. With logprobs"
@@ -129,9 +127,9 @@ async def _interruptible(measurement: Work, listen: Listener) -> None:
 
 
 def _detail(event: Progress) -> str:
-    parts = [f"{event.disagreeing} disagreeing in text"] + [
-        f"{event.unscorable} unscorable"
-    ] * bool(event.unscorable)
+    parts = [f"{event.disagreeing} disagreeing in text"]
+    if event.unscorable:
+        parts.append(f"{event.unscorable} unscorable")
     if event.done < event.total:
         left = (
             "?"

@@ -1,21 +1,23 @@
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from askagain.cli import options as o
+from askagain.cli import options
+from askagain.cli.command import PATH, Flag, command
 
 
-def pin(
-    run: o.RunFile,
-    out: Annotated[
-        Path, typer.Option(help="Where the baseline goes. An older baseline is replaced.")
-    ] = Path("baseline.json"),
-    arm: o.Arm = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Replace a file that is not a baseline.")
-    ] = False,
-) -> None:
+@command(
+    "pin",
+    options.RUN_FILE,
+    Flag(
+        ["--out"],
+        "Where the baseline goes. An older baseline is replaced.",
+        type=PATH,
+        default=Path("baseline.json"),
+        metavar="FILE",
+    ),
+    options.ARM,
+    Flag(["--force"], "Replace a file that is not a baseline.", is_flag=True),
+)
+def pin(run: Path, out: Path, arm: str | None, force: bool) -> None:
     """Write a run's variants as a small baseline for `check`."""
     from askagain.api import gating
     from askagain.cli import output
@@ -28,4 +30,4 @@ def pin(
         f"Pinned {counted(len(baseline.prompts), 'prompt')} in {out}; {varied:,} had more than one"
         " text."
     )
-    output.say([Paragraph("[Simulated] " * baseline.simulated + said)])
+    output.say([Paragraph(f"[Simulated] {said}" if baseline.simulated else said)])

@@ -1,8 +1,12 @@
-from askagain.cli import options as o
+from pathlib import Path
+
+from askagain.cli import options
+from askagain.cli.command import command
 from askagain.errors import InputError
 
 
-def redact(run: o.RunFile, out: o.Out, force: o.Force = False) -> None:
+@command("redact", options.RUN_FILE, options.out(None), options.FORCE)
+def redact(run: Path, out: Path, force: bool) -> None:
     """Copy a run file without its prompts, responses, tokens and outcome values. Rates stay."""
     from askagain.api import storing
     from askagain.cli import output

@@ -1,41 +1,35 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-import typer
-
-from askagain.cli import options as o
+from askagain.cli import arguments, options
+from askagain.cli.command import PATH, Flag, command
 from askagain.errors import InputError
 
-if TYPE_CHECKING:
-    from askagain.endpoint.target import Endpoint
+_PASSED_ON = ("outcome", "grader", "arm", "model_label", "similarity")
 
 
+@command(
+    "report",
+    options.RUN_FILE,
+    Flag(["--compare"], "Set the run against this second one.", type=PATH, metavar="RUN_B"),
+    Flag(
+        ["--out-dir"],
+        "Where the files go; run.report/ beside run.json by default.",
+        type=PATH,
+        metavar="DIR",
+    ),
+    Flag(["--json", "as_json"], "Print report.json and write nothing.", is_flag=True),
+    options.OUTCOME,
+    options.GRADER,
+    options.ARM,
+    Flag(["--compare-arm"], "The same, in the second run.", metavar="ARM"),
+    Flag(["--model-label"], "Show the model under this name.", metavar="LABEL"),
+    Flag(["--compare-model-label"], "The same, for the second run.", metavar="LABEL"),
+    Flag(["--similarity"], "Measure how alike the answers are.", is_flag=True),
+    *options.EMBEDDER,
+)
 def report(
-    run: o.RunFile,
-    compare: Annotated[
-        Path | None, typer.Option(help="Set the run against this second one.", metavar="RUN_B")
-    ] = None,
-    out_dir: Annotated[
-        Path | None,
-        typer.Option(help="Where the files go; run.report/ beside run.json by default."),
-    ] = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print report.json and write nothing.")
-    ] = False,
-    outcome: o.Outcome = None,
-    grader: o.Grader = None,
-    arm: o.Arm = None,
-    compare_arm: Annotated[str | None, typer.Option(help="The same, in the second run.")] = None,
-    model_label: Annotated[str | None, typer.Option(help="Show the model under this name.")] = None,
-    compare_model_label: Annotated[
-        str | None, typer.Option(help="The same, for the second run.")
-    ] = None,
-    similarity: Annotated[
-        bool, typer.Option("--similarity", help="Measure how alike the answers are.")
-    ] = False,
-    embedder: o.Embedder = None,
-    embedder_model: o.EmbedderModel = None,
-    embedder_api_key_env: o.EmbedderApiKeyEnv = None,
+    run: Path, compare: Path | None, out_dir: Path | None, as_json: bool, **flags: Any
 ) -> None:
     """Recompute a run file's report, and write it as JSON, Markdown, HTML and a PNG card."""
     from contextlib import closing
@@ -47,25 +41,20 @@ def report(
     from askagain.render.json import json_report
 
     with closing(Meter()) as meter:
-        options: dict[str, Any] = {
-            "outcome": outcome,
-            "grader": grader,
-            "arm": arm,
-            "model_label": model_label,
-            "similarity": similarity,
-            "embedder": embedder_from(embedder, embedder_model, embedder_api_key_env),
+        how: dict[str, Any] = {name: flags[name] for name in _PASSED_ON} | {
+            "embedder": arguments.embedder_from(flags),
             "on_embedded": lambda done, total: meter.update("Embedding", done, total),
             "details": not as_json,
         }
         if compare is None:
-            result = analysing.analyse(run, **options)
+            result = analysing.analyse(run, **how)
         else:
             result = analysing.compare(
                 run,
                 compare,
-                compare_arm=compare_arm,
-                compare_model_label=compare_model_label,
-                **options,
+                compare_arm=flags["compare_arm"],
+                compare_model_label=flags["compare_model_label"],
+                **how,
             )
     if as_json:
         print(json_report(result), end="")
@@ -87,18 +76,3 @@ def report(
 def default_folder(run: Path) -> Path:
     name = run.name.removesuffix(".gz").removesuffix(".journal").removesuffix(".json")
     return run.with_name(f"{'run' if name == '-' else name}.report")
-
-
-def embedder_from(
-    embedder: str | None, model: str | None, api_key_env: str | None
-) -> "str | Endpoint | None":
-    if embedder and "://" in embedder:
-        from askagain.endpoint.target import Endpoint
-
-        return Endpoint(embedder, model, api_key_env=api_key_env)
-    if model or api_key_env:
-        raise InputError(
-            "--embedder-model and --embedder-api-key-env need an --embedder that starts with"
-            " http:// or https://."
-        )
-    return embedder

@@ -1,3 +1,7 @@
+from askagain.cli.command import command
+
+
+@command("sets")
 def sets() -> None:
     """List the built-in prompt sets."""
     from askagain.cli import output

@@ -1,47 +1,34 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+from askagain.cli.command import PATH, Flag, command
 
 
-def simulate(
-    port: Annotated[int, typer.Option(help="On 127.0.0.1; 0 takes a free one.")] = 0,
-    plant: Annotated[
-        list[str] | None,
-        typer.Option(
-            help=(
-                "alone, load, neighbours, cache, stream, seed_ignored, temperature_ignored,"
-                " backends, replayed, queued or empty. Repeatable."
-            )
-        ),
-    ] = None,
-    flip: Annotated[float, typer.Option(help="The chance of a prompt's second answer.")] = 0.3,
-    fragile: Annotated[
-        float, typer.Option(help="The share of prompts that have a second answer.")
-    ] = 1.0,
-    load_from: Annotated[
-        int, typer.Option(help="Requests in flight at which load begins to act.")
-    ] = 2,
-    fault: Annotated[
-        str | None,
-        typer.Option(help="429, 500, reset, stall, error_then_done, no_finish, html or endless."),
-    ] = None,
-    fault_every: Annotated[int, typer.Option(help="Fail one request in this many.")] = 50,
-    seconds: Annotated[float, typer.Option(help="How long a reply takes.")] = 0.05,
-    tokens: Annotated[int, typer.Option(help="How long a reply is.")] = 24,
-    chunks: Annotated[int, typer.Option(help="The events in a streamed reply.")] = 6,
-    weights: Annotated[
-        str, typer.Option(help="Another value gives other answers under the same name.")
-    ] = "a",
-    seed: Annotated[int, typer.Option(help="Seeds the planted randomness.")] = 0,
-    log: Annotated[
-        Path | None, typer.Option(help="Append each request here, with the number in flight.")
-    ] = None,
-) -> None:
+@command(
+    "simulate",
+    Flag(["--port"], "On 127.0.0.1; 0 takes a free one.", default=0),
+    Flag(
+        ["--plant"],
+        "alone, load, neighbours, cache, stream, seed_ignored, temperature_ignored, backends,"
+        " replayed, queued or empty. Repeatable.",
+        multiple=True,
+    ),
+    Flag(["--flip"], "The chance of a prompt's second answer.", default=0.3),
+    Flag(["--fragile"], "The share of prompts that have a second answer.", default=1.0),
+    Flag(["--load-from"], "Requests in flight at which load begins to act.", default=2),
+    Flag(["--fault"], "429, 500, reset, stall, error_then_done, no_finish, html or endless."),
+    Flag(["--fault-every"], "Fail one request in this many.", default=50),
+    Flag(["--seconds"], "How long a reply takes.", default=0.05),
+    Flag(["--tokens"], "How long a reply is.", default=24),
+    Flag(["--chunks"], "The events in a streamed reply.", default=6),
+    Flag(["--weights"], "Another value gives other answers under the same name.", default="a"),
+    Flag(["--seed"], "Seeds the planted randomness.", default=0),
+    Flag(
+        ["--log"], "Append each request here, with the number in flight.", type=PATH, metavar="FILE"
+    ),
+)
+def simulate(port: int, plant: tuple[str, ...], log: Path | None, **given: Any) -> None:
     """Serve a simulated endpoint with planted behaviour and a known true rate, until Ctrl-C."""
-    given = {
-        name: value for name, value in locals().items() if name not in ("port", "plant", "log")
-    }
     import json
     import os
     import time
@@ -51,9 +38,7 @@ def simulate(
     from askagain.schema.formatting import percent
     from askagain.simulator import PLANTS, Behaviour, Simulator
 
-    behaviour = Behaviour(
-        plant=[name for names in plant or () for name in names.split(",")], **given
-    )
+    behaviour = Behaviour(plant=[name for names in plant for name in names.split(",")], **given)
     with (
         (log or Path(os.devnull)).open("a", buffering=1) as file,
         Simulator(

@@ -9,6 +9,7 @@ import numpy as np
 
 from askagain.embed import joined
 from askagain.errors import InputError
+from askagain.option_names import option
 
 # The quantised exports beside it give a text another vector in another batch.
 _FLOAT32_FILES = ("onnx/model.onnx", "model.onnx")
@@ -70,7 +71,9 @@ class LocalEmbedder:
         }
         wanted = {each.name for each in self._session.get_inputs()}
         if not wanted <= inputs.keys():
-            raise InputError(f"{self.model} is not a sentence encoder. Choose another --embedder.")
+            raise InputError(
+                f"{self.model} is not a sentence encoder. Choose another {option('embedder')}."
+            )
         output = self._session.run(None, {name: inputs[name] for name in wanted})[0][0]
         return list(output.mean(axis=0) if output.ndim == 2 else output)
 

@@ -9,6 +9,7 @@ from askagain.endpoint.client import Client
 from askagain.endpoint.discovery import choose_model, list_models
 from askagain.endpoint.target import Endpoint
 from askagain.errors import EndpointError
+from askagain.option_names import either
 from askagain.schema.response import Failure
 
 # Short enough for a 512-token model, which some servers would truncate without a word.
@@ -22,7 +23,8 @@ async def embed_remotely(
     """The model's name, and a vector for each text."""
     vectors: list[list[float]] = []
     async with Client(endpoint) as client:
-        model = choose_model(await list_models(client), endpoint.model, set(), "--embedder-model")
+        its_option = either("--embedder-model", "the Endpoint's `model`")
+        model = choose_model(await list_models(client), endpoint.model, set(), its_option)
         for start in range(0, len(texts), _BATCH):
             chunked = [_chunks(text) for text in texts[start : start + _BATCH]]
             inputs = [chunk for chunks in chunked for chunk in chunks]
@@ -44,7 +46,10 @@ def _chunks(text: str) -> list[str]:
 
 
 def _rows(answer: Any, count: int, width: int | None) -> list[list[float]]:
-    remedy = "Check --embedder, --embedder-model and --embedder-api-key-env."
+    remedy = either(
+        "Check --embedder, --embedder-model and --embedder-api-key-env.",
+        "Check the embedder's URL, `model` and `api_key_env`.",
+    )
     if isinstance(answer, Failure):
         raise EndpointError(f"The embeddings request failed ({answer.message}). {remedy}")
     try:

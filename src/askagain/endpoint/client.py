@@ -26,6 +26,7 @@ from askagain.engines.replies import (
     error_text,
 )
 from askagain.errors import InputError
+from askagain.option_names import option
 from askagain.schema.base import Json
 from askagain.schema.response import Failure, Reason, Response
 from askagain.version import __version__
@@ -180,7 +181,7 @@ class Client:
             if room < 0:
                 limit = self.endpoint.max_response_mib
                 assembly.reply.fail(
-                    "too_large", f"the response passed {limit:g} MiB (--max-response-mib)"
+                    "too_large", f"the response passed {limit:g} MiB ({option('max_response_mib')})"
                 )
                 break
             assembly.feed(chunk)
@@ -209,7 +210,7 @@ def _cause(error: Exception) -> tuple[Reason, str]:
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return "connect", "the host name is unknown"
     if isinstance(error, aiohttp.ConnectionTimeoutError):
-        return "connect", "the connection timed out (--connect-timeout)"
+        return "connect", f"the connection timed out ({option('connect_timeout')})"
     if isinstance(error, aiohttp.ClientConnectorError):
         return "connect", "the connection was refused or the host is unreachable"
     if isinstance(error, TimeoutError):

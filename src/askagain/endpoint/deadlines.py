@@ -3,6 +3,7 @@
 import asyncio
 
 from askagain.endpoint.target import Endpoint
+from askagain.option_names import option
 
 
 class Deadlines:
@@ -22,20 +23,15 @@ class Deadlines:
 
     def _check(self) -> None:
         limit, now = self._endpoint, self._loop.time()
-        whole = (self._start + limit.timeout, f"not finished after {limit.timeout:g} s (--timeout)")
+        whole = (self._start + limit.timeout, "not finished after", "timeout")
         if self.last_byte is None:
-            silence = (
-                self._start + limit.first_byte_timeout,
-                f"no first byte after {limit.first_byte_timeout:g} s (--first-byte-timeout)",
-            )
+            first_due = self._start + limit.first_byte_timeout
+            silence = (first_due, "no first byte after", "first_byte_timeout")
         else:
-            silence = (
-                self.last_byte + limit.idle_timeout,
-                f"silent for {limit.idle_timeout:g} s (--idle-timeout)",
-            )
-        due, message = min(whole, silence)
+            silence = (self.last_byte + limit.idle_timeout, "silent for", "idle_timeout")
+        due, what, name = min(whole, silence)
         if due <= now:
-            self.expired = message
+            self.expired = f"{what} {getattr(limit, name):g} s ({option(name)})"
             self._timeout.reschedule(now)
         else:
             # A first byte could arrive at any moment and start the shorter idle timeout.

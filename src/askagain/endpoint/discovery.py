@@ -8,6 +8,7 @@ from askagain.endpoint.client import Client
 from askagain.endpoint.target import DEFAULT_KEY_VARIABLE
 from askagain.engines.catalogue import ENGINES, Engine, facts_of_listed_model, spellings_of_model
 from askagain.errors import EndpointError, InputError
+from askagain.option_names import either, option
 from askagain.schema.base import Json
 from askagain.schema.response import Failure
 from askagain.schema.run import Server
@@ -59,7 +60,7 @@ async def list_models(client: Client) -> Listing:
     return Listing({}, why_empty)
 
 
-def choose_model(listing: Listing, asked: str | None, suggested: set[str], option: str) -> str:
+def choose_model(listing: Listing, asked: str | None, suggested: set[str], its_option: str) -> str:
     """The model that was asked for, else a suggested one that is served, else the only one."""
     if asked:
         return asked
@@ -69,11 +70,11 @@ def choose_model(listing: Listing, asked: str | None, suggested: set[str], optio
             return candidates.pop()
     if listing.models:
         raise InputError(
-            f"The server has several models: {listing.describe()}. Choose one with {option}."
+            f"The server has several models: {listing.describe()}. Choose one with {its_option}."
         )
     raise EndpointError(
         f"The server lists no models{listing.why_empty}. Check that the URL is right and that a"
-        f" model is loaded, or name one with {option}."
+        f" model is loaded, or name one with {its_option}."
     )
 
 
@@ -99,38 +100,40 @@ def unusable(failure: Failure, client: Client, listing: Listing | None = None) -
     if failure.reason == "connect":
         remedy = "Check that it is running, and that the URL and any proxy variable are right."
         if "certificate" in said:
-            remedy = "Give its certificate authority with --ca-bundle."
+            remedy = f"Give its certificate authority with {option('ca_bundle')}."
         elif "TLS" in said:
             remedy = "If the server speaks plain HTTP, start the URL with http://."
         return EndpointError(f"Cannot connect to the server: {said}. {remedy}")
     if status in (401, 403):
         variable = client.endpoint.api_key_env
         sent = "the key" if client.endpoint.api_key() else "a request without a key"
-        remedy = (
-            f"Set {variable} to a valid key, or name another variable with --api-key-env."
-            if variable == DEFAULT_KEY_VARIABLE
-            else (
-                "Name a variable that holds a valid key, with --api-key-env or"
-                " --compare-api-key-env."
-            )
-        )
+        if variable == DEFAULT_KEY_VARIABLE:
+            remedy = f"Set {variable} to a valid key, or name another with {option('api_key_env')}."
+        else:
+            options = either("--api-key-env or --compare-api-key-env", "`api_key_env`")
+            remedy = f"Name a variable that holds a valid key, with {options}."
         return EndpointError(f"The server refused {sent} ({said}). {remedy}")
     if status == 404 and "model" not in said.lower():
-        remedy = "Check the URL and --api."
+        remedy = f"Check the URL and {option('api')}."
     elif (
         listing
         and listing.models
         and not listing.find(client.endpoint.model or next(iter(listing.models)))
     ):
-        remedy = f"Choose one of its models with --model: {listing.describe()}."
+        remedy = f"Choose one of its models with {option('model')}: {listing.describe()}."
     elif status == 429:
-        remedy = "Wait, check the quota, or pace the run with --max-rps."
+        remedy = f"Wait, check the quota, or pace the run with {option('max_rps')}."
     elif 300 <= status < 400 or failure.reason == "malformed":
-        remedy = "Check that the URL is the API's own (redirects are not followed), and --api."
+        remedy = (
+            f"Check {option('api')}, and that the URL is the API's own: no redirect is followed."
+        )
     elif failure.reason == "timeout":
         remedy = "Check that the model has loaded, or raise that timeout."
     else:
-        remedy = "Check --model and the server's log; --dry-run shows the request."
+        remedy = (
+            f"Check {option('model')} and the server's log; {either('--dry-run', 'plan()')}"
+            " shows the request."
+        )
     return EndpointError(f"The server did not answer a trial request ({said}). {remedy}")
 
 

@@ -7,14 +7,18 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import SplitResult, urlsplit, urlunsplit
 
 from askagain import limits
 from askagain.dialects import DEFAULT_API, MODULES, all_dialects
 from askagain.errors import InputError
+from askagain.files.paths import shareable
 from askagain.option_names import option
-from askagain.schema.base import short_digest
-from askagain.schema.run import Address
+from askagain.options import ENDPOINT, LIMITS, Option, declared_in
+
+if TYPE_CHECKING:
+    from askagain.schema.run import Address
 
 DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 
@@ -26,34 +30,61 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 class Endpoint:
     """A server to measure. Timeouts are in seconds."""
 
-    base_url: str = field(repr=False)
-    model: str | None = None
-    api: str = DEFAULT_API
-    api_key_env: str | None = DEFAULT_KEY_VARIABLE
-    """The variable that holds the key. None sends no key."""
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    ca_bundle: str | Path | None = None
+    base_url: Annotated[
+        str,
+        Option(
+            ENDPOINT,
+            "The server, such as localhost:8080. Falls back to OPENAI_BASE_URL.",
+            metavar="URL",
+        ),
+    ] = field(repr=False)
+    model: Annotated[str | None, Option(ENDPOINT, "Needed only when the server has several.")] = (
+        None
+    )
+    api: Annotated[str, Option(ENDPOINT, "The API to speak.")] = DEFAULT_API
+    api_key_env: Annotated[
+        str | None, Option(ENDPOINT, "The environment variable that holds the key.", metavar="VAR")
+    ] = DEFAULT_KEY_VARIABLE
+    """None sends no key."""
+    headers: Annotated[
+        Mapping[str, str],
+        Option(
+            ENDPOINT,
+            "Send 'Name: value'. The value is never stored. Repeatable.",
+            flag="--header",
+            metavar="HEADER",
+        ),
+    ] = field(default_factory=dict, repr=False)
+    ca_bundle: Annotated[
+        str | Path | None,
+        Option(ENDPOINT, "Trust the certificates in this PEM file.", metavar="FILE"),
+    ] = None
     use_proxy: bool = True
     """Honour HTTP_PROXY, HTTPS_PROXY and NO_PROXY."""
-    connect_timeout: float = limits.CONNECT_SECONDS
-    first_byte_timeout: float = limits.FIRST_BYTE_SECONDS
-    idle_timeout: float = limits.IDLE_SECONDS
-    timeout: float = limits.REQUEST_SECONDS
-    max_response_mib: float = limits.RESPONSE_MIB
+    connect_timeout: Annotated[float, Option(LIMITS, "Seconds to connect.", metavar="SECONDS")] = (
+        limits.CONNECT_SECONDS
+    )
+    first_byte_timeout: Annotated[
+        float,
+        Option(LIMITS, "Seconds until a response begins, queueing included.", metavar="SECONDS"),
+    ] = limits.FIRST_BYTE_SECONDS
+    idle_timeout: Annotated[
+        float, Option(LIMITS, "Seconds of silence within a response.", metavar="SECONDS")
+    ] = limits.IDLE_SECONDS
+    timeout: Annotated[float, Option(LIMITS, "Seconds for a whole request.", metavar="SECONDS")] = (
+        limits.REQUEST_SECONDS
+    )
+    max_response_mib: Annotated[float, Option(LIMITS, "A larger response is unscorable.")] = (
+        limits.RESPONSE_MIB
+    )
 
     def __post_init__(self) -> None:
         split_url(self.base_url)
         if self.api not in MODULES:
-            raise InputError(f"{option('api')} is {self.api!r}. Choose from {', '.join(MODULES)}.")
-        for name in (
-            "connect_timeout",
-            "first_byte_timeout",
-            "idle_timeout",
-            "timeout",
-            "max_response_mib",
-        ):
-            if not 0 < getattr(self, name) < 1e9:
-                raise InputError(f"--{name.replace('_', '-')} must be a number above 0.")
+            raise InputError(f"{option('api')} must be one of {', '.join(MODULES)}.")
+        for name, each in declared_in(Endpoint).items():
+            if each.kind is float and not 0 < getattr(self, name) < 1e9:
+                raise InputError(f"{option(name)} must be a number above 0.")
         for name, value in self.headers.items():
             if not _HEADER_NAME.fullmatch(name) or not (value.isascii() and value.isprintable()):
                 raise InputError("A header is malformed. Write it as 'Name: value', in ASCII.")
@@ -76,7 +107,26 @@ class Endpoint:
             )
         return key or None
 
-    def address(self, with_url: bool) -> Address:
+    def connection_options(self) -> dict[str, Any]:
+        """Those that are not the default, less what a run stores elsewhere or must not store."""
+        given = {
+            name: getattr(self, name)
+            for name in declared_in(Endpoint)
+            if name not in ("base_url", "model", "api", "headers")
+            and getattr(self, name) not in (None, getattr(Endpoint, name))
+        }
+        if self.ca_bundle:
+            given["ca_bundle"] = shareable(self.ca_bundle)
+        if str(self.api_key_env) not in os.environ:
+            # It may be the key itself, given by mistake.
+            given.pop("api_key_env", None)
+        return given
+
+    def address(self, with_url: bool) -> "Address":
+        # `--help` loads this module, and must not wait for the schema.
+        from askagain.schema.base import short_digest
+        from askagain.schema.run import Address
+
         url = split_url(self.base_url)
         host = url.netloc.rpartition("@")[2].lower()
         return Address(

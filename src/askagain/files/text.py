@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import json
 import re
 import sys
 import zlib
@@ -12,7 +11,11 @@ from typing import IO
 
 from askagain import limits
 from askagain.errors import InputError
+from askagain.option_names import option, option_at
 
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "cp932", "gb18030")
+_DETECTED_BYTES = limits.INPUT_FILE_BYTES
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19]")
 
 
@@ -36,19 +39,18 @@ def read_source(
     """Read a file, or standard input for `-`, plain or gzip."""
     name = "standard input" if str(path) == "-" else str(path)
     data = read_bytes(path, limit)
-    notes: tuple[str, ...] = ()
+    chosen = encoding or _detected(data)
     try:
-        text = data.decode(encoding or json.detect_encoding(data[:4]))
+        text = data.decode(chosen)
     except LookupError:
-        raise InputError(f"{encoding!r} is not an encoding. Try --encoding utf-8.") from None
+        raise InputError(
+            f"{encoding!r} is not an encoding. Try {option_at('encoding', 'utf-8')}."
+        ) from None
     except UnicodeError as error:
-        # Real UTF-8 letters beside the bad byte mean damage, which Windows-1252 would hide.
-        if encoding or not data.decode("utf-8", "ignore").isascii():
-            raise _undecodable(name, data, error) from None
-        text = data.decode("cp1252", "replace")
-        if "\ufffd" in text or re.search("[^\x00-\x7f]{5}", text):
-            raise _undecodable(name, data, error) from None
-        notes = ("The file is not UTF-8 and was read as Windows-1252. --encoding overrides that.",)
+        raise _undecodable(name, data, error) from None
+    notes: tuple[str, ...] = ()
+    if encoding is None and chosen.lower() not in _UNICODE:
+        notes = (f"The file is not UTF-8 and was read as {chosen}. --encoding overrides that.",)
     if _CONTROL.search(text, 0, 4096):
         raise InputError(f"{name} is not a text file. Save it as text, CSV or JSON Lines.")
     return Source(name, text.lstrip("\ufeff"), notes)
@@ -73,6 +75,15 @@ def read_bytes(path: str | Path, limit: int) -> bytes:
     return data
 
 
+def _detected(data: bytes) -> str:
+    import chardet  # Slow to import, and reading a run file has no use for it.
+
+    guess = chardet.detect(
+        data, include_encodings=_ENCODINGS, max_bytes=_DETECTED_BYTES, no_match_encoding="utf-8"
+    )
+    return guess["encoding"] or "utf-8"
+
+
 def _bounded(file: IO[bytes] | gzip.GzipFile, name: str, limit: int) -> bytes:
     buffer = io.BytesIO()
     while block := file.read(4 * limits.MIB):
@@ -90,5 +101,5 @@ def _undecodable(name: str, data: bytes, error: UnicodeError) -> InputError:
     line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
     return InputError(
         f"{name}, line {line}: this is not {getattr(error, 'encoding', 'valid')} text. "
-        "Save the file as UTF-8, or name its encoding with --encoding."
+        f"Save the file as UTF-8, or name its encoding with {option('encoding')}."
     )

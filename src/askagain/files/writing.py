@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from askagain.errors import InputError
+from askagain.option_names import option, option_at
 
 
 def write_atomically(path: Path, blocks: Iterable[bytes], *, private: bool = False) -> None:
@@ -37,7 +38,8 @@ def write_text(path: Path, text: str) -> None:
 def refuse_existing(path: Path, force: bool) -> None:
     if path.is_file() and not force:
         raise InputError(
-            f"{path} already exists. Choose another --out, or replace it with --force."
+            f"{path} already exists. Choose another {option('out')}, or replace it with"
+            f" {option_at('force', True)}."
         )
 
 

@@ -1,1 +1,1 @@
-"""Planning the arms, the preflight and the schedule. Emits events and never prints."""
+"""Running an experiment: the preflight and the schedule. Emits events and never prints."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from askagain.dialects.dialect import Dialect
 from askagain.measuring.filler import LONGEST_INPUT_BYTES, filler_cap, most_filler
+from askagain.measuring.order import turns
 from askagain.measuring.requests import dialect_of
 from askagain.schema.base import Json, canonical
 from askagain.schema.response import Exchange
@@ -41,10 +42,14 @@ def plan_cost(run: Run) -> Cost:
         ids = [prompt.id for prompt in run.prompts_of(arm)]
         requests += arm.n * len(ids)
         inputs += arm.n * sum(sizes[each] for each in ids)
-        filler += filler_allowance(filler_cap(arm), most_filler(arm, len(ids)))
         for group in arm.requests:
             count = arm.n * len(group.prompts or ids)
             outputs = None if outputs is None or group.cap is None else outputs + count * group.cap
+    prompts = {arm.name: len(run.prompts_of(arm)) for arm in run.arms}
+    for arm, repeats in turns(run):
+        filler += filler_allowance(
+            filler_cap(arm), most_filler(arm, prompts[arm.name], len(repeats))
+        )
     return Cost(requests, inputs, outputs, filler)
 
 

@@ -10,7 +10,7 @@ from askagain.schema.run import Run
 
 @dataclass(frozen=True)
 class Planned:
-    """The preflight has passed, or a diagnosis has added the named arms."""
+    """The preflight has passed, or a later step has added the named arms or repeats them."""
 
     run: Run
     cost: Cost
@@ -40,3 +40,7 @@ class Finished:
 
 Event = Planned | Progress | Finished
 Listener = Callable[[Event], None]
+
+
+def ignore(_: Event) -> None:
+    """The listener of a caller who gives none."""

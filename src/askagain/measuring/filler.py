@@ -35,14 +35,14 @@ def filler_cap(arm: Arm) -> int:
     return max(_SHORTEST_CAP, *(group.cap or _UNCAPPED for group in arm.requests))
 
 
-def most_filler(arm: Arm, prompts: int) -> int:
-    """How many full-length filler requests an arm may pay for, so that its cost has a bound.
+def most_filler(arm: Arm, prompts: int, repeats: int) -> int:
+    """How many full-length filler requests a turn may pay for, so that its cost has a bound.
 
     That is several times what the idle slots need when filler takes as long as a measured request.
     """
     if not arm.filler or arm.k is None:
         return 0
-    return 4 * arm.n * max(arm.k - prompts, 0) + arm.k * (arm.n + 4)
+    return 4 * repeats * max(arm.k - prompts, 0) + arm.k * (repeats + 4)
 
 
 def filler_body(arm: Arm, dialect: Dialect, number: int, cap: int | None = None) -> Json:

@@ -1,58 +1,78 @@
-"""Which measured request may go next."""
+"""Which arm has its turn, and which of its measured requests may go next."""
 
 import hashlib
 import heapq
 from collections import deque
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from askagain.schema.plan import Arm
+from askagain.schema.run import Run
 
-Job = tuple[str, int]
-"""A prompt's id and a repeat."""
+Wanted = Mapping[str, Sequence[int]]
+"""By prompt, the repeats to send, in rising order."""
+
+
+class Repeat(NamedTuple):
+    prompt_id: str
+    number: int
+
+
+def turns(run: Run, first_step: int = 0) -> Iterator[tuple[Arm, range]]:
+    """Each arm with the repeats that it sends before the next arm's turn."""
+    reached: dict[str, int] = {}
+    for number, step in enumerate(run.steps):
+        wanted = [(name, range(reached.get(name, 0), n)) for name, n in step.repeats.items()]
+        reached |= step.repeats
+        if number < first_step:
+            continue
+        longest = max((len(repeats) for _, repeats in wanted), default=0)
+        size = step.turn or max(longest, 1)
+        for start in range(0, longest, size):
+            for name, repeats in wanted:
+                yield run.arm(name), repeats[start : start + size]
+            # A, B, B, A: a steady drift in the server then weighs on each arm alike.
+            wanted.reverse()
 
 
 class Order:
-    """Hands out an arm's requests that have no result yet."""
+    """Hands out the requests of one turn."""
 
-    def __init__(self, arm: Arm, ids: list[str], done: Mapping[str, Set[int]], seed: int) -> None:
-        self._arm, self._done, self._seed = arm, done, seed
-        self.unfinished = sum(arm.n - len(done.get(each, ())) for each in ids)
+    def __init__(self, arm: Arm, wanted: Wanted, seed: int) -> None:
+        self._arm, self._seed = arm, seed
+        self.unfinished = sum(map(len, wanted.values()))
+        self._left = {prompt_id: iter(repeats) for prompt_id, repeats in wanted.items()}
         self._ready: list[tuple[int, bytes, str]] = []
-        self._burst: deque[Job] = deque()
+        self._burst: deque[Repeat] = deque()
         self._burst_open = 0
-        for prompt_id in ids:
-            self._queue(prompt_id, 0)
+        for prompt_id in wanted:
+            self._queue(prompt_id)
 
     @property
     def ready(self) -> int:
         """How many requests could be sent now."""
         return len(self._burst) if self._burst_open else len(self._ready)
 
-    def take(self) -> Job:
-        if self._arm.mode == "sweep":
-            sweep, _, prompt_id = heapq.heappop(self._ready)
-            return prompt_id, sweep
-        if not self._burst_open:
-            prompt_id = heapq.heappop(self._ready)[2]
-            self._burst.extend((prompt_id, repeat) for repeat in self._missing(prompt_id, 0))
-            self._burst_open = len(self._burst)
-        return self._burst.popleft()
+    def take(self) -> Repeat:
+        if self._burst_open:
+            return self._burst.popleft()
+        sweep, _, prompt_id = heapq.heappop(self._ready)
+        if self._arm.mode == "burst":
+            self._burst.extend(Repeat(prompt_id, number) for number in self._left[prompt_id])
+            self._burst_open = 1 + len(self._burst)
+        return Repeat(prompt_id, sweep)
 
-    def finish(self, job: Job) -> None:
+    def finish(self, repeat: Repeat) -> None:
         self.unfinished -= 1
-        if self._arm.mode == "sweep":
-            # A prompt is queued for its next sweep only now, so two copies never overlap.
-            self._queue(job[0], job[1] + 1)
-        else:
+        if self._arm.mode == "burst":
             self._burst_open -= 1
+        else:
+            # A prompt is queued for its next sweep only now, so two copies never overlap.
+            self._queue(repeat.prompt_id)
 
-    def _queue(self, prompt_id: str, first: int) -> None:
-        sweep = next(self._missing(prompt_id, first), None)
+    def _queue(self, prompt_id: str) -> None:
+        sweep = next(self._left[prompt_id], None)
         if sweep is not None:
             # Ordering by digest is a fresh shuffle for each sweep that a resumed run repeats.
             key = f"{self._seed}/{self._arm.name}/{sweep}/{prompt_id}"
             heapq.heappush(self._ready, (sweep, hashlib.sha256(key.encode()).digest(), prompt_id))
-
-    def _missing(self, prompt_id: str, first: int) -> Iterator[int]:
-        done = self._done.get(prompt_id, ())
-        return (repeat for repeat in range(first, self._arm.n) if repeat not in done)

@@ -12,6 +12,7 @@ from askagain.errors import EndpointError
 from askagain.measuring.pace import Pace
 from askagain.measuring.requests import request_group, request_groups, shape_of, with_fresh_salt
 from askagain.option_names import option_at
+from askagain.options import sent_settings
 from askagain.schema.base import Json
 from askagain.schema.plan import SEED_FIELDS, Arm, Prompt
 from askagain.schema.response import Failure, Response
@@ -19,7 +20,7 @@ from askagain.schema.run import Change, Run
 
 # In the order in which they are given up.
 _OURS = (TOKEN_IDS_FIELD, "logprobs", "top_logprobs", "stream_options", "stream")
-_OPTIONAL = (*_OURS, "min_p", "top_k", "top_p")
+_OPTIONAL = (*_OURS, *(name for name, each in sent_settings().items() if each.option.may_drop))
 _TRIAL_TOKENS = 16
 _TRIAL_TEXT = "This is a connection test. Reply with a short greeting."
 _REUSE_TRIALS = 3
@@ -68,7 +69,7 @@ class Preflight:
                 return
 
     async def try_sampling(self, arm: Arm, prompt: Prompt) -> None:
-        """Note which sampling fields cannot be varied, so that a diagnosis goes on without them."""
+        """Note which sampling fields cannot be varied, so that a run goes on without them."""
         for fields in ({"temperature": 1}, {"seed": 1}):
             try:
                 await self._settle(
@@ -77,7 +78,9 @@ class Preflight:
             except _SamplingRefused:
                 self._run.server.refuses += fields
 
-    async def prepare(self, arms: list[Arm]) -> None:
+    async def prepare(self, run: Run, arms: list[Arm]) -> None:
+        """`run` is the one that holds these arms and their prompts, and replaces a draft."""
+        self._run = run
         for arm in arms:
             prompts = self._run.prompts_of(arm)
             for prompt in {_kind(prompt, prompt.body): prompt for prompt in prompts}.values():

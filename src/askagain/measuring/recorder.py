@@ -1,62 +1,129 @@
-"""Journalling each result as it ends, while keeping only counts in memory."""
+"""The scheduler's sink: it journals each result as it ends, and reports progress."""
 
+import asyncio
 import time
 from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
-from askagain.measuring.events import Progress
+from askagain.measuring.events import Listener, Progress
+from askagain.measuring.order import Wanted
+from askagain.schema.plan import Arm
 from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Run
 from askagain.store.journal import Journal
 
 
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@dataclass
+class _Tally:
+    """Of one arm."""
+
+    done: int = 0
+    unscorable: int = 0
+    first_texts: dict[str, int] = field(default_factory=dict)
+    disagreeing: set[str] = field(default_factory=set)
+
+    def count(self, response: Response) -> None:
+        self.done += 1
+        if response.error:
+            self.unscorable += 1
+            return
+        text = hash(response.text)
+        if self.first_texts.setdefault(response.prompt_id, text) != text:
+            self.disagreeing.add(response.prompt_id)
+
+
+@dataclass(frozen=True)
+class _Turn:
+    arm: str
+    number: int
+    total: int
+    """The arm's requests, in all its turns."""
+    done_before: int
+    began: float
+
+
 class Recorder:
-    def __init__(self, journal: Journal, run: Run) -> None:
-        """`run` holds what was recorded before a resume."""
-        self.journal = journal
-        self.done: defaultdict[str, defaultdict[str, set[int]]] = defaultdict(
-            lambda: defaultdict(set)
-        )
-        """By arm and prompt, the repeats that had a result when the run was resumed."""
-        self.filler_sent = len(run.filler)
-        earlier = [*run.responses, *run.filler]
-        self._part = len(run.breaks)
-        self._zero = time.monotonic() - max((e.end or 0 for e in earlier), default=0)
-        self._counts: Counter[str] = Counter()
-        self._unscorable: Counter[str] = Counter()
-        self._first_text: defaultdict[str, dict[str, int]] = defaultdict(dict)
-        self._disagreeing: defaultdict[str, set[str]] = defaultdict(set)
-        for response in run.responses:
-            self.done[response.arm][response.prompt_id].add(response.repeat)
-            self._tally(response)
+    def __init__(
+        self, journal: Journal, so_far: Run, listener: Listener, kept_in: Run | None
+    ) -> None:
+        """Only counts stay in memory, unless there is a run to keep the results in."""
+        self._journal, self._listener, self._kept_in = journal, listener, kept_in
+        self._filler_sent = len(so_far.filler)
+        self._part = len(so_far.breaks)
+        ends = (each.end or 0 for each in [*so_far.responses, *so_far.filler])
+        self._zero = time.monotonic() - max(ends, default=0)
+        self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
+        self._turns: Counter[str] = Counter()
+        self._done_earlier: dict[tuple[str, str], set[int]] = {}
+        for response in so_far.responses:
+            key = response.arm, response.prompt_id
+            self._done_earlier.setdefault(key, set()).add(response.repeat)
+            self._tallies[response.arm].count(response)
+        if kept_in:
+            kept_in.responses, kept_in.filler = list(so_far.responses), list(so_far.filler)
+
+    def begin_turn(self, run: Run, arm: Arm, repeats: range) -> Wanted:
+        """Returns those of the repeats that have no result yet."""
+        prompts, name = run.prompts_of(arm), arm.name
+        total, done = arm.n * len(prompts), self._tallies[name].done
+        self._turn = _Turn(name, self._turns[name], total, done, time.monotonic())
+        self._turns[name] += 1
+        wanted: dict[str, Sequence[int]] = {}
+        for prompt in prompts:
+            earlier = self._done_earlier.get((name, prompt.id))
+            wanted[prompt.id] = [r for r in repeats if r not in earlier] if earlier else repeats
+        return wanted
+
+    @property
+    def has_answers(self) -> bool:
+        tally = self._tallies[self._turn.arm]
+        return tally.done > tally.unscorable
+
+    def next_filler_number(self) -> int:
+        self._filler_sent += 1
+        return self._filler_sent
 
     def response(self, response: Response) -> None:
         self._append(response)
-        self._tally(response)
+        self._tallies[response.arm].count(response)
+        if self._kept_in:
+            self._kept_in.responses.append(response)
 
     def filler(self, response: Response) -> None:
-        self._append(Exchange(**{name: getattr(response, name) for name in Exchange.model_fields}))
+        exchange = Exchange(**{name: getattr(response, name) for name in Exchange.model_fields})
+        self._append(exchange)
+        if self._kept_in:
+            self._kept_in.filler.append(exchange)
 
-    def has_answers(self, arm: str) -> bool:
-        return self._counts[arm] > self._unscorable[arm]
-
-    def progress(self, arm: str, left: int, in_flight: int, seconds_left: float | None) -> Progress:
-        done, disagreeing = self._counts[arm], len(self._disagreeing[arm])
-        return Progress(
-            arm, done, done + left, in_flight, disagreeing, self._unscorable[arm], seconds_left
+    def report(self, in_flight: int) -> None:
+        turn, tally = self._turn, self._tallies[self._turn.arm]
+        seconds_left = None
+        if sent := tally.done - turn.done_before:
+            seconds_left = (time.monotonic() - turn.began) * (turn.total - tally.done) / sent
+        self._listener(
+            Progress(
+                arm=turn.arm,
+                done=tally.done,
+                total=turn.total,
+                in_flight=in_flight,
+                disagreeing=len(tally.disagreeing),
+                unscorable=tally.unscorable,
+                seconds_left=seconds_left,
+            )
         )
 
+    async def sync(self) -> None:
+        await asyncio.to_thread(self._journal.sync)
+
     def _append(self, exchange: Exchange) -> None:
-        exchange.part = self._part
+        exchange.arm, exchange.part, exchange.turn = self._turn.arm, self._part, self._turn.number
         for name in ("start", "first_token", "end"):
             if (moment := getattr(exchange, name)) is not None:
                 setattr(exchange, name, round(moment - self._zero, 6))
-        self.journal.append(exchange)
-
-    def _tally(self, response: Response) -> None:
-        self._counts[response.arm] += 1
-        if response.error:
-            self._unscorable[response.arm] += 1
-            return
-        text = hash(response.text)
-        if self._first_text[response.arm].setdefault(response.prompt_id, text) != text:
-            self._disagreeing[response.arm].add(response.prompt_id)
+        self._journal.append(exchange)

@@ -1,4 +1,4 @@
-"""Running one arm: K slots, each taking a measured request or else filler."""
+"""Sending one turn: K slots, each taking a measured request from the source, or else filler."""
 
 import asyncio
 import contextlib
@@ -7,17 +7,15 @@ from dataclasses import dataclass
 
 from askagain.endpoint.client import THRIFTY_FROM_K, Client
 from askagain.measuring.cost import Spending, charge, filler_allowance, most_tokens
-from askagain.measuring.events import Listener
-from askagain.measuring.filler import filler_body, filler_cap, most_filler
 from askagain.measuring.lag import LagMeter
-from askagain.measuring.order import Job, Order
+from askagain.measuring.order import Repeat
 from askagain.measuring.pace import Pace
 from askagain.measuring.recorder import Recorder
-from askagain.measuring.requests import with_fresh_salt, with_seed_raised
+from askagain.measuring.source import Source
+from askagain.option_names import option_at
 from askagain.schema.base import Json
-from askagain.schema.plan import Arm
 from askagain.schema.response import Failure, Response
-from askagain.schema.run import Run, Status
+from askagain.schema.run import Status
 
 _FAILURES_BEFORE_PROBE = 3
 _PROBE_WAITS = (0, 0.3, 1)
@@ -36,23 +34,16 @@ class Stop:
 
 class Scheduler:
     def __init__(
-        self, client: Client, run: Run, arm: Arm, recorder: Recorder, spending: Spending, pace: Pace
+        self, client: Client, source: Source, sink: Recorder, spending: Spending, pace: Pace
     ) -> None:
-        self._pace = pace
-        self._client, self._arm, self._recorder, self._spending = client, arm, recorder, spending
-        self._prompts = {prompt.id: prompt for prompt in run.prompts_of(arm)}
-        self._parameters = {
-            prompt_id: group.parameters
-            for group in arm.requests
-            for prompt_id in group.prompts or self._prompts
-        }
-        done = recorder.done[arm.name]
-        self._order = Order(arm, list(self._prompts), done, run.shuffle_seed or 0)
-        self._filler_price = filler_allowance(filler_cap(arm))
-        self._filler_tokens = self._filler_price * most_filler(arm, len(self._prompts))
+        self._client, self._source, self._sink = client, source, sink
+        self._spending, self._pace = spending, pace
+        self._order = source.order
+        self._filler_price = filler_allowance(source.filler_cap)
+        self._filler_tokens = self._filler_price * source.most_filler
         # Spare slots start first, so that the first measured request already meets the load.
-        self._spare = max((arm.k or 1) - self._order.ready, 0)
-        self._is_crowded = (arm.k or 1) >= THRIFTY_FROM_K
+        self._spare = max(source.k - self._order.ready, 0)
+        self._is_crowded = source.k >= THRIFTY_FROM_K
         self._meter = LagMeter()
         self._changed = asyncio.Event()
         self._probing = asyncio.Lock()
@@ -63,32 +54,24 @@ class Scheduler:
         self._refused: set[str] = set()
         self._stop: Stop | None = None
 
-    async def run(self, listener: Listener) -> Stop | None:
+    async def run(self) -> Stop | None:
         """Returns when every request, filler included, has ended."""
         if not self._order.unfinished:
             return None
-        k, began, planned = self._arm.k or 1, time.monotonic(), self._order.unfinished
-
-        def report() -> None:
-            left = self._order.unfinished
-            seconds = (
-                (time.monotonic() - began) * left / (planned - left) if left < planned else None
-            )
-            listener(self._recorder.progress(self._arm.name, left, self._in_flight, seconds))
 
         async def tick() -> None:
             while self._order.unfinished:
-                report()
-                await asyncio.to_thread(self._recorder.journal.sync)
+                self._sink.report(self._in_flight)
+                await self._sink.sync()
                 await asyncio.sleep(_TICK)
 
         try:
             async with asyncio.TaskGroup() as group:
                 watchers = [group.create_task(self._meter.watch()), group.create_task(tick())]
                 slots = []
-                for _ in range(k):
+                for _ in range(self._source.k):
                     slots.append(group.create_task(self._slot()))
-                    if self._is_crowded and self._arm.mode == "sweep":
+                    if self._is_crowded and not self._source.is_burst:
                         # Requests that start together end together, and then queue in the client.
                         await asyncio.sleep(0)
                 await asyncio.wait(slots)
@@ -96,7 +79,7 @@ class Scheduler:
                     watcher.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        report()
+        self._sink.report(self._in_flight)
         return self._stop if self._order.unfinished else None
 
     async def _slot(self) -> None:
@@ -118,36 +101,30 @@ class Scheduler:
                     await self._fill()
         self._notify()
 
-    async def _measure(self, job: Job) -> None:
-        prompt_id, repeat = job
-        dialect, parameters = self._client.dialect, with_fresh_salt(self._parameters[prompt_id])
-        if self._arm.vary_seed:
-            parameters = with_seed_raised(dialect, parameters, repeat)
-        body = dialect.request(self._prompts[prompt_id], parameters)
+    async def _measure(self, repeat: Repeat) -> None:
+        body = self._source.body(repeat)
         if not await self._afford(body):
             return
         response = await self._send(body)
-        response.prompt_id, response.repeat = job
+        response.prompt_id, response.repeat = repeat
         failure = response.error
         # A request that never left has no result if the server is down, so --resume sends it.
         if failure and failure.reason == "connect" and not await self._is_alive(failure):
             return
-        self._recorder.response(response)
-        self._order.finish(job)
+        self._sink.response(response)
+        self._order.finish(repeat)
         if failure is None:
             self._failures = 0
         else:
-            await self._after_failure(prompt_id, failure)
+            await self._after_failure(repeat.prompt_id, failure)
         # In a sweep this slot takes the request that it has just freed; a burst frees many.
-        if self._arm.mode == "burst" and self._order.ready:
+        if self._source.is_burst and self._order.ready:
             self._notify()
 
     async def _fill(self) -> None:
-        self._recorder.filler_sent += 1
         self._filler_tokens -= self._filler_price
-        api = self._client.dialect
-        response = await self._send(filler_body(self._arm, api, self._recorder.filler_sent))
-        self._recorder.filler(response)
+        response = await self._send(self._source.filler(self._sink.next_filler_number()))
+        self._sink.filler(response)
         if response.error:
             await asyncio.sleep(_FILLER_FAILURE_PAUSE)
         else:
@@ -160,7 +137,7 @@ class Scheduler:
         lag = self._meter.lag
         response = await self._client.complete(body, thrifty=self._is_crowded)
         self._in_flight -= 1
-        response.arm, response.lag = self._arm.name, round(lag + self._meter.lag, 4)
+        response.lag = round(lag + self._meter.lag, 4)
         if set_aside:
             self._spending.spent += charge(response, set_aside) - set_aside
             self._notify()
@@ -176,18 +153,18 @@ class Scheduler:
             if self._in_flight:
                 await self._changed.wait()
             else:
-                limit = self._spending.max_tokens
+                limit = option_at("max_total_tokens", self._spending.max_tokens)
                 self._end(
                     "stopped",
-                    f"The next request could pass --max-total-tokens {limit}; raise that to go on.",
+                    f"The next request could pass {limit}; raise that to go on.",
                 )
         return not self._stop
 
     async def _after_failure(self, prompt_id: str, failure: Failure) -> None:
         self._failures += 1
-        if not self._recorder.has_answers(self._arm.name):
+        if not self._sink.has_answers:
             self._refused.add(prompt_id)
-            is_all = len(self._refused) >= min(len(self._prompts), _PROMPTS_REFUSED_TO_STOP)
+            is_all = len(self._refused) >= min(self._source.prompts, _PROMPTS_REFUSED_TO_STOP)
             if is_all and self._failures >= _PROMPTS_REFUSED_TO_STOP:
                 self._end(
                     "failed", f"Every measured request failed, the last with: {failure.described}."
@@ -204,10 +181,8 @@ class Scheduler:
                     return not self._stop
                 await asyncio.sleep(wait)
                 await self._pace.wait_for_turn()
-                self._recorder.filler_sent += 1
-                api, number = self._client.dialect, self._recorder.filler_sent
-                probe = await self._send(filler_body(self._arm, api, number, filler_cap(self._arm)))
-                self._recorder.filler(probe)
+                probe = await self._send(self._source.probe(self._sink.next_filler_number()))
+                self._sink.filler(probe)
                 if probe.error is None:
                     self._answered_at = time.monotonic()
                     return True

@@ -1,99 +1,68 @@
-"""The options of a run, and their checks."""
+"""Checking the settings of a run, and reading them."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, cast
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
-from typing_extensions import TypedDict
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from askagain import limits
+from askagain.dialects import all_dialects, dialect_named
 from askagain.errors import InputError
 from askagain.files.records import check_value
+from askagain.option_names import either, option, option_at
+from askagain.options import Declared, Settings, declared_in, sent_settings
 from askagain.schema.base import Json
-from askagain.schema.plan import CachePolicy, Mode
-
-_Repeats = Annotated[int, Field(ge=2, le=limits.N)]
-_K = Annotated[int, Field(ge=1, le=limits.K)]
-_Temperature = Annotated[float, Field(ge=0)] | None
-_Seed = Annotated[int, Field(gt=-(2**63), lt=2**63)] | None
-_Positive = Annotated[int, Field(ge=1)]
-_Share = Annotated[float, Field(ge=0, le=1)]
-
-
-@with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
-class Settings(TypedDict, total=False):
-    """Named as the options of `askagain run`. A sequence of values makes a grid.
-
-    A sampling value that is left out comes from the prompt's body, or else from the defaults.
-    `None` leaves it out of the request.
-    """
-
-    n: _Repeats
-    k: _K | Sequence[_K]
-    temperature: _Temperature | Sequence[_Temperature]
-    seed: _Seed | Sequence[_Seed]
-    max_tokens: _Positive | None
-    top_p: _Share
-    top_k: Annotated[int, Field(ge=-1)]
-    min_p: _Share
-    num_ctx: _Positive
-    mode: Mode
-    control: bool
-    control_n: _Repeats
-    outcome: str
-    grader: str | Path
-    stream: bool
-    logprobs: bool
-    filler: bool
-    cache: CachePolicy
-    system: str
-    extra_body: Json
-    shuffle_seed: int
-    record_base_url: bool
-    max_rps: Annotated[float, Field(gt=0)]
-    max_total_tokens: _Positive
-
-
-DEFAULTS: Settings = {
-    "n": 8,
-    "k": 8,
-    "mode": "sweep",
-    "control": True,
-    "filler": True,
-    "cache": "asis",
-    "shuffle_seed": 0,
-    "record_base_url": False,
-}
-
-_SAMPLING = ("max_tokens", "top_p", "top_k", "min_p", "num_ctx")
 
 
 def checked(given: Settings) -> Settings:
-    """The settings with their defaults."""
-    try:
-        settings = TypeAdapter(Settings).validate_python(DEFAULTS | given)
-        check_value([settings.get("extra_body"), settings.get("system")])
-    except ValidationError as error:
-        problems = error.errors()
-        bounds = [p for p in problems if "than" in p["type"] or p["type"] == "finite_number"]
-        problem = (bounds or problems)[0]
-        option = "--" + str(problem["loc"][0]).replace("_", "-")
-        if problem["type"] == "extra_forbidden":
+    declared = declared_in(Settings)
+    if unknown := given.keys() - declared.keys():
+        raise InputError(f"There is no setting {min(unknown)}. Check its spelling.")
+    settings = {name: _validated(declared[name], value) for name, value in given.items()}
+    if settings.get("extra_body", {}).get("n") not in (None, 1):
+        raise InputError(
+            f"{option('extra_body')} asks for several choices. Remove n from it, and repeat with"
+            f" {option('n')}."
+        )
+    if "control_n" in settings and settings.get("control") is False:
+        raise InputError(
+            f"{option('control_n')} and {option_at('control', False)} contradict each other. Give"
+            " one."
+        )
+    return cast(Settings, settings)
+
+
+def with_defaults(settings: Settings) -> Settings:
+    defaults = {
+        name: each.option.default
+        for name, each in declared_in(Settings).items()
+        if each.option.default is not None
+    }
+    return cast(Settings, defaults) | settings
+
+
+def for_apis(settings: Settings, apis: list[str]) -> list[Settings]:
+    """The settings that each API takes. One that none of them takes is refused."""
+    dialects = [dialect_named(api) for api in apis]
+    content = [field for dialect in dialects for field in dialect.content_fields]
+    for field in ("model", *content):
+        if field in settings.get("extra_body", {}):
+            place = either("with --model or in the prompt file", "in the Endpoint or the prompts")
+            raise InputError(f"{option('extra_body')} cannot set {field}. Give it {place}.")
+    specific = [name for name in settings if declared_in(Settings)[name].option.is_api_specific]
+    for name in specific:
+        if not any(name in dialect.own_settings for dialect in dialects):
+            taker = next(api for api, each in all_dialects().items() if name in each.own_settings)
             raise InputError(
-                f"There is no setting {problem['loc'][0]}. Check its spelling."
-            ) from None
-        raise InputError(f"{option}: {problem['msg'].replace('Input', 'the value')}.") from None
-    except ValueError as error:
-        raise InputError(f"--extra-body or --system: {error}") from None
-    extra = settings.get("extra_body", {})
-    if reserved := [key for key in ("model", "messages", "prompt", "tools") if key in extra]:
-        raise InputError(f"--extra-body cannot set {reserved[0]}. Use --model or the prompt file.")
-    if extra.get("n") not in (None, 1):
-        raise InputError("--extra-body asks for several choices. Remove n, and repeat with --n.")
-    if "control_n" in settings and not settings["control"]:
-        raise InputError("--control-n and --no-control contradict each other. Give one.")
-    return settings
+                f"{option_at('api', apis[0])} does not take {option(name)}. Use"
+                f" {option_at('api', taker)}, or leave it out."
+            )
+    return [
+        cast(
+            Settings,
+            {k: v for k, v in settings.items() if k not in specific or k in d.own_settings},
+        )
+        for d in dialects
+    ]
 
 
 def values_of(settings: Settings, name: str) -> list[Any]:
@@ -101,15 +70,35 @@ def values_of(settings: Settings, name: str) -> list[Any]:
     given: Json = dict(settings)
     if name not in given:
         return []
-    values = given[name] if isinstance(given[name], Sequence) else [given[name]]
-    if not values:
-        raise InputError(f"--{name} is an empty list. Give it a value.")
-    return list(dict.fromkeys(values))
+    return list(dict.fromkeys(given[name] if isinstance(given[name], Sequence) else [given[name]]))
 
 
 def common_overrides(settings: Settings) -> Json:
     """The request fields that the options set for every arm."""
     given: Json = dict(settings)
     return settings.get("extra_body", {}) | {
-        name: given[name] for name in _SAMPLING if name in given
+        name: given[name]
+        for name, each in sent_settings().items()
+        if name in given and not each.makes_grid
     }
+
+
+def _validated(declared: Declared, value: Any) -> Any:
+    name = option(declared.name)
+    adapter: TypeAdapter[Any] = TypeAdapter(
+        declared.annotation, config=ConfigDict(allow_inf_nan=False)
+    )
+    try:
+        value = adapter.validate_python(value)
+        if isinstance(value, dict | str):
+            check_value(value)
+    except ValidationError as error:
+        problems = error.errors()
+        bounds = [p for p in problems if "than" in p["type"] or p["type"] == "finite_number"]
+        said = (bounds or problems)[0]["msg"]
+        raise InputError(f"{name}: {said.replace('Input', 'the value')}.") from None
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
+    if declared.makes_grid and isinstance(value, Sequence) and not value:
+        raise InputError(f"{name} is an empty list. Give it a value.")
+    return value

@@ -80,4 +80,5 @@ def _written(value: Fraction) -> str:
     if value.denominator == 1 or 10**20 % value.denominator:
         return str(value)
     whole, part = divmod(abs(value) * 10**20, 10**20)
-    return f"{'-' * (value < 0)}{whole}.{int(part):020d}".rstrip("0")
+    sign = "-" if value < 0 else ""
+    return f"{sign}{whole}.{int(part):020d}".rstrip("0")

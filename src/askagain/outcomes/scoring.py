@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from askagain.errors import InputError
+from askagain.option_names import option
 from askagain.outcomes.builtin import Outcome, Scorer, builtin
 from askagain.outcomes.structured import normal_form
 from askagain.schema.response import Response
@@ -28,7 +29,9 @@ def choose_scoring(
     outcome: str | None, grader: str | Path | None, default: str | None = None
 ) -> Scoring | None:
     if outcome and grader:
-        raise InputError("--outcome and --grader each define the outcome. Give only one.")
+        raise InputError(
+            f"{option('outcome')} and {option('grader')} each define the outcome. Give only one."
+        )
     if grader:
         return _load_grader(Path(grader))
     name = outcome or default

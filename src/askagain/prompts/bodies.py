@@ -4,36 +4,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from askagain.files.tables import column_key
+from askagain.option_names import option
+from askagain.options import sent_settings
 from askagain.schema.base import Json
+from askagain.schema.plan import CAP_FIELDS
 
 PROMPT_NAMES = ("prompt", "question", "instruction", "input", "query", "text", "message", "content")
 
+_NUMBERS: dict[str, type] = {
+    name: each.kind for name, each in sent_settings().items() if not each.option.is_api_specific
+} | dict.fromkeys(CAP_FIELDS, int)
 _REQUEST_FIELDS = [
-    "model",
-    "messages",
-    "prompt",
-    "tools",
-    "tool_choice",
-    "parallel_tool_calls",
-    "functions",
-    "response_format",
-    "stop",
-    "temperature",
-    "seed",
-    "random_seed",
-    "top_p",
-    "top_k",
-    "min_p",
-    "max_tokens",
-    "max_completion_tokens",
-    "stream",
-    "logprobs",
-    "top_logprobs",
-    "presence_penalty",
-    "frequency_penalty",
-    "logit_bias",
-    "reasoning_effort",
-    "options",
+    *_NUMBERS,
+    *"model messages prompt tools tool_choice parallel_tool_calls functions response_format stop"
+    " random_seed stream logprobs top_logprobs presence_penalty frequency_penalty logit_bias"
+    " reasoning_effort options".split(),
 ]
 _SPELLINGS = {
     column_key(name): name
@@ -42,8 +27,6 @@ _SPELLINGS = {
 _ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bard": "assistant"}
 _ROLES |= {"bing": "assistant", "model": "assistant", "observation": "tool"}
 _ROLES |= {role: role for role in ("system", "developer", "user", "assistant", "tool", "function")}
-_NUMBERS: dict[str, type] = dict.fromkeys(("temperature", "top_p", "min_p"), float)
-_NUMBERS |= dict.fromkeys(("max_tokens", "max_completion_tokens", "seed", "top_k"), int)
 _CONTENT_ONLY = {"messages", "tools"}
 
 
@@ -83,7 +66,9 @@ def draft_of(record: Any, column: str | None = None) -> Draft:
     if column:
         named = [value for key, value in record.items() if column_key(key) == column_key(column)]
         if len(named) != 1:
-            raise ValueError(f"there is no one key {column} among {_keys(record)}. Check --column.")
+            raise ValueError(
+                f"there is no one key {column} among {_keys(record)}. Check {option('column')}."
+            )
         draft = text_draft(named[0], fields.get("system"))
     elif isinstance(fields.get("body"), dict):
         draft = _request(_respelled(fields["body"]), is_request=True)
@@ -110,14 +95,16 @@ def _request(fields: Json, *, is_request: bool) -> Draft:
             wanted = "a whole number" if kind is int else "a number"
             raise ValueError(f"{name} is {str(value)[:20]!r}. Write it as {wanted}, unquoted.")
     if fields.get("n") not in (None, 1) and (is_request or "messages" in fields):
-        raise ValueError("the body asks for several choices. Remove n, and repeat with --n.")
+        raise ValueError(
+            f"the body asks for several choices. Remove its n, and repeat with {option('n')}."
+        )
     if "messages" in fields:
         body = fields | {"messages": _turns(fields["messages"])}
         return Draft(body) if is_request else _example(body)
     names = ["prompt"] if "prompt" in fields else [n for n in PROMPT_NAMES if fields.get(n)]
     if len(names) != 1:
         found = f"could be {' or '.join(names)}" if names else f"is none of {_keys(fields)}"
-        raise ValueError(f"the prompt {found}. Name its key with --column.")
+        raise ValueError(f"the prompt {found}. Name its key with {option('column')}.")
     draft = text_draft(fields.pop(names[0]), fields.pop("system", None))
     kept = {key: value for key, value in fields.items() if is_request or key in _REQUEST_FIELDS}
     draft.body |= kept

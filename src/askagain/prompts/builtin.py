@@ -21,6 +21,7 @@ def builtin_set(name: str) -> PromptSet:
     return PromptSet(
         name=name,
         builtin=True,
+        origin={"source": name},
         outcome=about["outcome"],
         max_tokens=about["max_tokens"],
         prompts=[Prompt(id=item.pop("id"), family=item.pop("family"), body=item) for item in items],

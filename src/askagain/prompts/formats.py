@@ -8,6 +8,7 @@ from askagain.errors import InputError
 from askagain.files.records import json_records, looks_like_json
 from askagain.files.tables import Table, column_key, find_table, looks_like_header
 from askagain.files.text import Source
+from askagain.option_names import either, option
 from askagain.prompts.bodies import PROMPT_NAMES, Draft, draft_of, text_draft
 
 FORMATS = ("json", "csv", "text")
@@ -19,7 +20,8 @@ _LIKELY_NAMES = (*PROMPT_NAMES, "questions")
 
 def read_drafts(source: Source, column: str | None, file_format: str | None) -> Iterator[Draft]:
     if file_format not in (None, *FORMATS):
-        raise InputError(f"--format is {file_format!r}. Choose from {', '.join(FORMATS)}.")
+        name = either("--format", "`file_format`")
+        raise InputError(f"{name} is {file_format!r}. Choose from {', '.join(FORMATS)}.")
     if file_format == "json" or (file_format is None and looks_like_json(source)):
         return _from_json(source, column)
     if file_format != "text":
@@ -126,8 +128,9 @@ def _prompt_column(table: Table, column: str | None) -> int:
     problem = (
         f"there is no column {column}" if column else "it is unclear which column holds the prompts"
     )
+    as_text = either("--format text", "file_format='text'")
     raise table.source.error(
         table.header_line,
         f"{problem} (the header has {', '.join(name[:40] for name in table.header[:12])}). "
-        "Name it with --column, or pass --format text if each line is a prompt.",
+        f"Name it with {option('column')}, or pass {as_text} if each line is a prompt.",
     )

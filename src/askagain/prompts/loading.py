@@ -6,8 +6,10 @@ from pathlib import Path
 
 from askagain import limits
 from askagain.errors import InputError
+from askagain.files.paths import shareable
 from askagain.files.records import check_value
 from askagain.files.text import read_source
+from askagain.option_names import either, option
 from askagain.prompts import builtin
 from askagain.prompts.bodies import Draft, draft_of
 from askagain.prompts.formats import read_drafts
@@ -16,6 +18,8 @@ from askagain.schema.plan import Prompt, PromptSet
 
 PromptSource = str | Path | Sequence[str | Json | list[Json]] | PromptSet
 """A built-in set's name, a file, or a list of texts, conversations and request bodies."""
+
+_LONGEST_QUOTED = 2000
 
 
 def load_prompts(
@@ -34,8 +38,15 @@ def load_prompts(
         prompts = builtin.builtin_set(source)
     elif isinstance(source, str | Path):
         prompts = _from_file(source, column, file_format, encoding, sampled=limit is not None)
+        how = {"column": column, "file_format": file_format, "encoding": encoding}
+        if str(source) != "-":
+            prompts.origin = {"source": shareable(source)} | {k: v for k, v in how.items() if v}
     else:
+        source = list(source)
         prompts = _distinct("inline", itertools.starmap(_from_value, enumerate(source, 1)), [])
+        if all(isinstance(each, str) for each in source):
+            is_short = sum(map(len, source)) <= _LONGEST_QUOTED
+            prompts.origin = {"prompt": list(source)} if is_short else None
     if limit is not None:
         prompts = _sample(prompts, limit, sample_seed)
     if len(prompts.prompts) > limits.PROMPTS:
@@ -57,7 +68,7 @@ def _from_file(
     if not exists:
         raise InputError(
             f"{str(path)[:80]!r} is neither a file nor a built-in set ({', '.join(builtin.NAMES)})."
-            " To send it as a prompt, use --prompt, or in Python put it in a list."
+            f" To send it as a prompt, {either('use --prompt', 'put it in a list')}."
         )
     source = read_source(path, encoding)
     most = limits.PROMPTS * (10 if sampled else 1)
@@ -110,15 +121,18 @@ def _distinct(name: str, drafts: Iterable[Draft], notes: list[str]) -> PromptSet
 
 def _sample(prompts: PromptSet, limit: int, seed: int) -> PromptSet:
     if limit < 1:
-        raise InputError("--limit must be at least 1.")
+        raise InputError(f"{option('limit')} must be at least 1.")
     total = len(prompts.prompts)
     if limit >= total:
         return prompts
     # Ranking by digest gives the same sample in every Python version and for any row order.
     ranked = sorted(prompts.prompts, key=lambda prompt: short_digest([seed, prompt.body]))
     chosen = {prompt.id for prompt in ranked[:limit]}
+    is_repeatable = prompts.origin is not None and "limit" not in prompts.origin
+    sampling = {"limit": limit, "sample_seed": seed}
     return prompts.model_copy(
         update={
+            "origin": (prompts.origin or {}) | sampling if is_repeatable else None,
             "prompts": [prompt for prompt in prompts.prompts if prompt.id in chosen],
             "notes": [*prompts.notes, f"A sample of {limit} of the {total} prompts, seed {seed}."],
         }
@@ -128,5 +142,5 @@ def _sample(prompts: PromptSet, limit: int, seed: int) -> PromptSet:
 def _too_many(name: str) -> InputError:
     return InputError(
         f"{name} has more than the limit of {limits.PROMPTS:,} prompts. Split it, or take a "
-        f"sample with --limit, which reads up to {10 * limits.PROMPTS:,}."
+        f"sample with {option('limit')}, which reads up to {10 * limits.PROMPTS:,}."
     )

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from askagain.api.running import measure
 from askagain.endpoint.target import Endpoint
 from askagain.errors import AskagainError
-from askagain.measuring.settings import Settings
+from askagain.options import Settings
 from askagain.pytest_plugin.models import ModelSpec
 from askagain.pytest_plugin.sample import Sample, fail
 from askagain.schema.base import Json, short_digest
@@ -75,7 +75,6 @@ class Asker:
         except AskagainError as error:
             fail([str(error)])
         self._asked += 1
-        pin = self._pin_stem.with_name(
-            f"{self._pin_stem.name}{f'-{self._asked}' * (self._asked > 1)}.json"
-        )
+        number = f"-{self._asked}" if self._asked > 1 else ""
+        pin = self._pin_stem.with_name(f"{self._pin_stem.name}{number}.json")
         return Sample(run, schema, pin, self._update_pins, self.scores)

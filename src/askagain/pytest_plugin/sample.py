@@ -8,6 +8,7 @@ from typing import Generic, NoReturn, TypeVar, cast
 import pytest
 from pydantic import BaseModel, ValidationError
 
+from askagain.analysis.warnings.registry import WARNINGS
 from askagain.api.analysing import analyse
 from askagain.api.gating import check, pin
 from askagain.errors import AskagainError
@@ -22,7 +23,6 @@ from askagain.schema.run import Run
 
 T = TypeVar("T")
 
-_UNSOUND = ("partial_run", "unscorable", "empty_responses", "replayed")
 _VARIANTS_SHOWN = 6
 
 
@@ -50,7 +50,9 @@ class Sample(Generic[T]):
         self.texts = [response.text for response in self.responses]
         self._pin_path, self._update_pin, self._scores = pin_path, update_pin, scores
         if unsound := [
-            f"{w.code}: {w.message}" for w in self.report.warnings if w.code in _UNSOUND
+            f"{w.code}: {w.message}"
+            for w in self.report.warnings
+            if w.blocks == "gates" or WARNINGS[w.code].is_error
         ]:
             fail(unsound)
         self.values = cast(

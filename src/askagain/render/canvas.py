@@ -87,5 +87,5 @@ def _wrapped(text: str, font: ImageFont.FreeTypeFont, width: float) -> list[str]
 
 @cache
 def _font(size: int, bold: bool) -> ImageFont.FreeTypeFont:
-    path = Path(__file__).parent / "fonts" / f"DejaVuSans{'-Bold' * bold}.ttf"
+    path = Path(__file__).parent / "fonts" / ("DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf")
     return ImageFont.truetype(path, size * _SCALE, layout_engine=ImageFont.Layout.BASIC)

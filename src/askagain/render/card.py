@@ -69,7 +69,9 @@ def _single(canvas: Canvas, report: Report) -> None:
             colour=GREY,
         )
     rows: list[tuple[str, Rate]] = [(_arm_label(report, name), lead)]
-    other = next((c.b for c in report.contrasts if c.a == name), "control")
+    references = [contrast.b for contrast in report.contrasts if contrast.a == name]
+    controls = [other for other, each in report.arms.items() if each.role == "control"]
+    other = next(iter(references + controls), "")
     if other in report.arms and report.headline.level in report.arms[other].levels:
         rows.append((_arm_label(report, other), report.arms[other].levels[report.headline.level]))
     _intervals(canvas, rows, 392)
@@ -99,7 +101,7 @@ def _comparison(canvas: Canvas, report: Report) -> None:
             "B",
             RIGHT - _COLUMN,
             other.conditions,
-            wording.schedule_text(other.conditions),
+            wording.schedule_text(other.conditions, other.cap_b),
             contrast.within_b if contrast else None,
             other.latency and other.latency.b,
         ),
@@ -165,10 +167,12 @@ def _figure(rate: Rate | None) -> str:
 
 
 def _arm_label(report: Report, name: str) -> str:
-    k = report.arms[name].k
-    if name in ("main", "load"):
-        return "Imported" if k is None else f"Under load, K={k}" if k > 1 else "Main, K=1"
-    return {"control": "Control, K=1", "reference": "Alone, K=1"}.get(name, name)
+    role, k = report.arms[name].role, report.arms[name].k
+    if k is None:
+        return "Imported"
+    if role in ("main", "load"):
+        return f"Under load, K={k}" if k > 1 else "Main, K=1"
+    return {"control": "Control, K=1", "reference": "Alone, K=1"}.get(role or "", name)
 
 
 def _subject(conditions: dict[str, object]) -> str:

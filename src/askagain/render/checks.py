@@ -18,7 +18,7 @@ def check_blocks(result: CheckResult) -> Iterator[Block]:
     deciding = ", ".join(gate.name for gate in result.gates if gate.status == result.status)
     which = f": {deciding}" if result.status in ("fail", "inconclusive") else ""
     said = f"{_VERDICTS[result.status]}{which} (arm {result.arm}, by {result.level})."
-    yield Paragraph("[Simulated] " * result.simulated + said, tone="lead")
+    yield Paragraph(f"[Simulated] {said}" if result.simulated else said, tone="lead")
     for gate in result.gates:
         yield Paragraph(
             gate.message,
@@ -45,7 +45,7 @@ def junit_xml(result: CheckResult) -> str:
     suite = ElementTree.SubElement(
         root,
         "testsuite",
-        name="askagain" + " (simulated)" * result.simulated,
+        name="askagain (simulated)" if result.simulated else "askagain",
         tests=str(len(seen)),
         failures=str(seen.count("failure")),
         errors=str(seen.count("error")),

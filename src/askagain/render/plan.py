@@ -48,7 +48,11 @@ def plan_blocks(run: Run, label: str = "Plan") -> Iterator[Block]:
         yield Paragraph(
             f"{change.action} {change.field}{to}: {change.reason}", "Preflight", "warning"
         )
-    notes = list(run.notes) + [SIMULATED] * run.simulated + [BURST] * (lead.mode == "burst")
+    notes = list(run.notes)
+    if run.simulated:
+        notes.append(SIMULATED)
+    if lead.mode == "burst":
+        notes.append(BURST)
     if server.model_listed is False:
         notes.append(f"The server does not list that model, and answers as {server.model}.")
     if lead.cache == "bypass" and run.started_at and not server.cache_switch:
@@ -66,9 +70,10 @@ def arms_table(run: Run, arms: list[Arm]) -> Table:
             arm.name,
             f"{arm.n * len(run.prompts_of(arm)):,}",
             schedule_text(
-                arm.parameters() | {"k": arm.k, "n": arm.n, "mode": arm.mode, "cache": arm.cache}
+                arm.parameters() | {"k": arm.k, "n": arm.n, "mode": arm.mode, "cache": arm.cache},
+                arm.cap,
             )
-            + ", filler" * arm.filler,
+            + (", filler" if arm.filler else ""),
         ]
         for arm in arms
     ]

@@ -10,6 +10,7 @@ Point = tuple[float, float]
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 380, 36, 206
 _MOST_SERIES = 6
+_PROBES = ("ladder", "first", "greedy", "one_seed", "many_seeds")
 
 
 @dataclass
@@ -47,15 +48,14 @@ class Plot:
         tops = [y for s in self.series for y in [p[1] for p in s.points] + [r[2] for r in s.ranges]]
         self.x_ticks = self.ticks or _round_ticks(min(0, *xs), max(xs))
         self.y_ticks = _round_ticks(0, min(max(tops) * 1.05, 1 if self.is_share else math.inf) or 1)
-        self.height = 250 + 18 * len(self.series) * (len(self.series) > 1)
+        self.height = 250 + (18 * len(self.series) if len(self.series) > 1 else 0)
 
 
 def divergence(report: Report) -> list[Plot]:
     by_unit: dict[str, list[Series]] = {}
     for name, arm in sorted(report.arms.items(), key=lambda item: item[0] != report.headline.arm):
-        if (curve := arm.levels["text"].curve) and (
-            report.kind != "diagnosis" or name in ("reference", "load", "warm", "stream")
-        ):
+        is_plain = arm.role not in _PROBES and arm.stage == 1 and not arm.one_token
+        if is_plain and (curve := arm.levels["text"].curve):
             by_unit.setdefault(curve.unit, []).append(Series(name, list(curve.points)))
     return [
         Plot(
@@ -72,20 +72,15 @@ def divergence(report: Report) -> list[Plot]:
 def ladder(report: Report) -> list[Plot]:
     """Rate and throughput against K, over arms that differ in nothing else."""
     groups: dict[str, dict[int, ArmReport]] = {}
-    for name, arm in report.arms.items():
-        if (
-            arm.k
-            and not name.startswith("control")
-            and (report.kind == "audit" or name.startswith(("reference", "load")))
-        ):
-            label = ",".join(
-                part for part in name.split(",") if not part.startswith(("k=", "reference", "load"))
-            )
-            groups.setdefault(label, {})[arm.k] = arm
+    for arm in report.arms.values():
+        if arm.k and arm.series is not None:
+            groups.setdefault(arm.series, {})[arm.k] = arm
     groups = {label: arms for label, arms in groups.items() if len(arms) > 1}
-    if report.kind == "diagnosis":
-        groups = dict([max(groups.items(), key=lambda item: len(item[1]))]) if groups else {}
-    probe = ", one-token arms" * any("1-token" in label for label in groups)
+    if groups and report.findings:
+        longest = max(groups, key=lambda label: len(groups[label]))
+        groups = {longest: groups[longest]}
+    is_probe = any(arm.one_token for arms in groups.values() for arm in arms.values())
+    probe = ", one-token arms" if is_probe else ""
     level = "logprobs" if probe else report.headline.level
     rates, speeds = [], []
     for label, arms in groups.items():
@@ -124,7 +119,7 @@ def in_flight(details: list[Detail]) -> list[Plot]:
             "seconds",
             [Series(detail.title, detail.in_flight, dots=False)],
         )
-        for index, detail in enumerate(d for d in details if "1-token" not in d.title)
+        for index, detail in enumerate(d for d in details if not d.one_token)
         if detail.in_flight and (index == 0 or max(count for _, count in detail.in_flight) > 1.5)
     ]
 

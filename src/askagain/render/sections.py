@@ -25,10 +25,8 @@ def summary(report: Report) -> Blocks:
     yield from comparison(report)
     yield from warnings(report)
     if not report.findings and not report.comparison:
-        yield from _titled(
-            "Rates", tables.grid(report) if is_grid(report) else tables.rates(report)
-        )
-        if not is_grid(report):
+        yield from _titled("Rates", tables.grid(report) if report.is_grid else tables.rates(report))
+        if not report.is_grid:
             yield Paragraph(_LEGEND, tone="quiet")
         yield from control(report)
     yield from forks(report, 1, with_curl=False)
@@ -52,28 +50,23 @@ FOOTNOTE = (
 )
 
 
-def is_grid(report: Report) -> bool:
-    return report.kind == "audit" and "main" not in report.arms
-
-
 def opening(report: Report) -> Blocks:
     yield Paragraph(wording.answer(report), tone="lead")
     arm = report.arms[report.headline.arm]
     sides = [("A" if report.comparison else "", report.conditions, wording.arm_conditions(arm))]
     if other := report.comparison:
-        sides.append(("B", other.conditions, wording.schedule_text(other.conditions)))
+        sides.append(("B", other.conditions, wording.schedule_text(other.conditions, other.cap_b)))
     for side, conditions, schedule in sides:
         yield Paragraph(
             f"{wording.subject(conditions)}; set {conditions['set']}; {schedule}.", side
         )
     if not report.findings and not report.comparison:
         yield Paragraph(wording.explanation(report))
-    for note in (
-        [wording.SIMULATED] * report.simulated
-        + [wording.BURST] * wording.is_burst(report)
-        + report.notes
-    ):
-        yield Paragraph(note, tone="quiet")
+    if report.simulated:
+        yield Paragraph(wording.SIMULATED, tone="quiet")
+    if wording.is_burst(report):
+        yield Paragraph(wording.BURST, tone="quiet")
+    yield from (Paragraph(note, tone="quiet") for note in report.notes)
 
 
 def findings(report: Report) -> Blocks:
@@ -102,9 +95,9 @@ def warnings(report: Report) -> Blocks:
 def comparison(report: Report) -> Blocks:
     if not (other := report.comparison):
         return
-    left_out = f"; {other.only_in_a} only in A and {other.only_in_b} only in B are left out" * bool(
-        other.only_in_a + other.only_in_b
-    )
+    left_out = ""
+    if other.only_in_a or other.only_in_b:
+        left_out = f"; {other.only_in_a} only in A and {other.only_in_b} only in B are left out"
     yield Heading(f"A against B, by {other.level}")
     yield Paragraph(
         f"{counted(other.prompts, 'prompt')} in common{left_out}. Neither is ranked for quality.",
@@ -124,7 +117,7 @@ def comparison(report: Report) -> Blocks:
 def control(report: Report) -> Blocks:
     contrast = wording.lead_contrast(report)
     if contrast and not report.comparison and not report.findings:
-        firsts = ", first responses left out" * contrast.without_first
+        firsts = ", first responses left out" if contrast.without_first else ""
         yield Heading(f"{contrast.a} against {contrast.b}, by {contrast.level}{firsts}")
         yield Paragraph(wording.noisier_text(contrast), "Is one less repeatable?")
         yield Paragraph(
@@ -135,9 +128,8 @@ def control(report: Report) -> Blocks:
 def forks(report: Report, most: int, *, with_curl: bool) -> Blocks:
     drift = report.arms[report.headline.arm].drift
     if report.forks:
-        yield Heading(
-            f"Where answers part, in arm {report.forks[0].arm}" + " of A" * bool(report.comparison)
-        )
+        of_a = " of A" if report.comparison else ""
+        yield Heading(f"Where answers part, in arm {report.forks[0].arm}{of_a}")
     for index, fork in enumerate(report.forks[:most]):
         yield Paragraph(wording.fork_text(fork), fork.prompt_id)
         yield Code(fork_lines(fork))
@@ -216,12 +208,12 @@ def breakdown(report: Report, limit: int, *, every_arm: bool) -> Blocks:
 
 
 def _body(report: Report, *, is_full: bool) -> Blocks:
-    of_a = " of A" * bool(report.comparison)
+    of_a = " of A" if report.comparison else ""
     yield from opening(report)
     yield from findings(report)
     yield from comparison(report)
     yield from warnings(report)
-    if is_grid(report):
+    if report.is_grid:
         yield from _titled(f"Conditions compared, by {report.headline.level}", tables.grid(report))
     yield from _titled("Rates" + of_a, tables.rates(report))
     yield Paragraph(_LEGEND, tone="quiet")

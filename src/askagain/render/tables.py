@@ -228,9 +228,8 @@ def conditions(report: Report) -> Table:
         if value is not None or name in ("model", "engine")
     ]
     for name, arm in report.arms.items():
-        rows.append(
-            [f"arm {name}", arm_conditions(arm) + ", another seed for each repeat" * arm.vary_seed]
-        )
+        seeds = ", another seed for each repeat" if arm.vary_seed else ""
+        rows.append([f"arm {name}", arm_conditions(arm) + seeds])
     lead = report.arms[report.headline.arm]
     if lead.parameters:
         rows.append(["request fields", clipped(value_text(lead.parameters), 600)])

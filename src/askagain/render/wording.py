@@ -1,7 +1,9 @@
 """The sentences that every format shares."""
 
+from askagain.options import sent_settings
 from askagain.schema.base import Json, Level
 from askagain.schema.formatting import counted, listed, p_text, percent, span, value_text
+from askagain.schema.plan import SEED_FIELDS
 from askagain.schema.rates import ArmReport, Contrast, Difference, Rate
 from askagain.schema.report import Fork, Report
 
@@ -23,13 +25,6 @@ BURST = (
     " the rates are not comparable."
 )
 
-_UNDERMINING = {
-    "digest_mismatch": "the run file was altered",
-    "replayed": "a response cache answered",
-    "empty_responses": "some responses were empty",
-    "queued": "the server queued the requests",
-    "same_answer_everywhere": "different prompts got the same answer",
-}
 _READINGS = {
     "near_tie": "a near tie, which suggests rounding",
     "wide_margin": "a wide margin, which suggests something other than rounding",
@@ -43,13 +38,13 @@ def answer(report: Report) -> str:
         said = comparison_answer(report)
     else:
         said = diagnosis_answer(report) if report.findings else _rate_answer(report)
-    if report.kind == "audit" and "main" not in report.arms and not report.comparison:
+    if report.is_grid and not report.comparison:
         varied = [name for name, arm in report.arms.items() if arm.levels["text"].rate]
-        said += f" Text differed in {len(varied)} of the {len(report.arms)} conditions" + (
-            f": {'; '.join(varied[:4])}{'; …' * (len(varied) > 4)}." if varied else "."
-        )
-    unsaid = {w.code for w in report.warnings} - {finding.code for finding in report.findings}
-    doubts = [doubt for code, doubt in _UNDERMINING.items() if code in unsaid]
+        named = [*varied[:4], "…"] if len(varied) > 4 else varied
+        said += f" Text differed in {len(varied)} of the {len(report.arms)} conditions"
+        said += f": {'; '.join(named)}." if varied else "."
+    findings = {finding.code for finding in report.findings}
+    doubts = {w.doubt: None for w in report.warnings if w.doubt and w.code not in findings}
     return (
         "".join(f"[{label}] " for label in labels(report))
         + said
@@ -125,16 +120,13 @@ def subject(conditions: Json) -> str:
 
 def arm_conditions(arm: ArmReport) -> str:
     return schedule_text(
-        arm.parameters | {"k": arm.k, "n": arm.n, "mode": arm.mode, "cache": arm.cache}
+        arm.parameters | {"k": arm.k, "n": arm.n, "mode": arm.mode, "cache": arm.cache}, arm.cap
     )
 
 
-def schedule_text(values: Json) -> str:
+def schedule_text(values: Json, cap: int | str | None) -> str:
     if values.get("k") is None:
         return f"N={values.get('n')}, other conditions unknown"
-    cap = (
-        values.get("max_tokens") or values.get("max_completion_tokens") or values.get("num_predict")
-    )
     parts = [
         f"K={values['k']}",
         f"N={values['n']}",
@@ -143,11 +135,16 @@ def schedule_text(values: Json) -> str:
     ]
     parts += [
         f"{name} {value_text(values[name])}"
-        for name in ("seed", "random_seed", "top_p", "top_k", "min_p")
+        for name in (
+            *SEED_FIELDS,
+            *(n for n, each in sent_settings().items() if each.option.may_drop),
+        )
         if name in values
     ]
     parts += [f"max tokens {cap}" if cap else "no token cap"]
-    return ", ".join(parts + ["cache bypass asked for"] * (values.get("cache") == "bypass"))
+    if values.get("cache") == "bypass":
+        parts.append("cache bypass asked for")
+    return ", ".join(parts)
 
 
 def lead_contrast(report: Report) -> Contrast | None:
@@ -234,7 +231,7 @@ def _rate_answer(report: Report) -> str:
     if lead.rate is None or lead.shown is None:
         return f"No rate can be given: {lead.withheld}."
     load = f" at K={arm.k}" if arm.k else ""
-    load += f" (arm {report.headline.arm})" if report.headline.arm != "main" else ""
+    load += f" (arm {report.headline.arm})" if arm.role != "main" else ""
     if lead.rate:
         return (
             f"Identical requests got {DIFFERING[report.headline.level]} in {percent(lead.rate)} of"

@@ -2,16 +2,17 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from askagain import limits
+from askagain.options import CachePolicy, Mode
 from askagain.schema.base import Json, Model
 
-Mode = Literal["sweep", "burst"]
-CachePolicy = Literal["asis", "bypass"]
-Role = Literal[
+AuditRole = Literal["main", "control", "condition"]
+DiagnosisRole = Literal[
     "reference", "load", "ladder", "warm", "first", "stream", "greedy", "one_seed", "many_seeds"
 ]
+Role = Literal[AuditRole, DiagnosisRole]
 
 # The common names of the token cap and of the seed. Servers differ in which they take.
 CAP_FIELDS = ("max_tokens", "max_completion_tokens")
@@ -28,6 +29,7 @@ class Prompt(Model):
     )
     whole: bool = Field(False, description="A user's whole request body, not just messages.")
     neutral: Json | None = Field(None, description="As a chat request, where `body` differs.")
+    own: bool = Field(False, description="askagain added it, for a test of its own.")
 
     @property
     def neutral_body(self) -> Json:
@@ -53,6 +55,7 @@ class PromptSet(Model):
     outcome: str | None = None
     max_tokens: int | None = None
     notes: list[str] = []
+    origin: Json | None = Field(None, description="The options that would load it again.")
 
 
 class RequestGroup(Model):
@@ -87,7 +90,8 @@ class Arm(Model):
     vary_seed: bool = Field(False, description="Repeat r is sent with the seed plus r.")
     prompts: list[str] | None = Field(None, description="Null: all the run's prompts.")
     reference: str | None = Field(None, description="The arm that this one is contrasted with.")
-    role: Role | None = Field(None, description="In a diagnosis: what the arm tests.")
+    role: Role | None = Field(None, description="What the arm is for.")
+    series: str | None = Field(None, description="Arms of one series differ only in K.")
     stage: int = Field(1, description="In a diagnosis: 2 for the larger second try.")
     one_token: bool = Field(False, description="In a diagnosis: a probe of prefill only.")
     requests: list[RequestGroup] = []
@@ -110,3 +114,31 @@ class Arm(Model):
             first = groups[0].get(key)
             merged[key] = first if all(group.get(key) == first for group in groups) else "varies"
         return merged
+
+
+class Step(Model):
+    """What an experiment sends next."""
+
+    prompts: list[Prompt] = Field([], description="New to the run. Earlier arms do not take them.")
+    arms: list[Arm] = Field([], description="New to the run, in running order.")
+    more: dict[str, PositiveInt] = Field({}, description="By name, more repeats of earlier arms.")
+    turn: PositiveInt | None = Field(
+        None, description="The arms take turns of so many repeats. Null: each runs to its end."
+    )
+    headline_arm: str | None = Field(None, description="Null: as before.")
+
+
+class StepTaken(Model):
+    """What a step leaves in the run, beside its prompts and arms."""
+
+    repeats: dict[str, PositiveInt] = Field(description="By arm, in order: its N after this step.")
+    turn: PositiveInt | None = None
+
+
+class Spec(Model):
+    """What was asked for, under its Python names, so that the run can be repeated."""
+
+    settings: Json = Field({}, description="Those that were given. Null text was redacted.")
+    prompts: Json | None = Field(None, description="Empty: the default ones. Null: not known.")
+    connection: Json = Field({}, description="The endpoint's options, where not the default.")
+    header_names: list[str] = []

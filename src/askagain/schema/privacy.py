@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from askagain.schema.base import Model
-from askagain.schema.plan import Arm, Prompt, RequestGroup
+from askagain.schema.plan import Arm, Prompt, RequestGroup, Spec, StepTaken
 from askagain.schema.response import Exchange, Failure, Response, Tokens, ToolCall
 from askagain.schema.run import (
     Address,
@@ -35,14 +35,15 @@ class Fields(NamedTuple):
     """Text of a user or a model. Redaction drops it, or puts a number in its place."""
 
 
-_EXCHANGE = "arm part start first_token end lag prompt_tokens completion_tokens"
+_EXCHANGE = "arm part turn start first_token end lag prompt_tokens completion_tokens"
 
 FIELDS: dict[type[Model], Fields] = {
     Run: Fields(
         plain="format version tool_version kind status simulated redacted started_at ended_at api"
-        " shuffle_seed default_max_tokens headline_arm sha256",
+        " shuffle_seed default_max_tokens headline_arm ending sha256",
         metadata="model",
-        parts="endpoint server outcome preflight breaks figures arms prompts responses filler",
+        parts="endpoint server spec outcome preflight breaks figures steps arms prompts responses"
+        " filler",
         private="status_detail set_name notes",
     ),
     Address: Fields(plain="scheme host_hash path_hash", private="base_url"),
@@ -56,12 +57,15 @@ FIELDS: dict[type[Model], Fields] = {
     Figures: Fields(plain="method_version", parts="rates"),
     Figure: Fields(plain="arm level rate ci ci_fixed prompts prompts_disagreeing"),
     Arm: Fields(
-        plain="name n k mode cache filler stream logprobs vary_seed reference role stage one_token",
+        plain="name n k mode cache filler stream logprobs vary_seed reference role stage"
+        " one_token series",
         parts="requests",
         private="overrides prompts",
     ),
     RequestGroup: Fields(plain="added cap nested_in", private="prompts parameters"),
-    Prompt: Fields(private="id family body whole neutral"),
+    Spec: Fields(private="settings prompts connection header_names"),
+    StepTaken: Fields(plain="repeats turn"),
+    Prompt: Fields(plain="own", private="id family body whole neutral"),
     Exchange: Fields(plain=_EXCHANGE, parts="error"),
     Response: Fields(
         plain=f"{_EXCHANGE} repeat tokens_as cached_tokens reasoning_tokens created cache_hit"

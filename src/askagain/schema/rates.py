@@ -4,8 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from askagain.options import CachePolicy, Mode
 from askagain.schema.base import Json, Level, Model
-from askagain.schema.plan import CachePolicy, Mode
+from askagain.schema.plan import Role
 
 Interval = tuple[float, float]
 Unit = Literal["tokens", "characters", "logprob entries"]
@@ -115,6 +116,11 @@ class Load(Model):
 
 
 class ArmReport(Load):
+    role: Role | None
+    series: str | None = Field(description="Arms of one series differ only in K.")
+    stage: int
+    one_token: bool
+    cap: int | str | None = Field(description="The token cap, or `varies`.")
     k: int | None
     n: int
     mode: Mode | None

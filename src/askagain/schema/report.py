@@ -10,6 +10,7 @@ from askagain.schema.rates import ArmReport, Contrast, Difference, Interval, Lev
 from askagain.schema.run import Change, Kind, OutcomeFunction, Status
 
 FindingStatus = Literal["found", "inconclusive", "not_seen", "untested"]
+Blocked = Literal["gates", "outcome_gates"]
 
 
 class Headline(Model):
@@ -23,6 +24,8 @@ class RunWarning(Model):
     evidence: str
     remedy: str
     arms: list[str] = []
+    blocks: Blocked | None = Field(None, description="What cannot pass while this holds.")
+    doubt: str | None = Field(None, description="What the headline adds because of it.")
 
 
 class Finding(Model):
@@ -97,6 +100,7 @@ class Comparison(Model):
     only_in_a: int
     only_in_b: int
     conditions: Json = Field(description="Of run B.")
+    cap_b: int | str | None = Field(description="As an arm's `cap`.")
     differences: list[ConditionDifference]
     latency: Difference | None
     tokens_per_second: Difference | None = Field(description="Per request.")
@@ -131,6 +135,7 @@ class Detail(Model):
     """What only the HTML page shows."""
 
     title: str
+    one_token: bool
     total_prompts: int
     repeats: int
     prompts: list[PromptDetail]
@@ -171,3 +176,7 @@ class Report(Model):
     def lead(self) -> LevelReport:
         """The figures of the headline arm and level."""
         return self.arms[self.headline.arm].levels[self.headline.level]
+
+    @property
+    def is_grid(self) -> bool:
+        return any(arm.role == "condition" for arm in self.arms.values())

@@ -63,6 +63,7 @@ class Exchange(Model):
 
     arm: str = ""
     part: Count = Field(0, description="How many times the run had been resumed.")
+    turn: Count = Field(0, description="How many turns its arm had had, in that part.")
     start: Seconds | None = None
     first_token: Seconds | None = None
     end: Seconds | None = None

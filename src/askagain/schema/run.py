@@ -5,13 +5,14 @@ from typing import Any, Literal, Self
 from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
 from askagain.schema.base import Level, Model
-from askagain.schema.plan import Arm, Prompt
+from askagain.schema.plan import Arm, Prompt, Spec, Step, StepTaken
 from askagain.schema.response import Count, Exchange, Response
 from askagain.schema.sealing import Seal, current_digest, digest, watch
 from askagain.schema.upgrades import RUN_FORMAT, is_outdated, upgraded
 
 Kind = Literal["audit", "diagnosis", "import"]
 Status = Literal["complete", "interrupted", "stopped", "failed"]
+Ending = Literal["planned", "decided", "budget"]
 
 
 class Address(Model):
@@ -85,6 +86,7 @@ class Run(Model):
     kind: Kind
     status: Status = "interrupted"
     status_detail: str = ""
+    ending: Ending | None = Field(None, description="Why the experiment sent no more.")
     simulated: bool = False
     redacted: bool = False
     started_at: str | None = None
@@ -93,6 +95,7 @@ class Run(Model):
     model: str | None = None
     endpoint: Address | None = None
     server: Server = Field(default_factory=Server)
+    spec: Spec | None = None
     set_name: str
     notes: list[str] = []
     shuffle_seed: int | None = None
@@ -102,6 +105,7 @@ class Run(Model):
     preflight: list[Change] = []
     breaks: list[Break] = []
     figures: Figures | None = None
+    steps: list[StepTaken] = []
     arms: list[Arm]
     prompts: list[Prompt]
     responses: list[Response] = []
@@ -128,6 +132,20 @@ class Run(Model):
         wanted = set(arm.prompts)
         return [prompt for prompt in self.prompts if prompt.id in wanted]
 
+    def add_step(self, step: Step) -> None:
+        if step.prompts:
+            earlier = [prompt.id for prompt in self.prompts]
+            for arm in self.arms:
+                arm.prompts = earlier if arm.prompts is None else arm.prompts
+        for name, repeats in step.more.items():
+            self.arm(name).n += repeats
+        self.prompts = self.prompts + step.prompts
+        self.arms = self.arms + step.arms
+        self.headline_arm = step.headline_arm or self.headline_arm
+        sent = [*map(self.arm, step.more), *step.arms]
+        taken = StepTaken(repeats={arm.name: arm.n for arm in sent}, turn=step.turn)
+        self.steps = [*self.steps, taken]
+
     @model_validator(mode="after")
     def _linked(self) -> Self:
         arms, prompts = {arm.name for arm in self.arms}, {prompt.id for prompt in self.prompts}
@@ -135,6 +153,8 @@ class Run(Model):
             raise ValueError("two arms or two prompts have the same name")
         if not arms >= {self.headline_arm, *(arm.reference or arm.name for arm in self.arms)}:
             raise ValueError("the headline or a reference names an arm that is not in the run")
+        if not all(arms >= step.repeats.keys() for step in self.steps):
+            raise ValueError("a step names an arm that is not in the run")
         for index, response in enumerate(self.responses):
             if response.arm not in arms or response.prompt_id not in prompts:
                 raise ValueError(f"response {index} names an arm or prompt that is not in the run")

@@ -5,6 +5,7 @@ meant, and imports nothing that may change. Take a run's digest before you upgra
 """
 
 from collections.abc import Callable
+from itertools import groupby
 
 from askagain.schema.base import Json
 
@@ -47,20 +48,59 @@ def _through(steps: list[Upgrade], document: Json, version: int) -> Json:
 
 
 def _run_from_1(run: Json) -> Json:
+    is_diagnosis = run["kind"] == "diagnosis"
+    prompts = [
+        _prompt_from_1(prompt) | {"own": is_diagnosis and prompt["id"].startswith("askagain/")}
+        for prompt in run["prompts"]
+    ]
+    stages = groupby(run["arms"], lambda arm: (arm.get("role") == "ladder", arm.get("stage")))
+    steps = [{"repeats": {arm["name"]: arm["n"] for arm in arms}} for _, arms in stages]
     return run | {
+        "spec": _diagnosis_spec_from_1(run, prompts) if is_diagnosis else None,
+        "steps": [] if run["kind"] == "import" else steps,
         "arms": [_arm_from_1(arm) for arm in run["arms"]],
-        "prompts": [_prompt_from_1(prompt) for prompt in run["prompts"]],
+        "prompts": prompts,
     }
 
 
 def _journal_line_from_1(line: Json) -> Json:
     if "stage" not in line:
         return line
-    return {"stage": line["stage"] | {"arms": [_arm_from_1(a) for a in line["stage"]["arms"]]}}
+    arms = [_arm_from_1(arm) for arm in line["stage"]["arms"]]
+    return {"step": {"arms": arms, "preflight": line["stage"]["preflight"]}}
 
 
 def _arm_from_1(arm: Json) -> Json:
-    return arm | {"requests": [_request_group_from_1(group) for group in arm.get("requests", [])]}
+    """Its name held what its role and its series now say."""
+    first, *rest = arm["name"].split(",")
+    role = arm.get("role") or (first if first in ("main", "control") else "condition")
+    labels = [x for x in [first, *rest] if x not in ("main", "reference", "load") and x[:2] != "k="]
+    is_in_series = role in ("main", "condition", "reference", "load", "ladder")
+    return arm | {
+        "role": role,
+        "series": ",".join(labels) if is_in_series and arm.get("k") else None,
+        "requests": [_request_group_from_1(group) for group in arm.get("requests", [])],
+    }
+
+
+def _diagnosis_spec_from_1(run: Json, prompts: list[Json]) -> Json:
+    """As much as the load arm tells of the options. The set's folder was not kept."""
+    arm = {each["name"]: each for each in run["arms"]}[run["headline_arm"]]
+    named = ("temperature", "seed", "max_tokens", "top_p", "top_k", "min_p", "num_ctx")
+    overrides = arm.get("overrides", {})
+    settings = {name: overrides[name] for name in named if name in overrides}
+    settings |= {"k": arm["k"], "n": arm["n"] - 1 if arm.get("cache") == "asis" else arm["n"]}
+    settings |= {name: arm[name] for name in ("stream", "logprobs") if arm.get(name) is not None}
+    if extra := {key: value for key, value in overrides.items() if key not in named}:
+        settings["extra_body"] = extra
+    openings = [(p["body"].get("messages") or [{}])[0] for p in prompts if not p["own"]]
+    system = openings[0] if openings and openings.count(openings[0]) == len(openings) else {}
+    if system.get("role") == "system" and isinstance(system.get("content"), str):
+        settings["system"] = system["content"]
+    name = run["set_name"]
+    is_unknown = run.get("redacted") or name in ("inline", "standard input")
+    source = {} if name == "6 of open40" else None if is_unknown else {"source": name}
+    return {"settings": settings, "prompts": source}
 
 
 def _request_group_from_1(group: Json) -> Json:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from askagain.errors import InputError
+from askagain.option_names import option
 
 PLANTS = {
     "alone": "varies at random, even with one request in flight",
@@ -47,15 +48,16 @@ class Behaviour:
         if self.fault not in (None, *FAULTS):
             raise InputError(f"{self.fault!r} is not a fault. Choose from: {', '.join(FAULTS)}.")
         if not (0 <= self.flip <= 1 and 0 <= self.fragile <= 1):
-            raise InputError("--flip and --fragile are fractions from 0 to 1.")
+            raise InputError(f"{option('flip')} and {option('fragile')} are fractions from 0 to 1.")
         if not (self.seconds >= 0 and min(self.tokens, self.chunks, self.fault_every) >= 1):
             raise InputError(
-                "--seconds cannot be negative; --tokens, --chunks and --fault-every start at 1."
+                f"{option('seconds')} cannot be negative; {option('tokens')},"
+                f" {option('chunks')} and {option('fault_every')} start at 1."
             )
 
     @property
     def true_rate(self) -> float:
         """Of text at temperature 0 where a random plant acts, over prompts in general."""
-        return (
-            self.fragile * 2 * self.flip * (1 - self.flip) * bool(_RANDOM_PLANTS & set(self.plant))
-        )
+        if _RANDOM_PLANTS.isdisjoint(self.plant):
+            return 0.0
+        return self.fragile * 2 * self.flip * (1 - self.flip)

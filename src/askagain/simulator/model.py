@@ -87,7 +87,7 @@ def answer(
     """`nudges` name the plants that act on this request; `draw` is what sampling depends on."""
     own = random.Random(f"{behaviour.weights}/{prompt}")
     is_fragile, fork = random.Random(prompt).random() < behaviour.fragile, own.randrange(3, 11)
-    nudges = nudges * is_fragile
+    nudges = nudges if is_fragile else []
     other = random.Random(f"{behaviour.weights}/{prompt}/{nudges}/{draw}")
     words = own.choices(_WORDS, k=max(behaviour.tokens, fork + 1))
     rivals = [_WORDS[(_WORDS.index(word) + 1) % len(_WORDS)] for word in words]
@@ -98,7 +98,7 @@ def answer(
     elif nudges:
         words[fork], rivals[fork] = rivals[fork], words[fork]
         words[fork + 1 :] = other.choices(_WORDS, k=len(words) - fork - 1)
-    pieces = [" " * bool(index) + word for index, word in enumerate(words[: behaviour.tokens])]
+    pieces = [f" {word}" if index else word for index, word in enumerate(words[: behaviour.tokens])]
 
     tools, wanted = body.get("tools"), (body.get("response_format") or {}).get("json_schema")
     tool = own.choice(tools)["function"] if tools else None

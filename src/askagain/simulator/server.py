@@ -16,6 +16,7 @@ from typing import Any, Self
 from aiohttp import web
 
 from askagain.errors import InputError
+from askagain.option_names import option
 from askagain.simulator import wire
 from askagain.simulator.behaviour import Behaviour
 from askagain.simulator.faults import fail
@@ -37,7 +38,7 @@ class Arrival:
 
 
 class Simulator:
-    """Serves from a thread of its own while its `with` block lasts."""
+    """Serves while its block lasts: `with` from a thread, `async with` in the caller's loop."""
 
     def __init__(
         self,
@@ -53,7 +54,8 @@ class Simulator:
             self._socket = socket.create_server(("127.0.0.1", port), backlog=4096)
         except (OSError, OverflowError):
             raise InputError(
-                f"Cannot listen on port {port}. Choose another --port, or 0 for a free one."
+                f"Cannot listen on port {port}. Choose another {option('port')}, or 0 for a free"
+                " one."
             ) from None
         self.port: int = self._socket.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}/v1"
@@ -78,21 +80,27 @@ class Simulator:
         self._stop()
         self._thread.join()
 
-    async def _serve(self, started: threading.Event) -> None:
-        loop, stopped = asyncio.get_running_loop(), asyncio.Event()
-        self._stop = partial(loop.call_soon_threadsafe, stopped.set)
+    async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=2**26)
         app.add_routes(
             [web.get("/v1/models", self._models), web.post("/v1/chat/completions", self._chat)]
         )
-        runner = web.AppRunner(
+        self._runner = web.AppRunner(
             app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None
         )
-        await runner.setup()
-        await web.SockSite(runner, self._socket, backlog=4096).start()
-        started.set()
-        await stopped.wait()
-        await runner.cleanup()
+        await self._runner.setup()
+        await web.SockSite(self._runner, self._socket, backlog=4096).start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._runner.cleanup()
+
+    async def _serve(self, started: threading.Event) -> None:
+        loop, stopped = asyncio.get_running_loop(), asyncio.Event()
+        self._stop = partial(loop.call_soon_threadsafe, stopped.set)
+        async with self:
+            started.set()
+            await stopped.wait()
 
     async def _models(self, _: web.Request) -> web.Response:
         return web.json_response({"object": "list", "data": [{"id": MODEL, "owned_by": _OWNER}]})
@@ -157,9 +165,8 @@ class Simulator:
             and chance.random() < self.behaviour.flip
         )
         steady = {"cache": is_warm, "stream": not body.get("stream"), "backends": is_second_backend}
-        nudges = ["flip"] * flips + [
-            name for name, acts in steady.items() if acts and name in plant
-        ]
+        nudges = ["flip"] if flips else []
+        nudges += [name for name, acts in steady.items() if acts and name in plant]
         draw = None
         if body.get("temperature", 1) and "temperature_ignored" not in plant:
             draw = (
@@ -174,7 +181,7 @@ class Simulator:
             "id": f"sim-{chance.getrandbits(48):x}",
             "created": int(time.time()),
             "model": MODEL,
-            "system_fingerprint": _OWNER + "-2" * is_second_backend,
+            "system_fingerprint": f"{_OWNER}-2" if is_second_backend else _OWNER,
         }
         inputs = len(prompt) // 4
         reply.usage = {

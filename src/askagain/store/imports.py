@@ -11,6 +11,7 @@ from askagain.errors import InputError
 from askagain.files.records import json_records, looks_like_json
 from askagain.files.tables import column_key, find_table
 from askagain.files.text import Source, read_source
+from askagain.option_names import either, flag_of
 from askagain.schema.base import canonical
 from askagain.schema.formatting import listed
 from askagain.schema.plan import Arm, Prompt
@@ -47,7 +48,7 @@ def import_run(
     if n < 2:
         raise InputError(
             f"No prompt in {source.name} has two responses, so there is nothing to compare. "
-            "Check that --prompt-id-column names the column that repeats."
+            f"Check that {_column_option('prompt_id')} names the column that repeats."
         )
     if n > limits.N or len(by_prompt) > limits.PROMPTS:
         raise InputError(
@@ -67,7 +68,7 @@ def import_run(
         notes=notes,
         outcome=OutcomeFunction(name="imported", source="imported") if graded else None,
         headline_arm="main",
-        arms=[Arm(name="main", n=n)],
+        arms=[Arm(name="main", role="main", n=n)],
         prompts=[_prompt(source, key, rows) for key, rows in by_prompt.items()],
         responses=[
             _response(prompt_id, repeat, row, graded)
@@ -114,8 +115,12 @@ def _table_rows(
 def _missing(column: str, names: dict[str, str], present: list[str]) -> str:
     return (
         f"there is no {names[column]} among {', '.join(name[:40] for name in present[:12])}. "
-        f"Name the right one with --{column.replace('_', '-')}-column."
+        f"Name the right one with {_column_option(column)}."
     )
+
+
+def _column_option(column: str) -> str:
+    return either(flag_of(f"{column}_column"), f"columns[{column!r}]")
 
 
 def _label(value: Any) -> str:

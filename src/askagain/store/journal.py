@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from askagain.errors import InputError
-from askagain.files.writing import cannot_write, write_atomically
-from askagain.schema.base import Model
-from askagain.schema.plan import Arm
+from askagain.files.writing import write_atomically
+from askagain.option_names import option_at
+from askagain.schema.plan import Step
 from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Change, Run
 from askagain.schema.sealing import to_document
@@ -32,14 +32,17 @@ from askagain.store.documents import (
 JOURNAL_START = b'{"format":"askagain-journal"'
 
 
-class Stage(Model):
-    """Arms that a diagnosis added after it began."""
+class StepEntry(Step):
+    """A step after the first, with all that the preflight has changed so far."""
 
-    arms: list[Arm]
-    preflight: list[Change]
+    preflight: list[Change] = Field(default_factory=list)
 
 
-_KINDS: dict[type[BaseModel], bytes] = {Response: b"response", Exchange: b"filler", Stage: b"stage"}
+_KINDS: dict[type[BaseModel], bytes] = {
+    Response: b"response",
+    Exchange: b"filler",
+    StepEntry: b"step",
+}
 
 
 def journal_path(run_path: Path) -> Path:
@@ -57,7 +60,7 @@ class Journal:
         )
         self._file = path.open("ab", buffering=0)
 
-    def append(self, entry: Exchange | Stage) -> None:
+    def append(self, entry: Exchange | StepEntry) -> None:
         """Hand the entry to the operating system, so that it outlives this process."""
         record = entry.model_dump_json(exclude_defaults=True).encode()
         line = b'{"%s":%s}\n' % (_KINDS[type(entry)], record)
@@ -69,7 +72,7 @@ class Journal:
             self._file.close()
             raise InputError(
                 f"Cannot write {self.path}: {error.strerror}. The responses so far are in it. "
-                "Make room, then repeat the command with --resume."
+                f"Make room, then go on with {option_at('resume', True)}."
             ) from None
 
     def sync(self) -> None:
@@ -88,7 +91,9 @@ def parse_journal(lines: Iterator[bytes], name: str) -> tuple[Run, bool]:
         version = checked_version(head, name, JOURNAL_FORMAT)
         document = head.get("run")
         if not isinstance(document, dict):
-            raise InputError(f"{name} is damaged on line 1. Start again with --force.")
+            raise InputError(
+                f"{name} is damaged on line 1. Start again with {option_at('force', True)}."
+            )
         checked_version(document, name, RUN_FORMAT)
         run = validated(Run, document, name)
         torn: InputError | None = None
@@ -115,32 +120,8 @@ def _apply(run: Run, line: bytes, version: int, name: str) -> None:
     elif "filler" in entry:
         run.filler.append(validated(Exchange, entry["filler"], name))
     else:
-        stage = validated(Stage, entry.get("stage"), name)
-        run.arms += stage.arms
-        run.preflight = stage.preflight
-
-
-@contextlib.contextmanager
-def exclusive(run_path: Path) -> Iterator[None]:
-    """Be the only writer of a run. The lock dies with the process, however that ends."""
-    if run_path.exists() and not run_path.is_file():
-        raise InputError(f"{run_path} is not a regular file. Give --out a file name.")
-    import filelock  # Slow to import, and reading a run takes no lock.
-
-    target = run_path.resolve()
-    lock = filelock.FileLock(target.with_name(f".{target.name}.askagain-lock"))
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(
-            f"Another askagain process is writing {run_path}. Wait for it, or choose another --out."
-        ) from None
-    except OSError as error:
-        raise cannot_write(run_path, error) from None
-    try:
-        yield
-    finally:
-        # Removed while still held: filelock notices a lock taken on a removed file and retries.
-        with contextlib.suppress(OSError):
-            Path(lock.lock_file).unlink()
-        lock.release()
+        step = validated(StepEntry, entry.get("step"), name)
+        if not step.more.keys() <= {arm.name for arm in run.arms}:
+            raise InputError(f"{name} names an arm that is not in the run. Get an unedited copy.")
+        run.add_step(step)
+        run.preflight = step.preflight

@@ -8,6 +8,7 @@ from askagain import limits
 from askagain.errors import InputError
 from askagain.files.text import read_bytes
 from askagain.files.writing import write_text
+from askagain.option_names import option_at
 from askagain.schema.base import Json
 from askagain.schema.baseline import Baseline
 from askagain.schema.run import Run
@@ -28,8 +29,8 @@ def read_run(path: Path) -> Run:
     """A run file, plain or gzip, or a journal."""
     if path.name and not path.exists() and journal_path(path).is_file():
         raise InputError(
-            f"{path} has not been written, but its journal exists. Finish the run with --resume, "
-            f"or read what there is by naming {journal_path(path)}."
+            f"{path} has not been written, but its journal exists. Finish the run with"
+            f" {option_at('resume', True)}, or read what there is by naming {journal_path(path)}."
         )
     data = read_bytes(path, limits.RUN_FILE_BYTES)
     if data.startswith(JOURNAL_START):

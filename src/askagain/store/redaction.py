@@ -1,10 +1,11 @@
 """A run with its text replaced by variant numbers."""
 
 from collections.abc import Hashable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_origin
 
+from askagain.options import Settings, declared_in, sent_settings
 from askagain.schema.base import Json, Model
-from askagain.schema.plan import Arm
+from askagain.schema.plan import CAP_FIELDS, SEED_FIELDS, Arm, Spec
 from askagain.schema.privacy import shared_fields
 from askagain.schema.response import Response, Tokens
 from askagain.schema.run import OutcomeFunction, Run
@@ -13,25 +14,12 @@ M = TypeVar("M", bound=Model)
 
 REDACTED = "(redacted)"
 _KEPT_TEXT = ("model", "cache_salt")
-_KEPT_NUMBERS = frozenset(
-    [
-        "temperature",
-        "seed",
-        "random_seed",
-        "top_p",
-        "top_k",
-        "min_p",
-        "max_tokens",
-        "max_completion_tokens",
-        "num_predict",
-        "num_ctx",
-        "stream",
-        "logprobs",
-        "top_logprobs",
-        "cache_prompt",
-        "return_token_ids",
-    ]
-)
+_KEPT_NUMBERS = {
+    *sent_settings(),
+    *SEED_FIELDS,
+    *CAP_FIELDS,
+    *"num_predict stream logprobs top_logprobs cache_prompt return_token_ids".split(),
+}
 _FINISH_REASONS = ("stop", "tool_calls", "content_filter", None)
 
 
@@ -53,6 +41,7 @@ def redacted(run: Run) -> Run:
         run,
         redacted=True,
         set_name=REDACTED,
+        spec=run.spec and _spec(run.spec),
         outcome=run.outcome and _outcome(run.outcome),
         preflight=[_shared(change, shape=REDACTED) for change in run.preflight],
         prompts=[
@@ -82,6 +71,24 @@ def _shared_value(value: Any) -> Any:
 def _outcome(function: OutcomeFunction) -> OutcomeFunction:
     holds_user_text = function.source != "builtin" or ":" in function.name
     return _shared(function, name=REDACTED if holds_user_text else function.name)
+
+
+def _spec(spec: Spec) -> Spec:
+    def without_text(values: Json) -> Json:
+        return {
+            name: None if isinstance(value, str | dict) and not is_a_choice(name) else value
+            for name, value in values.items()
+        }
+
+    def is_a_choice(name: str) -> bool:
+        declared = declared_in(Settings).get(name)
+        return declared is not None and get_origin(declared.kind) is Literal
+
+    return Spec(
+        settings=without_text(spec.settings),
+        prompts={} if spec.prompts == {} else None,
+        connection=without_text(spec.connection),
+    )
 
 
 def _arm(arm: Arm, prompt_id: _Numbering) -> Arm:

@@ -1,10 +1,12 @@
 """The findings `alone`, `cache` and `stream`."""
 
 from askagain.analysis import ALPHA
+from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.diagnosis.judging import NOT_RUN, finding_of, judge
 from askagain.analysis.diagnosis.trials import ALPHAS, STAGES, Evidence, rate_text
 from askagain.analysis.first_responses import first_responses
 from askagain.analysis.rates import fixed_rate, observation
+from askagain.schema.base import Level
 from askagain.schema.formatting import counted, p_text, percent
 from askagain.schema.report import Finding
 from askagain.stats.intervals import clopper_pearson
@@ -19,11 +21,9 @@ def alone(evidence: Evidence) -> Finding:
     ]
     if not any(rate[0] or not results.arm.one_token for results, _, rate in rates):
         return Finding(code="alone", status="untested", evidence=NOT_RUN)
-    results, level, rate = max(
-        rates, key=lambda r: (r[2][0] > 0, r[1] == "text", not r[0].arm.one_token)
-    )
+    results, level, rate = max(rates, key=lambda each: _telling(*each))
     how = "with the cache bypassed" if evidence.bypassed else "after each prompt's first response"
-    how += ", within one backend" * bool(evidence.namer)
+    how += ", within one backend" if evidence.namer else ""
     if not rate[0]:
         said = f"One at a time, {how}, no pair differed: {rate_text(rate)}."
         return Finding(code="alone", status="not_seen", evidence=said, upper_bound=rate[1][1])
@@ -31,6 +31,11 @@ def alone(evidence: Evidence) -> Finding:
     if results.arm.parameters().get("temperature") != 0:
         said += " The temperature was not 0, so that is consistent with ordinary sampling."
     return Finding(code="alone", status="found", evidence=said, reaches_text=level == "text")
+
+
+def _telling(results: ArmResults, level: Level, rate: tuple[float, object]) -> tuple[bool, ...]:
+    share, _ = rate
+    return share > 0, level == "text", not results.arm.one_token
 
 
 def cache(evidence: Evidence) -> Finding:

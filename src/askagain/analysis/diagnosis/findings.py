@@ -1,47 +1,28 @@
 """All findings of a diagnosis, each with the engine's setting to try."""
 
-import shlex
-
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.diagnosis import factors, load_finding, sampling
+from askagain.analysis.diagnosis.recheck import recheck_command
 from askagain.analysis.diagnosis.trials import Evidence
 from askagain.engines.catalogue import advice_for
 from askagain.schema.rates import ArmReport
 from askagain.schema.report import Finding, RunWarning
 from askagain.schema.run import Run
 
-CODES = (
-    "alone",
-    "load",
-    "cache",
-    "stream",
-    "seed_ignored",
-    "temperature_ignored",
-    "backends",
-    "replayed",
-    "queued",
-)
+_TESTED = ("alone", "load", "cache", "stream", "seed_ignored", "temperature_ignored")
+_OBSERVED = ("backends", "replayed", "queued")
+CODES = (*_TESTED, *_OBSERVED)
 
 
 def findings_of(
     run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport], warnings: list[RunWarning]
 ) -> list[Finding]:
     warned = {warning.code: warning.evidence for warning in warnings}
+    findings = tested_findings(Evidence(run, by_arm))
     if "replayed" in warned:
-        said = "A response cache answered, so the engine itself was not measured."
-        findings = [Finding(code=code, status="untested", evidence=said) for code in CODES]
+        findings += [_untested_behind_a_cache(code) for code in _OBSERVED]
     else:
-        evidence = Evidence(run, by_arm)
-        temperature = sampling.temperature_ignored(evidence)
-        findings = [
-            factors.alone(evidence),
-            load_finding.load(evidence, arms),
-            factors.cache(evidence),
-            factors.stream(evidence),
-            sampling.seed_ignored(evidence, temperature),
-            temperature,
-            *_unwarned(run, arms[run.headline_arm]),
-        ]
+        findings += _unwarned(run, arms[run.headline_arm])
     for finding in findings:
         if finding.code in warned:
             finding.status, finding.evidence = "found", warned[finding.code]
@@ -49,8 +30,28 @@ def findings_of(
             finding.advice = advice_for(finding.code, run.server.engine)
             if finding.code == "queued":
                 finding.advice += " If you limited the slots to hold answers steady, leave them so."
-            finding.command = _command(run)
+            finding.command = recheck_command(run)
     return findings
+
+
+def tested_findings(evidence: Evidence) -> list[Finding]:
+    """Those that arms test, as yet without advice. They decide what a diagnosis sends next."""
+    if evidence.is_replayed:
+        return [_untested_behind_a_cache(code) for code in _TESTED]
+    temperature = sampling.temperature_ignored(evidence)
+    return [
+        factors.alone(evidence),
+        load_finding.load(evidence),
+        factors.cache(evidence),
+        factors.stream(evidence),
+        sampling.seed_ignored(evidence, temperature),
+        temperature,
+    ]
+
+
+def _untested_behind_a_cache(code: str) -> Finding:
+    said = "A response cache answered, so the engine itself was not measured."
+    return Finding(code=code, status="untested", evidence=said)
 
 
 def _unwarned(run: Run, loaded: ArmReport) -> list[Finding]:
@@ -83,22 +84,3 @@ def _unwarned(run: Run, loaded: ArmReport) -> list[Finding]:
             " generating, with no sign of a queue."
         )
     return [backends, replayed, queued]
-
-
-def _command(run: Run) -> str:
-    arm = run.arm(run.headline_arm)
-    words = ["--model", run.model or "", "--k", str(arm.k)]
-    words += ["--api", run.api] if run.api and run.api != "chat" else []
-    for name in ("temperature", "seed", "max_tokens"):
-        if name in arm.overrides:
-            value = arm.overrides[name]
-            words += [f"--{name.replace('_', '-')}", "none" if value is None else str(value)]
-    if run.redacted:
-        prompts = ' --set "$PROMPTS"'
-    elif run.set_name == "inline":
-        prompts = ' --prompt "$PROMPT"'
-    else:
-        prompts = (
-            "" if run.set_name.endswith(" of open40") else f" --set {shlex.quote(run.set_name)}"
-        )
-    return f'askagain diagnose --base-url "$BASE_URL" {shlex.join(words)}{prompts} --out after.json'

@@ -5,19 +5,19 @@ import math
 from askagain.analysis import ALPHA
 from askagain.analysis.diagnosis.judging import NOT_RUN, finding_of, judge
 from askagain.analysis.diagnosis.trials import Evidence
-from askagain.schema.rates import ArmReport
+from askagain.analysis.traffic import load_of
 from askagain.schema.report import Finding
 
 _SERIAL = 1.5
 
 
-def load(evidence: Evidence, arms: dict[str, ArmReport]) -> Finding:
+def load(evidence: Evidence) -> Finding:
     judgement = judge(evidence, "load", "load")
     if judgement is None:
         return Finding(code="load", status="untested", evidence=NOT_RUN)
     top = judgement.trial.results.arm
     finding = finding_of("load", judgement, f"at K={top.k}", "alone", "load")
-    report = arms[evidence.run.headline_arm]
+    report = load_of(evidence.headline)
     at_once = (
         evidence.run.server.slots or report.generating_mean
         if report.queued

@@ -33,7 +33,7 @@ def temperature_ignored(evidence: Evidence) -> Finding:
     if trial.p_value <= ALPHA:
         finding.status = "not_seen"
         finding.upper_bound = 1 - trial.across[1][0]
-    elif trial.p_value > _UNREMARKABLE and new <= _FEW_NEW * responses * is_noisy:
+    elif trial.p_value > _UNREMARKABLE and new <= (_FEW_NEW * responses if is_noisy else 0):
         finding.status = "found"
         finding.evidence += (
             " That is consistent with a temperature that does not reach the sampler."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from askagain.analysis.arm_results import ArmResults, Counts
-from askagain.analysis.backends import backend_namer
+from askagain.analysis.backends import backend_namer, replay_evidence
 from askagain.analysis.contrasts import Pairing, blind_spot, cross_observations
 from askagain.analysis.rates import fixed_rate, observation
 from askagain.schema.base import Level
@@ -82,6 +82,8 @@ class Evidence:
     def __init__(self, run: Run, by_arm: dict[str, ArmResults]) -> None:
         self.run = run
         self.namer = backend_namer(run)
+        self.is_replayed = any(map(replay_evidence, by_arm.values()))
+        self.headline = by_arm[run.headline_arm]
         self._by_arm = {
             name: s
             for name, s in by_arm.items()

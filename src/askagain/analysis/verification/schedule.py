@@ -16,7 +16,10 @@ def schedule_problems(run: Run) -> Iterator[str]:
     for name, results in by_arm.items():
         for problem in _arm_problems(results):
             yield f"Arm {name}: {problem}."
-        if timed := _spans([*results.responses, *results.filler]):
+        turns: dict[tuple[int, int], list[Exchange]] = {}
+        for exchange in [*results.responses, *results.filler]:
+            turns.setdefault((exchange.part, exchange.turn), []).append(exchange)
+        for timed in filter(None, map(_spans, turns.values())):
             spans.append((min(start for start, _ in timed), max(end for _, end in timed), name))
     for (_, end, earlier), (start, _, later) in pairwise(sorted(spans)):
         if start < end:
@@ -34,7 +37,7 @@ def _arm_problems(results: ArmResults) -> Iterator[str]:
         }
     ):
         yield f"a repeat is recorded twice or was never planned, on {listed(wrong)}"
-    if run.status == "complete" and run.kind != "import":
+    if run.status == "complete" and arm.k is not None:
         sizes = Counter(prompt_id for prompt_id, _ in sent)
         if short := [prompt_id for prompt_id in results.prompts if sizes[prompt_id] < arm.n]:
             yield (
@@ -46,10 +49,10 @@ def _arm_problems(results: ArmResults) -> Iterator[str]:
         yield "a request ends before it starts"
     elif arm.k and (peak := _peak(everything)) > arm.k:
         yield f"{peak} requests were in flight, and K is {arm.k}"
-    # A resumed run finishes a prompt's burst in a later part.
-    groups: dict[tuple[str, int], list[Exchange]] = {}
+    # A prompt's burst may be finished in a later turn, or after a resume.
+    groups: dict[tuple[str, tuple[int, int]], list[Exchange]] = {}
     for response in results.responses:
-        groups.setdefault((response.prompt_id, response.part), []).append(response)
+        groups.setdefault((response.prompt_id, (response.part, response.turn)), []).append(response)
     spans = {key: timed for key, each in groups.items() if (timed := _spans(each))}
     if arm.mode == "sweep" and (
         doubled := [p for (p, _), each in spans.items() if _peak(each) > 1]

@@ -1,12 +1,14 @@
 """The ways in which a figure could mislead. Each warning has a code, its evidence and a remedy."""
 
-from askagain.schema.report import RunWarning
+from typing import NamedTuple
 
 Seen = tuple[str, str] | None
-"""What a check of one arm found: the evidence and the remedy."""
+"""What a check of one arm found: the evidence, as a clause, and the remedy."""
 
 
-def warning(code: str, evidence: str, remedy: str, arms: list[str] | None = None) -> RunWarning:
-    return RunWarning(
-        code=code, message=f"{evidence} {remedy}", evidence=evidence, remedy=remedy, arms=arms or []
-    )
+class Sighting(NamedTuple):
+    """What a check of a whole run found, in sentences."""
+
+    evidence: str
+    remedy: str
+    arms: tuple[str, ...] = ()

@@ -1,17 +1,38 @@
-"""The arms of an audit: a main arm and its control, or a grid."""
+"""An audit: one step, with a main arm and its control, or a grid."""
 
 import itertools
 
 from askagain import limits
 from askagain.errors import InputError
-from askagain.measuring.settings import Settings, common_overrides, values_of
+from askagain.measuring.experiment import Done, Experiment
+from askagain.measuring.settings import common_overrides, values_of
+from askagain.options import Settings
+from askagain.outcomes.scoring import choose_scoring
 from askagain.schema.base import Json
-from askagain.schema.plan import Arm
+from askagain.schema.plan import Arm, PromptSet, Step
+from askagain.schema.run import Run
 
 CONTROL_N = 2
 
 
-def audit_arms(settings: Settings) -> tuple[list[Arm], str]:
+class Audit(Experiment):
+    kind = "audit"
+    is_adaptive = False
+
+    def __init__(self, prompts: PromptSet, given: Settings) -> None:
+        super().__init__(prompts, given)
+        self.scoring = choose_scoring(given.get("outcome"), given.get("grader"), prompts.outcome)
+        if self.settings["cache"] == "bypass":
+            self.needs = frozenset({"cache_switch"})
+
+    def next(self, run: Run) -> Step | Done:
+        if run.steps:
+            return Done("planned")
+        arms, headline_arm = _arms(self.settings)
+        return Step(prompts=self.prompts.prompts, arms=arms, headline_arm=headline_arm)
+
+
+def _arms(settings: Settings) -> tuple[list[Arm], str]:
     """The arms in running order, and the name of the headline arm."""
     ks = values_of(settings, "k")
     axes = {
@@ -31,13 +52,16 @@ def audit_arms(settings: Settings) -> tuple[list[Arm], str]:
     arms: list[Arm] = []
     for sampling in samplings:
         label = [f"{name}={_spelled(sampling[name])}" for name in axes if len(axes[name]) > 1]
-        loaded = [
-            _arm(settings, ",".join([f"k={k}"] * (len(ks) > 1) + label) or "main", k, sampling)
-            for k in ks
-        ]
+        loaded = []
+        for k in ks:
+            name = ",".join([f"k={k}", *label] if len(ks) > 1 else label)
+            arm = _arm(settings, name or "main", k, sampling)
+            arm.role, arm.series = "condition" if is_grid else "main", ",".join(label)
+            loaded.append(arm)
         if has_control:
             control = _arm(settings, ",".join(["control", *label]), 1, sampling)
-            control.n, control.mode = settings.get("control_n", CONTROL_N), "sweep"
+            control.role, control.mode = "control", "sweep"
+            control.n = settings.get("control_n", CONTROL_N)
             loaded.append(control)
         reference = loaded[-1] if has_control else loaded[ks.index(min(ks))]
         for arm in loaded:

@@ -1,0 +1,76 @@
+"""The command that repeats a diagnosis, to see whether a change to the server helped."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from askagain.dialects import DEFAULT_API
+from askagain.option_names import flag_of
+from askagain.options import DIAGNOSED_PROMPTS, PromptOptions, Settings, declared_in
+from askagain.schema.plan import Spec
+from askagain.schema.run import Run
+
+_PATHS = ("source", "ca_bundle")
+
+
+def recheck_command(run: Run) -> str:
+    """What the run does not hold is a shell variable, and the shell refuses one that is unset."""
+    spec = run.spec or Spec()
+    words = ["askagain diagnose", '--base-url "$BASE_URL"', *_option("model", run.model)]
+    if run.api not in (None, DEFAULT_API):
+        words += _option("api", run.api)
+    for name in spec.header_names:
+        words.append(f"--header {_quoted(f'{name}: ')}{_variable(name)}")
+    settings = dict(spec.settings)
+    if spec.prompts is None:
+        words.append(f"--set {_variable('prompts')}")
+    for name, value in (spec.prompts or {}).items():
+        if name == "sample_seed":
+            settings |= {"shuffle_seed": value} if value or "shuffle_seed" in settings else {}
+        elif name in declared_in(PromptOptions):
+            words += _option(name, value)
+    count = len(run.prompts_of(run.arm(run.headline_arm)))
+    if count > DIAGNOSED_PROMPTS and "limit" not in (spec.prompts or {}):
+        words += _option("limit", count)
+    for name, value in (settings | spec.connection).items():
+        # The names come from a file that anyone may have written.
+        if re.fullmatch("[a-z_]+", name):
+            words += _option(name, value)
+    return " ".join([*words, "--out after.json"])
+
+
+def _option(name: str, value: Any) -> Iterator[str]:
+    declared = declared_in(Settings).get(name) or declared_in(PromptOptions).get(name)
+    flag = declared.flag if declared else flag_of(name)
+    if isinstance(value, list):
+        for each in value if name == "prompt" else value[:1]:
+            yield from _option(name, each)
+    elif isinstance(value, bool):
+        if value or not declared or declared.option.default is not False:
+            yield flag if value else flag_of(f"no_{name}")
+    elif value is None:
+        yield f"{flag} {'none' if declared and declared.takes_none else _variable(name)}"
+    elif name in _PATHS and str(value).startswith("~/"):
+        yield f"{flag} ~/{_quoted(value[2:])}"
+    else:
+        yield f"{flag} {_quoted(value if isinstance(value, str) else json.dumps(value))}"
+
+
+def _variable(name: str) -> str:
+    return '"${' + re.sub(r"^(?=\d)|[^A-Z0-9]", "_", name.upper()) + ':?}"'
+
+
+def _quoted(text: str) -> str:
+    """On one printable line, for bash and zsh."""
+    if text.isprintable():
+        return shlex.quote(text)
+    spelled = (
+        each if each.isprintable() and each not in "\\'" else _bytes_of(each) for each in text
+    )
+    return f"$'{''.join(spelled)}'"
+
+
+def _bytes_of(character: str) -> str:
+    return "\\n" if character == "\n" else "".join(f"\\x{byte:02x}" for byte in character.encode())

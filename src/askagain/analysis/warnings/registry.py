@@ -1,0 +1,106 @@
+"""Every warning, in the order in which they are shown, and what each does to a verdict."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.warnings import Seen, Sighting, answers, unmet_conditions, whole_run
+from askagain.schema.formatting import listed
+from askagain.schema.rates import ArmReport
+from askagain.schema.report import Blocked, RunWarning
+from askagain.schema.run import Run
+
+
+@dataclass(frozen=True)
+class WarningKind:
+    code: str
+    in_run: Callable[[Run, dict[str, ArmReport]], Sighting | None] | None = None
+    in_arm: Callable[[ArmResults, ArmReport], Seen] | None = None
+    blocks: Blocked | None = None
+    """With this warning agreement is no evidence, so these gates cannot pass."""
+    doubt: str | None = None
+    """A clause that the headline must add."""
+    is_error: bool = False
+    """It fails a pytest test by itself, as does one that blocks every gate."""
+    in_diagnosis: bool = True
+    """A diagnosis uses few prompts and short answers on purpose, and tests first responses."""
+
+    def warning(self, sighting: Sighting) -> RunWarning:
+        return RunWarning(
+            code=self.code,
+            message=f"{sighting.evidence} {sighting.remedy}",
+            evidence=sighting.evidence,
+            remedy=sighting.remedy,
+            arms=list(sighting.arms),
+            blocks=self.blocks,
+            doubt=self.doubt,
+        )
+
+
+_KINDS = (
+    WarningKind(
+        "digest_mismatch",
+        in_run=whole_run.digest_mismatch,
+        blocks="gates",
+        doubt="the run file was altered",
+    ),
+    WarningKind("partial_run", in_run=whole_run.partial_run, blocks="gates"),
+    WarningKind("model_not_listed", in_run=whole_run.model_not_listed),
+    WarningKind("parameter_dropped", in_run=whole_run.parameter_dropped),
+    WarningKind("backends", in_run=whole_run.backends),
+    WarningKind("unscorable", in_arm=answers.unscorable, is_error=True),
+    WarningKind(
+        "replayed", in_arm=answers.replayed, blocks="gates", doubt="a response cache answered"
+    ),
+    WarningKind(
+        "empty_responses",
+        in_arm=answers.empty_responses,
+        blocks="gates",
+        doubt="some responses were empty",
+    ),
+    WarningKind("no_outcome", in_arm=answers.no_outcome, blocks="outcome_gates"),
+    WarningKind("grader_errors", in_arm=answers.grader_errors, blocks="outcome_gates"),
+    WarningKind(
+        "same_answer_everywhere",
+        in_arm=answers.same_answer_everywhere,
+        doubt="different prompts got the same answer",
+        in_diagnosis=False,
+    ),
+    WarningKind("low_concurrency", in_arm=unmet_conditions.low_concurrency),
+    WarningKind("client_bottleneck", in_arm=unmet_conditions.client_bottleneck),
+    WarningKind("queued", in_arm=unmet_conditions.queued, doubt="the server queued the requests"),
+    WarningKind("cache_not_bypassed", in_arm=unmet_conditions.cache_not_bypassed),
+    WarningKind(
+        "first_response_differs", in_arm=answers.first_response_differs, in_diagnosis=False
+    ),
+    WarningKind("mostly_censored", in_arm=answers.mostly_censored, in_diagnosis=False),
+    WarningKind("few_prompts", in_arm=answers.few_prompts, in_diagnosis=False),
+)
+WARNINGS = {kind.code: kind for kind in _KINDS}
+
+
+def run_warnings(
+    run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport]
+) -> list[RunWarning]:
+    kinds = [kind for kind in _KINDS if kind.in_diagnosis or run.kind != "diagnosis"]
+    sightings = [
+        kind.in_run(run, arms) if kind.in_run else _in_arms(kind, run, by_arm, arms)
+        for kind in kinds
+    ]
+    return [kind.warning(seen) for kind, seen in zip(kinds, sightings, strict=True) if seen]
+
+
+def _in_arms(
+    kind: WarningKind, run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport]
+) -> Sighting | None:
+    """The evidence of the headline arm, or else of the first arm that has any."""
+    assert kind.in_arm
+    order = sorted(by_arm, key=lambda name: name != run.headline_arm)
+    seen = {name: found for name in order if (found := kind.in_arm(by_arm[name], arms[name]))}
+    if not seen:
+        return None
+    name, *others = seen
+    evidence, remedy = seen[name]
+    where = f"In arm {name}, {evidence}" if len(arms) > 1 else evidence[0].upper() + evidence[1:]
+    also = f" Also in: {listed(others)}." if others else ""
+    return Sighting(f"{where}.{also}", remedy, tuple(seen))

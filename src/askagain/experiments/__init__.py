@@ -1,0 +1,1 @@
+"""What to send next, one module for each experiment. They do no I/O."""

@@ -1,0 +1,68 @@
+"""Going on with an earlier run, provided that this is the same plan on the same server."""
+
+from askagain.errors import InputError
+from askagain.measuring.experiment import Experiment
+from askagain.measuring.planning import with_first_step
+from askagain.measuring.recorder import now
+from askagain.option_names import option, option_at
+from askagain.schema.plan import Arm
+from askagain.schema.run import Break, Run
+
+# The requests follow from the rest, and the other three are compared in their own ways.
+_NOT_COMPARED = ("requests", "overrides", "n", "prompts")
+
+
+def resumed(earlier: Run, torn_line: bool, experiment: Experiment, draft: Run) -> Run:
+    wanted = draft
+    if draft.kind == earlier.kind:
+        wanted = with_first_step(experiment, draft.model_copy(update={"server": earlier.server}))
+    if changes := _plan_changes(earlier, wanted) + _server_changes(earlier, draft):
+        raise InputError(
+            f"{option_at('resume', True)} needs the same plan, and this differs in:"
+            f" {', '.join(changes)}. Ask for the same again, choose another {option('out')}, or"
+            f" start afresh with {option_at('force', True)}."
+        )
+    if earlier.status != "complete":
+        earlier.breaks.append(
+            Break(resumed_at=now(), responses=len(earlier.responses), torn_line=torn_line)
+        )
+        earlier.status, earlier.status_detail, earlier.figures = "interrupted", "", None
+    return earlier
+
+
+def _plan_changes(earlier: Run, wanted: Run) -> list[str]:
+    before, after = _identity(earlier), _identity(wanted)
+    changes = [name for name in before | after if before.get(name) != after.get(name)]
+    if "the arms' name" in changes:
+        return [name for name in changes if not name.startswith("the arms'")] + ["the arms"]
+    return changes
+
+
+def _identity(run: Run) -> dict[str, object]:
+    """What decides the first step. The later ones follow from the responses."""
+    repeats = run.steps[0].repeats if run.steps else {}
+    arms = [run.arm(name) for name in repeats]
+    fields = [name for name in Arm.model_fields if name not in _NOT_COMPARED]
+    used = {prompt.id for arm in arms for prompt in run.prompts_of(arm)}
+    overrides = {key for arm in arms for key in arm.overrides}
+    return {
+        "the command": run.kind,
+        "the endpoint": run.endpoint and run.endpoint.model_dump(exclude={"base_url"}),
+        "the API": run.api,
+        "the model": run.model,
+        "the prompts": [(p.id, p.family, p.body, p.whole) for p in run.prompts if p.id in used],
+        "the outcome function": run.outcome,
+        "the shuffle seed": run.shuffle_seed,
+        "the default token cap": run.default_max_tokens,
+        "the arms' n": list(repeats.values()),
+        **{f"the arms' {name}": [getattr(arm, name) for arm in arms] for name in fields},
+        **{key: [arm.overrides.get(key, "unset") for arm in arms] for key in overrides},
+    }
+
+
+def _server_changes(earlier: Run, wanted: Run) -> list[str]:
+    facts = {
+        name: (getattr(earlier.server, name), getattr(wanted.server, name))
+        for name in ("version", "weights", "slots")
+    }
+    return [f"the server's {name}" for name, (a, b) in facts.items() if a and b and a != b]

@@ -1,0 +1,49 @@
+"""The one loop: ask the experiment, journal its step, and send it."""
+
+from askagain.measuring.contact import Contact
+from askagain.measuring.cost import Spending, plan_cost, spent_in
+from askagain.measuring.events import Listener, Planned
+from askagain.measuring.experiment import Done, Experiment
+from askagain.measuring.order import turns
+from askagain.measuring.planning import as_sent, check_size
+from askagain.measuring.preflight import Preflight
+from askagain.measuring.recorder import Recorder
+from askagain.measuring.resources import allow_connections
+from askagain.measuring.scheduler import Scheduler, Stop
+from askagain.measuring.source import Source
+from askagain.schema.plan import Step
+from askagain.schema.run import Run
+from askagain.store.journal import Journal, StepEntry
+
+
+async def run_experiment(
+    experiment: Experiment, so_far: Run, contact: Contact, journal: Journal, listener: Listener
+) -> Done | Stop:
+    """Send all that has no result yet. `so_far` has a first step at least, and is left as it is."""
+    listener(Planned(so_far, plan_cost(so_far)))
+    spending = Spending(experiment.settings.get("max_total_tokens"), spent_in(so_far))
+    run = so_far.model_copy(
+        update={"arms": [arm.model_copy() for arm in so_far.arms], "responses": [], "filler": []}
+    )
+    recorder = Recorder(journal, so_far, listener, kept_in=run if experiment.is_adaptive else None)
+    steps_sent = 0
+    while True:
+        for arm, repeats in turns(run, steps_sent):
+            source = Source(run, arm, recorder.begin_turn(run, arm, repeats))
+            scheduler = Scheduler(contact.client, source, recorder, spending, contact.pace)
+            if stop := await scheduler.run():
+                return stop
+        steps_sent = len(run.steps)
+        decision = experiment.next(run)
+        if isinstance(decision, Done):
+            return decision
+        await _take(as_sent(decision, experiment, run), run, contact, journal)
+        listener(Planned(run, plan_cost(run), tuple(run.steps[-1].repeats)))
+
+
+async def _take(step: Step, run: Run, contact: Contact, journal: Journal) -> None:
+    run.add_step(step)
+    check_size(run)
+    allow_connections(max(arm.k or 1 for arm in run.arms))
+    await Preflight(contact.client, run, contact.listing, contact.pace).prepare(run, step.arms)
+    journal.append(StepEntry(**dict(step), preflight=run.preflight))

@@ -1,0 +1,109 @@
+"""Where a run goes: its file, the journal beside that, and the lock on both."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from askagain.errors import InputError
+from askagain.files.writing import cannot_write
+from askagain.option_names import option, option_at
+from askagain.schema.run import Run
+from askagain.schema.sealing import seal
+from askagain.store.journal import journal_path, read_journal
+from askagain.store.loading import read_run
+from askagain.store.runfile import write_run
+
+
+@dataclass(frozen=True)
+class Destination:
+    out: Path | None
+    """None: the run is only returned, and its journal is temporary."""
+    journal: Path
+    earlier: Path | None
+    """The journal or run file to resume."""
+
+    def read_earlier(self) -> tuple[Run, bool]:
+        """The run to resume, and whether its last line was torn."""
+        assert self.earlier
+        if self.earlier == self.journal:
+            return read_journal(self.journal)
+        run = read_run(self.earlier)
+        if not run.intact:
+            raise InputError(
+                f"{self.earlier} does not match its digest, so it cannot be resumed. Start again"
+                f" with {option_at('force', True)}."
+            )
+        return run, False
+
+    def write(self, run: Run) -> None:
+        """Seal the run. The journal goes once the run is safe."""
+        try:
+            if self.out:
+                write_run(run, self.out)
+            else:
+                seal(run)
+        except InputError as error:
+            raise InputError(
+                f"{error} The responses are safe in {self.journal}; {option_at('resume', True)}"
+                " writes the run file."
+            ) from None
+        self.journal.unlink()
+
+    def clear(self) -> None:
+        for path in (self.out, self.journal):
+            if path:
+                path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def claimed(out: str | Path | None, *, resume: bool, force: bool) -> Iterator[Destination]:
+    """Take the lock. No existing file is touched."""
+    resuming, forcing = option_at("resume", True), option_at("force", True)
+    if resume and (force or out is None):
+        raise InputError(
+            f"{resuming} continues the run at {option('out')}, so it needs that and cannot go with"
+            f" {forcing}."
+        )
+    if out is None:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Destination(None, Path(folder, "run.json.journal"), None)
+        return
+    path = Path(out)
+    with exclusive(path):
+        journal = journal_path(path)
+        existing = next((each for each in (journal, path) if each.exists()), None)
+        if existing and not (resume or force):
+            raise InputError(
+                f"{existing} already exists. Choose another {option('out')}, finish a partial run"
+                f" with {resuming}, or replace it with {forcing}."
+            )
+        yield Destination(path, journal, existing if resume else None)
+
+
+@contextlib.contextmanager
+def exclusive(run_path: Path) -> Iterator[None]:
+    """Be the only writer of a run. The lock dies with the process, however that ends."""
+    if run_path.exists() and not run_path.is_file():
+        raise InputError(f"{run_path} is not a regular file. Give {option('out')} a file name.")
+    import filelock  # Slow to import, and reading a run takes no lock.
+
+    target = run_path.resolve()
+    lock = filelock.FileLock(target.with_name(f".{target.name}.askagain-lock"))
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another askagain process is writing {run_path}. Wait for it, or choose another"
+            f" {option('out')}."
+        ) from None
+    except OSError as error:
+        raise cannot_write(run_path, error) from None
+    try:
+        yield
+    finally:
+        # Removed while still held: filelock notices a lock taken on a removed file and retries.
+        with contextlib.suppress(OSError):
+            Path(lock.lock_file).unlink()
+        lock.release()
