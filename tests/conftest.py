@@ -1,9 +1,17 @@
+import importlib
 import os
+import pkgutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import askagain
 from tests.support.commands import Cli
+
+# pytester forgets modules that are first imported inside it, which would leave two of each class.
+for module in pkgutil.walk_packages(askagain.__path__, "askagain."):
+    if not module.name.endswith("__main__"):
+        importlib.import_module(module.name)
 
 settings.register_profile(
     "seeded",

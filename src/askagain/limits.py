@@ -16,3 +16,9 @@ CONNECT_SECONDS = 10
 FIRST_BYTE_SECONDS = 600
 IDLE_SECONDS = 300
 REQUEST_SECONDS = 3600
+
+WAIT_SECONDS = 120
+"""The longest wait that a server's refusal may ask for."""
+WAITS_IN_A_ROW = 10
+RESENDS = 20
+"""Of one request, after a refusal that names a wait or after an outage."""

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -37,6 +37,7 @@ def mean_over_pairs(prompts, differ):
     )
 )
 def test_the_rate_and_the_curve_match_a_loop_over_pairs(prompts):
+    assume(any(map(any, prompts)))
     level = lead(prompts)
     assert level.rate == pytest.approx(mean_over_pairs(prompts, str.__ne__))
     assert level.prompts_disagreeing == sum(len(set(prompt)) > 1 for prompt in prompts)
@@ -55,7 +56,7 @@ def test_a_zero_has_its_bounds():
     )
     assert level.ci == (0, level.upper_bound.family)
     assert level.ci_fixed[1] == pytest.approx(stats.beta.ppf(0.975, 1, 160))
-    assert level.shown == (0, level.upper_bound.prompt)
+    assert level.shown == (0, level.upper_bound.family)
 
 
 def test_under_five_families_the_interval_is_for_these_prompts_only():
@@ -113,7 +114,7 @@ def test_each_level_sees_its_own_differences():
 def test_positions_are_in_tokens_only_when_no_token_is_missing():
     whole = [traced(*["word "] * 20, "a"), traced(*["word "] * 20, "b")]
     curve = lead([whole]).curve
-    assert (curve.unit, curve.points[:2]) == ("tokens", [(16, 0), (64, 1)])
+    assert (curve.unit, curve.points[:2]) == ("tokens", [(16, 0), (21, 1)])
     curve = lead([[whole[0], whole[1] | {"completion_tokens": 30}]]).curve
     assert (curve.unit, curve.points[1:3]) == ("characters", [(64, 0), (256, 1)])
 

@@ -12,6 +12,8 @@ BENCHMARKS = {
     "saturation": load.saturated,
     "memory": load.memory_while_measuring,
     "report": analysis.large_report,
+    "reasoning": analysis.reasoning_run,
+    "variants": analysis.many_variants,
     "forks": analysis.one_large_prompt,
     "help": analysis.help_time,
     "size": analysis.file_size,

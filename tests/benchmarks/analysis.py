@@ -12,6 +12,7 @@ import askagain
 from askagain.analysis.forks import forks_of
 from askagain.analysis.gates import results_of_arm
 from askagain.analysis.rates import level_report
+from askagain.schema.tokens import Tokens
 from tests.support import coverage
 from tests.support.commands import ROOT
 from tests.support.runs import make_run, traced
@@ -25,7 +26,7 @@ JSON_LOAD = (
 METER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+assert subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode in (0, 4)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 """
 
@@ -148,3 +149,46 @@ def interval_coverage(_):
             [coverage.coverage(design, each, 1500) for each in coverage.POPULATIONS], axis=0
         )
         yield design, f"{plain:.1%}", f"{guarded:.1%}"
+
+
+def reasoning_run(folder):
+    """400 answers of 8,000 tokens. Their text repeats, and their logprobs never do."""
+    chance = random.Random(0)
+
+    def response(prompt):
+        words = [f" w{word}" for word in random.Random(prompt).choices(range(999), k=8000)]
+        logprobs = [-chance.random() for _ in words]
+        top = [[(w, p), (" or", round(p - 2, 4))] for w, p in zip(words, logprobs, strict=True)]
+        tokens = Tokens(text=words, logprob=logprobs, top=top)
+        return {"content": "".join(words), "tokens": tokens, "completion_tokens": 8000}
+
+    for prompts in (50, 1):
+        path = folder / f"{prompts}.json"
+        askagain.save(
+            make_run([[response(p) for _ in range(400 // prompts)] for p in range(prompts)]), path
+        )
+        size = path.stat().st_size / 2**20
+        floor, _ = cost(sys.executable, "-c", JSON_LOAD, path, runs=1)
+        for command in (["report", path, "--json"], ["report", path], ["verify", path]):
+            seconds, memory = cost(ASKAGAIN, *command, runs=1)
+            yield (
+                f"{command[0]} {' '.join(command[2:])}, {prompts} prompts, {size:.0f} MiB",
+                f"{memory:.0f} MiB, {memory / size:.1f} of the file",
+                f"{seconds:.1f} s against {floor:.1f} s",
+            )
+
+
+def many_variants(folder):
+    a, b, baseline = (folder / name for name in ("a.json", "b.json", "baseline.json"))
+    for copies in (1, 3):
+        for path in (a, b):
+            askagain.save(make_run([[str(v) for v in range(1000)] * copies]), path, force=True)
+        askagain.pin(a, baseline)
+        for name, command in (
+            ("report --compare", ["report", a, "--compare", b, "--json"]),
+            ("check --baseline", ["check", b, "--baseline", baseline]),
+        ):
+            yield (
+                f"{name}, 1,000 shared variants × {copies}",
+                f"{cost(ASKAGAIN, *command)[0]:.2f} s",
+            )

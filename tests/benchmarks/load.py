@@ -95,7 +95,7 @@ def against_bare(url, k, folder, logprobs=False):
     is_lagging = any(warning.code == "client_bottleneck" for warning in report.warnings)
     lagging = ", client_bottleneck" if is_lagging else ""
     return (
-        f"{ours:.1f} against {bare:.1f}; the run claims {claimed:.1f}{lagging}",
+        f"{ours:.1f} against {bare:.1f}; the run claims {claimed and round(claimed, 1)}{lagging}",
         f"{ours / bare:.3f}",
     )
 

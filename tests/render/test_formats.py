@@ -90,7 +90,9 @@ def test_the_first_line_is_the_answer_and_nothing_is_called_deterministic(cli, r
 
 
 def test_a_false_zero_is_doubted_in_the_first_line():
-    assert "But some responses were empty" in wording.answer(askagain.analyse(make_run([["", ""]])))
+    assert "But some responses were empty" in wording.answer(
+        askagain.analyse(make_run([["", ""], ["a", "a"]]))
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from askagain.stats import permutation
+from askagain.stats.splits import splits
 
 side = st.lists(st.integers(0, 2), min_size=2, max_size=4)
 
@@ -93,3 +94,21 @@ def test_discoveries_match_scipy(ps):
     adjusted = stats.false_discovery_control(ps)
     chosen = set(permutation.discoveries(ps, 0.0501))
     assert chosen == {index for index, p in enumerate(adjusted) if p <= 0.0501}
+
+
+@pytest.mark.parametrize(
+    ("shared", "singles", "size_a"),
+    [([2] * 70, 0, 70), ([2] * 40 + [3] * 30 + [9], 11, 50), ([3] * 65, 0, 193)],
+)
+def test_many_variants_are_split_as_a_shuffle_splits_them(shared, singles, size_a):
+    labels = np.repeat(np.arange(len(shared) + singles), shared + [1] * singles)
+    chance, shuffled = np.random.RandomState(1), []
+    for _ in range(4000):
+        sides = map(np.bincount, np.split(chance.permutation(labels), [size_a]))
+        shuffled.append([(counts * (counts - 1) // 2).sum() for counts in sides])
+    in_a, in_b, weights = splits(shared, singles, size_a)
+    expected = np.array(shuffled).T
+    assert [weights @ in_a, weights @ in_b] == pytest.approx(expected.mean(axis=1), abs=0.25)
+    assert np.cov([in_a, in_b], aweights=weights, ddof=0) == pytest.approx(
+        np.cov(expected), rel=0.1, abs=0.1
+    )

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import askagain
-from askagain.schema.sealing import to_document
+from askagain.schema.sealing import head_of, records_of
 from askagain.schema.upgrades import BASELINE_FORMAT, JOURNAL_FORMAT, RUN_FORMAT, newest_version
 from tests.support.scripted import Scripted, completion
 
@@ -51,7 +51,7 @@ def test_a_run_file_opens_whole(path):
     stored, run = json.loads(text_of(path)), askagain.load(path)
     assert run.intact
     assert run.sha256 == stored.pop("sha256")
-    assert set(lost(stored, to_document(run))) <= {".version"}
+    assert set(lost(stored, head_of(run) | {"responses": list(records_of(run))})) <= {".version"}
 
 
 @pytest.mark.parametrize(("path", "report"), RUNS, ids=RUN_IDS)

@@ -1,6 +1,9 @@
 import gzip
 import hashlib
 import json
+import os
+import resource
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import askagain
+from tests.support.commands import COMMAND
 from tests.support.runs import ERROR, make_run, traced
 
 RUN = make_run(
@@ -71,10 +75,49 @@ def test_any_one_wrong_value_gives_a_result_or_our_own_error(data, value):
     *path, last = data.draw(st.sampled_from(list(places(document))[1:]))
     for key in path:
         holder = holder[key]
-    is_edit, holder[last] = json.dumps(holder[last]) != json.dumps(value), value
+    is_edit = holder[last] != value or isinstance(holder[last], bool) != isinstance(value, bool)
+    holder[last] = value
     Path("run.json").write_text(json.dumps(document))
     try:
         assert askagain.verify("run.json").ok != is_edit
         assert askagain.analyse("run.json").model_dump_json()
     except askagain.InputError as error:
         assert "run.json" in str(error)
+
+
+@pytest.mark.parametrize("piece", [1, 2, 3, 7, 64])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_reads_the_same_in_pieces_of_any_size(monkeypatch, piece, encoding):
+    askagain.save(RUN, "run.json")
+    document = json.loads(Path("run.json").read_bytes())
+    Path("run.json").write_text(json.dumps(document, indent=1, sort_keys=True), encoding)
+    monkeypatch.setattr("askagain.store.parsing._PIECE", piece)
+    run = askagain.load("run.json")
+    assert run.intact
+    assert run.model_dump() == RUN.model_dump()
+
+
+def test_a_file_too_large_for_the_memory_is_refused_at_once():
+    def two_gigabytes():
+        resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
+
+    with Path("run.json").open("wb") as file:
+        file.truncate(700 * 2**20)
+    ended = subprocess.run(
+        [*COMMAND, "report", "run.json"],
+        preexec_fn=two_gigabytes,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert ended.returncode == 2
+    assert "the limit of 616 MiB" in ended.stderr
+
+
+def test_running_out_of_memory_is_an_error_with_a_remedy(cli, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    askagain.save(RUN, "run.json")
+    monkeypatch.setattr("askagain.store.loading.parse_run", exhausted)
+    assert "not enough memory" in cli("report", "run.json", code=2).err

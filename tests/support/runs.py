@@ -2,9 +2,10 @@
 
 from askagain.api.storing import with_figures
 from askagain.schema.plan import Arm, Prompt, RequestGroup
-from askagain.schema.response import Response, Tokens
+from askagain.schema.response import Response
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal
+from askagain.schema.tokens import Tokens
 
 
 def make_run(main, control=None, *, families=None, temperature=0, sealed=True, **fields):

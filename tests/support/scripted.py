@@ -32,6 +32,18 @@ def completion(text="fine", finish="stop", **more):
     return {"choices": [choice], "usage": {"prompt_tokens": 5, "completion_tokens": 2}} | more
 
 
+def streamed(*pieces, finish="stop"):
+    """Texts, and pauses in seconds. With no `finish` the stream just ends."""
+
+    def event(**choice):
+        return b"data: %s\n\n" % json.dumps({"choices": [choice]} | more).encode()
+
+    more = {}
+    body = [event(delta={"content": each}) if isinstance(each, str) else each for each in pieces]
+    more["usage"] = {"prompt_tokens": 5, "completion_tokens": 2}
+    return Reply((*body, event(finish_reason=finish)) if finish else tuple(body))
+
+
 def ollama_completion(text="fine"):
     return {"message": {"content": text}, "done": True, "done_reason": "stop", "eval_count": 2}
 

@@ -1,14 +1,15 @@
 """An arm's responses by prompt, and what makes two of them the same variant."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 
 from askagain.schema.base import LEVELS, Level
+from askagain.schema.failures import is_hopeless
 from askagain.schema.plan import Arm
-from askagain.schema.response import Exchange, Response, Tokens
+from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Run
+from askagain.schema.tokens import Tokens
 
 MOST_UNSCORABLE = 0.05
 
@@ -19,25 +20,69 @@ class ArmResults:
     """The responses and filler of one arm."""
 
     def __init__(
-        self, run: Run, arm: Arm, responses: list[Response], filler: list[Exchange]
+        self,
+        run: Run,
+        arm: Arm,
+        responses: list[Response],
+        filler: list[Exchange],
+        resent: list[Response],
     ) -> None:
-        self.run, self.arm, self.responses, self.filler = run, arm, responses, filler
+        self.run, self.arm = run, arm
+        self.responses, self.filler, self.resent = responses, filler, resent
         self.prompts = {prompt.id: prompt for prompt in run.prompts_of(arm)}
-        self.scorable = [r for r in responses if r.error is None and r.prompt_id in self.prompts]
+        answered = [r for r in responses if r.error is None and r.prompt_id in self.prompts]
+        self.unscorable = len(responses) - len(answered)
+        self.filtered = [response for response in answered if response.filtered]
+        """A content filter cut them, so they are not the model's answers."""
+        self.scorable = [r for r in answered if not r.filtered] if self.filtered else answered
         self.by_prompt: dict[str, list[Response]] = {prompt_id: [] for prompt_id in self.prompts}
         for response in sorted(self.scorable, key=lambda response: response.repeat):
             self.by_prompt[response.prompt_id].append(response)
         self._counts: dict[tuple[Level, bool], dict[str, Counts]] = {}
         self._digests: dict[int, str] = {}
 
+    @cached_property
+    def failed(self) -> dict[str, list[Response]]:
+        """By prompt."""
+        failed: dict[str, list[Response]] = {}
+        for response in self.responses if self.unscorable else ():
+            if response.error and response.prompt_id in self.prompts:
+                failed.setdefault(response.prompt_id, []).append(response)
+        return failed
+
+    @cached_property
+    def left_out(self) -> dict[str, list[Response]]:
+        """Prompts that failed every time, if they are few enough for the fault to be theirs."""
+        hopeless = {
+            prompt_id: failed
+            for prompt_id, failed in self.failed.items()
+            if len(failed) > 1
+            and not self.by_prompt[prompt_id]
+            and all(r.error and r.error.may_be_the_prompts for r in failed)
+        }
+        return hopeless if 2 * len(hopeless) <= len(self.prompts) else {}
+
+    @cached_property
+    def dropped(self) -> set[str]:
+        """Prompts that were sent no more after their first failures."""
+        return {
+            prompt_id
+            for prompt_id, failed in self.failed.items()
+            if is_hopeless([r.error for r in failed if r.error])
+        }
+
     @property
     def planned(self) -> int:
         """An import had no plan, so it is all there."""
         return len(self.responses) if self.arm.k is None else self.arm.n * len(self.prompts)
 
-    @property
-    def unscorable(self) -> int:
-        return len(self.responses) - len(self.scorable)
+    @cached_property
+    def unfinished(self) -> list[str]:
+        """Prompts with fewer results than the plan asks for."""
+        sizes = Counter(
+            prompt_id for prompt_id, _ in {(r.prompt_id, r.repeat) for r in self.responses}
+        )
+        return [p for p in self.prompts if sizes[p] < self.arm.n and p not in self.dropped]
 
     @cached_property
     def levels(self) -> list[Level]:
@@ -52,14 +97,28 @@ class ArmResults:
 
     def withheld(self, level: Level) -> str | None:
         """Why the level has no rate, if it has none."""
-        total = len(self.responses)
-        if self.unscorable > MOST_UNSCORABLE * total:
-            return f"{self.unscorable:,} of {total:,} responses were unscorable, which is over 5%"
+        left_out = sum(map(len, self.left_out.values()))
+        total, unscorable = len(self.responses) - left_out, self.unscorable - left_out
+        if unscorable > MOST_UNSCORABLE * total:
+            return f"{unscorable:,} of {total:,} responses were unscorable, which is over 5%"
         if level == "outcome":
             failed = sum(r.outcome_class == "grader_error" for r in self.scorable)
-            if self.unscorable + failed > MOST_UNSCORABLE * total:
+            if unscorable + failed > MOST_UNSCORABLE * total:
                 return f"the grader failed on {failed:,} of {total:,} responses"
         return None if self.counts(level) else "no prompt has two scorable responses"
+
+    def why_no_rate(self, level: Level) -> str | None:
+        """As `withheld`, and also where there was nothing to compare."""
+        is_blank = level in ("outcome", "text") and self.is_blank
+        blank = f"all {len(self.scorable):,} responses were empty" if is_blank else None
+        return self.withheld(level) or blank
+
+    @cached_property
+    def is_blank(self) -> bool:
+        """Every response is the same nothing."""
+        if not self.scorable or not all(response.empty for response in self.scorable):
+            return False
+        return all(len(counts) == 1 for counts in self.counts("text").values())
 
     def counts(self, level: Level, *, without_first: bool = False) -> dict[str, Counts]:
         """Variant counts of the prompts that have at least two responses at this level."""
@@ -86,8 +145,7 @@ class ArmResults:
             return None
         # Responses with the same tokens share one object once a file is read.
         if id(tokens) not in self._digests:
-            written = tokens.model_dump_json(exclude={"ids"}).encode()
-            self._digests[id(tokens)] = hashlib.sha256(written).hexdigest()
+            self._digests[id(tokens)] = tokens.digest()
         return self._digests[id(tokens)]
 
 
@@ -99,7 +157,14 @@ def results_by_arm(run: Run) -> dict[str, ArmResults]:
     for exchange in run.filler:
         filler.setdefault(exchange.arm, []).append(exchange)
     return {
-        arm.name: ArmResults(run, arm, responses[arm.name], filler[arm.name]) for arm in run.arms
+        arm.name: ArmResults(
+            run,
+            arm,
+            responses[arm.name],
+            filler[arm.name],
+            [r for r in run.resent if r.arm == arm.name],
+        )
+        for arm in run.arms
     }
 
 

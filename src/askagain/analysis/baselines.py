@@ -8,8 +8,10 @@ from askagain.analysis.backends import replay_evidence
 from askagain.analysis.comparison import same_outcome
 from askagain.analysis.conditions import comparable_conditions
 from askagain.analysis.contrasts import Pairing, blind_spot, changed_prompts
+from askagain.analysis.cuts import is_rejected
 from askagain.analysis.matching import Keys, content_keys, matches
 from askagain.analysis.rates import fixed_rate, observation
+from askagain.analysis.resumes import change_on_resume
 from askagain.errors import EndpointError, InputError
 from askagain.option_names import option_at
 from askagain.schema.base import Level, short_digest
@@ -30,6 +32,9 @@ def baseline_of(results: ArmResults) -> Baseline:
             2 * sum(r.empty for r in results.scorable) > len(results.scorable)
         ),
         "a response cache answered": replay_evidence(results),
+        "the server's answers changed when it was resumed": (
+            run.breaks and change_on_resume(run, {results.arm.name: results})
+        ),
     }
     if fault := next((fault for fault, holds in faults.items() if holds), None):
         raise InputError(
@@ -69,7 +74,9 @@ def baseline_gates(
     pairings = [each for each in everything if min(each.a.total(), each.b.total()) > 1]
     gates = [_exact(everything)] if exact else _statistical(pairings) if pairings else []
     tested = {each.prompt_id for each in pairings}
-    if untested := [prompt_id for prompt_id in results.prompts if prompt_id not in tested]:
+    # A prompt that the server refuses, now and when pinned, has no answers to check.
+    expected = (p for p in results.prompts if p in shared or not is_rejected(results, p))
+    if untested := [prompt_id for prompt_id in expected if prompt_id not in tested]:
         message = (
             f"{counted(len(untested), 'prompt')} could not be checked, having no pin or fewer than "
             f"two scorable responses: {listed(untested)}. Pin again if the prompts have changed."

@@ -87,6 +87,8 @@ def _contrast(
 ) -> Contrast | None:
     if level not in b.levels or a.withheld(level) or b.withheld(level):
         return None
+    if a.why_no_rate(level) and b.why_no_rate(level):
+        return None
     if level == "outcome" and not same_outcome(a.run.outcome, b.run.outcome):
         return None
     ours, theirs = a.counts(level), b.counts(level)

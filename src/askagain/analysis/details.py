@@ -37,7 +37,7 @@ def detail_of(results: ArmResults, title: str, most_prompts: int) -> Detail:
     shown = heapq.nlargest(most_prompts, rates, key=rates.__getitem__)
     failed: dict[str, list[int]] = {}
     for response in results.responses:
-        if response.error:
+        if response.error or response.filtered:
             failed.setdefault(response.prompt_id, []).append(response.repeat)
     return Detail(
         title=title,

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.positions import (
-    entries,
     has_all_tokens,
+    shared_entries,
     shared_length,
     token_spelling,
     variants_of,
@@ -18,8 +18,9 @@ from askagain.schema.base import Level
 from askagain.schema.formatting import clipped
 from askagain.schema.plan import FRESH_SALT
 from askagain.schema.rates import Drift, Unit
-from askagain.schema.report import Fork, Variant
-from askagain.schema.response import Response, Tokens
+from askagain.schema.report import Fork, Reading, Variant
+from askagain.schema.response import Response
+from askagain.schema.tokens import Tokens
 from askagain.stats.pairs import pair_rate
 
 # Forks on real engines sat within 0.21 nats, and one step of a bfloat16 logit can be 0.25.
@@ -70,8 +71,9 @@ def margin_at(responses: Sequence[Response]) -> float | None:
     if len(traces) < 2:
         return None
     at = shared_length([tokens.text for tokens in traces])
-    tops = [tokens.top[at] for tokens in traces if at < len(tokens.top) and len(tokens.top[at]) > 1]
-    return max((top[0][1] - top[1][1] for top in tops), default=None)
+    distinct = {id(tokens): tokens for tokens in traces if at < len(tokens.text)}
+    logprobs = ([logprob for _, logprob in tokens.top[at]] for tokens in distinct.values())
+    return max((each[0] - each[1] for each in logprobs if len(each) > 1), default=None)
 
 
 def curl_line(results: ArmResults, prompt_id: str) -> str | None:
@@ -104,9 +106,10 @@ def _fork(results: ArmResults, level: Level, prompt_id: str) -> Fork:
     firsts = [group[0] for group in variants]
     texts = [r.reasoning if level == "reasoning" else r.text for r in firsts]
     traces = _traces(firsts) if all(r.tokens and r.tokens.text for r in firsts) else []
-    at = shared_length(
-        [entries(r) for r in firsts] if level == "logprobs" else [t.text for t in traces] or [""]
-    )
+    if level == "logprobs":
+        at = shared_entries(firsts)
+    else:
+        at = shared_length([tokens.text for tokens in traces] or [""])
     cut = shared_length(texts)
     unit: Unit = "characters"
     position = cut
@@ -144,19 +147,19 @@ def _fork(results: ArmResults, level: Level, prompt_id: str) -> Fork:
         unit=unit,
         margin=margin,
         drift=_drift(everyone) if traces and (at or level == "logprobs") else None,
-        reading=(
-            "drift_only"
-            if level == "logprobs"
-            else "sampling"
-            if is_sampled
-            else "unknown"
-            if margin is None
-            else "near_tie"
-            if margin <= NEAR_TIE_NATS
-            else "wide_margin"
-        ),
+        reading=_reading(level, is_sampled, margin),
         curl=curl_line(results, prompt_id),
     )
+
+
+def _reading(level: Level, is_sampled: bool, margin: float | None) -> Reading:
+    if level == "logprobs":
+        return "drift_only"
+    if is_sampled:
+        return "sampling"
+    if margin is None:
+        return "unknown"
+    return "near_tie" if margin <= NEAR_TIE_NATS else "wide_margin"
 
 
 def _traces(responses: Sequence[Response]) -> list[Tokens]:

@@ -7,8 +7,9 @@ from askagain.analysis.arm_results import MOST_UNSCORABLE, ArmResults, results_b
 from askagain.analysis.backends import backend_namer
 from askagain.analysis.baselines import baseline_gates
 from askagain.analysis.conditions import comparable_conditions, differences
+from askagain.analysis.cuts import worst_rate
 from askagain.analysis.report import arm_report, headline_level
-from askagain.analysis.warnings.registry import run_warnings
+from askagain.analysis.warnings.registry import WARNINGS, run_warnings
 from askagain.errors import InputError
 from askagain.option_names import either, option
 from askagain.schema.base import Level
@@ -66,12 +67,17 @@ def check_run(
             Gate(name="scorable", status="unusable", message=f"The rate is withheld: {withheld}.")
         )
         return result
-    if max_rate is not None:
+    if why := results.why_no_rate(checked):
+        result.gates.append(
+            Gate(name="rate", status="inconclusive", message=f"There is none: {why}.")
+        )
+    elif max_rate is not None:
         result.gates.append(_max_rate(report.levels[checked], max_rate, results.arm.n))
         covered = sum(counts.total() for counts in results.counts(checked).values())
-        if covered < (1 - 2 * MOST_UNSCORABLE) * len(results.responses):
+        total = len(results.responses) - sum(map(len, results.left_out.values()))
+        if covered < (1 - 2 * MOST_UNSCORABLE) * total:
             message = (
-                f"Only {covered:,} of {len(results.responses):,} responses are in a pair at the"
+                f"Only {covered:,} of {total:,} responses are in a pair at the"
                 f" {checked} level. Choose another {option('level')}, or collect more repeats."
             )
             result.gates.append(Gate(name="coverage", status="inconclusive", message=message))
@@ -84,7 +90,11 @@ def check_run(
         ]
     is_blocked = False
     for warning in run_warnings(run, {results.arm.name: results}, {results.arm.name: report}):
-        if warning.blocks == "gates" or (warning.blocks and level in (None, "outcome")):
+        blocks = warning.blocks == "gates" or (warning.blocks and level in (None, "outcome"))
+        if WARNINGS[warning.code].is_bounded and baseline is None and max_rate:
+            _, (_, highest) = worst_rate(results, checked)
+            blocks = highest > max_rate
+        if blocks:
             is_blocked = True
             result.gates.append(
                 Gate(name=warning.code, status="inconclusive", message=warning.message)

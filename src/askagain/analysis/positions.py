@@ -1,9 +1,12 @@
 """Where responses part: in tokens if every token is known, and in characters otherwise."""
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
+
+from pydantic_core import to_json
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.schema.base import Level
@@ -34,14 +37,19 @@ def token_spelling(responses: Sequence[Response]) -> Spelling:
     return lambda response: response.tokens.text if response.tokens else []
 
 
-def entries(response: Response) -> Sequence[Hashable]:
+def entries(response: Response) -> Sequence[Any]:
     """Each token with all that was recorded about it."""
     tokens = response.tokens
-    return (
-        list(zip(tokens.text, tokens.logprob, map(tuple, tokens.top), strict=True))
-        if tokens
-        else []
-    )
+    return list(zip(tokens.text, tokens.logprob, tokens.top, strict=True)) if tokens else []
+
+
+def shared_entries(responses: Sequence[Response]) -> int:
+    """How many all begin with. They are unpacked one response at a time, being large."""
+    shared = entries(responses[0])
+    for response in responses[1:]:
+        if shared:
+            shared = shared[: shared_length([shared, entries(response)])]
+    return len(shared)
 
 
 def shared_length(sequences: Sequence[Sequence[Any]]) -> int:
@@ -62,22 +70,33 @@ def variants_of(results: ArmResults, level: Level, prompt_id: str) -> list[list[
 
 
 def divergence_curve(results: ArmResults, level: Level) -> Curve | None:
+    """It ends where the longest response does."""
     if level == "outcome" or results.run.redacted:
         return None
-    counts = results.counts(level)
-    differing = [variants_of(results, level, p) for p, c in counts.items() if len(c) > 1]
+    by_prompt = results.counts(level)
+    differing = [variants_of(results, level, p) for p, c in by_prompt.items() if len(c) > 1]
     unit, spell = _measure(results, level, differing)
-    shares: list[list[float]] = [[] for _ in POSITIONS]
+
+    def length(response: Response) -> int:
+        if level == "logprobs":
+            return len(response.tokens.text) if response.tokens else 0
+        return len(spell(response))
+
+    longest = min(max(map(length, results.scorable)), POSITIONS[-1])
+    if not longest:
+        return None
+    positions = [*(position for position in POSITIONS if position < longest), longest]
+    shares: list[list[float]] = [[] for _ in positions]
     for variants in differing:
-        spelled = [(spell(group[0])[: POSITIONS[-1]], len(group)) for group in variants]
-        for position, share in zip(POSITIONS, shares, strict=True):
-            prefixes: Counter[Hashable] = Counter()
-            for sequence, size in spelled:
-                prefix = sequence[:position]
-                prefixes[prefix if isinstance(prefix, str) else tuple(prefix)] += size
-            share.append(pair_rate(prefixes.values()))
+        prefixes: list[Counter[bytes]] = [Counter() for _ in positions]
+        for group in variants:
+            spelled = spell(group[0])
+            for position, counts in zip(positions, prefixes, strict=True):
+                counts[hashlib.sha256(to_json(spelled[:position])).digest()] += len(group)
+        for share, counts in zip(shares, prefixes, strict=True):
+            share.append(pair_rate(counts.values()))
     points = [
-        (p, math.fsum(share) / len(counts)) for p, share in zip(POSITIONS, shares, strict=True)
+        (p, math.fsum(share) / len(by_prompt)) for p, share in zip(positions, shares, strict=True)
     ]
     return Curve(unit=unit, points=points)
 

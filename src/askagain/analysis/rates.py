@@ -73,7 +73,7 @@ def mean_rate(observations: Sequence[Observation]) -> Rate:
 def level_report(results: ArmResults, level: Level) -> LevelReport:
     counts = results.counts(level)
     classes = Counter(str(r.outcome_class) for r in results.scorable) if level == "outcome" else {}
-    if reason := results.withheld(level):
+    if reason := results.why_no_rate(level):
         return LevelReport(withheld=reason, prompts=len(counts), outcome_classes=classes)
     observations = observed(results, counts)
     rate = mean_rate(observations)

@@ -11,6 +11,7 @@ from askagain.analysis.contrasts import arm_contrasts
 from askagain.analysis.diagnosis.findings import findings_of
 from askagain.analysis.forks import drift_of, forks_of
 from askagain.analysis.rates import level_report, mean_rate, observed
+from askagain.analysis.resumes import part_rates
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
 from askagain.analysis.traffic import load_of
 from askagain.analysis.warnings.answers import lacks_outcomes
@@ -20,6 +21,7 @@ from askagain.schema.plan import AuditRole
 from askagain.schema.rates import ArmReport, Rate
 from askagain.schema.report import Headline, Report, ReportOptions
 from askagain.schema.run import Figure, Figures, Run
+from askagain.version import __version__
 
 _REDACTED = (
     "This run is redacted. Its rates are those of the original; prompts, answers, forks, "
@@ -61,6 +63,7 @@ def build_report(
     )
     return Report(
         method_version=METHOD_VERSION,
+        tool_version=__version__,
         run_sha256=run.actual_sha256,
         kind=run.kind,
         status=run.status,
@@ -97,7 +100,7 @@ def build_report(
 def arm_report(results: ArmResults, namer: Namer | None) -> ArmReport:
     arm = results.arm
     errors = (response.error for response in results.responses if response.error)
-    reasons = Counter(f"HTTP {error.status}" if error.status else error.reason for error in errors)
+    reasons = Counter(error.label for error in errors)
     return ArmReport(
         **dict(load_of(results)),
         role=arm.role,
@@ -116,6 +119,10 @@ def arm_report(results: ArmResults, namer: Namer | None) -> ArmReport:
         requests=len(results.responses),
         unscorable=results.unscorable,
         unscorable_reasons=dict(reasons.most_common()),
+        left_out=list(results.left_out),
+        filtered=len(results.filtered),
+        resent=len(results.resent),
+        parts=part_rates(results),
         levels={level: level_report(results, level) for level in results.levels},
         backends=backend_rates(results, namer),
         drift=drift_of(results),
@@ -135,7 +142,7 @@ def figures_of(run: Run) -> Figures:
     for name, results in results_by_arm(run).items():
         for level in results.levels:
             counts = results.counts(level)
-            is_withheld = results.withheld(level) is not None
+            is_withheld = results.why_no_rate(level) is not None
             rate = Rate() if is_withheld else mean_rate(observed(results, counts))
             disagreeing = sum(len(variants) > 1 for variants in counts.values())
             rates.append(
@@ -161,7 +168,7 @@ def _grid_notes(by_arm: dict[str, ArmResults]) -> list[str]:
         if (
             results.arm.role in get_args(AuditRole)
             and isinstance(temperature, int | float)
-            and not results.withheld("text")
+            and not results.why_no_rate("text")
         ):
             differs = any(len(counts) > 1 for counts in results.counts("text").values())
             varies.setdefault(

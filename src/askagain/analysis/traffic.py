@@ -1,6 +1,6 @@
 """The load that an arm put on the server, and how fast the server answered."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +10,18 @@ from askagain.schema.rates import Load
 from askagain.schema.response import Exchange
 
 Floats = NDArray[np.float64]
+Span = tuple[float, float]
 
 _TIMELINE_POINTS = 240
 _RESOLUTION = 0.004
 # "Far fewer": about half of those in flight, or less.
 _QUEUED_SHARE = 0.55
+# With more of the requests' time spent in the client, what the server saw is anyone's guess.
+_SATURATED = 0.5
 
 
 def load_of(results: ArmResults) -> Load:
-    everything = [*results.responses, *results.filler]
+    everything = [*results.responses, *results.resent, *results.filler]
     used = [
         (e.prompt_tokens or 0) + e.completion_tokens
         for e in everything
@@ -33,21 +36,25 @@ def load_of(results: ArmResults) -> Load:
     if not times.duration:
         return load
     sent = times.held(times.start, times.end)
-    load.in_flight_mean = _mean(times.held(*times.at_server()))
-    load.client_lag_share = 1 - load.in_flight_mean / _mean(sent) if _mean(sent) else 0.0
+    at_server = _mean(times.held(*times.at_server()))
+    load.client_lag_share = 1 - at_server / _mean(sent) if _mean(sent) else 0.0
+    is_known = load.client_lag_share <= _SATURATED or results.arm.k == 1
+    load.in_flight_mean = at_server if is_known else None
+    load.paused_seconds = times.paused
     if (answered := times.measured & times.succeeded).any():
         latency = (times.end - times.start)[answered]
         load.latency_median, load.latency_p95 = map(float, np.quantile(latency, [0.5, 0.95]))
     if times.tokens[answered].any():
-        load.tokens_per_second = float(times.tokens[answered].sum()) / times.duration
         inside = times.inside(times.end) - times.inside(times.start)
         share = inside / np.maximum(times.end - times.start, 1e-9)
+        load.tokens_per_second = float(times.tokens[answered] @ share[answered]) / times.duration
         load.server_tokens_per_second = float(times.tokens @ share) / times.duration
     streamed = ~np.isnan(times.first)
     slots, in_flight = results.run.server.slots, _mean(sent)
-    load.queued = slots is not None and slots <= _QUEUED_SHARE * in_flight
+    load.queued = is_known and slots is not None and slots <= _QUEUED_SHARE * in_flight
     if (streamed & answered).any():
         load.first_token_median = float(np.median((times.first - times.start)[streamed & answered]))
+    if (streamed & answered).any() and is_known:
         generating = times.held(times.first[streamed], times.end[streamed])
         load.generating_mean = _mean(generating)
         # The client reads one response at a time, so the briefest never seem to overlap.
@@ -60,7 +67,7 @@ def load_of(results: ArmResults) -> Load:
 def in_flight_timeline(results: ArmResults) -> list[tuple[float, float]]:
     """The mean in flight over equal slices of the arm's time."""
     times = _Times(results)
-    if not times.duration:
+    if load_of(results).in_flight_mean is None:
         return []
     moments, counts = _steps(*map(times.inside, times.at_server()))
     area = np.concatenate([[0], np.cumsum(counts[:-1] * np.diff(moments))])
@@ -72,19 +79,25 @@ def in_flight_timeline(results: ArmResults) -> list[tuple[float, float]]:
 class _Times:
     """An arm's timed requests, and the windows in which measured requests were out.
 
-    Each turn of the arm has a window, and the time between them does not count.
+    Each turn of the arm has a window, less any pause. The time between them does not count.
     """
 
     def __init__(self, results: ArmResults) -> None:
-        measured, filler = _timed(results.responses), _timed(results.filler)
+        measured, filler = _timed(results.responses), _timed([*results.resent, *results.filler])
         table = np.array([*measured, *filler], float).reshape(-1, 8)
         self.start, self.first, self.end, self.lag, self.tokens, succeeded, part, turn = table.T
         self.succeeded = succeeded > 0
         self.measured = np.arange(len(table)) < len(measured)
         turns = part * (turn.max(initial=0) + 1) + turn
         owns = [self.measured & (turns == each) for each in np.unique(turns[self.measured])]
-        self._windows = [(self.start[own].min(), self.end[own].max()) for own in owns]
+        spans = [(self.start[own].min(), self.end[own].max()) for own in owns]
+        exchanges = [*results.responses, *results.resent, *results.filler]
+        pauses = _merged(
+            (e.end, e.end + e.pause) for e in exchanges if e.pause and e.end is not None
+        )
+        self._windows = [window for span in spans for window in _less(span, pauses)]
         self.duration = float(sum(max(end - start, 0) for start, end in self._windows))
+        self.paused = float(sum(end - start for start, end in pauses))
 
     def at_server(self) -> tuple[Floats, Floats]:
         """Each request less the time that it may have spent waiting for the client's own loop."""
@@ -104,6 +117,25 @@ class _Times:
         shares = np.bincount(counts[:-1], np.diff(moments), minlength=1) / self.duration
         shares[0] += 1 - shares.sum()
         return np.asarray(shares, float)
+
+
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            earlier_start, earlier_end = merged.pop()
+            start, end = earlier_start, max(earlier_end, end)
+        merged.append((start, end))
+    return merged
+
+
+def _less(span: Span, pauses: list[Span]) -> Iterator[Span]:
+    start, end = span
+    for pause_start, pause_end in pauses:
+        if pause_end > start and pause_start < end:
+            yield start, max(pause_start, start)
+            start = min(pause_end, end)
+    yield start, end
 
 
 def _timed(exchanges: Sequence[Exchange]) -> list[tuple[float | None, ...]]:

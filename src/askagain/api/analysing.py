@@ -130,19 +130,20 @@ def verify(
         "embedder": embedder,
         "details": False,
     } | _rescoring(given, options, grader)
+    runs = [run]
     if compare_with is None:
         fresh = analyse(run, **common)
     else:
+        runs.append(for_analysis(compare_with))
         fresh = compare(
-            run,
-            compare_with,
+            *runs,
             compare_arm=comparison.get("arm_b"),
             compare_model_label=options.compare_model_label,
             **common,
         )
     skipped = []
     if "cosine" in _part(given, "similarity") and embedder is None:
-        skipped = ["similarity.cosine"]
+        skipped = ["cosine"]
         result.notes.append(
             f"Embeddings were not recomputed; give {option('embedder')} to check the cosine"
             " figures."
@@ -150,7 +151,7 @@ def verify(
         # The cosine figures may be what raised this warning.
         if "same_answer_everywhere" in str(given.get("warnings")):
             skipped.append("warnings")
-    verify_report(result, given, fresh, skipped)
+    verify_report(result, given, fresh, runs, skipped)
     return result
 
 

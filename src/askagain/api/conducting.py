@@ -10,7 +10,7 @@ from askagain.endpoint.client import Client
 from askagain.endpoint.target import Endpoint
 from askagain.errors import EndpointError
 from askagain.measuring.contact import Contact, connect, preflighted
-from askagain.measuring.events import Finished, Listener, ignore
+from askagain.measuring.events import Finished, Listener, Progress, ignore
 from askagain.measuring.experiment import Done, Experiment
 from askagain.measuring.pace import Pace
 from askagain.measuring.planning import draft_of
@@ -18,8 +18,9 @@ from askagain.measuring.recorder import now
 from askagain.measuring.resources import fewer_collections
 from askagain.measuring.resuming import resumed
 from askagain.measuring.runner import run_experiment
-from askagain.measuring.scheduler import Stop
+from askagain.measuring.sender import Stop
 from askagain.outcomes.scoring import scored
+from askagain.schema.failures import take_back_outage
 from askagain.schema.run import Run
 from askagain.store.destination import Destination, claimed
 from askagain.store.journal import Journal, read_journal
@@ -47,7 +48,8 @@ async def conduct(
     draft = draft_of(experiment, endpoint)
     with claimed(out, resume=resume, force=force) as destination:
         async with Client(endpoint) as client:
-            return await carry_out(await prepare(experiment, draft, client, destination), on_event)
+            prepared = await prepare(experiment, draft, client, destination, on_event)
+            return await carry_out(prepared, on_event)
 
 
 async def prepare(
@@ -55,9 +57,14 @@ async def prepare(
     draft: Run,
     client: Client,
     destination: Destination,
+    listener: Listener,
     second_to: Run | None = None,
 ) -> Prepared:
-    contact = await connect(client, draft, Pace(experiment.settings.get("max_rps")), second_to)
+    def announce(seconds: float) -> None:
+        listener(Progress("", 0, 1, 0, 0, 0, None, waiting=seconds))
+
+    pace = Pace(experiment.settings.get("max_rps"), announce)
+    contact = await connect(client, draft, pace, second_to)
     if destination.earlier:
         run = resumed(*destination.read_earlier(), experiment, draft)
     else:
@@ -91,6 +98,8 @@ def _finish(prepared: Prepared, end: Done | Stop, listener: Listener) -> Run:
         run.status, run.ending = "complete", end.reason
     else:
         run.status, run.status_detail = end.status, end.detail
+        if end.status == "failed":
+            take_back_outage(run)
     run.ended_at = now()
     scoring = prepared.experiment.scoring
     run = with_figures(scored(run, scoring) if scoring else run)

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from askagain.analysis.baselines import baseline_of
 from askagain.analysis.gates import check_run, results_of_arm
-from askagain.api.storing import RunLike, for_analysis
+from askagain.api.storing import RunLike, for_analysis, why_outdated
 from askagain.errors import InputError
 from askagain.option_names import option, option_at
 from askagain.schema.base import Level
-from askagain.schema.baseline import Baseline, CheckResult
+from askagain.schema.baseline import Baseline, CheckResult, Gate
 from askagain.store.loading import read_baseline, write_baseline
 
 
@@ -16,7 +16,10 @@ def pin(
     run: RunLike, out: str | Path | None = None, *, arm: str | None = None, force: bool = False
 ) -> Baseline:
     """The run's variants as a baseline. Replacing a file that is no baseline needs `force`."""
-    baseline = baseline_of(results_of_arm(for_analysis(run), arm))
+    loaded = for_analysis(run)
+    if outdated := why_outdated(run, loaded.started_at):
+        raise InputError(outdated)
+    baseline = baseline_of(results_of_arm(loaded, arm))
     if out is not None:
         if Path(out).is_file() and not force:
             try:
@@ -41,6 +44,10 @@ def check(
 ) -> CheckResult:
     """Hold a run against a largest rate, a baseline, or both."""
     pinned = read_baseline(Path(baseline)) if isinstance(baseline, str | Path) else baseline
-    return check_run(
-        for_analysis(run), max_rate=max_rate, baseline=pinned, exact=exact, level=level, arm=arm
+    loaded = for_analysis(run)
+    result = check_run(
+        loaded, max_rate=max_rate, baseline=pinned, exact=exact, level=level, arm=arm
     )
+    if outdated := why_outdated(run, loaded.started_at):
+        result.gates = [Gate(name="current", status="inconclusive", message=outdated)]
+    return result

@@ -11,7 +11,7 @@ from askagain.endpoint.target import Endpoint
 from askagain.errors import AskagainError
 from askagain.experiments.audit import Audit
 from askagain.experiments.diagnosis import Diagnosis, default_prompts
-from askagain.measuring.cost import plan_cost
+from askagain.measuring.cost import highest_cost
 from askagain.measuring.events import Listener, Planned, ignore
 from askagain.measuring.experiment import Experiment
 from askagain.measuring.planning import draft_of, fix_requests
@@ -82,12 +82,14 @@ async def measure_both_async(
     async with AsyncExitStack() as stack:
         destination = stack.enter_context(claimed(out, resume=resume, force=force))
         client = await stack.enter_async_context(Client(a))
-        first = await prepare(audit_a, draft_a, client, destination)
+        first = await prepare(audit_a, draft_a, client, destination, on_event)
         try:
             beside = out and compare_path(Path(out))
             destination = stack.enter_context(claimed(beside, resume=resume, force=force))
             client = await stack.enter_async_context(Client(b))
-            second = await prepare(audit_b, draft_b, client, destination, second_to=first.run)
+            second = await prepare(
+                audit_b, draft_b, client, destination, on_event, second_to=first.run
+            )
         except AskagainError as error:
             raise type(error)(f"Second endpoint: {error}") from None
         _drop_alike(first, second.run)
@@ -118,7 +120,7 @@ def plan(
     experiment = _experiment(Diagnosis if diagnosing else Audit, endpoint, prompts, settings)
     draft = draft_of(experiment, endpoint)
     fix_requests(draft)
-    return Planned(draft, plan_cost(draft))
+    return Planned(draft, highest_cost(experiment.worst_cases(draft)))
 
 
 def compare_path(out: Path) -> Path:

@@ -5,13 +5,14 @@ from pathlib import Path
 from askagain.analysis.report import figures_of
 from askagain.errors import InputError
 from askagain.files.writing import refuse_existing
+from askagain.option_names import option_at
 from askagain.outcomes.scoring import choose_scoring, scored
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal, watch, working_copy
 from askagain.store.destination import exclusive
 from askagain.store.imports import COLUMNS, import_run
 from askagain.store.journal import journal_path
-from askagain.store.loading import read_run
+from askagain.store.loading import newer_journal, read_run
 from askagain.store.redaction import redacted
 from askagain.store.runfile import write_run
 
@@ -37,6 +38,16 @@ def for_analysis(run: RunLike) -> Run:
             run = scored(run, choose_scoring(name, None))
             seal(run)
     return working_copy(run, run.actual_sha256)
+
+
+def why_outdated(given: RunLike, started_at: str | None) -> str | None:
+    """Where a later run to the same file did not end, the file still holds the earlier one."""
+    if isinstance(given, Run) or not (journal := newer_journal(Path(given), started_at)):
+        return None
+    return (
+        f"{given} is not the latest run: {journal} is that of a newer one, which has not ended."
+        f" Finish it with {option_at('resume', True)}, or remove the journal."
+    )
 
 
 def save(run: Run, out: str | Path, *, force: bool = False) -> None:

@@ -77,6 +77,13 @@ def main(arguments: list[str] | None = None) -> None:
 
         complain(str(error))
         sys.exit(error.exit_code if isinstance(error, AskagainError) else InputError.exit_code)
+    except MemoryError:
+        print(
+            "Error: There is not enough memory for this run; it takes up to three times its file's"
+            " size. Nothing is lost. Free some, or use a larger machine.",
+            file=sys.stderr,
+        )
+        sys.exit(InputError.exit_code)
     except (KeyboardInterrupt, click.Abort):
         sys.exit(INTERRUPTED)
 

@@ -36,7 +36,8 @@ def drive(measurement: Work, *, resume: bool = False, is_pair: bool = False) -> 
                     tell("There is nothing to resume at --out, so this starts a new run.", "Note")
                 label = f"Plan for {'AB'[len(finished)]}" if is_pair else "Plan"
                 show(
-                    [*plan.plan_blocks(run, label), plan.cost_block(*astuple(cost))], meter.console
+                    [*plan.plan_blocks(run, label), plan.cost_block(run, *astuple(cost))],
+                    meter.console,
                 )
             case Planned(run, _, names):
                 show(
@@ -46,6 +47,9 @@ def drive(measurement: Work, *, resume: bool = False, is_pair: bool = False) -> 
                     ],
                     meter.console,
                 )
+            case Progress() if event.waiting:
+                said = f"Waiting {event.waiting:.3g} s, as the server asked, before resending."
+                show([Paragraph(said, "Paused")], meter.console)
             case Progress():
                 meter.update(event.arm, event.done, event.total, _detail(event))
             case Finished():
@@ -94,9 +98,8 @@ def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
         notes.append("The second endpoint gets the same requests, which doubles the cost.")
     if planned.run.kind == "diagnosis":
         notes.append(
-            "This is a first stage, for a server without logprobs or a cache switch. With logprobs"
-            " it adds one-token arms; a second stage is three times the size, and a ladder repeats"
-            " the load arm. --max-total-tokens bounds them all."
+            "The arms above are a first stage, for a server without logprobs or a cache switch."
+            " --max-total-tokens sets a lower ceiling."
         )
     say(
         [
@@ -105,7 +108,7 @@ def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
             *plan.plan_blocks(planned.run),
         ]
     )
-    say([plan.cost_block(*astuple(planned.cost)), *map(Paragraph, notes)])
+    say([plan.cost_block(planned.run, *astuple(planned.cost)), *map(Paragraph, notes)])
 
 
 async def _interruptible(measurement: Work, listen: Listener) -> None:
@@ -141,4 +144,5 @@ def _detail(event: Progress) -> str:
 
 
 def _has_too_many_errors(report: Report) -> bool:
-    return any(arm.unscorable and arm.levels["text"].withheld for arm in report.arms.values())
+    arms = report.arms.values()
+    return any((arm.unscorable or arm.filtered) and arm.levels["text"].withheld for arm in arms)

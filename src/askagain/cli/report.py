@@ -35,6 +35,7 @@ def report(
     from contextlib import closing
 
     from askagain.api import analysing
+    from askagain.api.storing import why_outdated
     from askagain.cli import output
     from askagain.cli.progress import Meter
     from askagain.render import sections
@@ -56,6 +57,8 @@ def report(
                 compare_model_label=flags["compare_model_label"],
                 **how,
             )
+    if outdated := why_outdated(run, result.conditions["started_at"]):
+        output.complain(outdated, "Warning")
     if as_json:
         print(json_report(result), end="")
         for warning in result.warnings:

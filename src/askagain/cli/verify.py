@@ -22,7 +22,7 @@ from askagain.cli.command import PATH, Flag, command
 def verify(
     run: Path, report: Path | None, compare: Path | None, grader: str | None, **flags: Any
 ) -> None:
-    """Check a run file's digest, schedule, outcomes and figures. Exits 1 if anything differs."""
+    """Check a run file's digest, schedule and figures. Exits 1 if any differs, 4 if it cannot."""
     from askagain.api import analysing
     from askagain.cli import output
     from askagain.render.checks import verification_blocks
@@ -30,4 +30,4 @@ def verify(
     chosen = arguments.embedder_from(flags)
     result = analysing.verify(run, report, compare_with=compare, grader=grader, embedder=chosen)
     output.say(verification_blocks(result))
-    sys.exit(0 if result.ok else 1)
+    sys.exit(result.exit_code)

@@ -46,7 +46,7 @@ def _choice(choice: Json, reply: Reply) -> None:
         _logprobs(logprobs, reply)
     if ids := replies.token_ids_in(choice):
         reply.token_ids += map(int, ids)
-    reply.stop(choice.get("finish_reason"))
+    reply.stop(replies.finish_reason_in(choice))
     reply.is_whole = not reply.is_streamed and reply.has_answer
 
 

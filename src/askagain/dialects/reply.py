@@ -8,11 +8,17 @@ from typing import Any
 
 from askagain.engines.replies import FAILED_FINISH_REASONS
 from askagain.schema.base import Json, canonical
-from askagain.schema.response import Failure, Reason, Response, Tokens, ToolCall
+from askagain.schema.response import Failure, Reason, Response, ToolCall
+from askagain.schema.tokens import Tokens
+from askagain.schema.unicode import well_formed
 
 # What OpenAI and vLLM send for minus infinity.
 _LOGPROB_FLOOR = -9999.0
-_THINK = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)|(.*?)\n</think>", re.DOTALL)
+# Some templates open the block themselves. A tag in quotes is one that the answer talks about.
+_THINK = re.compile(
+    r"""\s*<think>(.*?)(?:</think>|\Z)|(.*?)\n?(?:(?<![`'"])</think>|</think>(?![`'"]))""",
+    re.DOTALL,
+)
 
 
 @dataclass
@@ -130,9 +136,20 @@ class Reply:
             fields["opaque"] = tuple(self._opaque)
         self._tokens["ids"] = self.token_ids or self._tokens["ids"]
         if any(self._tokens.values()):
-            fields["tokens"] = Tokens.model_construct(None, **self._tokens)
+            fields["tokens"] = self._packed_tokens()
         # Not validated: text may hold half a surrogate pair until it is scrubbed.
         return Response().model_copy(update=fields)
+
+    def _packed_tokens(self) -> Tokens:
+        tokens: Json = self._tokens
+        try:
+            "".join(tokens["text"]).encode()
+            return Tokens(**tokens)
+        except ValueError:
+            # A token may hold half a surrogate pair.
+            texts = [well_formed(text) for text in tokens["text"]]
+            top = [[(well_formed(text), p) for text, p in each] for each in tokens["top"]]
+            return Tokens(**tokens | {"text": texts, "top": top})
 
     def _add(self, into: list[str], text: Any) -> None:
         if not isinstance(text, str):

@@ -1,6 +1,7 @@
 """A sentence-transformer exported to ONNX, by hub name or folder."""
 
 import hashlib
+import json
 import os
 import sys
 from pathlib import Path
@@ -14,6 +15,9 @@ from askagain.option_names import option
 # The quantised exports beside it give a text another vector in another batch.
 _FLOAT32_FILES = ("onnx/model.onnx", "model.onnx")
 _WINDOW = 128
+_CONFIG = "sentence_bert_config.json"
+# Its ONNX export lacks that file, and its tokenizer says 128.
+_KNOWN_WINDOWS = {"all-MiniLM-L6-v2": 256}
 
 
 class LocalEmbedder:
@@ -47,7 +51,11 @@ class LocalEmbedder:
             raise InputError(
                 f"Cannot load the embedder {name}: {error}. Download it again."
             ) from None
-        self._window = (self._tokenizer.truncation or {}).get("max_length", _WINDOW)
+        self._window = (
+            _configured_window(folder)
+            or _KNOWN_WINDOWS.get(Path(self.model).name)
+            or (self._tokenizer.truncation or {}).get("max_length", _WINDOW)
+        )
         # Left on, truncation would silently drop all past the window.
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
@@ -78,11 +86,20 @@ class LocalEmbedder:
         return list(output.mean(axis=0) if output.ndim == 2 else output)
 
 
+def _configured_window(folder: Path) -> int | None:
+    try:
+        return int(json.loads((folder / _CONFIG).read_bytes())["max_seq_length"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
 def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(name, allow_patterns=["tokenizer.json", *_FLOAT32_FILES]))
+        return Path(
+            snapshot_download(name, allow_patterns=["tokenizer.json", _CONFIG, *_FLOAT32_FILES])
+        )
     except Exception as error:  # The hub's errors share no base class across its versions.
         raise InputError(
             f"{name} is not a folder and could not be downloaded from huggingface.co "

@@ -14,30 +14,31 @@ from askagain.schema.response import Failure
 
 # Short enough for a 512-token model, which some servers would truncate without a word.
 _CHUNK_CHARACTERS = 500
-_BATCH = 16
+# Text Embeddings Inference takes no more inputs in a request.
+_BATCH = 32
 
 
 async def embed_remotely(
     endpoint: Endpoint, texts: Sequence[str], advance: Callable[[int], None]
 ) -> tuple[str, list[list[float]]]:
     """The model's name, and a vector for each text."""
-    vectors: list[list[float]] = []
     async with Client(endpoint) as client:
         its_option = either("--embedder-model", "the Endpoint's `model`")
         model = choose_model(await list_models(client), endpoint.model, set(), its_option)
-        for start in range(0, len(texts), _BATCH):
-            chunked = [_chunks(text) for text in texts[start : start + _BATCH]]
-            inputs = [chunk for chunks in chunked for chunk in chunks]
+        chunked = [_chunks(text) for text in texts]
+        inputs = [chunk for chunks in chunked for chunk in chunks]
+        rows: list[list[float]] = []
+        for start in range(0, len(inputs), _BATCH):
+            batch = inputs[start : start + _BATCH]
             answer = await client.fetch(
                 client.base_path + "/embeddings",
-                {"model": model, "input": inputs},
+                {"model": model, "input": batch},
                 seconds=endpoint.first_byte_timeout,
             )
-            rows = iter(_rows(answer, len(inputs), len(vectors[0]) if vectors else None))
-            vectors += [
-                joined([next(rows) for _ in chunks], list(map(len, chunks))) for chunks in chunked
-            ]
-            advance(len(vectors))
+            rows += _rows(answer, len(batch), len(rows[0]) if rows else None)
+            advance(len(texts) * len(rows) // len(inputs))
+    unused = iter(rows)
+    vectors = [joined([next(unused) for _ in each], list(map(len, each))) for each in chunked]
     return model, vectors
 
 

@@ -24,6 +24,7 @@ from askagain.engines.replies import (
     DEPLOYMENT_HEADER,
     RESPONSE_CACHE_HEADERS,
     error_text,
+    wait_in,
 )
 from askagain.errors import InputError
 from askagain.option_names import option
@@ -34,6 +35,7 @@ from askagain.version import __version__
 THRIFTY_FROM_K = 32
 
 _GATHER_SECONDS = 0.5
+_GONE_SECONDS = 2
 _ERROR_BODY_BYTES = 65_536
 _TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
 
@@ -119,6 +121,8 @@ class Client:
         if reply is not None:
             headers = dict(reply.headers.items())
             self._is_orderly &= headers.get("server") not in CLOSING_SERVERS
+            if response.error and reply.is_error:
+                response.error.retry_after = wait_in(headers)
             response.provider = response.provider or headers.get(DEPLOYMENT_HEADER)
             response.cache_hit = any(
                 word in headers[name].lower()
@@ -131,7 +135,7 @@ class Client:
     async def fetch(self, path: str, body: Json | None = None, *, seconds: float) -> Any | Failure:
         """The JSON at a path of this host: a POST if there is a body, else a GET."""
         request = self._request("GET" if body is None else "POST", path, body)
-        status, data = None, b""
+        status, wait, data = None, None, b""
         try:
             async with asyncio.timeout(seconds):
                 reply = await self._http.send(request, stream=True)
@@ -142,7 +146,7 @@ class Client:
             if reply.is_success:
                 return json.loads(data)
             reason: Reason = "http_error"
-            message, status = error_text(data), reply.status_code
+            message, status, wait = error_text(data), reply.status_code, wait_in(reply.headers)
         except _TRANSPORT_ERRORS as error:
             reason, message = _cause(error)
         except (ValueError, RecursionError):
@@ -150,7 +154,13 @@ class Client:
                 "malformed",
                 f"expected JSON and got {error_text(data[:_ERROR_BODY_BYTES])}",
             )
-        return Failure(reason=reason, message=self.scrubber.message(message), status=status)
+        message = self.scrubber.message(message)
+        return Failure(reason=reason, message=message, status=status, retry_after=wait)
+
+    async def is_gone(self) -> bool:
+        """Whether nothing answers at the server's address. It costs no completion."""
+        answer = await self.fetch(self.base_path + "/models", seconds=_GONE_SECONDS)
+        return isinstance(answer, Failure) and answer.reason in ("connect", "connection_lost")
 
     def _request(self, method: str, path: str, body: Json | None) -> httpx.Request:
         if path not in self._urls:

@@ -5,7 +5,7 @@ from itertools import compress
 from typing import Any
 
 from askagain.endpoint.client import Client
-from askagain.endpoint.target import DEFAULT_KEY_VARIABLE
+from askagain.endpoint.target import DEFAULT_KEY_VARIABLE, ends_in_api
 from askagain.engines.catalogue import ENGINES, Engine, facts_of_listed_model, spellings_of_model
 from askagain.errors import EndpointError, InputError
 from askagain.option_names import either, option
@@ -21,7 +21,7 @@ class Listing:
     """The server's models by name; empty where it does not say."""
 
     models: dict[str, Json]
-    why_empty: str = ""
+    failure: Failure | None = None
 
     def find(self, name: str) -> Json | None:
         for spelling in spellings_of_model(name):
@@ -37,19 +37,19 @@ class Listing:
 
 async def list_models(client: Client) -> Listing:
     """Also settles whether the routes are under `/v1`."""
-    given = client.base_path
-    other = given.removesuffix("/v1") if given.endswith("/v1") else given + "/v1"
     seconds = client.endpoint.connect_timeout + min(_METADATA_SECONDS, client.endpoint.timeout)
-    why_empty = ""
-    for path in (given, other):
+    failure = None
+    for path in _base_paths(client):
         answer = await client.fetch(path + "/models", seconds=seconds)
         if isinstance(answer, Failure):
             # A key may be allowed to ask for completions and not for the list.
             is_refused = answer.status in (401, 403) and not client.endpoint.model
             if answer.reason == "connect" or is_refused:
                 raise unusable(answer, client)
-            why_empty = why_empty or f" ({answer.described})"
+            failure = failure or answer
             if answer.status != 404 and answer.reason != "malformed":
+                # Something is there, though it will not list its models.
+                client.base_path = path if path.endswith("/api") else client.base_path
                 break
         elif entries := _list(answer.get("data") if isinstance(answer, dict) else answer):
             client.base_path = path
@@ -57,7 +57,16 @@ async def list_models(client: Client) -> Listing:
             ids = [entry["id"] for entry in named]
             usable = [each.isprintable() and not client.scrubber.holds_key(each) for each in ids]
             return Listing(dict(compress(zip(ids, named, strict=True), usable)))
-    return Listing({}, why_empty)
+    return Listing({}, failure)
+
+
+def _base_paths(client: Client) -> list[str]:
+    given = client.base_path
+    paths = [given, given.removesuffix("/v1") if given.endswith("/v1") else given + "/v1"]
+    if ends_in_api(client.endpoint.base_url) and client.dialect.is_under_v1:
+        # That is Open WebUI's base, and OpenRouter's less /v1. Ollama's own routes are there too.
+        return [f"{client.root_path}/api", f"{client.root_path}/api/v1", *paths]
+    return paths
 
 
 def choose_model(listing: Listing, asked: str | None, suggested: set[str], its_option: str) -> str:
@@ -72,8 +81,9 @@ def choose_model(listing: Listing, asked: str | None, suggested: set[str], its_o
         raise InputError(
             f"The server has several models: {listing.describe()}. Choose one with {its_option}."
         )
+    why = f" ({listing.failure.described})" if listing.failure else ""
     raise EndpointError(
-        f"The server lists no models{listing.why_empty}. Check that the URL is right and that a"
+        f"The server lists no models{why}. Check that the URL is right and that a"
         f" model is loaded, or name one with {its_option}."
     )
 
@@ -121,6 +131,8 @@ def unusable(failure: Failure, client: Client, listing: Listing | None = None) -
         and not listing.find(client.endpoint.model or next(iter(listing.models)))
     ):
         remedy = f"Choose one of its models with {option('model')}: {listing.describe()}."
+    elif failure.retry_after is not None:
+        remedy = f"It asks for a wait of {failure.retry_after:,.0f} s. Try again after that."
     elif status == 429:
         remedy = f"Wait, check the quota, or pace the run with {option('max_rps')}."
     elif 300 <= status < 400 or failure.reason == "malformed":

@@ -4,12 +4,14 @@ import base64
 import json
 import re
 from typing import Any
-from urllib.parse import parse_qsl, quote, unquote
+from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from askagain.endpoint.target import Endpoint, split_url
 from askagain.schema.base import Model
 from askagain.schema.privacy import fields_to_scrub
-from askagain.schema.response import Failure, Tokens
+from askagain.schema.response import Failure
+from askagain.schema.tokens import Tokens
+from askagain.schema.unicode import well_formed
 
 HIDDEN = "[hidden]"
 
@@ -17,7 +19,11 @@ HIDDEN = "[hidden]"
 _SHORTEST_IN_MODEL_TEXT = 8
 _WORD = re.compile("[A-Za-z][a-z]{,14}")
 _LONGEST_MESSAGE = 400
-_PUBLIC_HEADERS = ("content-type", "accept", "accept-encoding", "connection")
+_KEY_NAME = re.compile("key|auth|token|secret", re.I)
+# Headers and query parameters whose values are no secret. A version is a date, as answers have too.
+_PLAIN_NAME = re.compile(
+    r"content-type|accept|accept-encoding|connection|alt|(.*[-_])?(version|beta)|apiversion", re.I
+)
 
 
 class Scrubber:
@@ -27,17 +33,10 @@ class Scrubber:
         if url.username:
             pair = f"{unquote(url.username)}:{unquote(url.password or '')}"
             keys |= {base64.b64encode(pair.encode()).decode(), "" if url.password else url.username}
-        headers = {n: v for n, v in endpoint.headers.items() if n.lower() not in _PUBLIC_HEADERS}
-        # Some gateways take the model's name in a header, and that name is no secret.
-        named = [
-            pair
-            for pair in [*headers.items(), *parse_qsl(url.query)]
-            if "model" not in pair[0].lower()
-        ]
-        values = {part for _, value in named for part in (value, value.rpartition(" ")[2])}
-        keys |= {
-            v.rpartition(" ")[2] for n, v in named if re.search("key|auth|token|secret", n, re.I)
-        }
+        pairs = [*endpoint.headers.items(), *_query_pairs(url.query)]
+        named = [(name, value) for name, value in pairs if not _is_plain(name)]
+        values = {part for _, value in named for part in (value, _less_scheme(value))}
+        keys |= {_less_scheme(value) for name, value in named if _KEY_NAME.search(name)}
         private = {url.netloc.rpartition("@")[2], url.hostname or "", unquote(url.username or "")}
         long_enough = {each for each in keys | values if len(each) >= _SHORTEST_IN_MODEL_TEXT}
         words = {each for each in long_enough if _WORD.fullmatch(each)}
@@ -53,14 +52,14 @@ class Scrubber:
 
     def text(self, text: str) -> str:
         """Model text or metadata, fit to be stored. Texts that differed still differ."""
-        text = _well_formed(text)
+        text = well_formed(text)
         if self._in_text is None:
             return text
         return self._in_text.sub(lambda match: f"[hidden {self._numbers[match[0]]}]", text)
 
     def message(self, text: str) -> str:
         """Error text, fit to be stored and short enough to show."""
-        text = _well_formed(text[: 50 * _LONGEST_MESSAGE])
+        text = well_formed(text[: 50 * _LONGEST_MESSAGE])
         text = self._in_messages.sub(HIDDEN, text) if self._in_messages else text
         text = " ".join(re.sub(r"https?://[^\s'\"]+", "[url]", text).split())
         return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE] + "…"
@@ -90,25 +89,31 @@ class Scrubber:
 
     def _tokens(self, tokens: Tokens) -> Tokens | None:
         """None where the tokens spell a secret, which could be read back from them."""
-        chosen = "".join(tokens.text)
+        if self._in_text is None:
+            return tokens
         others = "".join(text for top in tokens.top for text, _ in top)
-        if self._in_text and self._in_text.search(f"{chosen}\n{others}"):
-            return None
-        if _SURROGATE.search(chosen + others):
-            tokens.text = [_well_formed(text) for text in tokens.text]
-            tokens.top = [[(_well_formed(text), p) for text, p in top] for top in tokens.top]
-        return tokens
+        return None if self._in_text.search(f"{''.join(tokens.text)}\n{others}") else tokens
 
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
+def _is_plain(name: str) -> bool:
+    # Some gateways take the model's name in a header, and that name is no secret.
+    is_model = "model" in name.lower() and not _KEY_NAME.search(name)
+    return is_model or bool(_PLAIN_NAME.fullmatch(name))
 
 
-def _well_formed(text: str) -> str:
-    """Join surrogate pairs that chunks split, and spell out lone halves, as UTF-8 has none."""
-    if text.isascii() or not _SURROGATE.search(text):
-        return text
-    joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-    return joined.encode("utf-8", "backslashreplace").decode()
+def _query_pairs(query: str) -> list[tuple[str, str]]:
+    """Each value as written and as a server may read it: to some, + is a space."""
+    pairs = [part.partition("=") for part in query.split("&")]
+    return [
+        (unquote(name), reading)
+        for name, _, value in pairs
+        for reading in (value, unquote(value), unquote_plus(value))
+    ]
+
+
+def _less_scheme(value: str) -> str:
+    """A header's credentials without the word before them, such as Bearer."""
+    return value.partition(" ")[2] or value
 
 
 def _spellings(secrets: set[str]) -> set[str]:
@@ -117,7 +122,9 @@ def _spellings(secrets: set[str]) -> set[str]:
         for secret in secrets - {""}
         for spelling in (
             secret,
+            quote(secret),
             quote(secret, safe=""),
+            quote_plus(secret),
             json.dumps(secret)[1:-1],
             secret.replace("/", "\\/"),
         )

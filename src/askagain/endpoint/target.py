@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 
 _OTHER_ROUTES = ("/embeddings", "/models", "/api")
+_WORDS = re.compile(r"[A-Z]{1,12}\d?(_[A-Z]{1,12}\d?)*")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -94,17 +95,15 @@ class Endpoint:
             return None
         key = os.environ.get(self.api_key_env, "").strip()
         # Someone who passed the key itself must not see it echoed.
-        is_name = re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env)
-        variable = self.api_key_env if is_name else "that was named for the key"
+        name = self.api_key_env if _WORDS.fullmatch(self.api_key_env) else "named for the key"
+        variable = f"The environment variable {name}"
         if not key and self.api_key_env != DEFAULT_KEY_VARIABLE:
             raise InputError(
-                f"The environment variable {variable} is not set. Export the key in it: "
-                "the option takes a variable's name, never the key."
+                f"{variable} is not set. Export the key in a variable, and give the variable's"
+                " name, never the key."
             )
         if not (key.isascii() and key.isprintable()):
-            raise InputError(
-                f"The environment variable {variable} holds no valid key. Set it anew."
-            )
+            raise InputError(f"{variable} holds no valid key. Set it anew.")
         return key or None
 
     def connection_options(self) -> dict[str, Any]:
@@ -129,11 +128,12 @@ class Endpoint:
 
         url = split_url(self.base_url)
         host = url.netloc.rpartition("@")[2].lower()
+        as_given = f"{url.path}/api" if ends_in_api(self.base_url) else url.path
         return Address(
             scheme=url.scheme,
             host_hash=hashlib.sha256(host.encode()).hexdigest()[:8],
             path_hash=short_digest(path)[:8] if (path := url.path.removesuffix("/v1")) else None,
-            base_url=urlunsplit((url.scheme, host, url.path, "", "")) if with_url else None,
+            base_url=urlunsplit((url.scheme, host, as_given, "", "")) if with_url else None,
         )
 
 
@@ -152,6 +152,11 @@ def split_url(text: str) -> SplitResult:
     if not valid or not text.isprintable() or " " in text:
         raise InputError("The base URL is not valid. Write it as http://localhost:8080/v1.")
     return url._replace(path=_without_route(url.path.rstrip("/")), fragment="")
+
+
+def ends_in_api(base_url: str) -> bool:
+    """`split_url` takes that off, though on some servers it is the base."""
+    return bool(re.search(r"[^/]/api/*$", re.split("[?#]", base_url.strip())[0]))
 
 
 def _without_route(path: str) -> str:

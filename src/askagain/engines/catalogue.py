@@ -30,6 +30,8 @@ class Engine:
     """The allowlist: our name for a fact, and its key. Paths and launch commands stay behind."""
     model_list: ModelList | None = None
     cache_switch: str | None = None
+    cache_block: str = ""
+    """A sentence on how long a prompt must be for any of it to be cached."""
     token_ids_field: str | None = None
     ignored_fields: tuple[str, ...] = ()
     """Accepted with status 200 on the OpenAI-compatible routes, and without effect."""
@@ -96,12 +98,14 @@ ENGINES = (
         metadata_path="/version",
         metadata={"version": "version"},
         cache_switch="cache_salt",
+        cache_block="On vLLM's hybrid models, a block is 528 to 2,096 tokens.",
         token_ids_field=TOKEN_IDS_FIELD,
         advice={
             "alone": "Turn off speculative decoding, and pin a replica with the header "
             "X-data-parallel-rank.",
             "load": "Start vLLM with VLLM_BATCH_INVARIANT=1 (beta; NVIDIA compute capability 8.0 "
-            "or later, or XPU; it does not cover speculative decoding).",
+            "or later, AMD Instinct or XPU). It does not cover speculative decoding, and vLLM "
+            "refuses to start with it on Mamba-type models.",
             "cache": "Start vLLM with --no-enable-prefix-caching, or send a fresh cache_salt.",
             "queued": "Raise vLLM's --max-num-seqs or its KV cache size, or lower --k.",
         },
@@ -129,6 +133,14 @@ ENGINES = (
             "alone": "Leave top_p out: with top_p below 1, TGI samples even at temperature 0.",
             "cache": "Start TGI with PREFIX_CACHING=0.",
         },
+    ),
+    Engine(
+        # It imitates llama-server's /props and Ollama's /api/version, and takes neither's options.
+        "KoboldCpp",
+        owned_by="koboldcpp",
+        metadata_path="/props",
+        metadata={"slots": "total_slots"},
+        advice={"queued": "KoboldCpp reports one slot, so requests take turns. Use --k 1."},
     ),
     Engine(
         "LM Studio",

@@ -2,6 +2,9 @@
 
 import json
 import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 from askagain.schema.base import Json
@@ -37,13 +40,39 @@ def usage_in(payload: Json) -> Json:
     if not usage:
         return {}
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    read, written, total = (usage.get(f"{n}_tokens") for n in ("prompt", "completion", "total"))
+    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+    if isinstance(total, int) and isinstance(read, int) and total - read > (written or 0):
+        # Gemini counts its thinking in the total alone.
+        written, reasoning = total - read, reasoning or total - read - (written or 0)
     return {
-        "prompt_tokens": usage.get("prompt_tokens"),
-        "completion_tokens": usage.get("completion_tokens"),
+        "prompt_tokens": read,
+        "completion_tokens": written,
         # DeepSeek has a name of its own for them.
         "cached_tokens": usage.get("prompt_cache_hit_tokens") if cached is None else cached,
-        "reasoning_tokens": (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
+        "reasoning_tokens": reasoning,
     }
+
+
+def finish_reason_in(choice: Json) -> Any:
+    """LiteLLM and OpenRouter may call an aborted response stopped, and keep the truth beside it."""
+    beside = choice.get("provider_specific_fields") or choice
+    native = str(beside.get("native_finish_reason")).lower()
+    return native if native in FAILED_FINISH_REASONS else choice.get("finish_reason")
+
+
+def wait_in(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a refusal asks for, in OpenAI's header or in HTTP's."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"[0-9]{1,11}(\.[0-9]+)?", headers.get(name, "").strip()):
+            return float(headers[name]) * unit
+    try:
+        due = parsedate_to_datetime(headers["retry-after"])
+        # The server's own clock, since the two machines' may differ.
+        now = parsedate_to_datetime(headers["date"]) if "date" in headers else datetime.now(UTC)
+        return max((due - now).total_seconds(), 0)
+    except (KeyError, ValueError, TypeError):
+        return None
 
 
 def cached_tokens_in_timings(payload: Json) -> Any:
@@ -99,5 +128,11 @@ def _described(error: Any) -> str:
     fields: Json = error
     message = fields.get("message") or fields.get("detail") or fields.get("error")
     text = _described(message) if message else json.dumps(fields, ensure_ascii=False)
+    # OpenRouter's own message is only "Provider returned error".
+    if isinstance(metadata := fields.get("metadata"), dict):
+        raw = metadata.get("raw") or metadata.get("reasons")
+        cause = error_text(raw.encode(errors="replace")) if isinstance(raw, str) else raw
+        said = [str(each) for each in (metadata.get("provider_name"), cause) if each]
+        text = ": ".join([text, *said])
     parameter = fields.get("param")
     return f"{text} ({parameter})" if isinstance(parameter, str) and parameter not in text else text

@@ -6,15 +6,17 @@ from askagain.analysis.arm_results import results_by_arm
 from askagain.analysis.diagnosis.findings import tested_findings
 from askagain.analysis.diagnosis.load_finding import load_arm
 from askagain.analysis.diagnosis.trials import Evidence
+from askagain.engines.request_fields import CACHE_SWITCHES
 from askagain.errors import InputError
 from askagain.experiments.diagnosis_arms import Stage
 from askagain.measuring.experiment import Done, Experiment
+from askagain.measuring.planning import as_sent, fix_requests, with_first_step
 from askagain.measuring.settings import values_of
 from askagain.option_names import either, option
 from askagain.options import DIAGNOSED_PROMPTS, Settings, declared_in
 from askagain.prompts.builtin import DEFAULT, builtin_set
 from askagain.schema.plan import Arm, PromptSet, Step
-from askagain.schema.run import Run
+from askagain.schema.run import Run, Server
 
 _MAX_TOKENS = 32
 _TESTED = {"load", "cache", "stream", "seed_ignored"}
@@ -43,6 +45,21 @@ class Diagnosis(Experiment):
         top = load_arm(evidence) if statuses["load"] == "found" else None
         rungs = _rungs(run.arm(top)) if top else []
         return Step(arms=rungs) if rungs else Done("planned")
+
+    def worst_cases(self, run: Run) -> list[Run]:
+        """Everything is inconclusive at first, and load then shows in one arm or the other."""
+        servers = [run.server]
+        if run.started_at is None:
+            servers = [Server(logprobs=True, cache_switch=each) for each in (None, *CACHE_SWITCHES)]
+        cases = []
+        for server in servers:
+            both = with_first_step(self, run.model_copy(update={"server": server}))
+            both.add_step(as_sent(self._stage(both, 2, _TESTED), self, both))
+            fix_requests(both)
+            for top in (arm for arm in both.arms if arm.role == "load" and arm.stage == 2):
+                cases.append(both.model_copy())
+                cases[-1].add_step(Step(arms=_rungs(top)))
+        return cases
 
     def _stage(self, run: Run, number: int, codes: set[str]) -> Step:
         settings: Settings = {"k": self.settings["k"]}

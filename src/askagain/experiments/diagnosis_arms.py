@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from askagain import limits
 from askagain.measuring.settings import common_overrides, values_of
 from askagain.options import Settings
 from askagain.prompts.builtin import DEFAULT, builtin_set
@@ -119,7 +120,7 @@ class Stage:
             # The first response may be cold, so it is an extra one. Copies go back to back,
             # because some engines cache only the last prompt.
             fields |= {"n": fields["n"] + 1} | ({"mode": "burst"} if fields["k"] == 1 else {})
-        return Arm(**fields)
+        return Arm(**fields | {"n": min(fields["n"], limits.N)})
 
     @cached_property
     def _sampling_prompts(self) -> list[Prompt]:

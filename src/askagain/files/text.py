@@ -1,16 +1,12 @@
 """From a path to text."""
 
-import gzip
-import io
 import re
-import sys
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 from askagain import limits
 from askagain.errors import InputError
+from askagain.files.reading import opened
 from askagain.option_names import option, option_at
 
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
@@ -57,22 +53,12 @@ def read_source(
 
 
 def read_bytes(path: str | Path, limit: int) -> bytes:
-    try:
-        if str(path) == "-":
-            data = _bounded(sys.stdin.buffer, "standard input", limit)
-        else:
-            if Path(path).stat().st_size > limit:
-                raise _too_large(str(path), limit)
-            with Path(path).open("rb") as file:
-                data = _bounded(file, str(path), limit)
-        if data.startswith(b"\x1f\x8b"):
-            with gzip.GzipFile(fileobj=io.BytesIO(data)) as unzipped:
-                return _bounded(unzipped, str(path), limit)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is a damaged gzip file ({error}). Get a new copy.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    return data
+    name = "standard input" if str(path) == "-" else str(path)
+    refusal = InputError(
+        f"{name} holds more than the limit of {limit // limits.MIB} MiB. Split it."
+    )
+    with opened(path, limit, refusal) as file:
+        return file.read()
 
 
 def _detected(data: bytes) -> str:
@@ -82,19 +68,6 @@ def _detected(data: bytes) -> str:
         data, include_encodings=_ENCODINGS, max_bytes=_DETECTED_BYTES, no_match_encoding="utf-8"
     )
     return guess["encoding"] or "utf-8"
-
-
-def _bounded(file: IO[bytes] | gzip.GzipFile, name: str, limit: int) -> bytes:
-    buffer = io.BytesIO()
-    while block := file.read(4 * limits.MIB):
-        buffer.write(block)
-        if buffer.tell() > limit:
-            raise _too_large(name, limit)
-    return buffer.getvalue()
-
-
-def _too_large(name: str, limit: int) -> InputError:
-    return InputError(f"{name} holds more than the limit of {limit // limits.MIB} MiB. Split it.")
 
 
 def _undecodable(name: str, data: bytes, error: UnicodeError) -> InputError:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from askagain.endpoint.client import Client
-from askagain.endpoint.discovery import Listing, choose_model, identify, list_models
+from askagain.endpoint.discovery import Listing, choose_model, identify, list_models, unusable
 from askagain.engines.catalogue import SIMULATOR
 from askagain.measuring.experiment import Experiment
 from askagain.measuring.pace import Pace
@@ -25,6 +25,11 @@ async def connect(client: Client, draft: Run, pace: Pace, second_to: Run | None 
     """Note the model and the engine on the draft. A second endpoint prefers the first's model."""
     allow_connections(max(arm.k or 1 for arm in draft.arms))
     listing = await list_models(client)
+    while listing.failure and listing.failure.retry_after is not None:
+        if not pace.pause(listing.failure.retry_after):
+            raise unusable(listing.failure, client)
+        await pace.wait_for_turn()
+        listing = await list_models(client)
     if second_to:
         suggested, its_option = {str(second_to.model)}, either("--compare-model", "`model`")
     else:

@@ -34,7 +34,18 @@ class Cost:
         return self.input_tokens + self.output_tokens + self.filler_tokens
 
 
-def plan_cost(run: Run) -> Cost:
+def highest_cost(plans: list[Run]) -> Cost:
+    costs = [_cost(plan) for plan in plans]
+    outputs = [cost.output_tokens for cost in costs]
+    return Cost(
+        requests=max(cost.requests for cost in costs),
+        input_tokens=max(cost.input_tokens for cost in costs),
+        output_tokens=None if None in outputs else max(each or 0 for each in outputs),
+        filler_tokens=max(cost.filler_tokens for cost in costs),
+    )
+
+
+def _cost(run: Run) -> Cost:
     requests = inputs = filler = 0
     outputs: int | None = 0
     sizes = {prompt.id: most_input(dialect_of(run), prompt.body) for prompt in run.prompts}
@@ -81,11 +92,13 @@ def charge(exchange: Exchange, set_aside: int) -> int:
 def spent_in(run: Run) -> int:
     inputs = (
         {prompt.id: most_input(dialect_of(run), prompt.body) for prompt in run.prompts}
-        if run.responses
+        if run.responses or run.resent
         else {}
     )
     caps = {arm.name: filler_cap(arm) for arm in run.arms}
-    measured = sum(charge(r, caps[r.arm] + inputs[r.prompt_id]) for r in run.responses)
+    measured = sum(
+        charge(r, caps[r.arm] + inputs[r.prompt_id]) for r in [*run.responses, *run.resent]
+    )
     return measured + sum(charge(each, filler_allowance(caps[each.arm])) for each in run.filler)
 
 
@@ -96,6 +109,17 @@ class Spending:
     max_tokens: int | None
     spent: int
     """With what is set aside for requests in flight."""
+    overrun: int = 0
+    """The most by which a request has cost more than its cap allows, as hidden thinking can."""
+
+    def set_aside(self, tokens: int) -> int:
+        self.spent += tokens + self.overrun
+        return tokens + self.overrun
+
+    def settle(self, exchange: Exchange, tokens: int, set_aside: int) -> None:
+        cost = charge(exchange, tokens)
+        self.spent += cost - set_aside
+        self.overrun = max(self.overrun, cost - tokens)
 
     def affords(self, tokens: int) -> bool:
-        return self.max_tokens is None or self.spent + tokens <= self.max_tokens
+        return self.max_tokens is None or self.spent + tokens + self.overrun <= self.max_tokens

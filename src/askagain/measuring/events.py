@@ -14,6 +14,7 @@ class Planned:
 
     run: Run
     cost: Cost
+    """The most that the run can cost, with the steps that may yet come."""
     new_arms: tuple[str, ...] = ()
 
 
@@ -28,6 +29,8 @@ class Progress:
     unscorable: int
     seconds_left: float | None
     """For this arm."""
+    waiting: float = 0
+    """Seconds of a wait that the server has just asked for. In the preflight, `arm` is empty."""
 
 
 @dataclass(frozen=True)

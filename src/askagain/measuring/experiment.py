@@ -45,6 +45,10 @@ class Experiment(ABC):
             settings["grader"] = shareable(self.given["grader"])
         return Spec(settings=to_jsonable_python(settings), prompts=self.prompts.origin)
 
+    def worst_cases(self, run: Run) -> list[Run]:
+        """The plans that the run could at most grow into. They bound its cost."""
+        return [run]
+
     @abstractmethod
     def next(self, run: Run) -> Step | Done:
         """What to send, given the run so far. Pure: no I/O, no clock and no state of its own.

@@ -70,6 +70,12 @@ class Order:
             # A prompt is queued for its next sweep only now, so two copies never overlap.
             self._queue(repeat.prompt_id)
 
+    def drop(self, prompt_id: str) -> None:
+        """Send no more of a prompt. One of its requests must still be unfinished."""
+        self.unfinished -= sum(1 for _ in self._left[prompt_id]) + len(self._burst)
+        self._burst_open -= len(self._burst)
+        self._burst.clear()
+
     def _queue(self, prompt_id: str) -> None:
         sweep = next(self._left[prompt_id], None)
         if sweep is not None:

@@ -47,9 +47,8 @@ def draft_of(experiment: Experiment, endpoint: Endpoint) -> Run:
 
 def with_first_step(experiment: Experiment, known: Run) -> Run:
     """A copy with no other step than the first, planned on what is known of the server."""
-    run = known.model_copy(
-        update={"steps": [], "arms": [], "prompts": [], "responses": [], "filler": []}
-    )
+    lists = ("steps", "arms", "prompts", "responses", "resent", "filler")
+    run = known.model_copy(update={name: [] for name in lists})
     step = experiment.next(run)
     assert isinstance(step, Step) and step.headline_arm
     run.add_step(as_sent(step, experiment, run))

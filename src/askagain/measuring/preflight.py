@@ -207,14 +207,25 @@ class Preflight:
         """Trials are not measured, so unlike measured requests they may be tried again."""
         for wait in _WAITS:
             await asyncio.sleep(wait)
-            await self._pace.wait_for_turn()
-            response = await self._client.complete(body)
+            response = await self._send_when_let(body)
             failure = response.error
-            if failure is None or failure.reason in ("connect", "timeout", "too_large"):
+            if failure is None or failure.retry_after is not None:
+                break
+            if failure.reason in ("connect", "timeout", "too_large"):
                 break
             if failure.status and failure.status not in _TRANSIENT:
                 break
         return response
+
+    async def _send_when_let(self, body: Json) -> Response:
+        while True:
+            await self._pace.wait_for_turn()
+            response = await self._client.complete(body)
+            if response.error is None:
+                self._pace.note_answer()
+            asked = response.error.retry_after if response.error else None
+            if asked is None or not self._pace.pause(asked):
+                return response
 
 
 def _kind(prompt: Prompt, fields: Json) -> str:

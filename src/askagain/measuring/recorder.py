@@ -4,13 +4,14 @@ import asyncio
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from askagain.measuring.events import Listener, Progress
 from askagain.measuring.order import Wanted
+from askagain.schema.failures import is_hopeless
 from askagain.schema.plan import Arm
-from askagain.schema.response import Exchange, Response
+from askagain.schema.response import Exchange, Failure, Response
 from askagain.schema.run import Run
 from askagain.store.journal import Journal
 
@@ -27,12 +28,17 @@ class _Tally:
     unscorable: int = 0
     first_texts: dict[str, int] = field(default_factory=dict)
     disagreeing: set[str] = field(default_factory=set)
+    unanswered: dict[str, list[Failure]] = field(default_factory=dict)
+    """The failures of each prompt that has had nothing else."""
 
     def count(self, response: Response) -> None:
         self.done += 1
         if response.error:
             self.unscorable += 1
+            if response.prompt_id not in self.first_texts:
+                self.unanswered.setdefault(response.prompt_id, []).append(response.error)
             return
+        self.unanswered.pop(response.prompt_id, None)
         text = hash(response.text)
         if self.first_texts.setdefault(response.prompt_id, text) != text:
             self.disagreeing.add(response.prompt_id)
@@ -42,8 +48,8 @@ class _Tally:
 class _Turn:
     arm: str
     number: int
-    total: int
-    """The arm's requests, in all its turns."""
+    later: int
+    """The arm's requests that come after this turn."""
     done_before: int
     began: float
 
@@ -55,8 +61,9 @@ class Recorder:
         """Only counts stay in memory, unless there is a run to keep the results in."""
         self._journal, self._listener, self._kept_in = journal, listener, kept_in
         self._filler_sent = len(so_far.filler)
+        self._progress = Progress("", 0, 1, 0, 0, 0, None)
         self._part = len(so_far.breaks)
-        ends = (each.end or 0 for each in [*so_far.responses, *so_far.filler])
+        ends = (each.end or 0 for each in [*so_far.responses, *so_far.resent, *so_far.filler])
         self._zero = time.monotonic() - max(ends, default=0)
         self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
         self._turns: Counter[str] = Counter()
@@ -70,14 +77,15 @@ class Recorder:
 
     def begin_turn(self, run: Run, arm: Arm, repeats: range) -> Wanted:
         """Returns those of the repeats that have no result yet."""
-        prompts, name = run.prompts_of(arm), arm.name
-        total, done = arm.n * len(prompts), self._tallies[name].done
-        self._turn = _Turn(name, self._turns[name], total, done, time.monotonic())
+        name, prompts = arm.name, run.prompts_of(arm)
+        ids = [prompt.id for prompt in prompts if not self._is_hopeless(name, prompt.id)]
+        later, done = (arm.n - repeats.stop) * len(ids), self._tallies[name].done
+        self._turn = _Turn(name, self._turns[name], later, done, time.monotonic())
         self._turns[name] += 1
         wanted: dict[str, Sequence[int]] = {}
-        for prompt in prompts:
-            earlier = self._done_earlier.get((name, prompt.id))
-            wanted[prompt.id] = [r for r in repeats if r not in earlier] if earlier else repeats
+        for prompt_id in ids:
+            earlier = self._done_earlier.get((name, prompt_id))
+            wanted[prompt_id] = [r for r in repeats if r not in earlier] if earlier else repeats
         return wanted
 
     @property
@@ -85,45 +93,57 @@ class Recorder:
         tally = self._tallies[self._turn.arm]
         return tally.done > tally.unscorable
 
+    def is_hopeless(self, prompt_id: str) -> bool:
+        return self._is_hopeless(self._turn.arm, prompt_id)
+
     def next_filler_number(self) -> int:
         self._filler_sent += 1
         return self._filler_sent
 
     def response(self, response: Response) -> None:
-        self._append(response)
+        self._journal.append(self._stamped(response))
         self._tallies[response.arm].count(response)
         if self._kept_in:
             self._kept_in.responses.append(response)
 
+    def resent(self, response: Response) -> None:
+        self._journal.append_resent(self._stamped(response))
+
     def filler(self, response: Response) -> None:
         exchange = Exchange(**{name: getattr(response, name) for name in Exchange.model_fields})
-        self._append(exchange)
+        self._journal.append(self._stamped(exchange))
         if self._kept_in:
             self._kept_in.filler.append(exchange)
 
-    def report(self, in_flight: int) -> None:
+    def report(self, unfinished: int, in_flight: int) -> None:
         turn, tally = self._turn, self._tallies[self._turn.arm]
-        seconds_left = None
+        left, seconds_left = unfinished + turn.later, None
         if sent := tally.done - turn.done_before:
-            seconds_left = (time.monotonic() - turn.began) * (turn.total - tally.done) / sent
-        self._listener(
-            Progress(
-                arm=turn.arm,
-                done=tally.done,
-                total=turn.total,
-                in_flight=in_flight,
-                disagreeing=len(tally.disagreeing),
-                unscorable=tally.unscorable,
-                seconds_left=seconds_left,
-            )
+            seconds_left = (time.monotonic() - turn.began) * left / sent
+        self._progress = Progress(
+            arm=turn.arm,
+            done=tally.done,
+            total=tally.done + left,
+            in_flight=in_flight,
+            disagreeing=len(tally.disagreeing),
+            unscorable=tally.unscorable,
+            seconds_left=seconds_left,
         )
+        self._listener(self._progress)
+
+    def report_wait(self, seconds: float) -> None:
+        self._listener(replace(self._progress, waiting=seconds))
 
     async def sync(self) -> None:
         await asyncio.to_thread(self._journal.sync)
 
-    def _append(self, exchange: Exchange) -> None:
+    def _is_hopeless(self, arm: str, prompt_id: str) -> bool:
+        failures = self._tallies[arm].unanswered.get(prompt_id)
+        return failures is not None and is_hopeless(failures)
+
+    def _stamped(self, exchange: Exchange) -> Exchange:
         exchange.arm, exchange.part, exchange.turn = self._turn.arm, self._part, self._turn.number
         for name in ("start", "first_token", "end"):
             if (moment := getattr(exchange, name)) is not None:
                 setattr(exchange, name, round(moment - self._zero, 6))
-        self._journal.append(exchange)
+        return exchange

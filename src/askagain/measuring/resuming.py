@@ -5,6 +5,7 @@ from askagain.measuring.experiment import Experiment
 from askagain.measuring.planning import with_first_step
 from askagain.measuring.recorder import now
 from askagain.option_names import option, option_at
+from askagain.schema.failures import take_back_outage
 from askagain.schema.plan import Arm
 from askagain.schema.run import Break, Run
 
@@ -23,6 +24,7 @@ def resumed(earlier: Run, torn_line: bool, experiment: Experiment, draft: Run) -
             f" start afresh with {option_at('force', True)}."
         )
     if earlier.status != "complete":
+        take_back_outage(earlier)
         earlier.breaks.append(
             Break(resumed_at=now(), responses=len(earlier.responses), torn_line=torn_line)
         )

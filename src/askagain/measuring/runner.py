@@ -1,7 +1,7 @@
 """The one loop: ask the experiment, journal its step, and send it."""
 
 from askagain.measuring.contact import Contact
-from askagain.measuring.cost import Spending, plan_cost, spent_in
+from askagain.measuring.cost import Spending, highest_cost, spent_in
 from askagain.measuring.events import Listener, Planned
 from askagain.measuring.experiment import Done, Experiment
 from askagain.measuring.order import turns
@@ -9,7 +9,8 @@ from askagain.measuring.planning import as_sent, check_size
 from askagain.measuring.preflight import Preflight
 from askagain.measuring.recorder import Recorder
 from askagain.measuring.resources import allow_connections
-from askagain.measuring.scheduler import Scheduler, Stop
+from askagain.measuring.scheduler import Scheduler
+from askagain.measuring.sender import Stop
 from askagain.measuring.source import Source
 from askagain.schema.plan import Step
 from askagain.schema.run import Run
@@ -20,12 +21,14 @@ async def run_experiment(
     experiment: Experiment, so_far: Run, contact: Contact, journal: Journal, listener: Listener
 ) -> Done | Stop:
     """Send all that has no result yet. `so_far` has a first step at least, and is left as it is."""
-    listener(Planned(so_far, plan_cost(so_far)))
+    cost = highest_cost(experiment.worst_cases(so_far))
+    listener(Planned(so_far, cost))
     spending = Spending(experiment.settings.get("max_total_tokens"), spent_in(so_far))
     run = so_far.model_copy(
         update={"arms": [arm.model_copy() for arm in so_far.arms], "responses": [], "filler": []}
     )
     recorder = Recorder(journal, so_far, listener, kept_in=run if experiment.is_adaptive else None)
+    contact.pace.on_pause = recorder.report_wait
     steps_sent = 0
     while True:
         for arm, repeats in turns(run, steps_sent):
@@ -38,7 +41,9 @@ async def run_experiment(
         if isinstance(decision, Done):
             return decision
         await _take(as_sent(decision, experiment, run), run, contact, journal)
-        listener(Planned(run, plan_cost(run), tuple(run.steps[-1].repeats)))
+        listener(
+            Planned(run, highest_cost(experiment.worst_cases(run)), tuple(run.steps[-1].repeats))
+        )
 
 
 async def _take(step: Step, run: Run, contact: Contact, journal: Journal) -> None:

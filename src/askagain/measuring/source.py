@@ -1,5 +1,6 @@
 """What one turn of an arm has to send: measured requests in their order, and filler."""
 
+from askagain.endpoint.client import THRIFTY_FROM_K
 from askagain.measuring.filler import filler_body, filler_cap, most_filler
 from askagain.measuring.order import Order, Repeat, Wanted
 from askagain.measuring.requests import dialect_of, with_fresh_salt, with_seed_raised
@@ -12,6 +13,7 @@ class Source:
     def __init__(self, run: Run, arm: Arm, wanted: Wanted) -> None:
         self.k = arm.k or 1
         self.is_burst = arm.mode == "burst"
+        self.is_crowded = self.k >= THRIFTY_FROM_K
         self.order = Order(arm, wanted, run.shuffle_seed or 0)
         self.prompts = len(wanted)
         self.filler_cap = filler_cap(arm)

@@ -30,11 +30,13 @@ def check_blocks(result: CheckResult) -> Iterator[Block]:
 
 
 def verification_blocks(result: Verification) -> Iterator[Block]:
-    yield Paragraph("Verified." if result.ok else "Verification failed.", tone="lead")
+    verdict = "Verified." if result.ok else "Not verified: something could not be checked."
+    yield Paragraph("Verification failed." if result.problems else verdict, tone="lead")
+    yield from (Paragraph(what, "Unchecked", "warning") for what in result.unchecked)
     yield from (Paragraph(problem, "Differs", "warning") for problem in result.problems)
     yield from (Paragraph(f"{claim}.", "Checked") for claim in result.checked)
     yield from (Paragraph(note, "Note", "quiet") for note in result.notes)
-    yield Paragraph("The digest catches accidents and edits, not a forger.", tone="quiet")
+    yield Paragraph("A digest catches accidents and edits, not a forger.", tone="quiet")
 
 
 def junit_xml(result: CheckResult) -> str:

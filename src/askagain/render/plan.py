@@ -80,14 +80,15 @@ def arms_table(run: Run, arms: list[Arm]) -> Table:
     return Table(["Arm", "Requests", "Conditions"], rows)
 
 
-def cost_block(requests: int, inputs: int, outputs: int | None, filler: int) -> Block:
+def cost_block(run: Run, requests: int, inputs: int, outputs: int | None, filler: int) -> Block:
+    planned = sum(arm.n * len(run.prompts_of(arm)) for arm in run.arms)
+    count = counted(requests, "request")
+    if requests > planned:
+        count = f"at most {count} if every later stage is needed (those above are {planned:,})"
     if outputs is None:
-        return Paragraph(
-            f"{counted(requests, 'request')}, and no bound on tokens, since some have no cap.",
-            "Cost",
-        )
+        return Paragraph(f"{count}, and no bound on tokens, since some have no cap.", "Cost")
     return Paragraph(
-        f"{counted(requests, 'request')}, and at most {inputs + outputs + filler:,} tokens:"
+        f"{count}, and at most {inputs + outputs + filler:,} tokens:"
         f" {outputs:,} generated, {inputs:,} of input (counted as one a byte, about four times too"
         f" many) and {filler:,} for filler. A few short trial requests come on top.",
         "Cost",

@@ -62,11 +62,23 @@ def divergence(report: Report) -> list[Plot]:
             "Pairs whose text has parted",
             f"position, in {unit}",
             series,
-            [x for x, _ in series[0].points],
+            _position_ticks(series),
             is_share=True,
         )
         for unit, series in by_unit.items()
     ]
+
+
+def _position_ticks(series: list[Series]) -> list[float]:
+    """An axis needs two ends, and close ticks would print over each other."""
+    xs = sorted({x for each in series for x, _ in each.points}, reverse=True)
+    ticks = xs[:1]
+    for x in xs:
+        if 1.5 * x <= ticks[-1]:
+            ticks.append(x)
+    if len(ticks) == 1 or ticks[-1] > xs[-1]:
+        ticks.append(max(xs[-1] // 2, 0.5))
+    return sorted(ticks)
 
 
 def ladder(report: Report) -> list[Plot]:

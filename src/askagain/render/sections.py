@@ -226,6 +226,7 @@ def _body(report: Report, *, is_full: bool) -> Blocks:
         yield from _titled("Divergence curve (descriptive, no interval)", tables.curves(report))
     yield from _titled("Outcomes", tables.outcome_classes(report))
     yield from _titled("Backends", tables.backends(report))
+    yield from _titled("Parts of the resumed run", tables.parts(report))
     yield from _titled("Load and speed" + of_a, tables.load(report))
     yield from similarity(report)
     yield from breakdown(report, _ROWS_IN_FULL if is_full else _ROWS_IN_TERMINAL, every_arm=is_full)

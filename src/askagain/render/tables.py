@@ -109,14 +109,14 @@ def load(report: Report) -> Table:
         [
             name,
             value_text(arm.k),
-            _number(arm.in_flight_mean),
+            "unknown" if arm.is_saturated else _number(arm.in_flight_mean),
             _number(arm.generating_mean),
             (
                 NONE
                 if arm.latency_median is None
                 else f"{arm.latency_median:.3g} s, {arm.latency_p95:.3g} s"
             ),
-            _number(arm.tokens_per_second),
+            _number(arm.server_tokens_per_second),
             f"{arm.requests:,} + {arm.filler_requests:,}",
             f"{arm.unscorable:,}",
         ]
@@ -130,7 +130,7 @@ def load(report: Report) -> Table:
             "In flight",
             "Generating",
             "Latency p50, p95",
-            "Tokens/s",
+            "Tokens/s, with filler",
             "Sent + filler",
             "Unscorable",
         ],
@@ -139,13 +139,17 @@ def load(report: Report) -> Table:
 
 
 def curves(report: Report) -> Table:
-    measured = [(name, level, each.curve) for name, level, each in _levels(report) if each.curve]
     rows = [
-        [name, level, curve.unit, *(percent(share) for _, share in curve.points)]
-        for name, level, curve in measured
+        [
+            name,
+            level,
+            each.curve.unit,
+            ", ".join(f"{at}: {percent(y)}" for at, y in each.curve.points),
+        ]
+        for name, level, each in _levels(report)
+        if each.curve
     ]
-    positions = [f"By {position}" for position, _ in measured[0][2].points] if measured else []
-    return Table(["Arm", "Level", "Unit", *positions], rows)
+    return Table(["Arm", "Level", "Unit", "Pairs that differ by each position"], rows)
 
 
 def outcome_classes(report: Report) -> Table:
@@ -168,6 +172,16 @@ def backends(report: Report) -> Table:
         for b in arm.backends
     ]
     return Table(["Arm", "Backend", "Responses", "Text rate within it"], rows)
+
+
+def parts(report: Report) -> Table:
+    rows = [
+        [name, str(each.part + 1), f"{each.responses:,}", rate_text(each.text)]
+        for name, arm in report.arms.items()
+        for each in arm.parts
+        if len(arm.parts) > 1
+    ]
+    return Table(["Arm", "Part", "Responses", "Text rate within it"], rows)
 
 
 def families(level: LevelReport, most: int) -> Table:

@@ -45,6 +45,8 @@ def answer(report: Report) -> str:
         said += f": {'; '.join(named)}." if varied else "."
     findings = {finding.code for finding in report.findings}
     doubts = {w.doubt: None for w in report.warnings if w.doubt and w.code not in findings}
+    if not (report.findings or report.comparison) and report.lead.rate is None:
+        doubts = {}
     return (
         "".join(f"[{label}] " for label in labels(report))
         + said
@@ -82,7 +84,13 @@ def interval_text(rate: Rate) -> str:
     scope = ", on these prompts only" if rate.these_prompts_only else ""
     if rate.rate:
         return span(rate.shown) + scope
-    return f"at most {percent(rate.shown[1])}{scope or f', from {rate.prompts:,} prompts'}"
+    return f"at most {percent(rate.shown[1])}{scope or f', from {_units(rate)}'}"
+
+
+def _units(rate: Rate) -> str:
+    """What the bound at zero counts."""
+    is_grouped = rate.families < rate.prompts
+    return counted(rate.families, "family") if is_grouped else counted(rate.prompts, "prompt")
 
 
 def explanation(report: Report) -> str:
@@ -238,11 +246,16 @@ def _rate_answer(report: Report) -> str:
             f" pairs{load} (95% interval {interval_text(lead)})."
         )
     scope = "on these prompts only" if lead.these_prompts_only else "on prompts like these"
-    return (
+    units = counted(lead.prompts, "prompt") if lead.these_prompts_only else _units(lead)
+    said = (
         f"No difference in {report.headline.level} was seen in {counted(lead.pairs, 'pair')} of"
         f" identical requests{load}; {scope}, the rate may still be up to {percent(lead.shown[1])}"
-        f" (95% bound, {counted(lead.prompts, 'prompt')})."
+        f" (95% bound, {units})."
     )
+    reasoning = arm.levels.get("reasoning")
+    if reasoning and reasoning.rate and not arm.levels["text"].rate:
+        said += f" Only the reasoning differed, in {rate_text(reasoning)} of pairs."
+    return said
 
 
 def diagnosis_answer(report: Report) -> str:

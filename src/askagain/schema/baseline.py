@@ -63,8 +63,14 @@ class CheckResult(Model):
 class Verification(Model):
     checked: list[str] = []
     problems: list[str] = []
+    unchecked: list[str] = Field([], description="What was asked for and could not be checked.")
     notes: list[str] = []
 
     @property
     def ok(self) -> bool:
-        return not self.problems
+        return not (self.problems or self.unchecked)
+
+    @property
+    def exit_code(self) -> int:
+        status: GateStatus = "inconclusive" if self.unchecked else "pass"
+        return _EXIT_CODES["fail" if self.problems else status]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from askagain.schema.base import Model
 from askagain.schema.plan import Arm, Prompt, RequestGroup, Spec, StepTaken
-from askagain.schema.response import Exchange, Failure, Response, Tokens, ToolCall
+from askagain.schema.response import Exchange, Failure, Response, ToolCall
 from askagain.schema.run import (
     Address,
     Break,
@@ -20,6 +20,7 @@ from askagain.schema.run import (
     Run,
     Server,
 )
+from askagain.schema.tokens import Tokens
 
 
 class Fields(NamedTuple):
@@ -35,7 +36,7 @@ class Fields(NamedTuple):
     """Text of a user or a model. Redaction drops it, or puts a number in its place."""
 
 
-_EXCHANGE = "arm part turn start first_token end lag prompt_tokens completion_tokens"
+_EXCHANGE = "arm part turn start first_token end lag pause prompt_tokens completion_tokens"
 
 FIELDS: dict[type[Model], Fields] = {
     Run: Fields(
@@ -43,8 +44,8 @@ FIELDS: dict[type[Model], Fields] = {
         " shuffle_seed default_max_tokens headline_arm ending sha256",
         metadata="model",
         parts="endpoint server spec outcome preflight breaks figures steps arms prompts responses"
-        " filler",
-        private="status_detail set_name notes",
+        " resent filler",
+        private="status_detail set_name notes whole_floats",
     ),
     Address: Fields(plain="scheme host_hash path_hash", private="base_url"),
     Server: Fields(
@@ -75,9 +76,9 @@ FIELDS: dict[type[Model], Fields] = {
         private="prompt_id content tool_calls reasoning finish_reason tokens id outcome"
         " call_ids opaque",
     ),
-    Failure: Fields(plain="reason status", private="message"),
+    Failure: Fields(plain="reason status retry_after", private="message"),
     ToolCall: Fields(private="name arguments"),
-    Tokens: Fields(private="text logprob top ids"),
+    Tokens: Fields(private="text logprob packed_top ids"),
 }
 
 

@@ -33,8 +33,9 @@ class Rate(Model):
     @property
     def shown(self) -> Interval | None:
         """The one interval to show. At zero its upper end is the labelled bound."""
-        if self.upper_bound and not self.these_prompts_only:
-            return (0.0, self.upper_bound.prompt)
+        if self.upper_bound and self.ci and not self.these_prompts_only:
+            # Prompts of one family stand or fall together. Unequal families widen it further.
+            return (0.0, max(self.upper_bound.family, self.ci[1]))
         return self.ci
 
 
@@ -91,6 +92,12 @@ class BackendRate(Model):
     text: Rate
 
 
+class PartRate(Model):
+    part: int = Field(description="How many times the run had been resumed.")
+    responses: int
+    text: Rate
+
+
 class Drift(Model):
     """Logprobs that moved between responses with the same text."""
 
@@ -101,7 +108,7 @@ class Drift(Model):
 class Load(Model):
     """What the server was given, filler included, and how fast it answered."""
 
-    in_flight_mean: float | None = None
+    in_flight_mean: float | None = Field(None, description="Null if the client was saturated.")
     generating_mean: float | None = None
     queued: bool = False
     client_lag_share: float | None = Field(None, description="Of request time; not in flight.")
@@ -110,9 +117,15 @@ class Load(Model):
     first_token_median: float | None = None
     tokens_per_second: float | None = Field(None, description="Of the measured responses.")
     server_tokens_per_second: float | None = Field(None, description="With filler.")
+    paused_seconds: float = Field(0, description="Waiting for the server. In no other figure.")
     filler_requests: int = 0
     filler_failed: int = 0
     total_tokens: int | None = None
+
+    @property
+    def is_saturated(self) -> bool:
+        """The client was too far behind to tell what load the server had."""
+        return self.in_flight_mean is None and self.client_lag_share is not None
 
 
 class ArmReport(Load):
@@ -132,7 +145,11 @@ class ArmReport(Load):
     requests: int
     unscorable: int
     unscorable_reasons: dict[str, int]
+    left_out: list[str] = Field([], description="Prompts that failed every time.")
+    filtered: int = Field(0, description="Responses that a content filter cut. In no rate.")
+    resent: int = Field(0, description="Tries that an outage took, or that were told to wait.")
     levels: dict[Level, LevelReport]
+    parts: list[PartRate] = Field([], description="Of a resumed run.")
     backends: list[BackendRate] = []
     drift: Drift | None = None
 

@@ -10,6 +10,7 @@ from askagain.schema.rates import ArmReport, Contrast, Difference, Interval, Lev
 from askagain.schema.run import Change, Kind, OutcomeFunction, Status
 
 FindingStatus = Literal["found", "inconclusive", "not_seen", "untested"]
+Reading = Literal["near_tie", "wide_margin", "sampling", "drift_only", "unknown"]
 Blocked = Literal["gates", "outcome_gates"]
 
 
@@ -59,7 +60,7 @@ class Fork(Model):
     unit: Unit
     margin: float | None = Field(None, description="Between the top two tokens, in nats.")
     drift: float | None = Field(None, description="The largest logprob change before the fork.")
-    reading: Literal["near_tie", "wide_margin", "sampling", "drift_only", "unknown"]
+    reading: Reading
     curl: str | None = None
 
 
@@ -152,6 +153,7 @@ class ReportOptions(Model):
 class Report(Model):
     format: Literal["askagain-report"] = "askagain-report"
     method_version: int
+    tool_version: str = Field("", description="Of the askagain that wrote the report.")
     run_sha256: str
     kind: Kind
     status: Status

@@ -1,10 +1,11 @@
 """What came back for one request."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from askagain.schema.base import Model
+from askagain.schema.tokens import Tokens
 
 Reason = Literal[
     "connect",
@@ -21,7 +22,6 @@ OutcomeClass = Literal["answered", "no_answer", "no_call", "unparsable", "grader
 
 Seconds = Annotated[float, Field(gt=-1e12, lt=1e12)]
 Count = Annotated[int, Field(ge=0, lt=2**62)]
-Logprob = Annotated[float, Field(gt=-1e100, lt=1e100)]
 
 _CAPPED = frozenset({"length", "max_tokens", "model_length"})
 
@@ -32,6 +32,21 @@ class Failure(Model):
     reason: Reason
     message: str = ""
     status: int | None = None
+    retry_after: Seconds | None = Field(None, description="The wait that the server asked for.")
+
+    @property
+    def rejects_request(self) -> bool:
+        """The server objects to the request itself, as to one that is over its context."""
+        return self.status in (400, 413, 422)
+
+    @property
+    def may_be_the_prompts(self) -> bool:
+        """As a key, a quota or a dead server cannot be."""
+        return self.reason != "connect" and self.status not in (401, 402, 403, 429)
+
+    @property
+    def label(self) -> str:
+        return f"HTTP {self.status}" if self.status else self.reason
 
     @property
     def described(self) -> str:
@@ -41,21 +56,6 @@ class Failure(Model):
 class ToolCall(Model):
     name: str
     arguments: str = Field(description="As the server sent them.")
-
-
-class Tokens(Model):
-    """One entry per token that the server described. Some servers leave tokens out."""
-
-    text: list[str] = []
-    logprob: list[Logprob] = []
-    top: list[list[tuple[str, Logprob]]] = Field([], description="The two likeliest tokens.")
-    ids: list[int] = []
-
-    @model_validator(mode="after")
-    def _aligned(self) -> Self:
-        if not len(self.text) == len(self.logprob) == len(self.top):
-            raise ValueError("text, logprob and top must have one entry per token")
-        return self
 
 
 class Exchange(Model):
@@ -68,6 +68,7 @@ class Exchange(Model):
     first_token: Seconds | None = None
     end: Seconds | None = None
     lag: Seconds = Field(0, description="The client's event-loop lag at the start plus the end.")
+    pause: Seconds = Field(0, description="For how long nothing was measured after it.")
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
     error: Failure | None = None
@@ -102,6 +103,10 @@ class Response(Exchange):
     @property
     def capped(self) -> bool:
         return self.finish_reason in _CAPPED
+
+    @property
+    def filtered(self) -> bool:
+        return self.finish_reason is not None and self.finish_reason.startswith("content_filter")
 
     @property
     def text(self) -> str:

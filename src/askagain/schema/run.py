@@ -109,10 +109,22 @@ class Run(Model):
     arms: list[Arm]
     prompts: list[Prompt]
     responses: list[Response] = []
+    resent: list[Response] = Field(
+        [], description="Tries that an outage took, or that were told to wait. They are no results."
+    )
     filler: list[Exchange] = Field([], description="Unscored requests, health probes included.")
+    whole_floats: list[list[str | int]] = Field(
+        [], description="In a file: where a request holds a number such as 1.0, which jq respells."
+    )
     sha256: str = Field("", description="Catches accidents and edits, not a forger.")
 
     _seal: Seal | None = PrivateAttr(None)
+    _is_from_journal: bool = PrivateAttr(False)
+
+    @property
+    def is_from_journal(self) -> bool:
+        """A journal has no digest, so this run's was taken as it was read."""
+        return self._is_from_journal
 
     @property
     def actual_sha256(self) -> str:
@@ -155,6 +167,9 @@ class Run(Model):
             raise ValueError("the headline or a reference names an arm that is not in the run")
         if not all(arms >= step.repeats.keys() for step in self.steps):
             raise ValueError("a step names an arm that is not in the run")
+        if any(each.arm not in arms or each.prompt_id not in prompts for each in self.resent):
+            raise ValueError("a resent request names an arm or prompt that is not in the run")
+        self.whole_floats = []
         for index, response in enumerate(self.responses):
             if response.arm not in arms or response.prompt_id not in prompts:
                 raise ValueError(f"response {index} names an arm or prompt that is not in the run")

@@ -1,15 +1,20 @@
 """A run as a document, its digest, and whether the run still matches that."""
 
 import hashlib
-import json
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from pydantic_core import to_json
+
 from askagain.schema.base import Json, canonical
+from askagain.schema.floats import whole_floats
+from askagain.schema.tokens import Tokens
 
 if TYPE_CHECKING:
     from askagain.schema.run import Run
 
-_BATCH = 1000
+_EXCHANGES = ("responses", "resent", "filler")
+_REQUEST_HOLDERS = ("spec", "arms", "prompts")
 
 
 class Seal(NamedTuple):
@@ -21,46 +26,56 @@ class Seal(NamedTuple):
     """Of the run in memory. None for a working copy, which never leaves askagain."""
 
 
-def digest(document: Json) -> str:
-    """SHA-256 of the document less `sha256`, as compact ASCII JSON with sorted keys."""
+def digest(document: Json, responses: Iterable[bytes] | None = None) -> str:
+    """SHA-256 of the document less `sha256`, as compact ASCII JSON with sorted keys.
+
+    `responses` stand in for the document's own, each already in that form.
+    """
     hasher = hashlib.sha256(b"{")
     for index, key in enumerate(sorted(document.keys() - {"sha256"})):
-        value = document[key]
         hasher.update(f"{',' if index else ''}{canonical(key)}:".encode())
-        if not isinstance(value, list):
-            hasher.update(canonical(value).encode())
+        if key != "responses" or responses is None:
+            hasher.update(canonical(document[key]).encode())
             continue
         hasher.update(b"[")
-        for start in range(0, len(value), _BATCH):
-            items = canonical(value[start : start + _BATCH])[1:-1]
-            hasher.update(f"{',' if start else ''}{items}".encode())
+        for position, response in enumerate(responses):
+            hasher.update(b"," + response if position else response)
         hasher.update(b"]")
     hasher.update(b"}")
     return hasher.hexdigest()
 
 
-def to_document(run: "Run") -> Json:
-    """Default values are left out of responses, and identical tokens are stored once."""
-    document = run.model_dump(mode="json", exclude={"responses", "filler", "sha256"})
-    document["responses"] = []
+def head_of(run: "Run") -> Json:
+    """The run's document with no responses in it, and no digest."""
+    head = run.model_dump(mode="json", exclude={*_EXCHANGES, "whole_floats", "sha256"})
+    head["responses"] = []
+    for name in ("resent", "filler"):
+        head[name] = [e.model_dump(mode="json", exclude_defaults=True) for e in getattr(run, name)]
+    places = [place for name in _REQUEST_HOLDERS for place in whole_floats(head[name], [name])]
+    return head | {"whole_floats": places}
+
+
+def records_of(run: "Run") -> Iterator[Json]:
+    """The responses, one at a time. Defaults are left out, and identical tokens are stored once."""
     first_with: dict[bytes, int] = {}
     for index, response in enumerate(run.responses):
         record = response.model_dump(mode="json", exclude_defaults=True, exclude={"tokens"})
-        if response.tokens is not None:
-            tokens = response.tokens.model_dump_json(exclude_defaults=True)
-            first = first_with.setdefault(hashlib.sha256(tokens.encode()).digest(), index)
-            record |= {"tokens": json.loads(tokens)} if first == index else {"tokens_as": first}
-        document["responses"].append(record)
-    document["filler"] = [f.model_dump(mode="json", exclude_defaults=True) for f in run.filler]
-    return document
+        if tokens := response.tokens:
+            first = first_with.setdefault(_tokens_key(tokens), index)
+            if first == index:
+                record["tokens"] = tokens.model_dump(mode="json", exclude_defaults=True)
+            else:
+                record["tokens_as"] = first
+        yield record
 
 
-def seal(run: "Run") -> Json:
-    """Set the run's digest, and return its document."""
-    document = to_document(run)
-    run.sha256 = document["sha256"] = digest(document)
+def digest_of(run: "Run") -> str:
+    return digest(head_of(run), (canonical(record).encode() for record in records_of(run)))
+
+
+def seal(run: "Run") -> None:
+    run.sha256 = digest_of(run)
     watch(run, run.sha256)
-    return document
 
 
 def watch(run: "Run", its_digest: str) -> None:
@@ -79,12 +94,17 @@ def current_digest(run: "Run") -> str:
     if run._seal and (run._seal.fingerprint is None or run._seal.fingerprint == _fingerprint(run)):
         return run._seal.digest
     was_never_sealed = run._seal is None and not run.sha256
-    return "" if was_never_sealed else digest(to_document(run))
+    return "" if was_never_sealed else digest_of(run)
 
 
 def _fingerprint(run: "Run") -> str:
     head = run.model_dump_json(exclude={"responses", "sha256"})
     hasher = hashlib.sha256(head.encode())
     for response in run.responses:
-        hasher.update(response.model_dump_json(exclude_defaults=True).encode())
+        hasher.update(response.model_dump_json(exclude_defaults=True, exclude={"tokens"}).encode())
+        hasher.update(_tokens_key(response.tokens) if response.tokens else b"")
     return hasher.hexdigest()
+
+
+def _tokens_key(tokens: Tokens) -> bytes:
+    return hashlib.sha256(tokens.digest().encode() + to_json(tokens.ids)).digest()

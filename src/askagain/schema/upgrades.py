@@ -4,16 +4,19 @@ A step takes a document of its version and returns one of the next. It spells ou
 meant, and imports nothing that may change. Take a run's digest before you upgrade it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from askagain.schema.base import Json
+from askagain.schema.floats import Place
 
 RUN_FORMAT = "askagain-run"
 JOURNAL_FORMAT = "askagain-journal"
 BASELINE_FORMAT = "askagain-baseline"
 
 Upgrade = Callable[[Json], Json]
+
+_SAMPLING_ROLES_IN_1 = ("greedy", "one_seed", "many_seeds")
 
 
 def newest_version(file_format: str) -> int:
@@ -36,6 +39,35 @@ def upgraded(document: Json, file_format: str) -> Json:
 def upgraded_journal_line(line: Json, version: int) -> Json:
     """A line after the first. The run on the first line has a version of its own."""
     return _through(_UPGRADES[JOURNAL_FORMAT], line, version)
+
+
+def likely_floats(run: Json) -> Iterator[list[Place]]:
+    """Version 1 did not say which of a request's whole numbers were floats. These are guesses.
+
+    Sampling values from options always were, and those in a user's body may have been.
+    """
+    if run["version"] != 1:
+        return
+    sampling = ("temperature", "top_p", "min_p")
+    in_bodies: list[Place] = [
+        ["prompts", index, "body", name]
+        for index in range(len(run["prompts"]))
+        for name in sampling
+    ]
+    from_options: list[Place] = []
+    for index, arm in enumerate(run["arms"]):
+        for name in sampling:
+            places: list[Place] = [["arms", index, "overrides", name]]
+            for group in range(len(arm.get("requests", []))):
+                sent: Place = ["arms", index, "requests", group, "parameters"]
+                places += [[*sent, name], [*sent, "options", name]]
+            is_askagains = name == "temperature" and arm.get("role") in _SAMPLING_ROLES_IN_1
+            if name not in arm.get("overrides", {}):
+                in_bodies += places
+            elif not is_askagains:
+                from_options += places
+    yield from_options
+    yield from_options + in_bodies
 
 
 def _through(steps: list[Upgrade], document: Json, version: int) -> Json:

@@ -1,7 +1,7 @@
 """Permutation tests that swap arm labels within each prompt."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import gammainc
 
 from askagain.stats import DRAWS, SEED
 from askagain.stats.pairs import cross_rate, pair_rate
+from askagain.stats.splits import splits
 
 Counts = Mapping[Any, int]
 Floats = NDArray[np.float64]
 
 _TIE = 1e-9
 _MAY_HAVE_CHANGED = 0.05
-_MOST_STATES = 5_000
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,10 @@ def first_response_p(chances: Sequence[float], observed: int) -> float:
     return min(1.0, float(exactly[observed:].sum()))
 
 
+def poisson_tail(at_least: int, mean: float) -> float:
+    return float(gammainc(at_least, mean))
+
+
 def discoveries(ps: Sequence[float], false_share: float) -> list[int]:
     """The indexes that Benjamini and Hochberg's rule selects, smallest p first."""
     ranked = sorted(range(len(ps)), key=ps.__getitem__)
@@ -161,9 +166,7 @@ def _null(pattern: _Pattern) -> _Null:
     size_b = sum(pattern.totals) - size_a
     shared = [total for total in pattern.totals if total > 1]
     singles = len(pattern.totals) - len(shared)
-    agree_a, agree_b, chance = _enumerated(shared, singles, size_a) or _sampled(
-        shared, singles, size_a
-    )
+    agree_a, agree_b, chance = splits(shared, singles, size_a)
     agree_across = sum(math.comb(total, 2) for total in shared) - agree_a - agree_b
     rate_a, rate_b = 1 - agree_a / math.comb(size_a, 2), 1 - agree_b / math.comb(size_b, 2)
     excess = 1 - agree_across / (size_a * size_b) - (rate_a + rate_b) / 2
@@ -171,40 +174,3 @@ def _null(pattern: _Pattern) -> _Null:
     if sd < _TIE:
         return _Null(chance, np.zeros(len(chance)), rate_a - rate_b, 0.0)
     return _Null(chance, np.maximum(excess / sd, 0) ** 2, rate_a - rate_b, sd)
-
-
-def _enumerated(shared: list[int], singles: int, size_a: int) -> tuple[Floats, ...] | None:
-    """Agreeing pairs within A and within B for every split, with its chance; None if too many."""
-    ways = {(0, 0, 0): 1}
-    for total in shared:
-        if len(ways) * total > 20 * _MOST_STATES or total > _MOST_STATES:
-            return None
-        grown: defaultdict[tuple[int, int, int], int] = defaultdict(int)
-        for taken in range(min(total, size_a) + 1):
-            choices = math.comb(total, taken)
-            pairs_a, pairs_b = math.comb(taken, 2), math.comb(total - taken, 2)
-            for (size, in_a, in_b), count in ways.items():
-                if size + taken <= size_a:
-                    grown[size + taken, in_a + pairs_a, in_b + pairs_b] += count * choices
-        ways = grown
-    splits: Counter[tuple[int, int]] = Counter()
-    for (size, in_a, in_b), count in ways.items():
-        splits[in_a, in_b] += count * math.comb(singles, size_a - size)
-    everything = splits.total()
-    rows = [(*split, count / everything) for split, count in sorted(splits.items()) if count]
-    return tuple(np.array(rows, float).T)
-
-
-def _sampled(shared: list[int], singles: int, size_a: int) -> tuple[Floats, ...]:
-    """As `_enumerated`, from random splits."""
-    random = np.random.RandomState(SEED)
-    draws = 2 * DRAWS
-    wanted, others = np.full(draws, size_a), sum(shared) + singles
-    in_a, in_b = np.zeros(draws), np.zeros(draws)
-    for total in shared:
-        others -= total
-        taken = random.hypergeometric(total, others, np.maximum(wanted, 1)) * (wanted > 0)
-        wanted -= taken
-        in_a += taken * (taken - 1) / 2
-        in_b += (total - taken) * (total - taken - 1) / 2
-    return in_a, in_b, np.full(draws, 1 / draws)

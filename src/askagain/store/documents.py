@@ -1,8 +1,6 @@
-"""Opening a stored, versioned JSON document. Reading one never executes anything."""
+"""Checking a stored document's format, version and shape."""
 
 import gc
-import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -14,24 +12,6 @@ from askagain.schema.base import Json
 from askagain.schema.upgrades import newest_version
 
 M = TypeVar("M", bound=BaseModel)
-
-_SURROGATES = (re.compile(rb"\\u[dD][89a-fA-F]"), re.compile(rb"\xed[\xa0-\xbf]"))
-
-
-def parse_document(data: bytes, name: str) -> Json:
-    try:
-        document = json.loads(data, parse_constant=_refuse_constant)
-        if any(pattern.search(data) for pattern in _SURROGATES):
-            # Raises on half a pair, which no report could be written with.
-            json.dumps(document, ensure_ascii=False).encode()
-    except (ValueError, RecursionError) as error:
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        raise InputError(
-            f"{name} is damaged or is not JSON ({cause}). Get a complete copy of the file."
-        ) from None
-    if not isinstance(document, dict):
-        raise InputError(f"{name} was not written by askagain. Check the path.")
-    return document
 
 
 def check_format(document: Json, name: str, expected: str) -> None:
@@ -67,12 +47,12 @@ def upgrading(name: str) -> Iterator[None]:
         raise InputError(f"{name} is damaged: {error}. Get an unedited copy of the file.") from None
 
 
-def validated(model: type[M], document: Any, name: str) -> M:
+def validated(model: type[M], document: Any, name: str, within: tuple[str | int, ...] = ()) -> M:
     try:
         return model.model_validate(document)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
-        where = ".".join(map(str, first["loc"])) or "the top level"
+        where = ".".join(map(str, (*within, *first["loc"]))) or "the top level"
         raise InputError(
             f"{name} is damaged at {where}: {first['msg']}. Get an unedited copy of the file."
         ) from None
@@ -88,7 +68,3 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a JSON number")

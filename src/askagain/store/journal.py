@@ -1,6 +1,7 @@
-"""The journal: a run so far on its first line, then one line for all that happens next."""
+"""The journal: a run less its responses on the first line, then a line for each event."""
 
 import contextlib
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from askagain.option_names import option_at
 from askagain.schema.plan import Step
 from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Change, Run
-from askagain.schema.sealing import to_document
+from askagain.schema.sealing import head_of
 from askagain.schema.upgrades import (
     JOURNAL_FORMAT,
     RUN_FORMAT,
@@ -24,10 +25,10 @@ from askagain.schema.upgrades import (
 from askagain.store.documents import (
     checked_version,
     collector_paused,
-    parse_document,
     upgrading,
     validated,
 )
+from askagain.store.parsing import parse_document
 
 JOURNAL_START = b'{"format":"askagain-journal"'
 
@@ -54,16 +55,20 @@ class Journal:
         """Begin with the run so far. An older journal is replaced whole or not at all."""
         self.path = path
         version = newest_version(JOURNAL_FORMAT)
-        head = {"format": JOURNAL_FORMAT, "version": version, "run": to_document(run)}
-        write_atomically(
-            path, [json.dumps(head, separators=(",", ":")).encode(), b"\n"], private=True
-        )
+        head = {"format": JOURNAL_FORMAT, "version": version, "run": head_of(run)}
+        first = json.dumps(head, separators=(",", ":")).encode() + b"\n"
+        responses = (_line(b"response", response) for response in run.responses)
+        write_atomically(path, itertools.chain([first], responses), private=True)
         self._file = path.open("ab", buffering=0)
 
     def append(self, entry: Exchange | StepEntry) -> None:
         """Hand the entry to the operating system, so that it outlives this process."""
-        record = entry.model_dump_json(exclude_defaults=True).encode()
-        line = b'{"%s":%s}\n' % (_KINDS[type(entry)], record)
+        self._write(_line(_KINDS[type(entry)], entry))
+
+    def append_resent(self, entry: Exchange) -> None:
+        self._write(_line(b"resent", entry))
+
+    def _write(self, line: bytes) -> None:
         try:
             while line:
                 line = line[self._file.write(line) :]
@@ -82,6 +87,10 @@ class Journal:
 
     def close(self) -> None:
         self._file.close()
+
+
+def _line(kind: bytes, entry: BaseModel) -> bytes:
+    return b'{"%s":%s}\n' % (kind, entry.model_dump_json(exclude_defaults=True).encode())
 
 
 def parse_journal(lines: Iterator[bytes], name: str) -> tuple[Run, bool]:
@@ -117,6 +126,8 @@ def _apply(run: Run, line: bytes, version: int, name: str) -> None:
         entry = upgraded_journal_line(parse_document(line, name), version)
     if "response" in entry:
         run.responses.append(validated(Response, entry["response"], name))
+    elif "resent" in entry:
+        run.resent.append(validated(Response, entry["resent"], name))
     elif "filler" in entry:
         run.filler.append(validated(Exchange, entry["filler"], name))
     else:

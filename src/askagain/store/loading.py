@@ -1,11 +1,12 @@
 """Opening run files, journals, baselines and reports by path."""
 
-import io
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from askagain import limits
 from askagain.errors import InputError
+from askagain.files.reading import opened
 from askagain.files.text import read_bytes
 from askagain.files.writing import write_text
 from askagain.option_names import option_at
@@ -18,11 +19,12 @@ from askagain.store.documents import (
     check_format,
     checked_version,
     collector_paused,
-    parse_document,
     validated,
 )
 from askagain.store.journal import JOURNAL_START, journal_path, parse_journal
-from askagain.store.runfile import from_document
+from askagain.store.memory import largest_run_file
+from askagain.store.parsing import parse_document
+from askagain.store.runfile import parse_run
 
 
 def read_run(path: Path) -> Run:
@@ -32,15 +34,30 @@ def read_run(path: Path) -> Run:
             f"{path} has not been written, but its journal exists. Finish the run with"
             f" {option_at('resume', True)}, or read what there is by naming {journal_path(path)}."
         )
-    data = read_bytes(path, limits.RUN_FILE_BYTES)
-    if data.startswith(JOURNAL_START):
-        run, _ = parse_journal(iter(io.BytesIO(data)), str(path))
-        seal(run)
-        return run
-    with collector_paused():
-        document = parse_document(data, str(path))
-        del data
-        return from_document(document, str(path))
+    limit = largest_run_file()
+    refusal = InputError(
+        f"{path} holds more than the limit of {limit // limits.MIB:,} MiB, which is a third of the"
+        f" memory here and at most {limits.RUN_FILE_BYTES // limits.MIB:,}. Use a larger machine,"
+        " or measure fewer or shorter answers, or without logprobs."
+    )
+    with opened(path, limit, refusal) as file, collector_paused():
+        if not file.peek(len(JOURNAL_START)).startswith(JOURNAL_START):
+            return parse_run(file, str(path))
+        run, _ = parse_journal(iter(file), str(path))
+    seal(run)
+    run._is_from_journal = True
+    return run
+
+
+def newer_journal(path: Path, started_at: str | None) -> Path | None:
+    """Beside a run file, the journal of a later try that has not ended."""
+    journal = journal_path(path) if path.name else path
+    if not journal.is_file():
+        return None
+    with journal.open("rb") as file, suppress(ValueError, LookupError, TypeError):
+        if json.loads(file.readline())["run"]["started_at"] < started_at:
+            return None
+    return journal
 
 
 def read_baseline(path: Path) -> Baseline:

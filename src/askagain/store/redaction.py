@@ -5,15 +5,16 @@ from typing import Any, Literal, TypeVar, get_origin
 
 from askagain.options import Settings, declared_in, sent_settings
 from askagain.schema.base import Json, Model
-from askagain.schema.plan import CAP_FIELDS, SEED_FIELDS, Arm, Spec
+from askagain.schema.failures import PARTED, parted_cuts
+from askagain.schema.plan import CAP_FIELDS, FRESH_SALT, SEED_FIELDS, Arm, Spec
 from askagain.schema.privacy import shared_fields
-from askagain.schema.response import Response, Tokens
+from askagain.schema.response import Response
 from askagain.schema.run import OutcomeFunction, Run
+from askagain.schema.tokens import Tokens
 
 M = TypeVar("M", bound=Model)
 
 REDACTED = "(redacted)"
-_KEPT_TEXT = ("model", "cache_salt")
 _KEPT_NUMBERS = {
     *sent_settings(),
     *SEED_FIELDS,
@@ -37,6 +38,15 @@ class _Numbering:
 def redacted(run: Run) -> Run:
     """Equal things stay equal and different things different, so every rate is unchanged."""
     prompt_id, family, variant = _Numbering("p"), _Numbering("f"), _Numbering("#")
+    parted = _parted(run)
+
+    def hidden(response: Response) -> Response:
+        copy = _response(response, prompt_id(response.prompt_id), variant)
+        if response.error:
+            # Numbers cannot show that one text begins like another.
+            copy.content, copy.reasoning = PARTED if id(response) in parted else "", ""
+        return copy
+
     return _shared(
         run,
         redacted=True,
@@ -48,8 +58,16 @@ def redacted(run: Run) -> Run:
             _shared(p, id=prompt_id(p.id), family=family(p.family), body={}) for p in run.prompts
         ],
         arms=[_arm(arm, prompt_id) for arm in run.arms],
-        responses=[_response(r, prompt_id(r.prompt_id), variant) for r in run.responses],
+        responses=[hidden(response) for response in run.responses],
+        resent=[hidden(response) for response in run.resent],
     )
+
+
+def _parted(run: Run) -> set[int]:
+    groups: dict[tuple[str, str], list[Response]] = {}
+    for response in [*run.responses, *run.resent]:
+        groups.setdefault((response.arm, response.prompt_id), []).append(response)
+    return {id(cut) for group in groups.values() for cut in parted_cuts(group, run.redacted)}
 
 
 def _shared(model: M, **stand_ins: Any) -> M:
@@ -108,7 +126,9 @@ def _parameters(parameters: Json) -> Json:
     return {
         key: value
         for key, value in parameters.items()
-        if key in _KEPT_TEXT or (key in _KEPT_NUMBERS and isinstance(value, int | float | None))
+        if key == "model"
+        or value == FRESH_SALT
+        or (key in _KEPT_NUMBERS and isinstance(value, int | float | None))
     }
 
 
@@ -116,9 +136,9 @@ def _response(response: Response, prompt_id: str, variant: _Numbering) -> Respon
     calls = tuple((call.name, call.arguments) for call in response.tool_calls)
     tokens = None
     if response.tokens and response.tokens.text:
-        label = variant(response.tokens.model_dump_json(exclude={"ids"}))
+        label = variant(response.tokens.digest())
         tokens = Tokens(text=[label], logprob=[0.0], top=[[]])
-    finish = response.finish_reason
+    finish = "content_filter" if response.filtered else response.finish_reason
     return _shared(
         response,
         prompt_id=prompt_id,

@@ -1,31 +1,80 @@
-"""Reading and writing the run file."""
+"""Reading and writing the run file, a response at a time."""
 
+import copy
+import io
 import json
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, Any
 
+from askagain import limits
+from askagain.errors import InputError
 from askagain.files.writing import write_atomically
-from askagain.schema.base import Json
+from askagain.schema.base import Json, canonical
+from askagain.schema.floats import restore_at, restored_like
+from askagain.schema.response import Response
 from askagain.schema.run import Run
-from askagain.schema.sealing import digest, seal, working_copy
-from askagain.schema.upgrades import RUN_FORMAT, upgraded
+from askagain.schema.sealing import digest, head_of, records_of, seal, working_copy
+from askagain.schema.upgrades import RUN_FORMAT, likely_floats, upgraded
 from askagain.store.documents import checked_version, upgrading, validated
+from askagain.store.parsing import parse_in_pieces
 
-_LONG_LISTS = ("arms", "prompts", "responses", "filler")
+_LONG_LISTS = ("arms", "prompts", "responses", "resent", "filler")
 
 
-def from_document(document: Json, name: str) -> Run:
+def parse_run(file: io.BufferedReader, name: str) -> Run:
     """A working copy, with the digest of the document as it was stored."""
-    checked_version(document, name, RUN_FORMAT)
-    as_stored = digest(document)
-    with upgrading(name):
-        current = upgraded(document, RUN_FORMAT)
-    return working_copy(validated(Run, current, name), as_stored)
+    responses: list[Response] = []
+    damage: list[InputError] = []
+
+    def take(record: Any) -> None:
+        spool.write(canonical(record).encode() + b"\n")
+        try:
+            responses.append(validated(Response, record, name, ("responses", len(responses))))
+        except InputError as error:
+            # It may be no damage, but a newer version, which the file could yet say.
+            damage[:] = damage or [error]
+
+    # The digest takes the keys in sorted order, so the responses must wait for the rest.
+    with tempfile.SpooledTemporaryFile(16 * limits.MIB) as spool:
+        head = parse_in_pieces(file, name, "responses", take)
+        checked_version(head, name, RUN_FORMAT)
+        if damage:
+            raise damage[0]
+        restore_at(head, head.get("whole_floats"))
+        with upgrading(name):
+            current = upgraded(head, RUN_FORMAT)
+        run = validated(Run, current | ({"responses": responses} if responses else {}), name)
+        return working_copy(run, _stored_digest(head, spool, run))
 
 
 def write_run(run: Run, path: Path) -> None:
     """Seal the run and write it, readable by its owner only."""
-    write_atomically(path, (text.encode() for text in _lines(seal(run))), private=True)
+    seal(run)
+    document = head_of(run) | {"responses": records_of(run), "sha256": run.sha256}
+    write_atomically(path, (text.encode() for text in _lines(document)), private=True)
+
+
+def _stored_digest(head: Json, spool: IO[bytes], run: Run) -> str:
+    def lines() -> Iterator[bytes]:
+        spool.seek(0)
+        return (line[:-1] for line in spool)
+
+    literal = digest(head, lines())
+    if literal == run.sha256:
+        return literal
+    typed_head = restored_like(head, head_of(run))
+    for places in [[], *likely_floats(head)]:
+        guess = copy.deepcopy(typed_head)
+        restore_at(guess, places)
+        responses = (
+            canonical(restored_like(json.loads(line), response.model_dump(mode="json"))).encode()
+            for line, response in zip(lines(), run.responses, strict=True)
+        )
+        if digest(guess, responses) == run.sha256:
+            return run.sha256
+    return literal
 
 
 def _lines(document: Json) -> Iterator[str]:
@@ -33,9 +82,10 @@ def _lines(document: Json) -> Iterator[str]:
     compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
     for index, (key, value) in enumerate(document.items()):
         yield f'{"," if index else "{"}\n"{key}": '
-        if key in _LONG_LISTS and value:
+        if key in _LONG_LISTS:
+            yield "["
             for position, item in enumerate(value):
-                yield f"{',' if position else '['}\n{compact(item)}"
+                yield f"{',' if position else ''}\n{compact(item)}"
             yield "\n]"
         else:
             yield compact(value)

@@ -6,6 +6,7 @@ from askagain.analysis.diagnosis.judging import NOT_RUN, finding_of, judge
 from askagain.analysis.diagnosis.trials import ALPHAS, STAGES, Evidence, rate_text
 from askagain.analysis.first_responses import first_responses
 from askagain.analysis.rates import fixed_rate, observation
+from askagain.engines.catalogue import engine_named
 from askagain.schema.base import Level
 from askagain.schema.formatting import counted, p_text, percent
 from askagain.schema.report import Finding
@@ -53,6 +54,8 @@ def cache(evidence: Evidence) -> Finding:
             "The server counts cached tokens and reported none: its cache is off, or the prompts"
             " are shorter than a cache block."
         )
+        engine = engine_named(evidence.run.server.engine)
+        said += f" {engine.cache_block}" if engine and engine.cache_block else ""
         return Finding(code="cache", status="untested", evidence=said)
     if not evidence.bypassed:
         return _cache_by_order(evidence)

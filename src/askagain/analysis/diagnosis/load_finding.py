@@ -40,6 +40,8 @@ def load(evidence: Evidence) -> Finding:
         return Finding(code="load", status="untested", evidence=said)
     if finding.status == "found":
         _descend(evidence, finding, top.k or 1)
+    elif report.is_saturated:
+        finding.evidence += " The client was saturated, so the load that was reached is unknown."
     elif at_once is not None and at_once < 0.75 * (top.k or 1):
         finding.evidence += (
             f" Only about {at_once:.0f} were served at once, so higher load is untested."

@@ -8,6 +8,7 @@ from askagain.analysis.arm_results import ArmResults, Counts
 from askagain.analysis.backends import backend_namer, replay_evidence
 from askagain.analysis.contrasts import Pairing, blind_spot, cross_observations
 from askagain.analysis.rates import fixed_rate, observation
+from askagain.analysis.resumes import by_part_too, change_on_resume
 from askagain.schema.base import Level
 from askagain.schema.formatting import p_text, percent, span
 from askagain.schema.plan import Role
@@ -82,12 +83,12 @@ class Evidence:
     def __init__(self, run: Run, by_arm: dict[str, ArmResults]) -> None:
         self.run = run
         self.namer = backend_namer(run)
+        if run.breaks and change_on_resume(run, by_arm):
+            self.namer = by_part_too(self.namer)
         self.is_replayed = any(map(replay_evidence, by_arm.values()))
         self.headline = by_arm[run.headline_arm]
         self._by_arm = {
-            name: s
-            for name, s in by_arm.items()
-            if len(s.responses) >= s.arm.n * len(s.prompts) and not s.withheld("text")
+            name: s for name, s in by_arm.items() if not s.unfinished and not s.withheld("text")
         }
         cold = [r for s in by_arm.values() if s.arm.role == "reference" for r in s.scorable]
         self.counts_cached = any(r.cached_tokens is not None for r in run.responses)

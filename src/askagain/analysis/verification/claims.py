@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from askagain.analysis import METHOD_VERSION
+from askagain.analysis.arm_results import results_by_arm
 from askagain.analysis.report import figures_of
+from askagain.analysis.verification.corrections import corrected_rates, corrections
 from askagain.analysis.verification.differences import TOLERANCE, Differences
 from askagain.analysis.verification.schedule import schedule_problems
+from askagain.analysis.warnings.registry import WARNINGS
 from askagain.errors import InputError
 from askagain.outcomes.builtin import builtin
 from askagain.schema.base import Json
 from askagain.schema.baseline import Verification
-from askagain.schema.formatting import clipped, counted, listed
+from askagain.schema.formatting import clipped, counted, listed, value_text
 from askagain.schema.report import Report
-from askagain.schema.run import Run
+from askagain.schema.run import Figures, Run
 
 _MOST_NAMED = 20
 _WORDING = (
@@ -25,71 +30,120 @@ _WORDING = (
     "notes",
     "why_inconclusive",
     "withheld",
+    "doubt",
+    "curl",
 )
 
 
 def verify_run(run: Run) -> Verification:
     result = Verification()
-    _record(
-        result,
-        "the digest matches the content",
-        (
-            []
-            if run.intact
-            else [
-                f"The digest is {run.sha256[:16] or 'missing'} and the content gives"
-                f" {run.actual_sha256[:16]}: the file was edited or damaged."
-            ]
-        ),
-    )
+    if run.is_from_journal and run.intact:
+        result.notes.append("This is a journal. It has no digest, so an edit to it may not show.")
+    else:
+        _record(result, "the digest matches the content", _digest_problems(run))
     _record(result, "the schedule's invariants hold", list(schedule_problems(run)))
     if run.figures is None:
         result.notes.append("The file stores no figures, so there were none to compare.")
-    elif run.figures.method_version != METHOD_VERSION:
-        result.notes.append(
-            _other_method("stored figures and outcomes", run.figures.method_version)
-        )
+    elif not 1 <= run.figures.method_version <= METHOD_VERSION:
+        result.unchecked.append(_unknown_method("stored figures", run.figures.method_version))
     else:
-        if run.outcome and run.outcome.source == "builtin" and not run.redacted:
-            _record(
-                result,
-                "the outcomes follow from the responses",
-                _outcome_problems(run, run.outcome.name),
-            )
-        elif run.outcome:
-            result.notes.append(
-                "The outcomes are from a grader, an import or a redacted run, and were taken as"
-                " stored."
-            )
-        stored = {f"{f.arm}.{f.level}": f.model_dump(mode="json") for f in run.figures.rates}
-        differences = Differences()
-        differences.find(
-            stored, {f"{f.arm}.{f.level}": f for f in figures_of(run).rates}, "figures"
-        )
-        _record(result, f"the stored figures follow, within {TOLERANCE:g}", differences.problems)
+        _verify_outcomes(result, run)
+        _verify_figures(result, run, run.figures)
     if run.status != "complete":
         result.notes.append(f"The run is partial ({run.status}).")
     return result
 
 
 def verify_report(
-    result: Verification, given: Json, report: Report, skipped: Sequence[str]
+    result: Verification, given: Json, report: Report, runs: Sequence[Run], skipped: Sequence[str]
 ) -> None:
-    """`skipped` names the dotted keys that could not be recomputed."""
-    fresh: Any = report
-    if given.get("method_version") != METHOD_VERSION and isinstance(
-        given.get("method_version"), int
-    ):
-        result.notes.append(_other_method("report's figures", given["method_version"]))
-        given, fresh = {"run_sha256": given.get("run_sha256")}, {"run_sha256": report.run_sha256}
-    paths = [f"report.{key}" for key in skipped]
-    # Wording may change between releases; figures may not.
-    differences = Differences(lambda path: path in paths or path.rpartition(".")[2] in _WORDING)
-    differences.find(given, fresh, "report")
-    _record(result, f"the report follows from the run, within {TOLERANCE:g}", differences.problems)
+    """`skipped` names the keys that could not be recomputed."""
+    method = given.get("method_version")
+    oldest = max((run.figures.method_version for run in runs if run.figures), default=1)
+    unchecked, keys = None, list(skipped)
+    if type(method) is not int or not 1 <= method <= METHOD_VERSION:
+        unchecked = _unknown_method("report's figures", method)
+    elif method < oldest:
+        unchecked = f"The report claims method version {method}, which is older than its run."
+    elif method < METHOD_VERSION:
+        found = list(corrections(report, [a for run in runs for a in results_by_arm(run).values()]))
+        said = f"Corrected since the report was made: {'; '.join(each.note for each in found)}."
+        result.notes.append(said)
+        keys += ["method_version", *(key for each in found for key in each.keys)]
+        known = [w for w in report.warnings if WARNINGS[w.code].since_method <= method]
+        report = report.model_copy(update={"warnings": known})
+        if any(each.is_sweeping for each in found):
+            unchecked = (
+                "The report's figures have been corrected since. Make it again from the run."
+            )
+    if unchecked:
+        result.unchecked.append(unchecked)
+        if given.get("run_sha256") != report.run_sha256:
+            result.problems.append("report.run_sha256 is not that of this run.")
+        return
+    _compare_report(result, given, report, keys)
+
+
+def _compare_report(result: Verification, given: Json, report: Report, skipped: list[str]) -> None:
+    # Only another release may word the same figures otherwise.
+    is_ours = given["method_version"] == METHOD_VERSION and given.get("tool_version") in (
+        report.tool_version,
+        None,
+    )
+    differences = Differences(
+        skipped=[*skipped, "tool_version"], wording=() if is_ours else _WORDING
+    )
+    differences.find(given, report, "report")
+    claim = f"the report follows from the run, within {TOLERANCE:g}"
+    if skipped or differences.reworded:
+        claim += ", apart from what the notes name"
+    _record(result, claim, differences.problems)
+    if differences.reworded:
+        result.notes.append(
+            "The report is from another release, and these sentences are not as this one writes"
+            f" them, so they were not checked: {listed(differences.reworded)}."
+        )
     if differences.newer_keys:
         keys = listed(sorted(differences.newer_keys))
         result.notes.append(f"The report lacks these keys, as an older one would: {keys}.")
+
+
+def _digest_problems(run: Run) -> list[str]:
+    if run.intact:
+        return []
+    return [
+        f"The digest is {run.sha256[:16] or 'missing'} and the content gives"
+        f" {run.actual_sha256[:16]}: the file was edited or damaged."
+    ]
+
+
+def _verify_outcomes(result: Verification, run: Run) -> None:
+    if run.outcome and run.outcome.source == "builtin" and not run.redacted:
+        problems = _outcome_problems(run, run.outcome.name)
+        _record(result, "the outcomes follow from the responses", problems)
+    elif run.outcome:
+        result.notes.append(
+            "The outcomes are from a grader, an import or a redacted run, and were taken as stored."
+        )
+
+
+def _verify_figures(result: Verification, run: Run, figures: Figures) -> None:
+    corrected = {}
+    if figures.method_version < METHOD_VERSION:
+        corrected = {
+            n: why for n, arm in results_by_arm(run).items() if (why := corrected_rates(arm))
+        }
+    for name, why in corrected.items():
+        result.notes.append(f"The stored figures of arm {name} have been corrected since: {why}.")
+    stored, fresh = (
+        {f"{each.arm}.{each.level}": each for each in side.rates if each.arm not in corrected}
+        for side in (figures, figures_of(run))
+    )
+    differences = Differences()
+    differences.find(to_jsonable_python(stored), fresh, "figures")
+    which = "other stored" if corrected else "stored"
+    if stored or fresh:
+        _record(result, f"the {which} figures follow, within {TOLERANCE:g}", differences.problems)
 
 
 def _record(result: Verification, claim: str, problems: list[str]) -> None:
@@ -100,10 +154,10 @@ def _record(result: Verification, claim: str, problems: list[str]) -> None:
         result.checked.append(claim)
 
 
-def _other_method(what: str, version: int) -> str:
+def _unknown_method(what: str, version: Any) -> str:
     return (
-        f"The {what} come from method version {version}, and this is version {METHOD_VERSION}, so"
-        " they were not compared."
+        f"The {what} claim method version {clipped(value_text(version), 20)}, and this askagain"
+        f" knows 1 to {METHOD_VERSION}. If they are from a newer one, upgrade."
     )
 
 

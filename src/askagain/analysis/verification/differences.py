@@ -1,7 +1,7 @@
 """How stored figures differ from recomputed ones."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,14 +57,15 @@ _OPEN_ENDED = ".conditions"
 
 @dataclass
 class Differences:
-    is_skipped: Callable[[str], bool] = lambda path: False
-    """Takes a dotted path, such as report.arms.main.k."""
+    skipped: Collection[str] = ()
+    """Keys that are not compared, wherever they are."""
+    wording: Collection[str] = ()
+    """Keys whose sentences may differ."""
+    reworded: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     newer_keys: set[str] = field(default_factory=set)
 
     def find(self, given: Any, fresh: Any, path: str) -> None:
-        if self.is_skipped(path):
-            return
         if isinstance(given, dict) and isinstance(fresh, BaseModel):
             fields = type(fresh).model_fields
             written = {name: value for name, value in fresh if not fields[name].exclude}
@@ -84,10 +85,15 @@ class Differences:
         self, given: dict[str, Any], fresh: dict[str, Any], path: str, *, may_grow: bool
     ) -> None:
         for key in given | fresh:
+            ours, theirs = fresh.get(key), given.get(key)
+            if key in self.skipped and not path.endswith(_OPEN_ENDED):
+                continue
             if key not in given and may_grow and key not in _ALWAYS_PRESENT:
                 self.newer_keys.add(key)
+            elif key in self.wording and ours != theirs:
+                self.reworded.append(f"{path}.{key}".removeprefix("report."))
             else:
-                self.find(given.get(key), fresh.get(key), f"{path}.{key}")
+                self.find(theirs, ours, f"{path}.{key}")
 
     def _record(self, path: str, given: str, fresh: str) -> None:
         self.problems.append(f"{path} is {given}, and recomputing gives {fresh}.")

@@ -17,7 +17,7 @@ def schedule_problems(run: Run) -> Iterator[str]:
         for problem in _arm_problems(results):
             yield f"Arm {name}: {problem}."
         turns: dict[tuple[int, int], list[Exchange]] = {}
-        for exchange in [*results.responses, *results.filler]:
+        for exchange in [*results.responses, *results.resent, *results.filler]:
             turns.setdefault((exchange.part, exchange.turn), []).append(exchange)
         for timed in filter(None, map(_spans, turns.values())):
             spans.append((min(start for start, _ in timed), max(end for _, end in timed), name))
@@ -37,14 +37,12 @@ def _arm_problems(results: ArmResults) -> Iterator[str]:
         }
     ):
         yield f"a repeat is recorded twice or was never planned, on {listed(wrong)}"
-    if run.status == "complete" and arm.k is not None:
-        sizes = Counter(prompt_id for prompt_id, _ in sent)
-        if short := [prompt_id for prompt_id in results.prompts if sizes[prompt_id] < arm.n]:
-            yield (
-                f"the run is marked complete, with fewer than N={arm.n} responses to"
-                f" {listed(short)}"
-            )
-    everything = _spans([*results.responses, *results.filler])
+    if run.status == "complete" and arm.k is not None and results.unfinished:
+        yield (
+            f"the run is marked complete, with fewer than N={arm.n} responses to"
+            f" {listed(results.unfinished)}"
+        )
+    everything = _spans([*results.responses, *results.resent, *results.filler])
     if any(end < start for start, end in everything):
         yield "a request ends before it starts"
     elif arm.k and (peak := _peak(everything)) > arm.k:

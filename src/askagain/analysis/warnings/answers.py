@@ -8,7 +8,7 @@ from askagain.analysis.first_responses import first_responses
 from askagain.analysis.rates import FEWEST_FAMILIES
 from askagain.analysis.warnings import Seen
 from askagain.engines.catalogue import advice_for
-from askagain.schema.formatting import clipped, counted, listed, percent
+from askagain.schema.formatting import counted, listed, percent
 from askagain.schema.rates import ArmReport
 
 _SAME_ANSWER = 0.8
@@ -17,20 +17,6 @@ _SAME_ANSWER = 0.8
 def lacks_outcomes(report: ArmReport) -> bool:
     classes = report.levels["outcome"].outcome_classes if "outcome" in report.levels else {}
     return 2 * (classes.get("answered", 0) + classes.get("grader_error", 0)) < sum(classes.values())
-
-
-def unscorable(results: ArmResults, report: ArmReport) -> Seen:
-    if not report.unscorable:
-        return None
-    reasons = ", ".join(f"{count} {reason}" for reason, count in report.unscorable_reasons.items())
-    example = next((r.error.message for r in results.responses if r.error and r.error.message), "")
-    said = f"; the first said: {clipped(example, 160).rstrip('.')}" if example else ""
-    effect = "The arm's rates are withheld." if results.withheld("text") else "They are in no rate."
-    remedy = "Pace the run with --max-rps." if "HTTP 429" in reasons else "See the server's log."
-    return (
-        f"{report.unscorable:,} of {report.requests:,} responses were unscorable ({reasons}{said})",
-        f"{effect} {remedy}",
-    )
 
 
 def replayed(results: ArmResults, _: ArmReport) -> Seen:

@@ -4,7 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.warnings import Seen, Sighting, answers, unmet_conditions, whole_run
+from askagain.analysis.warnings import (
+    Seen,
+    Sighting,
+    answers,
+    failures,
+    unmet_conditions,
+    whole_run,
+)
 from askagain.schema.formatting import listed
 from askagain.schema.rates import ArmReport
 from askagain.schema.report import Blocked, RunWarning
@@ -14,16 +21,20 @@ from askagain.schema.run import Run
 @dataclass(frozen=True)
 class WarningKind:
     code: str
-    in_run: Callable[[Run, dict[str, ArmReport]], Sighting | None] | None = None
+    in_run: Callable[[Run, whole_run.Results, whole_run.Arms], Sighting | None] | None = None
     in_arm: Callable[[ArmResults, ArmReport], Seen] | None = None
     blocks: Blocked | None = None
     """With this warning agreement is no evidence, so these gates cannot pass."""
+    is_bounded: bool = False
+    """It blocks no --max-rate that holds even if every lost response had differed."""
     doubt: str | None = None
     """A clause that the headline must add."""
     is_error: bool = False
     """It fails a pytest test by itself, as does one that blocks every gate."""
     in_diagnosis: bool = True
     """A diagnosis uses few prompts and short answers on purpose, and tests first responses."""
+    since_method: int = 1
+    """A report of an earlier method version may lack it."""
 
     def warning(self, sighting: Sighting) -> RunWarning:
         return RunWarning(
@@ -48,7 +59,46 @@ _KINDS = (
     WarningKind("model_not_listed", in_run=whole_run.model_not_listed),
     WarningKind("parameter_dropped", in_run=whole_run.parameter_dropped),
     WarningKind("backends", in_run=whole_run.backends),
-    WarningKind("unscorable", in_arm=answers.unscorable, is_error=True),
+    WarningKind(
+        "changed_on_resume",
+        in_run=whole_run.changed_on_resume,
+        blocks="gates",
+        doubt="the server's answers changed when the run was resumed",
+        since_method=2,
+    ),
+    WarningKind("unscorable", in_arm=failures.unscorable, is_error=True),
+    WarningKind(
+        "rejected_prompts",
+        in_arm=failures.rejected_prompts,
+        doubt="the server refused some prompts",
+        is_error=True,
+        since_method=2,
+    ),
+    WarningKind(
+        "failing_prompts",
+        in_arm=failures.failing_prompts,
+        blocks="gates",
+        is_bounded=True,
+        doubt="some prompts always failed",
+        since_method=2,
+    ),
+    WarningKind(
+        "cut_responses",
+        in_arm=failures.cut_responses,
+        blocks="gates",
+        is_bounded=True,
+        doubt="failed responses hide differences",
+        since_method=2,
+    ),
+    WarningKind(
+        "content_filter",
+        in_arm=failures.content_filter,
+        blocks="gates",
+        is_bounded=True,
+        doubt="a content filter cut some responses",
+        since_method=2,
+    ),
+    WarningKind("resent", in_arm=failures.resent, since_method=2),
     WarningKind(
         "replayed", in_arm=answers.replayed, blocks="gates", doubt="a response cache answered"
     ),
@@ -84,7 +134,7 @@ def run_warnings(
 ) -> list[RunWarning]:
     kinds = [kind for kind in _KINDS if kind.in_diagnosis or run.kind != "diagnosis"]
     sightings = [
-        kind.in_run(run, arms) if kind.in_run else _in_arms(kind, run, by_arm, arms)
+        kind.in_run(run, by_arm, arms) if kind.in_run else _in_arms(kind, run, by_arm, arms)
         for kind in kinds
     ]
     return [kind.warning(seen) for kind, seen in zip(kinds, sightings, strict=True) if seen]

@@ -34,10 +34,13 @@ def low_concurrency(results: ArmResults, report: ArmReport) -> Seen:
 def client_bottleneck(results: ArmResults, report: ArmReport) -> Seen:
     if (report.client_lag_share or 0) <= _LAGGING or results.arm.k == 1:
         return None
+    effect = "which is not counted as in flight and lengthens the latencies"
+    if report.is_saturated:
+        effect = "so the load on the server is unknown, and the latencies are mostly the client's"
     return (
         (
             f"the client's event loop lagged for {percent(report.client_lag_share or 0)} of the"
-            " requests' time, which is not counted as in flight and lengthens the latencies"
+            f" requests' time, {effect}"
         ),
         "Lower --k, pass --no-logprobs, or run the client on a freer machine.",
     )

@@ -1,15 +1,18 @@
 """Signs that hold for a run as a whole."""
 
+from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.resumes import change_on_resume
 from askagain.analysis.warnings import Sighting
 from askagain.engines.catalogue import advice_for, engine_named
-from askagain.schema.formatting import clipped, listed, percent
-from askagain.schema.rates import ArmReport, BackendRate
+from askagain.schema.formatting import clipped, counted, listed, percent
+from askagain.schema.rates import ArmReport, Rate
 from askagain.schema.run import Run
 
 Arms = dict[str, ArmReport]
+Results = dict[str, ArmResults]
 
 
-def digest_mismatch(run: Run, _: Arms) -> Sighting | None:
+def digest_mismatch(run: Run, _: Results, __: Arms) -> Sighting | None:
     if run.intact:
         return None
     return Sighting(
@@ -18,7 +21,7 @@ def digest_mismatch(run: Run, _: Arms) -> Sighting | None:
     )
 
 
-def partial_run(run: Run, arms: Arms) -> Sighting | None:
+def partial_run(run: Run, _: Results, arms: Arms) -> Sighting | None:
     if run.status == "complete":
         return None
     done = sum(arm.requests for arm in arms.values())
@@ -30,7 +33,7 @@ def partial_run(run: Run, arms: Arms) -> Sighting | None:
     )
 
 
-def model_not_listed(run: Run, _: Arms) -> Sighting | None:
+def model_not_listed(run: Run, _: Results, __: Arms) -> Sighting | None:
     if run.server.model_listed is not False:
         return None
     return Sighting(
@@ -40,7 +43,7 @@ def model_not_listed(run: Run, _: Arms) -> Sighting | None:
     )
 
 
-def parameter_dropped(run: Run, _: Arms) -> Sighting | None:
+def parameter_dropped(run: Run, _: Results, __: Arms) -> Sighting | None:
     engine = engine_named(run.server.engine)
     sent = {key for arm in run.arms for group in arm.requests for key in group.parameters}
     ignored = [name for name in engine.ignored_fields if name in sent] if engine else []
@@ -59,13 +62,13 @@ def parameter_dropped(run: Run, _: Arms) -> Sighting | None:
     return Sighting(" ".join(causes), remedy)
 
 
-def backends(run: Run, arms: Arms) -> Sighting | None:
+def backends(run: Run, _: Results, arms: Arms) -> Sighting | None:
     mixed = {name: arm for name, arm in arms.items() if arm.backends}
     if not mixed:
         return None
     names = {each.backend for arm in mixed.values() for each in arm.backends}
     shown = run.headline_arm if run.headline_arm in mixed else next(iter(mixed))
-    rates = [_rate_within(each) for each in mixed[shown].backends]
+    rates = [_rate_within(clipped(each.backend, 80), each.text) for each in mixed[shown].backends]
     return Sighting(
         f"The fingerprint, model or provider changed, so {len(names)} backends answered. "
         f"Text rate within each, in arm {shown}: {listed(rates, 4)}.",
@@ -74,8 +77,25 @@ def backends(run: Run, arms: Arms) -> Sighting | None:
     )
 
 
-def _rate_within(backend: BackendRate) -> str:
-    name, text = clipped(backend.backend, 80), backend.text
+def changed_on_resume(run: Run, by_arm: Results, arms: Arms) -> Sighting | None:
+    change = change_on_resume(run, by_arm) if run.breaks else None
+    if change is None:
+        return None
+    rates = [
+        _rate_within(f"{name}, part {each.part + 1}", each.text)
+        for name in change.arms
+        for each in arms[name].parts
+    ]
+    return Sighting(
+        f"After the run was resumed, {change.changed:,} of {counted(change.prompts, 'prompt')} had"
+        " another usual answer than before, so figures across the break count a change as noise."
+        f" Text rate within each part: {'; '.join(rates[:6])}.",
+        "A restart, or its empty cache, can do that. Measure again in one go, with --force.",
+        change.arms,
+    )
+
+
+def _rate_within(name: str, text: Rate) -> str:
     if text.rate is None or text.shown is None:
         return f"{name}: no rate"
     return f"{name}: {percent(text.rate)} (at most {percent(text.shown[1])})"

@@ -1,0 +1,53 @@
+"""What the current method gives otherwise than method 1, so that an honest older file verifies."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.warnings.registry import WARNINGS
+from askagain.schema.formatting import listed
+from askagain.schema.report import Report
+from askagain.stats.splits import MANY_VARIANTS
+
+
+class Correction(NamedTuple):
+    note: str
+    keys: tuple[str, ...] = ()
+    """They are not compared, wherever they are in a report."""
+    is_sweeping: bool = False
+    """It bears on so much of a report that the rest cannot be checked."""
+
+
+def corrected_rates(results: ArmResults) -> str | None:
+    """Why method 1 gave this arm other rates, if it did."""
+    if results.left_out:
+        return "prompts that always failed are now left out, and withhold no other prompt's rate"
+    if results.filtered:
+        return "responses that a content filter cut are now in no rate"
+    return "responses that are all empty now have no rate" if results.is_blank else None
+
+
+def corrections(report: Report, by_arm: list[ArmResults]) -> Iterator[Correction]:
+    """`by_arm` holds the arms of each run that the report is of."""
+    yield Correction("the divergence curve now ends where the answers do", ("curve",))
+    if newer := [w.code for w in report.warnings if WARNINGS[w.code].since_method > 1]:
+        is_sweeping = bool(report.findings) and "changed_on_resume" in newer
+        yield Correction(f"there is now a warning of {listed(newer)}", is_sweeping=is_sweeping)
+    for why in dict.fromkeys(filter(None, map(corrected_rates, by_arm))):
+        yield Correction(why, is_sweeping=True)
+    if any(arm.is_saturated for arm in report.arms.values()):
+        yield Correction(
+            "the load of a saturated client is now unknown",
+            ("in_flight_mean", "generating_mean", "queued", "warnings"),
+            is_sweeping=bool(report.findings),
+        )
+    counts = (
+        c for results in by_arm for level in results.levels for c in results.counts(level).values()
+    )
+    if report.contrasts and any(2 * len(each) > MANY_VARIANTS for each in counts):
+        yield Correction(
+            "p-values among very many variants now come from other random draws",
+            ("p_value", "p_noisier"),
+        )
+    if "cosine" in report.similarity:
+        yield Correction("long answers are now embedded in other pieces", ("cosine",))

@@ -1,0 +1,108 @@
+"""Requests that gave no whole answer, and what that does to an arm's rates."""
+
+from collections import Counter
+
+from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.cuts import cuts_of, is_rejected, worst_rate
+from askagain.analysis.warnings import Seen
+from askagain.schema.formatting import clipped, counted, listed, percent
+from askagain.schema.rates import ArmReport
+from askagain.schema.response import Response
+
+
+def unscorable(results: ArmResults, report: ArmReport) -> Seen:
+    failed = [r for r in results.responses if r.error and r.prompt_id not in results.left_out]
+    if not failed:
+        return None
+    effect = "The arm's rates are withheld." if results.withheld("text") else "They are in no rate."
+    is_rationed = any(response.error and response.error.status == 429 for response in failed)
+    remedy = "Pace the run with --max-rps." if is_rationed else "See the server's log."
+    return (
+        f"{len(failed):,} of {report.requests:,} responses were unscorable ({_causes(failed)})",
+        f"{effect} {remedy}",
+    )
+
+
+def rejected_prompts(results: ArmResults, _: ArmReport) -> Seen:
+    ids = [prompt_id for prompt_id in results.left_out if is_rejected(results, prompt_id)]
+    if not ids:
+        return None
+    return (
+        f"the server refused {_left_out(results, ids)}",
+        "Shorten or remove them, or raise the server's context.",
+    )
+
+
+def failing_prompts(results: ArmResults, _: ArmReport) -> Seen:
+    ids = [prompt_id for prompt_id in results.left_out if not is_rejected(results, prompt_id)]
+    if not ids:
+        return None
+    return (
+        f"there was no whole answer to {_left_out(results, ids)}",
+        "See the server's log, raise the timeout, or remove them.",
+    )
+
+
+def cut_responses(results: ArmResults, _: ArmReport) -> Seen:
+    if not (results.failed or results.resent) or results.withheld("text"):
+        return None
+    parted, clustered = cuts_of(results)
+    signs = []
+    if parted:
+        signs.append(
+            f"{counted(sum(parted.values()), 'response')} had already parted from the whole answers"
+            f" when cut, on {listed(list(parted))}"
+        )
+    if clustered and not clustered.keys() <= parted.keys():
+        signs.append(
+            f"{sum(clustered.values()):,} failures gather on {counted(len(clustered), 'prompt')}"
+            f" ({listed(list(clustered))}), as when some answers run long"
+        )
+    if not signs:
+        return None
+    return (
+        f"{' and '.join(signs)}. So the rate leaves out differences: if every failed response had"
+        f" differed, the text rate would be {percent(worst_rate(results, 'text')[0])}",
+        "Raise --timeout or lower --max-tokens, so that every answer ends, and measure again.",
+    )
+
+
+def content_filter(results: ArmResults, report: ArmReport) -> Seen:
+    if not results.filtered:
+        return None
+    prompts = list(dict.fromkeys(response.prompt_id for response in results.filtered))
+    return (
+        f"a content filter cut {report.filtered:,} of {report.requests:,} responses, on"
+        f" {listed(prompts)}. They are not the model's answers, and are in no rate",
+        "Remove those prompts, or turn the provider's filter off.",
+    )
+
+
+def resent(results: ArmResults, report: ArmReport) -> Seen:
+    if not (results.resent or report.paused_seconds):
+        return None
+    signs = []
+    if results.resent:
+        signs.append(
+            f"{counted(len(results.resent), 'request')} met an outage or were told to wait, and do"
+            f" not count as results ({_causes(results.resent)})"
+        )
+    if report.paused_seconds:
+        signs.append(f"the run waited {report.paused_seconds:.3g} s, which no load figure includes")
+    return "; ".join(signs), "Each is sent again. If the server limits your rate, set --max-rps."
+
+
+def _left_out(results: ArmResults, ids: list[str]) -> str:
+    failed = [response for prompt_id in ids for response in results.left_out[prompt_id]]
+    return (
+        f"{counted(len(ids), 'prompt')}, on each try: {listed(ids)} ({_causes(failed)}). The rates"
+        " are those of the other prompts"
+    )
+
+
+def _causes(failed: list[Response]) -> str:
+    errors = [response.error for response in failed if response.error]
+    reasons = Counter(error.label for error in errors).most_common()
+    example = next((error.message for error in errors if error.message), "")
+    said = f"; the first said: {clipped(example, 160).rstrip('.')}" if example else ""
+    return ", ".join(f"{count} {reason}" for reason, count in reasons) + said

@@ -1,0 +1,73 @@
+"""A response's tokens, held compactly: a reasoning model's run has millions."""
+
+import hashlib
+import sys
+from functools import cache
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import to_json
+
+from askagain.schema.base import Model
+
+Logprob = Annotated[float, Field(gt=-1e100, lt=1e100)]
+Top = list[list[tuple[str, Logprob]]]
+
+_MISALIGNED = "text, logprob and top must have one entry per token"
+
+
+@cache
+def _top() -> TypeAdapter[Top]:
+    return TypeAdapter(Top, config=ConfigDict(allow_inf_nan=False))
+
+
+def _packed(given: Any, others: ValidationInfo) -> bytes:
+    top = _top().validate_python(given)
+    if len(top) != len(others.data.get("text", top)):
+        raise ValueError(_MISALIGNED)
+    return _top().dump_json(top)
+
+
+def _unpacked(packed: bytes) -> Top:
+    return _top().validate_json(packed)
+
+
+class Tokens(Model):
+    """One entry per token that the server described. Some servers leave tokens out."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    text: Annotated[list[str], AfterValidator(lambda texts: list(map(sys.intern, texts)))] = []
+    logprob: list[Logprob] = []
+    packed_top: Annotated[
+        bytes,
+        PlainValidator(_packed, json_schema_input_type=Top),
+        PlainSerializer(_unpacked, return_type=Top),
+    ] = Field(b"[]", alias="top", description="The two likeliest tokens.")
+    """As JSON, which takes a tenth of the memory of lists."""
+    ids: list[int] = []
+
+    @property
+    def top(self) -> Top:
+        """Unpacked anew on each use."""
+        return _unpacked(self.packed_top)
+
+    def digest(self) -> str:
+        """Of all but the ids. Baselines hold it, so it is part of their format."""
+        parts = to_json(self.text), to_json(self.logprob), self.packed_top
+        return hashlib.sha256(b'{"text":%s,"logprob":%s,"top":%s}' % parts).hexdigest()
+
+    @model_validator(mode="after")
+    def _aligned(self) -> Self:
+        if len(self.text) != len(self.logprob) or (self.text and self.packed_top == b"[]"):
+            raise ValueError(_MISALIGNED)
+        return self

@@ -1,0 +1,143 @@
+"""Strict JSON from a stored file, whole or in pieces. Reading one never executes anything."""
+
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from askagain import limits
+from askagain.errors import InputError
+from askagain.schema.base import Json
+
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SPACE = re.compile(r"[ \t\r\n]*")
+_PIECE = 4 * limits.MIB
+
+
+def parse_document(data: bytes, name: str) -> Json:
+    with _parsing(name):
+        text = data.decode(json.detect_encoding(data))
+        document = _DECODER.decode(text)
+        if _SURROGATE.search(text):
+            _refuse_half_pairs(document)
+    if not isinstance(document, dict):
+        raise _not_ours(name)
+    return document
+
+
+def parse_in_pieces(
+    file: io.BufferedReader, name: str, long_list: str, take: Callable[[Any], None]
+) -> Json:
+    """The document with that list empty. `take` gets its items, so they are never all in memory."""
+    members: list[tuple[str, Any]] = []
+    with _parsing(name):
+        scanner = _Scanner(io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), newline=""))
+        if scanner.next_character() != "{":
+            scanner.value()
+            raise _not_ours(name)
+        for _ in scanner.items("}"):
+            if not isinstance(key := scanner.value(), str):
+                raise ValueError("a key is not a string")
+            scanner.expect(":")
+            if key == long_list and scanner.next_character() == "[":
+                for _ in scanner.items("]"):
+                    take(scanner.value())
+                members.append((key, []))
+            else:
+                members.append((key, scanner.value()))
+        if scanner.next_character():
+            raise ValueError("something follows its end")
+        return _without_doubles(members)
+
+
+class _Scanner:
+    """Walks the outer levels of a JSON text, and leaves each value to `json`."""
+
+    def __init__(self, file: io.TextIOWrapper) -> None:
+        self._file, self._text, self._at = file, "", 0
+
+    def next_character(self) -> str:
+        """Past any space. Empty at the end."""
+        while True:
+            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._read_on():
+                return self._text[self._at : self._at + 1]
+
+    def expect(self, characters: str) -> str:
+        found = self.next_character()
+        if not found or found not in characters:
+            raise ValueError(f"expected {' or '.join(characters)}")
+        self._at += 1
+        return found
+
+    def items(self, closing: str) -> Iterator[None]:
+        """Stops at the start of each item of the list or object that opens here."""
+        self._at += 1
+        if self.next_character() == closing:
+            self._at += 1
+            return
+        yield
+        while self.expect("," + closing) == ",":
+            yield
+
+    def value(self) -> Any:
+        self.next_character()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                if self._read_on():
+                    continue
+                raise ValueError(error.msg) from None
+            # A number at the end of a piece may go on in the next.
+            if end + len("e+") < len(self._text) or not self._read_on():
+                break
+        if _SURROGATE.search(self._text, self._at, end):
+            _refuse_half_pairs(value)
+        self._at = end
+        return value
+
+    def _read_on(self) -> bool:
+        more = self._file.read(max(_PIECE, 3 * (len(self._text) - self._at)))
+        if more:
+            self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)
+
+
+@contextmanager
+def _parsing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise InputError(
+            f"{name} is damaged or is not JSON ({cause}). Get a complete copy of the file."
+        ) from None
+
+
+def _not_ours(name: str) -> InputError:
+    return InputError(f"{name} was not written by askagain. Check the path.")
+
+
+def _refuse_half_pairs(value: Any) -> None:
+    """No report could be written with half of a surrogate pair."""
+    json.dumps(value, ensure_ascii=False).encode()
+
+
+def _without_doubles(pairs: list[tuple[str, Any]]) -> Json:
+    """A reader would see one of a key's two values, and the digest the other."""
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key[:40]!r} is given twice")
+    return members
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant, object_pairs_hook=_without_doubles)
