@@ -116,7 +116,7 @@ def test_positions_are_in_tokens_only_when_no_token_is_missing():
     curve = lead([whole]).curve
     assert (curve.unit, curve.points[:2]) == ("tokens", [(16, 0), (21, 1)])
     curve = lead([[whole[0], whole[1] | {"completion_tokens": 30}]]).curve
-    assert (curve.unit, curve.points[1:3]) == ("characters", [(64, 0), (256, 1)])
+    assert (curve.unit, curve.points[1:3]) == ("characters", [(64, 0), (101, 1)])
 
 
 def test_outcomes_that_are_mostly_missing_give_way_to_the_text():

@@ -34,7 +34,7 @@ def serving(command, ready_url, log, environment=None):
             while not _answers(ready_url):
                 assert process.poll() is None and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.2)
-            yield
+            yield process
         finally:
             process.terminate()
 
@@ -42,24 +42,17 @@ def serving(command, ready_url, log, environment=None):
 @contextlib.contextmanager
 def llama_server(gguf, *options):
     port = free_port()
-    command = [
-        program("llama-server"),
-        "-m",
-        gguf,
-        "--alias",
-        "smol",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "-c",
-        "8192",
-        "-t",
-        "2",
-        *options,
-    ]
-    with serving(command, f"http://127.0.0.1:{port}/health", gguf.with_name("llama.log")):
+    with llama_process(gguf, port, *options):
         yield f"127.0.0.1:{port}"
+
+
+def llama_process(gguf, port, *options):
+    fixed = f"--alias smol --host 127.0.0.1 --port {port} -c 8192 -t 2".split()
+    return serving(
+        [program("llama-server"), "-m", gguf, *fixed, *options],
+        f"http://127.0.0.1:{port}/health",
+        gguf.with_name(f"llama-{port}.log"),
+    )
 
 
 @contextlib.contextmanager

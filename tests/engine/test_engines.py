@@ -8,7 +8,14 @@ from pathlib import Path
 import pytest
 
 import askagain
-from tests.engine.servers import HERE, llama_server, ollama_server, program
+from tests.engine.servers import (
+    HERE,
+    free_port,
+    llama_process,
+    llama_server,
+    ollama_server,
+    program,
+)
 
 pytestmark = pytest.mark.engine
 
@@ -65,13 +72,14 @@ def ollama(request):
         yield url
 
 
-def audit(cli, url, *options):
+def audit(cli, url, *options, lost_filler=False):
     cli("run", "--base-url", url, *options)
     cli("report", "run.json")
     cli("verify", "run.json", "--report", "run.report/report.json")
     report = askagain.analyse("run.json")
     assert report.status == "complete" and not report.simulated
-    assert all(arm.unscorable == arm.filler_failed == 0 for arm in report.arms.values())
+    assert not any(arm.unscorable for arm in report.arms.values())
+    assert lost_filler or not any(arm.filler_failed for arm in report.arms.values())
     return report
 
 
@@ -160,3 +168,29 @@ def test_the_cache_bypass_is_confirmed_by_llama_cpps_counts(cli, llama):
 def test_ollama_refuses_tools_and_a_wrong_model_with_a_remedy(cli, ollama):
     assert "refuses tools" in cli("run", "--base-url", ollama, "--set", "agent40", code=3).err
     assert "--model: smol" in cli("run", "--base-url", ollama, "--model", "nope", code=3).err
+
+
+def test_a_llama_server_that_is_killed_and_restarted_resumes_to_a_rate(cli, gguf):
+    port = free_port()
+    url, prompts = f"127.0.0.1:{port}", askagain.load_prompts(limit=8)
+    with llama_process(gguf, port, "-np", "8") as process:
+
+        def kill_halfway(event):
+            if isinstance(event, askagain.Progress) and event.done >= 8:
+                process.kill()
+
+        cut = askagain.measure(
+            url, prompts, n=4, max_tokens=16, control=False, out="run.json", on_event=kill_halfway
+        )
+    assert cut.status == "failed"
+    assert cut.resent
+
+    with llama_process(gguf, port, "-np", "8"):
+        report = audit(
+            cli,
+            url,
+            *"--limit 8 --n 4 --max-tokens 16 --no-control --resume".split(),
+            lost_filler=True,
+        )
+    assert report.arms["main"].requests == 32
+    assert report.lead.rate is not None

@@ -25,7 +25,7 @@ Results go to standard output, and progress and errors to standard error. `NO_CO
 | 1 | A check or a verification failed. |
 | 2 | Bad usage or input. |
 | 3 | The endpoint was unusable, or too much was unscorable. |
-| 4 | A check was inconclusive. |
+| 4 | A check was inconclusive, or a report could not be verified. |
 | 130 | Interrupted. |
 """
 

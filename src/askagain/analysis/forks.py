@@ -72,7 +72,9 @@ def margin_at(responses: Sequence[Response]) -> float | None:
         return None
     at = shared_length([tokens.text for tokens in traces])
     distinct = {id(tokens): tokens for tokens in traces if at < len(tokens.text)}
-    logprobs = ([logprob for _, logprob in tokens.top[at]] for tokens in distinct.values())
+    logprobs = (
+        [logprob for _, logprob in tokens.first_top(at + 1)[at]] for tokens in distinct.values()
+    )
     return max((each[0] - each[1] for each in logprobs if len(each) > 1), default=None)
 
 

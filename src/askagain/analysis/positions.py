@@ -37,18 +37,22 @@ def token_spelling(responses: Sequence[Response]) -> Spelling:
     return lambda response: response.tokens.text if response.tokens else []
 
 
-def entries(response: Response) -> Sequence[Any]:
-    """Each token with all that was recorded about it."""
+def entries(response: Response, most: int = POSITIONS[-1]) -> Sequence[Any]:
+    """The first tokens, each with all that was recorded about it."""
     tokens = response.tokens
-    return list(zip(tokens.text, tokens.logprob, tokens.top, strict=True)) if tokens else []
+    return (
+        list(zip(tokens.text, tokens.logprob, tokens.first_top(most), strict=False))
+        if tokens
+        else []
+    )
 
 
 def shared_entries(responses: Sequence[Response]) -> int:
     """How many all begin with. They are unpacked one response at a time, being large."""
-    shared = entries(responses[0])
-    for response in responses[1:]:
-        if shared:
-            shared = shared[: shared_length([shared, entries(response)])]
+    first, *others = responses
+    shared = entries(first, len(first.tokens.text) if first.tokens else 0)
+    for response in others:
+        shared = shared[: shared_length([shared, entries(response, len(shared))])]
     return len(shared)
 
 

@@ -15,7 +15,7 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from askagain.schema.base import Model
 
@@ -60,6 +60,17 @@ class Tokens(Model):
     def top(self) -> Top:
         """Unpacked anew on each use."""
         return _unpacked(self.packed_top)
+
+    def first_top(self, count: int) -> list[Any]:
+        """As `top[:count]` with lists for tuples, and without unpacking the rest."""
+        size = 128 * (count + 1)
+        # The last entry of a part may be cut.
+        while size < len(self.packed_top):
+            top: list[Any] = from_json(self.packed_top[:size], allow_partial=True)
+            if len(top) > count:
+                return top[:count]
+            size *= 4
+        return list(from_json(self.packed_top)[:count])
 
     def digest(self) -> str:
         """Of all but the ids. Baselines hold it, so it is part of their format."""

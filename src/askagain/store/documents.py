@@ -47,15 +47,17 @@ def upgrading(name: str) -> Iterator[None]:
         raise InputError(f"{name} is damaged: {error}. Get an unedited copy of the file.") from None
 
 
-def validated(model: type[M], document: Any, name: str, within: tuple[str | int, ...] = ()) -> M:
+def validated(model: type[M], document: Any, name: str) -> M:
     try:
         return model.model_validate(document)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
-        where = ".".join(map(str, (*within, *first["loc"]))) or "the top level"
-        raise InputError(
-            f"{name} is damaged at {where}: {first['msg']}. Get an unedited copy of the file."
-        ) from None
+        raise damaged_at(name, first["loc"], first["msg"]) from None
+
+
+def damaged_at(name: str, place: tuple[str | int, ...], cause: str) -> InputError:
+    where = ".".join(map(str, place)) or "the top level"
+    return InputError(f"{name} is damaged at {where}: {cause}. Get an unedited copy of the file.")
 
 
 @contextmanager

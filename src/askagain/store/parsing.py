@@ -14,7 +14,7 @@ from askagain.schema.base import Json
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SPACE = re.compile(r"[ \t\r\n]*")
-_PIECE = 4 * limits.MIB
+_PIECE = 2 * limits.MIB
 
 
 def parse_document(data: bytes, name: str) -> Json:
@@ -29,9 +29,9 @@ def parse_document(data: bytes, name: str) -> Json:
 
 
 def parse_in_pieces(
-    file: io.BufferedReader, name: str, long_list: str, take: Callable[[Any], None]
+    file: io.BufferedReader, name: str, long_list: str, take: Callable[[list[Any]], None]
 ) -> Json:
-    """The document with that list empty. `take` gets its items, so they are never all in memory."""
+    """The document with that list empty. `take` gets its items, some at a time."""
     members: list[tuple[str, Any]] = []
     with _parsing(name):
         scanner = _Scanner(io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), newline=""))
@@ -43,8 +43,8 @@ def parse_in_pieces(
                 raise ValueError("a key is not a string")
             scanner.expect(":")
             if key == long_list and scanner.next_character() == "[":
-                for _ in scanner.items("]"):
-                    take(scanner.value())
+                for batch in scanner.batches():
+                    take(batch)
                 members.append((key, []))
             else:
                 members.append((key, scanner.value()))
@@ -58,6 +58,7 @@ class _Scanner:
 
     def __init__(self, file: io.TextIOWrapper) -> None:
         self._file, self._text, self._at = file, "", 0
+        self._has_surrogates = False
 
     def next_character(self) -> str:
         """Past any space. Empty at the end."""
@@ -83,6 +84,31 @@ class _Scanner:
         while self.expect("," + closing) == ",":
             yield
 
+    def batches(self) -> Iterator[list[Any]]:
+        """The items of the list that opens here, as many at a time as one piece holds."""
+        batch: list[Any] = []
+        piece = self._text
+        for _ in self.items("]"):
+            lines = [] if batch else self._whole_lines()
+            batch += lines or [self.value()]
+            if self._text is not piece:
+                yield batch
+                batch, piece = [], self._text
+        if batch:
+            yield batch
+
+    def _whole_lines(self) -> list[Any]:
+        """Much quicker, where each line is an item. Empty if the piece's lines are no such list."""
+        end = self._text.rfind(",\n", self._at)
+        if end < 0 or self._has_surrogates:
+            return []
+        try:
+            values: list[Any] = _DECODER.decode(f"[{self._text[self._at : end]}]")
+        except json.JSONDecodeError:
+            return []
+        self._at = end if values else self._at
+        return values
+
     def value(self) -> Any:
         self.next_character()
         while True:
@@ -95,7 +121,7 @@ class _Scanner:
             # A number at the end of a piece may go on in the next.
             if end + len("e+") < len(self._text) or not self._read_on():
                 break
-        if _SURROGATE.search(self._text, self._at, end):
+        if self._has_surrogates and _SURROGATE.search(self._text, self._at, end):
             _refuse_half_pairs(value)
         self._at = end
         return value
@@ -104,6 +130,7 @@ class _Scanner:
         more = self._file.read(max(_PIECE, 3 * (len(self._text) - self._at)))
         if more:
             self._text, self._at = self._text[self._at :] + more, 0
+            self._has_surrogates = bool(_SURROGATE.search(self._text))
         return bool(more)
 
 

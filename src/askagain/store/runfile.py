@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from pydantic import RootModel, ValidationError
+
 from askagain import limits
 from askagain.errors import InputError
 from askagain.files.writing import write_atomically
@@ -17,27 +19,30 @@ from askagain.schema.response import Response
 from askagain.schema.run import Run
 from askagain.schema.sealing import digest, head_of, records_of, seal, working_copy
 from askagain.schema.upgrades import RUN_FORMAT, likely_floats, upgraded
-from askagain.store.documents import checked_version, upgrading, validated
+from askagain.store.documents import checked_version, damaged_at, upgrading, validated
 from askagain.store.parsing import parse_in_pieces
 
 _LONG_LISTS = ("arms", "prompts", "responses", "resent", "filler")
+_Responses = RootModel[list[Response]]
 
 
 def parse_run(file: io.BufferedReader, name: str) -> Run:
     """A working copy, with the digest of the document as it was stored."""
-    responses: list[Response] = []
-    damage: list[InputError] = []
-
-    def take(record: Any) -> None:
-        spool.write(canonical(record).encode() + b"\n")
-        try:
-            responses.append(validated(Response, record, name, ("responses", len(responses))))
-        except InputError as error:
-            # It may be no damage, but a newer version, which the file could yet say.
-            damage[:] = damage or [error]
-
     # The digest takes the keys in sorted order, so the responses must wait for the rest.
     with tempfile.SpooledTemporaryFile(16 * limits.MIB) as spool:
+        responses: list[Response] = []
+        damage: list[InputError] = []
+
+        def take(records: list[Any]) -> None:
+            spool.write(canonical(records)[1:-1].encode() + b"\n")
+            try:
+                responses.extend(_Responses.model_validate(records).root)
+            except ValidationError as error:
+                # It may be no damage but a newer version, which the file could yet say.
+                index, *place = (first := error.errors(include_input=False)[0])["loc"]
+                where = ("responses", len(responses) + int(index), *place)
+                damage.append(damaged_at(name, where, first["msg"]))
+
         head = parse_in_pieces(file, name, "responses", take)
         checked_version(head, name, RUN_FORMAT)
         if damage:
@@ -61,6 +66,9 @@ def _stored_digest(head: Json, spool: IO[bytes], run: Run) -> str:
         spool.seek(0)
         return (line[:-1] for line in spool)
 
+    def records() -> Iterator[Json]:
+        return (record for line in lines() for record in json.loads(b"[%s]" % line))
+
     literal = digest(head, lines())
     if literal == run.sha256:
         return literal
@@ -69,8 +77,8 @@ def _stored_digest(head: Json, spool: IO[bytes], run: Run) -> str:
         guess = copy.deepcopy(typed_head)
         restore_at(guess, places)
         responses = (
-            canonical(restored_like(json.loads(line), response.model_dump(mode="json"))).encode()
-            for line, response in zip(lines(), run.responses, strict=True)
+            canonical(restored_like(record, response.model_dump(mode="json"))).encode()
+            for record, response in zip(records(), run.responses, strict=True)
         )
         if digest(guess, responses) == run.sha256:
             return run.sha256
