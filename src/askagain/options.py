@@ -65,6 +65,9 @@ class Settings(TypedDict, total=False):
     """
 
     system: Annotated[str, Option(PROMPTS, "The system message of every prompt.")]
+    system_file: Annotated[
+        str | Path, Option(PROMPTS, "A file that holds the system message.", metavar="FILE")
+    ]
 
     temperature: Annotated[
         _Temperature | Sequence[_Temperature],
@@ -177,7 +180,8 @@ class PromptOptions(TypedDict, total=False):
         str,
         Option(
             PROMPTS,
-            "A built-in set, a file, or - for standard input.",
+            "A built-in set; a file of prompts, request bodies or curl commands; or - for standard"
+            " input.",
             flag="--set",
             metavar="NAME_OR_FILE",
         ),
@@ -186,9 +190,11 @@ class PromptOptions(TypedDict, total=False):
         list[str], Option(PROMPTS, "One prompt, in place of a set. Repeatable.", metavar="TEXT")
     ]
     limit: Annotated[int, Option(PROMPTS, "Take a seeded sample of this many prompts.")]
-    column: Annotated[str, Option(PROMPTS, "The column or key that holds the prompts.")]
+    column: Annotated[
+        str, Option(PROMPTS, "The column, key or path, such as turns[0], that holds the prompts.")
+    ]
     file_format: Annotated[
-        Literal["json", "csv", "text"],
+        Literal["json", "csv", "text", "curl"],
         Option(PROMPTS, "The file's format, where its content misleads.", flag="--format"),
     ]
     encoding: Annotated[str, Option(PROMPTS, "The file's encoding, where it is not detected.")]

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -113,6 +114,9 @@ def test_an_audit_under_load_sees_whether_the_server_queues(cli, request, engine
         ("ollama", "completions", True),
         ("ollama", "ollama", True),
         ("ollama", "ollama", False),
+        ("ollama", "ollama-generate", True),
+        ("ollama", "ollama-generate", False),
+        *product(["llama", "ollama"], ["responses", "messages"], [True, False]),
     ],
 )
 def test_each_dialect(cli, request, engine, api, stream):
@@ -128,6 +132,49 @@ def test_each_dialect(cli, request, engine, api, stream):
         response.content and 0 < response.completion_tokens <= 6
         for response in askagain.load("run.json").responses
     )
+    assert any(response.capped for response in askagain.load("run.json").responses)
+
+
+def answers(url, api, prompt, **settings):
+    endpoint = askagain.Endpoint(url, api=api)
+    run = askagain.measure(endpoint, [prompt], n=2, k=1, control=False, **settings)
+    assert not any(response.error for response in run.responses)
+    return run.responses
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+def test_a_system_prompt_changes_the_answer_on_llama_cpp(llama, api):
+    pirate, doctor = (
+        answers(llama, api, "Who are you?", system=f"You are {who}.", max_tokens=16)
+        for who in ("a pirate named Redbeard", "a doctor named Smith")
+    )
+    assert {each.content for each in pirate}.isdisjoint(each.content for each in doctor)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+def test_a_tool_call_comes_back_on_llama_cpp(llama, api, stream):
+    call = {"name": "get_weather", "arguments": '{"city": "Oslo"}'}
+    messages = [
+        {"role": "user", "content": "Weather in Oslo?"},
+        {"role": "assistant", "tool_calls": [{"id": "a", "type": "function", "function": call}]},
+        {"role": "tool", "tool_call_id": "a", "content": "Rain."},
+        {"role": "assistant", "content": "It rains."},
+        {"role": "user", "content": "Weather in Paris?"},
+    ]
+    body = {"messages": messages, "tools": [TOOL], "tool_choice": "required"}
+    for response in answers(llama, api, body, stream=stream, max_tokens=96, outcome="tool_call"):
+        assert response.outcome.startswith('get_weather({"city":')
+        assert response.finish_reason == "tool_calls"
+
+
+def test_a_curl_command_for_generate_runs_on_ollama(cli, ollama):
+    body = '{"model": "smol", "prompt": "1, 2, 3,", "raw": true, "options": {"num_predict": 6}}'
+    Path("curl.txt").write_text(f"curl localhost:1/api/generate -d '{body}'")
+    audit(cli, ollama, "--set", "curl.txt", "--n", 2, "--k", 1)
+    run = askagain.load("run.json")
+    assert run.api == "ollama-generate"
+    assert all(response.content.startswith(" 4") for response in run.responses)
 
 
 def test_real_tool_calls_on_llama_cpp(cli, llama):

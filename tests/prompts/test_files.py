@@ -127,10 +127,11 @@ def test_an_ambiguous_table_needs_its_column():
     [
         ('{"prompt": "a"}\n{"prompt": "b"\n', "line 2: not valid JSON"),
         ('Exported today\n{"prompt": "a"}\n{"prompt": "b"}\n', "line 1: not valid JSON"),
-        ('[\n{"prompt": "a"},\n{"title": "b"}\n]', "line 3: the prompt is none of title"),
+        ('[\n{"title": "a"},\n{"title": "b"}\n]', "line 2: the prompt is none of title"),
         ('{"prompt": "a", "prompt": "b"}', "given twice"),
         ('{"prompt": "a", "max_tokens": "10"}', "max_tokens is '10'"),
-        ('{"messages": []}', "line 1: the messages must be"),
+        ('{"messages": []}', "line 1: there are no messages"),
+        ('{"prompt": "a"}\n{"messages": "b"}', "line 2: the messages must be"),
         ('{"prompt": "a", "temperature": NaN}', "NaN"),
         ('{"prompt": "\\ud800"}', "surrogate"),
         ('{"model": "m", "prompt": "a", "n": 3}', "several choices"),
@@ -139,7 +140,10 @@ def test_an_ambiguous_table_needs_its_column():
         ("[" * 100_000, "nested deeper"),
         ("id,prompt\n1,fine\n2,one, two\n", "line 3: 3 cells"),
         ('id,prompt\n1,"open\n2,b\n', "line 2: broken quoting"),
-        ("id,prompt\n1,a\n2,\n", "line 3: the prompt is empty"),
+        ("id,prompt\n1,\n2,\n", "line 2: the prompt is empty"),
+        ('id\tprompt\n1\t"open\n2\tb\n', "line 2: broken quoting"),
+        ('id\tprompt\n1\t"say ""hi"""\n2\t"Hello" in French\n', "line 3: broken quoting"),
+        ("prompt\nleft,right\n", "line 2: 2 cells"),
         ("left,right\na,b\nc,d\n", "`column`"),
         (b"\xef\xbb\xbfone\n\xff", "line 2: this is not"),
         (b"PK\x03\x04\x14\x00\x06\x00", "not a text file"),
@@ -178,6 +182,11 @@ PIECES = [
     '"conversations"',
     "\x00",
     "é",
+    "curl x/v1/messages -d ",
+    "'",
+    "\\",
+    "<<E\n",
+    "$",
 ]
 FIELDS = st.sampled_from(
     [
@@ -195,6 +204,7 @@ FIELDS = st.sampled_from(
         "prompt_id",
         "response",
         "repeat",
+        *"input instructions max_output_tokens tools options turns type images url".split(),
     ]
 )
 RECORDS = st.recursive(

@@ -72,9 +72,7 @@ def margin_at(responses: Sequence[Response]) -> float | None:
         return None
     at = shared_length([tokens.text for tokens in traces])
     distinct = {id(tokens): tokens for tokens in traces if at < len(tokens.text)}
-    logprobs = (
-        [logprob for _, logprob in tokens.first_top(at + 1)[at]] for tokens in distinct.values()
-    )
+    logprobs = ([logprob for _, logprob in tokens.top_at(at)] for tokens in distinct.values())
     return max((each[0] - each[1] for each in logprobs if len(each) > 1), default=None)
 
 
@@ -92,7 +90,7 @@ def curl_line(results: ArmResults, prompt_id: str) -> str | None:
     )
     if len(body) > _LONGEST_CURL:
         return None
-    headers = dialect.auth_headers("$API_KEY")
+    headers = {**dialect.auth_headers("$API_KEY"), **dialect.headers}
     keyed = " ".join(f'-H "{name}: {value}"' for name, value in headers.items())
     return (
         f'curl "$BASE_URL{dialect.route}" {keyed} '

@@ -34,10 +34,14 @@ def token_spelling(responses: Sequence[Response]) -> Spelling:
     """Ids where all have them, since pieces of characters print alike."""
     if all(r.tokens and len(r.tokens.ids) >= max(1, len(r.tokens.text)) for r in responses):
         return lambda response: response.tokens.ids if response.tokens else []
-    return lambda response: response.tokens.text if response.tokens else []
+    return _token_texts
 
 
-def entries(response: Response, most: int = POSITIONS[-1]) -> Sequence[Any]:
+def _token_texts(response: Response) -> list[str]:
+    return response.tokens.text if response.tokens else []
+
+
+def entries(response: Response, most: int) -> Sequence[Any]:
     """The first tokens, each with all that was recorded about it."""
     tokens = response.tokens
     return (
@@ -81,22 +85,23 @@ def divergence_curve(results: ArmResults, level: Level) -> Curve | None:
     differing = [variants_of(results, level, p) for p, c in by_prompt.items() if len(c) > 1]
     unit, spell = _measure(results, level, differing)
 
-    def length(response: Response) -> int:
-        if level == "logprobs":
-            return len(response.tokens.text) if response.tokens else 0
-        return len(spell(response))
+    def openings(response: Response) -> list[Hashable]:
+        """A digest of the response up to each position."""
+        if level == "logprobs" and response.tokens:
+            return [response.tokens.digest(position) for position in positions]
+        spelled = spell(response)
+        return [hashlib.sha256(to_json(spelled[:position])).digest() for position in positions]
 
-    longest = min(max(map(length, results.scorable)), POSITIONS[-1])
+    longest = min(max(len(spell(response)) for response in results.scorable), POSITIONS[-1])
     if not longest:
         return None
     positions = [*(position for position in POSITIONS if position < longest), longest]
     shares: list[list[float]] = [[] for _ in positions]
     for variants in differing:
-        prefixes: list[Counter[bytes]] = [Counter() for _ in positions]
+        prefixes: list[Counter[Hashable]] = [Counter() for _ in positions]
         for group in variants:
-            spelled = spell(group[0])
-            for position, counts in zip(positions, prefixes, strict=True):
-                counts[hashlib.sha256(to_json(spelled[:position])).digest()] += len(group)
+            for opening, counts in zip(openings(group[0]), prefixes, strict=True):
+                counts[opening] += len(group)
         for share, counts in zip(shares, prefixes, strict=True):
             share.append(pair_rate(counts.values()))
     points = [
@@ -110,7 +115,7 @@ def _measure(
 ) -> tuple[Unit, Spelling]:
     is_complete = all(map(has_all_tokens, results.scorable))
     if level == "logprobs":
-        return ("tokens" if is_complete else "logprob entries"), entries
+        return ("tokens" if is_complete else "logprob entries"), _token_texts
     # A reasoning model's tokens begin with its reasoning, so they do not locate the visible text.
     if is_complete and (level == "reasoning" or "reasoning" not in results.levels):
         spell = token_spelling(results.scorable)

@@ -15,10 +15,13 @@ from askagain.measuring.cost import highest_cost
 from askagain.measuring.events import Listener, Planned, ignore
 from askagain.measuring.experiment import Experiment
 from askagain.measuring.planning import draft_of, fix_requests
+from askagain.measuring.routing import routed
 from askagain.measuring.settings import checked, for_apis
 from askagain.options import Settings
 from askagain.prompts.builtin import DEFAULT
 from askagain.prompts.loading import PromptSource, load_prompts
+from askagain.prompts.system_file import with_system_file
+from askagain.schema.plan import PromptSet
 from askagain.schema.run import Run
 from askagain.store.destination import claimed
 
@@ -37,8 +40,7 @@ async def measure_async(
 
     With `out`, the run is journalled and written there, also when it is cancelled.
     """
-    endpoint = _as_endpoint(endpoint)
-    audit = _experiment(Audit, endpoint, prompts, settings)
+    audit, endpoint = _experiment(Audit, endpoint, prompts, settings)
     return await conduct(audit, endpoint, out, resume=resume, force=force, on_event=on_event)
 
 
@@ -53,8 +55,8 @@ async def diagnose_async(
     **settings: Unpack[Settings],
 ) -> Run:
     """Measure what the differences go with. `analyse` gives the run's findings."""
-    endpoint, prompts = _as_endpoint(endpoint), default_prompts() if prompts is None else prompts
-    diagnosis = _experiment(Diagnosis, endpoint, prompts, settings)
+    prompts = default_prompts() if prompts is None else prompts
+    diagnosis, endpoint = _experiment(Diagnosis, endpoint, prompts, settings)
     return await conduct(diagnosis, endpoint, out, resume=resume, force=force, on_event=on_event)
 
 
@@ -75,9 +77,11 @@ async def measure_both_async(
     A bare URL for B is sent no key.
     """
     a, b = _as_endpoint(a), Endpoint(b, api_key_env=None) if isinstance(b, str) else b
-    for_a, for_b = for_apis(checked(settings), [a.api, b.api])
-    prompts = load_prompts(prompts)
-    audit_a, audit_b = Audit(prompts, for_a), Audit(prompts, for_b)
+    prompts, given = _inputs(prompts, settings)
+    a, prompts_a = routed(a, prompts, prefers_own_route=Audit.prefers_own_route)
+    b, prompts_b = routed(b, prompts, prefers_own_route=Audit.prefers_own_route)
+    for_a, for_b = for_apis(given, [a.api, b.api])
+    audit_a, audit_b = Audit(prompts_a, for_a), Audit(prompts_b, for_b)
     draft_a, draft_b = draft_of(audit_a, a), draft_of(audit_b, b)
     async with AsyncExitStack() as stack:
         destination = stack.enter_context(claimed(out, resume=resume, force=force))
@@ -114,10 +118,10 @@ def plan(
     **settings: Unpack[Settings],
 ) -> Planned:
     """The requests that would be sent, and the most that they can cost. It contacts nothing."""
-    endpoint = _as_endpoint(endpoint)
     if prompts is None:
         prompts = default_prompts() if diagnosing else DEFAULT
-    experiment = _experiment(Diagnosis if diagnosing else Audit, endpoint, prompts, settings)
+    kind = Diagnosis if diagnosing else Audit
+    experiment, endpoint = _experiment(kind, endpoint, prompts, settings)
     draft = draft_of(experiment, endpoint)
     fix_requests(draft)
     return Planned(draft, highest_cost(experiment.worst_cases(draft)))
@@ -131,11 +135,20 @@ def _as_endpoint(endpoint: str | Endpoint) -> Endpoint:
     return Endpoint(endpoint) if isinstance(endpoint, str) else endpoint
 
 
+def _inputs(prompts: PromptSource, settings: Settings) -> tuple[PromptSet, Settings]:
+    given = checked(settings)
+    return with_system_file(load_prompts(prompts), given)
+
+
 def _experiment(
-    kind: type[Experiment], endpoint: Endpoint, prompts: PromptSource, settings: Settings
-) -> Experiment:
-    (given,) = for_apis(checked(settings), [endpoint.api])
-    return kind(load_prompts(prompts), given)
+    kind: type[Experiment], endpoint: str | Endpoint, prompts: PromptSource, settings: Settings
+) -> tuple[Experiment, Endpoint]:
+    """And the endpoint, with the API that it will be spoken to in."""
+    prompts, given = _inputs(prompts, settings)
+    endpoint, prompts = routed(
+        _as_endpoint(endpoint), prompts, prefers_own_route=kind.prefers_own_route
+    )
+    return kind(prompts, *for_apis(given, [endpoint.api])), endpoint
 
 
 def _drop_alike(prepared: Prepared, other: Run) -> None:

@@ -15,7 +15,7 @@ from askagain.cli.output import complain, say, tell
 from askagain.cli.progress import Meter
 from askagain.errors import INTERRUPTED, EndpointError
 from askagain.measuring.events import Event, Finished, Listener, Planned, Progress
-from askagain.measuring.requests import distinct_requests
+from askagain.measuring.requests import dialect_of, distinct_requests
 from askagain.render import plan, sections
 from askagain.render.blocks import Paragraph
 from askagain.render.terminal import show
@@ -36,7 +36,10 @@ def drive(measurement: Work, *, resume: bool = False, is_pair: bool = False) -> 
                     tell("There is nothing to resume at --out, so this starts a new run.", "Note")
                 label = f"Plan for {'AB'[len(finished)]}" if is_pair else "Plan"
                 show(
-                    [*plan.plan_blocks(run, label), plan.cost_block(run, *astuple(cost))],
+                    [
+                        *plan.plan_blocks(run, dialect_of(run).usual_path, label),
+                        plan.cost_block(run, *astuple(cost)),
+                    ],
                     meter.console,
                 )
             case Planned(run, _, names):
@@ -105,7 +108,7 @@ def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
         [
             *plan.request_blocks(planned.run, distinct_requests(planned.run)),
             Paragraph(""),
-            *plan.plan_blocks(planned.run),
+            *plan.plan_blocks(planned.run, dialect_of(planned.run).usual_path),
         ]
     )
     say([plan.cost_block(planned.run, *astuple(planned.cost)), *map(Paragraph, notes)])

@@ -14,7 +14,10 @@ DEFAULT_API = "chat"
 MODULES = {
     "chat": "askagain.dialects.chat",
     "completions": "askagain.dialects.completions",
+    "responses": "askagain.dialects.responses",
+    "messages": "askagain.dialects.messages",
     "ollama": "askagain.dialects.ollama_chat",
+    "ollama-generate": "askagain.dialects.ollama_generate",
 }
 """By the value of --api, the module that defines its DIALECT."""
 
@@ -26,3 +29,10 @@ def dialect_named(api: str) -> "Dialect":
 
 def all_dialects() -> dict[str, "Dialect"]:
     return {api: dialect_named(api) for api in MODULES}
+
+
+def api_at(path: str) -> str | None:
+    """The API whose route this path ends in."""
+    routes = {dialect.route: api for api, dialect in all_dialects().items()}
+    matching = [route for route in routes if path.rstrip("/").endswith(route)]
+    return routes[max(matching, key=len)] if matching else None

@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from askagain.dialects.dialect import CannotSendError, Dialect
+from askagain.dialects.dialect import Dialect
+from askagain.dialects.ollama_form import for_other_apis
 from askagain.dialects.reply import Call, Reply
 from askagain.engines import replies
 from askagain.schema.base import Json
@@ -13,9 +14,7 @@ class Chat(Dialect):
     route = "/chat/completions"
 
     def encode(self, body: Json) -> Json:
-        if "options" in body or any("images" in message for message in body["messages"]):
-            raise CannotSendError("options or images in Ollama's own form", "ollama")
-        return body
+        return for_other_apis(body)
 
     def decode(self, payload: Json, reply: Reply) -> None:
         for choice in (payload.get("choices") if reply.is_streamed else payload["choices"]) or ():

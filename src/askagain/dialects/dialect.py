@@ -1,14 +1,16 @@
-"""What a dialect must say about its API.
-
-Outside the dialects, requests are in one neutral form, which is that of chat completions:
-`messages`, `tools`, and parameters under their common names, such as `max_tokens` and `seed`.
-"""
+"""What a dialect must say about its API. Outside them, requests are as `neutral` describes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Literal
 
+from askagain.dialects.neutral import with_system_message
 from askagain.dialects.reply import Reply
 from askagain.schema.base import Json
 from askagain.schema.plan import CAP_FIELDS, Prompt
+
+Certainty = Literal["certain", "likely"]
 
 
 class CannotSendError(ValueError):
@@ -34,6 +36,18 @@ class Dialect(ABC):
     """What the compact JSON of a body holds for each image."""
     own_settings: tuple[str, ...] = ()
     """Settings that only some APIs take, and this one does."""
+    lacks: tuple[str, ...] = ()
+    """By their common names, parameters that this API does not have."""
+    least_cap = 1
+    """The lowest token cap that its definition allows."""
+    headers: Mapping[str, str] = MappingProxyType({})
+    """Sent with every request."""
+    chat_api = "chat"
+    """Where an audit sends a body that is only likely to be for this API."""
+
+    @property
+    def usual_path(self) -> str:
+        return f"/v1{self.route}" if self.is_under_v1 else self.route
 
     def auth_headers(self, key: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"}
@@ -41,6 +55,25 @@ class Dialect(ABC):
     @abstractmethod
     def encode(self, body: Json) -> Json:
         """A neutral body with its content as this API takes it. Raises CannotSendError."""
+
+    def recognises(self, body: Json) -> Certainty | None:
+        """Whether its fields show that a user's body was written for this API."""
+        return None
+
+    def neutral(self, body: Json) -> Json | None:
+        """The reverse of `encode`, with the parameters. None if its bodies are neutral already.
+
+        What has no neutral form is kept as it is. A body of the wrong shape may raise anything.
+        """
+        return None
+
+    def only_here(self, body: Json) -> str | None:
+        """What a body of this API has that no other can be sent."""
+        return None
+
+    def with_system(self, body: Json, system: str) -> Json:
+        """A body of this API with this system message in place of its own."""
+        return body | {"messages": with_system_message(body["messages"], system)}
 
     def common_form(self, parameters: Json) -> Json:
         """A copy of the parameters under their common names, so that sources can be merged."""
@@ -78,4 +111,5 @@ class Dialect(ABC):
     def with_cap(self, parameters: Json, cap: int) -> Json:
         """Another token cap, in the spelling that the parameters use. Uncapped ones stay so."""
         fields = self.common_form(parameters)
+        cap = max(cap, min(self.least_cap, self.cap(parameters) or 1))
         return self.wire_form(fields | {key: cap for key in CAP_FIELDS if key in fields})

@@ -3,18 +3,10 @@
 import json
 from typing import Any
 
-from askagain.dialects.dialect import CannotSendError, Dialect
+from askagain.dialects import ollama_form
+from askagain.dialects.dialect import CannotSendError, Certainty, Dialect
 from askagain.dialects.reply import Reply
-from askagain.errors import InputError
 from askagain.schema.base import Json
-from askagain.schema.plan import CAP_FIELDS
-
-# Those that have the same name at the top of a chat completion request.
-_OPTIONS = frozenset(
-    "temperature seed top_p top_k min_p stop num_ctx num_predict presence_penalty"
-    " frequency_penalty repeat_penalty".split()
-)
-_SPELLED_OTHERWISE = ("stream_options", "response_format", *CAP_FIELDS)
 
 
 class OllamaChat(Dialect):
@@ -33,32 +25,15 @@ class OllamaChat(Dialect):
                 "a part other than text, images as data: URLs, and tool calls with JSON arguments"
             ) from None
 
+    def recognises(self, body: Json) -> Certainty | None:
+        is_own = ollama_form.has_ollama_fields(body) or ollama_form.has_images(body)
+        return "certain" if is_own and "messages" in body else None
+
     def common_form(self, parameters: Json) -> Json:
-        fields = dict(parameters)
-        options = fields.pop("options", None) or {}
-        if not isinstance(options, dict):
-            raise InputError("`options` must be a JSON object. Mend it.")
-        fields |= {key if key in _OPTIONS else f"options.{key}": v for key, v in options.items()}
-        if "num_predict" in fields:
-            fields["max_tokens"] = fields.pop("num_predict")
-        return fields
+        return ollama_form.flattened(parameters)
 
     def wire_form(self, fields: Json) -> Json:
-        body: Json = {}
-        options: Json = {}
-        for key, value in fields.items():
-            if key in _OPTIONS or key.startswith("options."):
-                is_one_stop = key == "stop" and isinstance(value, str)
-                options[key.removeprefix("options.")] = [value] if is_one_stop else value
-            elif key not in _SPELLED_OTHERWISE:
-                body[key] = value
-        if (cap := fields.get("max_tokens", fields.get("max_completion_tokens"))) is not None:
-            options["num_predict"] = cap
-        wanted = fields.get("response_format")
-        if isinstance(wanted, dict) and wanted.get("type") in ("json_object", "json_schema"):
-            schema = wanted.get("json_schema")
-            body["format"] = schema.get("schema", "json") if isinstance(schema, dict) else "json"
-        return body | {"options": options}
+        return ollama_form.nested(fields)
 
     def decode(self, payload: Json, reply: Reply) -> None:
         self._decode_text(payload, reply)

@@ -32,7 +32,10 @@ class Call:
 
 
 class Reply:
-    def __init__(self) -> None:
+    def __init__(self, request: Json | None = None) -> None:
+        self.request = request or {}
+        self.held: Json = {}
+        """What a dialect keeps from one event for a later one."""
         self.is_streamed = False
         self.generating = False
         self.done = False
@@ -52,6 +55,18 @@ class Reply:
     @property
     def has_answer(self) -> bool:
         return bool(self._content or self.calls)
+
+    @property
+    def has_content(self) -> bool:
+        return bool(self._content)
+
+    @property
+    def has_reasoning(self) -> bool:
+        return bool(self._reasoning)
+
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self._tokens["text"])
 
     def add_content(self, text: Any) -> None:
         self._add(self._content, text)

@@ -9,6 +9,7 @@ from askagain.dialects.dialect import Dialect
 from askagain.dialects.reply import Reply
 from askagain.endpoint.framing import Framer
 from askagain.engines.replies import error_in, error_text
+from askagain.schema.base import Json
 from askagain.schema.response import Response
 
 _LONGEST_QUOTED = 20_000
@@ -17,8 +18,8 @@ _LONGEST_QUOTED = 20_000
 class Assembly:
     """Feed it the body of a 200 reply. It raises nothing: a fault becomes the response's error."""
 
-    def __init__(self, dialect: Dialect) -> None:
-        self.reply = Reply()
+    def __init__(self, dialect: Dialect, request: Json | None = None) -> None:
+        self.reply = Reply(request)
         self._dialect = dialect
         self._framer = Framer(json_lines=dialect.streams_lines)
 

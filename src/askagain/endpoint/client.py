@@ -56,6 +56,7 @@ class Client:
                 "Accept-Encoding": "identity",
             }
         )
+        headers.update(self.dialect.headers)
         if key := endpoint.api_key():
             headers.update(self.dialect.auth_headers(key))
         headers.update(endpoint.headers)
@@ -82,6 +83,14 @@ class Client:
         """Where an engine's own routes are."""
         return self.base_path.removesuffix("/v1")
 
+    def add_bearer(self) -> bool:
+        """Send the key as a bearer token too, as vLLM wants it on every API. False if no use."""
+        key = self.endpoint.api_key()
+        if key is None or "Authorization" in self._headers:
+            return False
+        self._headers["Authorization"] = f"Bearer {key}"
+        return True
+
     async def complete(self, body: Json, *, thrifty: bool = False) -> Response:
         """Send one request, once, and read its reply to the end. Times are `time.monotonic()`.
 
@@ -90,7 +99,7 @@ class Client:
         """
         path = (self.base_path if self.dialect.is_under_v1 else self.root_path) + self.dialect.route
         request = self._request("POST", path, body)
-        assembly, reply, first_token = Assembly(self.dialect), None, None
+        assembly, reply, first_token = Assembly(self.dialect, body), None, None
         if thrifty and self._is_orderly:
             seconds = min(_GATHER_SECONDS, self.endpoint.idle_timeout / 4)
             request.extensions |= {

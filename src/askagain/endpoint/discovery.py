@@ -41,6 +41,8 @@ async def list_models(client: Client) -> Listing:
     failure = None
     for path in _base_paths(client):
         answer = await client.fetch(path + "/models", seconds=seconds)
+        if isinstance(answer, Failure) and answer.status == 401 and client.add_bearer():
+            answer = await client.fetch(path + "/models", seconds=seconds)
         if isinstance(answer, Failure):
             # A key may be allowed to ask for completions and not for the list.
             is_refused = answer.status in (401, 403) and not client.endpoint.model

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import SplitResult, urlsplit, urlunsplit
 
 from askagain import limits
-from askagain.dialects import DEFAULT_API, MODULES, all_dialects
+from askagain.dialects import DEFAULT_API, MODULES, all_dialects, api_at
 from askagain.errors import InputError
 from askagain.files.paths import shareable
 from askagain.option_names import option
@@ -25,6 +25,13 @@ DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 _OTHER_ROUTES = ("/embeddings", "/models", "/api")
 _WORDS = re.compile(r"[A-Z]{1,12}\d?(_[A-Z]{1,12}\d?)*")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+class _Unchosen(str):
+    """The default API, which the prompts may change. It reads as the plain name."""
+
+
+UNCHOSEN_API: str = _Unchosen(DEFAULT_API)
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,9 @@ class Endpoint:
     model: Annotated[str | None, Option(ENDPOINT, "Needed only when the server has several.")] = (
         None
     )
-    api: Annotated[str, Option(ENDPOINT, "The API to speak.")] = DEFAULT_API
+    api: Annotated[
+        str, Option(ENDPOINT, "The API to speak, if a request's own route should not decide.")
+    ] = UNCHOSEN_API
     api_key_env: Annotated[
         str | None, Option(ENDPOINT, "The environment variable that holds the key.", metavar="VAR")
     ] = DEFAULT_KEY_VARIABLE
@@ -89,6 +98,15 @@ class Endpoint:
         for name, value in self.headers.items():
             if not _HEADER_NAME.fullmatch(name) or not (value.isascii() and value.isprintable()):
                 raise InputError("A header is malformed. Write it as 'Name: value', in ASCII.")
+
+    @property
+    def is_api_chosen(self) -> bool:
+        return not isinstance(self.api, _Unchosen)
+
+    @property
+    def pasted_api(self) -> str | None:
+        """The one whose route the URL was given with."""
+        return api_at(re.split("[?#]", self.base_url.strip().rpartition("://")[2])[0])
 
     def api_key(self) -> str | None:
         if self.api_key_env is None:

@@ -33,9 +33,15 @@ class Engine:
     cache_block: str = ""
     """A sentence on how long a prompt must be for any of it to be cached."""
     token_ids_field: str | None = None
-    ignored_fields: tuple[str, ...] = ()
-    """Accepted with status 200 on the OpenAI-compatible routes, and without effect."""
+    ignored_fields: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By API, those that are accepted with status 200, and without effect."""
     advice: dict[str, str] = field(default_factory=dict)
+
+    def ignores(self, name: str, api: str | None) -> bool:
+        return name in self.ignored_fields.get(api or "", ())
+
+
+_OLLAMA_IGNORES = ("max_completion_tokens", "top_k", "min_p", "tool_choice", "num_ctx")
 
 
 GENERAL_ADVICE = {
@@ -80,7 +86,13 @@ ENGINES = (
         model_list=ModelList(
             "/api/tags", {"weights": ("digest",), "quantisation": ("details", "quantization_level")}
         ),
-        ignored_fields=("max_completion_tokens", "top_k", "min_p", "tool_choice", "num_ctx"),
+        ignored_fields={
+            "chat": _OLLAMA_IGNORES,
+            "completions": _OLLAMA_IGNORES,
+            "responses": (*_OLLAMA_IGNORES, "seed", "previous_response_id"),
+            "messages": ("min_p", "num_ctx"),
+            "ollama": ("tool_choice",),
+        },
         advice={
             "load": "Start Ollama with OLLAMA_NUM_PARALLEL=1.",
             "cache": "Ollama has no setting for its prompt cache. Send each request twice and "
@@ -100,6 +112,7 @@ ENGINES = (
         cache_switch="cache_salt",
         cache_block="On vLLM's hybrid models, a block is 528 to 2,096 tokens.",
         token_ids_field=TOKEN_IDS_FIELD,
+        ignored_fields={"responses": (TOKEN_IDS_FIELD,), "messages": (TOKEN_IDS_FIELD,)},
         advice={
             "alone": "Turn off speculative decoding, and pin a replica with the header "
             "X-data-parallel-rank.",
@@ -116,6 +129,7 @@ ENGINES = (
         metadata_path="/server_info",
         metadata={"version": "version"},
         cache_switch="cache_salt",
+        ignored_fields={"responses": ("seed",)},
         advice={
             "alone": "Start SGLang with --enable-deterministic-inference.",
             "load": "Start SGLang with --enable-deterministic-inference.",

@@ -25,6 +25,7 @@ _TESTED = {"load", "cache", "stream", "seed_ignored"}
 class Diagnosis(Experiment):
     kind = "diagnosis"
     needs = frozenset({"cache_switch", "sampling"})
+    prefers_own_route = True
 
     def __init__(self, prompts: PromptSet, given: Settings) -> None:
         _check(given)

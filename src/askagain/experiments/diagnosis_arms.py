@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from askagain import limits
+from askagain.measuring.requests import dialect_of
 from askagain.measuring.settings import common_overrides, values_of
 from askagain.options import Settings
 from askagain.prompts.builtin import DEFAULT, builtin_set
@@ -46,7 +47,7 @@ class Stage:
     def _arms(self, codes: set[str]) -> list[Arm]:
         bypassed = bool(self.run.server.cache_switch)
         arms: list[Arm] = []
-        for one_token in (False, True) if self.run.server.logprobs else (False,):
+        for one_token in (False, True) if self._takes_one_token else (False,):
             changed = []
             if "load" in codes:
                 k = values_of(self.settings, "k")[0]
@@ -60,9 +61,7 @@ class Stage:
         if "cache" in codes and not bypassed:
             ids = [prompt.id for prompt in self._unseen_prompts]
             ids = ids[:_FIRST_PROMPTS] if self.number == 1 else ids[_FIRST_PROMPTS:]
-            arms.append(
-                self._arm("first", self.run.server.logprobs, prompts=ids, n=2 + self.number)
-            )
+            arms.append(self._arm("first", self._takes_one_token, prompts=ids, n=2 + self.number))
         if codes & {"seed_ignored", "temperature_ignored"}:
             arms += self._sampling_arms()
         return arms
@@ -72,9 +71,10 @@ class Stage:
         if "temperature" in refuses or values_of(self.settings, "temperature") == [None]:
             return []
         has_seed = "seed" not in refuses
+        cap = max(_SAMPLING_TOKENS, dialect_of(self.run).least_cap)
 
         def arm(role: Role, temperature: int, seed: int | None) -> Arm:
-            sampling = {"temperature": temperature, "seed": seed, "max_tokens": _SAMPLING_TOKENS}
+            sampling = {"temperature": temperature, "seed": seed, "max_tokens": cap}
             return self._arm(
                 role,
                 False,
@@ -142,6 +142,11 @@ class Stage:
             body = {"messages": [{"role": "user", "content": text}]}
             prompts.append(Prompt(id=name, family=name, body=body, own=True))
         return prompts
+
+    @property
+    def _takes_one_token(self) -> bool:
+        """Whether a response of one token can be asked for, and says anything."""
+        return self.run.server.logprobs and dialect_of(self.run).least_cap == 1
 
     @property
     def _scale(self) -> int:

@@ -6,12 +6,17 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from askagain import limits
 from askagain.files.text import Source
 
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 12
+_QUOTED_OPENING = re.compile(r'(?:^|\t)"[^"\t\r\n]*"[^"\t\r\n]')
+_ESCAPING_CELL = re.compile(r'(?:^|\t)"[^"\t]*""(?:[^"]|"")*+"(?:\t|\r?$)', re.MULTILINE)
+_TIGHT_COMMA = re.compile(r",(?![\s\"'”’)]|(?<=\d,)\d{3}\b|$)")
 
 
 def column_key(name: str) -> str:
@@ -40,16 +45,28 @@ class Table:
             raise self.source.error(self.header_line, f"two columns are named {name}. Rename one.")
         return self.keys.index(key) if key in self.keys else None
 
+    @cached_property
+    def keeps_quotes(self) -> bool:
+        """Whether its writer quoted nothing, as `"Hello" in French?` shows in a TSV or a list."""
+        text = self.source.text[self.start :]
+        if (self.delimiter != "\t" and len(self.header) > 1) or _ESCAPING_CELL.search(text):
+            return False
+        lines: list[str] = []
+        try:
+            for _ in self._reader(lines, csv.QUOTE_MINIMAL):
+                lines.clear()
+        except csv.Error:
+            return bool(_QUOTED_OPENING.search(lines[0]))
+        return False
+
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row's line and cells, less blank rows and repeats of the header."""
-        csv.field_size_limit(limits.INPUT_FILE_BYTES)
-        text = io.StringIO(self.source.text[self.start :], newline="")
-        reader = csv.reader(
-            text, delimiter=self.delimiter, skipinitialspace=self.is_padded, strict=True
-        )
+        lines: list[str] = []
+        reader = self._reader(lines, csv.QUOTE_NONE if self.keeps_quotes else csv.QUOTE_MINIMAL)
         width, keys, line = len(self.header), self.keys, self.header_line + 1
         try:
-            for cells in reader:
+            for split in reader:
+                cells = self._rejoined(split, lines[0]) if width == len(lines) == 1 else split
                 if any(cell.strip() for cell in cells[width:]):
                     raise self.source.error(
                         line,
@@ -61,11 +78,35 @@ class Table:
                 )
                 if any(cell.strip() for cell in cells) and not is_header:
                     yield line, cells
-                line = self.header_line + reader.line_num + 1
+                line += len(lines)
+                lines.clear()
         except csv.Error as error:
             raise self.source.error(
                 line, f"broken quoting ({error}). Close the quote, and double any quote inside it."
             ) from None
+
+    def _reader(self, taken: list[str], quoting: Any) -> Iterator[list[str]]:
+        """Each line that it reads is added to `taken`."""
+
+        def lines() -> Iterator[str]:
+            for line in io.StringIO(self.source.text[self.start :], newline=""):
+                taken.append(line)
+                yield line
+
+        csv.field_size_limit(limits.INPUT_FILE_BYTES)
+        return csv.reader(
+            lines(),
+            delimiter=self.delimiter,
+            skipinitialspace=self.is_padded,
+            quoting=quoting,
+            strict=True,
+        )
+
+    def _rejoined(self, cells: list[str], line: str) -> list[str]:
+        """Under a header of one, a comma with a space after it is a sentence's own."""
+        is_split = any(cell.strip() for cell in cells[1:])
+        is_prose = self.delimiter == "," and not _TIGHT_COMMA.search(line)
+        return [line.strip()] if is_split and is_prose else cells
 
     def cell(self, line: int, cells: list[str], index: int) -> str:
         """A cell that the row must have."""

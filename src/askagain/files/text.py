@@ -14,12 +14,35 @@ _ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "cp932", "gb18030")
 _DETECTED_BYTES = limits.INPUT_FILE_BYTES
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19]")
 
+_TO_JSON_LINES = (
+    'Convert it: pandas.read_{}(path).to_json("rows.jsonl", orient="records", lines=True).'
+)
+_OFFICE = "a spreadsheet, an office document or an archive. Save the sheet as CSV, or unpack it."
+_NOT_TEXT = {
+    b"PK\x03\x04": _OFFICE,
+    b"\xd0\xcf\x11\xe0": "a spreadsheet or an office document. Save it as CSV or plain text.",
+    b"PAR1\x15": f"a Parquet file. {_TO_JSON_LINES.format('parquet')}",
+    b"ARROW1\x00": f"an Arrow file. {_TO_JSON_LINES.format('feather')}",
+    b"%PDF-": "a PDF. Copy its text into a plain text file.",
+    b"{\\rtf1": "rich text. Save it as plain text.",
+}
+"""By their first bytes."""
+
 
 @dataclass(frozen=True)
 class Source:
     name: str
     text: str
-    notes: tuple[str, ...] = ()
+    guessed_encoding: str | None = None
+
+    @property
+    def notes(self) -> list[str]:
+        if self.guessed_encoding is None:
+            return []
+        return [
+            f"The file is not UTF-8 and was read as {self.guessed_encoding}."
+            f" {option('encoding')} overrides that."
+        ]
 
     @property
     def suffix(self) -> str:
@@ -35,6 +58,9 @@ def read_source(
     """Read a file, or standard input for `-`, plain or gzip."""
     name = "standard input" if str(path) == "-" else str(path)
     data = read_bytes(path, limit)
+    for start, what in _NOT_TEXT.items():
+        if data.startswith(start):
+            raise InputError(f"{name} is not a text file, but {what}")
     chosen = encoding or _detected(data)
     try:
         text = data.decode(chosen)
@@ -44,12 +70,10 @@ def read_source(
         ) from None
     except UnicodeError as error:
         raise _undecodable(name, data, error) from None
-    notes: tuple[str, ...] = ()
-    if encoding is None and chosen.lower() not in _UNICODE:
-        notes = (f"The file is not UTF-8 and was read as {chosen}. --encoding overrides that.",)
     if _CONTROL.search(text, 0, 4096):
         raise InputError(f"{name} is not a text file. Save it as text, CSV or JSON Lines.")
-    return Source(name, text.lstrip("\ufeff"), notes)
+    is_guess = encoding is None and chosen.lower() not in _UNICODE
+    return Source(name, text.lstrip("\ufeff"), chosen if is_guess else None)
 
 
 def read_bytes(path: str | Path, limit: int) -> bytes:

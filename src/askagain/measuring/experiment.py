@@ -30,6 +30,8 @@ class Experiment(ABC):
     """What the preflight must learn of the server."""
     is_adaptive = True
     """`next` reads the responses, so they are kept in memory."""
+    prefers_own_route = False
+    """A body that is only likely to be for another API than chat goes there too."""
     scoring: Scoring | None = None
     """Applied when the run ends."""
 
@@ -43,6 +45,9 @@ class Experiment(ABC):
         settings: Json = dict(self.given)
         if "grader" in self.given:
             settings["grader"] = shareable(self.given["grader"])
+        if "system_file" in self.given:
+            settings["system_file"] = shareable(self.given["system_file"])
+            del settings["system"]
         return Spec(settings=to_jsonable_python(settings), prompts=self.prompts.origin)
 
     def worst_cases(self, run: Run) -> list[Run]:

@@ -50,6 +50,7 @@ def filler_body(arm: Arm, dialect: Dialect, number: int, cap: int | None = None)
     chance = random.Random(number)
     conditions = chance.sample(_CONDITIONS, chance.choice((0, 0, 1, 2, len(_CONDITIONS))))
     text = " ".join([f"{number}. Describe at length {chance.choice(_SUBJECTS)}.", *conditions])
-    parameters = {k: v for k, v in arm.requests[0].parameters.items() if k not in PROMPT_BOUND}
+    fields = dialect.common_form(arm.requests[0].parameters)
+    parameters = dialect.wire_form({k: v for k, v in fields.items() if k not in PROMPT_BOUND})
     cap = cap or chance.randint(filler_cap(arm) // 2, filler_cap(arm))
     return with_fresh_salt(dialect.with_cap(parameters, cap)) | dialect.plain_content(text)

@@ -5,7 +5,8 @@ from askagain.endpoint.scrubbing import Scrubber
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.measuring.experiment import Experiment
-from askagain.measuring.requests import in_dialect, request_groups, with_system
+from askagain.measuring.requests import request_groups
+from askagain.measuring.routing import in_dialect
 from askagain.option_names import either, option
 from askagain.schema.base import canonical
 from askagain.schema.plan import Step
@@ -59,7 +60,7 @@ def with_first_step(experiment: Experiment, known: Run) -> Run:
 def as_sent(step: Step, experiment: Experiment, run: Run) -> Step:
     """The step with its prompts as the run's API takes them."""
     system, api = experiment.settings.get("system"), run.api or ""
-    prompts = [in_dialect(with_system(prompt, system), api) for prompt in step.prompts]
+    prompts = [in_dialect(prompt, api, system) for prompt in step.prompts]
     return step.model_copy(update={"prompts": prompts})
 
 

@@ -71,6 +71,9 @@ class Preflight:
     async def try_sampling(self, arm: Arm, prompt: Prompt) -> None:
         """Note which sampling fields cannot be varied, so that a run goes on without them."""
         for fields in ({"temperature": 1}, {"seed": 1}):
+            if not fields.keys().isdisjoint(self._client.dialect.lacks):
+                self._run.server.refuses += fields
+                continue
             try:
                 await self._settle(
                     arm.model_copy(update={"overrides": arm.overrides | fields}), prompt
@@ -176,7 +179,7 @@ class Preflight:
         """A cap that is silently ignored would let a response run on."""
         engine, field = engine_named(self._run.server.engine), "max_completion_tokens"
         is_sent = field in request_group(self._run, arm, prompt).parameters
-        if engine and is_sent and field in engine.ignored_fields:
+        if engine and is_sent and engine.ignores(field, self._run.api):
             reason = f"{engine.name} ignores {field}"
             self._run.preflight.append(
                 _change(prompt, Remedy(field, "renamed", "max_tokens"), reason)

@@ -7,11 +7,9 @@ import json
 import secrets
 
 from askagain.dialects import DEFAULT_API, dialect_named
-from askagain.dialects.dialect import CannotSendError, Dialect
+from askagain.dialects.dialect import Dialect
 from askagain.engines.catalogue import engine_named
 from askagain.engines.request_fields import CACHE_SWITCHES
-from askagain.errors import InputError
-from askagain.option_names import option_at
 from askagain.schema.base import Json
 from askagain.schema.plan import CAP_FIELDS, FRESH_SALT, SEED_FIELDS, Arm, Prompt, RequestGroup
 from askagain.schema.run import Run
@@ -26,31 +24,6 @@ _COMPANIONS = {"logprobs": ("top_logprobs",), "stream": ("stream_options",)}
 
 def dialect_of(run: Run) -> Dialect:
     return dialect_named(run.api or DEFAULT_API)
-
-
-def in_dialect(prompt: Prompt, api: str) -> Prompt:
-    """The prompt with its body as this API takes it."""
-    neutral = prompt.neutral_body
-    if not isinstance(neutral.get("messages"), list):
-        raise InputError(f"Prompt {prompt.id} has no messages. Give it some.")
-    try:
-        body = dialect_named(api).encode(neutral)
-    except CannotSendError as error:
-        raise InputError(
-            f"Prompt {prompt.id} has {error}, which {option_at('api', api)} cannot send. Use"
-            f" {option_at('api', error.better_api)}."
-        ) from None
-    return prompt.model_copy(update={"body": body, "neutral": None if body == neutral else neutral})
-
-
-def with_system(prompt: Prompt, system: str | None) -> Prompt:
-    """The prompt with this system message in place of its own."""
-    body = prompt.neutral_body
-    if system is None or not isinstance(body.get("messages"), list):
-        return prompt
-    rest = [m for m in body["messages"] if m.get("role") not in ("system", "developer")]
-    messages = [{"role": "system", "content": system}, *rest]
-    return prompt.model_copy(update={"body": body | {"messages": messages}, "neutral": None})
 
 
 def shape_of(prompt: Prompt) -> str:
@@ -153,10 +126,14 @@ def _defaults(run: Run, prompt: Prompt, given: Json) -> Json:
     # Asking for logprobs can change the server's code path, so a whole body is left as it is.
     if given.get("logprobs", not prompt.whole) is True:
         defaults["logprobs"] = True
-        if "logprobs" not in prompt.body:
+        if "logprobs" not in prompt.neutral_body:
             defaults["top_logprobs"] = 2
         engine = engine_named(run.server.engine)
-        if engine and engine.token_ids_field:
+        if (
+            engine
+            and engine.token_ids_field
+            and not engine.ignores(engine.token_ids_field, run.api)
+        ):
             defaults[engine.token_ids_field] = True
     return defaults
 

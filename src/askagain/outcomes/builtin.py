@@ -7,6 +7,7 @@ from functools import partial
 from askagain.errors import InputError
 from askagain.outcomes import structured
 from askagain.outcomes.number import final_number
+from askagain.schema.json_paths import follow, steps_of
 from askagain.schema.response import OutcomeClass, Response
 
 Outcome = tuple[OutcomeClass, str | None]
@@ -28,7 +29,9 @@ def builtin(name: str) -> Scorer:
     if not colon and kind in _PLAIN:
         return _PLAIN[kind]
     if kind == "json":
-        return partial(_json, structured.parse_path(argument))
+        if (steps := steps_of(argument)) is None:
+            raise InputError(f"{argument!r} is not a JSON path. Write it as json:items[0].name.")
+        return partial(_json, steps)
     if kind == "regex" and argument:
         try:
             return partial(_regex, re.compile(argument))
@@ -79,7 +82,7 @@ def _json(steps: list[str], response: Response) -> Outcome:
     if not response.content.strip():
         return "no_answer", None
     try:
-        value = structured.follow(structured.find_json(response.content), steps)
+        value = follow(structured.find_json(response.content), steps)
         return "answered", structured.normal_form(value)
     except LookupError:
         return "no_answer", None

@@ -5,10 +5,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from askagain.errors import InputError
-
 _FENCE = re.compile(r"```(?:json)?[ \t]*\r?\n?(.*?)```", re.DOTALL | re.IGNORECASE)
-_STEP = re.compile(r"\.?([^.\[\]]+)|\[(-?\d+)\]")
 _DECODER = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, parse_constant=Decimal)
 
 
@@ -49,28 +46,6 @@ def normal_form(value: Any) -> str:
     if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
         return _number(Decimal(str(value)))
     return json.dumps(value, ensure_ascii=False).encode("utf-8", "backslashreplace").decode()
-
-
-def parse_path(path: str) -> list[str]:
-    """The steps of `a.b[0].c`, `$.a.b.0.c` or `/a/b/0/c`."""
-    if path.startswith("/"):
-        return [step.replace("~1", "/").replace("~0", "~") for step in path.split("/")[1:]]
-    path = path.removeprefix("$")
-    if not path or _STEP.sub("", path):
-        raise InputError(f"{path!r} is not a JSON path. Write it as json:items[0].name.")
-    return [name or index for name, index in _STEP.findall(path)]
-
-
-def follow(value: Any, steps: list[str]) -> Any:
-    """Raises LookupError where the path leads nowhere."""
-    for step in steps:
-        if isinstance(value, list) and step.removeprefix("-").isdecimal():
-            value = value[int(step)]
-        elif isinstance(value, dict):
-            value = value[step]
-        else:
-            raise LookupError(step)
-    return value
 
 
 def _number(number: Decimal) -> str:

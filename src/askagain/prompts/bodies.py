@@ -1,92 +1,104 @@
-"""Recognising a request in a JSON record."""
+"""Finding the prompt, or the whole request, in a JSON record."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
+from askagain.dialects import DEFAULT_API
+from askagain.dialects.neutral import less
+from askagain.dialects.ollama_form import has_ollama_fields
 from askagain.files.tables import column_key
-from askagain.option_names import option
+from askagain.option_names import option, option_at
 from askagain.options import sent_settings
+from askagain.prompts.apis import MAYBE_EMBEDDINGS, own_form_draft, written_for
+from askagain.prompts.drafts import Draft, NoPromptError, named, text_draft
+from askagain.prompts.turns import are_turns, example_draft, messages_of
 from askagain.schema.base import Json
+from askagain.schema.json_paths import follow, steps_of
 from askagain.schema.plan import CAP_FIELDS
 
 PROMPT_NAMES = ("prompt", "question", "instruction", "input", "query", "text", "message", "content")
 
 _NUMBERS: dict[str, type] = {
     name: each.kind for name, each in sent_settings().items() if not each.option.is_api_specific
-} | dict.fromkeys(CAP_FIELDS, int)
+} | dict.fromkeys((*CAP_FIELDS, "max_output_tokens"), int)
 _REQUEST_FIELDS = [
     *_NUMBERS,
     *"model messages prompt tools tool_choice parallel_tool_calls functions response_format stop"
     " random_seed stream logprobs top_logprobs presence_penalty frequency_penalty logit_bias"
     " reasoning_effort options".split(),
 ]
+_OTHER_KEYS = "id family system body custom_id url turns conversations conversation instructions"
 _SPELLINGS = {
-    column_key(name): name
-    for name in (*_REQUEST_FIELDS, *PROMPT_NAMES, "id", "family", "system", "body", "custom_id")
-} | {"promptid": "id", "conversations": "conversations", "conversation": "conversations"}
-_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bard": "assistant"}
-_ROLES |= {"bing": "assistant", "model": "assistant", "observation": "tool"}
-_ROLES |= {role: role for role in ("system", "developer", "user", "assistant", "tool", "function")}
-_CONTENT_ONLY = {"messages", "tools"}
-
-
-@dataclass
-class Draft:
-    """A prompt before it has its final id and family."""
-
-    body: Json
-    id: str | None = None
-    family: str | None = None
-    line: int = 0
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def whole(self) -> bool:
-        return not self.body.keys() <= _CONTENT_ONLY
-
-
-def text_draft(text: Any, system: Any = None) -> Draft:
-    if not isinstance(text, str) or not text.strip():
-        raise ValueError("the prompt is empty or is not text. Fill it in or remove it.")
-    before = [{"role": "system", "content": system}] if isinstance(system, str) and system else []
-    return Draft({"messages": [*before, {"role": "user", "content": text}]})
+    column_key(name): name for name in (*_REQUEST_FIELDS, *PROMPT_NAMES, *_OTHER_KEYS.split())
+} | {"promptid": "id"}
+_FIRST_TURN = "Of each list of turns, only the first is sent."
+_SYSTEM_ON_CHAT = (
+    "A system field beside the messages is no part of a chat request, and most servers ignore it."
+)
 
 
 def draft_of(record: Any, column: str | None = None) -> Draft:
     """Raises ValueError with the cause and the remedy."""
-    if isinstance(record, str):
+    if isinstance(record, str) or record is None:
         return text_draft(record)
-    if isinstance(record, list):
+    if isinstance(record, list) and not column:
         record = {"messages": record}
+    if isinstance(record, list):
+        return _from_value(_at(record, column or ""), None)
     if not isinstance(record, dict):
         raise ValueError("expected a request body, an object with a prompt, or a string.")
     fields = _respelled(record)
     identity = _label(fields.pop("custom_id", None)), _label(fields.pop("id", None))
     family = _label(fields.pop("family", None))
+    turns = fields.get("conversations", fields.get("conversation"))
     if column:
-        named = [value for key, value in record.items() if column_key(key) == column_key(column)]
-        if len(named) != 1:
-            raise ValueError(
-                f"there is no one key {column} among {_keys(record)}. Check {option('column')}."
-            )
-        draft = text_draft(named[0], fields.get("system"))
+        draft = _from_value(_at(record, column), fields.get("system"))
     elif isinstance(fields.get("body"), dict):
-        draft = _request(_respelled(fields["body"]), is_request=True)
-    elif "conversations" in fields:
-        system = fields.get("system")
-        turns = _turns(fields["conversations"])
-        before = (
-            [{"role": "system", "content": system}] if system and isinstance(system, str) else []
-        )
-        draft = _example({"messages": before + turns})
+        draft = request_draft(fields["body"], str(fields.get("url") or "").partition("?")[0])
+    elif identity[0] and isinstance(fields.get("params"), dict):
+        # Anthropic's batch files.
+        draft = request_draft(fields["params"], "/messages")
+    elif "conversations" in fields or (isinstance(turns, list) and "input" not in fields):
+        draft = example_draft({"messages": messages_of(turns)}, fields.get("system"))
     else:
-        draft = _request(fields, is_request="model" in fields)
+        draft = _request(fields, "", is_request="model" in fields)
     draft.id, draft.family = identity[0] or identity[1], family
     return draft
 
 
-def _request(fields: Json, *, is_request: bool) -> Draft:
+def request_draft(body: Json, path: str) -> Draft:
+    """A body that is known to be a request, and the path that it was sent to, if any."""
+    return _request(_respelled(body), path, is_request=True)
+
+
+def _request(fields: Json, path: str, *, is_request: bool) -> Draft:
     """A body that names its model is replayed whole; other records may be training data."""
+    _check_numbers(fields, is_request=is_request)
+    written, notes = written_for(fields, path)
+    if "messages" in fields:
+        fields["messages"] = messages_of(fields["messages"])
+    draft = Draft(fields)
+    if "messages" in fields and not is_request:
+        system = None if written else fields.pop("system", None)
+        draft = example_draft(fields, system)
+    notes += draft.notes
+    if written and (own := own_form_draft(draft.body, written)):
+        draft = own
+    else:
+        if "messages" not in fields:
+            draft = _from_named_key(fields, is_request=is_request)
+            notes += draft.notes
+        if draft.body.get("system"):
+            notes.append(_SYSTEM_ON_CHAT)
+        if written and written.api == DEFAULT_API:
+            written.body = draft.body
+        draft.written = written
+    draft.notes = notes
+    return draft
+
+
+def _check_numbers(fields: Json, *, is_request: bool) -> None:
     for name, kind in _NUMBERS.items():
         value = fields.get(name)
         if isinstance(value, float) and kind is int and value.is_integer():
@@ -98,64 +110,86 @@ def _request(fields: Json, *, is_request: bool) -> Draft:
         raise ValueError(
             f"the body asks for several choices. Remove its n, and repeat with {option('n')}."
         )
-    if "messages" in fields:
-        body = fields | {"messages": _turns(fields["messages"])}
-        return Draft(body) if is_request else _example(body)
+
+
+def _from_named_key(fields: Json, *, is_request: bool) -> Draft:
     names = ["prompt"] if "prompt" in fields else [n for n in PROMPT_NAMES if fields.get(n)]
-    if len(names) != 1:
-        found = f"could be {' or '.join(names)}" if names else f"is none of {_keys(fields)}"
-        raise ValueError(f"the prompt {found}. Name its key with {option('column')}.")
-    draft = text_draft(fields.pop(names[0]), fields.pop("system", None))
-    kept = {key: value for key, value in fields.items() if is_request or key in _REQUEST_FIELDS}
+    if not names and "turns" in fields:
+        names = ["turns"]
+    if len(names) > 1:
+        raise ValueError(
+            f"the prompt could be {' or '.join(names)}. Name its key with {option('column')}."
+        )
+    if not names:
+        if any(name in fields for name in PROMPT_NAMES):
+            raise NoPromptError("the prompt is empty")
+        raise NoPromptError(f"the prompt is none of {named(fields)}", _advice(fields))
+    if isinstance(value := fields[names[0]], dict) and value:
+        raise NoPromptError(f"{names[0]} is not text", _advice(fields))
+    draft = _from_value(value, fields.get("system"))
+    rest = less(fields, names[0], "system")
+    kept = {key: value for key, value in rest.items() if is_request or key in _REQUEST_FIELDS}
+    if not is_request and not has_ollama_fields(kept):
+        # They are then a question's choices.
+        kept.pop("options", None)
     draft.body |= kept
-    if ignored := [key for key in fields if key not in kept]:
+    if ignored := [key for key in rest if key not in kept]:
         draft.notes.append(
-            f"These keys are not request fields and were not sent: {_keys(ignored)}."
+            f"These keys are not request fields and were not sent: {named(ignored)}."
+        )
+    if is_request and names == ["input"]:
+        draft.notes.append(
+            f"{MAYBE_EMBEDDINGS} For the second, pass {option_at('api', 'responses')}."
         )
     return draft
 
 
-def _example(body: Json) -> Draft:
-    messages = [{k: v for k, v in turn.items() if k != "weight"} for turn in body["messages"]]
-    draft = Draft(body | {"messages": messages})
-    while messages and messages[-1]["role"] == "assistant":
-        messages.pop()
-        draft.notes = ["The final assistant turn of each conversation was dropped."]
-    if not any(turn["role"] == "user" for turn in messages):
-        raise ValueError("the conversation has no user turn. Add one or remove it.")
+def _from_value(value: Any, system: Any) -> Draft:
+    """A text, a conversation, a list of a user's turns, or a record of its own."""
+    if are_turns(value):
+        return example_draft({"messages": messages_of(value)}, system)
+    if isinstance(value, dict):
+        return draft_of(value)
+    if not isinstance(value, list) or not value:
+        return text_draft(value, system)
+    first = value[0].get("content") if isinstance(value[0], dict) else value[0]
+    draft = text_draft(first, system)
+    draft.notes += [_FIRST_TURN] if len(value) > 1 else []
     return draft
 
 
-def _turns(turns: Any) -> list[Json]:
-    if not isinstance(turns, list) or not turns or not all(isinstance(t, dict) for t in turns):
-        raise ValueError("the messages must be a list of objects with a role and content.")
-    spellings = {"role": "role", "from": "role", "content": "content", "value": "content"}
-    messages = []
-    for turn in turns:
-        message = {spellings.get(key.strip().lower(), key): value for key, value in turn.items()}
-        role = str(message.get("role") or "").strip()
-        if not role or ("from" in turn and role.lower() not in _ROLES):
-            raise ValueError(
-                f"a message has the role {role[:40]!r}. Use system, user or assistant."
-            )
-        if role.lower() == "user" and not (message.get("content") or message.get("images")):
-            raise ValueError("a user message has no content. Fill it in or remove it.")
-        if "from" in turn:
-            message = {"role": role, "content": message.get("content")}
-        messages.append(message | {"role": _ROLES.get(role.lower(), role)})
-    return messages
+def _at(record: Json | list[Any], column: str) -> Any:
+    for steps in ([column], steps_of(column)):
+        try:
+            return follow(record, steps or [column], column_key)
+        except LookupError:
+            continue
+    raise NoPromptError(f"there is no one key {column}", _advice(record))
+
+
+def _advice(record: Json | list[Any]) -> str:
+    if paths := list(islice(_paths_to_text(record, ""), 12)):
+        return f"Name its key with {option('column')}; there is text at {named(paths)}."
+    return "The record holds no text, so check that this is the right file."
+
+
+def _paths_to_text(value: Any, path: str) -> Iterator[str]:
+    if (isinstance(value, str) and value.strip()) or (path and are_turns(value)):
+        yield path
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _paths_to_text(item, f"{path}.{key}" if path else key)
+    elif isinstance(value, list):
+        for index, item in enumerate(value[:2]):
+            yield from _paths_to_text(item, f"{path}[{index}]")
 
 
 def _respelled(record: Json) -> Json:
     fields = {_SPELLINGS.get(column_key(key), key): value for key, value in record.items()}
     if len(fields) < len(record):
-        raise ValueError(f"two keys among {_keys(record)} mean the same. Keep one.")
+        raise ValueError(f"two keys among {named(record)} mean the same. Keep one.")
     return fields
 
 
 def _label(value: Any) -> str | None:
     return None if value is None else str(value).strip() or None
-
-
-def _keys(keys: Any) -> str:
-    return ", ".join(key[:40] for key in list(keys)[:12]) or "no keys"

@@ -2,61 +2,89 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from askagain.errors import InputError
 from askagain.files.records import json_records, looks_like_json
 from askagain.files.tables import Table, column_key, find_table, looks_like_header
 from askagain.files.text import Source
 from askagain.option_names import either, option
-from askagain.prompts.bodies import PROMPT_NAMES, Draft, draft_of, text_draft
+from askagain.prompts import other_kinds
+from askagain.prompts.bodies import PROMPT_NAMES, draft_of, request_draft
+from askagain.prompts.curl import CurlFile, read_curl
+from askagain.prompts.drafts import Draft, NoPromptError, Skipped, text_draft
+from askagain.prompts.frames import rows_in
 
-FORMATS = ("json", "csv", "text")
+FORMATS = ("json", "csv", "text", "curl")
 
-_WRAPPERS = ("prompts", "requests", "data", "items", "questions")
 _SURE_NAMES = ("prompt", "prompts", "userprompt")
 _LIKELY_NAMES = (*PROMPT_NAMES, "questions")
 
+Rows = Iterator[Draft | Skipped]
 
-def read_drafts(source: Source, column: str | None, file_format: str | None) -> Iterator[Draft]:
+
+def read_drafts(source: Source, column: str | None, file_format: str | None) -> Rows:
     if file_format not in (None, *FORMATS):
         name = either("--format", "`file_format`")
         raise InputError(f"{name} is {file_format!r}. Choose from {', '.join(FORMATS)}.")
-    if file_format == "json" or (file_format is None and looks_like_json(source)):
+    if file_format == "text":
+        return _from_lines(source, [])
+    is_table = file_format == "csv" or (not file_format and source.suffix in (".csv", ".tsv"))
+    curl = CurlFile()
+    if file_format == "curl" or not (file_format or is_table or source.text.lstrip()[:1] in "{["):
+        curl = read_curl(source, is_certain=file_format == "curl")
+    if curl.requests:
+        return _from_curl(source, curl)
+    if not file_format:
+        other_kinds.refuse_by_name(source)
+    if file_format == "json" or (not file_format and looks_like_json(source)):
         return _from_json(source, column)
-    if file_format != "text":
-        is_table = bool(column) or file_format == "csv" or source.suffix in (".csv", ".tsv")
-        if table := _table(source, column, is_table=is_table):
-            return _from_table(table, column)
-    return _from_lines(source)
+    if not is_table:
+        other_kinds.refuse_by_content(source)
+    if table := _table(source, column, is_table=is_table or bool(column)):
+        return _from_table(table, column)
+    return _from_lines(source, curl.notes)
 
 
-def _from_json(source: Source, column: str | None) -> Iterator[Draft]:
+def _row(source: Source, line: int, read: Callable[..., Draft], *given: Any) -> Draft | Skipped:
+    try:
+        draft = read(*given)
+    except NoPromptError as why:
+        return Skipped(line, why)
+    except ValueError as error:
+        raise source.error(line, str(error)) from None
+    draft.line = line
+    return draft
+
+
+def _from_curl(source: Source, curl: CurlFile) -> Rows:
+    for request in curl.requests:
+        row = _row(source, request.line, request_draft, request.body, request.path)
+        if isinstance(row, Draft):
+            row.is_command, row.notes = True, curl.notes + row.notes
+        yield row
+
+
+def _from_json(source: Source, column: str | None) -> Rows:
     records = list(json_records(source))
     if len(records) > 1 and all(_is_turn(record) for _, record in records):
         records = [(records[0][0], {"messages": [record for _, record in records]})]
-    elif len(records) == 1 and isinstance(only := records[0][1], dict) and "messages" not in only:
-        lists = [v for k, v in only.items() if column_key(k) in _WRAPPERS and isinstance(v, list)]
-        if len(lists) == 1:
-            records = [(records[0][0], record) for record in lists[0]]
+    elif len(records) == 1 and isinstance(only := records[0][1], dict):
+        records = [(records[0][0], record) for record in rows_in(only, column)]
     for line, record in records:
-        try:
-            draft = draft_of(record, column)
-        except ValueError as error:
-            raise source.error(line, str(error)) from None
-        draft.line = line
-        yield draft
+        yield _row(source, line, draft_of, record, column)
 
 
 def _is_turn(record: object) -> bool:
     return isinstance(record, dict) and {"role", "content"} <= set(map(column_key, record))
 
 
-def _from_lines(source: Source) -> Iterator[Draft]:
+def _from_lines(source: Source, notes: list[str]) -> Rows:
     for number, line in enumerate(re.split(r"\r\n|\r|\n", source.text), 1):
         if text := line.strip().strip("\ufeff\x1a"):
             draft = text_draft(text)
-            draft.line = number
+            draft.line, draft.notes = number, notes
             yield draft
 
 
@@ -96,25 +124,26 @@ def _is_regular(table: Table) -> bool:
     return 2 * sum(width >= len(table.header) for width in widths) > len(widths) or not widths
 
 
-def _from_table(table: Table, column: str | None) -> Iterator[Draft]:
+def _from_table(table: Table, column: str | None) -> Rows:
     index = _prompt_column(table, column)
     others = {name: table.index(name) for name in ("id", "prompt_id", "family", "system")}
     unused = [
         n for i, n in enumerate(table.header) if n and i != index and i not in others.values()
     ]
+    notes = (
+        ["The table's cells are not quoted, so its quotes are text."] if table.keeps_quotes else []
+    )
+    if unused:
+        notes.append(
+            f"The prompts are column {table.header[index]}; not sent: {', '.join(unused)}."
+        )
     for line, cells in table.rows():
         row = {n: cells[i].strip() for n, i in others.items() if i is not None and i < len(cells)}
         text = re.sub(r"\r\n?", "\n", table.cell(line, cells, index)).strip()
-        try:
-            draft = text_draft(text, row.get("system"))
-        except ValueError as error:
-            raise table.source.error(line, str(error)) from None
-        draft.id, draft.family = row.get("id") or row.get("prompt_id"), row.get("family")
-        draft.line = line
-        if unused:
-            draft.notes.append(
-                f"The prompts are column {table.header[index]}; not sent: {', '.join(unused)}."
-            )
+        draft = _row(table.source, line, text_draft, text, row.get("system"))
+        if isinstance(draft, Draft):
+            draft.id, draft.family = row.get("id") or row.get("prompt_id"), row.get("family")
+            draft.notes = notes
         yield draft
 
 

@@ -11,9 +11,10 @@ from askagain.files.records import check_value
 from askagain.files.text import read_source
 from askagain.option_names import either, option
 from askagain.prompts import builtin
-from askagain.prompts.bodies import Draft, draft_of
+from askagain.prompts.bodies import draft_of
+from askagain.prompts.drafts import Draft, Skipped
 from askagain.prompts.formats import read_drafts
-from askagain.schema.base import Json, canonical, short_digest
+from askagain.schema.base import Json, short_digest
 from askagain.schema.plan import Prompt, PromptSet
 
 PromptSource = str | Path | Sequence[str | Json | list[Json]] | PromptSet
@@ -72,11 +73,23 @@ def _from_file(
         )
     source = read_source(path, encoding)
     most = limits.PROMPTS * (10 if sampled else 1)
-    drafts = list(itertools.islice(read_drafts(source, column, file_format), most + 1))
-    if len(drafts) > most:
+    rows = list(itertools.islice(read_drafts(source, column, file_format), most + 1))
+    if len(rows) > most:
         raise _too_many(source.name)
-    prompts = _distinct(source.name, drafts, list(source.notes))
+    drafts = [row for row in rows if isinstance(row, Draft)]
+    skipped = [row for row in rows if isinstance(row, Skipped)]
+    if skipped and not drafts:
+        raise source.error(skipped[0].line, str(skipped[0].why))
+    prompts = _distinct(source.name, drafts, source.notes + _skipping(skipped, len(rows)))
     return prompts.model_copy(update={"name": Path(source.name).name})
+
+
+def _skipping(skipped: list[Skipped], rows: int) -> list[str]:
+    if not skipped:
+        return []
+    shown = [f"line {row.line} ({row.why.cause})" for row in skipped[:3]]
+    more = ", and more" if len(skipped) > len(shown) else ""
+    return [f"Skipped {len(skipped):,} of {rows:,} rows, with no prompt: {', '.join(shown)}{more}."]
 
 
 def _from_value(number: int, value: object) -> Draft:
@@ -95,8 +108,7 @@ def _distinct(name: str, drafts: Iterable[Draft], notes: list[str]) -> PromptSet
     merged = 0
     for draft in drafts:
         notes += [note for note in draft.notes if note not in notes and len(notes) < 10]
-        # The model is replaced when the request is sent, so it does not make a prompt distinct.
-        if by_body.setdefault(canonical(draft.body | {"model": None}), draft) is not draft:
+        if by_body.setdefault(draft.identity, draft) is not draft:
             merged += 1
         elif draft.id and draft.id in lines:
             raise InputError(
@@ -115,7 +127,15 @@ def _distinct(name: str, drafts: Iterable[Draft], notes: list[str]) -> PromptSet
         while not draft.id and prompt_id in lines:
             prompt_id += "_"
         family = draft.family or prompt_id
-        prompts.append(Prompt(id=prompt_id, family=family, body=draft.body, whole=draft.whole))
+        prompts.append(
+            Prompt(
+                id=prompt_id,
+                family=family,
+                body=draft.body,
+                whole=draft.whole,
+                written=draft.written,
+            )
+        )
     return PromptSet(name=name, prompts=prompts, notes=notes)
 
 

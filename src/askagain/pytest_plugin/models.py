@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from askagain.endpoint.target import UNCHOSEN_API
+
 _FIELDS = ("base_url", "api_key_env", "api", "id")
 
 
@@ -13,7 +15,7 @@ class ModelSpec:
     name: str | None
     base_url: str | None = field(repr=False)
     api_key_env: str | None = field(repr=False)
-    api: str = "chat"
+    api: str = UNCHOSEN_API
 
 
 def configured_models(config: pytest.Config) -> list[ModelSpec]:
@@ -42,5 +44,5 @@ def _parsed(line: str, base_url: str | None, api_key_env: str) -> ModelSpec:
         base_url=given.get("base_url", base_url),
         # The shared key belongs to the shared URL, and goes to no other.
         api_key_env=given.get("api_key_env", None if "base_url" in given else api_key_env),
-        api=given.get("api", "chat"),
+        api=given.get("api", UNCHOSEN_API),
     )

@@ -11,7 +11,7 @@ from askagain.schema.run import Run
 _GROUPS_SHOWN = 3
 
 
-def plan_blocks(run: Run, label: str = "Plan") -> Iterator[Block]:
+def plan_blocks(run: Run, path: str, label: str = "Plan") -> Iterator[Block]:
     lead, server = run.arm(run.headline_arm), run.server
     prompts = run.prompts_of(lead)
     engine = (
@@ -21,7 +21,7 @@ def plan_blocks(run: Run, label: str = "Plan") -> Iterator[Block]:
     outcome = f"outcome {run.outcome.name}" if run.outcome else "no outcome function"
     families = counted(len({prompt.family for prompt in prompts}), "family")
     yield Paragraph(
-        f"{run.model or 'the server’s model'}{engine}{slots}; set {run.set_name},"
+        f"{run.model or 'the server’s model'}{engine}{slots}, at {path}; set {run.set_name},"
         f" {counted(len(prompts), 'prompt')} in {families}; {outcome}.",
         label,
     )

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from pydantic import Field, PositiveInt
+from pydantic.json_schema import SkipJsonSchema
 
 from askagain import limits
 from askagain.options import CachePolicy, Mode
@@ -21,6 +22,15 @@ SEED_FIELDS = ("seed", "random_seed")
 FRESH_SALT = "<fresh for each request>"
 
 
+class Written(Model):
+    """A request as its author wrote it, for an API that its route or its fields show."""
+
+    api: str
+    body: Json | None = None
+    """Null: the neutral body says it all."""
+    is_certain: bool = True
+
+
 class Prompt(Model):
     id: str
     family: str
@@ -30,6 +40,8 @@ class Prompt(Model):
     whole: bool = Field(False, description="A user's whole request body, not just messages.")
     neutral: Json | None = Field(None, description="As a chat request, where `body` differs.")
     own: bool = Field(False, description="askagain added it, for a test of its own.")
+    written: SkipJsonSchema[Written | None] = Field(None, exclude=True)
+    """Only until the run's API is known, so no file holds it."""
 
     @property
     def neutral_body(self) -> Json:

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from askagain.schema.base import Model
-from askagain.schema.plan import Arm, Prompt, RequestGroup, Spec, StepTaken
+from askagain.schema.plan import Arm, Prompt, RequestGroup, Spec, StepTaken, Written
 from askagain.schema.response import Exchange, Failure, Response, ToolCall
 from askagain.schema.run import (
     Address,
@@ -66,7 +66,8 @@ FIELDS: dict[type[Model], Fields] = {
     RequestGroup: Fields(plain="added cap nested_in", private="prompts parameters"),
     Spec: Fields(private="settings prompts connection header_names"),
     StepTaken: Fields(plain="repeats turn"),
-    Prompt: Fields(plain="own", private="id family body whole neutral"),
+    Prompt: Fields(plain="own", private="id family body whole neutral written"),
+    Written: Fields(plain="api is_certain", private="body"),
     Exchange: Fields(plain=_EXCHANGE, parts="error"),
     Response: Fields(
         plain=f"{_EXCHANGE} repeat tokens_as cached_tokens reasoning_tokens created cache_hit"

@@ -1,6 +1,7 @@
 """A response's tokens, held compactly: a reasoning model's run has millions."""
 
 import hashlib
+import re
 import sys
 from functools import cache
 from typing import Annotated, Any, Self
@@ -22,6 +23,7 @@ from askagain.schema.base import Model
 Logprob = Annotated[float, Field(gt=-1e100, lt=1e100)]
 Top = list[list[tuple[str, Logprob]]]
 
+_PACKED_ENTRY = rb'\[(?:,?\["(?:[^"\\]++|\\.)*+",[^\]]++\])*+\]'
 _MISALIGNED = "text, logprob and top must have one entry per token"
 
 
@@ -63,19 +65,23 @@ class Tokens(Model):
 
     def first_top(self, count: int) -> list[Any]:
         """As `top[:count]` with lists for tuples, and without unpacking the rest."""
-        size = 128 * (count + 1)
-        # The last entry of a part may be cut.
-        while size < len(self.packed_top):
-            top: list[Any] = from_json(self.packed_top[:size], allow_partial=True)
-            if len(top) > count:
-                return top[:count]
-            size *= 4
-        return list(from_json(self.packed_top)[:count])
+        return list(from_json(self._packed_start(count)))
 
-    def digest(self) -> str:
-        """Of all but the ids. Baselines hold it, so it is part of their format."""
-        parts = to_json(self.text), to_json(self.logprob), self.packed_top
+    def top_at(self, index: int) -> list[Any]:
+        """As `top[index]`, likewise."""
+        start, end = (len(self._packed_start(count)) - 1 for count in (index, index + 1))
+        return list(from_json(self.packed_top[start:end].removeprefix(b",")))
+
+    def digest(self, count: int | None = None) -> str:
+        """Of all but the ids, for so many tokens. Baselines hold it, so it is in their format."""
+        top = self.packed_top if count is None else self._packed_start(count)
+        parts = to_json(self.text[:count]), to_json(self.logprob[:count]), top
         return hashlib.sha256(b'{"text":%s,"logprob":%s,"top":%s}' % parts).hexdigest()
+
+    def _packed_start(self, count: int) -> bytes:
+        """Finding where an entry ends is several times quicker than unpacking it."""
+        start = re.match(rb"\[(?:,?%s){0,%d}+" % (_PACKED_ENTRY, count), self.packed_top)
+        return (start[0] if start else b"[") + b"]"
 
     @model_validator(mode="after")
     def _aligned(self) -> Self:

@@ -78,7 +78,19 @@ class Answer:
     """If set, the pieces spell this tool's arguments."""
     is_reasoning: bool = False
     identity: dict[str, Any] = field(default_factory=dict)
-    usage: dict[str, Any] = field(default_factory=dict)
+    inputs: int = 0
+    cached: int = 0
+
+    @property
+    def call_id(self) -> str:
+        return f"call-{self.identity['id']}"
+
+    def text(self, start: int = 0, end: int | None = None) -> str:
+        return "".join(self.pieces[start:end])
+
+    def arguments(self) -> Any:
+        """As an object, which is empty if the cap cut them short."""
+        return {} if self.finish_reason == "length" else json.loads(self.text())
 
 
 def answer(

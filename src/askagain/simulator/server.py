@@ -17,7 +17,8 @@ from aiohttp import web
 
 from askagain.errors import InputError
 from askagain.option_names import option
-from askagain.simulator import wire
+from askagain.simulator.apis import APIS
+from askagain.simulator.apis.api import Api
 from askagain.simulator.behaviour import Behaviour
 from askagain.simulator.faults import fail
 from askagain.simulator.model import Answer, answer
@@ -82,9 +83,9 @@ class Simulator:
 
     async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=2**26)
-        app.add_routes(
-            [web.get("/v1/models", self._models), web.post("/v1/chat/completions", self._chat)]
-        )
+        app.router.add_get("/v1/models", self._models)
+        for api in APIS:
+            app.router.add_post(api.path, partial(self._complete, api))
         self._runner = web.AppRunner(
             app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None
         )
@@ -105,23 +106,25 @@ class Simulator:
     async def _models(self, _: web.Request) -> web.Response:
         return web.json_response({"object": "list", "data": [{"id": MODEL, "owned_by": _OWNER}]})
 
-    async def _chat(self, request: web.Request) -> web.StreamResponse:
+    async def _complete(self, api: Api, request: web.Request) -> web.StreamResponse:
         try:
-            body = await request.json()
+            sent = await request.json()
+            body = api.as_chat(sent)
             prompt = json.dumps([body["messages"], body.get("tools")])
-        except (ValueError, LookupError, TypeError):
-            return web.json_response({"error": {"message": "the body needs messages"}}, status=400)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            lack = f"the body needs {error.args[0]}" if isinstance(error, KeyError) else None
+            return web.json_response(api.error(lack or "the body is malformed"), status=400)
         if body.get("model") != MODEL:
-            return web.json_response({"error": {"message": "no such model"}}, status=404)
+            return web.json_response(api.error("no such model"), status=404)
         self._requests += 1
         fault = None if self._requests % self.behaviour.fault_every else self.behaviour.fault
         self._in_flight[prompt] += 1
         try:
-            self._on_arrival(Arrival(body, self._in_flight.total(), self._in_flight[prompt], fault))
+            self._on_arrival(Arrival(sent, self._in_flight.total(), self._in_flight[prompt], fault))
             if fault:
-                return await fail(fault, request)
+                return await fail(fault, request, api, MODEL)
             async with self._slot if "queued" in self.behaviour.plant else contextlib.nullcontext():
-                return await self._reply(request, body, prompt)
+                return await self._reply(request, api, body, prompt)
         except ConnectionError:
             return web.Response()
         finally:
@@ -129,7 +132,7 @@ class Simulator:
             self._in_flight -= Counter([prompt])
 
     async def _reply(
-        self, request: web.Request, body: dict[str, Any], prompt: str
+        self, request: web.Request, api: Api, body: dict[str, Any], prompt: str
     ) -> web.StreamResponse:
         behaviour, began = self.behaviour, time.monotonic()
         await asyncio.sleep(behaviour.seconds / (behaviour.chunks + 1))
@@ -138,10 +141,10 @@ class Simulator:
             reply = self._replays.setdefault(json.dumps(body), reply)
         if not body.get("stream"):
             await asyncio.sleep(began + behaviour.seconds - time.monotonic())
-            return web.json_response(wire.document(reply))
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+            return web.json_response(api.document(reply))
+        response = web.StreamResponse(headers={"Content-Type": api.stream_type})
         await response.prepare(request)
-        events = wire.events(reply, behaviour.chunks)
+        events = api.events(reply, behaviour.chunks)
         for index, event in enumerate(events, 1):
             if index > 1:
                 await asyncio.sleep(
@@ -183,10 +186,6 @@ class Simulator:
             "model": MODEL,
             "system_fingerprint": f"{_OWNER}-2" if is_second_backend else _OWNER,
         }
-        inputs = len(prompt) // 4
-        reply.usage = {
-            "prompt_tokens": inputs,
-            "completion_tokens": len(reply.pieces),
-            "prompt_tokens_details": {"cached_tokens": inputs - 1 if is_warm else 0},
-        }
+        reply.inputs = len(prompt) // 4
+        reply.cached = reply.inputs - 1 if is_warm else 0
         return reply

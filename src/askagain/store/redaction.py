@@ -19,7 +19,8 @@ _KEPT_NUMBERS = {
     *sent_settings(),
     *SEED_FIELDS,
     *CAP_FIELDS,
-    *"num_predict stream logprobs top_logprobs cache_prompt return_token_ids".split(),
+    *("num_predict", "max_output_tokens"),
+    *"stream logprobs top_logprobs cache_prompt return_token_ids".split(),
 }
 _FINISH_REASONS = ("stop", "tool_calls", "content_filter", None)
 

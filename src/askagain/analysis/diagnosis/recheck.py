@@ -12,15 +12,16 @@ from askagain.options import DIAGNOSED_PROMPTS, PromptOptions, Settings, declare
 from askagain.schema.plan import Spec
 from askagain.schema.run import Run
 
-_PATHS = ("source", "ca_bundle")
+_PATHS = ("source", "ca_bundle", "system_file")
 
 
 def recheck_command(run: Run) -> str:
     """What the run does not hold is a shell variable, and the shell refuses one that is unset."""
     spec = run.spec or Spec()
     words = ["askagain diagnose", '--base-url "$BASE_URL"', *_option("model", run.model)]
-    if run.api not in (None, DEFAULT_API):
-        words += _option("api", run.api)
+    # A file's bodies could choose another API than the one that this run was told to use.
+    if run.api != DEFAULT_API or spec.prompts is None or "source" in spec.prompts:
+        words += _option("api", run.api or DEFAULT_API)
     for name in spec.header_names:
         words.append(f"--header {_quoted(f'{name}: ')}{_variable(name)}")
     settings = dict(spec.settings)

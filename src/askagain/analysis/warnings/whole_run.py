@@ -3,6 +3,7 @@
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.resumes import change_on_resume
 from askagain.analysis.warnings import Sighting
+from askagain.dialects import MODULES, dialect_named
 from askagain.engines.catalogue import advice_for, engine_named
 from askagain.schema.formatting import clipped, counted, listed, percent
 from askagain.schema.rates import ArmReport, Rate
@@ -46,9 +47,13 @@ def model_not_listed(run: Run, _: Results, __: Arms) -> Sighting | None:
 def parameter_dropped(run: Run, _: Results, __: Arms) -> Sighting | None:
     engine = engine_named(run.server.engine)
     sent = {key for arm in run.arms for group in arm.requests for key in group.parameters}
-    ignored = [name for name in engine.ignored_fields if name in sent] if engine else []
+    ignored = (
+        [n for n in engine.ignored_fields.get(run.api or "", ()) if n in sent] if engine else []
+    )
+    lacks = dialect_named(run.api).lacks if run.api in MODULES else ()
+    undefined = [name for name in lacks if name in sent]
     dropped = {c.field: c.reason for c in run.preflight if c.action == "dropped"}
-    if not (dropped or ignored):
+    if not (dropped or ignored or undefined):
         return None
     causes = [
         f"The server refused {field}, so it was left out"
@@ -56,6 +61,7 @@ def parameter_dropped(run: Run, _: Results, __: Arms) -> Sighting | None:
         for field, why in dropped.items()
     ]
     causes += [f"{run.server.engine} ignores {name} on this API." for name in ignored]
+    causes += [f"This API has no {name}, so a server may ignore it." for name in undefined]
     remedy = "The figures hold for the requests without that."
     if "logprobs" in dropped and "stream" not in dropped:
         remedy += " For logprobs, try --no-stream."

@@ -1,0 +1,280 @@
+"""OpenAI's Responses: items in, and items out."""
+
+from typing import Any
+
+from askagain.dialects import neutral
+from askagain.dialects.dialect import CannotSendError, Certainty, Dialect
+from askagain.dialects.neutral import less, objects_in
+from askagain.dialects.ollama_form import for_other_apis
+from askagain.dialects.reply import Call, Reply
+from askagain.engines.replies import error_in
+from askagain.schema.base import Json
+from askagain.schema.plan import CAP_FIELDS
+
+_LOGPROBS = "message.output_text.logprobs"
+_OWN_FIELDS = ("instructions", "previous_response_id", "include", "store", "truncation")
+_TEXT_PARTS = ("input_text", "output_text")
+_TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
+_REASONING_DELTAS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
+_CALL_DELTAS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+
+class Responses(Dialect):
+    route = "/responses"
+    content_fields = ("input", "instructions", "tools", "previous_response_id")
+    image_mark = '"type":"input_image"'
+    least_cap = 16
+
+    def encode(self, body: Json) -> Json:
+        body = for_other_apis(body)
+        messages, content = body["messages"], {}
+        if messages[0].get("role") == "system" and isinstance(messages[0].get("content"), str):
+            content["instructions"], messages = messages[0]["content"], messages[1:]
+        try:
+            content["input"] = [item for message in messages for item in _items(message)]
+            if body.get("tools"):
+                # Unlike in chat, a function is strict unless it says otherwise.
+                content["tools"] = [
+                    {"type": "function", "strict": False} | tool["function"]
+                    for tool in body["tools"]
+                ]
+        except (LookupError, TypeError):
+            raise CannotSendError("a part other than text, images and function calls") from None
+        if body.get("functions"):
+            raise CannotSendError("functions in their old form")
+        return content | less(body, "messages", "tools")
+
+    def recognises(self, body: Json) -> Certainty | None:
+        if "input" not in body or "messages" in body or isinstance(body.get("prompt"), str):
+            return None
+        if "max_output_tokens" in body:
+            return "certain"
+        if "model" not in body:
+            return None
+        is_own = (
+            any(name in body for name in _OWN_FIELDS)
+            or any(isinstance(body.get(name), dict) for name in ("text", "reasoning"))
+            or any("function" not in tool for tool in objects_in(body.get("tools")))
+            or objects_in(body["input"])
+        )
+        if is_own:
+            return "certain"
+        return "likely" if "temperature" in body and "system" not in body else None
+
+    def neutral(self, body: Json) -> Json:
+        items = body["input"]
+        messages: list[Json] = []
+        if body.get("instructions"):
+            messages.append({"role": "system", "content": body["instructions"]})
+        for item in neutral.conversation(items) if isinstance(items, str) else items:
+            _add_message(item, messages)
+        content = {"messages": messages}
+        if body.get("tools"):
+            content["tools"] = [_neutral_tool(tool) for tool in body["tools"]]
+        return content | self.common_form(less(body, "input", "instructions", "tools"))
+
+    def only_here(self, body: Json) -> str | None:
+        items = objects_in(body["input"])
+        parts = [p for i in items for key in ("content", "output") for p in objects_in(i.get(key))]
+        kinds = [each.get("type", "message") for each in [*items, *objects_in(body.get("tools"))]]
+        kinds += ["file_id" if part.get("file_id") else part.get("type") for part in parts]
+        kinds += [name for name in ("previous_response_id", "prompt") if body.get(name)]
+        shared = ("message", "function", "function_call", "function_call_output", "input_image")
+        return next((str(k) for k in kinds if k not in (*shared, *_TEXT_PARTS, "text")), None)
+
+    def with_system(self, body: Json, system: str) -> Json:
+        items = body["input"]
+        rest = items if isinstance(items, str) else neutral.without_system(items)
+        return body | {"instructions": system, "input": rest}
+
+    def common_form(self, parameters: Json) -> Json:
+        fields = {"max_tokens" if k == "max_output_tokens" else k: v for k, v in parameters.items()}
+        if isinstance(include := fields.get("include"), list) and _LOGPROBS in include:
+            others = [each for each in fields.pop("include") if each != _LOGPROBS]
+            fields |= {"logprobs": True} | ({"include": others} if others else {})
+        if isinstance(wanted := neutral.take(fields, "text", "format"), dict):
+            is_schema = wanted.get("type") == "json_schema"
+            schema = {"type": "json_schema", "json_schema": less(wanted, "type")}
+            fields["response_format"] = schema if is_schema else wanted
+        if effort := neutral.take(fields, "reasoning", "effort"):
+            fields["reasoning_effort"] = effort
+        if isinstance(choice := fields.get("tool_choice"), dict) and _is_flat_function(choice):
+            fields["tool_choice"] = neutral.function_tool(name=choice["name"])
+        return fields
+
+    def wire_form(self, fields: Json) -> Json:
+        body = {"max_output_tokens" if k in CAP_FIELDS else k: v for k, v in fields.items()}
+        neutral.take(body, "stream_options", "include_usage")
+        if body.pop("logprobs", None):
+            body["include"] = [*(body.get("include") or ()), _LOGPROBS]
+        if isinstance(wanted := body.pop("response_format", None), dict):
+            flat = less(wanted, "json_schema") | dict(wanted.get("json_schema") or {})
+            neutral.put(body, "text", "format", flat)
+        if effort := body.pop("reasoning_effort", None):
+            neutral.put(body, "reasoning", "effort", effort)
+        if isinstance(choice := body.get("tool_choice"), dict) and "function" in choice:
+            body["tool_choice"] = {"type": "function", **choice["function"]}
+        return body
+
+    def decode(self, payload: Json, reply: Reply) -> None:
+        kind = payload["type"] if reply.is_streamed else None
+        if kind is None:
+            _end(payload, payload["output"], reply)
+        elif kind in _TEXT_DELTAS:
+            reply.add_content(payload["delta"])
+            reply.add_token_entries(payload.get("logprobs"))
+        elif kind in _REASONING_DELTAS:
+            reply.add_reasoning(payload["delta"])
+        elif kind in _CALL_DELTAS:
+            call = _call_named(reply, payload.get("item_id")) or reply.calls[-1]
+            reply.add_arguments(call, payload["delta"])
+        elif kind == "response.output_item.added" and _is_call(payload["item"]):
+            _begin_call(payload["item"], reply)
+        elif kind == "response.output_item.done" and _is_call(payload["item"]):
+            _end_call(payload["item"], reply)
+        elif kind in _LAST_EVENTS:
+            response = {"status": kind.removeprefix("response.")} | payload["response"]
+            _end(response, response.get("output") or [], reply)
+            reply.done = True
+
+
+def _items(message: Json) -> list[Json]:
+    role, content = message["role"], message.get("content")
+    if isinstance(content, list):
+        content = [_part(part, role) for part in content]
+    if role == "tool":
+        call_id = message["tool_call_id"]
+        return [{"type": "function_call_output", "call_id": call_id, "output": content}]
+    items = [{"type": "message", "role": role, "content": content}] if content else []
+    for call in message.get("tool_calls") or ():
+        items.append({"type": "function_call", "call_id": call["id"]} | call["function"])
+    return items
+
+
+def _part(part: Json, role: str) -> Json:
+    if part["type"] == "text":
+        return {
+            "type": "output_text" if role == "assistant" else "input_text",
+            "text": part["text"],
+        }
+    image = part["image_url"]
+    return {"type": "input_image", "image_url": image["url"], "detail": image.get("detail", "auto")}
+
+
+def _add_message(item: Json, messages: list[Json]) -> None:
+    kind = item.get("type", "message")
+    if kind == "message":
+        messages.append({"role": item["role"], "content": _neutral_content(item["content"])})
+    elif kind == "function_call_output":
+        content = _neutral_content(item["output"])
+        messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": content})
+    elif kind == "function_call":
+        if not messages or messages[-1]["role"] != "assistant":
+            messages.append({"role": "assistant", "content": None})
+        call = neutral.tool_call(item["call_id"], item["name"], item["arguments"])
+        messages[-1].setdefault("tool_calls", []).append(call)
+    else:
+        messages.append({"role": "assistant", "content": [item]})
+
+
+def _neutral_content(content: Any) -> Any:
+    if isinstance(content, str):
+        return content
+    return neutral.content_from([_neutral_part(part) for part in content])
+
+
+def _neutral_part(part: Json) -> Json:
+    if part["type"] in _TEXT_PARTS:
+        return {"type": "text", "text": part["text"]}
+    if part["type"] == "input_image" and part.get("image_url"):
+        detail = {} if part.get("detail", "auto") == "auto" else {"detail": part["detail"]}
+        return neutral.image_part(part["image_url"], **detail)
+    return part
+
+
+def _neutral_tool(tool: Json) -> Json:
+    if not _is_flat_function(tool):
+        return tool
+    return neutral.function_tool(**less(tool, "type") | {"strict": tool.get("strict") or None})
+
+
+def _is_flat_function(value: Json) -> bool:
+    return value.get("type") == "function" and "name" in value
+
+
+def _is_call(item: Json) -> bool:
+    return str(item.get("type")).endswith("_call")
+
+
+def _call_named(reply: Reply, *ids: Any) -> Call | None:
+    """By its item's id or its own: llama.cpp's items have only the latter."""
+    named = (c for c in reversed(reply.calls) for each in ids if each and each in (c.index, c.id))
+    return next(named, None)
+
+
+def _begin_call(item: Json, reply: Reply) -> Call:
+    return reply.begin_call(item.get("name") or item["type"], item.get("call_id"), item.get("id"))
+
+
+def _end_call(item: Json, reply: Reply) -> None:
+    """Calls end in the order in which they began, whatever ids a server gives their ends."""
+    ended = reply.held["ended"] = reply.held.get("ended", 0) + 1
+    call = _call_named(reply, item.get("id"), item.get("call_id"))
+    if call is None:
+        call = reply.calls[ended - 1] if ended <= len(reply.calls) else _begin_call(item, reply)
+    if not call.arguments:
+        reply.add_arguments(call, _arguments(item))
+
+
+def _arguments(item: Json) -> Any:
+    return item.get("arguments", item.get("input", item.get("action")))
+
+
+def _end(response: Json, items: list[Json], reply: Reply) -> None:
+    _take_output(items, reply)
+    reply.name(id=response.get("id"), model=response.get("model"))
+    usage = response.get("usage") or {}
+    reply.count(
+        created=response.get("created_at") or None,
+        prompt_tokens=usage.get("input_tokens"),
+        completion_tokens=usage.get("output_tokens"),
+        cached_tokens=(usage.get("input_tokens_details") or {}).get("cached_tokens"),
+        reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
+    )
+    status, cap = response.get("status"), reply.request.get("max_output_tokens")
+    if status == "incomplete":
+        reason = (response.get("incomplete_details") or {}).get("reason") or "max_output_tokens"
+        reply.stop("length" if reason == "max_output_tokens" else reason)
+    elif status not in ("completed", None):
+        reply.fail("server_error", error_in(response) or f"the response's status is {status!r}")
+    elif isinstance(cap, int) and 0 < cap <= (usage.get("output_tokens") or 0):
+        # llama.cpp and Ollama call a capped response completed.
+        reply.stop("length")
+    elif status or reply.has_answer:
+        reply.stop("tool_calls" if reply.calls else "stop")
+
+
+def _take_output(items: list[Json], reply: Reply) -> None:
+    """The end of a stream repeats the output, so only what no event brought is taken."""
+    parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+    thoughts = [item for item in items if item["type"] == "reasoning"]
+    if not reply.has_content:
+        for part in parts:
+            reply.add_content(part["refusal"] if part.get("type") == "refusal" else part["text"])
+    if not reply.has_tokens:
+        for part in parts:
+            reply.add_token_entries(part.get("logprobs"))
+    if not reply.has_reasoning:
+        for item in thoughts:
+            for part in item.get("content") or item.get("summary") or ():
+                reply.add_reasoning(part["text"])
+    if not reply.calls:
+        for item in filter(_is_call, items):
+            reply.add_arguments(_begin_call(item, reply), _arguments(item))
+    for item in thoughts:
+        if item.get("encrypted_content"):
+            reply.keep_opaque(item["encrypted_content"])
+
+
+DIALECT = Responses()

@@ -1,0 +1,93 @@
+"""Choosing a run's API, and putting each prompt in its form."""
+
+from dataclasses import replace
+
+from askagain.dialects import DEFAULT_API, dialect_named
+from askagain.dialects.dialect import CannotSendError
+from askagain.dialects.neutral import with_system_message
+from askagain.endpoint.target import Endpoint
+from askagain.errors import InputError
+from askagain.option_names import option, option_at
+from askagain.schema.plan import Prompt, PromptSet
+
+# A URL that ends in one of these has always meant just the server, and programs rely on that.
+_PASTED_AS_BASE = ("completions", "ollama")
+
+
+def routed(
+    endpoint: Endpoint, prompts: PromptSet, *, prefers_own_route: bool
+) -> tuple[Endpoint, PromptSet]:
+    """The endpoint with its API settled, and the prompts with notes on that."""
+    api, pasted = endpoint.api, endpoint.pasted_api
+    if not endpoint.is_api_chosen:
+        by_url = None if pasted in _PASTED_AS_BASE else pasted
+        api = _asked_for(prompts.prompts, prefers_own_route) or by_url or DEFAULT_API
+    path, notes = dialect_named(api).usual_path, []
+    written = {p.written.api: p.written.is_certain for p in prompts.prompts if p.written}
+    for other, is_certain in written.items():
+        if other != api:
+            notes.append(
+                f"A body {'is' if is_certain else 'seems'} written for"
+                f" {dialect_named(other).usual_path}, and goes to {path} in that API's form."
+                f" {option_at('api', other)} sends it as written."
+            )
+    if pasted not in (None, api, *written) and not endpoint.is_api_chosen:
+        notes.append(
+            f"The URL ends in another route, and the requests go to {path}."
+            f" {option_at('api', pasted)} sends them there."
+        )
+    if lacks := dialect_named(api).lacks:
+        notes.append(f"{path} has no {' and no '.join(lacks)}.")
+    with_notes = prompts.model_copy(update={"notes": prompts.notes + notes})
+    return replace(endpoint, api=str(api)), with_notes
+
+
+def in_dialect(prompt: Prompt, api: str, system: str | None) -> Prompt:
+    """The prompt with its body as this API takes it, and any `system` in place of its own."""
+    neutral, written, dialect = prompt.neutral_body, prompt.written, dialect_named(api)
+    if not isinstance(neutral.get("messages"), list):
+        raise InputError(f"Prompt {prompt.id} has no messages. Give it some.")
+    if system is not None:
+        neutral = neutral | {"messages": with_system_message(neutral["messages"], system)}
+    if written and written.body and written.api == api:
+        try:
+            body = written.body if system is None else dialect.with_system(written.body, system)
+        except CannotSendError as error:
+            raise InputError(
+                f"Prompt {prompt.id} has {error}, so it takes no system message. Leave that out."
+            ) from None
+    else:
+        try:
+            if (
+                written
+                and written.body
+                and (own := dialect_named(written.api).only_here(written.body))
+            ):
+                raise CannotSendError(own, written.api)
+            body = dialect.encode(neutral)
+        except CannotSendError as error:
+            raise InputError(
+                f"Prompt {prompt.id} has {error}, which {option_at('api', api)} cannot send. Use"
+                f" {option_at('api', written.api if written else error.better_api)}."
+            ) from None
+    return prompt.model_copy(
+        update={"body": body, "neutral": None if body == neutral else neutral, "written": None}
+    )
+
+
+def _asked_for(prompts: list[Prompt], prefers_own_route: bool) -> str | None:
+    written = [(prompt.id, prompt.written) for prompt in prompts if prompt.written]
+    wanted = {each.api: prompt_id for prompt_id, each in written if each.is_certain}
+    if not wanted:
+        likely = {each.api for _, each in written}
+        if prefers_own_route and len(likely) == 1 and len(written) == len(prompts):
+            return likely.pop()
+        wanted = {dialect_named(each.api).chat_api: prompt_id for prompt_id, each in written}
+        wanted.pop(DEFAULT_API, None)
+    if len(wanted) > 1:
+        both = [f"{name} is for {dialect_named(api).usual_path}" for api, name in wanted.items()]
+        raise InputError(
+            f"A run speaks one API, but prompt {' and '.join(both)}. Split the file, or send them"
+            f" all to one with {option('api')}."
+        )
+    return next(iter(wanted), None)

@@ -1,0 +1,102 @@
+"""Naming a text file that holds no prompts in any form that is read, so it is not sent as lines."""
+
+import ast
+import re
+import textwrap
+import tomllib
+import warnings
+from itertools import pairwise
+
+from askagain.errors import InputError
+from askagain.files.text import Source
+from askagain.option_names import either
+
+_CODE_SUFFIXES = ".py .ipynb .js .mjs .ts .go .rs .java .kt .rb .php .cs .c .cpp .sh .ps1".split()
+_BY_SUFFIX = {".yaml": "YAML", ".yml": "YAML", ".toml": "TOML", ".xml": "XML", ".html": "HTML"}
+_BY_SUFFIX |= dict.fromkeys(_CODE_SUFFIXES, "source code")
+_LONGEST_PARSED = 100_000
+
+_YAML_KEY = re.compile(r"(?:- +)?[\w.-]+:(?: |$)")
+_YAML_LINE = re.compile(rf"{_YAML_KEY.pattern}|- |\s")
+_CLOSING_LINE = re.compile(r"\s*[)\]}]+[;,]?$")
+_CODE_LINE = re.compile(r".*[{(\[,;)\]}]$|\s*(?://|import\b)")
+_SDK_CALL = re.compile(r"\s*(?:(?:const|let|var) )?(?:\w+ = )?(?:await )?[\w.]+\(.*\bmodel\b.*\);$")
+
+
+def refuse_by_name(source: Source) -> None:
+    _refuse(source, _BY_SUFFIX.get(source.suffix))
+
+
+def refuse_by_content(source: Source) -> None:
+    text = re.sub(r"\r\n?", "\n", source.text[:_LONGEST_PARSED])
+    unfenced = textwrap.dedent(re.sub(r"(?m)^```.*$", "", text)).strip()
+    lines = [line.rstrip() for line in unfenced.split("\n") if line.strip()]
+    lines = [line for line in lines if not line.lstrip().startswith("#") and line != "---"]
+    if not lines:
+        return
+    kinds = {
+        "XML": unfenced.startswith("<?xml "),
+        "HTML": unfenced[:14].lower() == "<!doctype html",
+        "TOML": _is_toml(unfenced),
+        "YAML": _is_yaml(lines),
+        "source code": _is_python(unfenced) or _is_other_code(lines),
+    }
+    _refuse(source, next((kind for kind, is_it in kinds.items() if is_it), None))
+
+
+def _refuse(source: Source, kind: str | None) -> None:
+    if kind is None:
+        return
+    way = "Save the prompts as JSON, JSON Lines, CSV, TSV, a curl command, or text with one a line."
+    if kind == "source code":
+        way = "It is never run. Save the request that it sends as a JSON body or a curl command."
+    as_text = either("--format text", "file_format='text'")
+    raise InputError(
+        f"{source.name} is {kind}, which askagain does not read. {way} If each line really is a"
+        f" prompt, pass {as_text}."
+    )
+
+
+def _is_toml(text: str) -> bool:
+    """`x = 5` is TOML too, and more likely a sum."""
+    try:
+        return any(
+            isinstance(value, str | list | dict) and value for value in tomllib.loads(text).values()
+        )
+    except (ValueError, RecursionError):
+        return False
+
+
+def _is_yaml(lines: list[str]) -> bool:
+    """`Translate: hello` is YAML too, so it takes nesting, or the fields of a request."""
+    if not (_YAML_KEY.match(lines[0]) and all(map(_YAML_LINE.match, lines))):
+        return False
+    is_nested = any(
+        (above.endswith((":", ": |", ": >", ": |-")) and below.startswith((" ", "- ")))
+        or (below.startswith(" ") and _YAML_KEY.match(below.lstrip()))
+        for above, below in pairwise(lines)
+    )
+    fields = [line for line in lines if re.match(r"(model|messages|prompt): |- prompt: ", line)]
+    return is_nested or len(fields) > 1
+
+
+def _is_python(text: str) -> bool:
+    """A word or a sum alone parses too, and so may a line that asks about a call."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    if any(isinstance(node, ast.keyword) and node.arg == "model" for node in ast.walk(module)):
+        return True
+    return any(
+        (isinstance(each, ast.Import | ast.ImportFrom) and len(module.body) > 1)
+        or each.end_lineno != each.lineno
+        for each in module.body
+    )
+
+
+def _is_other_code(lines: list[str]) -> bool:
+    """No prompt is only a closing bracket."""
+    is_call = any(_CLOSING_LINE.match(line) or _SDK_CALL.match(line[:2000]) for line in lines)
+    return is_call and 2 * sum(bool(_CODE_LINE.match(line)) for line in lines) > len(lines)

@@ -1,0 +1,28 @@
+"""The system message that a file holds."""
+
+import re
+
+from askagain.errors import InputError
+from askagain.files.text import read_source
+from askagain.option_names import option
+from askagain.options import Settings
+from askagain.schema.plan import PromptSet
+
+
+def with_system_file(prompts: PromptSet, settings: Settings) -> tuple[PromptSet, Settings]:
+    """The settings with its text as `system`, and the prompts with any note on it."""
+    if "system_file" not in settings:
+        return prompts, settings
+    if "system" in settings:
+        raise InputError(
+            f"{option('system')} and {option('system_file')} each give the system message. Use one."
+        )
+    source = read_source(settings["system_file"])
+    # Editors end a file with a line break, and Windows spells those otherwise.
+    text = re.sub(r"\r\n?", "\n", source.text).rstrip("\n")
+    if not text.strip():
+        raise InputError(f"{source.name} holds no system message. Write one in it.")
+    if source.guessed_encoding:
+        note = f"The system file is not UTF-8 and was read as {source.guessed_encoding}."
+        prompts = prompts.model_copy(update={"notes": [*prompts.notes, note]})
+    return prompts, settings | {"system": text}

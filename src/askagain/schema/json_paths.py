@@ -1,0 +1,30 @@
+"""Paths into a JSON value."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+_STEP = re.compile(r"\.?([^.\[\]]+)|\[(-?\d{1,18})\]")
+
+
+def steps_of(path: str) -> list[str] | None:
+    """Of `a.b[0].c`, `$.a.b.0.c` or `/a/b/0/c`. None if it is no path."""
+    if path.startswith("/"):
+        return [step.replace("~1", "/").replace("~0", "~") for step in path.split("/")[1:]]
+    path = path.removeprefix("$")
+    if not path or _STEP.sub("", path):
+        return None
+    return [name or index for name, index in _STEP.findall(path)]
+
+
+def follow(value: Any, steps: list[str], spelling: Callable[[str], str] = str) -> Any:
+    """Raises LookupError where it leads nowhere. Keys match if their `spelling` is the same."""
+    for step in steps:
+        if isinstance(value, list) and re.fullmatch(r"-?\d{1,18}", step):
+            value = value[int(step)]
+        elif isinstance(value, dict):
+            alike = [key for key in value if spelling(key) == spelling(step)]
+            value = value[alike[0] if len(alike) == 1 else step]
+        else:
+            raise LookupError(step)
+    return value
