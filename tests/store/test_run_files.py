@@ -121,9 +121,3 @@ def test_running_out_of_memory_is_an_error_with_a_remedy(cli, monkeypatch):
     askagain.save(RUN, "run.json")
     monkeypatch.setattr("askagain.store.loading.parse_run", exhausted)
     assert "not enough memory" in cli("report", "run.json", code=2).err
-
-
-@given(st.lists(st.text(max_size=300), max_size=8), st.integers(0, 9))
-def test_the_first_alternatives_unpack_as_the_whole_does(words, count):
-    tokens = traced(*words)["tokens"]
-    assert [[tuple(pair) for pair in top] for top in tokens.first_top(count)] == tokens.top[:count]

@@ -8,6 +8,7 @@ from askagain.dialects.neutral import with_system_message
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.option_names import option, option_at
+from askagain.schema.base import Json
 from askagain.schema.plan import Prompt, PromptSet
 
 # A URL that ends in one of these has always meant just the server, and programs rely on that.
@@ -44,35 +45,41 @@ def routed(
 
 def in_dialect(prompt: Prompt, api: str, system: str | None) -> Prompt:
     """The prompt with its body as this API takes it, and any `system` in place of its own."""
-    neutral, written, dialect = prompt.neutral_body, prompt.written, dialect_named(api)
+    neutral, written = prompt.neutral_body, prompt.written
     if not isinstance(neutral.get("messages"), list):
         raise InputError(f"Prompt {prompt.id} has no messages. Give it some.")
     if system is not None:
         neutral = neutral | {"messages": with_system_message(neutral["messages"], system)}
     if written and written.body and written.api == api:
-        try:
-            body = written.body if system is None else dialect.with_system(written.body, system)
-        except CannotSendError as error:
-            raise InputError(
-                f"Prompt {prompt.id} has {error}, so it takes no system message. Leave that out."
-            ) from None
+        body = _as_written(prompt.id, written.body, api, system)
     else:
-        try:
-            if (
-                written
-                and written.body
-                and (own := dialect_named(written.api).only_here(written.body))
-            ):
-                raise CannotSendError(own, written.api)
-            body = dialect.encode(neutral)
-        except CannotSendError as error:
-            raise InputError(
-                f"Prompt {prompt.id} has {error}, which {option_at('api', api)} cannot send. Use"
-                f" {option_at('api', written.api if written else error.better_api)}."
-            ) from None
+        body = _translated(prompt, neutral, api)
     return prompt.model_copy(
         update={"body": body, "neutral": None if body == neutral else neutral, "written": None}
     )
+
+
+def _as_written(prompt_id: str, body: Json, api: str, system: str | None) -> Json:
+    try:
+        return body if system is None else dialect_named(api).with_system(body, system)
+    except CannotSendError as error:
+        raise InputError(
+            f"Prompt {prompt_id} has {error}, so it takes no system message. Leave that out."
+        ) from None
+
+
+def _translated(prompt: Prompt, neutral: Json, api: str) -> Json:
+    written = prompt.written
+    try:
+        if written and written.body and (own := dialect_named(written.api).only_here(written.body)):
+            raise CannotSendError(own, written.api)
+        return dialect_named(api).encode(neutral)
+    except CannotSendError as error:
+        better = written.api if written and written.api != api else error.better_api
+        raise InputError(
+            f"Prompt {prompt.id} has {error}, which {option_at('api', api)} cannot send. Use"
+            f" {option_at('api', better)}."
+        ) from None
 
 
 def _asked_for(prompts: list[Prompt], prefers_own_route: bool) -> str | None:
