@@ -208,3 +208,36 @@ def test_a_messages_refusal_is_a_filtered_response():
 @pytest.mark.parametrize("api", NEW)
 def test_another_apis_reply_is_malformed(api):
     assert decoded(api, {"choices": [{"message": {"content": "hi"}}]}).error.reason == "malformed"
+
+
+def test_one_cap_in_two_spellings_is_no_difference_of_conditions():
+    a, b = (simulated(api, ["a"], max_tokens=20) for api in ("chat", "responses"))
+    assert [each.name for each in askagain.compare(a, b).comparison.differences] == ["api"]
+
+
+def test_a_streamed_response_equals_the_plain_one_where_only_its_end_has_the_arguments():
+    thought = {"type": "reasoning", "content": [{"text": "R"}], "summary": [{"text": "S"}]}
+    call = {"type": "function_call", "name": "f", "arguments": "[1]"}
+    whole = {"status": "completed", "output": [thought, call]}
+    streamed = decoded(
+        "responses",
+        {"type": "response.reasoning_text.delta", "delta": "R"},
+        {"type": "response.reasoning_summary_text.delta", "delta": "S"},
+        {"type": "response.output_item.added", "item": call | {"arguments": ""}},
+        {"type": "response.completed", "response": whole},
+    )
+    assert streamed == decoded("responses", whole)
+    assert (streamed.text, streamed.finish_reason) == ("f([1])", "tool_calls")
+
+
+@pytest.mark.parametrize(
+    "later", [{"input_tokens": 0}, {"input_tokens": 0, "cache_read_input_tokens": 9}]
+)
+def test_messages_usage_that_is_corrected_or_repeated_after_the_stop(later):
+    response = decoded(
+        "messages",
+        {"type": "message_start", "message": {"usage": {"input_tokens": 9, "output_tokens": 1}}},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+        {"type": "message_delta", "usage": later | {"output_tokens": 5}},
+    )
+    assert (response.prompt_tokens, response.completion_tokens) == (9, 5)

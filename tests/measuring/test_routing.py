@@ -111,6 +111,9 @@ def test_the_api_option_puts_it_in_that_apis_words(source, target):
         ({"messages": [user("a")], "thinking": {"type": "enabled"}, "top_k": 1}, "chat"),
         ({"messages": [user("a")], "keep_alive": "5m"}, "chat"),
         ({"prompt": "a", "system": "s"}, "chat"),
+        ({"prompt": "a", "images": []}, "chat"),
+        ({"messages": [user("a")], "stop_sequences": None}, "chat"),
+        ({"messages": [user("a")], "tools": [{"type": "web_search_20250305"}]}, "messages"),
         ({"prompt": "a", "context": "A passage.", "format": "markdown"}, "chat"),
         ({"input": "a", "temperature": 0}, "chat"),
         ({"messages": [user("a")], "stop_sequences": ["."]}, "messages"),
@@ -216,3 +219,14 @@ def test_a_built_in_set_goes_to_each_api_that_can_express_it(name, api):
     else:
         prompts = askagain.plan(endpoint, name).run.prompts
         assert [p.text for p in prompts] == [p.text for p in askagain.load_prompts(name).prompts]
+
+
+def test_a_field_in_the_wrong_place_is_named():
+    run = planned({"url": "/api/generate", "body": {"prompt": "a", "seed": 1}})
+    assert first_body(run)["options"]["seed"] == 1
+    assert "ignore or refuse them: seed." in run.notes[0]
+
+
+def test_a_body_with_think_can_still_go_to_chat_as_written():
+    body = COMMON | {"messages": [user("a")], "think": False, "max_tokens": 5}
+    assert first_body(planned(body, api="chat")) == body

@@ -50,6 +50,20 @@ COMMANDS = {
     "backslashes lost": f"curl {URL}\n  {KEY}\n  -d {QUOTED}",
     "script": f"#!/bin/sh\nexport KEY=hush-hush\n# It's flaky\ncurl {URL} -d {QUOTED} # twice\n",
     "bug report": f"It doesn't repeat:\n\n```sh\ncurl {URL} -d {QUOTED}\n```\nWhat's wrong?",
+    **{
+        f"after {opening}": f"{opening}curl {URL} -d {QUOTED}"
+        for opening in ("(base) me@host:~$ ", "[root@gpu ~]# ", "➜  ~ ", "!", "/usr/bin/")
+    },
+    "in a container": f"docker exec -it vllm curl {URL} -d {QUOTED}",
+    "captured": f"REPLY=$(curl {URL} -d {QUOTED})\necho $REPLY",
+    "in a loop": f"for i in 1 2; do curl {URL} -d {QUOTED}; done",
+    "inline code": f"`curl {URL} -d {QUOTED}`",
+    "quoted": f"> curl {URL} \\\n>   -d {QUOTED}",
+    "autocorrected": f"Curl {URL} –d {QUOTED}",
+    "powershell's apostrophe": f"curl.exe {URL} -d '" + JSON.replace("'", "''") + "'",
+    "titled report": f"[Bug]: it differs\nI ran curl {URL} \\\n -d {QUOTED}",
+    "under a heading": f"Steps to reproduce:\ncurl {URL} -d {QUOTED}",
+    "with a key, in prose": f"It differs.\ncurl {URL} -H 'x-api-key: sk-hush-hush' -d {QUOTED}",
     "with its output": f'curl {URL} -d {QUOTED}\n{{"choices": "it\'s"}}',
 }
 
@@ -97,6 +111,7 @@ def test_its_path_names_the_api(path, body, api):
 def test_several_commands_are_several_requests():
     commands = [f"""curl x/v1/completions \\\n -d '{{"prompt": "{each}"}}'""" for each in "ab"]
     assert texts(read("\n\n".join(["curl x/v1/models", *commands]))) == ["a", "b"]
+    assert texts(read(" && ".join(commands))) == ["a", "b"]
 
 
 def test_a_variable_may_stand_for_the_model():
@@ -112,12 +127,14 @@ def test_a_variable_may_stand_for_the_model():
         (f"curl {URL} {KEY} -d '{{“prompt”: “a”}}'", "curly quotes"),
         (f"""curl {URL} {KEY} -d '{{"prompt": "a",}}'""", "not valid JSON"),
         (f"curl {URL} {KEY} -d @body.json", "in another file"),
+        (f"""curl {URL} -d '{{"prompt": "'"$1"'"}}'""", "shell variable"),
+        (f'curl {URL} ^\n -d "{{\\"prompt\\": \\"%TEXT%\\"}}"', "shell variable"),
         (f'curl {URL} {KEY} -d "$BODY"', "shell variable"),
         (f'curl {URL} -d "{{\\"prompt\\": \\"$(touch ran)\\"}}"', "nothing is run"),
         (f"curl {URL} {KEY} -d @- <<EOF\n{JSON}\n", "does not end"),
         (f"curl {URL} {KEY}", "no curl command with a body"),
         ("""curl x/v1/embeddings -d '{"model": "m", "input": "a"}'""", "embeddings call"),
-        ("""curl x/generate -d '{"inputs": "a"}'""", "does not speak the route /generate"),
+        ("""curl x/generate -d '{"text": "a"}'""", "does not speak the route /generate"),
     ],
 )
 def test_a_command_that_cannot_be_read_is_refused_and_not_quoted(command, said):
@@ -132,6 +149,8 @@ def test_a_command_that_cannot_be_read_is_refused_and_not_quoted(command, said):
     [
         "curl is a tool. What's it for?\nName a river.",
         "curl -X POST fails with 400. Why?",
+        f"Explain: curl {URL} -d {QUOTED}",
+        "What does Authorization: Bearer authentication mean in curl -H?",
         "curl up with a book: suggest one",
         f"Why does curl {URL} -d {QUOTED} fail?",
         f"curl {URL} -d {QUOTED} gives me a 400, why?",
@@ -144,7 +163,7 @@ def test_lines_that_talk_about_curl_stay_prompts(text):
 
 
 def test_one_command_among_prompts_is_a_prompt_with_a_note_whose_advice_works():
-    text = f"Name a river.\ncurl {URL} -d {QUOTED}"
+    text = f"curl {URL} -d {QUOTED}\nName a river."
     assert "file_format='curl'" in read(text).notes[0]
     assert texts(read(text, file_format="curl")) == [TEXT]
 

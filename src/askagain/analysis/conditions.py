@@ -1,5 +1,6 @@
 """The conditions of a run, and how those of two runs differ. Null is unknown."""
 
+from askagain.dialects import MODULES, dialect_named
 from askagain.schema.base import Json
 from askagain.schema.plan import Arm
 from askagain.schema.report import ConditionDifference
@@ -49,7 +50,11 @@ def arm_parameters(arm: Arm) -> Json:
 def comparable_conditions(run: Run, arm: Arm, model_label: str | None = None) -> Json:
     """Those that could bear on the answers, so neither dates nor addresses."""
     schedule = {"k": arm.k, "n": arm.n, "mode": arm.mode, "cache": arm.cache}
-    conditions = run_conditions(run, model_label) | arm_parameters(arm) | schedule
+    parameters = arm_parameters(arm)
+    # Baselines hold nested parameters under their own names, so those stay as they are.
+    if run.api in MODULES and not dialect_named(run.api).nested_in:
+        parameters = dialect_named(run.api).common_form(parameters)
+    conditions = run_conditions(run, model_label) | parameters | schedule
     return {key: value for key, value in conditions.items() if key not in _INCIDENTAL}
 
 

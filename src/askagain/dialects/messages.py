@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from types import MappingProxyType
 from typing import Any
 
@@ -16,6 +17,8 @@ from askagain.schema.base import Json
 
 _OWN_FIELDS = ("stop_sequences", "anthropic_version", "output_config")
 _SHARED_BLOCKS = ("text", "image", "tool_use", "tool_result")
+_DATED = re.compile(r"_\d{8}$")
+"""The types of Anthropic's own tools."""
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 _STOP_REASONS = {
     "end_turn": "stop",
@@ -65,8 +68,8 @@ class Messages(Dialect):
         )
         is_own = (
             (body.get("system") and ("model" in body or "max_tokens" in body))
-            or any(name in body for name in _OWN_FIELDS)
-            or any("input_schema" in tool for tool in tools)
+            or any(body.get(name) for name in _OWN_FIELDS)
+            or any("input_schema" in t or _DATED.search(str(t.get("type"))) for t in tools)
             or any("source" in b or b.get("type") in _SHARED_BLOCKS[2:] for b in _blocks_in(turns))
         )
         return "certain" if turns and is_own and not is_chat else None
@@ -144,7 +147,8 @@ class Messages(Dialect):
             _add_to_block(payload["delta"], payload.get("index"), reply)
         elif kind == "message_delta":
             _hold_usage(payload, reply)
-            if reason := payload["delta"].get("stop_reason"):
+            reason = (payload.get("delta") or {}).get("stop_reason")
+            if reason or reply.knows("finish_reason"):
                 _end(reason, reply)
         elif kind == "message_stop":
             reply.done = True
@@ -257,10 +261,11 @@ def _begin(message: Json, reply: Reply) -> None:
 
 def _hold_usage(holder: Json, reply: Reply) -> None:
     """It is counted at the end, since a stream that is cut cost more than its start says."""
-    usage = reply.held.setdefault("usage", {})
-    for key, count in (holder.get("usage") or {}).items():
-        if count or (count is not None and key not in usage):
-            usage[key] = count
+    usage = {key: count for key, count in (holder.get("usage") or {}).items() if count is not None}
+    if not any(count for key, count in usage.items() if key.endswith("input_tokens")):
+        # Some servers repeat the input's counts as zeros.
+        usage = less(usage, *(key for key in reply.held.get("usage", ()) if "input" in key))
+    reply.held["usage"] = reply.held.get("usage", {}) | usage
 
 
 def _begin_block(block: Json, index: Any, reply: Reply) -> None:

@@ -1,5 +1,7 @@
 """The `options`, `format` and `images` of Ollama's own routes, which a neutral body may hold."""
 
+import re
+
 from askagain.dialects.dialect import CannotSendError
 from askagain.dialects.neutral import less, objects_in
 from askagain.errors import InputError
@@ -17,7 +19,7 @@ def has_ollama_fields(body: Json) -> bool:
     if "model" not in body:
         return isinstance(options, dict) and not _OPTIONS.isdisjoint(options)
     return (
-        isinstance(options, dict)
+        (isinstance(options, dict) and all(re.fullmatch("[a-z0-9_]{2,}", key) for key in options))
         or isinstance(wanted, dict)
         or wanted == "json"
         or body.get("think") in (True, False, "low", "medium", "high")
@@ -64,7 +66,7 @@ def for_other_apis(body: Json) -> Json:
     if not has_ollama_fields(body):
         return body
     own = [key for key in body.get("options") or () if key not in (*_COMMON, "num_predict")]
-    if own or "think" in body:
+    if own or ("think" in body and "options" in body):
         raise CannotSendError(f"Ollama's {', '.join(own) or 'think'}", "ollama")
     fields = less(flattened(body), "format", "keep_alive")
     if isinstance(cap := fields.get("max_tokens"), int) and cap < 0:

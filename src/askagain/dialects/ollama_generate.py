@@ -32,7 +32,7 @@ class OllamaGenerate(OllamaChat):
         if has_ollama_fields(body):
             return "certain" if own or body.get("images") else "likely"
         # Completions have a suffix too, and a data set may have keys of these names.
-        is_own = own not in (None, "suffix") or isinstance(body.get("images"), list)
+        is_own = own not in (None, "suffix") or bool(body.get("images"))
         return "certain" if is_own and "model" in body else None
 
     def neutral(self, body: Json) -> Json:

@@ -48,10 +48,10 @@ class Responses(Dialect):
     def recognises(self, body: Json) -> Certainty | None:
         if "input" not in body or "messages" in body or isinstance(body.get("prompt"), str):
             return None
-        if "max_output_tokens" in body:
+        if "max_output_tokens" in body and "system" not in body:
             return "certain"
         if "model" not in body:
-            return None
+            return "likely" if body.keys() - {"temperature"} == {"input", "instructions"} else None
         is_own = (
             any(name in body for name in _OWN_FIELDS)
             or any(isinstance(body.get(name), dict) for name in ("text", "reasoning"))
@@ -214,6 +214,9 @@ def _call_named(reply: Reply, *ids: Any) -> Call | None:
 
 
 def _begin_call(item: Json, reply: Reply) -> Call:
+    if item["type"] in ("function_call", "custom_tool_call"):
+        # The server runs its own tools, and goes on.
+        reply.held["awaits_result"] = True
     return reply.begin_call(item.get("name") or item["type"], item.get("call_id"), item.get("id"))
 
 
@@ -252,7 +255,7 @@ def _end(response: Json, items: list[Json], reply: Reply) -> None:
         # llama.cpp and Ollama call a capped response completed.
         reply.stop("length")
     elif status or reply.has_answer:
-        reply.stop("tool_calls" if reply.calls else "stop")
+        reply.stop("tool_calls" if reply.held.get("awaits_result") else "stop")
 
 
 def _take_output(items: list[Json], reply: Reply) -> None:
@@ -267,11 +270,12 @@ def _take_output(items: list[Json], reply: Reply) -> None:
             reply.add_token_entries(part.get("logprobs"))
     if not reply.has_reasoning:
         for item in thoughts:
-            for part in item.get("content") or item.get("summary") or ():
+            for part in [*(item.get("content") or ()), *(item.get("summary") or ())]:
                 reply.add_reasoning(part["text"])
-    if not reply.calls:
-        for item in filter(_is_call, items):
-            reply.add_arguments(_begin_call(item, reply), _arguments(item))
+    for number, item in enumerate(filter(_is_call, items)):
+        call = reply.calls[number] if number < len(reply.calls) else _begin_call(item, reply)
+        if not call.arguments:
+            reply.add_arguments(call, _arguments(item))
     for item in thoughts:
         if item.get("encrypted_content"):
             reply.keep_opaque(item["encrypted_content"])

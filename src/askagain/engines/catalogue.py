@@ -36,6 +36,8 @@ class Engine:
     ignored_fields: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By API, those that are accepted with status 200, and without effect."""
     advice: dict[str, str] = field(default_factory=dict)
+    advice_by_api: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By code and API, where the usual advice does not work on that API."""
 
     def ignores(self, name: str, api: str | None) -> bool:
         return name in self.ignored_fields.get(api or "", ())
@@ -76,6 +78,7 @@ ENGINES = (
             "cache": "Start llama-server with --no-cache-prompt, or send cache_prompt: false.",
             "queued": "Start llama-server with -np set to K (the default is 4), or lower --k.",
         },
+        advice_by_api={("cache", "messages"): "Start llama-server with --no-cache-prompt."},
     ),
     Engine(
         "Ollama",
@@ -89,7 +92,7 @@ ENGINES = (
         ignored_fields={
             "chat": _OLLAMA_IGNORES,
             "completions": _OLLAMA_IGNORES,
-            "responses": (*_OLLAMA_IGNORES, "seed", "previous_response_id"),
+            "responses": (*_OLLAMA_IGNORES, "seed"),
             "messages": ("min_p", "num_ctx"),
             "ollama": ("tool_choice",),
         },
@@ -184,9 +187,10 @@ def engine_with_fingerprint(fingerprint: str | None) -> Engine | None:
     return next(matching, None)
 
 
-def advice_for(code: str, engine_name: str | None) -> str:
-    engine = engine_named(engine_name)
-    return (engine.advice if engine else {}).get(code, GENERAL_ADVICE[code])
+def advice_for(code: str, engine_name: str | None, api: str | None = None) -> str:
+    engine = engine_named(engine_name) or Engine("unknown")
+    usual = engine.advice.get(code, GENERAL_ADVICE[code])
+    return engine.advice_by_api.get((code, api or ""), usual)
 
 
 def spellings_of_model(name: str) -> tuple[str, ...]:

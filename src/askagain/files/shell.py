@@ -10,21 +10,22 @@ UNKNOWN = "\U0010fffd"
 # Text that was copied from a page may have lost its line breaks, or its backslashes.
 _GAP = re.compile(r"[^\S\n]+|[\\^`][^\S\n]*\n+|\\[^\S\n]+(?=-)|\n(?=[^\S\n]*--?[A-Za-z])")
 _CONTINUATION = re.compile(r"\\[^\S\n]*\n")
-_OPERATOR = re.compile(r"(?:\|\|?|&&)\s*|[;&]")
+_OPERATOR = re.compile(r"(?:\|\|?|&&)\s*|[;&)`]")
 _REDIRECTION = re.compile(r"\d?>>?&?|&>|<<<|<(?!<)")
 _DOCUMENT = r"""<<-?[ \t]*(?P<quote>['"\\]?)(?P<end>[\w-]+)['"]?"""
 _DOCUMENT_START = re.compile(_DOCUMENT)
 _SUBSTITUTED_DOCUMENT = re.compile(
     rf'"?\$\(\s*cat\s*{_DOCUMENT}[ \t]*\n(?P<text>.*?)\n[ \t]*(?P=end)\s*\)"?', re.DOTALL
 )
-_VARIABLE = r"\$(?:[A-Za-z_]\w*|\{[^{}\n]*\}|\([^()\n]*\))"
+_VARIABLE = r"\$(?:[A-Za-z_]\w*|\{[^{}\n]*\}|\([^()\n]*\))|`[^`\n]+`"
 _PIECE = re.compile(
-    r"'(?P<single>[^']*+)'"
+    r"""(?P<argument>"\$\d"|\$\d)"""
+    r"|'(?P<single>[^']*+)'"
     r"|\$'(?P<ansi>(?:[^'\\]|\\.)*+)'"
     r'|"(?P<double>(?:[^"\\]|\\.)*+)"'
     r"|\\(?P<escaped>[^\n])"
-    rf"|(?P<variable>{_VARIABLE})"
-    r"""|(?P<bare>[^\s'"\\$|&;<>]++|\$)""",
+    rf"|(?P<variable>(?=\$)(?:{_VARIABLE}))"
+    r"""|(?P<bare>[^\s'"\\$|&;<>)`]++|\$)""",
     re.DOTALL,
 )
 _ANSI_ESCAPES = re.compile(
@@ -76,10 +77,18 @@ def read_command(text: str, position: int, *, expands: bool = True) -> Command:
     return command
 
 
-def without_carets(text: str) -> str:
-    """A command as browsers write it for cmd.exe, with its escapes undone and its lines kept."""
-    text = re.sub(r"\^\n\n", "\n", text)
-    return re.sub(r"\^(.)", r"\1", text)
+def in_bash_form(text: str) -> tuple[str, bool]:
+    """Text for cmd.exe or PowerShell, or from a quotation, as for bash; and whether $ expands."""
+    if re.search(r"\n>[ \t]*[-\"{]", text):
+        text = re.sub(r"(?m)^> ?", "", text)
+    if re.search(r"curl\.exe | `\n", text):
+        # PowerShell doubles an apostrophe.
+        text = re.sub(r"(?<=\w)''(?=\w)", r"'\\''", text)
+    has_carets = re.search(r'(?:curl(?:\.exe)?|\s--?[\w-]+) \^"', text)
+    if not has_carets and " ^\n" not in text:
+        return text, True
+    text = re.sub(r"(?<!\^)%[A-Za-z_]\w*%", UNKNOWN, text)
+    return re.sub(r"\^(.)", r"\1", text.replace("^\n\n", "\n")) if has_carets else text, False
 
 
 def _word(text: str, position: int, *, expands: bool) -> tuple[str, int]:
@@ -107,7 +116,7 @@ def _unquoted(piece: re.Match[str], *, expands: bool) -> str:
         )
     if kind == "ansi":
         return _ANSI_ESCAPES.sub(_ansi_character, piece[kind])
-    return UNKNOWN if kind == "variable" else piece[kind]
+    return UNKNOWN if kind in ("variable", "argument") else piece[kind]
 
 
 def _document(text: str, quote: str) -> str:

@@ -37,6 +37,11 @@ def routed(
             f"The URL ends in another route, and the requests go to {path}."
             f" {option_at('api', pasted)} sends them there."
         )
+    if moved := _respelled_fields(prompts.prompts, api):
+        notes.append(
+            f"{path} does not take these where the body has them, so a server would ignore or"
+            f" refuse them: {', '.join(moved)}. The plan shows what is sent in their place."
+        )
     if lacks := dialect_named(api).lacks:
         notes.append(f"{path} has no {' and no '.join(lacks)}.")
     with_notes = prompts.model_copy(update={"notes": prompts.notes + notes})
@@ -80,6 +85,20 @@ def _translated(prompt: Prompt, neutral: Json, api: str) -> Json:
             f"Prompt {prompt.id} has {error}, which {option_at('api', api)} cannot send. Use"
             f" {option_at('api', better)}."
         ) from None
+
+
+def _respelled_fields(prompts: list[Prompt], api: str) -> list[str]:
+    """A field in the wrong place may be the very fault that is being reported."""
+    dialect = dialect_named(api)
+    moved: dict[str, None] = {}
+    for prompt in prompts:
+        if prompt.written and prompt.written.api == api:
+            given = dialect.parameters_of(prompt.written.body or prompt.body)
+            sent = dialect.wire_form(dialect.common_form(given))
+            moved |= {
+                key: None for key, value in given.items() if value is not None and key not in sent
+            }
+    return list(moved)
 
 
 def _asked_for(prompts: list[Prompt], prefers_own_route: bool) -> str | None:

@@ -55,8 +55,10 @@ def draft_of(record: Any, column: str | None = None) -> Draft:
     if column:
         draft = _from_value(_at(record, column), fields.get("system"))
     elif isinstance(fields.get("body"), dict):
-        draft = request_draft(fields["body"], str(fields.get("url") or "").partition("?")[0])
-    elif identity[0] and isinstance(fields.get("params"), dict):
+        draft = request_draft(
+            _respelled(fields["body"]), str(fields.get("url") or "").partition("?")[0]
+        )
+    elif identity[0] and isinstance(fields.get("params"), dict) and "messages" in fields["params"]:
         # Anthropic's batch files.
         draft = request_draft(fields["params"], "/messages")
     elif "conversations" in fields or (isinstance(turns, list) and "input" not in fields):
@@ -69,7 +71,7 @@ def draft_of(record: Any, column: str | None = None) -> Draft:
 
 def request_draft(body: Json, path: str) -> Draft:
     """A body that is known to be a request, and the path that it was sent to, if any."""
-    return _request(_respelled(body), path, is_request=True)
+    return _request(dict(body), path, is_request=True)
 
 
 def _request(fields: Json, path: str, *, is_request: bool) -> Draft:
@@ -174,7 +176,9 @@ def _advice(record: Json | list[Any]) -> str:
 
 
 def _paths_to_text(value: Any, path: str) -> Iterator[str]:
-    if (isinstance(value, str) and value.strip()) or (path and are_turns(value)):
+    if (isinstance(value, str) and value.strip()) or (
+        path and are_turns(value) and "parts" not in value[0]
+    ):
         yield path
     elif isinstance(value, dict):
         for key, item in value.items():

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from askagain.errors import InputError
@@ -20,6 +21,8 @@ FORMATS = ("json", "csv", "text", "curl")
 
 _SURE_NAMES = ("prompt", "prompts", "userprompt")
 _LIKELY_NAMES = (*PROMPT_NAMES, "questions")
+_JSON_OPENING = re.compile(r'\s*(\{|\[\s*[\[{"]|")')
+_FENCED = re.compile(r"(\s*)```\w*(\s*[\[{].*)```\s*", re.DOTALL)
 
 Rows = Iterator[Draft | Skipped]
 
@@ -31,8 +34,10 @@ def read_drafts(source: Source, column: str | None, file_format: str | None) -> 
     if file_format == "text":
         return _from_lines(source, [])
     is_table = file_format == "csv" or (not file_format and source.suffix in (".csv", ".tsv"))
+    if fenced := _FENCED.fullmatch(source.text):
+        source = replace(source, text=fenced[1] + fenced[2])
     curl = CurlFile()
-    if file_format == "curl" or not (file_format or is_table or source.text.lstrip()[:1] in "{["):
+    if file_format == "curl" or not (file_format or is_table or _JSON_OPENING.match(source.text)):
         curl = read_curl(source, is_certain=file_format == "curl")
     if curl.requests:
         return _from_curl(source, curl)
@@ -44,6 +49,7 @@ def read_drafts(source: Source, column: str | None, file_format: str | None) -> 
         other_kinds.refuse_by_content(source)
     if table := _table(source, column, is_table=is_table or bool(column)):
         return _from_table(table, column)
+    other_kinds.refuse_keys(source)
     return _from_lines(source, curl.notes)
 
 

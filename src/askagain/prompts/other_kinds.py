@@ -16,6 +16,23 @@ _BY_SUFFIX = {".yaml": "YAML", ".yml": "YAML", ".toml": "TOML", ".xml": "XML", "
 _BY_SUFFIX |= dict.fromkeys(_CODE_SUFFIXES, "source code")
 _LONGEST_PARSED = 100_000
 
+KEY_HEADER = re.compile(
+    r"""(?i)(?:authorization|api-key)["']?\s*[:=]\s*["']?(?:bearer +)?(?=[\w.-]*\d|sk-)[\w.-]{8}"""
+)
+
+_POWERSHELL = re.compile(r"(?m)^\s*(?:\$\w+ = )?Invoke-(?:WebRequest|RestMethod) +[-\"'$]")
+_HTTP = re.compile(r"POST \S*/\S+(?: HTTP/[\d.]+)?$")
+_BODY = re.compile(r"""(?m)^\s*(?:\{.*)?["']messages["']\s*:\s*\[(?:.*[}\],])?\s*$""")
+_WRAPPED_BODY = "a request body inside other text"
+_WAYS = {
+    "source code": "It is never run. Save the request it sends as a JSON body or a curl command.",
+    "a PowerShell command": "Save its body as a JSON file, or copy the request as cURL.",
+    "an HTTP request": "Save its body alone as a JSON file.",
+    _WRAPPED_BODY: "Save the body alone, as JSON with double quotes.",
+}
+_USUAL_WAY = (
+    "Save the prompts as JSON, JSON Lines, CSV, TSV, a curl command, or text with one a line."
+)
 _YAML_KEY = re.compile(r"(?:- +)?[\w.-]+:(?: |$)")
 _YAML_LINE = re.compile(rf"{_YAML_KEY.pattern}|- |\s")
 _CLOSING_LINE = re.compile(r"\s*[)\]}]+[;,]?$")
@@ -29,7 +46,7 @@ def refuse_by_name(source: Source) -> None:
 
 def refuse_by_content(source: Source) -> None:
     text = re.sub(r"\r\n?", "\n", source.text[:_LONGEST_PARSED])
-    unfenced = textwrap.dedent(re.sub(r"(?m)^```.*$", "", text)).strip()
+    unfenced = textwrap.dedent(re.sub(r"(?m)^(?:```.*$|>>> |\.\.\. )", "", text)).strip()
     lines = [line.rstrip() for line in unfenced.split("\n") if line.strip()]
     lines = [line for line in lines if not line.lstrip().startswith("#") and line != "---"]
     if not lines:
@@ -39,21 +56,35 @@ def refuse_by_content(source: Source) -> None:
         "HTML": unfenced[:14].lower() == "<!doctype html",
         "TOML": _is_toml(unfenced),
         "YAML": _is_yaml(lines),
-        "source code": _is_python(unfenced) or _is_other_code(lines),
+        "a PowerShell command": _POWERSHELL.search(unfenced),
+        "an HTTP request": _HTTP.match(lines[0]),
+        "source code": unfenced[0] != "{" and (_is_python(unfenced) or _is_other_code(lines)),
+        _WRAPPED_BODY: _BODY.search(unfenced),
     }
     _refuse(source, next((kind for kind, is_it in kinds.items() if is_it), None))
+
+
+def refuse_keys(source: Source) -> None:
+    """A prompt is sent and stored, so a pasted header must not become one."""
+    if header := KEY_HEADER.search(source.text):
+        raise source.error(
+            source.text.count("\n", 0, header.start()) + 1,
+            "this holds a key, and would be sent and stored as a prompt. Save the request's body"
+            f" alone as a JSON file, or pass {_as_text()} if each line really is a prompt.",
+        )
+
+
+def _as_text() -> str:
+    return either("--format text", "file_format='text'")
 
 
 def _refuse(source: Source, kind: str | None) -> None:
     if kind is None:
         return
-    way = "Save the prompts as JSON, JSON Lines, CSV, TSV, a curl command, or text with one a line."
-    if kind == "source code":
-        way = "It is never run. Save the request that it sends as a JSON body or a curl command."
-    as_text = either("--format text", "file_format='text'")
+    way = _WAYS.get(kind, _USUAL_WAY)
     raise InputError(
         f"{source.name} is {kind}, which askagain does not read. {way} If each line really is a"
-        f" prompt, pass {as_text}."
+        f" prompt, pass {_as_text()}."
     )
 
 
@@ -69,6 +100,9 @@ def _is_toml(text: str) -> bool:
 
 def _is_yaml(lines: list[str]) -> bool:
     """`Translate: hello` is YAML too, so it takes nesting, or the fields of a request."""
+    if lines[0][0].isupper():
+        # A heading above a list.
+        return False
     if not (_YAML_KEY.match(lines[0]) and all(map(_YAML_LINE.match, lines))):
         return False
     is_nested = any(

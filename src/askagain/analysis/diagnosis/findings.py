@@ -27,7 +27,7 @@ def findings_of(
         if finding.code in warned:
             finding.status, finding.evidence = "found", warned[finding.code]
         if finding.status == "found":
-            finding.advice = advice_for(finding.code, run.server.engine)
+            finding.advice = advice_for(finding.code, run.server.engine, run.api)
             if finding.code == "queued":
                 finding.advice += " If you limited the slots to hold answers steady, leave them so."
             finding.command = recheck_command(run)

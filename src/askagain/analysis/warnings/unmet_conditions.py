@@ -72,5 +72,5 @@ def cache_not_bypassed(results: ArmResults, _: ArmReport) -> Seen:
         else "the server has no known switch for it"
     )
     return f"the prompt cache was not bypassed: {cause}", advice_for(
-        "cache", results.run.server.engine
+        "cache", results.run.server.engine, results.run.api
     )

@@ -3,7 +3,7 @@
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.resumes import change_on_resume
 from askagain.analysis.warnings import Sighting
-from askagain.dialects import MODULES, dialect_named
+from askagain.dialects import DEFAULT_API, MODULES, dialect_named
 from askagain.engines.catalogue import advice_for, engine_named
 from askagain.schema.formatting import clipped, counted, listed, percent
 from askagain.schema.rates import ArmReport, Rate
@@ -64,7 +64,8 @@ def parameter_dropped(run: Run, _: Results, __: Arms) -> Sighting | None:
     causes += [f"This API has no {name}, so a server may ignore it." for name in undefined]
     remedy = "The figures hold for the requests without that."
     if "logprobs" in dropped and "stream" not in dropped:
-        remedy += " For logprobs, try --no-stream."
+        on_chat = "" if run.api == DEFAULT_API else f" or --api {DEFAULT_API}"
+        remedy += f" For logprobs, try --no-stream{on_chat}."
     return Sighting(" ".join(causes), remedy)
 
 
