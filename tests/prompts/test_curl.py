@@ -129,6 +129,7 @@ def test_a_variable_may_stand_for_the_model():
         (f"curl {URL} {KEY} -d @body.json", "in another file"),
         (f"""curl {URL} -d '{{"prompt": "'"$1"'"}}'""", "shell variable"),
         (f'curl {URL} ^\n -d "{{\\"prompt\\": \\"%TEXT%\\"}}"', "shell variable"),
+        (f'curl {URL} -d "{{\\"prompt\\": \\"$1\\"}}"', "shell variable"),
         (f'curl {URL} {KEY} -d "$BODY"', "shell variable"),
         (f'curl {URL} -d "{{\\"prompt\\": \\"$(touch ran)\\"}}"', "nothing is run"),
         (f"curl {URL} {KEY} -d @- <<EOF\n{JSON}\n", "does not end"),

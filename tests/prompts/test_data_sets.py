@@ -82,6 +82,8 @@ def test_a_system_key_beside_an_examples_messages_is_its_system_message():
     ("content", "expected"),
     [
         ('prompt\n"a, b"\nc, d, 1,000\n"e\nf"\n', ["a, b", "c, d, 1,000", "e\nf"]),
+        ("prompt,\na, b,\n", ["a, b"]),
+        ("```csv\nprompt\na, b\n```\n", ["a, b"]),
         ('prompt\n"Hello", she said\n', ['"Hello", she said']),
         ('n\tprompt\n1\t"Hi"\n2\t"Hello" or "Bye"\n', ['"Hi"', '"Hello" or "Bye"']),
         ('n\tprompt\n1\t"Say ""hi"""\n2\t"a\nb"\n', ['Say "hi"', "a\nb"]),
@@ -95,6 +97,7 @@ def test_commas_and_quotes_are_text_where_nothing_else_can_be_meant(content, exp
     ("name", "content", "said"),
     [
         ("a", 'model = "m"\n\n[[prompts]]\ntext = "Why?"', "is TOML"),
+        ("a.csv", '"prompt"\n"left"," right"\n', "line 2: 2 cells"),
         ("a.toml", "[prompts]", "is TOML"),
         ("a", "---\n- prompt: Why?\n  id: 1\n", "is YAML"),
         ("a", "model: m\nprompt: Why?\n", "is YAML"),

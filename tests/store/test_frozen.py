@@ -41,8 +41,8 @@ def lost(stored, opened, path=""):
     ("name", "file_format"),
     [("run", RUN_FORMAT), ("journal", JOURNAL_FORMAT), ("baseline", BASELINE_FORMAT)],
 )
-def test_every_earlier_version_has_a_frozen_file(name, file_format):
-    for version in range(1, newest_version(file_format)):
+def test_every_version_has_a_frozen_file(name, file_format):
+    for version in range(1, newest_version(file_format) + 1):
         assert list(FROZEN.glob(f"{name}-v{version}.*"))
 
 
@@ -75,7 +75,9 @@ def test_a_journal_opens_whole(path):
     head, *lines = map(json.loads, text_of(path).splitlines())
     run = askagain.load(path)
     responses = head["run"]["responses"] + [x["response"] for x in lines if "response" in x]
-    added = [arm for line in lines for arm in line.get("stage", {}).get("arms", [])]
+    added = [
+        arm for line in lines for arm in line.get("stage", line.get("step", {})).get("arms", [])
+    ]
     assert responses
     assert lost(responses, [response.model_dump(mode="json") for response in run.responses]) == []
     assert lost(head["run"]["arms"] + added, [arm.model_dump() for arm in run.arms]) == []

@@ -17,7 +17,8 @@ _DOCUMENT_START = re.compile(_DOCUMENT)
 _SUBSTITUTED_DOCUMENT = re.compile(
     rf'"?\$\(\s*cat\s*{_DOCUMENT}[ \t]*\n(?P<text>.*?)\n[ \t]*(?P=end)\s*\)"?', re.DOTALL
 )
-_VARIABLE = r"\$(?:[A-Za-z_]\w*|\{[^{}\n]*\}|\([^()\n]*\))|`[^`\n]+`"
+# `$1` counts only as a whole value, since `$5` in a sentence is a price.
+_VARIABLE = r"\$(?:[A-Za-z_]\w*|\{[^{}\n]*\}|\([^()\n]*\))|`[^`\n]+`|(?<=\x22)\$\d(?=\\?\x22)"
 _PIECE = re.compile(
     r"""(?P<argument>"\$\d"|\$\d)"""
     r"|'(?P<single>[^']*+)'"

@@ -16,7 +16,7 @@ _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 12
 _QUOTED_OPENING = re.compile(r'(?:^|\t)"[^"\t\r\n]*"[^"\t\r\n]')
 _ESCAPING_CELL = re.compile(r'(?:^|\t)"[^"\t]*""(?:[^"]|"")*+"(?:\t|\r?$)', re.MULTILINE)
-_TIGHT_COMMA = re.compile(r",(?![\s\"'”’)]|(?<=\d,)\d{3}\b|$)")
+_TIGHT_COMMA = re.compile(r"\",\"|,(?![\s\"'”’)]|(?<=\d,)\d{3}\b|$)")
 
 
 def column_key(name: str) -> str:
@@ -106,7 +106,9 @@ class Table:
         """Under a header of one, a comma with a space after it is a sentence's own."""
         is_split = any(cell.strip() for cell in cells[1:])
         is_prose = self.delimiter == "," and not _TIGHT_COMMA.search(line)
-        return [line.strip()] if is_split and is_prose else cells
+        # Some writers end every line with a delimiter, the header's too.
+        padding = "," if self.source.text[: self.start].rstrip().endswith(",") else ""
+        return [line.strip().rstrip(padding)] if is_split and is_prose else cells
 
     def cell(self, line: int, cells: list[str], index: int) -> str:
         """A cell that the row must have."""

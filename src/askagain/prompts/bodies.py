@@ -21,7 +21,7 @@ PROMPT_NAMES = ("prompt", "question", "instruction", "input", "query", "text", "
 
 _NUMBERS: dict[str, type] = {
     name: each.kind for name, each in sent_settings().items() if not each.option.is_api_specific
-} | dict.fromkeys((*CAP_FIELDS, "max_output_tokens"), int)
+} | dict.fromkeys(CAP_FIELDS, int)
 _REQUEST_FIELDS = [
     *_NUMBERS,
     *"model messages prompt tools tool_choice parallel_tool_calls functions response_format stop"
@@ -76,8 +76,9 @@ def request_draft(body: Json, path: str) -> Draft:
 
 def _request(fields: Json, path: str, *, is_request: bool) -> Draft:
     """A body that names its model is replayed whole; other records may be training data."""
-    _check_numbers(fields, is_request=is_request)
     written, notes = written_for(fields, path)
+    own_cap: dict[str, type] = {"max_output_tokens": int} if written else {}
+    _check_numbers(fields, _NUMBERS | own_cap, is_request=is_request)
     if "messages" in fields:
         fields["messages"] = messages_of(fields["messages"])
     draft = Draft(fields)
@@ -100,8 +101,8 @@ def _request(fields: Json, path: str, *, is_request: bool) -> Draft:
     return draft
 
 
-def _check_numbers(fields: Json, *, is_request: bool) -> None:
-    for name, kind in _NUMBERS.items():
+def _check_numbers(fields: Json, kinds: dict[str, type], *, is_request: bool) -> None:
+    for name, kind in kinds.items():
         value = fields.get(name)
         if isinstance(value, float) and kind is int and value.is_integer():
             fields[name] = int(value)

@@ -76,19 +76,20 @@ def _commands(text: str, *, is_certain: bool, expands: bool) -> Iterator[_Found]
     position, line = 0, 1
     while match := _LINE_WITH_CURL.search(text, position):
         line += text.count("\n", position, match.start())
-        found = _command(text, match, line, is_certain=is_certain, expands=expands)
-        position = found.end if found else match.end()
+        lines = _CONTINUED.match(text, match.start()) or match
+        found = _command(text, match, lines[0], line, is_certain=is_certain, expands=expands)
+        position = found.end if found else lines.end()
         line += text.count("\n", match.start(), position)
         if found:
             yield found
 
 
 def _command(
-    text: str, match: re.Match[str], line: int, *, is_certain: bool, expands: bool
+    text: str, match: re.Match[str], lines: str, line: int, *, is_certain: bool, expands: bool
 ) -> _Found | None:
+    """`lines` is the matched line with those that continue it."""
     feeding = _FEEDING.search(match["before"])
     start = match.start() + feeding.start() if feeding else match.start("curl")
-    lines = continued[0] if (continued := _CONTINUED.match(text, match.start())) else match[0]
     is_certain |= "\n" in lines.strip()
     if not is_certain and not _SHELL_OPENING.match(match["before"]):
         return None

@@ -22,7 +22,7 @@ FORMATS = ("json", "csv", "text", "curl")
 _SURE_NAMES = ("prompt", "prompts", "userprompt")
 _LIKELY_NAMES = (*PROMPT_NAMES, "questions")
 _JSON_OPENING = re.compile(r'\s*(\{|\[\s*[\[{"]|")')
-_FENCED = re.compile(r"(\s*)```\w*(\s*[\[{].*)```\s*", re.DOTALL)
+_FENCED = re.compile(r"(\s*)```\w*(\s(?:(?!\n```).)*+\n)```\s*", re.DOTALL)
 
 Rows = Iterator[Draft | Skipped]
 
@@ -139,6 +139,8 @@ def _from_table(table: Table, column: str | None) -> Rows:
     notes = (
         ["The table's cells are not quoted, so its quotes are text."] if table.keeps_quotes else []
     )
+    if len(table.header) == 1 and "," in table.source.text[table.start :]:
+        notes.append("The table has one column, so a comma in a row is part of its prompt.")
     if unused:
         notes.append(
             f"The prompts are column {table.header[index]}; not sent: {', '.join(unused)}."

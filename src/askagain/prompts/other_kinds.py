@@ -17,10 +17,11 @@ _BY_SUFFIX |= dict.fromkeys(_CODE_SUFFIXES, "source code")
 _LONGEST_PARSED = 100_000
 
 KEY_HEADER = re.compile(
-    r"""(?i)(?:authorization|api-key)["']?\s*[:=]\s*["']?(?:bearer +)?(?=[\w.-]*\d|sk-)[\w.-]{8}"""
+    r"""(?i)(?:authorization|api-key)["']?\s*[:=]\s*["']?(?:bearer +)?"""
+    r"(?=[\w./+-]*\d|sk-)[\w./+-]{8}"
 )
 
-_POWERSHELL = re.compile(r"(?m)^\s*(?:\$\w+ = )?Invoke-(?:WebRequest|RestMethod) +[-\"'$]")
+_POWERSHELL = re.compile(r"(?m)^\s*(?:\$\w+ = )?\(?Invoke-(?:WebRequest|RestMethod) +[-\"'$]")
 _HTTP = re.compile(r"POST \S*/\S+(?: HTTP/[\d.]+)?$")
 _BODY = re.compile(r"""(?m)^\s*(?:\{.*)?["']messages["']\s*:\s*\[(?:.*[}\],])?\s*$""")
 _WRAPPED_BODY = "a request body inside other text"
