@@ -83,7 +83,7 @@ def _latest(evidence: Evidence, role: Role) -> Trial | None:
 def _untested(code: str, evidence: Evidence, field: str) -> Finding:
     refused = [name for name in evidence.run.server.refuses if name in (field, "temperature")]
     if refused:
-        said = f"The server refuses to vary the {refused[0]}."
+        said = f"The server or its API will not vary the {refused[0]}."
     elif not any(arm.role == "greedy" for arm in evidence.run.arms):
         said = "The temperature was left out of the requests."
     else:
