@@ -36,5 +36,10 @@ def option_at(name: str, value: Any) -> str:
     return either(flag, f"{name}={value!r}")
 
 
+def format_at(name: str) -> str:
+    """`--format text`, or `file_format='text'`."""
+    return either(f"--format {name}", f"file_format={name!r}")
+
+
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")

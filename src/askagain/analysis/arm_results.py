@@ -113,6 +113,12 @@ class ArmResults:
         blank = f"all {len(self.scorable):,} responses were empty" if is_blank else None
         return self.withheld(level) or blank
 
+    def can_contrast_with(self, other: "ArmResults", level: Level) -> bool:
+        """Whether the two can be contrasted at a level that this one has."""
+        if level not in other.levels or self.withheld(level) or other.withheld(level):
+            return False
+        return not (self.why_no_rate(level) and other.why_no_rate(level))
+
     @cached_property
     def is_blank(self) -> bool:
         """Every response is the same nothing."""

@@ -32,8 +32,8 @@ def baseline_of(results: ArmResults) -> Baseline:
             2 * sum(r.empty for r in results.scorable) > len(results.scorable)
         ),
         "a response cache answered": replay_evidence(results),
-        "the server's answers changed when it was resumed": (
-            run.breaks and change_on_resume(run, {results.arm.name: results})
+        "the server's answers changed when it was resumed": change_on_resume(
+            run, {results.arm.name: results}
         ),
     }
     if fault := next((fault for fault, holds in faults.items() if holds), None):

@@ -85,9 +85,7 @@ def compared(a: ArmResults, b: ArmResults, report_a: Report, report_b: Report) -
 def _contrast(
     a: ArmResults, b: ArmResults, shared: dict[str, str], level: Level
 ) -> Contrast | None:
-    if level not in b.levels or a.withheld(level) or b.withheld(level):
-        return None
-    if a.why_no_rate(level) and b.why_no_rate(level):
+    if not a.can_contrast_with(b, level):
         return None
     if level == "outcome" and not same_outcome(a.run.outcome, b.run.outcome):
         return None

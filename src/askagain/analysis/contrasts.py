@@ -60,10 +60,7 @@ def arm_contrasts(results: ArmResults, reference: ArmResults) -> list[Contrast]:
     without_first = results.arm.cache != "bypass" and results.arm.n > 2
     contrasts = []
     for level in results.levels:
-        is_blank = results.why_no_rate(level) and reference.why_no_rate(level)
-        if level not in reference.levels or is_blank:
-            continue
-        if results.withheld(level) or reference.withheld(level):
+        if not results.can_contrast_with(reference, level):
             continue
         ran_first = _began(reference) < _began(results) and reference.arm.cache != "bypass"
         theirs = reference.counts(

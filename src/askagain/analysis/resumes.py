@@ -23,6 +23,8 @@ class Change(NamedTuple):
 
 
 def change_on_resume(run: Run, by_arm: dict[str, ArmResults]) -> Change | None:
+    if not run.breaks:
+        return None
     usable = {name: each for name, each in by_arm.items() if not each.arm.vary_seed}
     parts = sorted({r.part for results in usable.values() for r in results.scorable})[1:]
     for part in parts:

@@ -3,6 +3,7 @@
 Importing this package loads none of them, so that `--help` can list their names.
 """
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -23,8 +24,7 @@ MODULES = {
 
 
 def dialect_named(api: str) -> "Dialect":
-    dialect: Dialect = import_module(MODULES[api]).DIALECT
-    return dialect
+    return _dialect_in(MODULES[api])
 
 
 def all_dialects() -> dict[str, "Dialect"]:
@@ -36,3 +36,9 @@ def api_at(path: str) -> str | None:
     routes = {dialect.route: api for api, dialect in all_dialects().items()}
     matching = [route for route in routes if path.rstrip("/").endswith(route)]
     return routes[max(matching, key=len)] if matching else None
+
+
+@cache
+def _dialect_in(module: str) -> "Dialect":
+    dialect: Dialect = import_module(module).DIALECT
+    return dialect

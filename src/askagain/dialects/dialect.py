@@ -108,8 +108,11 @@ class Dialect(ABC):
         caps = [fields.get(key) for key in CAP_FIELDS]
         return max((cap for cap in caps if isinstance(cap, int) and cap > 0), default=None)
 
+    def least_cap_for(self, parameters: Json) -> int:
+        return self.least_cap
+
     def with_cap(self, parameters: Json, cap: int) -> Json:
         """Another token cap, in the spelling that the parameters use. Uncapped ones stay so."""
         fields = self.common_form(parameters)
-        cap = max(cap, min(self.least_cap, self.cap(parameters) or 1))
+        cap = max(cap, min(self.least_cap_for(parameters), self.cap(parameters) or 1))
         return self.wire_form(fields | {key: cap for key in CAP_FIELDS if key in fields})

@@ -16,7 +16,8 @@ from askagain.option_names import option_at
 from askagain.schema.base import Json
 
 _OWN_FIELDS = ("stop_sequences", "anthropic_version", "output_config")
-_SHARED_BLOCKS = ("text", "image", "tool_use", "tool_result")
+_TOOL_BLOCKS = ("tool_use", "tool_result")
+_SHARED_BLOCKS = ("text", "image", *_TOOL_BLOCKS)
 _DATED = re.compile(r"_\d{8}$")
 """The types of Anthropic's own tools."""
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
@@ -62,7 +63,9 @@ class Messages(Dialect):
         return content | less(body, "messages", "tools")
 
     def recognises(self, body: Json) -> Certainty | None:
-        turns, tools = objects_in(body.get("messages")), objects_in(body.get("tools"))
+        if not (turns := objects_in(body.get("messages"))):
+            return None
+        tools = objects_in(body.get("tools"))
         is_chat = any("function" in tool for tool in tools) or any(
             turn.get("role") in (*SYSTEM_ROLES, "tool") or turn.get("tool_calls") for turn in turns
         )
@@ -70,9 +73,9 @@ class Messages(Dialect):
             (body.get("system") and ("model" in body or "max_tokens" in body))
             or any(body.get(name) for name in _OWN_FIELDS)
             or any("input_schema" in t or _DATED.search(str(t.get("type"))) for t in tools)
-            or any("source" in b or b.get("type") in _SHARED_BLOCKS[2:] for b in _blocks_in(turns))
+            or any("source" in b or b.get("type") in _TOOL_BLOCKS for b in _blocks_in(turns))
         )
-        return "certain" if turns and is_own and not is_chat else None
+        return "certain" if is_own and not is_chat else None
 
     def neutral(self, body: Json) -> Json:
         messages = [each for turn in body["messages"] for each in _neutral_messages(turn)]
@@ -125,12 +128,12 @@ class Messages(Dialect):
             neutral.put(body, "output_config", "effort", effort)
         return body
 
-    def with_cap(self, parameters: Json, cap: int) -> Json:
+    def least_cap_for(self, parameters: Json) -> int:
         """A cap must leave room for the thinking that the request asks for."""
         thinking = parameters.get("thinking")
         if isinstance(thinking, dict) and isinstance(budget := thinking.get("budget_tokens"), int):
-            cap = max(cap, min(budget + 1, self.cap(parameters) or 1))
-        return super().with_cap(parameters, cap)
+            return max(budget + 1, self.least_cap)
+        return self.least_cap
 
     def decode(self, payload: Json, reply: Reply) -> None:
         kind = payload["type"] if reply.is_streamed else None

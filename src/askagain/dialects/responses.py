@@ -214,8 +214,8 @@ def _call_named(reply: Reply, *ids: Any) -> Call | None:
 
 
 def _begin_call(item: Json, reply: Reply) -> Call:
+    # Any other call is to one of the server's own tools, after which it goes on.
     if item["type"] in ("function_call", "custom_tool_call"):
-        # The server runs its own tools, and goes on.
         reply.held["awaits_result"] = True
     return reply.begin_call(item.get("name") or item["type"], item.get("call_id"), item.get("id"))
 

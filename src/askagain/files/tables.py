@@ -105,10 +105,11 @@ class Table:
     def _rejoined(self, cells: list[str], line: str) -> list[str]:
         """Under a header of one, a comma with a space after it is a sentence's own."""
         is_split = any(cell.strip() for cell in cells[1:])
-        is_prose = self.delimiter == "," and not _TIGHT_COMMA.search(line)
+        if not is_split or self.delimiter != "," or _TIGHT_COMMA.search(line):
+            return cells
         # Some writers end every line with a delimiter, the header's too.
         padding = "," if self.source.text[: self.start].rstrip().endswith(",") else ""
-        return [line.strip().rstrip(padding)] if is_split and is_prose else cells
+        return [line.strip().rstrip(padding)]
 
     def cell(self, line: int, cells: list[str], index: int) -> str:
         """A cell that the row must have."""

@@ -11,7 +11,6 @@ from askagain.option_names import option, option_at
 
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "cp932", "gb18030")
-_DETECTED_BYTES = limits.INPUT_FILE_BYTES
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19]")
 
 _TO_JSON_LINES = (
@@ -76,6 +75,11 @@ def read_source(
     return Source(name, text.lstrip("\ufeff"), chosen if is_guess else None)
 
 
+def with_plain_breaks(text: str) -> str:
+    """Windows and old Macs spell a line break otherwise."""
+    return re.sub(r"\r\n?", "\n", text)
+
+
 def read_bytes(path: str | Path, limit: int) -> bytes:
     name = "standard input" if str(path) == "-" else str(path)
     refusal = InputError(
@@ -89,7 +93,10 @@ def _detected(data: bytes) -> str:
     import chardet  # Slow to import, and reading a run file has no use for it.
 
     guess = chardet.detect(
-        data, include_encodings=_ENCODINGS, max_bytes=_DETECTED_BYTES, no_match_encoding="utf-8"
+        data,
+        include_encodings=_ENCODINGS,
+        max_bytes=limits.INPUT_FILE_BYTES,
+        no_match_encoding="utf-8",
     )
     return guess["encoding"] or "utf-8"
 

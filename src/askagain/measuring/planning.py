@@ -70,7 +70,7 @@ def fix_requests(run: Run) -> None:
 
 
 def check_size(run: Run) -> None:
-    requests = sum(arm.n * len(run.prompts_of(arm)) for arm in run.arms)
+    requests = run.planned_requests
     if requests > limits.REQUESTS or max(arm.n for arm in run.arms) > limits.N:
         raise InputError(
             f"The plan has {requests:,} requests, and the limit is {limits.REQUESTS:,}, or"

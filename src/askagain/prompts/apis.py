@@ -23,7 +23,7 @@ def written_for(fields: Json, path: str) -> tuple[Written | None, list[str]]:
             f" one of {_ROUTES_READ}."
         )
     _refuse_what_cannot_repeat(fields)
-    if api := api_at(path):
+    if path and (api := api_at(path)):
         return Written(api=api), []
     written = _by_fields(fields)
     if not last:

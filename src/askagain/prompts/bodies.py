@@ -42,10 +42,10 @@ def draft_of(record: Any, column: str | None = None) -> Draft:
     """Raises ValueError with the cause and the remedy."""
     if isinstance(record, str) or record is None:
         return text_draft(record)
-    if isinstance(record, list) and not column:
-        record = {"messages": record}
     if isinstance(record, list):
-        return _from_value(_at(record, column or ""), None)
+        if column:
+            return _from_value(_at(record, column), None)
+        record = {"messages": record}
     if not isinstance(record, dict):
         raise ValueError("expected a request body, an object with a prompt, or a string.")
     fields = _respelled(record)
@@ -79,25 +79,21 @@ def _request(fields: Json, path: str, *, is_request: bool) -> Draft:
     written, notes = written_for(fields, path)
     own_cap: dict[str, type] = {"max_output_tokens": int} if written else {}
     _check_numbers(fields, _NUMBERS | own_cap, is_request=is_request)
+    draft = Draft(fields)
     if "messages" in fields:
         fields["messages"] = messages_of(fields["messages"])
-    draft = Draft(fields)
-    if "messages" in fields and not is_request:
-        system = None if written else fields.pop("system", None)
-        draft = example_draft(fields, system)
-    notes += draft.notes
+        if not is_request:
+            draft = example_draft(fields, None if written else fields.pop("system", None))
     if written and (own := own_form_draft(draft.body, written)):
-        draft = own
-    else:
-        if "messages" not in fields:
-            draft = _from_named_key(fields, is_request=is_request)
-            notes += draft.notes
-        if draft.body.get("system"):
-            notes.append(_SYSTEM_ON_CHAT)
-        if written and written.api == DEFAULT_API:
-            written.body = draft.body
-        draft.written = written
-    draft.notes = notes
+        own.notes = notes + draft.notes
+        return own
+    if "messages" not in fields:
+        draft = _from_named_key(fields, is_request=is_request)
+    if draft.body.get("system"):
+        draft.notes.append(_SYSTEM_ON_CHAT)
+    if written and written.api == DEFAULT_API:
+        written.body = draft.body
+    draft.written, draft.notes = written, notes + draft.notes
     return draft
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from askagain.files.shell import in_bash_form, read_command
-from askagain.files.text import Source
-from askagain.option_names import either
+from askagain.files.text import Source, with_plain_breaks
+from askagain.option_names import format_at
 from askagain.prompts.curl_calls import Call, calls_in
 from askagain.prompts.other_kinds import KEY_HEADER
 from askagain.schema.base import Json
@@ -45,6 +45,7 @@ class _Found:
     start: int
     end: int
     calls: list[Call]
+    """Those that send a body."""
     fault: str | None = None
 
 
@@ -52,9 +53,9 @@ def read_curl(source: Source, *, is_certain: bool) -> CurlFile:
     """`is_certain` if the user has said that the file holds curl commands."""
     if not is_certain and not re.search("(?i)curl", source.text):
         return CurlFile()
-    text, expands = in_bash_form(re.sub(r"\r\n?", "\n", source.text))
+    text, expands = in_bash_form(with_plain_breaks(source.text))
     found = list(_commands(text, is_certain=is_certain, expands=expands))
-    asking = [each for each in found if each.fault or any(call.data for call in each.calls)]
+    asking = [each for each in found if each.fault or each.calls]
     unused = _other_lines(text, found)
     if not asking:
         if is_certain or (found and not unused):
@@ -62,7 +63,7 @@ def read_curl(source: Source, *, is_certain: bool) -> CurlFile:
             raise source.error(line, "there is no curl command with a body. Give it one with -d.")
         return CurlFile()
     if not is_certain and _may_be_prompts(text, asking, unused):
-        as_curl = either("--format curl", "file_format='curl'")
+        as_curl = format_at("curl")
         note = f"Line {asking[0].line} is a curl command, sent as a prompt. {as_curl} reads it."
         return CurlFile(notes=[note])
     notes = ["Of a curl command, only the path and the body are used: no host, header or key."]

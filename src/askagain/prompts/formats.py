@@ -4,20 +4,21 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 from askagain.errors import InputError
 from askagain.files.records import json_records, looks_like_json
 from askagain.files.tables import Table, column_key, find_table, looks_like_header
-from askagain.files.text import Source
-from askagain.option_names import either, option
+from askagain.files.text import Source, with_plain_breaks
+from askagain.option_names import either, format_at, option
+from askagain.options import PromptOptions, declared_in
 from askagain.prompts import other_kinds
 from askagain.prompts.bodies import PROMPT_NAMES, draft_of, request_draft
 from askagain.prompts.curl import CurlFile, read_curl
 from askagain.prompts.drafts import Draft, NoPromptError, Skipped, text_draft
 from askagain.prompts.frames import rows_in
 
-FORMATS = ("json", "csv", "text", "curl")
+FORMATS = get_args(declared_in(PromptOptions)["file_format"].kind)
 
 _SURE_NAMES = ("prompt", "prompts", "userprompt")
 _LIKELY_NAMES = (*PROMPT_NAMES, "questions")
@@ -147,7 +148,7 @@ def _from_table(table: Table, column: str | None) -> Rows:
         )
     for line, cells in table.rows():
         row = {n: cells[i].strip() for n, i in others.items() if i is not None and i < len(cells)}
-        text = re.sub(r"\r\n?", "\n", table.cell(line, cells, index)).strip()
+        text = with_plain_breaks(table.cell(line, cells, index)).strip()
         draft = _row(table.source, line, text_draft, text, row.get("system"))
         if isinstance(draft, Draft):
             draft.id, draft.family = row.get("id") or row.get("prompt_id"), row.get("family")
@@ -165,7 +166,7 @@ def _prompt_column(table: Table, column: str | None) -> int:
     problem = (
         f"there is no column {column}" if column else "it is unclear which column holds the prompts"
     )
-    as_text = either("--format text", "file_format='text'")
+    as_text = format_at("text")
     raise table.source.error(
         table.header_line,
         f"{problem} (the header has {', '.join(name[:40] for name in table.header[:12])}). "

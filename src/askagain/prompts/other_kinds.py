@@ -8,8 +8,8 @@ import warnings
 from itertools import pairwise
 
 from askagain.errors import InputError
-from askagain.files.text import Source
-from askagain.option_names import either
+from askagain.files.text import Source, with_plain_breaks
+from askagain.option_names import format_at
 
 _CODE_SUFFIXES = ".py .ipynb .js .mjs .ts .go .rs .java .kt .rb .php .cs .c .cpp .sh .ps1".split()
 _BY_SUFFIX = {".yaml": "YAML", ".yml": "YAML", ".toml": "TOML", ".xml": "XML", ".html": "HTML"}
@@ -46,7 +46,7 @@ def refuse_by_name(source: Source) -> None:
 
 
 def refuse_by_content(source: Source) -> None:
-    text = re.sub(r"\r\n?", "\n", source.text[:_LONGEST_PARSED])
+    text = with_plain_breaks(source.text[:_LONGEST_PARSED])
     unfenced = textwrap.dedent(re.sub(r"(?m)^(?:```.*$|>>> |\.\.\. )", "", text)).strip()
     lines = [line.rstrip() for line in unfenced.split("\n") if line.strip()]
     lines = [line for line in lines if not line.lstrip().startswith("#") and line != "---"]
@@ -71,12 +71,8 @@ def refuse_keys(source: Source) -> None:
         raise source.error(
             source.text.count("\n", 0, header.start()) + 1,
             "this holds a key, and would be sent and stored as a prompt. Save the request's body"
-            f" alone as a JSON file, or pass {_as_text()} if each line really is a prompt.",
+            f" alone as a JSON file, or pass {format_at('text')} if each line really is a prompt.",
         )
-
-
-def _as_text() -> str:
-    return either("--format text", "file_format='text'")
 
 
 def _refuse(source: Source, kind: str | None) -> None:
@@ -85,7 +81,7 @@ def _refuse(source: Source, kind: str | None) -> None:
     way = _WAYS.get(kind, _USUAL_WAY)
     raise InputError(
         f"{source.name} is {kind}, which askagain does not read. {way} If each line really is a"
-        f" prompt, pass {_as_text()}."
+        f" prompt, pass {format_at('text')}."
     )
 
 

@@ -1,9 +1,7 @@
 """The system message that a file holds."""
 
-import re
-
 from askagain.errors import InputError
-from askagain.files.text import read_source
+from askagain.files.text import read_source, with_plain_breaks
 from askagain.option_names import option
 from askagain.options import Settings
 from askagain.schema.plan import PromptSet
@@ -18,8 +16,8 @@ def with_system_file(prompts: PromptSet, settings: Settings) -> tuple[PromptSet,
             f"{option('system')} and {option('system_file')} each give the system message. Use one."
         )
     source = read_source(settings["system_file"])
-    # Editors end a file with a line break, and Windows spells those otherwise.
-    text = re.sub(r"\r\n?", "\n", source.text).rstrip("\n")
+    # Editors end a file with a line break.
+    text = with_plain_breaks(source.text).rstrip("\n")
     if not text.strip():
         raise InputError(f"{source.name} holds no system message. Write one in it.")
     if source.guessed_encoding:

@@ -81,7 +81,7 @@ def arms_table(run: Run, arms: list[Arm]) -> Table:
 
 
 def cost_block(run: Run, requests: int, inputs: int, outputs: int | None, filler: int) -> Block:
-    planned = sum(arm.n * len(run.prompts_of(arm)) for arm in run.arms)
+    planned = run.planned_requests
     count = counted(requests, "request")
     if requests > planned:
         count = f"at most {count} if every later stage is needed (those above are {planned:,})"

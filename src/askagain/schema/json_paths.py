@@ -22,6 +22,8 @@ def follow(value: Any, steps: list[str], spelling: Callable[[str], str] = str) -
     for step in steps:
         if isinstance(value, list) and re.fullmatch(r"-?\d{1,18}", step):
             value = value[int(step)]
+        elif isinstance(value, dict) and step in value:
+            value = value[step]
         elif isinstance(value, dict):
             alike = [key for key in value if spelling(key) == spelling(step)]
             value = value[alike[0] if len(alike) == 1 else step]

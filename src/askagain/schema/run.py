@@ -144,6 +144,10 @@ class Run(Model):
         wanted = set(arm.prompts)
         return [prompt for prompt in self.prompts if prompt.id in wanted]
 
+    @property
+    def planned_requests(self) -> int:
+        return sum(arm.n * len(self.prompts_of(arm)) for arm in self.arms)
+
     def add_step(self, step: Step) -> None:
         if step.prompts:
             earlier = [prompt.id for prompt in self.prompts]

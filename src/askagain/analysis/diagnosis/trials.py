@@ -83,7 +83,7 @@ class Evidence:
     def __init__(self, run: Run, by_arm: dict[str, ArmResults]) -> None:
         self.run = run
         self.namer = backend_namer(run)
-        if run.breaks and change_on_resume(run, by_arm):
+        if change_on_resume(run, by_arm):
             self.namer = by_part_too(self.namer)
         self.is_replayed = any(map(replay_evidence, by_arm.values()))
         self.headline = by_arm[run.headline_arm]

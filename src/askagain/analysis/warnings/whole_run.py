@@ -85,7 +85,7 @@ def backends(run: Run, _: Results, arms: Arms) -> Sighting | None:
 
 
 def changed_on_resume(run: Run, by_arm: Results, arms: Arms) -> Sighting | None:
-    change = change_on_resume(run, by_arm) if run.breaks else None
+    change = change_on_resume(run, by_arm)
     if change is None:
         return None
     rates = [
