@@ -24,13 +24,14 @@ if TYPE_CHECKING:
     from askagain.api.storing import import_responses, load, redact, save
     from askagain.endpoint.target import Endpoint
     from askagain.measuring.cost import Cost
-    from askagain.measuring.events import Event, Finished, Planned, Progress
+    from askagain.measuring.events import Confirmed, Event, Finished, Planned, Progress
     from askagain.options import Settings
     from askagain.prompts.loading import load_prompts
     from askagain.schema.baseline import Baseline, CheckResult, Gate, Verification
+    from askagain.schema.findings import Finding
     from askagain.schema.plan import Arm, Prompt, PromptSet
     from askagain.schema.rates import ArmReport, LevelReport
-    from askagain.schema.report import Finding, Report, RunWarning
+    from askagain.schema.report import Report, RunWarning
     from askagain.schema.response import Response, ToolCall
     from askagain.schema.run import Run
 
@@ -43,13 +44,14 @@ _HOMES = {
     "api.storing": "import_responses load redact save",
     "endpoint.target": "Endpoint",
     "measuring.cost": "Cost",
-    "measuring.events": "Event Finished Planned Progress",
+    "measuring.events": "Confirmed Event Finished Planned Progress",
     "options": "Settings",
     "prompts.loading": "load_prompts",
     "schema.plan": "Arm Prompt PromptSet",
     "schema.rates": "ArmReport LevelReport",
     "schema.baseline": "Baseline CheckResult Gate Verification",
-    "schema.report": "Finding Report RunWarning",
+    "schema.findings": "Finding",
+    "schema.report": "Report RunWarning",
     "schema.response": "Response ToolCall",
     "schema.run": "Run",
 }
@@ -60,6 +62,7 @@ __all__ = [
     "AskagainError",
     "Baseline",
     "CheckResult",
+    "Confirmed",
     "Cost",
     "Endpoint",
     "EndpointError",

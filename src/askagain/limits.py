@@ -10,6 +10,8 @@ PROMPTS = 100_000
 N = 100_000
 K = 10_000
 ARMS = 200
+WORDS = 100_000
+"""Of text that a diagnosis adds to a prompt."""
 REQUESTS = 5_000_000
 
 CONNECT_SECONDS = 10

@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 
 import askagain
-from askagain.analysis.diagnosis.findings import CODES
+from askagain.analysis.diagnosis.conclusions import CODES
 from askagain.analysis.warnings.registry import WARNINGS
 from askagain.render import wording
 from tests.project.reference import generated

@@ -74,7 +74,15 @@ class ArmResults:
     @property
     def planned(self) -> int:
         """An import had no plan, so it is all there."""
-        return len(self.responses) if self.arm.k is None else self.arm.n * len(self.prompts)
+        return len(self.responses) if self.arm.k is None else self._wanted.total()
+
+    @cached_property
+    def _wanted(self) -> Counter[str]:
+        """By prompt, how many results the plan asks for."""
+        if self.arm.setup is None:
+            return Counter(dict.fromkeys(self.prompts, self.arm.n))
+        volleys = (v for step in self.run.steps for v in step.volleys if v.arm == self.arm.name)
+        return Counter(prompt_id for volley in volleys for prompt_id, _ in volley.requests)
 
     @cached_property
     def unfinished(self) -> list[str]:
@@ -82,7 +90,7 @@ class ArmResults:
         sizes = Counter(
             prompt_id for prompt_id, _ in {(r.prompt_id, r.repeat) for r in self.responses}
         )
-        return [p for p in self.prompts if sizes[p] < self.arm.n and p not in self.dropped]
+        return [p for p in self.prompts if sizes[p] < self._wanted[p] and p not in self.dropped]
 
     @cached_property
     def levels(self) -> list[Level]:

@@ -19,6 +19,8 @@ _INCIDENTAL = (
 def run_conditions(run: Run, model_label: str | None = None) -> Json:
     server, address = run.server, run.endpoint
     prompts = run.prompts_of(run.arm(run.headline_arm))
+    if run.is_in_volleys:
+        prompts = [prompt for prompt in run.prompts if not prompt.own]
     served = server.model if server.model_listed is False else None
     return {
         "model": model_label or served or run.model,
@@ -39,7 +41,7 @@ def run_conditions(run: Run, model_label: str | None = None) -> Json:
         "started_at": run.started_at,
         "resumed": len(run.breaks),
         "tool_version": run.tool_version,
-    }
+    } | ({"thorough": True} if run.spec and run.spec.settings.get("thorough") else {})
 
 
 def arm_parameters(arm: Arm) -> Json:

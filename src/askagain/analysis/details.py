@@ -31,7 +31,7 @@ class _Leaf:
     words: list[str]
 
 
-def detail_of(results: ArmResults, title: str, most_prompts: int) -> Detail:
+def detail_of(results: ArmResults, title: str, most_prompts: int, *, quotes: bool) -> Detail:
     counts = results.counts("text")
     rates = {p: pair_rate(counts[p].values()) if p in counts else 0.0 for p in results.prompts}
     shown = heapq.nlargest(most_prompts, rates, key=rates.__getitem__)
@@ -44,12 +44,14 @@ def detail_of(results: ArmResults, title: str, most_prompts: int) -> Detail:
         one_token=results.arm.one_token,
         total_prompts=len(rates),
         repeats=results.arm.n,
-        prompts=[_prompt_detail(results, p, failed.get(p, [])) for p in shown],
+        prompts=[_prompt_detail(results, p, failed.get(p, []), quotes) for p in shown],
         in_flight=in_flight_timeline(results),
     )
 
 
-def _prompt_detail(results: ArmResults, prompt_id: str, failed: list[int]) -> PromptDetail:
+def _prompt_detail(
+    results: ArmResults, prompt_id: str, failed: list[int], quotes: bool
+) -> PromptDetail:
     variants = variants_of(results, "text", prompt_id)
     cells: dict[int, int | None] = dict.fromkeys(failed)
     cells |= {r.repeat: variant for variant, group in enumerate(variants) for r in group}
@@ -60,7 +62,7 @@ def _prompt_detail(results: ArmResults, prompt_id: str, failed: list[int]) -> Pr
         distinct=len(variants),
         curl=curl_line(results, prompt_id),
     )
-    if variants and not results.run.redacted:
+    if variants and quotes and not results.run.redacted:
         leaves = [_Leaf(i, g, _WORD.findall(g[0].text)) for i, g in enumerate(variants[:_VARIANTS])]
         detail.tree = _branch(leaves, 0)
         detail.variants = [

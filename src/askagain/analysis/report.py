@@ -8,18 +8,23 @@ from askagain.analysis.arm_results import ArmResults, results_by_arm
 from askagain.analysis.backends import Namer, backend_namer, backend_rates
 from askagain.analysis.conditions import arm_parameters, run_conditions
 from askagain.analysis.contrasts import arm_contrasts
-from askagain.analysis.diagnosis.findings import findings_of
+from askagain.analysis.diagnosis.conclusions import conclusions_of, reproduction_for
+from askagain.analysis.diagnosis.ledger import Ledger
+from askagain.analysis.diagnosis.recheck import recheck_options
+from askagain.analysis.diagnosis.standing import Standing
 from askagain.analysis.forks import drift_of, forks_of
 from askagain.analysis.rates import level_report, mean_rate, observed
 from askagain.analysis.resumes import part_rates
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
+from askagain.analysis.staged.findings import staged_conclusions
 from askagain.analysis.traffic import load_of
 from askagain.analysis.warnings.answers import lacks_outcomes
 from askagain.analysis.warnings.registry import run_warnings
 from askagain.schema.base import Level
+from askagain.schema.findings import Conclusions, Reproduction
 from askagain.schema.plan import AuditRole
 from askagain.schema.rates import ArmReport, Rate
-from askagain.schema.report import Headline, Report, ReportOptions
+from askagain.schema.report import Headline, Report, ReportOptions, RunWarning
 from askagain.schema.run import Figure, Figures, Run
 from askagain.version import __version__
 
@@ -27,6 +32,7 @@ _REDACTED = (
     "This run is redacted. Its rates are those of the original; prompts, answers, forks, "
     "divergence curves, logprob drift and similarity can no longer be shown."
 )
+_AS_STORED = "Its findings cannot be worked out without the text, so they are as stored with it."
 
 
 def build_report(
@@ -61,6 +67,9 @@ def build_report(
         for s in telling
         if s.arm.role not in ("many_seeds", "one_seed") and (forks := forks_of(s))
     )
+    concluded, reproduction = _diagnosed(run, by_arm, arms, warnings)
+    # After a leak, any answer may hold a stranger's text.
+    quotes = all(warning.code != "leak" for warning in warnings)
     return Report(
         method_version=METHOD_VERSION,
         tool_version=__version__,
@@ -82,19 +91,41 @@ def build_report(
             for contrast in arm_contrasts(results, by_arm[results.arm.reference])
         ],
         warnings=warnings,
-        findings=findings_of(run, by_arm, arms, warnings) if run.kind == "diagnosis" else [],
-        forks=next(forked, []),
+        **dict(concluded or {}),
+        reproduction=reproduction,
+        recheck_options=recheck_options(run) if run.is_in_volleys and not run.redacted else None,
+        forks=next(forked, []) if quotes else [],
         similarity=similarity,
-        notes=[*run.notes, *([_REDACTED] if run.redacted else []), *_grid_notes(by_arm)],
+        notes=[
+            *run.notes,
+            *([_REDACTED] if run.redacted else []),
+            *([_AS_STORED] if run.conclusions else []),
+            *_grid_notes(by_arm),
+        ],
         details=(
             [
-                details.detail_of(s, s.arm.name, most)
+                details.detail_of(s, s.arm.name, most, quotes=quotes)
                 for s, most in zip(telling, most_prompts, strict=True)
+                if s is lead or s.arm.setup is None or s.counts("text")
             ]
             if with_details
             else []
         ),
     )
+
+
+def _diagnosed(
+    run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport], warnings: list[RunWarning]
+) -> tuple[Conclusions | None, Reproduction | None]:
+    if run.kind != "diagnosis":
+        return None, None
+    if not run.is_in_volleys:
+        return staged_conclusions(run, by_arm, arms, warnings), None
+    if run.redacted and run.conclusions:
+        return run.conclusions, None
+    standing = Standing(Ledger.of(run))
+    concluded = conclusions_of(standing)
+    return concluded, reproduction_for(standing, concluded.findings)
 
 
 def arm_report(results: ArmResults, namer: Namer | None) -> ArmReport:

@@ -54,7 +54,8 @@ def load_of(results: ArmResults) -> Load:
     load.queued = is_known and slots is not None and slots <= _QUEUED_SHARE * in_flight
     if (streamed & answered).any():
         load.first_token_median = float(np.median((times.first - times.start)[streamed & answered]))
-    if (streamed & answered).any() and is_known:
+    # The company of a volley streams even where the measured request does not.
+    if (streamed & (times.succeeded if results.arm.setup else answered)).any() and is_known:
         generating = times.held(times.first[streamed], times.end[streamed])
         load.generating_mean = _mean(generating)
         # The client reads one response at a time, so the briefest never seem to overlap.

@@ -86,14 +86,20 @@ def compare(
 
 
 def write_report(report: Report, folder: str | Path) -> list[Path]:
-    """Write report.json, report.md, report.html, card.png and any plots into a folder."""
+    """Write report.json, report.md, report.html, card.png and any plots into a folder.
+
+    A diagnosis with a finding also gets issue.md and repro.py.
+    """
     from askagain.render.files import OPTIONAL_FILES, report_files
 
     files = report_files(report)
     for name, data in files.items():
         write_atomically(Path(folder, name), [data])
     for stale in set(OPTIONAL_FILES) - set(files):
-        Path(folder, stale).unlink(missing_ok=True)
+        # A file of this name that does not say where it is from may be the user's own.
+        path = Path(folder, stale)
+        if path.is_file() and (path.suffix == ".svg" or b"by askagain" in path.read_bytes()):
+            path.unlink()
     return [Path(folder, name) for name in files]
 
 

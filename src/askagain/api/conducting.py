@@ -66,7 +66,9 @@ async def prepare(
     pace = Pace(experiment.settings.get("max_rps"), announce)
     contact = await connect(client, draft, pace, second_to)
     if destination.earlier:
-        run = resumed(*destination.read_earlier(), experiment, draft)
+        earlier, torn_line = destination.read_earlier()
+        experiment = experiment.resuming(earlier)
+        run = resumed(earlier, torn_line, experiment, draft)
     else:
         run = await preflighted(experiment, draft, contact)
         run.started_at = now()

@@ -1,22 +1,26 @@
 """Measuring and diagnosing endpoints."""
 
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from askagain.api.blocking import blocking
 from askagain.api.conducting import Prepared, carry_out, conduct, prepare
+from askagain.api.storing import RunLike, for_analysis
+from askagain.dialects import MODULES
 from askagain.endpoint.client import Client
 from askagain.endpoint.target import Endpoint
-from askagain.errors import AskagainError
+from askagain.errors import AskagainError, InputError
 from askagain.experiments.audit import Audit
-from askagain.experiments.diagnosis import Diagnosis, default_prompts
-from askagain.measuring.cost import highest_cost
+from askagain.experiments.diagnosis.diagnosis import Diagnosis, default_prompts
+from askagain.experiments.diagnosis.recheck import Recheck
 from askagain.measuring.events import Listener, Planned, ignore
 from askagain.measuring.experiment import Experiment
 from askagain.measuring.planning import draft_of, fix_requests
 from askagain.measuring.routing import routed
 from askagain.measuring.settings import checked, for_apis
+from askagain.option_names import option
 from askagain.options import Settings
 from askagain.prompts.builtin import DEFAULT
 from askagain.prompts.loading import PromptSource, load_prompts
@@ -40,7 +44,7 @@ async def measure_async(
 
     With `out`, the run is journalled and written there, also when it is cancelled.
     """
-    audit, endpoint = _experiment(Audit, endpoint, prompts, settings)
+    audit, endpoint = _audit(endpoint, prompts, settings)
     return await conduct(audit, endpoint, out, resume=resume, force=force, on_event=on_event)
 
 
@@ -52,11 +56,16 @@ async def diagnose_async(
     resume: bool = False,
     force: bool = False,
     on_event: Listener = ignore,
+    thorough: bool = False,
+    against: RunLike | None = None,
     **settings: Unpack[Settings],
 ) -> Run:
-    """Measure what the differences go with. `analyse` gives the run's findings."""
-    prompts = default_prompts() if prompts is None else prompts
-    diagnosis, endpoint = _experiment(Diagnosis, endpoint, prompts, settings)
+    """Find what the differences go with. `analyse` gives the run's symptom and findings.
+
+    `thorough` goes on to long prompts, long answers and rare faults. `against` is an earlier
+    diagnosis: only what it found is repeated, to see whether that is fixed.
+    """
+    diagnosis, endpoint = _diagnosis(endpoint, prompts, settings, thorough, against, out)
     return await conduct(diagnosis, endpoint, out, resume=resume, force=force, on_event=on_event)
 
 
@@ -78,8 +87,8 @@ async def measure_both_async(
     """
     a, b = _as_endpoint(a), Endpoint(b, api_key_env=None) if isinstance(b, str) else b
     prompts, given = _inputs(prompts, settings)
-    a, prompts_a = routed(a, prompts, prefers_own_route=Audit.prefers_own_route)
-    b, prompts_b = routed(b, prompts, prefers_own_route=Audit.prefers_own_route)
+    a, prompts_a = routed(a, prompts, as_written=Audit.as_written)
+    b, prompts_b = routed(b, prompts, as_written=Audit.as_written)
     for_a, for_b = for_apis(given, [a.api, b.api])
     audit_a, audit_b = Audit(prompts_a, for_a), Audit(prompts_b, for_b)
     draft_a, draft_b = draft_of(audit_a, a), draft_of(audit_b, b)
@@ -115,16 +124,20 @@ def plan(
     prompts: PromptSource | None = None,
     *,
     diagnosing: bool = False,
+    thorough: bool = False,
+    against: RunLike | None = None,
     **settings: Unpack[Settings],
 ) -> Planned:
     """The requests that would be sent, and the most that they can cost. It contacts nothing."""
-    if prompts is None:
-        prompts = default_prompts() if diagnosing else DEFAULT
-    kind = Diagnosis if diagnosing else Audit
-    experiment, endpoint = _experiment(kind, endpoint, prompts, settings)
+    experiment: Experiment
+    if diagnosing or thorough or against is not None:
+        experiment, endpoint = _diagnosis(endpoint, prompts, settings, thorough, against, None)
+    else:
+        experiment, endpoint = _audit(endpoint, DEFAULT if prompts is None else prompts, settings)
     draft = draft_of(experiment, endpoint)
-    fix_requests(draft)
-    return Planned(draft, highest_cost(experiment.worst_cases(draft)))
+    if not draft.is_in_volleys:
+        fix_requests(draft)
+    return Planned(draft, experiment.ceiling(draft))
 
 
 def compare_path(out: Path) -> Path:
@@ -140,15 +153,47 @@ def _inputs(prompts: PromptSource, settings: Settings) -> tuple[PromptSet, Setti
     return with_system_file(load_prompts(prompts), given)
 
 
-def _experiment(
+def _routed(
     kind: type[Experiment], endpoint: str | Endpoint, prompts: PromptSource, settings: Settings
-) -> tuple[Experiment, Endpoint]:
-    """And the endpoint, with the API that it will be spoken to in."""
+) -> tuple[Endpoint, PromptSet, Settings]:
+    """The endpoint with the API that it will be spoken to in, and what that API takes."""
     prompts, given = _inputs(prompts, settings)
-    endpoint, prompts = routed(
-        _as_endpoint(endpoint), prompts, prefers_own_route=kind.prefers_own_route
-    )
-    return kind(prompts, *for_apis(given, [endpoint.api])), endpoint
+    endpoint, prompts = routed(_as_endpoint(endpoint), prompts, as_written=kind.as_written)
+    return endpoint, prompts, for_apis(given, [endpoint.api])[0]
+
+
+def _audit(
+    endpoint: str | Endpoint, prompts: PromptSource, settings: Settings
+) -> tuple[Audit, Endpoint]:
+    endpoint, prompts, given = _routed(Audit, endpoint, prompts, settings)
+    return Audit(prompts, given), endpoint
+
+
+def _diagnosis(
+    endpoint: str | Endpoint,
+    prompts: PromptSource | None,
+    settings: Settings,
+    thorough: bool,
+    against: RunLike | None,
+    out: str | Path | None,
+) -> tuple[Diagnosis, Endpoint]:
+    if against is None:
+        prompts = default_prompts() if prompts is None else prompts
+        endpoint, prompts, given = _routed(Diagnosis, endpoint, prompts, settings)
+        return Diagnosis(prompts, given, thorough=thorough, out=out), endpoint
+    if prompts is not None or thorough:
+        other = option("thorough") if thorough else "the prompts"
+        raise InputError(f"{option('against')} repeats a stored plan. Leave {other} out.")
+    if out and not isinstance(against, Run) and Path(out).resolve() == Path(against).resolve():
+        raise InputError(
+            f"That would replace the earlier diagnosis. Choose another {option('out')}."
+        )
+    before, endpoint = for_analysis(against), _as_endpoint(endpoint)
+    recheck = Recheck(before, checked(settings), out)
+    if before.api not in MODULES or (endpoint.is_api_chosen and endpoint.api != before.api):
+        raise InputError(f"That diagnosis is for another API. Leave {option('api')} out.")
+    for_apis(recheck.given, [before.api])
+    return recheck, replace(endpoint, api=before.api)
 
 
 def _drop_alike(prepared: Prepared, other: Run) -> None:

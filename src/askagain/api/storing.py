@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from askagain.analysis.diagnosis.conclusions import conclusions_of
+from askagain.analysis.diagnosis.ledger import Ledger
+from askagain.analysis.diagnosis.standing import Standing
 from askagain.analysis.report import figures_of
 from askagain.errors import InputError
 from askagain.files.writing import refuse_existing
@@ -79,7 +82,10 @@ def import_responses(
 
 def redact(run: RunLike) -> Run:
     """A copy without prompts, response text, tokens or outcome values, and with the same rates."""
-    copy = redacted(_unaltered(for_analysis(run)))
+    whole = _unaltered(for_analysis(run))
+    if whole.is_in_volleys and not whole.redacted:
+        whole.conclusions = conclusions_of(Standing(Ledger.of(whole)))
+    copy = redacted(whole)
     seal(copy)
     return copy
 

@@ -14,10 +14,11 @@ from askagain.api.analysing import analyse, compare
 from askagain.cli.output import complain, say, tell
 from askagain.cli.progress import Meter
 from askagain.errors import INTERRUPTED, EndpointError
-from askagain.measuring.events import Event, Finished, Listener, Planned, Progress
+from askagain.measuring.events import Confirmed, Event, Finished, Listener, Planned, Progress
 from askagain.measuring.requests import dialect_of, distinct_requests
 from askagain.render import plan, sections
 from askagain.render.blocks import Paragraph
+from askagain.render.diagnosis_screen import Names, confirmed_row, screen
 from askagain.render.terminal import show
 from askagain.schema.report import Report
 
@@ -53,6 +54,10 @@ def drive(measurement: Work, *, resume: bool = False, is_pair: bool = False) -> 
             case Progress() if event.waiting:
                 said = f"Waiting {event.waiting:.3g} s, as the server asked, before resending."
                 show([Paragraph(said, "Paused")], meter.console)
+            case Confirmed(finding):
+                show([confirmed_row(finding)], meter.console)
+            case Progress() if event.activity:
+                meter.update("Diagnosing", event.done, event.total, _outlook(event))
             case Progress():
                 meter.update(event.arm, event.done, event.total, _detail(event))
             case Finished():
@@ -67,8 +72,11 @@ def drive(measurement: Work, *, resume: bool = False, is_pair: bool = False) -> 
     return finished
 
 
-def conclude(finished: list[Finished]) -> None:
-    """Print the summary and what to do next, then exit with the right code."""
+def conclude(finished: list[Finished], names: Names | None = None, verbose: bool = False) -> None:
+    """Print the summary and what to do next, then exit with the right code.
+
+    A diagnosis comes with the `names` for its next commands.
+    """
     runs, paths = (
         [each.run for each in finished],
         [shlex.quote(str(each.path)) for each in finished],
@@ -76,12 +84,16 @@ def conclude(finished: list[Finished]) -> None:
     is_pair = len(runs) == 2
     report = compare(*runs, details=False) if is_pair else analyse(runs[0], details=False)
     tell("")
-    say(sections.summary(report))
-    tell("")
-    tell(
-        f"The run is in {' and '.join(paths)}. For the card and the full report: askagain report"
-        f" {' --compare '.join(paths)}"
-    )
+    if names:
+        say([*sections.for_terminal(report), Paragraph("")] if verbose else [])
+        say(screen(report, names))
+    else:
+        say(sections.summary(report))
+        tell("")
+        tell(
+            f"The run is in {' and '.join(paths)}. For the card and the full report: askagain"
+            f" report {' --compare '.join(paths)}"
+        )
     last = runs[-1]
     if last.status != "complete":
         complain(
@@ -101,8 +113,7 @@ def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
         notes.append("The second endpoint gets the same requests, which doubles the cost.")
     if planned.run.kind == "diagnosis":
         notes.append(
-            "The arms above are a first stage, for a server without logprobs or a cache switch."
-            " --max-total-tokens sets a lower ceiling."
+            "What follows those depends on the answers. --max-total-tokens sets a lower ceiling."
         )
     say(
         [
@@ -146,6 +157,13 @@ def _detail(event: Progress) -> str:
     return "".join(f", {part}" for part in parts)
 
 
+def _outlook(event: Progress) -> str:
+    return f", {event.activity}" if event.done < event.total else ""
+
+
 def _has_too_many_errors(report: Report) -> bool:
+    if report.symptom and "written" in report.arms:
+        # A probe that the server refuses leaves only its own factor untested.
+        return not report.symptom.responses and any(arm.unscorable for arm in report.arms.values())
     arms = report.arms.values()
     return any((arm.unscorable or arm.filtered) and arm.levels["text"].withheld for arm in arms)

@@ -1,5 +1,6 @@
 """Flags that several commands share, and that are no settings of a run."""
 
+from itertools import count
 from pathlib import Path
 
 import click
@@ -16,6 +17,7 @@ DRY_RUN = Flag(
     FILES,
     is_flag=True,
 )
+VERBOSE = Flag(["-v", "--verbose"], "Print a diagnosis's full tables too.", is_flag=True)
 ARM = Flag(["--arm"], "Use this arm in place of the headline arm.", metavar="ARM")
 OUTCOME = flag_for(declared_in(Settings)["outcome"])
 GRADER = flag_for(declared_in(Settings)["grader"])
@@ -41,3 +43,9 @@ EMBEDDER = [
 def out(default: str | None) -> Flag:
     how = {"default": Path(default)} if default else {"required": True}
     return Flag(["--out"], "Where the run file goes.", FILES, type=PATH, metavar="FILE", **how)
+
+
+def free_name(beside: Path) -> str:
+    """For the run that checks a fix, so that its command works when it is pasted."""
+    names = ("after.json" if number == 1 else f"after-{number}.json" for number in count(1))
+    return next(str(path) for path in map(beside.with_name, names) if not path.exists())

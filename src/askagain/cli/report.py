@@ -27,6 +27,7 @@ _PASSED_ON = ("outcome", "grader", "arm", "model_label", "similarity")
     Flag(["--compare-model-label"], "The same, for the second run.", metavar="LABEL"),
     Flag(["--similarity"], "Measure how alike the answers are.", is_flag=True),
     *options.EMBEDDER,
+    options.VERBOSE,
 )
 def report(
     run: Path, compare: Path | None, out_dir: Path | None, as_json: bool, **flags: Any
@@ -39,6 +40,7 @@ def report(
     from askagain.cli import output
     from askagain.cli.progress import Meter
     from askagain.render import sections
+    from askagain.render.diagnosis_screen import Names, screen
     from askagain.render.json import json_report
 
     with closing(Meter()) as meter:
@@ -71,9 +73,16 @@ def report(
     ]:
         raise InputError(f"The report would replace {inputs[0]}. Choose another --out-dir.")
     written = analysing.write_report(result, folder)
-    output.say(sections.for_terminal(result))
-    output.tell("")
+    is_diagnosis = result.symptom is not None and compare is None
+    if flags["verbose"] or not is_diagnosis:
+        output.say(sections.for_terminal(result))
+        output.tell("")
     output.tell(f"Wrote {', '.join(path.name for path in written)} in {folder}")
+    if is_diagnosis:
+        before = None if result.against else str(run)
+        output.say(
+            screen(result, Names(str(run), before, options.free_name(run), folder=str(folder)))
+        )
 
 
 def default_folder(run: Path) -> Path:

@@ -10,12 +10,15 @@ from askagain.cli.command import PATH, Flag, command
     Flag(
         ["--plant"],
         "alone, load, neighbours, cache, stream, seed_ignored, temperature_ignored, backends,"
-        " replayed, queued or empty. Repeatable.",
+        " replayed, queued, empty, jitter, drift, first, prefix, block, corruption, schema,"
+        " unseeded, leak, previous, length, logprobs, zero_unset or stock_opening. Repeatable.",
         multiple=True,
     ),
     Flag(["--flip"], "The chance of a prompt's second answer.", default=0.3),
     Flag(["--fragile"], "The share of prompts that have a second answer.", default=1.0),
     Flag(["--load-from"], "Requests in flight at which load begins to act.", default=2),
+    Flag(["--long-from"], "Prompt tokens past which length acts.", default=4096),
+    Flag(["--state-every"], "Requests for which a drifting state lasts.", default=20),
     Flag(["--fault"], "429, 500, reset, stall, error_then_done, no_finish, html or endless."),
     Flag(["--fault-every"], "Fail one request in this many.", default=50),
     Flag(["--seconds"], "How long a reply takes.", default=0.05),

@@ -90,6 +90,11 @@ class Dialect(ABC):
         A payload of the wrong shape may raise whatever it raises, and the response is malformed.
         """
 
+    def misplaced_in(self, parameters: Json) -> Json:
+        """Those that this API takes in another place, or not at all."""
+        sent = self.wire_form(self.common_form(parameters))
+        return {k: v for k, v in parameters.items() if v is not None and k not in sent}
+
     def content_of(self, body: Json) -> Json:
         return {key: body[key] for key in self.content_fields if key in body}
 

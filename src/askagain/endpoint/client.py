@@ -91,11 +91,14 @@ class Client:
         self._headers["Authorization"] = f"Bearer {key}"
         return True
 
-    async def complete(self, body: Json, *, thrifty: bool = False) -> Response:
+    async def complete(
+        self, body: Json, *, thrifty: bool = False, hangs_up: bool = False
+    ) -> Response:
         """Send one request, once, and read its reply to the end. Times are `time.monotonic()`.
 
         `thrifty` keeps connections and reads in batches, which high K needs. Both lose a response
-        to a server that closes abruptly, so they stop at the first sign of one.
+        to a server that closes abruptly, so they stop at the first sign of one. `hangs_up` closes
+        the connection at the first token, as a user does who cancels.
         """
         path = (self.base_path if self.dialect.is_under_v1 else self.root_path) + self.dialect.route
         request = self._request("POST", path, body)
@@ -112,7 +115,7 @@ class Client:
                 deadlines = Deadlines(self.endpoint, timeout)
                 try:
                     reply = await self._http.send(request, stream=True)
-                    first_token = await self._read(reply, assembly, deadlines)
+                    first_token = await self._read(reply, assembly, deadlines, hangs_up)
                 finally:
                     deadlines.cancel()
                     if reply is not None:
@@ -182,7 +185,7 @@ class Client:
         return httpx.Request(method, self._urls[path], headers=self._headers, content=content)
 
     async def _read(
-        self, reply: httpx.Response, assembly: Assembly, deadlines: Deadlines
+        self, reply: httpx.Response, assembly: Assembly, deadlines: Deadlines, hangs_up: bool
     ) -> float | None:
         """Returns the time of the first token."""
         if not reply.is_success:
@@ -206,6 +209,9 @@ class Client:
             assembly.feed(chunk)
             if first_token is None and assembly.reply.generating:
                 first_token = now
+                if hangs_up:
+                    assembly.reply.stop("cancelled")
+                    break
         return first_token
 
 

@@ -108,6 +108,21 @@ class Endpoint:
         """The one whose route the URL was given with."""
         return api_at(re.split("[?#]", self.base_url.strip().rpartition("://")[2])[0])
 
+    @property
+    def public_url(self) -> str | None:
+        """As it was typed, or None where it may hold a secret."""
+        typed = self.base_url.strip()
+        return None if re.search("[@?#]", typed) or (self.api_key() or "#") in typed else typed
+
+    @property
+    def is_loopback(self) -> bool:
+        host = split_url(self.base_url).hostname or ""
+        try:
+            address = ipaddress.ip_address(host)
+        except ValueError:
+            return host == "localhost" or host.endswith(".localhost")
+        return address.is_loopback or address.is_unspecified
+
     def api_key(self) -> str | None:
         if self.api_key_env is None:
             return None

@@ -35,7 +35,10 @@ class Engine:
     token_ids_field: str | None = None
     ignored_fields: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By API, those that are accepted with status 200, and without effect."""
+    penalises_by_default: bool = False
     advice: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
+    """By code, the flag or variable in the advice that mends rounding."""
     advice_by_api: dict[tuple[str, str], str] = field(default_factory=dict)
     """By code and API, where the usual advice does not work on that API."""
 
@@ -47,7 +50,9 @@ _OLLAMA_IGNORES = ("max_completion_tokens", "top_k", "min_p", "tool_choice", "nu
 
 
 GENERAL_ADVICE = {
-    "alone": "Turn off speculative decoding, and check that no proxy changes the sampling values.",
+    "alone": "Nothing in the request will steady it. Store the answers that must not change, repeat"
+    " each case of an evaluation, and tell whoever runs the server.",
+    "first": "Send one request after each start, and discard its answer.",
     "load": "Use the engine's batch-invariant mode if it has one, or send one request at a time.",
     "cache": "Turn the server's prompt (prefix) cache off.",
     "stream": "Use one of streamed or plain requests throughout, and report it to the engine.",
@@ -59,7 +64,7 @@ GENERAL_ADVICE = {
     "one deployment per alias), or measure each by its own URL.",
     "replayed": "Turn the response cache off (LiteLLM: --extra-body "
     """'{"cache": {"no-cache": true, "no-store": true}}'; OpenRouter: X-OpenRouter-Cache).""",
-    "queued": "Raise the server's number of parallel slots to K, or lower --k to match it.",
+    "queued": "Lower --k to the number that the server works on at once, or have that raised.",
 }
 
 ENGINES = (
@@ -78,6 +83,7 @@ ENGINES = (
             "cache": "Start llama-server with --no-cache-prompt, or send cache_prompt: false.",
             "queued": "Start llama-server with -np set to K (the default is 4), or lower --k.",
         },
+        settings={"load": "-np 1", "cache": "--no-cache-prompt"},
         advice_by_api={("cache", "messages"): "Start llama-server with --no-cache-prompt."},
     ),
     Engine(
@@ -96,6 +102,8 @@ ENGINES = (
             "messages": ("min_p", "num_ctx"),
             "ollama": ("tool_choice",),
         },
+        penalises_by_default=True,
+        settings={"load": "OLLAMA_NUM_PARALLEL=1"},
         advice={
             "load": "Start Ollama with OLLAMA_NUM_PARALLEL=1.",
             "cache": "Ollama has no setting for its prompt cache. Send each request twice and "
@@ -116,6 +124,7 @@ ENGINES = (
         cache_block="On vLLM's hybrid models, a block is 528 to 2,096 tokens.",
         token_ids_field=TOKEN_IDS_FIELD,
         ignored_fields={"responses": (TOKEN_IDS_FIELD,), "messages": (TOKEN_IDS_FIELD,)},
+        settings={"load": "VLLM_BATCH_INVARIANT=1", "cache": "--no-enable-prefix-caching"},
         advice={
             "alone": "Turn off speculative decoding, and pin a replica with the header "
             "X-data-parallel-rank.",
@@ -133,6 +142,7 @@ ENGINES = (
         metadata={"version": "version"},
         cache_switch="cache_salt",
         ignored_fields={"responses": ("seed",)},
+        settings={"load": "--enable-deterministic-inference", "cache": "--disable-radix-cache"},
         advice={
             "alone": "Start SGLang with --enable-deterministic-inference.",
             "load": "Start SGLang with --enable-deterministic-inference.",
@@ -146,6 +156,7 @@ ENGINES = (
         metadata_path="/info",
         signature="max_concurrent_requests",
         metadata={"version": "version", "weights": "model_sha"},
+        settings={"cache": "PREFIX_CACHING=0"},
         advice={
             "alone": "Leave top_p out: with top_p below 1, TGI samples even at temperature 0.",
             "cache": "Start TGI with PREFIX_CACHING=0.",

@@ -14,3 +14,12 @@ PROMPT_BOUND = frozenset(
     " continue_final_message add_generation_prompt id_slot".split()
 )
 """They bind the answer to one prompt, or cut it short, so filler goes without them."""
+
+PENALTIES: Json = {
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "repeat_penalty": 1,
+    "repetition_penalty": 1,
+    "logit_bias": {},
+}
+"""They change which token wins after the logprobs are taken, except at these values."""

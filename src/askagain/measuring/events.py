@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from askagain.measuring.cost import Cost
+from askagain.schema.findings import Finding
 from askagain.schema.run import Run
 
 
@@ -31,6 +32,15 @@ class Progress:
     """For this arm."""
     waiting: float = 0
     """Seconds of a wait that the server has just asked for. In the preflight, `arm` is empty."""
+    activity: str = ""
+    """What a diagnosis is doing. Its counts are of the whole run, and `total` is an estimate."""
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    """A diagnosis has confirmed a cause, and goes on. The report has the last word on it."""
+
+    finding: Finding
 
 
 @dataclass(frozen=True)
@@ -41,7 +51,7 @@ class Finished:
     path: Path | None
 
 
-Event = Planned | Progress | Finished
+Event = Planned | Progress | Confirmed | Finished
 Listener = Callable[[Event], None]
 
 

@@ -6,12 +6,15 @@ from typing import Literal
 
 from pydantic_core import to_jsonable_python
 
+from askagain.endpoint.target import Endpoint
 from askagain.files.paths import shareable
+from askagain.measuring.cost import Cost, highest_cost
 from askagain.measuring.settings import with_defaults
 from askagain.options import Settings
 from askagain.outcomes.scoring import Scoring
 from askagain.schema.base import Json
-from askagain.schema.plan import PromptSet, Spec, Step
+from askagain.schema.findings import Finding
+from askagain.schema.plan import Arm, PromptSet, Spec, Step
 from askagain.schema.run import Ending, Kind, Run
 
 Capability = Literal["cache_switch", "sampling"]
@@ -24,14 +27,24 @@ class Done:
     reason: Ending
 
 
+@dataclass(frozen=True)
+class Outlook:
+    """Where a run of volleys stands."""
+
+    activity: str
+    requests_left: int
+    """An estimate."""
+    confirmed: tuple[Finding, ...] = ()
+
+
 class Experiment(ABC):
     kind: Kind
     needs: frozenset[Capability] = frozenset()
     """What the preflight must learn of the server."""
     is_adaptive = True
     """`next` reads the responses, so they are kept in memory."""
-    prefers_own_route = False
-    """A body that is only likely to be for another API than chat goes there too."""
+    as_written = False
+    """A body goes to its own route even where that is only likely, and keeps its mistakes."""
     scoring: Scoring | None = None
     """Applied when the run ends."""
 
@@ -50,13 +63,29 @@ class Experiment(ABC):
             del settings["system"]
         return Spec(settings=to_jsonable_python(settings), prompts=self.prompts.origin)
 
-    def worst_cases(self, run: Run) -> list[Run]:
-        """The plans that the run could at most grow into. They bound its cost."""
-        return [run]
+    def annotate(self, draft: Run, endpoint: Endpoint) -> None:
+        """Store on the draft whatever else the plan depends on."""
+        return
+
+    def ceiling(self, run: Run) -> Cost:
+        """The most that the run can cost, with the steps that may yet come."""
+        return highest_cost([run])
+
+    def trial_arms(self, run: Run) -> list[Arm]:
+        """For volleys: the kinds of request that the preflight tries, once, for all to come."""
+        return []
+
+    def outlook(self) -> Outlook:
+        """For volleys: as of the latest `next`."""
+        return Outlook("", 1)
+
+    def resuming(self, earlier: Run) -> "Experiment":
+        """The experiment that goes on with this stored run."""
+        return self
 
     @abstractmethod
     def next(self, run: Run) -> Step | Done:
-        """What to send, given the run so far. Pure: no I/O, no clock and no state of its own.
+        """What to send, given the run so far. It depends on the run alone: no I/O, and no clock.
 
         The first step is asked for with a run that has no steps, before the server is known and
         again after. It must name the headline arm. Prompts are given in the neutral form.

@@ -7,6 +7,7 @@ from askagain.engines.request_fields import PROMPT_BOUND
 from askagain.measuring.requests import with_fresh_salt
 from askagain.schema.base import Json
 from askagain.schema.plan import Arm
+from askagain.volleys.company import CANARY
 
 _SUBJECTS = (
     "how a canal lock raises a barge",
@@ -28,7 +29,9 @@ _CONDITIONS = (
 _SHORTEST_CAP = 8
 _UNCAPPED = 256
 
-LONGEST_INPUT_BYTES = 120 + max(map(len, _SUBJECTS)) + sum(map(len, _CONDITIONS))
+_WORDS_A_CANARY = 4
+# Twice the plain text, which leaves room for the canaries.
+LONGEST_INPUT_BYTES = 2 * (60 + max(map(len, _SUBJECTS)) + sum(map(len, _CONDITIONS)))
 
 
 def filler_cap(arm: Arm) -> int:
@@ -50,7 +53,15 @@ def filler_body(arm: Arm, dialect: Dialect, number: int, cap: int | None = None)
     chance = random.Random(number)
     conditions = chance.sample(_CONDITIONS, chance.choice((0, 0, 1, 2, len(_CONDITIONS))))
     text = " ".join([f"{number}. Describe at length {chance.choice(_SUBJECTS)}.", *conditions])
+    text = _with_canaries(text)
     fields = dialect.common_form(arm.requests[0].parameters)
     parameters = dialect.wire_form({k: v for k, v in fields.items() if k not in PROMPT_BOUND})
     cap = cap or chance.randint(filler_cap(arm) // 2, filler_cap(arm))
     return with_fresh_salt(dialect.with_cap(parameters, cap)) | dialect.plain_content(text)
+
+
+def _with_canaries(text: str) -> str:
+    """So that any few words of it that leak into an answer are known for what they are."""
+    words = text.split()
+    stretches = (words[at : at + _WORDS_A_CANARY] for at in range(0, len(words), _WORDS_A_CANARY))
+    return " ".join([*(f"{CANARY} {' '.join(each)}" for each in stretches), CANARY])

@@ -35,6 +35,7 @@ def draft_of(experiment: Experiment, endpoint: Endpoint) -> Run:
         arms=[],
         prompts=[],
     )
+    experiment.annotate(blank, endpoint)
     draft = with_first_step(experiment, blank)
     stored = [[prompt.body for prompt in draft.prompts], spec.settings]
     if Scrubber(endpoint).holds_key(canonical(stored)):
@@ -58,7 +59,9 @@ def with_first_step(experiment: Experiment, known: Run) -> Run:
 
 
 def as_sent(step: Step, experiment: Experiment, run: Run) -> Step:
-    """The step with its prompts as the run's API takes them."""
+    """The step with its prompts as the run's API takes them. A step of volleys has them so."""
+    if step.volleys:
+        return step
     system, api = experiment.settings.get("system"), run.api or ""
     prompts = [in_dialect(prompt, api, system) for prompt in step.prompts]
     return step.model_copy(update={"prompts": prompts})

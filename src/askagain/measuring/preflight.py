@@ -210,7 +210,7 @@ class Preflight:
         """Trials are not measured, so unlike measured requests they may be tried again."""
         for wait in _WAITS:
             await asyncio.sleep(wait)
-            response = await self._send_when_let(body)
+            response = await self.send_when_let(body)
             failure = response.error
             if failure is None or failure.retry_after is not None:
                 break
@@ -220,7 +220,8 @@ class Preflight:
                 break
         return response
 
-    async def _send_when_let(self, body: Json) -> Response:
+    async def send_when_let(self, body: Json) -> Response:
+        """Once, unless the server names a wait."""
         while True:
             await self._pace.wait_for_turn()
             response = await self._client.complete(body)

@@ -8,16 +8,25 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from askagain.measuring.events import Listener, Progress
-from askagain.measuring.order import Wanted
+from askagain.measuring.experiment import Outlook
+from askagain.measuring.order import Repeat, Wanted
 from askagain.schema.failures import is_hopeless
 from askagain.schema.plan import Arm
 from askagain.schema.response import Exchange, Failure, Response
 from askagain.schema.run import Run
+from askagain.schema.volleys import Volley
 from askagain.store.journal import Journal
 
 
 def now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def count_from(exchange: Exchange, zero: float) -> None:
+    """Put its times on the run's own clock."""
+    for name in ("start", "first_token", "end"):
+        if (moment := getattr(exchange, name)) is not None:
+            setattr(exchange, name, round(moment - zero, 6))
 
 
 @dataclass
@@ -72,6 +81,8 @@ class Recorder:
             key = response.arm, response.prompt_id
             self._done_earlier.setdefault(key, set()).add(response.repeat)
             self._tallies[response.arm].count(response)
+        self.outlook = Outlook("", 1)
+        self._began, self._done_at_first = time.monotonic(), len(so_far.responses)
         if kept_in:
             kept_in.responses, kept_in.filler = list(so_far.responses), list(so_far.filler)
 
@@ -87,6 +98,17 @@ class Recorder:
             earlier = self._done_earlier.get((name, prompt_id))
             wanted[prompt_id] = [r for r in repeats if r not in earlier] if earlier else repeats
         return wanted
+
+    def begin_volley(self, volley: Volley) -> list[Repeat]:
+        """Returns those of its requests that have no result yet."""
+        name = volley.arm
+        self._turn = _Turn(name, self._turns[name], 0, self._tallies[name].done, time.monotonic())
+        self._turns[name] += 1
+        return [
+            Repeat(prompt_id, number)
+            for prompt_id, number in volley.requests
+            if number not in self._done_earlier.get((name, prompt_id), ())
+        ]
 
     @property
     def has_answers(self) -> bool:
@@ -131,6 +153,23 @@ class Recorder:
         )
         self._listener(self._progress)
 
+    def report_whole(self, in_flight: int) -> None:
+        """Volleys are short, so their progress is that of the whole run."""
+        tallies, left = self._tallies.values(), self.outlook.requests_left
+        done = sum(tally.done for tally in tallies)
+        sent = done - self._done_at_first
+        self._progress = Progress(
+            arm=self._turn.arm,
+            done=done,
+            total=done + left,
+            in_flight=in_flight,
+            disagreeing=len(self._tallies[self._turn.arm].disagreeing),
+            unscorable=sum(tally.unscorable for tally in tallies),
+            seconds_left=(time.monotonic() - self._began) * left / sent if sent else None,
+            activity=self.outlook.activity,
+        )
+        self._listener(self._progress)
+
     def report_wait(self, seconds: float) -> None:
         self._listener(replace(self._progress, waiting=seconds))
 
@@ -143,7 +182,5 @@ class Recorder:
 
     def _stamped(self, exchange: Exchange) -> Exchange:
         exchange.arm, exchange.part, exchange.turn = self._turn.arm, self._part, self._turn.number
-        for name in ("start", "first_token", "end"):
-            if (moment := getattr(exchange, name)) is not None:
-                setattr(exchange, name, round(moment - self._zero, 6))
+        count_from(exchange, self._zero)
         return exchange

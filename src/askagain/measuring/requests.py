@@ -8,6 +8,7 @@ import secrets
 
 from askagain.dialects import DEFAULT_API, dialect_named
 from askagain.dialects.dialect import Dialect
+from askagain.dialects.neutral import less
 from askagain.engines.catalogue import engine_named
 from askagain.engines.request_fields import CACHE_SWITCHES
 from askagain.schema.base import Json
@@ -35,7 +36,11 @@ def shape_of(prompt: Prompt) -> str:
 
 def request_group(run: Run, arm: Arm, prompt: Prompt) -> RequestGroup:
     dialect = dialect_of(run)
-    given = dialect.common_form(dialect.parameters_of(prompt.body))
+    own = dialect.parameters_of(prompt.body)
+    # A diagnosis adds no default to such a request, and mends nothing: that may be the very fault.
+    is_verbatim = prompt.verbatim and arm.setup is not None
+    misplaced = dialect.misplaced_in(own) if is_verbatim else {}
+    given = dialect.common_form(less(own, *misplaced))
     overrides = dialect.common_form(arm.overrides)
     for spellings in _SPELLINGS:
         if chosen := [key for key in spellings if key in overrides]:
@@ -50,16 +55,19 @@ def request_group(run: Run, arm: Arm, prompt: Prompt) -> RequestGroup:
     if arm.logprobs is not None:
         given |= {"logprobs": True} if arm.logprobs else {"logprobs": None, "top_logprobs": None}
 
-    fields = _defaults(run, prompt, given) | given
+    fields = (_instruments(arm, given) if is_verbatim else _defaults(run, prompt, given)) | given
     if arm.cache == "bypass" and (switch := run.server.cache_switch):
         fields[switch] = CACHE_SWITCHES[switch]
-    if not fields["stream"]:
+    if not fields.get("stream", True):
         fields |= {"stream": False, "stream_options": None}
     fields = {"model": given["model"]} | {k: v for k, v in fields.items() if v is not None}
     _apply_preflight(fields, run, shape_of(prompt))
 
     group = _group(dialect, fields)
-    asked = _group(dialect, given).flat()
+    if is_verbatim:
+        sent = group.parameters
+        group.parameters = {k: v for k, v in sent.items() if k in own or v != {}} | misplaced
+    asked = _group(dialect, given).flat() | misplaced
     renamed = {change.to for change in run.preflight if change.field in given}
     group.added = [key for key in group.flat() if key not in asked and key not in renamed]
     return group
@@ -73,7 +81,7 @@ def request_groups(run: Run, arm: Arm) -> list[RequestGroup]:
     for prompt in run.prompts_of(arm):
         own = dialect.parameters_of(prompt.body)
         # Key order is kept: a response format's order decides the order of the answer's fields.
-        inputs = repr((own, prompt.whole, shape_of(prompt)))
+        inputs = repr((own, prompt.whole, prompt.verbatim, shape_of(prompt)))
         if inputs not in by_input:
             by_input[inputs] = request_group(run, arm, prompt)
         group = by_input[inputs]
@@ -95,6 +103,7 @@ def distinct_requests(run: Run) -> dict[str, list[str]]:
             json.dumps(dialect.request(prompts[each], group.parameters), separators=(",", ":"))
             for group in arm.requests
             for each in group.prompts or prompts
+            if each in prompts
         ]
         requests[arm.name] = [body for body in bodies if body not in seen]
         seen.update(bodies)
@@ -107,16 +116,19 @@ def with_fresh_salt(parameters: Json) -> Json:
     }
 
 
-def with_seed_raised(dialect: Dialect, parameters: Json, offset: int) -> Json:
-    fields = dialect.common_form(parameters)
-    return dialect.wire_form(fields | {k: fields[k] + offset for k in SEED_FIELDS if k in fields})
-
-
 def _group(dialect: Dialect, fields: Json) -> RequestGroup:
     parameters = dialect.wire_form(fields)
     return RequestGroup(
         parameters=parameters, cap=dialect.cap(parameters), nested_in=dialect.nested_in
     )
+
+
+def _instruments(arm: Arm, given: Json) -> Json:
+    """What must go with the fields that the arm itself turns on."""
+    fields: Json = {"top_logprobs": 2} if arm.logprobs else {}
+    if given.get("stream") and arm.role != "written":
+        fields["stream_options"] = {"include_usage": True}
+    return fields
 
 
 def _defaults(run: Run, prompt: Prompt, given: Json) -> Json:

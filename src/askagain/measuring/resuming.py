@@ -1,16 +1,19 @@
 """Going on with an earlier run, provided that this is the same plan on the same server."""
 
+from askagain.dialects.neutral import less
 from askagain.errors import InputError
 from askagain.measuring.experiment import Experiment
 from askagain.measuring.planning import with_first_step
 from askagain.measuring.recorder import now
 from askagain.option_names import option, option_at
 from askagain.schema.failures import take_back_outage
-from askagain.schema.plan import Arm
+from askagain.schema.plan import Arm, Prompt
 from askagain.schema.run import Break, Run
 
 # The requests follow from the rest, and the other three are compared in their own ways.
 _NOT_COMPARED = ("requests", "overrides", "n", "prompts")
+# They may change on a resume, since they do not change what is sent.
+_LIMITS = ("max_total_tokens", "max_rps", "record_base_url")
 
 
 def resumed(earlier: Run, torn_line: bool, experiment: Experiment, draft: Run) -> Run:
@@ -42,23 +45,34 @@ def _plan_changes(earlier: Run, wanted: Run) -> list[str]:
 
 def _identity(run: Run) -> dict[str, object]:
     """What decides the first step. The later ones follow from the responses."""
+    if run.is_in_volleys:
+        settings = less(run.spec.settings if run.spec else {}, *_LIMITS)
+        users = [prompt for prompt in run.prompts if not prompt.own]
+        repeated = run.earlier and run.earlier.run_sha256
+        return _subject(run, users) | settings | {"the diagnosis that it repeats": repeated}
     repeats = run.steps[0].repeats if run.steps else {}
     arms = [run.arm(name) for name in repeats]
     fields = [name for name in Arm.model_fields if name not in _NOT_COMPARED]
     used = {prompt.id for arm in arms for prompt in run.prompts_of(arm)}
     overrides = {key for arm in arms for key in arm.overrides}
-    return {
-        "the command": run.kind,
-        "the endpoint": run.endpoint and run.endpoint.model_dump(exclude={"base_url"}),
-        "the API": run.api,
-        "the model": run.model,
-        "the prompts": [(p.id, p.family, p.body, p.whole) for p in run.prompts if p.id in used],
-        "the outcome function": run.outcome,
-        "the shuffle seed": run.shuffle_seed,
-        "the default token cap": run.default_max_tokens,
+    return _subject(run, [prompt for prompt in run.prompts if prompt.id in used]) | {
         "the arms' n": list(repeats.values()),
         **{f"the arms' {name}": [getattr(arm, name) for arm in arms] for name in fields},
         **{key: [arm.overrides.get(key, "unset") for arm in arms] for key in overrides},
+    }
+
+
+def _subject(run: Run, prompts: list[Prompt]) -> dict[str, object]:
+    return {
+        "the command": run.kind,
+        "the endpoint": run.endpoint
+        and run.endpoint.model_dump(exclude={"base_url", "is_loopback"}),
+        "the API": run.api,
+        "the model": run.model,
+        "the prompts": [(p.id, p.family, p.body, p.whole) for p in prompts],
+        "the outcome function": run.outcome,
+        "the shuffle seed": run.shuffle_seed,
+        "the default token cap": run.default_max_tokens,
     }
 
 

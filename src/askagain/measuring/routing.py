@@ -16,13 +16,13 @@ _PASTED_AS_BASE = ("completions", "ollama")
 
 
 def routed(
-    endpoint: Endpoint, prompts: PromptSet, *, prefers_own_route: bool
+    endpoint: Endpoint, prompts: PromptSet, *, as_written: bool
 ) -> tuple[Endpoint, PromptSet]:
     """The endpoint with its API settled, and the prompts with notes on that."""
     api, pasted = endpoint.api, endpoint.pasted_api
     if not endpoint.is_api_chosen:
         by_url = None if pasted in _PASTED_AS_BASE else pasted
-        api = _asked_for(prompts.prompts, prefers_own_route) or by_url or DEFAULT_API
+        api = _asked_for(prompts.prompts, as_written) or by_url or DEFAULT_API
     path, notes = dialect_named(api).usual_path, []
     written = {p.written.api: p.written.is_certain for p in prompts.prompts if p.written}
     for other, is_certain in written.items():
@@ -38,9 +38,15 @@ def routed(
             f" {option_at('api', pasted)} sends them there."
         )
     if moved := _respelled_fields(prompts.prompts, api):
+        is_kept = as_written and all(prompt.verbatim for prompt in prompts.prompts)
         notes.append(
             f"{path} does not take these where the body has them, so a server would ignore or"
-            f" refuse them: {', '.join(moved)}. The plan shows what is sent in their place."
+            f" refuse them: {', '.join(moved)}. "
+            + (
+                "They are sent as written."
+                if is_kept
+                else "The plan shows what goes in their place."
+            )
         )
     if lacks := dialect_named(api).lacks:
         notes.append(f"{path} has no {' and no '.join(lacks)}.")
@@ -94,19 +100,16 @@ def _respelled_fields(prompts: list[Prompt], api: str) -> list[str]:
     for prompt in prompts:
         if prompt.written and prompt.written.api == api:
             given = dialect.parameters_of(prompt.written.body or prompt.body)
-            sent = dialect.wire_form(dialect.common_form(given))
-            moved |= {
-                key: None for key, value in given.items() if value is not None and key not in sent
-            }
+            moved |= dict.fromkeys(dialect.misplaced_in(given))
     return list(moved)
 
 
-def _asked_for(prompts: list[Prompt], prefers_own_route: bool) -> str | None:
+def _asked_for(prompts: list[Prompt], as_written: bool) -> str | None:
     written = [(prompt.id, prompt.written) for prompt in prompts if prompt.written]
     wanted = {each.api: prompt_id for prompt_id, each in written if each.is_certain}
     if not wanted:
         likely = {each.api for _, each in written}
-        if prefers_own_route and len(likely) == 1 and len(written) == len(prompts):
+        if as_written and len(likely) == 1 and len(written) == len(prompts):
             return likely.pop()
         wanted = {dialect_named(each.api).chat_api: prompt_id for prompt_id, each in written}
         wanted.pop(DEFAULT_API, None)

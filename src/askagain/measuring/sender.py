@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from askagain import limits
 from askagain.endpoint.client import Client
@@ -13,11 +14,11 @@ from askagain.measuring.lag import LagMeter
 from askagain.measuring.order import Repeat
 from askagain.measuring.pace import Pace
 from askagain.measuring.recorder import Recorder
-from askagain.measuring.source import Source
 from askagain.option_names import option_at
 from askagain.schema.base import Json
 from askagain.schema.response import Failure, Response
 from askagain.schema.run import Status
+from askagain.schema.volleys import Company
 
 _PROBE_WAITS = (0, 0.3, 1)
 # How a request ends when the server's process does.
@@ -32,11 +33,21 @@ class Stop:
     detail: str
 
 
+class Requests(Protocol):
+    """Where a sender gets its bodies."""
+
+    is_crowded: bool
+
+    def body(self, repeat: Repeat) -> Json: ...
+
+    def probe(self, number: int) -> Json: ...
+
+
 class Sender:
     """Shared by the slots of one turn."""
 
     def __init__(
-        self, client: Client, source: Source, sink: Recorder, spending: Spending, pace: Pace
+        self, client: Client, source: Requests, sink: Recorder, spending: Spending, pace: Pace
     ) -> None:
         self._client, self._source, self._sink = client, source, sink
         self.spending, self.pace = spending, pace
@@ -59,11 +70,13 @@ class Sender:
                 return response
             self._sink.resent(response)
             resends += 1
-            await self._wait_for_turn()
+            await self.wait_for_turn()
         return None
 
-    async def fill(self, body_of: Callable[[int], Json]) -> Response:
-        response = await self._send(body_of(self._sink.next_filler_number()))
+    async def fill(self, body_of: Callable[[int], Json], kind: Company | None = None) -> Response:
+        body = body_of(self._sink.next_filler_number())
+        response = await self._send(body, hangs_up=kind == "cancelled")
+        response.company = kind
         self._sink.filler(response)
         return response
 
@@ -74,7 +87,7 @@ class Sender:
             waits = list(_PROBE_WAITS)
             while not self.stop and self.last_answered < asked:
                 await asyncio.sleep(waits[0])
-                await self._wait_for_turn()
+                await self.wait_for_turn()
                 if self.stop or (failure := (await self.fill(self._source.probe)).error) is None:
                     return
                 if failure.retry_after is None:
@@ -86,6 +99,10 @@ class Sender:
         self.stop = self.stop or Stop(status, detail)
         self.notify()
 
+    def end_at_limit(self) -> None:
+        limit = option_at("max_total_tokens", self.spending.max_tokens)
+        self.end("stopped", f"The next request could pass {limit}; raise that to go on.")
+
     def notify(self) -> None:
         self._changed.set()
         self._changed.clear()
@@ -96,13 +113,15 @@ class Sender:
             async with asyncio.timeout(within):
                 await self._changed.wait()
 
-    async def _send(self, body: Json) -> Response:
+    async def _send(self, body: Json, *, hangs_up: bool = False) -> Response:
         is_limited = self.spending.max_tokens is not None
         tokens = most_tokens(self._client.dialect, body) if is_limited else 0
         set_aside = self.spending.set_aside(tokens)
         self.in_flight += 1
         began, lag = time.monotonic(), self.meter.lag
-        response = await self._client.complete(body, thrifty=self._source.is_crowded)
+        response = await self._client.complete(
+            body, thrifty=self._source.is_crowded, hangs_up=hangs_up
+        )
         self.in_flight -= 1
         response.lag = round(lag + self.meter.lag, 4)
         if response.error is None:
@@ -144,7 +163,7 @@ class Sender:
         response.pause = round(time.monotonic() - (response.end or 0), 4)
         return True
 
-    async def _wait_for_turn(self) -> None:
+    async def wait_for_turn(self) -> None:
         while (delay := self.pace.delay) and not self.stop:
             await self.changed(delay)
         self.pace.take_turn()
@@ -158,6 +177,5 @@ class Sender:
             if self.in_flight:
                 await self.changed()
             else:
-                limit = option_at("max_total_tokens", self.spending.max_tokens)
-                self.end("stopped", f"The next request could pass {limit}; raise that to go on.")
+                self.end_at_limit()
         return not self.stop

@@ -3,10 +3,11 @@
 from askagain.endpoint.client import THRIFTY_FROM_K
 from askagain.measuring.filler import filler_body, filler_cap, most_filler
 from askagain.measuring.order import Order, Repeat, Wanted
-from askagain.measuring.requests import dialect_of, with_fresh_salt, with_seed_raised
+from askagain.measuring.requests import dialect_of, with_fresh_salt
 from askagain.schema.base import Json
 from askagain.schema.plan import Arm
 from askagain.schema.run import Run
+from askagain.volleys.bodies import with_seed_raised
 
 
 class Source:

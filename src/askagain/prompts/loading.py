@@ -133,6 +133,7 @@ def _distinct(name: str, drafts: Iterable[Draft], notes: list[str]) -> PromptSet
                 family=family,
                 body=draft.body,
                 whole=draft.whole,
+                verbatim=draft.is_command or "model" in draft.body,
                 written=draft.written,
             )
         )

@@ -1,6 +1,7 @@
 """A document as plain blocks. All their text is untrusted, and each format escapes it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -35,7 +36,25 @@ class Code:
     lines: list[str]
 
 
-Block = Heading | Paragraph | Table | Code
+@dataclass(frozen=True)
+class Row:
+    mark: str
+    title: str
+    text: str = ""
+    lines: Sequence[str] = ()
+    """Beneath it, as they are."""
+    commands: Sequence[str] = ()
+    """In place of text: lines that are never wrapped, so that they can be pasted."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A checklist."""
+
+    rows: list[Row]
+
+
+Block = Heading | Paragraph | Table | Code | Rows
 
 
 def visible(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-from askagain.render import wording
+from askagain.render import verdicts, wording
 from askagain.render.canvas import BLUE, GREY, LEFT, RIGHT, RULE, Canvas
 from askagain.schema.formatting import counted, percent
 from askagain.schema.rates import Rate
@@ -46,9 +46,10 @@ def _single(canvas: Canvas, report: Report) -> None:
     canvas.text(LEFT, 78, _subject(report.conditions), 28, bold=True, height=68)
     differing = wording.DIFFERING[report.headline.level]
     if report.findings:
-        found, _, rest = wording.diagnosis_answer(report).partition(". ")
+        found, _, rest = verdicts.verdict(report).partition(". ")
         canvas.text(LEFT, 160, found.removesuffix("."), 54, bold=True, height=100)
-        canvas.text(LEFT, 268, rest, 20, colour=GREY)
+        fix = " ".join(dict.fromkeys(f.setting for f in verdicts.causes(report) if f.setting))
+        canvas.text(LEFT, 268, f"{rest} Try: {fix}" if fix else rest, 20, colour=GREY)
         canvas.text(LEFT, 306, f"Pairs of identical requests that got {differing}:", 24)
     elif lead.rate is None:
         canvas.text(LEFT, 150, "No rate", 100, bold=True)

@@ -1,12 +1,13 @@
 """Every file of a report, by name."""
 
 from askagain.render.card import card_png
+from askagain.render.handover import handover_files
 from askagain.render.html import html_report, svg_plots
 from askagain.render.json import json_report
 from askagain.render.markdown import markdown_report
 from askagain.schema.report import Report
 
-OPTIONAL_FILES = ("ladder.svg", "similarity.svg")
+OPTIONAL_FILES = ("ladder.svg", "similarity.svg", "issue.md", "repro.py")
 
 
 def report_files(report: Report) -> dict[str, bytes]:
@@ -16,6 +17,6 @@ def report_files(report: Report) -> dict[str, bytes]:
         "report.md": markdown_report(report, plots),
         "report.html": html_report(report),
     }
-    return {name: text.encode() for name, text in (texts | plots).items()} | {
-        "card.png": card_png(report)
-    }
+    return {
+        name: text.encode() for name, text in (texts | plots | handover_files(report)).items()
+    } | {"card.png": card_png(report)}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from askagain.render import sections
-from askagain.render.blocks import Block, Code, Heading, Paragraph, Table, one_line
+from askagain.render.blocks import Block, Code, Heading, Paragraph, Rows, Table, one_line
 from askagain.schema.report import Report
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
@@ -48,6 +48,8 @@ def _block(block: Block) -> str:
             text = "\n".join(map(one_line, block.lines))
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
             return f"{fence}text\n{text}\n{fence}"
+        case Rows():
+            return "\n".join(f"- {escaped(f'{row.title}: {row.text}')}" for row in block.rows)
         case Table():
             rows = [list(map(escaped, row)) for row in [block.header, *block.rows]]
             rows.insert(1, ["---"] * len(block.header))

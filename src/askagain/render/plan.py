@@ -13,7 +13,7 @@ _GROUPS_SHOWN = 3
 
 def plan_blocks(run: Run, path: str, label: str = "Plan") -> Iterator[Block]:
     lead, server = run.arm(run.headline_arm), run.server
-    prompts = run.prompts_of(lead)
+    prompts = [p for p in run.prompts if not p.own] if run.is_in_volleys else run.prompts_of(lead)
     engine = (
         " on " + " ".join(filter(None, [server.engine, server.version])) if server.engine else ""
     )
@@ -25,13 +25,17 @@ def plan_blocks(run: Run, path: str, label: str = "Plan") -> Iterator[Block]:
         f" {counted(len(prompts), 'prompt')} in {families}; {outcome}.",
         label,
     )
-    yield arms_table(run, run.arms)
+    if run.is_in_volleys:
+        lead = run.arms[0]
+    else:
+        yield arms_table(run, run.arms)
     for group in lead.requests[:_GROUPS_SHOWN]:
         label = (
             f"Sent with {counted(len(group.prompts), 'prompt')}"
             if group.prompts
             else "Sent with each prompt"
         )
+        label = label.replace("Sent", "First sent") if run.is_in_volleys else label
         fields = ", ".join(
             f"{key}={clipped(value_text(value), 120)}" for key, value in group.flat().items()
         )
@@ -83,6 +87,19 @@ def arms_table(run: Run, arms: list[Arm]) -> Table:
 def cost_block(run: Run, requests: int, inputs: int, outputs: int | None, filler: int) -> Block:
     planned = run.planned_requests
     count = counted(requests, "request")
+    if run.is_in_volleys:
+        tokens = f"{inputs + outputs + filler:,} tokens" if outputs is not None else None
+        return Paragraph(
+            f"It stops when decided, and at the latest at {count}"
+            + (
+                f" or {tokens}. "
+                if tokens
+                else ". The request has no token cap, so tokens have no bound. "
+            )
+            + "The requests beside and before them count only as tokens. A few short trial requests"
+            " come on top.",
+            "Budget",
+        )
     if requests > planned:
         count = f"at most {count} if every later stage is needed (those above are {planned:,})"
     if outputs is None:
@@ -99,5 +116,6 @@ def request_blocks(run: Run, requests: dict[str, list[str]]) -> Iterator[Block]:
     """By arm, every distinct request, one to a line."""
     for name, bodies in requests.items():
         if bodies:
-            yield Heading(f"Requests of arm {name}, each sent {run.arm(name).n} times")
+            title = f"Requests of arm {name}, each sent {run.arm(name).n} times"
+            yield Heading("The first requests, as they are sent" if run.is_in_volleys else title)
             yield Code(bodies)

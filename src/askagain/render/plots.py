@@ -10,7 +10,7 @@ Point = tuple[float, float]
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 380, 36, 206
 _MOST_SERIES = 6
-_PROBES = ("ladder", "first", "greedy", "one_seed", "many_seeds")
+_PROBES = ("written", "probe", "ladder", "first", "greedy", "one_seed", "many_seeds")
 
 
 @dataclass

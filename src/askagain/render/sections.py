@@ -42,7 +42,7 @@ def in_full(report: Report) -> Blocks:
     yield Paragraph(FOOTNOTE, tone="quiet")
 
 
-FINDINGS_NOTE = "Intervals in findings are 95%, on these prompts only."
+FINDINGS_NOTE = "Intervals and bounds in findings are 95%, on these prompts only."
 FOOTNOTE = (
     "Intervals are two-sided 95%. Seeing no disagreement does not prove that there is none. "
     "A contrast is evidence about what was varied, not proof of a mechanism. "
@@ -56,6 +56,8 @@ def opening(report: Report) -> Blocks:
     sides = [("A" if report.comparison else "", report.conditions, wording.arm_conditions(arm))]
     if other := report.comparison:
         sides.append(("B", other.conditions, wording.schedule_text(other.conditions, other.cap_b)))
+    if "written" in report.arms and report.findings and not report.comparison:
+        sides = [("", report.conditions, counted(report.conditions["prompts"], "prompt"))]
     for side, conditions, schedule in sides:
         yield Paragraph(
             f"{wording.subject(conditions)}; set {conditions['set']}; {schedule}.", side
@@ -78,11 +80,26 @@ def findings(report: Report) -> Blocks:
         [[f.code, wording.STATUS[f.status], f.evidence] for f in report.findings],
     )
     yield Paragraph(FINDINGS_NOTE, tone="quiet")
+    yield from beyond_findings(report)
     if advised := [finding for finding in report.findings if finding.advice]:
         yield Heading("What to try")
         yield from (Paragraph(finding.advice, finding.code) for finding in advised)
-        yield Paragraph("Then see whether it helped:")
-        yield Code([advised[0].command or ""])
+        if command := advised[0].command:
+            yield Paragraph("Then see whether it helped:")
+            yield Code([command])
+
+
+def beyond_findings(report: Report) -> Blocks:
+    """A fix's verdict, the answers that show each finding, and what was left out."""
+    if report.against:
+        rows = [[f.code, f.verdict.replace("_", " "), f.evidence] for f in report.against.findings]
+        yield Table(["Found before", "Now", "Evidence"], rows)
+    for finding in report.findings:
+        if pair := finding.pair:
+            yield Paragraph(pair.prompt, f"{finding.code}, on the prompt")
+            yield Code([f"{pair.usual_label}: {pair.usual}", f"{pair.odd_label}: {pair.odd}"])
+    if report.not_tried:
+        yield Paragraph("; ".join(report.not_tried) + ".", "Not tried")
 
 
 def warnings(report: Report) -> Blocks:

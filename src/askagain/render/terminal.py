@@ -8,10 +8,12 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from askagain.render.blocks import Block, Code, Heading, Paragraph, Table, one_line
+from askagain.render.blocks import Block, Code, Heading, Paragraph, Row, Rows, Table, one_line
 
 _TONES = {"plain": "", "lead": "bold", "warning": "", "quiet": "dim"}
 _PIPED_WIDTH = 120
+_TITLE_WIDTH, _ROW_WIDTH = 18, 80
+_MARK_STYLES = {"✗": "red", "✓": "green", "!": "yellow", "?": "yellow", "~": "yellow"}
 
 
 class _Console(Console):
@@ -44,6 +46,20 @@ def show(blocks: Iterable[Block], console: Console) -> None:
                     console.print(Text("  " + one_line(line)), soft_wrap=True)
             case Table():
                 console.print(_table(block))
+            case Rows():
+                for row in block.rows:
+                    _show_row(row, console)
+
+
+def _show_row(row: Row, console: Console) -> None:
+    head = Text.assemble((f"{row.mark:2}", _MARK_STYLES.get(row.mark, "")), (row.title, "bold"))
+    head.pad_right(max(_TITLE_WIDTH - head.cell_len, 2))
+    room = max(min(console.width, _ROW_WIDTH) - head.cell_len, 20)
+    wrapped = (line.plain.rstrip() for line in Text(one_line(row.text)).wrap(console, room))
+    for index, line in enumerate(map(one_line, row.commands) if row.commands else wrapped):
+        console.print(Text.assemble(" " * head.cell_len if index else head, line), soft_wrap=True)
+    for line in row.lines:
+        console.print(Text(one_line(line)), no_wrap=True, overflow="ellipsis")
 
 
 def labelled(block: Paragraph) -> str:

@@ -1,6 +1,7 @@
 """The sentences that every format shares."""
 
 from askagain.options import sent_settings
+from askagain.render import verdicts
 from askagain.schema.base import Json, Level
 from askagain.schema.formatting import counted, listed, p_text, percent, span, value_text
 from askagain.schema.plan import SEED_FIELDS
@@ -32,12 +33,12 @@ _READINGS = {
 }
 
 
-def answer(report: Report) -> str:
+def answer(report: Report, *, with_doubts: bool = True) -> str:
     """The result, in one line of plain words."""
     if report.comparison:
         said = comparison_answer(report)
     else:
-        said = diagnosis_answer(report) if report.findings else _rate_answer(report)
+        said = verdicts.verdict(report) if report.findings else _rate_answer(report)
     if report.is_grid and not report.comparison:
         varied = [name for name, arm in report.arms.items() if arm.levels["text"].rate]
         named = [*varied[:4], "…"] if len(varied) > 4 else varied
@@ -45,7 +46,9 @@ def answer(report: Report) -> str:
         said += f": {'; '.join(named)}." if varied else "."
     findings = {finding.code for finding in report.findings}
     doubts = {w.doubt: None for w in report.warnings if w.doubt and w.code not in findings}
-    if not (report.findings or report.comparison) and report.lead.rate is None:
+    if report.findings:
+        doubts.pop(next((w.doubt for w in report.warnings if w.code == "leak"), None) or "", None)
+    if not with_doubts or (not (report.findings or report.comparison) and report.lead.rate is None):
         doubts = {}
     return (
         "".join(f"[{label}] " for label in labels(report))
@@ -138,7 +141,7 @@ def schedule_text(values: Json, cap: int | str | None) -> str:
     parts = [
         f"K={values['k']}",
         f"N={values['n']}",
-        f"{values['mode']} mode",
+        f"{values['mode']} mode" if values["mode"] else "in volleys",
         f"temperature {value_text(values.get('temperature'))}",
     ]
     parts += [
@@ -255,24 +258,6 @@ def _rate_answer(report: Report) -> str:
     reasoning = arm.levels.get("reasoning")
     if reasoning and reasoning.rate and not arm.levels["text"].rate:
         said += f" Only the reasoning differed, in {rate_text(reasoning)} of pairs."
-    return said
-
-
-def diagnosis_answer(report: Report) -> str:
-    def codes(status: str) -> list[str]:
-        return [
-            f.code + (f" (from K={f.from_k})" if f.from_k else "")
-            for f in report.findings
-            if f.status == status
-        ]
-
-    said = (
-        f"Found: {', '.join(codes('found'))}."
-        if codes("found")
-        else "Nothing was found, which does not prove that nothing varies."
-    )
-    for status in ("inconclusive", "untested"):
-        said += f" {status.capitalize()}: {', '.join(codes(status))}." if codes(status) else ""
     return said
 
 

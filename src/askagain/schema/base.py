@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 Json = dict[str, Any]
 Level = Literal["outcome", "text", "reasoning", "logprobs"]
@@ -13,6 +13,11 @@ LEVELS: tuple[Level, ...] = ("outcome", "text", "reasoning", "logprobs")
 
 class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+def sparse(default: Any, description: str) -> Any:
+    """A field that is stored only where it is set, so a file without it keeps its digest."""
+    return Field(default, description=description, exclude_if=lambda value: value == default)
 
 
 def canonical(value: Any) -> str:

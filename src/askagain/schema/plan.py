@@ -7,11 +7,13 @@ from pydantic.json_schema import SkipJsonSchema
 
 from askagain import limits
 from askagain.options import CachePolicy, Mode
-from askagain.schema.base import Json, Model
+from askagain.schema.base import Json, Model, sparse
+from askagain.schema.volleys import Probe, Setup, Volley
 
 AuditRole = Literal["main", "control", "condition"]
+SamplingRole = Literal["greedy", "one_seed", "many_seeds"]
 DiagnosisRole = Literal[
-    "reference", "load", "ladder", "warm", "first", "stream", "greedy", "one_seed", "many_seeds"
+    "written", "reference", "load", "warm", "stream", "probe", "ladder", "first", SamplingRole
 ]
 Role = Literal[AuditRole, DiagnosisRole]
 
@@ -40,6 +42,10 @@ class Prompt(Model):
     whole: bool = Field(False, description="A user's whole request body, not just messages.")
     neutral: Json | None = Field(None, description="As a chat request, where `body` differs.")
     own: bool = Field(False, description="askagain added it, for a test of its own.")
+    verbatim: bool = sparse(False, "A curl line, or a body that names its model.")
+    source: str | None = sparse(None, "The user's prompt that a diagnosis made this one from.")
+    tag: str | None = sparse(None, "What was put into it so that no cache has seen it.")
+    primer: Json | None = sparse(None, "The content of another question after the same opening.")
     written: SkipJsonSchema[Written | None] = Field(None, exclude=True)
     """Only until the run's API is known, so no file holds it."""
 
@@ -104,8 +110,9 @@ class Arm(Model):
     reference: str | None = Field(None, description="The arm that this one is contrasted with.")
     role: Role | None = Field(None, description="What the arm is for.")
     series: str | None = Field(None, description="Arms of one series differ only in K.")
-    stage: int = Field(1, description="In a diagnosis: 2 for the larger second try.")
+    stage: int = Field(1, description="In a staged diagnosis: 2 for the larger second try.")
     one_token: bool = Field(False, description="In a diagnosis: a probe of prefill only.")
+    setup: Setup | None = sparse(None, "Of an arm that is sent in volleys. Its N is the highest.")
     requests: list[RequestGroup] = []
 
     def group_of(self, prompt_id: str) -> RequestGroup | None:
@@ -138,6 +145,8 @@ class Step(Model):
         None, description="The arms take turns of so many repeats. Null: each runs to its end."
     )
     headline_arm: str | None = Field(None, description="Null: as before.")
+    volleys: list[Volley] = Field([], description="In order. They are then all that is sent.")
+    probe: Probe | None = None
 
 
 class StepTaken(Model):
@@ -145,6 +154,8 @@ class StepTaken(Model):
 
     repeats: dict[str, PositiveInt] = Field(description="By arm, in order: its N after this step.")
     turn: PositiveInt | None = None
+    volleys: list[Volley] = sparse([], "In the order in which they were sent.")
+    probe: Probe | None = sparse(None, "What the volleys are for.")
 
 
 class Spec(Model):
@@ -154,3 +165,7 @@ class Spec(Model):
     prompts: Json | None = Field(None, description="Empty: the default ones. Null: not known.")
     connection: Json = Field({}, description="The endpoint's options, where not the default.")
     header_names: list[str] = []
+    out: str | None = sparse(
+        None, "Where a diagnosis was written, for the command that repeats it."
+    )
+    nonce: str | None = sparse(None, "It keeps a diagnosis's fresh prompts unlike another's.")

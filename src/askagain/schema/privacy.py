@@ -8,6 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from askagain.schema.base import Model
+from askagain.schema.findings import Against, Conclusions, Finding, Pair, Recheck, Symptom
 from askagain.schema.plan import Arm, Prompt, RequestGroup, Spec, StepTaken, Written
 from askagain.schema.response import Exchange, Failure, Response, ToolCall
 from askagain.schema.run import (
@@ -21,6 +22,7 @@ from askagain.schema.run import (
     Server,
 )
 from askagain.schema.tokens import Tokens
+from askagain.schema.volleys import Claim, Earlier, Probe, Setup, Volley
 
 
 class Fields(NamedTuple):
@@ -36,7 +38,7 @@ class Fields(NamedTuple):
     """Text of a user or a model. Redaction drops it, or puts a number in its place."""
 
 
-_EXCHANGE = "arm part turn start first_token end lag pause prompt_tokens completion_tokens"
+_EXCHANGE = "arm part turn start first_token end lag pause prompt_tokens completion_tokens company"
 
 FIELDS: dict[type[Model], Fields] = {
     Run: Fields(
@@ -44,10 +46,10 @@ FIELDS: dict[type[Model], Fields] = {
         " shuffle_seed default_max_tokens headline_arm ending sha256",
         metadata="model",
         parts="endpoint server spec outcome preflight breaks figures steps arms prompts responses"
-        " resent filler",
+        " resent filler earlier conclusions",
         private="status_detail set_name notes whole_floats",
     ),
-    Address: Fields(plain="scheme host_hash path_hash", private="base_url"),
+    Address: Fields(plain="scheme host_hash path_hash is_loopback", private="base_url"),
     Server: Fields(
         plain="engine slots context model_listed cache_switch logprobs refuses",
         metadata="version quantisation weights model",
@@ -60,13 +62,36 @@ FIELDS: dict[type[Model], Fields] = {
     Arm: Fields(
         plain="name n k mode cache filler stream logprobs vary_seed reference role stage"
         " one_token series",
-        parts="requests",
+        parts="requests setup",
         private="overrides prompts",
     ),
     RequestGroup: Fields(plain="added cap nested_in", private="prompts parameters"),
-    Spec: Fields(private="settings prompts connection header_names"),
-    StepTaken: Fields(plain="repeats turn"),
-    Prompt: Fields(plain="own", private="id family body whole neutral written"),
+    Spec: Fields(private="settings prompts connection header_names out nonce"),
+    StepTaken: Fields(plain="repeats turn", parts="volleys probe"),
+    Setup: Fields(
+        plain="cap cache stream logprobs sampling vary_seed k company in_turn long_words before"
+        " fresh openings kept"
+    ),
+    Volley: Fields(plain="arm side", private="requests"),
+    Probe: Fields(plain="number factor purpose anchors floor alpha only_with steadies"),
+    Earlier: Fields(plain="run_sha256 tokens_per_second", parts="claims"),
+    Claim: Fields(plain="code hits tries varied_alone"),
+    Conclusions: Fields(plain="not_tried", parts="symptom findings against"),
+    Symptom: Fields(plain="seen kind in_text responses leaked", private="pair"),
+    Finding: Fields(
+        plain="code status evidence advice p_value upper_bound from_k reaches_text summary kind"
+        " only_with from_tokens setting",
+        private="command pair",
+    ),
+    Pair: Fields(plain="usual_label odd_label fork margin", private="prompt usual odd"),
+    Against: Fields(
+        plain="run_sha256 verdict tokens_per_second_before tokens_per_second_now throughput_ratio",
+        parts="findings",
+    ),
+    Recheck: Fields(plain="code verdict evidence hits tries upper_bound"),
+    Prompt: Fields(
+        plain="own verbatim", private="id family body whole neutral written source tag primer"
+    ),
     Written: Fields(plain="api is_certain", private="body"),
     Exchange: Fields(plain=_EXCHANGE, parts="error"),
     Response: Fields(

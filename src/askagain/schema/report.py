@@ -6,10 +6,10 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from askagain.schema.base import Json, Level, Model
+from askagain.schema.findings import Against, Finding, Reproduction, Symptom
 from askagain.schema.rates import ArmReport, Contrast, Difference, Interval, LevelReport, Unit
 from askagain.schema.run import Change, Kind, OutcomeFunction, Status
 
-FindingStatus = Literal["found", "inconclusive", "not_seen", "untested"]
 Reading = Literal["near_tie", "wide_margin", "sampling", "drift_only", "unknown"]
 Blocked = Literal["gates", "outcome_gates"]
 
@@ -27,18 +27,6 @@ class RunWarning(Model):
     arms: list[str] = []
     blocks: Blocked | None = Field(None, description="What cannot pass while this holds.")
     doubt: str | None = Field(None, description="What the headline adds because of it.")
-
-
-class Finding(Model):
-    code: str
-    status: FindingStatus
-    evidence: str
-    advice: str = ""
-    command: str | None = Field(None, description="Checks whether the advice helped.")
-    p_value: float | None = None
-    upper_bound: float | None = Field(None, description="On the rate, on these prompts.")
-    from_k: int | None = None
-    reaches_text: bool | None = None
 
 
 class Variant(Model):
@@ -167,12 +155,18 @@ class Report(Model):
     arms: dict[str, ArmReport]
     contrasts: list[Contrast]
     warnings: list[RunWarning]
+    symptom: Symptom | None = Field(None, description="Of a diagnosis.")
     findings: list[Finding] = []
+    not_tried: list[str] = Field([], description="What a diagnosis left out, and how to try it.")
+    against: Against | None = None
     forks: list[Fork] = []
     similarity: dict[str, Similarity] = {}
     comparison: Comparison | None = None
     notes: list[str] = []
     details: SkipJsonSchema[list[Detail]] = Field([], exclude=True)
+    reproduction: SkipJsonSchema[Reproduction | None] = Field(None, exclude=True)
+    recheck_options: SkipJsonSchema[list[str] | None] = Field(None, exclude=True)
+    """Quoted for a shell. None where `--against` cannot take this run."""
 
     @property
     def lead(self) -> LevelReport:

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from askagain.schema.base import Model
 from askagain.schema.tokens import Tokens
+from askagain.schema.volleys import Company
 
 Reason = Literal[
     "connect",
@@ -72,6 +73,7 @@ class Exchange(Model):
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
     error: Failure | None = None
+    company: Company | None = Field(None, description="Its kind, if it was beside a volley.")
 
 
 class Response(Exchange):

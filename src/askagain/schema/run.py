@@ -4,11 +4,13 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
-from askagain.schema.base import Level, Model
+from askagain.schema.base import Level, Model, sparse
+from askagain.schema.findings import Conclusions
 from askagain.schema.plan import Arm, Prompt, Spec, Step, StepTaken
 from askagain.schema.response import Count, Exchange, Response
 from askagain.schema.sealing import Seal, current_digest, digest, watch
 from askagain.schema.upgrades import RUN_FORMAT, is_outdated, upgraded
+from askagain.schema.volleys import Earlier
 
 Kind = Literal["audit", "diagnosis", "import"]
 Status = Literal["complete", "interrupted", "stopped", "failed"]
@@ -20,6 +22,7 @@ class Address(Model):
     host_hash: str
     path_hash: str | None = Field(None, description="Tells deployments on one host apart.")
     base_url: str | None = Field(None, description="Only with --record-base-url.")
+    is_loopback: bool = sparse(False, "In a diagnosis: the server is on this machine.")
 
 
 class Server(Model):
@@ -105,6 +108,8 @@ class Run(Model):
     preflight: list[Change] = []
     breaks: list[Break] = []
     figures: Figures | None = None
+    earlier: Earlier | None = sparse(None, "The diagnosis that this one repeats.")
+    conclusions: Conclusions | None = sparse(None, "Of a redacted diagnosis, which lacks its text.")
     steps: list[StepTaken] = []
     arms: list[Arm]
     prompts: list[Prompt]
@@ -145,7 +150,13 @@ class Run(Model):
         return [prompt for prompt in self.prompts if prompt.id in wanted]
 
     @property
+    def is_in_volleys(self) -> bool:
+        return bool(self.steps and self.steps[0].volleys)
+
+    @property
     def planned_requests(self) -> int:
+        if self.is_in_volleys:
+            return sum(len(volley.requests) for step in self.steps for volley in step.volleys)
         return sum(arm.n * len(self.prompts_of(arm)) for arm in self.arms)
 
     def add_step(self, step: Step) -> None:
@@ -158,9 +169,30 @@ class Run(Model):
         self.prompts = self.prompts + step.prompts
         self.arms = self.arms + step.arms
         self.headline_arm = step.headline_arm or self.headline_arm
-        sent = [*map(self.arm, step.more), *step.arms]
-        taken = StepTaken(repeats={arm.name: arm.n for arm in sent}, turn=step.turn)
+        for volley in step.volleys:
+            arm = self.arm(volley.arm)
+            ids, numbers = zip(*volley.requests, strict=True)
+            arm.prompts = list(dict.fromkeys([*(arm.prompts or ()), *ids]))
+            arm.n = max(arm.n, 1 + max(numbers))
+        sent = [] if step.volleys else [*map(self.arm, step.more), *step.arms]
+        taken = StepTaken(
+            repeats={arm.name: arm.n for arm in sent},
+            turn=step.turn,
+            volleys=step.volleys,
+            probe=step.probe,
+        )
         self.steps = [*self.steps, taken]
+
+    def _check_volleys(self, prompts: set[str]) -> None:
+        arms = {arm.name for arm in self.arms if arm.setup}
+        for step in self.steps:
+            named = [
+                *(each.arm for each in step.volleys),
+                *(step.probe.anchors if step.probe else ()),
+            ]
+            asked = (prompt_id for each in step.volleys for prompt_id, _ in each.requests)
+            if not (arms.issuperset(named) and prompts.issuperset(asked)):
+                raise ValueError("a volley names an arm or prompt that is not in the run")
 
     @model_validator(mode="after")
     def _linked(self) -> Self:
@@ -173,6 +205,7 @@ class Run(Model):
             raise ValueError("a step names an arm that is not in the run")
         if any(each.arm not in arms or each.prompt_id not in prompts for each in self.resent):
             raise ValueError("a resent request names an arm or prompt that is not in the run")
+        self._check_volleys(prompts)
         self.whole_floats = []
         for index, response in enumerate(self.responses):
             if response.arm not in arms or response.prompt_id not in prompts:

@@ -18,6 +18,20 @@ PLANTS = {
     "replayed": "replays the first response to each request",
     "queued": "serves one request at a time",
     "empty": "spends every token on reasoning",
+    "jitter": "moves logprobs by 0.00001 at random, and by 0.1 under load",
+    "drift": "has a hidden state that is drawn anew every --state-every requests",
+    "first": "gives another answer to the first request of all",
+    "prefix": "gives another answer after a cached opening",
+    "block": "corrupts an answer at random, under load, with exactly one block cached",
+    "corruption": "corrupts an answer at random, from --load-from requests in flight",
+    "schema": "turns an answer into !!! at random, beside a request with a JSON schema",
+    "unseeded": "loses the seed at random, beside a request that has none",
+    "leak": "takes words from another request at random, from --load-from in flight",
+    "previous": "takes words from the request before, if it has an image",
+    "length": "varies at random in a prompt of over --long-from tokens",
+    "logprobs": "varies at random, late in an answer, when asked for logprobs",
+    "zero_unset": "takes temperature 0 for none, and samples",
+    "stock_opening": "begins every answer with the same 40 words, whatever the sampling",
 }
 FAULTS = ("429", "500", "reset", "stall", "error_then_done", "no_finish", "html", "endless")
 
@@ -40,6 +54,8 @@ class Behaviour:
     weights: str = "a"
     """Another value gives other answers under the same model name."""
     seed: int = 0
+    long_from: int = 4096
+    state_every: int = 20
 
     def __post_init__(self) -> None:
         for name in self.plant:
@@ -49,10 +65,14 @@ class Behaviour:
             raise InputError(f"{self.fault!r} is not a fault. Choose from: {', '.join(FAULTS)}.")
         if not (0 <= self.flip <= 1 and 0 <= self.fragile <= 1):
             raise InputError(f"{option('flip')} and {option('fragile')} are fractions from 0 to 1.")
-        if not (self.seconds >= 0 and min(self.tokens, self.chunks, self.fault_every) >= 1):
+        if not (
+            self.seconds >= 0
+            and min(self.tokens, self.chunks, self.fault_every, self.state_every) >= 1
+        ):
             raise InputError(
                 f"{option('seconds')} cannot be negative; {option('tokens')},"
-                f" {option('chunks')} and {option('fault_every')} start at 1."
+                f" {option('chunks')}, {option('fault_every')} and"
+                f" {option('state_every')} start at 1."
             )
 
     @property

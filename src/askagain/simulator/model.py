@@ -6,65 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from askagain.simulator.behaviour import Behaviour
+from askagain.simulator.plants import Effects
 
-_WORDS = [
-    "river",
-    "stone",
-    "lamp",
-    "window",
-    "garden",
-    "paper",
-    "copper",
-    "cloud",
-    "harbour",
-    "meadow",
-    "engine",
-    "thread",
-    "winter",
-    "bridge",
-    "letter",
-    "orchard",
-    "candle",
-    "valley",
-    "mirror",
-    "ladder",
-    "signal",
-    "basket",
-    "feather",
-    "market",
-    "island",
-    "compass",
-    "anchor",
-    "pepper",
-    "violin",
-    "tunnel",
-    "saddle",
-    "marble",
-    "quiet",
-    "bright",
-    "narrow",
-    "gentle",
-    "early",
-    "hollow",
-    "steady",
-    "distant",
-    "carries",
-    "follows",
-    "gathers",
-    "opens",
-    "turns",
-    "keeps",
-    "finds",
-    "crosses",
-    "holds",
-    "mends",
-    "the",
-    "a",
-    "of",
-    "and",
-    "under",
-    "beside",
-]
+_WORDS = (
+    "river stone lamp window garden paper copper cloud harbour meadow engine thread winter bridge"
+    " letter orchard candle valley mirror ladder signal basket feather market island compass anchor"
+    " pepper violin tunnel saddle marble quiet bright narrow gentle early hollow steady distant"
+    " carries follows gathers opens turns keeps finds crosses holds mends the a of and under beside"
+).split()
+_STOCK_OPENING = 40
 _NEAR_TIE = 0.04
 _DRIFT = 0.003
 
@@ -93,24 +43,29 @@ class Answer:
         return {} if self.finish_reason == "length" else json.loads(self.text())
 
 
-def answer(
-    behaviour: Behaviour, body: dict[str, Any], prompt: str, nudges: list[str], draw: object
-) -> Answer:
-    """`nudges` name the plants that act on this request; `draw` is what sampling depends on."""
+def answer(behaviour: Behaviour, body: dict[str, Any], prompt: str, effects: Effects) -> Answer:
     own = random.Random(f"{behaviour.weights}/{prompt}")
     is_fragile, fork = random.Random(prompt).random() < behaviour.fragile, own.randrange(3, 11)
-    nudges = nudges if is_fragile else []
+    nudges, draw = effects.nudges if is_fragile else [], effects.draw
+    if "logprobs" in behaviour.plant:
+        fork = max(fork, behaviour.tokens * 5 // 6)
     other = random.Random(f"{behaviour.weights}/{prompt}/{nudges}/{draw}")
     words = own.choices(_WORDS, k=max(behaviour.tokens, fork + 1))
     rivals = [_WORDS[(_WORDS.index(word) + 1) % len(_WORDS)] for word in words]
     chances = [own.uniform(0.1, 0.6) for _ in words]
     number = own.randrange(100) + (other.randrange(1, 900) if nudges or draw is not None else 0)
     if draw is not None:
-        words = other.choices(_WORDS, k=len(words))
-    elif nudges:
-        words[fork], rivals[fork] = rivals[fork], words[fork]
-        words[fork + 1 :] = other.choices(_WORDS, k=len(words) - fork - 1)
+        kept = _STOCK_OPENING if "stock_opening" in behaviour.plant else 0
+        words[kept:] = other.choices(_WORDS, k=len(words))[kept:]
+    elif nudges or effects.is_corrupt:
+        # Just before the near tie, the choice is clear.
+        at = fork - 1 if effects.is_corrupt else fork
+        words[at], rivals[at] = rivals[at], words[at]
+        words[at + 1 :] = other.choices(_WORDS, k=len(words) - at - 1)
+    words[2 : 2 + len(effects.leaked)] = effects.leaked
     pieces = [f" {word}" if index else word for index, word in enumerate(words[: behaviour.tokens])]
+    if effects.is_collapsed:
+        pieces = ["!"] * len(pieces)
 
     tools, wanted = body.get("tools"), (body.get("response_format") or {}).get("json_schema")
     tool = own.choice(tools)["function"] if tools else None
@@ -126,7 +81,8 @@ def answer(
     logprobs = []
     for index, piece in enumerate(pieces[:cap] if body.get("logprobs") else ()):
         at = index % len(words)
-        value = round(-chances[at] - _DRIFT * len("".join(nudges)), 6)
+        drift = 0 if effects.is_late and index < fork else _DRIFT * len("".join(nudges))
+        value = round(-chances[at] - drift + effects.jitter, 6)
         rival = {
             "token": " " + rivals[at],
             "logprob": round(value - (_NEAR_TIE if index == fork else 2), 6),

@@ -7,7 +7,6 @@ import random
 import socket
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +21,7 @@ from askagain.simulator.apis.api import Api
 from askagain.simulator.behaviour import Behaviour
 from askagain.simulator.faults import fail
 from askagain.simulator.model import Answer, answer
+from askagain.simulator.plants import Asked, Effects, Plants
 
 MODEL = "simulated-model"
 
@@ -62,8 +62,7 @@ class Simulator:
         self.url = f"http://127.0.0.1:{self.port}/v1"
         self._random = random.Random(self.behaviour.seed)
         self._requests = 0
-        self._in_flight: Counter[str] = Counter()
-        self._cached: set[str] = set()
+        self._plants = Plants(self.behaviour, self._random)
         self._replays: dict[str, Answer] = {}
         self._slot = asyncio.Lock()
         self._stop: Callable[[], object]
@@ -118,25 +117,26 @@ class Simulator:
             return web.json_response(api.error("no such model"), status=404)
         self._requests += 1
         fault = None if self._requests % self.behaviour.fault_every else self.behaviour.fault
-        self._in_flight[prompt] += 1
+        asked, in_flight = Asked(body, prompt), self._plants.in_flight
+        in_flight.append(asked)
         try:
-            self._on_arrival(Arrival(sent, self._in_flight.total(), self._in_flight[prompt], fault))
+            copies = sum(each.prompt == prompt for each in in_flight)
+            self._on_arrival(Arrival(sent, len(in_flight), copies, fault))
             if fault:
                 return await fail(fault, request, api, MODEL)
             async with self._slot if "queued" in self.behaviour.plant else contextlib.nullcontext():
-                return await self._reply(request, api, body, prompt)
+                return await self._reply(request, api, asked)
         except ConnectionError:
             return web.Response()
         finally:
             # aiohttp ends the body after this, so a request is never counted past its end.
-            self._in_flight -= Counter([prompt])
+            in_flight.remove(asked)
 
-    async def _reply(
-        self, request: web.Request, api: Api, body: dict[str, Any], prompt: str
-    ) -> web.StreamResponse:
-        behaviour, began = self.behaviour, time.monotonic()
+    async def _reply(self, request: web.Request, api: Api, asked: Asked) -> web.StreamResponse:
+        behaviour, body, began = self.behaviour, asked.body, time.monotonic()
         await asyncio.sleep(behaviour.seconds / (behaviour.chunks + 1))
-        reply = self._answer(body, prompt)
+        effects = self._plants.effects_on(asked)
+        reply = self._answer(asked, effects)
         if "replayed" in behaviour.plant:
             reply = self._replays.setdefault(json.dumps(body), reply)
         if not body.get("stream"):
@@ -153,39 +153,15 @@ class Simulator:
             await response.write(event)
         return response
 
-    def _answer(self, body: dict[str, Any], prompt: str) -> Answer:
-        plant, chance = self.behaviour.plant, self._random
-        is_warm = prompt in self._cached and body.get("cache_prompt", True)
-        self._cached.add(prompt)
-        is_second_backend = "backends" in plant and chance.random() < 0.5
-        shaken = {
-            "alone": True,
-            "load": "queued" not in plant and self._in_flight.total() >= self.behaviour.load_from,
-            "neighbours": len(self._in_flight) > 1,
-        }
-        flips = (
-            any(acts and name in plant for name, acts in shaken.items())
-            and chance.random() < self.behaviour.flip
-        )
-        steady = {"cache": is_warm, "stream": not body.get("stream"), "backends": is_second_backend}
-        nudges = ["flip"] if flips else []
-        nudges += [name for name, acts in steady.items() if acts and name in plant]
-        draw = None
-        if body.get("temperature", 1) and "temperature_ignored" not in plant:
-            draw = (
-                chance.random()
-                if body.get("seed") is None or "seed_ignored" in plant
-                else body["seed"]
-            )
-        reply = answer(self.behaviour, body, prompt, nudges, draw)
-        if "empty" in plant:
+    def _answer(self, asked: Asked, effects: Effects) -> Answer:
+        reply = answer(self.behaviour, asked.body, asked.prompt, effects)
+        if "empty" in self.behaviour.plant:
             reply.is_reasoning, reply.tool, reply.finish_reason = True, None, "length"
         reply.identity = {
-            "id": f"sim-{chance.getrandbits(48):x}",
+            "id": f"sim-{self._random.getrandbits(48):x}",
             "created": int(time.time()),
             "model": MODEL,
-            "system_fingerprint": f"{_OWNER}-2" if is_second_backend else _OWNER,
+            "system_fingerprint": f"{_OWNER}-2" if effects.is_second_backend else _OWNER,
         }
-        reply.inputs = len(prompt) // 4
-        reply.cached = reply.inputs - 1 if is_warm else 0
+        reply.inputs, reply.cached = asked.tokens, effects.cached
         return reply

@@ -1,4 +1,4 @@
-"""Two-sided 95% intervals."""
+"""95% intervals. They are two-sided, but for the two bounds on a share."""
 
 import math
 from collections import Counter
@@ -95,3 +95,12 @@ def _kinds(families: Sequence[Family]) -> NDArray[np.float64]:
 def _blocks(width: int) -> Iterator[int]:
     step = max(1, _BLOCK_CELLS // width)
     return (min(step, DRAWS - done) for done in range(0, DRAWS, step))
+
+
+def share_at_most(x: int, n: int) -> float:
+    """A one-sided 95% bound. At zero it is 1 − 0.05^(1/n)."""
+    return float(special.betaincinv(x + 1, n - x, 1 - 2 * TAIL)) if x < n else 1.0
+
+
+def share_at_least(x: int, n: int) -> float:
+    return 1 - share_at_most(n - x, n)

@@ -132,7 +132,9 @@ def _apply(run: Run, line: bytes, version: int, name: str) -> None:
         run.filler.append(validated(Exchange, entry["filler"], name))
     else:
         step = validated(StepEntry, entry.get("step"), name)
-        if not step.more.keys() <= {arm.name for arm in run.arms}:
+        known = {arm.name for arm in run.arms}
+        in_volleys = {volley.arm for volley in step.volleys} - {arm.name for arm in step.arms}
+        if not step.more.keys() | in_volleys <= known:
             raise InputError(f"{name} names an arm that is not in the run. Get an unedited copy.")
         run.add_step(step)
         run.preflight = step.preflight

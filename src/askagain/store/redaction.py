@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar, get_origin
 from askagain.options import Settings, declared_in, sent_settings
 from askagain.schema.base import Json, Model
 from askagain.schema.failures import PARTED, parted_cuts
-from askagain.schema.plan import CAP_FIELDS, FRESH_SALT, SEED_FIELDS, Arm, Spec
+from askagain.schema.plan import CAP_FIELDS, FRESH_SALT, SEED_FIELDS, Arm, Spec, StepTaken
 from askagain.schema.privacy import shared_fields
 from askagain.schema.response import Response
 from askagain.schema.run import OutcomeFunction, Run
@@ -59,6 +59,7 @@ def redacted(run: Run) -> Run:
             _shared(p, id=prompt_id(p.id), family=family(p.family), body={}) for p in run.prompts
         ],
         arms=[_arm(arm, prompt_id) for arm in run.arms],
+        steps=[_step(step, prompt_id) for step in run.steps],
         responses=[hidden(response) for response in run.responses],
         resent=[hidden(response) for response in run.resent],
     )
@@ -108,6 +109,14 @@ def _spec(spec: Spec) -> Spec:
         prompts={} if spec.prompts == {} else None,
         connection=without_text(spec.connection),
     )
+
+
+def _step(step: StepTaken, prompt_id: _Numbering) -> StepTaken:
+    volleys = [
+        _shared(volley, requests=[(prompt_id(each), repeat) for each, repeat in volley.requests])
+        for volley in step.volleys
+    ]
+    return _shared(step, volleys=volleys)
 
 
 def _arm(arm: Arm, prompt_id: _Numbering) -> Arm:

@@ -1,1 +1,1 @@
-"""The findings of a diagnosis."""
+"""From a diagnosis's volleys to its conclusions."""

@@ -12,18 +12,25 @@ from askagain.options import DIAGNOSED_PROMPTS, PromptOptions, Settings, declare
 from askagain.schema.plan import Spec
 from askagain.schema.run import Run
 
-_PATHS = ("source", "ca_bundle", "system_file")
+_PATHS = ("source", "ca_bundle", "system_file", "against")
+_OUT = "--out after.json"
 
 
 def recheck_command(run: Run) -> str:
-    """What the run does not hold is a shell variable, and the shell refuses one that is unset."""
+    """What the run does not hold is a shell variable, and the shell refuses one that is unset.
+
+    A diagnosis that was written to a file is checked against that. Any other is run again.
+    """
     spec = run.spec or Spec()
-    words = ["askagain diagnose", '--base-url "$BASE_URL"', *_option("model", run.model)]
+    words = ["askagain diagnose", '--base-url "$BASE_URL"']
+    if spec.out:
+        return " ".join([*words, *recheck_options(run), *_option("against", spec.out), _OUT])
+    words += _option("model", run.model)
     # A file's bodies could choose another API than the one that this run was told to use.
     if run.api != DEFAULT_API or spec.prompts is None or "source" in spec.prompts:
         words += _option("api", run.api or DEFAULT_API)
     for name in spec.header_names:
-        words.append(f"--header {_quoted(f'{name}: ')}{_variable(name)}")
+        words.append(_header(name))
     settings = dict(spec.settings)
     if spec.prompts is None:
         words.append(f"--set {_variable('prompts')}")
@@ -32,14 +39,28 @@ def recheck_command(run: Run) -> str:
             settings |= {"shuffle_seed": value} if value or "shuffle_seed" in settings else {}
         elif name in declared_in(PromptOptions):
             words += _option(name, value)
-    count = len(run.prompts_of(run.arm(run.headline_arm)))
+    count = sum(not prompt.own for prompt in run.prompts)
     if count > DIAGNOSED_PROMPTS and "limit" not in (spec.prompts or {}):
         words += _option("limit", count)
-    for name, value in (settings | spec.connection).items():
+    return " ".join([*words, *_options(settings | spec.connection), _OUT])
+
+
+def recheck_options(run: Run) -> list[str]:
+    """What `--against` does not take from the file: how to connect, and how hard it may press."""
+    spec = run.spec or Spec()
+    load = {name: spec.settings[name] for name in ("k", "max_rps") if name in spec.settings}
+    return [*map(_header, spec.header_names), *_options(spec.connection | load)]
+
+
+def _header(name: str) -> str:
+    return f"--header {_quoted(f'{name}: ')}{_variable(name)}"
+
+
+def _options(values: dict[str, Any]) -> Iterator[str]:
+    for name, value in values.items():
         # The names come from a file that anyone may have written.
         if re.fullmatch("[a-z_]+", name):
-            words += _option(name, value)
-    return " ".join([*words, "--out after.json"])
+            yield from _option(name, value)
 
 
 def _option(name: str, value: Any) -> Iterator[str]:

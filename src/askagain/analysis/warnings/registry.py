@@ -9,10 +9,12 @@ from askagain.analysis.warnings import (
     Sighting,
     answers,
     failures,
+    faults,
     unmet_conditions,
     whole_run,
 )
 from askagain.schema.formatting import listed
+from askagain.schema.plan import Role
 from askagain.schema.rates import ArmReport
 from askagain.schema.report import Blocked, RunWarning
 from askagain.schema.run import Run
@@ -33,6 +35,8 @@ class WarningKind:
     """It fails a pytest test by itself, as does one that blocks every gate."""
     in_diagnosis: bool = True
     """A diagnosis uses few prompts and short answers on purpose, and tests first responses."""
+    roles_in_volleys: tuple[Role, ...] | None = None
+    """Of arms that are sent in volleys, those that it holds for. None: all."""
     since_method: int = 1
     """A report of an earlier method version may lack it."""
 
@@ -54,6 +58,16 @@ _KINDS = (
         in_run=whole_run.digest_mismatch,
         blocks="gates",
         doubt="the run file was altered",
+    ),
+    WarningKind(
+        "leak", in_run=faults.leak, doubt="words leaked from one request to another", since_method=2
+    ),
+    WarningKind(
+        "corruption",
+        in_run=faults.corruption,
+        doubt="some answers look corrupted",
+        in_diagnosis=False,
+        since_method=2,
     ),
     WarningKind("partial_run", in_run=whole_run.partial_run, blocks="gates"),
     WarningKind("model_not_listed", in_run=whole_run.model_not_listed),
@@ -107,6 +121,7 @@ _KINDS = (
         in_arm=answers.empty_responses,
         blocks="gates",
         doubt="some responses were empty",
+        roles_in_volleys=("written",),
     ),
     WarningKind("no_outcome", in_arm=answers.no_outcome, blocks="outcome_gates"),
     WarningKind("grader_errors", in_arm=answers.grader_errors, blocks="outcome_gates"),
@@ -116,9 +131,16 @@ _KINDS = (
         doubt="different prompts got the same answer",
         in_diagnosis=False,
     ),
-    WarningKind("low_concurrency", in_arm=unmet_conditions.low_concurrency),
-    WarningKind("client_bottleneck", in_arm=unmet_conditions.client_bottleneck),
-    WarningKind("queued", in_arm=unmet_conditions.queued, doubt="the server queued the requests"),
+    WarningKind("low_concurrency", in_arm=unmet_conditions.low_concurrency, roles_in_volleys=()),
+    WarningKind(
+        "client_bottleneck", in_arm=unmet_conditions.client_bottleneck, roles_in_volleys=()
+    ),
+    WarningKind(
+        "queued",
+        in_arm=unmet_conditions.queued,
+        doubt="the server queued the requests",
+        roles_in_volleys=(),
+    ),
     WarningKind("cache_not_bypassed", in_arm=unmet_conditions.cache_not_bypassed),
     WarningKind(
         "first_response_differs", in_arm=answers.first_response_differs, in_diagnosis=False
@@ -146,6 +168,8 @@ def _in_arms(
     """The evidence of the headline arm, or else of the first arm that has any."""
     assert kind.in_arm
     order = sorted(by_arm, key=lambda name: name != run.headline_arm)
+    if run.is_in_volleys and kind.roles_in_volleys is not None:
+        order = [name for name in order if by_arm[name].arm.role in kind.roles_in_volleys]
     seen = {name: found for name in order if (found := kind.in_arm(by_arm[name], arms[name]))}
     if not seen:
         return None

@@ -2,14 +2,14 @@
 
 from askagain.analysis import ALPHA
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.diagnosis.judging import NOT_RUN, finding_of, judge
-from askagain.analysis.diagnosis.trials import ALPHAS, STAGES, Evidence, rate_text
 from askagain.analysis.first_responses import first_responses
 from askagain.analysis.rates import fixed_rate, observation
+from askagain.analysis.staged.judging import NOT_RUN, finding_of, judge
+from askagain.analysis.staged.trials import ALPHAS, STAGES, Evidence, rate_text
 from askagain.engines.catalogue import engine_named
 from askagain.schema.base import Level
+from askagain.schema.findings import Finding
 from askagain.schema.formatting import counted, p_text, percent
-from askagain.schema.report import Finding
 from askagain.stats.intervals import clopper_pearson
 
 

@@ -5,11 +5,11 @@ also needs the positive sign that only an ignored setting gives.
 """
 
 from askagain.analysis import ALPHA
-from askagain.analysis.diagnosis.judging import NOT_RUN
-from askagain.analysis.diagnosis.trials import ALPHAS, STAGES, Evidence, Trial, rate_text
+from askagain.analysis.staged.judging import NOT_RUN
+from askagain.analysis.staged.trials import ALPHAS, STAGES, Evidence, Trial, rate_text
 from askagain.schema.base import Level
+from askagain.schema.findings import Finding
 from askagain.schema.plan import Role
-from askagain.schema.report import Finding
 
 _UNREMARKABLE = 0.05
 _FEW_NEW = 0.25

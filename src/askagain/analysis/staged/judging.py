@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from askagain.analysis import ALPHA
-from askagain.analysis.diagnosis.trials import ALPHAS, STAGES, Evidence, Trial, rate_text
+from askagain.analysis.staged.trials import ALPHAS, STAGES, Evidence, Trial, rate_text
+from askagain.schema.findings import Finding, FindingStatus
 from askagain.schema.plan import Role
-from askagain.schema.report import Finding, FindingStatus
 
 NOT_RUN = "Its arms are unfinished, unscorable or without visible text. See the warnings."
 

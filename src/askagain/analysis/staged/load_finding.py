@@ -3,10 +3,10 @@
 import math
 
 from askagain.analysis import ALPHA
-from askagain.analysis.diagnosis.judging import NOT_RUN, finding_of, judge
-from askagain.analysis.diagnosis.trials import Evidence
+from askagain.analysis.staged.judging import NOT_RUN, finding_of, judge
+from askagain.analysis.staged.trials import Evidence
 from askagain.analysis.traffic import load_of
-from askagain.schema.report import Finding
+from askagain.schema.findings import Finding
 
 _SERIAL = 1.5
 

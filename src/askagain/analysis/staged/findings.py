@@ -1,20 +1,45 @@
 """All findings of a diagnosis, each with the engine's setting to try."""
 
+from typing import get_args
+
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.diagnosis import factors, load_finding, sampling
 from askagain.analysis.diagnosis.recheck import recheck_command
-from askagain.analysis.diagnosis.trials import Evidence
+from askagain.analysis.staged import factors, load_finding, sampling
+from askagain.analysis.staged.trials import Evidence
 from askagain.engines.catalogue import advice_for
+from askagain.schema.base import Level
+from askagain.schema.findings import Conclusions, Finding, Symptom
+from askagain.schema.plan import SamplingRole
 from askagain.schema.rates import ArmReport
-from askagain.schema.report import Finding, RunWarning
+from askagain.schema.report import RunWarning
 from askagain.schema.run import Run
 
 _TESTED = ("alone", "load", "cache", "stream", "seed_ignored", "temperature_ignored")
 _OBSERVED = ("backends", "replayed", "queued")
-CODES = (*_TESTED, *_OBSERVED)
 
 
-def findings_of(
+def staged_conclusions(
+    run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport], warnings: list[RunWarning]
+) -> Conclusions:
+    findings = _findings(run, by_arm, arms, warnings)
+    compared = [s for s in by_arm.values() if s.arm.role not in get_args(SamplingRole)]
+
+    def varies(level: Level) -> bool:
+        return any(len(counts) > 1 for s in compared for counts in s.counts(level).values())
+
+    across = [f for f in findings if f.status == "found" and f.code in ("load", "cache", "stream")]
+    in_text = varies("text") or any(finding.reaches_text is not False for finding in across)
+    is_seen = in_text or varies("logprobs") or varies("reasoning") or bool(across)
+    symptom = Symptom(
+        seen=is_seen,
+        kind="unknown" if is_seen else None,
+        in_text=in_text,
+        responses=sum(len(results.scorable) for results in compared),
+    )
+    return Conclusions(symptom=symptom, findings=findings)
+
+
+def _findings(
     run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport], warnings: list[RunWarning]
 ) -> list[Finding]:
     warned = {warning.code: warning.evidence for warning in warnings}

@@ -1,0 +1,125 @@
+"""Whether what an earlier diagnosis found is gone."""
+
+from askagain.analysis.diagnosis.cases import bases_of
+from askagain.analysis.diagnosis.ledger import Inquiry
+from askagain.analysis.diagnosis.standing import Standing
+from askagain.analysis.traffic import load_of
+from askagain.schema.findings import Against, Finding, FixVerdict, Recheck
+from askagain.schema.formatting import counted, percent
+from askagain.schema.volleys import Claim, Earlier
+from askagain.stats.intervals import share_at_least, share_at_most
+
+THROUGHPUT_VOLLEYS = 2
+
+_LEAST_TRIES, _MOST_TRIES = 12, 200
+_HITS_TO_SETTLE = 3
+_OBSERVED = ("seed_ignored", "temperature_ignored", "backends", "replayed")
+
+
+def earlier_of(standing: Standing, findings: list[Finding]) -> Earlier:
+    """A queue is no fault, and it is what some fixes are."""
+    bases = {code: basis for basis in bases_of(standing) for code in basis.codes}
+    claims = []
+    for finding in (f for f in findings if f.status == "found" and f.code != "queued"):
+        claim = Claim(code=finding.code)
+        if basis := bases.get(finding.code):
+            claim.hits, claim.tries = basis.confirmed.hits, basis.confirmed.tries
+            claim.varied_alone = not standing.is_steady(basis.floor)
+        claims.append(claim)
+    return Earlier(
+        run_sha256=standing.ledger.run.sha256,
+        claims=claims,
+        tokens_per_second=_throughput(standing),
+    )
+
+
+def tries_to_clear(claim: Claim) -> int:
+    """With no hit in so many, it is rarer than it was, beyond the doubt in both."""
+    before = _least_share(claim)
+    enough = (n for n in range(_LEAST_TRIES, _MOST_TRIES) if share_at_most(0, n) < before)
+    return next(enough, _MOST_TRIES) * (3 if claim.varied_alone else 1)
+
+
+def is_settled(inquiry: Inquiry) -> bool:
+    """It is as good as certain that the difference is still there."""
+    is_plain = not inquiry.control_hits and 2 * len(inquiry.hits) >= len(inquiry.tried)
+    return inquiry.is_found or (is_plain and len(inquiry.hits) >= _HITS_TO_SETTLE)
+
+
+def against_of(standing: Standing, earlier: Earlier, findings: list[Finding]) -> Against:
+    """`findings` are this run's own, which decide what was observed and not tested."""
+    now = {finding.code: finding for finding in findings}
+    rechecks = [_recheck(standing, claim, now.get(claim.code)) for claim in earlier.claims]
+    before, after = earlier.tokens_per_second, _throughput(standing)
+    return Against(
+        run_sha256=earlier.run_sha256,
+        verdict=_overall({each.verdict for each in rechecks}),
+        findings=rechecks,
+        tokens_per_second_before=before,
+        tokens_per_second_now=after,
+        throughput_ratio=after / before if before and after else None,
+    )
+
+
+def _recheck(standing: Standing, claim: Claim, finding: Finding | None) -> Recheck:
+    code = claim.code
+    if standing.replay and code != "replayed":
+        return Recheck(code=code, verdict="undecided", evidence="A response cache answered.")
+    for inquiry in standing.ledger.inquiries.values():
+        probe = inquiry.probe
+        if probe.purpose == "recheck" and code in (probe.factor, *probe.only_with):
+            return _from_tries(claim, inquiry)
+    if finding and finding.status == "found":
+        return Recheck(code=code, verdict="not_fixed", evidence=finding.summary)
+    if code == "first":
+        said = "Not seen now, but it shows only on a server that has just started."
+        return Recheck(code=code, verdict="undecided", evidence=said)
+    if finding and finding.status == "not_seen" and code in _OBSERVED:
+        return Recheck(code=code, verdict="fixed", evidence=finding.evidence)
+    return Recheck(code=code, verdict="undecided", evidence="It could not be tried again.")
+
+
+def _from_tries(claim: Claim, inquiry: Inquiry) -> Recheck:
+    hits, tries, strays = len(inquiry.hits), len(inquiry.tried), len(inquiry.control_hits)
+    if not tries:
+        return Recheck(code=claim.code, verdict="undecided", evidence="Its requests got no answer.")
+    bound = share_at_most(hits, tries)
+    is_rarer = bound < _least_share(claim)
+    verdict: FixVerdict = "undecided"
+    said = f"Differed in {claim.hits} of {claim.tries} tries before, and in {hits} of {tries} now"
+    if strays and not inquiry.is_found:
+        # What is left may be only the server's own noise.
+        if claim.varied_alone and is_rarer and hits <= strays + 2:
+            verdict = "fixed"
+        said += f"; {counted(strays, 'control')} differed too"
+    elif is_rarer:
+        verdict = "partly" if hits else "fixed"
+        said += f" (at most {percent(bound)})"
+    elif hits > 1:
+        verdict = "not_fixed"
+    return Recheck(
+        code=claim.code,
+        verdict=verdict,
+        evidence=f"{said}.",
+        hits=hits,
+        tries=tries,
+        upper_bound=bound,
+    )
+
+
+def _least_share(claim: Claim) -> float:
+    return share_at_least(claim.hits, claim.tries) if claim.hits <= claim.tries else 0.0
+
+
+def _overall(verdicts: set[FixVerdict]) -> FixVerdict:
+    if len(verdicts) == 1:
+        return min(verdicts)
+    if "partly" in verdicts or {"fixed", "not_fixed"} <= verdicts:
+        return "partly"
+    return "not_fixed" if "not_fixed" in verdicts else "undecided"
+
+
+def _throughput(standing: Standing) -> float | None:
+    if standing.load is None:
+        return None
+    return load_of(standing.ledger.results("load", THROUGHPUT_VOLLEYS)).server_tokens_per_second

@@ -1,0 +1,196 @@
+"""For each cause, the traffic that showed it: as it was confirmed, and as it was shrunk."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from askagain.analysis.diagnosis.ledger import Inquiry, Shot, Unit, hits_among
+from askagain.analysis.diagnosis.standing import Standing
+from askagain.analysis.kinds import samples
+from askagain.analysis.shifts import LOGPROBS_ONLY, LOOP
+from askagain.dialects import DEFAULT_API, MODULES, dialect_named
+from askagain.factors import FACTORS
+from askagain.schema.findings import Case, Reproduction, Traffic
+from askagain.schema.plan import FRESH_SALT, Arm, Prompt
+from askagain.schema.run import Run
+from askagain.stats.intervals import share_at_least
+from askagain.volleys.bodies import Bodies, with_text_replaced
+from askagain.volleys.company import CANARY, FRESH_TAG
+
+LEAST_HITS = 2
+"""A rehearsal with fewer has not confirmed its traffic."""
+
+_ROUND_TAG = "<the same tag all round>"
+_MISS = 0.002
+_MOST_ROUNDS = 300
+_OTHER_CONDITIONS = {
+    "alone": "even one at a time",
+    "first": "in the first response after the server starts",
+    "seed_ignored": "at temperature 1, though the seed is the same",
+    "backends": "from one backend to another",
+}
+
+
+@dataclass(frozen=True)
+class Showing:
+    unit: Unit
+    """A volley that showed it."""
+    anchors: list[str]
+    hits: int
+    tries: int
+
+
+@dataclass(frozen=True)
+class Basis:
+    codes: tuple[str, ...]
+    floor: float
+    confirmed: Showing
+    least: Showing
+    reach: int | None = None
+    """The token cap at which it was screened."""
+
+    @property
+    def condition(self) -> str:
+        setup = self.least.unit[0].setup
+        codes = [*self.codes, *(["load"] if self.codes == ("neighbours",) else [])]
+        words = (_OTHER_CONDITIONS.get(code) or FACTORS[code].condition(setup) for code in codes)
+        return ", ".join(words)
+
+
+def bases_of(standing: Standing) -> list[Basis]:
+    """One for factors that act together. Of two tests of one cause, the later saw more."""
+    tests = {_group(inquiry): inquiry for inquiry in standing.confirmed}
+    bases = [_of_test(standing, codes, test) for codes, test in tests.items()]
+    return bases + list(_of_noise(standing))
+
+
+def observed(code: str, shot: Shot) -> Basis:
+    """For what was seen and cannot be tested: the request itself, sent again."""
+    showing = Showing([shot], [], 1, 1)
+    return Basis((code,), LOGPROBS_ONLY if shot.in_text else 0.0, showing, showing)
+
+
+def reproduction_of(standing: Standing, bases: list[Basis]) -> Reproduction | None:
+    run = standing.ledger.run
+    if not bases or (run.api or DEFAULT_API) not in MODULES:
+        return None
+    dialect, spec = dialect_named(run.api or DEFAULT_API), run.spec
+    # The key goes as a bearer token too, since vLLM takes only that on every API.
+    keyed = {"Authorization": "Bearer {key}"} | dialect.auth_headers("{key}")
+    return Reproduction(
+        route=dialect.route,
+        is_under_v1=dialect.is_under_v1,
+        key_variable=str(spec.connection.get("api_key_env", "") if spec else "")
+        or "OPENAI_API_KEY",
+        headers=keyed | dict(dialect.headers),
+        header_variables={
+            name: re.sub("[^A-Z0-9]", "_", name.upper())
+            for name in (spec.header_names if spec else ())
+        },
+        marks={"salt": FRESH_SALT, "fresh": FRESH_TAG, "round": _ROUND_TAG, "canary": CANARY},
+        cases=[_case(standing, basis) for basis in bases],
+    )
+
+
+def _group(inquiry: Inquiry) -> tuple[str, ...]:
+    codes = {inquiry.probe.factor, *inquiry.probe.only_with}
+    order = [*FACTORS, *codes]
+    return tuple(sorted(codes, key=order.index))
+
+
+def _of_test(standing: Standing, codes: tuple[str, ...], test: Inquiry) -> Basis:
+    inquiries = list(standing.ledger.inquiries.values())
+    rehearsals = [
+        each
+        for each in inquiries[inquiries.index(test) :]
+        if each.probe.purpose == "rehearse"
+        and _group(each) == codes
+        and len(each.hits) >= LEAST_HITS
+    ]
+    shown = rehearsals[-1] if rehearsals else test
+    floor = shown.probe.floor
+    confirmed = test if len(hits_among(test.tried, floor)) >= LEAST_HITS else shown
+    screens = [
+        e for e in inquiries[: inquiries.index(test)] if e.probe.purpose == "screen" and e.tried
+    ]
+    reach = screens[-1].tried[0][0].setup.cap if screens else None
+    return Basis(codes, floor, _showing(confirmed, floor), _showing(shown, floor), reach)
+
+
+def _showing(inquiry: Inquiry, floor: float) -> Showing:
+    """A test may change its traffic on the way. Only volleys like the last hit count."""
+    last = hits_among(inquiry.tried, floor)[-1]
+    alike = [
+        unit
+        for unit in inquiry.tried
+        if (unit[0].arm.name, unit[0].source, len(unit))
+        == (last[0].arm.name, last[0].source, len(last))
+    ]
+    anchors = last[0].probe.anchors if last[0].probe else []
+    return Showing(last, anchors, len(hits_among(alike, floor)), len(alike))
+
+
+def _of_noise(standing: Standing) -> Iterator[Basis]:
+    strays = [shot for shot in standing.calm if shot.distance]
+    if not strays:
+        return
+    stray = max(strays, key=lambda shot: (shot.in_text, not shot.setup.fresh))
+    floor = LOGPROBS_ONLY if stray.in_text else 0.0
+    showing = Showing([stray], [], sum(s.distance > floor for s in strays), len(standing.calm))
+    for inquiry in standing.ledger.inquiries.values():
+        if inquiry.probe.factor == "alone" and hits_among(inquiry.tried, floor):
+            showing = _showing(inquiry, floor)
+    yield Basis(("alone",), floor, showing, showing, stray.setup.cap)
+
+
+def _case(standing: Standing, basis: Basis) -> Case:
+    run, showing = standing.ledger.run, basis.least
+    shot, copies = showing.unit[0], len(showing.unit)
+    provoked = _traffic(run, shot.arm, [shot.prompt] * copies)
+    is_noisy = bool(showing.anchors) and not standing.is_steady(basis.floor)
+    chance = min(max(share_at_least(showing.hits, showing.tries), 0.001), 0.5)
+    rounds = math.ceil(math.log(_MISS) / math.log(1 - chance)) * (3 if is_noisy else 1)
+    if basis.codes == ("first",):
+        provoked.before, rounds = [], 1
+    return Case(
+        codes=list(basis.codes),
+        condition=basis.condition,
+        provoked=provoked,
+        calm=[_traffic(run, run.arm(name), [shot.prompt]) for name in showing.anchors],
+        floor=_floor_for_script(basis),
+        is_noisy=is_noisy,
+        hits=showing.hits,
+        tries=showing.tries,
+        rounds=min(rounds, _MOST_ROUNDS),
+    )
+
+
+def _floor_for_script(basis: Basis) -> float:
+    """The script knows only canaries, and takes every logprob at its word."""
+    shifts = [shot.shift for shot in basis.least.unit if shot.shift]
+    if basis.floor > LOOP and not any(CANARY in shift.leaked for shift in shifts):
+        return LOGPROBS_ONLY
+    if "stream" in basis.codes or samples(basis.least.unit[0].parameters):
+        return (
+            LOGPROBS_ONLY
+            if basis.floor < LOOP - 1 and any(s.in_text for s in shifts)
+            else basis.floor
+        )
+    return basis.floor
+
+
+def _traffic(run: Run, arm: Arm, prompts: list[Prompt]) -> Traffic:
+    bodies = Bodies.of(run, arm)
+    before = [body for _, body in bodies.before(prompts)]
+    company = bodies.beside(prompts, 0)
+    if bodies.setup.in_turn:
+        before, company = before + [body for _, body in company], []
+    traffic = Traffic(
+        before=before,
+        beside=[body for kind, body in company if kind != "cancelled"],
+        cancelled=[body for kind, body in company if kind == "cancelled"],
+        measured=[bodies.measured(prompt) for prompt in prompts],
+    )
+    tag = prompts[0].tag
+    return Traffic(**with_text_replaced(traffic.model_dump(), tag, _ROUND_TAG)) if tag else traffic

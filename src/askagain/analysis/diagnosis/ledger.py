@@ -1,0 +1,238 @@
+"""A diagnosis, step by step: each response set against its anchor, and each probe's score.
+
+The search reads it to choose the next step, and the report to say what was found.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+from askagain.analysis import kinds
+from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.leaks import Leaks
+from askagain.analysis.shifts import Shift, said_by, shift_of
+from askagain.schema.base import Json
+from askagain.schema.plan import Arm, Prompt, StepTaken
+from askagain.schema.response import Exchange, Response
+from askagain.schema.run import Run
+from askagain.schema.volleys import Probe, Setup, Side, Volley
+from askagain.stats.betting import Bet
+
+# The commonest of the earliest. One that moved with the server would favour the nearer side.
+_ANCHOR_AMONG = 5
+
+
+@dataclass(frozen=True)
+class Shot:
+    """One measured response."""
+
+    response: Response
+    prompt: Prompt
+    arm: Arm
+    side: Side
+    probe: Probe | None
+    anchor: Response | None = None
+    shift: Shift | None = None
+    """None: it failed, or there was nothing to set it against."""
+
+    @property
+    def setup(self) -> Setup:
+        assert self.arm.setup
+        return self.arm.setup
+
+    @property
+    def source(self) -> str:
+        """The user's prompt behind it."""
+        return self.prompt.source or self.prompt.id
+
+    @property
+    def parameters(self) -> Json:
+        group = self.arm.group_of(self.source)
+        return group.flat() if group else {}
+
+    @property
+    def distance(self) -> float:
+        return self.shift.distance if self.shift else 0.0
+
+    @property
+    def in_text(self) -> bool:
+        return bool(self.shift and self.shift.in_text)
+
+
+Unit = list[Shot]
+"""The responses of one volley that could be compared."""
+
+
+@dataclass
+class Inquiry:
+    """The steps of one probe. A unit is a hit if any of its responses is past the floor."""
+
+    probe: Probe
+    tried: list[Unit] = field(default_factory=list)
+    controls: list[Unit] = field(default_factory=list)
+    bet: Bet = field(default_factory=Bet)
+    wins: int = 0
+    dry: int = 0
+    """Steps since the last win."""
+
+    @property
+    def is_found(self) -> bool:
+        return self.probe.alpha is not None and self.bet.p_value <= self.probe.alpha
+
+    @property
+    def hits(self) -> list[Unit]:
+        return hits_among(self.tried, self.probe.floor)
+
+    @property
+    def control_hits(self) -> list[Unit]:
+        return hits_among(self.controls, self.probe.floor)
+
+    def add(self, probe: Probe, tried: list[Unit], controls: list[Unit]) -> None:
+        self.probe = probe
+        self.tried += filter(None, tried)
+        self.controls += filter(None, controls)
+        self.dry += 1
+        if len(tried) == 1 and controls and all([*tried, *controls]):
+            ours, *theirs = (_score(unit, probe.floor) for unit in [*tried, *controls])
+            if self.bet.settle(ours, theirs) > 0:
+                self.wins, self.dry = self.wins + 1, 0
+
+
+class Ledger:
+    def __init__(self, run: Run) -> None:
+        """It begins with none of the run's steps."""
+        self.run, self.leaks = run, Leaks(run)
+        self.steps = 0
+        self.shots: list[Shot] = []
+        self.filler: list[Exchange] = []
+        self.inquiries: dict[int, Inquiry] = {}
+        self._responses: dict[tuple[str, str, int], Response] = {}
+        self._indexed = 0
+        self._prompts: dict[str, Prompt] = {}
+        self._answers: dict[tuple[str, str], list[Response]] = {}
+
+    @classmethod
+    def of(cls, run: Run) -> "Ledger":
+        ledger = cls(run)
+        for step in run.steps:
+            ledger.add(step)
+        return ledger
+
+    def add(self, step: StepTaken) -> None:
+        self._index()
+        shots: list[list[Shot]] = []
+        for volley, after in zip(step.volleys, [*step.volleys[1:], None], strict=True):
+            follow = after if after and after.side == "follow" else None
+            shots.append(list(self._shots(volley, follow, step.probe)))
+        everything = [shot for each in shots for shot in each]
+        # Only now, so that all units of a trial meet the same anchor.
+        for shot in everything:
+            if step.probe and shot.side != "anchor":
+                self._remember(shot.response)
+        if probe := step.probe:
+            units = {
+                side: [
+                    [shot for shot in each if shot.shift]
+                    for volley, each in zip(step.volleys, shots, strict=True)
+                    if volley.side == side
+                ]
+                for side in ("tried", "control")
+            }
+            inquiry = self.inquiries.setdefault(probe.number, Inquiry(probe))
+            inquiry.add(probe, units["tried"], units["control"])
+        self.shots += everything
+        self._take_filler(max((shot.response.end or 0 for shot in everything), default=0))
+        self.steps += 1
+
+    def answers(self, arm: str, prompt_id: str) -> list[Response]:
+        """Those that could be an anchor, in order."""
+        return self._answers.get((arm, prompt_id), [])
+
+    def results(self, arm: str, turns: int | None = None) -> ArmResults:
+        """Of the steps so far, or of the arm's first so many volleys."""
+
+        def is_wanted(exchange: Exchange) -> bool:
+            return exchange.arm == arm and (turns is None or exchange.turn < turns)
+
+        responses = [shot.response for shot in self.shots if is_wanted(shot.response)]
+        filler = list(filter(is_wanted, self.filler))
+        return ArmResults(self.run, self.run.arm(arm), responses, filler, [])
+
+    def compared(self, shot: Shot, anchor: Response) -> Shot:
+        response, is_sampled = shot.response, kinds.samples(shot.parameters)
+        shift = shift_of(
+            response,
+            anchor,
+            samples=is_sampled,
+            # Streaming changes which logprobs a server reports.
+            by_logprobs=self.run.arm(anchor.arm).stream == shot.arm.stream,
+            leaked=self.leaks.canary_in(response, shot.prompt),
+        )
+        if shift and shift.in_text and not (shift.leaked or shift.is_near_tie or is_sampled):
+            shift = replace(shift, leaked=self.leaks.prompt_in(response, shot.prompt, anchor))
+        return replace(shot, anchor=anchor, shift=shift)
+
+    def _shots(self, volley: Volley, follow: Volley | None, probe: Probe | None) -> Iterable[Shot]:
+        arm = self.run.arm(volley.arm)
+        for index, (prompt_id, repeat) in enumerate(volley.requests):
+            response = self._responses.get((volley.arm, prompt_id, repeat))
+            if response is None:
+                continue
+            shot = Shot(response, self._prompts[prompt_id], arm, volley.side, probe)
+            if follow:
+                asked = follow.requests[index : index + 1]
+                pools = [[r for each in asked if (r := self._responses.get((follow.arm, *each)))]]
+            else:
+                names = probe.anchors if probe and volley.side != "anchor" else [volley.arm]
+                pools = [self.answers(name, prompt_id) for name in names]
+            if is_answer(response) and volley.side != "follow":
+                anchors = filter(None, (_anchor_for(response, pool) for pool in pools))
+                options = [self.compared(shot, anchor) for anchor in anchors]
+                shot = min((s for s in options if s.shift), key=lambda s: s.distance, default=shot)
+            # The first response of all may be unlike the rest, so it is no anchor.
+            if (volley.side == "anchor" or not probe) and response is not self.run.responses[0]:
+                self._remember(response)
+            yield shot
+
+    def _remember(self, response: Response) -> None:
+        if is_answer(response):
+            self._answers.setdefault((response.arm, response.prompt_id), []).append(response)
+
+    def _index(self) -> None:
+        for response in self.run.responses[self._indexed :]:
+            self._responses[response.arm, response.prompt_id, response.repeat] = response
+        self._indexed = len(self.run.responses)
+        self._prompts |= {prompt.id: prompt for prompt in self.run.prompts[len(self._prompts) :]}
+
+    def _take_filler(self, until: float) -> None:
+        for exchange in self.run.filler[len(self.filler) :]:
+            if (exchange.start or 0) > until:
+                break
+            self.filler.append(exchange)
+
+
+def is_answer(response: Response) -> bool:
+    return response.error is None and not response.filtered
+
+
+def are_comparable(a: Response, b: Response) -> bool:
+    """From one backend, as far as they say, and with no resume between them."""
+    names = zip(
+        (a.provider, a.model, a.fingerprint), (b.provider, b.model, b.fingerprint), strict=True
+    )
+    return a.part == b.part and all(x == y or None in (x, y) for x, y in names)
+
+
+def hits_among(units: Iterable[Unit], floor: float) -> list[Unit]:
+    return [unit for unit in units if any(shot.distance > floor for shot in unit)]
+
+
+def _anchor_for(response: Response, pool: Sequence[Response]) -> Response | None:
+    earliest = [r for r in pool if is_answer(r) and are_comparable(r, response)][:_ANCHOR_AMONG]
+    counts = Counter(map(said_by, earliest))
+    return max(earliest, key=lambda each: counts[said_by(each)], default=None)
+
+
+def _score(unit: Unit, floor: float) -> float:
+    return fmean(shot.distance if shot.distance > floor else 0 for shot in unit)

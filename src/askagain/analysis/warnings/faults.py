@@ -1,0 +1,122 @@
+"""Differences that are no rounding: a corrupted answer, or words from another request."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from askagain.analysis import kinds
+from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.diagnosis.ledger import Ledger, are_comparable
+from askagain.analysis.leaks import Leaks
+from askagain.analysis.positions import variants_of
+from askagain.analysis.shifts import Shift, repetition_in, said_by, shift_of
+from askagain.analysis.warnings import Sighting
+from askagain.analysis.warnings.whole_run import Arms, Results
+from askagain.schema.base import Json
+from askagain.schema.formatting import counted, listed
+from askagain.schema.response import Response
+from askagain.schema.run import Run
+
+# Weighing a fork unpacks its logprobs, and a few are enough to warn.
+_MOST_WEIGHED = 300
+
+_Stray = tuple[ArmResults, Response, Response, Json]
+"""A response, its prompt's usual one, and the parameters of both."""
+
+
+def leak(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
+    if run.redacted:
+        words, count = set(run.conclusions.symptom.leaked if run.conclusions else ()), None
+    else:
+        found = _leaks(run, by_arm)
+        words, count = {word for each in found for word in each}, len(found)
+    if not words:
+        return None
+    which = counted(count, "response") if count else "Some responses"
+    return Sighting(
+        f"{which} held words from another request: {listed(sorted(words))}. The report quotes no"
+        " answer, since any may hold a stranger's text.",
+        "Do not share the run file until you have put it through `askagain redact`."
+        + ("" if run.kind == "diagnosis" else " Run `askagain diagnose` to find when it happens."),
+    )
+
+
+def corruption(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
+    shifts = list(_shifts(run, by_arm))
+    if not shifts:
+        return None
+    alone = {said_by(r) for each in by_arm.values() if each.arm.k == 1 for r in each.scorable}
+    usual = {said_by(answer) for (_, _, answer, _), _ in shifts}
+    standard = kinds.Standard(
+        kinds.jitter_of(shift for _, shift in shifts), any(map(repetition_in, alone | usual))
+    )
+    # A server that takes unlikely tokens even when it is idle is sampling.
+    samples = any(shift.is_off_top and results.arm.k == 1 for (results, *_), shift in shifts)
+    corrupt = [
+        (results.arm.name, response.prompt_id, shift)
+        for (results, response, _, sent), shift in shifts
+        if standard.kind_of(shift, samples=samples, has_penalty=kinds.has_penalty(run, sent))
+        == "corruption"
+    ]
+    if not corrupt:
+        return None
+    names, prompts, worst = zip(*corrupt, strict=True)
+    signs = {
+        "collapsed into repetition"
+        if shift.is_degenerate
+        else "left the usual one at a wide margin"
+        for shift in worst
+    }
+    return Sighting(
+        f"{counted(len(corrupt), 'answer')} {' or '.join(sorted(signs))}, on"
+        f" {listed(list(dict.fromkeys(prompts)), 4)}. Rounding does not do that: it looks like a"
+        " bug in the server.",
+        "Run `askagain diagnose` on such a prompt, for its condition and a script that shows it.",
+        tuple(dict.fromkeys(names)),
+    )
+
+
+def _leaks(run: Run, by_arm: Results) -> list[tuple[str, ...]]:
+    leaks, found = Leaks(run), {}
+    for results in by_arm.values():
+        for response in results.scorable if run.filler else ():
+            found[id(response)] = leaks.canary_in(response, results.prompts[response.prompt_id])
+    if run.is_in_volleys:
+        found |= {id(s.response): s.shift.leaked for s in Ledger.of(run).shots if s.shift}
+    else:
+        for (results, response, usual, _), shift in _shifts(run, by_arm):
+            if shift.in_text and not (shift.is_near_tie or found.get(id(response))):
+                prompt = results.prompts[response.prompt_id]
+                found[id(response)] = leaks.prompt_in(response, prompt, usual)
+    return [words for words in found.values() if words]
+
+
+def _shifts(run: Run, by_arm: Results) -> Iterator[tuple[_Stray, Shift]]:
+    for stray in islice(_strays(by_arm), 0 if run.redacted else _MOST_WEIGHED):
+        _, response, usual, _ = stray
+        if shift := shift_of(response, usual, samples=False):
+            yield stray, shift
+
+
+def _strays(by_arm: Results) -> Iterator[_Stray]:
+    """At temperature 0, one of each variant but the usual. Where no two agree, none is usual."""
+    for level in ("text", "logprobs"):
+        for results in (each for each in by_arm.values() if level in each.levels):
+            for prompt_id, counts in results.counts(level).items():
+                group = results.arm.group_of(prompt_id) if len(counts) > 1 else None
+                if group is None or (sent := group.flat()).get("temperature") != 0:
+                    continue
+                usual, *others = variants_of(results, level, prompt_id)
+                idle = by_arm.get(results.arm.reference or "")
+                answers = (idle.by_prompt.get(prompt_id, []) if idle else []) or usual
+                if len(answers) < 2 or (
+                    answers is not usual and answers[0].text != answers[1].text
+                ):
+                    continue
+                for response, *_ in [usual, *others]:
+                    is_new = (response.text != answers[0].text) == (level == "text")
+                    if (
+                        is_new
+                        and response is not answers[0]
+                        and are_comparable(response, answers[0])
+                    ):
+                        yield results, response, answers[0], sent

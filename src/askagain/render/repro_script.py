@@ -1,0 +1,188 @@
+"""Shows an LLM server answering one request in two ways. Written by askagain.
+
+    python repro.py URL
+
+It exits 1 if that reproduces, 0 if not, and 125 if it cannot test, as `git bisect run` expects.
+It needs only the standard library. A key is read from the variable that PLAN names.
+"""
+
+from __future__ import annotations
+
+import http.client
+import json
+import os
+import re
+import secrets
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+BODIES: list[Any] = []
+PLAN: dict[str, Any] = {}
+
+SAID = "reasoning reasoning_content thinking content text response name arguments".split()
+LOOP = re.compile(r"(?:(.{1,12}?)\1{7,}.{0,12}|(.{13,120}?)\2{3,}.{0,120}|\A(\W)\3\3+)\Z", re.S)
+
+
+class Answer(NamedTuple):
+    text: str
+    tokens: list[tuple[str, dict[str, float]]]
+
+
+def post(url: str, index: int, tag: str, hangs_up: bool = False) -> bytes:
+    body, marks = json.dumps(BODIES[index]), PLAN["marks"]
+    body = body.replace(marks["round"], tag).replace(marks["salt"], secrets.token_hex(16))
+    body = body.replace(marks["fresh"], str(secrets.randbelow(10_000)))
+    key = os.environ.get(PLAN["key_variable"], "").strip()
+    headers = {
+        k: v.replace("{key}", key) for k, v in PLAN["headers"].items() if key or "{" not in v
+    }
+    headers.update({name: os.environ[each] for name, each in PLAN["header_variables"].items()})
+    at = urlsplit(url if "://" in url else f"http://{url}")
+    base = re.sub(f"{re.escape(PLAN['route'])}$", "", at.path.rstrip("/")) or "/v1"
+    path = (base if PLAN["is_under_v1"] else re.sub("/v1$", "", base)) + PLAN["route"]
+    kind = http.client.HTTPSConnection if at.scheme == "https" else http.client.HTTPConnection
+    connection = kind(at.netloc.rpartition("@")[2], timeout=600)
+    try:
+        headers["Content-Type"] = "application/json"
+        connection.request("POST", f"{path}?{at.query}".rstrip("?"), body, headers)
+        reply = connection.getresponse()
+        if reply.status != 200:
+            raise OSError(f"HTTP {reply.status}")
+        return reply.readline() if hangs_up else reply.read()
+    finally:
+        connection.close()
+
+
+def gather(value: Any, key: str, found: dict[str, list[Any]]) -> None:
+    """Every API puts its text, its logprobs and its reason to stop under one of a few keys."""
+    if isinstance(value, list):
+        for each in value:
+            gather(each, key, found)
+    elif key in ("arguments", "input", "partial_json") and value:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        found.setdefault("arguments", []).append(text.replace(" ", ""))
+    elif isinstance(value, dict) and "logprob" in value:
+        top = {
+            each["token"]: each["logprob"] for each in [*(value.get("top_logprobs") or []), value]
+        }
+        found.setdefault("tokens", []).append((value["token"], top))
+    elif isinstance(value, dict) and value.get("token_logprobs") and value.get("top_logprobs"):
+        found.setdefault("tokens", []).extend(zip(value["tokens"], value["top_logprobs"]))  # noqa: B905
+    elif isinstance(value, dict) and key != "error":
+        for name, each in value.items():
+            gather(each, name, found)
+    elif value:
+        found.setdefault(key, []).append(value)
+
+
+def answer_in(data: bytes) -> Answer:
+    try:
+        events = [json.loads(data)]
+    except ValueError:
+        lines = re.findall(rb"^(?:data: ?)?(\{.*)", data, re.M)
+        events = [json.loads(line.decode(errors="replace")) for line in lines]
+    found: dict[str, list[Any]] = {}
+    # A stream of the Responses API ends with the whole response.
+    gather(
+        [e["response"] for e in events if isinstance(e.get("response"), dict)][-1:] or events,
+        "",
+        found,
+    )
+    ends = {
+        e
+        for key in ("finish_reason", "stop_reason", "done_reason", "status")
+        for e in found.get(key, [])
+    }
+    text = "".join(each for key in SAID for each in found.get(key, []) if isinstance(each, str))
+    if (
+        "error" in found
+        or not ends - {"in_progress"}
+        or ends & {"abort", "error", "content_filter"}
+    ):
+        raise OSError("an answer failed or was cut short")
+    return Answer(text, found.get("tokens", []))
+
+
+def volley(url: str, traffic: dict[str, list[int]], tag: str, at_once: bool) -> list[Answer]:
+    for index in traffic["before"]:
+        post(url, index, tag)
+    with ThreadPoolExecutor(sum(map(len, traffic.values())) if at_once else 1) as pool:
+        others = [pool.submit(post, url, index, tag) for index in traffic["beside"]]
+        others += [pool.submit(post, url, index, tag, True) for index in traffic["cancelled"]]
+        time.sleep(0.005)
+        measured = [pool.submit(post, url, index, tag) for index in traffic["measured"]]
+    if others and all(each.exception() for each in others):
+        raise OSError("the other requests failed")
+    return [answer_in(each.result()) for each in measured]
+
+
+def distance(odd: Answer, usual: Answer) -> float:
+    """A change of logprobs in nats; for other text, 1 and the margin; 50 a loop; 100 a leak."""
+    if PLAN["marks"]["canary"] in odd.text.lower():
+        return 100
+    if LOOP.search(odd.text.strip()[-1000:]) and not LOOP.search(usual.text.strip()[-1000:]):
+        return 50
+    gap = margin = 0.0
+    for (token, top), (other, its_top) in zip(odd.tokens, usual.tokens):  # noqa: B905
+        if token != other:
+            ours = top.get(token, 0) - top.get(other, min(top.values()))
+            margin = max(
+                abs(ours), abs(its_top.get(other, 0) - its_top.get(token, min(its_top.values())))
+            )
+            break
+        gap = max([gap, *(abs(top[t] - its_top[t]) for t in top if its_top.get(t, -99) > -15)])
+    return min(gap, 0.99) if odd.text == usual.text else 1 + min(max(gap, margin), 20)
+
+
+def reproduces(url: str, case: dict[str, Any]) -> bool:
+    print(f"Trying {case['condition']}. In the diagnosis: {case['hits']} of {case['tries']} tries.")
+    hits = strays = rounds = 0
+    while rounds < case["rounds"] and (rounds < 5 or not hits or case["is_noisy"]):
+        rounds, tag, provoked = rounds + 1, secrets.token_hex(4), case["provoked"]
+        answers = volley(url, provoked, tag, bool(provoked["beside"] + provoked["cancelled"]))
+        usuals = [volley(url, each, tag, False)[0] for each in case["calm"] or [provoked]]
+        if not any(each.text.strip() or each.tokens for each in answers + usuals):
+            raise OSError("the answers were empty")
+        far, odd = max((min(distance(a, usual) for usual in usuals), a.text) for a in answers)
+        if far > case["floor"] and not hits:
+            shown = f"usual {usuals[0].text[:300]!a}\n  now   {odd[:300]!a}"
+            if far < 1 or PLAN["has_leak"]:
+                shown = f"logprobs moved by {far:.2g} nats" if far < 1 else "another answer"
+            print(
+                "  "
+                + (f"the canary {PLAN['marks']['canary']!r} came back" if far == 100 else shown)
+            )
+        hits += far > case["floor"]
+        if case["is_noisy"]:
+            strays += (
+                distance(volley(url, case["calm"][0], tag, False)[0], usuals[0]) > case["floor"]
+            )
+    is_shown = hits - strays > 2 * (hits + strays) ** 0.5 if case["is_noisy"] else hits > 0
+    controls = f", against {strays} with nothing to provoke it" if case["is_noisy"] else ""
+    print(
+        f"  {'Reproduced' if is_shown else 'Not reproduced'}: {hits} of {rounds} rounds{controls}."
+    )
+    return bool(is_shown)
+
+
+def main() -> int:
+    if len(sys.argv) != 2 or sys.argv[1].startswith("-"):
+        print(__doc__)
+        return 125
+    results = set()
+    for case in PLAN["cases"]:
+        try:
+            results.add(int(reproduces(sys.argv[1], case)))
+        except Exception as error:
+            # Python would exit with 1, which here means that it reproduced.
+            said = str(error) if isinstance(error, (OSError, KeyError)) else "an unexpected reply"
+            print(f"  Cannot test: {type(error).__name__}: {said}")
+            results.add(125)
+    return 1 if 1 in results else max(results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

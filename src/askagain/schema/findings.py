@@ -1,0 +1,112 @@
+"""What a diagnosis concludes."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from askagain.schema.base import Json, Model
+
+FindingStatus = Literal["found", "inconclusive", "not_seen", "untested"]
+DifferenceKind = Literal["rounding", "sampling", "corruption", "leak", "unknown"]
+FixVerdict = Literal["fixed", "partly", "not_fixed", "undecided"]
+
+
+class Pair(Model):
+    """Two answers to one prompt, as excerpts that begin a little before they part."""
+
+    prompt: str
+    usual_label: str
+    usual: str
+    odd_label: str
+    odd: str
+    fork: int | None = Field(description="The token at which they part, from 1; null if unknown.")
+    margin: float | None = Field(description="Between the two choices there, in nats.")
+
+
+class Finding(Model):
+    code: str
+    status: FindingStatus
+    evidence: str
+    advice: str = ""
+    command: str | None = Field(None, description="Checks whether the advice helped.")
+    p_value: float | None = None
+    upper_bound: float | None = Field(None, description="On the rate, on these prompts.")
+    from_k: int | None = None
+    reaches_text: bool | None = None
+    summary: str = Field("", description="The evidence in a few plain words.")
+    kind: DifferenceKind | None = None
+    only_with: list[str] = Field([], description="Factors without which it did not show.")
+    from_tokens: int | None = Field(None, description="The shortest prompt that showed it.")
+    setting: str | None = Field(None, description="The engine's flag or variable to try.")
+    pair: Pair | None = None
+
+
+class Symptom(Model):
+    """Whether identical requests got different answers at all."""
+
+    seen: bool
+    kind: DifferenceKind | None = None
+    in_text: bool = Field(False, description="False where only the logprobs moved.")
+    responses: int = Field(0, description="That could be compared with another.")
+    leaked: list[str] = Field([], description="Canaries that came back in an answer.")
+    pair: Pair | None = None
+
+
+class Recheck(Model):
+    code: str
+    verdict: FixVerdict
+    evidence: str
+    hits: int = 0
+    tries: int = 0
+    upper_bound: float | None = Field(None, description="On the share of tries that show it now.")
+
+
+class Against(Model):
+    run_sha256: str = Field(description="Of the earlier diagnosis.")
+    verdict: FixVerdict
+    findings: list[Recheck]
+    tokens_per_second_before: float | None = None
+    tokens_per_second_now: float | None = None
+    throughput_ratio: float | None = Field(None, description="Now over before, under one load.")
+
+
+class Conclusions(Model):
+    symptom: Symptom
+    findings: list[Finding]
+    not_tried: list[str] = []
+    against: Against | None = None
+
+
+class Traffic(Model):
+    """The bodies of one volley, as they are sent."""
+
+    before: list[Json] = Field(description="One at a time, and first.")
+    beside: list[Json] = Field(description="In flight together with the measured ones.")
+    cancelled: list[Json] = Field(description="The same, and hung up on at their first token.")
+    measured: list[Json]
+
+
+class Case(Model):
+    """The least traffic that showed a cause, and how often it did."""
+
+    codes: list[str]
+    condition: str
+    provoked: Traffic
+    calm: list[Traffic] = Field(description="Each gives a usual answer. None: its own repeat does.")
+    floor: float
+    is_noisy: bool = Field(description="Calm answers differed too, so one hit proves nothing.")
+    hits: int
+    tries: int
+    rounds: int = Field(description="So many rounds are very likely to show it.")
+
+
+class Reproduction(Model):
+    """All that repro.py is made from."""
+
+    route: str
+    is_under_v1: bool
+    key_variable: str
+    headers: dict[str, str] = Field(description="A value names the key as {key}.")
+    header_variables: dict[str, str] = Field(description="By header, the variable that holds it.")
+    marks: dict[str, str] = Field(description="The placeholders in the bodies, and the canary.")
+    cases: list[Case]
