@@ -1,4 +1,5 @@
 import importlib
+import itertools
 import os
 import pkgutil
 
@@ -49,6 +50,14 @@ def own_environment(request, monkeypatch, tmp_path):
         ):
             monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def seeded_diagnoses(request, monkeypatch):
+    """A diagnosis's fresh prompts are random, unless a real engine's cache may have met them."""
+    if not request.node.get_closest_marker("engine"):
+        numbers = map(str, itertools.count())
+        monkeypatch.setattr("askagain.experiments.diagnosis.diagnosis.new_nonce", numbers.__next__)
 
 
 @pytest.fixture

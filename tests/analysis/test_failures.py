@@ -144,16 +144,17 @@ def test_noise_across_a_resume_is_rarely_called_a_change():
     assert warned <= 3
 
 
-def test_a_diagnosis_does_not_blame_such_a_change_on_load():
+@pytest.mark.parametrize("limit", [480, 800, 1300])
+def test_a_diagnosis_does_not_blame_such_a_change_on_a_factor(limit):
     def respond(body):
         return streamed(f"{weights} {last_text(body)}", 0.1, str(body.get("seed")))
 
     weights, settings = "old", {"k": 2, "out": "run.json", "resume": True}
     with on_test_clock(Scripted(respond)) as server:
-        first = askagain.diagnose(server.url, PROMPTS[:6], max_total_tokens=480, **settings)
+        first = askagain.diagnose(server.url, PROMPTS[:6], max_total_tokens=limit, **settings)
         weights = "new"
         report = askagain.analyse(askagain.diagnose(server.url, PROMPTS[:6], **settings))
-    assert first.responses[-1].arm == "load"
+    assert first.status == "stopped"
     assert "changed_on_resume" in codes(report)
     assert found(report) == set()
 

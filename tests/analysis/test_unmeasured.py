@@ -1,5 +1,6 @@
 """No figure is shown that was not measured."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -54,11 +55,14 @@ def test_a_saturated_client_does_not_say_what_was_in_flight():
 @pytest.mark.parametrize("flip", [0, 0.03, 0.1, 0.5])
 def test_a_diagnosis_stays_within_its_dry_run(flip):
     events, settings = [], {"k": 4, "n": 4}
-    run, _ = simulated(
+    run, log = simulated(
         Behaviour(["load"], flip=flip, chunks=1),
         lambda url: askagain.diagnose_async(url, ["a", "b"], on_event=events.append, **settings),
     )
-    spent = sum(e.prompt_tokens + e.completion_tokens for e in [*run.responses, *run.filler])
+    # The simulator's own count, since a cancelled request reports no usage.
+    spent = sum(
+        len(json.dumps(each.body["messages"])) // 4 + each.body["max_tokens"] for each in log
+    )
     for cost in (
         askagain.plan("localhost:1", ["a", "b"], diagnosing=True, **settings).cost,
         events[0].cost,

@@ -13,6 +13,7 @@ PUBLIC = [
     "AskagainError",
     "Baseline",
     "CheckResult",
+    "Confirmed",
     "Cost",
     "Endpoint",
     "EndpointError",

@@ -59,3 +59,7 @@ def codes(report):
 
 def found(report):
     return {finding.code for finding in report.findings if finding.status == "found"}
+
+
+def finding(report, code):
+    return next(each for each in report.findings if each.code == code)

@@ -66,9 +66,10 @@ def verify_report(
     elif method < oldest:
         unchecked = f"The report claims method version {method}, which is older than its run."
     elif method < METHOD_VERSION:
-        found = list(corrections(report, [a for run in runs for a in results_by_arm(run).values()]))
-        said = f"Corrected since the report was made: {'; '.join(each.note for each in found)}."
-        result.notes.append(said)
+        by_arm = [each for run in runs for each in results_by_arm(run).values()]
+        found = list(corrections(report, by_arm, method))
+        said = "; ".join(each.note for each in found) or "nothing that it holds"
+        result.notes.append(f"Corrected since the report was made: {said}.")
         keys += ["method_version", *(key for each in found for key in each.keys)]
         known = [w for w in report.warnings if WARNINGS[w.code].since_method <= method]
         report = report.model_copy(update={"warnings": known})
@@ -129,7 +130,7 @@ def _verify_outcomes(result: Verification, run: Run) -> None:
 
 def _verify_figures(result: Verification, run: Run, figures: Figures) -> None:
     corrected = {}
-    if figures.method_version < METHOD_VERSION:
+    if figures.method_version == 1:
         corrected = {
             n: why for n, arm in results_by_arm(run).items() if (why := corrected_rates(arm))
         }

@@ -1,4 +1,4 @@
-"""What the current method gives otherwise than method 1, so that an honest older file verifies."""
+"""What the current method gives otherwise than an earlier one, so that an honest file verifies."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -27,12 +27,17 @@ def corrected_rates(results: ArmResults) -> str | None:
     return "responses that are all empty now have no rate" if results.is_blank else None
 
 
-def corrections(report: Report, by_arm: list[ArmResults]) -> Iterator[Correction]:
-    """`by_arm` holds the arms of each run that the report is of."""
-    yield Correction("the divergence curve now ends where the answers do", ("curve",))
-    if newer := [w.code for w in report.warnings if WARNINGS[w.code].since_method > 1]:
-        is_sweeping = bool(report.findings) and "changed_on_resume" in newer
+def corrections(report: Report, by_arm: list[ArmResults], method: int) -> Iterator[Correction]:
+    """Since that method version. `by_arm` holds the arms of each run that the report is of."""
+    if newer := [w.code for w in report.warnings if WARNINGS[w.code].since_method > method]:
+        is_sweeping = "leak" in newer or (bool(report.findings) and "changed_on_resume" in newer)
         yield Correction(f"there is now a warning of {listed(newer)}", is_sweeping=is_sweeping)
+    if method == 1:
+        yield from _since_method_1(report, by_arm)
+
+
+def _since_method_1(report: Report, by_arm: list[ArmResults]) -> Iterator[Correction]:
+    yield Correction("the divergence curve now ends where the answers do", ("curve",))
     for why in dict.fromkeys(filter(None, map(corrected_rates, by_arm))):
         yield Correction(why, is_sweeping=True)
     if any(arm.is_saturated for arm in report.arms.values()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from askagain.analysis import kinds
 from askagain.analysis.arm_results import ArmResults
@@ -13,14 +14,24 @@ from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.whole_run import Arms, Results
 from askagain.schema.base import Json
 from askagain.schema.formatting import counted, listed
+from askagain.schema.plan import Prompt
 from askagain.schema.response import Response
 from askagain.schema.run import Run
 
 # Weighing a fork unpacks its logprobs, and a few are enough to warn.
 _MOST_WEIGHED = 300
 
-_Stray = tuple[ArmResults, Response, Response, Json]
-"""A response, its prompt's usual one, and the parameters of both."""
+
+class _Stray(NamedTuple):
+    results: ArmResults
+    response: Response
+    usual: Response
+    sent: Json
+    """The parameters of both."""
+
+    @property
+    def prompt(self) -> Prompt:
+        return self.results.prompts[self.response.prompt_id]
 
 
 def leak(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
@@ -41,7 +52,13 @@ def leak(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
 
 
 def corruption(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
-    shifts = list(_shifts(run, by_arm))
+    leaks = Leaks(run)
+    # A canary explains a wide margin, and has a warning of its own.
+    shifts = [
+        (stray, shift)
+        for stray, shift in _shifts(run, by_arm)
+        if not leaks.canary_in(stray.response, stray.prompt)
+    ]
     if not shifts:
         return None
     alone = {said_by(r) for each in by_arm.values() if each.arm.k == 1 for r in each.scorable}
@@ -119,4 +136,4 @@ def _strays(by_arm: Results) -> Iterator[_Stray]:
                         and response is not answers[0]
                         and are_comparable(response, answers[0])
                     ):
-                        yield results, response, answers[0], sent
+                        yield _Stray(results, response, answers[0], sent)

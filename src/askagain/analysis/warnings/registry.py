@@ -60,14 +60,14 @@ _KINDS = (
         doubt="the run file was altered",
     ),
     WarningKind(
-        "leak", in_run=faults.leak, doubt="words leaked from one request to another", since_method=2
+        "leak", in_run=faults.leak, doubt="words leaked from one request to another", since_method=3
     ),
     WarningKind(
         "corruption",
         in_run=faults.corruption,
         doubt="some answers look corrupted",
         in_diagnosis=False,
-        since_method=2,
+        since_method=3,
     ),
     WarningKind("partial_run", in_run=whole_run.partial_run, blocks="gates"),
     WarningKind("model_not_listed", in_run=whole_run.model_not_listed),

@@ -8,7 +8,9 @@ import pytest
 
 import askagain
 from askagain.analysis.diagnosis.recheck import recheck_command
-from tests.support.commands import ROOT
+from askagain.simulator import Behaviour, Simulator
+from tests.support.clock import on_test_clock
+from tests.support.commands import ROOT, finding
 from tests.support.scripted import Scripted
 
 HOSTILE = 'It\'s "here":\n$(touch owned) `touch owned` \\ é\t\u202e'
@@ -39,16 +41,28 @@ def plan_of(path):
         ["--no-logprobs", "--max-tokens", 7, "--timeout", 50, "--header", "X-Team: blue"],
     ],
 )
-def test_it_repeats_the_plan(cli, options):
+def test_without_a_file_to_check_against_it_repeats_the_plan(cli, options):
     Path("my data").mkdir()
     Path("my data/set.csv").write_text("a,b\n" + "".join(f"x,question {n}\n" for n in range(8)))
     with Scripted() as server:
         cli("diagnose", "--base-url", server.url, "--max-total-tokens", 1, *options)
-        command = recheck_command(askagain.load("diagnosis.json"))
+        run = askagain.load("diagnosis.json")
+        run.spec.out = None
+        command = recheck_command(run)
         cli(*as_bash_reads(command, BASE_URL=server.url, X_TEAM="blue"))
     assert plan_of("after.json") == plan_of("diagnosis.json")
     assert command.isprintable()
     assert not Path("owned").exists()
+
+
+def test_with_a_file_it_names_that_and_how_to_connect(cli):
+    with on_test_clock(Simulator(Behaviour(["cache"], seconds=0.03))) as simulator:
+        options = ["--prompt", HOSTILE, "--k", 2, "--header", "X-Team: blue", "--out", "my $x.json"]
+        cli("diagnose", "--base-url", simulator.url, *options)
+        command = finding(askagain.analyse("my $x.json"), "cache").command
+        words = as_bash_reads(command, BASE_URL=simulator.url, X_TEAM="blue")
+        assert "Not fixed." in cli(*words).out
+    assert askagain.load("after.json").spec.header_names == ["X-Team"]
 
 
 def test_a_file_in_the_home_folder_does_not_name_the_user(monkeypatch, tmp_path):

@@ -1,0 +1,44 @@
+"""An audit's warnings of corruption and leaks."""
+
+import pytest
+
+import askagain
+from askagain.simulator import Behaviour
+from tests.support.clock import simulated
+from tests.support.commands import codes
+from tests.support.runs import make_run, steady, traced
+
+
+@pytest.mark.parametrize(
+    ("plant", "warned"),
+    [("corruption", {"corruption"}), ("leak", {"leak"}), ("load", set()), ("zero_unset", set())],
+)
+def test_an_audit_warns_of_what_is_no_rounding(plant, warned):
+    run, _ = simulated(
+        Behaviour([plant], flip=0.2, chunks=1),
+        lambda url: askagain.measure_async(url, ["Name a river.", "Name a tree."], n=12, k=4),
+    )
+    assert codes(askagain.analyse(run)) & {"corruption", "leak"} == warned
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "is_corrupt"),
+    [
+        ("Paris is the capital.", "!" * 20, True),
+        ("Paris is the capital.", "Paris " + "is is " * 10, True),
+        ("ha " * 20, "ho " * 20, False),
+        ("Paris is the capital.", "The capital is Paris.", False),
+    ],
+)
+def test_a_collapse_counts_only_where_the_usual_answer_has_none(usual, odd, is_corrupt):
+    run = make_run([[usual] * 3 + [odd], *steady(4)])
+    assert "corruption" not in codes(askagain.analyse(run)), "the model does that alone"
+    run.arms[0].k = 8
+    assert ("corruption" in codes(askagain.analyse(run))) == is_corrupt
+
+
+@pytest.mark.parametrize(("jitter", "is_corrupt"), [(0.01, True), (0.6, False)])
+def test_a_margin_is_weighed_against_the_jitter(jitter, is_corrupt):
+    forking = [traced("a", " b")] * 3 + [traced("a", " c")]
+    jittery = [traced("x", " y")] * 3 + [traced("x", " y", logprob=-0.5 - jitter)]
+    assert ("corruption" in codes(askagain.analyse(make_run([forking, jittery])))) == is_corrupt
