@@ -10,8 +10,15 @@ from askagain.errors import AskagainError, EndpointError, InputError
 from askagain.version import __version__
 
 if TYPE_CHECKING:
+    from askagain.api.alike import measure_alike, measure_alike_async
     from askagain.api.analysing import analyse, compare, verify, write_report
     from askagain.api.gating import check, pin
+    from askagain.api.live_gating import (
+        check_endpoint,
+        check_endpoint_async,
+        pin_endpoint,
+        pin_endpoint_async,
+    )
     from askagain.api.running import (
         diagnose,
         diagnose_async,
@@ -28,6 +35,7 @@ if TYPE_CHECKING:
     from askagain.options import Settings
     from askagain.prompts.loading import load_prompts
     from askagain.schema.baseline import Baseline, CheckResult, Gate, Verification
+    from askagain.schema.comparisons import ChangedAnswer, Comparison
     from askagain.schema.findings import Finding
     from askagain.schema.plan import Arm, Prompt, PromptSet
     from askagain.schema.rates import ArmReport, LevelReport
@@ -36,6 +44,9 @@ if TYPE_CHECKING:
     from askagain.schema.run import Run
 
 _HOMES = {
+    "api.alike": "measure_alike measure_alike_async",
+    "api.live_gating": "check_endpoint check_endpoint_async pin_endpoint pin_endpoint_async",
+    "schema.comparisons": "ChangedAnswer Comparison",
     "api.analysing": "analyse compare verify write_report",
     "api.gating": "check pin",
     "api.running": (
@@ -61,7 +72,9 @@ __all__ = [
     "ArmReport",
     "AskagainError",
     "Baseline",
+    "ChangedAnswer",
     "CheckResult",
+    "Comparison",
     "Confirmed",
     "Cost",
     "Endpoint",
@@ -86,6 +99,8 @@ __all__ = [
     "__version__",
     "analyse",
     "check",
+    "check_endpoint",
+    "check_endpoint_async",
     "compare",
     "diagnose",
     "diagnose_async",
@@ -93,10 +108,14 @@ __all__ = [
     "load",
     "load_prompts",
     "measure",
+    "measure_alike",
+    "measure_alike_async",
     "measure_async",
     "measure_both",
     "measure_both_async",
     "pin",
+    "pin_endpoint",
+    "pin_endpoint_async",
     "plan",
     "redact",
     "save",

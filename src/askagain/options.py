@@ -162,6 +162,14 @@ class Settings(TypedDict, total=False):
         ),
     ]
 
+    label: Annotated[
+        str,
+        Option(
+            FILES,
+            "What only you know, such as server flags or hardware. It is stored.",
+            metavar="TEXT",
+        ),
+    ]
     record_base_url: Annotated[
         bool, Option(FILES, "Store the URL, less credentials and query.", False)
     ]

@@ -30,9 +30,9 @@ def test_two_endpoints_are_measured_in_turn_and_compared(cli):
         ).out
     report = cli.report("run.json", "--compare", "run.compare.json")
     text = report["contrasts"][0]
-    assert out.startswith(
-        "[Simulated] A and B answer differently, beyond their own noise; A is less repeatable."
-    )
+    assert "[Simulated] Different: the answer changed on 12 of 12 prompts." in out
+    assert "of the time on A, 0% on B" in " ".join(out.split())
+    assert report["comparison"]["verdict"] == "different"
     assert (text["a"], text["b"], text["cross_rate"], len(text["changed_prompts"])) == (
         "A",
         "B",

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import pytest
 
 import askagain
-from askagain.analysis.baselines import baseline_gates, baseline_of
-from askagain.analysis.gates import results_of_arm
+from askagain.analysis.gates.checking import results_of_arm
+from askagain.analysis.gates.pinned_runs import baseline_gates, baseline_of
 from askagain.schema.sealing import seal
 from tests.support.runs import ERROR, make_run, steady, traced
 
@@ -138,7 +138,7 @@ def test_pin_and_check_from_the_command_line(cli):
     cli("pin", "run.json", "--out", "baseline.json")
     assert Path("baseline.json").read_text() == first and "private" not in first
     assert list(json.loads(first)["prompts"][0]["variants"]["text"].values()) == [8]
-    assert cli("check", "run.json", "--baseline", "baseline.json").out.startswith("Passed")
+    assert "\nPassed" in cli("check", "run.json", "--baseline", "baseline.json").out
 
     run.responses[0].content = "new"
     seal(run)
@@ -156,7 +156,7 @@ def test_pin_and_check_from_the_command_line(cli):
         code=1,
     )
     assert "<b>]]>" in ElementTree.parse("j.xml").find(".//failure").text
-    assert "Failed: exact" in Path("s.md").read_text()
+    assert "Failed. 1 of 48 responses are not pinned" in Path("s.md").read_text()
     cli("pin", "run.json", "--out", "later.json", code=2)
     cli("check", "run.json", "--max-rate", 0, "--junit", "run.json", code=2)
 
@@ -168,3 +168,52 @@ def test_what_could_not_be_judged_does_not_pass():
     assert gates(one_new, baseline=baseline)["changed"] == "inconclusive"
     few_logprobs = make_run([[traced("a")] * 4, *steady(39)])
     assert askagain.check(few_logprobs, max_rate=0, level="logprobs").exit_code == 4
+
+
+def warm(answers):
+    return make_run([[{"content": text, "cached_tokens": 9} for text in each] for each in answers])
+
+
+@pytest.mark.parametrize(("moved", "code"), [(4, 4), (19, 4), (20, 1)])
+def test_with_a_cache_a_few_moved_prompts_cannot_be_told_from_a_restart(moved, code):
+    baseline = askagain.pin(warm(steady(40, 8)))
+    later = warm([[f"new {p}"] * 8 for p in range(moved)] + steady(40, 8)[moved:])
+    result = askagain.check(later, baseline=baseline)
+    assert result.exit_code == code
+    assert code == 1 or "check --base-url" in result.gates[0].message
+    assert askagain.check(later, baseline=baseline, exact=True).exit_code == 1
+
+
+def test_pin_warns_of_a_cache(cli):
+    askagain.save(warm(steady(5)), "run.json")
+    assert "prompt cache was in use" in cli("pin", "run.json").out
+
+
+def test_a_cold_first_response_is_not_noise():
+    later = make_run(
+        [
+            [{"content": "cold", "cached_tokens": 0}]
+            + [{"content": text, "cached_tokens": 9} for text in each]
+            for each in steady(40, 7)
+        ]
+    )
+    assert gates(later, baseline=askagain.pin(warm(steady(40, 8))))["noisier"] == "pass"
+
+
+def test_one_prompt_with_only_new_answers_is_shown_beside_noisy_ones(cli):
+    noisy = [[f"{p} a", f"{p} a", f"{p} b", f"{p} a"] for p in range(4)]
+    askagain.pin(make_run(noisy + steady(40)[4:]), "baseline.json")
+    askagain.save(
+        make_run([*noisy, ["novel", "novel", "novel", "new"], *steady(40)[5:]]), "run.json"
+    )
+    result = askagain.check("run.json", baseline="baseline.json")
+    out = cli("check", "run.json", "--baseline", "baseline.json", code=result.exit_code).out
+    assert "now  novel" in out
+
+
+def test_one_prompt_that_never_repeats_leaves_the_rest_checkable():
+    def run(name):
+        return make_run([[f"{name} {repeat}" for repeat in range(8)], *steady(40, 8)[1:]])
+
+    result = askagain.check(run("now"), baseline=askagain.pin(run("then")))
+    assert result.exit_code == 0 and "p0 never repeated" in result.gates[0].message

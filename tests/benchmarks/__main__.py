@@ -1,10 +1,10 @@
-"""Prints the tables of docs/performance.md: `python -m tests.benchmarks [NAME ...]`. Linux only."""
+"""Prints the tables of the docs: `python -m tests.benchmarks [NAME ...]`. Linux only."""
 
 import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import analysis, load
+from tests.benchmarks import analysis, diagnosis, gate, load
 
 BENCHMARKS = {
     "load": load.held_load,
@@ -18,6 +18,9 @@ BENCHMARKS = {
     "help": analysis.help_time,
     "size": analysis.file_size,
     "coverage": analysis.interval_coverage,
+    "mechanisms": diagnosis.mechanisms,
+    "false_blame": diagnosis.false_blame,
+    "gate": gate.live_gate,
 }
 
 for name in sys.argv[1:] or BENCHMARKS:

@@ -10,7 +10,7 @@ import numpy as np
 
 import askagain
 from askagain.analysis.forks import forks_of
-from askagain.analysis.gates import results_of_arm
+from askagain.analysis.gates.checking import results_of_arm
 from askagain.analysis.rates import level_report
 from askagain.schema.tokens import Tokens
 from tests.support import coverage

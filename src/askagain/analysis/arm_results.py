@@ -103,13 +103,25 @@ class ArmResults:
         }
         return [level for level in LEVELS if has[level]]
 
-    def withheld(self, level: Level) -> str | None:
-        """Why the level has no rate, if it has none."""
-        left_out = sum(map(len, self.left_out.values()))
-        total, unscorable = len(self.responses) - left_out, self.unscorable - left_out
+    @property
+    def too_many_errors(self) -> str | None:
+        total, unscorable = self._counted
         if unscorable > MOST_UNSCORABLE * total:
             return f"{unscorable:,} of {total:,} responses were unscorable, which is over 5%"
+        return None
+
+    @property
+    def _counted(self) -> tuple[int, int]:
+        """The responses and the unscorable ones, less those of prompts that are left out."""
+        left_out = sum(map(len, self.left_out.values()))
+        return len(self.responses) - left_out, self.unscorable - left_out
+
+    def withheld(self, level: Level) -> str | None:
+        """Why the level has no rate, if it has none."""
+        if self.too_many_errors:
+            return self.too_many_errors
         if level == "outcome":
+            total, unscorable = self._counted
             failed = sum(r.outcome_class == "grader_error" for r in self.scorable)
             if unscorable + failed > MOST_UNSCORABLE * total:
                 return f"the grader failed on {failed:,} of {total:,} responses"

@@ -1,8 +1,11 @@
-"""Two runs side by side. It says how they differ, never which is better."""
+"""Runs side by side. It says how they differ, never which is better."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from statistics import fmean
+from string import ascii_uppercase
+from typing import NamedTuple
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.conditions import (
@@ -11,14 +14,22 @@ from askagain.analysis.conditions import (
     run_conditions,
 )
 from askagain.analysis.contrasts import Pairing, contrast, paired_interval
+from askagain.analysis.distance.confounds import confounds_of, prompt_tokens_warning
+from askagain.analysis.distance.meetings import Meeting
+from askagain.analysis.distance.sides import Answers, answers_of, used_cache
+from askagain.analysis.distance.verdict import distance_of
 from askagain.analysis.matching import content_keys, matches
 from askagain.errors import InputError
 from askagain.schema.base import Level
+from askagain.schema.comparisons import Comparison, PromptHistory
+from askagain.schema.formatting import clipped
 from askagain.schema.rates import Contrast, Difference
-from askagain.schema.report import Comparison, Report
+from askagain.schema.report import Report
 from askagain.schema.response import Response
 from askagain.schema.run import OutcomeFunction
 from askagain.stats.intervals import difference_interval, plain_bootstrap
+
+_PROMPT_SHOWN = 200
 
 Speed = Callable[[Response], float | None]
 
@@ -27,21 +38,94 @@ def same_outcome(a: OutcomeFunction | None, b: OutcomeFunction | None) -> bool:
     return a is not None and b is not None and (a.sha256 or a.name) == (b.sha256 or b.name)
 
 
-def compared(a: ArmResults, b: ArmResults, report_a: Report, report_b: Report) -> Report:
-    """The report of A, with its contrasts replaced by those of A with B."""
-    if a.run.redacted or b.run.redacted:
+class Side(NamedTuple):
+    results: ArmResults
+    report: Report
+
+
+def compared(sides: Sequence[Side]) -> Report:
+    """The report of the first, with its contrasts replaced by those with the second."""
+    if any(side.results.run.redacted for side in sides):
         raise InputError("A redacted run has no prompts to match. Compare the original run files.")
+    first, named = sides[0], list(zip(ascii_uppercase, sides, strict=False))
+    answers = [answers_of(side.results) for side in sides]
+    matched = [_shared(first.results, side.results, name) for name, side in named]
+    warnings = [
+        w.model_copy(
+            update={"message": f"Run {name}: {w.message}", "evidence": f"Run {name}: {w.evidence}"}
+        )
+        for name, side in named
+        for w in side.report.warnings
+    ]
+    # After a leak, any answer may hold a stranger's text.
+    quotes = all(warning.code != "leak" for warning in warnings)
+    comparisons, all_contrasts = [], []
+    for (name, side), theirs, shared in list(zip(named, answers, matched, strict=True))[1:]:
+        a, b = first.results, side.results
+        meetings = [
+            Meeting(answers[0][p], theirs[q])
+            for p, q in shared.items()
+            if p in answers[0] and q in theirs
+        ]
+        all_contrasts.append([c for level in a.levels if (c := _contrast(a, b, shared, level))])
+        comparisons.append(_comparison(first, side, shared, meetings, all_contrasts[-1]))
+        comparisons[-1].side = name
+        comparisons[-1].changes = comparisons[-1].changes if quotes else []
+        if warning := prompt_tokens_warning(meetings, "A", name):
+            warnings.insert(0, warning)
+    notes = list(first.report.notes)
+    if not any(prompt.body for prompt in first.results.prompts.values()):
+        notes.append("The imports hold no prompt text, so their prompts were matched by id.")
+    is_series = len(sides) > 2
+    return first.report.model_copy(
+        update={
+            "simulated": any(side.report.simulated for side in sides),
+            "contrasts": all_contrasts[0],
+            "comparison": comparisons[0],
+            "comparisons": comparisons if is_series else [],
+            "history": list(_history(answers, matched)) if is_series else [],
+            "warnings": warnings,
+            "details": [
+                detail.model_copy(update={"title": f"{name}: {detail.title}"})
+                for name, side in named
+                for detail in side.report.details[:1]
+            ],
+            "notes": notes,
+        }
+    )
+
+
+def _shared(a: ArmResults, b: ArmResults, name: str) -> dict[str, str]:
     shared = matches(content_keys(a.prompts.values()), content_keys(b.prompts.values()))
     if not shared:
         raise InputError(
-            "The two runs have no prompt in common; prompts are matched by content, system "
+            f"Runs A and {name} have no prompt in common; prompts are matched by content, system "
             "message included. Measure both endpoints with the same prompts."
         )
-    contrasts = [c for level in a.levels if (c := _contrast(a, b, shared, level))]
+    return shared
+
+
+def _comparison(
+    first: Side,
+    other: Side,
+    shared: dict[str, str],
+    meetings: list[Meeting],
+    contrasts: list[Contrast],
+) -> Comparison:
+    (a, report_a), (b, report_b) = first, other
+    distance = distance_of(
+        meetings, used_cache=used_cache(a.run, a.arm) or used_cache(b.run, b.arm)
+    )
+    if doubt := _doubt(first) or _doubt(other):
+        distance.verdict, distance.why = "undecided", doubt
     is_outcome = report_a.headline.level == report_b.headline.level == "outcome"
     conditions_a = comparable_conditions(a.run, a.arm, report_a.options.model_label)
     conditions_b = comparable_conditions(b.run, b.arm, report_b.options.model_label)
-    comparison = Comparison(
+    unlike = differences(conditions_a, conditions_b)
+    ours, theirs = (side.report.arms[side.results.arm.name] for side in (first, other))
+    speeds = ours.server_tokens_per_second, theirs.server_tokens_per_second
+    return Comparison(
+        **dict(distance),
         run_sha256=report_b.run_sha256,
         arm_a=a.arm.name,
         arm_b=b.arm.name,
@@ -51,35 +135,37 @@ def compared(a: ArmResults, b: ArmResults, report_a: Report, report_b: Report) -
         only_in_b=len(b.prompts) - len(shared),
         conditions=run_conditions(b.run) | conditions_b,
         cap_b=b.arm.cap,
-        differences=differences(conditions_a, conditions_b),
+        differences=unlike,
+        confounds=confounds_of(meetings, unlike),
         latency=_speed(a, b, shared, _latency),
         tokens_per_second=_speed(a, b, shared, _tokens_per_second),
+        throughput=(speeds[0], speeds[1]) if speeds[0] and speeds[1] else None,
     )
-    warnings = [
-        w.model_copy(
-            update={"message": f"Run {side}: {w.message}", "evidence": f"Run {side}: {w.evidence}"}
-        )
-        for side, report in (("A", report_a), ("B", report_b))
-        for w in report.warnings
-    ]
-    details = [
-        detail.model_copy(update={"title": f"{side}: {detail.title}"})
-        for side, report in (("A", report_a), ("B", report_b))
-        for detail in report.details[:1]
-    ]
-    notes = list(report_a.notes)
-    if not any(prompt.body for prompt in a.prompts.values()):
-        notes.append("The imports hold no prompt text, so their prompts were matched by id.")
-    return report_a.model_copy(
-        update={
-            "simulated": report_a.simulated or report_b.simulated,
-            "contrasts": contrasts,
-            "comparison": comparison,
-            "warnings": warnings,
-            "details": details,
-            "notes": notes,
-        }
-    )
+
+
+def _doubt(side: Side) -> str | None:
+    """Why its answers can bear no verdict."""
+    if why := side.results.too_many_errors:
+        return f"On one side, {why}."
+    if any(warning.code == "replayed" for warning in side.report.warnings):
+        return "On one side a response cache answered, so the engine was not measured."
+    return None
+
+
+def _history(
+    answers: list[dict[str, Answers]], matched: list[dict[str, str]]
+) -> Iterator[PromptHistory]:
+    """Each run against the last one before it that had an answer."""
+    for prompt_id, first in answers[0].items():
+        had = [
+            (name, theirs[shared[prompt_id]])
+            for name, theirs, shared in zip(ascii_uppercase, answers, matched, strict=False)
+            if shared.get(prompt_id) in theirs
+        ]
+        changed = [name for (_, a), (name, b) in pairwise(had) if Meeting(a, b).has_changed]
+        if changed and not first.is_sampled:
+            prompt = clipped(first.prompt.text, _PROMPT_SHOWN)
+            yield PromptHistory(prompt_id=prompt_id, prompt=prompt, changed_in=changed)
 
 
 def _contrast(

@@ -2,8 +2,8 @@
 
 from askagain.dialects import MODULES, dialect_named
 from askagain.schema.base import Json
+from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.plan import Arm
-from askagain.schema.report import ConditionDifference
 from askagain.schema.run import Run
 
 _INCIDENTAL = (
@@ -19,8 +19,9 @@ _INCIDENTAL = (
 def run_conditions(run: Run, model_label: str | None = None) -> Json:
     server, address = run.server, run.endpoint
     prompts = run.prompts_of(run.arm(run.headline_arm))
-    if run.is_in_volleys:
+    if run.is_search:
         prompts = [prompt for prompt in run.prompts if not prompt.own]
+    given = run.spec.settings if run.spec else {}
     served = server.model if server.model_listed is False else None
     return {
         "model": model_label or served or run.model,
@@ -41,7 +42,7 @@ def run_conditions(run: Run, model_label: str | None = None) -> Json:
         "started_at": run.started_at,
         "resumed": len(run.breaks),
         "tool_version": run.tool_version,
-    } | ({"thorough": True} if run.spec and run.spec.settings.get("thorough") else {})
+    } | {name: given[name] for name in ("thorough", "label") if given.get(name)}
 
 
 def arm_parameters(arm: Arm) -> Json:

@@ -8,11 +8,12 @@ from typing import Literal
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.forks import curl_line, margin_at
-from askagain.analysis.positions import shared_length, variants_of
+from askagain.analysis.positions import variants_of
 from askagain.analysis.traffic import in_flight_timeline
 from askagain.schema.formatting import clipped
 from askagain.schema.report import Branch, Detail, PromptDetail, VariantDetail
 from askagain.schema.response import Response
+from askagain.schema.sequences import shared_length
 from askagain.stats.pairs import pair_rate
 
 PROMPTS = 60

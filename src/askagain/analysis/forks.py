@@ -9,7 +9,6 @@ from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.positions import (
     has_all_tokens,
     shared_entries,
-    shared_length,
     token_spelling,
     variants_of,
 )
@@ -20,6 +19,7 @@ from askagain.schema.plan import FRESH_SALT
 from askagain.schema.rates import Drift, Unit
 from askagain.schema.report import Fork, Reading, Variant
 from askagain.schema.response import Response
+from askagain.schema.sequences import shared_length
 from askagain.schema.tokens import Tokens
 from askagain.stats.pairs import pair_rate
 

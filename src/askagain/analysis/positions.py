@@ -12,6 +12,7 @@ from askagain.analysis.arm_results import ArmResults
 from askagain.schema.base import Level
 from askagain.schema.rates import Curve, Unit
 from askagain.schema.response import Response
+from askagain.schema.sequences import shared_length
 from askagain.stats.pairs import pair_rate
 
 POSITIONS = (16, 64, 256, 512, 1024)
@@ -58,13 +59,6 @@ def shared_entries(responses: Sequence[Response]) -> int:
     for response in others:
         shared = shared[: shared_length([shared, entries(response, len(shared))])]
     return len(shared)
-
-
-def shared_length(sequences: Sequence[Sequence[Any]]) -> int:
-    """Of the prefix that all share, which is that of the first and last in sorted order."""
-    first, last = min(sequences), max(sequences)  # type: ignore[type-var]
-    pairs = enumerate(zip(first, last, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(last)))
 
 
 def variants_of(results: ArmResults, level: Level, prompt_id: str) -> list[list[Response]]:

@@ -93,7 +93,7 @@ def build_report(
         warnings=warnings,
         **dict(concluded or {}),
         reproduction=reproduction,
-        recheck_options=recheck_options(run) if run.is_in_volleys and not run.redacted else None,
+        recheck_options=recheck_options(run) if run.is_search and not run.redacted else None,
         forks=next(forked, []) if quotes else [],
         similarity=similarity,
         notes=[
@@ -119,7 +119,7 @@ def _diagnosed(
 ) -> tuple[Conclusions | None, Reproduction | None]:
     if run.kind != "diagnosis":
         return None, None
-    if not run.is_in_volleys:
+    if not run.is_search:
         return staged_conclusions(run, by_arm, arms, warnings), None
     if run.redacted and run.conclusions:
         return run.conclusions, None

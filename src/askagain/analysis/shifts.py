@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from askagain.analysis.forks import NEAR_TIE_NATS
-from askagain.analysis.positions import shared_length
 from askagain.schema.response import Response
+from askagain.schema.sequences import shared_length
 from askagain.schema.tokens import Tokens
 
 # A distance is a change of logprobs in nats, or else one of these. repro.py has the same scale.

@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from askagain.analysis.arm_results import ArmResults
+from askagain.schema.baseline import Spent
 from askagain.schema.rates import Load
 from askagain.schema.response import Exchange
+from askagain.schema.run import Run
 
 Floats = NDArray[np.float64]
 Span = tuple[float, float]
@@ -180,3 +182,19 @@ def _is_rationed(generating: Floats, in_flight: float) -> bool:
     overlap = float(generating @ (counts * (counts - 1)))
     free_variance, free_overlap = mean * (1 - mean / in_flight), mean**2 * (1 - 1 / in_flight)
     return variance < 0.5 * free_variance or overlap < 0.3 * free_overlap
+
+
+def spent_in(*runs: Run) -> Spent:
+    """The trial requests of a preflight are not recorded, so they are not in it."""
+    measured = [each for run in runs for each in [*run.responses, *run.resent]]
+    filler = [each for run in runs for each in run.filler]
+    counts = [(e.prompt_tokens or 0) + (e.completion_tokens or 0) for e in [*measured, *filler]]
+    ends = [
+        max((each.end or 0 for each in [*run.responses, *run.filler]), default=0) for run in runs
+    ]
+    return Spent(
+        requests=len(measured),
+        other_requests=len(filler),
+        tokens=sum(counts) or None,
+        seconds=sum(ends) or None,
+    )

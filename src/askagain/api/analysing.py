@@ -1,15 +1,16 @@
 """From runs to reports, with no server."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from askagain.analysis.comparison import compared
-from askagain.analysis.gates import results_of_arm
+from askagain import limits
+from askagain.analysis.comparison import Side, compared
+from askagain.analysis.gates.checking import results_of_arm
 from askagain.analysis.report import build_report
 from askagain.analysis.similarity import Embedded, compared_responses
 from askagain.analysis.verification.claims import verify_report, verify_run
-from askagain.api.storing import RunLike, for_analysis
+from askagain.api.storing import RunLike, for_analysis, for_comparison
 from askagain.errors import InputError
 from askagain.files.writing import write_atomically
 from askagain.option_names import either, option
@@ -57,7 +58,7 @@ def analyse(
 def compare(
     a: RunLike,
     b: RunLike,
-    *,
+    *more: RunLike,
     outcome: str | None = None,
     grader: str | Path | None = None,
     model_label: str | None = None,
@@ -69,20 +70,28 @@ def compare(
     on_embedded: EmbedProgress | None = None,
     details: bool = True,
 ) -> Report:
-    """The report of A, with `contrasts` and `comparison` setting it against B."""
-    a, b = (
-        _prepared(for_analysis(a), outcome, grader, arm),
-        _prepared(for_analysis(b), outcome, grader, compare_arm),
-    )
+    """The report of A, whose `comparison` has the verdict on B, and `contrasts` the rates.
+
+    With `more`, `comparisons` sets each against A, and `history` says what changed in which.
+    """
+    if 2 + len(more) > limits.COMPARED_RUNS:
+        raise InputError(f"At most {limits.COMPARED_RUNS} runs can be compared. Give fewer.")
+    a = _prepared(for_comparison(a), outcome, grader, arm)
     options = ReportOptions(
         model_label=model_label,
         rescored=bool(outcome or grader),
         similarity=similarity or bool(embedder),
     )
     report_a = _report(a, options, _embedded(a, embedder, on_embedded), details)
-    report_b = _report(b, ReportOptions(model_label=compare_model_label), None, details)
     report_a.options.compare_model_label = compare_model_label
-    return compared(results_of_arm(a, None), results_of_arm(b, None), report_a, report_b)
+    report_a.options.compare_arm = compare_arm if more else None
+    sides = [Side(results_of_arm(a, None), report_a)]
+    for each in (b, *more):
+        run = _prepared(for_comparison(each), outcome, grader, compare_arm)
+        label = compare_model_label if len(sides) == 1 else None
+        report = _report(run, ReportOptions(model_label=label), None, details)
+        sides.append(Side(results_of_arm(run, None), report))
+    return compared(sides)
 
 
 def write_report(report: Report, folder: str | Path) -> list[Path]:
@@ -107,7 +116,7 @@ def verify(
     run: RunLike,
     report: Report | str | Path | None = None,
     *,
-    compare_with: RunLike | None = None,
+    compare_with: RunLike | Sequence[RunLike] | None = None,
     grader: str | Path | None = None,
     embedder: "str | Endpoint | None" = None,
 ) -> Verification:
@@ -124,9 +133,10 @@ def verify(
     )
     options = validated(ReportOptions, given.get("options"), "The report")
     comparison = _part(given, "comparison")
-    if comparison and compare_with is None:
+    others = [compare_with] if isinstance(compare_with, Run | str | Path) else compare_with or []
+    if comparison and not others:
         second = either("--compare", "`compare_with`")
-        raise InputError(f"The report compares two runs. Give the second one with {second}.")
+        raise InputError(f"The report compares runs. Give the second, and any more, with {second}.")
     common: Json = {
         "model_label": options.model_label,
         "arm": next(
@@ -137,13 +147,13 @@ def verify(
         "details": False,
     } | _rescoring(given, options, grader)
     runs = [run]
-    if compare_with is None:
+    if not others:
         fresh = analyse(run, **common)
     else:
-        runs.append(for_analysis(compare_with))
+        runs += map(for_comparison, others)
         fresh = compare(
             *runs,
-            compare_arm=comparison.get("arm_b"),
+            compare_arm=options.compare_arm or (None if others[1:] else comparison.get("arm_b")),
             compare_model_label=options.compare_model_label,
             **common,
         )

@@ -13,7 +13,7 @@ from askagain.measuring.contact import Contact, connect, preflighted
 from askagain.measuring.events import Finished, Listener, Progress, ignore
 from askagain.measuring.experiment import Done, Experiment
 from askagain.measuring.pace import Pace
-from askagain.measuring.planning import draft_of
+from askagain.measuring.planning import draft_of, fix_requests
 from askagain.measuring.recorder import now
 from askagain.measuring.resources import fewer_collections
 from askagain.measuring.resuming import resumed
@@ -108,3 +108,17 @@ def _finish(prepared: Prepared, end: Done | Stop, listener: Listener) -> Run:
     prepared.destination.write(run)
     listener(Finished(run, prepared.destination.out))
     return run
+
+
+def drop_alike(prepared: Prepared, other: Run) -> None:
+    """A field that one endpoint refuses goes to neither, so that both get the same requests."""
+    if prepared.destination.earlier:
+        return
+    run = prepared.run
+    own = {(change.shape, change.field) for change in run.preflight}
+    run.preflight += [
+        change.model_copy(update={"reason": "it was the other endpoint that refused it"})
+        for change in other.preflight
+        if change.action == "dropped" and (change.shape, change.field) not in own
+    ]
+    fix_requests(run)

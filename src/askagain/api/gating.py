@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from askagain.analysis.baselines import baseline_of
-from askagain.analysis.gates import check_run, results_of_arm
+from askagain.analysis.gates.checking import check_run, results_of_arm
+from askagain.analysis.gates.pinned_runs import baseline_of
 from askagain.api.storing import RunLike, for_analysis, why_outdated
 from askagain.errors import InputError
 from askagain.option_names import option, option_at
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult, Gate
-from askagain.store.loading import read_baseline, write_baseline
+from askagain.store.baselines import is_baseline, read_baseline, write_baseline
 
 
 def pin(
@@ -21,16 +21,17 @@ def pin(
         raise InputError(outdated)
     baseline = baseline_of(results_of_arm(loaded, arm))
     if out is not None:
-        if Path(out).is_file() and not force:
-            try:
-                read_baseline(Path(out))
-            except InputError:
-                raise InputError(
-                    f"{out} exists and is not a baseline. Choose another {option('out')}, or"
-                    f" replace it with {option_at('force', True)}."
-                ) from None
+        refuse_other_file(Path(out), force)
         write_baseline(baseline, Path(out))
     return baseline
+
+
+def refuse_other_file(out: Path, force: bool) -> None:
+    if out.is_file() and not (force or is_baseline(out)):
+        raise InputError(
+            f"{out} exists and is not a baseline. Choose another {option('out')}, or replace it"
+            f" with {option_at('force', True)}."
+        )
 
 
 def check(

@@ -1,12 +1,13 @@
 """Measuring and diagnosing endpoints."""
 
+from collections.abc import Collection
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from askagain.api.blocking import blocking
-from askagain.api.conducting import Prepared, carry_out, conduct, prepare
+from askagain.api.conducting import carry_out, conduct, drop_alike, prepare
 from askagain.api.storing import RunLike, for_analysis
 from askagain.dialects import MODULES
 from askagain.endpoint.client import Client
@@ -85,8 +86,8 @@ async def measure_both_async(
     B's run goes beside `out`, as run.compare.json; it is None if A's did not get to its end.
     A bare URL for B is sent no key.
     """
-    a, b = _as_endpoint(a), Endpoint(b, api_key_env=None) if isinstance(b, str) else b
-    prompts, given = _inputs(prompts, settings)
+    a, b = as_endpoint(a), Endpoint(b, api_key_env=None) if isinstance(b, str) else b
+    prompts, given = checked_inputs(prompts, settings)
     a, prompts_a = routed(a, prompts, as_written=Audit.as_written)
     b, prompts_b = routed(b, prompts, as_written=Audit.as_written)
     for_a, for_b = for_apis(given, [a.api, b.api])
@@ -105,8 +106,8 @@ async def measure_both_async(
             )
         except AskagainError as error:
             raise type(error)(f"Second endpoint: {error}") from None
-        _drop_alike(first, second.run)
-        _drop_alike(second, first.run)
+        drop_alike(first, second.run)
+        drop_alike(second, first.run)
         if force:
             # If A ends early, a resume must not take an older B for this one.
             second.destination.clear()
@@ -135,7 +136,7 @@ def plan(
     else:
         experiment, endpoint = _audit(endpoint, DEFAULT if prompts is None else prompts, settings)
     draft = draft_of(experiment, endpoint)
-    if not draft.is_in_volleys:
+    if not draft.is_search:
         fix_requests(draft)
     return Planned(draft, experiment.ceiling(draft))
 
@@ -144,28 +145,27 @@ def compare_path(out: Path) -> Path:
     return out.with_name(f"{out.stem}.compare{out.suffix}")
 
 
-def _as_endpoint(endpoint: str | Endpoint) -> Endpoint:
+def as_endpoint(endpoint: str | Endpoint) -> Endpoint:
     return Endpoint(endpoint) if isinstance(endpoint, str) else endpoint
 
 
-def _inputs(prompts: PromptSource, settings: Settings) -> tuple[PromptSet, Settings]:
+def checked_inputs(prompts: PromptSource, settings: Settings) -> tuple[PromptSet, Settings]:
     given = checked(settings)
     return with_system_file(load_prompts(prompts), given)
 
 
-def _routed(
-    kind: type[Experiment], endpoint: str | Endpoint, prompts: PromptSource, settings: Settings
+def for_endpoint(
+    kind: type[Experiment], endpoint: str | Endpoint, prompts: PromptSet, given: Settings
 ) -> tuple[Endpoint, PromptSet, Settings]:
     """The endpoint with the API that it will be spoken to in, and what that API takes."""
-    prompts, given = _inputs(prompts, settings)
-    endpoint, prompts = routed(_as_endpoint(endpoint), prompts, as_written=kind.as_written)
+    endpoint, prompts = routed(as_endpoint(endpoint), prompts, as_written=kind.as_written)
     return endpoint, prompts, for_apis(given, [endpoint.api])[0]
 
 
 def _audit(
     endpoint: str | Endpoint, prompts: PromptSource, settings: Settings
 ) -> tuple[Audit, Endpoint]:
-    endpoint, prompts, given = _routed(Audit, endpoint, prompts, settings)
+    endpoint, prompts, given = for_endpoint(Audit, endpoint, *checked_inputs(prompts, settings))
     return Audit(prompts, given), endpoint
 
 
@@ -179,7 +179,9 @@ def _diagnosis(
 ) -> tuple[Diagnosis, Endpoint]:
     if against is None:
         prompts = default_prompts() if prompts is None else prompts
-        endpoint, prompts, given = _routed(Diagnosis, endpoint, prompts, settings)
+        endpoint, prompts, given = for_endpoint(
+            Diagnosis, endpoint, *checked_inputs(prompts, settings)
+        )
         return Diagnosis(prompts, given, thorough=thorough, out=out), endpoint
     if prompts is not None or thorough:
         other = option("thorough") if thorough else "the prompts"
@@ -188,7 +190,7 @@ def _diagnosis(
         raise InputError(
             f"That would replace the earlier diagnosis. Choose another {option('out')}."
         )
-    before, endpoint = for_analysis(against), _as_endpoint(endpoint)
+    before, endpoint = for_analysis(against), as_endpoint(endpoint)
     recheck = Recheck(before, checked(settings), out)
     if before.api not in MODULES or (endpoint.is_api_chosen and endpoint.api != before.api):
         raise InputError(f"That diagnosis is for another API. Leave {option('api')} out.")
@@ -196,15 +198,12 @@ def _diagnosis(
     return recheck, replace(endpoint, api=before.api)
 
 
-def _drop_alike(prepared: Prepared, other: Run) -> None:
-    """A field that one endpoint refuses goes to neither, so that both get the same requests."""
-    if prepared.destination.earlier:
-        return
-    run = prepared.run
-    own = {(change.shape, change.field) for change in run.preflight}
-    run.preflight += [
-        change.model_copy(update={"reason": "it was the other endpoint that refused it"})
-        for change in other.preflight
-        if change.action == "dropped" and (change.shape, change.field) not in own
-    ]
-    fix_requests(run)
+def refuse_replanning(
+    prompts: object, given: Settings, holder: str, but: Collection[str] = ()
+) -> None:
+    """A stored plan is sent as it is. `holder` names where it comes from."""
+    harmless = ("label", "grader", "max_rps", "max_total_tokens", "record_base_url", *but)
+    others = [option(name) for name in given if name not in harmless]
+    if prompts is not None or others:
+        what = "the prompts" if prompts is not None else others[0]
+        raise InputError(f"{holder} holds the prompts and their settings. Leave {what} out.")

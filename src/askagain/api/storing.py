@@ -12,6 +12,7 @@ from askagain.option_names import option_at
 from askagain.outcomes.scoring import choose_scoring, scored
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal, watch, working_copy
+from askagain.store.baselines import is_baseline, read_baseline
 from askagain.store.destination import exclusive
 from askagain.store.imports import COLUMNS, import_run
 from askagain.store.journal import journal_path
@@ -41,6 +42,15 @@ def for_analysis(run: RunLike) -> Run:
             run = scored(run, choose_scoring(name, None))
             seal(run)
     return working_copy(run, run.actual_sha256)
+
+
+def for_comparison(given: RunLike) -> Run:
+    """The baseline of a pinned endpoint will do too, as its latest fingerprint."""
+    if isinstance(given, Run) or not is_baseline(Path(given)):
+        return for_analysis(given)
+    if not (runs := read_baseline(Path(given)).runs):
+        raise InputError(f"{given} is a baseline that holds no answers. Name its run file instead.")
+    return for_analysis(runs[-1])
 
 
 def why_outdated(given: RunLike, started_at: str | None) -> str | None:
@@ -83,7 +93,7 @@ def import_responses(
 def redact(run: RunLike) -> Run:
     """A copy without prompts, response text, tokens or outcome values, and with the same rates."""
     whole = _unaltered(for_analysis(run))
-    if whole.is_in_volleys and not whole.redacted:
+    if whole.is_search and not whole.redacted:
         whole.conclusions = conclusions_of(Standing(Ledger.of(whole)))
     copy = redacted(whole)
     seal(copy)

@@ -10,6 +10,7 @@ import click
 
 from askagain.cli import (
     check,
+    compare,
     demo,
     diagnose,
     import_,
@@ -29,6 +30,7 @@ COMMANDS = [
     demo.demo,
     run.run,
     diagnose.diagnose,
+    compare.compare,
     report.report,
     verify.verify,
     pin.pin,

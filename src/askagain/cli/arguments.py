@@ -1,7 +1,8 @@
 """From parsed flags to the API's arguments."""
 
 import os
-from collections.abc import Mapping
+import shlex
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast, get_origin
 
@@ -15,13 +16,13 @@ if TYPE_CHECKING:
 Flags = Mapping[str, Any]
 
 
-def endpoint_from(flags: Flags) -> Endpoint:
+def endpoint_from(flags: Flags, or_else: str = "") -> Endpoint:
     given = _given(flags, Endpoint)
     base_url = given.get("base_url") or os.environ.get("OPENAI_BASE_URL")
-    if not base_url and not flags["dry_run"]:
+    if not base_url and not flags.get("dry_run"):
         raise InputError(
             "No server was named. Give --base-url, such as --base-url localhost:8080, or set"
-            " OPENAI_BASE_URL."
+            " OPENAI_BASE_URL." + (f" Or give {or_else}." if or_else else "")
         )
     headers = {}
     for header in given.get("headers", ()):
@@ -74,7 +75,36 @@ def prompts_from(
     if "source" in given:
         given.setdefault("limit", default_limit)
     source = list(given.pop("prompt")) if "prompt" in given else given.pop("source", default)
-    return load_prompts(source, sample_seed=flags["shuffle_seed"] or 0, **given)
+    return load_prompts(source, sample_seed=flags.get("shuffle_seed") or 0, **given)
+
+
+def prompts_if_given(flags: Flags, default: "str | PromptSet") -> "PromptSet | None":
+    return prompts_from(flags, default) if _given(flags, PromptOptions) else None
+
+
+def refuse_live_options(flags: Flags, why: str, but: Collection[str] = ()) -> None:
+    """Where no server is asked, an option for one would be dropped in silence."""
+    for holder in (Endpoint, PromptOptions, Settings):
+        if name := next((name for name in _given(flags, holder) if name not in but), None):
+            raise InputError(f"{declared_in(holder)[name].flag} is for asking a server, {why}")
+
+
+def options_as_typed(flags: Flags, *holders: type) -> list[str]:
+    """For a command to paste, so quoted for a shell, and with no header or key."""
+    words = []
+    for holder in holders:
+        for name, value in _given(flags, holder).items():
+            flag = declared_in(holder)[name].flag
+            if name in ("base_url", "headers") or (
+                name == "api_key_env" and value not in os.environ
+            ):
+                continue
+            if isinstance(value, bool):
+                words.append(flag if value else flag.replace("--", "--no-", 1))
+            else:
+                values = value if isinstance(value, tuple) else [value]
+                words += [f"{flag} {shlex.quote(str(each))}" for each in values]
+    return words
 
 
 def file_options_from(flags: Flags) -> dict[str, Any]:

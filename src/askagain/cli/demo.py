@@ -10,6 +10,7 @@ def demo() -> None:
     """Audit a simulated server, and write the run and its report into askagain-demo/."""
     from askagain.api import analysing, running
     from askagain.cli import live_run, output
+    from askagain.cli.watcher import Watcher
     from askagain.endpoint.target import Endpoint
     from askagain.render import sections
     from askagain.render.blocks import Paragraph
@@ -22,7 +23,8 @@ def demo() -> None:
         (finished,) = live_run.drive(
             lambda listen: running.measure_async(
                 endpoint, out=FOLDER / "run.json", force=True, on_event=listen
-            )
+            ),
+            Watcher(),
         )
     report = analysing.analyse(finished.run)
     analysing.write_report(report, FOLDER / "run.report")

@@ -64,8 +64,9 @@ def diagnose(against: Path | None, thorough: bool, verbose: bool, **flags: Any) 
     """Reproduce answers that vary, name what that goes with, and confirm a fix."""
     from askagain.api import running
     from askagain.cli import live_run
+    from askagain.cli.watcher import Watcher
     from askagain.experiments.diagnosis.diagnosis import default_prompts
-    from askagain.render.diagnosis_screen import Names
+    from askagain.render.screens.parts import Names
 
     flags["out"] = out = flags["out"] or Path("after.json" if against else "diagnosis.json")
     endpoint, prompts = arguments.endpoint_from(flags), None
@@ -82,7 +83,9 @@ def diagnose(against: Path | None, thorough: bool, verbose: bool, **flags: Any) 
     how |= arguments.file_options_from(flags)
     finished = live_run.drive(
         lambda listen: running.diagnose_async(endpoint, prompts, on_event=listen, **how),
-        resume=flags["resume"],
+        Watcher(verbose, resume=flags["resume"]),
     )
-    names = Names(str(out), str(against or out), options.free_name(out), endpoint.public_url)
+    names = Names(
+        str(out), url=endpoint.public_url, before=str(against or out), after=options.free_name(out)
+    )
     live_run.conclude(finished, names, verbose)

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import click
 
-from askagain.cli.command import PATH, Flag, flag_for
-from askagain.options import FILES, PromptOptions, Settings, declared_in
+from askagain.cli.command import PATH, Flag, flag_for, flags_for
+from askagain.options import FILES, SCHEDULE, PromptOptions, Settings, declared_in
 
 RUN_FILE = click.Argument(["run"], type=PATH)
+OPTIONAL_RUN_FILE = click.Argument(["run"], type=PATH, required=False)
 FORCE = Flag(["--force"], "Replace an existing file.", FILES, is_flag=True)
 RESUME = Flag(["--resume"], "Send only what has no recorded result.", FILES, is_flag=True)
 DRY_RUN = Flag(
@@ -17,7 +18,14 @@ DRY_RUN = Flag(
     FILES,
     is_flag=True,
 )
-VERBOSE = Flag(["-v", "--verbose"], "Print a diagnosis's full tables too.", is_flag=True)
+VERBOSE = Flag(["-v", "--verbose"], "Print every figure and table too.", is_flag=True)
+TRIES = Flag(
+    ["--n"],
+    "Tries of each prompt: 2 by default, or 10 where answers are sampled.",
+    SCHEDULE,
+    type=int,
+    metavar="N",
+)
 ARM = Flag(["--arm"], "Use this arm in place of the headline arm.", metavar="ARM")
 OUTCOME = flag_for(declared_in(Settings)["outcome"])
 GRADER = flag_for(declared_in(Settings)["grader"])
@@ -38,6 +46,12 @@ EMBEDDER = [
         metavar="VAR",
     ),
 ]
+
+
+def settings(*but: str) -> list[Flag]:
+    """Those of a run that takes its prompts one at a time, in an order of its own."""
+    scheduling = ("k", "mode", "control", "control_n", "filler", "cache", "n")
+    return flags_for(Settings, without=[*scheduling, *but])
 
 
 def out(default: str | None) -> Flag:

@@ -18,6 +18,7 @@ _SECOND = "Second endpoint"
     options.RESUME,
     options.FORCE,
     options.DRY_RUN,
+    options.VERBOSE,
     Flag(
         ["--compare-endpoint"],
         "Then send the same requests here, into run.compare.json.",
@@ -33,12 +34,14 @@ _SECOND = "Second endpoint"
         metavar="VAR",
     ),
 )
-def run(**flags: Any) -> None:
+def run(verbose: bool, **flags: Any) -> None:
     """Audit an endpoint: repeat each prompt under load, and count the answers that differ."""
     from askagain.api import running
     from askagain.cli import live_run
+    from askagain.cli.watcher import Watcher
     from askagain.measuring.events import Listener
     from askagain.prompts.builtin import DEFAULT
+    from askagain.render.screens.parts import Names
 
     endpoint = arguments.endpoint_from(flags)
     second = arguments.second_endpoint_from(flags, endpoint)
@@ -54,4 +57,6 @@ def run(**flags: Any) -> None:
         else:
             await running.measure_async(endpoint, prompts, on_event=listen, **how)
 
-    live_run.conclude(live_run.drive(measure, resume=flags["resume"], is_pair=second is not None))
+    watcher = Watcher(verbose, resume=flags["resume"], sides="AB" if second else "")
+    names = Names(str(flags["out"]), url=endpoint.public_url)
+    live_run.conclude(live_run.drive(measure, watcher), names, verbose)

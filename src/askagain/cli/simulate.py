@@ -10,8 +10,9 @@ from askagain.cli.command import PATH, Flag, command
     Flag(
         ["--plant"],
         "alone, load, neighbours, cache, stream, seed_ignored, temperature_ignored, backends,"
-        " replayed, queued, empty, jitter, drift, first, prefix, block, corruption, schema,"
-        " unseeded, leak, previous, length, logprobs, zero_unset or stock_opening. Repeatable.",
+        " replayed, queued, empty, jitter, drift, restart, first, prefix, block, corruption,"
+        " schema, unseeded, leak, previous, length, logprobs, zero_unset or stock_opening."
+        " Repeatable.",
         multiple=True,
     ),
     Flag(["--flip"], "The chance of a prompt's second answer.", default=0.3),

@@ -15,12 +15,18 @@ from askagain.cli.command import PATH, Flag, command
         type=PATH,
         metavar="FILE",
     ),
-    Flag(["--compare"], "The second run, if the report compares two.", type=PATH, metavar="RUN_B"),
+    Flag(
+        ["--compare"],
+        "The other run, if the report compares runs. Repeatable.",
+        type=PATH,
+        multiple=True,
+        metavar="RUN_B",
+    ),
     options.GRADER,
     *options.EMBEDDER,
 )
 def verify(
-    run: Path, report: Path | None, compare: Path | None, grader: str | None, **flags: Any
+    run: Path, report: Path | None, compare: tuple[Path, ...], grader: str | None, **flags: Any
 ) -> None:
     """Check a run file's digest, schedule and figures. Exits 1 if any differs, 4 if it cannot."""
     from askagain.api import analysing

@@ -32,8 +32,9 @@ class Call:
 
 
 class Reply:
-    def __init__(self, request: Json | None = None) -> None:
+    def __init__(self, request: Json | None = None, alternatives: int = 2) -> None:
         self.request = request or {}
+        self._alternatives = alternatives
         self.held: Json = {}
         """What a dialect keeps from one event for a later one."""
         self.is_streamed = False
@@ -89,7 +90,7 @@ class Reply:
             self._add(call.arguments, text)
 
     def add_token(self, text: Any, logprob: Any, top: Iterable[tuple[Any, Any]]) -> None:
-        ranked = sorted((-_finite(value), str(other)) for other, value in top)[:2]
+        ranked = sorted((-_finite(value), str(other)) for other, value in top)[: self._alternatives]
         value = _finite(logprob)
         self._tokens["text"].append(str(text))
         self._tokens["logprob"].append(value)

@@ -5,6 +5,7 @@ from typing import Any
 
 import pydantic_core
 
+from askagain import limits
 from askagain.dialects.dialect import Dialect
 from askagain.dialects.reply import Reply
 from askagain.endpoint.framing import Framer
@@ -19,7 +20,7 @@ class Assembly:
     """Feed it the body of a 200 reply. It raises nothing: a fault becomes the response's error."""
 
     def __init__(self, dialect: Dialect, request: Json | None = None) -> None:
-        self.reply = Reply(request)
+        self.reply = Reply(request, _alternatives(dialect, request or {}))
         self._dialect = dialect
         self._framer = Framer(json_lines=dialect.streams_lines)
 
@@ -53,6 +54,11 @@ class Assembly:
         except (AttributeError, TypeError, ValueError, LookupError, OverflowError, RecursionError):
             quoted = payload[:_LONGEST_QUOTED].decode("utf-8", "replace")
             reply.fail("malformed", f"not a completion: {quoted}")
+
+
+def _alternatives(dialect: Dialect, request: Json) -> int:
+    asked = dialect.common_form(dialect.parameters_of(request)).get("top_logprobs")
+    return min(max(asked, 2), limits.ALTERNATIVES) if isinstance(asked, int) else 2
 
 
 def _parse(payload: bytes) -> Any:

@@ -1,6 +1,7 @@
 """The first contact with a server: what it serves, and what it accepts."""
 
-from dataclasses import dataclass
+import asyncio
+from dataclasses import dataclass, field
 
 from askagain.endpoint.client import Client
 from askagain.endpoint.discovery import Listing, choose_model, identify, list_models, unusable
@@ -23,6 +24,8 @@ class Contact:
     client: Client
     listing: Listing
     pace: Pace
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held for a step of volleys. Runs that share it take turns."""
 
 
 async def connect(client: Client, draft: Run, pace: Pace, second_to: Run | None = None) -> Contact:
@@ -48,7 +51,7 @@ async def connect(client: Client, draft: Run, pace: Pace, second_to: Run | None 
 async def preflighted(experiment: Experiment, draft: Run, contact: Contact) -> Run:
     """The run with the first step that suits this server, and its exact requests."""
     preflight = Preflight(contact.client, draft, contact.listing, contact.pace)
-    opening = await _opening(experiment, draft, preflight) if draft.is_in_volleys else None
+    opening = await _opening(experiment, draft, preflight) if draft.is_search else None
     trials = experiment.trial_arms(draft)
     arm = (trials or draft.arms)[0]
     prompt = draft.prompts_of(arm)[0]

@@ -46,11 +46,12 @@ def highest_cost(plans: list[Run]) -> Cost:
 
 
 def _cost(run: Run) -> Cost:
-    inputs = filler = 0
+    requests = inputs = filler = 0
     outputs: int | None = 0
     sizes = {prompt.id: most_input(dialect_of(run), prompt.body) for prompt in run.prompts}
     for arm in run.arms:
         ids = [prompt.id for prompt in run.prompts_of(arm)]
+        requests += arm.n * len(ids)
         inputs += arm.n * sum(sizes[each] for each in ids)
         for group in arm.requests:
             count = arm.n * len(group.prompts or ids)
@@ -60,7 +61,7 @@ def _cost(run: Run) -> Cost:
         filler += filler_allowance(
             filler_cap(arm), most_filler(arm, prompts[arm.name], len(repeats))
         )
-    return Cost(run.planned_requests, inputs, outputs, filler)
+    return Cost(requests, inputs, outputs, filler)
 
 
 def filler_allowance(cap: int, requests: int = 1) -> int:

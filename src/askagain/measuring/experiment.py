@@ -53,6 +53,8 @@ class Experiment(ABC):
         self.prompts, self.given = prompts, given
         self.settings = with_defaults(given)
         self.default_max_tokens = prompts.max_tokens
+        self.usual_model: str | None = None
+        """That of a stored plan. It is taken if none is asked for and the server has it."""
 
     def spec(self) -> Spec:
         settings: Json = dict(self.given)

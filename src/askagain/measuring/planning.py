@@ -23,7 +23,7 @@ def draft_of(experiment: Experiment, endpoint: Endpoint) -> Run:
         tool_version=__version__,
         kind=experiment.kind,
         api=endpoint.api,
-        model=endpoint.model,
+        model=endpoint.model or experiment.usual_model,
         endpoint=endpoint.address(settings["record_base_url"]),
         spec=spec,
         set_name=experiment.prompts.name,

@@ -38,7 +38,7 @@ def request_group(run: Run, arm: Arm, prompt: Prompt) -> RequestGroup:
     dialect = dialect_of(run)
     own = dialect.parameters_of(prompt.body)
     # A diagnosis adds no default to such a request, and mends nothing: that may be the very fault.
-    is_verbatim = prompt.verbatim and arm.setup is not None
+    is_verbatim = prompt.verbatim and run.kind == "diagnosis" and arm.setup is not None
     misplaced = dialect.misplaced_in(own) if is_verbatim else {}
     given = dialect.common_form(less(own, *misplaced))
     overrides = dialect.common_form(arm.overrides)

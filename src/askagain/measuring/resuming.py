@@ -13,7 +13,7 @@ from askagain.schema.run import Break, Run
 # The requests follow from the rest, and the other three are compared in their own ways.
 _NOT_COMPARED = ("requests", "overrides", "n", "prompts")
 # They may change on a resume, since they do not change what is sent.
-_LIMITS = ("max_total_tokens", "max_rps", "record_base_url")
+_LIMITS = ("max_total_tokens", "max_rps", "record_base_url", "label")
 
 
 def resumed(earlier: Run, torn_line: bool, experiment: Experiment, draft: Run) -> Run:

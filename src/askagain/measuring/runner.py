@@ -1,9 +1,11 @@
 """The one loop: ask the experiment, journal its step, and send it."""
 
+from dataclasses import replace
+
 from askagain.measuring.contact import Contact
 from askagain.measuring.cost import Spending, spent_in
 from askagain.measuring.events import Confirmed, Listener, Planned
-from askagain.measuring.experiment import Done, Experiment, Outlook
+from askagain.measuring.experiment import Done, Experiment
 from askagain.measuring.order import turns
 from askagain.measuring.planning import as_sent, check_size
 from askagain.measuring.preflight import Preflight
@@ -58,9 +60,10 @@ async def _in_volleys(
     sender, steps_sent, told = VolleySender(contact, recorder, spending), 0, 0
     while True:
         recorder.outlook = experiment.outlook()
-        for volley in (volley for step in run.steps[steps_sent:] for volley in step.volleys):
-            if stop := await sender.send(run, volley):
-                return stop
+        async with contact.turn:
+            for volley in (volley for step in run.steps[steps_sent:] for volley in step.volleys):
+                if stop := await sender.send(run, volley):
+                    return stop
         steps_sent = len(run.steps)
         await recorder.sync()
         decision = experiment.next(run)
@@ -69,7 +72,7 @@ async def _in_volleys(
             listener(Confirmed(finding))
         told = len(confirmed)
         if isinstance(decision, Done):
-            recorder.outlook = Outlook("done", 0)
+            recorder.outlook = replace(recorder.outlook, requests_left=0)
             recorder.report_whole(0)
             return decision
         await _take(decision, run, contact, journal)

@@ -1,6 +1,6 @@
 """Checking the settings of a run, and reading them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, cast
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -81,6 +81,24 @@ def common_overrides(settings: Settings) -> Json:
         for name, each in sent_settings().items()
         if name in given and not each.makes_grid
     }
+
+
+def single_overrides(settings: Settings) -> Json:
+    """The same, where no setting makes a grid."""
+    sampling = {n: v[0] for n in ("temperature", "seed") if (v := values_of(settings, n))}
+    return common_overrides(settings) | sampling
+
+
+def check_single(given: Settings, its_own: Collection[str], who: str) -> None:
+    """For an experiment that makes no grid, and sets some things itself."""
+    for name, each in declared_in(Settings).items():
+        if name in given and name in its_own:
+            raise InputError(f"{who} sets {option(name)} itself. Leave it out.")
+        if each.makes_grid and len(values_of(given, name)) > 1:
+            raise InputError(
+                f"{who} takes one value for {option(name)}. For a grid, use"
+                f" {either('askagain run', 'measure()')}."
+            )
 
 
 def _validated(declared: Declared, value: Any) -> Any:

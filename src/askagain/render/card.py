@@ -2,7 +2,7 @@
 
 import re
 
-from askagain.render import verdicts, wording
+from askagain.render import distances, verdicts, wording
 from askagain.render.canvas import BLUE, GREY, LEFT, RIGHT, RULE, Canvas
 from askagain.schema.formatting import counted, percent
 from askagain.schema.rates import Rate
@@ -88,7 +88,7 @@ def _single(canvas: Canvas, report: Report) -> None:
 def _comparison(canvas: Canvas, report: Report) -> None:
     other, contrast = report.comparison, wording.lead_contrast(report)
     assert other
-    canvas.text(LEFT, 78, wording.comparison_answer(report), 32, bold=True, height=82)
+    canvas.text(LEFT, 78, distances.verdict(report), 32, bold=True, height=82)
     sides = [
         (
             "A",
@@ -177,4 +177,4 @@ def _arm_label(report: Report, name: str) -> str:
 
 
 def _subject(conditions: dict[str, object]) -> str:
-    return re.sub(r"\w+://[^/\s]*/?", "", wording.subject(conditions))
+    return re.sub(r"\w+://[^/\s]*/?", "", distances.subject(conditions))

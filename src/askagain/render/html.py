@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from askagain.render import plots, sections, tables, wording
+from askagain.render import distances, plots, sections, tables, wording
 from askagain.render.blocks import visible
 from askagain.schema.formatting import counted
 from askagain.schema.report import Report
@@ -18,6 +18,7 @@ def html_report(report: Report) -> str:
         .get_template("report.html")
         .render(
             report=report,
+            distances=distances,
             sections=sections,
             tables=tables,
             wording=wording,

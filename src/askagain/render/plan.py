@@ -13,7 +13,7 @@ _GROUPS_SHOWN = 3
 
 def plan_blocks(run: Run, path: str, label: str = "Plan") -> Iterator[Block]:
     lead, server = run.arm(run.headline_arm), run.server
-    prompts = [p for p in run.prompts if not p.own] if run.is_in_volleys else run.prompts_of(lead)
+    prompts = [p for p in run.prompts if not p.own] if run.is_search else run.prompts_of(lead)
     engine = (
         " on " + " ".join(filter(None, [server.engine, server.version])) if server.engine else ""
     )
@@ -25,7 +25,7 @@ def plan_blocks(run: Run, path: str, label: str = "Plan") -> Iterator[Block]:
         f" {counted(len(prompts), 'prompt')} in {families}; {outcome}.",
         label,
     )
-    if run.is_in_volleys:
+    if run.is_search:
         lead = run.arms[0]
     else:
         yield arms_table(run, run.arms)
@@ -35,7 +35,7 @@ def plan_blocks(run: Run, path: str, label: str = "Plan") -> Iterator[Block]:
             if group.prompts
             else "Sent with each prompt"
         )
-        label = label.replace("Sent", "First sent") if run.is_in_volleys else label
+        label = label.replace("Sent", "First sent") if run.is_search else label
         fields = ", ".join(
             f"{key}={clipped(value_text(value), 120)}" for key, value in group.flat().items()
         )
@@ -87,7 +87,7 @@ def arms_table(run: Run, arms: list[Arm]) -> Table:
 def cost_block(run: Run, requests: int, inputs: int, outputs: int | None, filler: int) -> Block:
     planned = run.planned_requests
     count = counted(requests, "request")
-    if run.is_in_volleys:
+    if run.is_search:
         tokens = f"{inputs + outputs + filler:,} tokens" if outputs is not None else None
         return Paragraph(
             f"It stops when decided, and at the latest at {count}"
@@ -101,7 +101,7 @@ def cost_block(run: Run, requests: int, inputs: int, outputs: int | None, filler
             "Budget",
         )
     if requests > planned:
-        count = f"at most {count} if every later stage is needed (those above are {planned:,})"
+        count = f"at most {count}"
     if outputs is None:
         return Paragraph(f"{count}, and no bound on tokens, since some have no cap.", "Cost")
     return Paragraph(
@@ -117,5 +117,5 @@ def request_blocks(run: Run, requests: dict[str, list[str]]) -> Iterator[Block]:
     for name, bodies in requests.items():
         if bodies:
             title = f"Requests of arm {name}, each sent {run.arm(name).n} times"
-            yield Heading("The first requests, as they are sent" if run.is_in_volleys else title)
+            yield Heading("The first requests, as they are sent" if run.is_search else title)
             yield Code(bodies)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from askagain.render import tables, wording
+from askagain.render import distances, tables, wording
 from askagain.render.blocks import Block, Code, Heading, Paragraph, Table, one_line
+from askagain.render.checks import change_lines
 from askagain.schema.formatting import clipped, counted, p_text, percent
 from askagain.schema.report import Fork, Report
 
@@ -60,7 +61,7 @@ def opening(report: Report) -> Blocks:
         sides = [("", report.conditions, counted(report.conditions["prompts"], "prompt"))]
     for side, conditions, schedule in sides:
         yield Paragraph(
-            f"{wording.subject(conditions)}; set {conditions['set']}; {schedule}.", side
+            f"{distances.subject(conditions)}; set {conditions['set']}; {schedule}.", side
         )
     if not report.findings and not report.comparison:
         yield Paragraph(wording.explanation(report))
@@ -120,15 +121,34 @@ def comparison(report: Report) -> Blocks:
         f"{counted(other.prompts, 'prompt')} in common{left_out}. Neither is ranked for quality.",
         tone="quiet",
     )
+    yield Paragraph(distances.sentence(other), "Are they the same?")
+    if other.gap is not None:
+        yield Paragraph(distances.gap_text(other), "How far apart?")
     if contrast := wording.lead_contrast(report):
         yield Paragraph(wording.noisier_text(contrast), "Is one less repeatable?")
-        yield Paragraph(
-            wording.changed_text(contrast), "Do they answer differently, beyond their own noise?"
-        )
+    speed = wording.speed_text(other.latency, other.tokens_per_second)
     yield Paragraph(
-        wording.speed_text(other.latency, other.tokens_per_second), "How do they differ in speed?"
+        f"{distances.speed(other)} {speed}" if other.throughput else speed,
+        "How do they differ in speed?",
     )
     yield from _titled("Conditions that differ", tables.condition_differences(other))
+    if report.comparisons:
+        header, *rows = distances.series_rows(report, 200)
+        yield from _titled("Each run against A", Table(header, rows))
+        for each in report.comparisons[1:]:
+            also = f" It also differs in: {distances.confounds(each)}." if each.confounds else ""
+            yield Paragraph(distances.sentence(each) + also, each.side)
+        history = [[h.prompt_id, h.prompt, ", ".join(h.changed_in)] for h in report.history]
+        yield from _titled("What changed when", Table(["Id", "Prompt", "Changed in"], history))
+
+
+def changed_answers(report: Report) -> Blocks:
+    for other in report.comparisons or filter(None, [report.comparison]):
+        if other.changes:
+            yield Heading(f"Changed answers, A against {other.side}")
+        for change in other.changes:
+            yield Paragraph(distances.READINGS[change.reading], change.prompt_id)
+            yield Code(change_lines(change, ("A", other.side)))
 
 
 def control(report: Report) -> Blocks:
@@ -229,6 +249,7 @@ def _body(report: Report, *, is_full: bool) -> Blocks:
     yield from opening(report)
     yield from findings(report)
     yield from comparison(report)
+    yield from changed_answers(report)
     yield from warnings(report)
     if report.is_grid:
         yield from _titled(f"Conditions compared, by {report.headline.level}", tables.grid(report))

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from askagain.render.blocks import Table
 from askagain.render.wording import arm_conditions, rate_text
 from askagain.schema.base import Level
+from askagain.schema.comparisons import Comparison
 from askagain.schema.formatting import clipped, p_text, percent, span, value_text
 from askagain.schema.rates import Interval, LevelReport, Verdict
-from askagain.schema.report import Comparison, Report, Similarity
+from askagain.schema.report import Report, Similarity
 
 NONE = "–"
 
@@ -230,7 +231,7 @@ def similarity(found: dict[str, Similarity]) -> Table:
 def condition_differences(comparison: Comparison) -> Table:
     rows = [
         [each.name, *(NONE if v is None else clipped(value_text(v), 80) for v in (each.a, each.b))]
-        for each in comparison.differences
+        for each in {e.name: e for e in [*comparison.differences, *comparison.confounds]}.values()
     ]
     return Table(["Condition", "A", "B"], rows)
 

@@ -1,18 +1,22 @@
 """Blocks on a terminal. Text is never read as markup."""
 
+import io
 import os
 from collections.abc import Iterable
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
 from askagain.render.blocks import Block, Code, Heading, Paragraph, Row, Rows, Table, one_line
 
+WIDTH = 80
+
 _TONES = {"plain": "", "lead": "bold", "warning": "", "quiet": "dim"}
 _PIPED_WIDTH = 120
-_TITLE_WIDTH, _ROW_WIDTH = 18, 80
+_TITLE_WIDTH = 18
 _MARK_STYLES = {"✗": "red", "✓": "green", "!": "yellow", "?": "yellow", "~": "yellow"}
 
 
@@ -28,6 +32,13 @@ def make_console(*, stderr: bool = False) -> Console:
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
     return console
+
+
+def height_of(blocks: Iterable[Block]) -> int:
+    """In rows of a terminal that is 80 columns wide."""
+    screen = io.StringIO()
+    show(blocks, Console(file=screen, width=WIDTH, force_terminal=True, color_system=None))
+    return sum(-(-cell_len(line) // WIDTH) or 1 for line in screen.getvalue().splitlines())
 
 
 def show(blocks: Iterable[Block], console: Console) -> None:
@@ -54,7 +65,7 @@ def show(blocks: Iterable[Block], console: Console) -> None:
 def _show_row(row: Row, console: Console) -> None:
     head = Text.assemble((f"{row.mark:2}", _MARK_STYLES.get(row.mark, "")), (row.title, "bold"))
     head.pad_right(max(_TITLE_WIDTH - head.cell_len, 2))
-    room = max(min(console.width, _ROW_WIDTH) - head.cell_len, 20)
+    room = max(min(console.width, WIDTH) - head.cell_len, 20)
     wrapped = (line.plain.rstrip() for line in Text(one_line(row.text)).wrap(console, room))
     for index, line in enumerate(map(one_line, row.commands) if row.commands else wrapped):
         console.print(Text.assemble(" " * head.cell_len if index else head, line), soft_wrap=True)

@@ -1,7 +1,7 @@
 """The sentences that every format shares."""
 
 from askagain.options import sent_settings
-from askagain.render import verdicts
+from askagain.render import distances, verdicts
 from askagain.schema.base import Json, Level
 from askagain.schema.formatting import counted, listed, p_text, percent, span, value_text
 from askagain.schema.plan import SEED_FIELDS
@@ -36,7 +36,7 @@ _READINGS = {
 def answer(report: Report, *, with_doubts: bool = True) -> str:
     """The result, in one line of plain words."""
     if report.comparison:
-        said = comparison_answer(report)
+        said = distances.verdict(report)
     else:
         said = verdicts.verdict(report) if report.findings else _rate_answer(report)
     if report.is_grid and not report.comparison:
@@ -122,11 +122,6 @@ def explanation(report: Report) -> str:
     if report.headline.level == "outcome":
         some += f" The text differed in {rate_text(arm.levels['text'])} of pairs."
     return level + some
-
-
-def subject(conditions: Json) -> str:
-    engine = " ".join(filter(None, [conditions.get("engine"), conditions.get("engine_version")]))
-    return (conditions.get("model") or "unknown model") + (f" on {engine}" if engine else "")
 
 
 def arm_conditions(arm: ArmReport) -> str:
@@ -259,20 +254,3 @@ def _rate_answer(report: Report) -> str:
     if reasoning and reasoning.rate and not arm.levels["text"].rate:
         said += f" Only the reasoning differed, in {rate_text(reasoning)} of pairs."
     return said
-
-
-def comparison_answer(report: Report) -> str:
-    contrast = lead_contrast(report)
-    if contrast is None:
-        return "A and B cannot be compared: one of them has no rate."
-    changed = {
-        "found": "A and B answer differently, beyond their own noise",
-        "not_seen": "A and B were not seen to answer differently beyond their own noise",
-        "inconclusive": "Whether A and B answer differently is inconclusive",
-    }[contrast.changed]
-    noisier = (
-        f"; {'A' if contrast.rate_difference.difference > 0 else 'B'} is less repeatable"
-        if contrast.noisier == "found"
-        else ""
-    )
-    return f"{changed}{noisier}."

@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveInt, model_validator
 
-from askagain.schema.base import Json, Level, Model
-from askagain.schema.run import OutcomeFunction
+from askagain.schema.base import Json, Level, Model, sparse
+from askagain.schema.comparisons import ChangedAnswer, Distance
+from askagain.schema.run import OutcomeFunction, Run
 from askagain.schema.upgrades import BASELINE_FORMAT, upgraded
 
 GateStatus = Literal["pass", "fail", "inconclusive", "unusable"]
@@ -26,6 +27,8 @@ class Baseline(Model):
     outcome: OutcomeFunction | None = None
     conditions: Json
     prompts: list[PinnedPrompt] = Field(min_length=1)
+    cached: bool = sparse(False, "The engine's prompt cache was in use.")
+    runs: list[Run] = sparse([], "Of a pinned endpoint: its fingerprints, text and all.")
 
     @model_validator(mode="before")
     @classmethod
@@ -41,6 +44,29 @@ class Gate(Model):
     p_value: float | None = None
 
 
+class Spent(Model):
+    requests: int
+    other_requests: int = Field(description="Unscored ones, which made the load.")
+    tokens: int | None = Field(description="By the server's count. Null if it gave none.")
+    seconds: float | None
+
+
+class PinSummary(Model):
+    """What a check of a pinned endpoint will be able to tell."""
+
+    simulated: bool
+    conditions: Json
+    pins: int
+    prompts: int
+    dropped: list[str] = Field(description="Prompts that never repeated.")
+    varied: int = Field(description="Prompts that got more than one text.")
+    is_cache_bypassed: bool
+    has_logprobs: bool
+    text_allowance: int | None
+    outcome_allowance: int | None
+    spent: Spent
+
+
 class CheckResult(Model):
     run_sha256: str
     simulated: bool
@@ -48,6 +74,9 @@ class CheckResult(Model):
     level: Level
     gates: list[Gate]
     notes: list[str] = []
+    distance: Distance | None = Field(None, description="From a pinned endpoint.")
+    changes: list[ChangedAnswer] = Field([], description="Prompts with no pinned answer now.")
+    spent: Spent | None = None
 
     @property
     def status(self) -> GateStatus:

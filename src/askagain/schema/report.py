@@ -1,13 +1,14 @@
 """The report: a pure function of a run file and some options."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from askagain.schema.base import Json, Level, Model
+from askagain.schema.comparisons import Comparison, PromptHistory
 from askagain.schema.findings import Against, Finding, Reproduction, Symptom
-from askagain.schema.rates import ArmReport, Contrast, Difference, Interval, LevelReport, Unit
+from askagain.schema.rates import ArmReport, Contrast, Interval, LevelReport, Unit
 from askagain.schema.run import Change, Kind, OutcomeFunction, Status
 
 Reading = Literal["near_tie", "wide_margin", "sampling", "drift_only", "unknown"]
@@ -74,27 +75,6 @@ class Similarity(Model):
     notes: list[str] = []
 
 
-class ConditionDifference(Model):
-    name: str
-    a: Any
-    b: Any
-
-
-class Comparison(Model):
-    run_sha256: str = Field(description="Of run B.")
-    arm_a: str
-    arm_b: str
-    level: Level
-    prompts: int
-    only_in_a: int
-    only_in_b: int
-    conditions: Json = Field(description="Of run B.")
-    cap_b: int | str | None = Field(description="As an arm's `cap`.")
-    differences: list[ConditionDifference]
-    latency: Difference | None
-    tokens_per_second: Difference | None = Field(description="Per request.")
-
-
 class Branch(Model):
     """A stretch of text that some responses share, and what follows it."""
 
@@ -134,6 +114,7 @@ class Detail(Model):
 class ReportOptions(Model):
     model_label: str | None = None
     compare_model_label: str | None = None
+    compare_arm: str | None = Field(None, description="Of three or more: chosen for all but A.")
     rescored: bool = False
     similarity: bool = False
 
@@ -162,6 +143,8 @@ class Report(Model):
     forks: list[Fork] = []
     similarity: dict[str, Similarity] = {}
     comparison: Comparison | None = None
+    comparisons: list[Comparison] = Field([], description="Of three or more, each against A.")
+    history: list[PromptHistory] = Field([], description="Of three or more: what changed when.")
     notes: list[str] = []
     details: SkipJsonSchema[list[Detail]] = Field([], exclude=True)
     reproduction: SkipJsonSchema[Reproduction | None] = Field(None, exclude=True)

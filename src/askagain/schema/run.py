@@ -12,7 +12,7 @@ from askagain.schema.sealing import Seal, current_digest, digest, watch
 from askagain.schema.upgrades import RUN_FORMAT, is_outdated, upgraded
 from askagain.schema.volleys import Earlier
 
-Kind = Literal["audit", "diagnosis", "import"]
+Kind = Literal["audit", "diagnosis", "fingerprint", "import"]
 Status = Literal["complete", "interrupted", "stopped", "failed"]
 Ending = Literal["planned", "decided", "budget"]
 
@@ -152,6 +152,11 @@ class Run(Model):
     @property
     def is_in_volleys(self) -> bool:
         return bool(self.steps and self.steps[0].volleys)
+
+    @property
+    def is_search(self) -> bool:
+        """A diagnosis that chose each step from the last, as one stored by release 0.1 did not."""
+        return self.kind == "diagnosis" and self.is_in_volleys
 
     @property
     def planned_requests(self) -> int:

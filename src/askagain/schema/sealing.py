@@ -107,4 +107,5 @@ def _fingerprint(run: "Run") -> str:
 
 
 def _tokens_key(tokens: Tokens) -> bytes:
-    return hashlib.sha256(tokens.digest().encode() + to_json(tokens.ids)).digest()
+    listed = to_json([tokens.text, tokens.logprob, tokens.ids])
+    return hashlib.sha256(listed + tokens.packed_top).digest()

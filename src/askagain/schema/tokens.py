@@ -24,6 +24,7 @@ Logprob = Annotated[float, Field(gt=-1e100, lt=1e100)]
 Top = list[list[tuple[str, Logprob]]]
 
 _PACKED_ENTRY = rb'\[(?:,?\["(?:[^"\\]++|\\.)*+",[^\]]++\])*+\]'
+_THREE_ALTERNATIVES = re.compile(rb'\[(?:\[\],)*\[(?:,?\["(?:[^"\\]++|\\.)*+",[^\]]++\]){3}')
 _MISALIGNED = "text, logprob and top must have one entry per token"
 
 
@@ -54,7 +55,9 @@ class Tokens(Model):
         bytes,
         PlainValidator(_packed, json_schema_input_type=Top),
         PlainSerializer(_unpacked, return_type=Top),
-    ] = Field(b"[]", alias="top", description="The two likeliest tokens.")
+    ] = Field(
+        b"[]", alias="top", description="The two likeliest tokens, or up to five if asked for."
+    )
     """As JSON, which takes a tenth of the memory of lists."""
     ids: list[int] = []
 
@@ -73,8 +76,10 @@ class Tokens(Model):
         return list(from_json(self.packed_top[start:end].removeprefix(b",")))
 
     def digest(self, count: int | None = None) -> str:
-        """Of all but the ids, for so many tokens. Baselines hold it, so it is in their format."""
+        """Of all but the ids and a third alternative. It is part of the baseline format."""
         top = self.packed_top if count is None else self._packed_start(count)
+        if _THREE_ALTERNATIVES.match(top):
+            top = _top().dump_json([entry[:2] for entry in _unpacked(top)])
         parts = to_json(self.text[:count]), to_json(self.logprob[:count]), top
         return hashlib.sha256(b'{"text":%s,"logprob":%s,"top":%s}' % parts).hexdigest()
 

@@ -20,6 +20,7 @@ PLANTS = {
     "empty": "spends every token on reasoning",
     "jitter": "moves logprobs by 0.00001 at random, and by 0.1 under load",
     "drift": "has a hidden state that is drawn anew every --state-every requests",
+    "restart": "keeps some prompts on their second answer throughout; --seed says which",
     "first": "gives another answer to the first request of all",
     "prefix": "gives another answer after a cached opening",
     "block": "corrupts an answer at random, under load, with exactly one block cached",
@@ -56,6 +57,8 @@ class Behaviour:
     seed: int = 0
     long_from: int = 4096
     state_every: int = 20
+    changed: tuple[str, ...] = ()
+    """If given, other `weights` act only on prompts that hold one of these texts."""
 
     def __post_init__(self) -> None:
         for name in self.plant:

@@ -44,12 +44,14 @@ class Answer:
 
 
 def answer(behaviour: Behaviour, body: dict[str, Any], prompt: str, effects: Effects) -> Answer:
-    own = random.Random(f"{behaviour.weights}/{prompt}")
+    is_changed = not behaviour.changed or any(text in prompt for text in behaviour.changed)
+    weights = behaviour.weights if is_changed else Behaviour.weights
+    own = random.Random(f"{weights}/{prompt}")
     is_fragile, fork = random.Random(prompt).random() < behaviour.fragile, own.randrange(3, 11)
     nudges, draw = effects.nudges if is_fragile else [], effects.draw
     if "logprobs" in behaviour.plant:
         fork = max(fork, behaviour.tokens * 5 // 6)
-    other = random.Random(f"{behaviour.weights}/{prompt}/{nudges}/{draw}")
+    other = random.Random(f"{weights}/{prompt}/{nudges}/{draw}")
     words = own.choices(_WORDS, k=max(behaviour.tokens, fork + 1))
     rivals = [_WORDS[(_WORDS.index(word) + 1) % len(_WORDS)] for word in words]
     chances = [own.uniform(0.1, 0.6) for _ in words]
@@ -83,9 +85,11 @@ def answer(behaviour: Behaviour, body: dict[str, Any], prompt: str, effects: Eff
         at = index % len(words)
         drift = 0 if effects.is_late and index < fork else _DRIFT * len("".join(nudges))
         value = round(-chances[at] - drift + effects.jitter, 6)
+        # Two answers that were nudged in different ways part soon after the fork.
+        is_tie = index == fork or (nudges and index > fork)
         rival = {
             "token": " " + rivals[at],
-            "logprob": round(value - (_NEAR_TIE if index == fork else 2), 6),
+            "logprob": round(value - (_NEAR_TIE if is_tie else 2), 6),
         }
         entry = {"token": piece, "logprob": value}
         logprobs.append(entry | {"top_logprobs": [entry, rival]})

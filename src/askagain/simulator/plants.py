@@ -87,6 +87,7 @@ class Plants:
             "backends": effects.is_second_backend,
             "prefix": blocks and not is_warm,
             "first": not self._served,
+            "restart": "restart" in plant and _is_shifted(behaviour, asked),
             "drift": "drift" in plant and state.random() < behaviour.flip,
         }
         effects.nudges += [name for name, acts in steady.items() if acts and name in plant]
@@ -135,6 +136,10 @@ class Plants:
         words = other.words
         start = self._chance.randrange(max(len(words) - _LEAKED_WORDS, 0) + 1)
         return words[start : start + _LEAKED_WORDS]
+
+
+def _is_shifted(behaviour: Behaviour, asked: Asked) -> bool:
+    return random.Random(f"{behaviour.seed}/{asked.prompt}").random() < behaviour.flip
 
 
 def _has_schema(asked: Asked) -> bool:

@@ -158,7 +158,7 @@ class Simulator:
         if "empty" in self.behaviour.plant:
             reply.is_reasoning, reply.tool, reply.finish_reason = True, None, "length"
         reply.identity = {
-            "id": f"sim-{self._random.getrandbits(48):x}",
+            "id": f"sim-{self.port}-{self._random.getrandbits(48):x}",
             "created": int(time.time()),
             "model": MODEL,
             "system_fingerprint": f"{_OWNER}-2" if effects.is_second_backend else _OWNER,

@@ -78,11 +78,13 @@ def difference_interval(a: float, ci_a: Interval, b: float, ci_b: Interval) -> I
     )
 
 
-def jackknife_interval(estimate: float, left_out: NDArray[np.float64]) -> Interval:
+def jackknife_interval(
+    estimate: float, left_out: NDArray[np.float64], tail: float = TAIL
+) -> Interval:
     """A t interval from the estimates that each leave one unit out."""
     units = len(left_out)
     error = math.sqrt((units - 1) * float(left_out.var()))
-    half = float(special.stdtrit(units - 1, 1 - TAIL)) * error
+    half = float(special.stdtrit(units - 1, 1 - tail)) * error
     return estimate - half, estimate + half
 
 
@@ -104,3 +106,10 @@ def share_at_most(x: int, n: int) -> float:
 
 def share_at_least(x: int, n: int) -> float:
     return 1 - share_at_most(n - x, n)
+
+
+def mean_interval(families: Sequence[Family]) -> Interval:
+    """A t interval for the mean over the members of at least two families."""
+    sums, sizes = np.array(families, float).T
+    left_out = (sums.sum() - sums) / (sizes.sum() - sizes)
+    return jackknife_interval(float(sums.sum() / sizes.sum()), left_out)

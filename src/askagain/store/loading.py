@@ -1,4 +1,4 @@
-"""Opening run files, journals, baselines and reports by path."""
+"""Opening run files, journals and reports by path."""
 
 import json
 from contextlib import suppress
@@ -8,18 +8,13 @@ from askagain import limits
 from askagain.errors import InputError
 from askagain.files.reading import opened
 from askagain.files.text import read_bytes
-from askagain.files.writing import write_text
 from askagain.option_names import option_at
 from askagain.schema.base import Json
-from askagain.schema.baseline import Baseline
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal
-from askagain.schema.upgrades import BASELINE_FORMAT
 from askagain.store.documents import (
     check_format,
-    checked_version,
     collector_paused,
-    validated,
 )
 from askagain.store.journal import JOURNAL_START, journal_path, parse_journal
 from askagain.store.memory import largest_run_file
@@ -58,16 +53,6 @@ def newer_journal(path: Path, started_at: str | None) -> Path | None:
         if json.loads(file.readline())["run"]["started_at"] < started_at:
             return None
     return journal
-
-
-def read_baseline(path: Path) -> Baseline:
-    document = parse_document(read_bytes(path, limits.INPUT_FILE_BYTES), str(path))
-    checked_version(document, str(path), BASELINE_FORMAT)
-    return validated(Baseline, document, str(path))
-
-
-def write_baseline(baseline: Baseline, path: Path) -> None:
-    write_text(path, json.dumps(baseline.model_dump(mode="json"), indent=1) + "\n")
 
 
 def read_report(path: Path) -> Json:

@@ -57,8 +57,7 @@ def parse_run(file: io.BufferedReader, name: str) -> Run:
 def write_run(run: Run, path: Path) -> None:
     """Seal the run and write it, readable by its owner only."""
     seal(run)
-    document = head_of(run) | {"responses": records_of(run), "sha256": run.sha256}
-    write_atomically(path, (text.encode() for text in _lines(document)), private=True)
+    write_atomically(path, (text.encode() for text in lines_of(run)), private=True)
 
 
 def _stored_digest(head: Json, spool: IO[bytes], run: Run) -> str:
@@ -85,8 +84,9 @@ def _stored_digest(head: Json, spool: IO[bytes], run: Run) -> str:
     return literal
 
 
-def _lines(document: Json) -> Iterator[str]:
+def lines_of(run: Run) -> Iterator[str]:
     """One prompt or response to a line, so that the file suits grep and diff."""
+    document = head_of(run) | {"responses": records_of(run), "sha256": run.sha256}
     compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
     for index, (key, value) in enumerate(document.items()):
         yield f'{"," if index else "{"}\n"{key}": '

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from askagain.analysis.diagnosis.ledger import Shot
-from askagain.analysis.positions import shared_length
 from askagain.analysis.shifts import said_by
 from askagain.schema.findings import Pair
 from askagain.schema.formatting import clipped
+from askagain.schema.sequences import shared_length
 
 _LEAD_IN = 28
 _EXCERPT = 200

@@ -31,6 +31,9 @@ _WORDING = (
     "why_inconclusive",
     "withheld",
     "doubt",
+    "why",
+    "summary",
+    "not_tried",
     "curl",
 )
 

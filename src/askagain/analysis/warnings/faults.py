@@ -97,7 +97,7 @@ def _leaks(run: Run, by_arm: Results) -> list[tuple[str, ...]]:
     for results in by_arm.values():
         for response in results.scorable if run.filler else ():
             found[id(response)] = leaks.canary_in(response, results.prompts[response.prompt_id])
-    if run.is_in_volleys:
+    if run.is_search:
         found |= {id(s.response): s.shift.leaked for s in Ledger.of(run).shots if s.shift}
     else:
         for (results, response, usual, _), shift in _shifts(run, by_arm):

@@ -22,6 +22,8 @@ from askagain.schema.run import Run
 
 @dataclass(frozen=True)
 class WarningKind:
+    """One with no check of a run or an arm is raised by a comparison."""
+
     code: str
     in_run: Callable[[Run, whole_run.Results, whole_run.Arms], Sighting | None] | None = None
     in_arm: Callable[[ArmResults, ArmReport], Seen] | None = None
@@ -33,10 +35,10 @@ class WarningKind:
     """A clause that the headline must add."""
     is_error: bool = False
     """It fails a pytest test by itself, as does one that blocks every gate."""
-    in_diagnosis: bool = True
-    """A diagnosis uses few prompts and short answers on purpose, and tests first responses."""
-    roles_in_volleys: tuple[Role, ...] | None = None
-    """Of arms that are sent in volleys, those that it holds for. None: all."""
+    in_probes: bool = True
+    """A diagnosis or a fingerprint has short answers on purpose, and deals with cold ones."""
+    roles_in_search: tuple[Role, ...] | None = None
+    """Of a diagnosis's arms, those that it holds for. None: all."""
     since_method: int = 1
     """A report of an earlier method version may lack it."""
 
@@ -66,9 +68,10 @@ _KINDS = (
         "corruption",
         in_run=faults.corruption,
         doubt="some answers look corrupted",
-        in_diagnosis=False,
+        in_probes=False,
         since_method=3,
     ),
+    WarningKind("prompt_tokens_differ", since_method=3),
     WarningKind("partial_run", in_run=whole_run.partial_run, blocks="gates"),
     WarningKind("model_not_listed", in_run=whole_run.model_not_listed),
     WarningKind("parameter_dropped", in_run=whole_run.parameter_dropped),
@@ -121,7 +124,7 @@ _KINDS = (
         in_arm=answers.empty_responses,
         blocks="gates",
         doubt="some responses were empty",
-        roles_in_volleys=("written",),
+        roles_in_search=("written",),
     ),
     WarningKind("no_outcome", in_arm=answers.no_outcome, blocks="outcome_gates"),
     WarningKind("grader_errors", in_arm=answers.grader_errors, blocks="outcome_gates"),
@@ -129,24 +132,20 @@ _KINDS = (
         "same_answer_everywhere",
         in_arm=answers.same_answer_everywhere,
         doubt="different prompts got the same answer",
-        in_diagnosis=False,
+        in_probes=False,
     ),
-    WarningKind("low_concurrency", in_arm=unmet_conditions.low_concurrency, roles_in_volleys=()),
-    WarningKind(
-        "client_bottleneck", in_arm=unmet_conditions.client_bottleneck, roles_in_volleys=()
-    ),
+    WarningKind("low_concurrency", in_arm=unmet_conditions.low_concurrency, roles_in_search=()),
+    WarningKind("client_bottleneck", in_arm=unmet_conditions.client_bottleneck, roles_in_search=()),
     WarningKind(
         "queued",
         in_arm=unmet_conditions.queued,
         doubt="the server queued the requests",
-        roles_in_volleys=(),
+        roles_in_search=(),
     ),
     WarningKind("cache_not_bypassed", in_arm=unmet_conditions.cache_not_bypassed),
-    WarningKind(
-        "first_response_differs", in_arm=answers.first_response_differs, in_diagnosis=False
-    ),
-    WarningKind("mostly_censored", in_arm=answers.mostly_censored, in_diagnosis=False),
-    WarningKind("few_prompts", in_arm=answers.few_prompts, in_diagnosis=False),
+    WarningKind("first_response_differs", in_arm=answers.first_response_differs, in_probes=False),
+    WarningKind("mostly_censored", in_arm=answers.mostly_censored, in_probes=False),
+    WarningKind("few_prompts", in_arm=answers.few_prompts, in_probes=False),
 )
 WARNINGS = {kind.code: kind for kind in _KINDS}
 
@@ -154,7 +153,10 @@ WARNINGS = {kind.code: kind for kind in _KINDS}
 def run_warnings(
     run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport]
 ) -> list[RunWarning]:
-    kinds = [kind for kind in _KINDS if kind.in_diagnosis or run.kind != "diagnosis"]
+    is_probe = run.kind in ("diagnosis", "fingerprint")
+    kinds = [
+        kind for kind in _KINDS if (kind.in_run or kind.in_arm) and (kind.in_probes or not is_probe)
+    ]
     sightings = [
         kind.in_run(run, by_arm, arms) if kind.in_run else _in_arms(kind, run, by_arm, arms)
         for kind in kinds
@@ -168,8 +170,8 @@ def _in_arms(
     """The evidence of the headline arm, or else of the first arm that has any."""
     assert kind.in_arm
     order = sorted(by_arm, key=lambda name: name != run.headline_arm)
-    if run.is_in_volleys and kind.roles_in_volleys is not None:
-        order = [name for name in order if by_arm[name].arm.role in kind.roles_in_volleys]
+    if run.is_search and kind.roles_in_search is not None:
+        order = [name for name in order if by_arm[name].arm.role in kind.roles_in_search]
     seen = {name: found for name in order if (found := kind.in_arm(by_arm[name], arms[name]))}
     if not seen:
         return None

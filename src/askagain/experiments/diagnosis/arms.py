@@ -2,18 +2,12 @@
 
 from collections.abc import Container
 
-from askagain.measuring.settings import common_overrides, values_of
+from askagain.measuring.settings import single_overrides
 from askagain.options import Settings
-from askagain.schema.base import Json
 from askagain.schema.plan import Arm, Role
 from askagain.schema.volleys import Setup
 
 _NAMED_ROLES: tuple[Role, ...] = ("reference", "load", "warm", "stream")
-
-
-def overrides_of(settings: Settings) -> Json:
-    sampling = {n: v[0] for n in ("temperature", "seed") if (v := values_of(settings, n))}
-    return common_overrides(settings) | sampling
 
 
 def arm_for(
@@ -33,7 +27,7 @@ def arm_for(
         filler=setup.k > 1,
         stream=settings.get("stream") if setup.stream is None else setup.stream,
         logprobs=settings.get("logprobs") if setup.logprobs is None else setup.logprobs,
-        overrides=overrides_of(settings)
+        overrides=single_overrides(settings)
         | dict(setup.sampling)
         | ({"max_tokens": setup.cap} if setup.cap else {}),
         vary_seed=setup.vary_seed,

@@ -18,8 +18,8 @@ from askagain.measuring.cost import Cost
 from askagain.measuring.experiment import Experiment
 from askagain.measuring.requests import dialect_of, request_group
 from askagain.measuring.routing import in_dialect
-from askagain.measuring.settings import values_of
-from askagain.option_names import either, option
+from askagain.measuring.settings import check_single, values_of
+from askagain.option_names import option
 from askagain.options import DIAGNOSED_PROMPTS, Settings, declared_in
 from askagain.prompts.builtin import DEFAULT, builtin_set
 from askagain.schema.plan import Arm, Prompt, PromptSet
@@ -87,7 +87,7 @@ class Diagnosis(Replayed):
         return [self._arm(probing), self._arm(probing.but(stream=True, logprobs=False))]
 
     def resuming(self, earlier: Run) -> Experiment:
-        if earlier.kind == "diagnosis" and not earlier.is_in_volleys:
+        if earlier.kind == "diagnosis" and not earlier.is_search:
             return StagedDiagnosis(self.prompts, self.given)
         return self
 
@@ -108,14 +108,8 @@ def default_prompts() -> PromptSet:
 
 
 def _check(given: Settings) -> None:
-    for name, each in declared_in(Settings).items():
-        if name in given and each.option.is_audit_only:
-            raise InputError(f"A diagnosis sets {option(name)} itself. Leave it out.")
-        if each.makes_grid and len(values_of(given, name)) > 1:
-            raise InputError(
-                f"A diagnosis takes one value for {option(name)}. For a grid, use"
-                f" {either('askagain run', 'measure()')}."
-            )
+    for_audits = [name for name, each in declared_in(Settings).items() if each.option.is_audit_only]
+    check_single(given, for_audits, "A diagnosis")
     if values_of(given, "k") == [1]:
         raise InputError(
             f"A diagnosis compares load with K=1, so {option('k')} must be at least 2."

@@ -23,9 +23,10 @@ from askagain.experiments.diagnosis.diagnosis import Diagnosis
 from askagain.experiments.diagnosis.probing import USUAL, Prober, Question, copies_at
 from askagain.experiments.diagnosis.sampler_checks import check_sampler
 from askagain.experiments.diagnosis.scenes import HIGH_K
-from askagain.measuring.settings import checked, values_of
+from askagain.experiments.stored_plans import settings_of
+from askagain.measuring.settings import values_of
 from askagain.option_names import option, option_at
-from askagain.options import Settings, sent_settings
+from askagain.options import Settings
 from askagain.schema.plan import Arm, Prompt, PromptSet
 from askagain.schema.run import Ending, Run
 from askagain.schema.volleys import Claim, Setup
@@ -47,20 +48,19 @@ class Recheck(Diagnosis):
                 f" {option('against')} out."
             )
         stored = before.spec.settings if before.spec else {}
-        kept = (*sent_settings(), "stream", "logprobs", "extra_body")
-        settings = checked({name: stored[name] for name in kept if name in stored})  # type: ignore[arg-type]
         users = [prompt for prompt in before.prompts if not prompt.own]
         highest = max(arm.setup.k for arm in before.arms if arm.setup)
         super().__init__(
             PromptSet(name=before.set_name, prompts=users),
-            settings | {"k": max(highest, 2)} | given,
+            settings_of(before) | {"k": max(highest, 2)} | given,
             thorough=bool(stored.get("thorough")),
             out=out,
         )
+        self.usual_model = before.model
 
     def annotate(self, draft: Run, endpoint: Endpoint) -> None:
         super().annotate(draft, endpoint)
-        draft.earlier, draft.model = self._earlier, draft.model or self._before.model
+        draft.earlier = self._earlier
 
     def subjects(self, run: Run) -> list[Prompt]:
         return self.prompts.prompts
@@ -132,7 +132,7 @@ def _check(before: Run, given: Settings) -> None:
     again = f"Run a diagnosis without {option('against')} first, and name its file."
     faults = {
         "is not a diagnosis": before.kind != "diagnosis",
-        "is from an askagain that stored no plan to repeat": not before.is_in_volleys,
+        "is from an askagain that stored no plan to repeat": not before.is_search,
         "is redacted, so it has no prompts to send": before.redacted,
         "does not match its digest": not before.intact,
         "is itself a check of a fix": before.earlier is not None,

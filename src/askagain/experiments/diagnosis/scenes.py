@@ -1,10 +1,9 @@
 """What the factors are told of the server and the request."""
 
 from askagain import limits
-from askagain.experiments.diagnosis.arms import overrides_of
 from askagain.experiments.diagnosis.bench import Bench
 from askagain.factors.factor import Depth, Scene
-from askagain.measuring.settings import values_of
+from askagain.measuring.settings import single_overrides, values_of
 from askagain.options import Settings
 from askagain.schema.plan import Prompt
 from askagain.schema.run import Run
@@ -33,7 +32,7 @@ def scene_of(bench: Bench, base: Setup, prompts: list[Prompt], depth: Depth) -> 
     refused = {*run.server.refuses, *(c.field for c in run.preflight if c.action == "dropped")}
     # A server that is not known may refuse a field that OpenAI's API does not have.
     fields = {"temperature", "seed", "stream", *(["top_k"] if run.server.engine else [])}
-    is_zero_set = (overrides_of(bench.settings) | dict(base.sampling)).get("temperature") == 0
+    is_zero_set = (single_overrides(bench.settings) | dict(base.sampling)).get("temperature") == 0
     is_misplaced = any("temperature" in dialect.misplaced_in(g.parameters) for g in groups)
     warm = [shot for shot in standing.shots if shot.arm.cache == "asis"]
     return Scene(

@@ -9,6 +9,8 @@ from askagain.analysis.comparison import same_outcome
 from askagain.analysis.conditions import comparable_conditions
 from askagain.analysis.contrasts import Pairing, blind_spot, changed_prompts
 from askagain.analysis.cuts import is_rejected
+from askagain.analysis.distance.meetings import quoted
+from askagain.analysis.distance.sides import used_cache
 from askagain.analysis.matching import Keys, content_keys, matches
 from askagain.analysis.rates import fixed_rate, observation
 from askagain.analysis.resumes import change_on_resume
@@ -16,8 +18,13 @@ from askagain.errors import EndpointError, InputError
 from askagain.option_names import option_at
 from askagain.schema.base import Level, short_digest
 from askagain.schema.baseline import Baseline, Gate, PinnedPrompt
-from askagain.schema.formatting import counted, listed, p_text, percent
+from askagain.schema.comparisons import ChangedAnswer
+from askagain.schema.formatting import clipped, counted, listed, p_text, percent
+from askagain.schema.response import Response
 from askagain.stats.permutation import two_arm_test
+
+_MOST_DROPPED = 0.1
+_PROMPT_SHOWN = 400
 
 
 def baseline_of(results: ArmResults) -> Baseline:
@@ -46,13 +53,16 @@ def baseline_of(results: ArmResults) -> Baseline:
         simulated=run.simulated,
         outcome=run.outcome,
         conditions=comparable_conditions(run, results.arm),
+        cached=used_cache(run, results.arm),
         prompts=[
             PinnedPrompt(
                 id=prompt_id,
                 key=keys[prompt_id].neutral,
                 sent_key=keys[prompt_id].sent if results.prompts[prompt_id].neutral else None,
                 variants={
-                    level: dict(sorted(_digested(results, level, prompt_id).items()))
+                    level: dict(
+                        sorted(_digested(results, level, results.by_prompt[prompt_id]).items())
+                    )
                     for level in levels
                     if prompt_id in results.counts(level)
                 },
@@ -68,11 +78,17 @@ def baseline_gates(
     shared = _shared_prompts(results, baseline)
     pinned = _pinned(results, level, baseline, shared)
     everything = [
-        Pairing(prompt_id, prompt_id, _digested(results, level, prompt_id), counts)
+        Pairing(
+            prompt_id, prompt_id, _digested(results, level, results.by_prompt[prompt_id]), counts
+        )
         for prompt_id, counts in pinned.items()
     ]
     pairings = [each for each in everything if min(each.a.total(), each.b.total()) > 1]
-    gates = [_exact(everything)] if exact else _statistical(pairings) if pairings else []
+    if exact:
+        gates = [_exact(everything)]
+    else:
+        gates = _statistical(results, level, pairings) if pairings else []
+        _allow_for_a_restart(gates, results, baseline)
     tested = {each.prompt_id for each in pairings}
     # A prompt that the server refuses, now and when pinned, has no answers to check.
     expected = (p for p in results.prompts if p in shared or not is_rejected(results, p))
@@ -123,13 +139,40 @@ def _pinned(
     return pinned
 
 
-def _statistical(pairings: list[Pairing]) -> list[Gate]:
+def _statistical(results: ArmResults, level: Level, everything: list[Pairing]) -> list[Gate]:
+    unique = [each for each in everything if _never_repeats(each)]
+    if len(unique) > max(1, _MOST_DROPPED * len(everything)) or unique == everything:
+        unique = []
+    dropped = [each.prompt_id for each in unique]
+    pairings = [each for each in everything if each.prompt_id not in dropped]
     test = two_arm_test([(each.a, each.b) for each in pairings])
     blind = None if test.p_changed <= ALPHA else blind_spot(pairings, ALPHA)
-    now, then = (
-        [observation("", counts) for counts in side]
-        for side in zip(*((e.a, e.b) for e in pairings), strict=True)
+    steady_and_new = [
+        each.prompt_id for each in pairings if len(each.a) == len(each.b) == 1 and _is_new(each)
+    ]
+    if steady_and_new and test.p_changed > ALPHA:
+        blind = blind or (
+            f"{listed(steady_and_new)} now always got an answer that is not the pinned one, which"
+            " so few tries cannot tell from chance; raise N"
+        )
+    passed = f"No change was seen on {counted(len(pairings), 'prompt')}, beyond their own variation"
+    if dropped:
+        passed += f"; {listed(dropped)} never repeated, and cannot be checked"
+    changed = _gate(
+        "changed",
+        test.p_changed,
+        blind,
+        ("The answers are not those of the baseline", passed),
+        changed_prompts(pairings, test),
     )
+    later = [each._replace(a=_settled(results, level, each.prompt_id)) for each in pairings]
+    later = [each for each in later if each.a.total() > 1]
+    return [changed, *([_noisier(later, blind)] if later else [])]
+
+
+def _noisier(pairings: list[Pairing], blind: str | None) -> Gate:
+    now = [observation("", each.a) for each in pairings]
+    then = [observation("", each.b) for each in pairings]
     rates = (
         f"{percent(fixed_rate(now)[0])} of pairs differ, against {percent(fixed_rate(then)[0])}"
         " when pinned"
@@ -139,33 +182,74 @@ def _statistical(pairings: list[Pairing]) -> list[Gate]:
         for e, a, b in zip(pairings, now, then, strict=True)
         if a.rate > b.rate
     }
+    return _gate(
+        "noisier",
+        two_arm_test([(each.a, each.b) for each in pairings]).p_a_noisier,
+        blind,
+        (f"The answers vary more: {rates}", f"The answers were not seen to vary more: {rates}"),
+        sorted(rises, key=rises.__getitem__, reverse=True),
+    )
 
-    def gate(name: str, p: float, failed: str, passed: str, prompts: list[str]) -> Gate:
-        if p <= ALPHA:
-            message = f"{failed} ({p_text(p)}), most on: {listed(prompts)}."
-            return Gate(name=name, status="fail", message=message, prompts=prompts, p_value=p)
-        if blind:
-            return Gate(
-                name=name, status="inconclusive", message=f"No verdict: {blind}.", p_value=p
-            )
-        return Gate(name=name, status="pass", message=f"{passed} ({p_text(p)}).", p_value=p)
 
-    return [
-        gate(
-            "changed",
-            test.p_changed,
-            "The answers are not those of the baseline",
-            f"No change was seen on {counted(len(pairings), 'prompt')}, beyond their own variation",
-            changed_prompts(pairings, test),
-        ),
-        gate(
-            "noisier",
-            test.p_a_noisier,
-            f"The answers vary more: {rates}",
-            f"The answers were not seen to vary more: {rates}",
-            sorted(rises, key=rises.__getitem__, reverse=True),
-        ),
-    ]
+def _gate(
+    name: str, p: float, blind: str | None, said: tuple[str, str], prompts: list[str]
+) -> Gate:
+    failed, passed = said
+    if p <= ALPHA:
+        message = f"{failed} ({p_text(p)}), most on: {listed(prompts)}."
+        return Gate(name=name, status="fail", message=message, prompts=prompts, p_value=p)
+    if blind:
+        return Gate(name=name, status="inconclusive", message=f"No verdict: {blind}.", p_value=p)
+    return Gate(name=name, status="pass", message=f"{passed} ({p_text(p)}).", p_value=p)
+
+
+def _settled(results: ArmResults, level: Level, prompt_id: str) -> Counts:
+    """Less a first response that may have been the only cold one."""
+    first, *later = results.by_prompt[prompt_id]
+    counts = [response.cached_tokens for response in later]
+    if None in (first.cached_tokens, *counts):
+        is_cold = results.arm.cache != "bypass" and len(later) > 1
+    else:
+        is_cold = any((first.cached_tokens or 0) < (count or 0) for count in counts)
+    return _digested(results, level, later if is_cold and not first.repeat else [first, *later])
+
+
+def _allow_for_a_restart(gates: list[Gate], results: ArmResults, baseline: Baseline) -> None:
+    """A cache makes a run's repeats copies of one rounding, but the tests need independence."""
+    failed = [gate for gate in gates if gate.name == "changed" and gate.status == "fail"]
+    if not failed or not (baseline.cached or used_cache(results.run, results.arm)):
+        return
+    moved, total = len(new_answers(results, "text", baseline)), len(results.counts("text"))
+    if 2 * moved < total:
+        failed[0].status = "inconclusive"
+        moved = max(moved, len(failed[0].prompts))
+        failed[0].message = (
+            f"The text moved on {moved:,} of {counted(total, 'prompt')}"
+            " with the engine's prompt cache in use, and one run cannot tell that from a restart."
+            " `askagain pin --base-url` and `askagain check --base-url` can."
+        )
+
+
+def new_answers(results: ArmResults, level: Level, baseline: Baseline) -> list[ChangedAnswer]:
+    """Of the prompts that have no pinned variant now. The baseline has only digests of the old."""
+    pinned = _pinned(results, level, baseline, _shared_prompts(results, baseline))
+    changes = []
+    for prompt_id, then in pinned.items():
+        responses = results.by_prompt[prompt_id]
+        now = _digested(results, level, responses)
+        if now and now.keys().isdisjoint(then):
+            ((text, _),) = Counter(map(quoted, responses)).most_common(1)
+            prompt = clipped(results.prompts[prompt_id].text, _PROMPT_SHOWN)
+            changes.append(ChangedAnswer(prompt_id=prompt_id, prompt=prompt, a=None, b=text))
+    return changes
+
+
+def _is_new(pairing: Pairing) -> bool:
+    return pairing.a.keys().isdisjoint(pairing.b)
+
+
+def _never_repeats(pairing: Pairing) -> bool:
+    return _is_new(pairing) and set(pairing.a.values()) == set(pairing.b.values()) == {1}
 
 
 def _exact(pairings: list[Pairing]) -> Gate:
@@ -184,6 +268,6 @@ def _exact(pairings: list[Pairing]) -> Gate:
     return Gate(name="exact", status="fail", message=message, prompts=list(outside))
 
 
-def _digested(results: ArmResults, level: Level, prompt_id: str) -> Counts:
-    counts = results.count(level, results.by_prompt[prompt_id])
+def _digested(results: ArmResults, level: Level, responses: list[Response]) -> Counts:
+    counts = results.count(level, responses)
     return Counter({short_digest(variant): count for variant, count in counts.items()})

@@ -1,58 +1,37 @@
 """A diagnosis on one screen: a line for each check, then the verdict and what to type next."""
 
-import re
-import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from askagain.render import verdicts, wording
-from askagain.render.blocks import Block, Paragraph, Row, Rows, one_line
+from askagain.render import distances, verdicts, wording
+from askagain.render.blocks import Block, Paragraph, Row, Rows
+from askagain.render.screens import parts
 from askagain.schema.findings import Against, Finding, FindingStatus, FixVerdict, Pair
-from askagain.schema.formatting import clipped, counted, value_text
+from askagain.schema.formatting import counted, value_text
 from askagain.schema.report import Report
 
-_WIDTH = 80
-_TEXT_WIDTH = 61
-_MOST_PAIRS, _MOST_WARNINGS, _MOST_ADVICE = 2, 2, 2
+_MOST_ADVICE = 2
 _MARKS: dict[FixVerdict, str] = {"fixed": "✓", "partly": "~", "not_fixed": "✗", "undecided": "?"}
-_ALWAYS_SAID = ("leak", "digest_mismatch", "partial_run")
 
 
-@dataclass(frozen=True)
-class Names:
-    """What the next commands need and a report does not hold."""
-
-    run: str
-    before: str | None
-    """The diagnosis that a fix is checked against, where that is known."""
-    after: str = "after.json"
-    url: str | None = None
-    folder: str | None = None
-    """Where the report's files are, once they are written."""
-
-
-def screen(report: Report, names: Names) -> Iterator[Block]:
-    yield Paragraph(_subject(report), tone="quiet")
-    yield Paragraph("")
-    checks = _fix_rows(report.against) if report.against else _finding_rows(report)
-    yield Rows([_symptom_row(report), *checks, *_warning_rows(report)])
-    yield Paragraph("")
+def screen(report: Report, names: parts.Names, room: int) -> Iterator[Block]:
+    arm = report.arms.get("written") or report.arms[report.headline.arm]
+    yield parts.heading(
+        distances.side_title(report.conditions),
+        counted(report.conditions["prompts"], "prompt"),
+        f"temperature {value_text(arm.parameters.get('temperature'))}",
+    )
+    yield parts.BLANK
+    checks = _fix_rows(report.against) if report.against else _finding_rows(report, room)
+    codes = {finding.code for finding in report.findings}
+    warnings = [warning for warning in report.warnings if warning.code not in codes]
+    yield Rows([_symptom_row(report), *checks, *parts.warning_rows(warnings, min(room, 2))])
+    yield parts.BLANK
     yield Paragraph(wording.answer(report, with_doubts=False), tone="lead")
     yield Rows(list(_next_rows(report, names)))
 
 
 def confirmed_row(finding: Finding) -> Rows:
     return Rows([Row("✗", verdicts.TITLES[finding.code], finding.summary)])
-
-
-def _subject(report: Report) -> str:
-    arm = report.arms.get("written") or report.arms[report.headline.arm]
-    facts = [
-        wording.subject(report.conditions),
-        counted(report.conditions["prompts"], "prompt"),
-        f"temperature {value_text(arm.parameters.get('temperature'))}",
-    ]
-    return clipped(" · ".join(facts), 2 * _WIDTH)
 
 
 def _symptom_row(report: Report) -> Row:
@@ -66,12 +45,12 @@ def _symptom_row(report: Report) -> Row:
     return Row("✗", "Answers", said, [] if is_shown else _pair_lines(symptom.pair))
 
 
-def _finding_rows(report: Report) -> Iterator[Row]:
+def _finding_rows(report: Report, most_pairs: int) -> Iterator[Row]:
     shown: set[str] = set()
     pairs = 0
     for finding in verdicts.causes(report):
         if shown.isdisjoint(finding.only_with):
-            lines = _pair_lines(finding.pair) if pairs < _MOST_PAIRS else []
+            lines = _pair_lines(finding.pair) if pairs < most_pairs else []
             pairs += bool(lines)
             title = "Together" if finding.only_with else verdicts.TITLES[finding.code]
             yield Row("✗", title, finding.summary or finding.evidence, lines)
@@ -102,49 +81,33 @@ def _fix_rows(against: Against) -> Iterator[Row]:
         yield Row(_MARKS[each.verdict], verdicts.TITLES.get(each.code, each.code), each.evidence)
 
 
-def _warning_rows(report: Report) -> Iterator[Row]:
-    codes = {finding.code for finding in report.findings}
-    warnings = [warning for warning in report.warnings if warning.code not in codes]
-    for warning in (each for each in warnings if each.code in _ALWAYS_SAID):
-        yield Row("!", "Warning", warning.message)
-    others = [warning for warning in warnings if warning.code not in _ALWAYS_SAID]
-    for warning in others[:_MOST_WARNINGS]:
-        yield Row("!", "Warning", clipped(warning.evidence, 2 * _TEXT_WIDTH - 10))
-
-
 def _pair_lines(pair: Pair | None) -> list[str]:
     if pair is None:
         return []
-    width = max(len(pair.usual_label), len(pair.odd_label))
-    sides = (pair.usual_label, pair.usual), (pair.odd_label, pair.odd)
-    return [
-        clipped(f"    {label:{width}}  {one_line(text) or '(nothing)'}", _WIDTH - 1)
-        for label, text in sides
-    ]
+    labels, texts = (pair.usual_label, pair.odd_label), (pair.usual, pair.odd)
+    return [f"  {line}" for line in parts.answer_lines("", labels, texts)]
 
 
-def _next_rows(report: Report, names: Names) -> Iterator[Row]:
+def _next_rows(report: Report, names: parts.Names) -> Iterator[Row]:
     found, against = verdicts.causes(report), report.against
     if settings := list(dict.fromkeys(finding.setting for finding in found if finding.setting)):
         # A variable goes before the command, and a flag after it.
         yield Row("", "Restart with", " ".join(sorted(settings, key=lambda each: "=" not in each)))
     advice = dict.fromkeys(finding.advice for finding in found if not finding.setting)
     yield from (Row("", "What to do", each) for each in list(advice)[:_MOST_ADVICE])
-    url = shlex.quote(names.url) if names.url else '"$BASE_URL"'
     is_open = against.verdict != "fixed" if against else bool(found)
     if is_open and names.before and report.recheck_options is not None:
-        start = " ".join([f"askagain diagnose --base-url {url}", *report.recheck_options])
-        end = f"--against {_path(names.before)} --out {_path(names.after)}"
-        yield Row("", "Then confirm", commands=[f"{start} \\", f"  {end}"])
+        yield parts.command_row(
+            "Then confirm",
+            f"askagain diagnose {parts.url_option(names.url)}",
+            *report.recheck_options,
+            f"--against {parts.path_word(names.before)}",
+            f"--out {parts.path_word(names.after)}",
+        )
     if found and names.folder:
         files = "issue.md and repro.py" if report.reproduction else "issue.md"
         yield Row("", "To report it", f"{files}, in {names.folder}")
-    elif not names.folder:
-        title = "To report it" if found else "Everything"
-        yield Row("", title, commands=[f"askagain report {_path(names.run)}"])
+    else:
+        yield parts.everything_row(names, "To report it" if found else "Everything")
     if not (found or against) and report.not_tried and not report.conditions.get("thorough"):
         yield Row("", "To go further", "add --thorough")
-
-
-def _path(path: str) -> str:
-    return shlex.quote(re.sub("^-", "./-", path))

@@ -1,0 +1,1 @@
+"""How far apart two servers are, and whether rounding explains that."""

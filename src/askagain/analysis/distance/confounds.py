@@ -1,0 +1,50 @@
+"""What else differs between two sides, and could be why their answers do."""
+
+from collections.abc import Sequence
+from statistics import median_low
+
+from askagain.analysis.distance.meetings import Meeting
+from askagain.analysis.warnings import Sighting
+from askagain.analysis.warnings.registry import WARNINGS
+from askagain.schema.base import Json
+from askagain.schema.comparisons import ConditionDifference
+from askagain.schema.formatting import counted
+from askagain.schema.report import RunWarning
+
+# They say how much was asked, or how the question was put, and not who answered.
+_HARMLESS = frozenset(
+    "set prompts families outcome n mode label thorough stream logprobs top_logprobs include"
+    " return_token_ids cache_prompt cache_salt".split()
+)
+
+
+def confounds_of(
+    meetings: Sequence[Meeting], differences: Sequence[ConditionDifference]
+) -> list[ConditionDifference]:
+    found = [each for each in differences if each.name not in _HARMLESS]
+    for name in ("fingerprint", "provider"):
+        ours: Json = dict.fromkeys(getattr(r, name) for each in meetings for r in each.a.main)
+        theirs: Json = dict.fromkeys(getattr(r, name) for each in meetings for r in each.b.main)
+        a, b = (", ".join(filter(None, side)) for side in (ours, theirs))
+        if a and b and ours.keys() != theirs.keys():
+            found.append(ConditionDifference(name=name, a=a, b=b))
+    return found
+
+
+def prompt_tokens_warning(meetings: Sequence[Meeting], a: str, b: str) -> RunWarning | None:
+    """`a` and `b` are what the sides are called."""
+    counts = [(each.a.prompt_tokens, each.b.prompt_tokens) for each in meetings]
+    changes = [theirs - ours for ours, theirs in counts if ours and theirs]
+    if not (unequal := [change for change in changes if change]):
+        return None
+    usual = median_low(unequal)
+    about = "" if len(set(unequal)) == 1 else "about "
+    return WARNINGS["prompt_tokens_differ"].warning(
+        Sighting(
+            f"{len(unequal):,} of {counted(len(changes), 'prompt')} are {about}"
+            f"{counted(abs(usual), 'token')} {'longer' if usual > 0 else 'shorter'} on {b} than on"
+            f" {a}: another chat template or tokenizer.",
+            "The models were not given the same input. Compare their templates and default system"
+            " prompts.",
+        )
+    )

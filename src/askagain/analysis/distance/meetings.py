@@ -1,0 +1,111 @@
+"""One prompt, as two sides answered it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from statistics import fmean
+
+from askagain.analysis.distance.gaps import Position, fork_reading, mean_gap, positions_of
+from askagain.analysis.distance.sides import Answers, spread
+from askagain.analysis.kinds import wide_margin
+from askagain.analysis.shifts import said_by
+from askagain.schema.comparisons import ChangedAnswer, ForkReading
+from askagain.schema.formatting import clipped
+from askagain.schema.response import Response
+
+LEAST_FLOOR = 0.07
+"""In nats: what a warm cache, another attention kernel or float32 did to Q8_0 on llama.cpp."""
+
+_MOST_VARIANTS = 4
+_MOST_QUOTED = 4000
+_BY_GRAVITY: tuple[ForkReading, ...] = ("near_tie", "unknown", "not_rounding")
+
+
+@dataclass(frozen=True)
+class Meeting:
+    a: Answers
+    b: Answers
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.a.is_sampled or self.b.is_sampled
+
+    @property
+    def is_blank(self) -> bool:
+        """Two empty answers are no agreement."""
+        return not any(said_by(r).strip() for r in [*self.a.variants, *self.b.variants])
+
+    @cached_property
+    def pairs(self) -> list[list[Position]]:
+        """Of those that have logprobs."""
+        pairs = product(spread(self.a.main), spread(self.b.main))
+        return [positions for a, b in pairs if (positions := positions_of(a, b))]
+
+    @cached_property
+    def gap(self) -> float | None:
+        gaps = [gap for gap in map(mean_gap, self.pairs) if gap is not None]
+        return fmean(gaps) if gaps else None
+
+    @cached_property
+    def has_changed(self) -> bool:
+        """No answer of one side recurs on the other."""
+        if not set(map(said_by, self.a.variants)).isdisjoint(map(said_by, self.b.variants)):
+            return False
+        return not any(_agree_to_the_cap(a, b) for a, b in self._variant_pairs)
+
+    @cached_property
+    def is_identical(self) -> bool:
+        if len(self.a.variants) > 1 or len(self.b.variants) > 1 or self.has_changed:
+            return False
+        tokens = [response.tokens for response in [*self.a.main, *self.b.main]]
+        if not all(each and each.text for each in tokens):
+            return False
+        shortest = min(len(each.text) for each in tokens if each)
+        return len({each.digest(shortest) for each in tokens if each}) == 1
+
+    @cached_property
+    def reading(self) -> ForkReading:
+        """Of a changed answer, by the two variants that are nearest."""
+        if self.is_sampled:
+            return "unknown"
+        wide = wide_margin(min(max(self.a.floor or 0, LEAST_FLOOR), 2 * LEAST_FLOOR))
+        both_penalise = self.a.has_penalty and self.b.has_penalty
+        readings = (
+            fork_reading(a, b, wide, both_penalise=both_penalise) for a, b in self._variant_pairs
+        )
+        return min(readings, key=_BY_GRAVITY.index)
+
+    def as_change(self) -> ChangedAnswer:
+        a, b = self.a.variants[0], self.b.variants[0]
+        old, new = (each.outcome or each.outcome_class for each in (a, b))
+        return ChangedAnswer(
+            prompt_id=self.a.prompt.id,
+            prompt=clipped(self.a.prompt.text, _MOST_QUOTED),
+            a=quoted(a, b),
+            b=quoted(b, a),
+            reading=self.reading,
+            outcomes=(old, new) if old and new and old != new else None,
+        )
+
+    @property
+    def _variant_pairs(self) -> list[tuple[Response, Response]]:
+        return list(product(self.a.variants[:_MOST_VARIANTS], self.b.variants[:_MOST_VARIANTS]))
+
+
+def gravest_first(changes: list[ChangedAnswer]) -> list[ChangedAnswer]:
+    return sorted(changes, key=lambda each: (not each.outcomes, -_BY_GRAVITY.index(each.reading)))
+
+
+def quoted(response: Response, other: Response | None = None) -> str:
+    """With the reasoning only where that is all that differs."""
+    is_alike = response.empty or (other is not None and other.text == response.text)
+    return clipped(said_by(response) if is_alike else response.text, _MOST_QUOTED)
+
+
+def _agree_to_the_cap(a: Response, b: Response) -> bool:
+    shorter, longer = sorted((a, b), key=lambda each: len(said_by(each)))
+    is_cut_sooner = (shorter.completion_tokens or 0) < (longer.completion_tokens or 0)
+    opening = said_by(shorter).rstrip("\ufffd")
+    return (
+        shorter.capped and is_cut_sooner and bool(opening) and said_by(longer).startswith(opening)
+    )

@@ -1,0 +1,106 @@
+"""What one side of a comparison answered to each prompt."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, product
+from statistics import fmean
+
+from askagain.analysis import kinds
+from askagain.analysis.arm_results import ArmResults, results_by_arm
+from askagain.analysis.distance.gaps import mean_gap, positions_of
+from askagain.analysis.shifts import said_by
+from askagain.engines.catalogue import engine_named
+from askagain.schema.base import Json
+from askagain.schema.plan import SEED_FIELDS, Arm, Prompt
+from askagain.schema.response import Response
+from askagain.schema.run import Run
+
+_MOST_WEIGHED = 3
+_SAMPLING = ("temperature", "top_p", "top_k", "min_p", *SEED_FIELDS)
+
+
+@dataclass(frozen=True)
+class Answers:
+    prompt: Prompt
+    main: list[Response]
+    others: list[Response]
+    """To the same request under other harmless conditions, such as a warm cache."""
+    parameters: Json
+    has_penalty: bool
+    has_floor: bool = True
+
+    @property
+    def is_sampled(self) -> bool:
+        return kinds.samples(self.parameters)
+
+    @property
+    def is_seeded(self) -> bool:
+        return any(name in self.parameters for name in SEED_FIELDS)
+
+    @cached_property
+    def variants(self) -> list[Response]:
+        """One response of each text, the commonest first."""
+        counts = Counter(map(said_by, self.main))
+        examples = {said_by(response): response for response in reversed(self.main)}
+        return [examples[text] for text, _ in counts.most_common()]
+
+    @cached_property
+    def floor(self) -> float | None:
+        """The gap from itself: between repeats, or between conditions if that is more."""
+        main = spread(self.main) if self.has_floor else []
+        gaps = [_gap_among(combinations(main, 2)), _gap_among(product(main, spread(self.others)))]
+        return max((gap for gap in gaps if gap is not None), default=None)
+
+    @property
+    def prompt_tokens(self) -> int | None:
+        return max((each.prompt_tokens or 0 for each in self.main), default=0) or None
+
+
+def answers_of(results: ArmResults) -> dict[str, Answers]:
+    """By prompt, where it has an answer."""
+    run, arm = results.run, results.arm
+    alike = [
+        each
+        for each in results_by_arm(run).values()
+        if each.arm.role in ("main", "control", "condition", "warm", "reference")
+        and each.arm.name != arm.name
+        and _sampling(each.arm) == _sampling(arm)
+    ]
+    answers = {}
+    for prompt_id, responses in results.by_prompt.items():
+        if responses:
+            group = arm.group_of(prompt_id)
+            parameters = group.flat() if group else {}
+            answers[prompt_id] = Answers(
+                results.prompts[prompt_id],
+                responses,
+                [r for each in alike for r in each.by_prompt.get(prompt_id, ())],
+                parameters,
+                kinds.has_penalty(run, parameters),
+            )
+    return answers
+
+
+def used_cache(run: Run, arm: Arm) -> bool:
+    """By the server's counts. With none, a known engine is taken to cache unless it is bypassed."""
+    counts = {r.cached_tokens for r in run.responses if r.arm == arm.name} - {None}
+    if counts:
+        return any(counts)
+    is_bypassed = arm.cache == "bypass" and run.server.cache_switch
+    return engine_named(run.server.engine) is not None and not is_bypassed
+
+
+def spread(responses: Sequence[Response]) -> Sequence[Response]:
+    """A few, from across the run."""
+    return responses[:: -(-len(responses) // _MOST_WEIGHED) or 1]
+
+
+def _gap_among(pairs: Iterable[tuple[Response, Response]]) -> float | None:
+    gaps = [gap for a, b in pairs if (gap := mean_gap(positions_of(a, b))) is not None]
+    return fmean(gaps) if gaps else None
+
+
+def _sampling(arm: Arm) -> Json:
+    return {name: value for name, value in arm.parameters().items() if name in _SAMPLING}

@@ -1,0 +1,1 @@
+"""Holding a run against a limit or a baseline: pass, fail or inconclusive."""

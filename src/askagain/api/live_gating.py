@@ -1,0 +1,201 @@
+"""Pinning an endpoint, and checking one in a single call."""
+
+from pathlib import Path
+from typing import Unpack
+
+from askagain import limits
+from askagain.analysis.comparison import same_outcome
+from askagain.analysis.gates.checking import check_options, check_run, results_of_arm
+from askagain.analysis.gates.endpoint_checks import Judge
+from askagain.analysis.gates.pinned_endpoints import Pins
+from askagain.analysis.gates.pinned_runs import baseline_of
+from askagain.analysis.traffic import spent_in
+from askagain.api.blocking import blocking
+from askagain.api.conducting import conduct
+from askagain.api.gating import refuse_other_file
+from askagain.api.running import checked_inputs, for_endpoint, refuse_replanning
+from askagain.endpoint.target import Endpoint
+from askagain.errors import EndpointError, InputError
+from askagain.experiments import stored_plans
+from askagain.experiments.fingerprint import Fingerprint, with_short_answers
+from askagain.experiments.gates import BaselineCheck, RateCheck
+from askagain.measuring.events import Listener, ignore
+from askagain.measuring.experiment import Experiment
+from askagain.measuring.settings import checked
+from askagain.option_names import either, option, option_at
+from askagain.options import Settings
+from askagain.prompts.builtin import DEFAULT
+from askagain.prompts.loading import PromptSource
+from askagain.schema.base import Level
+from askagain.schema.baseline import Baseline, CheckResult
+from askagain.schema.formatting import counted
+from askagain.schema.plan import PromptSet
+from askagain.schema.run import Run
+from askagain.store.baselines import read_baseline, without_address, write_baseline
+
+_BUILTIN_CAP = 16
+_OF_THE_RATE = ("k", "n", "cache", "filler", "shuffle_seed")
+
+
+async def pin_endpoint_async(
+    endpoint: str | Endpoint,
+    prompts: PromptSource | None = None,
+    *,
+    out: str | Path | None = None,
+    add: bool = False,
+    renew: bool = False,
+    force: bool = False,
+    on_event: Listener = ignore,
+    **settings: Unpack[Settings],
+) -> Baseline:
+    """A baseline that holds the prompts, the settings and the answers, and no key or URL.
+
+    `add` adds another restart or day to the baseline at `out`. `renew` takes that one's prompts
+    and settings, and replaces its answers.
+    """
+    earlier = None
+    if add or renew:
+        if out is None or (add and renew):
+            raise InputError(
+                f"Give one of {option('add')} and {option('renew')}, and name the baseline with"
+                f" {option('out')}."
+            )
+        earlier = _with_answers(out)
+        if add and len(earlier.runs) >= limits.PINNED_RUNS:
+            raise InputError(
+                f"A baseline holds at most {limits.PINNED_RUNS} pins. Begin again with"
+                f" {option_at('renew', True)}."
+            )
+        chosen, given = _stored_inputs(earlier, prompts, settings)
+    else:
+        if out is not None:
+            refuse_other_file(Path(out), force)
+        chosen, given = checked_inputs(DEFAULT if prompts is None else prompts, settings)
+        chosen = with_short_answers(chosen, given, _BUILTIN_CAP)
+    endpoint, chosen, given = for_endpoint(Fingerprint, endpoint, chosen, given)
+    run = await _whole(Fingerprint(chosen, given), endpoint, earlier, None, False, on_event)
+    baseline = _with_run(earlier if add else None, without_address(run))
+    if out is not None:
+        write_baseline(baseline, Path(out))
+    return baseline
+
+
+async def check_endpoint_async(
+    endpoint: str | Endpoint,
+    prompts: PromptSource | None = None,
+    *,
+    baseline: Baseline | str | Path | None = None,
+    max_rate: float | None = None,
+    exact: bool = False,
+    level: Level | None = None,
+    out: str | Path | None = None,
+    force: bool = False,
+    on_event: Listener = ignore,
+    **settings: Unpack[Settings],
+) -> CheckResult:
+    """Hold an endpoint against its baseline, a largest rate under load, or both.
+
+    It stops as soon as the verdict is certain. With both, the rate's run goes beside `out`.
+    """
+    check_options(max_rate, baseline, exact=exact)
+    pinned = None if baseline is None else _with_answers(baseline)
+    if pinned:
+        free = () if max_rate is None else _OF_THE_RATE
+        chosen, given = _stored_inputs(pinned, prompts, settings, free)
+    else:
+        chosen, given = checked_inputs(DEFAULT if prompts is None else prompts, settings)
+    endpoint, chosen, given = for_endpoint(Fingerprint, endpoint, chosen, given)
+    rate_check = None if max_rate is None else RateCheck(chosen, given, max_rate, level)
+    results, runs = [], []
+    if pinned:
+        own: Settings = {k: v for k, v in given.items() if k not in _OF_THE_RATE}  # type: ignore[assignment]
+        check = BaselineCheck(chosen, own, Judge(Pins(pinned), exact=exact, level=level))
+        runs.append(await _whole(check, endpoint, pinned, out, force, on_event))
+        results.append(
+            check_run(runs[0], max_rate=None, baseline=pinned, exact=exact, level=level, arm=None)
+        )
+        out = out and Path(out).with_suffix(f".rate{Path(out).suffix}")
+    if rate_check and not any(each.status in ("fail", "unusable") for each in results):
+        runs.append(await _whole(rate_check, endpoint, pinned, out, force, on_event))
+        results.append(
+            check_run(
+                runs[-1], max_rate=max_rate, baseline=None, exact=False, level=level, arm=None
+            )
+        )
+    result, *others = results
+    for other in others:
+        result.gates += other.gates
+        result.notes += [note for note in other.notes if note not in result.notes]
+    result.spent = spent_in(*runs)
+    return result
+
+
+pin_endpoint = blocking(pin_endpoint_async)
+check_endpoint = blocking(check_endpoint_async)
+
+
+async def _whole(
+    experiment: Experiment,
+    endpoint: Endpoint,
+    pinned: Baseline | None,
+    out: str | Path | None,
+    force: bool,
+    listener: Listener,
+) -> Run:
+    if pinned:
+        experiment.usual_model = pinned.runs[0].model
+        function = experiment.scoring.function if experiment.scoring else None
+        if pinned.outcome and not same_outcome(pinned.outcome, function):
+            raise InputError(
+                f"The baseline was pinned with the grader {pinned.outcome.name}. Give that very"
+                f" file with {option('grader')}, or pin again."
+            )
+    run = await conduct(experiment, endpoint, out, force=force, on_event=listener)
+    if run.status == "failed":
+        raise EndpointError(run.status_detail)
+    return run
+
+
+def _with_answers(given: Baseline | str | Path) -> Baseline:
+    baseline = given if isinstance(given, Baseline) else read_baseline(Path(given))
+    if not baseline.runs:
+        raise InputError(
+            "That baseline was pinned from a run file, so it holds no prompts to send. Pin the"
+            f" server with {either('`askagain pin --base-url`', 'pin_endpoint()')}."
+        )
+    return baseline
+
+
+def _stored_inputs(
+    baseline: Baseline, prompts: object, settings: Settings, free: tuple[str, ...] = ()
+) -> tuple[PromptSet, Settings]:
+    refuse_replanning(prompts, settings, "The baseline", free)
+    if "grader" in settings and not (baseline.outcome and baseline.outcome.source == "grader"):
+        raise InputError(f"The baseline was pinned with no grader. Leave {option('grader')} out.")
+    first = baseline.runs[0]
+    return stored_plans.prompts_of(first), stored_plans.settings_of(first) | checked(settings)
+
+
+def _with_run(earlier: Baseline | None, run: Run) -> Baseline:
+    if run.status != "complete":
+        raise InputError(f"Nothing was pinned. {run.status_detail}")
+    baseline = baseline_of(results_of_arm(run, None))
+    if earlier:
+        result = check_run(run, max_rate=None, baseline=earlier, exact=False, level=None, arm=None)
+        if result.distance and result.distance.verdict == "different":
+            raise InputError(
+                f"This is not the pinned server on another day. {result.distance.why} If the change"
+                f" is meant, use {option_at('renew', True)} in place of {option_at('add', True)}."
+            )
+    baseline = (earlier or baseline).model_copy(
+        update={"runs": [*(earlier.runs if earlier else ()), run]}
+    )
+    if not (pins := Pins(baseline)).can_decide:
+        varied = len(pins.answers) - len(pins.text.variants) + pins.text.misses // len(pins.runs)
+        raise InputError(
+            f"Nothing was pinned: with no logprobs to weigh, about {varied:,} of"
+            f" {counted(len(pins.answers), 'prompt')} vary, which would hide any change. Send"
+            f" temperature 0 or a seed, lower {option('max_tokens')}, add prompts, or give an"
+            f" {option('outcome')}."
+        )
+    return baseline

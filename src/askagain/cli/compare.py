@@ -1,0 +1,150 @@
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from string import ascii_uppercase
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from askagain import limits
+from askagain.cli import arguments, options
+from askagain.cli.command import PATH, Flag, command, flags_for
+from askagain.cli.sides import Server, sides_from
+from askagain.endpoint.target import Endpoint
+from askagain.errors import InputError
+from askagain.options import FILES, SCHEDULE, PromptOptions
+
+if TYPE_CHECKING:
+    from askagain.measuring.events import Planned
+    from askagain.schema.run import Run
+
+_FOLDER = Path("compare.report")
+_SCORING = ("outcome", "grader")
+# Those of a default audit.
+_USUAL_REQUESTS, _USUAL_K, _USUAL_TOKENS = 400, 8, 500_000
+
+
+@command(
+    "compare",
+    click.Argument(["sides"], nargs=-1, metavar="A B [C ...]"),
+    *flags_for(Endpoint, without=["base_url"]),
+    *flags_for(PromptOptions),
+    *options.settings("label"),
+    options.TRIES,
+    Flag(
+        ["--yes"], "Repeat a file's plan even if it is larger than usual.", SCHEDULE, is_flag=True
+    ),
+    Flag(
+        ["--label", "labels"],
+        "What only you know of a URL, such as its flags. One for each, in order.",
+        FILES,
+        multiple=True,
+        metavar="TEXT",
+    ),
+    Flag(
+        ["--out-dir"],
+        "Where the report and the new runs go.",
+        FILES,
+        _FOLDER,
+        type=PATH,
+        metavar="DIR",
+    ),
+    Flag(
+        ["--json", "as_json"],
+        "Print report.json. Files are then written only to a given --out-dir.",
+        FILES,
+        is_flag=True,
+    ),
+    options.DRY_RUN,
+    options.VERBOSE,
+)
+def compare(sides: tuple[str, ...], out_dir: Path | None, as_json: bool, **flags: Any) -> None:
+    """Say whether servers give the same answers, and how far apart they are.
+
+    Each side is a run file, a baseline or a URL. The first file's plan is repeated on the URLs.
+    A URL can have its own model, api, api_key_env and label, as in
+    localhost:8080,model=smol,api_key_env=MY_KEY. Otherwise only the first gets a key or headers.
+    """
+    from askagain.api import analysing
+    from askagain.cli import results
+    from askagain.render.screens.parts import Names
+
+    if not 2 <= len(sides) <= limits.COMPARED_RUNS:
+        raise InputError(
+            f"Give 2 to {limits.COMPARED_RUNS} run files or URLs, as in: askagain compare"
+            " localhost:8080 localhost:8081"
+        )
+    parsed = sides_from(sides, flags, flags["labels"])
+    folder = out_dir or (None if as_json else _FOLDER)
+    files = [side for side in parsed if isinstance(side, Path)]
+    results.refuse_replacing(files, folder)
+    runs = _runs(parsed, folder, flags)
+    scoring = {name: flags[name] for name in _SCORING} if files else {}
+    report = analysing.compare(*runs, details=folder is not None, **scoring)
+    if folder:
+        analysing.write_report(report, folder)
+    if as_json:
+        results.print_json(report)
+    else:
+        results.show(report, Names("", folder=str(folder)), flags["verbose"])
+    results.exit_if_unusable(
+        [r for r, s in zip(runs, parsed, strict=True) if isinstance(s, Server)]
+    )
+
+
+def _runs(
+    sides: Sequence[Path | Server], folder: Path | None, flags: dict[str, Any]
+) -> "list[Run]":
+    """The files are opened first, so that a bad one costs no request."""
+    from askagain.api import alike, storing
+    from askagain.cli import live_run
+    from askagain.cli.watcher import Watcher, show_plan
+    from askagain.prompts.builtin import DEFAULT
+
+    named = dict(zip(ascii_uppercase, sides, strict=False))
+    runs = {n: storing.for_comparison(side) for n, side in named.items() if isinstance(side, Path)}
+    servers = {name: side for name, side in named.items() if isinstance(side, Server)}
+    if not servers:
+        arguments.refuse_live_options(flags, "and every side is a file. Leave it out.", _SCORING)
+        return list(runs.values())
+    like, endpoints = next(iter(runs.values()), None), [s.endpoint for s in servers.values()]
+    prompts, settings = arguments.prompts_if_given(flags, DEFAULT), arguments.settings_from(flags)
+    if like:
+        settings.pop("outcome", None)
+    planned = alike.plan_alike(endpoints[0], prompts, like, settings)
+    if flags["dry_run"]:
+        live_run.show_dry_run(planned, len(servers))
+        sys.exit(0)
+    if like:
+        show_plan(planned, "The file's plan", flags["verbose"])
+        _refuse_a_large_plan(planned, flags["yes"])
+    measured = live_run.result_of(
+        lambda listen: alike.measure_alike_async(
+            endpoints,
+            prompts,
+            like=like,
+            labels=[server.label for server in servers.values()],
+            names=list(servers),
+            out_dir=folder,
+            on_event=listen,
+            **settings,
+        ),
+        Watcher(flags["verbose"], sides=list(servers), shows_plan=like is None),
+    )
+    runs |= zip(servers, measured, strict=True)
+    return [runs[name] for name in named]
+
+
+def _refuse_a_large_plan(planned: "Planned", is_allowed: bool) -> None:
+    k, cost = max(arm.k or 1 for arm in planned.run.arms), planned.cost
+    excesses = {
+        f"{cost.requests:,} requests": cost.requests > _USUAL_REQUESTS,
+        f"{k:,} requests at once": k > _USUAL_K,
+        "no token cap": cost.total_tokens is None,
+        f"up to {cost.total_tokens or 0:,} tokens": (cost.total_tokens or 0) > _USUAL_TOKENS,
+    }
+    if not is_allowed and (found := [what for what, holds in excesses.items() if holds]):
+        raise InputError(
+            f"The file's plan has {' and '.join(found)}, which is more than a default run. Nothing"
+            " was sent. To send it, add --yes."
+        )

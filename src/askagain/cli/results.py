@@ -1,0 +1,59 @@
+"""A report on standard output, and the exit code that goes with a measurement."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from askagain.api.analysing import analyse
+from askagain.cli.output import complain, say
+from askagain.errors import INTERRUPTED, EndpointError, InputError
+from askagain.render import sections
+from askagain.render.json import json_report
+from askagain.render.screens.choosing import screen
+from askagain.render.screens.parts import BLANK, Names
+from askagain.schema.report import Report
+from askagain.schema.run import Run
+
+
+def show(report: Report, names: Names, verbose: bool) -> None:
+    """The screen comes last, where it stays in view."""
+    if not (report.comparison or report.symptom):
+        say(sections.for_terminal(report) if names.folder else sections.summary(report))
+        return
+    if verbose:
+        say([*sections.for_terminal(report), BLANK])
+    say(screen(report, names))
+
+
+def print_json(report: Report) -> None:
+    print(json_report(report), end="")
+    for warning in report.warnings:
+        if warning.code == "digest_mismatch":
+            complain(warning.message, "Warning")
+
+
+def refuse_replacing(inputs: Iterable[Path], folder: Path | None) -> None:
+    for path in inputs:
+        if folder and path.resolve() == (folder / "report.json").resolve():
+            raise InputError(f"The report would replace {path}. Choose another --out-dir.")
+
+
+def exit_if_unusable(runs: Sequence[Run], reports: Sequence[Report] = (), remedy: str = "") -> None:
+    """`reports` are those of the runs, where they are at hand."""
+    for run in runs:
+        if run.status != "complete":
+            complain(f"{run.status_detail} {remedy}".strip(), run.status.capitalize())
+    statuses = {run.status for run in runs}
+    if "interrupted" in statuses:
+        sys.exit(INTERRUPTED)
+    reports = reports or [analyse(run, details=False) for run in runs]
+    if "failed" in statuses or any(map(_has_too_many_errors, reports)):
+        sys.exit(EndpointError.exit_code)
+
+
+def _has_too_many_errors(report: Report) -> bool:
+    if report.symptom and "written" in report.arms:
+        # A probe that the server refuses leaves only its own factor untested.
+        return not report.symptom.responses and any(arm.unscorable for arm in report.arms.values())
+    arms = report.arms.values()
+    return any((arm.unscorable or arm.filtered) and arm.levels["text"].withheld for arm in arms)

@@ -1,0 +1,49 @@
+"""The arguments of `compare`: run files, and URLs with options of their own."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from askagain.cli.arguments import Flags, endpoint_from
+from askagain.endpoint.target import Endpoint
+from askagain.errors import InputError
+
+_OWN_OPTIONS = ("model", "api", "api_key_env", "label")
+_OPTION = re.compile(r",(?=[a-z_-]+=)")
+_URL = re.compile(r"://|^[^/\\]*:\d+(/|$)|^localhost(/|$)|^[\w-]+(\.[\w-]+)+/(.*/)?v\d\w*/?$")
+
+
+@dataclass(frozen=True)
+class Server:
+    endpoint: Endpoint
+    label: str | None
+
+
+def sides_from(words: Sequence[str], flags: Flags, labels: Sequence[str]) -> list[Path | Server]:
+    """The default key, and any header, go to the first URL alone."""
+    sides: list[Path | Server] = []
+    servers = 0
+    for word in words:
+        url, *pairs = _OPTION.split(word)
+        if not _URL.search(url) or ("://" not in url and Path(word).exists()):
+            sides.append(Path(word))
+            continue
+        own = {name.replace("-", "_"): v for name, _, v in (p.partition("=") for p in pairs)}
+        if own.keys() - _OWN_OPTIONS:
+            raise InputError(
+                f"A URL takes only {', '.join(_OWN_OPTIONS)}, as in"
+                " localhost:8080,model=smol,api_key_env=MY_KEY."
+            )
+        label = own.pop("label", None) or next(iter(labels[servers:]), None)
+        endpoint = endpoint_from({**flags, **own, "base_url": url})
+        if servers:
+            endpoint = replace(endpoint, api_key_env=own.get("api_key_env"), headers={})
+        sides.append(Server(endpoint, label))
+        servers += 1
+    if len(labels) > servers:
+        raise InputError(
+            "There are more labels than URLs. A run file keeps the --label that it was measured"
+            " with."
+        )
+    return sides

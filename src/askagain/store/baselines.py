@@ -1,0 +1,61 @@
+"""Reading and writing baselines."""
+
+import json
+from pathlib import Path
+
+from askagain import limits
+from askagain.errors import InputError
+from askagain.files.text import read_bytes
+from askagain.files.writing import write_text
+from askagain.schema.baseline import Baseline
+from askagain.schema.floats import restore_at
+from askagain.schema.run import Run
+from askagain.schema.sealing import seal
+from askagain.schema.upgrades import BASELINE_FORMAT
+from askagain.store.documents import checked_version, validated
+from askagain.store.parsing import parse_document
+from askagain.store.runfile import lines_of
+
+_NAMED_WITHIN = 200
+
+
+def is_baseline(path: Path) -> bool:
+    """By its first bytes, so that a large run file is not read twice."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return BASELINE_FORMAT.encode() in file.read(_NAMED_WITHIN).replace(b"\0", b"")
+
+
+def read_baseline(path: Path) -> Baseline:
+    document = parse_document(read_bytes(path, limits.INPUT_FILE_BYTES), str(path))
+    checked_version(document, str(path), BASELINE_FORMAT)
+    for run in document["runs"] if isinstance(document.get("runs"), list) else ():
+        if isinstance(run, dict):
+            restore_at(run, run.get("whole_floats"))
+    baseline = validated(Baseline, document, str(path))
+    if not all(run.intact and run.kind == "fingerprint" and run.spec for run in baseline.runs):
+        raise InputError(
+            f"The answers in {path} do not match their digest, so it was edited or damaged. Get an"
+            " unedited copy, or pin again."
+        )
+    return baseline
+
+
+def write_baseline(baseline: Baseline, path: Path) -> None:
+    """An endpoint's answers go one to a line, so that a new pin makes a readable diff."""
+    text = json.dumps(baseline.model_dump(mode="json", exclude={"runs"}), indent=1)
+    if baseline.runs:
+        runs = ",\n".join("".join(lines_of(run)).rstrip() for run in baseline.runs)
+        text = f'{text.removesuffix("}").rstrip()},\n "runs": [{runs}]\n}}'
+    write_text(path, text + "\n")
+
+
+def without_address(run: Run) -> Run:
+    """A baseline is committed and shared, so it says nothing of where its server is."""
+    assert run.spec
+    settings = {k: v for k, v in run.spec.settings.items() if k != "record_base_url"}
+    spec = run.spec.model_copy(update={"settings": settings, "connection": {}, "header_names": []})
+    copy = run.model_copy(update={"endpoint": None, "spec": spec})
+    seal(copy)
+    return copy

@@ -1,0 +1,46 @@
+"""How often a diagnosis is right on the simulator. These take about 25 minutes on two cores."""
+
+from concurrent.futures import ProcessPoolExecutor
+from statistics import median
+
+import askagain
+from tests.support.mechanisms import MECHANISMS, NULLS
+
+TRIALS, NULL_TRIALS = 20, 25
+
+
+def trial(name, seed):
+    """The result, and the number of measured requests."""
+    mechanism = (MECHANISMS | NULLS)[name]
+    run, _ = mechanism.diagnose(seed)
+    return mechanism.result(askagain.analyse(run, details=False)), len(run.responses)
+
+
+def trials(name, count):
+    with ProcessPoolExecutor() as pool:
+        return zip(*pool.map(trial, [name] * count, range(count)), strict=True)
+
+
+def mechanisms(_):
+    for name, mechanism in MECHANISMS.items():
+        results, requests = trials(name, TRIALS)
+        wrong = {seed: r for seed, r in enumerate(results) if r != mechanism.right_result}
+        found = ", ".join(f"`{code}`" for code in mechanism.found.split())
+        yield [
+            name,
+            mechanism.report,
+            found + (f"; {mechanism.kind}" if mechanism.kind else ""),
+            f"{TRIALS - len(wrong)} of {TRIALS}" + (f" {wrong}" if wrong else ""),
+            f"{median(requests):,.0f}",
+        ]
+
+
+def false_blame(_):
+    for name in NULLS:
+        results, requests = trials(name, NULL_TRIALS)
+        blamed = {seed: found for seed, (found, _) in enumerate(results) if found - {"alone"}}
+        yield [
+            name,
+            f"{len(blamed)} of {NULL_TRIALS}" + (f" {blamed}" if blamed else ""),
+            f"{median(requests):,.0f}",
+        ]
