@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from askagain.api.alike import measure_alike, measure_alike_async
     from askagain.api.analysing import analyse, compare, verify, write_report
     from askagain.api.gating import check, pin
+    from askagain.api.importing import import_responses
     from askagain.api.live_gating import (
         check_endpoint,
         check_endpoint_async,
         pin_endpoint,
         pin_endpoint_async,
     )
+    from askagain.api.repeating import repeat, repeat_async
     from askagain.api.running import (
         diagnose,
         diagnose_async,
@@ -28,10 +30,18 @@ if TYPE_CHECKING:
         measure_both_async,
         plan,
     )
-    from askagain.api.storing import import_responses, load, redact, save
+    from askagain.api.storing import load, redact, save
+    from askagain.api.tracing import trace, trace_async
     from askagain.endpoint.target import Endpoint
     from askagain.measuring.cost import Cost
-    from askagain.measuring.events import Confirmed, Event, Finished, Planned, Progress
+    from askagain.measuring.events import (
+        Confirmed,
+        Event,
+        Finished,
+        Planned,
+        ProgramFailed,
+        Progress,
+    )
     from askagain.options import Settings
     from askagain.prompts.loading import load_prompts
     from askagain.schema.baseline import Baseline, CheckResult, Gate, Verification
@@ -48,14 +58,17 @@ _HOMES = {
     "api.live_gating": "check_endpoint check_endpoint_async pin_endpoint pin_endpoint_async",
     "schema.comparisons": "ChangedAnswer Comparison",
     "api.analysing": "analyse compare verify write_report",
+    "api.importing": "import_responses",
+    "api.repeating": "repeat repeat_async",
+    "api.tracing": "trace trace_async",
     "api.gating": "check pin",
     "api.running": (
         "diagnose diagnose_async measure measure_async measure_both measure_both_async plan"
     ),
-    "api.storing": "import_responses load redact save",
+    "api.storing": "load redact save",
     "endpoint.target": "Endpoint",
     "measuring.cost": "Cost",
-    "measuring.events": "Confirmed Event Finished Planned Progress",
+    "measuring.events": "Confirmed Event Finished Planned ProgramFailed Progress",
     "options": "Settings",
     "prompts.loading": "load_prompts",
     "schema.plan": "Arm Prompt PromptSet",
@@ -86,6 +99,7 @@ __all__ = [
     "InputError",
     "LevelReport",
     "Planned",
+    "ProgramFailed",
     "Progress",
     "Prompt",
     "PromptSet",
@@ -118,7 +132,11 @@ __all__ = [
     "pin_endpoint_async",
     "plan",
     "redact",
+    "repeat",
+    "repeat_async",
     "save",
+    "trace",
+    "trace_async",
     "verify",
     "write_report",
 ]

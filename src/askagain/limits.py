@@ -13,6 +13,10 @@ FINGERPRINTED_PROMPTS = 2000
 PINNED_RUNS = 10
 COMPARED_RUNS = 26
 ALTERNATIVES = 5
+TRACED_RUNS = 1000
+TRACED_CALLS = 10_000
+"""Of one run of a program."""
+PROGRAM_SECONDS = 600
 ARMS = 200
 WORDS = 100_000
 """Of text that a diagnosis adds to a prompt."""

@@ -3,7 +3,7 @@
 This module stays light, because `--help` loads it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -26,6 +26,8 @@ DIAGNOSED_PROMPTS = 6
 
 Mode = Literal["sweep", "burst"]
 CachePolicy = Literal["asis", "bypass"]
+Grader = str | Path | Callable[[Any], object]
+"""A function of a Response, or a Python file that defines one named `outcome`."""
 
 
 @dataclass(frozen=True)
@@ -147,13 +149,14 @@ class Settings(TypedDict, total=False):
         str,
         Option(
             OUTCOME,
-            "tool_call, tool_calls, number, choice, json, json:PATH, regex:PATTERN or none.",
+            "tool_call, tool_calls, tool_names, number, choice, json, json:PATH, regex:PATTERN or"
+            " none.",
             metavar="NAME",
             is_audit_only=True,
         ),
     ]
     grader: Annotated[
-        str | Path,
+        Grader,
         Option(
             OUTCOME,
             "A Python file that defines outcome(response).",

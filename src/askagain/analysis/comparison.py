@@ -19,6 +19,8 @@ from askagain.analysis.distance.meetings import Meeting
 from askagain.analysis.distance.sides import Answers, answers_of, used_cache
 from askagain.analysis.distance.verdict import distance_of
 from askagain.analysis.matching import content_keys, matches
+from askagain.analysis.page.assembly import add_compared_page
+from askagain.analysis.scores import score_difference
 from askagain.errors import InputError
 from askagain.schema.base import Level
 from askagain.schema.comparisons import Comparison, PromptHistory
@@ -43,7 +45,7 @@ class Side(NamedTuple):
     report: Report
 
 
-def compared(sides: Sequence[Side]) -> Report:
+def compared(sides: Sequence[Side], *, with_details: bool) -> Report:
     """The report of the first, with its contrasts replaced by those with the second."""
     if any(side.results.run.redacted for side in sides):
         raise InputError("A redacted run has no prompts to match. Compare the original run files.")
@@ -52,7 +54,9 @@ def compared(sides: Sequence[Side]) -> Report:
     matched = [_shared(first.results, side.results, name) for name, side in named]
     warnings = [
         w.model_copy(
-            update={"message": f"Run {name}: {w.message}", "evidence": f"Run {name}: {w.evidence}"}
+            update={
+                key: f"Run {name}: {getattr(w, key)}" for key in ("message", "evidence", "summary")
+            }
         )
         for name, side in named
         for w in side.report.warnings
@@ -74,10 +78,12 @@ def compared(sides: Sequence[Side]) -> Report:
         if warning := prompt_tokens_warning(meetings, "A", name):
             warnings.insert(0, warning)
     notes = list(first.report.notes)
-    if not any(prompt.body for prompt in first.results.prompts.values()):
+    if first.report.kind == "import" and not any(
+        prompt.body for prompt in first.results.prompts.values()
+    ):
         notes.append("The imports hold no prompt text, so their prompts were matched by id.")
     is_series = len(sides) > 2
-    return first.report.model_copy(
+    report = first.report.model_copy(
         update={
             "simulated": any(side.report.simulated for side in sides),
             "contrasts": all_contrasts[0],
@@ -85,14 +91,14 @@ def compared(sides: Sequence[Side]) -> Report:
             "comparisons": comparisons if is_series else [],
             "history": list(_history(answers, matched)) if is_series else [],
             "warnings": warnings,
-            "details": [
-                detail.model_copy(update={"title": f"{name}: {detail.title}"})
-                for name, side in named
-                for detail in side.report.details[:1]
-            ],
+            "details": [],
+            "evidence": [],
             "notes": notes,
         }
     )
+    if with_details:
+        add_compared_page(report, [side.results for side in sides], matched, quotes=quotes)
+    return report
 
 
 def _shared(a: ArmResults, b: ArmResults, name: str) -> dict[str, str]:
@@ -116,6 +122,10 @@ def _comparison(
     distance = distance_of(
         meetings, used_cache=used_cache(a.run, a.arm) or used_cache(b.run, b.arm)
     )
+    is_other_path = any(c.level == "outcome" and c.changed == "found" for c in contrasts)
+    if report_a.trace and report_b.trace and is_other_path:
+        distance.verdict = "different"
+        distance.why = "The paths differ more between the sides than within them."
     if doubt := _doubt(first) or _doubt(other):
         distance.verdict, distance.why = "undecided", doubt
     is_outcome = report_a.headline.level == report_b.headline.level == "outcome"
@@ -137,9 +147,11 @@ def _comparison(
         cap_b=b.arm.cap,
         differences=unlike,
         confounds=confounds_of(meetings, unlike),
-        latency=_speed(a, b, shared, _latency),
+        latency=_speed(a, b, shared, lambda response: response.seconds),
         tokens_per_second=_speed(a, b, shared, _tokens_per_second),
         throughput=(speeds[0], speeds[1]) if speeds[0] and speeds[1] else None,
+        score=score_difference(a, b, shared),
+        trace=report_b.trace,
     )
 
 
@@ -213,10 +225,6 @@ def _speed(a: ArmResults, b: ArmResults, shared: dict[str, str], speed: Speed) -
     return Difference(a=mean_a, b=mean_b, difference=mean_a - mean_b, ci=ci)
 
 
-def _latency(response: Response) -> float | None:
-    return None if response.start is None or response.end is None else response.end - response.start
-
-
 def _tokens_per_second(response: Response) -> float | None:
-    latency = _latency(response)
+    latency = response.seconds
     return response.completion_tokens / latency if latency and response.completion_tokens else None

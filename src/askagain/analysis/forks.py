@@ -90,11 +90,13 @@ def curl_line(results: ArmResults, prompt_id: str) -> str | None:
     )
     if len(body) > _LONGEST_CURL:
         return None
-    headers = {**dialect.auth_headers("$API_KEY"), **dialect.headers}
+    headers = {**dialect.auth_headers("$OPENAI_API_KEY"), **dialect.headers}
     keyed = " ".join(f'-H "{name}: {value}"' for name, value in headers.items())
+    # BASE_URL is as --base-url takes it, so with or without /v1, unless it has a path of its own.
+    has_own_path = results.run.endpoint and results.run.endpoint.path_hash and dialect.is_under_v1
+    url = f"$BASE_URL{dialect.route}" if has_own_path else f"${{BASE_URL%/v1}}{dialect.usual_path}"
     return (
-        f'curl "$BASE_URL{dialect.route}" {keyed} '
-        f"-H 'Content-Type: application/json' --data-raw {shlex.quote(body)}"
+        f"curl \"{url}\" {keyed} -H 'Content-Type: application/json' --data-raw {shlex.quote(body)}"
     )
 
 
@@ -117,6 +119,10 @@ def _fork(results: ArmResults, level: Level, prompt_id: str) -> Fork:
         unit, position = "tokens" if all(map(has_all_tokens, firsts)) else "logprob entries", at
     elif all(map(has_all_tokens, firsts)):
         unit, position = "tokens", shared_length(list(map(token_spelling(firsts), firsts)))
+    elif results.run.kind == "function" and (lists := _items(texts)):
+        unit, position = "items", shared_length(lists)
+        cut = len("[" + ",".join(lists[0][:position]))
+        cut += all(text[cut : cut + 1] == "," for text in texts)
     if (
         traces
         and texts[0].startswith(before := "".join(traces[0].text[:at]))
@@ -150,6 +156,18 @@ def _fork(results: ArmResults, level: Level, prompt_id: str) -> Fork:
         reading=_reading(level, is_sampled, margin),
         curl=curl_line(results, prompt_id),
     )
+
+
+def _items(texts: Sequence[str]) -> list[list[str]] | None:
+    """Where every text is a list as a function's value is stored."""
+    try:
+        values = [json.loads(text) for text in texts]
+    except (ValueError, RecursionError):
+        return None
+    if not all(isinstance(value, list) for value in values):
+        return None
+    compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+    return [list(map(compact, value)) for value in values]
 
 
 def _reading(level: Level, is_sampled: bool, margin: float | None) -> Reading:

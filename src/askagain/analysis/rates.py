@@ -8,7 +8,15 @@ from typing import NamedTuple
 from askagain.analysis.arm_results import ArmResults, Counts
 from askagain.analysis.positions import divergence_curve
 from askagain.schema.base import Level
-from askagain.schema.rates import FamilyRate, LevelReport, PromptRate, Rate, Share, UpperBound
+from askagain.schema.rates import (
+    FamilyRate,
+    LevelReport,
+    PromptRate,
+    Rate,
+    Share,
+    Unusual,
+    UpperBound,
+)
 from askagain.stats import intervals
 from askagain.stats.pairs import agreeing_pairs, pair_count, pair_rate
 
@@ -99,6 +107,7 @@ def level_report(results: ArmResults, level: Level) -> LevelReport:
             rate=disagreeing / len(counts),
             ci=intervals.wilson(disagreeing, len(counts)),
         ),
+        unusual=_unusual(*counts.values()) if len(counts) == 1 else None,
         pairs=sum(pair_count(prompt.responses) for prompt in per_prompt),
         censored_pairs=censored,
         rate_uncensored=uncensored_rate.rate,
@@ -113,6 +122,15 @@ def level_report(results: ArmResults, level: Level) -> LevelReport:
         per_family=[_family_rate(*item) for item in by_family(observations).items()],
         per_prompt=per_prompt,
     )
+
+
+def _unusual(counts: Counts) -> Unusual:
+    total, usual = counts.total(), max(counts.values())
+    if usual == total:
+        return Unusual(count=0, responses=total, ci=(0, intervals.unusual_at_most(total)))
+    low, high = intervals.clopper_pearson(total - usual, total)
+    # Some response is always the commonest, even where none is usual.
+    return Unusual(count=total - usual, responses=total, ci=(low, high if usual > 1 else 1))
 
 
 def _family_rate(family: str, members: list[Observation]) -> FamilyRate:

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import get_args
 
-from askagain.analysis import METHOD_VERSION, details
+from askagain.analysis import METHOD_VERSION
 from askagain.analysis.arm_results import ArmResults, results_by_arm
 from askagain.analysis.backends import Namer, backend_namer, backend_rates
 from askagain.analysis.conditions import arm_parameters, run_conditions
@@ -13,10 +13,13 @@ from askagain.analysis.diagnosis.ledger import Ledger
 from askagain.analysis.diagnosis.recheck import recheck_options
 from askagain.analysis.diagnosis.standing import Standing
 from askagain.analysis.forks import drift_of, forks_of
+from askagain.analysis.page.assembly import add_page
 from askagain.analysis.rates import level_report, mean_rate, observed
 from askagain.analysis.resumes import part_rates
+from askagain.analysis.scores import score_of
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
 from askagain.analysis.staged.findings import staged_conclusions
+from askagain.analysis.traces import trace_report
 from askagain.analysis.traffic import load_of
 from askagain.analysis.warnings.answers import lacks_outcomes
 from askagain.analysis.warnings.registry import run_warnings
@@ -61,7 +64,6 @@ def build_report(
             not arms[s.arm.name].levels["text"].rate,
         ),
     )
-    most_prompts = [details.PROMPTS] + [max(4, details.PROMPTS // len(by_arm))] * (len(by_arm) - 1)
     forked = (
         forks
         for s in telling
@@ -70,7 +72,8 @@ def build_report(
     concluded, reproduction = _diagnosed(run, by_arm, arms, warnings)
     # After a leak, any answer may hold a stranger's text.
     quotes = all(warning.code != "leak" for warning in warnings)
-    return Report(
+    scores = {name: score for name, each in by_arm.items() if (score := score_of(each))}
+    report = Report(
         method_version=METHOD_VERSION,
         tool_version=__version__,
         run_sha256=run.actual_sha256,
@@ -94,6 +97,12 @@ def build_report(
         **dict(concluded or {}),
         reproduction=reproduction,
         recheck_options=recheck_options(run) if run.is_search and not run.redacted else None,
+        trace=trace_report(run, arms[run.headline_arm]),
+        score=scores.get(run.headline_arm),
+        scores=scores if len(by_arm) > 1 else {},
+        within_conditions=_within(by_arm, headline_level(arms[run.headline_arm]))
+        if run.kind == "import" and len(by_arm) > 1
+        else None,
         forks=next(forked, []) if quotes else [],
         similarity=similarity,
         notes=[
@@ -102,16 +111,15 @@ def build_report(
             *([_AS_STORED] if run.conclusions else []),
             *_grid_notes(by_arm),
         ],
-        details=(
-            [
-                details.detail_of(s, s.arm.name, most, quotes=quotes)
-                for s, most in zip(telling, most_prompts, strict=True)
-                if s is lead or s.arm.setup is None or s.counts("text")
-            ]
-            if with_details
-            else []
-        ),
     )
+    if with_details:
+        add_page(report, telling, quotes=quotes)
+    return report
+
+
+def _within(by_arm: dict[str, ArmResults], level: Level) -> Rate:
+    rated = [each for each in by_arm.values() if not each.why_no_rate(level)]
+    return mean_rate([one for each in rated for one in observed(each, each.counts(level))])
 
 
 def _diagnosed(

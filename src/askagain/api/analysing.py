@@ -14,6 +14,7 @@ from askagain.api.storing import RunLike, for_analysis, for_comparison
 from askagain.errors import InputError
 from askagain.files.writing import write_atomically
 from askagain.option_names import either, option
+from askagain.options import Grader
 from askagain.outcomes.scoring import choose_scoring, scored
 from askagain.schema.base import Json
 from askagain.schema.baseline import Verification
@@ -28,11 +29,20 @@ if TYPE_CHECKING:
 EmbedProgress = Callable[[int, int], None]
 
 
+def _in_a_notebook(report: Report) -> str:
+    from askagain.render.html import framed_report
+
+    return framed_report(report)
+
+
+Report.as_html = _in_a_notebook
+
+
 def analyse(
     run: RunLike,
     *,
     outcome: str | None = None,
-    grader: str | Path | None = None,
+    grader: Grader | None = None,
     model_label: str | None = None,
     arm: str | None = None,
     similarity: bool = False,
@@ -60,7 +70,7 @@ def compare(
     b: RunLike,
     *more: RunLike,
     outcome: str | None = None,
-    grader: str | Path | None = None,
+    grader: Grader | None = None,
     model_label: str | None = None,
     compare_model_label: str | None = None,
     arm: str | None = None,
@@ -82,16 +92,16 @@ def compare(
         rescored=bool(outcome or grader),
         similarity=similarity or bool(embedder),
     )
-    report_a = _report(a, options, _embedded(a, embedder, on_embedded), details)
+    report_a = _report(a, options, _embedded(a, embedder, on_embedded), details=False)
     report_a.options.compare_model_label = compare_model_label
     report_a.options.compare_arm = compare_arm if more else None
     sides = [Side(results_of_arm(a, None), report_a)]
     for each in (b, *more):
         run = _prepared(for_comparison(each), outcome, grader, compare_arm)
         label = compare_model_label if len(sides) == 1 else None
-        report = _report(run, ReportOptions(model_label=label), None, details)
+        report = _report(run, ReportOptions(model_label=label), None, details=False)
         sides.append(Side(results_of_arm(run, None), report))
-    return compared(sides)
+    return compared(sides, with_details=details)
 
 
 def write_report(report: Report, folder: str | Path) -> list[Path]:
@@ -117,7 +127,7 @@ def verify(
     report: Report | str | Path | None = None,
     *,
     compare_with: RunLike | Sequence[RunLike] | None = None,
-    grader: str | Path | None = None,
+    grader: Grader | None = None,
     embedder: "str | Endpoint | None" = None,
 ) -> Verification:
     """Check a run file, and that a report follows from it.
@@ -176,7 +186,7 @@ def _part(document: Json, key: str) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def _rescoring(given: Json, options: ReportOptions, grader: str | Path | None) -> Json:
+def _rescoring(given: Json, options: ReportOptions, grader: Grader | None) -> Json:
     if not options.rescored:
         return {}
     if given.get("outcome") is None:
@@ -190,7 +200,7 @@ def _rescoring(given: Json, options: ReportOptions, grader: str | Path | None) -
     return {"grader": grader} if function.source == "grader" else {"outcome": function.name}
 
 
-def _prepared(run: Run, outcome: str | None, grader: str | Path | None, arm: str | None) -> Run:
+def _prepared(run: Run, outcome: str | None, grader: Grader | None, arm: str | None) -> Run:
     if outcome or grader:
         scoring = choose_scoring(outcome, grader)
         if run.redacted and scoring:

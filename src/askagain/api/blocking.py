@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
     """Also works in a notebook, whose own event loop is already running."""
-    if not _is_in_a_loop():
+    if not is_in_a_loop():
         return asyncio.run(coroutine)
     started: Future[asyncio.Task[T]] = Future()
 
@@ -41,7 +41,7 @@ def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     return call
 
 
-def _is_in_a_loop() -> bool:
+def is_in_a_loop() -> bool:
     with contextlib.suppress(RuntimeError):
         return bool(asyncio.get_running_loop())
     return False

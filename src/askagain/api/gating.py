@@ -13,13 +13,21 @@ from askagain.store.baselines import is_baseline, read_baseline, write_baseline
 
 
 def pin(
-    run: RunLike, out: str | Path | None = None, *, arm: str | None = None, force: bool = False
+    run: RunLike,
+    out: str | Path | None = None,
+    *,
+    arm: str | None = None,
+    force: bool = False,
+    with_text: bool = False,
 ) -> Baseline:
-    """The run's variants as a baseline. Replacing a file that is no baseline needs `force`."""
+    """The run's variants as a baseline. Replacing a file that is no baseline needs `force`.
+
+    It holds only digests, unless `with_text` keeps the answers so that a failure can show them.
+    """
     loaded = for_analysis(run)
     if outdated := why_outdated(run, loaded.started_at):
         raise InputError(outdated)
-    baseline = baseline_of(results_of_arm(loaded, arm))
+    baseline = baseline_of(results_of_arm(loaded, arm), with_text=with_text)
     if out is not None:
         refuse_other_file(Path(out), force)
         write_baseline(baseline, Path(out))

@@ -14,7 +14,6 @@ from askagain.schema.run import Run
 from askagain.schema.sealing import seal, watch, working_copy
 from askagain.store.baselines import is_baseline, read_baseline
 from askagain.store.destination import exclusive
-from askagain.store.imports import COLUMNS, import_run
 from askagain.store.journal import journal_path
 from askagain.store.loading import newer_journal, read_run
 from askagain.store.redaction import redacted
@@ -71,23 +70,6 @@ def save(run: Run, out: str | Path, *, force: bool = False) -> None:
             refuse_existing(each, force)
         write_run(_unaltered(run), path)
         journal_path(path).unlink(missing_ok=True)
-
-
-def import_responses(
-    path: str | Path,
-    *,
-    columns: dict[str, str] | None = None,
-    model: str | None = None,
-    encoding: str | None = None,
-) -> Run:
-    """Read repeats collected elsewhere. `columns` maps our column names to the file's."""
-    if unknown := set(columns or ()) - set(COLUMNS):
-        raise InputError(
-            f"There is no column {min(unknown)} to map. Choose from: {', '.join(COLUMNS)}."
-        )
-    run = with_figures(import_run(path, columns or {}, model, encoding))
-    seal(run)
-    return run
 
 
 def redact(run: RunLike) -> Run:

@@ -20,35 +20,39 @@ from askagain.cli import (
     run,
     sets,
     simulate,
+    trace,
     verify,
 )
 from askagain.errors import INTERRUPTED, AskagainError, InputError
 from askagain.option_names import on_command_line
 from askagain.version import __version__
 
-COMMANDS = [
-    demo.demo,
-    run.run,
-    diagnose.diagnose,
-    compare.compare,
-    report.report,
-    verify.verify,
-    pin.pin,
-    check.check,
-    import_.import_,
-    redact.redact,
-    sets.sets,
-    simulate.simulate,
-]
+_BY_JOB = {
+    "Start here": [demo.demo, run.run, diagnose.diagnose],
+    "Changes, agents and evaluations": [compare.compare, trace.trace, import_.import_],
+    "In CI": [pin.pin, check.check],
+    "Run files and more": [
+        report.report,
+        verify.verify,
+        redact.redact,
+        sets.sets,
+        simulate.simulate,
+    ],
+}
+COMMANDS = [each for commands in _BY_JOB.values() for each in commands]
 
 
 class _Group(click.Group):
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """In the order of use, each with its whole first paragraph."""
-        with formatter.section("Commands"):
-            formatter.write_dl(
-                [(name, (each.help or "").split("\n\n")[0]) for name, each in self.commands.items()]
-            )
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """The commands come first, by job, each with its whole first paragraph."""
+        with formatter.section("Example"):
+            formatter.write_text("askagain run --base-url localhost:8080")
+        for job, commands in _BY_JOB.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    [(f"{each.name:8}", (each.help or "").split("\n\n")[0]) for each in commands]
+                )
+        click.Command.format_options(self, ctx, formatter)
 
 
 @click.group(

@@ -90,11 +90,15 @@ def refuse_live_options(flags: Flags, why: str, but: Collection[str] = ()) -> No
 
 
 def options_as_typed(flags: Flags, *holders: type) -> list[str]:
-    """For a command to paste, so quoted for a shell, and with no header or key."""
+    """For a command to paste, so quoted for a shell, with a variable for each header."""
+    from askagain.analysis.diagnosis.recheck import header_option
+
     words = []
     for holder in holders:
         for name, value in _given(flags, holder).items():
             flag = declared_in(holder)[name].flag
+            if name == "headers":
+                words += [header_option(each.partition(":")[0].strip()) for each in value]
             if name in ("base_url", "headers") or (
                 name == "api_key_env" and value not in os.environ
             ):

@@ -47,6 +47,9 @@ _GATES = ("max_rate", "baseline", "exact", "level")
     options.ARM,
     Flag(["--junit"], "Also write JUnit XML here.", type=PATH, metavar="FILE"),
     Flag(["--markdown"], "Also write a Markdown summary here.", type=PATH, metavar="FILE"),
+    example="askagain check --base-url localhost:8080 --baseline baseline.json\n"
+    "askagain check --base-url localhost:8080 --max-rate 0.05",
+    first="--base-url --baseline --max-rate --exact --junit --markdown".split(),
 )
 def check(run: Path | None, junit: Path | None, markdown: Path | None, **flags: Any) -> None:
     """Gate CI: check a server or a run file against a baseline, a largest rate, or both.

@@ -1,6 +1,6 @@
 """Commands and options on click, with help in sections."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -12,6 +12,8 @@ from askagain.errors import InputError
 from askagain.options import ENDPOINT, SECTIONS, Declared, declared_in
 
 PATH = click.Path(path_type=Path, readable=False)
+
+_FIRST = "Most used"
 
 
 class Flag(click.Option):
@@ -43,6 +45,13 @@ class OneOf(click.Choice[str]):
 class Command(click.Command):
     allow_extra_args = True
 
+    def __init__(
+        self, *args: Any, example: str = "", first: Sequence[str] = (), **more: Any
+    ) -> None:
+        """`first` are the flags that a newcomer needs, which lead the help."""
+        super().__init__(*args, **more)
+        self.example, self._first = example, first
+
     def invoke(self, ctx: click.Context) -> Any:
         if ctx.args:
             # Not quoted: it may be the second half of a header, which is the key.
@@ -53,22 +62,28 @@ class Command(click.Command):
         return super().invoke(ctx)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        if self.example:
+            with formatter.section("Example"):
+                for line in self.example.splitlines():
+                    formatter.write(f"  {line}\n")
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
-                sections.setdefault(getattr(parameter, "section", "Options"), []).append(row)
+                is_first = parameter.opts[-1] in self._first
+                section = _FIRST if is_first else getattr(parameter, "section", "Options")
+                sections.setdefault(section, []).append(row)
         is_a_run = ENDPOINT in sections
-        order = [*SECTIONS, *sections] if is_a_run else list(sections)
+        order = [_FIRST, *(SECTIONS if is_a_run else ()), *sections]
         for section in sorted(sections, key=order.index):
             with formatter.section(section):
                 formatter.write_dl(sections[section], col_max=26)
 
 
 def command(
-    name: str, *parameters: click.Parameter
+    name: str, *parameters: click.Parameter, example: str = "", first: Sequence[str] = ()
 ) -> Callable[[Callable[..., None]], click.Command]:
     """The function gets each parameter as a keyword, and its docstring is the help."""
-    return click.command(name, cls=Command, params=list(parameters))
+    return click.command(name, cls=Command, params=list(parameters), example=example, first=first)
 
 
 def flags_for(holder: type, without: Iterable[str] = ()) -> list[Flag]:

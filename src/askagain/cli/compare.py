@@ -57,9 +57,12 @@ _USUAL_REQUESTS, _USUAL_K, _USUAL_TOKENS = 400, 8, 500_000
     ),
     options.DRY_RUN,
     options.VERBOSE,
+    example="askagain compare localhost:8080 localhost:8081\n"
+    "askagain compare before.json localhost:8080",
+    first="--set --model --label --json".split(),
 )
 def compare(sides: tuple[str, ...], out_dir: Path | None, as_json: bool, **flags: Any) -> None:
-    """Say whether servers give the same answers, and how far apart they are.
+    """Did my change alter answers? Say how far apart two or more servers are.
 
     Each side is a run file, a baseline or a URL. The first file's plan is repeated on the URLs.
     A URL can have its own model, api, api_key_env and label, as in

@@ -1,42 +1,47 @@
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from askagain.cli.command import command
 
+if TYPE_CHECKING:
+    from askagain.schema.report import Report
+
 FOLDER = Path("askagain-demo")
+
+_SECONDS = 0.02
 
 
 @command("demo")
 def demo() -> None:
-    """Audit a simulated server, and write the run and its report into askagain-demo/."""
-    from askagain.api import analysing, running
-    from askagain.cli import live_run, output
+    """See it work on a simulated server, in a few seconds. The files go into askagain-demo/."""
+    from askagain.api.running import diagnose_async, measure_async
+    from askagain.cli import output
+    from askagain.render.screens.demo import story
+    from askagain.simulator.script import SCRIPT
+
+    planted, prompts = ["load", "cache"], list(SCRIPT)
+    audit = _act("run", planted, measure_async, prompts=prompts)
+    diagnosis = _act("diagnosis", planted, diagnose_async, prompts=prompts[:2], k=8)
+    after = _act("after", [], diagnose_async, against=FOLDER / "diagnosis.json")
+    output.say(story(audit, diagnosis, after, str(FOLDER / "diagnosis.report" / "report.html")))
+
+
+def _act(name: str, plant: list[str], measure: Any, **how: Any) -> "Report":
+    from askagain.api import analysing
+    from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
     from askagain.endpoint.target import Endpoint
-    from askagain.render import sections
-    from askagain.render.blocks import Paragraph
-    from askagain.schema.formatting import percent
     from askagain.simulator import Behaviour, Simulator
+    from askagain.simulator.script import SCRIPT
 
-    behaviour = Behaviour(plant=["load"], fragile=0.4, chunks=3)
+    behaviour = Behaviour(plant, flip=0.5, seconds=_SECONDS, chunks=3, script=SCRIPT)
     with Simulator(behaviour) as simulator:
         endpoint = Endpoint(simulator.url, api_key_env=None, use_proxy=False)
-        (finished,) = live_run.drive(
-            lambda listen: running.measure_async(
-                endpoint, out=FOLDER / "run.json", force=True, on_event=listen
-            ),
-            Watcher(),
+        out = FOLDER / f"{name}.json"
+        run = live_run.result_of(
+            lambda listen: measure(endpoint, out=out, force=True, on_event=listen, **how),
+            Watcher(shows_plan=False, shows_findings=False),
         )
-    report = analysing.analyse(finished.run)
-    analysing.write_report(report, FOLDER / "run.report")
-    planted = (
-        f"The simulator varies only under load, at a true rate of {percent(behaviour.true_rate)}"
-        " over prompts like these."
-    )
-    output.tell("")
-    output.say([*sections.summary(report), Paragraph(""), Paragraph(planted, "Simulated")])
-    output.tell(
-        f"Open {FOLDER / 'run.report' / 'report.html'}. To audit your own server: askagain run"
-        " --base-url localhost:8080"
-    )
-    if finished.run.status == "interrupted":
-        raise KeyboardInterrupt
+    report = analysing.analyse(run)
+    analysing.write_report(report, FOLDER / f"{name}.report")
+    return report

@@ -59,9 +59,12 @@ _AUDIT_ONLY = [name for name, each in declared_in(Settings).items() if each.opti
     options.FORCE,
     options.DRY_RUN,
     options.VERBOSE,
+    example="askagain diagnose --base-url localhost:8080 --set request.json\n"
+    "askagain diagnose --base-url localhost:8080 --against diagnosis.json",
+    first="--base-url --model --set --prompt --against --thorough".split(),
 )
 def diagnose(against: Path | None, thorough: bool, verbose: bool, **flags: Any) -> None:
-    """Reproduce answers that vary, name what that goes with, and confirm a fix."""
+    """Why, and is it fixed? Reproduce it, name what it goes with, and confirm a fix."""
     from askagain.api import running
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher

@@ -1,20 +1,30 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
 from askagain.cli import options
 from askagain.cli.command import Flag, command
+from askagain.errors import InputError
 
-_COLUMNS = ("prompt_id", "response", "repeat", "family", "prompt", "outcome", "error")
+_COLUMNS = ("prompt_id", "response", "repeat", "family", "prompt", "outcome", "grade", "error")
 
 
 @command(
     "import",
-    click.Argument(["file"]),
+    click.Argument(["files"], nargs=-1, required=True, metavar="FILE ..."),
     options.out("run.json"),
     options.FORCE,
     Flag(["--model"], "The model that answered, if known.", metavar="MODEL"),
+    Flag(
+        ["--group-by"],
+        "Keep rows apart that differ in these too, such as seed or file. Models and temperatures"
+        " always are.",
+        multiple=True,
+        metavar="COLUMN,...",
+    ),
     options.ENCODING,
+    options.VERBOSE,
     *(
         Flag(
             [f"--{column.replace('_', '-')}-column", column],
@@ -24,20 +34,28 @@ _COLUMNS = ("prompt_id", "response", "repeat", "family", "prompt", "outcome", "e
         )
         for column in _COLUMNS
     ),
+    example="askagain import logs/*.eval",
+    first="--group-by --out".split(),
 )
-def import_(
-    file: str, out: Path, force: bool, model: str | None, encoding: str | None, **names: str | None
-) -> None:
-    """Turn repeats collected elsewhere, with prompt_id and response columns, into a run file.
+def import_(files: tuple[str, ...], out: Path, **flags: Any) -> None:
+    """Does my evaluation flake? Say how far its answers and its score move.
 
-    FILE is CSV or JSON Lines, plain or gzip, or - for standard input.
+    It reads Inspect AI logs, promptfoo output, lm-evaluation-harness samples, batch output,
+    rashomon-llm runs, and CSV or JSON Lines with prompt_id and response columns. Several files
+    are several repeats, and - is standard input.
     """
-    from askagain.api import analysing, storing
-    from askagain.cli import output
-    from askagain.render import sections
+    from askagain.api import analysing, importing, storing
+    from askagain.cli import results
+    from askagain.render.screens.parts import Names
 
-    columns = {column: name for column, name in names.items() if name}
-    run = storing.import_responses(file, columns=columns, model=model, encoding=encoding)
-    storing.save(run, out, force=force)
-    output.say(sections.summary(analysing.analyse(run, details=False)))
-    output.tell(f"Wrote {out}")
+    if out.resolve() in (Path(file).resolve() for file in files):
+        raise InputError(f"The run would replace {out}, which is read. Choose another --out.")
+    run = importing.import_responses(
+        files,
+        columns={column: flags[column] for column in _COLUMNS if flags[column]},
+        model=flags["model"],
+        encoding=flags["encoding"],
+        group_by=",".join(flags["group_by"]),
+    )
+    storing.save(run, out, force=flags["force"])
+    results.show(analysing.analyse(run, details=False), Names(str(out)), flags["verbose"])

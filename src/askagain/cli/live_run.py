@@ -6,16 +6,16 @@ import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from askagain.api.analysing import analyse, compare
 from askagain.cli import results
 from askagain.cli.output import say, tell
-from askagain.cli.watcher import Watcher
+from askagain.cli.watcher import Watcher, in_full
 from askagain.errors import INTERRUPTED
 from askagain.measuring.events import Finished, Listener, Planned
-from askagain.measuring.requests import dialect_of, distinct_requests
+from askagain.measuring.requests import distinct_requests
 from askagain.render import plan
 from askagain.render.blocks import Paragraph
 from askagain.render.screens.parts import Names
@@ -49,7 +49,7 @@ def conclude(finished: list[Finished], names: Names, verbose: bool) -> None:
     report = compare(*runs, details=False) if runs[1:] else analyse(runs[0], details=False)
     tell("")
     results.show(report, replace(names, others=[str(e.path) for e in finished[1:]]), verbose)
-    remedy = "Repeat the command with --resume to finish the run."
+    remedy = "" if report.trace else "Repeat the command with --resume to finish the run."
     results.exit_if_unusable(runs, [] if runs[1:] else [report], remedy)
 
 
@@ -61,14 +61,10 @@ def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
         notes.append(
             "What follows those depends on the answers. --max-total-tokens sets a lower ceiling."
         )
-    say(
-        [
-            *plan.request_blocks(planned.run, distinct_requests(planned.run)),
-            Paragraph(""),
-            *plan.plan_blocks(planned.run, dialect_of(planned.run).usual_path),
-        ]
-    )
-    say([plan.cost_block(planned.run, *astuple(planned.cost)), *map(Paragraph, notes)])
+    run, cost = planned.run, planned.cost
+    likely = plan.short_cost(run, cost.requests, cost.likely_tokens, cost.total_tokens)
+    say([*plan.request_blocks(run, distinct_requests(run)), Paragraph(""), *in_full(planned)])
+    say([likely, *map(Paragraph, notes)])
 
 
 async def _interruptible(measurement: Work[T], listen: Listener) -> T:

@@ -59,7 +59,13 @@ def out(default: str | None) -> Flag:
     return Flag(["--out"], "Where the run file goes.", FILES, type=PATH, metavar="FILE", **how)
 
 
-def free_name(beside: Path) -> str:
-    """For the run that checks a fix, so that its command works when it is pasted."""
-    names = ("after.json" if number == 1 else f"after-{number}.json" for number in count(1))
+def free_name(beside: Path, stem: str = "after") -> str:
+    """For the next command's run, so that the command works when it is pasted."""
+    names = (f"{stem}.json" if number == 1 else f"{stem}-{number}.json" for number in count(1))
     return next(str(path) for path in map(beside.with_name, names) if not path.exists())
+
+
+def name_for_a_diagnosis() -> str | None:
+    """None where its usual name is free."""
+    usual = Path("diagnosis.json")
+    return free_name(usual, usual.stem) if usual.exists() else None

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     Flag(["--force"], "Replace a file that is not a baseline.", FILES, is_flag=True),
     options.ARM,
     options.VERBOSE,
+    example="askagain pin --base-url localhost:8080",
+    first="--base-url --model --set --out --add --renew".split(),
 )
 def pin(run: Path | None, out: Path, arm: str | None, **flags: Any) -> None:
     """Record a server's answers as a baseline for `check`.

@@ -5,7 +5,13 @@ from askagain.cli.command import command
 from askagain.errors import InputError
 
 
-@command("redact", options.RUN_FILE, options.out(None), options.FORCE)
+@command(
+    "redact",
+    options.RUN_FILE,
+    options.out(None),
+    options.FORCE,
+    example="askagain redact run.json --out shared.json",
+)
 def redact(run: Path, out: Path, force: bool) -> None:
     """Copy a run file without its prompts, responses, tokens and outcome values. Rates stay."""
     from askagain.api import storing

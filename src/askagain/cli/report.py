@@ -33,6 +33,8 @@ _PASSED_ON = ("outcome", "grader", "arm", "model_label", "similarity")
     Flag(["--similarity"], "Measure how alike the answers are.", is_flag=True),
     *options.EMBEDDER,
     options.VERBOSE,
+    example="askagain report run.json",
+    first="--out-dir --json --verbose".split(),
 )
 def report(
     run: Path, compare: tuple[Path, ...], out_dir: Path | None, as_json: bool, **flags: Any
@@ -71,7 +73,8 @@ def report(
     results.refuse_replacing([run, *compare], folder)
     analysing.write_report(result, folder)
     before = None if result.against else str(run)
-    names = Names(str(run), folder=str(folder), before=before, after=options.free_name(run))
+    after = options.free_name(run) if result.symptom else options.name_for_a_diagnosis()
+    names = Names(str(run), folder=str(folder), before=before, after=after)
     results.show(result, names, flags["verbose"])
 
 

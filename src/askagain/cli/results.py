@@ -17,9 +17,6 @@ from askagain.schema.run import Run
 
 def show(report: Report, names: Names, verbose: bool) -> None:
     """The screen comes last, where it stays in view."""
-    if not (report.comparison or report.symptom):
-        say(sections.for_terminal(report) if names.folder else sections.summary(report))
-        return
     if verbose:
         say([*sections.for_terminal(report), BLANK])
     say(screen(report, names))
@@ -41,7 +38,7 @@ def refuse_replacing(inputs: Iterable[Path], folder: Path | None) -> None:
 def exit_if_unusable(runs: Sequence[Run], reports: Sequence[Report] = (), remedy: str = "") -> None:
     """`reports` are those of the runs, where they are at hand."""
     for run in runs:
-        if run.status != "complete":
+        if run.status != "complete" and (run.status_detail or remedy):
             complain(f"{run.status_detail} {remedy}".strip(), run.status.capitalize())
     statuses = {run.status for run in runs}
     if "interrupted" in statuses:

@@ -33,9 +33,12 @@ _SECOND = "Second endpoint"
         _SECOND,
         metavar="VAR",
     ),
+    example="askagain run --base-url localhost:8080\n"
+    "askagain run --base-url localhost:8080 --set request.json",
+    first="--base-url --model --set --prompt --limit --n --k --max-tokens".split(),
 )
 def run(verbose: bool, **flags: Any) -> None:
-    """Audit an endpoint: repeat each prompt under load, and count the answers that differ."""
+    """Is it happening? Repeat each prompt under load, and count the answers that differ."""
     from askagain.api import running
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
@@ -58,5 +61,10 @@ def run(verbose: bool, **flags: Any) -> None:
             await running.measure_async(endpoint, prompts, on_event=listen, **how)
 
     watcher = Watcher(verbose, resume=flags["resume"], sides="AB" if second else "")
-    names = Names(str(flags["out"]), url=endpoint.public_url)
+    names = Names(
+        str(flags["out"]),
+        url=endpoint.public_url,
+        again=arguments.options_as_typed(flags, Endpoint),
+        after=options.name_for_a_diagnosis(),
+    )
     live_run.conclude(live_run.drive(measure, watcher), names, verbose)

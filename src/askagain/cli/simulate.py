@@ -30,6 +30,8 @@ from askagain.cli.command import PATH, Flag, command
     Flag(
         ["--log"], "Append each request here, with the number in flight.", type=PATH, metavar="FILE"
     ),
+    example="askagain simulate --port 8080 --plant load,cache",
+    first="--port --plant".split(),
 )
 def simulate(port: int, plant: tuple[str, ...], log: Path | None, **given: Any) -> None:
     """Serve a simulated endpoint with planted behaviour and a known true rate, until Ctrl-C."""

@@ -24,6 +24,7 @@ from askagain.cli.command import PATH, Flag, command
     ),
     options.GRADER,
     *options.EMBEDDER,
+    example="askagain verify run.json --report run.report/report.json",
 )
 def verify(
     run: Path, report: Path | None, compare: tuple[Path, ...], grader: str | None, **flags: Any

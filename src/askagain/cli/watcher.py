@@ -1,23 +1,42 @@
 """What is shown on standard error while a run goes on: its plan, and its progress."""
 
 from collections.abc import Sequence
-from dataclasses import astuple
 from datetime import timedelta
 
+from askagain.analysis.traffic import spent_in
 from askagain.cli.output import tell
 from askagain.cli.progress import Meter
-from askagain.measuring.events import Confirmed, Event, Finished, Planned, Progress
+from askagain.cli.whole_run import WholeRun
+from askagain.measuring.events import Confirmed, Event, Finished, Planned, ProgramFailed, Progress
 from askagain.measuring.requests import dialect_of
 from askagain.render import plan
-from askagain.render.blocks import Paragraph
+from askagain.render.blocks import Block, Paragraph
+from askagain.render.checks import spent_text
 from askagain.render.screens.diagnosis import confirmed_row
 from askagain.render.terminal import make_console, show
+from askagain.schema.run import Run
+
+_LONG_SECONDS, _ENOUGH_TO_TELL = 300, 8
+_SHORTER = (
+    "For a quicker look, stop with Ctrl-C, which keeps what there is, and add --limit 10 --n 4"
+    " --max-tokens 48."
+)
 
 
 def show_plan(planned: Planned, label: str, verbose: bool) -> None:
-    run = planned.run
-    blocks = plan.plan_blocks(run, dialect_of(run).usual_path, label)
-    show([*blocks, plan.cost_block(run, *astuple(planned.cost))], make_console(stderr=True))
+    run, cost = planned.run, planned.cost
+    blocks = in_full(planned, label) if verbose else list(plan.short_plan(run, label))
+    likely = plan.short_cost(run, cost.requests, cost.likely_tokens, cost.total_tokens)
+    show([*blocks, likely], make_console(stderr=True))
+
+
+def in_full(planned: Planned, label: str = "Plan") -> list[Block]:
+    run, cost = planned.run, planned.cost
+    bounds = cost.requests, cost.input_tokens, cost.output_tokens, cost.filler_tokens
+    return [
+        *plan.plan_blocks(run, dialect_of(run).usual_path, label),
+        plan.cost_block(run, *bounds),
+    ]
 
 
 class Watcher:
@@ -28,12 +47,18 @@ class Watcher:
         resume: bool = False,
         sides: Sequence[str] = (),
         shows_plan: bool = True,
+        shows_findings: bool = True,
+        title: str = "",
     ) -> None:
         """`sides` name the servers, where there are several."""
         self.finished: list[Finished] = []
         self._verbose, self._resume, self._shows_plan = verbose, resume, shows_plan
+        self._shows_findings = shows_findings
         self._labels = (f"Plan for {side}" for side in sides)
-        self._meter, self._title = Meter(), ""
+        self._meter, self._title = Meter(), title
+        self._whole: WholeRun | None = None
+        self._is_audit = False
+        self._said: set[str] = set()
 
     def hear(self, event: Event) -> None:
         meter = self._meter
@@ -43,42 +68,51 @@ class Watcher:
                     tell("There is nothing to resume at --out, so this starts a new run.", "Note")
                 if self._shows_plan:
                     show_plan(event, next(self._labels, "Plan"), self._verbose)
-                self._title = "Asking" if run.kind == "fingerprint" else ""
+                self._begin(run)
             case Planned(run, _, names):
-                added = plan.arms_table(run, list(map(run.arm, names)))
-                show([Paragraph("Adding arms, given what was seen:"), added], meter.console)
+                self._begin(run)
+                if self._verbose:
+                    added = plan.arms_table(run, list(map(run.arm, names)))
+                    show([Paragraph("Adding, given what was seen:"), added], meter.console)
             case Progress() if event.waiting:
                 said = f"Waiting {event.waiting:.3g} s, as the server asked, before resending."
                 show([Paragraph(said, "Paused")], meter.console)
-            case Confirmed(finding):
+            case Confirmed(finding) if self._shows_findings:
                 show([confirmed_row(finding)], meter.console)
-            case Progress() if event.activity:
-                meter.update("Diagnosing", event.done, event.total, _outlook(event))
-            case Progress() if self._title:
-                meter.update(self._title, event.done, event.total)
+            case ProgramFailed(number, words) if words not in self._said:
+                self._said.add(words)
+                show([Paragraph(words, f"Run {number} said")], meter.console)
             case Progress():
-                meter.update(event.arm, event.done, event.total, _detail(event))
-            case Finished():
+                self._progress(event)
+            case Finished(run):
                 meter.close()
                 self.finished.append(event)
+                if run.kind in ("audit", "diagnosis") and self._shows_plan:
+                    tell(spent_text(spent_in(run)), "Spent")
 
     def close(self) -> None:
         self._meter.close()
 
+    def _begin(self, run: Run) -> None:
+        self._title = "Diagnosing" if run.is_search else "Asking"
+        self._whole = None if run.is_in_volleys else WholeRun(run)
+        self._is_audit = run.kind == "audit"
 
-def _detail(event: Progress) -> str:
-    parts = [f"{event.disagreeing} disagreeing in text"]
-    if event.unscorable:
-        parts.append(f"{event.unscorable} unscorable")
-    if event.done < event.total:
-        left = (
-            "?"
-            if event.seconds_left is None
-            else str(timedelta(seconds=round(event.seconds_left))).removeprefix("0:")
-        )
-        parts = [f"{event.in_flight} in flight", *parts, f"{left} left"]
-    return "".join(f", {part}" for part in parts)
+    def _progress(self, event: Progress) -> None:
+        done, total, left = event.done, event.total, event.seconds_left
+        facts = [event.activity]
+        if self._whole:
+            done, total, left = self._whole.given(event)
+            facts = [f"{event.in_flight} in flight", f"{event.disagreeing} varied"]
+        facts += [f"{event.unscorable} failed"] if event.unscorable else []
+        facts += [] if left is None else [f"{_clock(left)} left"]
+        shown = "".join(f", {fact}" for fact in facts if fact) if done < total else ""
+        self._meter.update(self._title, done, total, shown)
+        is_long = (left or 0) > _LONG_SECONDS and done >= _ENOUGH_TO_TELL
+        if is_long and self._is_audit and _SHORTER not in self._said:
+            self._said.add(_SHORTER)
+            show([Paragraph(_SHORTER, f"About {_clock(left or 0)} left")], self._meter.console)
 
 
-def _outlook(event: Progress) -> str:
-    return f", {event.activity}" if event.done < event.total else ""
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds))).removeprefix("0:")

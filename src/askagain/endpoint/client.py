@@ -37,7 +37,7 @@ THRIFTY_FROM_K = 32
 _GATHER_SECONDS = 0.5
 _GONE_SECONDS = 2
 _ERROR_BODY_BYTES = 65_536
-_TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
+TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
 
 
 class Client:
@@ -120,11 +120,11 @@ class Client:
                     deadlines.cancel()
                     if reply is not None:
                         await reply.aclose()
-        except _TRANSPORT_ERRORS as error:
+        except TRANSPORT_ERRORS as error:
             self._is_orderly &= bool(deadlines.expired)
             if not assembly.reply.done:
                 assembly.reply.fail(
-                    *(("timeout", deadlines.expired) if deadlines.expired else _cause(error))
+                    *(("timeout", deadlines.expired) if deadlines.expired else cause_of(error))
                 )
         end = time.monotonic()
         response = assembly.finish()
@@ -159,8 +159,8 @@ class Client:
                 return json.loads(data)
             reason: Reason = "http_error"
             message, status, wait = error_text(data), reply.status_code, wait_in(reply.headers)
-        except _TRANSPORT_ERRORS as error:
-            reason, message = _cause(error)
+        except TRANSPORT_ERRORS as error:
+            reason, message = cause_of(error)
         except (ValueError, RecursionError):
             reason, message = (
                 "malformed",
@@ -168,6 +168,15 @@ class Client:
             )
         message = self.scrubber.message(message)
         return Failure(reason=reason, message=message, status=status, retry_after=wait)
+
+    async def forward(
+        self, method: str, path: str, query: str, headers: list[tuple[str, str]], content: bytes
+    ) -> httpx.Response:
+        """Someone else's request, with their headers and none of ours. Close what it returns."""
+        url = self._url._replace(path=path, query="&".join(filter(None, [self._url.query, query])))
+        raw = [(name.encode(), value.encode(errors="replace")) for name, value in headers]
+        request = httpx.Request(method, urlunsplit(url), headers=raw, content=content)
+        return await self._http.send(request, stream=True)
 
     async def is_gone(self) -> bool:
         """Whether nothing answers at the server's address. It costs no completion."""
@@ -224,7 +233,7 @@ async def _start_of(reply: httpx.Response, most: int) -> bytes:
     return bytes(data)
 
 
-def _cause(error: Exception) -> tuple[Reason, str]:
+def cause_of(error: Exception) -> tuple[Reason, str]:
     """`connect` means that the request certainly never reached the server."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return "connect", "the server's TLS certificate is not trusted"

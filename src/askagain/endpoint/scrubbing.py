@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
@@ -27,9 +28,10 @@ _PLAIN_NAME = re.compile(
 
 
 class Scrubber:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, other_keys: Iterable[str] = ()) -> None:
         url = split_url(endpoint.base_url)
         keys = {endpoint.api_key() or "", unquote(url.password or "")}
+        keys |= set(map(_less_scheme, other_keys))
         if url.username:
             pair = f"{unquote(url.username)}:{unquote(url.password or '')}"
             keys |= {base64.b64encode(pair.encode()).decode(), "" if url.password else url.username}
@@ -67,10 +69,11 @@ class Scrubber:
     def clean(self, model: Model) -> None:
         """Scrub a response in place: every field that is not known to be plain."""
         for name in fields_to_scrub(type(model)):
-            if (value := getattr(model, name)) and (clean := self._cleaned(value)) is not value:
+            if (value := getattr(model, name)) and (clean := self.value(value)) is not value:
                 setattr(model, name, clean)
 
-    def _cleaned(self, value: Any) -> Any:
+    def value(self, value: Any) -> Any:
+        """Any JSON or model, fit to be stored."""
         match value:
             case str():
                 return self.text(value)
@@ -82,9 +85,9 @@ class Scrubber:
             case Model():
                 self.clean(value)
             case list() | tuple():
-                return type(value)(map(self._cleaned, value))
+                return type(value)(map(self.value, value))
             case dict():
-                return {self._cleaned(key): self._cleaned(item) for key, item in value.items()}
+                return {self.value(key): self.value(item) for key, item in value.items()}
         return value
 
     def _tokens(self, tokens: Tokens) -> Tokens | None:

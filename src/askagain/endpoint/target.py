@@ -110,7 +110,7 @@ class Endpoint:
 
     @property
     def public_url(self) -> str | None:
-        """As it was typed, or None where it may hold a secret."""
+        """As it was typed, or None where it may hold a secret that the server needs."""
         typed = self.base_url.strip()
         return None if re.search("[@?#]", typed) or (self.api_key() or "#") in typed else typed
 

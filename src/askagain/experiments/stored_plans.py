@@ -14,6 +14,11 @@ from askagain.schema.run import Run
 
 def prompts_of(run: Run) -> PromptSet:
     """The user's, with any system message in them, and still able to go to another API."""
+    if run.trace:
+        raise InputError(
+            "A trace has no plan to repeat. Trace the program against the other server too, and"
+            " compare the two files."
+        )
     if run.redacted or not all(prompt.body for prompt in run.prompts):
         raise InputError(
             "That run holds no prompts to send, as after `redact` or an import of responses alone."

@@ -55,8 +55,11 @@ def read_source(
     path: str | Path, encoding: str | None = None, limit: int = limits.INPUT_FILE_BYTES
 ) -> Source:
     """Read a file, or standard input for `-`, plain or gzip."""
+    return source_of(path, read_bytes(path, limit), encoding)
+
+
+def source_of(path: str | Path, data: bytes, encoding: str | None) -> Source:
     name = "standard input" if str(path) == "-" else str(path)
-    data = read_bytes(path, limit)
     for start, what in _NOT_TEXT.items():
         if data.startswith(start):
             raise InputError(f"{name} is not a text file, but {what}")

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from askagain.dialects.dialect import Dialect
-from askagain.measuring.filler import LONGEST_INPUT_BYTES, filler_cap, most_filler
+from askagain.measuring.filler import LONGEST_INPUT_BYTES, filler_cap, likely_filler, most_filler
 from askagain.measuring.order import turns
 from askagain.measuring.requests import dialect_of
 from askagain.schema.base import Json, canonical
@@ -15,6 +15,7 @@ _TEMPLATE_TOKENS = 64
 _IMAGE_TOKENS = 4096
 _BASE64 = re.compile(r"[A-Za-z0-9+/=]{200,}")
 _UNCAPPED_GUESS = 4096
+_BYTES_A_TOKEN, _LIKELY_TEMPLATE, _LIKELY_FILLER_INPUT = 4, 20, 70
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Cost:
     output_tokens: int | None
     """None when some request has no token cap."""
     filler_tokens: int
+    likely_tokens: int | None = None
+    """An estimate, not a bound: as if every answer ran to its cap."""
 
     @property
     def total_tokens(self) -> int | None:
@@ -42,6 +45,7 @@ def highest_cost(plans: list[Run]) -> Cost:
         input_tokens=max(cost.input_tokens for cost in costs),
         output_tokens=None if None in outputs else max(each or 0 for each in outputs),
         filler_tokens=max(cost.filler_tokens for cost in costs),
+        likely_tokens=None if None in outputs else max(c.likely_tokens or 0 for c in costs),
     )
 
 
@@ -57,11 +61,17 @@ def _cost(run: Run) -> Cost:
             count = arm.n * len(group.prompts or ids)
             outputs = None if outputs is None or group.cap is None else outputs + count * group.cap
     prompts = {arm.name: len(run.prompts_of(arm)) for arm in run.arms}
+    likely = likely_input(inputs, requests) + (outputs or 0)
     for arm, repeats in turns(run):
-        filler += filler_allowance(
-            filler_cap(arm), most_filler(arm, prompts[arm.name], len(repeats))
-        )
-    return Cost(requests, inputs, outputs, filler)
+        count, cap = prompts[arm.name], filler_cap(arm)
+        filler += filler_allowance(cap, most_filler(arm, count, len(repeats)))
+        likely += likely_filler(arm, count, len(repeats)) * (_LIKELY_FILLER_INPUT + 3 * cap // 4)
+    return Cost(requests, inputs, outputs, filler, None if outputs is None else likely)
+
+
+def likely_input(most: int, requests: int) -> int:
+    """From the bound on the input of so many requests."""
+    return (most - requests * _TEMPLATE_TOKENS) // _BYTES_A_TOKEN + requests * _LIKELY_TEMPLATE
 
 
 def filler_allowance(cap: int, requests: int = 1) -> int:

@@ -51,7 +51,17 @@ class Finished:
     path: Path | None
 
 
-Event = Planned | Progress | Confirmed | Finished
+@dataclass(frozen=True)
+class ProgramFailed:
+    """A traced program crashed or called no model."""
+
+    run: int
+    """Counted from 1."""
+    last_words: str
+    """The last line of its standard error, which is not stored."""
+
+
+Event = Planned | Progress | Confirmed | Finished | ProgramFailed
 Listener = Callable[[Event], None]
 
 

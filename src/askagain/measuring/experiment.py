@@ -59,7 +59,8 @@ class Experiment(ABC):
     def spec(self) -> Spec:
         settings: Json = dict(self.given)
         if "grader" in self.given:
-            settings["grader"] = shareable(self.given["grader"])
+            grader = self.given["grader"]
+            settings["grader"] = None if callable(grader) else shareable(grader)
         if "system_file" in self.given:
             settings["system_file"] = shareable(self.given["system_file"])
             del settings["system"]

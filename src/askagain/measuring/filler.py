@@ -48,6 +48,13 @@ def most_filler(arm: Arm, prompts: int, repeats: int) -> int:
     return 4 * repeats * max(arm.k - prompts, 0) + arm.k * (repeats + 4)
 
 
+def likely_filler(arm: Arm, prompts: int, repeats: int) -> int:
+    """It fills the slots that there are no prompts for, and those that empty at the end."""
+    if not arm.filler or arm.k is None:
+        return 0
+    return 4 * repeats * max(arm.k - prompts, 0) // 3 + arm.k - 1
+
+
 def filler_body(arm: Arm, dialect: Dialect, number: int, cap: int | None = None) -> Json:
     """No two are alike, so that no cache can answer one."""
     chance = random.Random(number)

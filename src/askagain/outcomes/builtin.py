@@ -61,6 +61,11 @@ def _tool_calls(most: int | None, response: Response) -> Outcome:
     return "answered", "; ".join(calls)
 
 
+def _tool_names(response: Response) -> Outcome:
+    names = "; ".join(call.name for call in response.tool_calls)
+    return ("answered", names) if response.tool_calls else ("no_call", None)
+
+
 def _number(response: Response) -> Outcome:
     return _found(final_number(response.content, finished=not response.capped))
 
@@ -103,6 +108,7 @@ def _regex(pattern: re.Pattern[str], response: Response) -> Outcome:
 _PLAIN: dict[str, Scorer] = {
     "tool_call": partial(_tool_calls, 1),
     "tool_calls": partial(_tool_calls, None),
+    "tool_names": _tool_names,
     "number": _number,
     "choice": _choice,
     "json": partial(_json, []),

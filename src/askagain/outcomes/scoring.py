@@ -13,10 +13,13 @@ from typing import Any
 
 from askagain.errors import InputError
 from askagain.option_names import option
+from askagain.options import Grader
 from askagain.outcomes.builtin import Outcome, Scorer, builtin
 from askagain.outcomes.structured import normal_form
 from askagain.schema.response import Response
 from askagain.schema.run import OutcomeFunction, Run
+
+_GRADES = {"true": 1.0, "false": 0.0}
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,14 @@ class Scoring:
 
 
 def choose_scoring(
-    outcome: str | None, grader: str | Path | None, default: str | None = None
+    outcome: str | None, grader: Grader | None, default: str | None = None
 ) -> Scoring | None:
     if outcome and grader:
         raise InputError(
             f"{option('outcome')} and {option('grader')} each define the outcome. Give only one."
         )
+    if callable(grader):
+        return _of_a_function(grader)
     if grader:
         return _load_grader(Path(grader))
     name = outcome or default
@@ -40,11 +45,23 @@ def choose_scoring(
 
 def scored(run: Run, scoring: Scoring | None) -> Run:
     """A copy of the run in which every scorable response has this function's outcome."""
-    responses = []
+    responses, is_grader = [], scoring is not None and scoring.function.source == "grader"
     for response in run.responses:
         kind, value = scoring.score(response) if scoring and not response.error else (None, None)
-        responses.append(response.model_copy(update={"outcome_class": kind, "outcome": value}))
+        grade = _GRADES.get(value or "") if is_grader else response.grade
+        scores = {"outcome_class": kind, "outcome": value, "grade": grade}
+        responses.append(response.model_copy(update=scores))
     return run.model_copy(update={"outcome": scoring and scoring.function, "responses": responses})
+
+
+def _of_a_function(function: Callable[[Response], Any]) -> Scoring:
+    name = getattr(function, "__name__", type(function).__name__)
+    try:
+        sha256 = hashlib.sha256(inspect.getsource(function).strip().encode()).hexdigest()
+    except (OSError, TypeError):
+        sha256 = None
+    identity = OutcomeFunction(name=name, source="grader", sha256=sha256)
+    return Scoring(identity, partial(_graded, _checked(function, name)))
 
 
 def _load_grader(path: Path) -> Scoring:
@@ -66,13 +83,12 @@ def _load_grader(path: Path) -> Scoring:
         raise InputError(
             f"The grader {path} does not load: {type(error).__name__}: {error}. Mend it."
         ) from None
-    function = _outcome_function(module, path)
+    function = _checked(getattr(module, "outcome", None), path)
     identity = OutcomeFunction(name=path.name, source="grader", sha256=sha256)
     return Scoring(identity, partial(_graded, function))
 
 
-def _outcome_function(module: types.ModuleType, path: Path) -> Callable[[Response], Any]:
-    function: Any = getattr(module, "outcome", None)
+def _checked(function: Any, path: str | Path) -> Callable[[Response], Any]:
     usage = (
         "Define `def outcome(response):`, which can read response.content, .text, .tool_calls, "
         ".reasoning, .finish_reason and .prompt_id."

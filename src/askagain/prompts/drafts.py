@@ -29,6 +29,8 @@ class Draft:
     line: int = 0
     notes: list[str] = field(default_factory=list)
     is_command: bool = False
+    suspicion: int = 0
+    """In the run that it is from: how many other answers it got, or 1 at a trace's split."""
 
     @property
     def whole(self) -> bool:

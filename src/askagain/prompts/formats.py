@@ -12,7 +12,7 @@ from askagain.files.tables import Table, column_key, find_table, looks_like_head
 from askagain.files.text import Source, with_plain_breaks
 from askagain.option_names import either, format_at, option
 from askagain.options import PromptOptions, declared_in
-from askagain.prompts import other_kinds
+from askagain.prompts import from_runs, other_kinds
 from askagain.prompts.bodies import PROMPT_NAMES, draft_of, request_draft
 from askagain.prompts.curl import CurlFile, read_curl
 from askagain.prompts.drafts import Draft, NoPromptError, Skipped, text_draft
@@ -75,6 +75,12 @@ def _from_curl(source: Source, curl: CurlFile) -> Rows:
 
 def _from_json(source: Source, column: str | None) -> Rows:
     records = list(json_records(source))
+    if len(records) == 1 and from_runs.is_run_file(records[0][1]):
+        try:
+            yield from from_runs.run_drafts(records[0][1])
+        except ValueError as error:
+            raise InputError(f"{source.name}: {error}") from None
+        return
     if len(records) > 1 and all(_is_turn(record) for _, record in records):
         records = [(records[0][0], {"messages": [record for _, record in records]})]
     elif len(records) == 1 and isinstance(only := records[0][1], dict):

@@ -110,6 +110,7 @@ def _distinct(name: str, drafts: Iterable[Draft], notes: list[str]) -> PromptSet
         notes += [note for note in draft.notes if note not in notes and len(notes) < 10]
         if by_body.setdefault(draft.identity, draft) is not draft:
             merged += 1
+            by_body[draft.identity].suspicion += draft.suspicion
         elif draft.id and draft.id in lines:
             raise InputError(
                 f"{name}, line {draft.line}: the id {draft.id} is also that of another prompt, "
@@ -137,7 +138,9 @@ def _distinct(name: str, drafts: Iterable[Draft], notes: list[str]) -> PromptSet
                 written=draft.written,
             )
         )
-    return PromptSet(name=name, prompts=prompts, notes=notes)
+    suspicions = {p.id: d.suspicion for p, d in zip(prompts, by_body.values(), strict=True)}
+    suspects = sorted((p for p in prompts if suspicions[p.id]), key=lambda p: -suspicions[p.id])
+    return PromptSet(name=name, prompts=prompts, notes=notes, suspects=suspects)
 
 
 def _sample(prompts: PromptSet, limit: int, seed: int) -> PromptSet:
@@ -155,6 +158,7 @@ def _sample(prompts: PromptSet, limit: int, seed: int) -> PromptSet:
         update={
             "origin": (prompts.origin or {}) | sampling if is_repeatable else None,
             "prompts": [prompt for prompt in prompts.prompts if prompt.id in chosen],
+            "suspects": prompts.suspects[:limit],
             "notes": [*prompts.notes, f"A sample of {limit} of the {total} prompts, seed {seed}."],
         }
     )

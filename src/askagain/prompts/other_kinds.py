@@ -26,7 +26,8 @@ _HTTP = re.compile(r"POST \S*/\S+(?: HTTP/[\d.]+)?$")
 _BODY = re.compile(r"""(?m)^\s*(?:\{.*)?["']messages["']\s*:\s*\[(?:.*[}\],])?\s*$""")
 _WRAPPED_BODY = "a request body inside other text"
 _WAYS = {
-    "source code": "It is never run. Save the request it sends as a JSON body or a curl command.",
+    "source code": "`askagain trace` runs a program and records its requests. Or save the request"
+    " it sends as a JSON body or a curl command.",
     "a PowerShell command": "Save its body as a JSON file, or copy the request as cURL.",
     "an HTTP request": "Save its body alone as a JSON file.",
     _WRAPPED_BODY: "Save the body alone, as JSON with double quotes.",

@@ -5,17 +5,13 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from askagain.pytest_plugin.models import ModelSpec, configured_models
+from askagain.pytest_plugin.models import NO_ENDPOINT, ModelSpec, configured_models
 from askagain.pytest_plugin.table import CaseTable
 
 if TYPE_CHECKING:
     from askagain.pytest_plugin.asking import Asker
 
 __all__ = ["ModelSpec"]
-
-_NO_ENDPOINT = (
-    "no endpoint: pass --askagain-base-url, or set askagain_base_url in the pytest configuration"
-)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -45,17 +41,12 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "askagain_model" in metafunc.fixturenames:
-        skip = pytest.mark.skip(reason=_NO_ENDPOINT)
+    if "askagain_configured" in metafunc.fixturenames:
         models = [
-            pytest.param(
-                model,
-                id=model.id,
-                marks=[pytest.mark.askagain, *([] if model.base_url else [skip])],
-            )
+            pytest.param(model, id=model.id, marks=pytest.mark.askagain)
             for model in configured_models(metafunc.config)
         ]
-        metafunc.parametrize("askagain_model", models, indirect=True)
+        metafunc.parametrize("askagain_configured", models, indirect=True)
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
@@ -63,7 +54,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
     callspec = getattr(item, "callspec", None)
     if (
         callspec
-        and isinstance(model := callspec.params.get("askagain_model"), ModelSpec)
+        and isinstance(model := callspec.params.get("askagain_configured"), ModelSpec)
         and model.base_url
     ):
         item.user_properties += [
@@ -73,19 +64,27 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 
 @pytest.fixture
-def askagain_model(request: pytest.FixtureRequest) -> ModelSpec:
-    """The model under test."""
+def askagain_configured(request: pytest.FixtureRequest) -> ModelSpec:
+    """A model of the configuration, which may have no endpoint."""
     model: ModelSpec = request.param
     return model
 
 
 @pytest.fixture
-def askagain(request: pytest.FixtureRequest, askagain_model: ModelSpec) -> Iterator["Asker"]:
-    """Call it with a prompt to send that prompt N times and get the sample."""
+def askagain_model(askagain_configured: ModelSpec) -> ModelSpec:
+    """The model under test."""
+    if not askagain_configured.base_url:
+        pytest.skip(NO_ENDPOINT)
+    return askagain_configured
+
+
+@pytest.fixture
+def askagain(request: pytest.FixtureRequest, askagain_configured: ModelSpec) -> Iterator["Asker"]:
+    """Call it with a prompt or a function, to repeat that N times and get the sample."""
     from askagain.pytest_plugin.asking import Asker
 
     asker = Asker(
-        askagain_model,
+        askagain_configured,
         request.path,
         request.node.nodeid.partition("::")[2],
         request.config.getoption("askagain_update"),

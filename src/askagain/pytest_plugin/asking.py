@@ -1,19 +1,22 @@
 """The `askagain` fixture's value: it sends a prompt N times."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
 
 import pytest
 from pydantic import BaseModel
 
+from askagain.api.repeating import Calls
 from askagain.api.running import measure
 from askagain.endpoint.target import Endpoint
-from askagain.errors import AskagainError
+from askagain.errors import AskagainError, InputError
 from askagain.options import Settings
-from askagain.pytest_plugin.models import ModelSpec
+from askagain.pytest_plugin.models import NO_ENDPOINT, ModelSpec
 from askagain.pytest_plugin.sample import Sample, fail
 from askagain.schema.base import Json, short_digest
+from askagain.schema.run import Run
 
 M = TypeVar("M", bound=BaseModel)
 PromptValue = str | Json | list[Json]
@@ -40,6 +43,11 @@ class Asker:
 
     @overload
     def __call__(
+        self, prompt: Callable[[], object], schema: None = None, **settings: Unpack[Settings]
+    ) -> Sample[Any]: ...
+
+    @overload
+    def __call__(
         self, prompt: PromptValue, schema: None = None, **settings: Unpack[Settings]
     ) -> Sample[str]: ...
 
@@ -49,13 +57,19 @@ class Asker:
     ) -> Sample[M]: ...
 
     def __call__(
-        self, prompt: PromptValue, schema: type[M] | None = None, **settings: Unpack[Settings]
+        self,
+        prompt: PromptValue | Callable[[], object],
+        schema: type[M] | None = None,
+        **settings: Unpack[Settings],
     ) -> Sample[Any]:
         """`prompt` is a text, a list of messages or a request body; `settings` are `measure`'s.
 
         With a pydantic model as `schema`, that JSON schema is requested and the values are parsed.
+        A function needs no endpoint, and takes `n`, `k`, `outcome` and `grader`.
         """
         __tracebackhide__ = True
+        if callable(prompt):
+            return self._of_a_function(prompt, schema, settings)
         settings = _DEFAULTS | settings
         if schema:
             name = re.sub(r"[^\w-]", "_", schema.__name__, flags=re.ASCII)
@@ -68,13 +82,33 @@ class Asker:
                 settings.setdefault("outcome", "json")
         model = self.model
         if model.base_url is None:
-            pytest.skip("no endpoint")
+            pytest.skip(NO_ENDPOINT)
         try:
             endpoint = Endpoint(model.base_url, model.name, model.api, model.api_key_env)
             run = measure(endpoint, [prompt], **settings)
         except AskagainError as error:
             fail([str(error)])
+        return self._sample(run, schema, None)
+
+    def _of_a_function(
+        self, function: Callable[[], object], schema: type[M] | None, settings: Settings
+    ) -> Sample[Any]:
+        how: Json = dict(settings)
+        if others := how.keys() - {"n", "k", "outcome", "grader"}:
+            fail([f"A function sends its own requests, so {min(others)} would do nothing."])
+        try:
+            calls = Calls(function, **how)
+            calls.make()
+            for number, error in sorted(calls.errors.items())[:1]:
+                error.add_note(f"That was try {number + 1}; {len(calls.errors)} raised in all.")
+                raise error
+            run = calls.run()
+        except InputError as error:
+            fail([str(error)])
+        return self._sample(run, schema, [value for _, value in sorted(calls.values.items())])
+
+    def _sample(self, run: Run, schema: type[M] | None, values: list[Any] | None) -> Sample[Any]:
         self._asked += 1
         number = f"-{self._asked}" if self._asked > 1 else ""
         pin = self._pin_stem.with_name(f"{self._pin_stem.name}{number}.json")
-        return Sample(run, schema, pin, self._update_pins, self.scores)
+        return Sample(run, schema, pin, self._update_pins, self.scores, values)

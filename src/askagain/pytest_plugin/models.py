@@ -6,6 +6,9 @@ import pytest
 
 from askagain.endpoint.target import UNCHOSEN_API
 
+NO_ENDPOINT = (
+    "no endpoint: pass --askagain-base-url, or set askagain_base_url in the pytest configuration"
+)
 _FIELDS = ("base_url", "api_key_env", "api", "id")
 
 

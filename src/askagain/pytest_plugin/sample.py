@@ -1,7 +1,7 @@
 """The responses to one prompt, and what a test can assert about them."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Generic, NoReturn, TypeVar, cast
 
@@ -16,19 +16,31 @@ from askagain.render.blocks import one_line
 from askagain.render.sections import fork_lines
 from askagain.render.wording import fork_text
 from askagain.schema.base import Level
-from askagain.schema.baseline import CheckResult
 from askagain.schema.formatting import clipped
 from askagain.schema.response import Response
 from askagain.schema.run import Run
+from askagain.store.baselines import read_baseline
 
 T = TypeVar("T")
 
 _VARIANTS_SHOWN = 6
+_SHOWN = 400
+_NONE_HINT = (
+    "The predicate returned None every time, which counts as a failure. Have it return true or"
+    " false; an assert in it is not enough."
+)
 
 
 def fail(lines: list[str]) -> NoReturn:
     # Without a traceback, which would print the arguments that led here.
     raise pytest.fail.Exception("\n".join(map(one_line, lines)), pytrace=False) from None
+
+
+def _checked(work: Callable[[], T]) -> T:
+    try:
+        return work()
+    except AskagainError as error:
+        fail([str(error)])
 
 
 class Sample(Generic[T]):
@@ -41,6 +53,7 @@ class Sample(Generic[T]):
         pin_path: Path,
         update_pin: bool,
         scores: list[str],
+        returned: list[T] | None = None,
     ) -> None:
         self.run = run
         self.report = analyse(run, details=False)
@@ -56,33 +69,45 @@ class Sample(Generic[T]):
         ]:
             fail(unsound)
         self.values = cast(
-            list[T], [self._parsed(r, schema) for r in self.responses] if schema else self.texts
+            list[T],
+            [self._parsed(r, schema) for r in self.responses] if schema else returned or self.texts,
         )
-        """The parsed objects if a schema was given, and otherwise the texts."""
+        """The parsed objects if a schema was given; else a function's own values, or the texts."""
 
     def assert_stable(self, level: Level | None = None) -> None:
         """No two responses differ. That bounds the rate; it does not prove it zero."""
-        self._require(
-            lambda: check(self.run, max_rate=0, level=level), "The responses are not stable."
-        )
+        result = _checked(lambda: check(self.run, max_rate=0, level=level))
+        if result.status != "pass":
+            figures = self.report.arms[result.arm].levels.get(result.level)
+            variants = figures.per_prompt[0].variants if figures and figures.per_prompt else 1
+            what = "answers" if result.level == "text" else f"variants of the {result.level}"
+            said = f"{variants} different {what} in {len(self.texts)} tries."
+            doubts = [gate.message for gate in result.gates if gate.status not in ("pass", "fail")]
+            head = "The responses are not stable" + (f": {said}" if variants > 1 else ".")
+            fail([head, *doubts, *self._variants()])
 
     def assert_matches_pin(self, level: Level | None = None, *, exact: bool = True) -> None:
         """Every response is a pinned variant; or, without `exact`, neither changed nor noisier."""
         if not self._update_pin and not self._pin_path.exists():
             fail([f"There is no pin {self._pin_path.name}. Write it with --askagain-update."])
-        self._require(
-            lambda: check(
-                self.run,
-                baseline=(
-                    pin(self.run, self._pin_path, force=True)
-                    if self._update_pin
-                    else self._pin_path
-                ),
-                exact=exact,
-                level=level,
-            ),
-            "The responses do not match their pin. If the change is intended, pass"
-            " --askagain-update.",
+        if self._update_pin:
+            _checked(lambda: pin(self.run, self._pin_path, force=True, with_text=True))
+        baseline = _checked(lambda: read_baseline(self._pin_path))
+        result = _checked(lambda: check(self.run, baseline=baseline, exact=exact, level=level))
+        if result.status == "pass":
+            return
+        old = baseline.prompts[0].texts
+        lines = [f"{count:>5}×  {clipped(text, _SHOWN)}" for text, count in old.items()]
+        new = set(self.texts) - old.keys() if old and result.level == "text" else set()
+        fail(
+            [
+                "The responses do not match their pin. If the change is intended, pass"
+                " --askagain-update.",
+                *(gate.message for gate in result.gates if gate.status != "pass"),
+                "Pinned:" if old else "This pin holds only digests, so it cannot show its answer.",
+                *lines[:_VARIANTS_SHOWN],
+                *self._variants(new),
+            ]
         )
 
     def assert_passes(self, predicate: Callable[[T], object], at_least: int | None = None) -> None:
@@ -91,21 +116,14 @@ class Sample(Generic[T]):
         needed = total if at_least is None else at_least
         if not 1 <= needed <= total:
             fail([f"at_least is {needed}, and must be from 1 to the sample's {total}."])
-        passed = sum(bool(predicate(value)) for value in self.values)
+        verdicts = [predicate(value) for value in self.values]
+        passed = sum(map(bool, verdicts))
         self._scores.append(f"{passed}/{total}")
         if passed < needed:
-            fail([f"{passed} of {total} responses passed, and {needed} must.", *self._variants()])
-
-    def _require(self, checked: Callable[[], CheckResult], complaint: str) -> None:
-        try:
-            result = checked()
-        except AskagainError as error:
-            fail([complaint, str(error)])
-        if result.status != "pass":
-            gates = [
-                f"{g.name}, {g.status}: {g.message}" for g in result.gates if g.status != "pass"
-            ]
-            fail([complaint, *gates, *self._variants()])
+            failing = {text for text, ok in zip(self.texts, verdicts, strict=True) if not ok}
+            hint = [_NONE_HINT] if all(verdict is None for verdict in verdicts) else []
+            said = f"{passed} of {total} responses passed, and {needed} must."
+            fail([said, *hint, *self._variants(failing)])
 
     def _parsed(self, response: Response, schema: type[BaseModel]) -> BaseModel:
         try:
@@ -123,12 +141,15 @@ class Sample(Generic[T]):
                 ]
             )
 
-    def _variants(self) -> list[str]:
-        counts = Counter(self.texts)
-        lines = [f"Variants ({len(counts)}):"]
+    def _variants(self, failing: Collection[str] = ()) -> list[str]:
+        """The failing ones are marked, and come first."""
+        counts = Counter(self.texts).most_common()
+        counts.sort(key=lambda each: each[0] not in failing)
+        answers = "The same answer" if len(counts) == 1 else f"{len(counts)} different answers"
+        lines = [f"{answers} in {len(self.texts)} tries:"]
         lines += [
-            f"{count:>5}×  {clipped(text, 400)}"
-            for text, count in counts.most_common(_VARIANTS_SHOWN)
+            f"{'✗' if text in failing else ' '}{count:>4}×  {clipped(text, _SHOWN)}"
+            for text, count in counts[:_VARIANTS_SHOWN]
         ]
         for fork in self.report.forks[:1]:
             lines += [f"Fork: {fork_text(fork)}", *fork_lines(fork)]

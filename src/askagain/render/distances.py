@@ -1,9 +1,11 @@
 """How far apart servers are, in words."""
 
+from askagain.render import variation
 from askagain.schema.base import Json
 from askagain.schema.comparisons import Comparison, Distance, ForkReading, Sameness
 from askagain.schema.formatting import clipped, counted, listed, percent, value_text
 from askagain.schema.report import Report
+from askagain.schema.traces import TraceReport
 
 READINGS: dict[ForkReading, str] = {
     "near_tie": "It parts at a near tie, as rounding would have it.",
@@ -40,12 +42,15 @@ def side_title(conditions: Json) -> str:
 def verdict(report: Report) -> str:
     if not report.comparisons:
         assert report.comparison
-        return sentence(report.comparison)
+        other = report.comparison
+        return variation.score_change(other.score, "B") if other.score else sentence(other)
     sides = {kind: [c.side for c in report.comparisons if c.verdict == kind] for kind in _SERIES}
     return " ".join(f"{_SERIES[kind]}: {listed(each)}." for kind, each in sides.items() if each)
 
 
 def sentence(distance: Distance) -> str:
+    if isinstance(distance, Comparison) and distance.trace:
+        return f"{_HEADS[distance.verdict]}. {distance.why}"
     head, asked = _HEADS[distance.verdict], counted(distance.answered, "prompt")
     if distance.verdict == "identical":
         return f"{head} on {asked}. {distance.why}"
@@ -119,6 +124,16 @@ def series_rows(report: Report, title_width: int = 24) -> list[list[str]]:
         changed = "–" if each.is_sampled else f"{each.changed:,} of {each.answered:,}"
         rows.append([*begin(each.side, each.conditions), each.verdict, gap, changed])
     return rows
+
+
+def path_rows(a: TraceReport, b: TraceReport) -> list[list[str]]:
+    """With a header."""
+    sides = [{variation.path_text(path): path.count for path in side.all_paths} for side in (a, b)]
+    paths = sorted(sides[0] | sides[1], key=lambda path: -sum(side.get(path, 0) for side in sides))
+    return [
+        ["A", "B", ""],
+        *([*(f"{side.get(path, 0)}×" for side in sides), path] for path in paths),
+    ]
 
 
 def _brief(value: object) -> str:

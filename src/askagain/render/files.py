@@ -1,6 +1,6 @@
 """Every file of a report, by name."""
 
-from askagain.render.card import card_png
+from askagain.render.cards.drawing import card_png
 from askagain.render.handover import handover_files
 from askagain.render.html import html_report, svg_plots
 from askagain.render.json import json_report

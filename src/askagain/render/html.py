@@ -4,11 +4,11 @@ from functools import cache
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
-from askagain.render import distances, plots, sections, tables, wording
+from askagain.render import distances, page, plots, sections, tables, variation, verdicts, wording
 from askagain.render.blocks import visible
-from askagain.schema.formatting import counted
+from askagain.schema.formatting import counted, percent
 from askagain.schema.report import Report
 
 
@@ -18,13 +18,25 @@ def html_report(report: Report) -> str:
         .get_template("report.html")
         .render(
             report=report,
-            distances=distances,
+            page=page,
             sections=sections,
             tables=tables,
             wording=wording,
+            variation=variation,
+            verdicts=verdicts,
+            distances=distances,
             plots=plots,
             counted=counted,
+            percent=percent,
         )
+    )
+
+
+def framed_report(report: Report) -> str:
+    """The page in a frame, so that its styles stay out of the notebook that shows it."""
+    return (
+        f'<iframe title="askagain report" sandbox srcdoc="{escape(html_report(report))}"'
+        ' style="width: 100%; height: 40rem; border: 0"></iframe>'
     )
 
 

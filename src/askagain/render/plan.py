@@ -47,6 +47,45 @@ def plan_blocks(run: Run, path: str, label: str = "Plan") -> Iterator[Block]:
             f"The other prompts have {len(lead.requests) - _GROUPS_SHOWN} more sets of fields;"
             " --dry-run shows them all."
         )
+    yield from _cautions(run, lead)
+
+
+def short_plan(run: Run, label: str) -> Iterator[Block]:
+    """With the line of its cost, three or four lines."""
+    lead = run.arms[0] if run.is_search else run.arm(run.headline_arm)
+    prompts = [p for p in run.prompts if not p.own] if run.is_search else run.prompts_of(lead)
+    engine = f" on {run.server.engine}" if run.server.engine else ""
+    sampling = f"temperature {value_text(lead.parameters().get('temperature'))}"
+    cap = f"up to {lead.cap} tokens" if isinstance(lead.cap, int) else "" if lead.cap else "no cap"
+    facts = [f"{run.model or 'your model'}{engine}", counted(len(prompts), "prompt"), sampling, cap]
+    yield Paragraph(" · ".join(filter(None, facts)), label)
+    yield Paragraph(_schedule(run, lead), "Each")
+    yield from _cautions(run, lead)
+
+
+def _schedule(run: Run, lead: Arm) -> str:
+    if run.is_search:
+        return "alone, then beside others, cached and more, until the cause is clear"
+    if run.kind == "fingerprint":
+        return "one at a time, with the prompt cache bypassed where that can be done"
+    if lead.role == "condition":
+        return f"{lead.n} times under each of {len(run.arms)} conditions"
+    stages = (f"{arm.n} times, {arm.k if arm.k != 1 else 'one'} at a time" for arm in run.arms)
+    return "; then ".join(stages)
+
+
+def short_cost(run: Run, requests: int, likely: int | None, most: int | None) -> Block:
+    count = counted(requests, "request")
+    is_open_ended = run.is_search or requests > run.planned_requests
+    said = f"up to {count}" if is_open_ended else count
+    if likely is None:
+        return Paragraph(f"{said}; with no token cap, tokens have no bound", "Cost")
+    ceiling = f"at most {most:,}" if most else "no bound, as there is no cap"
+    return Paragraph(f"{said}; about {int(float(f'{likely:.2g}')):,} tokens ({ceiling})", "Cost")
+
+
+def _cautions(run: Run, lead: Arm) -> Iterator[Block]:
+    server = run.server
     for change in run.preflight:
         to = f" ({change.to})" if change.to else ""
         yield Paragraph(
@@ -103,12 +142,12 @@ def cost_block(run: Run, requests: int, inputs: int, outputs: int | None, filler
     if requests > planned:
         count = f"at most {count}"
     if outputs is None:
-        return Paragraph(f"{count}, and no bound on tokens, since some have no cap.", "Cost")
+        return Paragraph(f"{count}, and no bound on tokens, since some have no cap.", "Ceiling")
     return Paragraph(
         f"{count}, and at most {inputs + outputs + filler:,} tokens:"
         f" {outputs:,} generated, {inputs:,} of input (counted as one a byte, about four times too"
         f" many) and {filler:,} for filler. A few short trial requests come on top.",
-        "Cost",
+        "Ceiling",
     )
 
 

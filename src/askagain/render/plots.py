@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
+from askagain.schema.pages import Detail
 from askagain.schema.rates import ArmReport
-from askagain.schema.report import Detail, Report
+from askagain.schema.report import Report
 
 Point = tuple[float, float]
 
@@ -25,6 +26,8 @@ class Series:
 @dataclass
 class Plot:
     title: str
+    caption: str
+    """How to read it, in a sentence."""
     x_label: str
     series: list[Series]
     ticks: list[float] | None = None
@@ -60,6 +63,7 @@ def divergence(report: Report) -> list[Plot]:
     return [
         Plot(
             "Pairs whose text has parted",
+            "The further into an answer, the more pairs have parted, so longer answers differ more.",
             f"position, in {unit}",
             series,
             _position_ticks(series),
@@ -117,9 +121,13 @@ def ladder(report: Report) -> list[Plot]:
         f"Pairs that differ in {level}{probe}",
         f"Tokens a second, with filler{probe}",
     )
+    captions = (
+        "A line that rises means that answers vary more under load. The whiskers are 95% ranges.",
+        "What the server gains from taking more requests at once.",
+    )
     return [
-        Plot(title, "K, requests in flight", drawn, ticks, is_share=series is rates)
-        for title, series in zip(titles, (rates, speeds), strict=True)
+        Plot(title, caption, "requests at once", drawn, ticks, is_share=series is rates)
+        for title, caption, series in zip(titles, captions, (rates, speeds), strict=True)
         if (drawn := [each for each in series if each.points])
     ]
 
@@ -128,6 +136,7 @@ def in_flight(details: list[Detail]) -> list[Plot]:
     return [
         Plot(
             f"Requests in flight, {detail.title}",
+            "The load that the server really had. A dip is a time when less was tested.",
             "seconds",
             [Series(detail.title, detail.in_flight, dots=False)],
         )
@@ -152,6 +161,7 @@ def similarity(report: Report) -> list[Plot]:
         plots.append(
             Plot(
                 f"{name.capitalize()}: histogram of pairs",
+                "Answers to one prompt should lie to the right of answers to different prompts.",
                 f"{name} similarity",
                 bars,
                 is_share=True,
@@ -160,6 +170,7 @@ def similarity(report: Report) -> list[Plot]:
         plots.append(
             Plot(
                 f"{name.capitalize()}: pairs at or below (ECDF)",
+                "The lower the line stays, the more alike the pairs are.",
                 f"{name} similarity",
                 ecdfs,
                 is_share=True,

@@ -1,8 +1,8 @@
-"""The report as blocks, in three lengths: a summary, the terminal report and the full one."""
+"""The report as blocks, in two lengths: for -v in a terminal, and in full."""
 
 from collections.abc import Iterator
 
-from askagain.render import distances, tables, wording
+from askagain.render import distances, tables, variation, wording
 from askagain.render.blocks import Block, Code, Heading, Paragraph, Table, one_line
 from askagain.render.checks import change_lines
 from askagain.schema.formatting import clipped, counted, p_text, percent
@@ -14,23 +14,10 @@ _ROWS_IN_TERMINAL = 8
 _ROWS_IN_FULL = 200
 # So that a fork's lines fit 80 columns.
 _EXCERPT = 70
-_LEGEND = (
-    "R@N: prompts with any difference in N responses. Censored: pairs that agree as far as the"
-    " token cap."
+LEGEND = (
+    "An arm is one condition. A level is what was compared: the outcome, the exact text, the"
+    " reasoning, or the model's token probabilities (logprobs)."
 )
-
-
-def summary(report: Report) -> Blocks:
-    yield from opening(report)
-    yield from findings(report)
-    yield from comparison(report)
-    yield from warnings(report)
-    if not report.findings and not report.comparison:
-        yield from _titled("Rates", tables.grid(report) if report.is_grid else tables.rates(report))
-        if not report.is_grid:
-            yield Paragraph(_LEGEND, tone="quiet")
-        yield from control(report)
-    yield from forks(report, 1, with_curl=False)
 
 
 def for_terminal(report: Report) -> Blocks:
@@ -57,6 +44,8 @@ def opening(report: Report) -> Blocks:
     sides = [("A" if report.comparison else "", report.conditions, wording.arm_conditions(arm))]
     if other := report.comparison:
         sides.append(("B", other.conditions, wording.schedule_text(other.conditions, other.cap_b)))
+    if report.kind in ("trace", "function") and not report.comparison:
+        sides = [("", report.conditions, f"{counted(arm.n, 'run')}, {arm.k} at a time")]
     if "written" in report.arms and report.findings and not report.comparison:
         sides = [("", report.conditions, counted(report.conditions["prompts"], "prompt"))]
     for side, conditions, schedule in sides:
@@ -65,6 +54,10 @@ def opening(report: Report) -> Blocks:
         )
     if not report.findings and not report.comparison:
         yield Paragraph(wording.explanation(report))
+    yield from caveats(report)
+
+
+def caveats(report: Report) -> Blocks:
     if report.simulated:
         yield Paragraph(wording.SIMULATED, tone="quiet")
     if wording.is_burst(report):
@@ -103,6 +96,30 @@ def beyond_findings(report: Report) -> Blocks:
         yield Paragraph("; ".join(report.not_tried) + ".", "Not tried")
 
 
+def trace(report: Report) -> Blocks:
+    if not (traced := report.trace) or report.comparison:
+        return
+    paths = [[f"{e.count:,}", variation.path_text(e)] for e in traced.all_paths]
+    yield from _titled("Paths", Table(["Runs", "Path"], paths))
+    if split := traced.split:
+        yield Paragraph(variation.split_sentence(split))
+        yield from [Paragraph(split.where, "The part that differs")] if split.where else []
+        yield from [Code([f"{w.count}×  {w.text}" for w in split.ways])] if split.ways else []
+
+
+def scores(report: Report) -> Blocks:
+    yield from _titled("Scores", tables.scores(report))
+    if score := report.score:
+        rows = [
+            [each.id, f"{each.passes:g} of {each.tries}", each.prompt] for each in score.flaky_items
+        ]
+        title = f"Items that flake ({len(rows)} of {score.flaky:,})"
+        yield from _titled(title, Table(["Item", "Passed", "Prompt"], rows))
+    if report.within_conditions and report.within_conditions.rate is not None:
+        rate = wording.rate_text(report.within_conditions)
+        yield Paragraph(f"Within a condition, {rate} of pairs differ on average.")
+
+
 def warnings(report: Report) -> Blocks:
     found = {finding.code for finding in report.findings if finding.status == "found"}
     if shown := [warning for warning in report.warnings if warning.code not in found]:
@@ -122,6 +139,15 @@ def comparison(report: Report) -> Blocks:
         tone="quiet",
     )
     yield Paragraph(distances.sentence(other), "Are they the same?")
+    if change := other.score:
+        said = variation.score_change(change, "B")
+        if like := change.ci_like_items:
+            low, high = (f"{100 * end:+.1f}" for end in like)
+            said += f" On items like these, the difference may be {low} to {high} points."
+        yield Paragraph(said, "Do the scores differ?")
+    if report.trace and other.trace:
+        header, *rows = distances.path_rows(report.trace, other.trace)
+        yield Table([*header[:2], "Path"], rows)
     if other.gap is not None:
         yield Paragraph(distances.gap_text(other), "How far apart?")
     if contrast := wording.lead_contrast(report):
@@ -248,13 +274,15 @@ def _body(report: Report, *, is_full: bool) -> Blocks:
     of_a = " of A" if report.comparison else ""
     yield from opening(report)
     yield from findings(report)
+    yield from trace(report)
+    yield from scores(report)
     yield from comparison(report)
     yield from changed_answers(report)
     yield from warnings(report)
     if report.is_grid:
         yield from _titled(f"Conditions compared, by {report.headline.level}", tables.grid(report))
     yield from _titled("Rates" + of_a, tables.rates(report))
-    yield Paragraph(_LEGEND, tone="quiet")
+    yield Paragraph(LEGEND, tone="quiet")
     yield from control(report)
     if is_full:
         yield from _titled("All intervals" + of_a, tables.all_intervals(report))

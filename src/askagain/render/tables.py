@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from askagain.render.blocks import Table
+from askagain.render.variation import points, score_noise
 from askagain.render.wording import arm_conditions, rate_text
 from askagain.schema.base import Level
 from askagain.schema.comparisons import Comparison
@@ -15,24 +16,31 @@ NONE = "–"
 
 def rates(report: Report) -> Table:
     rows = []
-    for name, level, each in _levels(report):
+    for name, level, each in levels(report):
         share = each.r_at_n
         rows.append(
             [
                 name,
                 level,
                 f"withheld: {each.withheld}" if each.withheld else rate_text(each),
-                f"R@{share.n} {percent(share.rate)} ({span(share.ci)})" if share else NONE,
+                f"{percent(share.rate)} in {share.n} tries ({span(share.ci)})" if share else NONE,
                 f"{each.censored_pairs:,} of {each.pairs:,}" if each.pairs else NONE,
             ]
         )
     return Table(
-        ["Arm", "Level", "Pairs that differ (95%)", "Prompts that differ (Wilson)", "Censored"],
+        [
+            "Arm",
+            "Level",
+            "Pairs that differ (95%)",
+            "Prompts that differ (95%)",
+            "Alike to the cap",
+        ],
         rows,
     )
 
 
 def all_intervals(report: Report) -> Table:
+    """Not for a diagnosis, which speaks only of its own prompts."""
     rows = [
         [
             name,
@@ -44,7 +52,8 @@ def all_intervals(report: Report) -> Table:
                 else NONE
             ),
         ]
-        for name, level, each in _levels(report)
+        for name, level, each in levels(report)
+        if not report.findings
     ]
     return Table(
         [
@@ -62,10 +71,12 @@ def all_intervals(report: Report) -> Table:
 def partial_rates(report: Report) -> Table:
     rows = [
         [name, level, rate_text(each.without_first), rate_text(each.uncensored)]
-        for name, level, each in _levels(report)
+        for name, level, each in levels(report)
         if each.rate and each.without_first and each.uncensored
     ]
-    return Table(["Arm", "Level", "Without first responses", "Without censored pairs"], rows)
+    return Table(
+        ["Arm", "Level", "Without first responses", "Without pairs alike to the cap"], rows
+    )
 
 
 def grid(report: Report) -> Table:
@@ -80,12 +91,37 @@ def grid(report: Report) -> Table:
     )
 
 
+def scores(report: Report) -> Table:
+    by_arm = report.scores or ({report.headline.arm: report.score} if report.score else {})
+    rows = [
+        [
+            name,
+            percent(score.mean),
+            score_noise(score),
+            points(score.least_real_difference),
+            f"{percent(score.always_pass)} ({span(score.always_pass_ci)})",
+            f"{score.flaky:,} of {score.items:,}",
+        ]
+        for name, score in by_arm.items()
+    ]
+    header = [
+        "Arm",
+        "Score",
+        "From run to run",
+        "Least real difference",
+        "Always pass (95%)",
+        "Flake",
+    ]
+    return Table(header, rows)
+
+
 def contrasts(report: Report) -> Table:
     rows = [
         [
             f"{c.a} against {c.b}",
             c.level,
-            *map(rate_text, (c.within_a, c.within_b, c.cross)),
+            *(percent(each.rate or 0) for each in (c.within_a, c.within_b)),
+            rate_text(c.cross) if c.changed == "found" else percent(c.cross_rate),
             _verdict(c.changed, c.p_value),
             _verdict(c.noisier, c.p_noisier),
         ]
@@ -147,7 +183,7 @@ def curves(report: Report) -> Table:
             each.curve.unit,
             ", ".join(f"{at}: {percent(y)}" for at, y in each.curve.points),
         ]
-        for name, level, each in _levels(report)
+        for name, level, each in levels(report)
         if each.curve
     ]
     return Table(["Arm", "Level", "Unit", "Pairs that differ by each position"], rows)
@@ -160,7 +196,7 @@ def outcome_classes(report: Report) -> Table:
             ", ".join(f"{count:,} {kind}" for kind, count in each.outcome_classes.items()),
             rate_text(each.cap_only) if each.cap_only else NONE,
         ]
-        for name, level, each in _levels(report)
+        for name, level, each in levels(report)
         if level == "outcome"
     ]
     return Table(["Arm", "Outcome classes", "Only answered against ran out of tokens"], rows)
@@ -264,10 +300,12 @@ def conditions(report: Report) -> Table:
     return Table(["Condition", "Value"], rows)
 
 
-def _levels(report: Report) -> Iterator[tuple[str, Level, LevelReport]]:
+def levels(report: Report) -> Iterator[tuple[str, Level, LevelReport]]:
     for name, arm in report.arms.items():
         for level, each in arm.levels.items():
-            yield name, level, each
+            # A diagnosis's findings are of its own prompts, and its tables must agree with them.
+            own = {"ci": each.ci_fixed, "these_prompts_only": True} if report.findings else {}
+            yield name, level, each.model_copy(update=own)
 
 
 def _span(interval: Interval | None) -> str:

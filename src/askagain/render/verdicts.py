@@ -1,7 +1,7 @@
 """What a diagnosis comes to, in a sentence or two."""
 
 from askagain.factors import FACTORS
-from askagain.schema.findings import Against, DifferenceKind, Finding, FixVerdict
+from askagain.schema.findings import Against, DifferenceKind, Finding, FindingStatus, FixVerdict
 from askagain.schema.formatting import counted, listed
 from askagain.schema.report import Report
 
@@ -14,6 +14,7 @@ TITLES = {code: factor.title for code, factor in FACTORS.items()} | {
     "replayed": "Response cache",
     "queued": "Queue",
 }
+FIX_MARKS: dict[FixVerdict, str] = {"fixed": "✓", "partly": "~", "not_fixed": "✗", "undecided": "?"}
 _PHRASES = {code: factor.phrase for code, factor in FACTORS.items()} | {
     "alone": "even one at a time",
     "first": "in the first response of all",
@@ -71,6 +72,26 @@ def verdict(report: Report) -> str:
 
 def title(report: Report) -> str:
     return verdict(report).partition(". ")[0].removesuffix(".")
+
+
+def titles_with(report: Report, status: FindingStatus) -> str:
+    """A queue or a response cache that is not there is no news."""
+    codes = [
+        f.code
+        for f in report.findings
+        if f.status == status and f.code not in ("queued", "replayed")
+    ]
+    return ", ".join("varying alone" if c == "alone" else TITLES[c].lower() for c in codes)
+
+
+def untried(report: Report) -> str:
+    return "; ".join(filter(None, [titles_with(report, "untested"), *report.not_tried]))
+
+
+def settings(report: Report) -> str:
+    """Those to restart the server with. A variable goes before the command, and a flag after."""
+    advised = dict.fromkeys(finding.setting for finding in causes(report) if finding.setting)
+    return " ".join(sorted(advised, key=lambda each: "=" not in each))
 
 
 def _when(found: list[Finding]) -> str:

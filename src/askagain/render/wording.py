@@ -1,19 +1,13 @@
 """The sentences that every format shares."""
 
 from askagain.options import sent_settings
-from askagain.render import distances, verdicts
-from askagain.schema.base import Json, Level
+from askagain.render import distances, variation, verdicts
+from askagain.schema.base import Json
 from askagain.schema.formatting import counted, listed, p_text, percent, span, value_text
 from askagain.schema.plan import SEED_FIELDS
 from askagain.schema.rates import ArmReport, Contrast, Difference, Rate
-from askagain.schema.report import Fork, Report
+from askagain.schema.report import Fork, Report, RunWarning
 
-DIFFERING: dict[Level, str] = {
-    "outcome": "a different outcome",
-    "text": "different text",
-    "reasoning": "different reasoning",
-    "logprobs": "different logprobs",
-}
 STATUS = {
     "found": "found",
     "inconclusive": "inconclusive",
@@ -26,6 +20,16 @@ BURST = (
     " the rates are not comparable."
 )
 
+_WARNING_TITLES = {
+    "mostly_censored": "answers cut at the token cap",
+    "unscorable": "failed requests",
+    "replayed": "a response cache",
+    "queued": "a queue at the server",
+    "prompt_tokens_differ": "another chat template or tokenizer",
+    "first_response_differs": "a first response that stands alone",
+    "low_concurrency": "less load than was asked for",
+    "digest_mismatch": "an altered run file",
+}
 _READINGS = {
     "near_tie": "a near tie, which suggests rounding",
     "wide_margin": "a wide margin, which suggests something other than rounding",
@@ -33,17 +37,12 @@ _READINGS = {
 }
 
 
-def answer(report: Report, *, with_doubts: bool = True) -> str:
-    """The result, in one line of plain words."""
+def answer(report: Report, *, with_doubts: bool = True, with_labels: bool = True) -> str:
+    """The result, in a line or two of plain words."""
     if report.comparison:
         said = distances.verdict(report)
     else:
-        said = verdicts.verdict(report) if report.findings else _rate_answer(report)
-    if report.is_grid and not report.comparison:
-        varied = [name for name, arm in report.arms.items() if arm.levels["text"].rate]
-        named = [*varied[:4], "…"] if len(varied) > 4 else varied
-        said += f" Text differed in {len(varied)} of the {len(report.arms)} conditions"
-        said += f": {'; '.join(named)}." if varied else "."
+        said = verdicts.verdict(report) if report.findings else variation.verdict(report)
     findings = {finding.code for finding in report.findings}
     doubts = {w.doubt: None for w in report.warnings if w.doubt and w.code not in findings}
     if report.findings:
@@ -51,10 +50,14 @@ def answer(report: Report, *, with_doubts: bool = True) -> str:
     if not with_doubts or (not (report.findings or report.comparison) and report.lead.rate is None):
         doubts = {}
     return (
-        "".join(f"[{label}] " for label in labels(report))
+        "".join(f"[{label}] " for label in labels(report) if with_labels)
         + said
         + (f" But {' and '.join(doubts)}: see the warnings." if doubts else "")
     )
+
+
+def warning_title(warning: RunWarning) -> str:
+    return _WARNING_TITLES.get(warning.code, warning.code.replace("_", " "))
 
 
 def labels(report: Report) -> list[str]:
@@ -97,31 +100,21 @@ def _units(rate: Rate) -> str:
 
 
 def explanation(report: Report) -> str:
-    """What the headline counts."""
+    """What the headline counts, and its rate."""
     arm, lead = report.arms[report.headline.arm], report.lead
+    if report.trace:
+        return "Two runs differ in path when they call other tools, or call them in another order."
     if report.headline.level == "outcome" and report.outcome:
-        level = (
-            f"Two responses differ when the outcome function ({report.outcome.name}) gives"
-            " different values."
-        )
-    elif report.outcome:
-        level = (
-            "The outcomes are too few to lead, so two responses differ when their text differs at"
-            " all."
-        )
+        said = f"Two responses differ when their outcomes ({report.outcome.name}) do."
     else:
-        level = (
-            "There is no outcome function, so two responses differ when their text differs at all."
-        )
-    some = (
-        f" {lead.prompts_disagreeing:,} of {counted(lead.prompts, 'prompt')} got more than one"
-        f" answer in {arm.n} tries."
-        if lead.r_at_n and lead.prompts_disagreeing is not None
-        else ""
-    )
+        said = "Two responses differ when their text differs at all."
+        said += " The outcomes are too few to lead." if report.outcome else ""
+    if lead.rate is None:
+        return said
+    said += f" That was so in {rate_text(lead)} of {counted(lead.pairs, 'pair')}"
     if report.headline.level == "outcome":
-        some += f" The text differed in {rate_text(arm.levels['text'])} of pairs."
-    return level + some
+        said += f", and the text differed in {rate_text(arm.levels['text'])}"
+    return f"{said}."
 
 
 def arm_conditions(arm: ArmReport) -> str:
@@ -136,7 +129,7 @@ def schedule_text(values: Json, cap: int | str | None) -> str:
     parts = [
         f"K={values['k']}",
         f"N={values['n']}",
-        f"{values['mode']} mode" if values["mode"] else "in volleys",
+        f"{values['mode']} mode" if values["mode"] else "no set order",
         f"temperature {value_text(values.get('temperature'))}",
     ]
     parts += [
@@ -164,32 +157,30 @@ def lead_contrast(report: Report) -> Contrast | None:
 
 
 def noisier_text(contrast: Contrast) -> str:
-    gap = contrast.rate_difference
-    figures = (
-        f"{contrast.a} {rate_text(contrast.within_a)}, {contrast.b} {rate_text(contrast.within_b)};"
-        f" the difference is {100 * gap.difference:+.1f} points ({100 * gap.ci[0]:+.1f} to"
-        f" {100 * gap.ci[1]:+.1f})"
-    )
+    """The test is stricter than a 95% interval, so one is given only where the test agrees."""
+    gap, p = contrast.rate_difference, p_text(contrast.p_noisier)
+    figures = f"{contrast.a} {percent(gap.a)}, {contrast.b} {percent(gap.b)}"
     if contrast.noisier == "inconclusive":
-        return f"Inconclusive: {figures}."
-    verdict = (
-        f"Yes, {contrast.a if gap.difference > 0 else contrast.b} varies more"
-        if contrast.noisier == "found"
-        else "Not shown at the 1% level"
+        return f"These tries cannot tell: {figures}."
+    if contrast.noisier == "not_seen":
+        return f"Too close to say: {figures} ({p})."
+    return (
+        f"Yes, {contrast.a if gap.difference > 0 else contrast.b} varies more: {figures}. The"
+        f" difference is {100 * gap.difference:+.1f} points ({100 * gap.ci[0]:+.1f} to"
+        f" {100 * gap.ci[1]:+.1f}, {p})."
     )
-    return f"{verdict}: {figures}, {p_text(contrast.p_noisier)}."
 
 
 def changed_text(contrast: Contrast) -> str:
-    across = f"{rate_text(contrast.cross)} of pairs across the two differ"
+    p = p_text(contrast.p_value)
     if contrast.changed == "inconclusive":
-        return f"Inconclusive: {across}, but {contrast.why_inconclusive}."
-    if contrast.changed == "found":
-        return (
-            f"Yes: {across}, {p_text(contrast.p_value)}. Most on:"
-            f" {listed(contrast.changed_prompts)}."
-        )
-    return f"Not shown at the 1% level: {across}, {p_text(contrast.p_value)}."
+        return f"These tries cannot tell: {contrast.why_inconclusive}."
+    if contrast.changed == "not_seen":
+        return f"No more than their own noise explains ({p})."
+    return (
+        f"Yes: {rate_text(contrast.cross)} of pairs across the two differ, {p}. Most on:"
+        f" {listed(contrast.changed_prompts)}."
+    )
 
 
 def speed_text(latency: Difference | None, tokens: Difference | None) -> str:
@@ -229,28 +220,4 @@ def fork_text(fork: Fork) -> str:
             if fork.drift
             else " The logprobs before it agree."
         )
-    return said
-
-
-def _rate_answer(report: Report) -> str:
-    arm, lead = report.arms[report.headline.arm], report.lead
-    if lead.rate is None or lead.shown is None:
-        return f"No rate can be given: {lead.withheld}."
-    load = f" at K={arm.k}" if arm.k else ""
-    load += f" (arm {report.headline.arm})" if arm.role != "main" else ""
-    if lead.rate:
-        return (
-            f"Identical requests got {DIFFERING[report.headline.level]} in {percent(lead.rate)} of"
-            f" pairs{load} (95% interval {interval_text(lead)})."
-        )
-    scope = "on these prompts only" if lead.these_prompts_only else "on prompts like these"
-    units = counted(lead.prompts, "prompt") if lead.these_prompts_only else _units(lead)
-    said = (
-        f"No difference in {report.headline.level} was seen in {counted(lead.pairs, 'pair')} of"
-        f" identical requests{load}; {scope}, the rate may still be up to {percent(lead.shown[1])}"
-        f" (95% bound, {units})."
-    )
-    reasoning = arm.levels.get("reasoning")
-    if reasoning and reasoning.rate and not arm.levels["text"].rate:
-        said += f" Only the reasoning differed, in {rate_text(reasoning)} of pairs."
     return said

@@ -18,6 +18,7 @@ class PinnedPrompt(Model):
     key: str = Field(description="A digest of the neutral content. Runs are matched on it.")
     sent_key: str | None = Field(None, description="Of the content as sent, where that differs.")
     variants: dict[Level, dict[str, PositiveInt]] = Field(description="Counts by digest.")
+    texts: dict[str, PositiveInt] = sparse({}, "Counts by text. Only a pytest pin has them.")
 
 
 class Baseline(Model):

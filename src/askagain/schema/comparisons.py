@@ -6,6 +6,8 @@ from pydantic import Field
 
 from askagain.schema.base import Json, Level, Model
 from askagain.schema.rates import Difference, Interval
+from askagain.schema.scores import ScoreDifference
+from askagain.schema.traces import TraceReport
 
 Sameness = Literal["identical", "rounding", "different", "undecided"]
 ForkReading = Literal["near_tie", "not_rounding", "unknown"]
@@ -71,6 +73,8 @@ class Comparison(Distance):
     latency: Difference | None
     tokens_per_second: Difference | None = Field(description="Per request.")
     throughput: tuple[float, float] | None = Field(None, description="Of A and B, in tokens/s.")
+    score: ScoreDifference | None = None
+    trace: TraceReport | None = Field(None, description="Of run B.")
 
 
 class PromptHistory(Model):

@@ -3,8 +3,10 @@
 from typing import Literal
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from askagain.schema.base import Json, Model
+from askagain.schema.response import Response
 
 FindingStatus = Literal["found", "inconclusive", "not_seen", "untested"]
 DifferenceKind = Literal["rounding", "sampling", "corruption", "leak", "unknown"]
@@ -21,6 +23,8 @@ class Pair(Model):
     odd: str
     fork: int | None = Field(description="The token at which they part, from 1; null if unknown.")
     margin: float | None = Field(description="Between the two choices there, in nats.")
+    responses: SkipJsonSchema[tuple[Response, Response] | None] = Field(None, exclude=True)
+    """The two whole, for the page."""
 
 
 class Finding(Model):

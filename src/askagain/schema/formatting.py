@@ -45,3 +45,10 @@ def value_text(value: Any) -> str:
 
 def clipped(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def spelled_gap(text: str) -> str:
+    """With its opening whitespace made visible."""
+    rest = text.lstrip()
+    gap = text[: len(text) - len(rest)].encode("unicode_escape").decode()
+    return gap.replace(" ", "␣") + rest

@@ -74,6 +74,7 @@ class PromptSet(Model):
     max_tokens: int | None = None
     notes: list[str] = []
     origin: Json | None = Field(None, description="The options that would load it again.")
+    suspects: list[Prompt] = Field([], description="From a run file: where its answers parted.")
 
 
 class RequestGroup(Model):

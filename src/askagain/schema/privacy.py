@@ -22,6 +22,7 @@ from askagain.schema.run import (
     Server,
 )
 from askagain.schema.tokens import Tokens
+from askagain.schema.traces import Call, ProgramRun, Trace
 from askagain.schema.volleys import Claim, Earlier, Probe, Setup, Volley
 
 
@@ -46,7 +47,7 @@ FIELDS: dict[type[Model], Fields] = {
         " shuffle_seed default_max_tokens headline_arm ending sha256",
         metadata="model",
         parts="endpoint server spec outcome preflight breaks figures steps arms prompts responses"
-        " resent filler earlier conclusions",
+        " resent filler earlier conclusions trace",
         private="status_detail set_name notes whole_floats",
     ),
     Address: Fields(plain="scheme host_hash path_hash is_loopback", private="base_url"),
@@ -83,7 +84,7 @@ FIELDS: dict[type[Model], Fields] = {
         " only_with from_tokens setting",
         private="command pair",
     ),
-    Pair: Fields(plain="usual_label odd_label fork margin", private="prompt usual odd"),
+    Pair: Fields(plain="usual_label odd_label fork margin", private="prompt usual odd responses"),
     Against: Fields(
         plain="run_sha256 verdict tokens_per_second_before tokens_per_second_now throughput_ratio",
         parts="findings",
@@ -96,12 +97,15 @@ FIELDS: dict[type[Model], Fields] = {
     Exchange: Fields(plain=_EXCHANGE, parts="error"),
     Response: Fields(
         plain=f"{_EXCHANGE} repeat tokens_as cached_tokens reasoning_tokens created cache_hit"
-        " outcome_class",
+        " outcome_class grade",
         metadata="model fingerprint provider",
         parts="error",
         private="prompt_id content tool_calls reasoning finish_reason tokens id outcome"
         " call_ids opaque",
     ),
+    Trace: Fields(parts="runs"),
+    ProgramRun: Fields(plain="repeat end exit_code", parts="steps failed"),
+    Call: Fields(plain="api", parts="response", private="name"),
     Failure: Fields(plain="reason status retry_after", private="message"),
     ToolCall: Fields(private="name arguments"),
     Tokens: Fields(private="text logprob packed_top ids"),

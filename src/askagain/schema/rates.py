@@ -9,7 +9,7 @@ from askagain.schema.base import Json, Level, Model
 from askagain.schema.plan import Role
 
 Interval = tuple[float, float]
-Unit = Literal["tokens", "characters", "logprob entries"]
+Unit = Literal["tokens", "characters", "logprob entries", "items"]
 Verdict = Literal["found", "not_seen", "inconclusive"]
 
 
@@ -67,10 +67,19 @@ class FamilyRate(Model):
     ci_fixed: Interval
 
 
+class Unusual(Model):
+    """Of one prompt: the responses that are not its commonest variant."""
+
+    count: int
+    responses: int
+    ci: Interval = Field(description="Of their share. At zero, a one-sided 95% bound.")
+
+
 class LevelReport(Rate):
     withheld: str | None = Field(None, description="Why there is no rate.")
     prompts_disagreeing: int | None = None
     r_at_n: Share | None = None
+    unusual: Unusual | None = None
     pairs: int = 0
     censored_pairs: int = 0
     rate_uncensored: float | None = None

@@ -1,6 +1,7 @@
 """The report: a pure function of a run file and some options."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import ClassVar, Literal
 
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
@@ -8,8 +9,11 @@ from pydantic.json_schema import SkipJsonSchema
 from askagain.schema.base import Json, Level, Model
 from askagain.schema.comparisons import Comparison, PromptHistory
 from askagain.schema.findings import Against, Finding, Reproduction, Symptom
-from askagain.schema.rates import ArmReport, Contrast, Interval, LevelReport, Unit
+from askagain.schema.pages import Detail, SideBySide
+from askagain.schema.rates import ArmReport, Contrast, Interval, LevelReport, Rate, Unit
 from askagain.schema.run import Change, Kind, OutcomeFunction, Status
+from askagain.schema.scores import Score
+from askagain.schema.traces import TraceReport
 
 Reading = Literal["near_tie", "wide_margin", "sampling", "drift_only", "unknown"]
 Blocked = Literal["gates", "outcome_gates"]
@@ -25,6 +29,7 @@ class RunWarning(Model):
     message: str = Field(description="The evidence, then the remedy.")
     evidence: str
     remedy: str
+    summary: str = Field("", description="The evidence in plain words, for the first screen.")
     arms: list[str] = []
     blocks: Blocked | None = Field(None, description="What cannot pass while this holds.")
     doubt: str | None = Field(None, description="What the headline adds because of it.")
@@ -75,42 +80,6 @@ class Similarity(Model):
     notes: list[str] = []
 
 
-class Branch(Model):
-    """A stretch of text that some responses share, and what follows it."""
-
-    text: str
-    count: int
-    variant: int | None = None
-    margin: float | None = None
-    children: list["Branch"] = []
-
-
-class VariantDetail(Model):
-    count: int
-    diff: list[tuple[Literal["same", "added", "removed"], str]]
-
-
-class PromptDetail(Model):
-    id: str
-    prompt: str
-    cells: list[int | None] = Field(description="The variant of each repeat; null if unscorable.")
-    distinct: int
-    tree: Branch | None = None
-    variants: list[VariantDetail] = []
-    curl: str | None = None
-
-
-class Detail(Model):
-    """What only the HTML page shows."""
-
-    title: str
-    one_token: bool
-    total_prompts: int
-    repeats: int
-    prompts: list[PromptDetail]
-    in_flight: list[tuple[float, float]]
-
-
 class ReportOptions(Model):
     model_label: str | None = None
     compare_model_label: str | None = None
@@ -140,16 +109,30 @@ class Report(Model):
     findings: list[Finding] = []
     not_tried: list[str] = Field([], description="What a diagnosis left out, and how to try it.")
     against: Against | None = None
+    trace: TraceReport | None = None
+    score: Score | None = Field(None, description="Of the headline arm, where it is graded.")
+    scores: dict[str, Score] = Field({}, description="By arm, where there are several.")
+    within_conditions: Rate | None = Field(
+        None, description="Of an import with several: the mean over each one's own pairs."
+    )
     forks: list[Fork] = []
     similarity: dict[str, Similarity] = {}
     comparison: Comparison | None = None
     comparisons: list[Comparison] = Field([], description="Of three or more, each against A.")
     history: list[PromptHistory] = Field([], description="Of three or more: what changed when.")
     notes: list[str] = []
+    evidence: SkipJsonSchema[list[SideBySide]] = Field([], exclude=True)
     details: SkipJsonSchema[list[Detail]] = Field([], exclude=True)
     reproduction: SkipJsonSchema[Reproduction | None] = Field(None, exclude=True)
     recheck_options: SkipJsonSchema[list[str] | None] = Field(None, exclude=True)
     """Quoted for a shell. None where `--against` cannot take this run."""
+
+    as_html: ClassVar["Callable[[Report], str] | None"] = None
+    """The API sets it, since a schema knows no renderer."""
+
+    def _repr_html_(self) -> str | None:
+        """What a notebook shows."""
+        return Report.as_html(self) if Report.as_html else None
 
     @property
     def lead(self) -> LevelReport:

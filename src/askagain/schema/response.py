@@ -18,6 +18,8 @@ Reason = Literal[
     "no_finish_reason",
     "too_large",
     "missing",
+    "crashed",
+    "no_call",
 ]
 OutcomeClass = Literal["answered", "no_answer", "no_call", "unparsable", "grader_error"]
 
@@ -75,6 +77,10 @@ class Exchange(Model):
     error: Failure | None = None
     company: Company | None = Field(None, description="Its kind, if it was beside a volley.")
 
+    @property
+    def seconds(self) -> float | None:
+        return None if self.start is None or self.end is None else self.end - self.start
+
 
 class Response(Exchange):
     prompt_id: str = ""
@@ -101,6 +107,9 @@ class Response(Exchange):
     cache_hit: bool = Field(False, description="A response cache's header claimed this one.")
     outcome: str | None = None
     outcome_class: OutcomeClass | None = None
+    grade: float | None = Field(
+        None, ge=0, le=1, description="As imported, or from a grader's true or false."
+    )
 
     @property
     def capped(self) -> bool:

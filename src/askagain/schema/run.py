@@ -4,15 +4,16 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
-from askagain.schema.base import Level, Model, sparse
+from askagain.schema.base import Json, Level, Model, sparse
 from askagain.schema.findings import Conclusions
 from askagain.schema.plan import Arm, Prompt, Spec, Step, StepTaken
 from askagain.schema.response import Count, Exchange, Response
 from askagain.schema.sealing import Seal, current_digest, digest, watch
+from askagain.schema.traces import Trace
 from askagain.schema.upgrades import RUN_FORMAT, is_outdated, upgraded
 from askagain.schema.volleys import Earlier
 
-Kind = Literal["audit", "diagnosis", "fingerprint", "import"]
+Kind = Literal["audit", "diagnosis", "fingerprint", "import", "trace", "function"]
 Status = Literal["complete", "interrupted", "stopped", "failed"]
 Ending = Literal["planned", "decided", "budget"]
 
@@ -53,7 +54,7 @@ class Change(Model):
 
 class OutcomeFunction(Model):
     name: str
-    source: Literal["builtin", "grader", "imported"] = "builtin"
+    source: Literal["builtin", "grader", "imported", "trace"] = "builtin"
     sha256: str | None = Field(None, description="Of a grader's file.")
 
 
@@ -110,6 +111,7 @@ class Run(Model):
     figures: Figures | None = None
     earlier: Earlier | None = sparse(None, "The diagnosis that this one repeats.")
     conclusions: Conclusions | None = sparse(None, "Of a redacted diagnosis, which lacks its text.")
+    trace: Trace | None = sparse(None, "The calls of a traced program.")
     steps: list[StepTaken] = []
     arms: list[Arm]
     prompts: list[Prompt]
@@ -148,6 +150,29 @@ class Run(Model):
             return self.prompts
         wanted = set(arm.prompts)
         return [prompt for prompt in self.prompts if prompt.id in wanted]
+
+    def rows(self) -> list[Json]:
+        """A plain row for each response, as `pandas.DataFrame` and `import_responses` take them."""
+        prompts = {prompt.id: prompt for prompt in self.prompts}
+        return [
+            {
+                "arm": each.arm,
+                "prompt_id": each.prompt_id,
+                "family": prompts[each.prompt_id].family,
+                "prompt": prompts[each.prompt_id].text,
+                "repeat": each.repeat,
+                "response": None if each.error else each.text,
+                "reasoning": each.reasoning,
+                "outcome": each.outcome if each.outcome_class == "answered" else each.outcome_class,
+                "grade": each.grade,
+                "error": each.error and (each.error.described or each.error.reason),
+                "finish_reason": each.finish_reason,
+                "prompt_tokens": each.prompt_tokens,
+                "completion_tokens": each.completion_tokens,
+                "seconds": each.seconds,
+            }
+            for each in self.responses
+        ]
 
     @property
     def is_in_volleys(self) -> bool:
@@ -211,6 +236,9 @@ class Run(Model):
         if any(each.arm not in arms or each.prompt_id not in prompts for each in self.resent):
             raise ValueError("a resent request names an arm or prompt that is not in the run")
         self._check_volleys(prompts)
+        steps = (step for each in (self.trace.runs if self.trace else ()) for step in each.steps)
+        if not prompts.issuperset(step.response.prompt_id for step in steps):
+            raise ValueError("a traced call names a request that is not in the run")
         self.whole_floats = []
         for index, response in enumerate(self.responses):
             if response.arm not in arms or response.prompt_id not in prompts:

@@ -1,7 +1,7 @@
 """What is planted in a simulator."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from askagain.errors import InputError
 from askagain.option_names import option
@@ -57,6 +57,8 @@ class Behaviour:
     seed: int = 0
     long_from: int = 4096
     state_every: int = 20
+    script: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By a text in the prompt: its answer, and then its second answer if it has one."""
     changed: tuple[str, ...] = ()
     """If given, other `weights` act only on prompts that hold one of these texts."""
 

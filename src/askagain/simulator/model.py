@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -65,7 +66,13 @@ def answer(behaviour: Behaviour, body: dict[str, Any], prompt: str, effects: Eff
         words[at], rivals[at] = rivals[at], words[at]
         words[at + 1 :] = other.choices(_WORDS, k=len(words) - at - 1)
     words[2 : 2 + len(effects.leaked)] = effects.leaked
-    pieces = [f" {word}" if index else word for index, word in enumerate(words[: behaviour.tokens])]
+    length = behaviour.tokens
+    script = next((texts for key, texts in behaviour.script.items() if key in prompt), None)
+    if script and draw is None:
+        words, rivals, fork = _scripted(script, is_nudged=bool(nudges))
+        nudges = nudges if script[1:] else []
+        length, chances = len(words), [chances[at % len(chances)] for at in range(len(words))]
+    pieces = [f" {word}" if index else word for index, word in enumerate(words[:length])]
     if effects.is_collapsed:
         pieces = ["!"] * len(pieces)
 
@@ -94,6 +101,15 @@ def answer(behaviour: Behaviour, body: dict[str, Any], prompt: str, effects: Eff
         entry = {"token": piece, "logprob": value}
         logprobs.append(entry | {"top_logprobs": [entry, rival]})
     return Answer(pieces[:cap], logprobs, finish, tool["name"] if tool else None)
+
+
+def _scripted(script: Sequence[str], *, is_nudged: bool) -> tuple[list[str], list[str], int]:
+    """The words, the rival of each, and the place of the near tie."""
+    usual, second = script[0].split(), script[-1].split()
+    words, others = (second, usual) if is_nudged else (usual, second)
+    pairs = enumerate(zip(words, others, strict=False))
+    fork = next((at for at, (ours, theirs) in pairs if ours != theirs), len(words))
+    return words, [others[at] if at == fork else _WORDS[0] for at in range(len(words))], fork
 
 
 def _instance(schema: dict[str, Any], root: dict[str, Any], number: int, depth: int = 0) -> Any:

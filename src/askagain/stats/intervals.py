@@ -113,3 +113,16 @@ def mean_interval(families: Sequence[Family]) -> Interval:
     sums, sizes = np.array(families, float).T
     left_out = (sums.sum() - sums) / (sizes.sum() - sizes)
     return jackknife_interval(float(sums.sum() / sizes.sum()), left_out)
+
+
+def unusual_at_most(n: int) -> float:
+    """A one-sided 95% bound on how often a response is not the usual one, when n were alike.
+
+    They may all have been one rare variant, which adds to 1 − 0.05^(1/n) only at a small n.
+    """
+    low, high = 0.0, 1.0
+    for _ in range(40):
+        share = (low + high) / 2
+        chance = (1 - share) ** n + share * min(share, 1 - share) ** (n - 1)
+        low, high = (share, high) if chance > 2 * TAIL else (low, share)
+    return high

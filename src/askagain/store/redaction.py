@@ -1,6 +1,6 @@
 """A run with its text replaced by variant numbers."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, Literal, TypeVar, get_origin
 
 from askagain.options import Settings, declared_in, sent_settings
@@ -11,6 +11,7 @@ from askagain.schema.privacy import shared_fields
 from askagain.schema.response import Response
 from askagain.schema.run import OutcomeFunction, Run
 from askagain.schema.tokens import Tokens
+from askagain.schema.traces import ANSWER, Call, Trace
 
 M = TypeVar("M", bound=Model)
 
@@ -62,6 +63,25 @@ def redacted(run: Run) -> Run:
         steps=[_step(step, prompt_id) for step in run.steps],
         responses=[hidden(response) for response in run.responses],
         resent=[hidden(response) for response in run.resent],
+        trace=run.trace and _trace(run.trace, hidden),
+    )
+
+
+def _trace(trace: Trace, hidden: Callable[[Response], Response]) -> Trace:
+    tool = _Numbering("tool")
+
+    def calls(given: list[Call]) -> list[Call]:
+        return [
+            Call(
+                api=call.api,
+                name=call.name if call.name == ANSWER else tool(call.name),
+                response=hidden(call.response),
+            )
+            for call in given
+        ]
+
+    return Trace(
+        runs=[_shared(r, steps=calls(r.steps), failed=calls(r.failed)) for r in trace.runs]
     )
 
 
@@ -89,7 +109,7 @@ def _shared_value(value: Any) -> Any:
 
 
 def _outcome(function: OutcomeFunction) -> OutcomeFunction:
-    holds_user_text = function.source != "builtin" or ":" in function.name
+    holds_user_text = function.source not in ("builtin", "trace") or ":" in function.name
     return _shared(function, name=REDACTED if holds_user_text else function.name)
 
 

@@ -40,4 +40,5 @@ def pair_of(shot: Shot, labels: tuple[str, str]) -> Pair:
         odd=excerpt(odd),
         fork=shift.fork + 1 if shift.fork is not None and shift.is_fork_exact else None,
         margin=shift.margin,
+        responses=(shot.anchor, shot.response),
     )

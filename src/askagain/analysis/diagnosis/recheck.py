@@ -30,7 +30,7 @@ def recheck_command(run: Run) -> str:
     if run.api != DEFAULT_API or spec.prompts is None or "source" in spec.prompts:
         words += _option("api", run.api or DEFAULT_API)
     for name in spec.header_names:
-        words.append(_header(name))
+        words.append(header_option(name))
     settings = dict(spec.settings)
     if spec.prompts is None:
         words.append(f"--set {_variable('prompts')}")
@@ -49,10 +49,10 @@ def recheck_options(run: Run) -> list[str]:
     """What `--against` does not take from the file: how to connect, and how hard it may press."""
     spec = run.spec or Spec()
     load = {name: spec.settings[name] for name in ("k", "max_rps") if name in spec.settings}
-    return [*map(_header, spec.header_names), *_options(spec.connection | load)]
+    return [*map(header_option, spec.header_names), *_options(spec.connection | load)]
 
 
-def _header(name: str) -> str:
+def header_option(name: str) -> str:
     return f"--header {_quoted(f'{name}: ')}{_variable(name)}"
 
 

@@ -27,7 +27,7 @@ _MOST_DROPPED = 0.1
 _PROMPT_SHOWN = 400
 
 
-def baseline_of(results: ArmResults) -> Baseline:
+def baseline_of(results: ArmResults, *, with_text: bool = False) -> Baseline:
     run = results.run
     if reason := results.withheld("text"):
         raise EndpointError(f"This run cannot be pinned: {reason}. Measure again.")
@@ -66,6 +66,7 @@ def baseline_of(results: ArmResults) -> Baseline:
                     for level in levels
                     if prompt_id in results.counts(level)
                 },
+                texts=_texts(results.by_prompt[prompt_id]) if with_text else {},
             )
             for prompt_id in results.counts("text")
         ],
@@ -231,8 +232,9 @@ def _allow_for_a_restart(gates: list[Gate], results: ArmResults, baseline: Basel
 
 
 def new_answers(results: ArmResults, level: Level, baseline: Baseline) -> list[ChangedAnswer]:
-    """Of the prompts that have no pinned variant now. The baseline has only digests of the old."""
-    pinned = _pinned(results, level, baseline, _shared_prompts(results, baseline))
+    """Of the prompts that have no pinned variant now."""
+    shared = _shared_prompts(results, baseline)
+    pinned = _pinned(results, level, baseline, shared)
     changes = []
     for prompt_id, then in pinned.items():
         responses = results.by_prompt[prompt_id]
@@ -240,7 +242,11 @@ def new_answers(results: ArmResults, level: Level, baseline: Baseline) -> list[C
         if now and now.keys().isdisjoint(then):
             ((text, _),) = Counter(map(quoted, responses)).most_common(1)
             prompt = clipped(results.prompts[prompt_id].text, _PROMPT_SHOWN)
-            changes.append(ChangedAnswer(prompt_id=prompt_id, prompt=prompt, a=None, b=text))
+            old = next(iter(baseline.prompts[shared[prompt_id]].texts), None)
+            text = (
+                (responses[0].outcome or text) if results.run.trace and level == "outcome" else text
+            )
+            changes.append(ChangedAnswer(prompt_id=prompt_id, prompt=prompt, a=old, b=text))
     return changes
 
 
@@ -266,6 +272,10 @@ def _exact(pairings: list[Pairing]) -> Gate:
         f" {listed(list(outside))}."
     )
     return Gate(name="exact", status="fail", message=message, prompts=list(outside))
+
+
+def _texts(responses: list[Response]) -> dict[str, int]:
+    return dict(Counter(response.text for response in responses).most_common())
 
 
 def _digested(results: ArmResults, level: Level, responses: list[Response]) -> Counts:

@@ -8,6 +8,7 @@ from pydantic_core import to_jsonable_python
 from askagain.analysis import METHOD_VERSION
 from askagain.analysis.arm_results import results_by_arm
 from askagain.analysis.report import figures_of
+from askagain.analysis.traces import summary_problems
 from askagain.analysis.verification.corrections import corrected_rates, corrections
 from askagain.analysis.verification.differences import TOLERANCE, Differences
 from askagain.analysis.verification.schedule import schedule_problems
@@ -45,6 +46,8 @@ def verify_run(run: Run) -> Verification:
     else:
         _record(result, "the digest matches the content", _digest_problems(run))
     _record(result, "the schedule's invariants hold", list(schedule_problems(run)))
+    if run.trace:
+        _record(result, "the paths and answers follow from the calls", summary_problems(run))
     if run.figures is None:
         result.notes.append("The file stores no figures, so there were none to compare.")
     elif not 1 <= run.figures.method_version <= METHOD_VERSION:
@@ -125,7 +128,7 @@ def _verify_outcomes(result: Verification, run: Run) -> None:
     if run.outcome and run.outcome.source == "builtin" and not run.redacted:
         problems = _outcome_problems(run, run.outcome.name)
         _record(result, "the outcomes follow from the responses", problems)
-    elif run.outcome:
+    elif run.outcome and not run.trace:
         result.notes.append(
             "The outcomes are from a grader, an import or a redacted run, and were taken as stored."
         )

@@ -12,3 +12,4 @@ class Sighting(NamedTuple):
     evidence: str
     remedy: str
     arms: tuple[str, ...] = ()
+    summary: str = ""

@@ -14,9 +14,11 @@ def unscorable(results: ArmResults, report: ArmReport) -> Seen:
     failed = [r for r in results.responses if r.error and r.prompt_id not in results.left_out]
     if not failed:
         return None
-    effect = "The arm's rates are withheld." if results.withheld("text") else "They are in no rate."
+    effect = "No rate is given for it." if results.withheld("text") else "They are in no rate."
     is_rationed = any(response.error and response.error.status == 429 for response in failed)
     remedy = "Pace the run with --max-rps." if is_rationed else "See the server's log."
+    if results.run.kind in ("trace", "function"):
+        remedy = "Run it once by itself, to see why it fails."
     return (
         f"{len(failed):,} of {report.requests:,} responses were unscorable ({_causes(failed)})",
         f"{effect} {remedy}",

@@ -10,6 +10,7 @@ from askagain.analysis.warnings import (
     answers,
     failures,
     faults,
+    tool_calls,
     unmet_conditions,
     whole_run,
 )
@@ -37,8 +38,12 @@ class WarningKind:
     """It fails a pytest test by itself, as does one that blocks every gate."""
     in_probes: bool = True
     """A diagnosis or a fingerprint has short answers on purpose, and deals with cold ones."""
+    in_programs: bool = True
+    """A traced program or a function is one task, under a load that is its own affair."""
     roles_in_search: tuple[Role, ...] | None = None
     """Of a diagnosis's arms, those that it holds for. None: all."""
+    summary: str | None = None
+    """In place of its evidence, on the first screen."""
     since_method: int = 1
     """A report of an earlier method version may lack it."""
 
@@ -48,6 +53,7 @@ class WarningKind:
             message=f"{sighting.evidence} {sighting.remedy}",
             evidence=sighting.evidence,
             remedy=sighting.remedy,
+            summary=self.summary or sighting.summary or sighting.evidence,
             arms=list(sighting.arms),
             blocks=self.blocks,
             doubt=self.doubt,
@@ -126,6 +132,7 @@ _KINDS = (
         doubt="some responses were empty",
         roles_in_search=("written",),
     ),
+    WarningKind("invalid_tool_calls", in_run=tool_calls.invalid_tool_calls, since_method=3),
     WarningKind("no_outcome", in_arm=answers.no_outcome, blocks="outcome_gates"),
     WarningKind("grader_errors", in_arm=answers.grader_errors, blocks="outcome_gates"),
     WarningKind(
@@ -134,7 +141,12 @@ _KINDS = (
         doubt="different prompts got the same answer",
         in_probes=False,
     ),
-    WarningKind("low_concurrency", in_arm=unmet_conditions.low_concurrency, roles_in_search=()),
+    WarningKind(
+        "low_concurrency",
+        in_arm=unmet_conditions.low_concurrency,
+        roles_in_search=(),
+        in_programs=False,
+    ),
     WarningKind("client_bottleneck", in_arm=unmet_conditions.client_bottleneck, roles_in_search=()),
     WarningKind(
         "queued",
@@ -143,9 +155,20 @@ _KINDS = (
         roles_in_search=(),
     ),
     WarningKind("cache_not_bypassed", in_arm=unmet_conditions.cache_not_bypassed),
-    WarningKind("first_response_differs", in_arm=answers.first_response_differs, in_probes=False),
-    WarningKind("mostly_censored", in_arm=answers.mostly_censored, in_probes=False),
-    WarningKind("few_prompts", in_arm=answers.few_prompts, in_probes=False),
+    WarningKind(
+        "first_response_differs",
+        in_arm=answers.first_response_differs,
+        summary="It is mostly the first response that differs, as with a cold prompt cache.",
+        in_probes=False,
+        in_programs=False,
+    ),
+    WarningKind(
+        "mostly_censored",
+        in_arm=answers.mostly_censored,
+        in_probes=False,
+        summary="Most answers were cut at the token cap, so whole ones may differ more.",
+    ),
+    WarningKind("few_prompts", in_arm=answers.few_prompts, in_probes=False, in_programs=False),
 )
 WARNINGS = {kind.code: kind for kind in _KINDS}
 
@@ -154,8 +177,13 @@ def run_warnings(
     run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport]
 ) -> list[RunWarning]:
     is_probe = run.kind in ("diagnosis", "fingerprint")
+    is_program = run.kind in ("trace", "function")
     kinds = [
-        kind for kind in _KINDS if (kind.in_run or kind.in_arm) and (kind.in_probes or not is_probe)
+        kind
+        for kind in _KINDS
+        if (kind.in_run or kind.in_arm)
+        and (kind.in_probes or not is_probe)
+        and (kind.in_programs or not is_program)
     ]
     sightings = [
         kind.in_run(run, by_arm, arms) if kind.in_run else _in_arms(kind, run, by_arm, arms)
@@ -177,6 +205,10 @@ def _in_arms(
         return None
     name, *others = seen
     evidence, remedy = seen[name]
-    where = f"In arm {name}, {evidence}" if len(arms) > 1 else evidence[0].upper() + evidence[1:]
+    sentence = evidence[0].upper() + evidence[1:]
+    where = f"In arm {name}, {evidence}" if len(arms) > 1 else sentence
+    role = arms[name].role
+    summary = f"With {name}, {evidence}." if role == "condition" else f"{sentence}."
+    summary = f"One at a time, {evidence}." if role == "control" else summary
     also = f" Also in: {listed(others)}." if others else ""
-    return Sighting(f"{where}.{also}", remedy, tuple(seen))
+    return Sighting(f"{where}.{also}", remedy, tuple(seen), summary)

@@ -30,7 +30,7 @@ def partial_run(run: Run, _: Results, arms: Arms) -> Sighting | None:
     return Sighting(
         f"The run is partial ({run.status}): {done:,} of {planned:,} requests have a result."
         f" {run.status_detail}".strip(),
-        "Repeat its command with --resume to finish it.",
+        "Trace it again." if run.trace else "Repeat its command with --resume to finish it.",
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from askagain.analysis.diagnosis.ledger import Ledger
 from askagain.dialects.dialect import Dialect
-from askagain.measuring.cost import Cost, charge, most_input, most_tokens
+from askagain.measuring.cost import Cost, charge, likely_input, most_input, most_tokens
 from askagain.schema.base import Json
 from askagain.schema.volleys import Company
 
@@ -14,6 +14,8 @@ USUAL_REACH = 256
 LONG_REACH = 512
 
 _REQUESTS = 1000
+_LIKELY_EXCHANGES, _LIKELY_OUTPUT = 400, 32
+"""With the requests beside the measured ones. Most answers are capped just past their fork."""
 _THOROUGH_TIMES = 12
 _USUAL_K = 32
 _BYTES_A_TOKEN = 3
@@ -39,7 +41,9 @@ def budget_for(
     inputs = typical * (longest // _BYTES_A_TOKEN + 200) + asked * longest
     outputs = typical * (cap if thorough else reach) + asked * cap
     filler = (inputs + outputs) * 2 * max(k, _USUAL_K) // _USUAL_K
-    return Cost(times * _REQUESTS + asked, inputs, None if None in caps else outputs, filler)
+    likely = times * _LIKELY_EXCHANGES * (likely_input(longest, 1) + min(cap, _LIKELY_OUTPUT))
+    bound = None if None in caps else outputs
+    return Cost(times * _REQUESTS + asked, inputs, bound, filler, likely)
 
 
 @dataclass

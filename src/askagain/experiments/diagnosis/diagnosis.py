@@ -22,6 +22,7 @@ from askagain.measuring.settings import check_single, values_of
 from askagain.option_names import option
 from askagain.options import DIAGNOSED_PROMPTS, Settings, declared_in
 from askagain.prompts.builtin import DEFAULT, builtin_set
+from askagain.schema.formatting import listed
 from askagain.schema.plan import Arm, Prompt, PromptSet
 from askagain.schema.run import Ending, Run
 from askagain.schema.volleys import Setup
@@ -43,6 +44,11 @@ class Diagnosis(Replayed):
         out: str | Path | None = None,
     ) -> None:
         _check(given)
+        if suspects := prompts.suspects[:DIAGNOSED_PROMPTS]:
+            note = (
+                f"Taking the requests at which that run varied: {listed([p.id for p in suspects])}."
+            )
+            prompts = prompts.model_copy(update={"prompts": suspects, "notes": [note]})
         super().__init__(prompts, given)
         self.default_max_tokens = _MAX_TOKENS
         self._is_thorough, self._out = thorough, out

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from askagain.render import distances, wording
+from askagain.render import distances, variation, wording
 from askagain.render.blocks import Block, Code, Paragraph, Row, Rows
 from askagain.render.screens import parts
 from askagain.schema.comparisons import Comparison, Distance
@@ -47,12 +47,19 @@ def _pair(report: Report, other: Comparison, room: int) -> Iterator[Block]:
         yield Paragraph(parts.narrowed(f"{name}  {distances.side_title(conditions)}"), tone="quiet")
     yield parts.BLANK
     yield from gap_bars(other, "B", "A")
+    if report.trace and other.trace:
+        yield from (
+            parts.columns(distances.path_rows(report.trace, other.trace)[: 3 + room]),
+            parts.BLANK,
+        )
     if other.changes:
         yield from parts.changed_answers(other.changes, other.changed, ("A", "B"), min(room, 3))
         yield parts.BLANK
 
 
 def _rows(report: Report, other: Comparison) -> Iterator[Row]:
+    if other.score:
+        yield Row("·", "Answers", distances.sentence(other))
     if other.confounds:
         yield Row("·", "Also differs", clipped(distances.confounds(other), parts.ROW_TEXT))
     if other.only_in_a or other.only_in_b:
@@ -72,6 +79,9 @@ def _series(report: Report, room: int) -> Iterator[Block]:
     if rows[_MOST_ROWS:]:
         yield Code([f"-v shows {counted(len(rows[_MOST_ROWS:]), 'more run')}."])
     yield parts.BLANK
+    if scored := [each for each in report.comparisons if each.score][: room + 1]:
+        scores = (variation.score_change(each.score, each.side) for each in scored if each.score)
+        yield from (*map(Paragraph, scores), parts.BLANK)
     if history := report.history:
         changes = [[clipped(h.prompt or h.prompt_id, 50), ", ".join(h.changed_in)] for h in history]
         if rest := changes[room + 1 :]:

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from askagain.render import distances, verdicts, wording
 from askagain.render.blocks import Block, Paragraph, Row, Rows
 from askagain.render.screens import parts
-from askagain.schema.findings import Against, Finding, FindingStatus, FixVerdict, Pair
+from askagain.schema.findings import Against, Finding, Pair
 from askagain.schema.formatting import counted, value_text
 from askagain.schema.report import Report
 
 _MOST_ADVICE = 2
-_MARKS: dict[FixVerdict, str] = {"fixed": "✓", "partly": "~", "not_fixed": "✗", "undecided": "?"}
 
 
 def screen(report: Report, names: parts.Names, room: int) -> Iterator[Block]:
@@ -21,7 +20,7 @@ def screen(report: Report, names: parts.Names, room: int) -> Iterator[Block]:
         f"temperature {value_text(arm.parameters.get('temperature'))}",
     )
     yield parts.BLANK
-    checks = _fix_rows(report.against) if report.against else _finding_rows(report, room)
+    checks = fix_rows(report.against) if report.against else _finding_rows(report, room)
     codes = {finding.code for finding in report.findings}
     warnings = [warning for warning in report.warnings if warning.code not in codes]
     yield Rows([_symptom_row(report), *checks, *parts.warning_rows(warnings, min(room, 2))])
@@ -58,27 +57,21 @@ def _finding_rows(report: Report, most_pairs: int) -> Iterator[Row]:
     for finding in report.findings:
         if finding.code == "queued" and finding.status == "found":
             yield Row("·", verdicts.TITLES["queued"], finding.summary or finding.evidence)
-    if unsure := _titles(report, "inconclusive"):
+    if unsure := verdicts.titles_with(report, "inconclusive"):
         yield Row("?", "Unsure", unsure)
-    if cleared := _titles(report, "not_seen"):
+    if cleared := verdicts.titles_with(report, "not_seen"):
         yield Row("·", "Not seen", cleared)
-    if untried := "; ".join(filter(None, [_titles(report, "untested"), *report.not_tried])):
+    if untried := verdicts.untried(report):
         yield Row("·", "Not tried", untried)
 
 
-def _titles(report: Report, status: FindingStatus) -> str:
-    """A queue or a response cache that is not there is no news."""
-    codes = [
-        f.code
-        for f in report.findings
-        if f.status == status and f.code not in ("queued", "replayed")
-    ]
-    return ", ".join("varying alone" if c == "alone" else verdicts.TITLES[c].lower() for c in codes)
-
-
-def _fix_rows(against: Against) -> Iterator[Row]:
+def fix_rows(against: Against) -> Iterator[Row]:
     for each in against.findings:
-        yield Row(_MARKS[each.verdict], verdicts.TITLES.get(each.code, each.code), each.evidence)
+        yield Row(
+            verdicts.FIX_MARKS[each.verdict],
+            verdicts.TITLES.get(each.code, each.code),
+            each.evidence,
+        )
 
 
 def _pair_lines(pair: Pair | None) -> list[str]:
@@ -90,9 +83,8 @@ def _pair_lines(pair: Pair | None) -> list[str]:
 
 def _next_rows(report: Report, names: parts.Names) -> Iterator[Row]:
     found, against = verdicts.causes(report), report.against
-    if settings := list(dict.fromkeys(finding.setting for finding in found if finding.setting)):
-        # A variable goes before the command, and a flag after it.
-        yield Row("", "Restart with", " ".join(sorted(settings, key=lambda each: "=" not in each)))
+    if settings := verdicts.settings(report):
+        yield Row("", "Restart with", commands=[settings])
     advice = dict.fromkeys(finding.advice for finding in found if not finding.setting)
     yield from (Row("", "What to do", each) for each in list(advice)[:_MOST_ADVICE])
     is_open = against.verdict != "fixed" if against else bool(found)
@@ -102,7 +94,7 @@ def _next_rows(report: Report, names: parts.Names) -> Iterator[Row]:
             f"askagain diagnose {parts.url_option(names.url)}",
             *report.recheck_options,
             f"--against {parts.path_word(names.before)}",
-            f"--out {parts.path_word(names.after)}",
+            f"--out {parts.path_word(names.after or 'after.json')}",
         )
     if found and names.folder:
         files = "issue.md and repro.py" if report.reproduction else "issue.md"

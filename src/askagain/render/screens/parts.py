@@ -11,7 +11,7 @@ from rich.cells import cell_len, set_cell_size
 from askagain.render.blocks import Block, Code, Paragraph, Row, one_line
 from askagain.render.terminal import WIDTH, height_of
 from askagain.schema.comparisons import ChangedAnswer
-from askagain.schema.formatting import clipped, counted, listed
+from askagain.schema.formatting import clipped, counted, listed, spelled_gap
 from askagain.schema.report import RunWarning
 from askagain.schema.sequences import shared_length
 
@@ -42,8 +42,8 @@ class Names:
     """Where the report's files are, once they are written."""
     before: str | None = None
     """The diagnosis that a fix is checked against, where that is known."""
-    after: str = "after.json"
-    """A free name for the next run."""
+    after: str | None = None
+    """A free name for the next run, where its usual one will not do."""
 
 
 def fitted(build: Callable[[int], Iterable[Block]]) -> list[Block]:
@@ -81,16 +81,12 @@ def parting(texts: Sequence[str]) -> tuple[list[str], int]:
     shared = texts[0][: shared_length(texts)] if texts[1:] else ""
     rests = [text[len(shared) :] for text in texts]
     if any(rest[:1].isspace() for rest in rests) and len({r.lstrip()[:1] for r in rests}) == 1:
-        rests = [re.sub(r"^\s+", lambda gap: _spelled(gap[0]), rest) for rest in rests]
+        rests = list(map(spelled_gap, rests))
     opening = one_line(shared)
     if cell_len(opening) > _BEFORE_THE_FORK:
         opening = set_cell_size(opening[::-1], _BEFORE_THE_FORK).rstrip()[::-1]
         opening = "…" + re.sub(r"^\S{0,12} (?=\S)", "", opening)
     return [opening + one_line(rest[: 2 * WIDTH]) for rest in rests], cell_len(opening)
-
-
-def _spelled(gap: str) -> str:
-    return gap.encode("unicode_escape").decode().replace(" ", "␣")
 
 
 def answer_lines(prompt: str, labels: Sequence[str], texts: Sequence[str]) -> list[str]:
@@ -126,8 +122,10 @@ def warning_rows(warnings: Sequence[RunWarning], most: int) -> Iterator[Row]:
         yield Row("!", "Warning", warning.message)
     others = [warning for warning in warnings if warning.code not in _ALWAYS_SAID]
     others.sort(key=lambda warning: not (warning.blocks or warning.doubt))
-    for warning in others[:most]:
-        yield Row("!", "Warning", clipped(warning.evidence, ROW_TEXT))
+    for warning in others[: min(most, 3)]:
+        whole = f"{warning.summary} {warning.remedy}"
+        yield Row("!", "Warning", whole if most > 3 else clipped(warning.summary, ROW_TEXT))
+    most = min(most, 3)
     if others[most:]:
         more = "more " if most else ""
         yield Row("!", "Warning", f"-v shows {counted(len(others[most:]), more + 'warning')}.")

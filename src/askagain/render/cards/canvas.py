@@ -12,6 +12,7 @@ from askagain.render.blocks import one_line
 WIDTH, HEIGHT = 1200, 675
 LEFT, RIGHT = 60, 1140
 PAPER, INK, GREY, RULE, BLUE = "#fafaf8", "#1d232a", "#5d6772", "#d9dde1", "#35618f"
+PANEL, ORANGE, GREEN = "#eeefec", "#b35900", "#1f7a66"
 
 _SAVED_SCALE = 2
 # Pillow does not smooth shapes, so the card is drawn larger and then reduced.
@@ -48,17 +49,30 @@ class Canvas:
     def line(self, x0: float, y0: float, x1: float, y1: float, colour: str, width: int = 1) -> None:
         self._draw.line([value * _SCALE for value in (x0, y0, x1, y1)], colour, width * _SCALE)
 
-    def interval(self, low: float, high: float, at: float, y: float, colour: str) -> None:
-        self.line(low, y, high, y, colour, 5)
-        for end in (low, high):
-            self.line(end, y - 10, end, y + 10, colour, 3)
-        dot = [value * _SCALE for value in (at - 11, y - 11, at + 11, y + 11)]
-        self._draw.ellipse(dot, colour, PAPER, 2 * _SCALE)
+    def box(self, x0: float, y0: float, x1: float, y1: float, colour: str) -> None:
+        self._draw.rectangle([value * _SCALE for value in (x0, y0, x1, y1)], colour)
 
     def png(self) -> bytes:
         buffer = io.BytesIO()
         self._image.reduce(_SCALE // _SAVED_SCALE).save(buffer, "PNG")
         return buffer.getvalue()
+
+
+def width_of(text: str, size: int, *, bold: bool = False) -> float:
+    return _font(size, bold).getlength(text) / _SCALE
+
+
+def cut_to(text: str, size: int, width: float, *, bold: bool = False) -> str:
+    line, *rest = _wrapped(text, _font(size, bold), (width - size) * _SCALE)
+    return line + "…" if rest else line
+
+
+def can_draw(text: str) -> bool:
+    """The font has no Chinese, for one, and would draw the same box for every character."""
+    font = _font(_SMALLEST, False)
+    missing = bytes(font.getmask("\U0010ffff"))
+    lacking = sum(not each.isascii() and bytes(font.getmask(each)) == missing for each in text)
+    return 10 * lacking <= len(text)
 
 
 def fitted(text: str, size: int, bold: bool, width: float, height: float) -> tuple[int, list[str]]:
@@ -87,5 +101,7 @@ def _wrapped(text: str, font: ImageFont.FreeTypeFont, width: float) -> list[str]
 
 @cache
 def _font(size: int, bold: bool) -> ImageFont.FreeTypeFont:
-    path = Path(__file__).parent / "fonts" / ("DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf")
+    path = (
+        Path(__file__).parents[1] / "fonts" / ("DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf")
+    )
     return ImageFont.truetype(path, size * _SCALE, layout_engine=ImageFont.Layout.BASIC)

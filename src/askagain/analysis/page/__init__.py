@@ -1,0 +1,1 @@
+"""What the HTML page shows beyond the report's figures."""

@@ -1,0 +1,44 @@
+"""Repeats collected elsewhere."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from askagain.api.storing import with_figures
+from askagain.errors import InputError
+from askagain.schema.run import Run
+from askagain.schema.sealing import seal
+from askagain.store.importing.builder import built_run
+from askagain.store.importing.reading import read_file, read_rows
+from askagain.store.importing.tables import COLUMNS
+
+
+def import_responses(
+    path: str | Path | Iterable[str | Path] | Iterable[Mapping[str, Any]] | Any,
+    *,
+    columns: dict[str, str] | None = None,
+    model: str | None = None,
+    encoding: str | None = None,
+    group_by: str | Sequence[str] = (),
+) -> Run:
+    """Read a file, several files, rows or a dataframe. `columns` maps our names to theirs.
+
+    Each model and temperature makes an arm of its own, as does each value of a `group_by` column.
+    """
+    columns = columns or {}
+    if unknown := columns.keys() - COLUMNS:
+        raise InputError(
+            f"There is no column {min(unknown)} to map. Choose from: {', '.join(COLUMNS)}."
+        )
+    is_frame = hasattr(path, "columns")
+    given: Any = [path] if isinstance(path, str | os.PathLike) else path if is_frame else list(path)
+    files: list[Any] = [] if is_frame else [f for f in given if isinstance(f, str | os.PathLike)]
+    if files and len(files) == len(given):
+        batches = [read_file(file, columns, encoding) for file in files]
+    else:
+        batches = [read_rows(given, columns)]
+    names = group_by.split(",") if isinstance(group_by, str) else group_by
+    run = with_figures(built_run(batches, model, [name.strip() for name in names if name.strip()]))
+    seal(run)
+    return run

@@ -1,0 +1,1 @@
+"""The card: one picture of a result, made to be posted. It holds no URL and no prompt."""

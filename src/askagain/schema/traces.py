@@ -1,0 +1,129 @@
+"""The model calls of a program that was run several times, and what a report says of them."""
+
+from collections import Counter
+from collections.abc import Hashable
+from typing import Literal, NamedTuple
+
+from pydantic import Field, NonNegativeInt
+
+from askagain.schema.base import Model
+from askagain.schema.rates import Rate
+from askagain.schema.response import Response
+
+End = Literal["finished", "crashed", "hung", "no_call", "call_failed", "interrupted"]
+Cause = Literal["endpoint", "request"]
+
+TASK = "task"
+"""The one prompt of a trace's arm. Its responses stand for whole runs of the program."""
+ANSWER = "(answer)"
+"""The name of a step that called no tool."""
+PATH_JOINT = " > "
+NO_TOOLS = "(no tools)"
+
+
+class Call(Model):
+    api: str
+    name: str = Field(description="The tools that its response called.")
+    response: Response = Field(description="Its prompt is the request, less ids.")
+
+    @property
+    def said(self) -> Hashable:
+        return self.response.reasoning, self.response.text
+
+
+class ProgramRun(Model):
+    repeat: NonNegativeInt
+    end: End
+    exit_code: int | None = None
+    steps: list[Call] = Field(description="Parallel calls are in the same order in every run.")
+    failed: list[Call] = Field([], description="Calls that got no whole answer. They are no steps.")
+
+    @property
+    def path(self) -> list[str]:
+        """The final answer is no part of it."""
+        names = [step.name for step in self.steps]
+        return names[:-1] if names[-1:] == [ANSWER] else names
+
+    @property
+    def path_text(self) -> str:
+        return PATH_JOINT.join(self.path) or NO_TOOLS
+
+
+class Parting(NamedTuple):
+    steps_before: int
+    cause: Cause
+    calls: list[Call | None]
+    """Of each run that got so far. None where it had finished."""
+
+
+class Trace(Model):
+    runs: list[ProgramRun]
+
+    def calls_at(self, index: int) -> list[Call | None]:
+        return [
+            run.steps[index] if index < len(run.steps) else None
+            for run in self.runs
+            if index < len(run.steps) or run.end == "finished"
+        ]
+
+    def usual_call(self, index: int) -> Call:
+        """One with the commonest request at this step."""
+        calls = [call for call in self.calls_at(index) if call]
+        counts = Counter(call.response.prompt_id for call in calls)
+        return max(calls, key=lambda call: counts[call.response.prompt_id])
+
+    @property
+    def longest(self) -> int:
+        return max((len(run.steps) for run in self.runs), default=0)
+
+    def parting(self) -> Parting | None:
+        """The first step at which the runs are not all alike."""
+        for index in range(self.longest):
+            calls = self.calls_at(index)
+            if len({call and call.response.prompt_id for call in calls}) > 1:
+                return Parting(index, "request", calls)
+            if len({call and call.said for call in calls}) > 1:
+                return Parting(index, "endpoint", calls)
+        return None
+
+
+class Path(Model):
+    steps: list[str]
+    count: int
+
+
+class FailedRuns(Path):
+    """The steps go as far as they got."""
+
+    end: End
+    detail: str = ""
+
+
+class Way(Model):
+    count: int
+    text: str
+
+
+class Split(Model):
+    step: int = Field(description="Counted from 1.")
+    cause: Cause
+    where: str | None = Field(None, description="The part of the request that differs.")
+    is_reordered: bool = Field(False, description="It holds the same things in another order.")
+    ways: list[Way] = Field([], description="The responses, or that part. The commonest first.")
+    distinct: int
+
+
+class TraceReport(Model):
+    runs: int
+    calls: int
+    failed_calls: int
+    paths: list[Path] = Field(description="Of the runs that finished. The commonest first.")
+    failures: list[FailedRuns]
+    final_answers: int = Field(description="How many different ones there were.")
+    path_rate: Rate
+    answer_rate: Rate
+    split: Split | None
+
+    @property
+    def all_paths(self) -> list[Path]:
+        return [*self.paths, *self.failures]

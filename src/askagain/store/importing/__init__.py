@@ -1,0 +1,1 @@
+"""Repeats collected elsewhere: a small reader for each kind of file, over one builder."""

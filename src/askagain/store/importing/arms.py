@@ -1,0 +1,81 @@
+"""Sorting imported rows into conditions, which are never pooled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from askagain import limits
+from askagain.errors import InputError
+from askagain.files.tables import column_key
+from askagain.option_names import option
+from askagain.schema.formatting import clipped, listed
+from askagain.store.importing.rows import Batch, Row, label
+
+Placed = tuple[int, Row]
+"""With the number of its file."""
+
+_Conditions = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    conditions: _Conditions
+    rows: list[Placed]
+
+
+def groups_of(batches: Sequence[Batch], group_by: Sequence[str]) -> list[Group]:
+    placed = [(number, row) for number, batch in enumerate(batches) for row in batch.rows]
+    known = [each for batch in batches for each in _conditions(batch, group_by)]
+    names = list(dict.fromkeys(name for each in known for name in each))
+    varying = [name for name in names if len({each.get(name) for each in known}) > 1]
+    groups: dict[tuple[str, ...], Group] = {}
+    for each, conditions in zip(placed, known, strict=True):
+        key = tuple(conditions.get(name, "unknown") for name in varying)
+        if key not in groups:
+            if len(groups) == limits.ARMS:
+                raise InputError(
+                    f"{listed(varying)} make more than the limit of {limits.ARMS} conditions."
+                    " Import fewer at a time."
+                )
+            name = ", ".join(f"{n}={clipped(v, 60)}" for n, v in zip(varying, key, strict=True))
+            is_taken = any(group.name == name for group in groups.values())
+            name += f" ({len(groups) + 1})" if is_taken else ""
+            groups[key] = Group(name or "main", conditions, [])
+        groups[key].rows.append(each)
+    return list(groups.values())
+
+
+def _conditions(batch: Batch, group_by: Sequence[str]) -> list[_Conditions]:
+    """Of each row. Where a file has one value, a row without it, such as an error, has it too."""
+    known = [
+        {name: _value(v) for name, v in row.conditions.items() if label(v)} for row in batch.rows
+    ]
+    for name in group_by:
+        key, found = column_key(name), False
+        for row, conditions in zip(batch.rows, known, strict=True):
+            fields = {column_key(k): v for k, v in (row.fields | row.conditions).items()}
+            fields.setdefault("file", batch.name)
+            found = found or key in fields
+            if label(fields.get(key)) and key not in map(column_key, conditions):
+                conditions[name] = _value(fields[key])
+        if batch.rows and not found:
+            raise InputError(
+                f"{batch.name} has no {name} for {option('group_by')}. It has:"
+                f" {listed(list(fields), 12)}."
+            )
+    values: dict[str, set[str]] = {}
+    for name, value in (item for each in known for item in each.items()):
+        values.setdefault(name, set()).add(value)
+    only = {name: min(seen) for name, seen in values.items() if len(seen) == 1}
+    return [
+        only | each if row.response.error else each
+        for row, each in zip(batch.rows, known, strict=True)
+    ]
+
+
+def _value(given: object) -> str:
+    """0.70 is 0.7."""
+    text = label(given)
+    whole, point, decimals = text.partition(".")
+    is_decimal = point and whole.isdigit() and decimals.isdigit()
+    return f"{whole}.{decimals.rstrip('0')}".removesuffix(".") if is_decimal else text

@@ -1,0 +1,75 @@
+"""The samples of lm-evaluation-harness, as --log-samples writes them. A file is one repeat."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from askagain.schema.base import Json
+from askagain.schema.response import Response
+from askagain.store.importing.rows import Batch, Row, grade_of, label, last_turn, text_of
+
+_FILE_NAME = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl(\.gz)?")
+
+
+def recognises(first: Json) -> bool:
+    return "doc_id" in first and "resps" in first
+
+
+def read(name: str, records: Sequence[Json]) -> Batch:
+    path = Path(name)
+    named = _FILE_NAME.fullmatch(path.name)
+    task = named[1] if named else ""
+    model = _model(path.with_name(f"results_{named[2]}.json")) if named else None
+    rows = [
+        row
+        for number, record in enumerate(records, 1)
+        for row in _rows(f"{name}, sample {number}", record, task, model)
+    ]
+    metrics = records[0].get("metrics") or []
+    return Batch(
+        name, rows, [f"The score is {metrics[0]}, the first metric."] if metrics[1:] else []
+    )
+
+
+def _model(results: Path) -> str | None:
+    """The samples do not name it, but the results beside them do."""
+    return json.loads(results.read_bytes()).get("model_name") if results.is_file() else None
+
+
+def _rows(place: str, record: Json, task: str, model: str | None) -> Iterator[Row]:
+    prompt, settings = _first_request(record.get("arguments") or {})
+    requests = record["resps"]
+    # Several requests are the choices of one question, and their likelihoods are one answer.
+    answers = requests[0] if len(requests) == 1 else [requests]
+    metric = next(iter(record.get("metrics") or ()), None)
+    # With the task's own repeats, the metric is of their vote and of none of them.
+    grade = grade_of(record.get(metric)) if metric and len(answers) == 1 else None
+    for answer in answers:
+        yield Row(
+            place,
+            label(record["doc_id"]),
+            Response(content=text_of(answer), grade=grade),
+            prompt=last_turn(prompt),
+            task=task,
+            # Each filter repeats the very same responses, which would count as agreement.
+            conditions={
+                "task": task,
+                "model": model,
+                "temperature": settings.get("temperature"),
+                "filter": record.get("filter"),
+            },
+            fields=settings | (record.get("doc") or {}),
+        )
+
+
+def _first_request(arguments: Any) -> tuple[Any, Json]:
+    """Its prompt and settings. Older versions write lists where newer ones write objects."""
+
+    def items(value: Any) -> list[Any]:
+        return list(value.values() if isinstance(value, dict) else value)
+
+    first: Any = next(iter(items(arguments)), [])
+    prompt, settings, *_ = [*items(first), None, None]
+    return prompt, settings if isinstance(settings, dict) else {}

@@ -1,0 +1,1 @@
+"""Running a program several times, with askagain between it and its endpoint."""

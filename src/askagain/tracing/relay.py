@@ -1,0 +1,154 @@
+"""A pass-through on loopback, which notes the model calls that go by. It stores no header."""
+
+import asyncio
+import re
+import secrets
+import socket
+import time
+from dataclasses import dataclass, field
+from typing import Self
+
+from aiohttp import web
+
+from askagain import limits
+from askagain.dialects import api_at, dialect_named
+from askagain.endpoint.client import TRANSPORT_ERRORS, Client, cause_of
+from askagain.schema.response import Failure
+
+_OF_ONE_HOP = frozenset(
+    "connection keep-alive proxy-authorization proxy-authenticate te trailer transfer-encoding"
+    " upgrade host content-length content-encoding expect".split()
+)
+_KEY_HEADER = re.compile("key|auth|token|secret|cookie", re.IGNORECASE)
+_UNSAFE_PATH = re.compile(r"(^|/)\.\.?(/|$)|\\")
+_DRAIN_SECONDS = 2
+
+
+@dataclass
+class Passed:
+    """A model call, as bytes. Reading them waits, so that it delays no token."""
+
+    api: str
+    request: bytes
+    start: float
+    end: float = 0
+    status: int | None = None
+    chunks: list[bytes] = field(default_factory=list)
+    size: int = 0
+    failure: Failure | None = None
+
+
+@dataclass
+class Lane:
+    """For one run of the program, under a path that nobody else knows."""
+
+    root: str
+    calls: list[Passed] = field(default_factory=list)
+    in_flight: set["asyncio.Task[object]"] = field(default_factory=set)
+
+
+class Relay:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._lanes: dict[str, Lane] = {}
+        self.keys: set[str] = set()
+        """Those that programs sent, held only so that they can be kept out of what is stored."""
+
+    async def __aenter__(self) -> Self:
+        listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self._port = listener.getsockname()[1]
+        app = web.Application(client_max_size=limits.INPUT_FILE_BYTES)
+        app.router.add_route("*", "/{secret}/{path:.*}", self._serve)
+        self._runner = web.AppRunner(
+            app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None
+        )
+        await self._runner.setup()
+        await web.SockSite(self._runner, listener).start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._runner.cleanup()
+
+    def open_lane(self) -> Lane:
+        secret = secrets.token_hex(16)
+        self._lanes[secret] = Lane(f"http://127.0.0.1:{self._port}/{secret}")
+        return self._lanes[secret]
+
+    async def close_lane(self, lane: Lane) -> None:
+        """Its path is refused from now on."""
+        del self._lanes[lane.root.rpartition("/")[2]]
+        if lane.in_flight:
+            await asyncio.wait(lane.in_flight, timeout=_DRAIN_SECONDS)
+
+    async def _serve(self, request: web.Request) -> web.StreamResponse:
+        lane = self._lanes.get(request.match_info["secret"])
+        if lane is None or _UNSAFE_PATH.search(request.match_info["path"]):
+            raise web.HTTPNotFound
+        path = "/" + request.rel_url.raw_path.split("/", 2)[2]
+        api = api_at(path) if request.method == "POST" else None
+        if api and len(lane.calls) >= limits.TRACED_CALLS:
+            return _error(f"askagain traces at most {limits.TRACED_CALLS:,} calls a run", 400)
+        passed = Passed(api or "", await request.read(), time.monotonic())
+        lane.calls += [passed] if api else []
+        task = asyncio.current_task()
+        assert task
+        lane.in_flight.add(task)
+        try:
+            return await self._pass_on(request, self._upstream(path, api), passed)
+        finally:
+            passed.end = time.monotonic()
+            lane.in_flight.discard(task)
+
+    def _upstream(self, path: str, api: str | None) -> str:
+        if api and not dialect_named(api).is_under_v1:
+            return self._client.root_path + path.removeprefix("/v1")
+        if path.startswith("/v1/"):
+            return self._client.base_path + path.removeprefix("/v1")
+        return self._client.root_path + path
+
+    async def _pass_on(self, request: web.Request, path: str, passed: Passed) -> web.StreamResponse:
+        self.keys |= {v for name, v in request.headers.items() if _KEY_HEADER.search(name)}
+        self.keys |= {v for name, v in request.query.items() if _KEY_HEADER.search(name)}
+        headers = [
+            (name, value)
+            for name, value in request.headers.items()
+            if name.lower() not in (*_OF_ONE_HOP, "accept-encoding")
+        ]
+        # A compressing server holds chunks back.
+        headers.append(("Accept-Encoding", "identity"))
+        query, response = request.rel_url.raw_query_string, None
+        try:
+            reply = await self._client.forward(request.method, path, query, headers, passed.request)
+            try:
+                passed.status = reply.status_code
+                kept = [(k, v) for k, v in reply.headers.multi_items() if k not in _OF_ONE_HOP]
+                response = web.StreamResponse(status=reply.status_code, headers=kept)
+                await response.prepare(request)
+                async for chunk in reply.aiter_bytes():
+                    self._keep(chunk, passed)
+                    await response.write(chunk)
+            finally:
+                await reply.aclose()
+        except TRANSPORT_ERRORS as error:
+            reason, message = cause_of(error)
+            passed.failure = passed.failure or Failure(reason=reason, message=message)
+            if response is None:
+                return _error(f"askagain could not reach the endpoint: {message}", 502)
+            # The program must see a broken stream as broken.
+            if request.transport:
+                request.transport.abort()
+        return response
+
+    def _keep(self, chunk: bytes, passed: Passed) -> None:
+        passed.size += len(chunk)
+        if not passed.api:
+            return
+        if passed.size <= limits.RESPONSE_MIB * limits.MIB:
+            passed.chunks.append(chunk)
+        else:
+            said = f"the response passed {limits.RESPONSE_MIB} MiB"
+            passed.failure = Failure(reason="too_large", message=said)
+
+
+def _error(message: str, status: int) -> web.Response:
+    return web.json_response({"error": {"message": message}}, status=status)
