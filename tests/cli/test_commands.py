@@ -9,14 +9,17 @@ import pytest
 
 import askagain
 from askagain.simulator import Behaviour, Simulator
-from tests.support.commands import COMMAND, simulate_command
+from tests.support.commands import COMMAND, rows_taken, simulate_command
 from tests.support.scripted import Reply, Scripted, refusal
 
 
 def test_the_demo_marks_every_output_as_simulated_and_can_be_run_again(cli):
     Path("askagain-demo").mkdir()
     Path("askagain-demo/run.json").write_text("an earlier demo")
-    assert cli("demo").out.startswith("[Simulated] Identical requests got different text")
+    story = cli("demo").out
+    assert story.startswith("[Simulated]") and rows_taken(story) <= 24
+    for verdict in ("Answers vary: 4 of 8", "with load and with the prompt cache", "Fixed, as far"):
+        assert verdict in story
     folder = Path("askagain-demo/run.report")
     assert (
         json.loads((folder / "report.json").read_text())["simulated"]
@@ -70,10 +73,10 @@ def test_a_terminal_shows_live_progress_and_honours_no_color():
             command, stdout=subprocess.DEVNULL, stderr=terminal, env=environment
         ) as process:
             shown = b""
-            while b"The run is in" not in shown:
+            while b"Spent" not in shown:
                 shown += os.read(screen, 4096)
     os.close(screen), os.close(terminal)
-    assert process.returncode == 0 and b"in flight, 0 disagreeing" in shown and b" left" in shown
+    assert process.returncode == 0 and b"in flight, 0 varied" in shown and b" left" in shown
     assert b"\x1b[3" not in shown and b"\x1b[9" not in shown
 
 

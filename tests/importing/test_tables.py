@@ -27,7 +27,7 @@ def test_an_import_gives_the_rate_and_leaves_conditions_unknown(cli, data):
     Path("repeats").write_bytes(data)
     cli("import", "repeats", "--out", "run.json")
     cli("verify", "run.json")
-    assert "conditions unknown" in cli("report", "run.json").out
+    assert "conditions unknown" in cli("report", "run.json", "-v").out
     report = cli.report()
     arm = report["arms"]["main"]
     assert (arm["levels"]["text"]["rate"], arm["levels"]["text"]["prompts_disagreeing"]) == (

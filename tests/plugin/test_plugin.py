@@ -47,7 +47,12 @@ def test_models_share_one_table_and_a_failure_shows_its_fork(pytester, workers):
         result = pytester.runpytest_subprocess(*workers)
     result.assert_outcomes(passed=6, failed=1)
     result.stdout.fnmatch_lines(
-        ["*not stable*", "Variants (2):", "Fork: *near tie*", "case * noisy * simulated-model"]
+        [
+            "*not stable*",
+            "2 different answers in 20 tries:",
+            "Fork: *near tie*",
+            "case * noisy * simulated-model",
+        ]
     )
     result.stdout.fnmatch_lines(
         [
@@ -114,3 +119,60 @@ def test_too_few_passes_fail_and_the_shared_key_goes_only_to_the_shared_url(pyte
         None,
     )
     assert len(a.sent('"a"')) == 4
+
+
+FUNCTIONS = """
+import itertools
+
+def answers():
+    return itertools.cycle([["oak", "elm"], ["oak", "elm"], ["oak", "ash"]]).__next__
+
+def test_steady(askagain):
+    sample = askagain(lambda: {"team": "billing"})
+    sample.assert_stable()
+    assert sample.values[0]["team"] == "billing"
+
+def test_flaky(askagain):
+    askagain(answers()).assert_stable()
+
+def test_marks(askagain):
+    askagain(answers()).assert_passes(lambda trees: "elm" in trees)
+
+def test_none(askagain):
+    askagain(lambda: "a").assert_passes(lambda text: print(text))
+
+def test_raises(askagain):
+    askagain(lambda: 1 / 0)
+"""
+
+
+def test_a_function_needs_no_endpoint_and_a_failure_says_what_differed(pytester):
+    pytester.makepyfile(FUNCTIONS)
+    result = pytester.runpytest()
+    result.assert_outcomes(passed=1, failed=4)
+    result.stdout.fnmatch_lines(
+        [
+            "*not stable: 2 different answers in 10 tries.",
+            "Fork: *item 2*",
+            '✗   3×  ?"oak","ash"?',
+            '    7×  ?"oak","elm"?',
+            "The predicate returned None*",
+            "*ZeroDivisionError*",
+        ]
+    )
+
+
+def test_a_broken_pin_shows_its_old_answer(pytester, monkeypatch):
+    pytester.makepyfile(
+        "import os\ndef test_it(askagain):\n"
+        "    askagain(lambda: os.environ['ANSWER']).assert_matches_pin()"
+    )
+    monkeypatch.setenv("ANSWER", "the old one")
+    pytester.runpytest("--askagain-update").assert_outcomes(passed=1)
+    monkeypatch.setenv("ANSWER", "a new one")
+    pytester.runpytest().stdout.fnmatch_lines(["Pinned:", "*10×  the old one", "✗*10×  a new one"])
+
+
+def test_the_model_fixture_skips_without_an_endpoint(pytester):
+    pytester.makepyfile("def test_it(askagain_model):\n    assert askagain_model.base_url")
+    pytester.runpytest().assert_outcomes(skipped=1)

@@ -8,8 +8,9 @@ from markdown_it import MarkdownIt
 from PIL import Image, ImageChops
 
 import askagain
-from askagain.render import canvas, wording
-from askagain.render.card import card_png
+from askagain.render import wording
+from askagain.render.cards import canvas
+from askagain.render.cards.drawing import card_png
 from askagain.schema.formatting import percent
 from tests.support.hostile import hostile_run
 from tests.support.runs import ERROR, make_run, steady
@@ -33,7 +34,8 @@ def test_hostile_text_stays_text_everywhere(cli):
     markdown, html = (Path("run.report", name).read_text() for name in ("report.md", "report.html"))
     assert not any(CONTROLS.search(text) for text in [*outputs, markdown, html])
     assert "[bold red]x[/]" in outputs[0]
-    assert not {"script", "img", "a"} & set(tags(html))
+    assert not {"script", "img"} & set(tags(html))
+    assert all(link.startswith("#") for link in re.findall('<a href="([^"]*)', html))
     for text in (markdown.rpartition("![")[0], Path("check.md").read_text()):
         seen = tags(MarkdownIt("commonmark").enable("table").render(text))
         assert set(seen) <= {
@@ -62,16 +64,15 @@ def test_hostile_text_stays_text_everywhere(cli):
         (
             steady(40),
             (
-                "No difference in text was seen in 240 pairs of identical requests at K=1; on"
-                " prompts like these, the rate may still be up to 8.8% (95% bound, 40 prompts)."
+                "No difference was seen on 40 prompts, though on prompts like these two identical"
+                " requests may still differ up to 8.8% of the time."
             ),
         ),
+        ([list("aaab")], "Answers vary: 1 of 4 was not the usual one."),
         (
-            [list("aabb")],
-            (
-                "Identical requests got different text in 66.7% of pairs at K=1 (95% interval 4.0%"
-                " to 99.8%, on these prompts only)."
-            ),
+            [["a"] * 15],
+            "No difference was seen in 15 tries, though up to 18.1% of answers may still be"
+            " unusual.",
         ),
         (
             [["a", ERROR]],
@@ -79,17 +80,17 @@ def test_hostile_text_stays_text_everywhere(cli):
         ),
     ],
 )
-def test_the_first_line_is_the_answer_and_nothing_is_called_deterministic(cli, responses, line):
+def test_the_verdict_is_a_sentence_and_nothing_is_called_deterministic(cli, responses, line):
     askagain.save(make_run(responses), "run.json")
     out = cli("report", "run.json").out
-    assert out.splitlines()[0] == line
+    assert line in out.splitlines()[-4:]
     assert not any(
         b"determinis" in data.lower()
         for data in [out.encode(), *map(Path.read_bytes, Path("run.report").iterdir())]
     )
 
 
-def test_a_false_zero_is_doubted_in_the_first_line():
+def test_a_false_zero_is_doubted_in_the_verdict():
     assert "But some responses were empty" in wording.answer(
         askagain.analyse(make_run([["", ""], ["a", "a"]]))
     )
@@ -138,5 +139,5 @@ def test_the_card_shows_no_prompt_text_or_url(monkeypatch):
 def test_a_large_run_shows_its_least_stable_prompts_and_says_so():
     askagain.write_report(askagain.analyse(make_run([*steady(99, 2), ["a", "b"]])), "out")
     html = Path("out/report.html").read_text()
-    assert "The 60 least stable of 100 prompts" in html and html.count('class="prompt"') == 60
+    assert "The first 60 of 100 prompts" in html and html.count('class="prompt"') == 60
     assert re.search(r'class="name">(\w+)', html)[1] == "p99"

@@ -4,6 +4,7 @@ import contextlib
 import json
 import subprocess
 import sys
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,3 +64,8 @@ def found(report):
 
 def finding(report, code):
     return next(each for each in report.findings if each.code == code)
+
+
+def rows_taken(text):
+    """In a terminal of 80 columns, which wraps at words."""
+    return sum(len(textwrap.wrap(line, 80)) or 1 for line in text.splitlines())

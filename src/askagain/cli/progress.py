@@ -20,7 +20,9 @@ class Meter:
         title, text = one_line(title), f"{done:,}/{total:,}{detail}"
         if done >= total:
             self.close()
-        if done >= total or not self.console.is_terminal:
+        if done >= total and self.console.is_terminal:
+            return
+        if not self.console.is_terminal:
             if done >= total or time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
                 self._last_line = time.monotonic()
                 self.console.print(f"{title}: {text}", soft_wrap=True)

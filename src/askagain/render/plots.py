@@ -63,7 +63,7 @@ def divergence(report: Report) -> list[Plot]:
     return [
         Plot(
             "Pairs whose text has parted",
-            "The further into an answer, the more pairs have parted, so longer answers differ more.",
+            "How far into an answer pairs part. It describes this sample, and has no range.",
             f"position, in {unit}",
             series,
             _position_ticks(series),

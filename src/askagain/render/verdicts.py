@@ -118,7 +118,7 @@ def _of_a_fix(report: Report, against: Against) -> str:
         against.throughput_ratio,
     )
     if ratio and against.verdict in ("fixed", "partly"):
-        speeds = f"({before:.3g} → {now:.3g} tokens/s)"
+        speeds = f"({before:,.1f} → {now:,.1f} tokens/s)"
         if ratio < 1 - _NOTABLE:
             said.append(f"It costs about {1 - ratio:.0%} of throughput {speeds}.")
         else:

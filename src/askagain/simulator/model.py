@@ -69,7 +69,7 @@ def answer(behaviour: Behaviour, body: dict[str, Any], prompt: str, effects: Eff
     length = behaviour.tokens
     script = next((texts for key, texts in behaviour.script.items() if key in prompt), None)
     if script and draw is None:
-        words, rivals, fork = _scripted(script, is_nudged=bool(nudges))
+        words, rivals, fork = _scripted(script, is_nudged=len(nudges) % 2 == 1)
         nudges = nudges if script[1:] else []
         length, chances = len(words), [chances[at % len(chances)] for at in range(len(words))]
     pieces = [f" {word}" if index else word for index, word in enumerate(words[:length])]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import random
+import re
 import socket
 import threading
 import time
@@ -26,6 +27,7 @@ from askagain.simulator.plants import Asked, Effects, Plants
 MODEL = "simulated-model"
 
 _OWNER = "askagain-simulator"
+_OWN_ID = re.compile(r"sim-\d+-[0-9a-f]+")
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class Simulator:
         try:
             sent = await request.json()
             body = api.as_chat(sent)
-            prompt = json.dumps([body["messages"], body.get("tools")])
+            prompt = _OWN_ID.sub("", json.dumps([body["messages"], body.get("tools")]))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             lack = f"the body needs {error.args[0]}" if isinstance(error, KeyError) else None
             return web.json_response(api.error(lack or "the body is malformed"), status=400)

@@ -217,11 +217,11 @@ def _settled(results: ArmResults, level: Level, prompt_id: str) -> Counts:
 
 def _allow_for_a_restart(gates: list[Gate], results: ArmResults, baseline: Baseline) -> None:
     """A cache makes a run's repeats copies of one rounding, but the tests need independence."""
-    failed = [gate for gate in gates if gate.name == "changed" and gate.status == "fail"]
+    failed = [gate for gate in gates if gate.name == "changed" and gate.status != "pass"]
     if not failed or not (baseline.cached or used_cache(results.run, results.arm)):
         return
     moved, total = len(new_answers(results, "text", baseline)), len(results.counts("text"))
-    if 2 * moved < total:
+    if 2 * moved < total and (moved or failed[0].status == "fail"):
         failed[0].status = "inconclusive"
         moved = max(moved, len(failed[0].prompts))
         failed[0].message = (

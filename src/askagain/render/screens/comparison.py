@@ -16,7 +16,7 @@ def screen(report: Report, names: parts.Names, room: int) -> Iterator[Block]:
     other = report.comparison
     assert other
     yield from _series(report, room) if report.comparisons else _pair(report, other, room)
-    rows = [] if report.comparisons else list(_rows(report, other))
+    rows = [] if report.comparisons else list(_rows(report, other, room))
     if rows := [*rows, *parts.warning_rows(report.warnings, min(room, 2))]:
         yield Rows(rows)
     yield parts.BLANK
@@ -53,15 +53,16 @@ def _pair(report: Report, other: Comparison, room: int) -> Iterator[Block]:
             parts.BLANK,
         )
     if other.changes:
-        yield from parts.changed_answers(other.changes, other.changed, ("A", "B"), min(room, 3))
+        yield from parts.changed_answers(other.changes, other.changed, ("A", "B"), min(room + 1, 3))
         yield parts.BLANK
 
 
-def _rows(report: Report, other: Comparison) -> Iterator[Row]:
+def _rows(report: Report, other: Comparison, room: int) -> Iterator[Row]:
     if other.score:
         yield Row("·", "Answers", distances.sentence(other))
     if other.confounds:
-        yield Row("·", "Also differs", clipped(distances.confounds(other), parts.ROW_TEXT))
+        most = parts.ROW_TEXT if room else parts.ROW_TEXT // 2
+        yield Row("·", "Also differs", clipped(distances.confounds(other), most))
     if other.only_in_a or other.only_in_b:
         said = f"{other.only_in_a:,} only in A, and {other.only_in_b:,} only in B."
         yield Row("·", "Prompts left", said)

@@ -111,9 +111,7 @@ def changed_answers(
         ]
         yield Code(answer_lines(prompt, [each[0] for each in known], [each[1] for each in known]))
     if rest := [change.prompt_id for change in changes[most:]]:
-        count = total - most
-        said = f"{count:,} more (-v shows them)" if most else f"{counted(count, 'prompt')} changed"
-        yield Code([narrowed(f"{said}: {listed(rest, 4)}")])
+        yield Code([narrowed(f"{total - most:,} more, which -v shows: {', '.join(rest)}")])
 
 
 def warning_rows(warnings: Sequence[RunWarning], most: int) -> Iterator[Row]:
@@ -121,14 +119,12 @@ def warning_rows(warnings: Sequence[RunWarning], most: int) -> Iterator[Row]:
     for warning in (each for each in warnings if each.code in _ALWAYS_SAID):
         yield Row("!", "Warning", warning.message)
     others = [warning for warning in warnings if warning.code not in _ALWAYS_SAID]
-    others.sort(key=lambda warning: not (warning.blocks or warning.doubt))
-    for warning in others[: min(most, 3)]:
-        whole = f"{warning.summary} {warning.remedy}"
-        yield Row("!", "Warning", whole if most > 3 else clipped(warning.summary, ROW_TEXT))
-    most = min(most, 3)
-    if others[most:]:
-        more = "more " if most else ""
-        yield Row("!", "Warning", f"-v shows {counted(len(others[most:]), more + 'warning')}.")
+    others.sort(key=lambda w: not (w.blocks or w.doubt or w.code == "prompt_tokens_differ"))
+    shown = others[: min(max(most, 1), 3)]
+    for warning in shown:
+        said = f"{warning.summary} {warning.remedy}" if most > 3 else clipped(warning.summary, ROW_TEXT)
+        rest = len(others) - len(shown) if warning is shown[-1] else 0
+        yield Row("!", "Warning", said + (f" (-v shows {rest} more.)" if rest else ""))
 
 
 def command_row(title: str, *words: str) -> Row:

@@ -26,6 +26,7 @@ class Group:
 def groups_of(batches: Sequence[Batch], group_by: Sequence[str]) -> list[Group]:
     placed = [(number, row) for number, batch in enumerate(batches) for row in batch.rows]
     known = [each for batch in batches for each in _conditions(batch, group_by)]
+    known = _filled([row for _, row in placed], known)
     names = list(dict.fromkeys(name for each in known for name in each))
     varying = [name for name in names if len({each.get(name) for each in known}) > 1]
     groups: dict[tuple[str, ...], Group] = {}
@@ -46,7 +47,7 @@ def groups_of(batches: Sequence[Batch], group_by: Sequence[str]) -> list[Group]:
 
 
 def _conditions(batch: Batch, group_by: Sequence[str]) -> list[_Conditions]:
-    """Of each row. Where a file has one value, a row without it, such as an error, has it too."""
+    """Of each row."""
     known = [
         {name: _value(v) for name, v in row.conditions.items() if label(v)} for row in batch.rows
     ]
@@ -63,13 +64,18 @@ def _conditions(batch: Batch, group_by: Sequence[str]) -> list[_Conditions]:
                 f"{batch.name} has no {name} for {option('group_by')}. It has:"
                 f" {listed(list(fields), 12)}."
             )
+    return _filled(batch.rows, known)
+
+
+def _filled(rows: list[Row], known: list[_Conditions]) -> list[_Conditions]:
+    """An error may not name its model. Where the others name only one, it is that one's."""
     values: dict[str, set[str]] = {}
     for name, value in (item for each in known for item in each.items()):
         values.setdefault(name, set()).add(value)
     only = {name: min(seen) for name, seen in values.items() if len(seen) == 1}
     return [
         only | each if row.response.error else each
-        for row, each in zip(batch.rows, known, strict=True)
+        for row, each in zip(rows, known, strict=True)
     ]
 
 
