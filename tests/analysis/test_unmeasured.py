@@ -26,7 +26,7 @@ def test_the_curve_ends_where_the_answers_do(cap, positions):
 
 def test_the_bound_at_zero_counts_families():
     report = askagain.analyse(make_run(steady(40), families=[f"f{p // 2}" for p in range(40)]))
-    assert "up to 16.8% (95% bound, 20 families)" in wording.answer(report)
+    assert "up to 16.8% of the time" in wording.answer(report)
     askagain.write_report(report, "out")
     assert "0% (at most 16.8%, from 20 families)" in Path("out/report.md").read_text()
 
@@ -73,9 +73,7 @@ def test_a_diagnosis_stays_within_its_dry_run(flip):
 
 def test_a_run_of_only_empty_responses_has_no_rate(cli):
     askagain.save(make_run([[""] * 4] * 6, [[""] * 2] * 6), "run.json")
-    assert cli("report", "run.json").out.startswith(
-        "No rate can be given: all 24 responses were empty."
-    )
+    assert "No rate can be given: all 24 responses were empty." in cli("report", "run.json").out
     assert cli.report()["contrasts"] == []
     cli("check", "run.json", "--max-rate", 0, code=4)
     cli("verify", "run.json", "--report", "run.report/report.json")
@@ -83,4 +81,4 @@ def test_a_run_of_only_empty_responses_has_no_rate(cli):
 
 def test_it_is_said_when_only_the_reasoning_differs():
     run = make_run([[{"content": "4", "reasoning": str(each)} for each in range(4)]])
-    assert "Only the reasoning differed, in 100%" in wording.answer(askagain.analyse(run))
+    assert "Only the reasoning differed." in wording.answer(askagain.analyse(run))

@@ -44,7 +44,7 @@ def test_reformatting_is_no_edit_and_the_report_is_reproducible(cli, stored):
 def test_an_edit_fails_verify_and_report_warns(cli, stored):
     edited(stored, lambda run: run["responses"][0].update(content="edited"), reseal=False)
     assert "edited or damaged" in cli("verify", "run.json", code=1).out
-    assert "digest_mismatch" in cli("report", "run.json").out
+    assert "But the run file was altered" in cli("report", "run.json").out
     cli("redact", "run.json", "--out", "laundered.json", code=2)
 
 

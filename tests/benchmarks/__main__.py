@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import analysis, diagnosis, gate, load
+from tests.benchmarks import analysis, diagnosis, gate, load, relay, scores
 
 BENCHMARKS = {
     "load": load.held_load,
@@ -21,6 +21,8 @@ BENCHMARKS = {
     "mechanisms": diagnosis.mechanisms,
     "false_blame": diagnosis.false_blame,
     "gate": gate.live_gate,
+    "scores": scores.score_noise,
+    "relay": relay.pass_through,
 }
 
 for name in sys.argv[1:] or BENCHMARKS:

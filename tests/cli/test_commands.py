@@ -1,6 +1,8 @@
 import json
 import os
 import pty
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +11,7 @@ import pytest
 
 import askagain
 from askagain.simulator import Behaviour, Simulator
+from tests.support.clock import on_test_clock
 from tests.support.commands import COMMAND, rows_taken, simulate_command
 from tests.support.scripted import Reply, Scripted, refusal
 
@@ -193,3 +196,25 @@ def test_help_and_the_plugin_load_nothing_heavy(entry):
         " 'askagain.schema'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1] == "[]"
+
+
+def test_the_plan_is_short_its_estimate_is_near_and_the_next_command_works(cli):
+    with on_test_clock(Simulator(Behaviour(["load"], chunks=2))) as simulator:
+        how = ["--base-url", simulator.url, "--prompt", "Why is the sky blue?", "--max-tokens", 24]
+        result = cli("run", *how)
+        command = result.out.partition("Find out why")[2].partition("Everything")[0]
+        cli(*shlex.split(command.replace("\\\n", ""))[1:])
+    plan = [line for line in result.err.splitlines() if line.startswith(("Plan", "Each", "Cost"))]
+    likely, spent = (
+        int(re.search(pattern, result.err)[1].replace(",", ""))
+        for pattern in (r"about ([\d,]+) tokens", r"Spent: .*, ([\d,]+) tokens")
+    )
+    assert result.err.splitlines()[:3] == plan
+    assert spent / 2 < likely < spent * 2
+    assert [p.text for p in askagain.load("diagnosis.json").prompts][0] == "Why is the sky blue?"
+
+
+def test_a_long_run_says_once_how_to_shorten_it(cli):
+    with on_test_clock(Simulator(Behaviour(seconds=20, chunks=1))) as simulator:
+        how = ["--base-url", simulator.url, "--max-total-tokens", 6000, "--max-tokens", 24]
+        assert cli("run", *how).err.count("For a quicker look") == 1

@@ -1,6 +1,7 @@
 """Whether a real engine diverges depends on the processor, so no test here asserts that it does."""
 
 import json
+import shlex
 import subprocess
 import sys
 from itertools import product
@@ -17,6 +18,7 @@ from tests.engine.servers import (
     ollama_server,
     program,
 )
+from tests.support.commands import ROOT, found
 
 pytestmark = pytest.mark.engine
 
@@ -241,3 +243,52 @@ def test_a_llama_server_that_is_killed_and_restarted_resumes_to_a_rate(cli, gguf
         )
     assert report.arms["main"].requests == 32
     assert report.lead.rate is not None
+
+
+def printed(out, title):
+    """The words that follow a title on a screen, as a shell would take them."""
+    line = out.replace("\\\n", "").partition(f"  {title} ")[2].partition("\n")[0]
+    return shlex.split(line)
+
+
+def test_a_diagnosis_and_the_commands_that_it_prints_run_as_printed(cli, gguf):
+    port = free_port()
+    url = f"127.0.0.1:{port}"
+
+    def reproduced():
+        script = [sys.executable, "-I", "diagnosis.report/repro.py", url]
+        return subprocess.run(script, capture_output=True).returncode
+
+    with llama_process(gguf, port, "-np", "8"):
+        out = cli("diagnose", "--base-url", url).out
+        report = askagain.analyse("diagnosis.json")
+        if not found(report) & {"load", "cache"}:
+            # Whether llama.cpp rounds otherwise under load depends on the processor.
+            assert report.symptom.responses > 50
+            return
+        cli(*printed(out, "To report it")[1:])
+        assert (report.symptom.kind, reproduced()) == ("rounding", 1)
+    with llama_process(gguf, port, *printed(out, "Restart with")):
+        after = cli(*printed(out, "Then confirm")[1:]).out
+        assert reproduced() == 0
+    assert "Fixed, as far as these tries show." in after
+
+
+def test_a_pin_holds_exactly_across_a_restart(cli, gguf):
+    port = free_port()
+    with llama_process(gguf, port, "-np", "8"):
+        out = cli("pin", "--base-url", f"127.0.0.1:{port}", "--limit", 5, "--max-tokens", 8).out
+    with llama_process(gguf, port, "-np", "8"):
+        assert "Passed" in cli(*printed(out, "Check with")[1:], "--exact").out
+
+
+def test_comparing_the_engines_names_the_template(cli, llama, ollama):
+    cli("compare", llama, ollama, "--limit", 4)
+    report = json.loads(Path("compare.report/report.json").read_text())
+    assert "prompt_tokens_differ" in [warning["code"] for warning in report["warnings"]]
+
+
+def test_the_example_agent_is_traced_on_llama_cpp(cli, llama):
+    agent = ROOT / "examples" / "agent" / "agent.py"
+    cli("trace", "--base-url", llama, "--n", 2, "--k", 2, "--", sys.executable, agent)
+    assert askagain.analyse("trace.json").trace.calls == 6

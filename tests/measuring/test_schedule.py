@@ -115,7 +115,7 @@ def test_a_fault_is_unscorable_is_never_retried_and_moves_no_rate(fault):
 def test_over_five_percent_unscorable_withholds_the_rate_and_exits_3(cli):
     with Simulator(Behaviour(fault="500", fault_every=10, seconds=0)) as simulator:
         result = cli("run", "--base-url", simulator.url, "--n", 2, "--no-control", code=3)
-    assert "No rate can be given" in result.out.splitlines()[0]
+    assert "No rate can be given" in result.out.splitlines()[-2]
     assert cli.report()["arms"]["main"]["levels"]["text"]["rate"] is None
 
 
@@ -171,6 +171,7 @@ def test_false_stability_is_a_warning_in_every_format(cli, plant, code):
     simulate(n=4, k=6, out="run.json", behaviour={"plant": [plant], "seconds": 0.03})
     (warning,) = [each for each in cli.report()["warnings"] if each["code"] == code]
     assert warning["evidence"] and warning["remedy"]
-    assert code in cli("report", "run.json").out
+    assert warning["summary"][:40] in " ".join(cli("report", "run.json").out.split())
+    assert code in cli("report", "run.json", "-v").out
     for name in ("report.md", "report.html"):
         assert code in Path("run.report", name).read_text()

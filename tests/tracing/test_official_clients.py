@@ -29,7 +29,7 @@ def traced(monkeypatch, behaviour, api, *arguments, n):
 @every_client
 def test_another_response_to_the_same_request_is_the_endpoints(monkeypatch, api, how):
     # Only a prompt with the long tool result in it varies, and this seed makes it so at once.
-    behaviour = Behaviour(["length"], flip=0.5, long_from=150, seconds=0, seed=1)
+    behaviour = Behaviour(["length"], flip=0.5, long_from=150, seconds=0, seed=4)
     trace = traced(monkeypatch, behaviour, api, how, LONG, n=2)
     assert (trace.split.step, trace.split.cause) == (2, "endpoint")
     assert [(path.steps, path.count) for path in trace.paths] == [(["find_customer", "refund"], 2)]

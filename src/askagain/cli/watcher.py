@@ -18,8 +18,8 @@ from askagain.schema.run import Run
 
 _LONG_SECONDS, _ENOUGH_TO_TELL = 300, 8
 _SHORTER = (
-    "For a quicker look, stop with Ctrl-C, which keeps what there is, and add --limit 10 --n 4"
-    " --max-tokens 48."
+    "For a quicker look, stop with Ctrl-C, which keeps what there is, and add --limit 20 --n 4"
+    " --max-tokens 32."
 )
 
 

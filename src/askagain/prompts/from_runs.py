@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pydantic import ValidationError
 
 from askagain.dialects import MODULES, dialect_named
+from askagain.option_names import option
 from askagain.prompts.bodies import request_draft
 from askagain.prompts.drafts import Draft
 from askagain.schema.base import Json
@@ -27,7 +28,7 @@ def run_drafts(document: Json) -> Iterator[Draft]:
     if run.redacted or not any(prompt.body for prompt in run.prompts):
         raise ValueError("this run holds no requests. Give the prompts themselves.")
     if run.is_search:
-        raise ValueError("this is a diagnosis. Repeat it with `askagain diagnose --against`.")
+        raise ValueError(f"this is a diagnosis. Repeat it with {option('against')}.")
     return _steps(run, run.trace) if run.trace else _requests(run)
 
 

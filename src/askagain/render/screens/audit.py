@@ -29,7 +29,8 @@ def screen(report: Report, names: parts.Names, room: int) -> Iterator[Block]:
         yield from share_bars(report, room)
         if said := load_sentence(report):
             yield Code([said])
-    yield parts.BLANK
+    if report.score or any(level.rate is not None for _, level in variation.shares(report)[1]):
+        yield parts.BLANK
     fork = next((each for each in report.forks if each.reading != "drift_only"), None)
     if fork and room > 1 and not report.score:
         yield from (Code(fork_lines(fork)), parts.BLANK)

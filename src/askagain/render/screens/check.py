@@ -22,7 +22,9 @@ def _blocks(result: CheckResult, pin_again: list[str] | None, room: int) -> Iter
     if result.distance:
         yield from gap_bars(result.distance, "this server", "the baseline")
     if result.changes:
-        yield from parts.changed_answers(result.changes, len(result.changes), ("was", "now"), room + 1)
+        yield from parts.changed_answers(
+            result.changes, len(result.changes), ("was", "now"), room + 1
+        )
         yield parts.BLANK
     yield Rows(list(_rows(result, room)))
     yield parts.BLANK

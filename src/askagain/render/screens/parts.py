@@ -11,7 +11,7 @@ from rich.cells import cell_len, set_cell_size
 from askagain.render.blocks import Block, Code, Paragraph, Row, one_line
 from askagain.render.terminal import WIDTH, height_of
 from askagain.schema.comparisons import ChangedAnswer
-from askagain.schema.formatting import clipped, counted, listed, spelled_gap
+from askagain.schema.formatting import clipped, spelled_gap
 from askagain.schema.report import RunWarning
 from askagain.schema.sequences import shared_length
 
@@ -122,7 +122,11 @@ def warning_rows(warnings: Sequence[RunWarning], most: int) -> Iterator[Row]:
     others.sort(key=lambda w: not (w.blocks or w.doubt or w.code == "prompt_tokens_differ"))
     shown = others[: min(max(most, 1), 3)]
     for warning in shown:
-        said = f"{warning.summary} {warning.remedy}" if most > 3 else clipped(warning.summary, ROW_TEXT)
+        said = (
+            f"{warning.summary} {warning.remedy}"
+            if most > 3
+            else clipped(warning.summary, ROW_TEXT)
+        )
         rest = len(others) - len(shown) if warning is shown[-1] else 0
         yield Row("!", "Warning", said + (f" (-v shows {rest} more.)" if rest else ""))
 

@@ -74,8 +74,7 @@ def _filled(rows: list[Row], known: list[_Conditions]) -> list[_Conditions]:
         values.setdefault(name, set()).add(value)
     only = {name: min(seen) for name, seen in values.items() if len(seen) == 1}
     return [
-        only | each if row.response.error else each
-        for row, each in zip(rows, known, strict=True)
+        only | each if row.response.error else each for row, each in zip(rows, known, strict=True)
     ]
 
 

@@ -82,7 +82,7 @@ def _batch(name: str, log: Json, samples: Iterable[Json]) -> Batch:
             )
         )
     if not rows:
-        raise InputError(f"{name} holds no samples. Evaluate again without --no-log-samples.")
+        raise InputError(f"{name} holds no samples. Evaluate again, with samples logged.")
     notes = (
         [f"The score is that of {next(iter(scorers))}, the first of several."]
         if len(scorers) > 1
