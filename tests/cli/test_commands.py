@@ -211,7 +211,7 @@ def test_the_plan_is_short_its_estimate_is_near_and_the_next_command_works(cli):
     )
     assert result.err.splitlines()[:3] == plan
     assert spent / 2 < likely < spent * 2
-    assert [p.text for p in askagain.load("diagnosis.json").prompts][0] == "Why is the sky blue?"
+    assert askagain.load("diagnosis.json").prompts[0].text == "Why is the sky blue?"
 
 
 def test_a_long_run_says_once_how_to_shorten_it(cli):
