@@ -209,7 +209,7 @@ def test_the_plan_is_short_its_estimate_is_near_and_the_next_command_works(cli):
         int(re.search(pattern, result.err)[1].replace(",", ""))
         for pattern in (r"about ([\d,]+) tokens", r"Spent: .*, ([\d,]+) tokens")
     )
-    assert result.err.splitlines()[:3] == plan
+    assert [line for line in result.err.splitlines()[:4] if "Simulated" not in line] == plan
     assert spent / 2 < likely < spent * 2
     assert askagain.load("diagnosis.json").prompts[0].text == "Why is the sky blue?"
 

@@ -22,7 +22,7 @@ def test_two_urls_take_turns_and_the_exit_code_is_0_whatever_the_verdict(cli):
     report = json.loads(Path("compare.report/report.json").read_text())
     assert report["comparison"]["verdict"] == "different"
     assert "Different: the answer changed on 20 of 20 prompts" in out
-    assert "A  before" in out and "B  after" in out
+    assert f"A  {a.url} · before" in out and f"B  {b.url} · after" in out
     assert len(list(groupby(order))) > 70
     runs = ["compare.report/A.json", "--compare", "compare.report/B.json"]
     cli("verify", *runs, "--report", "compare.report/report.json")
@@ -107,6 +107,7 @@ def test_a_second_comparison_replaces_no_run(cli):
         ("sent.json sent.json --max-tokens 4", "every side is a file"),
         ("sent.json localhost:1 --prompt x", "holds the prompts"),
         ("sent.json localhost:1,key=sk-secret", "takes only model"),
+        ("sent.json me:sk-secret@host,api_key=sk-secret", "takes only model"),
         ("sent.json sent.json --label x", "more labels than URLs"),
     ],
 )

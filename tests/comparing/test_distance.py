@@ -4,6 +4,7 @@ import random
 import pytest
 
 import askagain
+from askagain.schema.response import Failure
 from askagain.schema.tokens import Tokens
 from askagain.stats.kernel import kernel_p
 from tests.support.runs import ERROR, make_run, steady
@@ -119,3 +120,11 @@ def test_a_series_says_in_which_run_each_prompt_changed():
         "different",
     ]
     assert [(each.prompt_id, each.changed_in) for each in report.history] == [("p0", ["C", "E"])]
+
+
+def test_prompts_that_one_side_refuses_keep_it_from_being_identical():
+    refusing = side()
+    for each in refusing.responses[:4]:
+        each.error = Failure(reason="http_error", status=400)
+    found = verdict(side(), refusing)
+    assert found.verdict == "undecided" and "Only one side answered 2 more prompts" in found.why

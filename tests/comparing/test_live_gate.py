@@ -164,6 +164,9 @@ def test_the_gate_is_two_commands_and_shows_old_and_new_everywhere(cli, monkeypa
         ("check --base-url localhost:1 --baseline baseline.json --out baseline.json", "replace"),
         ("check --base-url localhost:1 --baseline digests.json", "pin --base-url"),
         ("check --base-url localhost:1 --baseline edited.json", "edited or damaged"),
+        ("check --base-url localhost:1 --baseline baseline.json --level outcome", "no outcome"),
+        ("check --base-url localhost:1 --baseline baseline.json --markdown .", "Cannot write"),
+        ("pin --base-url localhost:1 --out run.json/baseline.json", "Cannot write"),
         ("pin run.json --add", "--base-url"),
     ],
 )
@@ -173,3 +176,46 @@ def test_a_mistake_gets_its_remedy_before_any_request(cli, arguments, remedy):
     askagain.pin("run.json", "digests.json")
     Path("edited.json").write_text(Path("baseline.json").read_text().replace("river", "lake"))
     assert remedy in cli(*arguments.split(), code=2).err
+
+
+def spoiled(change):
+    """A server with logprobs, whose every other answer `change` may spoil."""
+
+    def reply(body):
+        text = body["messages"][-1]["content"]
+        words, finish = [f"{text} ", "one ", "two"], "stop"
+        if change and text in PROMPTS[::2]:
+            words, finish = change(words)
+        top = {"token": "other", "logprob": -1.1}
+        entries = [
+            {"token": w, "logprob": -1, "top_logprobs": [{"token": w, "logprob": -1}, top]}
+            for w in words
+        ]
+        document = completion("".join(words), finish, usage={"completion_tokens": len(words)})
+        document["choices"][0]["logprobs"] = {"content": entries}
+        return document
+
+    return Scripted(reply)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda words: (words[:2], "length"), lambda _: ([], "stop")], ids=["cut", "empty"]
+)
+def test_answers_that_are_cut_short_or_empty_are_no_rounding(change):
+    with spoiled(None) as good, spoiled(change) as bad:
+        baseline = askagain.pin_endpoint(good.url, PROMPTS[:8])
+        result = askagain.check_endpoint(bad.url, baseline=baseline)
+        report = askagain.compare(*askagain.measure_alike([good.url, bad.url], PROMPTS[:8]))
+    assert (result.exit_code, report.comparison.verdict) == (1, "different")
+
+
+def test_a_sampled_baseline_says_what_it_cannot_check():
+    baseline = pinned(server(), PROMPTS[:6], temperature=1, n=3)
+    assert any("not its sampler" in note for note in checked(server(), baseline).notes)
+    with pytest.raises(askagain.InputError, match="never match exactly"):
+        checked(server(), baseline, exact=True)
+
+
+def test_a_check_that_is_stopped_gives_that_as_its_reason(baseline):
+    result = checked(server(), baseline, max_total_tokens=400)
+    assert (result.exit_code, result.gates[0].name) == (4, "partial_run")

@@ -90,3 +90,41 @@ def test_a_run_goes_to_pandas_and_back():
 def test_a_report_shows_itself_in_a_notebook():
     html = askagain.analyse(make_run([["<b>a", "<b>b"]]))._repr_html_()
     assert html.startswith("<iframe") and "Answers vary" in html and "<b>" not in html
+
+
+def test_conditions_are_matched_by_name_and_gated_one_at_a_time():
+    given = rows(*"aabc", model="xxyy")
+    a, b = (askagain.import_responses(each) for each in (given, given[::-1]))
+    comparison = askagain.compare(a, b).comparison
+    assert (comparison.arm_a, comparison.arm_b) == ("model=x", "model=x")
+    with pytest.raises(askagain.InputError, match="Say which to compare"):
+        askagain.compare(a, askagain.import_responses(rows("a", "a")))
+    with pytest.raises(askagain.InputError, match="model=x, model=y"):
+        askagain.check(a, max_rate=0)
+    assert askagain.check(a, max_rate=0, arm="model=y").status == "fail"
+
+
+@pytest.mark.parametrize(
+    "envelope",
+    [
+        lambda n: calling(n)["tool_calls"],
+        lambda n: {"type": "ai", "id": n, "content": "fine", "response_metadata": {}},
+        lambda n: {
+            "responseId": n,
+            "candidates": [{"content": {"role": "model", "parts": [{"text": "a"}]}}],
+        },
+    ],
+    ids=["tool calls", "LangChain", "Gemini"],
+)
+def test_other_libraries_envelopes_are_not_compared_either(envelope):
+    assert rates(rows(envelope(1), envelope(2))) == {"main": 0}
+
+
+def test_a_value_with_fields_of_its_own_is_no_envelope():
+    values = [{"role": "assistant", "content": "x", "action": each} for each in ("refund", "deny")]
+    assert rates(rows(*values)) == {"main": 1}
+
+
+def test_a_score_that_is_withheld_says_why():
+    report = askagain.analyse(askagain.import_responses(rows(*"aaa", grade=[1, 0, None])))
+    assert report.score is None and "only 2 of 3 responses" in report.notes[0]

@@ -140,3 +140,17 @@ def test_damage_gets_a_remedy(cli):
     assert "damaged archive" in cli("import", "cut.eval", code=2).err
     assert "Save the sheet as CSV" in cli("import", "sheet.xlsx", code=2).err
     assert "looks like an Inspect AI log" in cli("import", "odd.json", code=2).err
+
+
+def test_inspect_logs_with_other_settings_are_not_pooled():
+    def log(name, **config):
+        whole = unzipped("inspect-log.json.gz")
+        whole["eval"]["eval_id"] = name
+        whole["plan"]["config"] |= config
+        return written(f"{name}.json", whole)
+
+    report = report_of(log("a", seed=1), log("b", seed=2), log("c", reasoning_effort="high"))
+    assert {name: arm.n for name, arm in report.arms.items()} == {
+        "reasoning_effort=unset": 8,
+        "reasoning_effort=high": 4,
+    }

@@ -113,3 +113,8 @@ def test_tool_names_ignore_arguments_and_a_grader_may_be_a_function():
 
     assert measured(outcome="tool_names").lead.rate == 0 < measured().lead.rate
     assert measured(grader=lambda response: bool(response.tool_calls)).score.mean == 1
+
+
+def test_a_grader_that_expects_the_value_is_refused():
+    with pytest.raises(askagain.InputError, match=r"read \.text"):
+        askagain.repeat(cycling("a", "b"), grader=lambda value: value == "a")

@@ -48,8 +48,7 @@ def test_models_share_one_table_and_a_failure_shows_its_fork(pytester, workers):
     result.assert_outcomes(passed=6, failed=1)
     result.stdout.fnmatch_lines(
         [
-            "*not stable*",
-            "2 different answers in 20 tries:",
+            "*not stable: 2 different answers in 20 tries.",
             "Fork: *near tie*",
             "case * noisy * simulated-model",
         ]

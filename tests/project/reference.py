@@ -48,7 +48,14 @@ def _commands():
             rows = {key: row for key, row in rows.items() if key not in shared}
             note = f"\nAs in `run`: {', '.join(f'`{key}`' for key in shared)}.\n"
         header = "\n| Option | Default | Meaning |\n| --- | --- | --- |\n" if rows else ""
-        usage = [command.name, *(p.make_metavar(click.Context(command)) for p in command.params if not isinstance(p, Flag))]
+        usage = [
+            command.name,
+            *(
+                p.make_metavar(click.Context(command))
+                for p in command.params
+                if not isinstance(p, Flag)
+            ),
+        ]
         about = inspect.cleandoc(command.help)
         about += f"\n\n```sh\n{command.example}\n```" if command.example else ""
         yield f"## askagain {' '.join(usage)}\n\n{about}\n{header}{''.join(rows.values())}{note}"

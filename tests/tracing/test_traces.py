@@ -120,11 +120,7 @@ ask("Sum up.")
 
 
 def test_a_race_between_parallel_calls_and_programs_is_no_difference():
-    def slowly(body):
-        time.sleep(0.05)
-        return completion(last_text(body))
-
-    trace = traced(PARALLEL, slowly, n=6, k=3).trace
+    trace = traced(PARALLEL, slow_echo, n=6, k=3).trace
     assert (trace.split, trace.calls, trace.final_answers) == (None, 24, 1)
 
 
@@ -220,3 +216,55 @@ def test_bad_tool_calls_are_warned_of():
     (warning,) = traced(f'ask("a", tools={tools})', lambda _: next(replies)).warnings
     assert warning.code == "invalid_tool_calls"
     assert "Of 3 tool calls, 2 would not run" in warning.evidence
+
+
+def slow_echo(body):
+    time.sleep(0.05)
+    return completion(last_text(body))
+
+
+FAN_OUT = """
+from concurrent.futures import ThreadPoolExecutor
+list(ThreadPoolExecutor(2).map(ask, "ab"))
+"""
+
+
+def test_parallel_calls_hide_no_change_of_order_elsewhere():
+    trace = traced(FAN_OUT + 'for each in ("pq", "qp")[turn() % 2]: ask(each)', slow_echo).trace
+    assert (trace.split.step, trace.split.cause, trace.final_answers) == (3, "request", 2)
+
+
+def test_the_final_answer_of_a_fan_out_is_all_of_it(cli):
+    def reply(body):
+        time.sleep(0.05)
+        return completion(f"a {time.time_ns()}" if last_text(body) == "a" else "b")
+
+    assert traced(FAN_OUT, reply, out="trace.json").trace.answer_rate.rate == 1
+    cli("redact", "trace.json", "--out", "shared.json")
+    cli("verify", "shared.json")
+
+
+def test_a_retry_with_a_new_timestamp_is_still_a_retry():
+    replies = iter([refusal("slow down", 429), completion()] * 3)
+    code = """
+    try: ask(f"It is {time.time()}.")
+    except OSError: ask(f"It is {time.time()}.")
+    """
+    assert traced(code, lambda _: next(replies)).trace.failures == []
+
+
+def test_a_baseline_holds_a_trace_to_its_final_answer_too():
+    for name in "ab":
+        traced('ask("q")', lambda _, name=name: completion(name), n=8, out=f"{name}.json")
+    result = askagain.check("b.json", baseline=askagain.pin("a.json"))
+    assert [gate.name for gate in result.gates if gate.status == "fail"] == ["answer_changed"]
+
+
+def test_keys_in_a_request_are_not_stored(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-ant-0123456789")
+    tool = {
+        "authorization": "tok-0123456789",
+        "headers": {"Authorization": "Bearer hdr-0123456789"},
+    }
+    traced(f'ask(os.environ["ANTHROPIC_API_KEY"], tools=[{tool}])', out="trace.json")
+    assert "0123456789" not in Path("trace.json").read_text()

@@ -24,7 +24,7 @@ from askagain.analysis.scores import score_difference
 from askagain.errors import InputError
 from askagain.schema.base import Level
 from askagain.schema.comparisons import Comparison, PromptHistory
-from askagain.schema.formatting import clipped
+from askagain.schema.formatting import clipped, counted
 from askagain.schema.rates import Contrast, Difference
 from askagain.schema.report import Report
 from askagain.schema.response import Response
@@ -126,6 +126,10 @@ def _comparison(
     if report_a.trace and report_b.trace and is_other_path:
         distance.verdict = "different"
         distance.why = "The paths differ more between the sides than within them."
+    one_sided = sum(bool(a.by_prompt[p]) != bool(b.by_prompt[q]) for p, q in shared.items())
+    if one_sided and distance.verdict in ("identical", "rounding"):
+        distance.why = f"Only one side answered {counted(one_sided, 'more prompt')}. {distance.why}"
+        distance.verdict = "undecided"
     if doubt := _doubt(first) or _doubt(other):
         distance.verdict, distance.why = "undecided", doubt
     is_outcome = report_a.headline.level == report_b.headline.level == "outcome"

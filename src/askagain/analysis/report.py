@@ -16,7 +16,7 @@ from askagain.analysis.forks import drift_of, forks_of
 from askagain.analysis.page.assembly import add_page
 from askagain.analysis.rates import level_report, mean_rate, observed
 from askagain.analysis.resumes import part_rates
-from askagain.analysis.scores import score_of
+from askagain.analysis.scores import score_of, why_no_score
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
 from askagain.analysis.staged.findings import staged_conclusions
 from askagain.analysis.traces import trace_report
@@ -101,7 +101,7 @@ def build_report(
         score=scores.get(run.headline_arm),
         scores=scores if len(by_arm) > 1 else {},
         within_conditions=_within(by_arm, headline_level(arms[run.headline_arm]))
-        if run.kind == "import" and len(by_arm) > 1
+        if run.has_imported_conditions
         else None,
         forks=next(forked, []) if quotes else [],
         similarity=similarity,
@@ -110,6 +110,7 @@ def build_report(
             *([_REDACTED] if run.redacted else []),
             *([_AS_STORED] if run.conclusions else []),
             *_grid_notes(by_arm),
+            *filter(None, [why_no_score(lead)]),
         ],
     )
     if with_details:

@@ -54,6 +54,17 @@ def score_of(results: ArmResults) -> Score | None:
     )
 
 
+def why_no_score(results: ArmResults) -> str | None:
+    """Where there are grades."""
+    graded = sum(response.grade is not None for response in results.scorable)
+    if not graded or _grades(results):
+        return None
+    return (
+        f"No score is given, since only {graded:,} of {len(results.responses):,} responses have an"
+        " answer and a grade."
+    )
+
+
 def score_difference(
     a: ArmResults, b: ArmResults, shared: dict[str, str]
 ) -> ScoreDifference | None:

@@ -40,7 +40,7 @@ def trace_report(run: Run, arm: ArmReport) -> TraceReport | None:
             FailedRuns(end=end, steps=list(steps), detail=detail, count=count)
             for (end, steps, detail), count in failures.most_common()
         ],
-        final_answers=len({each.steps[-1].response.text for each in finished if each.steps}),
+        final_answers=len({each.final_text for each in finished}),
         path_rate=_rate(arm.levels["outcome"]) if has_paths else Rate(),
         answer_rate=_rate(arm.levels["text"]),
         split=parting and _split(run, parting),
@@ -57,8 +57,10 @@ def summary_problems(run: Run) -> list[str]:
         if summary is None or summary.error or each.end != "finished":
             holds = summary is not None and bool(summary.error) == (each.end != "finished")
         else:
-            is_same_text = bool(each.steps) and summary.text == each.steps[-1].response.text
-            holds = is_same_text and (run.redacted or summary.outcome == each.path_text)
+            # Redaction gives the joined text and the path numbers of their own.
+            is_joined = run.redacted and len(each.final) > 1
+            is_same_path = run.redacted or summary.outcome == each.path_text
+            holds = (is_joined or summary.text == each.final_text) and is_same_path
         if not holds:
             problems.append(f"Run {each.repeat + 1} of the program does not follow from its calls.")
     return problems + [f"Run {repeat + 1} of the program has no calls." for repeat in summaries]
@@ -98,7 +100,7 @@ def _split(run: Run, parting: Parting) -> Split:
     parts: Counter[str] = Counter()
     for name, body in bodies.items():
         parts[_shown(body, place, split.is_reordered)] += counts[name]
-    split.ways = _ways(parts)
+    split.ways, split.distinct = _ways(parts), len(parts)
     return split
 
 

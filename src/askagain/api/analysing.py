@@ -18,6 +18,7 @@ from askagain.options import Grader
 from askagain.outcomes.scoring import choose_scoring, scored
 from askagain.schema.base import Json
 from askagain.schema.baseline import Verification
+from askagain.schema.formatting import listed
 from askagain.schema.report import Report, ReportOptions
 from askagain.schema.run import OutcomeFunction, Run
 from askagain.store.documents import collector_paused, validated
@@ -97,7 +98,8 @@ def compare(
     report_a.options.compare_arm = compare_arm if more else None
     sides = [Side(results_of_arm(a, None), report_a)]
     for each in (b, *more):
-        run = _prepared(for_comparison(each), outcome, grader, compare_arm)
+        run = for_comparison(each)
+        run = _prepared(run, outcome, grader, compare_arm or _same_condition(a, run, arm))
         label = compare_model_label if len(sides) == 1 else None
         report = _report(run, ReportOptions(model_label=label), None, details=False)
         sides.append(Side(results_of_arm(run, None), report))
@@ -179,6 +181,21 @@ def verify(
             skipped.append("warnings")
     verify_report(result, given, fresh, runs, skipped)
     return result
+
+
+def _same_condition(a: Run, other: Run, arm: str | None) -> str | None:
+    """The conditions of an import are in no set order, so they are matched by name."""
+    if not (other.has_imported_conditions or (a.has_imported_conditions and not arm)):
+        return None
+    if any(each.name == a.headline_arm for each in other.arms):
+        return a.headline_arm
+    names = listed(
+        [each.name for run in (a, other) if run.has_imported_conditions for each in run.arms]
+    )
+    raise InputError(
+        f"An import has several conditions ({names}). Say which to compare, with {option('arm')}"
+        f" for the first run and {option('compare_arm')} for the other."
+    )
 
 
 def _part(document: Json, key: str) -> Json:

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from askagain.analysis.gates.checking import check_run, results_of_arm
+from askagain.analysis.gates.checking import check_run, gated_results
 from askagain.analysis.gates.pinned_runs import baseline_of
 from askagain.api.storing import RunLike, for_analysis, why_outdated
 from askagain.errors import InputError
+from askagain.files.writing import refuse_unwritable
 from askagain.option_names import option, option_at
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult, Gate
@@ -27,7 +28,7 @@ def pin(
     loaded = for_analysis(run)
     if outdated := why_outdated(run, loaded.started_at):
         raise InputError(outdated)
-    baseline = baseline_of(results_of_arm(loaded, arm), with_text=with_text)
+    baseline = baseline_of(gated_results(loaded, arm), with_text=with_text)
     if out is not None:
         refuse_other_file(Path(out), force)
         write_baseline(baseline, Path(out))
@@ -35,6 +36,7 @@ def pin(
 
 
 def refuse_other_file(out: Path, force: bool) -> None:
+    refuse_unwritable(out)
     if out.is_file() and not (force or is_baseline(out)):
         raise InputError(
             f"{out} exists and is not a baseline. Choose another {option('out')}, or replace it"

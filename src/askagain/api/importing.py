@@ -31,6 +31,8 @@ def import_responses(
         raise InputError(
             f"There is no column {min(unknown)} to map. Choose from: {', '.join(COLUMNS)}."
         )
+    if isinstance(path, Mapping) or not isinstance(path, Iterable | os.PathLike):
+        raise InputError("Give a path, a list of paths, a list of rows or a dataframe.")
     is_frame = hasattr(path, "columns")
     given: Any = [path] if isinstance(path, str | os.PathLike) else path if is_frame else list(path)
     files: list[Any] = [] if is_frame else [f for f in given if isinstance(f, str | os.PathLike)]

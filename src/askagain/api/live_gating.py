@@ -100,6 +100,7 @@ async def check_endpoint_async(
     check_options(max_rate, baseline, exact=exact)
     pinned = None if baseline is None else _with_answers(baseline)
     if pinned:
+        _check_against(pinned, exact, level)
         free = () if max_rate is None else _OF_THE_RATE
         chosen, given = _stored_inputs(pinned, prompts, settings, free)
     else:
@@ -125,6 +126,7 @@ async def check_endpoint_async(
     result, *others = results
     for other in others:
         result.gates += other.gates
+        result.warnings += [each for each in other.warnings if each not in result.warnings]
         result.notes += [note for note in other.notes if note not in result.notes]
     result.spent = spent_in(*runs)
     return result
@@ -156,6 +158,19 @@ async def _whole(
     return run
 
 
+def _check_against(baseline: Baseline, exact: bool, level: Level | None) -> None:
+    if level == "outcome" and not baseline.outcome:
+        raise InputError(
+            f"The baseline was pinned with no outcome. Leave {option('level')} out, or pin again"
+            f" with {option('outcome')}."
+        )
+    if exact and level != "outcome" and Pins(baseline).is_sampled:
+        raise InputError(
+            f"The pinned answers are sampled, so they never match exactly. Leave {option('exact')}"
+            " out, or pin again at temperature 0 or with a seed."
+        )
+
+
 def _with_answers(given: Baseline | str | Path) -> Baseline:
     baseline = given if isinstance(given, Baseline) else read_baseline(Path(given))
     if not baseline.runs:
@@ -182,10 +197,12 @@ def _with_run(earlier: Baseline | None, run: Run) -> Baseline:
     baseline = baseline_of(results_of_arm(run, None))
     if earlier:
         result = check_run(run, max_rate=None, baseline=earlier, exact=False, level=None, arm=None)
-        if result.distance and result.distance.verdict == "different":
+        is_other = result.distance.verdict == "different" if result.distance else False
+        if is_other or (not result.distance and 2 * len(result.changes) > len(run.prompts)):
             raise InputError(
-                f"This is not the pinned server on another day. {result.distance.why} If the change"
-                f" is meant, use {option_at('renew', True)} in place of {option_at('add', True)}."
+                f"This is not the pinned server on another day. {result.gates[0].message} If the"
+                f" change is meant, use {option_at('renew', True)} in place of"
+                f" {option_at('add', True)}."
             )
     baseline = (earlier or baseline).model_copy(
         update={"runs": [*(earlier.runs if earlier else ()), run]}

@@ -1,9 +1,10 @@
 """Repeating a Python function."""
 
 import asyncio
+import copy
 import inspect
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -90,7 +91,7 @@ class Calls:
             out,
             force,
         )
-        self._scoring = choose_scoring(outcome, grader)
+        self._scoring, self._grader = choose_scoring(outcome, grader), grader
         self._started_at, self._zero = now(), time.monotonic()
         self._responses: dict[int, Response] = {}
         self.values: dict[int, Any] = {}
@@ -140,6 +141,8 @@ class Calls:
             responses=[self._responses[number] for number in range(self._n)],
         )
         run = with_figures(scored(run, self._scoring))
+        if callable(self._grader) and all(response.grade == 0 for response in run.responses):
+            _refuse_a_grader_of_values(self._grader, self.values.values())
         seal(run)
         if self._out:
             save(run, self._out, force=self._force)
@@ -152,16 +155,19 @@ class Calls:
             response = Response(error=Failure(reason="crashed", message=type(value).__name__))
             self.errors[number] = value
         else:
-            response, self.values[number] = _response_of(value), value
+            response, self.values[number] = _response_of(value), _copy(value)
         response.arm, response.prompt_id, response.repeat = "main", _PROMPT, number
         response.start, response.end = start - self._zero, end - self._zero
         self._responses[number] = response
 
 
 def _check(function: Any, n: int, k: int) -> None:
-    if not (2 <= n <= limits.N and 1 <= k <= limits.K):
+    if not (
+        isinstance(n, int) and isinstance(k, int) and 2 <= n <= limits.N and 1 <= k <= limits.K
+    ):
         raise InputError(
-            f"{option('n')} is from 2 to {limits.N:,}, and {option('k')} from 1 to {limits.K:,}."
+            f"{option('n')} is a whole number from 2 to {limits.N:,}, and {option('k')} one from"
+            f" 1 to {limits.K:,}."
         )
     try:
         inspect.signature(function).bind()
@@ -172,6 +178,20 @@ def _check(function: Any, n: int, k: int) -> None:
         ) from None
     except ValueError:
         return
+
+
+def _refuse_a_grader_of_values(grader: Callable[[Any], object], values: Iterable[Any]) -> None:
+    """One that compares a Response with a text is always false, which would read as steady."""
+    if any(_outcome_of(partial(grader, value)) is True for value in values):
+        raise InputError("A grader is given a Response, and not the value. Have it read .text.")
+
+
+def _copy(value: Any) -> Any:
+    """The function may go on changing what it returned."""
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, copy.Error):
+        return value
 
 
 def _outcome_of(function: Callable[[], object]) -> object:

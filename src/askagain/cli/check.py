@@ -57,7 +57,7 @@ def check(run: Path | None, junit: Path | None, markdown: Path | None, **flags: 
     Exits 0 to pass, 1 to fail, 3 if the server or the run is unusable, and 4 if undecided.
     """
     from askagain.cli import output
-    from askagain.files.writing import write_text
+    from askagain.files.writing import refuse_unwritable, write_text
     from askagain.render import checks
     from askagain.render.markdown import markdown as as_markdown
     from askagain.render.screens.check import screen
@@ -68,6 +68,10 @@ def check(run: Path | None, junit: Path | None, markdown: Path | None, **flags: 
     outputs = (junit, markdown, flags["out"])
     if clash := next((path for path in outputs if path and path.resolve() in inputs), None):
         raise InputError(f"That would replace {clash}. Choose another file for it.")
+    for summary in filter(None, (junit, markdown)):
+        # It may be /dev/stdout.
+        if summary.is_dir() or not summary.exists():
+            refuse_unwritable(summary)
     result, pin = _of_a_run(run, flags) if run else _of_an_endpoint(flags)
     if flags["verbose"]:
         output.say([*checks.check_blocks(result), BLANK])
@@ -107,7 +111,11 @@ def _of_an_endpoint(flags: dict[str, Any]) -> "tuple[CheckResult, list[str]]":
     how |= arguments.settings_from(flags)
     result = live_run.result_of(
         lambda listen: check_endpoint_async(endpoint, prompts, on_event=listen, **how),
-        Watcher(flags["verbose"], shows_plan=flags["verbose"] or flags["max_rate"] is not None),
+        Watcher(
+            flags["verbose"],
+            shows_plan=flags["verbose"] or flags["max_rate"] is not None,
+            shows_spent=False,
+        ),
     )
     return result, [
         f"askagain pin {url_option(endpoint.public_url)}",

@@ -55,6 +55,8 @@ _USUAL_REQUESTS, _USUAL_K, _USUAL_TOKENS = 400, 8, 500_000
         FILES,
         is_flag=True,
     ),
+    options.ARM,
+    options.COMPARE_ARM,
     options.DRY_RUN,
     options.VERBOSE,
     example="askagain compare localhost:8080 localhost:8081\n"
@@ -82,17 +84,23 @@ def compare(sides: tuple[str, ...], out_dir: Path | None, as_json: bool, **flags
     files = [side for side in parsed if isinstance(side, Path)]
     results.refuse_replacing(files, folder)
     runs = _runs(parsed, folder, flags)
-    scoring = {name: flags[name] for name in _SCORING} if files else {}
-    report = analysing.compare(*runs, details=folder is not None, **scoring)
+    how: dict[str, Any] = {
+        n: flags[n] for n in ("arm", "compare_arm", *(_SCORING if files else ()))
+    }
+    report = analysing.compare(*runs, details=folder is not None, **how)
     if folder:
         analysing.write_report(report, folder)
     if as_json:
         results.print_json(report)
     else:
-        results.show(report, Names("", folder=str(folder)), flags["verbose"])
+        results.show(report, Names("", folder=str(folder), sides=_titles(parsed)), flags["verbose"])
     results.exit_if_unusable(
         [r for r, s in zip(runs, parsed, strict=True) if isinstance(s, Server)]
     )
+
+
+def _titles(sides: Sequence[Path | Server]) -> list[str | None]:
+    return [side.name if isinstance(side, Path) else side.endpoint.public_url for side in sides]
 
 
 def _runs(

@@ -27,6 +27,7 @@ TRIES = Flag(
     metavar="N",
 )
 ARM = Flag(["--arm"], "Use this arm in place of the headline arm.", metavar="ARM")
+COMPARE_ARM = Flag(["--compare-arm"], "The same, in the other runs.", metavar="ARM")
 OUTCOME = flag_for(declared_in(Settings)["outcome"])
 GRADER = flag_for(declared_in(Settings)["grader"])
 ENCODING = flag_for(declared_in(PromptOptions)["encoding"])

@@ -53,7 +53,7 @@ def pin(run: Path | None, out: Path, arm: str | None, **flags: Any) -> None:
                 "--add and --renew ask a server. Give --base-url in place of the file."
             )
         baseline = gating.pin(run, out, arm=arm, force=flags["force"])
-        output.say(screens.of_a_run(baseline, str(out)))
+        output.say(screens.of_a_run(baseline, str(out), arm))
         return
     if arm:
         raise InputError("--arm picks from a run file. Give one, or leave it out.")

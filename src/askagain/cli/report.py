@@ -27,7 +27,7 @@ _PASSED_ON = ("outcome", "grader", "arm", "model_label", "similarity")
     options.OUTCOME,
     options.GRADER,
     options.ARM,
-    Flag(["--compare-arm"], "The same, in the second run.", metavar="ARM"),
+    options.COMPARE_ARM,
     Flag(["--model-label"], "Show the model under this name.", metavar="LABEL"),
     Flag(["--compare-model-label"], "The same, for the second run.", metavar="LABEL"),
     Flag(["--similarity"], "Measure how alike the answers are.", is_flag=True),

@@ -26,7 +26,9 @@ def sides_from(words: Sequence[str], flags: Flags, labels: Sequence[str]) -> lis
     servers = 0
     for word in words:
         url, *pairs = _OPTION.split(word)
-        if not _URL.search(url) or ("://" not in url and Path(word).exists()):
+        # What may hold a password or a key must not be echoed as a missing file.
+        is_like_a_url = _URL.search(url) or pairs or re.search(r"[@?]|^\d+(\.\d+){3}$", url)
+        if not is_like_a_url or ("://" not in url and Path(word).exists()):
             sides.append(Path(word))
             continue
         own = {name.replace("-", "_"): v for name, _, v in (p.partition("=") for p in pairs)}

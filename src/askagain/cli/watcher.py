@@ -16,18 +16,22 @@ from askagain.render.screens.diagnosis import confirmed_row
 from askagain.render.terminal import make_console, show
 from askagain.schema.run import Run
 
-_LONG_SECONDS, _ENOUGH_TO_TELL = 300, 8
+_LONG_SECONDS, _ENOUGH_TO_TELL = 600, 24
 _SHORTER = (
     "For a quicker look, stop with Ctrl-C, which keeps what there is, and add --limit 20 --n 4"
     " --max-tokens 32."
 )
 
 
-def show_plan(planned: Planned, label: str, verbose: bool) -> None:
+def show_plan(
+    planned: Planned, label: str, verbose: bool, shown: Sequence[Block] = ()
+) -> list[Block]:
+    """Returns its blocks. Those that were `shown` for another server are left out."""
     run, cost = planned.run, planned.cost
     blocks = in_full(planned, label) if verbose else list(plan.short_plan(run, label))
     likely = plan.short_cost(run, cost.requests, cost.likely_tokens, cost.total_tokens)
-    show([*blocks, likely], make_console(stderr=True))
+    show([each for each in (*blocks, likely) if each not in shown], make_console(stderr=True))
+    return [*blocks, likely]
 
 
 def in_full(planned: Planned, label: str = "Plan") -> list[Block]:
@@ -48,16 +52,18 @@ class Watcher:
         sides: Sequence[str] = (),
         shows_plan: bool = True,
         shows_findings: bool = True,
+        shows_spent: bool = True,
         title: str = "",
     ) -> None:
         """`sides` name the servers, where there are several."""
         self.finished: list[Finished] = []
         self._verbose, self._resume, self._shows_plan = verbose, resume, shows_plan
-        self._shows_findings = shows_findings
+        self._shows_findings, self._shows_spent = shows_findings, shows_spent and shows_plan
         self._labels = (f"Plan for {side}" for side in sides)
         self._meter, self._title = Meter(), title
         self._whole: WholeRun | None = None
         self._is_audit = False
+        self._plans: list[Block] = []
         self._said: set[str] = set()
 
     def hear(self, event: Event) -> None:
@@ -67,7 +73,8 @@ class Watcher:
                 if self._resume and not run.breaks:
                     tell("There is nothing to resume at --out, so this starts a new run.", "Note")
                 if self._shows_plan:
-                    show_plan(event, next(self._labels, "Plan"), self._verbose)
+                    label = next(self._labels, "Plan")
+                    self._plans += show_plan(event, label, self._verbose, self._plans)
                 self._begin(run)
             case Planned(run, _, names):
                 self._begin(run)
@@ -87,7 +94,7 @@ class Watcher:
             case Finished(run):
                 meter.close()
                 self.finished.append(event)
-                if run.kind in ("audit", "diagnosis") and self._shows_plan:
+                if run.kind in ("audit", "diagnosis") and self._shows_spent:
                     tell(spent_text(spent_in(run)), "Spent")
 
     def close(self) -> None:

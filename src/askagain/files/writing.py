@@ -48,3 +48,10 @@ def cannot_write(path: Path, error: OSError) -> InputError:
         f"Cannot write {path}: {error.strerror}. Choose a file in a folder that you can write to "
         "and that has room."
     )
+
+
+def refuse_unwritable(path: Path) -> None:
+    """Before the work whose result would be lost."""
+    folder = next(each for each in path.absolute().parents if each.exists())
+    if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"Cannot write {path}. Name a file in a folder that you can write to.")

@@ -40,6 +40,11 @@ def _steps(run: Run, trace: Trace) -> Iterator[Draft]:
         draft = request_draft(bodies[call.response.prompt_id], _route(call.api))
         draft.id, draft.family, draft.is_command = f"step-{index + 1}", TASK, True
         draft.suspicion = int(parting is not None and parting.steps_before == index)
+        if draft.suspicion and parting and parting.cause == "request":
+            draft.notes.append(
+                f"At step {index + 1} it was the program that sent another request, so the endpoint"
+                " may have no part in that split."
+            )
         yield draft
 
 

@@ -84,7 +84,8 @@ class Sample(Generic[T]):
             said = f"{variants} different {what} in {len(self.texts)} tries."
             doubts = [gate.message for gate in result.gates if gate.status not in ("pass", "fail")]
             head = "The responses are not stable" + (f": {said}" if variants > 1 else ".")
-            fail([head, *doubts, *self._variants()])
+            counted, *listing = self._variants()
+            fail([head, *doubts, *([] if counted[:-1] in head else [counted]), *listing])
 
     def assert_matches_pin(self, level: Level | None = None, *, exact: bool = True) -> None:
         """Every response is a pinned variant; or, without `exact`, neither changed nor noisier."""

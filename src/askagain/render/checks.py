@@ -7,7 +7,7 @@ from askagain.render import distances
 from askagain.render.blocks import Block, Code, Heading, Paragraph, one_line
 from askagain.schema.baseline import CheckResult, Gate, Spent, Verification
 from askagain.schema.comparisons import ChangedAnswer
-from askagain.schema.formatting import counted
+from askagain.schema.formatting import counted, p_text
 
 _VERDICTS = {
     "pass": "Passed",
@@ -24,10 +24,10 @@ def deciding(result: CheckResult) -> Gate:
 def verdict(result: CheckResult) -> str:
     gate, distance = deciding(result), result.distance
     said = f"{_VERDICTS[result.status]}. {gate.message}"
-    if gate.name == "changed" and distance and result.changes:
+    if gate.name == "changed" and distance and 0 < len(result.changes) <= distance.changed:
         count = f"{len(result.changes):,} of {counted(distance.answered, 'prompt')}"
         said = f"{_VERDICTS[result.status]}: the answer changed on {count}. {gate.message}"
-    elif result.status == "pass" and result.changes:
+    elif result.status == "pass" and result.changes and not gate.prompts:
         said += f" But {counted(len(result.changes), 'prompt')} got no pinned answer."
     return f"[Simulated] {said}" if result.simulated else said
 
@@ -52,7 +52,7 @@ def check_blocks(result: CheckResult) -> Iterator[Block]:
     yield Paragraph(f"Arm {result.arm}, by {result.level}.", tone="quiet")
     for gate in result.gates:
         yield Paragraph(
-            gate.message,
+            gate.message if gate.p_value is None else f"{gate.message} ({p_text(gate.p_value)})",
             f"{gate.name}, {gate.status}",
             "plain" if gate.status == "pass" else "warning",
         )

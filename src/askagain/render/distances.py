@@ -28,6 +28,7 @@ _SERIES: dict[Sameness, str] = {
 _NAMES = {"engine_version": "build", "k": "requests at once"}
 # Throughput on one machine wanders by as much as this.
 _NOTABLE = 0.1
+_TELLING_SECONDS = 0.5
 
 
 def subject(conditions: Json) -> str:
@@ -56,7 +57,8 @@ def sentence(distance: Distance) -> str:
         return f"{head} on {asked}. {distance.why}"
     if distance.changed and not distance.is_sampled:
         return f"{head}: the answer changed on {distance.changed:,} of {asked}. {distance.why}"
-    return f"{head}, on {asked}. {distance.why}"
+    sampled = " whose answers are sampled" if distance.is_sampled else ""
+    return f"{head}, on {asked}{sampled}. {distance.why}"
 
 
 def nats(value: float) -> str:
@@ -103,7 +105,9 @@ def speed(comparison: Comparison) -> str:
     assert comparison.throughput
     a, b = comparison.throughput
     figures = f"A {a:,.1f}, {comparison.side} {b:,.1f} tokens/s in all"
-    if max(a, b) < (1 + _NOTABLE) * min(a, b):
+    if comparison.latency and comparison.latency.a * comparison.answered < _TELLING_SECONDS:
+        said = f"Too brief to tell: {figures}."
+    elif max(a, b) < (1 + _NOTABLE) * min(a, b):
         said = f"Much the same: {figures}."
     else:
         said = f"{'A' if a > b else comparison.side} is faster: {figures}."

@@ -7,7 +7,7 @@ from askagain.render import distances, variation, verdicts, wording
 from askagain.render.screens import audit, trace
 from askagain.schema.pages import Diff
 from askagain.schema.report import Report
-from askagain.schema.traces import NO_TOOLS, TraceReport
+from askagain.schema.traces import TraceReport
 
 _WHOLE_UP_TO = 650
 _BEFORE, _AFTER = 150, 400
@@ -56,7 +56,7 @@ def path_tree(traced: TraceReport) -> PathNode:
         node = root
         node.count += path.count
         steps = variation.path_steps(path)
-        ending = [] if path in traced.failures else ["(final answer)" if steps else NO_TOOLS]
+        ending = [] if path in traced.failures else ["(final answer)"]
         for name in [*steps, *ending]:
             node = node.children.setdefault(name, PathNode(name))
             node.count += path.count

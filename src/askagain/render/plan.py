@@ -64,6 +64,8 @@ def short_plan(run: Run, label: str) -> Iterator[Block]:
 
 
 def _schedule(run: Run, lead: Arm) -> str:
+    if run.earlier:
+        return "as it was sent when the earlier diagnosis found each cause"
     if run.is_search:
         return "alone, then beside others, cached and more, until the cause is clear"
     if run.kind == "fingerprint":

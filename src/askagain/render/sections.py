@@ -139,6 +139,8 @@ def comparison(report: Report) -> Blocks:
         tone="quiet",
     )
     yield Paragraph(distances.sentence(other), "Are they the same?")
+    if other.kernel_p is not None:
+        yield Paragraph(p_text(other.kernel_p), "The kernel test of the words")
     if change := other.score:
         said = variation.score_change(change, "B")
         if like := change.ci_like_items:
@@ -165,7 +167,9 @@ def comparison(report: Report) -> Blocks:
             also = f" It also differs in: {distances.confounds(each)}." if each.confounds else ""
             yield Paragraph(distances.sentence(each) + also, each.side)
         history = [[h.prompt_id, h.prompt, ", ".join(h.changed_in)] for h in report.history]
-        yield from _titled("What changed when", Table(["Id", "Prompt", "Changed in"], history))
+        yield from _titled(
+            "What changed when", Table(["Id", "Prompt", "Unlike the run before, in"], history)
+        )
 
 
 def changed_answers(report: Report) -> Blocks:

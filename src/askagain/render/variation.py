@@ -96,6 +96,8 @@ def score_noise(score: Score) -> str:
 
 def score_sentence(score: Score) -> str:
     said = f"The score is {percent(score.mean)}"
+    if score.items == 1:
+        return f"{said}, over {score.repeats:,} tries of one item."
     if score.run_sd_at_most is not None:
         return (
             f"{said}. No item flaked, but it may still move by up to"
@@ -202,8 +204,10 @@ def _of_a_trace(trace: TraceReport) -> str:
             counted(len(trace.paths), "path"),
             counted(trace.final_answers, "final answer"),
         )
-        if finished > 1:
+        if len(trace.paths) > 1 or trace.final_answers > 1:
             said.append(f"Runs vary: {paths} and {answers} in {finished:,} runs.")
+        elif finished > 1:
+            said.append("Runs vary on the way, but came by one path to one answer.")
         said.append(split_sentence(trace.split))
     elif finished > 1:
         said.append(

@@ -74,6 +74,16 @@ def title(report: Report) -> str:
     return verdict(report).partition(". ")[0].removesuffix(".")
 
 
+def summary(finding: Finding) -> str:
+    """A diagnosis stored by release 0.1 has none of its own."""
+    if finding.summary:
+        return finding.summary
+    if finding.code in _PHRASES:
+        what = "Logprobs move" if finding.reaches_text is False else "Answers vary"
+        return f"{what} {_PHRASES[finding.code]}."
+    return "Requests waited their turn." if finding.code == "queued" else finding.evidence
+
+
 def titles_with(report: Report, status: FindingStatus) -> str:
     """A queue or a response cache that is not there is no news."""
     codes = [

@@ -6,6 +6,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from askagain.schema.base import Json, Level, Model, sparse
 from askagain.schema.comparisons import ChangedAnswer, Distance
+from askagain.schema.report import RunWarning
 from askagain.schema.run import OutcomeFunction, Run
 from askagain.schema.upgrades import BASELINE_FORMAT, upgraded
 
@@ -62,6 +63,7 @@ class PinSummary(Model):
     dropped: list[str] = Field(description="Prompts that never repeated.")
     varied: int = Field(description="Prompts that got more than one text.")
     is_cache_bypassed: bool
+    is_sampled: bool
     has_logprobs: bool
     text_allowance: int | None
     outcome_allowance: int | None
@@ -78,6 +80,13 @@ class CheckResult(Model):
     distance: Distance | None = Field(None, description="From a pinned endpoint.")
     changes: list[ChangedAnswer] = Field([], description="Prompts with no pinned answer now.")
     spent: Spent | None = None
+    warnings: list[RunWarning] = Field(
+        [], description="Those that block nothing. Each is a note too."
+    )
+
+    def add_warning(self, warning: RunWarning) -> None:
+        self.warnings.append(warning)
+        self.notes.append(warning.coded)
 
     @property
     def status(self) -> GateStatus:

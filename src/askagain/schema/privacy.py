@@ -105,7 +105,7 @@ FIELDS: dict[type[Model], Fields] = {
     ),
     Trace: Fields(parts="runs"),
     ProgramRun: Fields(plain="repeat end exit_code", parts="steps failed"),
-    Call: Fields(plain="api", parts="response", private="name"),
+    Call: Fields(plain="api is_parallel", parts="response", private="name"),
     Failure: Fields(plain="reason status retry_after", private="message"),
     ToolCall: Fields(private="name arguments"),
     Tokens: Fields(private="text logprob packed_top ids"),

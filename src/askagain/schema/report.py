@@ -34,6 +34,10 @@ class RunWarning(Model):
     blocks: Blocked | None = Field(None, description="What cannot pass while this holds.")
     doubt: str | None = Field(None, description="What the headline adds because of it.")
 
+    @property
+    def coded(self) -> str:
+        return f"{self.code}: {self.message}"
+
 
 class Variant(Model):
     count: int

@@ -175,6 +175,11 @@ class Run(Model):
         ]
 
     @property
+    def has_imported_conditions(self) -> bool:
+        """No one of them is the headline by design, as an audit's is."""
+        return self.kind == "import" and len(self.arms) > 1
+
+    @property
     def is_in_volleys(self) -> bool:
         return bool(self.steps and self.steps[0].volleys)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt
@@ -25,6 +26,7 @@ class Call(Model):
     api: str
     name: str = Field(description="The tools that its response called.")
     response: Response = Field(description="Its prompt is the request, less ids.")
+    is_parallel: bool = Field(False, description="In some run, it overlapped another call.")
 
     @property
     def said(self) -> Hashable:
@@ -40,9 +42,17 @@ class ProgramRun(Model):
 
     @property
     def path(self) -> list[str]:
-        """The final answer is no part of it."""
-        names = [step.name for step in self.steps]
-        return names[:-1] if names[-1:] == [ANSWER] else names
+        return [step.name for step in self.steps if step.name != ANSWER]
+
+    @property
+    def final(self) -> list[Response]:
+        """The last response, or all of them where the program ends by fanning out."""
+        fanned = takewhile(lambda step: step.is_parallel and step.name == ANSWER, self.steps[::-1])
+        return [step.response for step in list(fanned)[::-1] or self.steps[-1:]]
+
+    @property
+    def final_text(self) -> str:
+        return "\n".join(response.text for response in self.final)
 
     @property
     def path_text(self) -> str:

@@ -72,8 +72,8 @@ def _trace(trace: Trace, hidden: Callable[[Response], Response]) -> Trace:
 
     def calls(given: list[Call]) -> list[Call]:
         return [
-            Call(
-                api=call.api,
+            _shared(
+                call,
                 name=call.name if call.name == ANSWER else tool(call.name),
                 response=hidden(call.response),
             )

@@ -1,16 +1,19 @@
 """Putting parallel calls in the same order in every run, so that a race is no difference."""
 
 from collections import Counter
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from askagain.schema.traces import Call
 
 
 def aligned(runs: Sequence[list[Call]]) -> list[list[Call]]:
     """Each run's calls are given in the order in which they began."""
-    if not any(_overlap(a, b) for calls in runs for a, b in pairwise(calls)):
+    parallel = {call.response.prompt_id for calls in runs for call in _overlapping(calls)}
+    if not parallel:
         return list(runs)
+    for call in (call for calls in runs for call in calls):
+        call.is_parallel = call.response.prompt_id in parallel
     left = [list(calls) for calls in runs]
     ordered: list[list[Call]] = [[] for _ in runs]
     while any(left):
@@ -27,8 +30,14 @@ def aligned(runs: Sequence[list[Call]]) -> list[list[Call]]:
     return ordered
 
 
-def _overlap(earlier: Call, later: Call) -> bool:
-    return (later.response.start or 0) < (earlier.response.end or 0)
+def _overlapping(calls: list[Call]) -> Iterator[Call]:
+    longest: Call | None = None
+    for call in calls:
+        open_until = (longest.response.end or 0) if longest else 0
+        if longest and (call.response.start or 0) < open_until:
+            yield from (longest, call)
+        if (call.response.end or 0) > open_until:
+            longest = call
 
 
 def _ready(calls: list[Call]) -> list[Call]:
@@ -39,7 +48,8 @@ def _ready(calls: list[Call]) -> list[Call]:
 
 def _likest(leader: Call, calls: list[Call], ready: list[Call]) -> Call:
     """A fast server may have answered one of two parallel calls before the other was sent."""
-    same = [call for call in calls if call.response.prompt_id == leader.response.prompt_id]
+    racing = takewhile(lambda call: call.is_parallel, calls)
+    same = [call for call in racing if call.response.prompt_id == leader.response.prompt_id]
     both = [call for call in ready if call.response.prompt_id == leader.response.prompt_id]
     return min(
         both or same[:1] or ready,

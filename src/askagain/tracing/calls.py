@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 
 from askagain.dialects import dialect_named
 from askagain.dialects.call_ids import without_ids
@@ -9,7 +10,7 @@ from askagain.endpoint.assembly import Assembly
 from askagain.endpoint.scrubbing import Scrubber
 from askagain.engines.replies import error_text
 from askagain.files.records import check_value
-from askagain.schema.base import Json
+from askagain.schema.base import Json, short_digest
 from askagain.schema.plan import Prompt
 from askagain.schema.response import Failure, Response
 from askagain.schema.traces import ANSWER, TASK, Call
@@ -23,6 +24,8 @@ class CallReader:
     def __init__(self, zero: float) -> None:
         self._zero = zero
         self._requests: dict[bytes, Prompt] = {}
+        self.outlines: dict[str, str] = {}
+        """By prompt id, a digest of the request less its numbers."""
 
     @property
     def prompts(self) -> list[Prompt]:
@@ -39,10 +42,12 @@ class CallReader:
         return Call(api=passed.api, name=name, response=response)
 
     def _prompt_of(self, body: Json, api: str) -> Prompt:
-        key = hashlib.sha256(json.dumps([api, without_ids(body)]).encode()).digest()
+        text = json.dumps([api, without_ids(body)])
+        key = hashlib.sha256(text.encode()).digest()
         if key not in self._requests:
             name = f"request-{len(self._requests) + 1}"
             self._requests[key] = Prompt(id=name, family=TASK, body=body, whole=True, verbatim=True)
+            self.outlines[name] = short_digest(re.sub(r"\d+", "", text))
         return self._requests[key]
 
 

@@ -15,6 +15,7 @@ from askagain.schema.run import OutcomeFunction, Run
 from askagain.schema.traces import TASK, Call, ProgramRun, Trace
 from askagain.tracing.alignment import aligned
 from askagain.tracing.calls import CallReader
+from askagain.tracing.keys import keys_at_hand
 from askagain.tracing.programs import Exit, run_program
 from askagain.tracing.relay import Relay
 from askagain.tracing.summaries import end_of, summary_of
@@ -71,7 +72,7 @@ class Session:
         runs = [
             ProgramRun(
                 repeat=each.repeat,
-                end=end_of(each.ended, each.calls),
+                end=end_of(each.ended, each.calls, self._reader.outlines),
                 exit_code=each.ended.code if each.ended else None,
                 steps=own,
                 failed=[call for call in each.calls if call.response.error],
@@ -116,10 +117,11 @@ class Session:
             try:
                 await relay.close_lane(lane)
             finally:
-                scrubber = Scrubber(self._client.endpoint, relay.keys)
+                keys = {*relay.keys, *keys_at_hand(passed.request for passed in lane.calls)}
+                scrubber = Scrubber(self._client.endpoint, keys)
                 calls = [self._reader.read(passed, scrubber) for passed in lane.calls]
                 self._done.append(_Done(repeat, ended, calls, start, end))
-        how = end_of(ended, calls)
+        how = end_of(ended, calls, self._reader.outlines)
         if how in ("crashed", "no_call") and ended.last_words:
             self._listener(ProgramFailed(repeat + 1, scrubber.message(ended.last_words)))
         count = len(self._done)

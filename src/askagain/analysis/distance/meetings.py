@@ -35,6 +35,12 @@ class Meeting:
         """Two empty answers are no agreement."""
         return not any(said_by(r).strip() for r in [*self.a.variants, *self.b.variants])
 
+    @property
+    def is_emptied(self) -> bool:
+        """One side says nothing at all, and the other does."""
+        said = [any(said_by(r).strip() for r in side.variants) for side in (self.a, self.b)]
+        return said[0] != said[1]
+
     @cached_property
     def pairs(self) -> list[list[Position]]:
         """Of those that have logprobs."""
@@ -51,7 +57,8 @@ class Meeting:
         """No answer of one side recurs on the other."""
         if not set(map(said_by, self.a.variants)).isdisjoint(map(said_by, self.b.variants)):
             return False
-        return not any(_agree_to_the_cap(a, b) for a, b in self._variant_pairs)
+        has_other_cap = self.a.cap != self.b.cap
+        return not (has_other_cap and any(_is_cut_copy(a, b) for a, b in self._variant_pairs))
 
     @cached_property
     def is_identical(self) -> bool:
@@ -66,12 +73,17 @@ class Meeting:
     @cached_property
     def reading(self) -> ForkReading:
         """Of a changed answer, by the two variants that are nearest."""
+        if self.is_emptied:
+            return "not_rounding"
         if self.is_sampled:
             return "unknown"
         wide = wide_margin(min(max(self.a.floor or 0, LEAST_FLOOR), 2 * LEAST_FLOOR))
         both_penalise = self.a.has_penalty and self.b.has_penalty
         readings = (
-            fork_reading(a, b, wide, both_penalise=both_penalise) for a, b in self._variant_pairs
+            "not_rounding"
+            if _is_cut_copy(a, b)
+            else fork_reading(a, b, wide, both_penalise=both_penalise)
+            for a, b in self._variant_pairs
         )
         return min(readings, key=_BY_GRAVITY.index)
 
@@ -102,7 +114,8 @@ def quoted(response: Response, other: Response | None = None) -> str:
     return clipped(said_by(response) if is_alike else response.text, _MOST_QUOTED)
 
 
-def _agree_to_the_cap(a: Response, b: Response) -> bool:
+def _is_cut_copy(a: Response, b: Response) -> bool:
+    """One is the other, cut at a lower token cap."""
     shorter, longer = sorted((a, b), key=lambda each: len(said_by(each)))
     is_cut_sooner = (shorter.completion_tokens or 0) < (longer.completion_tokens or 0)
     opening = said_by(shorter).rstrip("\ufffd")

@@ -29,6 +29,7 @@ class Answers:
     """To the same request under other harmless conditions, such as a warm cache."""
     parameters: Json
     has_penalty: bool
+    cap: int | None
     has_floor: bool = True
 
     @property
@@ -38,6 +39,11 @@ class Answers:
     @property
     def is_seeded(self) -> bool:
         return any(name in self.parameters for name in SEED_FIELDS)
+
+    @property
+    def is_free(self) -> bool:
+        """It samples, and no seed holds it."""
+        return self.is_sampled and not self.is_seeded
 
     @cached_property
     def variants(self) -> list[Response]:
@@ -79,6 +85,7 @@ def answers_of(results: ArmResults) -> dict[str, Answers]:
                 [r for each in alike for r in each.by_prompt.get(prompt_id, ())],
                 parameters,
                 kinds.has_penalty(run, parameters),
+                group and group.cap,
             )
     return answers
 

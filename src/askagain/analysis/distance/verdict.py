@@ -11,7 +11,7 @@ from askagain.analysis import ALPHA
 from askagain.analysis.distance.meetings import LEAST_FLOOR, Meeting, gravest_first
 from askagain.analysis.shifts import said_by
 from askagain.schema.comparisons import Distance, Sameness
-from askagain.schema.formatting import counted, p_text
+from askagain.schema.formatting import counted
 from askagain.schema.response import Response
 from askagain.stats import TAIL
 from askagain.stats.intervals import Interval, jackknife_interval, mean_interval
@@ -105,7 +105,7 @@ def _by_text(distance: Distance, is_copied: bool) -> _Verdict:
         return "undecided", f"{seen}, but text alone cannot show that two servers are the same."
     if is_copied and 2 * distance.changed < distance.answered:
         return "undecided", "With no logprobs, so few changes cannot be told from a restart's."
-    return "different", f"The words differ more between the sides than within them ({p_text(p)})."
+    return "different", "The words differ more between the sides than within them."
 
 
 def _add_sizes(distance: Distance, weighed: Sequence[Meeting]) -> None:

@@ -13,7 +13,7 @@ from askagain.analysis.gates.rate_limits import rate_gate, sequential_gate
 from askagain.analysis.report import arm_report, headline_level
 from askagain.analysis.warnings.registry import WARNINGS, run_warnings
 from askagain.errors import InputError
-from askagain.option_names import either, option
+from askagain.option_names import either, option, option_at
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult, Gate
 from askagain.schema.formatting import listed, value_text
@@ -26,6 +26,15 @@ def results_of_arm(run: Run, arm: str | None) -> ArmResults:
     if arm is not None and arm not in by_arm:
         raise InputError(f"The run has no arm {arm!r}. Choose from: {listed(list(by_arm), 30)}.")
     return by_arm[arm or run.headline_arm]
+
+
+def gated_results(run: Run, arm: str | None) -> ArmResults:
+    if run.has_imported_conditions and arm is None:
+        raise InputError(
+            f"The import has several conditions, and a gate takes one. Choose with {option('arm')}:"
+            f" {listed([each.name for each in run.arms], 30)}."
+        )
+    return results_of_arm(run, arm)
 
 
 def check_options(max_rate: float | None, baseline: object, *, exact: bool) -> None:
@@ -52,7 +61,7 @@ def check_run(
     arm: str | None,
 ) -> CheckResult:
     check_options(max_rate, baseline, exact=exact)
-    results = results_of_arm(run, arm)
+    results = gated_results(run, arm)
     report = arm_report(results, backend_namer(run))
     is_live = baseline is not None and max_rate is None and is_check_of(run, baseline)
     checked = level or ("outcome" if is_live and run.outcome else headline_level(report))
@@ -85,14 +94,32 @@ def check_run(
         else:
             result.gates += baseline_gates(results, checked, baseline, exact=exact)
             result.changes = new_answers(results, checked, baseline)
+            if run.trace and checked == "outcome" and level is None:
+                _add_final_answers(result, results, baseline, exact=exact)
         unlike = differences(baseline.conditions, comparable_conditions(run, results.arm))
         result.notes += [
             f"{each.name}: {value_text(each.a)} when pinned, {value_text(each.b)} now."
             for each in unlike
             if not (is_live and each.name == "n")
         ]
+    if run.trace and checked == "outcome" and max_rate is not None and level is None:
+        result.notes.append(
+            f"The limit is on paths. For final answers: {option_at('level', 'text')}."
+        )
     _heed_warnings(result, results, report, level, None if baseline else max_rate)
     return result
+
+
+def _add_final_answers(
+    result: CheckResult, results: ArmResults, baseline: Baseline, *, exact: bool
+) -> None:
+    """A program may take its usual path to another answer."""
+    for gate in result.gates:
+        gate.message = gate.message if gate.name == "max_rate" else f"By path: {gate.message}"
+    for gate in baseline_gates(results, "text", baseline, exact=exact):
+        gate.name, gate.message = f"answer_{gate.name}", f"By final answer: {gate.message}"
+        result.gates.append(gate)
+    result.changes += new_answers(results, "text", baseline)
 
 
 def _rate_gates(
@@ -122,19 +149,18 @@ def _heed_warnings(
 ) -> None:
     """`only_limit` is the largest rate, where nothing else is checked."""
     run = results.run
-    is_blocked = False
+    blocking = []
     for warning in run_warnings(run, {results.arm.name: results}, {results.arm.name: report}):
         blocks = warning.blocks == "gates" or (warning.blocks and level in (None, "outcome"))
         if WARNINGS[warning.code].is_bounded and only_limit:
             _, (_, highest) = worst_rate(results, result.level)
             blocks = highest > only_limit
         if blocks:
-            is_blocked = True
-            result.gates.append(
-                Gate(name=warning.code, status="inconclusive", message=warning.message)
-            )
+            said = f"{warning.summary} {warning.remedy}"
+            blocking.append(Gate(name=warning.code, status="inconclusive", message=said))
         else:
-            result.notes.append(f"{warning.code}: {warning.message}")
-    if is_blocked and result.status == "inconclusive":
+            result.add_warning(warning)
+    result.gates[:0] = blocking
+    if blocking and result.status == "inconclusive":
         for gate in result.gates:
             gate.status = "inconclusive"

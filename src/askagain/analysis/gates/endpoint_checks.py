@@ -93,7 +93,7 @@ class Judge:
             if pins.can_match_text and (missed or not distance):
                 yield self._within("text" if distance else "changed", "answer", missed, pins.text)
             elif not distance and not (pins.outcomes and level is None):
-                said = "There are no logprobs now, and the pinned text repeats too little to match."
+                said = "No logprobs were weighed, and the pinned text repeats too little to match."
                 yield Gate(name="changed", status="inconclusive", message=said)
         if pins.outcomes and level in (None, "outcome"):
             missed = list(filter(self._misses_outcome, self.meetings))
@@ -105,7 +105,8 @@ class Judge:
 
     def _is_weighed(self, prompt_id: str) -> bool:
         is_wanted = self._level in (None, "logprobs") and prompt_id in self.pins.weighable
-        return is_wanted and bool(self.meetings[prompt_id].pairs)
+        meeting = self.meetings[prompt_id]
+        return is_wanted and bool(meeting.pairs or meeting.is_emptied)
 
     def _misses_text(self, prompt_id: str) -> bool:
         """A new text, which no logprobs have judged."""
@@ -157,7 +158,7 @@ def judge_into(result: CheckResult, results: ArmResults, judge: Judge) -> None:
         [
             each.as_change()
             for name, each in judge.meetings.items()
-            if judge.is_new(name) and (not each.is_sampled or judge.is_new(name, outcome_of))
+            if judge.is_new(name) and (not each.a.is_free or judge.is_new(name, outcome_of))
         ]
     )
     unasked = [name for name in pins.checkable if name not in judge.meetings]
@@ -170,7 +171,12 @@ def judge_into(result: CheckResult, results: ArmResults, judge: Judge) -> None:
         said = "A response cache gave the pinned responses back, ids and all. Turn it off."
         result.gates = [Gate(name="replayed", status="inconclusive", message=said)]
     if warning := prompt_tokens_warning(meetings, "the pinned one", "this server"):
-        result.notes.append(f"{warning.code}: {warning.message}")
+        result.add_warning(warning)
+    if pins.is_sampled:
+        result.notes.append(
+            "The answers are sampled, so this checks the model's token probabilities and not its"
+            " sampler. `askagain compare` on the baseline and the server tests both."
+        )
     result.notes += [
         f"{each.name}: {value_text(each.a)} when pinned, {value_text(each.b)} now."
         for each in confounds_of(meetings, [])

@@ -88,6 +88,10 @@ class Pins:
         return [prompt.id for prompt in self.runs[0].prompts if prompt.id not in self.checkable]
 
     @property
+    def is_sampled(self) -> bool:
+        return any(answers.is_free for answers in self.answers.values())
+
+    @property
     def can_match_text(self) -> bool:
         return self.text.is_usable and 2 * len(self.text.variants) >= len(self.answers)
 
@@ -145,6 +149,7 @@ def summary_of(baseline: Baseline) -> PinSummary:
         dropped=pins.dropped,
         varied=sum(len(answers.variants) > 1 for answers in pins.answers.values()),
         is_cache_bypassed=pins.is_bypassed,
+        is_sampled=pins.is_sampled,
         has_logprobs=bool(pins.weighable),
         text_allowance=pins.text.most if pins.can_match_text else None,
         outcome_allowance=pins.outcomes.most if pins.outcomes else None,

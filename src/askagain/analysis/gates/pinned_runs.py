@@ -19,7 +19,7 @@ from askagain.option_names import option_at
 from askagain.schema.base import Level, short_digest
 from askagain.schema.baseline import Baseline, Gate, PinnedPrompt
 from askagain.schema.comparisons import ChangedAnswer
-from askagain.schema.formatting import clipped, counted, listed, p_text, percent
+from askagain.schema.formatting import clipped, counted, listed, percent
 from askagain.schema.response import Response
 from askagain.stats.permutation import two_arm_test
 
@@ -197,11 +197,11 @@ def _gate(
 ) -> Gate:
     failed, passed = said
     if p <= ALPHA:
-        message = f"{failed} ({p_text(p)}), most on: {listed(prompts)}."
+        message = f"{failed}, most on: {listed(prompts)}."
         return Gate(name=name, status="fail", message=message, prompts=prompts, p_value=p)
     if blind:
         return Gate(name=name, status="inconclusive", message=f"No verdict: {blind}.", p_value=p)
-    return Gate(name=name, status="pass", message=f"{passed} ({p_text(p)}).", p_value=p)
+    return Gate(name=name, status="pass", message=f"{passed}.", p_value=p)
 
 
 def _settled(results: ArmResults, level: Level, prompt_id: str) -> Counts:

@@ -73,7 +73,9 @@ def grader_errors(results: ArmResults, _: ArmReport) -> Seen:
             f"the grader failed on {counted(errors.total(), 'response')} ({listed(list(errors))}),"
             " which the outcome rate leaves out"
         ),
-        "Rescore with `askagain report --grader` or --outcome; no new requests are needed.",
+        "Fill in the blank grades or outcomes, and import again."
+        if results.run.outcome and results.run.outcome.source == "imported"
+        else "Rescore with `askagain report --grader` or --outcome; no new requests are needed.",
     )
 
 

@@ -138,7 +138,7 @@ _KINDS = (
     WarningKind(
         "same_answer_everywhere",
         in_arm=answers.same_answer_everywhere,
-        doubt="different prompts got the same answer",
+        doubt="different prompts got the same answer or outcome",
         in_probes=False,
     ),
     WarningKind(

@@ -25,12 +25,16 @@ def digest_mismatch(run: Run, _: Results, __: Arms) -> Sighting | None:
 def partial_run(run: Run, _: Results, arms: Arms) -> Sighting | None:
     if run.status == "complete":
         return None
+    is_a_check = run.spec is not None and "max_rate" in run.spec.settings
+    is_resumable = run.kind in ("audit", "diagnosis") and not is_a_check
     done = sum(arm.requests for arm in arms.values())
     planned = sum(arm.planned for arm in arms.values())
     return Sighting(
         f"The run is partial ({run.status}): {done:,} of {planned:,} requests have a result."
         f" {run.status_detail}".strip(),
-        "Trace it again." if run.trace else "Repeat its command with --resume to finish it.",
+        "Repeat its command with --resume to finish it."
+        if is_resumable
+        else "Run it again, to its end.",
     )
 
 

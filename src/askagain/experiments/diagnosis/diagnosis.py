@@ -48,7 +48,9 @@ class Diagnosis(Replayed):
             note = (
                 f"Taking the requests at which that run varied: {listed([p.id for p in suspects])}."
             )
-            prompts = prompts.model_copy(update={"prompts": suspects, "notes": [note]})
+            is_sampled = "limit" in (prompts.origin or {})
+            notes = [] if is_sampled else prompts.notes
+            prompts = prompts.model_copy(update={"prompts": suspects, "notes": [*notes, note]})
         super().__init__(prompts, given)
         self.default_max_tokens = _MAX_TOKENS
         self._is_thorough, self._out = thorough, out

@@ -100,9 +100,7 @@ def _diagnosis(report: Report) -> Content:
             for e in report.against.findings
         ]
     else:
-        content.checks = [
-            Check("✗", verdicts.TITLES[f.code], f.summary or f.evidence) for f in found
-        ]
+        content.checks = [Check("✗", verdicts.TITLES[f.code], verdicts.summary(f)) for f in found]
         if cleared := verdicts.titles_with(report, "not_seen"):
             content.checks.append(Check("·", "Not seen", cleared))
         if untried := verdicts.untried(report):

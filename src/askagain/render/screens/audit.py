@@ -6,6 +6,7 @@ from askagain.render import distances, variation, wording
 from askagain.render.blocks import Block, Code, Paragraph, Row, Rows
 from askagain.render.screens import parts
 from askagain.schema.formatting import clipped, counted, percent, value_text
+from askagain.schema.plan import SEED_FIELDS
 from askagain.schema.report import Fork, Reading, Report
 from askagain.schema.scores import Score
 
@@ -105,7 +106,9 @@ def next_rows(report: Report, names: parts.Names) -> Iterator[Row]:
     if report.kind != "audit" or report.redacted:
         return
     arm = report.arms[report.headline.arm]
-    if any(level.rate for level in arm.levels.values()):
+    is_sampled = bool(report.forks) and all(fork.reading == "sampling" for fork in report.forks)
+    is_meant = is_sampled and arm.parameters.keys().isdisjoint(SEED_FIELDS)
+    if any(level.rate for level in arm.levels.values()) and not is_meant:
         yield diagnose_row(names)
 
 

@@ -29,7 +29,8 @@ def _blocks(result: CheckResult, pin_again: list[str] | None, room: int) -> Iter
     yield Rows(list(_rows(result, room)))
     yield parts.BLANK
     yield Paragraph(checks.verdict(result), tone="lead")
-    if pin_again and any(g.status == "fail" and g.name != "max_rate" for g in result.gates):
+    has_changed = any(g.status == "fail" and g.name != "max_rate" for g in result.gates)
+    if pin_again and has_changed and all(g.status != "inconclusive" for g in result.gates):
         yield Rows([parts.command_row("If that is meant", *pin_again)])
 
 
@@ -38,11 +39,14 @@ def _rows(result: CheckResult, room: int) -> Iterator[Row]:
         if gate is not checks.deciding(result):
             title = _TITLES.get(gate.name, gate.name.replace("_", " ").capitalize())
             yield Row(_MARKS[gate.status], title, gate.message)
-    most = min(room + 1, 3)
-    yield from (
-        Row("!", "Note", clipped(note, 3 * parts.ROW_TEXT // 2)) for note in result.notes[:most]
+    # The range in the verdict says as much.
+    yield from parts.warning_rows(
+        [w for w in result.warnings if w.code != "few_prompts"], min(room, 2)
     )
-    if result.notes[most:]:
-        yield Row("!", "Note", f"-v shows {counted(len(result.notes[most:]), 'more note')}.")
+    coded = {warning.coded for warning in result.warnings}
+    notes, most = [note for note in result.notes if note not in coded], min(room + 1, 3)
+    yield from (Row("·", "Note", clipped(note, 3 * parts.ROW_TEXT // 2)) for note in notes[:most])
+    if notes[most:]:
+        yield Row("·", "Note", f"-v shows {counted(len(notes[most:]), 'more note')}.")
     if result.spent:
         yield Row("·", "Spent", checks.spent_text(result.spent))

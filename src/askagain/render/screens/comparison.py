@@ -15,7 +15,7 @@ _MOST_ROWS = 10
 def screen(report: Report, names: parts.Names, room: int) -> Iterator[Block]:
     other = report.comparison
     assert other
-    yield from _series(report, room) if report.comparisons else _pair(report, other, room)
+    yield from _series(report, room) if report.comparisons else _pair(report, other, names, room)
     rows = [] if report.comparisons else list(_rows(report, other, room))
     if rows := [*rows, *parts.warning_rows(report.warnings, min(room, 2))]:
         yield Rows(rows)
@@ -42,9 +42,13 @@ def gap_bars(distance: Distance, side: str, origin: str) -> Iterator[Block]:
     yield parts.BLANK
 
 
-def _pair(report: Report, other: Comparison, room: int) -> Iterator[Block]:
-    for name, conditions in (("A", report.conditions), ("B", other.conditions)):
-        yield Paragraph(parts.narrowed(f"{name}  {distances.side_title(conditions)}"), tone="quiet")
+def _pair(report: Report, other: Comparison, names: parts.Names, room: int) -> Iterator[Block]:
+    typed = names.sides or [None, None]
+    for name, conditions, given in zip(
+        "AB", (report.conditions, other.conditions), typed, strict=True
+    ):
+        title = " · ".join(filter(None, [given, distances.side_title(conditions)]))
+        yield Paragraph(parts.narrowed(f"{name}  {title}"), tone="quiet")
     yield parts.BLANK
     yield from gap_bars(other, "B", "A")
     if report.trace and other.trace:
@@ -52,12 +56,14 @@ def _pair(report: Report, other: Comparison, room: int) -> Iterator[Block]:
             parts.columns(distances.path_rows(report.trace, other.trace)[: 3 + room]),
             parts.BLANK,
         )
-    if other.changes:
+    if other.changes and (other.verdict == "different" or not other.is_sampled):
         yield from parts.changed_answers(other.changes, other.changed, ("A", "B"), min(room + 1, 3))
         yield parts.BLANK
 
 
 def _rows(report: Report, other: Comparison, room: int) -> Iterator[Row]:
+    if report.is_grid:
+        yield Row("!", "Only", f"{other.arm_a}, against {other.arm_b}. --arm picks another.")
     if other.score:
         yield Row("·", "Answers", distances.sentence(other))
     if other.confounds:
@@ -84,8 +90,8 @@ def _series(report: Report, room: int) -> Iterator[Block]:
         scores = (variation.score_change(each.score, each.side) for each in scored if each.score)
         yield from (*map(Paragraph, scores), parts.BLANK)
     if history := report.history:
-        changes = [[clipped(h.prompt or h.prompt_id, 50), ", ".join(h.changed_in)] for h in history]
+        changes = [[clipped(h.prompt or h.prompt_id, 48), ", ".join(h.changed_in)] for h in history]
         if rest := changes[room + 1 :]:
             changes[room + 1 :] = [[f"and {len(rest):,} more, which -v shows", ""]]
-        yield parts.columns([["prompt", "changed in"], *changes])
+        yield parts.columns([["prompt", "unlike the run before, in"], *changes])
         yield parts.BLANK

@@ -52,11 +52,11 @@ def _finding_rows(report: Report, most_pairs: int) -> Iterator[Row]:
             lines = _pair_lines(finding.pair) if pairs < most_pairs else []
             pairs += bool(lines)
             title = "Together" if finding.only_with else verdicts.TITLES[finding.code]
-            yield Row("✗", title, finding.summary or finding.evidence, lines)
+            yield Row("✗", title, verdicts.summary(finding), lines)
         shown.add(finding.code)
     for finding in report.findings:
         if finding.code == "queued" and finding.status == "found":
-            yield Row("·", verdicts.TITLES["queued"], finding.summary or finding.evidence)
+            yield Row("·", verdicts.TITLES["queued"], verdicts.summary(finding))
     if unsure := verdicts.titles_with(report, "inconclusive"):
         yield Row("?", "Unsure", unsure)
     if cleared := verdicts.titles_with(report, "not_seen"):
@@ -96,6 +96,8 @@ def _next_rows(report: Report, names: parts.Names) -> Iterator[Row]:
             f"--against {parts.path_word(names.before)}",
             f"--out {parts.path_word(names.after or 'after.json')}",
         )
+    elif is_open and report.recheck_options is None and found[:1] and found[0].command:
+        yield Row("", "Then confirm", commands=[found[0].command])
     if found and names.folder:
         files = "issue.md and repro.py" if report.reproduction else "issue.md"
         yield Row("", "To report it", f"{files}, in {names.folder}")

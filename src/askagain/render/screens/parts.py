@@ -35,6 +35,8 @@ class Names:
     run: str
     others: Sequence[str] = ()
     """The runs that it is compared with."""
+    sides: Sequence[str | None] = ()
+    """What the user called each side of a comparison."""
     url: str | None = None
     again: Sequence[str] = ()
     """The options that reach the same server with the same prompts, quoted for a shell."""
@@ -118,7 +120,8 @@ def warning_rows(warnings: Sequence[RunWarning], most: int) -> Iterator[Row]:
     """Those that undo a verdict come first."""
     for warning in (each for each in warnings if each.code in _ALWAYS_SAID):
         yield Row("!", "Warning", warning.message)
-    others = [warning for warning in warnings if warning.code not in _ALWAYS_SAID]
+    firsts = {warning.code: warning for warning in reversed(warnings)}
+    others = [w for w in warnings if w.code not in _ALWAYS_SAID and firsts[w.code] is w]
     others.sort(key=lambda w: not (w.blocks or w.doubt or w.code == "prompt_tokens_differ"))
     shown = others[: min(max(most, 1), 3)]
     for warning in shown:

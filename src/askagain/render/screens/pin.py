@@ -9,7 +9,7 @@ from askagain.schema.baseline import Baseline, PinSummary
 from askagain.schema.formatting import counted, listed
 
 
-def of_a_run(baseline: Baseline, out: str) -> Iterator[Block]:
+def of_a_run(baseline: Baseline, out: str, arm: str | None) -> Iterator[Block]:
     if baseline.cached:
         said = (
             "The engine's prompt cache was in use, so a restart alone may change some answers, and"
@@ -23,7 +23,8 @@ def of_a_run(baseline: Baseline, out: str) -> Iterator[Block]:
     )
     yield Paragraph(f"[Simulated] {said}" if baseline.simulated else said, tone="lead")
     check = "askagain check run.json", f"--baseline {parts.path_word(out)}"
-    yield Rows([parts.command_row("For a new run", *check)])
+    chosen = [f"--arm {parts.path_word(arm)}"] if arm else []
+    yield Rows([parts.command_row("For a new run", *check, *chosen)])
 
 
 def of_an_endpoint(pinned: PinSummary, out: str, check: list[str]) -> Iterator[Block]:
@@ -50,7 +51,9 @@ def _rows(pinned: PinSummary) -> Iterator[Row]:
         yield Row("·", "No logprobs", said)
     if pinned.outcome_allowance is not None:
         yield Row("·", "Outcomes", f"A check allows {pinned.outcome_allowance:,} to change.")
-    if pinned.varied:
+    if pinned.is_sampled:
+        yield Row("!", "Sampled", "A check weighs the token probabilities, and not the sampler.")
+    elif pinned.varied:
         yield Row("·", "Noise", f"{counted(pinned.varied, 'prompt')} got more than one text.")
     if pinned.dropped:
         yield Row("!", "Dropped", f"These never repeated: {listed(pinned.dropped)}.")

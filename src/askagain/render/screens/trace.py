@@ -57,7 +57,8 @@ def split_lines(split: Split, most: int) -> list[str]:
     ways = split.ways[:most]
     lines = parts.answer_lines("", [f"{way.count}×" for way in ways], [way.text for way in ways])
     head = f"At step {split.step} {what}" + (f", in {split.where}:" if split.where else ":")
-    return [parts.narrowed(head), *lines]
+    rest = [f"  and {split.distinct - len(ways):,} more"] if split.distinct > len(ways) else []
+    return [parts.narrowed(head), *lines, *rest]
 
 
 def _hints(trace: TraceReport) -> Iterator[Row]:

@@ -31,7 +31,7 @@ def groups_of(batches: Sequence[Batch], group_by: Sequence[str]) -> list[Group]:
     varying = [name for name in names if len({each.get(name) for each in known}) > 1]
     groups: dict[tuple[str, ...], Group] = {}
     for each, conditions in zip(placed, known, strict=True):
-        key = tuple(conditions.get(name, "unknown") for name in varying)
+        key = tuple(conditions.get(name, "unset") for name in varying)
         if key not in groups:
             if len(groups) == limits.ARMS:
                 raise InputError(

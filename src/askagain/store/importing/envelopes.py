@@ -11,6 +11,10 @@ from askagain.engines.replies import error_in
 from askagain.schema.base import Json
 from askagain.schema.response import Failure, Response
 
+_MESSAGE_KEYS = frozenset(
+    "role content tool_calls function_call refusal reasoning reasoning_content annotations audio"
+    " parsed".split()
+)
 _PRINTED = re.compile(
     r"\s*(?:(?:ChatCompletion|Completion|ModelResponse|Response|Message)\(id="
     r"|\{'id': '.*'(?:choices|usage)': )",
@@ -31,8 +35,9 @@ def unwrapped(value: Any) -> Response | None:
         except (ValueError, RecursionError):
             return None
         # A model may write a message as its answer.
-        if not {"id", "body", "choices", "done"} & value.keys():
+        if not {"id", "body", "choices", "done", "candidates"} & value.keys():
             return None
+    value = _as_chat(value)
     if not isinstance(value, dict):
         return None
     if isinstance(status := value.get("status_code"), int) and "body" in value:
@@ -40,9 +45,40 @@ def unwrapped(value: Any) -> Response | None:
             return unwrapped(value["body"]) or _malformed()
         said = error_in(value["body"]) or ""
         return Response(error=Failure(reason="http_error", status=status, message=said[:300]))
-    if value.get("role") == "assistant" and "type" not in value:
-        value = {"choices": [{"message": value}]}
     return _decoded(api, value) if (api := _api_of(value)) else None
+
+
+def _as_chat(value: Any) -> Any:
+    """A part of a reply, or another library's form of one. Anything else stays as it is."""
+    if isinstance(value, list) and value and all(map(_is_call, value)):
+        return {"choices": [{"message": {"tool_calls": value}}]}
+    if not isinstance(value, dict):
+        return value
+    if value.get("role") == "assistant" and value.keys() <= _MESSAGE_KEYS:
+        return {"choices": [{"message": value}]}
+    if value.get("type") == "ai" and "response_metadata" in value:
+        # LangChain's.
+        calls = [_call(each) for each in objects_in(value.get("tool_calls"))]
+        return {"choices": [{"message": {"content": value.get("content"), "tool_calls": calls}}]}
+    content = next(iter(objects_in(value.get("candidates"))), {}).get("content")
+    if isinstance(content, dict) and content.get("role") == "model":
+        # Gemini's.
+        parts = [part for part in objects_in(content.get("parts")) if not part.get("thought")]
+        text = "".join(str(part.get("text") or "") for part in parts)
+        called = objects_in(
+            [part.get("functionCall") or part.get("function_call") for part in parts]
+        )
+        return {"choices": [{"message": {"content": text, "tool_calls": list(map(_call, called))}}]}
+    return value
+
+
+def _is_call(item: Any) -> bool:
+    is_shaped = isinstance(item, dict) and item.keys() <= {"id", "type", "index", "function"}
+    return is_shaped and isinstance(item.get("function"), dict)
+
+
+def _call(named: Json) -> Json:
+    return {"function": {"name": named.get("name"), "arguments": named.get("args")}}
 
 
 def _api_of(value: Json) -> str | None:

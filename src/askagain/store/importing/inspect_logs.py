@@ -21,6 +21,11 @@ if sys.version_info >= (3, 14):
 else:
     from backports.zstd import ZstdError, zipfile
 
+# A seed often numbers the repeats, and the others only say how the requests were sent.
+_NO_CONDITIONS = frozenset(
+    "seed max_connections adaptive_connections max_retries timeout attempt_timeout cache"
+    " batch".split()
+)
 _HEADERS = ("header.json", "_journal/start.json")
 
 
@@ -56,13 +61,14 @@ def _batch(name: str, log: Json, samples: Iterable[Json]) -> Batch:
     config = (about.get("model_generate_config") or {}) | (
         (log.get("plan") or {}).get("config") or {}
     )
+    steps = (log.get("plan") or {}).get("steps") or ()
     task = label(about.get("task"))
     conditions = {
         "task": task,
         "task_args": about.get("task_args") or None,
         "model": about.get("model"),
-        "temperature": config.get("temperature"),
-    }
+        "solver": [[step.get("solver"), step.get("params_passed")] for step in steps] or None,
+    } | {name: value for name, value in config.items() if name not in _NO_CONDITIONS}
     rows: list[Row] = []
     scorers: dict[str, None] = {}
     for sample in samples:

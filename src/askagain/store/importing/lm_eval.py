@@ -57,9 +57,9 @@ def _rows(place: str, record: Json, task: str, model: str | None) -> Iterator[Ro
             conditions={
                 "task": task,
                 "model": model,
-                "temperature": settings.get("temperature"),
                 "filter": record.get("filter"),
-            },
+            }
+            | {name: value for name, value in settings.items() if name != "seed"},
             fields=settings | (record.get("doc") or {}),
         )
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from askagain.schema.base import Json, short_digest
-from askagain.schema.response import Response, ToolCall
+from askagain.schema.response import Response
 from askagain.store.importing.envelopes import unwrapped
 from askagain.store.importing.rows import Batch, Row, failed, label, last_turn, text_of
 
@@ -57,14 +57,6 @@ def _response(result: Json) -> Response:
     if output is None or given.get("error") or result.get("failureReason") == _PROVIDER_ERROR:
         return failed(given.get("error") or result.get("error"))
     response = unwrapped(output) or Response(content=text_of(output))
-    if (
-        isinstance(output, list)
-        and output
-        and all(isinstance(e, dict) and "function" in e for e in output)
-    ):
-        functions = (each["function"] for each in output)
-        calls = (ToolCall(name=f["name"], arguments=text_of(f["arguments"])) for f in functions)
-        response = Response(tool_calls=tuple(calls))
     response.finish_reason = given.get("finishReason")
     response.cache_hit = bool(given.get("cached"))
     return response
