@@ -85,7 +85,7 @@ def answers_of(results: ArmResults) -> dict[str, Answers]:
                 [r for each in alike for r in each.by_prompt.get(prompt_id, ())],
                 parameters,
                 kinds.has_penalty(run, parameters),
-                group and group.cap,
+                group.cap if group else None,
             )
     return answers
 
