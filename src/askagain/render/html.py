@@ -25,7 +25,6 @@ def html_report(report: Report) -> str:
             variation=variation,
             verdicts=verdicts,
             distances=distances,
-            plots=plots,
             counted=counted,
             percent=percent,
         )

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from askagain.render import distances, variation, verdicts, wording
+from askagain.render import distances, plots, variation, verdicts, wording
 from askagain.render.screens import audit, trace
 from askagain.schema.pages import Diff
+from askagain.schema.rates import Interval
 from askagain.schema.report import Report
 from askagain.schema.traces import TraceReport
 
@@ -18,6 +19,17 @@ class PathNode:
     name: str
     count: int = 0
     children: dict[str, "PathNode"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Gap:
+    name: str
+    nats: float
+    spread: Interval | None = None
+
+    @property
+    def end(self) -> float:
+        return self.spread[1] if self.spread else self.nats
 
 
 def title(report: Report) -> str:
@@ -43,11 +55,33 @@ def commands(report: Report) -> list[tuple[str, str]]:
     steps = [("Restart the server with", verdicts.settings(report))] if found else []
     steps += [("Then confirm, with BASE_URL set to the server", f.command or "") for f in found[:1]]
     split = report.trace and report.trace.split
-    if (report.kind == "audit" and report.lead.rate) or (split and split.cause == "endpoint"):
+    if audit.is_worth_diagnosing(report) or (split and split.cause == "endpoint"):
         name = "trace.json" if report.trace else "run.json"
         said = f"To find out why, with BASE_URL set to the server and the run in {name}"
         steps.append((said, f'askagain diagnose --base-url "$BASE_URL" --set {name}'))
     return [(said, command) for said, command in steps if command]
+
+
+def gaps(report: Report) -> list[Gap]:
+    """Each side's distance from A, and last the most that rounding gives any of them."""
+    sides = report.comparisons or ([report.comparison] if report.comparison else [])
+    shown = [Gap(f"{s.side} from A", s.gap, s.gap_ci) for s in sides if s.gap is not None]
+    floors = [side.floor for side in sides if side.floor]
+    if not floors or not any(gap.nats for gap in shown):
+        return []
+    return [*shown, Gap("rounding alone", max(floors))]
+
+
+def drawn(report: Report) -> list[plots.Plot]:
+    """A trace's responses are whole runs, which have no tokens and are not the server's load."""
+    if report.trace:
+        return plots.similarity(report)
+    return [
+        *plots.divergence(report),
+        *plots.ladder(report),
+        *plots.in_flight(report.details),
+        *plots.similarity(report),
+    ]
 
 
 def path_tree(traced: TraceReport) -> PathNode:

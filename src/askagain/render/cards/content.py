@@ -75,7 +75,7 @@ def _audit(report: Report) -> Content:
             content.bars.append(
                 Bar(name, share, f"{figure}  ({variation.range_text(spread)})", spread)
             )
-    if report.kind == "audit" and any(bar.value for bar in content.bars):
+    if audit.is_worth_diagnosing(report):
         content.next_step = "Find out why", "askagain diagnose"
     return content
 
@@ -147,10 +147,9 @@ def _comparison(report: Report, other: Comparison) -> Content:
     elif not other.is_sampled:
         said = f"The answer changed on {other.changed:,} of {counted(other.answered, 'prompt')}."
         content.checks = [Check("✗" if other.changed else "✓", "Answers", said)]
-    for each in (
-        each for each in report.comparisons or [other] if each.changes and not content.pair
-    ):
-        content.pair = [("A", each.changes[0].a or ""), (each.side, each.changes[0].b)]
+    if changed := [each for each in report.comparisons or [other] if each.changes]:
+        gravest = max(changed, key=lambda each: each.verdict == "different")
+        content.pair = [("A", gravest.changes[0].a or ""), (gravest.side, gravest.changes[0].b)]
     if other.confounds and not report.comparisons:
         content.next_step = "Also differs", distances.confounds(other)
     return content

@@ -97,7 +97,9 @@ def _pair(canvas: Canvas, pair: list[tuple[str, str]], top: int) -> None:
 
 def _footer(canvas: Canvas, report: Report) -> None:
     canvas.line(LEFT, 604, RIGHT, 604, paper.RULE)
-    warnings = sorted(report.warnings, key=lambda warning: not (warning.blocks or warning.doubt))
+    # The range beside each rate says how few the prompts were.
+    warnings = [each for each in report.warnings if each.code != "few_prompts"]
+    warnings.sort(key=lambda warning: not (warning.blocks or warning.doubt))
     said = "Seeing no difference does not prove that there is none."
     if warnings:
         # Their evidence may quote a server or name a prompt.

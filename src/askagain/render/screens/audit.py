@@ -43,7 +43,8 @@ def screen(report: Report, names: parts.Names, room: int) -> Iterator[Block]:
     if rows := [*parts.warning_rows(warnings, room), *notes]:
         yield from (Rows(rows), parts.BLANK)
     yield Paragraph(wording.answer(report), tone="lead")
-    yield Rows([*next_rows(report, names), parts.everything_row(names)])
+    why = [diagnose_row(names)] if is_worth_diagnosing(report) and not report.redacted else []
+    yield Rows([*why, parts.everything_row(names)])
 
 
 def facts(report: Report) -> list[str]:
@@ -102,14 +103,14 @@ def fork_lines(fork: Fork) -> list[str]:
     return lines + [f"  {note}" for note in notes]
 
 
-def next_rows(report: Report, names: parts.Names) -> Iterator[Row]:
-    if report.kind != "audit" or report.redacted:
-        return
+def is_worth_diagnosing(report: Report) -> bool:
+    """Not where answers differ only because they were sampled with no seed, as was meant."""
+    if report.kind != "audit":
+        return False
     arm = report.arms[report.headline.arm]
     is_sampled = bool(report.forks) and all(fork.reading == "sampling" for fork in report.forks)
     is_meant = is_sampled and arm.parameters.keys().isdisjoint(SEED_FIELDS)
-    if any(level.rate for level in arm.levels.values()) and not is_meant:
-        yield diagnose_row(names)
+    return any(level.rate for level in arm.levels.values()) and not is_meant
 
 
 def diagnose_row(names: parts.Names) -> Row:
