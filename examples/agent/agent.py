@@ -17,7 +17,7 @@ RESULTS = {
 }
 ARGUMENTS = {"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]}
 
-history = [{"role": "user", "content": "The kettle in order 1042 leaks. What can you do for me?"}]
+history = []
 
 
 def ask(**how):
@@ -28,7 +28,8 @@ def ask(**how):
 
 
 unused = list(RESULTS)
-for _ in range(2):
+for request in ("Order 1042 leaks. Call a function.", "Refund order 1042."):
+    history.append({"role": "user", "content": request})
     tools = [{"type": "function", "function": {"name": n, "parameters": ARGUMENTS}} for n in unused]
     message = ask(tools=tools, tool_choice="required", parallel_tool_calls=False)
     history.append(message.model_dump(exclude_none=True))
@@ -37,5 +38,5 @@ for _ in range(2):
         history.append({"role": "tool", "tool_call_id": call.id, "content": result})
         unused.remove(call.function.name)
 
-history.append({"role": "user", "content": "Thank you. Please sum that up."})
+history.append({"role": "user", "content": "Now write the customer a friendly letter."})
 print(ask().content)

@@ -111,7 +111,7 @@ def test_commas_and_quotes_are_text_where_nothing_else_can_be_meant(content, exp
         ("a.txt", "{'model': 'm', 'messages': [{'role': 'user'}]}", "body inside other text"),
         ("a.txt", 'I sent\n{"messages": [{"role": "user"}]}\nand it broke', "inside other text"),
         ("a", "http x/v1/chat\nAuthorization:Bearer sk-12345678", "line 2: this holds a key"),
-        ("a.ipynb", '{"cells": []}', "is source code"),
+        ("a.ipynb", '{"cells": []}', "is source code.*askagain trace"),
         ("a", "<!DOCTYPE html>\n<p>Why?</p>", "is HTML"),
         ("a.xlsx", b"PK\x03\x04\x14\x00", "a spreadsheet.*as CSV"),
         ("a.csv", b"\xd0\xcf\x11\xe0\xa1", "a spreadsheet.*as CSV"),
