@@ -93,3 +93,11 @@ def test_the_earlier_file_is_never_replaced(cli):
     askagain.save(before(), "before.json")
     command = "diagnose --base-url localhost:1 --against before.json --out before.json --force"
     assert "would replace" in cli(*command.split(), code=2).err
+
+
+def test_the_likely_cost_is_no_more_than_the_earlier_diagnosis_spent():
+    events = []
+    recheck(before(), behaviour(""), on_event=events.append)
+    answered = [*before().responses, *before().filler]
+    spent = sum((each.prompt_tokens or 0) + (each.completion_tokens or 0) for each in answered)
+    assert events[0].cost.likely_tokens == spent

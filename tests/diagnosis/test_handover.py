@@ -11,6 +11,7 @@ import pytest
 
 import askagain
 from askagain.dialects import MODULES
+from askagain.experiments.diagnosis.probing import Prober
 from askagain.simulator import Behaviour, Simulator
 from tests.support.clock import simulated
 from tests.support.hostile import HOSTILE
@@ -137,3 +138,17 @@ def test_a_redacted_run_keeps_its_findings_and_gives_no_prompt():
 
 def test_a_clean_run_has_nothing_to_hand_over():
     assert written(diagnosis("")).keys().isdisjoint({"issue.md", "repro.py"})
+
+
+def test_a_lucky_hit_while_shrinking_costs_one_step_and_not_all(monkeypatch):
+    behaviour = Behaviour(["load"], seconds=0.03, chunks=2, flip=1, load_from=4)
+    usual_probe = Prober.probe
+
+    def probe(prober, question, purpose, *rest):
+        object.__setattr__(behaviour, "load_from", 2 if purpose == "shrink" else 4)
+        return usual_probe(prober, question, purpose, *rest)
+
+    monkeypatch.setattr(Prober, "probe", probe)
+    run, _ = simulated(behaviour, lambda url: askagain.diagnose_async(url, ["Name a river."], k=8))
+    (case,) = askagain.analyse(run).reproduction.cases
+    assert case.condition == "with 4 requests at once"

@@ -1,6 +1,7 @@
 """`--against`: the traffic that showed an earlier diagnosis's findings, and nothing else."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from askagain.analysis import ALPHA
@@ -14,6 +15,7 @@ from askagain.analysis.diagnosis.cases import Basis, bases_of
 from askagain.analysis.diagnosis.conclusions import conclusions_of
 from askagain.analysis.diagnosis.ledger import Ledger
 from askagain.analysis.diagnosis.standing import Standing
+from askagain.analysis.traffic import spent_in
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.experiments.diagnosis import reproducing
@@ -24,6 +26,7 @@ from askagain.experiments.diagnosis.probing import USUAL, Prober, Question, copi
 from askagain.experiments.diagnosis.sampler_checks import check_sampler
 from askagain.experiments.diagnosis.scenes import HIGH_K
 from askagain.experiments.stored_plans import settings_of
+from askagain.measuring.cost import Cost
 from askagain.measuring.settings import values_of
 from askagain.option_names import option, option_at
 from askagain.options import Settings
@@ -61,6 +64,14 @@ class Recheck(Diagnosis):
     def annotate(self, draft: Run, endpoint: Endpoint) -> None:
         super().annotate(draft, endpoint)
         draft.earlier = self._earlier
+
+    def ceiling(self, run: Run) -> Cost:
+        """It repeats a part of the earlier diagnosis, so it is likely to cost no more."""
+        cost = super().ceiling(run)
+        earlier = spent_in(self._before).tokens
+        if earlier is None or cost.likely_tokens is None:
+            return cost
+        return replace(cost, likely_tokens=min(cost.likely_tokens, earlier))
 
     def subjects(self, run: Run) -> list[Prompt]:
         return self.prompts.prompts

@@ -19,6 +19,7 @@ from askagain.volleys.variants import text_length
 _MISS = 0.05
 _LEAST_TRIES, _MOST_TRIES = 3, 30
 _REHEARSALS = 5
+_MOST_REHEARSED = 3
 _SHOWN_AMONG = 6
 _SHORT_PROMPTS = (100, 400, 1600, 6400)
 _SHORT_ANSWERS = (8, 16, 32, 64, 128)
@@ -58,25 +59,36 @@ def hand_over(prober: Prober, cause: Cause, prompts: Sequence[Prompt]) -> Steps[
     floor = _aim(prober, cause)
     share = (len(hits_among(cause.inquiry.tried, floor)) + 1) / (len(cause.inquiry.tried) + 2)
     tries = min(max(ceil(log(_MISS) / log(1 - share)), _LEAST_TRIES), _MOST_TRIES)
-    whole = least = _Attempt(question, cause.prompt, cause.copies, floor, tries)
+    whole = _Attempt(question, cause.prompt, cause.copies, floor, tries)
     # Where calm answers stray as far, one hit would not show that a smaller setup still has it.
-    if not prober.bench.standing.is_steady(floor):
+    if not standing.is_steady(floor):
         return
-    length = text_length(cause.prompt.body)
+    _, *smaller = yield from _shrunk(prober, whole, codes)
+    # One hit may have been luck, so a rehearsal that fails goes back a step.
+    candidates = smaller[::-1][:_MOST_REHEARSED]
+    if floor != cause.lead.floor:
+        candidates.append(whole)
+    for attempt in candidates:
+        rehearsal = yield from attempt.run(prober, "rehearse", _REHEARSALS, 3 * tries)
+        if len(rehearsal.hits) >= LEAST_HITS:
+            return
+
+
+def _shrunk(prober: Prober, whole: _Attempt, codes: list[str]) -> Steps[list[_Attempt]]:
+    """`whole`, and then each ever smaller attempt that showed the difference once."""
+    question, length = whole.question, text_length(whole.prompt.body)
+    shown = [whole]
     for code in dict.fromkeys([*codes, *(["load"] if question.tried.k > 1 else [])]):
-        factor = FACTORS[code]
+        factor, least = FACTORS[code], shown[-1]
         smaller = [least.with_tried(each) for each in factor.smaller(least.question.tried, length)]
-        least = (yield from _least_of(prober, smaller, is_graded=factor.is_graded)) or least
+        shown += yield from _showing(prober, smaller, is_graded=factor.is_graded)
     if "length" not in codes and not question.tried.kept:
-        shorter = [least.changed(kept=kept) for kept in _SHORT_PROMPTS if 2 * kept < length]
-        least = (yield from _least_of(prober, shorter)) or least
-    if floor >= LOOP - 1 and (cap := question.tried.cap):
-        briefer = [least.changed(cap=each) for each in _SHORT_ANSWERS if 2 * each <= cap]
-        least = (yield from _least_of(prober, briefer)) or least
-    if least != whole or floor != cause.lead.floor:
-        rehearsal = yield from least.run(prober, "rehearse", _REHEARSALS, 3 * tries)
-        if len(rehearsal.hits) < LEAST_HITS and floor != cause.lead.floor and least != whole:
-            yield from whole.run(prober, "rehearse", _REHEARSALS, 3 * tries)
+        shorter = [shown[-1].changed(kept=kept) for kept in _SHORT_PROMPTS if 2 * kept < length]
+        shown += yield from _showing(prober, shorter)
+    if whole.floor >= LOOP - 1 and (cap := question.tried.cap):
+        briefer = [shown[-1].changed(cap=each) for each in _SHORT_ANSWERS if 2 * each <= cap]
+        shown += yield from _showing(prober, briefer)
+    return shown
 
 
 def rehearse_alone(prober: Prober) -> Steps[None]:
@@ -96,18 +108,19 @@ def rehearse_alone(prober: Prober) -> Steps[None]:
     yield from attempt.run(prober, "rehearse", _REHEARSALS, attempt.tries)
 
 
-def _least_of(
+def _showing(
     prober: Prober, attempts: list[_Attempt], *, is_graded: bool = True
-) -> Steps[_Attempt | None]:
-    """By halves where they are graded, and otherwise one by one."""
-    least = None
+) -> Steps[list[_Attempt]]:
+    """Those that had a hit, the least last. By halves where they are graded, else one by one."""
+    shown = []
     while attempts:
         at = len(attempts) // 2 if is_graded else 0
         if (yield from attempts[at].run(prober, "shrink", 1, attempts[at].tries)).hits:
-            least, attempts = attempts[at], attempts[:at]
+            shown.append(attempts[at])
+            attempts = attempts[:at]
         else:
             attempts = attempts[at + 1 :]
-    return least
+    return shown
 
 
 def _aim(prober: Prober, cause: Cause) -> float:
