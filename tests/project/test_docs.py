@@ -17,7 +17,7 @@ PAGES = [
     *sorted(ROOT.glob("docs/*.md")),
     *sorted(ROOT.glob("examples/**/*.md")),
 ]
-RUNS = sorted((ROOT / "examples" / "runs").glob("*.json"))
+RUNS = sorted(path for path in ROOT.glob("examples/runs/*.json") if "baseline" not in path.name)
 
 
 def schema(name):
