@@ -219,3 +219,17 @@ def test_a_sampled_baseline_says_what_it_cannot_check():
 def test_a_check_that_is_stopped_gives_that_as_its_reason(baseline):
     result = checked(server(), baseline, max_total_tokens=400)
     assert (result.exit_code, result.gates[0].name) == (4, "partial_run")
+
+
+def test_the_run_of_a_failed_check_does_not_replace_a_baseline_that_holds_answers(cli):
+    pinned(server(), out="baseline.json")
+    stored = Path("baseline.json").read_bytes()
+    simulated(
+        server(weights="b"),
+        lambda url: askagain.check_endpoint_async(url, baseline="baseline.json", out="run.json"),
+    )
+    assert "--renew" in cli("check", "run.json", "--baseline", "baseline.json", code=1).out
+    assert "--renew" in cli("pin", "run.json", code=2).err
+    assert Path("baseline.json").read_bytes() == stored
+    cli("pin", "run.json", "--force")
+    assert Path("baseline.json").read_bytes() != stored

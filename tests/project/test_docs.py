@@ -18,6 +18,8 @@ PAGES = [
     *sorted(ROOT.glob("examples/**/*.md")),
 ]
 RUNS = sorted(path for path in ROOT.glob("examples/runs/*.json") if "baseline" not in path.name)
+ENGINES = ("side-by-side.json", "side-by-side.compare.json")
+COMPARED = dict.fromkeys(ENGINES, ENGINES)
 
 
 def schema(name):
@@ -53,10 +55,15 @@ def test_every_finding_and_warning_is_documented():
 @pytest.mark.parametrize("path", RUNS, ids=lambda path: path.name)
 def test_each_example_run_is_real_verifies_and_is_quoted_truly(path):
     run = askagain.load(path)
-    report = askagain.analyse(run, details=False)
     assert askagain.verify(run).problems == [] and not run.simulated
+    if run.kind == "fingerprint":
+        pair = COMPARED.get(path.name, ("llama-baseline.json", path.name))
+        report = askagain.compare(*(path.with_name(name) for name in pair), details=False)
+    else:
+        report = askagain.analyse(run, details=False)
     validation = (ROOT / "docs" / "validation.md").read_text()
-    assert path.name in validation and wording.answer(report) in " ".join(validation.split())
+    assert path.name in validation
+    assert wording.answer(report, with_doubts=False) in " ".join(validation.split())
 
 
 def test_files_and_reports_fit_their_schemas():

@@ -10,7 +10,7 @@ from askagain.files.writing import refuse_unwritable
 from askagain.option_names import option, option_at
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult, Gate
-from askagain.store.baselines import is_baseline, read_baseline, write_baseline
+from askagain.store.baselines import holds_answers, is_baseline, read_baseline, write_baseline
 
 
 def pin(
@@ -31,6 +31,12 @@ def pin(
     baseline = baseline_of(gated_results(loaded, arm), with_text=with_text)
     if out is not None:
         refuse_other_file(Path(out), force)
+        if not force and holds_answers(Path(out)):
+            raise InputError(
+                f"{out} holds the prompts and answers of a server, and a run file would leave only"
+                f" digests. Pin that server again with {option_at('renew', True)}, choose another"
+                f" {option('out')}, or replace it with {option_at('force', True)}."
+            )
         write_baseline(baseline, Path(out))
     return baseline
 

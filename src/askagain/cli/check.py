@@ -86,12 +86,15 @@ def check(run: Path | None, junit: Path | None, markdown: Path | None, **flags: 
 def _of_a_run(run: Path, flags: dict[str, Any]) -> "tuple[CheckResult, list[str]]":
     """With the words of the command that would pin it."""
     from askagain.api import gating
-    from askagain.render.screens.parts import path_word
+    from askagain.render.screens.parts import path_word, url_option
+    from askagain.store.baselines import holds_answers
 
     arguments.refuse_live_options(flags, "and a run file was given. Use one or the other.")
     if flags["out"]:
         raise InputError("--out keeps the run of a check with --base-url. Leave it out.")
     result = gating.check(run, arm=flags["arm"], **{name: flags[name] for name in _GATES})
+    if flags["baseline"] and holds_answers(flags["baseline"]):
+        return result, [f"askagain pin {url_option(None)}", "--renew"]
     arm = [f"--arm {path_word(flags['arm'])}"] if flags["arm"] else []
     return result, [f"askagain pin {path_word(str(run))}", *arm]
 

@@ -1,5 +1,7 @@
 """How far apart servers are, in words."""
 
+from collections.abc import Sequence
+
 from askagain.render import variation
 from askagain.schema.base import Json
 from askagain.schema.comparisons import Comparison, Distance, ForkReading, Sameness
@@ -114,12 +116,17 @@ def speed(comparison: Comparison) -> str:
     return f"{said} Separate runs on a shared machine may mislead."
 
 
-def series_rows(report: Report, title_width: int = 24) -> list[list[str]]:
-    """With a header."""
+def series_rows(
+    report: Report, title_width: int = 24, typed: Sequence[str | None] = ()
+) -> list[list[str]]:
+    """With a header. A side with no label goes by what the user `typed` for it, if that is known."""
+    sides = ["A", *(each.side for each in report.comparisons)]
+    names = dict(zip(sides, typed, strict=False))
 
     def begin(side: str, conditions: Json) -> list[str]:
         date = (conditions.get("started_at") or "")[:16].replace("T", " ")
-        return [side, clipped(side_title(conditions), title_width), date]
+        name = None if conditions.get("label") else names.get(side)
+        return [side, clipped(name or side_title(conditions), title_width), date]
 
     rows = [["", "", "date (UTC)", "against A", "nats", "changed"]]
     rows.append([*begin("A", report.conditions), "", "", ""])

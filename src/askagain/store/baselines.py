@@ -27,6 +27,14 @@ def is_baseline(path: Path) -> bool:
         return BASELINE_FORMAT.encode() in file.read(_NAMED_WITHIN).replace(b"\0", b"")
 
 
+def holds_answers(path: Path) -> bool:
+    """Whether it is a sound baseline that was pinned from an endpoint."""
+    try:
+        return is_baseline(path) and bool(read_baseline(path).runs)
+    except InputError:
+        return False
+
+
 def read_baseline(path: Path) -> Baseline:
     document = parse_document(read_bytes(path, limits.INPUT_FILE_BYTES), str(path))
     checked_version(document, str(path), BASELINE_FORMAT)

@@ -44,6 +44,8 @@ def screen(report: Report, names: parts.Names, room: int) -> Iterator[Block]:
         yield from (Rows(rows), parts.BLANK)
     yield Paragraph(wording.answer(report), tone="lead")
     why = [diagnose_row(names)] if is_worth_diagnosing(report) and not report.redacted else []
+    if report.kind == "fingerprint" and not report.redacted:
+        why = [parts.command_row("It is made for", f"askagain compare {parts.path_word(names.run)}", '"$BASE_URL"')]
     yield Rows([*why, parts.everything_row(names)])
 
 
@@ -52,6 +54,9 @@ def facts(report: Report) -> list[str]:
     size = f"{counted(conditions['prompts'], 'prompt')} × {arm.n:,} tries"
     if report.kind == "function":
         return [f"{conditions['set']}()", f"{arm.n:,} calls"]
+    if report.kind == "fingerprint":
+        # A check stops once it is sure, so its plan overstates it.
+        size = counted(sum(each.requests for each in report.arms.values()), "request")
     if report.kind == "import":
         return [conditions["set"], *filter(None, [conditions["model"]]), size]
     temperature = f"temperature {value_text(arm.parameters.get('temperature'))}"

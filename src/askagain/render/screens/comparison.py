@@ -15,7 +15,7 @@ _MOST_ROWS = 10
 def screen(report: Report, names: parts.Names, room: int) -> Iterator[Block]:
     other = report.comparison
     assert other
-    yield from _series(report, room) if report.comparisons else _pair(report, other, names, room)
+    yield from _series(report, names, room) if report.comparisons else _pair(report, other, names, room)
     rows = [] if report.comparisons else list(_rows(report, other, room))
     if rows := [*rows, *parts.warning_rows(report.warnings, min(room, 2))]:
         yield Rows(rows)
@@ -80,8 +80,8 @@ def _rows(report: Report, other: Comparison, room: int) -> Iterator[Row]:
         yield Row("·", "Speed", distances.speed(other))
 
 
-def _series(report: Report, room: int) -> Iterator[Block]:
-    header, *rows = distances.series_rows(report)
+def _series(report: Report, names: parts.Names, room: int) -> Iterator[Block]:
+    header, *rows = distances.series_rows(report, typed=names.sides)
     yield parts.columns([header, *rows[:_MOST_ROWS]])
     if rows[_MOST_ROWS:]:
         yield Code([f"-v shows {counted(len(rows[_MOST_ROWS:]), 'more run')}."])
