@@ -91,6 +91,14 @@ def test_a_baseline_still_matches_its_run(path, level):
     assert askagain.check(run, baseline=path, exact=True, level=level).status == "pass"
 
 
+def test_a_baseline_of_an_endpoint_still_tells_other_weights():
+    result = askagain.check(
+        FROZEN / "examples" / "v2-check.run.json.gz",
+        baseline=FROZEN / "endpoint-baseline-v2.json.gz",
+    )
+    assert (result.status, round(result.distance.gap, 2), len(result.changes)) == ("fail", 0.65, 5)
+
+
 @pytest.mark.parametrize(("answer", "outcome"), [("Welcome.", "passed"), ("Hello.", "failed")])
 def test_a_pytest_pin_still_holds_its_test(pytester, answer, outcome):
     shutil.copytree(FROZEN / "askagain_pins", pytester.path / "askagain_pins")

@@ -45,7 +45,11 @@ def screen(report: Report, names: parts.Names, room: int) -> Iterator[Block]:
     yield Paragraph(wording.answer(report), tone="lead")
     why = [diagnose_row(names)] if is_worth_diagnosing(report) and not report.redacted else []
     if report.kind == "fingerprint" and not report.redacted:
-        why = [parts.command_row("It is made for", f"askagain compare {parts.path_word(names.run)}", '"$BASE_URL"')]
+        why = [
+            parts.command_row(
+                "It is made for", f"askagain compare {parts.path_word(names.run)}", '"$BASE_URL"'
+            )
+        ]
     yield Rows([*why, parts.everything_row(names)])
 
 

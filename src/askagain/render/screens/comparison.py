@@ -15,7 +15,9 @@ _MOST_ROWS = 10
 def screen(report: Report, names: parts.Names, room: int) -> Iterator[Block]:
     other = report.comparison
     assert other
-    yield from _series(report, names, room) if report.comparisons else _pair(report, other, names, room)
+    yield from (
+        _series(report, names, room) if report.comparisons else _pair(report, other, names, room)
+    )
     rows = [] if report.comparisons else list(_rows(report, other, room))
     if rows := [*rows, *parts.warning_rows(report.warnings, min(room, 2))]:
         yield Rows(rows)
