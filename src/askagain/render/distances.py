@@ -119,7 +119,7 @@ def speed(comparison: Comparison) -> str:
 def series_rows(
     report: Report, title_width: int = 24, typed: Sequence[str | None] = ()
 ) -> list[list[str]]:
-    """With a header. A side with no label goes by what the user `typed` for it, if that is known."""
+    """With a header. A side with no label goes by what the user `typed` for it."""
     sides = ["A", *(each.side for each in report.comparisons)]
     names = dict(zip(sides, typed, strict=False))
 
