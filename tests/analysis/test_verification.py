@@ -8,7 +8,7 @@ from askagain.schema.base import canonical
 from askagain.schema.sealing import digest
 from askagain.simulator import Behaviour, Simulator
 from askagain.store.runfile import write_run
-from tests.support.commands import ROOT
+from tests.support.commands import EXAMPLE_RUNS, ROOT
 from tests.support.runs import ERROR, make_run, steady
 
 FROZEN = ROOT / "tests" / "store" / "frozen"
@@ -136,12 +136,8 @@ def as_jq_writes(text):
     return json.dumps(json.loads(text, parse_float=number), indent=2, sort_keys=True)
 
 
-@pytest.mark.parametrize(
-    "path",
-    [FROZEN / "run-v1.json", *sorted(ROOT.glob("examples/runs/*.json"))],
-    ids=lambda path: path.name,
-)
-def test_a_version_1_run_survives_jq(path):
+@pytest.mark.parametrize("path", [FROZEN / "run-v1.json", *EXAMPLE_RUNS], ids=lambda path: path.name)
+def test_a_stored_run_survives_jq(path):
     Path("run.json").write_text(as_jq_writes(path.read_text()))
     assert askagain.load("run.json").intact
 

@@ -10,14 +10,13 @@ from askagain.analysis.diagnosis.conclusions import CODES
 from askagain.analysis.warnings.registry import WARNINGS
 from askagain.render import wording
 from tests.project.reference import generated
-from tests.support.commands import ROOT
+from tests.support.commands import EXAMPLE_RUNS, ROOT
 
 PAGES = [
     ROOT / "README.md",
     *sorted(ROOT.glob("docs/*.md")),
     *sorted(ROOT.glob("examples/**/*.md")),
 ]
-RUNS = sorted(path for path in ROOT.glob("examples/runs/*.json") if "baseline" not in path.name)
 ENGINES = ("side-by-side.json", "side-by-side.compare.json")
 COMPARED = dict.fromkeys(ENGINES, ENGINES)
 
@@ -52,7 +51,7 @@ def test_every_finding_and_warning_is_documented():
     ] == []
 
 
-@pytest.mark.parametrize("path", RUNS, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", EXAMPLE_RUNS, ids=lambda path: path.name)
 def test_each_example_run_is_real_verifies_and_is_quoted_truly(path):
     run = askagain.load(path)
     assert askagain.verify(run).problems == [] and not run.simulated

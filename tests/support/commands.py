@@ -13,6 +13,9 @@ import pytest
 from askagain.cli import main
 
 ROOT = Path(__file__).parents[2]
+EXAMPLE_RUNS = sorted(
+    path for path in ROOT.glob("examples/runs/*.json") if "baseline" not in path.name
+)
 COMMAND = [sys.executable, "-m", "askagain"]
 
 
