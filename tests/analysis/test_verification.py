@@ -136,7 +136,9 @@ def as_jq_writes(text):
     return json.dumps(json.loads(text, parse_float=number), indent=2, sort_keys=True)
 
 
-@pytest.mark.parametrize("path", [FROZEN / "run-v1.json", *EXAMPLE_RUNS], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", [FROZEN / "run-v1.json", *EXAMPLE_RUNS], ids=lambda path: path.name
+)
 def test_a_stored_run_survives_jq(path):
     Path("run.json").write_text(as_jq_writes(path.read_text()))
     assert askagain.load("run.json").intact
