@@ -3,6 +3,8 @@
 import pytest
 
 import askagain
+from askagain.analysis.shifts import repetition_in
+from askagain.render import repro_script
 from askagain.simulator import Behaviour
 from tests.support.clock import simulated
 from tests.support.commands import codes
@@ -42,3 +44,21 @@ def test_a_margin_is_weighed_against_the_jitter(jitter, is_corrupt):
     forking = [traced("a", " b")] * 3 + [traced("a", " c")]
     jittery = [traced("x", " y")] * 3 + [traced("x", " y", logprob=-0.5 - jitter)]
     assert ("corruption" in codes(askagain.analyse(make_run([forking, jittery])))) == is_corrupt
+
+
+@pytest.mark.parametrize(
+    ("text", "repetition"),
+    [
+        ("!!!", "collapse"),
+        ("Wow!!!", None),
+        ("It " + "is " * 9 + "so.", "collapse"),
+        ("It " + "is " * 7 + "so.", None),
+        ("Total\n" + "-" * 40, "loop"),
+        ("The river is long. " * 5 + "The riv", "loop"),
+        ("The river is long. " * 3 + "The riv", None),
+        ("a" * 500 + " ".join(map(str, range(100))), None),
+    ],
+)
+def test_only_repetition_at_the_end_counts_and_repro_py_agrees(text, repetition):
+    assert repetition_in(text) == repetition
+    assert bool(repro_script.LOOP.match(text[::-1])) == bool(repetition)

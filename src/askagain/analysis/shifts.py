@@ -22,9 +22,9 @@ _SAMPLED_MARGIN = 1.0
 _WIDEST = 20.0
 # The logprob of a token as unlikely as this moves by much and means little.
 _NEGLIGIBLE = -15
-_TAIL = 1000
-_COLLAPSE = re.compile(r"(.{1,12}?)\1{7,}.{0,12}\Z|\A([^\w\s])\2{2,}\Z", re.DOTALL)
-_LOOP = re.compile(r"(.{13,120}?)\1{3,}.{0,120}\Z", re.DOTALL)
+# These read a text backwards from its end. A search for the end would retry at every character.
+_COLLAPSE = re.compile(r".{0,12}(.{1,12}?)\1{7}|([^\w\s])\2{2,}\Z", re.DOTALL)
+_LOOP = re.compile(r".{0,120}(.{13,120}?)\1{3}", re.DOTALL)
 # A rule, a table or a long number repeats characters like these for good reason.
 _LAYOUT = re.compile(r"[-=_*|#.:,~+\s\d─━]+")
 
@@ -103,12 +103,12 @@ def shift_of(
 
 def repetition_in(text: str) -> Repetition | None:
     """Whether it ends by saying one thing over and over."""
-    tail = text.strip()[-_TAIL:]
-    if match := _COLLAPSE.search(tail):
+    backwards = text.strip()[::-1]
+    if match := _COLLAPSE.match(backwards):
         if not _LAYOUT.fullmatch(match[1] or match[2]):
             return "collapse"
         return "loop" if match[1] else None
-    return "loop" if _LOOP.search(tail) else None
+    return "loop" if _LOOP.match(backwards) else None
 
 
 def floor_over(shifts: Iterable[Shift], *, forks_too: bool = False) -> float:

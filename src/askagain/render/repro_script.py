@@ -23,7 +23,7 @@ BODIES: list[Any] = []
 PLAN: dict[str, Any] = {}
 
 SAID = "reasoning reasoning_content thinking content text response name arguments".split()
-LOOP = re.compile(r"(?:(.{1,12}?)\1{7,}.{0,12}|(.{13,120}?)\2{3,}.{0,120}|\A(\W)\3\3+)\Z", re.S)
+LOOP = re.compile(r".{0,12}(.{1,12}?)\1{7}|.{0,120}(.{13,120}?)\2{3}|(\W)\3\3+\Z", re.S)
 
 
 class Answer(NamedTuple):
@@ -123,7 +123,7 @@ def distance(odd: Answer, usual: Answer) -> float:
     """A change of logprobs in nats; for other text, 1 and the margin; 50 a loop; 100 a leak."""
     if PLAN["marks"]["canary"] in odd.text.lower():
         return 100
-    if LOOP.search(odd.text.strip()[-1000:]) and not LOOP.search(usual.text.strip()[-1000:]):
+    if LOOP.match(odd.text.strip()[::-1]) and not LOOP.match(usual.text.strip()[::-1]):
         return 50
     gap = margin = 0.0
     for (token, top), (other, its_top) in zip(odd.tokens, usual.tokens):  # noqa: B905
