@@ -21,8 +21,12 @@ def test_the_demo_marks_every_output_as_simulated_and_can_be_run_again(cli):
     Path("askagain-demo/run.json").write_text("an earlier demo")
     story = cli("demo").out
     assert story.startswith("[Simulated]") and rows_taken(story) <= 24
-    for verdict in ("Answers vary: 4 of 8", "with load and with the prompt cache", "Fixed, as far"):
-        assert verdict in story
+    # The flips are random, so one of the four prompts with a second answer may not show it.
+    responses = askagain.load("askagain-demo/run.json").responses
+    answers = {(each.prompt_id, each.text) for each in responses if each.arm == "main"}
+    varying = len(answers) - 8
+    assert 1 <= varying <= 4 and f"Answers vary: {varying} of 8" in story
+    assert "with load and with the prompt cache" in story and "Fixed, as far" in story
     folder = Path("askagain-demo/run.report")
     assert (
         json.loads((folder / "report.json").read_text())["simulated"]
