@@ -17,7 +17,7 @@ def response(*places, **fields):
     return {"content": "".join(tokens.text), "tokens": tokens} | fields
 
 
-def side(shift=0.0, fork=None, prompts=12, **fields):
+def side(shift=0.0, fork=None, prompts=12, sealed=True, **fields):
     """`fork` replaces the last place of the first prompt."""
 
     def answer(number):
@@ -25,7 +25,7 @@ def side(shift=0.0, fork=None, prompts=12, **fields):
         last = fork if fork and not number else {"a": -0.7 - moved, "b": -0.8 - moved}
         return response({f"{number} ": -0.2 - moved, "x": -3 - moved}, last, **fields)
 
-    return make_run([[answer(number)] * 2 for number in range(prompts)])
+    return make_run([[answer(number)] * 2 for number in range(prompts)], sealed=sealed)
 
 
 def verdict(a, b):
@@ -108,6 +108,25 @@ def test_confounds_are_named():
     assert [(e.name, e.a, e.b) for e in report.comparison.confounds] == [
         ("fingerprint", "b1", "b2")
     ]
+
+
+@pytest.mark.parametrize(
+    ("penalty", "fork", "is_named"),
+    [
+        (1.1, {"b": -2.0, "a": -0.7}, True),
+        (1, {"b": -2.0, "a": -0.7}, False),
+        (1.1, {"b": -0.7, "a": -0.8}, False),
+        (1.1, {"b": -2.0, "c": -0.7, "a": -0.8}, False),
+    ],
+)
+def test_a_penalty_is_named_where_it_displaced_the_other_sides_token(penalty, fork, is_named):
+    penalised = side(fork=fork, sealed=False)
+    penalised.arms[0].requests[0].parameters["repeat_penalty"] = penalty
+    for runs, name in (((side(), penalised), "B"), ((penalised, side()), "A")):
+        warnings = askagain.compare(*runs).warnings
+        said = [each.message for each in warnings if each.code == "penalty_differs"]
+        assert len(said) == is_named
+        assert all(f"In 1 of 1 changed answer, {name} passed over" in each for each in said)
 
 
 def test_a_series_says_in_which_run_each_prompt_changed():

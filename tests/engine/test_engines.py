@@ -282,10 +282,16 @@ def test_a_pin_holds_exactly_across_a_restart(cli, gguf):
         assert "Passed" in cli(*printed(out, "Check with")[1:], "--exact").out
 
 
-def test_comparing_the_engines_names_the_template(cli, llama, ollama):
-    cli("compare", llama, ollama, "--limit", 4)
-    report = json.loads(Path("compare.report/report.json").read_text())
-    assert "prompt_tokens_differ" in [warning["code"] for warning in report["warnings"]]
+def test_comparing_the_engines_names_the_template_and_the_penalty(cli, gguf, llama, ollama):
+    def warned(url):
+        cli("compare", url, ollama, "--limit", 4)
+        report = json.loads(Path("compare.report/report.json").read_text())
+        return {warning["code"] for warning in report["warnings"]}
+
+    # The fixtures lay a chat out alike. The model's own template adds a system prompt.
+    assert warned(llama) & {"prompt_tokens_differ", "penalty_differs"} == {"penalty_differs"}
+    with llama_server(gguf) as with_own_template:
+        assert "prompt_tokens_differ" in warned(with_own_template)
 
 
 def test_the_example_agent_is_traced_on_llama_cpp(cli, llama):

@@ -14,7 +14,7 @@ from askagain.analysis.conditions import (
     run_conditions,
 )
 from askagain.analysis.contrasts import Pairing, contrast, paired_interval
-from askagain.analysis.distance.confounds import confounds_of, prompt_tokens_warning
+from askagain.analysis.distance.confounds import confound_warnings, confounds_of
 from askagain.analysis.distance.meetings import Meeting
 from askagain.analysis.distance.sides import Answers, answers_of, used_cache
 from askagain.analysis.distance.verdict import distance_of
@@ -75,8 +75,7 @@ def compared(sides: Sequence[Side], *, with_details: bool) -> Report:
         comparisons.append(_comparison(first, side, shared, meetings, all_contrasts[-1]))
         comparisons[-1].side = name
         comparisons[-1].changes = comparisons[-1].changes if quotes else []
-        if warning := prompt_tokens_warning(meetings, "A", name):
-            warnings.insert(0, warning)
+        warnings[:0] = confound_warnings(meetings, "A", name)
     notes = list(first.report.notes)
     if first.report.kind == "import" and not any(
         prompt.body for prompt in first.results.prompts.values()

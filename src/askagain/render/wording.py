@@ -26,6 +26,7 @@ _WARNING_TITLES = {
     "replayed": "a response cache",
     "queued": "a queue at the server",
     "prompt_tokens_differ": "another chat template or tokenizer",
+    "penalty_differs": "another repetition penalty",
     "first_response_differs": "a first response that stands alone",
     "low_concurrency": "less load than was asked for",
     "digest_mismatch": "an altered run file",

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from statistics import median_low
 
 from askagain.analysis.distance.meetings import Meeting
+from askagain.analysis.distance.sides import Answers
 from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.registry import WARNINGS
 from askagain.schema.base import Json
 from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.formatting import counted
 from askagain.schema.report import RunWarning
+from askagain.schema.sequences import shared_length
 
 # They say how much was asked, or how the question was put, and not who answered.
 _HARMLESS = frozenset(
@@ -31,8 +33,13 @@ def confounds_of(
     return found
 
 
-def prompt_tokens_warning(meetings: Sequence[Meeting], a: str, b: str) -> RunWarning | None:
+def confound_warnings(meetings: Sequence[Meeting], a: str, b: str) -> list[RunWarning]:
     """`a` and `b` are what the sides are called."""
+    warnings = _prompt_tokens_warning(meetings, a, b), _penalty_warning(meetings, a, b)
+    return [warning for warning in warnings if warning]
+
+
+def _prompt_tokens_warning(meetings: Sequence[Meeting], a: str, b: str) -> RunWarning | None:
     counts = [(each.a.prompt_tokens, each.b.prompt_tokens) for each in meetings]
     changes = [theirs - ours for ours, theirs in counts if ours and theirs]
     if not (unequal := [change for change in changes if change]):
@@ -48,3 +55,30 @@ def prompt_tokens_warning(meetings: Sequence[Meeting], a: str, b: str) -> RunWar
             " prompts.",
         )
     )
+
+
+def _penalty_warning(meetings: Sequence[Meeting], a: str, b: str) -> RunWarning | None:
+    changed = [(each.a, each.b) for each in meetings if each.has_changed and not each.is_sampled]
+    for name, pairs in ((a, changed), (b, [pair[::-1] for pair in changed])):
+        if count := sum(_parts_by_a_penalty(*pair) for pair in pairs):
+            return WARNINGS["penalty_differs"].warning(
+                Sighting(
+                    f"In {count:,} of {counted(len(changed), 'changed answer')}, {name} passed over"
+                    " its likeliest token, as a repetition penalty makes it do.",
+                    "Give both the same penalty. Ollama has one by default: put `PARAMETER"
+                    " repeat_penalty 1` in its Modelfile.",
+                )
+            )
+    return None
+
+
+def _parts_by_a_penalty(side: Answers, other: Answers) -> bool:
+    """Logprobs are from before a penalty, so they show the token that it displaced."""
+    ours, theirs = side.variants[0].tokens, other.variants[0].tokens
+    if not (side.has_penalty and ours and theirs):
+        return False
+    at = shared_length([ours.text, theirs.text])
+    if at == min(len(ours.text), len(theirs.text)):
+        return False
+    top = dict(ours.top_at(at))
+    return theirs.text[at] in top and top[theirs.text[at]] == max(top.values()) > ours.logprob[at]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.distance.confounds import confounds_of, prompt_tokens_warning
+from askagain.analysis.distance.confounds import confound_warnings, confounds_of
 from askagain.analysis.distance.meetings import Meeting, gravest_first
 from askagain.analysis.distance.sides import Answers
 from askagain.analysis.distance.verdict import by_logprobs, measured
@@ -170,7 +170,7 @@ def judge_into(result: CheckResult, results: ArmResults, judge: Judge) -> None:
     if 2 * sum(map(_is_replayed, meetings)) > len(meetings):
         said = "A response cache gave the pinned responses back, ids and all. Turn it off."
         result.gates = [Gate(name="replayed", status="inconclusive", message=said)]
-    if warning := prompt_tokens_warning(meetings, "the pinned one", "this server"):
+    for warning in confound_warnings(meetings, "the pinned one", "this server"):
         result.add_warning(warning)
     if pins.is_sampled:
         result.notes.append(

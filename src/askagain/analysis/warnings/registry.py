@@ -78,6 +78,7 @@ _KINDS = (
         since_method=3,
     ),
     WarningKind("prompt_tokens_differ", since_method=3),
+    WarningKind("penalty_differs", since_method=3),
     WarningKind("partial_run", in_run=whole_run.partial_run, blocks="gates"),
     WarningKind("model_not_listed", in_run=whole_run.model_not_listed),
     WarningKind("parameter_dropped", in_run=whole_run.parameter_dropped),

@@ -26,6 +26,7 @@ _BAR = 20
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _BEFORE_THE_FORK = 28
 _ALWAYS_SAID = ("leak", "digest_mismatch", "partial_run")
+_NAMES_A_CAUSE = ("prompt_tokens_differ", "penalty_differs")
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ def warning_rows(warnings: Sequence[RunWarning], most: int) -> Iterator[Row]:
         yield Row("!", "Warning", warning.message)
     firsts = {warning.code: warning for warning in reversed(warnings)}
     others = [w for w in warnings if w.code not in _ALWAYS_SAID and firsts[w.code] is w]
-    others.sort(key=lambda w: not (w.blocks or w.doubt or w.code == "prompt_tokens_differ"))
+    others.sort(key=lambda w: not (w.blocks or w.doubt or w.code in _NAMES_A_CAUSE))
     shown = others[: min(max(most, 1), 3)]
     for warning in shown:
         said = (
