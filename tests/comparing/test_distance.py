@@ -5,6 +5,7 @@ import pytest
 
 import askagain
 from askagain.schema.response import Failure
+from askagain.schema.run import Server
 from askagain.schema.tokens import Tokens
 from askagain.stats.kernel import kernel_p
 from tests.support.runs import ERROR, make_run, steady
@@ -108,6 +109,19 @@ def test_confounds_are_named():
     assert [(e.name, e.a, e.b) for e in report.comparison.confounds] == [
         ("fingerprint", "b1", "b2")
     ]
+
+
+@pytest.mark.parametrize(
+    ("other", "named"),
+    [
+        (Server(engine="Ollama", weights="3723df", quantisation="Q8_0"), ["engine"]),
+        (Server(engine="llama.cpp", weights="90 bytes", slots=1), ["slots", "weights"]),
+    ],
+)
+def test_what_two_servers_do_not_tell_alike_is_not_said_to_differ(other, named):
+    a, b = side(sealed=False), side(0.3, sealed=False)
+    a.server, b.server = Server(engine="llama.cpp", weights="143 bytes", slots=8), other
+    assert [each.name for each in askagain.compare(a, b).comparison.confounds] == named
 
 
 @pytest.mark.parametrize(

@@ -18,12 +18,18 @@ _HARMLESS = frozenset(
     "set prompts families outcome n mode label thorough stream logprobs top_logprobs include"
     " return_token_ids cache_prompt cache_salt".split()
 )
+# A server that does not tell one of these may well have the other's.
+_SELF_DESCRIBED = ("engine_version", "slots", "context", "quantisation", "weights")
 
 
 def confounds_of(
     meetings: Sequence[Meeting], differences: Sequence[ConditionDifference]
 ) -> list[ConditionDifference]:
-    found = [each for each in differences if each.name not in _HARMLESS]
+    unknown = {e.name for e in differences if e.name in _SELF_DESCRIBED and None in (e.a, e.b)}
+    if any(each.name == "engine" for each in differences):
+        # One gives a digest of its weights and another their size, even for the same file.
+        unknown.add("weights")
+    found = [each for each in differences if each.name not in _HARMLESS | unknown]
     for name in ("fingerprint", "provider"):
         ours: Json = dict.fromkeys(getattr(r, name) for each in meetings for r in each.a.main)
         theirs: Json = dict.fromkeys(getattr(r, name) for each in meetings for r in each.b.main)
