@@ -154,3 +154,27 @@ def test_inspect_logs_with_other_settings_are_not_pooled():
         "reasoning_effort=unset": 8,
         "reasoning_effort=high": 4,
     }
+
+
+@pytest.mark.parametrize("written_as", [float, str])
+def test_a_status_is_read_however_its_number_is_written(written_as):
+    def line(number, status):
+        reply = {"status_code": written_as(status), "body": completion("oak", id=f"c{number}")}
+        return {"custom_id": "q", "response": reply}
+
+    good, bad = askagain.import_responses(written("b.jsonl", line(0, 200), line(1, 500))).responses
+    assert (good.content, good.error, bad.error.status) == ("oak", None, 500)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "key"),
+    [("inspect.json", "samples", "epoch"), ("rashomon.json", "requests", "sweep")],
+)
+def test_a_tools_repeats_are_ordered_as_numbers_or_refused(cli, name, rows, key):
+    log = json.loads((FILES / name).read_text())
+    log[rows][0][key], log[rows][1][key] = "10", "9"
+    run = askagain.import_responses(written("text.json", log))
+    assert [response.content for response in run.responses] == ["elm", "oak"]
+    for value in ("N/A", float("nan"), float("inf"), [1]):
+        log[rows][0][key] = value
+        assert "is not a whole number" in cli("import", written("odd.json", log), code=2).err

@@ -10,11 +10,13 @@ from askagain.dialects.reply import Reply
 from askagain.engines.replies import error_in
 from askagain.schema.base import Json
 from askagain.schema.response import Failure, Response
+from askagain.store.importing.rows import label
 
 _MESSAGE_KEYS = frozenset(
     "role content tool_calls function_call refusal reasoning reasoning_content annotations audio"
     " parsed".split()
 )
+_STATUS = re.compile(r"[0-9]{1,3}")
 _PRINTED = re.compile(
     r"\s*(?:(?:ChatCompletion|Completion|ModelResponse|Response|Message)\(id="
     r"|\{'id': '.*'(?:choices|usage)': )",
@@ -40,8 +42,8 @@ def unwrapped(value: Any) -> Response | None:
     value = _as_chat(value)
     if not isinstance(value, dict):
         return None
-    if isinstance(status := value.get("status_code"), int) and "body" in value:
-        if status < 300:
+    if "body" in value and _STATUS.fullmatch(code := label(value.get("status_code"))):
+        if (status := int(code)) < 300:
             return unwrapped(value["body"]) or _malformed()
         said = error_in(value["body"]) or ""
         return Response(error=Failure(reason="http_error", status=status, message=said[:300]))

@@ -11,7 +11,16 @@ from askagain import limits
 from askagain.errors import InputError
 from askagain.schema.base import Json
 from askagain.schema.response import Response, ToolCall
-from askagain.store.importing.rows import Batch, Row, failed, grade_of, label, last_turn, text_of
+from askagain.store.importing.rows import (
+    Batch,
+    Row,
+    failed,
+    grade_of,
+    label,
+    last_turn,
+    repeat_of,
+    text_of,
+)
 
 # Inspect compresses with Zstandard.
 if sys.version_info >= (3, 14):
@@ -75,12 +84,13 @@ def _batch(name: str, log: Json, samples: Iterable[Json]) -> Batch:
         scorers |= dict.fromkeys(_scores(sample))
         response = _response(sample)
         response.grade = grade_of(_scores(sample).get(next(iter(scorers), "")))
+        place = f"{name}, sample {label(sample['id'])}"
         rows.append(
             Row(
-                f"{name}, sample {label(sample['id'])}",
+                place,
                 label(sample["id"]),
                 response,
-                repeat=sample.get("epoch"),
+                repeat=repeat_of(place, sample.get("epoch")),
                 prompt=last_turn(sample.get("input")),
                 task=task,
                 conditions=conditions,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from askagain.schema.base import Json
 from askagain.schema.response import Response, ToolCall
-from askagain.store.importing.rows import Batch, Row, failed, label, text_of
+from askagain.store.importing.rows import Batch, Row, failed, label, repeat_of, text_of
 
 
 def recognises(first: Json) -> bool:
@@ -15,17 +15,18 @@ def read(name: str, records: Sequence[Json]) -> Batch:
     (run,) = records
     config = run.get("config") or {}
     shared = {key: config.get(key) for key in ("model", "temperature", "mode")}
+    placed = ((f"{name}, request {n}", each) for n, each in enumerate(run["requests"], 1))
     rows = [
         Row(
-            f"{name}, request {number}",
+            place,
             label(request["prompt_id"]),
             _response(request),
-            repeat=request.get("sweep"),
+            repeat=repeat_of(place, request.get("sweep")),
             family=label(request.get("family")),
             conditions=shared | {"arm": request.get("arm")},
             fields=config | request,
         )
-        for number, request in enumerate(run["requests"], 1)
+        for place, request in placed
     ]
     # The control may have run first, and the first arm leads the report.
     rows.sort(key=lambda row: row.conditions["arm"] == "k1")

@@ -1,6 +1,7 @@
 """What every reader gives the builder."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ from askagain.errors import InputError
 from askagain.schema.base import Json, canonical
 from askagain.schema.response import Failure, Response
 
+_WHOLE = re.compile(r"\d+(\.0*)?|\d(\.\d+)?[eE]\+?\d\d?")
 _GRADE_WORDS = {
     **dict.fromkeys(("c", "true", "yes", "pass", "passed", "correct"), 1.0),
     **dict.fromkeys(("i", "n", "false", "no", "fail", "failed", "incorrect"), 0.0),
@@ -59,6 +61,14 @@ def text_of(value: Any) -> str:
 
 def failed(message: Any) -> Response:
     return Response(error=Failure(reason="missing", message=label(message)[:300]))
+
+
+def repeat_of(place: str, value: Any) -> float | None:
+    if not (repeat := label(value)):
+        return None
+    if not _WHOLE.fullmatch(repeat):
+        raise InputError(f"{place}: the repeat {repeat[:40]!r} is not a whole number. Mend it.")
+    return float(repeat)
 
 
 def grade_of(value: Any) -> float | None:

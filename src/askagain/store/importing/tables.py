@@ -11,7 +11,7 @@ from askagain.option_names import either, flag_of
 from askagain.schema.base import Json
 from askagain.schema.response import Response
 from askagain.store.importing.envelopes import is_printed_envelope, unwrapped
-from askagain.store.importing.rows import Batch, Row, failed, grade_of, label, text_of
+from askagain.store.importing.rows import Batch, Row, failed, grade_of, label, repeat_of, text_of
 
 COLUMNS = ("prompt_id", "response", "repeat", "family", "prompt", "outcome", "grade", "error")
 
@@ -21,7 +21,6 @@ _CONDITIONS = {
     "temperature": ("temperature", "temp"),
     "arm": ("arm",),
 }
-_WHOLE = re.compile(r"\d+(\.0*)?|\d(\.\d+)?[eE]\+?\d\d?")
 _PADDED = re.compile(r"(-?\d+)\.0*")
 # What R, pandas and spreadsheets write for nothing.
 _BLANK = ("", "NA", "NaN", "nan", "<NA>", "#N/A")
@@ -94,10 +93,7 @@ def _row(place: str, record: Any, columns: Columns) -> Row:
     )
     if not row.prompt_id:
         raise row.error(f"the {columns.get('prompt_id', 'prompt_id')} is empty. Fill it in.")
-    if repeat := label(given.get("repeat")):
-        if not _WHOLE.fullmatch(repeat):
-            raise row.error(f"the repeat {repeat[:40]!r} is not a whole number. Mend it.")
-        row.repeat = float(repeat)
+    row.repeat = repeat_of(place, given.get("repeat"))
     if grade := _value(given.get("grade")):
         row.response.grade = grade_of(grade)
         if row.response.grade is None and "grade" in columns:
