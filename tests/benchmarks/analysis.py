@@ -117,7 +117,7 @@ def one_large_prompt(_):
 
 
 def help_time(_):
-    commands = [ASKAGAIN, "--help"], [sys.executable, "-c", "import click, rich.markdown"]
+    commands = [ASKAGAIN, "--help"], [sys.executable, "-c", "import typer, rich.markdown"]
     turns = [[cost(*command, runs=1)[0] for command in commands] for _ in range(25)]
     ours, floor = np.median(turns, axis=0)
     yield "askagain --help", f"{ours:.3f} s against {floor:.3f} s", f"{ours / floor:.2f}"

@@ -3,14 +3,13 @@
 import inspect
 import json
 
-import click
+import typer
+from typer.core import TyperOption
 
-from askagain.cli import COMMANDS
-from askagain.cli.command import Flag
 from askagain.schema.baseline import Baseline
 from askagain.schema.report import Report
 from askagain.schema.run import Run
-from tests.support.commands import ROOT
+from tests.support.commands import COMMANDS, ROOT
 
 INTRODUCTION = """\
 # Commands
@@ -40,35 +39,33 @@ def generated():
 
 
 def _commands():
-    of_run = _rows(next(command for command in COMMANDS if command.name == "run"))
-    for command in COMMANDS:
+    of_run = _rows(COMMANDS["run"])
+    for command in COMMANDS.values():
         rows, note = _rows(command), ""
         if command.name in ("diagnose", "compare", "pin", "check"):
             shared = [key for key, row in rows.items() if of_run.get(key) == row]
             rows = {key: row for key, row in rows.items() if key not in shared}
             note = f"\nAs in `run`: {', '.join(f'`{key}`' for key in shared)}.\n"
         header = "\n| Option | Default | Meaning |\n| --- | --- | --- |\n" if rows else ""
-        usage = [
-            command.name,
-            *(
-                p.make_metavar(click.Context(command))
-                for p in command.params
-                if not isinstance(p, Flag)
-            ),
-        ]
+        usage = [command.name, *command.collect_usage_pieces(typer.Context(command))[1:]]
         about = inspect.cleandoc(command.help)
-        about += f"\n\n```sh\n{command.example}\n```" if command.example else ""
+        about += f"\n\n```sh\n{command.epilog}\n```" if command.epilog else ""
         yield f"## askagain {' '.join(usage)}\n\n{about}\n{header}{''.join(rows.values())}{note}"
 
 
 def _rows(command):
     rows = {}
-    for flag in (each for each in command.params if isinstance(each, Flag)):
+    context = typer.Context(command)
+    for flag in (each for each in command.params if isinstance(each, TyperOption)):
         key = "/".join(flag.opts + flag.secondary_opts)
-        value = "" if flag.is_flag else " " + flag.make_metavar(click.Context(command))
-        default = "required" if flag.required else flag.default_text and f"`{flag.default_text}`"
+        names, help_text = flag.get_help_record(context)
+        value = "" if flag.is_flag else " " + names.split()[-1]
+        meaning, _, note = help_text.partition("  [")
+        default = note.removeprefix("default: ").removesuffix("]")
+        if default and not flag.required:
+            default = f"`{default}`"
         shown = (key + value).replace("|", "\\|")
-        rows[key] = f"| `{shown}` | {default} | {flag.meaning} |\n"
+        rows[key] = f"| `{shown}` | {default} | {meaning} |\n"
     return rows
 
 

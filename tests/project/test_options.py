@@ -6,16 +6,15 @@ import re
 import pytest
 
 import askagain
-from askagain.cli import run
 from askagain.options import Settings, declared_in
-from tests.support.commands import ROOT
+from tests.support.commands import COMMANDS, ROOT
 from tests.support.scripted import Scripted, completion, ollama_completion
 
 SOURCE = ROOT / "src" / "askagain"
 
 
 def test_every_setting_is_a_flag_of_run():
-    flags = {flag for parameter in run.run.params for flag in parameter.opts}
+    flags = {flag for parameter in COMMANDS["run"].params for flag in parameter.opts}
     assert {each.flag for each in declared_in(Settings).values()} <= flags
 
 

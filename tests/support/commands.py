@@ -9,14 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import typer
 
-from askagain.cli import main
+from askagain.cli import app, main
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE_RUNS = sorted(
     path for path in ROOT.glob("examples/runs/*.json") if "baseline" not in path.name
 )
 COMMAND = [sys.executable, "-m", "askagain"]
+COMMANDS = typer.main.get_command(app).commands
 
 
 @dataclass

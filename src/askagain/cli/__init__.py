@@ -3,10 +3,10 @@
 Commands import the library inside their bodies, so that `--help` does not wait for it.
 """
 
-import os
 import sys
+from typing import Annotated
 
-import click
+import typer
 
 from askagain.cli import (
     check,
@@ -23,43 +23,54 @@ from askagain.cli import (
     trace,
     verify,
 )
+from askagain.cli.command import Program
 from askagain.errors import INTERRUPTED, AskagainError, InputError
 from askagain.option_names import on_command_line
 from askagain.version import __version__
 
-_BY_JOB = {
-    "Start here": [demo.demo, run.run, diagnose.diagnose],
-    "Changes, agents and evaluations": [compare.compare, trace.trace, import_.import_],
-    "In CI": [pin.pin, check.check],
-    "Run files and more": [
-        report.report,
-        verify.verify,
-        redact.redact,
-        sets.sets,
-        simulate.simulate,
-    ],
-}
-COMMANDS = [each for commands in _BY_JOB.values() for each in commands]
-
-
-class _Group(click.Group):
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """The commands come first, by job, each with its whole first paragraph."""
-        with formatter.section("Example"):
-            formatter.write_text("askagain run --base-url localhost:8080")
-        for job, commands in _BY_JOB.items():
-            with formatter.section(job):
-                formatter.write_dl(
-                    [(f"{each.name:8}", (each.help or "").split("\n\n")[0]) for each in commands]
-                )
-        click.Command.format_options(self, ctx, formatter)
-
-
-@click.group(
-    cls=_Group, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+app = typer.Typer(
+    cls=Program,
+    epilog="askagain run --base-url localhost:8080",
+    context_settings={"help_option_names": ["-h", "--help"]},
+    no_args_is_help=True,
+    add_completion=False,
+    # Brackets in help and in errors are text.
+    rich_markup_mode=None,
+    # A pretty traceback can show local variables, which hold keys.
+    pretty_exceptions_enable=False,
+    pretty_exceptions_show_locals=False,
 )
-@click.version_option(__version__, message="askagain %(version)s", help="Show the version.")
-def _askagain() -> None:
+for module in (
+    demo,
+    run,
+    diagnose,
+    compare,
+    trace,
+    import_,
+    pin,
+    check,
+    report,
+    verify,
+    redact,
+    sets,
+    simulate,
+):
+    app.add_typer(module.app)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"askagain {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _askagain(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
     """Measure how often an LLM endpoint answers identical requests differently under load."""
 
 
@@ -71,13 +82,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         _check(arguments)
         with on_command_line():
-            sys.exit(_askagain.main(arguments, "askagain", standalone_mode=False))
-    except click.ClickException as error:
-        error.show()
-        sys.exit(InputError.exit_code)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
+            app(arguments, prog_name="askagain")
     except (AskagainError, OSError) as error:
         from askagain.cli.output import complain
 
@@ -90,7 +95,7 @@ def main(arguments: list[str] | None = None) -> None:
             file=sys.stderr,
         )
         sys.exit(InputError.exit_code)
-    except (KeyboardInterrupt, click.Abort):
+    except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
 
 

@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast, get_origin
 
 from askagain.endpoint.target import Endpoint
@@ -16,10 +15,10 @@ if TYPE_CHECKING:
 Flags = Mapping[str, Any]
 
 
-def endpoint_from(flags: Flags, or_else: str = "") -> Endpoint:
+def endpoint_from(flags: Flags, or_else: str = "", dry_run: bool = False) -> Endpoint:
     given = _given(flags, Endpoint)
     base_url = given.get("base_url") or os.environ.get("OPENAI_BASE_URL")
-    if not base_url and not flags.get("dry_run"):
+    if not base_url and not dry_run:
         raise InputError(
             "No server was named. Give --base-url, such as --base-url localhost:8080, or set"
             " OPENAI_BASE_URL." + (f" Or give {or_else}." if or_else else "")
@@ -32,35 +31,6 @@ def endpoint_from(flags: Flags, or_else: str = "") -> Endpoint:
         headers[name.strip()] = value.strip()
     given.update(base_url=base_url or "localhost", headers=headers)
     return Endpoint(**given)
-
-
-def second_endpoint_from(flags: Flags, first: Endpoint) -> Endpoint | None:
-    """It gets neither the first one's key nor its headers."""
-    if not flags["compare_endpoint"]:
-        if flags["compare_model"] or flags["compare_api_key_env"] or flags["compare_api"]:
-            raise InputError("The --compare options need --compare-endpoint. Give its URL.")
-        return None
-    return replace(
-        first,
-        base_url=flags["compare_endpoint"],
-        model=flags["compare_model"],
-        api=flags["compare_api"] or first.api,
-        api_key_env=flags["compare_api_key_env"],
-        headers={},
-    )
-
-
-def embedder_from(flags: Flags) -> str | Endpoint | None:
-    embedder: str | None = flags["embedder"]
-    model, api_key_env = flags["embedder_model"], flags["embedder_api_key_env"]
-    if embedder and "://" in embedder:
-        return Endpoint(embedder, model, api_key_env=api_key_env)
-    if model or api_key_env:
-        raise InputError(
-            "--embedder-model and --embedder-api-key-env need an --embedder that starts with"
-            " http:// or https://."
-        )
-    return embedder
 
 
 def prompts_from(
@@ -106,13 +76,9 @@ def options_as_typed(flags: Flags, *holders: type) -> list[str]:
             if isinstance(value, bool):
                 words.append(flag if value else flag.replace("--", "--no-", 1))
             else:
-                values = value if isinstance(value, tuple) else [value]
+                values = value if isinstance(value, list) else [value]
                 words += [f"{flag} {shlex.quote(str(each))}" for each in values]
     return words
-
-
-def file_options_from(flags: Flags) -> dict[str, Any]:
-    return {name: flags[name] for name in ("out", "resume", "force")}
 
 
 def settings_from(flags: Flags) -> Settings:
@@ -122,7 +88,7 @@ def settings_from(flags: Flags) -> Settings:
 
 
 def _given(flags: Flags, holder: type) -> dict[str, Any]:
-    return {name: flags[name] for name in declared_in(holder) if flags.get(name) not in (None, ())}
+    return {name: flags[name] for name in declared_in(holder) if flags.get(name) is not None}
 
 
 def _parsed(declared: Declared, value: Any) -> Any:
@@ -148,4 +114,5 @@ def _number(declared: Declared, text: str) -> Any:
         return declared.kind(text)
     except ValueError:
         kind = "a whole number" if declared.kind is int else "a number"
-        raise InputError(f"{declared.flag}: {text[:40]!r} is not {kind}. Mend it.") from None
+        # Not quoted: --k is easily taken for the place of a key.
+        raise InputError(f"{declared.flag}: a value is not {kind}. Mend it.") from None

@@ -1,57 +1,80 @@
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 from askagain.cli import arguments, options
-from askagain.cli.command import PATH, Flag, OneOf, command, flag_for, flags_for
+from askagain.cli.command import IN_CI, MOST_USED, Command, choice_option, path_option
+from askagain.cli.declared import option_of, options_of, reworded, takes
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
-from askagain.options import FILES, SCHEDULE, PromptOptions, Settings, declared_in
+from askagain.options import FILES, PromptOptions, Settings
 
 if TYPE_CHECKING:
     from askagain.schema.baseline import CheckResult
 
-_GATES = ("max_rate", "baseline", "exact", "level")
+app = typer.Typer()
+
+_LEVELS = ("outcome", "text", "reasoning", "logprobs")
 
 
-@command(
-    "check",
-    options.OPTIONAL_RUN_FILE,
-    *flags_for(Endpoint),
-    *flags_for(PromptOptions),
-    *options.settings(),
-    Flag(["--k"], "Requests in flight, for --max-rate.", SCHEDULE, 8, metavar="K"),
-    Flag(["--n"], "The most repeats, for --max-rate.", SCHEDULE, type=int, metavar="N"),
-    flag_for(declared_in(Settings)["cache"]),
-    Flag(["--out"], "Keep the run, in this file.", FILES, type=PATH, metavar="FILE"),
-    options.FORCE,
-    options.VERBOSE,
-    Flag(
-        ["--max-rate"],
-        "The largest rate allowed, as a fraction: 0.05 is 5%.",
-        type=float,
-        metavar="R",
-    ),
-    Flag(
-        ["--baseline"],
-        "Fail if the answers changed from this pin by more than noise.",
-        type=PATH,
-        metavar="FILE",
-    ),
-    Flag(["--exact"], "Fail on any change, rounding included.", is_flag=True),
-    Flag(
-        ["--level"],
-        "By default, the headline level.",
-        type=OneOf(["outcome", "text", "reasoning", "logprobs"]),
-    ),
-    options.ARM,
-    Flag(["--junit"], "Also write JUnit XML here.", type=PATH, metavar="FILE"),
-    Flag(["--markdown"], "Also write a Markdown summary here.", type=PATH, metavar="FILE"),
-    example="askagain check --base-url localhost:8080 --baseline baseline.json\n"
+@app.command(
+    cls=Command,
+    rich_help_panel=IN_CI,
+    epilog="askagain check --base-url localhost:8080 --baseline baseline.json\n"
     "askagain check --base-url localhost:8080 --max-rate 0.05",
-    first="--base-url --baseline --max-rate --exact --junit --markdown".split(),
 )
-def check(run: Path | None, junit: Path | None, markdown: Path | None, **flags: Any) -> None:
+@takes(
+    *options_of(Endpoint),
+    *options_of(PromptOptions),
+    *options.settings(),
+    reworded(Settings, "k", "Requests in flight, for --max-rate.", default=8),
+    reworded(Settings, "n", "The most repeats, for --max-rate."),
+    option_of(Settings, "cache"),
+    most_used=["--base-url"],
+)
+def check(
+    run: options.OptionalRunFile = None,
+    out: Annotated[
+        Path | None, path_option(help="Keep the run, in this file.", rich_help_panel=FILES)
+    ] = None,
+    force: options.Force = False,
+    verbose: options.Verbose = False,
+    max_rate: Annotated[
+        float | None,
+        typer.Option(
+            metavar="R",
+            help="The largest rate allowed, as a fraction: 0.05 is 5%.",
+            rich_help_panel=MOST_USED,
+        ),
+    ] = None,
+    baseline: Annotated[
+        Path | None,
+        path_option(
+            help="Fail if the answers changed from this pin by more than noise.",
+            rich_help_panel=MOST_USED,
+        ),
+    ] = None,
+    exact: Annotated[
+        bool,
+        typer.Option(
+            "--exact", help="Fail on any change, rounding included.", rich_help_panel=MOST_USED
+        ),
+    ] = False,
+    level: Annotated[
+        str | None, choice_option("--level", _LEVELS, help="By default, the headline level.")
+    ] = None,
+    arm: options.Arm = None,
+    junit: Annotated[
+        Path | None, path_option(help="Also write JUnit XML here.", rich_help_panel=MOST_USED)
+    ] = None,
+    markdown: Annotated[
+        Path | None,
+        path_option(help="Also write a Markdown summary here.", rich_help_panel=MOST_USED),
+    ] = None,
+    **flags: Any,
+) -> None:
     """Gate CI: check a server or a run file against a baseline, a largest rate, or both.
 
     Exits 0 to pass, 1 to fail, 3 if the server or the run is unusable, and 4 if undecided.
@@ -63,17 +86,25 @@ def check(run: Path | None, junit: Path | None, markdown: Path | None, **flags: 
     from askagain.render.screens.check import screen
     from askagain.render.screens.parts import BLANK, path_word
 
-    baseline = flags["baseline"]
     inputs = {path.resolve() for path in (run, baseline) if path}
-    outputs = (junit, markdown, flags["out"])
+    outputs = (junit, markdown, out)
     if clash := next((path for path in outputs if path and path.resolve() in inputs), None):
         raise InputError(f"That would replace {clash}. Choose another file for it.")
     for summary in filter(None, (junit, markdown)):
         # It may be /dev/stdout.
         if summary.is_dir() or not summary.exists():
             refuse_unwritable(summary)
-    result, pin = _of_a_run(run, flags) if run else _of_an_endpoint(flags)
-    if flags["verbose"]:
+    gates = {"max_rate": max_rate, "baseline": baseline, "exact": exact, "level": level}
+    if run:
+        arguments.refuse_live_options(flags, "and a run file was given. Use one or the other.")
+        if out:
+            raise InputError("--out keeps the run of a check with --base-url. Leave it out.")
+        result, pin = _of_a_run(run, arm, gates)
+    else:
+        if arm:
+            raise InputError("--arm picks from a run file. Give one, or leave it out.")
+        result, pin = _of_an_endpoint(flags, gates, out, force, verbose)
+    if verbose:
         output.say([*checks.check_blocks(result), BLANK])
     output.say(screen(result, [*pin, f"--out {path_word(str(baseline))}"] if baseline else None))
     if junit:
@@ -83,40 +114,36 @@ def check(run: Path | None, junit: Path | None, markdown: Path | None, **flags: 
     sys.exit(result.exit_code)
 
 
-def _of_a_run(run: Path, flags: dict[str, Any]) -> "tuple[CheckResult, list[str]]":
+def _of_a_run(run: Path, arm: str | None, gates: dict[str, Any]) -> "tuple[CheckResult, list[str]]":
     """With the words of the command that would pin it."""
     from askagain.api import gating
     from askagain.render.screens.parts import path_word, url_option
     from askagain.store.baselines import holds_answers
 
-    arguments.refuse_live_options(flags, "and a run file was given. Use one or the other.")
-    if flags["out"]:
-        raise InputError("--out keeps the run of a check with --base-url. Leave it out.")
-    result = gating.check(run, arm=flags["arm"], **{name: flags[name] for name in _GATES})
-    if flags["baseline"] and holds_answers(flags["baseline"]):
+    result = gating.check(run, arm=arm, **gates)
+    if gates["baseline"] and holds_answers(gates["baseline"]):
         return result, [f"askagain pin {url_option(None)}", "--renew"]
-    arm = [f"--arm {path_word(flags['arm'])}"] if flags["arm"] else []
-    return result, [f"askagain pin {path_word(str(run))}", *arm]
+    arm_option = [f"--arm {path_word(arm)}"] if arm else []
+    return result, [f"askagain pin {path_word(str(run))}", *arm_option]
 
 
-def _of_an_endpoint(flags: dict[str, Any]) -> "tuple[CheckResult, list[str]]":
+def _of_an_endpoint(
+    flags: arguments.Flags, gates: dict[str, Any], out: Path | None, force: bool, verbose: bool
+) -> "tuple[CheckResult, list[str]]":
     from askagain.api.live_gating import check_endpoint_async
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
     from askagain.prompts.builtin import DEFAULT
     from askagain.render.screens.parts import path_word, url_option
 
-    if flags["arm"]:
-        raise InputError("--arm picks from a run file. Give one, or leave it out.")
     endpoint = arguments.endpoint_from(flags, or_else="a run file")
     prompts = arguments.prompts_if_given(flags, DEFAULT)
-    how: dict[str, Any] = {name: flags[name] for name in (*_GATES, "out", "force")}
-    how |= arguments.settings_from(flags)
+    how: dict[str, Any] = {"out": out, "force": force, **gates, **arguments.settings_from(flags)}
     result = live_run.result_of(
         lambda listen: check_endpoint_async(endpoint, prompts, on_event=listen, **how),
         Watcher(
-            flags["verbose"],
-            shows_plan=flags["verbose"] or flags["max_rate"] is not None,
+            verbose,
+            shows_plan=verbose or gates["max_rate"] is not None,
             shows_spent=False,
         ),
     )

@@ -1,58 +1,44 @@
-"""Commands and options on click, with help in sections."""
+"""What our commands add to Typer's: help in sections, and no echo of what may be a key.
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import MISSING, fields, is_dataclass
-from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+Typer has sections only in its rich help, which reads text as markup and cuts flags short at 80
+columns. It does not export the types of the context and the formatter that it passes, hence Any.
+"""
 
-import click
+from collections.abc import Sequence
+from typing import Any
 
-from askagain.dialects import MODULES
+import typer
+from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
+
 from askagain.errors import InputError
-from askagain.options import ENDPOINT, SECTIONS, Declared, declared_in
+from askagain.options import SECTIONS
 
-PATH = click.Path(path_type=Path, readable=False)
-
-_FIRST = "Most used"
-
-
-class Flag(click.Option):
-    """An option under a heading of the help. `shown_default` is only shown, never passed on."""
-
-    def __init__(
-        self,
-        names: list[str],
-        help_text: str,
-        section: str = "Options",
-        shown_default: Any = None,
-        **more: Any,
-    ) -> None:
-        default = more.get("default", shown_default)
-        self.section, self.meaning = section, help_text
-        self.default_text = "on" if default is True else ""
-        if default is not None and not isinstance(default, bool):
-            self.default_text = str(default)
-        shown = f" [default: {self.default_text}]" if self.default_text else ""
-        super().__init__(names, help=help_text + shown, **more)
+START_HERE, CHANGES = "Start here", "Changes, agents and evaluations"
+IN_CI, RUN_FILES = "In CI", "Run files and more"
+MOST_USED = "Most used"
 
 
-class OneOf(click.Choice[str]):
-    def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
-        # Not quoted: --api is easily taken for the place of a key.
-        return f"choose from {', '.join(self.choices)}."
+class Program(TyperGroup):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """The commands come first, by job, each with its whole first paragraph."""
+        jobs: dict[str, list[tuple[str, str]]] = {}
+        for name, command in self.commands.items():
+            assert isinstance(command, Command)
+            summary = (command.help or "").split("\n\n")[0]
+            jobs.setdefault(str(command.rich_help_panel), []).append((f"{name:8}", summary))
+        _write_example(formatter, self.epilog)
+        _write_sections(formatter, jobs | _option_rows(self.get_params(ctx), ctx))
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        """It is the example, which came before the commands."""
 
 
-class Command(click.Command):
+class Command(TyperCommand):
+    """Its `epilog` is its example, and an option's `rich_help_panel` is its section."""
+
     allow_extra_args = True
 
-    def __init__(
-        self, *args: Any, example: str = "", first: Sequence[str] = (), **more: Any
-    ) -> None:
-        """`first` are the flags that a newcomer needs, which lead the help."""
-        super().__init__(*args, **more)
-        self.example, self._first = example, first
-
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: Any) -> Any:
         if ctx.args:
             # Not quoted: it may be the second half of a header, which is the key.
             raise InputError(
@@ -61,57 +47,51 @@ class Command(click.Command):
             )
         return super().invoke(ctx)
 
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        if self.example:
-            with formatter.section("Example"):
-                for line in self.example.splitlines():
-                    formatter.write(f"  {line}\n")
-        sections: dict[str, list[tuple[str, str]]] = {}
-        for parameter in self.get_params(ctx):
-            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
-                is_first = parameter.opts[-1] in self._first
-                section = _FIRST if is_first else getattr(parameter, "section", "Options")
-                sections.setdefault(section, []).append(row)
-        is_a_run = ENDPOINT in sections
-        order = [_FIRST, *(SECTIONS if is_a_run else ()), *sections]
-        for section in sorted(sections, key=order.index):
-            with formatter.section(section):
-                formatter.write_dl(sections[section], col_max=26)
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """Typer would put braces or brackets around each argument's metavar."""
+        arguments = [each for each in self.params if isinstance(each, TyperArgument)]
+        return ["[OPTIONS]", *(each.metavar or each.name.upper() for each in arguments)]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        _write_example(formatter, self.epilog)
+        _write_sections(formatter, _option_rows(self.get_params(ctx), ctx))
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        """It is the example, which came before the options."""
 
 
-def command(
-    name: str, *parameters: click.Parameter, example: str = "", first: Sequence[str] = ()
-) -> Callable[[Callable[..., None]], click.Command]:
-    """The function gets each parameter as a keyword, and its docstring is the help."""
-    return click.command(name, cls=Command, params=list(parameters), example=example, first=first)
+def choice_option(flag: str, choices: Sequence[str], **how: Any) -> Any:
+    """In place of a Literal, whose error quotes the value: --api is easily given a key."""
+
+    def check(value: str | None) -> str | None:
+        if value is not None and value not in choices:
+            raise typer.BadParameter(f"choose from {', '.join(choices)}.")
+        return value
+
+    return typer.Option(flag, callback=check, metavar=f"[{'|'.join(choices)}]", **how)
 
 
-def flags_for(holder: type, without: Iterable[str] = ()) -> list[Flag]:
-    """For the options of Settings, PromptOptions or Endpoint. One that is left out gives None."""
-    defaults = {f.name: f.default for f in fields(holder)} if is_dataclass(holder) else {}
-    return [
-        flag_for(each, None if defaults.get(name) is MISSING else defaults.get(name))
-        for name, each in declared_in(holder).items()
-        if name not in without
-    ]
+def path_option(metavar: str = "FILE", **how: Any) -> Any:
+    """Typer would refuse a path that cannot be read, even one that is only written to."""
+    return typer.Option(metavar=metavar, readable=False, **how)
 
 
-def flag_for(declared: Declared, field_default: Any = None) -> Flag:
-    option, kind, flag = declared.option, declared.kind, declared.flag
-    how: dict[str, Any] = {"metavar": option.metavar or flag.rpartition("-")[2].upper()}
-    if kind is bool:
-        flag += "" if option.default is False else f"/--no-{flag.removeprefix('--')}"
-        how = {"is_flag": True}
-    elif declared.name == "api":
-        how = {"type": OneOf(list(MODULES))}
-    elif get_origin(kind) is Literal:
-        how = {"type": OneOf(get_args(kind))}
-    elif get_origin(kind) in (list, Mapping):
-        how["multiple"] = True
-    elif kind in (int, float) and not (declared.makes_grid or declared.takes_none):
-        how["type"] = kind
-    shown = option.default if field_default is None else field_default
-    made = Flag([flag, declared.name], option.help, option.section, shown, **how)
-    if kind is bool:
-        made.default = None
-    return made
+def _option_rows(parameters: Sequence[object], ctx: Any) -> dict[str, list[tuple[str, str]]]:
+    sections: dict[str, list[tuple[str, str]]] = {name: [] for name in (MOST_USED, *SECTIONS)}
+    for parameter in parameters:
+        if isinstance(parameter, TyperOption) and (row := parameter.get_help_record(ctx)):
+            sections.setdefault(parameter.rich_help_panel or "Options", []).append(row)
+    return {name: rows for name, rows in sections.items() if rows}
+
+
+def _write_sections(formatter: Any, sections: dict[str, list[tuple[str, str]]]) -> None:
+    for name, rows in sections.items():
+        with formatter.section(name):
+            formatter.write_dl(rows, col_max=26)
+
+
+def _write_example(formatter: Any, example: str | None) -> None:
+    if example:
+        with formatter.section("Example"):
+            for line in example.splitlines():
+                formatter.write(f"  {line}\n")

@@ -2,13 +2,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 from string import ascii_uppercase
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import click
+import typer
 
 from askagain import limits
 from askagain.cli import arguments, options
-from askagain.cli.command import PATH, Flag, command, flags_for
+from askagain.cli.command import CHANGES, MOST_USED, Command, path_option
+from askagain.cli.declared import options_of, takes
 from askagain.cli.sides import Server, sides_from
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
@@ -18,52 +19,68 @@ if TYPE_CHECKING:
     from askagain.measuring.events import Planned
     from askagain.schema.run import Run
 
+app = typer.Typer()
+
 _FOLDER = Path("compare.report")
 _SCORING = ("outcome", "grader")
 # Those of a default audit.
 _USUAL_REQUESTS, _USUAL_K, _USUAL_TOKENS = 400, 8, 500_000
 
 
-@command(
-    "compare",
-    click.Argument(["sides"], nargs=-1, metavar="A B [C ...]"),
-    *flags_for(Endpoint, without=["base_url"]),
-    *flags_for(PromptOptions),
+@app.command(
+    cls=Command,
+    rich_help_panel=CHANGES,
+    epilog="askagain compare localhost:8080 localhost:8081\n"
+    "askagain compare before.json localhost:8080",
+)
+@takes(
+    *options_of(Endpoint, without=["base_url"]),
+    *options_of(PromptOptions),
     *options.settings("label"),
     options.TRIES,
-    Flag(
-        ["--yes"], "Repeat a file's plan even if it is larger than usual.", SCHEDULE, is_flag=True
-    ),
-    Flag(
-        ["--label", "labels"],
-        "What only you know of a URL, such as its flags. One for each, in order.",
-        FILES,
-        multiple=True,
-        metavar="TEXT",
-    ),
-    Flag(
-        ["--out-dir"],
-        "Where the report and the new runs go.",
-        FILES,
-        _FOLDER,
-        type=PATH,
-        metavar="DIR",
-    ),
-    Flag(
-        ["--json", "as_json"],
-        "Print report.json. Files are then written only to a given --out-dir.",
-        FILES,
-        is_flag=True,
-    ),
-    options.ARM,
-    options.COMPARE_ARM,
-    options.DRY_RUN,
-    options.VERBOSE,
-    example="askagain compare localhost:8080 localhost:8081\n"
-    "askagain compare before.json localhost:8080",
-    first="--set --model --label --json".split(),
+    most_used=["--set", "--model"],
 )
-def compare(sides: tuple[str, ...], out_dir: Path | None, as_json: bool, **flags: Any) -> None:
+def compare(
+    sides: Annotated[list[str] | None, typer.Argument(metavar="A B [C ...]")] = None,
+    yes: Annotated[
+        bool,
+        typer.Option(
+            "--yes",
+            help="Repeat a file's plan even if it is larger than usual.",
+            rich_help_panel=SCHEDULE,
+        ),
+    ] = False,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--label",
+            metavar="TEXT",
+            help="What only you know of a URL, such as its flags. One for each, in order.",
+            rich_help_panel=MOST_USED,
+        ),
+    ] = None,
+    out_dir: Annotated[
+        Path | None,
+        path_option(
+            "DIR",
+            help=f"Where the report and the new runs go; {_FOLDER}/ by default.",
+            rich_help_panel=FILES,
+        ),
+    ] = None,
+    as_json: Annotated[
+        bool,
+        typer.Option(
+            "--json",
+            help="Print report.json. Files are then written only to a given --out-dir.",
+            rich_help_panel=MOST_USED,
+        ),
+    ] = False,
+    arm: options.Arm = None,
+    compare_arm: options.CompareArm = None,
+    dry_run: options.DryRun = False,
+    verbose: options.Verbose = False,
+    **flags: Any,
+) -> None:
     """Did my change alter answers? Say how far apart two or more servers are.
 
     Each side is a run file, a baseline or a URL. The first file's plan is repeated on the URLs.
@@ -74,26 +91,26 @@ def compare(sides: tuple[str, ...], out_dir: Path | None, as_json: bool, **flags
     from askagain.cli import results
     from askagain.render.screens.parts import Names
 
-    if not 2 <= len(sides) <= limits.COMPARED_RUNS:
+    if not sides or not 2 <= len(sides) <= limits.COMPARED_RUNS:
         raise InputError(
             f"Give 2 to {limits.COMPARED_RUNS} run files or URLs, as in: askagain compare"
             " localhost:8080 localhost:8081"
         )
-    parsed = sides_from(sides, flags, flags["labels"])
+    parsed = sides_from(sides, flags, labels or [], dry_run)
     folder = out_dir or (None if as_json else _FOLDER)
     files = [side for side in parsed if isinstance(side, Path)]
     results.refuse_replacing(files, folder)
-    runs = _runs(parsed, folder, flags)
-    how: dict[str, Any] = {
-        n: flags[n] for n in ("arm", "compare_arm", *(_SCORING if files else ()))
-    }
-    report = analysing.compare(*runs, details=folder is not None, **how)
+    runs = _runs(parsed, folder, flags, dry_run=dry_run, yes=yes, verbose=verbose)
+    scoring = {name: flags[name] for name in _SCORING} if files else {}
+    report = analysing.compare(
+        *runs, arm=arm, compare_arm=compare_arm, details=folder is not None, **scoring
+    )
     if folder:
         analysing.write_report(report, folder)
     if as_json:
         results.print_json(report)
     else:
-        results.show(report, Names("", folder=str(folder), sides=_titles(parsed)), flags["verbose"])
+        results.show(report, Names("", folder=str(folder), sides=_titles(parsed)), verbose)
     results.exit_if_unusable(
         [r for r, s in zip(runs, parsed, strict=True) if isinstance(s, Server)]
     )
@@ -104,7 +121,13 @@ def _titles(sides: Sequence[Path | Server]) -> list[str | None]:
 
 
 def _runs(
-    sides: Sequence[Path | Server], folder: Path | None, flags: dict[str, Any]
+    sides: Sequence[Path | Server],
+    folder: Path | None,
+    flags: arguments.Flags,
+    *,
+    dry_run: bool,
+    yes: bool,
+    verbose: bool,
 ) -> "list[Run]":
     """The files are opened first, so that a bad one costs no request."""
     from askagain.api import alike, storing
@@ -123,12 +146,12 @@ def _runs(
     if like:
         settings.pop("outcome", None)
     planned = alike.plan_alike(endpoints[0], prompts, like, settings)
-    if flags["dry_run"]:
+    if dry_run:
         live_run.show_dry_run(planned, len(servers))
         sys.exit(0)
     if like:
-        show_plan(planned, "The file's plan", flags["verbose"])
-        _refuse_a_large_plan(planned, flags["yes"])
+        show_plan(planned, "The file's plan", verbose)
+        _refuse_a_large_plan(planned, yes)
     measured = live_run.result_of(
         lambda listen: alike.measure_alike_async(
             endpoints,
@@ -140,7 +163,7 @@ def _runs(
             on_event=listen,
             **settings,
         ),
-        Watcher(flags["verbose"], sides=list(servers), shows_plan=like is None),
+        Watcher(verbose, sides=list(servers), shows_plan=like is None),
     )
     runs |= zip(servers, measured, strict=True)
     return [runs[name] for name in named]

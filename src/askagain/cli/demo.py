@@ -1,17 +1,21 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from askagain.cli.command import command
+import typer
+
+from askagain.cli.command import START_HERE, Command
 
 if TYPE_CHECKING:
     from askagain.schema.report import Report
+
+app = typer.Typer()
 
 FOLDER = Path("askagain-demo")
 
 _SECONDS = 0.02
 
 
-@command("demo")
+@app.command(cls=Command, rich_help_panel=START_HERE)
 def demo() -> None:
     """See it work on a simulated server, in a few seconds. The files go into askagain-demo/."""
     from askagain.api.running import diagnose_async, measure_async

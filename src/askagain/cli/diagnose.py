@@ -1,69 +1,68 @@
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from askagain.cli import arguments, options
-from askagain.cli.command import PATH, Flag, command, flags_for
+from askagain.cli.command import MOST_USED, START_HERE, Command, path_option
+from askagain.cli.declared import options_of, reworded, takes
 from askagain.endpoint.target import Endpoint
-from askagain.options import (
-    DIAGNOSED_PROMPTS,
-    FILES,
-    SCHEDULE,
-    PromptOptions,
-    Settings,
-    declared_in,
-)
+from askagain.options import DIAGNOSED_PROMPTS, FILES, PromptOptions, Settings, declared_in
+
+app = typer.Typer()
 
 _AUDIT_ONLY = [name for name, each in declared_in(Settings).items() if each.option.is_audit_only]
 
 
-@command(
-    "diagnose",
-    *flags_for(Endpoint),
-    *flags_for(PromptOptions),
-    *flags_for(Settings, without=[*_AUDIT_ONLY, "k", "n"]),
-    Flag(
-        ["--k"],
-        "The most requests in flight. By default 8, and then 32 on loopback or with --thorough.",
-        SCHEDULE,
-        metavar="K",
-    ),
-    Flag(
-        ["--n"],
-        "The least number of repeats of each prompt. By default, as few as decide.",
-        SCHEDULE,
-        type=int,
-        metavar="N",
-    ),
-    Flag(
-        ["--thorough"],
-        "Go on to long prompts, long answers and faults as rare as 1%.",
-        SCHEDULE,
-        is_flag=True,
-    ),
-    Flag(
-        ["--against"],
-        "Repeat only what this earlier diagnosis found, and say whether it is fixed.",
-        SCHEDULE,
-        type=PATH,
-        metavar="FILE",
-    ),
-    Flag(
-        ["--out"],
-        "Where the run file goes; after.json with --against.",
-        FILES,
-        "diagnosis.json",
-        type=PATH,
-        metavar="FILE",
-    ),
-    options.RESUME,
-    options.FORCE,
-    options.DRY_RUN,
-    options.VERBOSE,
-    example="askagain diagnose --base-url localhost:8080 --set request.json\n"
+@app.command(
+    cls=Command,
+    rich_help_panel=START_HERE,
+    epilog="askagain diagnose --base-url localhost:8080 --set request.json\n"
     "askagain diagnose --base-url localhost:8080 --against diagnosis.json",
-    first="--base-url --model --set --prompt --against --thorough".split(),
 )
-def diagnose(against: Path | None, thorough: bool, verbose: bool, **flags: Any) -> None:
+@takes(
+    *options_of(Endpoint),
+    *options_of(PromptOptions),
+    *options_of(Settings, without=[*_AUDIT_ONLY, "k", "n"]),
+    reworded(
+        Settings,
+        "k",
+        "The most requests in flight. By default 8, and then 32 on loopback or with --thorough.",
+    ),
+    reworded(
+        Settings, "n", "The least number of repeats of each prompt. By default, as few as decide."
+    ),
+    most_used="--base-url --model --set --prompt".split(),
+)
+def diagnose(
+    thorough: Annotated[
+        bool,
+        typer.Option(
+            "--thorough",
+            help="Go on to long prompts, long answers and faults as rare as 1%.",
+            rich_help_panel=MOST_USED,
+        ),
+    ] = False,
+    against: Annotated[
+        Path | None,
+        path_option(
+            help="Repeat only what this earlier diagnosis found, and say whether it is fixed.",
+            rich_help_panel=MOST_USED,
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        path_option(
+            help="Where the run file goes: diagnosis.json, or after.json with --against.",
+            rich_help_panel=FILES,
+        ),
+    ] = None,
+    resume: options.Resume = False,
+    force: options.Force = False,
+    dry_run: options.DryRun = False,
+    verbose: options.Verbose = False,
+    **flags: Any,
+) -> None:
     """Why, and is it fixed? Reproduce it, name what it goes with, and confirm a fix."""
     from askagain.api import running
     from askagain.cli import live_run
@@ -71,22 +70,22 @@ def diagnose(against: Path | None, thorough: bool, verbose: bool, **flags: Any) 
     from askagain.experiments.diagnosis.diagnosis import default_prompts
     from askagain.render.screens.parts import Names
 
-    flags["out"] = out = flags["out"] or Path("after.json" if against else "diagnosis.json")
-    endpoint, prompts = arguments.endpoint_from(flags), None
-    if not against or any(flags[name] not in (None, ()) for name in declared_in(PromptOptions)):
+    out = out or Path("after.json" if against else "diagnosis.json")
+    endpoint, prompts = arguments.endpoint_from(flags, dry_run=dry_run), None
+    if not against or any(flags[name] is not None for name in declared_in(PromptOptions)):
         prompts = arguments.prompts_from(flags, default_prompts(), DIAGNOSED_PROMPTS)
     how: dict[str, Any] = {
         "thorough": thorough,
         "against": against,
         **arguments.settings_from(flags),
     }
-    if flags["dry_run"]:
+    if dry_run:
         live_run.show_dry_run(running.plan(endpoint, prompts, diagnosing=True, **how))
         return
-    how |= arguments.file_options_from(flags)
+    how |= {"out": out, "resume": resume, "force": force}
     finished = live_run.drive(
         lambda listen: running.diagnose_async(endpoint, prompts, on_event=listen, **how),
-        Watcher(verbose, resume=flags["resume"]),
+        Watcher(verbose, resume=resume),
     )
     names = Names(
         str(out), url=endpoint.public_url, before=str(against or out), after=options.free_name(out)

@@ -2,62 +2,48 @@
 
 from itertools import count
 from pathlib import Path
+from typing import Annotated
 
-import click
+import typer
 
-from askagain.cli.command import PATH, Flag, flag_for, flags_for
-from askagain.options import FILES, SCHEDULE, PromptOptions, Settings, declared_in
+from askagain.cli.command import path_option
+from askagain.cli.declared import options_of, reworded
+from askagain.options import FILES, Declared, Settings
 
-RUN_FILE = click.Argument(["run"], type=PATH)
-OPTIONAL_RUN_FILE = click.Argument(["run"], type=PATH, required=False)
-FORCE = Flag(["--force"], "Replace an existing file.", FILES, is_flag=True)
-RESUME = Flag(["--resume"], "Send only what has no recorded result.", FILES, is_flag=True)
-DRY_RUN = Flag(
-    ["--dry-run"],
-    "Print the requests and the most that they can cost. Contacts nothing.",
-    FILES,
-    is_flag=True,
-)
-VERBOSE = Flag(["-v", "--verbose"], "Print every figure and table too.", is_flag=True)
-TRIES = Flag(
-    ["--n"],
-    "Tries of each prompt: 2 by default, or 10 where answers are sampled.",
-    SCHEDULE,
-    type=int,
-    metavar="N",
-)
-ARM = Flag(["--arm"], "Use this arm in place of the headline arm.", metavar="ARM")
-COMPARE_ARM = Flag(["--compare-arm"], "The same, in the other runs.", metavar="ARM")
-OUTCOME = flag_for(declared_in(Settings)["outcome"])
-GRADER = flag_for(declared_in(Settings)["grader"])
-ENCODING = flag_for(declared_in(PromptOptions)["encoding"])
-EMBEDDER = [
-    Flag(
-        ["--embedder"],
-        "For cosine similarity: a hub name, a folder or an embeddings URL. Alone, it is"
-        " Xenova/all-MiniLM-L6-v2.",
-        is_flag=False,
-        flag_value="default",
-        metavar="[EMBEDDER]",
-    ),
-    Flag(["--embedder-model"], "The model at an embeddings URL.", metavar="MODEL"),
-    Flag(
-        ["--embedder-api-key-env"],
-        "The variable with that URL's key. By default none is sent.",
-        metavar="VAR",
+RunFile = Annotated[Path, typer.Argument(metavar="RUN", readable=False)]
+OptionalRunFile = Annotated[Path | None, typer.Argument(metavar="[RUN]", readable=False)]
+Out = Annotated[Path, path_option(help="Where the run file goes.", rich_help_panel=FILES)]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace an existing file.", rich_help_panel=FILES)
+]
+Resume = Annotated[
+    bool,
+    typer.Option("--resume", help="Send only what has no recorded result.", rich_help_panel=FILES),
+]
+DryRun = Annotated[
+    bool,
+    typer.Option(
+        "--dry-run",
+        help="Print the requests and the most that they can cost. Contacts nothing.",
+        rich_help_panel=FILES,
     ),
 ]
+Verbose = Annotated[bool, typer.Option("-v", "--verbose", help="Print every figure and table too.")]
+Arm = Annotated[
+    str | None,
+    typer.Option("--arm", metavar="ARM", help="Use this arm in place of the headline arm."),
+]
+CompareArm = Annotated[str | None, typer.Option(metavar="ARM", help="The same, in the other runs.")]
+
+TRIES = reworded(
+    Settings, "n", "Tries of each prompt: 2 by default, or 10 where answers are sampled."
+)
 
 
-def settings(*but: str) -> list[Flag]:
+def settings(*but: str) -> list[Declared]:
     """Those of a run that takes its prompts one at a time, in an order of its own."""
     scheduling = ("k", "mode", "control", "control_n", "filler", "cache", "n")
-    return flags_for(Settings, without=[*scheduling, *but])
-
-
-def out(default: str | None) -> Flag:
-    how = {"default": Path(default)} if default else {"required": True}
-    return Flag(["--out"], "Where the run file goes.", FILES, type=PATH, metavar="FILE", **how)
+    return options_of(Settings, without=[*scheduling, *but])
 
 
 def free_name(beside: Path, stem: str = "after") -> str:

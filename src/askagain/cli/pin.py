@@ -1,40 +1,61 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
+
+import typer
 
 from askagain.cli import arguments, options
-from askagain.cli.command import PATH, Flag, command, flags_for
+from askagain.cli.command import IN_CI, MOST_USED, Command, path_option
+from askagain.cli.declared import options_of, takes
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.options import FILES, PromptOptions
 
-if TYPE_CHECKING:
-    from askagain.schema.baseline import Baseline
+app = typer.Typer()
 
 
-@command(
-    "pin",
-    options.OPTIONAL_RUN_FILE,
-    *flags_for(Endpoint),
-    *flags_for(PromptOptions),
+@app.command(cls=Command, rich_help_panel=IN_CI, epilog="askagain pin --base-url localhost:8080")
+@takes(
+    *options_of(Endpoint),
+    *options_of(PromptOptions),
     *options.settings("record_base_url"),
     options.TRIES,
-    Flag(
-        ["--out"],
-        "Where the baseline goes. An older baseline is replaced.",
-        FILES,
-        type=PATH,
-        default=Path("baseline.json"),
-        metavar="FILE",
-    ),
-    Flag(["--add"], "Add another restart or day to the baseline at --out.", FILES, is_flag=True),
-    Flag(["--renew"], "Pin afresh the prompts and settings of that baseline.", FILES, is_flag=True),
-    Flag(["--force"], "Replace a file that is not a baseline.", FILES, is_flag=True),
-    options.ARM,
-    options.VERBOSE,
-    example="askagain pin --base-url localhost:8080",
-    first="--base-url --model --set --out --add --renew".split(),
+    most_used="--base-url --model --set".split(),
 )
-def pin(run: Path | None, out: Path, arm: str | None, **flags: Any) -> None:
+def pin(
+    run: options.OptionalRunFile = None,
+    out: Annotated[
+        Path,
+        path_option(
+            help="Where the baseline goes. An older baseline is replaced.",
+            rich_help_panel=MOST_USED,
+        ),
+    ] = Path("baseline.json"),
+    add: Annotated[
+        bool,
+        typer.Option(
+            "--add",
+            help="Add another restart or day to the baseline at --out.",
+            rich_help_panel=MOST_USED,
+        ),
+    ] = False,
+    renew: Annotated[
+        bool,
+        typer.Option(
+            "--renew",
+            help="Pin afresh the prompts and settings of that baseline.",
+            rich_help_panel=MOST_USED,
+        ),
+    ] = False,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force", help="Replace a file that is not a baseline.", rich_help_panel=FILES
+        ),
+    ] = False,
+    arm: options.Arm = None,
+    verbose: options.Verbose = False,
+    **flags: Any,
+) -> None:
     """Record a server's answers as a baseline for `check`.
 
     With --base-url, the baseline holds the prompts, settings and answers as text, and no key or
@@ -42,23 +63,39 @@ def pin(run: Path | None, out: Path, arm: str | None, **flags: Any) -> None:
     """
     from askagain.analysis.gates.pinned_endpoints import summary_of
     from askagain.api import gating
-    from askagain.cli import output
+    from askagain.api.live_gating import pin_endpoint_async
+    from askagain.cli import live_run, output
+    from askagain.cli.watcher import Watcher
+    from askagain.prompts.builtin import DEFAULT
     from askagain.render.screens import pin as screens
     from askagain.render.screens.parts import path_word, url_option
 
     if run:
         arguments.refuse_live_options(flags, "and a run file was given. Use one or the other.")
-        if flags["add"] or flags["renew"]:
+        if add or renew:
             raise InputError(
                 "--add and --renew ask a server. Give --base-url in place of the file."
             )
-        baseline = gating.pin(run, out, arm=arm, force=flags["force"])
+        baseline = gating.pin(run, out, arm=arm, force=force)
         output.say(screens.of_a_run(baseline, str(out), arm))
         return
     if arm:
         raise InputError("--arm picks from a run file. Give one, or leave it out.")
     endpoint = arguments.endpoint_from(flags, or_else="a run file")
-    baseline = _pinned(endpoint, out, flags)
+    prompts, settings = arguments.prompts_if_given(flags, DEFAULT), arguments.settings_from(flags)
+    baseline = live_run.result_of(
+        lambda listen: pin_endpoint_async(
+            endpoint,
+            prompts,
+            out=out,
+            add=add,
+            renew=renew,
+            force=force,
+            on_event=listen,
+            **settings,
+        ),
+        Watcher(verbose),
+    )
     check = [
         f"askagain check {url_option(endpoint.public_url)}",
         *arguments.options_as_typed(flags, Endpoint),
@@ -66,25 +103,3 @@ def pin(run: Path | None, out: Path, arm: str | None, **flags: Any) -> None:
         f"--baseline {path_word(str(out))}",
     ]
     output.say(screens.of_an_endpoint(summary_of(baseline), str(out), check))
-
-
-def _pinned(endpoint: Endpoint, out: Path, flags: dict[str, Any]) -> "Baseline":
-    from askagain.api.live_gating import pin_endpoint_async
-    from askagain.cli import live_run
-    from askagain.cli.watcher import Watcher
-    from askagain.prompts.builtin import DEFAULT
-
-    prompts, settings = arguments.prompts_if_given(flags, DEFAULT), arguments.settings_from(flags)
-    return live_run.result_of(
-        lambda listen: pin_endpoint_async(
-            endpoint,
-            prompts,
-            out=out,
-            add=flags["add"],
-            renew=flags["renew"],
-            force=flags["force"],
-            on_event=listen,
-            **settings,
-        ),
-        Watcher(flags["verbose"]),
-    )

@@ -1,18 +1,16 @@
-from pathlib import Path
+import typer
 
 from askagain.cli import options
-from askagain.cli.command import command
+from askagain.cli.command import RUN_FILES, Command
 from askagain.errors import InputError
 
+app = typer.Typer()
 
-@command(
-    "redact",
-    options.RUN_FILE,
-    options.out(None),
-    options.FORCE,
-    example="askagain redact run.json --out shared.json",
+
+@app.command(
+    cls=Command, rich_help_panel=RUN_FILES, epilog="askagain redact run.json --out shared.json"
 )
-def redact(run: Path, out: Path, force: bool) -> None:
+def redact(run: options.RunFile, out: options.Out, force: options.Force = False) -> None:
     """Copy a run file without its prompts, responses, tokens and outcome values. Rates stay."""
     from askagain.api import storing
     from askagain.cli import output

@@ -1,43 +1,60 @@
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from askagain.cli import arguments, options
-from askagain.cli.command import PATH, Flag, command
+import typer
 
-_PASSED_ON = ("outcome", "grader", "arm", "model_label", "similarity")
-
-
-@command(
-    "report",
-    options.RUN_FILE,
-    Flag(
-        ["--compare"],
-        "Set the run against this one. Repeatable.",
-        type=PATH,
-        multiple=True,
-        metavar="RUN_B",
-    ),
-    Flag(
-        ["--out-dir"],
-        "Where the files go; run.report/ beside run.json by default.",
-        type=PATH,
-        metavar="DIR",
-    ),
-    Flag(["--json", "as_json"], "Print report.json and write nothing.", is_flag=True),
-    options.OUTCOME,
-    options.GRADER,
-    options.ARM,
-    options.COMPARE_ARM,
-    Flag(["--model-label"], "Show the model under this name.", metavar="LABEL"),
-    Flag(["--compare-model-label"], "The same, for the second run.", metavar="LABEL"),
-    Flag(["--similarity"], "Measure how alike the answers are.", is_flag=True),
-    *options.EMBEDDER,
-    options.VERBOSE,
-    example="askagain report run.json",
-    first="--out-dir --json --verbose".split(),
+from askagain.cli import options
+from askagain.cli.command import MOST_USED, RUN_FILES, path_option
+from askagain.cli.declared import option_of, takes
+from askagain.cli.embedder import (
+    CommandWithEmbedder,
+    Embedder,
+    EmbedderKeyVariable,
+    EmbedderModel,
+    embedder_from,
 )
+from askagain.options import Settings
+
+app = typer.Typer()
+
+
+@app.command(cls=CommandWithEmbedder, rich_help_panel=RUN_FILES, epilog="askagain report run.json")
+@takes(option_of(Settings, "outcome"), option_of(Settings, "grader"))
 def report(
-    run: Path, compare: tuple[Path, ...], out_dir: Path | None, as_json: bool, **flags: Any
+    run: options.RunFile,
+    compare: Annotated[
+        list[Path] | None, path_option("RUN_B", help="Set the run against this one. Repeatable.")
+    ] = None,
+    out_dir: Annotated[
+        Path | None,
+        path_option(
+            "DIR",
+            help="Where the files go; run.report/ beside run.json by default.",
+            rich_help_panel=MOST_USED,
+        ),
+    ] = None,
+    as_json: Annotated[
+        bool,
+        typer.Option(
+            "--json", help="Print report.json and write nothing.", rich_help_panel=MOST_USED
+        ),
+    ] = False,
+    arm: options.Arm = None,
+    compare_arm: options.CompareArm = None,
+    model_label: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="Show the model under this name.")
+    ] = None,
+    compare_model_label: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="The same, for the second run.")
+    ] = None,
+    similarity: Annotated[
+        bool, typer.Option("--similarity", help="Measure how alike the answers are.")
+    ] = False,
+    embedder: Embedder = None,
+    embedder_model: EmbedderModel = None,
+    embedder_api_key_env: EmbedderKeyVariable = None,
+    verbose: options.Verbose = False,
+    **flags: Any,
 ) -> None:
     """Recompute a run file's report, and write it as JSON, Markdown, HTML and a PNG card."""
     from contextlib import closing
@@ -49,8 +66,11 @@ def report(
     from askagain.render.screens.parts import Names
 
     with closing(Meter()) as meter:
-        how: dict[str, Any] = {name: flags[name] for name in _PASSED_ON} | {
-            "embedder": arguments.embedder_from(flags),
+        how: dict[str, Any] = flags | {
+            "arm": arm,
+            "model_label": model_label,
+            "similarity": similarity,
+            "embedder": embedder_from(embedder, embedder_model, embedder_api_key_env),
             "on_embedded": lambda done, total: meter.update("Embedding", done, total),
             "details": not as_json,
         }
@@ -60,8 +80,8 @@ def report(
             result = analysing.compare(
                 run,
                 *compare,
-                compare_arm=flags["compare_arm"],
-                compare_model_label=flags["compare_model_label"],
+                compare_arm=compare_arm,
+                compare_model_label=compare_model_label,
                 **how,
             )
     if outdated := why_outdated(run, result.conditions["started_at"]):
@@ -70,12 +90,12 @@ def report(
         results.print_json(result)
         return
     folder = out_dir or default_folder(run)
-    results.refuse_replacing([run, *compare], folder)
+    results.refuse_replacing([run, *(compare or [])], folder)
     analysing.write_report(result, folder)
     before = None if result.against else str(run)
     after = options.free_name(run) if result.symptom else options.name_for_a_diagnosis()
     names = Names(str(run), folder=str(folder), before=before, after=after)
-    results.show(result, names, flags["verbose"])
+    results.show(result, names, verbose)
 
 
 def default_folder(run: Path) -> Path:

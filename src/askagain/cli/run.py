@@ -1,43 +1,70 @@
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
 
 from askagain.cli import arguments, options
-from askagain.cli.command import Flag, OneOf, command, flags_for
+from askagain.cli.command import START_HERE, Command, choice_option
+from askagain.cli.declared import options_of, takes
 from askagain.dialects import MODULES
 from askagain.endpoint.target import Endpoint
+from askagain.errors import InputError
 from askagain.options import PromptOptions, Settings
+
+app = typer.Typer()
 
 _SECOND = "Second endpoint"
 
 
-@command(
-    "run",
-    *flags_for(Endpoint),
-    *flags_for(PromptOptions),
-    *flags_for(Settings),
-    options.out("run.json"),
-    options.RESUME,
-    options.FORCE,
-    options.DRY_RUN,
-    options.VERBOSE,
-    Flag(
-        ["--compare-endpoint"],
-        "Then send the same requests here, into run.compare.json.",
-        _SECOND,
-        metavar="URL",
-    ),
-    Flag(["--compare-model"], "Its model.", _SECOND, metavar="MODEL"),
-    Flag(["--compare-api"], "Its API, if not the same.", _SECOND, type=OneOf(list(MODULES))),
-    Flag(
-        ["--compare-api-key-env"],
-        "The variable with its key. By default none is sent.",
-        _SECOND,
-        metavar="VAR",
-    ),
-    example="askagain run --base-url localhost:8080\n"
+@app.command(
+    cls=Command,
+    rich_help_panel=START_HERE,
+    epilog="askagain run --base-url localhost:8080\n"
     "askagain run --base-url localhost:8080 --set request.json",
-    first="--base-url --model --set --prompt --limit --n --k --max-tokens".split(),
 )
-def run(verbose: bool, **flags: Any) -> None:
+@takes(
+    *options_of(Endpoint),
+    *options_of(PromptOptions),
+    *options_of(Settings),
+    most_used="--base-url --model --set --prompt --limit --n --k --max-tokens".split(),
+)
+def run(
+    out: options.Out = Path("run.json"),
+    resume: options.Resume = False,
+    force: options.Force = False,
+    dry_run: options.DryRun = False,
+    verbose: options.Verbose = False,
+    compare_endpoint: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Then send the same requests here, into run.compare.json.",
+            rich_help_panel=_SECOND,
+        ),
+    ] = None,
+    compare_model: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Its model.", rich_help_panel=_SECOND)
+    ] = None,
+    compare_api: Annotated[
+        str | None,
+        choice_option(
+            "--compare-api",
+            list(MODULES),
+            help="Its API, if not the same.",
+            rich_help_panel=_SECOND,
+        ),
+    ] = None,
+    compare_api_key_env: Annotated[
+        str | None,
+        typer.Option(
+            metavar="VAR",
+            help="The variable with its key. By default none is sent.",
+            rich_help_panel=_SECOND,
+        ),
+    ] = None,
+    **flags: Any,
+) -> None:
     """Is it happening? Repeat each prompt under load, and count the answers that differ."""
     from askagain.api import running
     from askagain.cli import live_run
@@ -46,13 +73,24 @@ def run(verbose: bool, **flags: Any) -> None:
     from askagain.prompts.builtin import DEFAULT
     from askagain.render.screens.parts import Names
 
-    endpoint = arguments.endpoint_from(flags)
-    second = arguments.second_endpoint_from(flags, endpoint)
+    endpoint, second = arguments.endpoint_from(flags, dry_run=dry_run), None
+    if compare_endpoint:
+        # It gets neither the first one's key nor its headers.
+        second = replace(
+            endpoint,
+            base_url=compare_endpoint,
+            model=compare_model,
+            api=compare_api or endpoint.api,
+            api_key_env=compare_api_key_env,
+            headers={},
+        )
+    elif compare_model or compare_api_key_env or compare_api:
+        raise InputError("The --compare options need --compare-endpoint. Give its URL.")
     settings, prompts = arguments.settings_from(flags), arguments.prompts_from(flags, DEFAULT)
-    if flags["dry_run"]:
+    if dry_run:
         live_run.show_dry_run(running.plan(endpoint, prompts, **settings), 2 if second else 1)
         return
-    how: dict[str, Any] = {**arguments.file_options_from(flags), **settings}
+    how: dict[str, Any] = {"out": out, "resume": resume, "force": force, **settings}
 
     async def measure(listen: Listener) -> None:
         if second:
@@ -60,9 +98,9 @@ def run(verbose: bool, **flags: Any) -> None:
         else:
             await running.measure_async(endpoint, prompts, on_event=listen, **how)
 
-    watcher = Watcher(verbose, resume=flags["resume"], sides="AB" if second else "")
+    watcher = Watcher(verbose, resume=resume, sides="AB" if second else "")
     names = Names(
-        str(flags["out"]),
+        str(out),
         url=endpoint.public_url,
         again=arguments.options_as_typed(flags, Endpoint),
         after=options.name_for_a_diagnosis(),

@@ -1,7 +1,11 @@
-from askagain.cli.command import command
+import typer
+
+from askagain.cli.command import RUN_FILES, Command
+
+app = typer.Typer()
 
 
-@command("sets")
+@app.command(cls=Command, rich_help_panel=RUN_FILES)
 def sets() -> None:
     """List the built-in prompt sets."""
     from askagain.cli import output

@@ -20,7 +20,9 @@ class Server:
     label: str | None
 
 
-def sides_from(words: Sequence[str], flags: Flags, labels: Sequence[str]) -> list[Path | Server]:
+def sides_from(
+    words: Sequence[str], flags: Flags, labels: Sequence[str], dry_run: bool
+) -> list[Path | Server]:
     """The default key, and any header, go to the first URL alone."""
     sides: list[Path | Server] = []
     servers = 0
@@ -38,7 +40,7 @@ def sides_from(words: Sequence[str], flags: Flags, labels: Sequence[str]) -> lis
                 " localhost:8080,model=smol,api_key_env=MY_KEY."
             )
         label = own.pop("label", None) or next(iter(labels[servers:]), None)
-        endpoint = endpoint_from({**flags, **own, "base_url": url})
+        endpoint = endpoint_from({**flags, **own, "base_url": url}, dry_run=dry_run)
         if servers:
             endpoint = replace(endpoint, api_key_env=own.get("api_key_env"), headers={})
         sides.append(Server(endpoint, label))

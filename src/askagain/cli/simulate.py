@@ -1,39 +1,60 @@
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-from askagain.cli.command import PATH, Flag, command
+import typer
+
+from askagain.cli.command import MOST_USED, RUN_FILES, Command, path_option
+
+app = typer.Typer()
 
 
-@command(
-    "simulate",
-    Flag(["--port"], "On 127.0.0.1; 0 takes a free one.", default=0),
-    Flag(
-        ["--plant"],
-        "alone, load, neighbours, cache, stream, seed_ignored, temperature_ignored, backends,"
-        " replayed, queued, empty, jitter, drift, restart, first, prefix, block, corruption,"
-        " schema, unseeded, leak, previous, length, logprobs, zero_unset or stock_opening."
-        " Repeatable.",
-        multiple=True,
-    ),
-    Flag(["--flip"], "The chance of a prompt's second answer.", default=0.3),
-    Flag(["--fragile"], "The share of prompts that have a second answer.", default=1.0),
-    Flag(["--load-from"], "Requests in flight at which load begins to act.", default=2),
-    Flag(["--long-from"], "Prompt tokens past which length acts.", default=4096),
-    Flag(["--state-every"], "Requests for which a drifting state lasts.", default=20),
-    Flag(["--fault"], "429, 500, reset, stall, error_then_done, no_finish, html or endless."),
-    Flag(["--fault-every"], "Fail one request in this many.", default=50),
-    Flag(["--seconds"], "How long a reply takes.", default=0.05),
-    Flag(["--tokens"], "How long a reply is.", default=24),
-    Flag(["--chunks"], "The events in a streamed reply.", default=6),
-    Flag(["--weights"], "Another value gives other answers under the same name.", default="a"),
-    Flag(["--seed"], "Seeds the planted randomness.", default=0),
-    Flag(
-        ["--log"], "Append each request here, with the number in flight.", type=PATH, metavar="FILE"
-    ),
-    example="askagain simulate --port 8080 --plant load,cache",
-    first="--port --plant".split(),
+@app.command(
+    cls=Command,
+    rich_help_panel=RUN_FILES,
+    epilog="askagain simulate --port 8080 --plant load,cache",
 )
-def simulate(port: int, plant: tuple[str, ...], log: Path | None, **given: Any) -> None:
+def simulate(
+    port: Annotated[
+        int, typer.Option(help="On 127.0.0.1; 0 takes a free one.", rich_help_panel=MOST_USED)
+    ] = 0,
+    plant: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME,...",
+            help="alone, load, neighbours, cache, stream, seed_ignored, temperature_ignored,"
+            " backends, replayed, queued, empty, jitter, drift, restart, first, prefix, block,"
+            " corruption, schema, unseeded, leak, previous, length, logprobs, zero_unset or"
+            " stock_opening. Repeatable.",
+            rich_help_panel=MOST_USED,
+        ),
+    ] = None,
+    flip: Annotated[float, typer.Option(help="The chance of a prompt's second answer.")] = 0.3,
+    fragile: Annotated[
+        float, typer.Option(help="The share of prompts that have a second answer.")
+    ] = 1.0,
+    load_from: Annotated[
+        int, typer.Option(help="Requests in flight at which load begins to act.")
+    ] = 2,
+    long_from: Annotated[int, typer.Option(help="Prompt tokens past which length acts.")] = 4096,
+    state_every: Annotated[
+        int, typer.Option(help="Requests for which a drifting state lasts.")
+    ] = 20,
+    fault: Annotated[
+        str | None,
+        typer.Option(help="429, 500, reset, stall, error_then_done, no_finish, html or endless."),
+    ] = None,
+    fault_every: Annotated[int, typer.Option(help="Fail one request in this many.")] = 50,
+    seconds: Annotated[float, typer.Option(help="How long a reply takes.")] = 0.05,
+    tokens: Annotated[int, typer.Option(help="How long a reply is.")] = 24,
+    chunks: Annotated[int, typer.Option(help="The events in a streamed reply.")] = 6,
+    weights: Annotated[
+        str, typer.Option(help="Another value gives other answers under the same name.")
+    ] = "a",
+    seed: Annotated[int, typer.Option(help="Seeds the planted randomness.")] = 0,
+    log: Annotated[
+        Path | None, path_option(help="Append each request here, with the number in flight.")
+    ] = None,
+) -> None:
     """Serve a simulated endpoint with planted behaviour and a known true rate, until Ctrl-C."""
     import json
     import os
@@ -44,7 +65,21 @@ def simulate(port: int, plant: tuple[str, ...], log: Path | None, **given: Any) 
     from askagain.schema.formatting import percent
     from askagain.simulator import PLANTS, Behaviour, Simulator
 
-    behaviour = Behaviour(plant=[name for names in plant for name in names.split(",")], **given)
+    behaviour = Behaviour(
+        plant=[name for names in plant or [] for name in names.split(",")],
+        flip=flip,
+        fragile=fragile,
+        load_from=load_from,
+        long_from=long_from,
+        state_every=state_every,
+        fault=fault,
+        fault_every=fault_every,
+        seconds=seconds,
+        tokens=tokens,
+        chunks=chunks,
+        weights=weights,
+        seed=seed,
+    )
     with (
         (log or Path(os.devnull)).open("a", buffering=1) as file,
         Simulator(

@@ -1,45 +1,56 @@
 import os
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import click
+import typer
 
 from askagain import limits
 from askagain.cli import arguments, options
-from askagain.cli.command import Flag, command, flag_for
+from askagain.cli.command import CHANGES, Command
+from askagain.cli.declared import option_of, reworded, takes
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
-from askagain.options import ENDPOINT, LIMITS, SCHEDULE, Settings, declared_in
+from askagain.options import LIMITS, Settings
+
+app = typer.Typer()
 
 
-@command(
-    "trace",
-    click.Argument(["program"], nargs=-1, metavar="-- COMMAND ..."),
-    Flag(
-        ["--base-url"],
-        "The server that the program's calls go to. Falls back to the variable that is set.",
-        ENDPOINT,
-        metavar="URL",
-    ),
-    *(flag_for(declared_in(Endpoint)[name]) for name in ("api", "ca_bundle")),
-    Flag(["--n"], "How many times to run the program.", SCHEDULE, default=10, metavar="N"),
-    Flag(["--k"], "How many to run at once.", SCHEDULE, default=1, metavar="K"),
-    Flag(
-        ["--timeout", "seconds"],
-        "Seconds after which a run of the program counts as hung.",
-        LIMITS,
-        default=float(limits.PROGRAM_SECONDS),
-        metavar="SECONDS",
-    ),
-    options.out("trace.json"),
-    options.FORCE,
-    flag_for(declared_in(Settings)["label"]),
-    Flag(["--show-output"], "Let the program's own output through.", is_flag=True),
-    options.VERBOSE,
-    example="askagain trace --base-url localhost:8080 --n 10 -- python agent.py",
-    first="--base-url --api --n".split(),
+@app.command(
+    cls=Command,
+    rich_help_panel=CHANGES,
+    epilog="askagain trace --base-url localhost:8080 --n 10 -- python agent.py",
 )
-def trace(program: tuple[str, ...], out: Path, seconds: float, **flags: Any) -> None:
+@takes(
+    reworded(
+        Endpoint,
+        "base_url",
+        "The server that the program's calls go to. Falls back to the variable that is set.",
+    ),
+    option_of(Endpoint, "api"),
+    option_of(Endpoint, "ca_bundle"),
+    reworded(Settings, "n", "How many times to run the program.", default=10),
+    reworded(Settings, "k", "How many to run at once.", default=1),
+    option_of(Settings, "label"),
+    most_used="--base-url --api --n".split(),
+)
+def trace(
+    program: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND ...")] = None,
+    timeout: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS",
+            help="Seconds after which a run of the program counts as hung.",
+            rich_help_panel=LIMITS,
+        ),
+    ] = float(limits.PROGRAM_SECONDS),
+    out: options.Out = Path("trace.json"),
+    force: options.Force = False,
+    show_output: Annotated[
+        bool, typer.Option("--show-output", help="Let the program's own output through.")
+    ] = False,
+    verbose: options.Verbose = False,
+    **flags: Any,
+) -> None:
     """Does my agent flake? Run any program N times, and find where its runs part.
 
     Its side effects happen N times too. It is pointed at a pass-through by OPENAI_BASE_URL, or
@@ -61,12 +72,15 @@ def trace(program: tuple[str, ...], out: Path, seconds: float, **flags: Any) -> 
         if not flags["base_url"]:
             raise InputError("No server was named. Give --base-url, or set ANTHROPIC_BASE_URL.")
     endpoint = arguments.endpoint_from(flags)
-    how = {name: flags[name] for name in ("n", "k", "force", "label", "show_output")}
+    how: dict[str, Any] = {"force": force, "show_output": show_output}
+    how |= arguments.settings_from(flags)
+    if isinstance(how.get("k"), list):
+        raise InputError("A trace makes no grid. Give --k one number.")
     finished = live_run.drive(
         lambda listen: trace_async(
-            endpoint, program, timeout=seconds, out=out, on_event=listen, **how
+            endpoint, program, timeout=timeout, out=out, on_event=listen, **how
         ),
-        Watcher(flags["verbose"], title="Running the program"),
+        Watcher(verbose, title="Running the program"),
     )
     again = arguments.options_as_typed({"ca_bundle": flags["ca_bundle"]}, Endpoint)
     if is_anthropic and os.environ.get("ANTHROPIC_API_KEY"):
@@ -74,5 +88,5 @@ def trace(program: tuple[str, ...], out: Path, seconds: float, **flags: Any) -> 
     live_run.conclude(
         finished,
         Names(str(out), url=endpoint.public_url, again=again, after=options.name_for_a_diagnosis()),
-        flags["verbose"],
+        verbose,
     )

@@ -1,40 +1,50 @@
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from askagain.cli import arguments, options
-from askagain.cli.command import PATH, Flag, command
+import typer
 
-
-@command(
-    "verify",
-    options.RUN_FILE,
-    Flag(
-        ["--report"],
-        "Also check that this report.json follows from the run.",
-        type=PATH,
-        metavar="FILE",
-    ),
-    Flag(
-        ["--compare"],
-        "The other run, if the report compares runs. Repeatable.",
-        type=PATH,
-        multiple=True,
-        metavar="RUN_B",
-    ),
-    options.GRADER,
-    *options.EMBEDDER,
-    example="askagain verify run.json --report run.report/report.json",
+from askagain.cli import options
+from askagain.cli.command import RUN_FILES, path_option
+from askagain.cli.declared import option_of, takes
+from askagain.cli.embedder import (
+    CommandWithEmbedder,
+    Embedder,
+    EmbedderKeyVariable,
+    EmbedderModel,
+    embedder_from,
 )
+from askagain.options import Settings
+
+app = typer.Typer()
+
+
+@app.command(
+    cls=CommandWithEmbedder,
+    rich_help_panel=RUN_FILES,
+    epilog="askagain verify run.json --report run.report/report.json",
+)
+@takes(option_of(Settings, "grader"))
 def verify(
-    run: Path, report: Path | None, compare: tuple[Path, ...], grader: str | None, **flags: Any
+    run: options.RunFile,
+    report: Annotated[
+        Path | None, path_option(help="Also check that this report.json follows from the run.")
+    ] = None,
+    compare: Annotated[
+        list[Path] | None,
+        path_option("RUN_B", help="The other run, if the report compares runs. Repeatable."),
+    ] = None,
+    embedder: Embedder = None,
+    embedder_model: EmbedderModel = None,
+    embedder_api_key_env: EmbedderKeyVariable = None,
+    **flags: Any,
 ) -> None:
     """Check a run file's digest, schedule and figures. Exits 1 if any differs, 4 if it cannot."""
     from askagain.api import analysing
     from askagain.cli import output
     from askagain.render.checks import verification_blocks
 
-    chosen = arguments.embedder_from(flags)
-    result = analysing.verify(run, report, compare_with=compare, grader=grader, embedder=chosen)
+    chosen = embedder_from(embedder, embedder_model, embedder_api_key_env)
+    result = analysing.verify(run, report, compare_with=compare or [], embedder=chosen, **flags)
     output.say(verification_blocks(result))
     sys.exit(result.exit_code)

@@ -1,0 +1,85 @@
+"""A command's parameters, from the options of a run as they are declared for every way in."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import MISSING, fields, is_dataclass, replace
+from inspect import Parameter, signature
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+import typer
+
+from askagain.cli.command import MOST_USED, choice_option
+from askagain.dialects import MODULES
+from askagain.options import Declared, declared_in
+
+Function = TypeVar("Function", bound=Callable[..., None])
+
+
+def takes(*declared: Declared, most_used: Collection[str] = ()) -> Callable[[Function], Function]:
+    """Typer reads a command's options from its signature, so this puts the declared ones there.
+
+    They arrive in the function's `**flags`. One that was not given is None, whatever default the
+    help shows, because a request's body or a baseline may set it instead.
+    """
+
+    def extend(function: Function) -> Function:
+        written = signature(function)
+        parameters = [_parameter(each, each.flag in most_used) for each in declared] + [
+            each.replace(kind=Parameter.KEYWORD_ONLY)
+            for each in written.parameters.values()
+            if each.kind is not Parameter.VAR_KEYWORD
+        ]
+        function.__signature__ = written.replace(parameters=parameters)  # type: ignore[attr-defined]
+        function.__annotations__ = {each.name: each.annotation for each in parameters}
+        return function
+
+    return extend
+
+
+def options_of(holder: type, without: Collection[str] = ()) -> list[Declared]:
+    """Those of Settings, PromptOptions or Endpoint."""
+    return [option_of(holder, name) for name in declared_in(holder) if name not in without]
+
+
+def option_of(holder: type, name: str) -> Declared:
+    declared = declared_in(holder)[name]
+    defaults = {each.name: each.default for each in fields(holder)} if is_dataclass(holder) else {}
+    if defaults.get(name, MISSING) is MISSING:
+        return declared
+    return replace(declared, option=replace(declared.option, default=defaults[name]))
+
+
+def reworded(holder: type, name: str, help_text: str, default: int | None = None) -> Declared:
+    """An option that one command explains in its own words, or has its own default for."""
+    declared = declared_in(holder)[name]
+    return replace(declared, option=replace(declared.option, help=help_text, default=default))
+
+
+def _parameter(declared: Declared, is_most_used: bool) -> Parameter:
+    option, flag = declared.option, declared.flag
+    kind = _parsed_as(declared)
+    how: dict[str, Any] = {
+        "help": option.help,
+        "rich_help_panel": MOST_USED if is_most_used else option.section,
+    }
+    if option.default is not None and option.default is not False:
+        # Typer's show_default would put it in parentheses.
+        how["help"] += f"  [default: {'on' if option.default is True else option.default}]"
+    if declared.name == "api":
+        info = choice_option(flag, list(MODULES), **how)
+    elif get_origin(declared.kind) is Literal:
+        info = choice_option(flag, get_args(declared.kind), **how)
+    elif kind is bool and option.default is not False:
+        info = typer.Option(f"{flag}/--no-{flag.removeprefix('--')}", **how)
+    else:
+        info = typer.Option(flag, metavar=option.metavar or flag.rpartition("-")[2].upper(), **how)
+    annotation = Annotated[kind | None, info]  # type: ignore[valid-type]
+    return Parameter(declared.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _parsed_as(declared: Declared) -> Any:
+    """A grid, `none` and JSON stay text, which `arguments.settings_from` reads."""
+    if get_origin(declared.kind) in (list, Mapping):
+        return list[str]
+    if declared.kind in (bool, int, float) and not (declared.makes_grid or declared.takes_none):
+        return declared.kind
+    return str

@@ -1,0 +1,59 @@
+"""The flags of `report` and `verify` that choose an embedder."""
+
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperOption
+
+from askagain.cli.command import Command
+from askagain.endpoint.target import Endpoint
+from askagain.errors import InputError
+
+Embedder = Annotated[
+    str | None,
+    typer.Option(
+        metavar="[EMBEDDER]",
+        help="For cosine similarity: a hub name, a folder or an embeddings URL. Alone, it is"
+        " Xenova/all-MiniLM-L6-v2.",
+    ),
+]
+EmbedderModel = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="The model at an embeddings URL.")
+]
+EmbedderKeyVariable = Annotated[
+    str | None,
+    typer.Option(metavar="VAR", help="The variable with that URL's key. By default none is sent."),
+]
+
+
+class CommandWithEmbedder(Command):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Typer has no option whose value may be left out, so a bare --embedder is given one."""
+        options = [each for each in self.params if isinstance(each, TyperOption)]
+        with_value = {flag for each in options if not each.is_flag for flag in each.opts}
+        words, rest = [], list(args)
+        while rest and rest[0] != "--":
+            word = rest.pop(0)
+            words.append(word)
+            if word == "--embedder" and (not rest or _is_a_flag(rest[0])):
+                words.append("default")
+            elif word in with_value and rest:
+                words.append(rest.pop(0))
+        return super().parse_args(ctx, words + rest)
+
+
+def embedder_from(
+    embedder: str | None, model: str | None, api_key_env: str | None
+) -> str | Endpoint | None:
+    if embedder and "://" in embedder:
+        return Endpoint(embedder, model, api_key_env=api_key_env)
+    if model or api_key_env:
+        raise InputError(
+            "--embedder-model and --embedder-api-key-env need an --embedder that starts with"
+            " http:// or https://."
+        )
+    return embedder
+
+
+def _is_a_flag(word: str) -> bool:
+    return word.startswith("-") and word != "-"
