@@ -35,7 +35,6 @@ def test_binomial_intervals_match_scipy(counts):
     assert intervals.clopper_pearson(*counts) == pytest.approx(
         tuple(test.proportion_ci()), abs=1e-9
     )
-    assert intervals.wilson(*counts) == pytest.approx(tuple(test.proportion_ci(method="wilson")))
 
 
 @pytest.mark.parametrize(("n", "bound"), [(40, 8.8), (22, 15.4), (20, 16.8), (5, 52.2)])

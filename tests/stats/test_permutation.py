@@ -89,13 +89,6 @@ def test_first_responses_follow_the_binomial():
     )
 
 
-@given(st.lists(st.floats(0.0001, 0.2), min_size=1, max_size=12))
-def test_discoveries_match_scipy(ps):
-    adjusted = stats.false_discovery_control(ps)
-    chosen = set(permutation.discoveries(ps, 0.0501))
-    assert chosen == {index for index, p in enumerate(adjusted) if p <= 0.0501}
-
-
 @pytest.mark.parametrize(
     ("shared", "singles", "size_a"),
     [([2] * 70, 0, 70), ([2] * 40 + [3] * 30 + [9], 11, 50), ([3] * 65, 0, 193)],

@@ -19,20 +19,15 @@ def test_jaccard_holds_for_a_vocabulary_wider_than_one_block():
     assert similarity.jaccard_matrix(sets)[0, 1] == 0.5
 
 
-def test_cosine_and_the_two_sample_statistics_match_scipy():
+def test_cosine_and_the_chance_of_a_higher_value_match_scipy():
     random = np.random.RandomState(0)
     vectors, a, b = random.randn(6, 5), random.rand(40).round(1), random.rand(70).round(1) * 0.8
     assert similarity.cosine_matrix(vectors) == pytest.approx(
         1 - distance.cdist(vectors, vectors, "cosine")
     )
-    assert similarity.ks_statistic(a, b) == pytest.approx(stats.ks_2samp(a, b).statistic)
-    assert similarity.welch_t(a, b) == pytest.approx(
-        stats.ttest_ind(a, b, equal_var=False).statistic
-    )
     assert similarity.probability_higher(a, b) == pytest.approx(
         stats.mannwhitneyu(a, b).statistic / 2800
     )
-    assert similarity.welch_t(np.ones(3), np.zeros(3)) is None
 
 
 def test_shuffled_labels_are_significant_about_one_time_in_twenty():

@@ -10,7 +10,7 @@ from askagain.analysis.rates import FEWEST_FAMILIES, Observation, by_family, mea
 from askagain.schema.base import Level
 from askagain.schema.formatting import counted, listed
 from askagain.schema.rates import Contrast, Difference, Rate, Verdict
-from askagain.stats import intervals, permutation
+from askagain.stats import intervals, permutation, standard
 from askagain.stats.pairs import cross_rate
 
 _MOST_UNMATCHED = 0.1
@@ -106,7 +106,7 @@ def blind_spot(pairings: Sequence[Pairing], alpha: float) -> str | None:
 def changed_prompts(pairings: Sequence[Pairing], test: permutation.TwoArmTest) -> list[str]:
     """Those that stand out alone, or failing that, those that weigh most."""
     ps = test.prompt_ps
-    chosen = permutation.discoveries(ps, _FALSE_NAMES)
+    chosen = standard.discoveries(ps, _FALSE_NAMES)
     chosen = chosen or [index for index, p in enumerate(ps) if p <= 2 * min(ps) and p < 1 - 1e-9]
     return [pairings[index].prompt_id for index in chosen]
 

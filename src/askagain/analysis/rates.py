@@ -17,7 +17,7 @@ from askagain.schema.rates import (
     Unusual,
     UpperBound,
 )
-from askagain.stats import intervals
+from askagain.stats import intervals, standard
 from askagain.stats.pairs import agreeing_pairs, pair_count, pair_rate
 
 FEWEST_FAMILIES = 5
@@ -105,7 +105,7 @@ def level_report(results: ArmResults, level: Level) -> LevelReport:
         r_at_n=Share(
             n=max(prompt.responses for prompt in per_prompt),
             rate=disagreeing / len(counts),
-            ci=intervals.wilson(disagreeing, len(counts)),
+            ci=standard.wilson(disagreeing, len(counts)),
         ),
         unusual=_unusual(*counts.values()) if len(counts) == 1 else None,
         pairs=sum(pair_count(prompt.responses) for prompt in per_prompt),

@@ -8,8 +8,8 @@ from askagain.analysis.arm_results import MOST_UNSCORABLE, ArmResults
 from askagain.analysis.rates import FEWEST_FAMILIES
 from askagain.schema.formatting import clipped
 from askagain.schema.scores import FlakyItem, Score, ScoreDifference
-from askagain.stats import score_noise
-from askagain.stats.intervals import mean_interval, wilson
+from askagain.stats import score_noise, standard
+from askagain.stats.intervals import mean_interval
 
 _MOST_FLAKY = 200
 _PROMPT_SHOWN = 200
@@ -42,7 +42,7 @@ def score_of(results: ArmResults) -> Score | None:
         run_sd=sd,
         run_sd_at_most=bound,
         always_pass=always / len(items),
-        always_pass_ci=wilson(always, len(items)),
+        always_pass_ci=standard.wilson(always, len(items)),
         least_real_difference=score_noise.Z * math.sqrt(2) * spread,
         items=len(items),
         repeats=max(map(len, items)),
@@ -81,7 +81,7 @@ def score_difference(
     sds = map(score_noise.run_sd, items)
     together = any(map(score_noise.moves_together, runs, sds)) and min(map(len, runs)) > 1
     if together:
-        half = max(half, score_noise.welch_half_width(*runs))
+        half = max(half, standard.welch_half_width(*runs))
     families: dict[str, list[float]] = {}
     for name, before, after in zip(shared, *items, strict=True):
         families.setdefault(a.prompts[name].family, []).append(fmean(after) - fmean(before))

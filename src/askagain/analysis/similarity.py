@@ -11,7 +11,7 @@ from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.registry import WARNINGS
 from askagain.schema.report import Distribution, RunWarning, Similarity
 from askagain.schema.response import Response
-from askagain.stats import SEED, similarity
+from askagain.stats import SEED, similarity, standard
 from askagain.stats.similarity import Floats, Ints
 
 _MOST_RESPONSES = 2000
@@ -138,8 +138,8 @@ def _measure(
     )
     if len(other):
         result.different_prompts = distribution(other)
-        result.ks = similarity.ks_statistic(values[same], values[other])
-        result.welch_t = similarity.welch_t(values[same], values[other])
+        result.ks = standard.ks_statistic(values[same], values[other])
+        result.welch_t = standard.welch_t(values[same], values[other])
         result.probability_same_higher = similarity.probability_higher(values[same], values[other])
         result.p_value = similarity.label_permutation_p(matrix, left[same], right[same])
     return result

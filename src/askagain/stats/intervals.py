@@ -26,13 +26,6 @@ def clopper_pearson(x: float, n: float) -> Interval:
     return float(low), float(high)
 
 
-def wilson(x: int, n: int) -> Interval:
-    z = float(special.ndtri(1 - TAIL))
-    centre = (x + z * z / 2) / (n + z * z)
-    half = z * math.sqrt(x * (n - x) / n + z * z / 4) / (n + z * z)
-    return (0.0 if x == 0 else centre - half, 1.0 if x == n else centre + half)
-
-
 def fixed_interval(rate: float, independent_pairs: Sequence[int]) -> Interval:
     """For a mean over these very prompts, given each one's number of disjoint pairs."""
     n = len(independent_pairs) ** 2 / math.fsum(1 / pairs for pairs in independent_pairs)

@@ -142,13 +142,6 @@ def poisson_tail(at_least: int, mean: float) -> float:
     return float(gammainc(at_least, mean))
 
 
-def discoveries(ps: Sequence[float], false_share: float) -> list[int]:
-    """The indexes that Benjamini and Hochberg's rule selects, smallest p first."""
-    ranked = sorted(range(len(ps)), key=ps.__getitem__)
-    passing = (n for n, index in enumerate(ranked, 1) if ps[index] <= false_share * n / len(ps))
-    return ranked[: max(passing, default=0)]
-
-
 def monte_carlo_p(null: Floats, observed: float) -> float:
     at_least = np.count_nonzero(null >= observed - _TIE * max(1.0, abs(observed)))
     return (1 + int(at_least)) / (1 + len(null))

@@ -38,15 +38,6 @@ def moves_together(scores: Grades, sd: float) -> bool:
     return bool(special.chdtrc(freedom, freedom * variance(scores) / sd**2) < 2 * TAIL)
 
 
-def welch_half_width(a: Grades, b: Grades) -> float:
-    """Of the difference between the means of two sets of runs."""
-    parts = [variance(side) / len(side) for side in (a, b)]
-    if not any(parts):
-        return 0
-    freedom = sum(parts) ** 2 / (parts[0] ** 2 / (len(a) - 1) + parts[1] ** 2 / (len(b) - 1))
-    return float(special.stdtrit(freedom, 1 - TAIL)) * math.sqrt(sum(parts))
-
-
 def _variance(grades: Grades) -> float:
     if len(set(grades)) == 1:
         return 0

@@ -1,6 +1,5 @@
 """Similarity matrices, and statistics of pairs that share responses."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence, Set
 
@@ -72,19 +71,6 @@ def label_permutation_p(matrix: Floats, left: Ints, right: Ints, draws: int = DR
 
 def ecdf(values: Floats, at: Floats) -> Floats:
     return np.searchsorted(np.sort(values), at, side="right") / len(values)
-
-
-def ks_statistic(a: Floats, b: Floats) -> float:
-    both = np.concatenate([a, b])
-    return float(np.abs(ecdf(a, both) - ecdf(b, both)).max())
-
-
-def welch_t(a: Floats, b: Floats) -> float | None:
-    """None where it is undefined."""
-    if min(len(a), len(b)) < 2:
-        return None
-    error = math.sqrt(a.var(ddof=1) / len(a) + b.var(ddof=1) / len(b))
-    return float(a.mean() - b.mean()) / error if error > 1e-12 else None
 
 
 def probability_higher(a: Floats, b: Floats) -> float:
