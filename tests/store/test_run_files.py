@@ -44,6 +44,11 @@ def test_the_digest_is_as_documented():
     [
         (lambda text: text[:500], "damaged or is not JSON"),
         (lambda text: "[" * 100_000, "damaged or is not JSON"),
+        (lambda text: text + "{}", "damaged or is not JSON"),
+        (lambda text: text.replace("{", '{"responses": [],', 1), "'responses' is given twice"),
+        (lambda text: text.replace('"tokens_as":0', '"tokens_as":0,"tokens_as":0'), "given twice"),
+        (lambda text: text.replace('"tokens_as":0', '"tokens_as":NaN'), "damaged or is not JSON"),
+        (lambda text: text.replace('"p0"', '"\\ud800"'), "damaged or is not JSON"),
         (lambda text: "[]", "not written by askagain"),
         (lambda text: '{"format": "askagain-report"}', "it is an askagain report file"),
         (lambda text: text.replace('"version": 2', '"version": 99'), "newer askagain"),
