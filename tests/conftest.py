@@ -45,7 +45,7 @@ def own_environment(request, monkeypatch, tmp_path):
         is_proxy = name.lower().endswith("_proxy") and not downloads
         if (
             is_proxy
-            or name.startswith("OPENAI_")
+            or name.startswith(("OPENAI_", "ANTHROPIC_", "OLLAMA_", "ASKAGAIN_"))
             or name in ("FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE")
         ):
             monkeypatch.delenv(name)

@@ -1,7 +1,6 @@
 """Diagnoses that an earlier release stored, whose arms ran one after another."""
 
 import gzip
-import re
 from pathlib import Path
 
 import pytest
@@ -30,22 +29,16 @@ def test_its_findings_survive_redaction(name):
     assert [(f.code, f.status) for f in redacted] == [(f.code, f.status) for f in whole]
 
 
-def test_a_diagnosis_journalled_in_version_1_resumes_into_its_ladder():
-    frozen = ROOT / "tests" / "store" / "frozen" / "diagnosis-journal-v1.jsonl.gz"
-    stored = gzip.decompress(frozen.read_bytes())
+JOURNAL = ROOT / "tests" / "store" / "frozen" / "diagnosis-journal-v1.jsonl.gz"
 
-    def resume(url):
-        # The run is tied to the host that it was measured on, and this port is a free one.
-        host_hash = askagain.Endpoint(url).address(False).host_hash.encode()
-        journal = re.sub(rb'(?<="host_hash":")\w+', host_hash, stored)
-        Path("d.json.journal").write_bytes(journal)
-        return askagain.diagnose_async(
-            url, ["Name a river."], k=4, logprobs=False, out="d.json", resume=True
-        )
 
-    run, _ = simulated(Behaviour(["load"], flip=0.5, tokens=12), resume)
-    earlier = askagain.load(frozen).responses
-    assert run.responses[: len(earlier)] == earlier
-    assert {response.arm for response in run.responses[len(earlier) :]} == {"load,stage=2,k=2"}
-    assert askagain.verify(run).problems == []
-    assert finding(askagain.analyse(run), "load").from_k == 2
+def test_a_diagnosis_that_was_left_half_done_still_reports():
+    assert finding(askagain.analyse(JOURNAL), "load").status == "found"
+
+
+def test_a_resume_of_it_says_to_start_again_and_leaves_it_be():
+    stored = gzip.decompress(JOURNAL.read_bytes())
+    Path("d.json.journal").write_bytes(stored)
+    with pytest.raises(askagain.InputError, match="start afresh with force=True"):
+        simulated(Behaviour(), lambda url: askagain.diagnose_async(url, out="d.json", resume=True))
+    assert Path("d.json.journal").read_bytes() == stored

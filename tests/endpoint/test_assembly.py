@@ -4,16 +4,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from askagain import Endpoint, analyse
+from askagain import analyse
 from askagain.dialects import dialect_named
 from askagain.endpoint.assembly import Assembly
-from askagain.endpoint.scrubbing import Scrubber
 from askagain.engines.replies import error_text
 from askagain.schema.response import Response
+from askagain.secrecy.scrubber import Scrubber
 from tests.support.runs import make_run
 
 STOP = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
-SCRUBBER = Scrubber(Endpoint("localhost:1", api_key_env=None))
+SCRUBBER = Scrubber()
 
 
 def parsed(body, api="chat"):

@@ -4,7 +4,8 @@ import pytest
 
 import askagain
 from askagain.analysis.arm_results import results_by_arm
-from askagain.api.conducting import conduct
+from askagain.api.conducting import Job, conduct
+from askagain.measuring.endpoint_target import EndpointTarget
 from askagain.measuring.experiment import Done, Experiment
 from askagain.schema.plan import Arm, Prompt, Step
 from askagain.simulator import Behaviour
@@ -42,7 +43,7 @@ class UntilItVaries(Experiment):
 
 def toy(url, settings=None, **how):
     experiment = UntilItVaries(askagain.load_prompts(["Mine."]), settings or {})
-    return conduct(experiment, askagain.Endpoint(url), "run.json", **how)
+    return conduct(Job(experiment, EndpointTarget(askagain.Endpoint(url)), "run.json"), **how)
 
 
 VARIES = Behaviour(["load"], flip=0.5)

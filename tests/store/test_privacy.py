@@ -2,10 +2,10 @@ from typing import get_args
 
 import pytest
 
-from askagain import Endpoint, Response, Run
-from askagain.endpoint.scrubbing import Scrubber
+from askagain import Response, Run
 from askagain.schema.base import Model
 from askagain.schema.privacy import FIELDS, fields_to_scrub, shared_fields
+from askagain.secrecy.scrubber import Scrubber
 from askagain.store.redaction import redacted
 from tests.support.runs import make_run, steady
 
@@ -42,8 +42,8 @@ def extended(monkeypatch):
 
 def test_a_new_field_is_scrubbed_of_keys(extended, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-0123456789")
-    Scrubber(Endpoint("localhost:1")).clean(extended)
-    assert extended.unclassified == {"echo": ["[hidden 1]"]}
+    Scrubber.of_environment().clean(extended)
+    assert extended.unclassified == {"echo": ["[hidden $ASKAGAIN_OPENAI_API_KEY]"]}
 
 
 def test_a_new_field_is_dropped_by_redaction(extended):

@@ -21,6 +21,7 @@ from askagain.schema.report import Fork, Reading, Variant
 from askagain.schema.response import Response
 from askagain.schema.sequences import shared_length
 from askagain.schema.tokens import Tokens
+from askagain.secrecy.placeholders import PLACEHOLDER, without_persons
 from askagain.stats.pairs import pair_rate
 
 # Forks on real engines sat within 0.21 nats, and one step of a bfloat16 logit can be 0.25.
@@ -85,9 +86,8 @@ def curl_line(results: ArmResults, prompt_id: str) -> str | None:
         k: "change-me-each-time" if v == FRESH_SALT else v for k, v in group.parameters.items()
     }
     # ASCII JSON holds no control character, so the quoted line is safe to print and to paste.
-    body = json.dumps(
-        dialect.request(results.prompts[prompt_id], parameters), separators=(",", ":")
-    )
+    request = without_persons(dialect.request(results.prompts[prompt_id], parameters))
+    body = json.dumps(request, separators=(",", ":"))
     if len(body) > _LONGEST_CURL:
         return None
     headers = {**dialect.auth_headers("$OPENAI_API_KEY"), **dialect.headers}
@@ -95,9 +95,8 @@ def curl_line(results: ArmResults, prompt_id: str) -> str | None:
     # BASE_URL is as --base-url takes it, so with or without /v1, unless it has a path of its own.
     has_own_path = results.run.endpoint and results.run.endpoint.path_hash and dialect.is_under_v1
     url = f"$BASE_URL{dialect.route}" if has_own_path else f"${{BASE_URL%/v1}}{dialect.usual_path}"
-    return (
-        f"curl \"{url}\" {keyed} -H 'Content-Type: application/json' --data-raw {shlex.quote(body)}"
-    )
+    data = PLACEHOLDER.sub(r"""'"${\1:?}"'""", shlex.quote(body))
+    return f"curl \"{url}\" {keyed} -H 'Content-Type: application/json' --data-raw {data}"
 
 
 def _fork(results: ArmResults, level: Level, prompt_id: str) -> Fork:

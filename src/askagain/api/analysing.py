@@ -21,6 +21,7 @@ from askagain.schema.baseline import Verification
 from askagain.schema.formatting import listed
 from askagain.schema.report import Report, ReportOptions
 from askagain.schema.run import OutcomeFunction, Run
+from askagain.secrecy.plans import has_credentials, without_credentials
 from askagain.store.documents import collector_paused, validated
 from askagain.store.loading import read_report
 
@@ -179,6 +180,11 @@ def verify(
         # The cosine figures may be what raised this warning.
         if "same_answer_everywhere" in str(given.get("warnings")):
             skipped.append("warnings")
+    if any(map(has_credentials, runs)):
+        skipped += ["parameters", "curl", "command", "conditions", "differences", "confounds"]
+        result.notes.append(
+            "The run holds credentials, which a report now hides, so its requests were not checked."
+        )
     verify_report(result, given, fresh, runs, skipped)
     return result
 
@@ -218,6 +224,7 @@ def _rescoring(given: Json, options: ReportOptions, grader: Grader | None) -> Js
 
 
 def _prepared(run: Run, outcome: str | None, grader: Grader | None, arm: str | None) -> Run:
+    run = without_credentials(run)
     if outcome or grader:
         scoring = choose_scoring(outcome, grader)
         if run.redacted and scoring:

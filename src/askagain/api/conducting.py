@@ -1,124 +1,161 @@
 """An experiment's life: its lock, the first contact, the runner, and the sealed file."""
 
 import asyncio
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from askagain.api.storing import with_figures
-from askagain.endpoint.client import Client
-from askagain.endpoint.target import Endpoint
-from askagain.errors import EndpointError
-from askagain.measuring.contact import Contact, connect, preflighted
-from askagain.measuring.events import Finished, Listener, Progress, ignore
+from askagain.errors import AskagainError, EndpointError, InputError
+from askagain.measuring.events import Event, Finished, Listener, Progress, ignore
 from askagain.measuring.experiment import Done, Experiment
-from askagain.measuring.pace import Pace
-from askagain.measuring.planning import draft_of, fix_requests
+from askagain.measuring.planning import draft_of, drop_alike
 from askagain.measuring.recorder import now
 from askagain.measuring.resources import fewer_collections
 from askagain.measuring.resuming import resumed
 from askagain.measuring.runner import run_experiment
-from askagain.measuring.sender import Stop
-from askagain.outcomes.scoring import scored
-from askagain.schema.failures import take_back_outage
+from askagain.measuring.target import Stop, Target
 from askagain.schema.run import Run
 from askagain.store.destination import Destination, claimed
 from askagain.store.journal import Journal, read_journal
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Job:
+    experiment: Experiment
+    target: Target
+    out: str | Path | None = None
+    name: str = ""
+    """What its errors begin with, where there are several."""
+
+
+@dataclass(frozen=True)
+class _Ready:
     """Past the preflight, and before the first measured request. No file has been touched."""
 
-    experiment: Experiment
+    job: Job
     run: Run
-    contact: Contact
     destination: Destination
 
 
 async def conduct(
-    experiment: Experiment,
-    endpoint: Endpoint,
-    out: str | Path | None = None,
+    job: Job, *, resume: bool = False, force: bool = False, on_event: Listener = ignore
+) -> Run:
+    (run,) = await conduct_all([job], resume=resume, force=force, on_event=on_event)
+    return run
+
+
+async def conduct_all(
+    jobs: Sequence[Job],
     *,
     resume: bool = False,
     force: bool = False,
     on_event: Listener = ignore,
-) -> Run:
-    draft = draft_of(experiment, endpoint)
-    with claimed(out, resume=resume, force=force) as destination:
-        async with Client(endpoint) as client:
-            prepared = await prepare(experiment, draft, client, destination, on_event)
-            return await carry_out(prepared, on_event)
+    stops_early: bool = False,
+) -> list[Run]:
+    """Send each target the same requests, and never two at once, since they may share hardware.
+
+    Runs in volleys take turns at each step. Others go one after another, and with `stops_early`
+    only until one does not get to its end.
+    """
+    drafts = [draft_of(job.experiment, job.target) for job in jobs]
+    async with AsyncExitStack() as stack:
+        everyone: list[_Ready] = []
+        for job, draft in zip(jobs, drafts, strict=True):
+            if everyone:
+                draft.model = draft.model or everyone[0].run.model
+            with _named(job.name):
+                destination = stack.enter_context(claimed(job.out, resume=resume, force=force))
+                await stack.enter_async_context(job.target.started(job.experiment, draft, on_event))
+                everyone.append(_Ready(job, await _opened(job, draft, destination), destination))
+        for ready in everyone if jobs[1:] else ():
+            if not ready.destination.earlier:
+                drop_alike(ready.run, [other.run for other in everyone])
+        for ready in everyone[1:] if force else ():
+            # If the first ends early, a resume must not take an older file for this one's.
+            ready.destination.clear()
+        if jobs[1:] and everyone[0].run.is_in_volleys:
+            return await _in_turns(everyone, on_event)
+        runs: list[Run] = []
+        for ready in everyone:
+            runs.append(await _carry_out(ready, on_event, asyncio.Lock()))
+            if stops_early and runs[-1].status != "complete":
+                break
+        return runs
 
 
-async def prepare(
-    experiment: Experiment,
-    draft: Run,
-    client: Client,
-    destination: Destination,
-    listener: Listener,
-    second_to: Run | None = None,
-) -> Prepared:
-    def announce(seconds: float) -> None:
-        listener(Progress("", 0, 1, 0, 0, 0, None, waiting=seconds))
+@contextmanager
+def _named(name: str) -> Iterator[None]:
+    try:
+        yield
+    except AskagainError as error:
+        if not name:
+            raise
+        raise type(error)(f"{name}: {error}") from None
 
-    pace = Pace(experiment.settings.get("max_rps"), announce)
-    contact = await connect(client, draft, pace, second_to)
+
+async def _opened(job: Job, draft: Run, destination: Destination) -> Run:
     if destination.earlier:
-        earlier, torn_line = destination.read_earlier()
-        experiment = experiment.resuming(earlier)
-        run = resumed(earlier, torn_line, experiment, draft)
-    else:
-        run = await preflighted(experiment, draft, contact)
-        run.started_at = now()
-    return Prepared(experiment, run, contact, destination)
+        return resumed(*destination.read_earlier(), job.experiment, job.target, draft)
+    run = await job.target.begin(job.experiment, draft)
+    run.started_at = now()
+    return run
 
 
-async def carry_out(prepared: Prepared, listener: Listener) -> Run:
+async def _carry_out(ready: _Ready, listener: Listener, turn: asyncio.Lock) -> Run:
     """Measure, then seal and write whatever there is, even when cancelled."""
-    run, destination = prepared.run, prepared.destination
+    job, run, destination = ready.job, ready.run, ready.destination
     if run.status == "complete":
         listener(Finished(run, destination.out))
         return run
-    try:
-        with fewer_collections(), closing(Journal(destination.journal, run)) as journal:
-            end = await run_experiment(
-                prepared.experiment, run, prepared.contact, journal, listener
-            )
-    except asyncio.CancelledError:
-        _finish(prepared, Stop("interrupted", ""), listener)
-        raise
-    except EndpointError as error:
-        end = Stop("failed", str(error))
-    return _finish(prepared, end, listener)
+    with fewer_collections(), closing(Journal(destination.journal, run)) as journal:
+        try:
+            end = await run_experiment(job.experiment, job.target, run, journal, listener, turn)
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            _finish(ready, Stop("interrupted", ""), listener)
+            raise
+        except EndpointError as error:
+            end = Stop("failed", str(error))
+        except InputError:
+            journal.remove_if_empty()
+            raise
+    return _finish(ready, end, listener)
 
 
-def _finish(prepared: Prepared, end: Done | Stop, listener: Listener) -> Run:
-    run, _ = read_journal(prepared.destination.journal)
+def _finish(ready: _Ready, end: Done | Stop, listener: Listener) -> Run:
+    run, _ = read_journal(ready.destination.journal)
     if isinstance(end, Done):
         run.status, run.ending = "complete", end.reason
     else:
         run.status, run.status_detail = end.status, end.detail
-        if end.status == "failed":
-            take_back_outage(run)
     run.ended_at = now()
-    scoring = prepared.experiment.scoring
-    run = with_figures(scored(run, scoring) if scoring else run)
-    prepared.destination.write(run)
-    listener(Finished(run, prepared.destination.out))
+    run = with_figures(ready.job.experiment.scored(ready.job.target.finish(run)))
+    ready.destination.write(run)
+    listener(Finished(run, ready.destination.out))
     return run
 
 
-def drop_alike(prepared: Prepared, other: Run) -> None:
-    """A field that one endpoint refuses goes to neither, so that both get the same requests."""
-    if prepared.destination.earlier:
-        return
-    run = prepared.run
-    own = {(change.shape, change.field) for change in run.preflight}
-    run.preflight += [
-        change.model_copy(update={"reason": "it was the other endpoint that refused it"})
-        for change in other.preflight
-        if change.action == "dropped" and (change.shape, change.field) not in own
-    ]
-    fix_requests(run)
+async def _in_turns(everyone: Sequence[_Ready], listener: Listener) -> list[Run]:
+    """Their progress is given as one."""
+    turn = asyncio.Lock()
+    latest: dict[int, Progress] = {}
+
+    def hear(index: int, event: Event) -> None:
+        if isinstance(event, Progress) and not event.waiting:
+            latest[index] = event
+            done = sum(each.done for each in latest.values())
+            total = sum(latest.get(other, event).total for other in range(len(everyone)))
+            event = replace(event, done=done, total=total)
+        listener(event)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [
+                group.create_task(_carry_out(ready, partial(hear, index), turn))
+                for index, ready in enumerate(everyone)
+            ]
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [task.result() for task in tasks]

@@ -9,9 +9,10 @@ from askagain.analysis.gates.checking import check_options, check_run, results_o
 from askagain.analysis.gates.endpoint_checks import Judge
 from askagain.analysis.gates.pinned_endpoints import Pins
 from askagain.analysis.gates.pinned_runs import baseline_of
+from askagain.analysis.matching import content_keys
 from askagain.analysis.traffic import spent_in
 from askagain.api.blocking import blocking
-from askagain.api.conducting import conduct
+from askagain.api.conducting import Job, conduct
 from askagain.api.gating import refuse_other_file
 from askagain.api.running import checked_inputs, for_endpoint, refuse_replanning
 from askagain.endpoint.target import Endpoint
@@ -19,12 +20,14 @@ from askagain.errors import EndpointError, InputError
 from askagain.experiments import stored_plans
 from askagain.experiments.fingerprint import Fingerprint, with_short_answers
 from askagain.experiments.gates import BaselineCheck, RateCheck
+from askagain.measuring.endpoint_target import EndpointTarget
 from askagain.measuring.events import Listener, ignore
 from askagain.measuring.experiment import Experiment
+from askagain.measuring.planning import draft_of
 from askagain.measuring.settings import checked
 from askagain.option_names import either, option, option_at
 from askagain.options import Settings
-from askagain.prompts.builtin import DEFAULT
+from askagain.prompts.builtin import DEFAULT, NAMES
 from askagain.prompts.loading import PromptSource
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult
@@ -73,7 +76,11 @@ async def pin_endpoint_async(
         chosen, given = checked_inputs(DEFAULT if prompts is None else prompts, settings)
         chosen = with_short_answers(chosen, given, _BUILTIN_CAP)
     endpoint, chosen, given = for_endpoint(Fingerprint, endpoint, chosen, given)
-    run = await _whole(Fingerprint(chosen, given), endpoint, earlier, None, False, on_event)
+    fingerprint = Fingerprint(chosen, given)
+    if out is not None and not (earlier or force):
+        draft = draft_of(fingerprint, EndpointTarget(endpoint))
+        _refuse_losing_prompts(Path(out), draft, is_chosen=prompts is not None)
+    run = await _whole(fingerprint, endpoint, earlier, None, False, on_event)
     baseline = _with_run(earlier if add else None, without_address(run))
     if out is not None:
         write_baseline(baseline, Path(out))
@@ -152,10 +159,31 @@ async def _whole(
                 f"The baseline was pinned with the grader {pinned.outcome.name}. Give that very"
                 f" file with {option('grader')}, or pin again."
             )
-    run = await conduct(experiment, endpoint, out, force=force, on_event=listener)
+    run = await conduct(
+        Job(experiment, EndpointTarget(endpoint), out), force=force, on_event=listener
+    )
     if run.status == "failed":
         raise EndpointError(run.status_detail)
     return run
+
+
+def _refuse_losing_prompts(out: Path, draft: Run, *, is_chosen: bool) -> None:
+    """A set that the user names may well be the pinned one, edited."""
+    try:
+        old = read_baseline(out)
+    except InputError:
+        return
+    kept = {key for keys in content_keys(draft.prompts).values() for key in keys}
+    lost = [prompt for prompt in old.prompts if prompt.key not in kept]
+    name = old.conditions.get("set")
+    is_edited = len(lost) < len(old.prompts) or name == draft.set_name
+    if lost and not (is_chosen and (is_edited or name in NAMES)):
+        renew = f" {option_at('renew', True)} pins its own prompts afresh." if old.runs else ""
+        raise InputError(
+            f"{out} is a baseline of other prompts, and {counted(len(lost), 'prompt')} would be"
+            f" lost. Choose another {option('out')}, or replace it with"
+            f" {option_at('force', True)}.{renew}"
+        )
 
 
 def _check_against(baseline: Baseline, exact: bool, level: Level | None) -> None:

@@ -1,34 +1,32 @@
 """Measuring and diagnosing endpoints."""
 
 from collections.abc import Collection
-from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from askagain.api.blocking import blocking
-from askagain.api.conducting import carry_out, conduct, drop_alike, prepare
+from askagain.api.conducting import Job, conduct, conduct_all
 from askagain.api.storing import RunLike, for_analysis
 from askagain.dialects import MODULES
-from askagain.endpoint.client import Client
 from askagain.endpoint.target import Endpoint
-from askagain.errors import AskagainError, InputError
+from askagain.errors import InputError
 from askagain.experiments.audit import Audit
 from askagain.experiments.diagnosis.diagnosis import Diagnosis, default_prompts
 from askagain.experiments.diagnosis.recheck import Recheck
+from askagain.measuring.endpoint_target import EndpointTarget
 from askagain.measuring.events import Listener, Planned, ignore
 from askagain.measuring.experiment import Experiment
 from askagain.measuring.planning import draft_of, fix_requests
 from askagain.measuring.routing import routed
 from askagain.measuring.settings import checked, for_apis
-from askagain.option_names import option
+from askagain.option_names import either, option
 from askagain.options import Settings
 from askagain.prompts.builtin import DEFAULT
 from askagain.prompts.loading import PromptSource, load_prompts
 from askagain.prompts.system_file import with_system_file
 from askagain.schema.plan import PromptSet
 from askagain.schema.run import Run
-from askagain.store.destination import claimed
 
 
 async def measure_async(
@@ -45,8 +43,9 @@ async def measure_async(
 
     With `out`, the run is journalled and written there, also when it is cancelled.
     """
-    audit, endpoint = _audit(endpoint, prompts, settings)
-    return await conduct(audit, endpoint, out, resume=resume, force=force, on_event=on_event)
+    return await conduct(
+        _audit(endpoint, prompts, settings, out), resume=resume, force=force, on_event=on_event
+    )
 
 
 async def diagnose_async(
@@ -66,8 +65,8 @@ async def diagnose_async(
     `thorough` goes on to long prompts, long answers and rare faults. `against` is an earlier
     diagnosis: only what it found is repeated, to see whether that is fixed.
     """
-    diagnosis, endpoint = _diagnosis(endpoint, prompts, settings, thorough, against, out)
-    return await conduct(diagnosis, endpoint, out, resume=resume, force=force, on_event=on_event)
+    job = _diagnosis(endpoint, prompts, settings, thorough, against, out)
+    return await conduct(job, resume=resume, force=force, on_event=on_event)
 
 
 async def measure_both_async(
@@ -91,28 +90,16 @@ async def measure_both_async(
     a, prompts_a = routed(a, prompts, as_written=Audit.as_written)
     b, prompts_b = routed(b, prompts, as_written=Audit.as_written)
     for_a, for_b = for_apis(given, [a.api, b.api])
-    audit_a, audit_b = Audit(prompts_a, for_a), Audit(prompts_b, for_b)
-    draft_a, draft_b = draft_of(audit_a, a), draft_of(audit_b, b)
-    async with AsyncExitStack() as stack:
-        destination = stack.enter_context(claimed(out, resume=resume, force=force))
-        client = await stack.enter_async_context(Client(a))
-        first = await prepare(audit_a, draft_a, client, destination, on_event)
-        try:
-            beside = out and compare_path(Path(out))
-            destination = stack.enter_context(claimed(beside, resume=resume, force=force))
-            client = await stack.enter_async_context(Client(b))
-            second = await prepare(
-                audit_b, draft_b, client, destination, on_event, second_to=first.run
-            )
-        except AskagainError as error:
-            raise type(error)(f"Second endpoint: {error}") from None
-        drop_alike(first, second.run)
-        drop_alike(second, first.run)
-        if force:
-            # If A ends early, a resume must not take an older B for this one.
-            second.destination.clear()
-        run = await carry_out(first, on_event)
-        return run, await carry_out(second, on_event) if run.status == "complete" else None
+    second = EndpointTarget(b, either("--compare-model", "`model`"))
+    beside = out and compare_path(Path(out))
+    jobs = [
+        Job(Audit(prompts_a, for_a), EndpointTarget(a), out),
+        Job(Audit(prompts_b, for_b), second, beside, "Second endpoint"),
+    ]
+    first, *others = await conduct_all(
+        jobs, resume=resume, force=force, on_event=on_event, stops_early=True
+    )
+    return first, others[0] if others else None
 
 
 measure = blocking(measure_async)
@@ -130,15 +117,16 @@ def plan(
     **settings: Unpack[Settings],
 ) -> Planned:
     """The requests that would be sent, and the most that they can cost. It contacts nothing."""
-    experiment: Experiment
     if diagnosing or thorough or against is not None:
-        experiment, endpoint = _diagnosis(endpoint, prompts, settings, thorough, against, None)
-    else:
-        experiment, endpoint = _audit(endpoint, DEFAULT if prompts is None else prompts, settings)
-    draft = draft_of(experiment, endpoint)
+        return plan_of(_diagnosis(endpoint, prompts, settings, thorough, against, None))
+    return plan_of(_audit(endpoint, DEFAULT if prompts is None else prompts, settings, None))
+
+
+def plan_of(job: Job) -> Planned:
+    draft = draft_of(job.experiment, job.target)
     if not draft.is_search:
         fix_requests(draft)
-    return Planned(draft, experiment.ceiling(draft))
+    return Planned(draft, job.experiment.ceiling(draft))
 
 
 def compare_path(out: Path) -> Path:
@@ -163,10 +151,10 @@ def for_endpoint(
 
 
 def _audit(
-    endpoint: str | Endpoint, prompts: PromptSource, settings: Settings
-) -> tuple[Audit, Endpoint]:
+    endpoint: str | Endpoint, prompts: PromptSource, settings: Settings, out: str | Path | None
+) -> Job:
     endpoint, prompts, given = for_endpoint(Audit, endpoint, *checked_inputs(prompts, settings))
-    return Audit(prompts, given), endpoint
+    return Job(Audit(prompts, given), EndpointTarget(endpoint), out)
 
 
 def _diagnosis(
@@ -176,13 +164,14 @@ def _diagnosis(
     thorough: bool,
     against: RunLike | None,
     out: str | Path | None,
-) -> tuple[Diagnosis, Endpoint]:
+) -> Job:
     if against is None:
         prompts = default_prompts() if prompts is None else prompts
         endpoint, prompts, given = for_endpoint(
             Diagnosis, endpoint, *checked_inputs(prompts, settings)
         )
-        return Diagnosis(prompts, given, thorough=thorough, out=out), endpoint
+        diagnosis = Diagnosis(prompts, given, thorough=thorough, out=out)
+        return Job(diagnosis, EndpointTarget(endpoint), out)
     if prompts is not None or thorough:
         other = option("thorough") if thorough else "the prompts"
         raise InputError(f"{option('against')} repeats a stored plan. Leave {other} out.")
@@ -195,7 +184,7 @@ def _diagnosis(
     if before.api not in MODULES or (endpoint.is_api_chosen and endpoint.api != before.api):
         raise InputError(f"That diagnosis is for another API. Leave {option('api')} out.")
     for_apis(recheck.given, [before.api])
-    return recheck, replace(endpoint, api=before.api)
+    return Job(recheck, EndpointTarget(replace(endpoint, api=before.api)), out)
 
 
 def refuse_replanning(

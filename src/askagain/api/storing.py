@@ -18,6 +18,7 @@ from askagain.store.journal import journal_path
 from askagain.store.loading import newer_journal, read_run
 from askagain.store.redaction import redacted
 from askagain.store.runfile import write_run
+from askagain.tracing.summaries import settled
 
 RunLike = Run | str | Path
 
@@ -35,7 +36,9 @@ def for_analysis(run: RunLike) -> Run:
     """A working copy of the run, whose digest is taken once, now."""
     if not isinstance(run, Run):
         run = read_run(Path(run))
-        if run.figures is None and run.outcome and run.intact and not run.redacted:
+        if run.trace and run.is_from_journal:
+            seal(settled(run))
+        elif run.figures is None and run.outcome and run.intact and not run.redacted:
             # Outcomes are applied when a run ends, so a journal has none. Its grader is not here.
             name = run.outcome.name if run.outcome.source == "builtin" else None
             run = scored(run, choose_scoring(name, None))

@@ -1,4 +1,6 @@
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +10,7 @@ from askagain.cli import arguments, options
 from askagain.cli.command import IN_CI, MOST_USED, Command, choice_option, path_option
 from askagain.cli.declared import option_of, options_of, reworded, takes
 from askagain.endpoint.target import Endpoint
-from askagain.errors import InputError
+from askagain.errors import AskagainError, InputError
 from askagain.options import FILES, PromptOptions, Settings
 
 if TYPE_CHECKING:
@@ -80,9 +82,8 @@ def check(
     Exits 0 to pass, 1 to fail, 3 if the server or the run is unusable, and 4 if undecided.
     """
     from askagain.cli import output
-    from askagain.files.writing import refuse_unwritable, write_text
+    from askagain.files.writing import refuse_unwritable
     from askagain.render import checks
-    from askagain.render.markdown import markdown as as_markdown
     from askagain.render.screens.check import screen
     from askagain.render.screens.parts import BLANK, path_word
 
@@ -95,23 +96,51 @@ def check(
         if summary.is_dir() or not summary.exists():
             refuse_unwritable(summary)
     gates = {"max_rate": max_rate, "baseline": baseline, "exact": exact, "level": level}
-    if run:
-        arguments.refuse_live_options(flags, "and a run file was given. Use one or the other.")
-        if out:
-            raise InputError("--out keeps the run of a check with --base-url. Leave it out.")
-        result, pin = _of_a_run(run, arm, gates)
-    else:
-        if arm:
-            raise InputError("--arm picks from a run file. Give one, or leave it out.")
-        result, pin = _of_an_endpoint(flags, gates, out, force, verbose)
+    with _never_stale(junit, markdown):
+        if run:
+            arguments.refuse_live_options(flags, "and a run file was given. Use one or the other.")
+            if out:
+                raise InputError("--out keeps the run of a check with --base-url. Leave it out.")
+            result, pin = _of_a_run(run, arm, gates)
+        else:
+            if arm:
+                raise InputError("--arm picks from a run file. Give one, or leave it out.")
+            result, pin = _of_an_endpoint(flags, gates, out, force, verbose)
     if verbose:
         output.say([*checks.check_blocks(result), BLANK])
     output.say(screen(result, [*pin, f"--out {path_word(str(baseline))}"] if baseline else None))
+    _write(result, junit, markdown)
+    sys.exit(result.exit_code)
+
+
+@contextmanager
+def _never_stale(junit: Path | None, markdown: Path | None) -> Iterator[None]:
+    """CI reads these whatever the exit code, so from the start they say that nothing passed."""
+    from askagain.schema.baseline import CheckResult, Gate
+    from askagain.secrecy.scrubber import Scrubber
+
+    def unusable(message: str) -> CheckResult:
+        gate = Gate(name="finished", status="unusable", message=message)
+        return CheckResult(run_sha256="", simulated=False, arm="main", level="text", gates=[gate])
+
+    stale = (path if path and path.is_file() else None for path in (junit, markdown))
+    _write(unusable("The check did not get to its end."), *stale)
+    try:
+        yield
+    except AskagainError as error:
+        _write(unusable(Scrubber.of_environment().text(str(error))), junit, markdown)
+        raise
+
+
+def _write(result: "CheckResult", junit: Path | None, markdown: Path | None) -> None:
+    from askagain.files.writing import write_text
+    from askagain.render import checks
+    from askagain.render.markdown import markdown as as_markdown
+
     if junit:
         write_text(junit, checks.junit_xml(result))
     if markdown:
         write_text(markdown, as_markdown("askagain check", checks.check_blocks(result)))
-    sys.exit(result.exit_code)
 
 
 def _of_a_run(run: Path, arm: str | None, gates: dict[str, Any]) -> "tuple[CheckResult, list[str]]":

@@ -49,7 +49,7 @@ def conclude(finished: list[Finished], names: Names, verbose: bool) -> None:
     report = compare(*runs, details=False) if runs[1:] else analyse(runs[0], details=False)
     tell("")
     results.show(report, replace(names, others=[str(e.path) for e in finished[1:]]), verbose)
-    remedy = "" if report.trace else "Repeat the command with --resume to finish the run."
+    remedy = "Repeat the command with --resume to finish the run."
     results.exit_if_unusable(runs, [] if runs[1:] else [report], remedy)
 
 
@@ -70,11 +70,19 @@ def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
 async def _interruptible(measurement: Work[T], listen: Listener) -> T:
     """The first signal stops the run and saves it. The second ends the process, journal intact."""
     task, loop = asyncio.ensure_future(measurement(listen)), asyncio.get_running_loop()
-    numbers = (signal.SIGINT, signal.SIGTERM)
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    # Under nohup it is ignored, and stays so.
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+
+    def leave(number: int, _: object) -> None:
+        # A terminal that closes may hang up twice, which is nobody's impatience.
+        if number in (signal.SIGINT, signal.SIGTERM):
+            os._exit(INTERRUPTED)
 
     def stop(*_: object) -> None:
         for number in numbers:
-            signal.signal(number, lambda *_: os._exit(INTERRUPTED))
+            signal.signal(number, leave)
         loop.call_soon_threadsafe(task.cancel)
 
     before = [signal.signal(number, stop) for number in numbers]

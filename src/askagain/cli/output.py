@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from askagain.render.blocks import Block, Paragraph
 from askagain.render.terminal import make_console, show
+from askagain.secrecy.scrubber import Scrubber
 
 
 def say(blocks: Iterable[Block]) -> None:
@@ -15,4 +16,6 @@ def tell(text: str, label: str = "") -> None:
 
 
 def complain(text: str, label: str = "Error") -> None:
+    """It may quote a file or an argument."""
+    text = Scrubber.of_environment().text(text)
     show([Paragraph(text, label, "warning")], make_console(stderr=True))

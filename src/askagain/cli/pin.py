@@ -26,7 +26,7 @@ def pin(
     out: Annotated[
         Path,
         path_option(
-            help="Where the baseline goes. An older baseline is replaced.",
+            help="Where the baseline goes. An older one of these prompts is replaced.",
             rich_help_panel=MOST_USED,
         ),
     ] = Path("baseline.json"),
@@ -48,9 +48,7 @@ def pin(
     ] = False,
     force: Annotated[
         bool,
-        typer.Option(
-            "--force", help="Replace a file that is not a baseline.", rich_help_panel=FILES
-        ),
+        typer.Option("--force", help="Replace any other file.", rich_help_panel=FILES),
     ] = False,
     arm: options.Arm = None,
     verbose: options.Verbose = False,

@@ -44,6 +44,7 @@ def trace(
         ),
     ] = float(limits.PROGRAM_SECONDS),
     out: options.Out = Path("trace.json"),
+    resume: options.Resume = False,
     force: options.Force = False,
     show_output: Annotated[
         bool, typer.Option("--show-output", help="Let the program's own output through.")
@@ -53,8 +54,8 @@ def trace(
 ) -> None:
     """Does my agent flake? Run any program N times, and find where its runs part.
 
-    Its side effects happen N times too. It is pointed at a pass-through by OPENAI_BASE_URL, or
-    with --api messages by ANTHROPIC_BASE_URL, and {url} in the command is that value.
+    Its side effects happen N times too. It is pointed at a pass-through by the variables that
+    clients of its API read, such as OPENAI_BASE_URL, and {url} in the command is that value.
     """
     from askagain.api.tracing import trace_async
     from askagain.cli import live_run
@@ -72,7 +73,7 @@ def trace(
         if not flags["base_url"]:
             raise InputError("No server was named. Give --base-url, or set ANTHROPIC_BASE_URL.")
     endpoint = arguments.endpoint_from(flags)
-    how: dict[str, Any] = {"force": force, "show_output": show_output}
+    how: dict[str, Any] = {"resume": resume, "force": force, "show_output": show_output}
     how |= arguments.settings_from(flags)
     if isinstance(how.get("k"), list):
         raise InputError("A trace makes no grid. Give --k one number.")
@@ -80,7 +81,7 @@ def trace(
         lambda listen: trace_async(
             endpoint, program, timeout=timeout, out=out, on_event=listen, **how
         ),
-        Watcher(verbose, title="Running the program"),
+        Watcher(verbose, resume=resume, shows_plan=False),
     )
     again = arguments.options_as_typed({"ca_bundle": flags["ca_bundle"]}, Endpoint)
     if is_anthropic and os.environ.get("ANTHROPIC_API_KEY"):

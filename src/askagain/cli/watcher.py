@@ -16,6 +16,7 @@ from askagain.render.screens.diagnosis import confirmed_row
 from askagain.render.terminal import make_console, show
 from askagain.schema.run import Run
 
+_TITLES = {"diagnosis": "Diagnosing", "trace": "Running the program"}
 _LONG_SECONDS, _ENOUGH_TO_TELL = 600, 24
 _SHORTER = (
     "For a quicker look, stop with Ctrl-C, which keeps what there is, and add --limit 20 --n 4"
@@ -53,14 +54,13 @@ class Watcher:
         shows_plan: bool = True,
         shows_findings: bool = True,
         shows_spent: bool = True,
-        title: str = "",
     ) -> None:
         """`sides` name the servers, where there are several."""
         self.finished: list[Finished] = []
         self._verbose, self._resume, self._shows_plan = verbose, resume, shows_plan
         self._shows_findings, self._shows_spent = shows_findings, shows_spent and shows_plan
         self._labels = (f"Plan for {side}" for side in sides)
-        self._meter, self._title = Meter(), title
+        self._meter, self._title = Meter(), ""
         self._whole: WholeRun | None = None
         self._is_audit = False
         self._plans: list[Block] = []
@@ -101,8 +101,8 @@ class Watcher:
         self._meter.close()
 
     def _begin(self, run: Run) -> None:
-        self._title = "Diagnosing" if run.is_search else "Asking"
-        self._whole = None if run.is_in_volleys else WholeRun(run)
+        self._title = _TITLES.get(run.kind, "Asking")
+        self._whole = None if run.is_in_volleys or run.trace else WholeRun(run)
         self._is_audit = run.kind == "audit"
 
     def _progress(self, event: Progress) -> None:

@@ -16,7 +16,7 @@ from askagain import limits
 from askagain.dialects import dialect_named
 from askagain.endpoint.assembly import Assembly
 from askagain.endpoint.deadlines import Deadlines
-from askagain.endpoint.scrubbing import Scrubber
+from askagain.endpoint.keys import teach
 from askagain.endpoint.target import Endpoint, split_url
 from askagain.endpoint.transport import Transport, proxy_for
 from askagain.engines.replies import (
@@ -30,6 +30,7 @@ from askagain.errors import InputError
 from askagain.option_names import option
 from askagain.schema.base import Json
 from askagain.schema.response import Failure, Reason, Response
+from askagain.secrecy.scrubber import Scrubber
 from askagain.version import __version__
 
 THRIFTY_FROM_K = 32
@@ -41,10 +42,12 @@ TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, O
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, scrubber: Scrubber | None = None) -> None:
+        """`scrubber` knows the secrets of the requests that are to come."""
         self.endpoint = endpoint
         self.dialect = dialect_named(endpoint.api)
-        self.scrubber = Scrubber(endpoint)
+        self.scrubber = scrubber or Scrubber()
+        teach(self.scrubber, endpoint)
         url = split_url(endpoint.base_url)
         self._url = url._replace(netloc=url.netloc.rpartition("@")[2])
         self.base_path = self._url.path or "/v1"
@@ -190,7 +193,7 @@ class Client:
                 self._urls[path] = httpx.URL(urlunsplit(self._url._replace(path=path)))
             except httpx.InvalidURL:
                 raise InputError("The base URL is not valid. Check its host name.") from None
-        content = None if body is None else json.dumps(body, separators=(",", ":")).encode()
+        content = None if body is None else self.scrubber.as_sent(body)
         return httpx.Request(method, self._urls[path], headers=self._headers, content=content)
 
     async def _read(

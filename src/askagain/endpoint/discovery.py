@@ -5,6 +5,7 @@ from itertools import compress
 from typing import Any
 
 from askagain.endpoint.client import Client
+from askagain.endpoint.keys import holds_key
 from askagain.endpoint.target import DEFAULT_KEY_VARIABLE, ends_in_api
 from askagain.engines.catalogue import ENGINES, Engine, facts_of_listed_model, spellings_of_model
 from askagain.errors import EndpointError, InputError
@@ -57,7 +58,7 @@ async def list_models(client: Client) -> Listing:
             client.base_path = path
             named = [e for e in entries if isinstance(e, dict) and isinstance(e.get("id"), str)]
             ids = [entry["id"] for entry in named]
-            usable = [each.isprintable() and not client.scrubber.holds_key(each) for each in ids]
+            usable = [each.isprintable() and not holds_key(client.endpoint, each) for each in ids]
             return Listing(dict(compress(zip(ids, named, strict=True), usable)))
     return Listing({}, failure)
 

@@ -7,6 +7,7 @@ from askagain.engines.request_fields import TOKEN_IDS_FIELD
 from askagain.schema.base import Json
 
 SIMULATOR = "askagain simulator"
+OLLAMA = "Ollama"
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ ENGINES = (
         advice_by_api={("cache", "messages"): "Start llama-server with --no-cache-prompt."},
     ),
     Engine(
-        "Ollama",
+        OLLAMA,
         fingerprint="fp_ollama",
         metadata_path="/api/version",
         signature="version",

@@ -35,7 +35,7 @@ class Fingerprint(Experiment):
             )
         super().__init__(prompts, given)
         self.scoring = choose_scoring(given.get("outcome"), given.get("grader"), prompts.outcome)
-        self.ids = [prompt.id for prompt in prompts.prompts]
+        self.ids = [prompt.id for prompt in self.prompts.prompts]
         sent = [prompt.body | single_overrides(given) for prompt in prompts.prompts]
         is_free = any(samples(b) and all(b.get(s) is None for s in SEED_FIELDS) for b in sent)
         self._repeats = given.get("n", _SAMPLED_REPEATS if is_free else _REPEATS)

@@ -4,14 +4,12 @@ from askagain.analysis.arm_results import results_by_arm
 from askagain.analysis.gates.endpoint_checks import Judge
 from askagain.analysis.gates.rate_limits import began_cold, looks_for, sequential_gate
 from askagain.analysis.report import arm_report, headline_level
-from askagain.endpoint.target import Endpoint
 from askagain.experiments.audit import Audit
 from askagain.experiments.fingerprint import COLD, Fingerprint, volley
 from askagain.measuring.cost import Cost, highest_cost
 from askagain.measuring.experiment import Done, Outlook
 from askagain.measuring.settings import check_single
 from askagain.options import Settings
-from askagain.outcomes.scoring import scored
 from askagain.schema.base import Level
 from askagain.schema.plan import PromptSet, Step
 from askagain.schema.run import Run
@@ -29,7 +27,7 @@ class BaselineCheck(Fingerprint):
             return self.first_step([self.arm(COLD, "bypass", 2)], [volley(COLD, self._order[0], 0)])
         ((prompt_id, repeat),) = run.steps[-1].volleys[0].requests
         latest = run.model_copy(update={"responses": run.responses[-1 - repeat :]})
-        if answers := results_by_arm(scored(latest, self.scoring))[COLD].by_prompt[prompt_id]:
+        if answers := results_by_arm(self.scored(latest))[COLD].by_prompt[prompt_id]:
             self._judge.take(prompt_id, answers)
         if not repeat and self._judge.wants_another(prompt_id):
             return Step(volleys=[volley(COLD, prompt_id, 1)])
@@ -56,7 +54,7 @@ class RateCheck(Audit):
         self._looks = looks_for(limit, len(prompts.prompts), given.get("n"))
         self.settings |= {"control": False, "n": self._looks[0].repeats}
 
-    def annotate(self, draft: Run, endpoint: Endpoint) -> None:
+    def annotate(self, draft: Run) -> None:
         assert draft.spec
         draft.spec.settings["max_rate"] = self._limit
 
@@ -69,7 +67,7 @@ class RateCheck(Audit):
     def next(self, run: Run) -> Step | Done:
         if not run.steps:
             return super().next(run)
-        results = results_by_arm(scored(run, self.scoring))[run.headline_arm]
+        results = results_by_arm(self.scored(run))[run.headline_arm]
         report = arm_report(results, None)
         level = self._level or headline_level(report)
         if level not in report.levels or report.levels[level].rate is None:

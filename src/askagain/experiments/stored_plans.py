@@ -66,6 +66,8 @@ class RepeatedAudit(Experiment):
         if run.steps:
             return Done("planned")
         arms = [Arm(**dict(arm) | {"requests": [], "setup": None}) for arm in self._original.arms]
+        for arm in arms:
+            arm.overrides = self.scrubber.value(self.scrubber.fields(arm.overrides))
         return Step(
             prompts=self.prompts.prompts, arms=arms, headline_arm=self._original.headline_arm
         )

@@ -6,16 +6,18 @@ from typing import Literal
 
 from pydantic_core import to_jsonable_python
 
-from askagain.endpoint.target import Endpoint
 from askagain.files.paths import shareable
 from askagain.measuring.cost import Cost, highest_cost
+from askagain.measuring.routing import in_dialect
 from askagain.measuring.settings import with_defaults
 from askagain.options import Settings
-from askagain.outcomes.scoring import Scoring
+from askagain.outcomes.scoring import Scoring, scored
 from askagain.schema.base import Json
 from askagain.schema.findings import Finding
 from askagain.schema.plan import Arm, PromptSet, Spec, Step
 from askagain.schema.run import Ending, Kind, Run
+from askagain.secrecy.plans import hidden_inputs
+from askagain.secrecy.scrubber import Scrubber
 
 Capability = Literal["cache_switch", "sampling"]
 
@@ -50,8 +52,9 @@ class Experiment(ABC):
 
     def __init__(self, prompts: PromptSet, given: Settings) -> None:
         """`given` has been checked. Raises InputError for what this experiment cannot take."""
-        self.prompts, self.given = prompts, given
-        self.settings = with_defaults(given)
+        self.scrubber = Scrubber()
+        self.prompts, self.given = hidden_inputs(prompts, given, self.scrubber)
+        self.settings = with_defaults(self.given)
         self.default_max_tokens = prompts.max_tokens
         self.usual_model: str | None = None
         """That of a stored plan. It is taken if none is asked for and the server has it."""
@@ -66,7 +69,7 @@ class Experiment(ABC):
             del settings["system"]
         return Spec(settings=to_jsonable_python(settings), prompts=self.prompts.origin)
 
-    def annotate(self, draft: Run, endpoint: Endpoint) -> None:
+    def annotate(self, draft: Run) -> None:
         """Store on the draft whatever else the plan depends on."""
         return
 
@@ -82,9 +85,16 @@ class Experiment(ABC):
         """For volleys: as of the latest `next`."""
         return Outlook("", 1)
 
-    def resuming(self, earlier: Run) -> "Experiment":
-        """The experiment that goes on with this stored run."""
-        return self
+    def as_sent(self, step: Step, run: Run) -> Step:
+        """The step with its prompts as the run's API takes them. A step of volleys has them so."""
+        if step.volleys:
+            return step
+        system, api = self.settings.get("system"), run.api or ""
+        prompts = [in_dialect(prompt, api, system) for prompt in step.prompts]
+        return step.model_copy(update={"prompts": prompts})
+
+    def scored(self, run: Run) -> Run:
+        return scored(run, self.scoring, self.scrubber) if self.scoring else run
 
     @abstractmethod
     def next(self, run: Run) -> Step | Done:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from askagain.schema.plan import Arm
 from askagain.schema.run import Run
+from askagain.schema.volleys import Volley
 
 Wanted = Mapping[str, Sequence[int]]
 """By prompt, the repeats to send, in rising order."""
@@ -18,8 +19,24 @@ class Repeat(NamedTuple):
     number: int
 
 
-def turns(run: Run, first_step: int = 0) -> Iterator[tuple[Arm, range]]:
-    """Each arm with the repeats that it sends before the next arm's turn."""
+class Turn(NamedTuple):
+    """An arm, and the repeats that it sends before the next arm's turn."""
+
+    arm: Arm
+    repeats: range
+
+
+Batch = Turn | Volley
+"""What a target is given at a time. All of its traffic ends before the next begins."""
+
+
+def batches(run: Run, first_step: int) -> Iterator[Batch]:
+    if run.is_in_volleys:
+        return (volley for step in run.steps[first_step:] for volley in step.volleys)
+    return turns(run, first_step)
+
+
+def turns(run: Run, first_step: int = 0) -> Iterator[Turn]:
     reached: dict[str, int] = {}
     for number, step in enumerate(run.steps):
         wanted = [(name, range(reached.get(name, 0), n)) for name, n in step.repeats.items()]
@@ -30,7 +47,7 @@ def turns(run: Run, first_step: int = 0) -> Iterator[tuple[Arm, range]]:
         size = step.turn or max(longest, 1)
         for start in range(0, longest, size):
             for name, repeats in wanted:
-                yield run.arm(name), repeats[start : start + size]
+                yield Turn(run.arm(name), repeats[start : start + size])
             # A, B, B, A: a steady drift in the server then weighs on each arm alike.
             wanted.reverse()
 

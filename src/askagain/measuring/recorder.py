@@ -9,13 +9,12 @@ from datetime import UTC, datetime
 
 from askagain.measuring.events import Listener, Progress
 from askagain.measuring.experiment import Outlook
-from askagain.measuring.order import Repeat, Wanted
+from askagain.measuring.order import Repeat, Turn, Wanted
 from askagain.schema.failures import is_hopeless
-from askagain.schema.plan import Arm
 from askagain.schema.response import Exchange, Failure, Response
 from askagain.schema.run import Run
 from askagain.schema.volleys import Volley
-from askagain.store.journal import Journal
+from askagain.store.journal import Journal, ProgramEntry
 
 
 def now() -> str:
@@ -71,9 +70,11 @@ class Recorder:
         self._journal, self._listener, self._kept_in = journal, listener, kept_in
         self._filler_sent = len(so_far.filler)
         self._progress = Progress("", 0, 1, 0, 0, 0, None)
+        self._is_in_volleys = so_far.is_in_volleys
         self._part = len(so_far.breaks)
         ends = (each.end or 0 for each in [*so_far.responses, *so_far.resent, *so_far.filler])
-        self._zero = time.monotonic() - max(ends, default=0)
+        self.zero = time.monotonic() - max(ends, default=0)
+        """The moment from which the run's own clock counts."""
         self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
         self._turns: Counter[str] = Counter()
         self._done_earlier: dict[tuple[str, str], set[int]] = {}
@@ -86,10 +87,9 @@ class Recorder:
         if kept_in:
             kept_in.responses, kept_in.filler = list(so_far.responses), list(so_far.filler)
 
-    def begin_turn(self, run: Run, arm: Arm, repeats: range) -> Wanted:
-        """Returns those of the repeats that have no result yet."""
-        name, prompts = arm.name, run.prompts_of(arm)
-        ids = [prompt.id for prompt in prompts if not self._is_hopeless(name, prompt.id)]
+    def begin_turn(self, turn: Turn, ids: Sequence[str]) -> Wanted:
+        """Returns those of these prompts' repeats that have no result yet."""
+        arm, repeats, name = turn.arm, turn.repeats, turn.arm.name
         later, done = (arm.n - repeats.stop) * len(ids), self._tallies[name].done
         self._turn = _Turn(name, self._turns[name], later, done, time.monotonic())
         self._turns[name] += 1
@@ -115,8 +115,9 @@ class Recorder:
         tally = self._tallies[self._turn.arm]
         return tally.done > tally.unscorable
 
-    def is_hopeless(self, prompt_id: str) -> bool:
-        return self._is_hopeless(self._turn.arm, prompt_id)
+    def is_hopeless(self, arm: str, prompt_id: str) -> bool:
+        failures = self._tallies[arm].unanswered.get(prompt_id)
+        return failures is not None and is_hopeless(failures)
 
     def next_filler_number(self) -> int:
         self._filler_sent += 1
@@ -127,6 +128,9 @@ class Recorder:
         self._tallies[response.arm].count(response)
         if self._kept_in:
             self._kept_in.responses.append(response)
+
+    def program_run(self, entry: ProgramEntry) -> None:
+        self._journal.append(entry)
 
     def resent(self, response: Response) -> None:
         self._journal.append_resent(self._stamped(response))
@@ -170,17 +174,19 @@ class Recorder:
         )
         self._listener(self._progress)
 
+    def report_end(self) -> None:
+        """Of volleys, whose total was an estimate until now."""
+        if self._is_in_volleys:
+            self.outlook = replace(self.outlook, requests_left=0)
+            self.report_whole(0)
+
     def report_wait(self, seconds: float) -> None:
         self._listener(replace(self._progress, waiting=seconds))
 
     async def sync(self) -> None:
         await asyncio.to_thread(self._journal.sync)
 
-    def _is_hopeless(self, arm: str, prompt_id: str) -> bool:
-        failures = self._tallies[arm].unanswered.get(prompt_id)
-        return failures is not None and is_hopeless(failures)
-
     def _stamped(self, exchange: Exchange) -> Exchange:
         exchange.arm, exchange.part, exchange.turn = self._turn.arm, self._part, self._turn.number
-        count_from(exchange, self._zero)
+        count_from(exchange, self.zero)
         return exchange

@@ -5,8 +5,8 @@ from askagain.errors import InputError
 from askagain.measuring.experiment import Experiment
 from askagain.measuring.planning import with_first_step
 from askagain.measuring.recorder import now
+from askagain.measuring.target import Target
 from askagain.option_names import option, option_at
-from askagain.schema.failures import take_back_outage
 from askagain.schema.plan import Arm, Prompt
 from askagain.schema.run import Break, Run
 
@@ -16,7 +16,15 @@ _NOT_COMPARED = ("requests", "overrides", "n", "prompts")
 _LIMITS = ("max_total_tokens", "max_rps", "record_base_url", "label")
 
 
-def resumed(earlier: Run, torn_line: bool, experiment: Experiment, draft: Run) -> Run:
+def resumed(
+    earlier: Run, torn_line: bool, experiment: Experiment, target: Target, draft: Run
+) -> Run:
+    if not earlier.steps or (draft.is_search and not earlier.is_in_volleys):
+        raise InputError(
+            "That run was not made by this command, or was begun by an askagain that went about it"
+            " in another way. Report what there is, or start afresh with"
+            f" {option_at('force', True)}."
+        )
     wanted = draft
     if draft.kind == earlier.kind:
         wanted = with_first_step(experiment, draft.model_copy(update={"server": earlier.server}))
@@ -27,7 +35,7 @@ def resumed(earlier: Run, torn_line: bool, experiment: Experiment, draft: Run) -
             f" start afresh with {option_at('force', True)}."
         )
     if earlier.status != "complete":
-        take_back_outage(earlier)
+        target.reopen(earlier)
         earlier.breaks.append(
             Break(resumed_at=now(), responses=len(earlier.responses), torn_line=torn_line)
         )
@@ -67,8 +75,11 @@ def _subject(run: Run, prompts: list[Prompt]) -> dict[str, object]:
         "the command": run.kind,
         "the endpoint": run.endpoint
         and run.endpoint.model_dump(exclude={"base_url", "is_loopback"}),
-        "the API": run.api,
-        "the model": run.model,
+        # A program chooses these itself.
+        "the API": None if run.trace else run.api,
+        "the model": None if run.trace else run.model,
+        "the program": run.spec and run.spec.settings.get("command_hash"),
+        "the function": run.set_name if run.kind == "function" else None,
         "the prompts": [(p.id, p.family, p.body, p.whole) for p in prompts],
         "the outcome function": run.outcome,
         "the shuffle seed": run.shuffle_seed,

@@ -8,8 +8,9 @@ from askagain.measuring.cost import Spending, charge, filler_allowance
 from askagain.measuring.order import Repeat
 from askagain.measuring.pace import Pace
 from askagain.measuring.recorder import Recorder
-from askagain.measuring.sender import Sender, Stop
+from askagain.measuring.sender import Sender
 from askagain.measuring.source import Source
+from askagain.measuring.target import Stop
 from askagain.schema.response import Failure
 
 _FAILURES_BEFORE_PROBE = 3
@@ -120,7 +121,7 @@ class Scheduler:
             if is_all and self._failures >= _PROMPTS_REFUSED_TO_STOP:
                 said = f"Every measured request failed, the last with: {failure.described}."
                 self._sender.end("failed", said)
-        if self._sink.is_hopeless(prompt_id):
+        if self._sink.is_hopeless(self._source.arm.name, prompt_id):
             self._order.drop(prompt_id)
         if self._failures >= _FAILURES_BEFORE_PROBE:
             await self._sender.probe()

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol
 
 from askagain import limits
@@ -14,6 +13,7 @@ from askagain.measuring.lag import LagMeter
 from askagain.measuring.order import Repeat
 from askagain.measuring.pace import Pace
 from askagain.measuring.recorder import Recorder
+from askagain.measuring.target import Stop
 from askagain.option_names import option_at
 from askagain.schema.base import Json
 from askagain.schema.response import Failure, Response
@@ -23,14 +23,6 @@ from askagain.schema.volleys import Company
 _PROBE_WAITS = (0, 0.3, 1)
 # How a request ends when the server's process does.
 _AS_IF_KILLED = ("connect", "connection_lost", "no_finish_reason", "malformed", "server_error")
-
-
-@dataclass(frozen=True)
-class Stop:
-    """Why a run ends early."""
-
-    status: Status
-    detail: str
 
 
 class Requests(Protocol):
@@ -49,7 +41,7 @@ class Sender:
     def __init__(
         self, client: Client, source: Requests, sink: Recorder, spending: Spending, pace: Pace
     ) -> None:
-        self._client, self._source, self._sink = client, source, sink
+        self._client, self._source, self.sink = client, source, sink
         self.spending, self.pace = spending, pace
         self.meter = LagMeter()
         self.in_flight = 0
@@ -68,16 +60,16 @@ class Sender:
             response.prompt_id, response.repeat = repeat
             if resends == limits.RESENDS or not await self._is_no_result(response):
                 return response
-            self._sink.resent(response)
+            self.sink.resent(response)
             resends += 1
             await self.wait_for_turn()
         return None
 
     async def fill(self, body_of: Callable[[int], Json], kind: Company | None = None) -> Response:
-        body = body_of(self._sink.next_filler_number())
+        body = body_of(self.sink.next_filler_number())
         response = await self._send(body, hangs_up=kind == "cancelled")
         response.company = kind
-        self._sink.filler(response)
+        self.sink.filler(response)
         return response
 
     async def probe(self) -> None:

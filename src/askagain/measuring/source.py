@@ -19,7 +19,7 @@ class Source:
         self.prompts = len(wanted)
         self.filler_cap = filler_cap(arm)
         self.most_filler = most_filler(arm, len(wanted), max(map(len, wanted.values()), default=0))
-        self._arm, self._dialect = arm, dialect_of(run)
+        self.arm, self._dialect = arm, dialect_of(run)
         self._prompts = {prompt.id: prompt for prompt in run.prompts_of(arm)}
         self._parameters = {
             prompt_id: group.parameters
@@ -29,13 +29,13 @@ class Source:
 
     def body(self, repeat: Repeat) -> Json:
         parameters = with_fresh_salt(self._parameters[repeat.prompt_id])
-        if self._arm.vary_seed:
+        if self.arm.vary_seed:
             parameters = with_seed_raised(self._dialect, parameters, repeat.number)
         return self._dialect.request(self._prompts[repeat.prompt_id], parameters)
 
     def filler(self, number: int) -> Json:
-        return filler_body(self._arm, self._dialect, number)
+        return filler_body(self.arm, self._dialect, number)
 
     def probe(self, number: int) -> Json:
         """Filler of full length, to learn whether the server still answers."""
-        return filler_body(self._arm, self._dialect, number, self.filler_cap)
+        return filler_body(self.arm, self._dialect, number, self.filler_cap)

@@ -4,12 +4,14 @@ import asyncio
 import secrets
 from collections.abc import Iterator
 
-from askagain.measuring.contact import Contact
+from askagain.endpoint.client import Client
 from askagain.measuring.cost import Spending, most_tokens
 from askagain.measuring.order import Repeat
+from askagain.measuring.pace import Pace
 from askagain.measuring.recorder import Recorder
 from askagain.measuring.requests import with_fresh_salt
-from askagain.measuring.sender import Sender, Stop
+from askagain.measuring.sender import Sender
+from askagain.measuring.target import Stop
 from askagain.schema.base import Json
 from askagain.schema.plan import Prompt
 from askagain.schema.run import Run
@@ -43,21 +45,20 @@ class _Requests:
 class VolleySender:
     """It outlives a volley, because it must know which request the server saw last."""
 
-    def __init__(self, contact: Contact, sink: Recorder, spending: Spending) -> None:
-        self._contact, self._sink, self._spending = contact, sink, spending
+    def __init__(self, client: Client, spending: Spending, pace: Pace) -> None:
+        self._client, self._spending, self._pace = client, spending, pace
         self._last: tuple[str, bool] | None = None
         """That request's prompt, and whether it could use the cache."""
         self._sent: dict[str, int] = {}
 
-    async def send(self, run: Run, volley: Volley) -> Stop | None:
+    async def send(self, run: Run, volley: Volley, sink: Recorder) -> Stop | None:
         """Those of its requests that have no result yet. Returns when all traffic has ended."""
         turn = self._sent[volley.arm] = self._sent.get(volley.arm, -1) + 1
-        wanted = self._sink.begin_volley(volley)
+        wanted = sink.begin_volley(volley)
         if not wanted:
             return None
         requests = _Requests(run, volley)
-        contact = self._contact
-        sender = Sender(contact.client, requests, self._sink, self._spending, contact.pace)
+        sender = Sender(self._client, requests, sink, self._spending, self._pace)
         groups = [wanted] if requests.bodies.setup.k > 1 else [[each] for each in wanted]
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -111,8 +112,8 @@ class VolleySender:
         await sender.wait_for_turn()
         response = await sender.measure(repeat)
         if response:
-            self._sink.response(response)
-            self._sink.report_whole(sender.in_flight)
+            sender.sink.response(response)
+            sender.sink.report_whole(sender.in_flight)
         return response is None or response.error is None or response.error.rejects_request
 
 

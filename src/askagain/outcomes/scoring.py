@@ -18,6 +18,7 @@ from askagain.outcomes.builtin import Outcome, Scorer, builtin
 from askagain.outcomes.structured import normal_form
 from askagain.schema.response import Response
 from askagain.schema.run import OutcomeFunction, Run
+from askagain.secrecy.scrubber import Scrubber
 
 _GRADES = {"true": 1.0, "false": 0.0}
 
@@ -43,11 +44,18 @@ def choose_scoring(
     return Scoring(OutcomeFunction(name=name), builtin(name)) if name and name != "none" else None
 
 
-def scored(run: Run, scoring: Scoring | None) -> Run:
-    """A copy of the run in which every scorable response has this function's outcome."""
+def scored(run: Run, scoring: Scoring | None, scrubber: Scrubber | None = None) -> Run:
+    """A copy of the run in which every scorable response has this function's outcome.
+
+    A grader reads a response with any secret that the scrubber hid, so that no grade depends on it.
+    """
+    scrubber = scrubber or Scrubber.of_environment()
     responses, is_grader = [], scoring is not None and scoring.function.source == "grader"
     for response in run.responses:
-        kind, value = scoring.score(response) if scoring and not response.error else (None, None)
+        kind = value = None
+        if scoring and not response.error:
+            kind, value = scoring.score(scrubber.as_it_came(response) if is_grader else response)
+            value = scrubber.value(value) if is_grader else value
         grade = _GRADES.get(value or "") if is_grader else response.grade
         scores = {"outcome_class": kind, "outcome": value, "grade": grade}
         responses.append(response.model_copy(update=scores))

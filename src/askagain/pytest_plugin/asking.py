@@ -8,7 +8,7 @@ from typing import Any, TypeVar, Unpack, overload
 import pytest
 from pydantic import BaseModel
 
-from askagain.api.repeating import Calls
+from askagain.api.repeating import repeated
 from askagain.api.running import measure
 from askagain.endpoint.target import Endpoint
 from askagain.errors import AskagainError, InputError
@@ -17,6 +17,7 @@ from askagain.pytest_plugin.models import NO_ENDPOINT, ModelSpec
 from askagain.pytest_plugin.sample import Sample, fail
 from askagain.schema.base import Json, short_digest
 from askagain.schema.run import Run
+from askagain.tracing.function_target import FunctionTarget
 
 M = TypeVar("M", bound=BaseModel)
 PromptValue = str | Json | list[Json]
@@ -96,15 +97,15 @@ class Asker:
         how: Json = dict(settings)
         if others := how.keys() - {"n", "k", "outcome", "grader"}:
             fail([f"A function sends its own requests, so {min(others)} would do nothing."])
+        calls = FunctionTarget(function)
         try:
-            calls = Calls(function, **how)
-            calls.make()
-            for number, error in sorted(calls.errors.items())[:1]:
-                error.add_note(f"That was try {number + 1}; {len(calls.errors)} raised in all.")
-                raise error
-            run = calls.run()
+            run = repeated(calls, **how)
         except InputError as error:
-            fail([str(error)])
+            if not calls.errors:
+                fail([str(error)])
+        for number, raised in sorted(calls.errors.items())[:1]:
+            raised.add_note(f"That was try {number + 1}; {len(calls.errors)} raised in all.")
+            raise raised
         return self._sample(run, schema, [value for _, value in sorted(calls.values.items())])
 
     def _sample(self, run: Run, schema: type[M] | None, values: list[Any] | None) -> Sample[Any]:

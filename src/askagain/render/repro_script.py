@@ -3,7 +3,8 @@
     python repro.py URL
 
 It exits 1 if that reproduces, 0 if not, and 125 if it cannot test, as `git bisect run` expects.
-It needs only the standard library. A key is read from the variable that PLAN names.
+It needs only the standard library. A key is read from the variable that PLAN names, and any
+secret of a request from the one that BODIES names in its place.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ BODIES: list[Any] = []
 PLAN: dict[str, Any] = {}
 
 SAID = "reasoning reasoning_content thinking content text response name arguments".split()
+SECRET = re.compile(r"\[hidden \$(ASKAGAIN_\w+)\]")
 LOOP = re.compile(r".{0,12}(.{1,12}?)\1{7}|.{0,120}(.{13,120}?)\2{3}|(\W)\3\3+\Z", re.S)
 
 
@@ -35,6 +37,7 @@ def post(url: str, index: int, tag: str, hangs_up: bool = False) -> bytes:
     body, marks = json.dumps(BODIES[index]), PLAN["marks"]
     body = body.replace(marks["round"], tag).replace(marks["salt"], secrets.token_hex(16))
     body = body.replace(marks["fresh"], str(secrets.randbelow(10_000)))
+    body = SECRET.sub(lambda match: json.dumps(os.environ[match[1]])[1:-1], body)
     key = os.environ.get(PLAN["key_variable"], "").strip()
     headers = {
         k: v.replace("{key}", key) for k, v in PLAN["headers"].items() if key or "{" not in v

@@ -155,13 +155,13 @@ def _prompt_from_1(prompt: Json) -> Json:
     return prompt | {"neutral": {"messages": messages} | body}
 
 
-def _baseline_from_1(baseline: Json) -> Json:
-    """Version 2 only adds optional fields."""
-    return baseline
+def _as_it_is(document: Json) -> Json:
+    """The next version only adds optional fields, or kinds of line."""
+    return document
 
 
 _UPGRADES: dict[str, list[Upgrade]] = {
     RUN_FORMAT: [_run_from_1],
-    JOURNAL_FORMAT: [_journal_line_from_1],
-    BASELINE_FORMAT: [_baseline_from_1],
+    JOURNAL_FORMAT: [_journal_line_from_1, _as_it_is],
+    BASELINE_FORMAT: [_as_it_is],
 }

@@ -12,10 +12,12 @@ from pydantic import BaseModel, Field
 from askagain.errors import InputError
 from askagain.files.writing import write_atomically
 from askagain.option_names import option_at
-from askagain.schema.plan import Step
+from askagain.schema.base import Model
+from askagain.schema.plan import Prompt, Step
 from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Change, Run
 from askagain.schema.sealing import head_of
+from askagain.schema.traces import ProgramRun
 from askagain.schema.upgrades import (
     JOURNAL_FORMAT,
     RUN_FORMAT,
@@ -39,10 +41,18 @@ class StepEntry(Step):
     preflight: list[Change] = Field(default_factory=list)
 
 
+class ProgramEntry(Model):
+    """One run of a traced program, with the requests that no earlier run sent."""
+
+    prompts: list[Prompt]
+    run: ProgramRun
+
+
 _KINDS: dict[type[BaseModel], bytes] = {
     Response: b"response",
     Exchange: b"filler",
     StepEntry: b"step",
+    ProgramEntry: b"program",
 }
 
 
@@ -60,15 +70,22 @@ class Journal:
         responses = (_line(b"response", response) for response in run.responses)
         write_atomically(path, itertools.chain([first], responses), private=True)
         self._file = path.open("ab", buffering=0)
+        self._is_empty = not run.responses
 
-    def append(self, entry: Exchange | StepEntry) -> None:
+    def append(self, entry: Exchange | StepEntry | ProgramEntry) -> None:
         """Hand the entry to the operating system, so that it outlives this process."""
         self._write(_line(_KINDS[type(entry)], entry))
 
     def append_resent(self, entry: Exchange) -> None:
         self._write(_line(b"resent", entry))
 
+    def remove_if_empty(self) -> None:
+        if self._is_empty:
+            self.close()
+            self.path.unlink()
+
     def _write(self, line: bytes) -> None:
+        self._is_empty = False
         try:
             while line:
                 line = line[self._file.write(line) :]
@@ -130,6 +147,10 @@ def _apply(run: Run, line: bytes, version: int, name: str) -> None:
         run.resent.append(validated(Response, entry["resent"], name))
     elif "filler" in entry:
         run.filler.append(validated(Exchange, entry["filler"], name))
+    elif "program" in entry and run.trace:
+        program = validated(ProgramEntry, entry["program"], name)
+        run.prompts += program.prompts
+        run.trace.runs.append(program.run)
     else:
         step = validated(StepEntry, entry.get("step"), name)
         known = {arm.name for arm in run.arms}

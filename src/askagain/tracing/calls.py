@@ -7,48 +7,75 @@ import re
 from askagain.dialects import dialect_named
 from askagain.dialects.call_ids import without_ids
 from askagain.endpoint.assembly import Assembly
-from askagain.endpoint.scrubbing import Scrubber
 from askagain.engines.replies import error_text
 from askagain.files.records import check_value
 from askagain.schema.base import Json, short_digest
 from askagain.schema.plan import Prompt
 from askagain.schema.response import Failure, Response
+from askagain.schema.run import Run
 from askagain.schema.traces import ANSWER, TASK, Call
 from askagain.schema.unicode import well_formed
+from askagain.secrecy.scrubber import Scrubber
 from askagain.tracing.relay import Passed
 
 _ERROR_BYTES = 65_536
 
 
 class CallReader:
-    def __init__(self, zero: float) -> None:
-        self._zero = zero
+    def __init__(self, scrubber: Scrubber) -> None:
+        self._scrubber = scrubber
         self._requests: dict[bytes, Prompt] = {}
+        self.prompts: list[Prompt] = []
         self.outlines: dict[str, str] = {}
         """By prompt id, a digest of the request less its numbers."""
 
-    @property
-    def prompts(self) -> list[Prompt]:
-        return list(self._requests.values())
+    def take_up(self, earlier: Run) -> None:
+        """Go on from the requests of a run that is resumed."""
+        assert earlier.trace
+        calls = (call for each in earlier.trace.runs for call in [*each.steps, *each.failed])
+        apis = {call.response.prompt_id: call.api for call in calls}
+        self.prompts = [prompt for prompt in earlier.prompts if prompt.id != TASK]
+        for prompt in (prompt for prompt in self.prompts if prompt.id in apis):
+            self._remember(prompt, _identity(prompt.body, apis[prompt.id]))
 
-    def read(self, passed: Passed, scrubber: Scrubber) -> Call:
-        body = _body_of(passed.request)
+    def read(self, lane: list[Passed], zero: float) -> list[Call]:
+        """The calls of one run. A credential in any of them is hidden in all."""
+        bodies = [self._scrubber.fields(_body_of(passed.request)) for passed in lane]
+        return [self._call(passed, body, zero) for passed, body in zip(lane, bodies, strict=True)]
+
+    def _call(self, passed: Passed, body: Json, zero: float) -> Call:
         response = _response_of(passed, body)
-        scrubber.clean(response)
-        response.prompt_id = self._prompt_of(scrubber.value(body), passed.api).id
-        response.start = round(passed.start - self._zero, 6)
-        response.end = round(max(passed.end, passed.start) - self._zero, 6)
+        self._scrubber.clean(response)
+        response.prompt_id = self._prompt_of(body, passed.api).id
+        response.start = round(passed.start - zero, 6)
+        response.end = round(max(passed.end, passed.start) - zero, 6)
         name = " + ".join(call.name for call in response.tool_calls) or ANSWER
         return Call(api=passed.api, name=name, response=response)
 
     def _prompt_of(self, body: Json, api: str) -> Prompt:
-        text = json.dumps([api, without_ids(body)])
-        key = hashlib.sha256(text.encode()).digest()
-        if key not in self._requests:
-            name = f"request-{len(self._requests) + 1}"
-            self._requests[key] = Prompt(id=name, family=TASK, body=body, whole=True, verbatim=True)
-            self.outlines[name] = short_digest(re.sub(r"\d+", "", text))
-        return self._requests[key]
+        """An earlier run may have sent it before one of its words was known to be a secret."""
+        hidden = self._scrubber.value(body)
+        forms = [hidden] if hidden == body else [hidden, body]
+        identities = [_identity(each, api) for each in forms]
+        for identity in identities:
+            if prompt := self._requests.get(_digest(identity)):
+                return prompt
+        name = f"request-{len(self.prompts) + 1}"
+        self.prompts.append(Prompt(id=name, family=TASK, body=hidden, whole=True, verbatim=True))
+        self._remember(self.prompts[-1], identities[0])
+        return self.prompts[-1]
+
+    def _remember(self, prompt: Prompt, identity: str) -> None:
+        self._requests[_digest(identity)] = prompt
+        self.outlines[prompt.id] = short_digest(re.sub(r"\d+", "", identity))
+
+
+def _identity(body: Json, api: str) -> str:
+    return json.dumps([api, without_ids(body)])
+
+
+def _digest(identity: str) -> bytes:
+    return hashlib.sha256(identity.encode()).digest()
 
 
 def _body_of(request: bytes) -> Json:

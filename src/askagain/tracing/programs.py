@@ -8,11 +8,18 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import IO
 
 from askagain.dialects import dialect_named
+from askagain.engines.catalogue import OLLAMA
 from askagain.errors import InputError
 
+# Each provider's own client reads the first. LangChain, LlamaIndex, LiteLLM and pydantic-ai read
+# the others, some before it and some in its place.
+_OPENAI = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
+_ANTHROPIC = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE")
+_OLLAMA = ("OLLAMA_HOST", "OLLAMA_API_BASE", "OLLAMA_BASE_URL")
 _GRACE_SECONDS = 2
 _LAST_BYTES = 2000
 
@@ -25,46 +32,61 @@ class Exit:
     """The end of its standard error. It may hold anything, so it is shown and never stored."""
 
 
-def pointed_at(root: str, api: str) -> tuple[str, dict[str, str]]:
-    """The value of {url}, and the variables. No other provider's client is sent this way."""
+@dataclass(frozen=True)
+class Program:
+    command: Sequence[str]
+    seconds: float
+    shows_output: bool
+
+    @property
+    def name(self) -> str:
+        """Only names of files, since an argument may be a key."""
+        script = [word for word in self.command[1:2] if PurePath(word).suffix[1:].isalpha()]
+        names = [PurePath(word).name for word in [self.command[0], *script]]
+        return " ".join(name for name in names if "=" not in name and " " not in name)[:80]
+
+    async def run(self, root: str, api: str, engine: str | None) -> Exit:
+        """`root` is the relay's address for this run."""
+        variables = _pointed_at(root, api, engine)
+        url = f"{root}/v1" if api != "messages" and dialect_named(api).is_under_v1 else root
+        with tempfile.TemporaryFile() as errors:
+            try:
+                process = await asyncio.create_subprocess_exec(
+                    *(word.replace("{url}", url) for word in self.command),
+                    env=os.environ | variables,
+                    stdin=asyncio.subprocess.DEVNULL,
+                    stdout=2 if self.shows_output else asyncio.subprocess.DEVNULL,
+                    stderr=None if self.shows_output else errors,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise InputError(
+                    f"Cannot start {self.command[0][:60]}: {error.strerror}. Give the program and"
+                    " each of its arguments as a word of its own, as in: -- python agent.py"
+                ) from None
+            try:
+                code: int | None = await asyncio.wait_for(process.wait(), self.seconds)
+            except TimeoutError:
+                code = None
+            finally:
+                if process.returncode is None:
+                    await _end(process)
+            return Exit(code, _last_line(errors))
+
+
+def _pointed_at(root: str, api: str, engine: str | None) -> dict[str, str]:
+    """No other provider's client is sent this way, since it would bring its key."""
     if api == "messages":
-        return root, {"ANTHROPIC_BASE_URL": root}
-    if dialect_named(api).is_under_v1:
-        return f"{root}/v1", {"OPENAI_BASE_URL": f"{root}/v1"}
-    return root, {"OPENAI_BASE_URL": f"{root}/v1", "OLLAMA_HOST": root}
-
-
-async def run_program(
-    command: Sequence[str], root: str, api: str, seconds: float, *, shows_output: bool
-) -> Exit:
-    url, variables = pointed_at(root, api)
+        variables = dict.fromkeys(_ANTHROPIC, root)
+    else:
+        variables = dict.fromkeys(_OPENAI, f"{root}/v1")
+    if engine == OLLAMA or not dialect_named(api).is_under_v1:
+        variables |= dict.fromkeys(_OLLAMA, root)
     unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if unproxied != "*":
         hosts = ",".join(filter(None, [unproxied, "127.0.0.1"]))
         variables |= {"no_proxy": hosts, "NO_PROXY": hosts}
-    with tempfile.TemporaryFile() as errors:
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *(word.replace("{url}", url) for word in command),
-                env=os.environ | variables,
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=2 if shows_output else asyncio.subprocess.DEVNULL,
-                stderr=None if shows_output else errors,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise InputError(
-                f"Cannot start {command[0][:60]}: {error.strerror}. Give the program and each of"
-                " its arguments as a word of its own, as in: -- python agent.py"
-            ) from None
-        try:
-            code: int | None = await asyncio.wait_for(process.wait(), seconds)
-        except TimeoutError:
-            code = None
-        finally:
-            if process.returncode is None:
-                await _end(process)
-        return Exit(code, _last_line(errors))
+    return variables
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:

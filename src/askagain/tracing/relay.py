@@ -14,12 +14,12 @@ from askagain import limits
 from askagain.dialects import api_at, dialect_named
 from askagain.endpoint.client import TRANSPORT_ERRORS, Client, cause_of
 from askagain.schema.response import Failure
+from askagain.secrecy.names import names_a_secret
 
 _OF_ONE_HOP = frozenset(
     "connection keep-alive proxy-authorization proxy-authenticate te trailer transfer-encoding"
     " upgrade host content-length content-encoding expect".split()
 )
-_KEY_HEADER = re.compile("key|auth|token|secret|cookie", re.IGNORECASE)
 _UNSAFE_PATH = re.compile(r"(^|/)\.\.?(/|$)|\\")
 _DRAIN_SECONDS = 2
 
@@ -51,8 +51,6 @@ class Relay:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._lanes: dict[str, Lane] = {}
-        self.keys: set[str] = set()
-        """Those that programs sent, held only so that they can be kept out of what is stored."""
 
     async def __aenter__(self) -> Self:
         listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
@@ -102,13 +100,15 @@ class Relay:
     def _upstream(self, path: str, api: str | None) -> str:
         if api and not dialect_named(api).is_under_v1:
             return self._client.root_path + path.removeprefix("/v1")
-        if path.startswith("/v1/"):
+        # Clients disagree on whether their variable ends in /v1.
+        if path.startswith("/v1/") or (api and path == dialect_named(api).route):
             return self._client.base_path + path.removeprefix("/v1")
         return self._client.root_path + path
 
     async def _pass_on(self, request: web.Request, path: str, passed: Passed) -> web.StreamResponse:
-        self.keys |= {v for name, v in request.headers.items() if _KEY_HEADER.search(name)}
-        self.keys |= {v for name, v in request.query.items() if _KEY_HEADER.search(name)}
+        for name, value in [*request.headers.items(), *request.query.items()]:
+            if names_a_secret(name):
+                self._client.scrubber.learn(name, value)
         headers = [
             (name, value)
             for name, value in request.headers.items()

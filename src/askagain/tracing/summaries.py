@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from itertools import pairwise
 
 from askagain.schema.response import Failure, Response
+from askagain.schema.run import Run
 from askagain.schema.traces import TASK, Call, End, ProgramRun
+from askagain.tracing.alignment import aligned
 from askagain.tracing.programs import Exit
 
 
@@ -27,14 +29,32 @@ def end_of(ended: Exit | None, calls: list[Call], outlines: Mapping[str, str]) -
     return "finished" if all(c.response.prompt_id in answered for c in calls) else "call_failed"
 
 
-def summary_of(run: ProgramRun, start: float, end: float) -> Response:
+def settled(run: Run) -> Run:
+    """A trace as its journal has it, with its runs in order and their parallel calls lined up."""
+    assert run.trace
+    ended = {response.repeat: response for response in run.responses}
+    runs = run.trace.runs = sorted(run.trace.runs, key=lambda each: each.repeat)
+    as_begun = [sorted(each.steps, key=lambda call: call.response.start or 0) for each in runs]
+    for each, steps in zip(runs, aligned(as_begun), strict=True):
+        each.steps = steps
+        each.end = each.end if each.repeat in ended else "interrupted"
+    run.responses = [summary_of(each, ended[each.repeat]) for each in runs if each.repeat in ended]
+    calls = [call for each in runs for call in [*each.steps, *each.failed]]
+    models = (prompt.body.get("model") for prompt in run.prompts)
+    run.api = calls[0].api if calls else run.api
+    run.model = ", ".join(sorted({name for name in models if isinstance(name, str)})) or None
+    return run
+
+
+def summary_of(run: ProgramRun, timed: Response) -> Response:
     responses = [step.response for step in run.steps]
     summary = Response(
         arm="main",
         prompt_id=TASK,
         repeat=run.repeat,
-        start=round(start, 6),
-        end=round(end, 6),
+        part=timed.part,
+        start=timed.start,
+        end=timed.end,
         prompt_tokens=sum(each.prompt_tokens or 0 for each in responses) or None,
         completion_tokens=sum(each.completion_tokens or 0 for each in responses) or None,
         error=_failure(run),

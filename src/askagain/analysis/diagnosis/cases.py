@@ -14,6 +14,7 @@ from askagain.factors import FACTORS
 from askagain.schema.findings import Case, Reproduction, Traffic
 from askagain.schema.plan import FRESH_SALT, Arm, Prompt
 from askagain.schema.run import Run
+from askagain.secrecy.placeholders import without_persons
 from askagain.stats.intervals import share_at_least
 from askagain.volleys.bodies import Bodies, with_text_replaced
 from askagain.volleys.company import CANARY, FRESH_TAG
@@ -192,5 +193,6 @@ def _traffic(run: Run, arm: Arm, prompts: list[Prompt]) -> Traffic:
         cancelled=[body for kind, body in company if kind == "cancelled"],
         measured=[bodies.measured(prompt) for prompt in prompts],
     )
+    parts = {part: list(map(without_persons, each)) for part, each in traffic}
     tag = prompts[0].tag
-    return Traffic(**with_text_replaced(traffic.model_dump(), tag, _ROUND_TAG)) if tag else traffic
+    return Traffic(**(with_text_replaced(parts, tag, _ROUND_TAG) if tag else parts))

@@ -3,7 +3,6 @@
 import secrets
 from pathlib import Path
 
-from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.experiments.diagnosis.arms import arm_for
 from askagain.experiments.diagnosis.bench import Bench, Steps
@@ -12,10 +11,8 @@ from askagain.experiments.diagnosis.replayed import Replayed
 from askagain.experiments.diagnosis.reproducing import WRITTEN
 from askagain.experiments.diagnosis.scenes import HIGH_K
 from askagain.experiments.diagnosis.search import Search
-from askagain.experiments.staged.diagnosis import StagedDiagnosis
 from askagain.files.paths import shareable
 from askagain.measuring.cost import Cost
-from askagain.measuring.experiment import Experiment
 from askagain.measuring.requests import dialect_of, request_group
 from askagain.measuring.routing import in_dialect
 from askagain.measuring.settings import check_single, values_of
@@ -55,9 +52,8 @@ class Diagnosis(Replayed):
         self.default_max_tokens = _MAX_TOKENS
         self._is_thorough, self._out = thorough, out
 
-    def annotate(self, draft: Run, endpoint: Endpoint) -> None:
-        assert draft.spec and draft.endpoint
-        draft.endpoint.is_loopback = endpoint.is_loopback
+    def annotate(self, draft: Run) -> None:
+        assert draft.spec
         draft.spec.nonce = new_nonce()
         draft.spec.out = shareable(self._out) if self._out else None
         if self._is_thorough:
@@ -93,11 +89,6 @@ class Diagnosis(Replayed):
         logprobs = self.given.get("logprobs", "logprobs" not in dialect_of(run).lacks)
         probing = Setup(cap=_MAX_TOKENS, logprobs=logprobs)
         return [self._arm(probing), self._arm(probing.but(stream=True, logprobs=False))]
-
-    def resuming(self, earlier: Run) -> Experiment:
-        if earlier.kind == "diagnosis" and not earlier.is_search:
-            return StagedDiagnosis(self.prompts, self.given)
-        return self
 
     def _arm(self, setup: Setup) -> Arm:
         return arm_for(setup, "probe", self.given, (), can_bypass=False)

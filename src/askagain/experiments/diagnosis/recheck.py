@@ -16,7 +16,6 @@ from askagain.analysis.diagnosis.conclusions import conclusions_of
 from askagain.analysis.diagnosis.ledger import Ledger
 from askagain.analysis.diagnosis.standing import Standing
 from askagain.analysis.traffic import spent_in
-from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.experiments.diagnosis import reproducing
 from askagain.experiments.diagnosis.bench import Bench, Order, Steps
@@ -61,8 +60,8 @@ class Recheck(Diagnosis):
         )
         self.usual_model = before.model
 
-    def annotate(self, draft: Run, endpoint: Endpoint) -> None:
-        super().annotate(draft, endpoint)
+    def annotate(self, draft: Run) -> None:
+        super().annotate(draft)
         draft.earlier = self._earlier
 
     def ceiling(self, run: Run) -> Cost:

@@ -1,0 +1,68 @@
+"""The fields of a request that hold credentials, or that say who is asking."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from askagain.schema.base import Json
+from askagain.secrecy.names import is_plain, names_a_secret, secrets_within
+from askagain.secrecy.placeholders import OPENING
+
+Hide = Callable[[str, str], str]
+"""From a secret's name and value to its placeholder."""
+
+PERSON = "user"
+
+_PERSONS = (("user",), ("safety_identifier",), ("metadata", "user_id"))
+# The model reads these, so a field in them that is called `key` is just a word.
+_READ_BY_THE_MODEL = frozenset(
+    "messages input prompt system instructions function functions properties $defs definitions"
+    " schema input_schema json_schema guided_json structured_outputs format logit_bias"
+    " variables documents".split()
+)
+_URL = re.compile(r"[a-z][\w+.-]{,30}://\S+", re.IGNORECASE)
+# Hosted tool servers are often given their key as a part of the path.
+_KEY_IN_A_PATH = re.compile(r"(?<=/)(?=[\w=-]*\d)[\w=-]{24,}(?=[/?]|$)")
+
+
+def with_fields_hidden(body: Json, hide: Hide) -> Json:
+    return dict(_hidden(body, (), hide))
+
+
+def _hidden(value: Any, path: tuple[str, ...], hide: Hide) -> Any:
+    """`path` has the keys that lead to the value, and no indices."""
+    if isinstance(value, dict):
+        return {key: _hidden(each, (*path, key), hide) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_hidden(each, path, hide) for each in value]
+    if not isinstance(value, str) or not value or OPENING in value:
+        return value
+    if path in _PERSONS:
+        return hide(PERSON, value)
+    is_read = not _READ_BY_THE_MODEL.isdisjoint(path)
+    if not is_read and _holds_a_credential(path):
+        return hide("_".join(path), value)
+    if _URL.fullmatch(value) and (not is_read or path[-1].endswith("url")):
+        return _url_hidden(value, "_".join(path), hide, is_a_server=not is_read)
+    return value
+
+
+def _holds_a_credential(path: tuple[str, ...]) -> bool:
+    *holders, name = path
+    is_within = any(names_a_secret(each) or each.lower().endswith("headers") for each in holders)
+    return names_a_secret(name) or (is_within and not is_plain(name))
+
+
+def _url_hidden(url: str, name: str, hide: Hide, *, is_a_server: bool) -> str:
+    """The rest of it stays, since it tells one prompt from another."""
+    parts = {secret: part for part, secret in secrets_within(url)}
+    if is_a_server:
+        parts |= dict.fromkeys(_KEY_IN_A_PATH.findall(url), "path")
+    if not parts:
+        return url
+    pattern = "|".join(map(re.escape, sorted(parts, key=len, reverse=True)))
+    return re.sub(
+        f"(?<=[:/=])(?:{pattern})(?=[@/?&;#]|$)",
+        lambda match: hide(f"{name}_{parts[match[0]]}", match[0]),
+        url,
+    )

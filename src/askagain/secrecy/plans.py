@@ -1,0 +1,65 @@
+"""Hiding the secrets of a plan before it is stored, and of one that was stored with them."""
+
+from typing import cast
+
+from askagain.options import Settings
+from askagain.schema.base import Json
+from askagain.schema.plan import Prompt, PromptSet
+from askagain.schema.run import Run
+from askagain.secrecy.scrubber import Scrubber
+
+
+def hidden_inputs(
+    prompts: PromptSet, given: Settings, scrubber: Scrubber
+) -> tuple[PromptSet, Settings]:
+    """Copies. Fields go first, so that a secret has the same name whatever is in the environment.
+
+    A password that is a plain word stays in a prompt. It is there by chance, and a placeholder
+    would give it away.
+    """
+    lists = {
+        name: [_prompt(each, scrubber) for each in getattr(prompts, name)]
+        for name in ("prompts", "suspects")
+    }
+    hidden, settings = prompts.model_copy(update=lists), _settings(dict(given), scrubber)
+    scrubber.learn_environment(words_too=False)
+    scrubber.clean(hidden)
+    texts = {name: settings[name] for name in ("extra_body", "system", "label") if name in settings}
+    return hidden, cast(Settings, settings | scrubber.value(texts))
+
+
+def without_credentials(run: Run) -> Run:
+    """A copy with the same digest. Release 0.2 stored the credentials in a request's fields."""
+    scrubber = Scrubber()
+    prompts = [_prompt(prompt, scrubber) for prompt in run.prompts]
+    arms = [arm.model_copy(deep=True) for arm in run.arms]
+    for arm in arms:
+        arm.overrides = scrubber.fields(arm.overrides)
+        for group in arm.requests:
+            group.parameters = scrubber.fields(group.parameters)
+    spec = run.spec and run.spec.model_copy(
+        update={"settings": _settings(run.spec.settings, scrubber)}
+    )
+    return run.model_copy(update={"prompts": prompts, "arms": arms, "spec": spec})
+
+
+def has_credentials(run: Run) -> bool:
+    hidden = without_credentials(run)
+    return (hidden.prompts, hidden.arms) != (run.prompts, run.arms)
+
+
+def _prompt(prompt: Prompt, scrubber: Scrubber) -> Prompt:
+    copy = prompt.model_copy(update={"written": prompt.written and prompt.written.model_copy()})
+    if copy.written and copy.written.body:
+        copy.written.body = scrubber.fields(copy.written.body)
+    for name in ("body", "neutral", "primer"):
+        if body := getattr(prompt, name):
+            setattr(copy, name, scrubber.fields(body))
+    return copy
+
+
+def _settings(settings: Json, scrubber: Scrubber) -> Json:
+    extra = settings.get("extra_body")
+    return (
+        settings | {"extra_body": scrubber.fields(extra)} if isinstance(extra, dict) else settings
+    )

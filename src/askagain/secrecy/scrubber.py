@@ -1,0 +1,253 @@
+"""The one scrubber, for requests, responses, traces, imports and a function's values."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from askagain.errors import InputError
+from askagain.schema.base import Json, Model
+from askagain.schema.formatting import listed
+from askagain.schema.privacy import fields_to_scrub
+from askagain.schema.response import Failure, Response, ToolCall
+from askagain.schema.tokens import Tokens
+from askagain.schema.unicode import well_formed
+from askagain.secrecy import fields, names
+from askagain.secrecy.placeholders import (
+    OPENING,
+    PERSON,
+    PLACEHOLDER,
+    placeholder,
+    variable_for,
+    without_persons,
+)
+from askagain.secrecy.tokens import Span, with_spans_hidden
+
+_LONGEST_MESSAGE = 400
+# An answer that its token cap cuts may end with the start of a secret.
+_SHORTEST_START = 12
+# No figure rests on an error's words, so there a key is hidden by its shape too.
+_SHAPED = re.compile(r"\b(?:sk|gsk|hf|xai|gh[pous]|xox[bp])[-_][\w-]{16,}|(?<=Bearer )\S{16,}")
+_URL = re.compile(r"\b[a-z][\w+]{,30}://[^\s'\"]+")
+
+
+class Scrubber:
+    """A secret keeps its first placeholder, whatever is learned later, and shares it with no other.
+
+    So texts that were equal stay equal, those that differed still differ, and no figure moves.
+    """
+
+    def __init__(self) -> None:
+        self._variables: dict[str, str] = {}
+        """By each spelling that is looked for in text."""
+        self._private: set[str] = set()
+        """Those too, and whatever else an error must not repeat."""
+        self._values: dict[str, str] = {}
+        """By variable."""
+        self._found: dict[str, str] = {}
+        """Those that it has hidden, or that a plan was given. No other is ever put back."""
+        self._named: dict[tuple[str, str], str] = {}
+        self._uses: Counter[str] = Counter()
+
+    @classmethod
+    def of_environment(cls) -> "Scrubber":
+        scrubber = cls()
+        scrubber.learn_environment()
+        return scrubber
+
+    def learn_environment(self, *, words_too: bool = True) -> None:
+        for name, value in names.environment_secrets():
+            if words_too or not names.is_a_word(value):
+                self.learn(name, value)
+
+    def learn(self, name: str, value: str) -> None:
+        """A credential, which may begin with a scheme such as Bearer."""
+        bare = names.less_scheme(value)
+        self.learn_private(bare, *_spellings(value).values())
+        if bare != value and not names.is_a_word(bare):
+            self.learn(f"{name}_bare", bare)
+        if names.is_telling(value):
+            for way, spelling in _spellings(value).items():
+                if spelling not in self._variables:
+                    self._variables[spelling] = self._variable(f"{name}_{way}", spelling)
+                    self._forget_patterns()
+
+    def learn_private(self, *values: str) -> None:
+        """They are hidden in errors, and left alone in what a model wrote."""
+        if new := set(values) - self._private - {""}:
+            self._private |= new
+            self._forget_patterns()
+
+    def fields(self, body: Json) -> Json:
+        """A request with placeholders in the fields that hold credentials. It learns those."""
+        return fields.with_fields_hidden(body, self._hide_field)
+
+    def text(self, text: str) -> str:
+        text = well_formed(text)
+        for start, end, hidden in reversed(self._spans(text)):
+            text = text[:start] + hidden + text[end:]
+        return text
+
+    def message(self, text: str) -> str:
+        """Error text, fit to be stored and short enough to show."""
+        text = well_formed(text[: 50 * _LONGEST_MESSAGE])
+        text = _SHAPED.sub("[hidden]", self._in_messages.sub("[hidden]", text))
+        text = " ".join(_URL.sub("[url]", text).split())
+        return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE] + "…"
+
+    def clean(self, model: Model) -> None:
+        """In place, every field that is not known to be plain."""
+        for name in fields_to_scrub(type(model)):
+            if (value := getattr(model, name)) and (clean := self.value(value)) is not value:
+                setattr(model, name, clean)
+
+    def value(self, value: Any) -> Any:
+        """Any JSON, as a copy, or a model, in place."""
+        match value:
+            case str():
+                return self.text(value)
+            case Failure():
+                value.message = self.message(value.message)
+                self.clean(value)
+            case Tokens():
+                spans = self._spans("".join(value.text))
+                return with_spans_hidden(value, spans) if spans else value
+            case Model():
+                self.clean(value)
+            case list() | tuple():
+                return type(value)(map(self.value, value))
+            case dict():
+                return {self.value(key): self.value(item) for key, item in value.items()}
+        return value
+
+    def require(self, stored: str) -> None:
+        """Take from the environment each secret that a stored plan names."""
+        missing = []
+        for variable in dict.fromkeys(PLACEHOLDER.findall(stored)):
+            if variable in self._found:
+                continue
+            if value := os.environ.get(variable):
+                self._found[variable] = value
+                self._learn_field(variable, value)
+            elif not PERSON.fullmatch(placeholder(variable)):
+                missing.append(variable)
+        if missing:
+            raise InputError(
+                "The requests hold secrets, which no file stores. Export each one's value, in:"
+                f" {listed(missing)}."
+            )
+
+    def revealed(self, text: str, spell: Callable[[str], str] = str) -> str:
+        if OPENING not in text:
+            return text
+        return PLACEHOLDER.sub(lambda match: spell(self._found.get(match[1], match[0])), text)
+
+    def as_sent(self, body: Json) -> bytes:
+        """Its JSON, with the secrets back in it."""
+        text = json.dumps(body, separators=(",", ":"))
+        if OPENING in text:
+            body = without_persons(body, lambda hidden: self.revealed(hidden) != hidden)
+            text = self.revealed(json.dumps(body, separators=(",", ":")), _in_json)
+        return text.encode()
+
+    def as_it_came(self, response: Response) -> Response:
+        """With the secrets back in its text, for the user's own code to read."""
+        if OPENING not in response.reasoning + response.text:
+            return response
+
+        def plain(text: str) -> str:
+            return PLACEHOLDER.sub(lambda match: self._values.get(match[1], match[0]), text)
+
+        calls = (ToolCall(name=c.name, arguments=plain(c.arguments)) for c in response.tool_calls)
+        texts = {"content": plain(response.content), "reasoning": plain(response.reasoning)}
+        return response.model_copy(update=texts | {"tool_calls": tuple(calls)})
+
+    def _hide_field(self, name: str, value: str) -> str:
+        """It is named for its field alone, so that two runs of one prompt still match."""
+        variable = self._variable(name, value)
+        self._learn_field(variable, value)
+        return self._placeholder(variable)
+
+    def _learn_field(self, variable: str, value: str) -> None:
+        if PERSON.fullmatch(placeholder(variable)):
+            self.learn_private(value)
+            return
+        for name, secret in [("", value), *names.secrets_within(value)]:
+            self.learn(f"{variable}_{name}", secret)
+
+    def _placeholder(self, variable: str) -> str:
+        self._found.setdefault(variable, self._values[variable])
+        return placeholder(variable)
+
+    def _variable(self, name: str, value: str) -> str:
+        first = variable_for(name)
+        if (first, value) not in self._named:
+            variable = first
+            while self._values.setdefault(variable, value) != value:
+                self._uses[first] += 1
+                variable = f"{first}_{self._uses[first] + 1}"
+            self._named[first, value] = variable
+        return self._named[first, value]
+
+    def _spans(self, text: str) -> list[Span]:
+        if not self._variables or not self._starts.search(text):
+            return []
+        spans = [
+            (*match.span(), self._placeholder(self._variables[match[0]]))
+            for match in self._in_text.finditer(text)
+        ]
+        for match in self._starts.finditer(text, spans[-1][1] if spans else 0):
+            rest = text[match.start() :]
+            if whole := next((each for each in self._variables if each.startswith(rest)), None):
+                variable = self._variable(f"{self._variables[whole]}_first_{len(rest)}", rest)
+                return [*spans, (match.start(), len(text), self._placeholder(variable))]
+        return spans
+
+    @cached_property
+    def _in_text(self) -> re.Pattern[str]:
+        return _any_of(self._variables)
+
+    @cached_property
+    def _starts(self) -> re.Pattern[str]:
+        return _any_of(map(_start_of, self._variables))
+
+    @cached_property
+    def _in_messages(self) -> re.Pattern[str]:
+        return _any_of(self._private)
+
+    def _forget_patterns(self) -> None:
+        for name in ("_in_text", "_starts", "_in_messages"):
+            vars(self).pop(name, None)
+
+
+def _start_of(secret: str) -> str:
+    """How a URL or a document begins is no secret, so only all of one counts."""
+    return secret if re.search(r"[\s:{]", secret) else secret[:_SHORTEST_START]
+
+
+def _spellings(secret: str) -> dict[str, str]:
+    return {
+        "": secret,
+        "in_json": _in_json(secret),
+        "in_a_path": quote(secret, errors="replace"),
+        "in_a_url": quote(secret, safe="", errors="replace"),
+        "in_a_form": quote_plus(secret, errors="replace"),
+        "escaped": secret.replace("/", "\\/"),
+    }
+
+
+def _in_json(text: str) -> str:
+    return json.dumps(text)[1:-1]
+
+
+def _any_of(secrets: Iterable[str]) -> re.Pattern[str]:
+    """The longest first. A short one counts only as a whole word."""
+    alternatives = [
+        re.escape(each) if len(each) >= names.SHORTEST_IN_TEXT else rf"\b{re.escape(each)}\b"
+        for each in sorted(secrets, key=len, reverse=True)
+    ]
+    return re.compile("|".join(alternatives) or "(?!)")

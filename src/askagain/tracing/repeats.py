@@ -1,0 +1,85 @@
+"""Doing one thing N times, K at once: the experiment and the targets of `trace` and `repeat`."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from askagain.measuring.cost import Cost
+from askagain.measuring.events import Listener
+from askagain.measuring.experiment import Done, Experiment
+from askagain.measuring.order import Batch, Turn
+from askagain.measuring.recorder import Recorder
+from askagain.measuring.target import Target
+from askagain.options import Settings
+from askagain.schema.plan import Arm, Prompt, PromptSet, Step
+from askagain.schema.response import Response
+from askagain.schema.run import Kind, Run
+
+
+class Repeats(Experiment):
+    """Its one prompt is empty, since the target sends its own requests."""
+
+    is_adaptive = False
+
+    def __init__(
+        self, kind: Kind, name: str, prompt_id: str, n: int, k: int, given: Settings
+    ) -> None:
+        prompt = Prompt(id=prompt_id, family=prompt_id, body={})
+        super().__init__(PromptSet(name=name, prompts=[prompt]), given)
+        self.kind = kind
+        self._arm = Arm(name="main", role="main", n=n, k=min(k, n), prompts=[prompt_id])
+
+    def next(self, run: Run) -> Step | Done:
+        if run.steps:
+            return Done("planned")
+        return Step(prompts=self.prompts.prompts, arms=[self._arm], headline_arm=self._arm.name)
+
+    def as_sent(self, step: Step, run: Run) -> Step:
+        return step
+
+    def ceiling(self, run: Run) -> Cost:
+        return Cost(requests=self._arm.n, input_tokens=0, output_tokens=None, filler_tokens=0)
+
+
+class RepeatedTarget(Target):
+    """Code of the user's. Its failures are results, so nothing that has ended is done again."""
+
+    @abstractmethod
+    async def once(self, repeat: int, recorder: Recorder) -> Response:
+        """With times from `time.monotonic()`, and no secret in it."""
+
+    @asynccontextmanager
+    async def started(
+        self, experiment: Experiment, draft: Run, listener: Listener
+    ) -> AsyncIterator[None]:
+        self.scrubber, self.listener = experiment.scrubber, listener
+        self.scrubber.learn_environment()
+        yield
+
+    async def send(self, run: Run, batch: Batch, recorder: Recorder) -> None:
+        assert isinstance(batch, Turn)
+        ((prompt_id, wanted),) = recorder.begin_turn(batch, batch.arm.prompts or []).items()
+        repeats, left = iter(wanted), len(wanted)
+
+        async def work() -> None:
+            nonlocal left
+            for repeat in repeats:
+                response = await self.once(repeat, recorder)
+                response.prompt_id, response.repeat = prompt_id, repeat
+                recorder.response(response)
+                left -= 1
+                recorder.report(left, 0)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(batch.arm.k or 1):
+                    group.create_task(work())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    def finish(self, run: Run) -> Run:
+        """A secret that a later repeat gave away may be in an earlier one too."""
+        self.scrubber.value([*run.prompts, *run.responses, run.trace])
+        run.responses.sort(key=lambda response: response.repeat)
+        return run
