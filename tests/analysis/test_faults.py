@@ -3,7 +3,7 @@
 import pytest
 
 import askagain
-from askagain.analysis.shifts import repetition_in
+from askagain.difference.measuring import repetition_in
 from askagain.render import repro_script
 from askagain.simulator import Behaviour
 from tests.support.clock import simulated

@@ -8,7 +8,7 @@ import pytest
 
 import askagain
 from askagain.analysis.gates.checking import results_of_arm
-from askagain.analysis.gates.pinned_runs import baseline_gates, baseline_of
+from askagain.analysis.gates.pinning import baseline_of
 from askagain.schema.sealing import seal
 from tests.support.runs import ERROR, make_run, steady, traced
 
@@ -30,10 +30,8 @@ def test_a_baseline_rarely_fails_an_unchanged_endpoint_and_catches_four_new_answ
     for _ in range(200):
         baseline = baseline_of(results(0))
         for changed in (0, 4):
-            statuses = {
-                gate.status
-                for gate in baseline_gates(results(changed), "text", baseline, exact=False)
-            }
+            result = askagain.check(results(changed).run, baseline=baseline)
+            statuses = {gate.status for gate in result.gates if gate.name in ("changed", "noisier")}
             failed[changed] += "fail" in statuses
             assert "inconclusive" not in statuses
     assert failed[0] <= 8 and failed[4] >= 190

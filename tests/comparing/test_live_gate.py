@@ -233,3 +233,40 @@ def test_the_run_of_a_failed_check_does_not_replace_a_baseline_that_holds_answer
     assert Path("baseline.json").read_bytes() == stored
     cli("pin", "run.json", "--force")
     assert Path("baseline.json").read_bytes() != stored
+
+
+@pytest.mark.parametrize(("weights", "code"), [("a", 0), ("b", 1)])
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_run_fares_alike_against_a_baseline_and_against_its_digests(
+    baseline, weights, code, exact
+):
+    simulated(
+        server(weights=weights) if code else server(),
+        lambda url: askagain.check_endpoint_async(url, baseline=baseline, out="run.json"),
+    )
+    digests = askagain.pin(baseline.runs[0])
+    results = [askagain.check("run.json", baseline=b, exact=exact) for b in (baseline, digests)]
+    assert [each.exit_code for each in results] == [code, code]
+
+
+def test_digests_cannot_vouch_for_a_new_answer(baseline):
+    simulated(
+        server("restart", flip=0.03),
+        lambda url: askagain.check_endpoint_async(url, baseline=baseline, out="run.json"),
+    )
+    result = askagain.check("run.json", baseline=askagain.pin(baseline.runs[0]))
+    assert (result.exit_code, len(result.changes) > 0) == (4, True)
+
+
+@pytest.mark.parametrize(
+    ("weights", "verdict", "code"), [({}, "identical", 0), ({"weights": "b"}, "different", 1)]
+)
+def test_an_audit_is_weighed_against_a_baseline_as_compare_weighs_it(
+    baseline, weights, verdict, code
+):
+    audit, _ = simulated(
+        server(**weights), lambda url: askagain.measure_async(url, PROMPTS, n=4, max_tokens=8)
+    )
+    result = askagain.check(audit, baseline=baseline)
+    compared = askagain.compare(baseline.runs[0], audit).comparison
+    assert (result.distance.verdict, compared.verdict, result.exit_code) == (verdict, verdict, code)

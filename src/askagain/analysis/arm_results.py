@@ -163,7 +163,7 @@ class ArmResults:
 
     def key(self, level: Level) -> Callable[[Response], Hashable]:
         """Gives a response's variant, or None where it has none at this level."""
-        return self._logprobs_key if level == "logprobs" else _KEYS[level]
+        return self._logprobs_key if level == "logprobs" else variant_key(level)
 
     def _logprobs_key(self, response: Response) -> Hashable:
         tokens: Tokens | None = response.tokens
@@ -206,8 +206,12 @@ def _text_key(response: Response) -> Hashable:
     return (response.content, *((call.name, call.arguments) for call in response.tool_calls))
 
 
-_KEYS: dict[Level, Callable[[Response], Hashable]] = {
-    "outcome": _outcome_key,
-    "text": _text_key,
-    "reasoning": lambda response: response.reasoning,
-}
+def variant_key(level: Level) -> Callable[[Response], Hashable]:
+    """A baseline holds digests of what these give, so they are part of its format."""
+    keys: dict[Level, Callable[[Response], Hashable]] = {
+        "outcome": _outcome_key,
+        "text": _text_key,
+        "reasoning": lambda response: response.reasoning,
+        "logprobs": lambda r: r.tokens.digest() if r.tokens and r.tokens.text else None,
+    }
+    return keys[level]

@@ -25,7 +25,7 @@ from askagain.errors import InputError
 from askagain.schema.base import Level
 from askagain.schema.comparisons import Comparison, PromptHistory
 from askagain.schema.formatting import clipped, counted
-from askagain.schema.rates import Contrast, Difference
+from askagain.schema.rates import Contrast, Delta
 from askagain.schema.report import Report
 from askagain.schema.response import Response
 from askagain.schema.run import OutcomeFunction
@@ -199,7 +199,7 @@ def _contrast(
     return contrast("A", "B", level, pairings) if pairings else None
 
 
-def _speed(a: ArmResults, b: ArmResults, shared: dict[str, str], speed: Speed) -> Difference | None:
+def _speed(a: ArmResults, b: ArmResults, shared: dict[str, str], speed: Speed) -> Delta | None:
     def values(results: ArmResults, prompt_id: str) -> list[float]:
         return [v for r in results.by_prompt[prompt_id] if (v := speed(r)) is not None]
 
@@ -225,7 +225,7 @@ def _speed(a: ArmResults, b: ArmResults, shared: dict[str, str], speed: Speed) -
             )
         ]
         ci = difference_interval(mean_a, spreads[0], mean_b, spreads[1])
-    return Difference(a=mean_a, b=mean_b, difference=mean_a - mean_b, ci=ci)
+    return Delta(a=mean_a, b=mean_b, difference=mean_a - mean_b, ci=ci)
 
 
 def _tokens_per_second(response: Response) -> float | None:

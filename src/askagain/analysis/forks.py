@@ -13,7 +13,11 @@ from askagain.analysis.positions import (
     variants_of,
 )
 from askagain.dialects import MODULES, dialect_named
+from askagain.difference.judge import Allowances, jitter_of, judge, overall
+from askagain.difference.measuring import difference_of
+from askagain.difference.requests import has_penalty
 from askagain.schema.base import Level
+from askagain.schema.findings import DifferenceKind
 from askagain.schema.formatting import clipped
 from askagain.schema.plan import FRESH_SALT
 from askagain.schema.rates import Drift, Unit
@@ -24,11 +28,12 @@ from askagain.schema.tokens import Tokens
 from askagain.secrecy.placeholders import PLACEHOLDER, without_persons
 from askagain.stats.pairs import pair_rate
 
-# Forks on real engines sat within 0.21 nats, and one step of a bfloat16 logit can be 0.25.
-NEAR_TIE_NATS = 0.5
-
 _FORKS = 5
 _VARIANTS = 6
+_READINGS: dict[DifferenceKind | None, Reading] = {
+    "rounding": "near_tie",
+    "corruption": "wide_margin",
+}
 _EXCERPT = 160
 _LONGEST_CURL = 20_000
 
@@ -130,8 +135,6 @@ def _fork(results: ArmResults, level: Level, prompt_id: str) -> Fork:
         cut = len(before)
     margin = None if level == "logprobs" or not traces else margin_at(firsts)
     everyone = _traces([response for group in variants for response in group])
-    group = results.arm.group_of(prompt_id)
-    is_sampled = group is not None and group.flat().get("temperature") != 0
     return Fork(
         arm=results.arm.name,
         prompt_id=prompt_id,
@@ -152,7 +155,7 @@ def _fork(results: ArmResults, level: Level, prompt_id: str) -> Fork:
         unit=unit,
         margin=margin,
         drift=_drift(everyone) if traces and (at or level == "logprobs") else None,
-        reading=_reading(level, is_sampled, margin),
+        reading=_reading(results, level, variants),
         curl=curl_line(results, prompt_id),
     )
 
@@ -169,14 +172,25 @@ def _items(texts: Sequence[str]) -> list[list[str]] | None:
     return [list(map(compact, value)) for value in values]
 
 
-def _reading(level: Level, is_sampled: bool, margin: float | None) -> Reading:
+def _reading(results: ArmResults, level: Level, variants: list[list[Response]]) -> Reading:
+    """Of the variants that are shown, against the commonest."""
     if level == "logprobs":
         return "drift_only"
-    if is_sampled:
+    usual, *others = (group[0] for group in variants[:_VARIANTS])
+    group = results.arm.group_of(usual.prompt_id)
+    if group and group.flat().get("temperature") != 0:
         return "sampling"
-    if margin is None:
-        return "unknown"
-    return "near_tie" if margin <= NEAR_TIE_NATS else "wide_margin"
+    alike, unlike = (
+        [found for each in responses if (found := difference_of(each, usual, samples=False))]
+        for responses in (variants[0][1:_VARIANTS], others)
+    )
+    # The warning of corruption tells whether the model repeats itself, from the whole run.
+    allowed = Allowances(
+        jitter_of(alike),
+        loops=True,
+        has_penalty=has_penalty(results.run, group.flat() if group else {}),
+    )
+    return _READINGS.get(overall(judge(each, allowed) for each in unlike), "unknown")
 
 
 def _traces(responses: Sequence[Response]) -> list[Tokens]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from askagain.analysis.gates.checking import check_run, gated_results
-from askagain.analysis.gates.pinned_runs import baseline_of
+from askagain.analysis.gates.pinning import baseline_of
 from askagain.api.storing import RunLike, for_analysis, why_outdated
 from askagain.errors import InputError
 from askagain.files.writing import refuse_unwritable

@@ -6,9 +6,9 @@ from typing import Unpack
 from askagain import limits
 from askagain.analysis.comparison import same_outcome
 from askagain.analysis.gates.checking import check_options, check_run, results_of_arm
-from askagain.analysis.gates.endpoint_checks import Judge
-from askagain.analysis.gates.pinned_endpoints import Pins
-from askagain.analysis.gates.pinned_runs import baseline_of
+from askagain.analysis.gates.pinning import baseline_of
+from askagain.analysis.gates.pins import Pins
+from askagain.analysis.gates.policy import Policy
 from askagain.analysis.matching import content_keys
 from askagain.analysis.traffic import spent_in
 from askagain.api.blocking import blocking
@@ -117,7 +117,7 @@ async def check_endpoint_async(
     results, runs = [], []
     if pinned:
         own: Settings = {k: v for k, v in given.items() if k not in _OF_THE_RATE}  # type: ignore[assignment]
-        check = BaselineCheck(chosen, own, Judge(Pins(pinned), exact=exact, level=level))
+        check = BaselineCheck(chosen, own, Policy(Pins(pinned), exact=exact, level=level))
         runs.append(await _whole(check, endpoint, pinned, out, force, on_event))
         results.append(
             check_run(runs[0], max_rate=None, baseline=pinned, exact=exact, level=level, arm=None)
@@ -236,7 +236,8 @@ def _with_run(earlier: Baseline | None, run: Run) -> Baseline:
         update={"runs": [*(earlier.runs if earlier else ()), run]}
     )
     if not (pins := Pins(baseline)).can_decide:
-        varied = len(pins.answers) - len(pins.text.variants) + pins.text.misses // len(pins.runs)
+        text = pins.expected()
+        varied = len(pins.answers) - len(text.repeating) + int(text.misses) // len(pins.runs)
         raise InputError(
             f"Nothing was pinned: with no logprobs to weigh, about {varied:,} of"
             f" {counted(len(pins.answers), 'prompt')} vary, which would hide any change. Send"

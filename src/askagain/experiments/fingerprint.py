@@ -1,7 +1,7 @@
 """A fingerprint: each prompt alone and in a fixed order, cold, warm, and then cold again."""
 
 from askagain import limits
-from askagain.analysis.kinds import samples
+from askagain.difference.requests import samples
 from askagain.errors import InputError
 from askagain.measuring.experiment import Done, Experiment, Outlook
 from askagain.measuring.settings import check_single, single_overrides

@@ -1,7 +1,8 @@
 """The experiments of a live check. Each stops as soon as its verdict is certain."""
 
 from askagain.analysis.arm_results import results_by_arm
-from askagain.analysis.gates.endpoint_checks import Judge
+from askagain.analysis.distance.sides import answers_of
+from askagain.analysis.gates.policy import Policy
 from askagain.analysis.gates.rate_limits import began_cold, looks_for, sequential_gate
 from askagain.analysis.report import arm_report, headline_level
 from askagain.experiments.audit import Audit
@@ -18,26 +19,26 @@ from askagain.schema.run import Run
 class BaselineCheck(Fingerprint):
     """Each pinned prompt once, and once more where its answer could fail the check."""
 
-    def __init__(self, prompts: PromptSet, given: Settings, judge: Judge) -> None:
+    def __init__(self, prompts: PromptSet, given: Settings, policy: Policy) -> None:
         super().__init__(prompts, given)
-        self._judge, self._order = judge, judge.pins.checkable
+        self._policy, self._order = policy, policy.pins.checkable
 
     def next(self, run: Run) -> Step | Done:
         if not run.steps:
             return self.first_step([self.arm(COLD, "bypass", 2)], [volley(COLD, self._order[0], 0)])
         ((prompt_id, repeat),) = run.steps[-1].volleys[0].requests
         latest = run.model_copy(update={"responses": run.responses[-1 - repeat :]})
-        if answers := results_by_arm(self.scored(latest))[COLD].by_prompt[prompt_id]:
-            self._judge.take(prompt_id, answers)
-        if not repeat and self._judge.wants_another(prompt_id):
+        if answers := answers_of(results_by_arm(self.scored(latest))[COLD]).get(prompt_id):
+            self._policy.take(prompt_id, answers)
+        if not repeat and self._policy.wants_another(prompt_id):
             return Step(volleys=[volley(COLD, prompt_id, 1)])
         later = self._order[self._order.index(prompt_id) + 1 :]
-        if not later or self._judge.has_failed:
+        if not later or self._policy.has_failed:
             return Done("decided")
         return Step(volleys=[volley(COLD, later[0], 0)])
 
     def outlook(self) -> Outlook:
-        return Outlook("", max(len(self._order) - len(self._judge.meetings) - 1, 1))
+        return Outlook("", max(len(self._order) - len(self._policy.now) - 1, 1))
 
 
 class RateCheck(Audit):

@@ -5,7 +5,7 @@ from askagain.render import distances, variation, verdicts
 from askagain.schema.base import Json
 from askagain.schema.formatting import counted, listed, p_text, percent, span, value_text
 from askagain.schema.plan import SEED_FIELDS
-from askagain.schema.rates import ArmReport, Contrast, Difference, Rate
+from askagain.schema.rates import ArmReport, Contrast, Delta, Rate
 from askagain.schema.report import Fork, Report, RunWarning
 
 STATUS = {
@@ -184,7 +184,7 @@ def changed_text(contrast: Contrast) -> str:
     )
 
 
-def speed_text(latency: Difference | None, tokens: Difference | None) -> str:
+def speed_text(latency: Delta | None, tokens: Delta | None) -> str:
     if latency is None:
         return "Unknown: a run has no timings."
     said = (

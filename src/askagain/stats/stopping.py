@@ -41,7 +41,7 @@ def looks_up_to(most: int, prompts: int, limit: float) -> Sequence[Look]:
     return looks
 
 
-def allowance(prompts: int, misses: int, tries: int) -> int:
+def allowance(prompts: int, misses: float, tries: int) -> int:
     """The 99% quantile of the misses in a new run, given those seen (Jeffreys' beta-binomial)."""
     counts, a, b = np.arange(prompts + 1), misses + 0.5, tries - misses + 0.5
     ways = -np.log(prompts + 1) - special.betaln(counts + 1, prompts - counts + 1)

@@ -1,8 +1,8 @@
 """What to do about a finding, given its kind and the engine."""
 
-from askagain.analysis import kinds
 from askagain.analysis.diagnosis.standing import Standing
 from askagain.dialects import DEFAULT_API, MODULES, dialect_named
+from askagain.difference.requests import samples
 from askagain.engines.catalogue import GENERAL_ADVICE, Engine, engine_named
 from askagain.factors import FACTORS
 from askagain.schema.findings import Finding
@@ -62,7 +62,7 @@ def _on_sampling(standing: Standing) -> str:
         return (
             f"This API ignores a temperature where the request has it. Send temperature 0{place}."
         )
-    if not kinds.samples(sent.parameters):
+    if not samples(sent.parameters):
         return (
             f"The request has no temperature, so the server chooses one. Send temperature 0{place}."
         )

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from askagain.analysis.diagnosis.ledger import Inquiry, Shot, Unit, hits_among
 from askagain.analysis.diagnosis.standing import Standing
-from askagain.analysis.kinds import samples
-from askagain.analysis.shifts import LOGPROBS_ONLY, LOOP
 from askagain.dialects import DEFAULT_API, MODULES, dialect_named
+from askagain.difference.measuring import LOGPROBS_ONLY, LOOP
+from askagain.difference.requests import samples
 from askagain.factors import FACTORS
 from askagain.schema.findings import Case, Reproduction, Traffic
 from askagain.schema.plan import FRESH_SALT, Arm, Prompt

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from askagain.analysis import kinds
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.leaks import Leaks
-from askagain.analysis.shifts import Shift, said_by, shift_of
+from askagain.difference.leaks import Leaks
+from askagain.difference.measuring import Difference, difference_of, said_by
+from askagain.difference.requests import samples
 from askagain.schema.base import Json
 from askagain.schema.plan import Arm, Prompt, StepTaken
 from askagain.schema.response import Exchange, Response
@@ -33,7 +33,7 @@ class Shot:
     side: Side
     probe: Probe | None
     anchor: Response | None = None
-    shift: Shift | None = None
+    shift: Difference | None = None
     """None: it failed, or there was nothing to set it against."""
 
     @property
@@ -160,8 +160,8 @@ class Ledger:
         return ArmResults(self.run, self.run.arm(arm), responses, filler, [])
 
     def compared(self, shot: Shot, anchor: Response) -> Shot:
-        response, is_sampled = shot.response, kinds.samples(shot.parameters)
-        shift = shift_of(
+        response, is_sampled = shot.response, samples(shot.parameters)
+        shift = difference_of(
             response,
             anchor,
             samples=is_sampled,

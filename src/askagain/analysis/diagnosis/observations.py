@@ -5,7 +5,7 @@ from askagain.analysis.diagnosis.ledger import Ledger, Shot, are_comparable, is_
 from askagain.analysis.diagnosis.pairs import most_telling, pair_of
 from askagain.analysis.diagnosis.standing import Standing
 from askagain.analysis.diagnosis.tested import kind_among, none_of
-from askagain.analysis.shifts import said_by
+from askagain.difference.measuring import said_by
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import counted, percent
 from askagain.stats.intervals import share_at_least, share_at_most

@@ -1,14 +1,16 @@
 """What a ledger shows so far: the confirmed causes, and how the request behaves when let alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import get_args
 
-from askagain.analysis import kinds
 from askagain.analysis.backends import replay_evidence
 from askagain.analysis.diagnosis.ledger import Inquiry, Ledger, Shot, is_answer
-from askagain.analysis.shifts import floor_over, repetition_in, said_by
 from askagain.analysis.traffic import load_of
+from askagain.difference.judge import Allowances, jitter_of, judge
+from askagain.difference.measuring import floor_over, said_by
+from askagain.difference.repetition import repetition_in
+from askagain.difference.requests import has_penalty, samples
 from askagain.schema.findings import DifferenceKind
 from askagain.schema.plan import SamplingRole
 from askagain.schema.rates import Load
@@ -86,21 +88,22 @@ class Standing:
         """Of a shot that has moved."""
         assert shot.shift
         is_sampled = "sampling" in self.found and not shot.setup.sampling
-        return self.standard.kind_of(
-            shot.shift,
-            samples=is_sampled or kinds.samples(shot.parameters) or self.samples_regardless,
-            has_penalty=kinds.has_penalty(self.ledger.run, shot.parameters),
+        allowed = replace(
+            self.allowances,
+            samples=is_sampled or samples(shot.parameters) or self.samples_regardless,
+            has_penalty=has_penalty(self.ledger.run, shot.parameters),
         )
+        return judge(shot.shift, allowed)
 
     @cached_property
-    def standard(self) -> kinds.Standard:
+    def allowances(self) -> Allowances:
         answers = {
             said_by(shot.response)
             for shot in self.ledger.shots
             if shot.arm.role == "reference" and shot.side != "tried" and is_answer(shot.response)
         }
-        jitter = kinds.jitter_of(shot.shift for shot in self.shots if shot.shift)
-        return kinds.Standard(jitter, loops_alone=any(map(repetition_in, answers)))
+        jitter = jitter_of(shot.shift for shot in self.shots if shot.shift)
+        return Allowances(jitter, loops=any(map(repetition_in, answers)))
 
     @cached_property
     def samples_regardless(self) -> bool:

@@ -1,12 +1,12 @@
 """The finding of a factor, from its screens and tests."""
 
-from askagain.analysis import kinds
 from askagain.analysis.diagnosis.cases import Basis
 from askagain.analysis.diagnosis.ledger import Inquiry, Shot
 from askagain.analysis.diagnosis.pairs import most_telling, pair_of
 from askagain.analysis.diagnosis.standing import Standing
-from askagain.analysis.shifts import LOGPROBS_ONLY, LOOP
 from askagain.analysis.traffic import load_of
+from askagain.difference.judge import overall
+from askagain.difference.measuring import LOGPROBS_ONLY, LOOP
 from askagain.engines.catalogue import engine_named
 from askagain.factors import FACTORS
 from askagain.factors.factor import Factor
@@ -62,7 +62,7 @@ def kind_among(standing: Standing, shots: list[Shot]) -> DifferenceKind | None:
     moved = [shot for shot in shots if shot.in_text] or [shot for shot in shots if shot.distance]
     weighed = [shot for shot in moved if shot.shift and shot.shift.margin is not None]
     grave = [shot for shot in moved if shot.distance >= LOOP]
-    return kinds.overall(map(standing.kind_of, (weighed + grave if weighed else moved)))
+    return overall(map(standing.kind_of, (weighed + grave if weighed else moved)))
 
 
 def none_of(count: int, how: str) -> str:

@@ -5,11 +5,12 @@ from functools import cached_property
 from itertools import product
 from statistics import fmean
 
-from askagain.analysis.distance.gaps import Position, fork_reading, mean_gap, positions_of
 from askagain.analysis.distance.sides import Answers, spread
-from askagain.analysis.kinds import wide_margin
-from askagain.analysis.shifts import said_by
+from askagain.difference.judge import Allowances, judge
+from askagain.difference.measuring import difference_of, said_by
+from askagain.difference.places import Position, mean_gap, positions_of
 from askagain.schema.comparisons import ChangedAnswer, ForkReading
+from askagain.schema.findings import DifferenceKind
 from askagain.schema.formatting import clipped
 from askagain.schema.response import Response
 
@@ -18,6 +19,10 @@ LEAST_FLOOR = 0.07
 
 _MOST_VARIANTS = 4
 _MOST_QUOTED = 4000
+_READINGS: dict[DifferenceKind, ForkReading] = {
+    "rounding": "near_tie",
+    "corruption": "not_rounding",
+}
 _BY_GRAVITY: tuple[ForkReading, ...] = ("near_tie", "unknown", "not_rounding")
 
 
@@ -77,15 +82,28 @@ class Meeting:
             return "not_rounding"
         if self.is_sampled:
             return "unknown"
-        wide = wide_margin(min(max(self.a.floor or 0, LEAST_FLOOR), 2 * LEAST_FLOOR))
-        both_penalise = self.a.has_penalty and self.b.has_penalty
-        readings = (
-            "not_rounding"
-            if _is_cut_copy(a, b)
-            else fork_reading(a, b, wide, both_penalise=both_penalise)
-            for a, b in self._variant_pairs
+        return min((self._reading(a, b) for a, b in self._variant_pairs), key=_BY_GRAVITY.index)
+
+    @cached_property
+    def is_weighed(self) -> bool:
+        """Of a changed answer: whether the logprobs show the choice that changed it."""
+        found = (difference_of(b, a, samples=self.is_sampled) for a, b in self._variant_pairs)
+        is_shown = any(
+            d and d.margin is not None and d.choice and d.choice.is_listed for d in found
         )
-        return min(readings, key=_BY_GRAVITY.index)
+        return is_shown or self.reading != "unknown"
+
+    def _reading(self, a: Response, b: Response) -> ForkReading:
+        if _is_cut_copy(a, b) or _has_the_same_tokens(a, b):
+            return "not_rounding"
+        allowed = Allowances(
+            jitter=min(max(self.a.floor or 0, LEAST_FLOOR), 2 * LEAST_FLOOR),
+            has_penalty=self.a.has_penalty and self.b.has_penalty,
+        )
+        # Either of the two may be the one that has collapsed.
+        both_ways = (difference_of(*pair, samples=False) for pair in ((a, b), (b, a)))
+        readings = (_READINGS.get(judge(each, allowed), "unknown") for each in both_ways if each)
+        return max(readings, key=_BY_GRAVITY.index, default="unknown")
 
     def as_change(self) -> ChangedAnswer:
         a, b = self.a.variants[0], self.b.variants[0]
@@ -112,6 +130,12 @@ def quoted(response: Response, other: Response | None = None) -> str:
     """With the reasoning only where that is all that differs."""
     is_alike = response.empty or (other is not None and other.text == response.text)
     return clipped(said_by(response) if is_alike else response.text, _MOST_QUOTED)
+
+
+def _has_the_same_tokens(a: Response, b: Response) -> bool:
+    """And yet another text, so something after the model changed it."""
+    is_plain = not (a.tool_calls or b.tool_calls) and a.reasoning == b.reasoning
+    return bool(is_plain and a.tokens and b.tokens and a.tokens.text == b.tokens.text != [])
 
 
 def _is_cut_copy(a: Response, b: Response) -> bool:

@@ -7,10 +7,10 @@ from functools import cached_property
 from itertools import combinations, product
 from statistics import fmean
 
-from askagain.analysis import kinds
 from askagain.analysis.arm_results import ArmResults, results_by_arm
-from askagain.analysis.distance.gaps import mean_gap, positions_of
-from askagain.analysis.shifts import said_by
+from askagain.difference.measuring import said_by
+from askagain.difference.places import mean_gap, positions_of
+from askagain.difference.requests import has_penalty, samples
 from askagain.engines.catalogue import engine_named
 from askagain.schema.base import Json
 from askagain.schema.plan import SEED_FIELDS, Arm, Prompt
@@ -34,7 +34,7 @@ class Answers:
 
     @property
     def is_sampled(self) -> bool:
-        return kinds.samples(self.parameters)
+        return samples(self.parameters)
 
     @property
     def is_seeded(self) -> bool:
@@ -58,6 +58,11 @@ class Answers:
         main = spread(self.main) if self.has_floor else []
         gaps = [_gap_among(combinations(main, 2)), _gap_among(product(main, spread(self.others)))]
         return max((gap for gap in gaps if gap is not None), default=None)
+
+    @property
+    def is_steady(self) -> bool:
+        """In every token and every logprob."""
+        return len({each.tokens and each.tokens.digest() for each in self.main}) == 1
 
     @property
     def prompt_tokens(self) -> int | None:
@@ -84,7 +89,7 @@ def answers_of(results: ArmResults) -> dict[str, Answers]:
                 responses,
                 [r for each in alike for r in each.by_prompt.get(prompt_id, ())],
                 parameters,
-                kinds.has_penalty(run, parameters),
+                has_penalty(run, parameters),
                 group.cap if group else None,
             )
     return answers

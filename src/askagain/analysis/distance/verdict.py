@@ -9,7 +9,7 @@ import numpy as np
 
 from askagain.analysis import ALPHA
 from askagain.analysis.distance.meetings import LEAST_FLOOR, Meeting, gravest_first
-from askagain.analysis.shifts import said_by
+from askagain.difference.measuring import said_by
 from askagain.schema.comparisons import Distance, Sameness
 from askagain.schema.formatting import counted
 from askagain.schema.response import Response
@@ -46,7 +46,7 @@ def distance_of(meetings: Sequence[Meeting], *, used_cache: bool) -> Distance:
         distance.verdict, distance.why = _by_text(distance, is_copied=False)
     else:
         distance.verdict, distance.why = by_logprobs(distance, met)
-        unjudged = sum(e.has_changed and e.reading == "unknown" and not e.is_sampled for e in met)
+        unjudged = sum(e.has_changed and not (e.is_weighed or e.is_sampled) for e in met)
         if unjudged and distance.verdict == "rounding":
             distance.verdict = "undecided"
             distance.why = (

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 
 from askagain.analysis.arm_results import MOST_UNSCORABLE, ArmResults, results_by_arm
 from askagain.analysis.backends import backend_namer
-from askagain.analysis.conditions import comparable_conditions, differences
+from askagain.analysis.comparison import same_outcome
 from askagain.analysis.cuts import worst_rate
-from askagain.analysis.gates.endpoint_checks import Judge, is_check_of, judge_into
-from askagain.analysis.gates.pinned_endpoints import Pins
-from askagain.analysis.gates.pinned_runs import baseline_gates, new_answers
+from askagain.analysis.gates.against_baseline import hold_against
 from askagain.analysis.gates.rate_limits import rate_gate, sequential_gate
 from askagain.analysis.report import arm_report, headline_level
 from askagain.analysis.warnings.registry import WARNINGS, run_warnings
@@ -16,9 +14,10 @@ from askagain.errors import InputError
 from askagain.option_names import either, option, option_at
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult, Gate
-from askagain.schema.formatting import listed, value_text
+from askagain.schema.formatting import listed
 from askagain.schema.rates import ArmReport, LevelReport
 from askagain.schema.run import Run
+from askagain.secrecy.plans import without_credentials
 
 
 def results_of_arm(run: Run, arm: str | None) -> ArmResults:
@@ -61,10 +60,12 @@ def check_run(
     arm: str | None,
 ) -> CheckResult:
     check_options(max_rate, baseline, exact=exact)
-    results = gated_results(run, arm)
+    results = gated_results(without_credentials(run), arm)
     report = arm_report(results, backend_namer(run))
-    is_live = baseline is not None and max_rate is None and is_check_of(run, baseline)
-    checked = level or ("outcome" if is_live and run.outcome else headline_level(report))
+    # A fingerprint may ask each prompt only once, which gives no rate and needs none.
+    is_live = run.kind == "fingerprint" and max_rate is None
+    has_outcomes = is_live and baseline and same_outcome(run.outcome, baseline.outcome)
+    checked = level or ("outcome" if has_outcomes else headline_level(report))
     withheld = results.too_many_errors if is_live else results.withheld("text")
     if checked not in report.levels and not withheld:
         raise InputError(
@@ -89,37 +90,13 @@ def check_run(
     elif max_rate is not None:
         result.gates += _rate_gates(results, report.levels[checked], checked, max_rate)
     if baseline is not None:
-        if is_live:
-            judge_into(result, results, Judge(Pins(baseline), exact=exact, level=level))
-        else:
-            result.gates += baseline_gates(results, checked, baseline, exact=exact)
-            result.changes = new_answers(results, checked, baseline)
-            if run.trace and checked == "outcome" and level is None:
-                _add_final_answers(result, results, baseline, exact=exact)
-        unlike = differences(baseline.conditions, comparable_conditions(run, results.arm))
-        result.notes += [
-            f"{each.name}: {value_text(each.a)} when pinned, {value_text(each.b)} now."
-            for each in unlike
-            if not (is_live and each.name == "n")
-        ]
+        hold_against(result, results, baseline, level, exact)
     if run.trace and checked == "outcome" and max_rate is not None and level is None:
         result.notes.append(
             f"The limit is on paths. For final answers: {option_at('level', 'text')}."
         )
     _heed_warnings(result, results, report, level, None if baseline else max_rate)
     return result
-
-
-def _add_final_answers(
-    result: CheckResult, results: ArmResults, baseline: Baseline, *, exact: bool
-) -> None:
-    """A program may take its usual path to another answer."""
-    for gate in result.gates:
-        gate.message = gate.message if gate.name == "max_rate" else f"By path: {gate.message}"
-    for gate in baseline_gates(results, "text", baseline, exact=exact):
-        gate.name, gate.message = f"answer_{gate.name}", f"By final answer: {gate.message}"
-        result.gates.append(gate)
-    result.changes += new_answers(results, "text", baseline)
 
 
 def _rate_gates(

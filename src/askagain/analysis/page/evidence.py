@@ -7,7 +7,7 @@ from askagain.analysis.page import details
 from askagain.analysis.page.answers import Answers
 from askagain.analysis.page.words import diff_of
 from askagain.analysis.positions import variants_of
-from askagain.analysis.shifts import said_by
+from askagain.difference.measuring import said_by
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import clipped
 from askagain.schema.pages import Facing, SideBySide

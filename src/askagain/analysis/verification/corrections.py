@@ -32,6 +32,11 @@ def corrections(report: Report, by_arm: list[ArmResults], method: int) -> Iterat
     if newer := [w.code for w in report.warnings if WARNINGS[w.code].since_method > method]:
         is_sweeping = "leak" in newer or (bool(report.findings) and "changed_on_resume" in newer)
         yield Correction(f"there is now a warning of {listed(newer)}", is_sweeping=is_sweeping)
+    if report.forks or report.comparison or report.findings:
+        yield Correction(
+            "one rule now says whether a difference is rounding, in every command",
+            ("reading", "kind", "not_rounding", "changes"),
+        )
     if method == 1:
         yield from _since_method_1(report, by_arm)
 

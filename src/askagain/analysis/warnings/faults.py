@@ -1,17 +1,20 @@
 """Differences that are no rounding: a corrupted answer, or words from another request."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from askagain.analysis import kinds
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.diagnosis.ledger import Ledger, are_comparable
-from askagain.analysis.leaks import Leaks
 from askagain.analysis.positions import variants_of
-from askagain.analysis.shifts import Shift, repetition_in, said_by, shift_of
 from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.whole_run import Arms, Results
+from askagain.difference.judge import Allowances, jitter_of, judge
+from askagain.difference.leaks import Leaks
+from askagain.difference.measuring import Difference, difference_of, said_by
+from askagain.difference.repetition import repetition_in
+from askagain.difference.requests import has_penalty
 from askagain.schema.base import Json
 from askagain.schema.formatting import counted, listed
 from askagain.schema.plan import Prompt
@@ -63,16 +66,16 @@ def corruption(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
         return None
     alone = {said_by(r) for each in by_arm.values() if each.arm.k == 1 for r in each.scorable}
     usual = {said_by(answer) for (_, _, answer, _), _ in shifts}
-    standard = kinds.Standard(
-        kinds.jitter_of(shift for _, shift in shifts), any(map(repetition_in, alone | usual))
+    allowed = Allowances(
+        jitter=jitter_of(shift for _, shift in shifts),
+        loops=any(map(repetition_in, alone | usual)),
+        # A server that takes unlikely tokens even when it is idle is sampling.
+        samples=any(shift.is_off_top and results.arm.k == 1 for (results, *_), shift in shifts),
     )
-    # A server that takes unlikely tokens even when it is idle is sampling.
-    samples = any(shift.is_off_top and results.arm.k == 1 for (results, *_), shift in shifts)
     corrupt = [
         (results.arm.name, response.prompt_id, shift)
         for (results, response, _, sent), shift in shifts
-        if standard.kind_of(shift, samples=samples, has_penalty=kinds.has_penalty(run, sent))
-        == "corruption"
+        if judge(shift, replace(allowed, has_penalty=has_penalty(run, sent))) == "corruption"
     ]
     if not corrupt:
         return None
@@ -107,10 +110,10 @@ def _leaks(run: Run, by_arm: Results) -> list[tuple[str, ...]]:
     return [words for words in found.values() if words]
 
 
-def _shifts(run: Run, by_arm: Results) -> Iterator[tuple[_Stray, Shift]]:
+def _shifts(run: Run, by_arm: Results) -> Iterator[tuple[_Stray, Difference]]:
     for stray in islice(_strays(by_arm), 0 if run.redacted else _MOST_WEIGHED):
         _, response, usual, _ = stray
-        if shift := shift_of(response, usual, samples=False):
+        if shift := difference_of(response, usual, samples=False):
             yield stray, shift
 
 

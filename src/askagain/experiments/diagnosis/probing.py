@@ -8,7 +8,7 @@ from math import ceil
 
 from askagain.analysis import ALPHA
 from askagain.analysis.diagnosis.ledger import Inquiry, Shot
-from askagain.analysis.shifts import LOGPROBS_ONLY, LOOP
+from askagain.difference.measuring import LOGPROBS_ONLY, LOOP
 from askagain.experiments.diagnosis.bench import Bench, Order, Steps
 from askagain.schema.plan import Prompt
 from askagain.schema.volleys import Probe, Purpose, Setup, Side

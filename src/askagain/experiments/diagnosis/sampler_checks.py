@@ -2,7 +2,7 @@
 
 from askagain.analysis.diagnosis.ledger import Shot, is_answer
 from askagain.analysis.diagnosis.sampler import ENOUGH_TO_CLEAR, ENOUGH_TO_FIND
-from askagain.analysis.shifts import LOGPROBS_ONLY, said_by
+from askagain.difference.measuring import LOGPROBS_ONLY, said_by
 from askagain.experiments.diagnosis.bench import Bench, Order, Steps
 from askagain.experiments.diagnosis.probing import Lead, Prober, Question
 from askagain.measuring.routing import in_dialect

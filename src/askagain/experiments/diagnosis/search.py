@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from askagain.analysis.shifts import LOOP, said_by
+from askagain.difference.measuring import LOOP, said_by
 from askagain.experiments.diagnosis import reproducing, together
 from askagain.experiments.diagnosis.bench import Bench, Order, Steps
 from askagain.experiments.diagnosis.budget import LONG_REACH, OutOfBudgetError

@@ -7,8 +7,7 @@ from math import ceil, log
 
 from askagain.analysis.diagnosis.cases import LEAST_HITS
 from askagain.analysis.diagnosis.ledger import Inquiry, Shot, hits_among
-from askagain.analysis.kinds import wide_margin
-from askagain.analysis.shifts import LOGPROBS_ONLY, LOOP
+from askagain.difference.measuring import LOGPROBS_ONLY, LOOP
 from askagain.experiments.diagnosis.bench import Steps
 from askagain.experiments.diagnosis.probing import Cause, Prober, Question, copies_at
 from askagain.factors import FACTORS
@@ -132,7 +131,7 @@ def _aim(prober: Prober, cause: Cause) -> float:
         return cause.lead.floor
     if max(grave) >= LOOP:
         return max(grave) - 1
-    return max(1 + wide_margin(standing.standard.jitter), cause.lead.floor)
+    return max(1 + standing.allowances.wide, cause.lead.floor)
 
 
 def _show_in_text(prober: Prober, cause: Cause, prompts: Sequence[Prompt]) -> Steps[None]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from askagain.analysis.diagnosis.ledger import Shot, Unit
-from askagain.analysis.shifts import LOGPROBS_ONLY
+from askagain.difference.measuring import LOGPROBS_ONLY
 from askagain.experiments.diagnosis.bench import Steps
 from askagain.experiments.diagnosis.probing import Cause, Lead, Prober, Question
 from askagain.factors import FACTORS

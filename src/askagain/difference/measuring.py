@@ -1,11 +1,10 @@
 """How far a response is from the usual answer to its prompt."""
 
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
 
-from askagain.analysis.forks import NEAR_TIE_NATS
+from askagain.difference.margins import NEAR_TIE_NATS, Choice, choice_at
+from askagain.difference.repetition import Repetition, repetition_in
 from askagain.schema.response import Response
 from askagain.schema.sequences import shared_length
 from askagain.schema.tokens import Tokens
@@ -22,17 +21,10 @@ _SAMPLED_MARGIN = 1.0
 _WIDEST = 20.0
 # The logprob of a token as unlikely as this moves by much and means little.
 _NEGLIGIBLE = -15
-# These read a text backwards from its end. A search for the end would retry at every character.
-_COLLAPSE = re.compile(r".{0,12}(.{1,12}?)\1{7}|([^\w\s])\2{2,}\Z", re.DOTALL)
-_LOOP = re.compile(r".{0,120}(.{13,120}?)\1{3}", re.DOTALL)
-# A rule, a table or a long number repeats characters like these for good reason.
-_LAYOUT = re.compile(r"[-=_*|#.:,~+\s\d─━]+")
-
-Repetition = Literal["collapse", "loop"]
 
 
 @dataclass(frozen=True)
-class Shift:
+class Difference:
     in_text: bool
     gap: float = 0.0
     """The most that a logprob moved, before any fork."""
@@ -41,14 +33,21 @@ class Shift:
     fork: int | None = None
     """The token at which the texts part, from 0. Without logprobs it is an estimate."""
     is_fork_exact: bool = False
-    margin: float | None = None
-    """Between the two choices at the fork. None where it is unknown, or the request samples."""
+    choice: Choice | None = None
+    """At the fork. None where the logprobs do not describe it."""
     is_sampled: bool = False
-    is_off_top: bool = False
-    """One of the two took a token that it ranked well below another."""
     repetition: Repetition | None = None
     """That the usual answer does not have."""
     leaked: tuple[str, ...] = ()
+
+    @property
+    def margin(self) -> float | None:
+        """Sampling has none to speak of."""
+        return self.choice.margin if self.choice and not self.is_sampled else None
+
+    @property
+    def is_off_top(self) -> bool:
+        return bool(self.choice and self.choice.is_off_top)
 
     @property
     def is_near_tie(self) -> bool:
@@ -76,42 +75,42 @@ def said_by(response: Response) -> str:
     return response.reasoning + response.text
 
 
-def shift_of(
+def difference_of(
     response: Response,
     usual: Response,
     *,
     samples: bool,
     by_logprobs: bool = True,
     leaked: tuple[str, ...] = (),
-) -> Shift | None:
+) -> Difference | None:
     """None where both are empty, since that is no agreement."""
     ours, theirs = said_by(response), said_by(usual)
     a, b = (response.tokens, usual.tokens) if by_logprobs else (None, None)
-    facts: dict[str, Any] = {}
     if a and b and a.text and b.text:
-        facts = _from_logprobs(a, b)
-    elif not (ours.strip() or theirs.strip()):
+        found = _from_logprobs(a, b)
+    elif ours.strip() or theirs.strip():
+        found = Difference(False)
+    else:
         return None
     if ours == theirs:
-        return Shift(False, facts.get("gap", 0.0), facts.get("gap_from"), leaked=leaked)
-    facts.setdefault("fork", _estimated_fork(response, usual))
-    if samples:
-        facts |= {"margin": None, "is_sampled": True}
-    repetition = None if repetition_in(theirs) else repetition_in(ours)
-    return Shift(True, **facts, repetition=repetition, leaked=leaked)
+        return Difference(False, found.gap, found.gap_from, leaked=leaked)
+    # A server may leave the tokens of a tool call or of reasoning undescribed.
+    is_partly_told = (
+        response.tool_calls or usual.tool_calls or response.reasoning != usual.reasoning
+    )
+    has_ended = a and b and found.fork in (len(a.text), len(b.text))
+    return replace(
+        found,
+        in_text=True,
+        fork=_estimated_fork(response, usual) if found.fork is None else found.fork,
+        choice=None if has_ended and is_partly_told else found.choice,
+        is_sampled=samples,
+        repetition=None if repetition_in(theirs) else repetition_in(ours),
+        leaked=leaked,
+    )
 
 
-def repetition_in(text: str) -> Repetition | None:
-    """Whether it ends by saying one thing over and over."""
-    backwards = text.strip()[::-1]
-    if match := _COLLAPSE.match(backwards):
-        if not _LAYOUT.fullmatch(match[1] or match[2]):
-            return "collapse"
-        return "loop" if match[1] else None
-    return "loop" if _LOOP.match(backwards) else None
-
-
-def floor_over(shifts: Iterable[Shift], *, forks_too: bool = False) -> float:
+def floor_over(shifts: Iterable[Difference], *, forks_too: bool = False) -> float:
     """The distance past which a response is more than a larger one of these.
 
     With `forks_too`, the forks at near ties that a drift in logprobs leads to are also under it.
@@ -125,11 +124,11 @@ def floor_over(shifts: Iterable[Shift], *, forks_too: bool = False) -> float:
     return 1 + max(2 * nats, NEAR_TIE_NATS)
 
 
-def _from_logprobs(a: Tokens, b: Tokens) -> dict[str, Any]:
+def _from_logprobs(a: Tokens, b: Tokens) -> Difference:
     if a.text == b.text and a.logprob == b.logprob and a.packed_top == b.packed_top:
-        return {}
+        return Difference(False)
     at = shared_length([a.text, b.text])
-    tops_a, tops_b = a.first_top(at + 1), b.first_top(at + 1)
+    tops_a, tops_b = a.first_top(at), b.first_top(at)
     gaps = [
         _gap(
             {**dict(tops_a[i]), a.text[i]: a.logprob[i]},
@@ -137,23 +136,15 @@ def _from_logprobs(a: Tokens, b: Tokens) -> dict[str, Any]:
         )
         for i in range(at)
     ]
-    facts: dict[str, Any] = {
-        "gap": max(gaps, default=0.0),
-        "gap_from": next((index for index, gap in enumerate(gaps) if gap), None),
-    }
-    sides = [
-        (tokens.logprob[at], dict(tops[at]), "".join(other.text[at : at + 1]))
-        for tokens, tops, other in ((a, tops_a, b), (b, tops_b, a))
-        if at < len(tokens.text) and len(tops[at]) > 1
-    ]
-    if a.text != b.text:
-        facts |= {"fork": at, "is_fork_exact": True}
-    if sides:
-        # A rival that is not listed is at least as far behind as the last that is.
-        margins = (abs(own - top.get(rival, min(top.values()))) for own, top, rival in sides)
-        facts["margin"] = max(margins)
-        facts["is_off_top"] = any(max(top.values()) - own > NEAR_TIE_NATS for own, top, _ in sides)
-    return facts
+    has_fork = a.text != b.text
+    return Difference(
+        in_text=has_fork,
+        gap=max(gaps, default=0.0),
+        gap_from=next((index for index, gap in enumerate(gaps) if gap), None),
+        fork=at if has_fork else None,
+        is_fork_exact=has_fork,
+        choice=choice_at(a, b, at),
+    )
 
 
 def _gap(a: dict[str, float], b: dict[str, float]) -> float:

@@ -1,0 +1,67 @@
+"""The one judge of whether a difference is rounding. Doubt counts against the grave words."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from askagain.difference.margins import NEAR_TIE_NATS
+from askagain.difference.measuring import Difference
+from askagain.schema.findings import DifferenceKind
+
+_WIDE_NATS = 1.5
+_JITTERS_FOR_WIDE = 5
+_MOST_ROUNDING_NATS = 1.0
+
+
+@dataclass(frozen=True)
+class Allowances:
+    """What this server, model and request do without any fault."""
+
+    jitter: float = 0
+    """How far logprobs move where the text holds, in nats."""
+    loops: bool = False
+    """The model repeats itself even when nothing disturbs it."""
+    samples: bool = False
+    has_penalty: bool = False
+
+    @property
+    def wide(self) -> float:
+        """The margin that rounding cannot bridge."""
+        return max(_WIDE_NATS, _JITTERS_FOR_WIDE * self.jitter)
+
+
+def judge(difference: Difference, allowed: Allowances) -> DifferenceKind:
+    if difference.leaked:
+        return "leak"
+    is_natural = allowed.loops or (allowed.samples and difference.repetition == "loop")
+    if difference.is_degenerate and not is_natural:
+        return "corruption"
+    is_small = 0 < difference.gap <= _MOST_ROUNDING_NATS
+    if not difference.in_text:
+        return "rounding" if is_small else "unknown"
+    if allowed.samples:
+        return "rounding" if is_small else "sampling"
+    choice = difference.choice
+    if choice is None:
+        return "unknown"
+    # Logprobs are from before a penalty, so after one only their change says anything.
+    margin = 0 if choice.is_off_top and allowed.has_penalty else choice.margin
+    if max(margin, choice.swing) > allowed.wide or choice.is_far_out:
+        return "corruption"
+    near_tie = max(NEAR_TIE_NATS, 2 * min(allowed.jitter, _MOST_ROUNDING_NATS))
+    return "rounding" if choice.margin <= near_tie and choice.is_listed else "unknown"
+
+
+def jitter_of(differences: Iterable[Difference]) -> float:
+    """But for the largest tenth."""
+    gaps = sorted(each.gap for each in differences if each.gap and not each.in_text)
+    return gaps[len(gaps) * 9 // 10] if gaps else 0.0
+
+
+def overall(kinds: Iterable[DifferenceKind]) -> DifferenceKind | None:
+    """One grave response is enough. Among the others, the commonest stands."""
+    counts = Counter(kinds)
+    grave: tuple[DifferenceKind, ...] = ("leak", "corruption")
+    return next(
+        (kind for kind in grave if counts[kind]), max(counts, key=counts.__getitem__, default=None)
+    )
