@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -149,24 +150,121 @@ def test_a_command_that_cannot_be_read_is_refused_and_not_quoted(command, said):
     "text",
     [
         "curl is a tool. What's it for?\nName a river.",
-        "curl -X POST fails with 400. Why?",
         f"Explain: curl {URL} -d {QUOTED}",
         "What does Authorization: Bearer authentication mean in curl -H?",
         "curl up with a book: suggest one",
         f"Why does curl {URL} -d {QUOTED} fail?",
-        f"curl {URL} -d {QUOTED} gives me a 400, why?",
-        "curl -d 'a=1' https://example.invalid/form\nExplain tar -x",
-        "Name a river.\ncurl https://example.invalid/\nName a lake.",
+        "How do curl -I and wget -S differ?",
+        "What does cat x | curl -d @- example.invalid do?",
     ],
 )
 def test_lines_that_talk_about_curl_stay_prompts(text):
     assert texts(read(text)) == text.split("\n")
 
 
-def test_one_command_among_prompts_is_a_prompt_with_a_note_whose_advice_works():
+@pytest.mark.parametrize(
+    "text",
+    [
+        "curl -X POST fails with 400. Why?",
+        "curl -d 'a=1' https://example.invalid/form\nExplain tar -x",
+        "Name a river.\ncurl https://example.invalid/\nName a lake.",
+        f"curl {URL} -d {QUOTED} gives me a 400, why?\nName a river.",
+        f'"Hello" in French?\nName a river.\ncurl {URL} -d {QUOTED}',
+        f"curl --not-an-option-yet 2 {URL}",
+        "curl -K request.conf other.conf",
+    ],
+)
+def test_what_starts_as_a_command_is_a_prompt_only_when_the_user_says_so(text):
+    with pytest.raises(InputError, match="file_format='text'"):
+        read(text, "prompts.txt")
+    assert texts(read(text, file_format="text")) == text.split("\n")
+
+
+def test_one_command_among_prompts_is_refused_with_advice_that_works():
     text = f"curl {URL} -d {QUOTED}\nName a river."
-    assert "file_format='curl'" in read(text).notes[0]
+    with pytest.raises(InputError, match=r"line 1: .*file_format='curl'"):
+        read(text)
     assert texts(read(text, file_format="curl")) == [TEXT]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"curl --retry 3 --retry-delay 2 --retry-max-time 60 {URL} -d {QUOTED}",
+        f"curl -y 30 -Y 100 {URL} -d {QUOTED}",
+        f"curl -sSy 30 -NY100 -C - {URL} -d {QUOTED}",
+        f"curl --of-a-later-curl 1 --and-another 2 {URL} -d {QUOTED}",
+        f"curl {URL} --expand-header 'A: {{{{key}}}}' --expand-data {QUOTED}",
+        f"timeout 30 curl {URL} -d {QUOTED}",
+        f"1. curl {URL} -d {QUOTED}",
+        f"curl\\\n {URL} -d {QUOTED}",
+        f"C:\\Windows\\System32\\curl.exe {URL} -d {QUOTED}",
+    ],
+    ids=lambda command: command[:24],
+)
+def test_a_command_is_read_whatever_else_it_says(command):
+    assert [each.body for each in read(command).prompts] == [BODY]
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is the reference")
+def test_no_value_of_any_option_of_curl_is_taken_for_the_url():
+    listing = subprocess.check_output(["curl", "--help", "all"], text=True)
+    found = re.findall(r"(?m)^ *(?:(-.), )?(--[\w.-]+) [<\[]", listing)
+    own = re.compile("--(data.*|json|form.*|upload-file|url|help)")
+    options = [each for pair in found if not own.fullmatch(pair[1]) for each in pair if each]
+    commands = {each: f"curl {each} http://x/v1/messages {URL} -d {QUOTED}" for each in options}
+    apis = {each: read(command).prompts[0].written.api for each, command in commands.items()}
+    assert len(apis) > 100
+    assert [each for each, api in apis.items() if api != "chat"] == []
+
+
+A, B = (f"""'{{"prompt": "{each}"}}'""" for each in "ab")
+ROUTE = "x/v1/completions"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"curl {ROUTE} -d {A} --next {ROUTE} -d {B}",
+        f"curl x/health -: {ROUTE} -d {A} -s: {ROUTE} -d {B}",
+        f"curl {ROUTE} -d @- <<< {A}; curl {ROUTE} -d @- <<< {B}",
+        f"echo {A} | curl {ROUTE} -d @- && echo {B} | curl {ROUTE} -d @-",
+        f"curl {ROUTE} -d @- <<A; curl {ROUTE} -d @- <<B\n{A[1:-1]}\nA\n{B[1:-1]}\nB",
+    ],
+)
+def test_each_request_of_a_line_has_its_own_body(command):
+    assert texts(read(command)) == ["a", "b"]
+
+
+def test_each_request_after_next_has_its_own_route():
+    prompts = read(f"curl {ROUTE} -d {A} --next x/api/generate -d {B}").prompts
+    assert [each.written.api for each in prompts] == ["completions", "ollama-generate"]
+
+
+@pytest.mark.parametrize("option", ["-d", "--data", "--data-ascii"])
+def test_line_breaks_are_dropped_from_standard_input(option):
+    assert texts(read(f'curl {ROUTE} {option} @- <<E\n{{"prompt": "one \ntwo"}}\nE')) == ["one two"]
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        (f'curl {ROUTE} --data-binary @- <<E\n{{"prompt": "a\nb"}}\nE', "not valid JSON"),
+        (f"curl {ROUTE} --data-raw @- <<< {A}", "not valid JSON"),
+        (f"""curl {ROUTE} -d '{{"prompt":' -d '"a"}}'""", "not valid JSON"),
+        (f"echo {A} | jq .seed=1 | curl {ROUTE} -d @-", "comes from a program"),
+        (f"curl {ROUTE} -T body.json", "in another file"),
+        (f"curl {ROUTE} --data-urlencode {A}", "sends a form"),
+        (f"""curl {ROUTE} --expand-json '{{"prompt": "{{{{text:json}}}}"}}'""", "variable"),
+    ],
+)
+def test_a_body_that_curl_would_send_otherwise_is_refused(command, said):
+    with pytest.raises(InputError, match=said):
+        read(command)
+
+
+def test_pieces_of_json_are_joined_with_nothing_between():
+    assert texts(read(f"""curl {ROUTE} --json '{{"prompt":' --json '"a"}}'""")) == ["a"]
 
 
 def test_from_standard_input_its_host_and_headers_go_nowhere(cli, monkeypatch):

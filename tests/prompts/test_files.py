@@ -256,3 +256,16 @@ def test_one_accent_at_the_end_of_a_long_file_is_read_rightly():
 
 def test_utf_8_with_a_damaged_byte_is_never_read_silently():
     assert "not UTF-8" in read("Où est le café?".encode() + b"\n\xff").notes[0]
+
+
+@pytest.mark.parametrize("word", ["order", "café"])
+def test_colour_codes_do_not_make_a_file_windows_1252(word):
+    rows = [f"\x1b[32mRefund the {word}\x1b[0m", *(f"Send invoice {n}" for n in range(20))]
+    prompts = read("\n".join(rows))
+    assert texts(prompts) == rows
+    assert prompts.notes == []
+
+
+def test_a_family_is_one_however_it_is_typed():
+    prompts = read("family,prompt\nbilling,a\nBilling,b\nbilling.,c\ntravel,d\n").prompts
+    assert [prompt.family for prompt in prompts] == ["billing"] * 3 + ["travel"]

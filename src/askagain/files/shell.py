@@ -38,15 +38,26 @@ _ANSI_ESCAPES = re.compile(
 class Command:
     stages: list[list[str]] = field(default_factory=lambda: [[]])
     """The words of each program in a pipeline or a list."""
-    standard_input: str | None = None
-    """From a here-document or a here-string."""
+    inputs: dict[int, str] = field(default_factory=dict)
+    """By stage: its here-document or here-string."""
     end: int = 0
     """Where it ends in the text."""
+
+    def input_of(self, stage: int) -> str | None:
+        """None where only running a program would tell."""
+        if stage in self.inputs or stage == 0:
+            return self.inputs.get(stage)
+        match self.stages[stage - 1]:
+            case ["echo", text] | ["echo", "-n", text]:
+                return text
+            case ["cat"] | ["cat", "-"]:
+                return self.input_of(stage - 1)
+        return None
 
 
 def read_command(text: str, position: int, *, expands: bool = True) -> Command:
     """The command that starts there. Raises ValueError with the cause and the remedy."""
-    command, document, redirection = Command(), None, None
+    command, documents, redirection = Command(), {}, None
     while position < len(text):
         if match := _GAP.match(text, position):
             position = match.end()
@@ -55,7 +66,7 @@ def read_command(text: str, position: int, *, expands: bool = True) -> Command:
         elif text[position] == "#":
             position = _end_of_line(text, position)
         elif match := _DOCUMENT_START.match(text, position):
-            document, position = match, match.end()
+            documents[len(command.stages) - 1], position = match, match.end()
         elif match := _REDIRECTION.match(text, position):
             redirection, position = match[0], match.end()
         elif match := _OPERATOR.match(text, position):
@@ -66,13 +77,13 @@ def read_command(text: str, position: int, *, expands: bool = True) -> Command:
             if redirection is None:
                 command.stages[-1].append(word)
             elif redirection == "<<<":
-                command.standard_input = word
+                command.inputs[len(command.stages) - 1] = word
             redirection = None
-    if document:
+    for stage, document in documents.items():
         last = re.compile(rf"\n[ \t]*{document['end']}[ \t]*$", re.MULTILINE).search(text, position)
         if last is None:
             raise ValueError(f"the here-document does not end. Add the line {document['end']}.")
-        command.standard_input = _document(text[position : last.start()], document["quote"])
+        command.inputs[stage] = _document(text[position + 1 : last.start()], document["quote"])
         position = last.end()
     command.end = position
     return command

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,16 @@ _TIGHT_COMMA = re.compile(r"\",\"|,(?![\s\"'”’)]|(?<=\d,)\d{3}\b|$)")
 def column_key(name: str) -> str:
     """The same for `Prompt ID`, `prompt-id`, `promptId` and `prompt_id`."""
     return re.sub(r"[\s_\-\ufeff]", "", name).casefold()
+
+
+def plain_label(text: str) -> str:
+    """An id or a name, less what saving does to it: `7.0` for `7`, and accents taken apart."""
+    return unicodedata.normalize("NFC", re.sub(r"\A(-?\d+)[.,]0\Z", r"\1", text))
+
+
+def family_key(family: str) -> str:
+    """Two spellings of one family would count as independent, and narrow the interval."""
+    return unicodedata.normalize("NFKC", plain_label(family)).casefold().removesuffix(".")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """From a path to text."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from askagain import limits
@@ -12,6 +12,7 @@ from askagain.option_names import option, option_at
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "cp932", "gb18030")
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19]")
+_FENCED = re.compile(r"(\s*)```\w*(\s(?:(?!\n```).)*+\n)```\s*", re.DOTALL)
 
 _TO_JSON_LINES = (
     'Convert it: pandas.read_{}(path).to_json("rows.jsonl", orient="records", lines=True).'
@@ -47,6 +48,11 @@ class Source:
     def suffix(self) -> str:
         return Path(self.name.lower().removesuffix(".gz")).suffix
 
+    def unfenced(self) -> "Source":
+        """Less a Markdown code fence round the whole, with each line where it was."""
+        fenced = _FENCED.fullmatch(self.text)
+        return replace(self, text=fenced[1] + fenced[2]) if fenced else self
+
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.name}, line {line}: {cause}")
 
@@ -60,9 +66,7 @@ def read_source(
 
 def source_of(path: str | Path, data: bytes, encoding: str | None) -> Source:
     name = "standard input" if str(path) == "-" else str(path)
-    for start, what in _NOT_TEXT.items():
-        if data.startswith(start):
-            raise InputError(f"{name} is not a text file, but {what}")
+    refuse_binary(name, data)
     chosen = encoding or _detected(data)
     try:
         text = data.decode(chosen)
@@ -74,8 +78,15 @@ def source_of(path: str | Path, data: bytes, encoding: str | None) -> Source:
         raise _undecodable(name, data, error) from None
     if _CONTROL.search(text, 0, 4096):
         raise InputError(f"{name} is not a text file. Save it as text, CSV or JSON Lines.")
-    is_guess = encoding is None and chosen.lower() not in _UNICODE
+    # ASCII reads the same whichever of them was chosen.
+    is_guess = encoding is None and chosen.lower() not in _UNICODE and not text.isascii()
     return Source(name, text.lstrip("\ufeff"), chosen if is_guess else None)
+
+
+def refuse_binary(name: str, data: bytes) -> None:
+    for start, what in _NOT_TEXT.items():
+        if data.startswith(start):
+            raise InputError(f"{name} is not a text file, but {what}")
 
 
 def with_plain_breaks(text: str) -> str:

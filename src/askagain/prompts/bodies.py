@@ -1,5 +1,7 @@
 """Finding the prompt, or the whole request, in a JSON record."""
 
+import json
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 from askagain.dialects import DEFAULT_API
 from askagain.dialects.neutral import less
 from askagain.dialects.ollama_form import has_ollama_fields
+from askagain.files.records import parse_json
 from askagain.files.tables import column_key
 from askagain.option_names import option, option_at
 from askagain.options import sent_settings
@@ -32,6 +35,10 @@ _OTHER_KEYS = "id family system body custom_id url turns conversations conversat
 _SPELLINGS = {
     column_key(name): name for name in (*_REQUEST_FIELDS, *PROMPT_NAMES, *_OTHER_KEYS.split())
 } | {"promptid": "id"}
+_BODY_OPENING = re.compile(
+    r"""\s*\{\s*(?=["'](?:model|messages)["']).*["']messages["']\s*:""", re.S
+)
+_HELD = "A text that holds a request body or a conversation as JSON was read as one."
 _FIRST_TURN = "Of each list of turns, only the first is sent."
 _SYSTEM_ON_CHAT = (
     "A system field beside the messages is no part of a chat request, and most servers ignore it."
@@ -41,10 +48,10 @@ _SYSTEM_ON_CHAT = (
 def draft_of(record: Any, column: str | None = None) -> Draft:
     """Raises ValueError with the cause and the remedy."""
     if isinstance(record, str) or record is None:
-        return text_draft(record)
+        return value_draft(record, None)
     if isinstance(record, list):
         if column:
-            return _from_value(_at(record, column), None)
+            return value_draft(_at(record, column), None)
         record = {"messages": record}
     if not isinstance(record, dict):
         raise ValueError("expected a request body, an object with a prompt, or a string.")
@@ -53,19 +60,28 @@ def draft_of(record: Any, column: str | None = None) -> Draft:
     family = _label(fields.pop("family", None))
     turns = fields.get("conversations", fields.get("conversation"))
     if column:
-        draft = _from_value(_at(record, column), fields.get("system"))
-    elif isinstance(fields.get("body"), dict):
-        draft = request_draft(
-            _respelled(fields["body"]), str(fields.get("url") or "").partition("?")[0]
-        )
+        draft = value_draft(_at(record, column), fields.get("system"))
+    elif isinstance(body := _held_in(fields.get("body")) or fields.get("body"), dict):
+        draft = request_draft(_respelled(body), str(fields.get("url") or "").partition("?")[0])
     elif identity[0] and isinstance(fields.get("params"), dict) and "messages" in fields["params"]:
         # Anthropic's batch files.
         draft = request_draft(fields["params"], "/messages")
     elif "conversations" in fields or (isinstance(turns, list) and "input" not in fields):
         draft = example_draft({"messages": messages_of(turns)}, fields.get("system"))
+    elif held := _only_held(fields):
+        draft = value_draft(held, fields.get("system"))
     else:
         draft = _request(fields, "", is_request="model" in fields)
     draft.id, draft.family = identity[0] or identity[1], family
+    return draft
+
+
+def value_draft(value: Any, system: Any) -> Draft:
+    """What a column holds. Logs and tables keep a body, or a conversation, as JSON in a text."""
+    if not (held := _held_in(value)):
+        return _from_value(value, system)
+    draft = _from_value(held, system)
+    draft.notes.append(_HELD)
     return draft
 
 
@@ -155,6 +171,35 @@ def _from_value(value: Any, system: Any) -> Draft:
     draft = text_draft(first, system)
     draft.notes += [_FIRST_TURN] if len(value) > 1 else []
     return draft
+
+
+def _held_in(value: Any) -> Json | list[Json] | None:
+    """None for any other text, since a prompt may well be JSON."""
+    if not isinstance(value, str) or not value.lstrip().startswith(("{", "[")):
+        return None
+    try:
+        held: Json | list[Json] = parse_json(value)
+    except ValueError as error:
+        # A question may follow a whole body.
+        goes_on = isinstance(error, json.JSONDecodeError) and error.msg == "Extra data"
+        if _BODY_OPENING.match(value) and not goes_on:
+            raise ValueError(
+                "a text holds a request body that is cut short or is not valid JSON. Mend it."
+            ) from None
+        return None
+    if isinstance(held, list):
+        return held if are_turns(held) and "content" in held[0] else None
+    has_prompt = "prompt" in held or "input" in held
+    has_settings = any(name in _REQUEST_FIELDS for name in held if name != "prompt")
+    is_body = are_turns(held.get("messages")) or (has_prompt and has_settings)
+    return held if is_body or held.keys() == {"prompt"} else None
+
+
+def _only_held(fields: Json) -> Any:
+    """The prompt of a record that is no request itself, if that prompt holds one."""
+    given = [fields[name] for name in PROMPT_NAMES if fields.get(name)]
+    is_request = any(name in _REQUEST_FIELDS for name in fields if name != "prompt")
+    return given[0] if len(given) == 1 and not is_request and _held_in(given[0]) else None
 
 
 def _at(record: Json | list[Any], column: str) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from askagain.files.shell import in_bash_form, read_command
 from askagain.files.text import Source, with_plain_breaks
@@ -12,13 +12,16 @@ from askagain.prompts.other_kinds import KEY_HEADER
 from askagain.schema.base import Json
 
 _LINE_WITH_CURL = re.compile(
-    r"^(?P<before>[^\n]{0,2000}?)(?<![\w.-])(?P<curl>curl)(?:\.exe)?[^\S\n][^\n]*",
+    r"^(?P<before>[^\n]{0,2000}?)(?<![\w.-])(?P<curl>curl)(?:\.exe)?(?=\s|\\\n)",
     re.MULTILINE | re.IGNORECASE,
 )
 _FEEDING = re.compile(r"\b(?:cat|echo) .*\|\s*$")
 _SHELL_OPENING = re.compile(
-    r"\s*`?$|.*(?:[$#%>❯!(|&;]\s*|/|\bdo )$|➜|\s*(?:time|sudo|docker|kubectl|ssh|\w+=\S*) "
+    r"\s*(?:[-*] |\d+[.)] )?`?$|.*(?:[$#%>❯!(|&;]\s*|[/\\]|\bdo )$|➜"
+    r"|\s*(?:time|timeout|watch|env|exec|nohup|xargs|sudo|docker|kubectl|ssh|\w+=\S*) "
 )
+_SENTENCE = re.compile(r"\s*[A-Z][a-z']*[,:]? ")
+_OPTION_OR_URL = re.compile(r"""[\s\\^`]*(?:[-–—]\S|['"‘“$%<\[{]|localhost|[\w-]+[.:/]\S)""")
 _HAS_BODY = re.compile(r"\s[-–—]+(?:\w*d|data[\w-]*|json)[\s=]*(?:\$?['\"‘“^]+\s*[{$@]|@)")
 _CONTINUED = re.compile(r"(?:[^\n]*[\\^`{][^\S\n]*\n+)*[^\n]*")
 _SCAFFOLD = re.compile(r"\s*(?:$|#|```|~~~|(?:export |set )?\w+=|set -|done\b)")
@@ -30,13 +33,7 @@ class CurlRequest:
     line: int
     path: str
     body: Json
-
-
-@dataclass
-class CurlFile:
-    requests: list[CurlRequest] = field(default_factory=list)
-    """Empty if the file is something else, such as prompts that mention curl."""
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
 
 @dataclass
@@ -45,35 +42,41 @@ class _Found:
     start: int
     end: int
     calls: list[Call]
-    """Those that send a body."""
+    """Those that ask a model."""
     fault: str | None = None
 
 
-def read_curl(source: Source, *, is_certain: bool) -> CurlFile:
-    """`is_certain` if the user has said that the file holds curl commands."""
+def read_curl(source: Source, *, is_certain: bool) -> list[CurlRequest]:
+    """Empty if no line is a command. `is_certain` if the user has said that the file holds some."""
     if not is_certain and not re.search("(?i)curl", source.text):
-        return CurlFile()
+        return []
     text, expands = in_bash_form(with_plain_breaks(source.text))
     found = list(_commands(text, is_certain=is_certain, expands=expands))
+    if not found and not is_certain:
+        return []
     asking = [each for each in found if each.fault or each.calls]
     unused = _other_lines(text, found)
+    or_prompts = f"pass {format_at('text')} if each line is a prompt"
     if not asking:
-        if is_certain or (found and not unused):
-            line = found[0].line if found else 1
-            raise source.error(line, "there is no curl command with a body. Give it one with -d.")
-        return CurlFile()
+        raise source.error(
+            found[0].line if found else 1,
+            "there is no curl command with a body for a model. Give it one with -d,"
+            f" or {or_prompts}.",
+        )
     if not is_certain and _may_be_prompts(text, asking, unused):
-        as_curl = format_at("curl")
-        note = f"Line {asking[0].line} is a curl command, sent as a prompt. {as_curl} reads it."
-        return CurlFile(notes=[note])
+        raise source.error(
+            asking[0].line,
+            f"this is a curl command, and other lines may be prompts. Pass {format_at('curl')} to"
+            f" send only its request, or {or_prompts}.",
+        )
     notes = ["Of a curl command, only the path and the body are used: no host, header or key."]
     if left := len(unused) + len(found) - len(asking):
         notes.append(f"Lines with no request in them were not used: {left}.")
-    return CurlFile([request for each in asking for request in _requests(source, each)], notes)
+    return [request for each in asking for request in _requests(source, each, notes)]
 
 
 def _commands(text: str, *, is_certain: bool, expands: bool) -> Iterator[_Found]:
-    """Those that ask a model, can't be read, or send nothing. Talk about curl is passed over."""
+    """Whatever starts as a command, or asks a model. Talk about curl is passed over."""
     position, line = 0, 1
     while match := _LINE_WITH_CURL.search(text, position):
         line += text.count("\n", position, match.start())
@@ -92,22 +95,19 @@ def _command(
     feeding = _FEEDING.search(match["before"])
     start = match.start() + feeding.start() if feeding else match.start("curl")
     is_certain |= "\n" in lines.strip()
-    if not is_certain and not _SHELL_OPENING.match(match["before"]):
+    opening = _SHELL_OPENING.match(match["before"])
+    if not is_certain and not opening:
         return None
+    is_sentence = _SENTENCE.match(match["before"])
+    starts_as_one = opening and not is_sentence and _OPTION_OR_URL.match(text, match.end())
     try:
         command = read_command(text, start, expands=expands)
     except ValueError as error:
-        is_meant = _HAS_BODY.search(lines) and not lines.rstrip().endswith("?")
+        is_meant = starts_as_one or (_HAS_BODY.search(lines) and not lines.rstrip().endswith("?"))
         end = match.start() + len(lines)
         return _Found(line, match.start(), end, [], str(error)) if is_meant else None
-    calls = calls_in(command)
-    asking = [
-        call
-        for call in calls
-        if call.data and (is_certain or (call.is_for_a_model and not call.is_in_a_sentence))
-    ]
-    only_fetches = calls and all(not c.data and len(c.operands) == 1 and c.path for c in calls)
-    return _Found(line, match.start(), command.end, asking) if asking or only_fetches else None
+    asking = [call for call in calls_in(command) if is_certain or call.is_for_a_model]
+    return _Found(line, match.start(), command.end, asking) if asking or starts_as_one else None
 
 
 def _other_lines(text: str, found: list[_Found]) -> list[str]:
@@ -124,10 +124,10 @@ def _may_be_prompts(text: str, asking: list[_Found], others: list[str]) -> bool:
     return not all(map(_NO_PROMPT.match, others))
 
 
-def _requests(source: Source, found: _Found) -> list[CurlRequest]:
+def _requests(source: Source, found: _Found, notes: list[str]) -> list[CurlRequest]:
     try:
         if found.fault:
             raise ValueError(found.fault)
-        return [CurlRequest(found.line, call.path, call.body()) for call in found.calls]
+        return [CurlRequest(found.line, call.path, call.body(), notes) for call in found.calls]
     except ValueError as error:
         raise source.error(found.line, f"in the curl command, {error}") from None

@@ -2,23 +2,19 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from askagain.dialects import api_at
 from askagain.files.records import parse_json
 from askagain.files.shell import UNKNOWN, Command
 from askagain.option_names import either, option
+from askagain.prompts.curl_options import options_in
 from askagain.schema.base import Json
 
 _PROGRAM = re.compile(r"(?:\S*/)?curl(?:\.exe)?", re.IGNORECASE)
-_DATA_OPTIONS = ("--data", "--data-raw", "--data-binary", "--data-ascii", "--json")
-_VALUE_OPTIONS = (
-    "--header --request --user --output --user-agent --referer --cookie --cookie-jar --max-time"
-    " --write-out --proxy --proxy-user --proxy-header --noproxy --connect-timeout --retry --cacert"
-    " --cert --key --pass --resolve --oauth2-bearer --unix-socket --dump-header --form --aws-sigv4"
-    " --trace --trace-ascii"
-).split()
-_SHORT_WITH_VALUE = re.compile(r"-[a-zA-Z#0-9]*?([dHXuoAebcmwxEDFTU])(.*)", re.DOTALL)
+_FORM_OPTIONS = ("data-urlencode", "form", "form-string")
+_DATA_OPTIONS = ("data", "data-ascii", "data-binary", "data-raw", "json", *_FORM_OPTIONS)
 _MODEL_FIELD = re.compile('"(model|messages|prompt|input|inputs|contents|sampling_params)"')
 _UNKNOWN_VALUE = (
     "the body holds a shell variable or a command, and nothing is run. Write its value in its"
@@ -28,10 +24,11 @@ _UNKNOWN_VALUE = (
 
 @dataclass
 class Call:
-    command: Command
+    standard_input: str | None
     operands: list[str] = field(default_factory=list)
     """The URL, and any other word that belongs to no option."""
-    data: list[str] = field(default_factory=list)
+    data: list[tuple[str, str]] = field(default_factory=list)
+    """Each option that adds to the body, and its value."""
 
     @property
     def path(self) -> str:
@@ -42,17 +39,8 @@ class Call:
 
     @property
     def is_for_a_model(self) -> bool:
-        if not self.data or not self.data[0].lstrip().startswith(("{", "@", "‘", "“", UNKNOWN)):
-            return False
         is_known = api_at(self.path) or self.path.endswith("/generate")
-        return bool(is_known or _MODEL_FIELD.search(self.data[0]))
-
-    @property
-    def is_in_a_sentence(self) -> bool:
-        """More words follow a whole body."""
-        return len(self.operands) > 1 and (
-            self.operands[-1].endswith("?") or (len(self.operands) > 2 and _is_json(self.data[0]))
-        )
+        return bool(is_known or any(_MODEL_FIELD.search(value) for _, value in self.data))
 
     def body(self) -> Json:
         """Raises ValueError with the cause and the remedy."""
@@ -71,17 +59,26 @@ class Call:
         return body
 
     def _text(self) -> str:
-        text, first = "".join(self.data), self.command.stages[0]
-        if text == "@-":
-            echoed = first[-1] if first[:1] == ["echo"] else None
-            text = self.command.standard_input or echoed or text
-        if text.startswith("@"):
+        text = ""
+        for name, value in self.data:
+            joint = "&" if text and name != "json" else ""
+            text += joint + self._piece(name, value)
+        return text
+
+    def _piece(self, name: str, value: str) -> str:
+        if name in _FORM_OPTIONS:
+            raise ValueError(f"--{name} sends a form, and a model takes JSON. Give it with -d.")
+        if name == "data-raw" or not value.startswith("@"):
+            return value
+        if value != "@-" or self.standard_input is None:
             # A command that someone sent must not choose which local file is read.
             raise ValueError(
-                f"the body is in another file. Give that file to {either('--set', 'askagain')},"
-                f" and name its route with {option('api')}."
+                "the body is in another file, or comes from a program. Give it as a file to"
+                f" {either('--set', 'askagain')}, and name its route with {option('api')}."
             )
-        return text
+        if name in ("data", "data-ascii"):
+            return re.sub(r"[\r\n]", "", self.standard_input)
+        return self.standard_input
 
     def _fault(self, error: json.JSONDecodeError) -> str:
         if error.doc.startswith(("‘", "“")) or len(self.operands) > 2:
@@ -95,38 +92,24 @@ class Call:
         return f"the body is not valid JSON at its line {error.lineno} ({error.msg}). {remedy}"
 
 
-def calls_in(command: Command) -> list[Call]:
-    calls = []
-    for words in command.stages:
+def calls_in(command: Command) -> Iterator[Call]:
+    """Those that send a body."""
+    for stage, words in enumerate(command.stages):
         starts = [at for at, word in enumerate(words) if _PROGRAM.fullmatch(word)]
-        calls += [_call(command, words[at + 1 :]) for at in starts[:1]]
+        if starts:
+            calls = _calls(words[starts[0] + 1 :], command.input_of(stage))
+            yield from (call for call in calls if call.data)
+
+
+def _calls(arguments: list[str], standard_input: str | None) -> list[Call]:
+    calls = [Call(standard_input)]
+    for name, value in options_in(arguments):
+        if name == "next":
+            calls.append(Call(standard_input))
+        elif name == "url":
+            calls[-1].operands.append(value)
+        elif name == "upload-file":
+            calls[-1].data.append(("data-binary", f"@{value}"))
+        elif name in _DATA_OPTIONS:
+            calls[-1].data.append((name, value))
     return calls
-
-
-def _call(command: Command, arguments: list[str]) -> Call:
-    call, words = Call(command), iter(arguments)
-    for typed in words:
-        # Editors make a dash of one hyphen or two.
-        word = re.sub(r"^[–—]", "-" if len(typed) == 2 else "--", typed)
-        name, has_value, value = word.partition("=")
-        if word.startswith("--"):
-            if name in (*_DATA_OPTIONS, "--url"):
-                into = call.operands if name == "--url" else call.data
-                into.append(value if has_value else next(words, ""))
-            elif word in _VALUE_OPTIONS:
-                next(words, None)
-        elif short := _SHORT_WITH_VALUE.fullmatch(word):
-            value = short[2] or next(words, "")
-            if short[1] == "d":
-                call.data.append(value)
-        elif not word.startswith("-"):
-            call.operands.append(word)
-    return call
-
-
-def _is_json(text: str) -> bool:
-    try:
-        parse_json(text)
-    except ValueError:
-        return False
-    return True

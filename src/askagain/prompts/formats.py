@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, get_args
 
 from askagain.errors import InputError
@@ -13,8 +12,8 @@ from askagain.files.text import Source, with_plain_breaks
 from askagain.option_names import either, format_at, option
 from askagain.options import PromptOptions, declared_in
 from askagain.prompts import from_runs, other_kinds
-from askagain.prompts.bodies import PROMPT_NAMES, draft_of, request_draft
-from askagain.prompts.curl import CurlFile, read_curl
+from askagain.prompts.bodies import PROMPT_NAMES, draft_of, request_draft, value_draft
+from askagain.prompts.curl import CurlRequest, read_curl
 from askagain.prompts.drafts import Draft, NoPromptError, Skipped, text_draft
 from askagain.prompts.frames import rows_in
 
@@ -23,7 +22,6 @@ FORMATS = get_args(declared_in(PromptOptions)["file_format"].kind)
 _SURE_NAMES = ("prompt", "prompts", "userprompt")
 _LIKELY_NAMES = (*PROMPT_NAMES, "questions")
 _JSON_OPENING = re.compile(r'\s*(\{|\[\s*[\[{"]|")')
-_FENCED = re.compile(r"(\s*)```\w*(\s(?:(?!\n```).)*+\n)```\s*", re.DOTALL)
 
 Rows = Iterator[Draft | Skipped]
 
@@ -33,25 +31,26 @@ def read_drafts(source: Source, column: str | None, file_format: str | None) -> 
         name = either("--format", "`file_format`")
         raise InputError(f"{name} is {file_format!r}. Choose from {', '.join(FORMATS)}.")
     if file_format == "text":
-        return _from_lines(source, [])
+        return _from_lines(source)
     is_table = file_format == "csv" or (not file_format and source.suffix in (".csv", ".tsv"))
-    if fenced := _FENCED.fullmatch(source.text):
-        source = replace(source, text=fenced[1] + fenced[2])
-    curl = CurlFile()
-    if file_format == "curl" or not (file_format or is_table or _JSON_OPENING.match(source.text)):
-        curl = read_curl(source, is_certain=file_format == "curl")
-    if curl.requests:
-        return _from_curl(source, curl)
+    source = source.unfenced()
+    if not column or not _JSON_OPENING.match(source.text):
+        other_kinds.refuse_recording(source)
+    is_json = looks_like_json(source)
+    may_be_curl = not (file_format or is_table or (is_json and _JSON_OPENING.match(source.text)))
+    is_certain = file_format == "curl"
+    if (is_certain or may_be_curl) and (requests := read_curl(source, is_certain=is_certain)):
+        return _from_curl(source, requests)
     if not file_format:
         other_kinds.refuse_by_name(source)
-    if file_format == "json" or (not file_format and looks_like_json(source)):
+    if file_format == "json" or (not file_format and is_json):
         return _from_json(source, column)
     if not is_table:
         other_kinds.refuse_by_content(source)
     if table := _table(source, column, is_table=is_table or bool(column)):
         return _from_table(table, column)
     other_kinds.refuse_keys(source)
-    return _from_lines(source, curl.notes)
+    return _from_lines(source)
 
 
 def _row(source: Source, line: int, read: Callable[..., Draft], *given: Any) -> Draft | Skipped:
@@ -65,11 +64,11 @@ def _row(source: Source, line: int, read: Callable[..., Draft], *given: Any) -> 
     return draft
 
 
-def _from_curl(source: Source, curl: CurlFile) -> Rows:
-    for request in curl.requests:
+def _from_curl(source: Source, requests: list[CurlRequest]) -> Rows:
+    for request in requests:
         row = _row(source, request.line, request_draft, request.body, request.path)
         if isinstance(row, Draft):
-            row.is_command, row.notes = True, curl.notes + row.notes
+            row.is_command, row.notes = True, request.notes + row.notes
         yield row
 
 
@@ -93,11 +92,11 @@ def _is_turn(record: object) -> bool:
     return isinstance(record, dict) and {"role", "content"} <= set(map(column_key, record))
 
 
-def _from_lines(source: Source, notes: list[str]) -> Rows:
+def _from_lines(source: Source) -> Rows:
     for number, line in enumerate(re.split(r"\r\n|\r|\n", source.text), 1):
         if text := line.strip().strip("\ufeff\x1a"):
             draft = text_draft(text)
-            draft.line, draft.notes = number, notes
+            draft.line = number
             yield draft
 
 
@@ -155,10 +154,10 @@ def _from_table(table: Table, column: str | None) -> Rows:
     for line, cells in table.rows():
         row = {n: cells[i].strip() for n, i in others.items() if i is not None and i < len(cells)}
         text = with_plain_breaks(table.cell(line, cells, index)).strip()
-        draft = _row(table.source, line, text_draft, text, row.get("system"))
+        draft = _row(table.source, line, value_draft, text, row.get("system"))
         if isinstance(draft, Draft):
             draft.id, draft.family = row.get("id") or row.get("prompt_id"), row.get("family")
-            draft.notes = notes
+            draft.notes = notes + draft.notes
         yield draft
 
 

@@ -8,11 +8,12 @@ from askagain import limits
 from askagain.errors import InputError
 from askagain.files.paths import shareable
 from askagain.files.records import check_value
+from askagain.files.tables import family_key
 from askagain.files.text import read_source
 from askagain.option_names import either, option
 from askagain.prompts import builtin
 from askagain.prompts.bodies import draft_of
-from askagain.prompts.drafts import Draft, Skipped
+from askagain.prompts.drafts import Draft, Skipped, text_draft
 from askagain.prompts.formats import read_drafts
 from askagain.schema.base import Json, short_digest
 from askagain.schema.plan import Prompt, PromptSet
@@ -95,7 +96,7 @@ def _skipping(skipped: list[Skipped], rows: int) -> list[str]:
 def _from_value(number: int, value: object) -> Draft:
     try:
         check_value(value)
-        draft = draft_of(value)
+        draft = text_draft(value) if isinstance(value, str) else draft_of(value)
     except ValueError as error:
         raise InputError(f"Prompt {number}: {error}") from None
     draft.line = number
@@ -123,15 +124,16 @@ def _distinct(name: str, drafts: Iterable[Draft], notes: list[str]) -> PromptSet
     if merged:
         notes.append(f"{merged} identical prompt{'s were' if merged > 1 else ' was'} merged.")
     prompts = []
+    families: dict[str, str] = {}
     for number, draft in enumerate(by_body.values(), 1):
         prompt_id = draft.id or f"p{number}"
         while not draft.id and prompt_id in lines:
             prompt_id += "_"
-        family = draft.family or prompt_id
+        family = draft.family and families.setdefault(family_key(draft.family), draft.family)
         prompts.append(
             Prompt(
                 id=prompt_id,
-                family=family,
+                family=family or prompt_id,
                 body=draft.body,
                 whole=draft.whole,
                 verbatim=draft.is_command or "model" in draft.body,

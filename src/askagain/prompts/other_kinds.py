@@ -8,8 +8,9 @@ import warnings
 from itertools import pairwise
 
 from askagain.errors import InputError
+from askagain.files import recordings
 from askagain.files.text import Source, with_plain_breaks
-from askagain.option_names import format_at
+from askagain.option_names import format_at, option_at
 
 _CODE_SUFFIXES = ".py .ipynb .js .mjs .ts .go .rs .java .kt .rb .php .cs .c .cpp .sh .ps1".split()
 _BY_SUFFIX = {".yaml": "YAML", ".yml": "YAML", ".toml": "TOML", ".xml": "XML", ".html": "HTML"}
@@ -35,11 +36,24 @@ _WAYS = {
 _USUAL_WAY = (
     "Save the prompts as JSON, JSON Lines, CSV, TSV, a curl command, or text with one a line."
 )
+_FIRST_BODY = {
+    recordings.HAR: "log.entries.0.request.postData.text",
+    recordings.JSON_CASSETTE: "interactions.0.request.body",
+}
 _YAML_KEY = re.compile(r"(?:- +)?[\w.-]+:(?: |$)")
 _YAML_LINE = re.compile(rf"{_YAML_KEY.pattern}|- |\s")
 _CLOSING_LINE = re.compile(r"\s*[)\]}]+[;,]?$")
 _CODE_LINE = re.compile(r".*[{(\[,;)\]}]$|\s*(?://|import\b)")
 _SDK_CALL = re.compile(r"\s*(?:(?:const|let|var) )?(?:\w+ = )?(?:await )?[\w.]+\(.*\bmodel\b.*\);$")
+
+
+def refuse_recording(source: Source) -> None:
+    if not (kind := recordings.recording_kind(source)):
+        return
+    way = "Save a request's body as a JSON file"
+    if path := _FIRST_BODY.get(kind):
+        way += f", or take the first with {option_at('column', path)}"
+    raise InputError(f"{source.name} is {kind}, a recording of HTTP traffic. {way}.")
 
 
 def refuse_by_name(source: Source) -> None:
