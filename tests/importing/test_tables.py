@@ -106,3 +106,8 @@ def test_a_blank_outcome_is_no_agreement():
     Path("r.csv").write_text("\n".join(["prompt_id,response,outcome", *rows]))
     report = askagain.analyse(askagain.import_responses("r.csv"))
     assert (report.headline.level, report.arms["main"].levels["outcome"].rate) == ("text", None)
+
+
+def test_a_table_may_be_in_a_code_fence():
+    Path("r.csv").write_text(f"```csv\n{TABLE}```\n")
+    assert len(askagain.import_responses("r.csv").responses) == 5

@@ -10,7 +10,7 @@ from askagain.errors import InputError
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal
 from askagain.store.importing.builder import built_run
-from askagain.store.importing.reading import read_file, read_rows
+from askagain.store.importing.reading import read_paths, read_rows
 from askagain.store.importing.tables import COLUMNS
 
 
@@ -22,9 +22,9 @@ def import_responses(
     encoding: str | None = None,
     group_by: str | Sequence[str] = (),
 ) -> Run:
-    """Read a file, several files, rows or a dataframe. `columns` maps our names to theirs.
+    """Read files, folders, rows or a dataframe. `columns` maps our names to theirs.
 
-    Each model and temperature makes an arm of its own, as does each value of a `group_by` column.
+    Each model, task and setting makes an arm of its own, as does each value of a `group_by` column.
     """
     columns = columns or {}
     if unknown := columns.keys() - COLUMNS:
@@ -37,7 +37,7 @@ def import_responses(
     given: Any = [path] if isinstance(path, str | os.PathLike) else path if is_frame else list(path)
     files: list[Any] = [] if is_frame else [f for f in given if isinstance(f, str | os.PathLike)]
     if files and len(files) == len(given):
-        batches = [read_file(file, columns, encoding) for file in files]
+        batches = read_paths(files, columns, encoding)
     else:
         batches = [read_rows(given, columns)]
     names = group_by.split(",") if isinstance(group_by, str) else group_by

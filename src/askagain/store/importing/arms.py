@@ -5,15 +5,18 @@ from dataclasses import dataclass
 
 from askagain import limits
 from askagain.errors import InputError
-from askagain.files.tables import column_key
+from askagain.files.tables import column_key, plain_label
+from askagain.files.text import with_plain_breaks
 from askagain.option_names import option
 from askagain.schema.formatting import clipped, listed
+from askagain.store.importing.numbers import plain_number
 from askagain.store.importing.rows import Batch, Row, label
 
 Placed = tuple[int, Row]
 """With the number of its file."""
 
 _Conditions = dict[str, str]
+_NAMES = ("model", "provider", "task", "solver", "arm")
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ def groups_of(batches: Sequence[Batch], group_by: Sequence[str]) -> list[Group]:
             if len(groups) == limits.ARMS:
                 raise InputError(
                     f"{listed(varying)} make more than the limit of {limits.ARMS} conditions."
-                    " Import fewer at a time."
+                    " Import fewer at a time, or rename a column that is no condition."
                 )
             name = ", ".join(f"{n}={clipped(v, 60)}" for n, v in zip(varying, key, strict=True))
             is_taken = any(group.name == name for group in groups.values())
@@ -46,10 +49,31 @@ def groups_of(batches: Sequence[Batch], group_by: Sequence[str]) -> list[Group]:
     return list(groups.values())
 
 
+def make_ids_unique(groups: list[Group]) -> None:
+    """Each task numbers its own items, and other conditions may word an item differently."""
+    has_tasks = len({group.conditions.get("task") for group in groups}) > 1
+    wordings: dict[tuple[str, str], str] = {}
+    for group in groups:
+        for _, row in group.rows:
+            if has_tasks:
+                row.prompt_id = f"{group.conditions.get('task', '')}/{row.prompt_id}"
+            if wording := with_plain_breaks(row.prompt or row.family):
+                wordings.setdefault((group.name, row.prompt_id), wording)
+    first_groups: dict[str, dict[str, str]] = {}
+    for (name, prompt_id), wording in wordings.items():
+        first_groups.setdefault(prompt_id, {}).setdefault(wording, name)
+    for group in groups:
+        for _, row in group.rows:
+            if len(firsts := first_groups.get(row.prompt_id, {})) > 1:
+                wording = wordings.get((group.name, row.prompt_id), "")
+                row.prompt_id = f"{firsts.get(wording, group.name)}/{row.prompt_id}"
+
+
 def _conditions(batch: Batch, group_by: Sequence[str]) -> list[_Conditions]:
     """Of each row."""
     known = [
-        {name: _value(v) for name, v in row.conditions.items() if label(v)} for row in batch.rows
+        {name: _value(name, v) for name, v in row.conditions.items() if label(v)}
+        for row in batch.rows
     ]
     for name in group_by:
         key, found = column_key(name), False
@@ -58,7 +82,7 @@ def _conditions(batch: Batch, group_by: Sequence[str]) -> list[_Conditions]:
             fields.setdefault("file", batch.name)
             found = found or key in fields
             if label(fields.get(key)) and key not in map(column_key, conditions):
-                conditions[name] = _value(fields[key])
+                conditions[name] = _value(key, fields[key])
         if batch.rows and not found:
             raise InputError(
                 f"{batch.name} has no {name} for {option('group_by')}. It has:"
@@ -78,9 +102,6 @@ def _filled(rows: list[Row], known: list[_Conditions]) -> list[_Conditions]:
     ]
 
 
-def _value(given: object) -> str:
-    """0.70 is 0.7."""
-    text = label(given)
-    whole, point, decimals = text.partition(".")
-    is_decimal = point and whole.isdigit() and decimals.isdigit()
-    return f"{whole}.{decimals.rstrip('0')}".removesuffix(".") if is_decimal else text
+def _value(name: str, given: object) -> str:
+    """A temperature of 0.70 is 0.7, but the model 3.10 is not 3.1."""
+    return plain_label(label(given)) if name in _NAMES else plain_number(label(given))

@@ -2,17 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 from pathlib import Path
 
 from askagain import limits
 from askagain.errors import InputError
+from askagain.files.tables import family_key
 from askagain.option_names import option
 from askagain.schema.formatting import counted, listed
 from askagain.schema.plan import Arm, Prompt
 from askagain.schema.response import OutcomeClass, Response
 from askagain.schema.run import OutcomeFunction, Run
 from askagain.schema.unicode import well_formed
-from askagain.store.importing.arms import Group, Placed, groups_of
+from askagain.store.importing.arms import Group, Placed, groups_of, make_ids_unique
+from askagain.store.importing.numbers import readings
 from askagain.store.importing.rows import Batch, Row, label
 from askagain.store.importing.tables import column_option
 from askagain.version import __version__
@@ -26,18 +29,23 @@ _GRADES = {1.0: "pass", 0.0: "fail"}
 
 
 def built_run(batches: Sequence[Batch], model: str | None, group_by: Sequence[str]) -> Run:
-    _refuse_copies(batches)
+    notes = list(dict.fromkeys(note for batch in batches for note in batch.notes))
+    if empty := [Path(batch.name).name for batch in batches if not batch.rows]:
+        notes.append(f"No responses were taken from {listed(empty)}.")
+    batches = [batch for batch in batches if batch.rows] or batches
+    _refuse_copies(batches, group_by)
     rows = [row for batch in batches for row in batch.rows]
-    if len({row.task for row in rows}) > 1:
-        for row in rows:
-            row.prompt_id = f"{row.task}/{row.prompt_id}"
+    families: dict[str, str] = {}
+    for row in rows:
+        row.family = families.setdefault(family_key(row.family), row.family)
     groups = groups_of(batches, group_by)
+    make_ids_unique(groups)
+    _refuse_unclear_outcomes(rows)
     function = _outcome_function(rows)
     by_arm = {group.name: list(_responses(group, function)) for group in groups}
     sizes = Counter((r.arm, r.prompt_id) for each in by_arm.values() for r in each)
     prompts = _prompts(rows)
     _check_size(batches, len(prompts), max(sizes.values(), default=0), groups)
-    notes = list(dict.fromkeys(note for batch in batches for note in batch.notes))
     if single := list(dict.fromkeys(name for (_, name), size in sizes.items() if size < 2)):
         notes.append(f"These prompts have one response and are in no rate: {listed(single)}.")
     models = {group.conditions.get("model") for group in groups}
@@ -65,15 +73,31 @@ def built_run(batches: Sequence[Batch], model: str | None, group_by: Sequence[st
     )
 
 
-def _refuse_copies(batches: Sequence[Batch]) -> None:
-    seen: dict[object, Batch] = {}
-    for batch in batches:
-        for key in filter(None, [Path(batch.name).resolve(), batch.identity]):
-            if seen.setdefault(key, batch) is not batch:
-                raise InputError(
-                    f"{seen[key].name} and {batch.name} hold the same run, and a copy would count"
-                    " as agreement. Give one of them."
-                )
+def _refuse_copies(batches: Sequence[Batch], group_by: Sequence[str]) -> None:
+    for a, b in combinations(batches, 2):
+        if a.name == b.name or (a.identity and a.identity == b.identity):
+            raise InputError(
+                f"{a.name} and {b.name} hold the same run, and a copy would count as agreement."
+                " Give one of them."
+            )
+        are_apart = "file" in group_by or (a.date and b.date and a.date != b.date)
+        if a.digest and a.digest == b.digest and not are_apart:
+            raise InputError(
+                f"{a.name} and {b.name} are the same byte for byte, and a copy would count as"
+                " agreement. Give one of them, or if they are two runs, number them in a repeat"
+                " column."
+            )
+
+
+def _refuse_unclear_outcomes(rows: list[Row]) -> None:
+    """Only where the reading decides whether two responses agree."""
+    outcomes = {(row.prompt_id, row.outcome) for row in rows}
+    for row in rows:
+        numbers = readings(row.outcome)
+        if any((row.prompt_id, number) in outcomes for number in numbers):
+            raise row.error(
+                f"the outcome {row.outcome} may be {' or '.join(numbers)}. Write it as one of them."
+            )
 
 
 def _check_size(batches: Sequence[Batch], prompts: int, n: int, groups: list[Group]) -> None:

@@ -2,9 +2,11 @@
 
 import io
 import json
+import re
 import sys
 import zlib
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from askagain import limits
@@ -47,13 +49,22 @@ def read(name: str, records: Sequence[Json]) -> Batch:
     return _batch(name, log, log.get("samples") or [])
 
 
-def read_zipped(name: str, data: bytes) -> Batch | None:
-    """None for any other archive."""
+def is_index(name: str, data: bytes) -> bool:
+    """The lists of logs that Inspect keeps in their folder."""
+    is_named = Path(name).name in ("logs.json", "listing.json", "eval-set.json")
+    return is_named and bool(re.match(rb'\s*\{\s*"(eval_set_id|[^"]+\.(eval|json))"', data))
+
+
+def is_zipped(data: bytes) -> bool:
+    """By the names of its members, which an archive that was cut short still begins with."""
+    return data.startswith(b"PK\x03\x04") and any(each.encode() in data for each in _HEADERS)
+
+
+def read_zipped(name: str, data: bytes) -> Batch:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = {member.filename: member for member in archive.infolist()}
-            if not (header := next((each for each in _HEADERS if each in members), None)):
-                return None
+            header = next((each for each in _HEADERS if each in members), _HEADERS[0])
             sizes = [member.file_size for member in members.values()]
             if max(sizes) > limits.INPUT_FILE_BYTES or sum(sizes) > limits.RUN_FILE_BYTES:
                 raise InputError(f"{name} unpacks to more than the limit. Evaluate fewer samples.")
@@ -71,9 +82,8 @@ def _batch(name: str, log: Json, samples: Iterable[Json]) -> Batch:
         (log.get("plan") or {}).get("config") or {}
     )
     steps = (log.get("plan") or {}).get("steps") or ()
-    task = label(about.get("task"))
     conditions = {
-        "task": task,
+        "task": about.get("task"),
         "task_args": about.get("task_args") or None,
         "model": about.get("model"),
         "solver": [[step.get("solver"), step.get("params_passed")] for step in steps] or None,
@@ -92,7 +102,6 @@ def _batch(name: str, log: Json, samples: Iterable[Json]) -> Batch:
                 response,
                 repeat=repeat_of(place, sample.get("epoch")),
                 prompt=last_turn(sample.get("input")),
-                task=task,
                 conditions=conditions,
                 fields=config | (sample.get("metadata") or {}),
             )

@@ -10,11 +10,17 @@ from askagain.schema.base import Json
 from askagain.schema.response import Response
 from askagain.store.importing.rows import Batch, Row, grade_of, label, last_turn, text_of
 
-_FILE_NAME = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl(\.gz)?")
+_DATE = r"\d{4}-\d\d-\d\dT[\d.-]+"
+_FILE_NAME = re.compile(rf"samples_(.+)_({_DATE})\.jsonl(\.gz)?")
 
 
 def recognises(first: Json) -> bool:
     return "doc_id" in first and "resps" in first
+
+
+def is_summary(name: str) -> bool:
+    """The file of totals that the harness writes beside its samples."""
+    return bool(re.fullmatch(rf"results_{_DATE}\.json(\.gz)?", Path(name).name))
 
 
 def read(name: str, records: Sequence[Json]) -> Batch:
@@ -28,9 +34,8 @@ def read(name: str, records: Sequence[Json]) -> Batch:
         for row in _rows(f"{name}, sample {number}", record, task, model)
     ]
     metrics = records[0].get("metrics") or []
-    return Batch(
-        name, rows, [f"The score is {metrics[0]}, the first metric."] if metrics[1:] else []
-    )
+    notes = [f"The score is {metrics[0]}, the first metric."] if metrics[1:] else []
+    return Batch(name, rows, notes, date=named[2] if named else None)
 
 
 def _model(results: Path) -> str | None:
@@ -52,7 +57,6 @@ def _rows(place: str, record: Json, task: str, model: str | None) -> Iterator[Ro
             label(record["doc_id"]),
             Response(content=text_of(answer), grade=grade),
             prompt=last_turn(prompt),
-            task=task,
             # Each filter repeats the very same responses, which would count as agreement.
             conditions={
                 "task": task,

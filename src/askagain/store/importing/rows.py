@@ -1,17 +1,16 @@
 """What every reader gives the builder."""
 
 import json
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from askagain.errors import InputError
 from askagain.schema.base import Json, canonical
 from askagain.schema.response import Failure, Response
+from askagain.store.importing.numbers import plain_number
 
-_WHOLE = re.compile(r"\d+(\.0*)?|\d(\.\d+)?[eE]\+?\d\d?")
 _GRADE_WORDS = {
-    **dict.fromkeys(("c", "true", "yes", "pass", "passed", "correct"), 1.0),
+    **dict.fromkeys(("c", "true", "y", "yes", "pass", "passed", "correct"), 1.0),
     **dict.fromkeys(("i", "n", "false", "no", "fail", "failed", "incorrect"), 0.0),
     "p": 0.5,
 }
@@ -27,8 +26,6 @@ class Row:
     prompt: str = ""
     family: str = ""
     outcome: str = ""
-    task: str = ""
-    """Ids are unique only within it."""
     conditions: Json = field(default_factory=dict)
     """Rows that differ in one are never pooled."""
     fields: Json = field(default_factory=dict)
@@ -47,6 +44,10 @@ class Batch:
     notes: list[str] = field(default_factory=list)
     identity: str | None = None
     """The tool's own id for the evaluation, which shows a copy in another format."""
+    digest: str | None = None
+    """Of the file's bytes."""
+    date: str | None = None
+    """When the tool ran, which tells two runs apart where their files are the same."""
 
 
 def label(value: Any) -> str:
@@ -66,16 +67,19 @@ def failed(message: Any) -> Response:
 def repeat_of(place: str, value: Any) -> float | None:
     if not (repeat := label(value)):
         return None
-    if not _WHOLE.fullmatch(repeat):
+    if not (number := plain_number(repeat)).isdecimal():
         raise InputError(f"{place}: the repeat {repeat[:40]!r} is not a whole number. Mend it.")
-    return float(repeat)
+    return float(number)
 
 
 def grade_of(value: Any) -> float | None:
     """None for what is no grade from 0 to 1. The letters are Inspect's."""
     word = label(value).lower()
+    # No grade is in the thousands, so a comma is a decimal one.
+    digits = plain_number(word.removesuffix("%").strip().replace(",", "."))
+    scale = 100 if word.endswith("%") else 1
     try:
-        number = _GRADE_WORDS[word] if word in _GRADE_WORDS else float(word)
+        number = _GRADE_WORDS[word] if word in _GRADE_WORDS else float(digits) / scale
     except ValueError:
         return None
     return number if 0 <= number <= 1 else None

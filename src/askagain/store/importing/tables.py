@@ -1,16 +1,16 @@
 """Rows with named columns: CSV, JSON Lines, or Python's own."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from askagain.errors import InputError
-from askagain.files.tables import column_key, find_table
+from askagain.files.tables import column_key, find_table, plain_label
 from askagain.files.text import Source
 from askagain.option_names import either, flag_of
 from askagain.schema.base import Json
 from askagain.schema.response import Response
 from askagain.store.importing.envelopes import is_printed_envelope, unwrapped
+from askagain.store.importing.numbers import plain_number, thousands_mark
 from askagain.store.importing.rows import Batch, Row, failed, grade_of, label, repeat_of, text_of
 
 COLUMNS = ("prompt_id", "response", "repeat", "family", "prompt", "outcome", "grade", "error")
@@ -20,11 +20,16 @@ _CONDITIONS = {
     "model": ("model", "modelname", "modelid"),
     "temperature": ("temperature", "temp"),
     "arm": ("arm",),
+    "provider": ("provider", "providername", "providerid"),
+    "task": ("task", "taskname"),
+} | {
+    name: (column_key(name),)
+    for name in "solver top_p top_k min_p max_tokens reasoning_effort frequency_penalty"
+    " presence_penalty repetition_penalty".split()
 }
-_PADDED = re.compile(r"(-?\d+)\.0*")
 # What R, pandas and spreadsheets write for nothing.
 _BLANK = ("", "NA", "NaN", "nan", "<NA>", "#N/A")
-_NO_ERROR = ("false", "0", "0.0", "none", "null", "n/a")
+_NO_ERROR = ("false", "0", "none", "null", "n/a")
 
 Columns = dict[str, str]
 """Our column names to the file's, where they differ."""
@@ -33,8 +38,9 @@ Columns = dict[str, str]
 def from_records(name: str, records: Iterable[tuple[str, Any]], columns: Columns) -> Batch:
     """Each record comes with its place."""
     rows = [_row(place, record, columns) for place, record in records]
+    _respell_outcomes(rows)
     notes = []
-    given = (row for row in rows if _value(row.fields.get("grade")))
+    given = (row for row in rows if _filled(row.fields.get("grade")))
     if "grade" not in columns and any(row.response.grade is None for row in given):
         notes.append(f"In {name}, grade is not always true, false or from 0 to 1, so it is unused.")
         for row in rows:
@@ -45,6 +51,11 @@ def from_records(name: str, records: Iterable[tuple[str, Any]], columns: Columns
             " rows an error."
         )
     return Batch(name, rows, notes)
+
+
+def is_table(source: Source) -> bool:
+    has_names = find_table(source, lambda names: "response" in map(column_key, names))
+    return bool(has_names) or source.suffix in (".csv", ".tsv")
 
 
 def table_records(source: Source, columns: Columns) -> Iterator[tuple[str, Json]]:
@@ -84,30 +95,30 @@ def _row(place: str, record: Any, columns: Columns) -> Row:
             raise InputError(f"{place}: {_missing(column, name, list(map(str, record)))}")
     row = Row(
         place,
-        prompt_id=label(given["prompt_id"]),
+        prompt_id=plain_label(label(given["prompt_id"])),
         response=_response(place, given),
         prompt=label(given.get("prompt")),
         family=label(given.get("family")),
-        outcome=_value(given.get("outcome")),
+        outcome=_filled(given.get("outcome")),
         fields=fields,
     )
     if not row.prompt_id:
         raise row.error(f"the {columns.get('prompt_id', 'prompt_id')} is empty. Fill it in.")
     row.repeat = repeat_of(place, given.get("repeat"))
-    if grade := _value(given.get("grade")):
+    if grade := _filled(given.get("grade")):
         row.response.grade = grade_of(grade)
         if row.response.grade is None and "grade" in columns:
             raise row.error(f"the grade {grade[:40]!r} is not true, false or from 0 to 1. Mend it.")
     for condition, spellings in _CONDITIONS.items():
         own = (fields[key] for key in spellings if key in fields and key not in keys.values())
-        row.conditions[condition] = _value(next(own, None))
+        row.conditions[condition] = _filled(next(own, None))
     row.conditions["model"] = row.conditions["model"] or row.response.model
     return row
 
 
 def _response(place: str, given: Json) -> Response:
-    text, error = given.get("response"), _value(given.get("error") or None)
-    if text is None or (error and error.lower() not in _NO_ERROR):
+    text, error = given.get("response"), _filled(given.get("error") or None)
+    if text is None or (error and plain_number(error).lower() not in _NO_ERROR):
         return failed(error)
     if is_printed_envelope(text):
         raise InputError(
@@ -117,11 +128,17 @@ def _response(place: str, given: Json) -> Response:
     return unwrapped(text) or Response(content=text_of(text))
 
 
-def _value(cell: Any) -> str:
-    """3.0 is 3, and NA is nothing."""
+def _respell_outcomes(rows: list[Row]) -> None:
+    cells = (cell for row in rows for cell in (row.outcome, label(row.fields.get("grade"))))
+    mark = thousands_mark(cells)
+    for row in rows:
+        row.outcome = plain_number(row.outcome, mark)
+
+
+def _filled(cell: Any) -> str:
+    """NA is nothing."""
     text = label(cell)
-    number = _PADDED.fullmatch(text)
-    return "" if text in _BLANK else number[1] if number else text
+    return "" if text in _BLANK else text
 
 
 def _missing(column: str, name: str, present: list[str]) -> str:
