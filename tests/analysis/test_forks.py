@@ -16,7 +16,7 @@ def fork(responses, **options):
     [(0.06, 0, "near_tie"), (3, 0, "wide_margin"), (3, 0.8, "sampling")],
 )
 def test_a_fork_names_its_token_margin_and_drift(margin, temperature, reading):
-    usual = traced("It", " is", " true", ".", margin=margin)
+    usual = traced("It", " is", " true", ".", margin=margin, rival=" tricky")
     found = fork(
         [usual, traced("It", " is", " tricky", logprob=-0.52, margin=margin), usual],
         temperature=temperature,

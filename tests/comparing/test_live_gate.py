@@ -251,7 +251,7 @@ def test_a_run_fares_alike_against_a_baseline_and_against_its_digests(
 
 def test_digests_cannot_vouch_for_a_new_answer(baseline):
     simulated(
-        server("restart", flip=0.03),
+        server("restart", flip=0.08),
         lambda url: askagain.check_endpoint_async(url, baseline=baseline, out="run.json"),
     )
     result = askagain.check("run.json", baseline=askagain.pin(baseline.runs[0]))

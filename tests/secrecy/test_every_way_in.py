@@ -47,14 +47,15 @@ EXTRA = json.dumps({"aws_secret_access_key": f"{MARK}-extra-body"})
 
 
 def gossip(varies):
-    """It repeats all that it was sent, in its text and in its tokens."""
+    """A server that repeats all that it was sent, in its text and in its tokens."""
     numbers = itertools.count()
 
     def reply(body):
         if "fail" in str(last_text(body)):
             return refusal(f"bad key {ENVIRONMENT['OPENAI_API_KEY']} for {body.get('user')}")
         told = {name: body[name] for name in body.keys() & BODY.keys() - {"user", "temperature"}}
-        text = f"{next(numbers) % 2 * varies} {json.dumps(told, sort_keys=True)} {MARK}-header-1"
+        told["header"] = server.headers[-1]["X-Team"] or server.headers[-1]["X-Api-Key"]
+        text = f"{next(numbers) % 2 * varies} {json.dumps(told, sort_keys=True)}"
         tokens = [text[at : at + 7] for at in range(0, len(text), 7)]
         answer = completion(text)
         answer["choices"][0]["logprobs"] = {
@@ -65,7 +66,8 @@ def gossip(varies):
         }
         return answer
 
-    return reply
+    server = Scripted(reply)
+    return server
 
 
 def test_no_secret_reaches_any_file_or_line(cli, monkeypatch, tmp_path_factory):
@@ -88,7 +90,7 @@ def test_no_secret_reaches_any_file_or_line(cli, monkeypatch, tmp_path_factory):
 
     given = ["--header", f"X-Team: {MARK}-header-1", "--set", inputs / "body.json"]
     given += ["--extra-body", EXTRA, "--label", QUOTED, "-v"]
-    with Scripted(gossip(varies=True)) as varying, Scripted(gossip(varies=False)) as steady:
+    with gossip(varies=True) as varying, gossip(varies=False) as steady:
         command("run", "--base-url", varying.url, *given, "--dry-run")
         command("run", "--base-url", varying.url, *given, "--n", 4, "--k", 1)
         command("diagnose", "--base-url", varying.url, *given, "--max-total-tokens", 200_000)

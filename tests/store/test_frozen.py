@@ -121,3 +121,11 @@ def test_a_file_from_a_newer_version_is_refused_clearly(cli, name):
         ["check", "run.json", "--baseline", "newer"] if "baseline" in name else ["report", "newer"]
     )
     assert "version 99, from a newer askagain" in cli(*command, code=2).err
+
+
+def test_the_journal_of_a_trace_keeps_its_paths():
+    paths = askagain.analyse(FROZEN / "journal-v3.jsonl").trace.paths
+    assert [(path.steps, path.count) for path in paths] == [
+        (["find_customer", "refund"], 2),
+        (["find_customer", "get_policy", "refund"], 1),
+    ]

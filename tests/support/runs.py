@@ -69,9 +69,9 @@ def steady(prompts, n=4):
     return [[f"answer {number}"] * n for number in range(prompts)]
 
 
-def traced(*words, logprob=-0.5, margin=2.0, **fields):
+def traced(*words, logprob=-0.5, margin=2.0, rival="other", **fields):
     """The fields of a response whose every token is known."""
-    top = [[(word, logprob), ("other", logprob - margin)] for word in words]
+    top = [[(word, logprob), (rival, logprob - margin)] for word in words]
     tokens = Tokens(text=list(words), logprob=[logprob] * len(words), top=top)
     return {"content": "".join(words), "tokens": tokens, "completion_tokens": len(words)} | fields
 

@@ -98,6 +98,14 @@ def test_a_last_write_that_fails_loses_nothing(cli):
     assert askagain.analyse("trace.json.journal").trace.runs == 4
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_works():
+    """A shell has the programs that it starts in the background ignore it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def interrupted_at(number):
     calls = itertools.count()
 

@@ -35,8 +35,8 @@ def import_(
         list[str] | None,
         typer.Option(
             metavar="COLUMN,...",
-            help="Keep rows apart that differ in these too, such as seed or file. Models and"
-            " temperatures always are.",
+            help="Keep rows apart that differ in these too, such as seed or file. Models, tasks"
+            " and temperatures always are.",
             rich_help_panel=MOST_USED,
         ),
     ] = None,
@@ -54,8 +54,8 @@ def import_(
     """Does my evaluation flake? Say how far its answers and its score move.
 
     It reads Inspect AI logs, promptfoo output, lm-evaluation-harness samples, batch output,
-    rashomon-llm runs, and CSV or JSON Lines with prompt_id and response columns. Several files
-    are several repeats, and - is standard input.
+    rashomon-llm runs, and CSV or JSON Lines with prompt_id and response columns. Several files,
+    or a folder of them, are several repeats, and - is standard input.
     """
     from askagain.api import analysing, importing, storing
     from askagain.cli import results

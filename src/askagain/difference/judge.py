@@ -46,7 +46,9 @@ def judge(difference: Difference, allowed: Allowances) -> DifferenceKind:
         return "unknown"
     # Logprobs are from before a penalty, so after one only their change says anything.
     margin = 0 if choice.is_off_top and allowed.has_penalty else choice.margin
-    if max(margin, choice.swing) > allowed.wide or choice.is_far_out:
+    # Each of the two tokens may have moved by the jitter.
+    swing = choice.swing - 2 * allowed.jitter
+    if max(margin, swing) > allowed.wide or choice.is_far_out:
         return "corruption"
     near_tie = max(NEAR_TIE_NATS, 2 * min(allowed.jitter, _MOST_ROUNDING_NATS))
     return "rounding" if choice.margin <= near_tie and choice.is_listed else "unknown"

@@ -13,7 +13,7 @@ from askagain.schema.formatting import counted, listed
 from askagain.schema.plan import Arm, Prompt
 from askagain.schema.response import OutcomeClass, Response
 from askagain.schema.run import OutcomeFunction, Run
-from askagain.schema.unicode import well_formed
+from askagain.secrecy.scrubber import Scrubber
 from askagain.store.importing.arms import Group, Placed, groups_of, make_ids_unique
 from askagain.store.importing.numbers import readings
 from askagain.store.importing.rows import Batch, Row, label
@@ -29,6 +29,7 @@ _GRADES = {1.0: "pass", 0.0: "fail"}
 
 
 def built_run(batches: Sequence[Batch], model: str | None, group_by: Sequence[str]) -> Run:
+    _hide_secrets(batches, group_by)
     notes = list(dict.fromkeys(note for batch in batches for note in batch.notes))
     if empty := [Path(batch.name).name for batch in batches if not batch.rows]:
         notes.append(f"No responses were taken from {listed(empty)}.")
@@ -71,6 +72,20 @@ def built_run(batches: Sequence[Batch], model: str | None, group_by: Sequence[st
         prompts=prompts,
         responses=[response for responses in by_arm.values() for response in responses],
     )
+
+
+def _hide_secrets(batches: Sequence[Batch], group_by: Sequence[str]) -> None:
+    """First of all, since names and messages are made from pieces of these."""
+    scrubber = Scrubber.of_environment()
+    for row in (row for batch in batches for row in batch.rows):
+        row.conditions = scrubber.fields(row.conditions)
+    for batch in batches:
+        batch.notes = scrubber.value(batch.notes)
+        for row in batch.rows:
+            for name in ("prompt_id", "response", "prompt", "family", "outcome", "conditions"):
+                setattr(row, name, scrubber.value(getattr(row, name)))
+            if group_by:
+                row.fields = scrubber.value(scrubber.fields(row.fields))
 
 
 def _refuse_copies(batches: Sequence[Batch], group_by: Sequence[str]) -> None:
@@ -132,7 +147,7 @@ def _prompts(rows: list[Row]) -> list[Prompt]:
     for row in rows:
         own = known.setdefault(row.prompt_id, {})
         for column, given in (("family", row.family), ("prompt", row.prompt)):
-            value = well_formed(given).replace("\r\n", "\n")
+            value = given.replace("\r\n", "\n")
             if value and own.setdefault(column, value) != value:
                 raise row.error(
                     f"prompt {row.prompt_id} has another {column} than on its earlier rows. "
@@ -164,7 +179,6 @@ def _responses(group: Group, function: OutcomeFunction | None) -> Iterator[Respo
             response = rows[sweep].response
             response.arm, response.prompt_id = group.name, name
             response.repeat = numbers[sweep] if are_runs else order
-            response.content = well_formed(response.content)
             if response.error:
                 response.grade = None
             elif function:

@@ -61,7 +61,7 @@ def text_of(value: Any) -> str:
 
 
 def failed(message: Any) -> Response:
-    return Response(error=Failure(reason="missing", message=label(message)[:300]))
+    return Response(error=Failure(reason="missing", message=label(message)))
 
 
 def repeat_of(place: str, value: Any) -> float | None:
