@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 import askagain
-from askagain.render import wording
 from askagain.schema.run import Break
 from tests.support.clock import on_test_clock
 from tests.support.commands import codes, found
 from tests.support.runs import ERROR, make_run, steady
 from tests.support.scripted import Reply, Scripted, completion, last_text, streamed
+from tests.support.summaries import verdict_of
 
 PROMPTS = [f"question {number}" for number in range(40)]
 TIMEOUT = {"error": {"reason": "timeout"}, "finish_reason": None}
@@ -44,7 +44,7 @@ def test_answers_that_run_long_and_are_cut_pass_no_gate(stream):
     for each in (run, askagain.redact(run)):
         report = askagain.analyse(each)
         assert "the text rate would be 5.9%" in message(report, "cut_responses")
-        assert "failed responses hide differences" in wording.answer(report)
+        assert "failed responses hide differences" in verdict_of(report)
     gates = [
         {"max_rate": 0},
         {"max_rate": 0.03},

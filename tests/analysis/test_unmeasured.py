@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 
 import askagain
-from askagain.render import tables, wording
 from askagain.simulator import Behaviour
+from askagain.wording import tables
 from tests.support.clock import simulated
 from tests.support.commands import codes
 from tests.support.runs import make_run, steady, traced
+from tests.support.summaries import verdict_of
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,7 @@ def test_the_curve_ends_where_the_answers_do(cap, positions):
 
 def test_the_bound_at_zero_counts_families():
     report = askagain.analyse(make_run(steady(40), families=[f"f{p // 2}" for p in range(40)]))
-    assert "up to 16.8% of the time" in wording.answer(report)
+    assert "up to 16.8% of the time" in verdict_of(report)
     askagain.write_report(report, "out")
     assert "0% (at most 16.8%, from 20 families)" in Path("out/report.md").read_text()
 
@@ -36,8 +37,7 @@ def test_the_throughput_shown_is_the_servers():
         Behaviour(seconds=1, tokens=8),
         lambda url: askagain.measure_async(url, ["a"], n=4, k=8, control=False),
     )
-    table = tables.load(askagain.analyse(run))
-    shown = table.rows[0][table.header.index("Tokens/s, with filler")]
+    shown = next(tables.load(askagain.analyse(run)))["Tokens/s, with filler"]
     assert float(shown) == pytest.approx(8 * 8, rel=0.02)
 
 
@@ -46,7 +46,7 @@ def test_a_saturated_client_does_not_say_what_was_in_flight():
     run.arms[0].k = 8
     report = askagain.analyse(run)
     assert report.arms["main"].in_flight_mean is None
-    assert "unknown" in tables.load(report).rows[0]
+    assert next(tables.load(report))["In flight"] == "unknown"
     assert "low_concurrency" not in codes(report)
     assert "load on the server is unknown" in report.model_dump_json()
     assert askagain.write_report(report, "out")
@@ -81,4 +81,4 @@ def test_a_run_of_only_empty_responses_has_no_rate(cli):
 
 def test_it_is_said_when_only_the_reasoning_differs():
     run = make_run([[{"content": "4", "reasoning": str(each)} for each in range(4)]])
-    assert "Only the reasoning differed." in wording.answer(askagain.analyse(run))
+    assert "Only the reasoning differed." in verdict_of(askagain.analyse(run))

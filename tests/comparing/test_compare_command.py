@@ -22,7 +22,8 @@ def test_two_urls_take_turns_and_the_exit_code_is_0_whatever_the_verdict(cli):
     report = json.loads(Path("compare.report/report.json").read_text())
     assert report["comparison"]["verdict"] == "different"
     assert "Different: the answer changed on 20 of 20 prompts" in out
-    assert f"A  {a.url} · before" in out and f"B  {b.url} · after" in out
+    assert f"A: {a.url} · before" in out
+    assert f"B: {b.url} · after" in out
     assert len(list(groupby(order))) > 70
     runs = ["compare.report/A.json", "--compare", "compare.report/B.json"]
     cli("verify", *runs, "--report", "compare.report/report.json")

@@ -5,13 +5,13 @@ from functools import cache
 import pytest
 
 import askagain
-from askagain.render import wording
 from askagain.simulator import Behaviour
 from askagain.simulator.server import MODEL
 from tests.support.clock import on_test_clock, simulated
 from tests.support.mechanisms import MECHANISMS
 from tests.support.runs import make_run, steady
 from tests.support.scripted import Scripted, completion
+from tests.support.summaries import verdict_of
 
 
 def behaviour(plant, **changes):
@@ -45,7 +45,7 @@ def test_one_slot_is_a_fix_with_a_cost_and_no_finding():
     report, _ = recheck(before(), behaviour("queued"))
     assert report.against.verdict == "fixed"
     assert report.against.throughput_ratio == pytest.approx(1 / 8, rel=0.3)
-    assert "of throughput" in wording.answer(report)
+    assert "of throughput" in verdict_of(report)
     assert [each for each in report.findings if each.status == "found" or each.advice] == []
     assert all(0 < each.upper_bound < 0.3 for each in report.against.findings)
 

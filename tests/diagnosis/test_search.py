@@ -9,13 +9,13 @@ from unittest import mock
 import pytest
 
 import askagain
-from askagain.render import wording
 from askagain.simulator import Behaviour, Simulator
 from askagain.store.journal import parse_journal
 from tests.support.clock import on_test_clock, simulated
 from tests.support.commands import finding, found
 from tests.support.mechanisms import request
 from tests.support.scripted import Reply, Scripted, completion, last_text, refusal
+from tests.support.summaries import verdict_of
 
 RIVER = ["Name a river."]
 
@@ -123,7 +123,7 @@ def test_a_difference_that_nothing_explains_still_leads():
     count = Counter()
     report = on_script(once, k=2)
     assert report.symptom.seen
-    assert wording.answer(report).startswith("Answers vary")
+    assert verdict_of(report).startswith("Answers vary")
 
 
 def test_without_a_switch_fresh_prompts_show_the_cache():

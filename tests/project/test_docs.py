@@ -8,9 +8,9 @@ import pytest
 import askagain
 from askagain.analysis.diagnosis.conclusions import CODES
 from askagain.analysis.warnings.registry import WARNINGS
-from askagain.render import wording
 from tests.project.reference import generated
 from tests.support.commands import EXAMPLE_RUNS, ROOT
+from tests.support.summaries import verdict_of
 
 PAGES = [
     ROOT / "README.md",
@@ -62,7 +62,7 @@ def test_each_example_run_is_real_verifies_and_is_quoted_truly(path):
         report = askagain.analyse(run, details=False)
     validation = (ROOT / "docs" / "validation.md").read_text()
     assert path.name in validation
-    assert wording.answer(report, with_doubts=False) in " ".join(validation.split())
+    assert verdict_of(report) in " ".join(validation.split())
 
 
 def test_files_and_reports_fit_their_schemas():

@@ -92,7 +92,7 @@ def test_the_answer_of_a_stands_beside_that_of_b(opened):
 def test_an_answer_of_2000_words_opens_whole(opened):
     long = " ".join(f"word{number}" for number in range(2000))
     page = opened(askagain.analyse(make_run([[long, long, long.replace("word900 ", "other ")]])))
-    for whole in (page.locator(".side .whole").first, page.locator(".prompt .whole").first):
+    for whole in (page.locator("h2 ~ .facing .whole").first, page.locator(".prompt .whole").first):
         page.locator("details.prompt").first.evaluate("row => row.open = true")
         whole.locator("summary").press("Enter")
         assert whole.locator(".text").inner_text() == long
@@ -109,7 +109,7 @@ def test_a_trace_shows_its_paths_as_a_tree(opened):
     with Scripted(desk({1})) as server:
         run = askagain.trace(server.url, program(AGENT), n=3)
     page = opened(askagain.analyse(run))
-    assert page.locator(".paths > li > ul > li").all_inner_texts() == [
-        "2× refund → (final answer)",
-        "1× get_policy → refund → (final answer)",
+    assert page.locator("main > .tree > li > ul > li").all_inner_texts() == [
+        "2× step 2: refund → step 3: (answer)",
+        "1× step 2: get_policy → step 3: refund → step 4: (answer)",
     ]

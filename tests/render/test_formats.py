@@ -8,12 +8,13 @@ from markdown_it import MarkdownIt
 from PIL import Image, ImageChops
 
 import askagain
-from askagain.render import wording
-from askagain.render.cards import canvas
-from askagain.render.cards.drawing import card_png
+from askagain.render import canvas
+from askagain.render.card import card_png
+from askagain.reporting import summary_of
 from askagain.schema.formatting import percent
 from tests.support.hostile import hostile_run
 from tests.support.runs import ERROR, make_run, steady
+from tests.support.summaries import verdict_of
 
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
 
@@ -91,7 +92,7 @@ def test_the_verdict_is_a_sentence_and_nothing_is_called_deterministic(cli, resp
 
 
 def test_a_false_zero_is_doubted_in_the_verdict():
-    assert "But some responses were empty" in wording.answer(
+    assert "But some responses were empty" in verdict_of(
         askagain.analyse(make_run([["", ""], ["a", "a"]]))
     )
 
@@ -111,7 +112,7 @@ def test_no_model_name_runs_off_the_card(name):
         askagain.analyse(run, model_label=name),
         askagain.compare(run, run, model_label=name, compare_model_label=name),
     ):
-        card = Image.open(io.BytesIO(card_png(report)))
+        card = Image.open(io.BytesIO(card_png(summary_of(report))))
         left, _, right, bottom = ImageChops.difference(
             card, Image.new("RGB", card.size, canvas.PAPER)
         ).getbbox()
@@ -119,9 +120,7 @@ def test_no_model_name_runs_off_the_card(name):
     assert len(name) > 200 or "".join(canvas.fitted(name, 28, True, 1080, 68)[1]) == name
 
 
-def test_the_card_shows_no_prompt_text_or_url(monkeypatch):
-    drawn = []
-    monkeypatch.setattr(canvas.Canvas, "text", lambda _, x, y, text, *a, **k: drawn.append(text))
+def test_the_card_shows_no_prompt_text_or_url(drawn):
     report = askagain.analyse(
         make_run(
             [list("aab")],
@@ -129,11 +128,9 @@ def test_the_card_shows_no_prompt_text_or_url(monkeypatch):
             endpoint={"scheme": "http", "host_hash": "0", "base_url": "http://private.example"},
         )
     )
-    card_png(report)
-    assert (
-        not re.search("private|question", " ".join(drawn))
-        and f"run {report.run_sha256[:12]}" in drawn
-    )
+    card_png(summary_of(report))
+    assert not re.search("private|question", " ".join(drawn))
+    assert f"run {report.run_sha256[:12]}" in drawn
 
 
 def test_a_large_run_shows_its_least_stable_prompts_and_says_so():

@@ -24,8 +24,8 @@ def test_paths_rates_and_the_split(cli):
     with Scripted(desk({1, 4, 8})) as server:
         out = cli("trace", "--base-url", server.url, "--", *program(AGENT)).out
     trace = cli.report("trace.json")["trace"]
-    assert "7×  find_customer > refund" in out
-    assert "3×  find_customer > get_policy > refund" in out
+    assert "7 runs          find_customer > refund" in out
+    assert "3 runs          find_customer > get_policy > refund" in out
     assert trace["paths"][0] == {"steps": ["find_customer", "refund"], "count": 7}
     assert (trace["split"]["step"], trace["split"]["cause"]) == (2, "endpoint")
     assert trace["path_rate"]["rate"] == pytest.approx(7 * 3 / 45)
@@ -54,7 +54,7 @@ def test_a_trace_is_a_run_file(cli):
     compared = cli("compare", "a.json", "b.json").out
     assert "find_customer > get_policy > refund" in failed
     assert "Different. The paths differ" in compared
-    assert "8×  0×  find_customer > refund" in compared
+    assert "A 8×, B 0×      find_customer > refund" in compared
 
 
 def test_a_redacted_trace_keeps_its_figures_and_no_words(cli):

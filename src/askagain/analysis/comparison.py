@@ -91,7 +91,6 @@ def compared(sides: Sequence[Side], *, with_details: bool) -> Report:
             "history": list(_history(answers, matched)) if is_series else [],
             "warnings": warnings,
             "details": [],
-            "evidence": [],
             "notes": notes,
         }
     )

@@ -96,6 +96,7 @@ def build_report(
         warnings=warnings,
         **dict(concluded or {}),
         reproduction=reproduction,
+        setups={arm.name: arm.setup for arm in run.arms if arm.setup},
         recheck_options=recheck_options(run) if run.is_search and not run.redacted else None,
         trace=trace_report(run, arms[run.headline_arm]),
         score=scores.get(run.headline_arm),

@@ -10,7 +10,7 @@ from askagain.analysis.gates.checking import results_of_arm
 from askagain.analysis.report import build_report
 from askagain.analysis.similarity import Embedded, compared_responses
 from askagain.analysis.verification.claims import verify_report, verify_run
-from askagain.api.storing import RunLike, for_analysis, for_comparison
+from askagain.api.storing import RunLike, file_name, for_analysis, for_comparison
 from askagain.errors import InputError
 from askagain.files.writing import write_atomically
 from askagain.option_names import either, option
@@ -30,11 +30,14 @@ if TYPE_CHECKING:
 
 EmbedProgress = Callable[[int, int], None]
 
+_OPTIONAL_FILES = ("ladder.svg", "similarity.svg", "issue.md", "repro.py")
+
 
 def _in_a_notebook(report: Report) -> str:
-    from askagain.render.html import framed_report
+    from askagain.render.page import framed_page
+    from askagain.reporting import summary_of
 
-    return framed_report(report)
+    return framed_page(summary_of(report))
 
 
 Report.as_html = _in_a_notebook
@@ -58,13 +61,15 @@ def analyse(
     a hub name, a folder, a URL or an Endpoint, and implies `similarity`. `details` are for the
     HTML page only.
     """
-    run = _prepared(for_analysis(run), outcome, grader, arm)
+    name, run = file_name(run), _prepared(for_analysis(run), outcome, grader, arm)
     options = ReportOptions(
         model_label=model_label,
         rescored=bool(outcome or grader),
         similarity=similarity or bool(embedder),
     )
-    return _report(run, options, _embedded(run, embedder, on_embedded), details)
+    report = _report(run, options, _embedded(run, embedder, on_embedded), details)
+    report.file_names = [name]
+    return report
 
 
 def compare(
@@ -88,6 +93,7 @@ def compare(
     """
     if 2 + len(more) > limits.COMPARED_RUNS:
         raise InputError(f"At most {limits.COMPARED_RUNS} runs can be compared. Give fewer.")
+    names = list(map(file_name, (a, b, *more)))
     a = _prepared(for_comparison(a), outcome, grader, arm)
     options = ReportOptions(
         model_label=model_label,
@@ -95,6 +101,7 @@ def compare(
         similarity=similarity or bool(embedder),
     )
     report_a = _report(a, options, _embedded(a, embedder, on_embedded), details=False)
+    report_a.file_names = names
     report_a.options.compare_model_label = compare_model_label
     report_a.options.compare_arm = compare_arm if more else None
     sides = [Side(results_of_arm(a, None), report_a)]
@@ -112,12 +119,17 @@ def write_report(report: Report, folder: str | Path) -> list[Path]:
 
     A diagnosis with a finding also gets issue.md and repro.py.
     """
-    from askagain.render.files import OPTIONAL_FILES, report_files
+    from askagain.diagnosis.handover import handover_files
+    from askagain.render.files import drawn_files
+    from askagain.render.json import json_report
+    from askagain.reporting import summary_of
 
-    files = report_files(report)
+    summary = summary_of(report)
+    texts = {"report.json": json_report(report), **handover_files(report, summary.headline)}
+    files = {name: text.encode() for name, text in texts.items()} | drawn_files(summary)
     for name, data in files.items():
         write_atomically(Path(folder, name), [data])
-    for stale in set(OPTIONAL_FILES) - set(files):
+    for stale in set(_OPTIONAL_FILES) - set(files):
         # A file of this name that does not say where it is from may be the user's own.
         path = Path(folder, stale)
         if path.is_file() and (path.suffix == ".svg" or b"by askagain" in path.read_bytes()):

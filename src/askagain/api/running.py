@@ -7,7 +7,7 @@ from typing import Unpack
 
 from askagain.api.blocking import blocking
 from askagain.api.conducting import Job, conduct, conduct_all
-from askagain.api.storing import RunLike, for_analysis
+from askagain.api.storing import RunLike, file_name, for_analysis
 from askagain.dialects import MODULES
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
@@ -180,7 +180,7 @@ def _diagnosis(
             f"That would replace the earlier diagnosis. Choose another {option('out')}."
         )
     before, endpoint = for_analysis(against), as_endpoint(endpoint)
-    recheck = Recheck(before, checked(settings), out)
+    recheck = Recheck(before, checked(settings), out, file_name(against))
     if before.api not in MODULES or (endpoint.is_api_chosen and endpoint.api != before.api):
         raise InputError(f"That diagnosis is for another API. Leave {option('api')} out.")
     for_apis(recheck.given, [before.api])

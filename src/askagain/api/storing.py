@@ -7,6 +7,7 @@ from askagain.analysis.diagnosis.ledger import Ledger
 from askagain.analysis.diagnosis.standing import Standing
 from askagain.analysis.report import figures_of
 from askagain.errors import InputError
+from askagain.files.paths import name_to_share
 from askagain.files.writing import refuse_existing
 from askagain.option_names import option_at
 from askagain.outcomes.scoring import choose_scoring, scored
@@ -53,6 +54,12 @@ def for_comparison(given: RunLike) -> Run:
     if not (runs := read_baseline(Path(given)).runs):
         raise InputError(f"{given} is a baseline that holds no answers. Name its run file instead.")
     return for_analysis(runs[-1])
+
+
+def file_name(given: RunLike) -> str | None:
+    """For a command on a page. A diagnosis knows where it was written."""
+    path = (given.spec and given.spec.out) if isinstance(given, Run) else given
+    return name_to_share(path) if path and str(path) != "-" else None
 
 
 def why_outdated(given: RunLike, started_at: str | None) -> str | None:

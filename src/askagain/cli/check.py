@@ -83,9 +83,8 @@ def check(
     """
     from askagain.cli import output
     from askagain.files.writing import refuse_unwritable
-    from askagain.render import checks
-    from askagain.render.screens.check import screen
-    from askagain.render.screens.parts import BLANK, path_word
+    from askagain.gate import check_summary
+    from askagain.wording.commands import path_word
 
     inputs = {path.resolve() for path in (run, baseline) if path}
     outputs = (junit, markdown, out)
@@ -106,9 +105,8 @@ def check(
             if arm:
                 raise InputError("--arm picks from a run file. Give one, or leave it out.")
             result, pin = _of_an_endpoint(flags, gates, out, force, verbose)
-    if verbose:
-        output.say([*checks.check_blocks(result), BLANK])
-    output.say(screen(result, [*pin, f"--out {path_word(str(baseline))}"] if baseline else None))
+    pin_again = [*pin, f"--out {path_word(str(baseline))}"] if baseline else []
+    output.say_summary(check_summary.summary(result, pin_again), verbose)
     _write(result, junit, markdown)
     sys.exit(result.exit_code)
 
@@ -134,20 +132,23 @@ def _never_stale(junit: Path | None, markdown: Path | None) -> Iterator[None]:
 
 def _write(result: "CheckResult", junit: Path | None, markdown: Path | None) -> None:
     from askagain.files.writing import write_text
-    from askagain.render import checks
-    from askagain.render.markdown import markdown as as_markdown
+    from askagain.gate import check_summary
+    from askagain.render.junit import junit_xml
+    from askagain.render.markdown import markdown_summary
 
+    # With no command to pin again, which may hold the server's address.
+    summary = check_summary.summary(result)
     if junit:
-        write_text(junit, checks.junit_xml(result))
+        write_text(junit, junit_xml(summary))
     if markdown:
-        write_text(markdown, as_markdown("askagain check", checks.check_blocks(result)))
+        write_text(markdown, markdown_summary("askagain check", summary))
 
 
 def _of_a_run(run: Path, arm: str | None, gates: dict[str, Any]) -> "tuple[CheckResult, list[str]]":
     """With the words of the command that would pin it."""
     from askagain.api import gating
-    from askagain.render.screens.parts import path_word, url_option
     from askagain.store.baselines import holds_answers
+    from askagain.wording.commands import path_word, url_option
 
     result = gating.check(run, arm=arm, **gates)
     if gates["baseline"] and holds_answers(gates["baseline"]):
@@ -163,7 +164,7 @@ def _of_an_endpoint(
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
     from askagain.prompts.builtin import DEFAULT
-    from askagain.render.screens.parts import path_word, url_option
+    from askagain.wording.commands import path_word, url_option
 
     endpoint = arguments.endpoint_from(flags, or_else="a run file")
     prompts = arguments.prompts_if_given(flags, DEFAULT)

@@ -13,6 +13,7 @@ from askagain.cli.declared import options_of, takes
 from askagain.cli.sides import Server, sides_from
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
+from askagain.files.paths import name_to_share
 from askagain.options import FILES, SCHEDULE, PromptOptions
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def compare(
     """
     from askagain.api import analysing
     from askagain.cli import results
-    from askagain.render.screens.parts import Names
+    from askagain.wording.commands import Names
 
     if not sides or not 2 <= len(sides) <= limits.COMPARED_RUNS:
         raise InputError(
@@ -105,6 +106,7 @@ def compare(
     report = analysing.compare(
         *runs, arm=arm, compare_arm=compare_arm, details=folder is not None, **scoring
     )
+    report.file_names = [name_to_share(s) if isinstance(s, Path) else None for s in parsed]
     if folder:
         analysing.write_report(report, folder)
     if as_json:

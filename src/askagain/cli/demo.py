@@ -6,7 +6,7 @@ import typer
 from askagain.cli.command import START_HERE, Command
 
 if TYPE_CHECKING:
-    from askagain.schema.report import Report
+    from askagain.render.summary import Summary
 
 app = typer.Typer()
 
@@ -20,7 +20,7 @@ def demo() -> None:
     """See it work on a simulated server, in a few seconds. The files go into askagain-demo/."""
     from askagain.api.running import diagnose_async, measure_async
     from askagain.cli import output
-    from askagain.render.screens.demo import story
+    from askagain.cli.demo_story import story
     from askagain.simulator.script import SCRIPT
 
     planted, prompts = ["load", "cache"], list(SCRIPT)
@@ -30,11 +30,12 @@ def demo() -> None:
     output.say(story(audit, diagnosis, after, str(FOLDER / "diagnosis.report" / "report.html")))
 
 
-def _act(name: str, plant: list[str], measure: Any, **how: Any) -> "Report":
+def _act(name: str, plant: list[str], measure: Any, **how: Any) -> "Summary":
     from askagain.api import analysing
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
     from askagain.endpoint.target import Endpoint
+    from askagain.reporting import summary_of
     from askagain.simulator import Behaviour, Simulator
     from askagain.simulator.script import SCRIPT
 
@@ -42,10 +43,10 @@ def _act(name: str, plant: list[str], measure: Any, **how: Any) -> "Report":
     with Simulator(behaviour) as simulator:
         endpoint = Endpoint(simulator.url, api_key_env=None, use_proxy=False)
         out = FOLDER / f"{name}.json"
-        run = live_run.result_of(
+        live_run.result_of(
             lambda listen: measure(endpoint, out=out, force=True, on_event=listen, **how),
             Watcher(shows_plan=False, shows_findings=False),
         )
-    report = analysing.analyse(run)
+    report = analysing.analyse(out)
     analysing.write_report(report, FOLDER / f"{name}.report")
-    return report
+    return summary_of(report)

@@ -68,7 +68,7 @@ def diagnose(
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
     from askagain.experiments.diagnosis.diagnosis import default_prompts
-    from askagain.render.screens.parts import Names
+    from askagain.wording.commands import Names
 
     out = out or Path("after.json" if against else "diagnosis.json")
     endpoint, prompts = arguments.endpoint_from(flags, dry_run=dry_run), None

@@ -59,7 +59,7 @@ def import_(
     """
     from askagain.api import analysing, importing, storing
     from askagain.cli import results
-    from askagain.render.screens.parts import Names
+    from askagain.wording.commands import Names
 
     if out.resolve() in (Path(file).resolve() for file in files):
         raise InputError(f"The run would replace {out}, which is read. Choose another --out.")

@@ -16,9 +16,9 @@ from askagain.cli.watcher import Watcher, in_full
 from askagain.errors import INTERRUPTED
 from askagain.measuring.events import Finished, Listener, Planned
 from askagain.measuring.requests import distinct_requests
-from askagain.render import plan
 from askagain.render.blocks import Paragraph
-from askagain.render.screens.parts import Names
+from askagain.wording import plan
+from askagain.wording.commands import Names
 
 T = TypeVar("T")
 Work = Callable[[Listener], Awaitable[T]]

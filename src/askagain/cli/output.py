@@ -2,13 +2,23 @@
 
 from collections.abc import Iterable
 
-from askagain.render.blocks import Block, Paragraph
+from askagain.render.blocks import BLANK, Block, Paragraph
+from askagain.render.document import in_full
+from askagain.render.screen import screen
+from askagain.render.summary import Summary
 from askagain.render.terminal import make_console, show
 from askagain.secrecy.scrubber import Scrubber
 
 
 def say(blocks: Iterable[Block]) -> None:
     show(blocks, make_console())
+
+
+def say_summary(summary: Summary, verbose: bool = False) -> None:
+    """The screen comes last, where it stays in view."""
+    if verbose:
+        say([*in_full(summary), BLANK])
+    say(screen(summary))
 
 
 def tell(text: str, label: str = "") -> None:

@@ -64,9 +64,9 @@ def pin(
     from askagain.api.live_gating import pin_endpoint_async
     from askagain.cli import live_run, output
     from askagain.cli.watcher import Watcher
+    from askagain.gate import pin_summary
     from askagain.prompts.builtin import DEFAULT
-    from askagain.render.screens import pin as screens
-    from askagain.render.screens.parts import path_word, url_option
+    from askagain.wording.commands import path_word, url_option
 
     if run:
         arguments.refuse_live_options(flags, "and a run file was given. Use one or the other.")
@@ -75,7 +75,7 @@ def pin(
                 "--add and --renew ask a server. Give --base-url in place of the file."
             )
         baseline = gating.pin(run, out, arm=arm, force=force)
-        output.say(screens.of_a_run(baseline, str(out), arm))
+        output.say_summary(pin_summary.of_a_run(baseline, str(out), arm))
         return
     if arm:
         raise InputError("--arm picks from a run file. Give one, or leave it out.")
@@ -100,4 +100,4 @@ def pin(
         *([f"--grader {path_word(flags['grader'])}"] if flags["grader"] else []),
         f"--baseline {path_word(str(out))}",
     ]
-    output.say(screens.of_an_endpoint(summary_of(baseline), str(out), check))
+    output.say_summary(pin_summary.of_an_endpoint(summary_of(baseline), str(out), check))

@@ -63,7 +63,7 @@ def report(
     from askagain.api.storing import why_outdated
     from askagain.cli import output, results
     from askagain.cli.progress import Meter
-    from askagain.render.screens.parts import Names
+    from askagain.wording.commands import Names
 
     with closing(Meter()) as meter:
         how: dict[str, Any] = flags | {
@@ -92,9 +92,9 @@ def report(
     folder = out_dir or default_folder(run)
     results.refuse_replacing([run, *(compare or [])], folder)
     analysing.write_report(result, folder)
-    before = None if result.against else str(run)
-    after = options.free_name(run) if result.symptom else options.name_for_a_diagnosis()
-    names = Names(str(run), folder=str(folder), before=before, after=after)
+    stem = run.stem if result.against else "after"
+    after = options.free_name(run, stem) if result.symptom else options.name_for_a_diagnosis()
+    names = Names(str(run), folder=str(folder), after=after)
     results.show(result, names, verbose)
 
 

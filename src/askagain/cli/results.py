@@ -5,21 +5,17 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from askagain.api.analysing import analyse
-from askagain.cli.output import complain, say
+from askagain.cli.output import complain, say_summary
 from askagain.errors import INTERRUPTED, EndpointError, InputError
-from askagain.render import sections
 from askagain.render.json import json_report
-from askagain.render.screens.choosing import screen
-from askagain.render.screens.parts import BLANK, Names
+from askagain.reporting import summary_of
 from askagain.schema.report import Report
 from askagain.schema.run import Run
+from askagain.wording.commands import Names
 
 
 def show(report: Report, names: Names, verbose: bool) -> None:
-    """The screen comes last, where it stays in view."""
-    if verbose:
-        say([*sections.for_terminal(report), BLANK])
-    say(screen(report, names))
+    say_summary(summary_of(report, names), verbose)
 
 
 def print_json(report: Report) -> None:

@@ -71,7 +71,7 @@ def run(
     from askagain.cli.watcher import Watcher
     from askagain.measuring.events import Listener
     from askagain.prompts.builtin import DEFAULT
-    from askagain.render.screens.parts import Names
+    from askagain.wording.commands import Names
 
     endpoint, second = arguments.endpoint_from(flags, dry_run=dry_run), None
     if compare_endpoint:

@@ -60,7 +60,7 @@ def trace(
     from askagain.api.tracing import trace_async
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
-    from askagain.render.screens.parts import Names
+    from askagain.wording.commands import Names
 
     if not program:
         raise InputError(

@@ -42,7 +42,7 @@ def verify(
     """Check a run file's digest, schedule and figures. Exits 1 if any differs, 4 if it cannot."""
     from askagain.api import analysing
     from askagain.cli import output
-    from askagain.render.checks import verification_blocks
+    from askagain.wording.verification import verification_blocks
 
     chosen = embedder_from(embedder, embedder_model, embedder_api_key_env)
     result = analysing.verify(run, report, compare_with=compare or [], embedder=chosen, **flags)

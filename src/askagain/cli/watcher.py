@@ -7,14 +7,13 @@ from askagain.analysis.traffic import spent_in
 from askagain.cli.output import tell
 from askagain.cli.progress import Meter
 from askagain.cli.whole_run import WholeRun
+from askagain.diagnosis.verdict import TITLES
 from askagain.measuring.events import Confirmed, Event, Finished, Planned, ProgramFailed, Progress
 from askagain.measuring.requests import dialect_of
-from askagain.render import plan
-from askagain.render.blocks import Block, Paragraph
-from askagain.render.checks import spent_text
-from askagain.render.screens.diagnosis import confirmed_row
+from askagain.render.blocks import Block, Paragraph, Row
 from askagain.render.terminal import make_console, show
 from askagain.schema.run import Run
+from askagain.wording import plan
 
 _TITLES = {"diagnosis": "Diagnosing", "trace": "Running the program"}
 _LONG_SECONDS, _ENOUGH_TO_TELL = 600, 24
@@ -39,7 +38,8 @@ def in_full(planned: Planned, label: str = "Plan") -> list[Block]:
     run, cost = planned.run, planned.cost
     bounds = cost.requests, cost.input_tokens, cost.output_tokens, cost.filler_tokens
     return [
-        *plan.plan_blocks(run, dialect_of(run).usual_path, label),
+        *plan.short_plan(run, label),
+        *plan.plan_details(run, dialect_of(run).usual_path),
         plan.cost_block(run, *bounds),
     ]
 
@@ -85,7 +85,7 @@ class Watcher:
                 said = f"Waiting {event.waiting:.3g} s, as the server asked, before resending."
                 show([Paragraph(said, "Paused")], meter.console)
             case Confirmed(finding) if self._shows_findings:
-                show([confirmed_row(finding)], meter.console)
+                show([Row("✗", TITLES[finding.code], finding.summary)], meter.console)
             case ProgramFailed(number, words) if words not in self._said:
                 self._said.add(words)
                 show([Paragraph(words, f"Run {number} said")], meter.console)
@@ -95,7 +95,7 @@ class Watcher:
                 meter.close()
                 self.finished.append(event)
                 if run.kind in ("audit", "diagnosis") and self._shows_spent:
-                    tell(spent_text(spent_in(run)), "Spent")
+                    tell(plan.spent_text(spent_in(run)), "Spent")
 
     def close(self) -> None:
         self._meter.close()

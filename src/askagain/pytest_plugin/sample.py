@@ -13,13 +13,13 @@ from askagain.api.analysing import analyse
 from askagain.api.gating import check, pin
 from askagain.errors import AskagainError
 from askagain.render.blocks import one_line
-from askagain.render.sections import fork_lines
-from askagain.render.wording import fork_text
+from askagain.render.screen import example_lines
 from askagain.schema.base import Level
 from askagain.schema.formatting import clipped
 from askagain.schema.response import Response
 from askagain.schema.run import Run
 from askagain.store.baselines import read_baseline
+from askagain.wording.forks import fork_example, fork_text
 
 T = TypeVar("T")
 
@@ -153,5 +153,6 @@ class Sample(Generic[T]):
             for text, count in counts[:_VARIANTS_SHOWN]
         ]
         for fork in self.report.forks[:1]:
-            lines += [f"Fork: {fork_text(fork)}", *fork_lines(fork)]
+            lines.append(f"Fork: {fork_text(fork)}")
+            lines += example_lines(fork_example(fork)) if fork.reading != "drift_only" else []
         return lines

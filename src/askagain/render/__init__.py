@@ -1,1 +1,1 @@
-"""From a report to each format. Nothing here computes a figure."""
+"""Formats. Each draws a summary, and none knows which feature built it."""

@@ -47,14 +47,8 @@ class Row:
     """In place of text: lines that are never wrapped, so that they can be pasted."""
 
 
-@dataclass(frozen=True)
-class Rows:
-    """A checklist."""
-
-    rows: list[Row]
-
-
-Block = Heading | Paragraph | Table | Code | Rows
+Block = Heading | Paragraph | Table | Code | Row
+BLANK = Paragraph("")
 
 
 def visible(text: str) -> str:

@@ -1,22 +1,15 @@
-"""Every file of a report, by name."""
+"""Every file that is drawn from a summary, by name."""
 
-from askagain.render.cards.drawing import card_png
-from askagain.render.handover import handover_files
-from askagain.render.html import html_report, svg_plots
-from askagain.render.json import json_report
-from askagain.render.markdown import markdown_report
-from askagain.schema.report import Report
-
-OPTIONAL_FILES = ("ladder.svg", "similarity.svg", "issue.md", "repro.py")
+from askagain.render.card import card_png
+from askagain.render.markdown import markdown_summary
+from askagain.render.page import page_html, svg_plots
+from askagain.render.summary import Summary
 
 
-def report_files(report: Report) -> dict[str, bytes]:
-    plots = svg_plots(report)
+def drawn_files(summary: Summary) -> dict[str, bytes]:
     texts = {
-        "report.json": json_report(report),
-        "report.md": markdown_report(report, plots),
-        "report.html": html_report(report),
+        "report.md": markdown_summary("askagain report", summary),
+        "report.html": page_html(summary),
+        **svg_plots(summary),
     }
-    return {
-        name: text.encode() for name, text in (texts | plots | handover_files(report)).items()
-    } | {"card.png": card_png(report)}
+    return {name: text.encode() for name, text in texts.items()} | {"card.png": card_png(summary)}

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from askagain.render import sections
-from askagain.render.blocks import Block, Code, Heading, Paragraph, Rows, Table, one_line
-from askagain.schema.report import Report
+from askagain.render.blocks import Block, Code, Heading, Paragraph, Row, Table, one_line
+from askagain.render.document import in_full
+from askagain.render.summary import Summary
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
 # GitHub links these after it has parsed the Markdown, so a backslash does not stop it.
@@ -13,10 +13,13 @@ _AUTOLINK = re.compile(r"@|(?<=#)(?=\d)|(?<=\w:)(?=//)|(?<=\bwww)(?=\.)", re.IGN
 _WORD_JOINER = "&#8288;"
 
 
-def markdown_report(report: Report, plots: Iterable[str] = ()) -> str:
-    """`plots` are the names of picture files beside it."""
-    pictures = "".join(f"\n![{name.removesuffix('.svg')} plot]({name})\n" for name in plots)
-    return markdown("askagain report", sections.in_full(report)) + pictures
+def markdown_summary(title: str, summary: Summary) -> str:
+    pictures = (
+        f"\n![{each.file.removesuffix('.svg')} plot]({each.file})\n"
+        for each in summary.figures
+        if each.file
+    )
+    return markdown(title, in_full(summary)) + "".join(pictures)
 
 
 def markdown(title: str, blocks: Iterable[Block]) -> str:
@@ -33,23 +36,17 @@ def _block(block: Block) -> str:
     match block:
         case Heading():
             return f"## {escaped(block.text)}"
-        case Paragraph():
-            label = (
-                f"**{escaped(block.label)}{'' if block.label.endswith('?') else ':'}** "
-                if block.label
-                else ""
-            )
-            return (
-                f"**{escaped(block.text)}**"
-                if block.tone == "lead"
-                else label + escaped(block.text)
-            )
+        case Paragraph(text, tone="lead"):
+            return f"**{escaped(text)}**"
+        case Paragraph(text, label):
+            head = f"**{escaped(label)}{'' if label.endswith('?') else ':'}** " if label else ""
+            return (head + escaped(text)).rstrip()
         case Code():
             text = "\n".join(map(one_line, block.lines))
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
             return f"{fence}text\n{text}\n{fence}"
-        case Rows():
-            return "\n".join(f"- {escaped(f'{row.title}: {row.text}')}" for row in block.rows)
+        case Row():
+            return f"- {block.mark} **{escaped(block.title)}:** {escaped(block.text)}"
         case Table():
             rows = [list(map(escaped, row)) for row in [block.header, *block.rows]]
             rows.insert(1, ["---"] * len(block.header))

@@ -1,121 +1,59 @@
-"""What the page's templates ask for beyond the report itself."""
+"""A summary as one offline page, and its plots as SVG files. The page needs no script."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
 
-from askagain.render import distances, plots, variation, verdicts, wording
-from askagain.render.screens import audit, trace
-from askagain.schema.pages import Diff
-from askagain.schema.rates import Interval
-from askagain.schema.report import Report
-from askagain.schema.traces import TraceReport
+import jinja2
+from markupsafe import Markup, escape
+
+from askagain.render.blocks import visible
+from askagain.render.summary import Example, Summary
+from askagain.schema.formatting import clipped
+from askagain.schema.words import Diff, diff_of
 
 _WHOLE_UP_TO = 650
 _BEFORE, _AFTER = 150, 400
+_LONGEST_DIFFED = 200_000
 
 
-@dataclass
-class PathNode:
-    name: str
-    count: int = 0
-    children: dict[str, "PathNode"] = field(default_factory=dict)
+def page_html(summary: Summary) -> str:
+    return _environment().get_template("report.html").render(summary=summary)
 
 
-@dataclass(frozen=True)
-class Gap:
-    name: str
-    nats: float
-    spread: Interval | None = None
-
-    @property
-    def end(self) -> float:
-        return self.spread[1] if self.spread else self.nats
+def framed_page(summary: Summary) -> str:
+    """The page in a frame, so that its styles stay out of the notebook that shows it."""
+    return (
+        f'<iframe title="askagain report" sandbox srcdoc="{escape(page_html(summary))}"'
+        ' style="width: 100%; height: 40rem; border: 0"></iframe>'
+    )
 
 
-def title(report: Report) -> str:
-    verdict = wording.answer(report).partition(". ")[0].removesuffix(".")
-    return f"{verdict} · {subject(report)} · askagain"
+def svg_plots(summary: Summary) -> dict[str, str]:
+    """By file name."""
+    template = _environment().get_template("plots.svg")
+    return {
+        each.file: template.render(plots=each.plots, labels=summary.labels)
+        for each in summary.figures
+        if each.file
+    }
 
 
-def subject(report: Report) -> str:
-    if other := report.comparison:
-        sides = [("A", report.conditions)]
-        sides += [(each.side, each.conditions) for each in report.comparisons or [other]]
-        return "; ".join(f"{name}: {distances.side_title(each)}" for name, each in sides)
-    if report.symptom:
-        return distances.side_title(report.conditions)
-    return " · ".join(trace.facts(report, report.trace) if report.trace else audit.facts(report))
-
-
-def commands(report: Report) -> list[tuple[str, str]]:
-    """What to do next, each with its command."""
-    if report.comparison or report.redacted:
-        return []
-    found = verdicts.causes(report) if report.symptom else []
-    steps = [("Restart the server with", verdicts.settings(report))] if found else []
-    steps += [("Then confirm, with BASE_URL set to the server", f.command or "") for f in found[:1]]
-    split = report.trace and report.trace.split
-    if audit.is_worth_diagnosing(report) or (split and split.cause == "endpoint"):
-        name = "trace.json" if report.trace else "run.json"
-        said = f"To find out why, with BASE_URL set to the server and the run in {name}"
-        steps.append((said, f'askagain diagnose --base-url "$BASE_URL" --set {name}'))
-    return [(said, command) for said, command in steps if command]
-
-
-def gaps(report: Report) -> list[Gap]:
-    """Each side's distance from A, and last the most that rounding gives any of them."""
-    sides = report.comparisons or ([report.comparison] if report.comparison else [])
-    shown = [Gap(f"{s.side} from A", s.gap, s.gap_ci) for s in sides if s.gap is not None]
-    floors = [side.floor for side in sides if side.floor]
-    if not floors or not any(gap.nats for gap in shown):
-        return []
-    return [*shown, Gap("rounding alone", max(floors))]
-
-
-def drawn(report: Report) -> list[plots.Plot]:
-    """A trace's responses are whole runs, which have no tokens and are not the server's load."""
-    if report.trace:
-        return plots.similarity(report)
+def _sides(example: Example) -> list[tuple[str, Diff]]:
+    """The first two answers, each with the words that the other lacks."""
+    texts = [clipped(text, _LONGEST_DIFFED) for _, text in example.answers[:2]]
+    diff = diff_of(texts[0], texts[-1])
     return [
-        *plots.divergence(report),
-        *plots.ladder(report),
-        *plots.in_flight(report.details),
-        *plots.similarity(report),
+        (label, [(kind, text) for kind, text in diff if kind in ("same", own)])
+        for (label, _), own in zip(example.answers, ("removed", "added"), strict=False)
     ]
 
 
-def path_tree(traced: TraceReport) -> PathNode:
-    root = PathNode("start")
-    for path in traced.all_paths:
-        node = root
-        node.count += path.count
-        steps = variation.path_steps(path)
-        ending = [] if path in traced.failures else ["(final answer)"]
-        for name in [*steps, *ending]:
-            node = node.children.setdefault(name, PathNode(name))
-            node.count += path.count
-    return root
-
-
-def chain(node: PathNode) -> tuple[list[str], PathNode]:
-    """The steps from it on that every run took, and the last of them."""
-    names = [node.name]
-    while len(node.children) == 1:
-        (node,) = node.children.values()
-        names.append(node.name)
-    return names, node
-
-
-def side_of(diff: Diff, kind: str) -> Sequence[tuple[str, str]]:
-    """`kind` is removed for the left, and added for the right."""
-    return [(each, text) for each, text in diff if each in ("same", kind)]
-
-
-def near_the_fork(parts: Sequence[tuple[str, str]]) -> Sequence[tuple[str, str]] | None:
+def _near_the_fork(parts: Diff) -> Diff | None:
     """None where all of it is short enough to show."""
     if sum(len(text) for _, text in parts) <= _WHOLE_UP_TO:
         return None
-    shown, room = [], _AFTER
+    shown: Diff = []
+    room = _AFTER
     for index, (kind, text) in enumerate(parts):
         if index == 0 and kind == "same":
             shown.append((kind, text if len(text) <= _BEFORE else "…" + text[-_BEFORE:]))
@@ -125,3 +63,23 @@ def near_the_fork(parts: Sequence[tuple[str, str]]) -> Sequence[tuple[str, str]]
             shown.append((kind, text))
             room -= len(text)
     return shown
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("askagain.render"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"near_the_fork": _near_the_fork, "sides": _sides}
+    environment.tests["a"] = lambda part, name: type(part).__name__ == name
+    return environment
+
+
+def _shown(value: Any) -> Any:
+    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from askagain.render.blocks import Block, Code, Heading, Paragraph, Row, Rows, Table, one_line
+from askagain.render.blocks import Block, Code, Heading, Paragraph, Row, Table, one_line
 
 WIDTH = 80
 
@@ -48,7 +48,7 @@ def show(blocks: Iterable[Block], console: Console) -> None:
                 console.print()
                 console.print(Text(one_line(block.text), "bold"))
             case Paragraph():
-                label = Text(labelled(block), "bold yellow" if block.tone == "warning" else "bold")
+                label = Text(_labelled(block), "bold yellow" if block.tone == "warning" else "bold")
                 text = Text.assemble(label, Text(one_line(block.text), _TONES[block.tone]))
                 console.print(text, soft_wrap=not console.is_terminal)
             case Code():
@@ -57,13 +57,13 @@ def show(blocks: Iterable[Block], console: Console) -> None:
                     console.print(Text("  " + one_line(line)), soft_wrap=True)
             case Table():
                 console.print(_table(block))
-            case Rows():
-                for row in block.rows:
-                    _show_row(row, console)
+            case Row():
+                _show_row(block, console)
 
 
 def _show_row(row: Row, console: Console) -> None:
-    head = Text.assemble((f"{row.mark:2}", _MARK_STYLES.get(row.mark, "")), (row.title, "bold"))
+    mark = (f"{row.mark:2}", _MARK_STYLES.get(row.mark, ""))
+    head = Text.assemble(mark, (one_line(row.title), "bold"))
     head.pad_right(max(_TITLE_WIDTH - head.cell_len, 2))
     room = max(min(console.width, WIDTH) - head.cell_len, 20)
     wrapped = (line.plain.rstrip() for line in Text(one_line(row.text)).wrap(console, room))
@@ -73,7 +73,7 @@ def _show_row(row: Row, console: Console) -> None:
         console.print(Text(one_line(line)), no_wrap=True, overflow="ellipsis")
 
 
-def labelled(block: Paragraph) -> str:
+def _labelled(block: Paragraph) -> str:
     return (
         one_line(block.label) + (" " if block.label.endswith("?") else ": ") if block.label else ""
     )

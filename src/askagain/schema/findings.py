@@ -5,7 +5,8 @@ from typing import Literal
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from askagain.schema.base import Json, Model
+from askagain.schema.base import Json, Model, sparse
+from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.response import Response
 
 FindingStatus = Literal["found", "inconclusive", "not_seen", "untested"]
@@ -72,6 +73,12 @@ class Against(Model):
     tokens_per_second_before: float | None = None
     tokens_per_second_now: float | None = None
     throughput_ratio: float | None = Field(None, description="Now over before, under one load.")
+    advised: list[str] | None = sparse(None, "By the earlier diagnosis. Absent: unknown.")
+    differences: list[ConditionDifference] | None = sparse(
+        None, "In what the server says of itself, and in sampling. Absent: unknown."
+    )
+    file: SkipJsonSchema[str | None] = Field(None, exclude=True)
+    """The earlier diagnosis's, for the command that repeats it."""
 
 
 class Conclusions(Model):

@@ -1,10 +1,6 @@
 """What only the HTML page shows. A variant's number is the same in every condition."""
 
-from typing import Literal
-
 from askagain.schema.base import Model
-
-Diff = list[tuple[Literal["same", "added", "removed"], str]]
 
 
 class Branch(Model):
@@ -32,6 +28,8 @@ class PromptDetail(Model):
     """The variant of each repeat; null if unscorable."""
     distinct: int
     tree: Branch | None = None
+    in_tree: int = 0
+    """How many of the variants the tree has."""
     answers: list[Answer] = []
     curl: str | None = None
 
@@ -43,23 +41,3 @@ class Detail(Model):
     repeats: int
     prompts: list[PromptDetail]
     in_flight: list[tuple[float, float]]
-
-
-class Facing(Model):
-    """One prompt's answers in two conditions."""
-
-    id: str
-    prompt: str
-    left: list[Answer]
-    right: list[Answer]
-    diff: Diff
-    """From the first on the left to the first on the right."""
-
-
-class SideBySide(Model):
-    left: str
-    right: str
-    finding: str | None = None
-    differing: int
-    """Prompts, of which the first few are here."""
-    prompts: list[Facing]

@@ -8,6 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from askagain.schema.base import Model
+from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.findings import Against, Conclusions, Finding, Pair, Recheck, Symptom
 from askagain.schema.plan import Arm, Prompt, RequestGroup, Spec, StepTaken, Written
 from askagain.schema.response import Exchange, Failure, Response, ToolCall
@@ -75,7 +76,12 @@ FIELDS: dict[type[Model], Fields] = {
     ),
     Volley: Fields(plain="arm side", private="requests"),
     Probe: Fields(plain="number factor purpose anchors floor alpha only_with steadies"),
-    Earlier: Fields(plain="run_sha256 tokens_per_second", parts="claims"),
+    Earlier: Fields(
+        plain="run_sha256 tokens_per_second advised",
+        metadata="conditions",
+        parts="claims",
+        private="file",
+    ),
     Claim: Fields(plain="code hits tries varied_alone"),
     Conclusions: Fields(plain="not_tried", parts="symptom findings against"),
     Symptom: Fields(plain="seen kind in_text responses leaked", private="pair"),
@@ -86,9 +92,12 @@ FIELDS: dict[type[Model], Fields] = {
     ),
     Pair: Fields(plain="usual_label odd_label fork margin", private="prompt usual odd responses"),
     Against: Fields(
-        plain="run_sha256 verdict tokens_per_second_before tokens_per_second_now throughput_ratio",
-        parts="findings",
+        plain="run_sha256 verdict tokens_per_second_before tokens_per_second_now throughput_ratio"
+        " advised",
+        parts="findings differences",
+        private="file",
     ),
+    ConditionDifference: Fields(plain="name", metadata="a b"),
     Recheck: Fields(plain="code verdict evidence hits tries upper_bound"),
     Prompt: Fields(
         plain="own verbatim", private="id family body whole neutral written source tag primer"

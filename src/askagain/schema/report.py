@@ -9,11 +9,12 @@ from pydantic.json_schema import SkipJsonSchema
 from askagain.schema.base import Json, Level, Model
 from askagain.schema.comparisons import Comparison, PromptHistory
 from askagain.schema.findings import Against, Finding, Reproduction, Symptom
-from askagain.schema.pages import Detail, SideBySide
+from askagain.schema.pages import Branch, Detail
 from askagain.schema.rates import ArmReport, Contrast, Interval, LevelReport, Rate, Unit
 from askagain.schema.run import Change, Kind, OutcomeFunction, Status
 from askagain.schema.scores import Score
 from askagain.schema.traces import TraceReport
+from askagain.schema.volleys import Setup
 
 Reading = Literal["near_tie", "wide_margin", "sampling", "drift_only", "unknown"]
 Blocked = Literal["gates", "outcome_gates"]
@@ -125,8 +126,11 @@ class Report(Model):
     comparisons: list[Comparison] = Field([], description="Of three or more, each against A.")
     history: list[PromptHistory] = Field([], description="Of three or more: what changed when.")
     notes: list[str] = []
-    evidence: SkipJsonSchema[list[SideBySide]] = Field([], exclude=True)
     details: SkipJsonSchema[list[Detail]] = Field([], exclude=True)
+    step_trees: SkipJsonSchema[list[Branch]] = Field([], exclude=True)
+    setups: SkipJsonSchema[dict[str, Setup]] = Field({}, exclude=True)
+    file_names: SkipJsonSchema[list[str | None]] = Field([], exclude=True)
+    """Of each run, fit for sharing. None for one that came from no file."""
     reproduction: SkipJsonSchema[Reproduction | None] = Field(None, exclude=True)
     recheck_options: SkipJsonSchema[list[str] | None] = Field(None, exclude=True)
     """Quoted for a shell. None where `--against` cannot take this run."""

@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from askagain import limits
 from askagain.options import CachePolicy
-from askagain.schema.base import Model
+from askagain.schema.base import Json, Model, sparse
 
 Company = Literal["alike", "sampling", "unseeded", "schema", "long", "cancelled", "own"]
 Before = Literal["itself", "other", "opening"]
@@ -82,3 +82,6 @@ class Earlier(Model):
     run_sha256: str
     claims: list[Claim]
     tokens_per_second: float | None = Field(None, description="In its arm `load`, with filler.")
+    advised: list[str] | None = sparse(None, "Each finding's setting, or else its advice.")
+    conditions: Json | None = sparse(None, "What its server said of itself, and its sampling.")
+    file: str | None = sparse(None, "Its file's name.")

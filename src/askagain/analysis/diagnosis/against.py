@@ -1,11 +1,15 @@
 """Whether what an earlier diagnosis found is gone."""
 
+from askagain.analysis.conditions import differences, run_conditions
 from askagain.analysis.diagnosis.cases import bases_of
 from askagain.analysis.diagnosis.ledger import Inquiry
 from askagain.analysis.diagnosis.standing import Standing
 from askagain.analysis.traffic import load_of
+from askagain.schema.base import Json
+from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.findings import Against, Finding, FixVerdict, Recheck
 from askagain.schema.formatting import counted, percent
+from askagain.schema.run import Run
 from askagain.schema.volleys import Claim, Earlier
 from askagain.stats.intervals import share_at_least, share_at_most
 
@@ -14,13 +18,16 @@ THROUGHPUT_VOLLEYS = 2
 _LEAST_TRIES, _MOST_TRIES = 12, 200
 _HITS_TO_SETTLE = 3
 _OBSERVED = ("seed_ignored", "temperature_ignored", "backends", "replayed")
+_SERVER = ("model", "engine", "engine_version", "slots", "context", "quantisation", "weights")
+_SAMPLING = ("temperature", "seed", "top_p", "top_k")
 
 
 def earlier_of(standing: Standing, findings: list[Finding]) -> Earlier:
     """A queue is no fault, and it is what some fixes are."""
     bases = {code: basis for basis in bases_of(standing) for code in basis.codes}
     claims = []
-    for finding in (f for f in findings if f.status == "found" and f.code != "queued"):
+    found = [f for f in findings if f.status == "found" and f.code != "queued"]
+    for finding in found:
         claim = Claim(code=finding.code)
         if basis := bases.get(finding.code):
             claim.hits, claim.tries = basis.confirmed.hits, basis.confirmed.tries
@@ -30,6 +37,8 @@ def earlier_of(standing: Standing, findings: list[Finding]) -> Earlier:
         run_sha256=standing.ledger.run.sha256,
         claims=claims,
         tokens_per_second=_throughput(standing),
+        advised=list(dict.fromkeys(each.setting or each.advice for each in found)),
+        conditions=_changeable(standing.ledger.run),
     )
 
 
@@ -58,7 +67,24 @@ def against_of(standing: Standing, earlier: Earlier, findings: list[Finding]) ->
         tokens_per_second_before=before,
         tokens_per_second_now=after,
         throughput_ratio=after / before if before and after else None,
+        advised=earlier.advised,
+        differences=_what_changed(earlier, standing.ledger.run),
+        file=earlier.file,
     )
+
+
+def _changeable(run: Run) -> Json:
+    """What a fix may change, as far as a run shows it."""
+    server, sent = run_conditions(run), run.arms[0].parameters()
+    return {name: server[name] for name in _SERVER} | {name: sent.get(name) for name in _SAMPLING}
+
+
+def _what_changed(earlier: Earlier, run: Run) -> list[ConditionDifference] | None:
+    if earlier.conditions is None:
+        return None
+    # A server that does not tell a thing may well have it as before.
+    unlike = differences(earlier.conditions, _changeable(run))
+    return [each for each in unlike if each.name in _SAMPLING or None not in (each.a, each.b)]
 
 
 def _recheck(standing: Standing, claim: Claim, finding: Finding | None) -> Recheck:

@@ -6,18 +6,17 @@ from dataclasses import dataclass
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.forks import curl_line, margin_at
-from askagain.analysis.page.answers import MOST_VARIANTS, Answers
-from askagain.analysis.page.words import words_of
+from askagain.analysis.page.answers import COMMONEST, Answers
 from askagain.analysis.positions import variants_of
 from askagain.analysis.traffic import in_flight_timeline
-from askagain.schema.formatting import clipped, spelled_gap
+from askagain.schema.formatting import spelled_gap
 from askagain.schema.pages import Branch, Detail, PromptDetail
 from askagain.schema.response import Response
 from askagain.schema.sequences import shared_length
+from askagain.schema.words import words_of
 from askagain.stats.pairs import pair_rate
 
 PROMPTS = 60
-PROMPT_SHOWN = 600
 
 _REPEATS = 64
 _STRETCH = 600
@@ -74,7 +73,7 @@ def _prompt_detail(
     cells |= {r.repeat: answers.number(name, r) for group in variants for r in group}
     detail = PromptDetail(
         id=prompt_id,
-        prompt=clipped(results.prompts[prompt_id].text, PROMPT_SHOWN),
+        prompt=answers.prompt(results.prompts[prompt_id].text),
         cells=[cells[repeat] for repeat in sorted(cells)[:_REPEATS]],
         distinct=len(variants),
         curl=curl_line(results, prompt_id),
@@ -82,9 +81,10 @@ def _prompt_detail(
     if variants and quotes and not results.run.redacted:
         leaves = [
             _Leaf(answers.number(name, group[0]), group, words_of(group[0].text))
-            for group in variants[:MOST_VARIANTS]
+            for group in variants[:COMMONEST]
         ]
-        detail.tree, detail.answers = _branch(leaves, 0), answers.of(name, variants)
+        detail.tree, detail.in_tree = _branch(leaves, 0), len(leaves)
+        detail.answers = answers.of(name, variants)
     return detail
 
 

@@ -38,12 +38,15 @@ _FOR_BACKENDS = 24
 
 
 class Recheck(Diagnosis):
-    def __init__(self, before: Run, given: Settings, out: str | Path | None = None) -> None:
+    def __init__(
+        self, before: Run, given: Settings, out: str | Path | None, file: str | None
+    ) -> None:
         """Options that are given now win over the stored ones, since a fix may be one of them."""
         _check(before, given)
         self._before, self._now_given = before, given
         self._standing = Standing(Ledger.of(before))
         self._earlier = earlier_of(self._standing, conclusions_of(self._standing).findings)
+        self._earlier.file = file
         if not self._earlier.claims:
             raise InputError(
                 f"That diagnosis found nothing, so there is nothing to confirm. Leave"

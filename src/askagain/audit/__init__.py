@@ -1,0 +1,1 @@
+"""An audit: how often identical requests get different answers."""

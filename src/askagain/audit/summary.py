@@ -1,0 +1,130 @@
+"""An audit, an import or a repeated function: how often answers differ, and one that did."""
+
+from collections.abc import Iterator
+
+from askagain.audit.verdict import verdict
+from askagain.render.summary import Caveat, Chart, Example, Section, Step, Summary
+from askagain.schema.formatting import counted, value_text
+from askagain.schema.plan import SEED_FIELDS
+from askagain.schema.rates import Contrast
+from askagain.schema.report import Report
+from askagain.wording import rates, sections
+from askagain.wording.caveats import doubts_of
+from askagain.wording.commands import Names, diagnose_step, files_steps
+from askagain.wording.conditions import arm_titles, server_title
+from askagain.wording.forks import first_fork
+from askagain.wording.plots import plots_section
+
+_MOST_FACING = 6
+
+
+def summary(report: Report, names: Names) -> Summary:
+    lead = report.headline
+    contrast = next((c for c in report.contrasts if (c.a, c.level) == (lead.arm, lead.level)), None)
+    # A grid has several controls, and where nothing varied there is no cause to name.
+    load = contrast if report.lead.rate and not report.is_grid else None
+    said = _load_sentence(load) if load else ""
+    unsure = Caveat("Unsure", "Too close to say that load is the cause.", mark="?")
+    own = Summary(
+        subject=[" · ".join(_facts(report))],
+        verdict=verdict(report) + ("" if report.lead.rate is None else doubts_of(report.warnings)),
+        caveats=[unsure] if load and not said else [],
+        steps=[*_steps(report, names), *files_steps(names)],
+        chart=_chart(report, said),
+        examples=first_fork(report),
+        sections=[
+            Section(
+                "Side by side", list(_side_by_side(report)), is_open=True, is_for_the_page=True
+            ),
+            sections.every_response(report),
+            plots_section(report),
+            *sections.measurements(report),
+        ],
+    )
+    return sections.completed(own, report, report.warnings)
+
+
+def _facts(report: Report) -> list[str]:
+    arm, conditions = report.arms[report.headline.arm], report.conditions
+    size = f"{counted(conditions['prompts'], 'prompt')} × {arm.n:,} tries"
+    if report.kind == "function":
+        return [f"{conditions['set']}()", f"{arm.n:,} calls"]
+    if report.kind == "fingerprint":
+        # A check stops once it is sure, so its plan overstates it.
+        size = counted(sum(each.requests for each in report.arms.values()), "request")
+    if report.kind == "import":
+        return [conditions["set"], *filter(None, [conditions["model"]]), size]
+    temperature = f"temperature {value_text(arm.parameters.get('temperature'))}"
+    return [server_title(conditions), size, *([] if report.is_grid else [temperature])]
+
+
+def _load_sentence(contrast: Contrast) -> str:
+    if contrast.noisier == "found":
+        more = "under load than alone" if contrast.rate_difference.difference > 0 else "alone"
+        return f"They vary more {more}."
+    is_changed = contrast.changed == "found"
+    return "Busy and idle answers also differ from each other." if is_changed else ""
+
+
+def _chart(report: Report, note: str) -> Chart | None:
+    level, titles = report.headline.level, arm_titles(report)
+    rows = [(titles[n], arm.levels[level]) for n, arm in report.arms.items() if level in arm.levels]
+    if level == "outcome" and not report.is_grid:
+        rows.append(("in wording too", report.arms[report.headline.arm].levels["text"]))
+    if all(each.rate is None for _, each in rows):
+        return None
+    if all(each.unusual or each.rate is None for _, each in rows):
+        caption = f"not the usual {'outcome' if level == 'outcome' else 'answer'}"
+        bars = [
+            rates.share_bar(name, unusual.count / unusual.responses, unusual.ci)
+            if (unusual := each.unusual)
+            else rates.share_bar(name, None, None)
+            for name, each in rows
+        ]
+    else:
+        caption = "two outcomes differ" if level == "outcome" else "two identical requests differ"
+        bars = [rates.share_bar(name, each.rate, each.shown) for name, each in rows]
+        if within := report.within_conditions:
+            bars.insert(0, rates.share_bar("within a condition", within.rate, within.shown))
+    return Chart(caption, bars, note, _legend(report))
+
+
+def _legend(report: Report) -> str:
+    if report.headline.level == "outcome" and report.outcome:
+        return f"Two responses differ when their outcomes ({report.outcome.name}) do."
+    too_few = " The outcomes are too few to lead." if report.outcome else ""
+    return f"Two responses differ when their text differs at all.{too_few}"
+
+
+def _steps(report: Report, names: Names) -> Iterator[Step]:
+    if report.redacted:
+        return
+    if report.kind == "fingerprint":
+        yield Step("It is made for", words=[f"askagain compare {names.run_word}", '"$BASE_URL"'])
+    arm = report.arms[report.headline.arm]
+    is_sampled = bool(report.forks) and all(fork.reading == "sampling" for fork in report.forks)
+    # Answers that were sampled with no seed were meant to differ.
+    is_meant = is_sampled and arm.parameters.keys().isdisjoint(SEED_FIELDS)
+    if report.kind == "audit" and not is_meant and any(each.rate for each in arm.levels.values()):
+        yield diagnose_step(names)
+
+
+def _side_by_side(report: Report) -> Iterator[Example]:
+    """An odd answer beside the control's usual one, or else beside its own arm's."""
+    titles = arm_titles(report)
+    varied = next((d for d in report.details if any(p.answers[1:] for p in d.prompts)), None)
+    if varied is None:
+        return
+    controls = [d for d in report.details if report.arms[d.title].role == "control"]
+    control = controls[0] if controls and not report.is_grid else varied
+    usual = {prompt.id: prompt.answers[0] for prompt in control.prompts if prompt.answers}
+    for prompt in [each for each in varied.prompts if each.answers[1:]][:_MOST_FACING]:
+        calm, first = (
+            (control, usual[prompt.id]) if prompt.id in usual else (varied, prompt.answers[0])
+        )
+        odd = next(each for each in prompt.answers if each.variant != first.variant)
+        answers = [
+            (f"{titles[detail.title]}, {answer.count:,}×", answer.text or "(no room on the page)")
+            for detail, answer in ((calm, first), (varied, odd))
+        ]
+        yield Example(answers, prompt.prompt or prompt.id, rarer=prompt.distinct - 2)

@@ -1,0 +1,1 @@
+"""A comparison: how far apart two or more servers are."""

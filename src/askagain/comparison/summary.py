@@ -1,0 +1,157 @@
+"""Two or more servers: how far apart they are, and the answers that changed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from askagain.comparison import distances
+from askagain.comparison.details import details
+from askagain.evaluations.summary import score_change, score_rows
+from askagain.render.summary import MINOR, Bar, Caveat, Chart, Check, Example, Section, Summary
+from askagain.schema.base import Json
+from askagain.schema.comparisons import Comparison, Sameness
+from askagain.schema.formatting import counted, listed, percent
+from askagain.schema.report import Report
+from askagain.schema.traces import TraceReport
+from askagain.tracing.summary import path_text
+from askagain.wording import sections
+from askagain.wording.caveats import doubts_of
+from askagain.wording.commands import Names, files_steps
+from askagain.wording.conditions import differences_text, server_title
+from askagain.wording.tables import table_of
+
+# Throughput on one machine wanders by as much as this.
+_NOTABLE = 0.1
+_MOST_SAMPLED = 12
+_TELLING_SECONDS = 0.5
+_SERIES: dict[Sameness, str] = {
+    "different": "Different from A",
+    "undecided": "Undecided",
+    "rounding": "Only rounding",
+    "identical": "Identical to A",
+}
+
+
+def summary(report: Report, second: Comparison, names: Names) -> Summary:
+    others = report.comparisons or [second]
+    sides = {"A": report.conditions} | {each.side: each.conditions for each in others}
+    typed = dict(zip(sides, names.sides or report.file_names, strict=False))
+    titles = {
+        side: " · ".join(filter(None, [typed.get(side), server_title(conditions)]))
+        for side, conditions in sides.items()
+    }
+    own = _series(report, titles) if report.comparisons else _pair(report, second, titles)
+    of_a = [sections.tabled("Scores", score_rows(report)), *sections.measurements(report)]
+    # Sampled answers always change, which shows nothing unless the sides are different.
+    by_chance = [each for each in others if each.is_sampled and each.verdict != "different"]
+    own = replace(
+        own,
+        verdict=own.verdict + doubts_of(report.warnings),
+        caveats=[caveat for each in others for caveat in _caveats(report, each)],
+        steps=files_steps(names),
+        chart=distances.gap_chart({each.side: each for each in others}, "A") or own.chart,
+        examples=_examples([each for each in others if each not in by_chance]),
+        sections=[
+            Section("Step by step", report.step_trees, is_open=True),
+            Section("Sampled answers, side by side", _examples(by_chance)[:_MOST_SAMPLED]),
+            Section("Every response", report.details, is_open=True),
+            *map(details, others),
+            *(replace(section, title=f"{section.title}, of A") for section in of_a),
+        ],
+        digests=[each.run_sha256 for each in others],
+    )
+    return sections.completed(own, report, report.warnings)
+
+
+def _pair(report: Report, other: Comparison, titles: dict[str, str]) -> Summary:
+    verdict, chart = distances.sentence(other), None
+    checks: list[Check] = []
+    if report.trace and other.trace:
+        verdict = f"{distances.HEADS[other.verdict]}. {other.why}"
+        checks += _paths(report.trace, other.trace)
+    if score := other.score:
+        checks.append(Check(MINOR, "Answers", verdict))
+        verdict = score_change(score, "B")
+        bars = [Bar("A", score.a, percent(score.a)), Bar("B", score.b, percent(score.b))]
+        chart = Chart(f"score on {counted(score.items, 'item')}", bars)
+    contrast = next((each for each in report.contrasts if each.level == other.level), None)
+    if contrast and contrast.noisier == "found":
+        a, b = (percent(side.rate or 0) for side in (contrast.within_a, contrast.within_b))
+        said = f"Two identical requests differ {a} of the time on A, {b} on B."
+        checks.append(Check(MINOR, "Repeats", said))
+    if other.throughput:
+        checks.append(Check(MINOR, "Speed", _speed(other, *other.throughput)))
+    subject = [f"{side}: {title}" for side, title in titles.items()]
+    return Summary(subject=subject, verdict=verdict, chart=chart, checks=checks)
+
+
+def _speed(other: Comparison, a: float, b: float) -> str:
+    said = f"{'A' if a > b else 'B'} is faster"
+    if other.latency and other.latency.a * other.answered < _TELLING_SECONDS:
+        said = "Too brief to tell"
+    elif max(a, b) < (1 + _NOTABLE) * min(a, b):
+        said = "Much the same"
+    figures = f"A {a:,.1f}, B {b:,.1f} tokens/s in all"
+    return f"{said}: {figures}. Separate runs on a shared machine may mislead."
+
+
+def _series(report: Report, titles: dict[str, str]) -> Summary:
+    others = report.comparisons
+    sides = {kind: [each.side for each in others if each.verdict == kind] for kind in _SERIES}
+    checks = []
+    for each in others:
+        changed = f"{each.changed:,} of {counted(each.answered, 'answer')} changed"
+        facts = [titles[each.side], _date(each.conditions), "" if each.is_sampled else changed]
+        facts += [score_change(each.score, each.side)] if each.score else []
+        mark = "✗" if each.verdict == "different" else MINOR
+        checks.append(Check(mark, f"{each.side}: {each.verdict}", " · ".join(filter(None, facts))))
+    return Summary(
+        subject=[" · ".join(filter(None, [f"A: {titles['A']}", _date(report.conditions)]))],
+        verdict=" ".join(f"{_SERIES[k]}: {listed(each)}." for k, each in sides.items() if each),
+        checks=checks,
+        table=table_of(
+            {
+                "prompt": e.prompt or e.prompt_id,
+                "unlike the run before, in": ", ".join(e.changed_in),
+            }
+            for e in report.history
+        ),
+    )
+
+
+def _date(conditions: Json) -> str:
+    started = conditions.get("started_at")
+    return f"{started[:16].replace('T', ' ')} UTC" if started else ""
+
+
+def _paths(a: TraceReport, b: TraceReport) -> Iterator[Check]:
+    ours, theirs = ({path_text(path): path.count for path in side.all_paths} for side in (a, b))
+    for path in sorted(ours | theirs, key=lambda each: -ours.get(each, 0) - theirs.get(each, 0)):
+        yield Check(MINOR, f"A {ours.get(path, 0)}×, B {theirs.get(path, 0)}×", path)
+
+
+def _caveats(report: Report, other: Comparison) -> Iterator[Caveat]:
+    side = other.side
+    if report.is_grid:
+        yield Caveat(
+            "Only", f"{other.arm_a}, against {other.arm_b} of {side}.", "--arm picks another."
+        )
+    if other.answered < other.prompts:
+        yield Caveat(
+            "Incomplete",
+            f"Only {other.answered:,} of the {counted(other.prompts, 'prompt')} planned got an"
+            f" answer from both A and {side}. The verdict is on those.",
+        )
+    if other.confounds:
+        said = f"On {side}: {differences_text(other.confounds, 2)}."
+        yield Caveat("Also differs", said, mark=MINOR)
+    if other.only_in_a or other.only_in_b:
+        said = f"{other.only_in_a:,} only in A, and {other.only_in_b:,} only in {side}."
+        yield Caveat("Prompts left", said, mark=MINOR)
+
+
+def _examples(others: Sequence[Comparison]) -> list[Example]:
+    return [
+        distances.change_example(change, ("A", other.side))
+        for other in sorted(others, key=lambda each: each.verdict != "different")
+        for change in other.changes
+    ]

@@ -1,0 +1,1 @@
+"""A diagnosis: what a difference goes with, and whether it is fixed."""

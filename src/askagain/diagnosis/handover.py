@@ -1,0 +1,105 @@
+"""What goes into a bug report: repro.py and issue.md."""
+
+import pprint
+import re
+from collections.abc import Iterator
+from importlib import resources
+
+from askagain.diagnosis.verdict import TITLES, causes
+from askagain.render.blocks import Block, Code, Paragraph, Table
+from askagain.render.markdown import escaped, markdown
+from askagain.schema.base import Json
+from askagain.schema.findings import Pair, Reproduction, Traffic
+from askagain.schema.formatting import clipped, counted, listed
+from askagain.schema.report import Report
+
+_MOST_ROWS = 6
+
+
+def handover_files(report: Report, verdict: str) -> dict[str, str]:
+    """None of them where there is nothing to report."""
+    is_grave = report.symptom and report.symptom.kind in ("leak", "corruption")
+    if not (causes(report) or is_grave) or report.comparison:
+        return {}
+    title = verdict.partition(". ")[0].removesuffix(".")
+    files = {"issue.md": markdown(escaped(title), [Paragraph(verdict), *_issue(report)])}
+    if report.reproduction:
+        files["repro.py"] = _script(report, report.reproduction)
+    return files
+
+
+def _script(report: Report, reproduction: Reproduction) -> str:
+    """A user's text goes in only as Python literals, in ASCII."""
+    bodies: dict[str, int] = {}
+
+    def numbered(traffic: Traffic) -> dict[str, list[int]]:
+        return {
+            part: [bodies.setdefault(ascii(body), len(bodies)) for body in each]
+            for part, each in traffic
+        }
+
+    plan: Json = reproduction.model_dump(exclude={"cases"})
+    plan["has_leak"] = bool(report.symptom and report.symptom.leaked)
+    plan["cases"] = [
+        dict(case) | {"provoked": numbered(case.provoked), "calm": list(map(numbered, case.calm))}
+        for case in reproduction.cases
+    ]
+    literal = pprint.pformat(plan, width=100, compact=True, sort_dicts=False)
+    data = "".join(["BODIES = [\n", *(f"    {body},\n" for body in bodies), "]\nPLAN = ", literal])
+    source = (resources.files("askagain.render") / "repro_script.py").read_text(encoding="utf-8")
+    before, after = re.split(r"BODIES: .*\nPLAN: .*", re.sub(r" +# noqa.*", "", source))
+    mark = "# Simulated: this was recorded on askagain's simulator.\n" if report.simulated else ""
+    return before + mark + data.encode("ascii", "backslashreplace").decode() + after
+
+
+def _issue(report: Report) -> Iterator[Block]:
+    conditions, symptom = report.conditions, report.symptom
+    facts = [
+        conditions["engine"] or "an unknown engine",
+        f"build {conditions['engine_version'] or 'unknown'}",
+        f"model {conditions['model']}",
+        *([conditions["quantisation"]] if conditions["quantisation"] else []),
+        *([counted(conditions["slots"], "slot")] if conditions["slots"] else []),
+        f"{conditions['api']} API",
+    ]
+    yield Paragraph(clipped("; ".join(facts), 400) + ".", "Server")
+    if rows := [[TITLES[f.code], f.evidence] for f in causes(report)]:
+        yield Table(["Condition", "Evidence"], rows[:_MOST_ROWS])
+    pairs = [finding.pair for finding in causes(report) if finding.pair]
+    if symptom and symptom.leaked:
+        said = "No answer is quoted, since any may hold a stranger's text."
+        yield Paragraph(f"{listed(symptom.leaked)}. {said}", "Came back from another request")
+    elif pair := next(iter(pairs), symptom.pair if symptom else None):
+        yield Code(
+            [
+                f"prompt: {pair.prompt}",
+                f"{pair.usual_label}: {pair.usual}",
+                f"{pair.odd_label}: {pair.odd}",
+            ]
+        )
+        yield Paragraph(_fork(pair), "Fork")
+    elif report.redacted:
+        yield Paragraph("The run is redacted, so this has no prompt, no answer and no script.")
+    if report.reproduction:
+        tries = "; ".join(
+            f"{c.hits} of {c.tries} tries {c.condition}" for c in report.reproduction.cases
+        )
+        yield Paragraph(
+            f"repro.py exits 1 if it reproduces and 0 if not. Its traffic showed it in {tries}.",
+            "To reproduce",
+        )
+        yield Code(["python repro.py URL"])
+    if cleared := [TITLES[f.code].lower() for f in report.findings if f.status == "not_seen"]:
+        yield Paragraph(", ".join(cleared) + ".", "Tried, and not seen")
+    yield Paragraph(f"Measured by askagain {report.tool_version}; run {report.run_sha256[:12]}.")
+
+
+def _fork(pair: Pair) -> str:
+    if pair.fork is None:
+        return (
+            "They part where the excerpts do. No logprobs were compared, so its margin is unknown."
+        )
+    margin = (
+        "" if pair.margin is None else f", where the two choices were {pair.margin:.2g} nats apart"
+    )
+    return f"They part at token {pair.fork:,}{margin}."

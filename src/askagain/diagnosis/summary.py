@@ -1,0 +1,190 @@
+"""A diagnosis, or the check of a fix: a line for each cause, and what to do about it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from askagain.diagnosis.verdict import TITLES, causes, gist, verdict
+from askagain.render.summary import MINOR, Caveat, Check, Example, Section, Step, Summary
+from askagain.schema.findings import Against, Finding, FindingStatus, FixVerdict, Pair, Symptom
+from askagain.schema.formatting import counted, value_text
+from askagain.schema.report import Report
+from askagain.wording import sections
+from askagain.wording.caveats import doubts_of
+from askagain.wording.commands import Names, diagnose_step, files_steps, path_word, url_option
+from askagain.wording.conditions import differences_text, server_title
+from askagain.wording.forks import first_fork
+from askagain.wording.plots import plots_section
+
+_FIX_MARKS: dict[FixVerdict, str] = {
+    "fixed": "✓",
+    "partly": "~",
+    "not_fixed": "✗",
+    "undecided": "?",
+}
+_NOTE = sections.quiet("Intervals and bounds in findings are 95%, on these prompts only.")
+
+
+def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
+    arm = report.arms.get("written") or report.arms[report.headline.arm]
+    prompts = counted(report.conditions["prompts"], "prompt")
+    temperature = value_text(arm.parameters.get("temperature"))
+    codes = {finding.code for finding in report.findings}
+    warnings = [warning for warning in report.warnings if warning.code not in codes]
+    against = report.against
+    checks = list(_fix_checks(report, against) if against else _cause_checks(report))
+    is_shown = any(check.example for check in checks)
+    own = Summary(
+        subject=[f"{server_title(report.conditions)} · {prompts} · temperature {temperature}"],
+        # A leak is the verdict itself.
+        verdict=verdict(report, symptom) + doubts_of([w for w in warnings if w.code != "leak"]),
+        caveats=list(_fix_caveats(report, against) if against else _caveats(report)),
+        steps=list(_steps(report, symptom, names)),
+        checks=[_symptom_check(symptom, None if is_shown else symptom.pair), *checks],
+        examples=first_fork(report) if symptom.in_text and not (is_shown or symptom.pair) else [],
+        sections=list(_sections(report)),
+    )
+    return sections.completed(own, report, warnings)
+
+
+def _example(pair: Pair | None) -> Example | None:
+    if pair is None:
+        return None
+    usual, odd = pair.usual, pair.odd
+    # Where only the reasoning differs, the excerpts show it and the whole texts would not.
+    if pair.responses and pair.responses[0].text != pair.responses[1].text:
+        usual, odd = (response.text for response in pair.responses)
+    return Example([(pair.usual_label, usual), (pair.odd_label, odd)], pair.prompt)
+
+
+def _symptom_check(symptom: Symptom, pair: Pair | None) -> Check:
+    if not symptom.seen:
+        said = f"None differed, in {counted(symptom.responses, 'comparison')}."
+        return Check("✓" if symptom.responses else "?", "Answers", said)
+    said = "Identical requests got different " + ("answers." if symptom.in_text else "logprobs.")
+    return Check("✗", "Answers", said, _example(pair))
+
+
+def _cause_checks(report: Report) -> Iterator[Check]:
+    shown: set[str] = set()
+    for finding in causes(report):
+        if shown.isdisjoint(finding.only_with):
+            title = "Together" if finding.only_with else TITLES[finding.code]
+            yield Check("✗", title, gist(finding), _example(finding.pair))
+        shown.add(finding.code)
+    for finding in report.findings:
+        if finding.code == "queued" and finding.status == "found":
+            yield Check(MINOR, TITLES["queued"], gist(finding))
+    if cleared := _titles_with(report, "not_seen"):
+        other = "other " if shown else ""
+        yield Check(MINOR, "Not seen", f"{counted(len(cleared), f'{other}possible cause')}.")
+
+
+def _fix_checks(report: Report, against: Against) -> Iterator[Check]:
+    found = {finding.code: finding for finding in causes(report)}
+    for each in against.findings:
+        still = found.pop(each.code, None)
+        title, pair = TITLES.get(each.code, each.code), still.pair if still else None
+        yield Check(_FIX_MARKS[each.verdict], title, each.evidence, _example(pair))
+    for new in found.values():
+        yield Check("✗", TITLES[new.code], f"New: {gist(new)}", _example(new.pair))
+    if against.advised:
+        # An advice opens with what to do, and goes on to the reasons.
+        openings = (each.partition(". ")[0].removesuffix(".") for each in against.advised)
+        yield Check(MINOR, "Was advised", " · ".join(openings))
+    if against.differences:
+        # A label stands in for the model's name, so that name must not show here.
+        is_hidden = report.options.model_label and any(
+            e.name == "model" for e in against.differences
+        )
+        said = differences_text(against.differences, 0 if is_hidden else 4)
+        yield Check(MINOR, "What changed", said)
+
+
+def _titles_with(report: Report, status: FindingStatus) -> list[str]:
+    """A queue or a response cache that is not there is no news."""
+    return [
+        "varying alone" if each.code == "alone" else TITLES[each.code].lower()
+        for each in report.findings
+        if each.status == status and each.code not in ("queued", "replayed")
+    ]
+
+
+def _caveats(report: Report) -> Iterator[Caveat]:
+    if unsure := _titles_with(report, "inconclusive"):
+        yield Caveat("Unsure", ", ".join(unsure), mark="?")
+    untested = ", ".join(_titles_with(report, "untested"))
+    if untried := "; ".join(filter(None, [untested, *report.not_tried])):
+        yield Caveat("Not tried", untried, mark=MINOR)
+
+
+def _fix_caveats(report: Report, against: Against) -> Iterator[Caveat]:
+    if against.differences is None:
+        said = "Unknown, as is what was advised: this file does not describe the earlier server."
+        slots = report.conditions["slots"]
+        now = f" This one has {counted(slots, 'slot')}." if slots else ""
+        yield Caveat("What changed", said + now, mark="?")
+    elif not against.differences:
+        said = "Unknown: the server describes itself as before, and not every setting shows there."
+        yield Caveat("What changed", said, mark="?")
+
+
+def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
+    found, against = causes(report), report.against
+    if settings := dict.fromkeys(finding.setting for finding in found if finding.setting):
+        # A variable goes before the server's command, and a flag after.
+        ordered = sorted(settings, key=lambda each: "=" not in each)
+        yield Step("Restart with", words=[" ".join(ordered)])
+    advice = dict.fromkeys(finding.advice for finding in found if not finding.setting)
+    for title, each in zip(("What to do", "And"), advice, strict=False):
+        yield Step(title, each)
+    if against and against.verdict == "fixed":
+        if symptom.seen and not report.redacted:
+            yield diagnose_step(replace(names, after=_next_file(report, names)))
+    elif found or against:
+        yield from _confirmation(report, found, names)
+    if found and (names.folder or names.is_shared):
+        files = "issue.md and repro.py" if report.reproduction else "issue.md"
+        folder = names.folder or "the folder of this report"
+        yield Step("To report it", f"{files}, in {folder}", is_private=True)
+    else:
+        yield from files_steps(names, "To report it" if found else "Everything")
+    if not (found or against) and report.not_tried and not report.conditions.get("thorough"):
+        yield Step("To go further", "Diagnose again with --thorough.")
+
+
+def _confirmation(report: Report, found: list[Finding], names: Names) -> Iterator[Step]:
+    before = names.before or (report.against.file if report.against else names.run)
+    if report.recheck_options is not None and (before or report.against):
+        earlier = path_word(before) if before else '"$DIAGNOSIS_FILE"'
+        words = [f"askagain diagnose {url_option(names.url)}", *report.recheck_options]
+        words += [f"--against {earlier}", f"--out {path_word(_next_file(report, names))}"]
+        yield Step("Then confirm", words=words)
+    elif found and found[0].command:
+        yield Step("Then confirm", words=[found[0].command], is_private=True)
+
+
+def _next_file(report: Report, names: Names) -> str:
+    """Never the run's own file, which the command would refuse to replace."""
+    run = Path(names.run or "after.json")
+    is_taken = report.against or (names.run and run.name == "after.json")
+    return names.after or str(run.with_name(f"{run.stem}-2.json" if is_taken else "after.json"))
+
+
+def _sections(report: Report) -> Iterator[Section]:
+    # What was tried again has its own line, which says more than its finding does.
+    again = {each.code for each in report.against.findings} if report.against else set()
+    rows = (
+        {
+            "Finding": f"{TITLES[each.code]}: {each.status.replace('_', ' ')}",
+            "Code": each.code,
+            "Evidence": each.evidence + (f" To try: {each.advice}" if each.advice else ""),
+        }
+        for each in sorted(report.findings, key=lambda each: each.status != "found")
+        if each.code not in again
+    )
+    tried = sections.tabled("What else was seen" if again else "All that was tried", rows, _NOTE)
+    yield replace(tried, is_open=not again)
+    yield sections.every_response(report)
+    yield plots_section(report, most_ladders=1)
+    yield from sections.measurements(report, of_these_prompts=True)

@@ -1,0 +1,108 @@
+"""What a diagnosis comes to, in a sentence or two."""
+
+from askagain.factors import FACTORS
+from askagain.schema.findings import Against, DifferenceKind, Finding, FixVerdict, Symptom
+from askagain.schema.formatting import counted, listed
+from askagain.schema.report import Report
+
+TITLES = {code: factor.title for code, factor in FACTORS.items()} | {
+    "alone": "Even alone",
+    "first": "First response",
+    "seed_ignored": "Ignored seed",
+    "temperature_ignored": "Ignored temperature",
+    "backends": "Mixed backends",
+    "replayed": "Response cache",
+    "queued": "Queue",
+}
+_PHRASES = {code: factor.phrase for code, factor in FACTORS.items()} | {
+    "alone": "even one at a time",
+    "first": "in the first response of all",
+    "backends": "from one backend to another",
+}
+_ASIDES = {
+    "seed_ignored": "The seed is ignored.",
+    "temperature_ignored": "The temperature is ignored.",
+    "backends": "Several backends answered.",
+}
+_KINDS: dict[DifferenceKind | None, str] = {
+    "rounding": "It looks like rounding.",
+    "corruption": "Some are corrupted: that is a bug in the server.",
+    "unknown": "Whether that is only rounding cannot be told.",
+}
+_FIXES: dict[FixVerdict, str] = {
+    "fixed": "Fixed, as far as these tries show.",
+    "partly": "Partly fixed.",
+    "not_fixed": "Not fixed.",
+    "undecided": "Undecided: these tries cannot tell whether it is fixed.",
+}
+# A smaller change in throughput is within what two volleys vary by.
+_NOTABLE = 0.05
+
+
+def causes(report: Report) -> list[Finding]:
+    """What was found, the gravest first. A queue is no fault."""
+    found = [f for f in report.findings if f.status == "found" and f.code != "queued"]
+    if report.against and any(finding.code == "cache" for finding in found):
+        # A cache that is still at work is why the first response stands alone.
+        found = [finding for finding in found if finding.code != "first"]
+    return sorted(found, key=lambda f: (f.kind != "leak", f.kind != "corruption"))
+
+
+def verdict(report: Report, symptom: Symptom) -> str:
+    found = causes(report)
+    if report.against:
+        return _of_a_fix(report.against, symptom)
+    codes = {finding.code for finding in found}
+    if "replayed" in codes:
+        return "A response cache answered, so the engine itself was not measured."
+    asides = [said for code, said in _ASIDES.items() if code in codes]
+    if not symptom.responses and not symptom.seen:
+        return "No two answers could be compared, so nothing is known."
+    if not symptom.seen:
+        said = f"No difference was seen in {counted(symptom.responses, 'response')}"
+        return " ".join([f"{said}, which does not prove that there is none.", *asides])
+    what = "Answers vary" if symptom.in_text else "The text never differed, but logprobs move"
+    said = f"{what} {when}." if (when := _when(found)) else f"{what}, but no cause was confirmed."
+    asides = [each for each in asides if each != _ASIDES["backends"]]
+    if symptom.kind == "leak":
+        return " ".join(["Words from one request leak into another's answer.", said, *asides])
+    is_measured = symptom.kind != "unknown" or any(finding.kind for finding in found)
+    kind = _KINDS.get(symptom.kind) if is_measured and codes != {"backends"} else None
+    return " ".join(filter(None, [said, kind, *asides]))
+
+
+def gist(finding: Finding) -> str:
+    """A diagnosis stored by release 0.1 has none of its own."""
+    if finding.summary:
+        return finding.summary
+    if finding.code in _PHRASES:
+        what = "Logprobs move" if finding.reaches_text is False else "Answers vary"
+        return f"{what} {_PHRASES[finding.code]}."
+    return "Requests waited their turn." if finding.code == "queued" else finding.evidence
+
+
+def _when(found: list[Finding]) -> str:
+    groups: dict[frozenset[str], list[str]] = {}
+    for finding in (each for each in found if each.code in _PHRASES):
+        together = frozenset([finding.code, *finding.only_with])
+        groups.setdefault(together, []).append(_PHRASES[finding.code])
+    phrases = [" and only ".join(each) for each in groups.values()]
+    return " and ".join(filter(None, [listed(phrases[:-1]), *phrases[-1:]]))
+
+
+def _of_a_fix(against: Against, symptom: Symptom) -> str:
+    said = [_FIXES[against.verdict]]
+    if symptom.kind == "leak":
+        said.insert(0, "Words from one request leak into another's answer.")
+    elif against.verdict == "fixed" and symptom.seen:
+        said.append(
+            f"But {'answers' if symptom.in_text else 'logprobs'} still differed in another way."
+        )
+    before, now = against.tokens_per_second_before, against.tokens_per_second_now
+    if (ratio := against.throughput_ratio) and against.verdict in ("fixed", "partly"):
+        speeds = f"({before:,.1f} → {now:,.1f} tokens/s)"
+        if ratio < 1 - _NOTABLE:
+            said.append(f"It costs about {1 - ratio:.0%} of throughput {speeds}.")
+        else:
+            said.append(f"No cost in throughput was seen {speeds}.")
+    return " ".join(said)

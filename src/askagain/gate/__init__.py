@@ -1,0 +1,1 @@
+"""A gate for CI: pinning a baseline, and checking against it."""

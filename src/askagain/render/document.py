@@ -1,0 +1,45 @@
+"""All of a summary as plain blocks, with the verdict first: for Markdown, and for -v."""
+
+from collections.abc import Iterator
+
+from askagain.render.blocks import Block, Code, Heading, Paragraph, Table
+from askagain.render.summary import MINOR, Example, Part, Summary
+
+
+def in_full(summary: Summary) -> Iterator[Block]:
+    yield Paragraph(summary.headline, tone="lead")
+    yield from (Paragraph(line, tone="quiet") for line in summary.subject)
+    for caveat in summary.caveats:
+        yield Paragraph(f"{caveat.text} {caveat.remedy}".strip(), caveat.title, "warning")
+    for step in summary.steps:
+        yield Paragraph(step.text, step.title)
+        yield from [Code([step.line])] if step.words else []
+    if chart := summary.chart:
+        rows = [[bar.label, bar.text, bar.spread_text] for bar in chart.bars]
+        yield Table(["", chart.caption, "95% range" if chart.has_ranges else ""], rows)
+        yield from (Paragraph(text, tone="quiet") for text in (chart.note, chart.legend) if text)
+    for check in summary.checks:
+        yield Paragraph(check.text, f"{check.mark} {check.title}".removeprefix(f"{MINOR} "))
+        yield from _plain(check.example) if check.example else []
+    yield from [summary.table] if summary.table else []
+    for example in summary.examples:
+        yield from _plain(example)
+    yield from (Paragraph(note, "Note") for note in summary.notes)
+    for section in summary.sections:
+        blocks = [block for part in section.parts for block in _plain(part)]
+        if blocks and not section.is_for_the_page:
+            yield from (Heading(section.title), *blocks)
+
+
+def whole_lines(example: Example) -> list[str]:
+    lines = [f"prompt: {example.prompt}"] if example.prompt else []
+    lines += [f"{label}: {text}" for label, text in example.answers]
+    return lines + ([f"and {example.rarer:,} rarer"] if example.rarer else [])
+
+
+def _plain(part: Part) -> Iterator[Block]:
+    if isinstance(part, Example):
+        yield from [Paragraph(part.note, part.name)] if part.note or part.name else []
+        yield Code(whole_lines(part))
+    elif isinstance(part, Block):
+        yield part

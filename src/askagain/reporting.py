@@ -1,0 +1,24 @@
+"""The one place that asks which kind of report it has."""
+
+from askagain.audit import summary as audit
+from askagain.comparison import summary as comparison
+from askagain.diagnosis import summary as diagnosis
+from askagain.evaluations import summary as evaluations
+from askagain.render.summary import Summary
+from askagain.schema.report import Report
+from askagain.tracing import summary as tracing
+from askagain.wording.commands import Names
+
+
+def summary_of(report: Report, names: Names | None = None) -> Summary:
+    """Without `names` it is for sharing, and holds no address and no path of this machine."""
+    names = names or Names(next(iter(report.file_names), None), is_shared=True)
+    if report.comparison:
+        return comparison.summary(report, report.comparison, names)
+    if report.symptom:
+        return diagnosis.summary(report, report.symptom, names)
+    if report.trace:
+        return tracing.summary(report, report.trace, names)
+    if report.score or report.scores:
+        return evaluations.summary(report, names)
+    return audit.summary(report, names)

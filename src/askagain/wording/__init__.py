@@ -1,0 +1,1 @@
+"""The parts of a summary that several features share."""

@@ -1,0 +1,60 @@
+"""The commands that a summary ends with, complete, so that they work when pasted."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from askagain.render.summary import Step
+
+
+@dataclass(frozen=True)
+class Names:
+    """What the next commands need and a report does not hold."""
+
+    run: str | None
+    """None for a run that came from no file."""
+    others: Sequence[str] = ()
+    """The runs that it is compared with."""
+    sides: Sequence[str | None] = ()
+    """What the user called each side of a comparison."""
+    url: str | None = None
+    again: Sequence[str] = ()
+    """The options that reach the same server with the same prompts, quoted for a shell."""
+    folder: str | None = None
+    """Where the report's files are, once they are written."""
+    before: str | None = None
+    """The diagnosis that a fix is checked against, where the user has named it."""
+    after: str | None = None
+    """A free name for the next run, where its usual one will not do."""
+    is_shared: bool = False
+    """The summary is for the report's own files, which need not say where they are."""
+
+    @property
+    def run_word(self) -> str:
+        return path_word(self.run) if self.run else '"$RUN_FILE"'
+
+
+def url_option(url: str | None) -> str:
+    return "--base-url " + (shlex.quote(url) if url else '"$BASE_URL"')
+
+
+def path_word(path: str) -> str:
+    return shlex.quote(re.sub("^-", "./-", path))
+
+
+def diagnose_step(names: Names) -> Step:
+    words = [f"askagain diagnose {url_option(names.url)}", *names.again, f"--set {names.run_word}"]
+    words += [f"--out {path_word(names.after)}"] if names.after else []
+    return Step("Find out why", words=words)
+
+
+def files_steps(names: Names, title: str = "Everything") -> list[Step]:
+    """Where the report's files are, or how to write them."""
+    if names.is_shared:
+        return []
+    if names.folder:
+        return [Step(title, words=[str(Path(names.folder, "report.html"))])]
+    others = [f"--compare {path_word(other)}" for other in names.others]
+    return [Step(title, words=[f"askagain report {names.run_word}", *others])]

@@ -1,0 +1,97 @@
+"""A server, and the conditions that it was asked under, in words."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from askagain.options import sent_settings
+from askagain.schema.base import Json
+from askagain.schema.comparisons import ConditionDifference
+from askagain.schema.formatting import clipped, counted, value_text
+from askagain.schema.plan import SEED_FIELDS, Arm
+from askagain.schema.rates import ArmReport
+from askagain.schema.report import Report
+from askagain.schema.volleys import Setup
+
+_NAMES = {"engine_version": "build", "k": "requests at once"}
+
+
+def server_title(conditions: Json) -> str:
+    engine = " ".join(filter(None, [conditions.get("engine"), conditions.get("engine_version")]))
+    served = (conditions.get("model") or "unknown model") + (f" on {engine}" if engine else "")
+    return " · ".join(filter(None, [conditions.get("label"), served]))
+
+
+def differences_text(differences: list[ConditionDifference], most_valued: int) -> str:
+    """Among more than `most_valued`, every name matters more than any value."""
+    said = []
+    for each in differences:
+        name = _NAMES.get(each.name, each.name.replace("_", " "))
+        a, b = (clipped(value_text(value), 20) for value in (each.a, each.b))
+        said.append(name if len(differences) > most_valued else f"{name} {a} → {b}")
+    return ", ".join(said)
+
+
+def traits_by_arm(report: Report) -> dict[str, list[str]]:
+    return {
+        name: list(arm_traits(arm, arm.parameters, report.setups.get(name)))
+        for name, arm in report.arms.items()
+    }
+
+
+def arm_titles(report: Report, among: Collection[str] = ()) -> dict[str, str]:
+    """By name, what sets each arm apart from the others, or from those that it is `among`."""
+    traits = {
+        name: each for name, each in traits_by_arm(report).items() if name in among or not among
+    }
+    holders = Counter(trait for each in traits.values() for trait in set(each))
+    titles = {}
+    for name, each in traits.items():
+        arm, own = report.arms[name], [trait for trait in each if holders[trait] < len(traits)]
+        if arm.k is None:
+            titles[name] = name if arm.role == "condition" else "these repeats"
+        else:
+            titles[name] = ", ".join(own or each[:1])
+    return titles
+
+
+def arm_traits(arm: Arm | ArmReport, sent: Json, setup: Setup | None) -> Iterator[str]:
+    """What it sends and how, the load first. An import's are unknown."""
+    if arm.k is None:
+        return
+    yield f"{arm.k} at a time" if arm.k > 1 else "one at a time"
+    if arm.mode == "burst" and arm.k > 1:
+        yield "in bursts"
+    if arm.role == "written":
+        yield "as it was written"
+    yield "asked to skip the cache" if arm.cache == "bypass" else "cache allowed"
+    yield from _provocations(setup) if setup else ()
+    yield f"temperature {value_text(sent.get('temperature'))}"
+    seeds = [f"seed {value_text(sent[field])}" for field in SEED_FIELDS if field in sent]
+    yield from ["a new seed each time"] if arm.vary_seed else seeds or ["no seed"]
+    for name, setting in sent_settings().items():
+        if setting.option.may_drop and name in sent and name not in SEED_FIELDS:
+            yield f"{name} {value_text(sent[name])}"
+    if arm.cap is None:
+        yield "no token cap"
+    else:
+        yield f"up to {counted(arm.cap, 'token')}" if isinstance(arm.cap, int) else "several caps"
+
+
+def _provocations(setup: Setup) -> Iterator[str]:
+    if setup.in_turn:
+        yield "after the other requests instead of beside them"
+    elif setup.k > 1 and setup.company != ("alike",):
+        yield "beside other kinds of request"
+    if "other" in setup.before:
+        yield "straight after another conversation"
+    if setup.openings:
+        cached = "cached " if "opening" in setup.before else ""
+        yield f"with a {cached}opening of up to {counted(max(setup.openings), 'word')}"
+    if setup.fresh:
+        yield "tagged so that no cache has seen it"
+    if setup.kept:
+        yield f"cut to {counted(setup.kept, 'character')}"
+    if setup.stream is not None:
+        yield "streamed" if setup.stream else "not streamed"
+    if setup.logprobs is False:
+        yield "without logprobs"

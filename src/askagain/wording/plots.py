@@ -1,0 +1,98 @@
+"""What the plots of a run's rates and load show."""
+
+from collections.abc import Iterator
+
+from askagain.render.plots import Plot, Point, Series
+from askagain.render.summary import Figures, Section
+from askagain.schema.rates import ArmReport
+from askagain.schema.report import Report
+from askagain.wording.conditions import arm_titles
+
+_PROBES = ("written", "probe", "ladder", "first", "greedy", "one_seed", "many_seeds")
+
+
+def plots_section(report: Report, *, most_ladders: int | None = None) -> Section:
+    figures = [
+        Figures([*_divergence(report), *_in_flight(report)]),
+        Figures(list(_ladder(report, most_ladders)), "ladder.svg"),
+    ]
+    return Section("Plots", [each for each in figures if each.plots], is_open=True)
+
+
+def _divergence(report: Report) -> Iterator[Plot]:
+    by_unit: dict[str, dict[str, list[Point]]] = {}
+    for name, arm in sorted(report.arms.items(), key=lambda item: item[0] != report.headline.arm):
+        is_plain = arm.role not in _PROBES and arm.stage == 1 and not arm.one_token
+        if is_plain and (curve := arm.levels["text"].curve):
+            by_unit.setdefault(curve.unit, {})[name] = list(curve.points)
+    for unit, curves in by_unit.items():
+        titles = arm_titles(report, curves)
+        series = [Series(titles[name], points) for name, points in curves.items()]
+        yield Plot(
+            "Pairs whose text has parted",
+            "How far into an answer pairs part. It describes this sample, and has no range.",
+            f"position, in {unit}",
+            series,
+            _position_ticks(series),
+            is_share=True,
+        )
+
+
+def _position_ticks(series: list[Series]) -> list[float]:
+    """An axis needs two ends, and close ticks would print over each other."""
+    xs = sorted({x for each in series for x, _ in each.points}, reverse=True)
+    ticks = xs[:1]
+    for x in xs:
+        if 1.5 * x <= ticks[-1]:
+            ticks.append(x)
+    if len(ticks) == 1 or ticks[-1] > xs[-1]:
+        ticks.append(max(xs[-1] // 2, 0.5))
+    return sorted(ticks)
+
+
+def _ladder(report: Report, most: int | None) -> Iterator[Plot]:
+    """Rate and throughput against K, over arms that differ in nothing else."""
+    groups: dict[str, dict[int, ArmReport]] = {}
+    last: dict[str, str] = {}
+    for name, arm in report.arms.items():
+        if arm.k and arm.series is not None:
+            groups.setdefault(arm.series, {})[arm.k] = arm
+            last[arm.series] = name
+    longest = sorted(groups, key=lambda label: -len(groups[label]))[:most]
+    groups = {label: dict(sorted(groups[label].items())) for label in longest}
+    groups = {label: arms for label, arms in groups.items() if len(arms) > 1}
+    is_probe = any(arm.one_token for arms in groups.values() for arm in arms.values())
+    probe = ", on answers of one token" if is_probe else ""
+    level = "logprobs" if is_probe else report.headline.level
+    titles = arm_titles(report, [last[label] for label in groups])
+    rates, speeds = [], []
+    for label, arms in groups.items():
+        rate, speed = Series(titles[last[label]], []), Series(titles[last[label]], [])
+        for k, arm in arms.items():
+            if (each := arm.levels.get(level)) and each.shown:
+                rate.points.append((k, each.rate or 0))
+                rate.ranges.append((k, *each.shown))
+            if arm.server_tokens_per_second:
+                speed.points.append((k, arm.server_tokens_per_second))
+        rates += [rate] if rate.points else []
+        speeds += [speed] if speed.points else []
+    axis, ticks = "requests at once", sorted({float(k) for arms in groups.values() for k in arms})
+    if rates:
+        said = "A line that rises means that answers vary more under load. Whiskers are 95% ranges."
+        yield Plot(f"Pairs that differ in {level}{probe}", said, axis, rates, ticks, is_share=True)
+    if speeds:
+        said = "What the server gains from taking more requests at once."
+        yield Plot(f"Tokens a second, in all{probe}", said, axis, speeds, ticks)
+
+
+def _in_flight(report: Report) -> Iterator[Plot]:
+    titles = arm_titles(report)
+    for detail in report.details:
+        if not detail.one_token and any(count > 1.5 for _, count in detail.in_flight):
+            yield Plot(
+                "Requests in flight",
+                f"The load that the server really had: {titles[detail.title]}. A dip is a time"
+                " when less was tested.",
+                "seconds",
+                [Series(detail.title, detail.in_flight, dots=False)],
+            )

@@ -1,0 +1,52 @@
+"""Rates, and the contrasts between them, in words."""
+
+from askagain.render.summary import Bar
+from askagain.schema.formatting import counted, listed, p_text, percent, span
+from askagain.schema.rates import Contrast, Interval, Rate
+
+
+def rate_text(rate: Rate) -> str:
+    """A rate with its one interval, or a zero with its labelled bound."""
+    if rate.rate is None or rate.shown is None:
+        return "no rate"
+    scope = ", on these prompts only" if rate.these_prompts_only else ""
+    if rate.rate:
+        return f"{percent(rate.rate)} ({span(rate.shown)}{scope})"
+    is_grouped = rate.families < rate.prompts
+    units = counted(rate.families, "family") if is_grouped else counted(rate.prompts, "prompt")
+    return f"0% (at most {percent(rate.shown[1])}{scope or f', from {units}'})"
+
+
+def share_bar(label: str, share: float | None, spread: Interval | None) -> Bar:
+    if share is None or spread is None:
+        return Bar(label, 0, "no rate")
+    low, high = map(percent, spread)
+    ranged = f"{low.removesuffix('%')}–{high}" if spread[0] else f"up to {high}"
+    return Bar(label, share, percent(share), spread, ranged)
+
+
+def noisier_text(contrast: Contrast) -> str:
+    """The test is stricter than a 95% interval, so one is given only where the test agrees."""
+    gap, p = contrast.rate_difference, p_text(contrast.p_noisier)
+    figures = f"{contrast.a} {percent(gap.a)}, {contrast.b} {percent(gap.b)}"
+    if contrast.noisier == "inconclusive":
+        return f"These tries cannot tell: {figures}."
+    if contrast.noisier == "not_seen":
+        return f"Too close to say: {figures} ({p})."
+    return (
+        f"Yes, {contrast.a if gap.difference > 0 else contrast.b} varies more: {figures}. The"
+        f" difference is {100 * gap.difference:+.1f} points ({100 * gap.ci[0]:+.1f} to"
+        f" {100 * gap.ci[1]:+.1f}, {p})."
+    )
+
+
+def changed_text(contrast: Contrast) -> str:
+    p = p_text(contrast.p_value)
+    if contrast.changed == "inconclusive":
+        return f"These tries cannot tell: {contrast.why_inconclusive}."
+    if contrast.changed == "not_seen":
+        return f"No more than noise explains: {percent(contrast.cross_rate)} of pairs across ({p})."
+    return (
+        f"Yes: {rate_text(contrast.cross)} of pairs across the two differ, {p}. Most on:"
+        f" {listed(contrast.changed_prompts)}."
+    )

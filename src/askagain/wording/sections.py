@@ -1,0 +1,111 @@
+"""What every summary of a report has, beside what its feature says."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from askagain.render.blocks import Code, Paragraph
+from askagain.render.summary import Part, Section, Summary
+from askagain.schema.pages import Detail
+from askagain.schema.report import Report, RunWarning
+from askagain.wording import tables
+from askagain.wording.caveats import caveats_of, labels_of
+from askagain.wording.conditions import arm_titles
+from askagain.wording.forks import fork_example, fork_text
+from askagain.wording.similarity import similarity_parts
+
+_MOST_ROWS = 200
+_LEGEND = (
+    "An arm is one condition. A level is what was compared: the outcome, the exact text, the"
+    " reasoning, or the model's token probabilities (logprobs)."
+)
+_FOOTNOTE = (
+    "Intervals are two-sided 95%. Seeing no disagreement does not prove that there is none. "
+    "A contrast is evidence about what was varied, not proof of a mechanism. "
+    "The command askagain verify recomputes these figures from the run file."
+)
+
+
+def completed(own: Summary, report: Report, warnings: Sequence[RunWarning]) -> Summary:
+    """`warnings` are those of the report that the feature does not put in words of its own."""
+    labels = labels_of(report)
+    evidence = [Paragraph(each.message, each.code, "warning") for each in report.warnings]
+    explained = [Paragraph(note) for note in labels.values() if note]
+    sections = [
+        *own.sections,
+        Section("Similarity", list(similarity_parts(report)), is_open=True),
+        tabled("Contrasts", tables.contrasts(report)),
+        Section("Warnings", evidence),
+        Section("Conditions", [*explained, tables.conditions(report), quiet(_FOOTNOTE)]),
+    ]
+    return replace(
+        own,
+        labels=list(labels),
+        caveats=caveats_of(warnings, own.caveats),
+        notes=[*own.notes, *report.notes],
+        sections=[section for section in sections if section.parts],
+        digests=[report.run_sha256, *own.digests],
+    )
+
+
+def quiet(text: str) -> Paragraph:
+    return Paragraph(text, tone="quiet")
+
+
+def tabled(title: str, rows: Iterable[tables.Cells], *after: Part) -> Section:
+    """With no rows it has no parts, and is left out."""
+    table = tables.table_of(rows)
+    return Section(title, [table, *after] if table else [])
+
+
+def every_response(report: Report) -> Section:
+    titles = arm_titles(report)
+
+    def titled(detail: Detail) -> Detail:
+        meaning, name = titles[detail.title], detail.title
+        title = meaning if len(titles) == 1 or meaning == name else f"{meaning} (arm {name})"
+        return detail.model_copy(update={"title": title})
+
+    return Section("Every response", list(map(titled, report.details)), is_open=True)
+
+
+def measurements(report: Report, *, of_these_prompts: bool = False) -> Iterator[Section]:
+    """With `of_these_prompts`, no interval speaks of other prompts than those that were sent."""
+    levels = tables.levels_of(report, of_these_prompts=of_these_prompts)
+    yield tabled("Arms", tables.arms(report), quiet(_LEGEND))
+    yield tabled("Rates", tables.rates(levels))
+    if not of_these_prompts:
+        yield tabled("All intervals", tables.all_intervals(levels))
+    yield tabled("Rates with some pairs left out", tables.partial_rates(levels))
+    yield tabled("Divergence curve (descriptive, no interval)", tables.curves(levels))
+    yield tabled("Outcomes", tables.outcomes(report))
+    yield tabled("Rates within each backend or resumed part", tables.shares_of_arms(report))
+    yield tabled("Load and speed", tables.load(report))
+    yield Section("Least stable prompts", list(_least_stable(report)))
+    yield Section("Where answers part", list(_forks(report)))
+
+
+def _least_stable(report: Report) -> Iterator[Part]:
+    for name, arm in report.arms.items():
+        for level, each in arm.levels.items():
+            if not each.rate or (name != report.headline.arm and level != report.headline.level):
+                continue
+            most = min(_MOST_ROWS, each.prompts_disagreeing or 0)
+            said = f"by {level}, {most:,} of its {each.prompts:,} prompts."
+            yield Paragraph(said, f"Arm {name}")
+            families = tables.families(each, _MOST_ROWS) if each.families < each.prompts else ()
+            yield from filter(None, map(tables.table_of, (tables.prompts(each, most), families)))
+
+
+def _forks(report: Report) -> Iterator[Part]:
+    if report.forks:
+        arm = report.forks[0].arm
+        yield quiet(f"In arm {arm}: {arm_titles(report)[arm]}.")
+    for fork in report.forks:
+        yield Paragraph(fork_text(fork), fork.prompt_id)
+        yield from [fork_example(fork)] if fork.reading != "drift_only" else []
+        yield from [Code([fork.curl])] if fork.curl else []
+    if (drift := report.arms[report.headline.arm].drift) and drift.prompts:
+        yield quiet(
+            f"Responses with the same text had different logprobs on {drift.prompts:,} of the"
+            f" prompts, by up to {drift.largest:.2g} nats."
+        )

@@ -1,0 +1,5 @@
+from askagain.reporting import summary_of
+
+
+def verdict_of(report):
+    return summary_of(report).headline
