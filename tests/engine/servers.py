@@ -5,6 +5,8 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -74,6 +76,22 @@ def ollama_server(gguf):
             capture_output=True,
         )
         yield host
+
+
+@contextlib.contextmanager
+def flawed_server(bug):
+    """The real model with one of `flawed.bugs.BUGS` planted, on one core."""
+    port = free_port()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        serving(
+            [sys.executable, "-m", "tests.engine.flawed", bug, str(port)],
+            f"http://127.0.0.1:{port}/health",
+            Path(folder, "flawed.log"),
+            os.environ | {"PYTHONPATH": str(HERE.parents[1])},
+        ),
+    ):
+        yield f"127.0.0.1:{port}"
 
 
 def _answers(url):

@@ -1,0 +1,81 @@
+"""The planted bugs. To add one, override a point of `Sound` and name the class in `BUGS`.
+
+A `request` is an `engine.Request`. A `kv` holds keys and then values, and its last four axes are
+(2, heads, tokens, width). A hook returns what the server is to use, and leaves its input unchanged.
+"""
+
+import numpy as np
+
+from .rounding import rounded
+
+
+class Sound:
+    """Only rounding."""
+
+    def started(self, request):
+        """A request joins the batch, with its cached tokens loaded. Mark or damage it here."""
+
+    def positions(self, request, positions):
+        """Where the tokens of this step are placed, for the rotary embedding."""
+        return positions
+
+    def written(self, request, layer, kv):
+        """The keys and values of this step's tokens, on their way into the request's memory."""
+        return kv
+
+    def visible(self, request, layer, kv, batch):
+        """The keys and values that a request attends to. This step's tokens must come last."""
+        return kv
+
+    def layer_output(self, request, layer, rows, batch):
+        """The hidden state of this step's tokens after a layer."""
+        return rows
+
+    def logits(self, request, logits, batch):
+        """The logits of the token about to be generated."""
+        return logits
+
+    def stored(self, request, block):
+        """A block of the prompt, of all layers, on its way into the cache. None stores nothing."""
+        return block
+
+
+class Position(Sound):
+    """After a cache hit, new tokens are placed 8 positions late."""
+
+    def positions(self, request, positions):
+        return positions + 8 if request.cached else positions
+
+    def stored(self, request, block):
+        return None if request.cached else block
+
+
+class Lossy(Sound):
+    """The prompt cache keeps keys and values in 4 bits."""
+
+    def stored(self, request, block):
+        step = rounded(np.abs(block).max(axis=-1, keepdims=True) / 7)
+        return rounded(rounded(block / step).round() * step)
+
+
+class Mask(Sound):
+    """In a batch, a request also attends to the last 4 tokens of its neighbour."""
+
+    def visible(self, request, layer, kv, batch):
+        neighbour = batch[batch.index(request) - 1]
+        if neighbour is request or neighbour.length <= 4:
+            return kv
+        leaked = neighbour.kv[layer, :, :, neighbour.length - 4 : neighbour.length]
+        return np.concatenate([leaked, kv], axis=2)
+
+
+class Window(Sound):
+    """While generating, a request sees only its first 4 and last 48 tokens. It repeats exactly."""
+
+    def visible(self, request, layer, kv, batch):
+        if not request.generated or kv.shape[2] <= 52:
+            return kv
+        return np.concatenate([kv[:, :, :4], kv[:, :, -48:]], axis=2)
+
+
+BUGS = {"none": Sound, "position": Position, "lossy": Lossy, "mask": Mask, "window": Window}
