@@ -27,6 +27,14 @@ def backend_namer(run: Run) -> Namer | None:
     return lambda response: " / ".join(getattr(response, name) or "unnamed" for name in changed)
 
 
+def are_comparable(a: Response, b: Response) -> bool:
+    """From one backend, as far as they say, and with no resume between them."""
+    names = zip(
+        (a.provider, a.model, a.fingerprint), (b.provider, b.model, b.fingerprint), strict=True
+    )
+    return a.part == b.part and all(x == y or None in (x, y) for x, y in names)
+
+
 def backend_rates(results: ArmResults, namer: Namer | None) -> list[BackendRate]:
     if namer is None:
         return []

@@ -18,7 +18,6 @@ from askagain.analysis.rates import level_report, mean_rate, observed
 from askagain.analysis.resumes import part_rates
 from askagain.analysis.scores import score_of, why_no_score
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
-from askagain.analysis.staged.findings import staged_conclusions
 from askagain.analysis.traces import trace_report
 from askagain.analysis.traffic import load_of
 from askagain.analysis.warnings.answers import lacks_outcomes
@@ -27,7 +26,7 @@ from askagain.schema.base import Level
 from askagain.schema.findings import Conclusions, Reproduction
 from askagain.schema.plan import AuditRole
 from askagain.schema.rates import ArmReport, Rate
-from askagain.schema.report import Headline, Report, ReportOptions, RunWarning
+from askagain.schema.report import Headline, Report, ReportOptions
 from askagain.schema.run import Figure, Figures, Run
 from askagain.version import __version__
 
@@ -47,7 +46,8 @@ def build_report(
 ) -> Report:
     by_arm, namer = results_by_arm(run), backend_namer(run)
     arms = {name: arm_report(results, namer) for name, results in by_arm.items()}
-    warnings = run_warnings(run, by_arm, arms)
+    concluded, reproduction = _diagnosed(run)
+    warnings = run_warnings(run.model_copy(update={"conclusions": concluded}), by_arm, arms)
     lead = by_arm[run.headline_arm]
     similarity = similarities(lead, embedded) if options.similarity else {}
     if (sameness := sameness_warning(similarity)) and all(
@@ -69,7 +69,6 @@ def build_report(
         for s in telling
         if s.arm.role not in ("many_seeds", "one_seed") and (forks := forks_of(s))
     )
-    concluded, reproduction = _diagnosed(run, by_arm, arms, warnings)
     # After a leak, any answer may hold a stranger's text.
     quotes = all(warning.code != "leak" for warning in warnings)
     scores = {name: score for name, each in by_arm.items() if (score := score_of(each))}
@@ -109,7 +108,7 @@ def build_report(
         notes=[
             *run.notes,
             *([_REDACTED] if run.redacted else []),
-            *([_AS_STORED] if run.conclusions else []),
+            *([_AS_STORED] if run.conclusions and run.redacted and run.is_search else []),
             *_grid_notes(by_arm),
             *filter(None, [why_no_score(lead)]),
         ],
@@ -124,15 +123,10 @@ def _within(by_arm: dict[str, ArmResults], level: Level) -> Rate:
     return mean_rate([one for each in rated for one in observed(each, each.counts(level))])
 
 
-def _diagnosed(
-    run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport], warnings: list[RunWarning]
-) -> tuple[Conclusions | None, Reproduction | None]:
-    if run.kind != "diagnosis":
-        return None, None
-    if not run.is_search:
-        return staged_conclusions(run, by_arm, arms, warnings), None
-    if run.redacted and run.conclusions:
-        return run.conclusions, None
+def _diagnosed(run: Run) -> tuple[Conclusions | None, Reproduction | None]:
+    """A run that lacks what they are worked out from has come with its conclusions."""
+    if not run.is_search or (run.redacted and run.conclusions):
+        return run.conclusions if run.kind == "diagnosis" else None, None
     standing = Standing(Ledger.of(run))
     concluded = conclusions_of(standing)
     return concluded, reproduction_for(standing, concluded.findings)

@@ -9,6 +9,7 @@ from askagain.analysis.report import figures_of
 from askagain.errors import InputError
 from askagain.files.paths import name_to_share
 from askagain.files.writing import refuse_existing
+from askagain.migration.conclusions import stored_conclusions
 from askagain.option_names import option_at
 from askagain.outcomes.scoring import choose_scoring, scored
 from askagain.schema.run import Run
@@ -28,23 +29,30 @@ def load(run: RunLike) -> Run:
     """Open a run file or a journal. A run is returned as it is."""
     if isinstance(run, Run):
         return run
-    loaded = for_analysis(run)
+    loaded = _opened(Path(run))
     watch(loaded, loaded.actual_sha256)
     return loaded
 
 
-def for_analysis(run: RunLike) -> Run:
+def for_analysis(given: RunLike) -> Run:
     """A working copy of the run, whose digest is taken once, now."""
-    if not isinstance(run, Run):
-        run = read_run(Path(run))
-        if run.trace and run.is_from_journal:
-            seal(settled(run))
-        elif run.figures is None and run.outcome and run.intact and not run.redacted:
-            # Outcomes are applied when a run ends, so a journal has none. Its grader is not here.
-            name = run.outcome.name if run.outcome.source == "builtin" else None
-            run = scored(run, choose_scoring(name, None))
-            seal(run)
-    return working_copy(run, run.actual_sha256)
+    run = given if isinstance(given, Run) else _opened(Path(given))
+    run = working_copy(run, run.actual_sha256)
+    if run.kind == "diagnosis" and not run.is_search:
+        run.conclusions = stored_conclusions(run)
+    return run
+
+
+def _opened(path: Path) -> Run:
+    """What is done as a run ends has not been done to a journal. Its grader is not here."""
+    run = read_run(path)
+    if run.trace and run.is_from_journal:
+        seal(settled(run))
+    elif run.figures is None and run.outcome and run.intact and not run.redacted:
+        name = run.outcome.name if run.outcome.source == "builtin" else None
+        run = scored(run, choose_scoring(name, None))
+        seal(run)
+    return run
 
 
 def for_comparison(given: RunLike) -> Run:

@@ -8,7 +8,7 @@ from askagain.schema.base import Json, Level, Model, sparse
 from askagain.schema.findings import Conclusions
 from askagain.schema.plan import Arm, Prompt, Spec, Step, StepTaken
 from askagain.schema.response import Count, Exchange, Response
-from askagain.schema.sealing import Seal, current_digest, digest, watch
+from askagain.schema.sealing import Sealed, digest, watch
 from askagain.schema.traces import Trace
 from askagain.schema.upgrades import RUN_FORMAT, is_outdated, upgraded
 from askagain.schema.volleys import Earlier
@@ -83,7 +83,7 @@ class Figures(Model):
     rates: list[Figure]
 
 
-class Run(Model):
+class Run(Sealed):
     format: Literal["askagain-run"] = "askagain-run"
     version: Literal[2] = 2
     tool_version: str
@@ -125,22 +125,12 @@ class Run(Model):
     )
     sha256: str = Field("", description="Catches accidents and edits, not a forger.")
 
-    _seal: Seal | None = PrivateAttr(None)
     _is_from_journal: bool = PrivateAttr(False)
 
     @property
     def is_from_journal(self) -> bool:
         """A journal has no digest, so this run's was taken as it was read."""
         return self._is_from_journal
-
-    @property
-    def actual_sha256(self) -> str:
-        """The digest of the content now. An edit, in the file or in memory, changes it."""
-        return current_digest(self)
-
-    @property
-    def intact(self) -> bool:
-        return self.actual_sha256 == self.sha256
 
     def arm(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)

@@ -2,16 +2,15 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from pydantic import PrivateAttr
 from pydantic_core import to_json
 
-from askagain.schema.base import Json, canonical
+from askagain.schema.base import Json, Model, canonical
 from askagain.schema.floats import whole_floats
+from askagain.schema.response import Response
 from askagain.schema.tokens import Tokens
-
-if TYPE_CHECKING:
-    from askagain.schema.run import Run
 
 _EXCHANGES = ("responses", "resent", "filler")
 _REQUEST_HOLDERS = ("spec", "arms", "prompts")
@@ -24,6 +23,33 @@ class Seal(NamedTuple):
     """Of the document in its own version, so it cannot be computed again from an upgraded run."""
     fingerprint: str | None
     """Of the run in memory. None for a working copy, which never leaves askagain."""
+
+
+class Sealed(Model):
+    """What a run is to this module, which it therefore need not import."""
+
+    if TYPE_CHECKING:
+        responses: list[Response]
+        sha256: str
+
+    _seal: Seal | None = PrivateAttr(None)
+
+    @property
+    def actual_sha256(self) -> str:
+        """The digest of the content now. An edit, in the file or in memory, changes it."""
+        if self._seal and (
+            not self._seal.fingerprint or self._seal.fingerprint == _fingerprint(self)
+        ):
+            return self._seal.digest
+        was_never_sealed = self._seal is None and not self.sha256
+        return "" if was_never_sealed else digest_of(self)
+
+    @property
+    def intact(self) -> bool:
+        return self.actual_sha256 == self.sha256
+
+
+S = TypeVar("S", bound=Sealed)
 
 
 def digest(document: Json, responses: Iterable[bytes] | None = None) -> str:
@@ -45,7 +71,7 @@ def digest(document: Json, responses: Iterable[bytes] | None = None) -> str:
     return hasher.hexdigest()
 
 
-def head_of(run: "Run") -> Json:
+def head_of(run: Sealed) -> Json:
     """The run's document with no responses in it, and no digest."""
     head = run.model_dump(mode="json", exclude={*_EXCHANGES, "whole_floats", "sha256"})
     head["responses"] = []
@@ -55,7 +81,7 @@ def head_of(run: "Run") -> Json:
     return head | {"whole_floats": places}
 
 
-def records_of(run: "Run") -> Iterator[Json]:
+def records_of(run: Sealed) -> Iterator[Json]:
     """The responses, one at a time. Defaults are left out, and identical tokens are stored once."""
     first_with: dict[bytes, int] = {}
     for index, response in enumerate(run.responses):
@@ -69,35 +95,28 @@ def records_of(run: "Run") -> Iterator[Json]:
         yield record
 
 
-def digest_of(run: "Run") -> str:
+def digest_of(run: Sealed) -> str:
     return digest(head_of(run), (canonical(record).encode() for record in records_of(run)))
 
 
-def seal(run: "Run") -> None:
+def seal(run: Sealed) -> None:
     run.sha256 = digest_of(run)
     watch(run, run.sha256)
 
 
-def watch(run: "Run", its_digest: str) -> None:
+def watch(run: Sealed, its_digest: str) -> None:
     """The run has this digest for as long as nobody changes it."""
     run._seal = Seal(its_digest, _fingerprint(run))
 
 
-def working_copy(run: "Run", its_digest: str) -> "Run":
+def working_copy(run: S, its_digest: str) -> S:
     """A copy that keeps this digest when analysis rescores it or picks another headline."""
     copy = run.model_copy()
     copy._seal = Seal(its_digest, None)
     return copy
 
 
-def current_digest(run: "Run") -> str:
-    if run._seal and (run._seal.fingerprint is None or run._seal.fingerprint == _fingerprint(run)):
-        return run._seal.digest
-    was_never_sealed = run._seal is None and not run.sha256
-    return "" if was_never_sealed else digest_of(run)
-
-
-def _fingerprint(run: "Run") -> str:
+def _fingerprint(run: Sealed) -> str:
     head = run.model_dump_json(exclude={"responses", "sha256"})
     hasher = hashlib.sha256(head.encode())
     for response in run.responses:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.backends import are_comparable
 from askagain.difference.leaks import Leaks
 from askagain.difference.measuring import Difference, difference_of, said_by
 from askagain.difference.requests import samples
@@ -214,14 +215,6 @@ class Ledger:
 
 def is_answer(response: Response) -> bool:
     return response.error is None and not response.filtered
-
-
-def are_comparable(a: Response, b: Response) -> bool:
-    """From one backend, as far as they say, and with no resume between them."""
-    names = zip(
-        (a.provider, a.model, a.fingerprint), (b.provider, b.model, b.fingerprint), strict=True
-    )
-    return a.part == b.part and all(x == y or None in (x, y) for x, y in names)
 
 
 def hits_among(units: Iterable[Unit], floor: float) -> list[Unit]:

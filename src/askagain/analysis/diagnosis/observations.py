@@ -1,7 +1,7 @@
 """The findings that are observed and not tested: alone, first, and what is around the engine."""
 
-from askagain.analysis.backends import backend_namer
-from askagain.analysis.diagnosis.ledger import Ledger, Shot, are_comparable, is_answer
+from askagain.analysis.backends import are_comparable, backend_namer
+from askagain.analysis.diagnosis.ledger import Ledger, Shot, is_answer
 from askagain.analysis.diagnosis.pairs import most_telling, pair_of
 from askagain.analysis.diagnosis.standing import Standing
 from askagain.analysis.diagnosis.tested import kind_among, none_of

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.diagnosis.ledger import Ledger, are_comparable
+from askagain.analysis.backends import are_comparable
 from askagain.analysis.positions import variants_of
 from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.whole_run import Arms, Results
@@ -38,11 +38,12 @@ class _Stray(NamedTuple):
 
 
 def leak(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
-    if run.redacted:
-        words, count = set(run.conclusions.symptom.leaked if run.conclusions else ()), None
-    else:
-        found = _leaks(run, by_arm)
-        words, count = {word for each in found for word in each}, len(found)
+    found = [] if run.redacted else _leaks(run, by_arm)
+    # A diagnosis knows each response's usual answer, so it may have seen more.
+    diagnosed = set(run.conclusions.symptom.leaked if run.conclusions else ())
+    words = {word for each in found for word in each}
+    count = len(found) if words >= diagnosed else None
+    words |= diagnosed
     if not words:
         return None
     which = counted(count, "response") if count else "Some responses"
@@ -100,13 +101,10 @@ def _leaks(run: Run, by_arm: Results) -> list[tuple[str, ...]]:
     for results in by_arm.values():
         for response in results.scorable if run.filler else ():
             found[id(response)] = leaks.canary_in(response, results.prompts[response.prompt_id])
-    if run.is_search:
-        found |= {id(s.response): s.shift.leaked for s in Ledger.of(run).shots if s.shift}
-    else:
-        for (results, response, usual, _), shift in _shifts(run, by_arm):
-            if shift.in_text and not (shift.is_near_tie or found.get(id(response))):
-                prompt = results.prompts[response.prompt_id]
-                found[id(response)] = leaks.prompt_in(response, prompt, usual)
+    for (results, response, usual, _), shift in () if run.is_search else _shifts(run, by_arm):
+        if shift.in_text and not (shift.is_near_tie or found.get(id(response))):
+            prompt = results.prompts[response.prompt_id]
+            found[id(response)] = leaks.prompt_in(response, prompt, usual)
     return [words for words in found.values() if words]
 
 

@@ -26,7 +26,7 @@ def partial_run(run: Run, _: Results, arms: Arms) -> Sighting | None:
     if run.status == "complete":
         return None
     is_a_check = run.spec is not None and "max_rate" in run.spec.settings
-    is_resumable = run.kind in ("audit", "diagnosis") and not is_a_check
+    is_resumable = run.kind not in ("fingerprint", "import") and not is_a_check
     done = sum(arm.requests for arm in arms.values())
     planned = sum(arm.planned for arm in arms.values())
     return Sighting(

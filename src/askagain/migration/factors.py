@@ -1,19 +1,31 @@
-"""The findings `alone`, `cache` and `stream`."""
+"""The findings `alone`, `load`, `cache` and `stream`."""
+
+import math
 
 from askagain.analysis import ALPHA
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.first_responses import first_responses
 from askagain.analysis.rates import fixed_rate, observation
-from askagain.analysis.staged.judging import NOT_RUN, finding_of, judge
-from askagain.analysis.staged.trials import ALPHAS, STAGES, Evidence, rate_text
+from askagain.analysis.traffic import load_of
 from askagain.engines.catalogue import engine_named
+from askagain.migration.trials import (
+    ALPHAS,
+    NOT_RUN,
+    STAGES,
+    StagedArms,
+    finding_of,
+    judgement_of,
+    rate_text,
+)
 from askagain.schema.base import Level
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import counted, p_text, percent
 from askagain.stats.intervals import clopper_pearson
 
+_SERIAL = 1.5
 
-def alone(evidence: Evidence) -> Finding:
+
+def alone(evidence: StagedArms) -> Finding:
     rates = [
         (results, level, fixed_rate([observation("", counts) for counts in strata.values()]))
         for results in evidence.arms("reference")
@@ -39,7 +51,7 @@ def _telling(results: ArmResults, level: Level, rate: tuple[float, object]) -> t
     return share > 0, level == "text", not results.arm.one_token
 
 
-def cache(evidence: Evidence) -> Finding:
+def cache(evidence: StagedArms) -> Finding:
     warm = (
         evidence.arms("warm")
         if evidence.bypassed
@@ -59,7 +71,7 @@ def cache(evidence: Evidence) -> Finding:
         return Finding(code="cache", status="untested", evidence=said)
     if not evidence.bypassed:
         return _cache_by_order(evidence)
-    judgement = judge(evidence, "cache", "warm")
+    judgement = judgement_of(evidence, "cache", "warm")
     if judgement is None:
         return Finding(code="cache", status="untested", evidence=NOT_RUN)
     finding = finding_of("cache", judgement, "when warm", "when cold", "the prompt cache")
@@ -70,10 +82,10 @@ def cache(evidence: Evidence) -> Finding:
     return finding
 
 
-def stream(evidence: Evidence) -> Finding:
+def stream(evidence: StagedArms) -> Finding:
     if any(change.field == "stream" for change in evidence.run.preflight):
         return Finding(code="stream", status="untested", evidence="The server refuses to stream.")
-    judgement = judge(evidence, "stream", "stream")
+    judgement = judgement_of(evidence, "stream", "stream")
     if judgement is None:
         return Finding(code="stream", status="untested", evidence=NOT_RUN)
     ways = ("when streamed", "when plain")
@@ -81,7 +93,7 @@ def stream(evidence: Evidence) -> Finding:
     return finding_of("stream", judgement, here, there, "streaming")
 
 
-def _cache_by_order(evidence: Evidence) -> Finding:
+def _cache_by_order(evidence: StagedArms) -> Finding:
     weaker = (
         " The cache cannot be bypassed here, so first responses stand in for cold ones, which is"
         " weaker."
@@ -128,3 +140,63 @@ def _cache_by_order(evidence: Evidence) -> Finding:
         said += f" (at most {percent(finding.upper_bound)}), no more than any other response."
     finding.evidence = said + weaker
     return finding
+
+
+def load(evidence: StagedArms) -> Finding:
+    judgement = judgement_of(evidence, "load", "load")
+    if judgement is None:
+        return Finding(code="load", status="untested", evidence=NOT_RUN)
+    top = judgement.trial.results.arm
+    finding = finding_of("load", judgement, f"at K={top.k}", "alone", "load")
+    report = load_of(evidence.headline)
+    at_once = (
+        evidence.run.server.slots or report.generating_mean
+        if report.queued
+        else report.in_flight_mean
+    )
+    # With a cache that cannot be bypassed, taking turns alone changes what is cached.
+    if (
+        at_once is not None
+        and at_once < _SERIAL
+        and not (evidence.bypassed and finding.status == "found")
+    ):
+        said = "The server worked on one request at a time, so it never met any load."
+        if judgement.status == "not_seen":
+            said += f" {finding.evidence}"
+        else:
+            said += (
+                " Responses still differed, which is consistent with prompts displacing each other"
+                f" from the cache. {judgement.trial.figures('in turns', 'back to back')}"
+            )
+        return Finding(code="load", status="untested", evidence=said)
+    if finding.status == "found":
+        _descend(evidence, finding, top.k or 1)
+    elif report.is_saturated:
+        finding.evidence += " The client was saturated, so the load that was reached is unknown."
+    elif at_once is not None and at_once < 0.75 * (top.k or 1):
+        finding.evidence += (
+            f" Only about {at_once:.0f} were served at once, so higher load is untested."
+        )
+    return finding
+
+
+def _descend(evidence: StagedArms, finding: Finding, top: int) -> None:
+    """Say from which K load shows. This follows a finding, so it needs no share of the 1%."""
+    ladder = evidence.arms("ladder")
+    rungs = {
+        s.arm.k or 1: [t for level in s.levels if (t := evidence.trial(s, level))] for s in ladder
+    }
+    if len(rungs) < math.ceil(math.log2(top)) - 1 or not all(rungs.values()):
+        finding.evidence += " The ladder of lower K is unfinished or unscorable."
+        return
+    alpha = ALPHA / (2 * max(sum(map(len, rungs.values())), 1))
+    lowest = min(
+        (k for k, trials in rungs.items() if any(t.p_value <= alpha for t in trials)), default=top
+    )
+    finding.from_k = lowest
+    finding.evidence += f" Seen from K={lowest}"
+    if below := max((k for k in rungs if k < lowest), default=None):
+        hints = any(t.differs and not evidence.is_noisy_alone(t.level) for t in rungs[below])
+        is_unsure = hints or all(trial.is_blind(alpha) for trial in rungs[below])
+        finding.evidence += f"; {'inconclusive' if is_unsure else 'not seen'} at K={below}"
+    finding.evidence += "."

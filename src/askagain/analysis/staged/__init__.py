@@ -1,1 +1,0 @@
-"""The findings of a staged diagnosis, which is what format version 1 stores."""
