@@ -10,7 +10,6 @@ from askagain.errors import AskagainError, EndpointError, InputError
 from askagain.version import __version__
 
 if TYPE_CHECKING:
-    from askagain.api.alike import measure_alike, measure_alike_async
     from askagain.api.analysing import analyse, compare, verify, write_report
     from askagain.api.gating import check, pin
     from askagain.api.importing import import_responses
@@ -30,11 +29,14 @@ if TYPE_CHECKING:
         measure_both_async,
         plan,
     )
+    from askagain.api.several_servers import measure_alike, measure_alike_async
     from askagain.api.storing import load, redact, save
     from askagain.api.tracing import trace, trace_async
     from askagain.endpoint.target import Endpoint
-    from askagain.measuring.cost import Cost
-    from askagain.measuring.events import (
+    from askagain.options import Settings
+    from askagain.prompts.loading import load_prompts
+    from askagain.runner.cost import Cost
+    from askagain.runner.events import (
         Confirmed,
         Event,
         Finished,
@@ -42,8 +44,6 @@ if TYPE_CHECKING:
         ProgramFailed,
         Progress,
     )
-    from askagain.options import Settings
-    from askagain.prompts.loading import load_prompts
     from askagain.schema.baseline import Baseline, CheckResult, Gate, Verification
     from askagain.schema.comparisons import ChangedAnswer, Comparison
     from askagain.schema.findings import Finding
@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from askagain.schema.run import Run
 
 _HOMES = {
-    "api.alike": "measure_alike measure_alike_async",
+    "api.several_servers": "measure_alike measure_alike_async",
     "api.live_gating": "check_endpoint check_endpoint_async pin_endpoint pin_endpoint_async",
     "schema.comparisons": "ChangedAnswer Comparison",
     "api.analysing": "analyse compare verify write_report",
@@ -67,8 +67,8 @@ _HOMES = {
     ),
     "api.storing": "load redact save",
     "endpoint.target": "Endpoint",
-    "measuring.cost": "Cost",
-    "measuring.events": "Confirmed Event Finished Planned ProgramFailed Progress",
+    "runner.cost": "Cost",
+    "runner.events": "Confirmed Event Finished Planned ProgramFailed Progress",
     "options": "Settings",
     "prompts.loading": "load_prompts",
     "schema.plan": "Arm Prompt PromptSet",

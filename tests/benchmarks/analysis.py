@@ -10,8 +10,8 @@ import numpy as np
 
 import askagain
 from askagain.analysis.forks import forks_of
-from askagain.analysis.gates.checking import results_of_arm
 from askagain.analysis.rates import level_report
+from askagain.gate.checking import results_of_arm
 from askagain.schema.tokens import Tokens
 from tests.support import coverage
 from tests.support.commands import ROOT

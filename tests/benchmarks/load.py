@@ -11,7 +11,7 @@ import aiohttp
 import httpx
 
 import askagain
-from askagain.measuring.resources import allow_connections
+from askagain.runner.resources import allow_connections
 from tests.support.commands import COMMAND, started
 
 ROUNDS = 8

@@ -3,7 +3,7 @@
 import random
 from statistics import fmean, stdev
 
-from askagain.analysis.scores import score_difference, score_of
+from askagain.evaluations.scores import score_difference, score_of
 from tests.support.evaluations import chances_of, graded, results, true_sd
 
 ITEMS, TRIALS = 200, 500

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import askagain
+from askagain.diagnosis.search.probing import Prober
 from askagain.dialects import MODULES
-from askagain.experiments.diagnosis.probing import Prober
 from askagain.simulator import Behaviour, Simulator
 from tests.support.clock import simulated
 from tests.support.hostile import HOSTILE

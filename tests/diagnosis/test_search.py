@@ -234,7 +234,7 @@ def test_a_prompt_may_have_an_id_like_those_of_askagains_own(prompt_id):
 
 def test_deciding_a_step_reads_no_journal_and_builds_no_report(monkeypatch):
     reads = []
-    monkeypatch.setattr("askagain.analysis.report.Report", None)
+    monkeypatch.setattr("askagain.reporting.building.Report", None)
     monkeypatch.setattr(
         "askagain.store.journal.parse_journal",
         lambda *given: reads.append(1) or parse_journal(*given),

@@ -5,8 +5,8 @@ import pytest
 import askagain
 from askagain.analysis.arm_results import results_by_arm
 from askagain.api.conducting import Job, conduct
-from askagain.measuring.endpoint_target import EndpointTarget
-from askagain.measuring.experiment import Done, Experiment
+from askagain.runner.experiment import Done, Experiment
+from askagain.runner.sending.endpoint_target import EndpointTarget
 from askagain.schema.plan import Arm, Prompt, Step
 from askagain.simulator import Behaviour
 from tests.support.clock import simulated

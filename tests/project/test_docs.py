@@ -6,8 +6,8 @@ import jsonschema
 import pytest
 
 import askagain
-from askagain.analysis.diagnosis.conclusions import CODES
 from askagain.analysis.warnings.registry import WARNINGS
+from askagain.diagnosis.findings.conclusions import CODES
 from tests.project.reference import generated
 from tests.support.commands import EXAMPLE_RUNS, ROOT
 from tests.support.summaries import verdict_of

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import askagain
-from askagain.measuring.requests import distinct_requests
+from askagain.runner.requests import distinct_requests
 
 FOLDER = Path(__file__).parent / "requests"
 SAVINGS = {

@@ -10,7 +10,7 @@ from PIL import Image, ImageChops
 import askagain
 from askagain.render import canvas
 from askagain.render.card import card_png
-from askagain.reporting import summary_of
+from askagain.reporting.summaries import summary_of
 from askagain.schema.formatting import percent
 from tests.support.hostile import hostile_run
 from tests.support.runs import ERROR, make_run, steady

@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import askagain
-from askagain.reporting import summary_of
+from askagain.reporting.summaries import summary_of
 from askagain.simulator import Behaviour
 from tests.support.clock import on_test_clock, simulated
 from tests.support.commands import EXAMPLE_RUNS, ROOT, rows_taken

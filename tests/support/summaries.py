@@ -1,4 +1,4 @@
-from askagain.reporting import summary_of
+from askagain.reporting.summaries import summary_of
 
 
 def verdict_of(report):

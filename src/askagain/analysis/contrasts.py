@@ -9,7 +9,7 @@ from askagain.analysis.arm_results import ArmResults, Counts
 from askagain.analysis.rates import FEWEST_FAMILIES, Observation, by_family, mean_rate, observation
 from askagain.schema.base import Level
 from askagain.schema.formatting import counted, listed
-from askagain.schema.rates import Contrast, Delta, Rate, Verdict
+from askagain.schema.rates import Contrast, Difference, Rate, Verdict
 from askagain.stats import intervals, permutation, standard
 from askagain.stats.pairs import cross_rate
 
@@ -122,13 +122,13 @@ def paired_interval(differences: Sequence[tuple[str, float]]) -> intervals.Inter
     return (low, high) if high - low > 1e-12 else None
 
 
-def _rate_difference(pairings: Sequence[Pairing], a: Rate, b: Rate) -> Delta:
+def _rate_difference(pairings: Sequence[Pairing], a: Rate, b: Rate) -> Difference:
     assert a.rate is not None and b.rate is not None and a.ci and b.ci
     differences = [
         (e.family, observation("", e.a).rate - observation("", e.b).rate) for e in pairings
     ]
     ci = paired_interval(differences) or intervals.difference_interval(a.rate, a.ci, b.rate, b.ci)
-    return Delta(a=a.rate, b=b.rate, difference=a.rate - b.rate, ci=ci)
+    return Difference(a=a.rate, b=b.rate, difference=a.rate - b.rate, ci=ci)
 
 
 def _began(results: ArmResults) -> int:

@@ -14,7 +14,7 @@ Sides = list[tuple[Counts, Counts]]
 """By prompt, its variants before a break and after it."""
 
 
-class Change(NamedTuple):
+class ChangeOnResume(NamedTuple):
     arms: tuple[str, ...]
     prompts: int
     """That were answered on both sides of the break."""
@@ -22,7 +22,7 @@ class Change(NamedTuple):
     """Of those, the ones on which the commonest answer is another."""
 
 
-def change_on_resume(run: Run, by_arm: dict[str, ArmResults]) -> Change | None:
+def change_on_resume(run: Run, by_arm: dict[str, ArmResults]) -> ChangeOnResume | None:
     if not run.breaks:
         return None
     usable = {name: each for name, each in by_arm.items() if not each.arm.vary_seed}
@@ -44,7 +44,7 @@ def change_on_resume(run: Run, by_arm: dict[str, ArmResults]) -> Change | None:
             if is_shown or _is_plain(sides):
                 changed = sum(a.most_common(1)[0][0] != b.most_common(1)[0][0] for a, b in sides)
                 names = tuple(dict.fromkeys([before.arm.name, after.arm.name]))
-                return Change(names, len(sides), changed)
+                return ChangeOnResume(names, len(sides), changed)
     return None
 
 

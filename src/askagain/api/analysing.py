@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from askagain import limits
-from askagain.analysis.comparison import Side, compared
-from askagain.analysis.gates.checking import results_of_arm
-from askagain.analysis.report import build_report
 from askagain.analysis.similarity import Embedded, compared_responses
-from askagain.analysis.verification.claims import verify_report, verify_run
-from askagain.api.storing import RunLike, file_name, for_analysis, for_comparison
+from askagain.api.storing import RunLike, file_name, for_analysis, for_comparison, read_own
+from askagain.comparison.comparing import Side, compared
 from askagain.errors import InputError
 from askagain.files.writing import write_atomically
+from askagain.gate.checking import results_of_arm
 from askagain.option_names import either, option
 from askagain.options import Grader
 from askagain.outcomes.scoring import choose_scoring, scored
+from askagain.reporting.building import build_report
+from askagain.reporting.verification.claims import verify_report, verify_run
 from askagain.schema.base import Json
 from askagain.schema.baseline import Verification
 from askagain.schema.formatting import listed
@@ -35,7 +35,7 @@ _OPTIONAL_FILES = ("ladder.svg", "similarity.svg", "issue.md", "repro.py")
 
 def _in_a_notebook(report: Report) -> str:
     from askagain.render.page import framed_page
-    from askagain.reporting import summary_of
+    from askagain.reporting.summaries import summary_of
 
     return framed_page(summary_of(report))
 
@@ -122,7 +122,7 @@ def write_report(report: Report, folder: str | Path) -> list[Path]:
     from askagain.diagnosis.handover import handover_files
     from askagain.render.files import drawn_files
     from askagain.render.json import json_report
-    from askagain.reporting import summary_of
+    from askagain.reporting.summaries import summary_of
 
     summary = summary_of(report)
     texts = {"report.json": json_report(report), **handover_files(report, summary.headline)}
@@ -154,7 +154,9 @@ def verify(
     if report is None:
         return result
     given = (
-        report.model_dump(mode="json") if isinstance(report, Report) else read_report(Path(report))
+        report.model_dump(mode="json")
+        if isinstance(report, Report)
+        else read_own(read_report, Path(report), "report")
     )
     options = validated(ReportOptions, given.get("options"), "The report")
     comparison = _part(given, "comparison")

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from askagain.api.storing import with_figures
 from askagain.errors import AskagainError, EndpointError, InputError
-from askagain.measuring.events import Event, Finished, Listener, Progress, ignore
-from askagain.measuring.experiment import Done, Experiment
-from askagain.measuring.planning import draft_of, drop_alike
-from askagain.measuring.recorder import now
-from askagain.measuring.resources import fewer_collections
-from askagain.measuring.resuming import resumed
-from askagain.measuring.runner import run_experiment
-from askagain.measuring.target import Stop, Target
+from askagain.runner.events import Event, Finished, Listener, Progress, ignore
+from askagain.runner.experiment import Done, Experiment
+from askagain.runner.loop import run_experiment
+from askagain.runner.planning import draft_of, drop_alike
+from askagain.runner.recorder import now
+from askagain.runner.resources import fewer_collections
+from askagain.runner.resuming import resumed
+from askagain.runner.target import Stop, Target
 from askagain.schema.run import Run
 from askagain.store.destination import Destination, claimed
 from askagain.store.journal import Journal, read_journal

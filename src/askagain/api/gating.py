@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from askagain.analysis.gates.checking import check_run, gated_results
-from askagain.analysis.gates.pinning import baseline_of
-from askagain.api.storing import RunLike, for_analysis, why_outdated
+from askagain.api.storing import RunLike, for_analysis, load_baseline, why_outdated
 from askagain.errors import InputError
 from askagain.files.writing import refuse_unwritable
+from askagain.gate.checking import check_run, gated_results
+from askagain.gate.pinning import baseline_of
 from askagain.option_names import option, option_at
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult, Gate
-from askagain.store.baselines import holds_answers, is_baseline, read_baseline, write_baseline
+from askagain.store.baselines import holds_answers, is_baseline, write_baseline
 
 
 def pin(
@@ -60,7 +60,7 @@ def check(
     arm: str | None = None,
 ) -> CheckResult:
     """Hold a run against a largest rate, a baseline, or both."""
-    pinned = read_baseline(Path(baseline)) if isinstance(baseline, str | Path) else baseline
+    pinned = None if baseline is None else load_baseline(baseline)
     loaded = for_analysis(run)
     result = check_run(
         loaded, max_rate=max_rate, baseline=pinned, exact=exact, level=level, arm=arm

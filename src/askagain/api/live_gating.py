@@ -4,31 +4,32 @@ from pathlib import Path
 from typing import Unpack
 
 from askagain import limits
-from askagain.analysis.comparison import same_outcome
-from askagain.analysis.gates.checking import check_options, check_run, results_of_arm
-from askagain.analysis.gates.pinning import baseline_of
-from askagain.analysis.gates.pins import Pins
-from askagain.analysis.gates.policy import Policy
-from askagain.analysis.matching import content_keys
 from askagain.analysis.traffic import spent_in
 from askagain.api.blocking import blocking
 from askagain.api.conducting import Job, conduct
 from askagain.api.gating import refuse_other_file
 from askagain.api.running import checked_inputs, for_endpoint, refuse_replanning
+from askagain.api.storing import load_baseline
+from askagain.comparison.comparing import same_outcome
+from askagain.comparison.fingerprint import Fingerprint, with_short_answers
+from askagain.comparison.matching import content_keys
 from askagain.endpoint.target import Endpoint
 from askagain.errors import EndpointError, InputError
-from askagain.experiments import stored_plans
-from askagain.experiments.fingerprint import Fingerprint, with_short_answers
-from askagain.experiments.gates import BaselineCheck, RateCheck
-from askagain.measuring.endpoint_target import EndpointTarget
-from askagain.measuring.events import Listener, ignore
-from askagain.measuring.experiment import Experiment
-from askagain.measuring.planning import draft_of
-from askagain.measuring.settings import checked
+from askagain.gate.checking import check_options, check_run, results_of_arm
+from askagain.gate.experiments import BaselineCheck, RateCheck
+from askagain.gate.pinning import baseline_of
+from askagain.gate.pins import Pins
+from askagain.gate.policy import Policy
 from askagain.option_names import either, option, option_at
 from askagain.options import Settings
 from askagain.prompts.builtin import DEFAULT, NAMES
 from askagain.prompts.loading import PromptSource
+from askagain.runner import stored_plans
+from askagain.runner.events import Listener, ignore
+from askagain.runner.experiment import Experiment
+from askagain.runner.planning import draft_of
+from askagain.runner.sending.endpoint_target import EndpointTarget
+from askagain.runner.settings import checked
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult
 from askagain.schema.formatting import counted
@@ -200,7 +201,7 @@ def _check_against(baseline: Baseline, exact: bool, level: Level | None) -> None
 
 
 def _with_answers(given: Baseline | str | Path) -> Baseline:
-    baseline = given if isinstance(given, Baseline) else read_baseline(Path(given))
+    baseline = load_baseline(given)
     if not baseline.runs:
         raise InputError(
             "That baseline was pinned from a run file, so it holds no prompts to send. Pin the"

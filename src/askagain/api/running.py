@@ -8,23 +8,23 @@ from typing import Unpack
 from askagain.api.blocking import blocking
 from askagain.api.conducting import Job, conduct, conduct_all
 from askagain.api.storing import RunLike, file_name, for_analysis
+from askagain.audit.experiment import Audit
+from askagain.diagnosis.search.experiment import Diagnosis, default_prompts
+from askagain.diagnosis.search.recheck import Recheck
 from askagain.dialects import MODULES
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
-from askagain.experiments.audit import Audit
-from askagain.experiments.diagnosis.diagnosis import Diagnosis, default_prompts
-from askagain.experiments.diagnosis.recheck import Recheck
-from askagain.measuring.endpoint_target import EndpointTarget
-from askagain.measuring.events import Listener, Planned, ignore
-from askagain.measuring.experiment import Experiment
-from askagain.measuring.planning import draft_of, fix_requests
-from askagain.measuring.routing import routed
-from askagain.measuring.settings import checked, for_apis
 from askagain.option_names import either, option
 from askagain.options import Settings
 from askagain.prompts.builtin import DEFAULT
 from askagain.prompts.loading import PromptSource, load_prompts
 from askagain.prompts.system_file import with_system_file
+from askagain.runner.events import Listener, Planned, ignore
+from askagain.runner.experiment import Experiment
+from askagain.runner.planning import draft_of, fix_requests
+from askagain.runner.routing import routed
+from askagain.runner.sending.endpoint_target import EndpointTarget
+from askagain.runner.settings import checked, for_apis
 from askagain.schema.plan import PromptSet
 from askagain.schema.run import Run
 

@@ -1,17 +1,21 @@
 """Runs to and from files."""
 
+import shlex
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
-from askagain.analysis.diagnosis.conclusions import conclusions_of
-from askagain.analysis.diagnosis.ledger import Ledger
-from askagain.analysis.diagnosis.standing import Standing
-from askagain.analysis.report import figures_of
+from askagain.analysis.arm_reports import figures_of
+from askagain.diagnosis.findings.conclusions import conclusions_of
+from askagain.diagnosis.findings.evidence import Evidence
+from askagain.diagnosis.findings.so_far import SoFar
+from askagain.diagnosis.migration.conclusions import stored_conclusions
 from askagain.errors import InputError
 from askagain.files.paths import name_to_share
 from askagain.files.writing import refuse_existing
-from askagain.migration.conclusions import stored_conclusions
-from askagain.option_names import option_at
+from askagain.option_names import either, option_at
 from askagain.outcomes.scoring import choose_scoring, scored
+from askagain.schema.baseline import Baseline
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal, watch, working_copy
 from askagain.store.baselines import is_baseline, read_baseline
@@ -20,9 +24,10 @@ from askagain.store.journal import journal_path
 from askagain.store.loading import newer_journal, read_run
 from askagain.store.redaction import redacted
 from askagain.store.runfile import write_run
-from askagain.tracing.summaries import settled
+from askagain.tracing.endings import settled
 
 RunLike = Run | str | Path
+T = TypeVar("T")
 
 
 def load(run: RunLike) -> Run:
@@ -43,9 +48,34 @@ def for_analysis(given: RunLike) -> Run:
     return run
 
 
+def read_own(read: Callable[[Path], T], path: Path, expected: str) -> T:
+    """One of askagain's files. Another tool's results are not damaged, only not yet imported."""
+    try:
+        return read(path)
+    except InputError:
+        # Slow to import, and a sound file has no use for it.
+        from askagain.evaluations.importing.reading import importable_kind
+
+        if not (kind := importable_kind(path)):
+            raise
+    out = path.absolute().name.partition(".")[0] + "-run.json"
+    command = shlex.join(["askagain", "import", str(path), "--out", out])
+    remedy = either(command, f"import_responses({str(path)!r})")
+    then = "" if expected == "run" else f", and make the {expected} from that run"
+    raise InputError(
+        f"{path} is {kind}, not an askagain {expected} file. Import it first{then}: {remedy}"
+    )
+
+
+def load_baseline(given: Baseline | str | Path) -> Baseline:
+    if isinstance(given, Baseline):
+        return given
+    return read_own(read_baseline, Path(given), "baseline")
+
+
 def _opened(path: Path) -> Run:
     """What is done as a run ends has not been done to a journal. Its grader is not here."""
-    run = read_run(path)
+    run = read_own(read_run, path, "run")
     if run.trace and run.is_from_journal:
         seal(settled(run))
     elif run.figures is None and run.outcome and run.intact and not run.redacted:
@@ -94,7 +124,7 @@ def redact(run: RunLike) -> Run:
     """A copy without prompts, response text, tokens or outcome values, and with the same rates."""
     whole = _unaltered(for_analysis(run))
     if whole.is_search and not whole.redacted:
-        whole.conclusions = conclusions_of(Standing(Ledger.of(whole)))
+        whole.conclusions = conclusions_of(SoFar(Evidence.of(whole)))
     copy = redacted(whole)
     seal(copy)
     return copy

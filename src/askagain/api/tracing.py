@@ -9,8 +9,8 @@ from askagain.api.conducting import Job, conduct
 from askagain.api.running import as_endpoint
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
-from askagain.measuring.events import Listener, ignore
 from askagain.option_names import option
+from askagain.runner.events import Listener, ignore
 from askagain.schema.run import Run
 from askagain.schema.traces import TASK
 from askagain.tracing.program_target import ProgramTarget

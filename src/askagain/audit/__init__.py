@@ -1,1 +1,1 @@
-"""An audit: how often identical requests get different answers."""
+"""`run`: how often answers differ, under load and alone."""

@@ -61,7 +61,7 @@ def refuse_live_options(flags: Flags, why: str, but: Collection[str] = ()) -> No
 
 def options_as_typed(flags: Flags, *holders: type) -> list[str]:
     """For a command to paste, so quoted for a shell, with a variable for each header."""
-    from askagain.analysis.diagnosis.recheck import header_option
+    from askagain.diagnosis.findings.commands import header_option
 
     words = []
     for holder in holders:

@@ -10,14 +10,14 @@ from askagain import limits
 from askagain.cli import arguments, options
 from askagain.cli.command import CHANGES, MOST_USED, Command, path_option
 from askagain.cli.declared import options_of, takes
-from askagain.cli.sides import Server, sides_from
+from askagain.cli.sides import UrlSide, sides_from
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.files.paths import name_to_share
 from askagain.options import FILES, SCHEDULE, PromptOptions
 
 if TYPE_CHECKING:
-    from askagain.measuring.events import Planned
+    from askagain.runner.events import Planned
     from askagain.schema.run import Run
 
 app = typer.Typer()
@@ -114,16 +114,16 @@ def compare(
     else:
         results.show(report, Names("", folder=str(folder), sides=_titles(parsed)), verbose)
     results.exit_if_unusable(
-        [r for r, s in zip(runs, parsed, strict=True) if isinstance(s, Server)]
+        [r for r, s in zip(runs, parsed, strict=True) if isinstance(s, UrlSide)]
     )
 
 
-def _titles(sides: Sequence[Path | Server]) -> list[str | None]:
+def _titles(sides: Sequence[Path | UrlSide]) -> list[str | None]:
     return [side.name if isinstance(side, Path) else side.endpoint.public_url for side in sides]
 
 
 def _runs(
-    sides: Sequence[Path | Server],
+    sides: Sequence[Path | UrlSide],
     folder: Path | None,
     flags: arguments.Flags,
     *,
@@ -132,14 +132,15 @@ def _runs(
     verbose: bool,
 ) -> "list[Run]":
     """The files are opened first, so that a bad one costs no request."""
-    from askagain.api import alike, storing
+    from askagain.api import several_servers as alike
+    from askagain.api import storing
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher, show_plan
     from askagain.prompts.builtin import DEFAULT
 
     named = dict(zip(ascii_uppercase, sides, strict=False))
     runs = {n: storing.for_comparison(side) for n, side in named.items() if isinstance(side, Path)}
-    servers = {name: side for name, side in named.items() if isinstance(side, Server)}
+    servers = {name: side for name, side in named.items() if isinstance(side, UrlSide)}
     if not servers:
         arguments.refuse_live_options(flags, "and every side is a file. Leave it out.", _SCORING)
         return list(runs.values())

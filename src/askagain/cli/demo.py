@@ -35,7 +35,7 @@ def _act(name: str, plant: list[str], measure: Any, **how: Any) -> "Summary":
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
     from askagain.endpoint.target import Endpoint
-    from askagain.reporting import summary_of
+    from askagain.reporting.summaries import summary_of
     from askagain.simulator import Behaviour, Simulator
     from askagain.simulator.script import SCRIPT
 

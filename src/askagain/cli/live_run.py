@@ -14,9 +14,9 @@ from askagain.cli import results
 from askagain.cli.output import say, tell
 from askagain.cli.watcher import Watcher, in_full
 from askagain.errors import INTERRUPTED
-from askagain.measuring.events import Finished, Listener, Planned
-from askagain.measuring.requests import distinct_requests
 from askagain.render.blocks import Paragraph
+from askagain.runner.events import Finished, Listener, Planned
+from askagain.runner.requests import distinct_requests
 from askagain.wording import plan
 from askagain.wording.commands import Names
 

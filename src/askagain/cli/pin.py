@@ -59,12 +59,12 @@ def pin(
     With --base-url, the baseline holds the prompts, settings and answers as text, and no key or
     URL. From a RUN file, it holds only digests.
     """
-    from askagain.analysis.gates.pins import summary_of
     from askagain.api import gating
     from askagain.api.live_gating import pin_endpoint_async
     from askagain.cli import live_run, output
     from askagain.cli.watcher import Watcher
     from askagain.gate import pin_summary
+    from askagain.gate.pins import summary_of
     from askagain.prompts.builtin import DEFAULT
     from askagain.wording.commands import path_word, url_option
 

@@ -8,7 +8,7 @@ from askagain.api.analysing import analyse
 from askagain.cli.output import complain, say_summary
 from askagain.errors import INTERRUPTED, EndpointError, InputError
 from askagain.render.json import json_report
-from askagain.reporting import summary_of
+from askagain.reporting.summaries import summary_of
 from askagain.schema.report import Report
 from askagain.schema.run import Run
 from askagain.wording.commands import Names

@@ -69,8 +69,8 @@ def run(
     from askagain.api import running
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
-    from askagain.measuring.events import Listener
     from askagain.prompts.builtin import DEFAULT
+    from askagain.runner.events import Listener
     from askagain.wording.commands import Names
 
     endpoint, second = arguments.endpoint_from(flags, dry_run=dry_run), None

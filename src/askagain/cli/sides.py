@@ -15,16 +15,16 @@ _URL = re.compile(r"://|^[^/\\]*:\d+(/|$)|^localhost(/|$)|^[\w-]+(\.[\w-]+)+/(.*
 
 
 @dataclass(frozen=True)
-class Server:
+class UrlSide:
     endpoint: Endpoint
     label: str | None
 
 
 def sides_from(
     words: Sequence[str], flags: Flags, labels: Sequence[str], dry_run: bool
-) -> list[Path | Server]:
+) -> list[Path | UrlSide]:
     """The default key, and any header, go to the first URL alone."""
-    sides: list[Path | Server] = []
+    sides: list[Path | UrlSide] = []
     servers = 0
     for word in words:
         url, *pairs = _OPTION.split(word)
@@ -43,7 +43,7 @@ def sides_from(
         endpoint = endpoint_from({**flags, **own, "base_url": url}, dry_run=dry_run)
         if servers:
             endpoint = replace(endpoint, api_key_env=own.get("api_key_env"), headers={})
-        sides.append(Server(endpoint, label))
+        sides.append(UrlSide(endpoint, label))
         servers += 1
     if len(labels) > servers:
         raise InputError(

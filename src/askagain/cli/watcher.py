@@ -8,10 +8,10 @@ from askagain.cli.output import tell
 from askagain.cli.progress import Meter
 from askagain.cli.whole_run import WholeRun
 from askagain.diagnosis.verdict import TITLES
-from askagain.measuring.events import Confirmed, Event, Finished, Planned, ProgramFailed, Progress
-from askagain.measuring.requests import dialect_of
 from askagain.render.blocks import Block, Paragraph, Row
 from askagain.render.terminal import make_console, show
+from askagain.runner.events import Confirmed, Event, Finished, Planned, ProgramFailed, Progress
+from askagain.runner.requests import dialect_of
 from askagain.schema.run import Run
 from askagain.wording import plan
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from askagain.measuring.events import Progress
+from askagain.runner.events import Progress
 from askagain.schema.run import Run
 
 

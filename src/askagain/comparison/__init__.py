@@ -1,1 +1,1 @@
-"""A comparison: how far apart two or more servers are."""
+"""`compare`: how far apart two servers are, and whether rounding explains that."""

@@ -5,7 +5,7 @@ from askagain.render.blocks import Table
 from askagain.render.summary import Section
 from askagain.schema.comparisons import Comparison
 from askagain.schema.formatting import clipped, value_text
-from askagain.schema.rates import Delta
+from askagain.schema.rates import Difference
 from askagain.wording.sections import quiet
 from askagain.wording.tables import NONE
 
@@ -25,7 +25,7 @@ def details(other: Comparison) -> Section:
     return Section(f"A against {other.side}", [table, quiet("Neither is ranked for quality.")])
 
 
-def _both(speed: Delta | None, side: str) -> str:
+def _both(speed: Difference | None, side: str) -> str:
     if speed is None:
         return "unknown"
     less = f"{speed.difference:+.3g} ({speed.ci[0]:+.3g} to {speed.ci[1]:+.3g})"

@@ -1,1 +1,1 @@
-"""A diagnosis: what a difference goes with, and whether it is fixed."""
+"""`diagnose`: what a difference goes with, of what kind it is, and whether a fix held."""

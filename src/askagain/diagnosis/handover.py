@@ -46,7 +46,7 @@ def _script(report: Report, reproduction: Reproduction) -> str:
     ]
     literal = pprint.pformat(plan, width=100, compact=True, sort_dicts=False)
     data = "".join(["BODIES = [\n", *(f"    {body},\n" for body in bodies), "]\nPLAN = ", literal])
-    source = (resources.files("askagain.render") / "repro_script.py").read_text(encoding="utf-8")
+    source = (resources.files("askagain.diagnosis") / "repro_script.py").read_text(encoding="utf-8")
     before, after = re.split(r"BODIES: .*\nPLAN: .*", re.sub(r" +# noqa.*", "", source))
     mark = "# Simulated: this was recorded on askagain's simulator.\n" if report.simulated else ""
     return before + mark + data.encode("ascii", "backslashreplace").decode() + after

@@ -1,6 +1,6 @@
 """What a diagnosis comes to, in a sentence or two."""
 
-from askagain.factors import FACTORS
+from askagain.diagnosis.factors import FACTORS
 from askagain.schema.findings import Against, DifferenceKind, Finding, FixVerdict, Symptom
 from askagain.schema.formatting import counted, listed
 from askagain.schema.report import Report

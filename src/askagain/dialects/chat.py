@@ -5,7 +5,7 @@ from typing import Any
 
 from askagain.dialects.dialect import Dialect
 from askagain.dialects.ollama_form import for_other_apis
-from askagain.dialects.reply import Call, Reply
+from askagain.dialects.reply import PartialToolCall, Reply
 from askagain.engines import replies
 from askagain.schema.base import Json
 
@@ -89,7 +89,9 @@ def _tool_call(delta: Json, reply: Reply) -> None:
         reply.keep_opaque(extra)
 
 
-def _continued(calls: list[Call], index: Any, call_id: Any, name: str) -> Call | None:
+def _continued(
+    calls: list[PartialToolCall], index: Any, call_id: Any, name: str
+) -> PartialToolCall | None:
     """The call that a delta adds to. Indexes may be missing or all 0, so ids count too."""
     for call in reversed(calls[-256:]):
         if index is not None and call.index not in (None, index):

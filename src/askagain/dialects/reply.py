@@ -22,7 +22,7 @@ _THINK = re.compile(
 
 
 @dataclass
-class Call:
+class PartialToolCall:
     """A tool call in the making."""
 
     index: Any = None
@@ -44,7 +44,7 @@ class Reply:
         self.is_whole = False
         """It came as one document with an answer in it, so it needs no finish reason."""
         self.failure: Failure | None = None
-        self.calls: list[Call] = []
+        self.calls: list[PartialToolCall] = []
         self.token_ids: list[int] = []
         """Those sent apart from the logprobs. They win, since logprobs may leave tokens out."""
         self._fields: Json = {}
@@ -75,14 +75,14 @@ class Reply:
     def add_reasoning(self, text: Any) -> None:
         self._add(self._reasoning, text)
 
-    def begin_call(self, name: Any = "", call_id: Any = None, index: Any = None) -> Call:
+    def begin_call(self, name: Any = "", call_id: Any = None, index: Any = None) -> PartialToolCall:
         if not isinstance(name, str):
             raise TypeError
-        self.calls.append(Call(index, call_id, name))
+        self.calls.append(PartialToolCall(index, call_id, name))
         self.generating = True
         return self.calls[-1]
 
-    def add_arguments(self, call: Call, arguments: Any) -> None:
+    def add_arguments(self, call: PartialToolCall, arguments: Any) -> None:
         """A piece of their text, or all of them as an object."""
         if arguments is not None:
             is_text = isinstance(arguments, str)

@@ -6,7 +6,7 @@ from askagain.dialects import neutral
 from askagain.dialects.dialect import CannotSendError, Certainty, Dialect
 from askagain.dialects.neutral import less, objects_in
 from askagain.dialects.ollama_form import for_other_apis
-from askagain.dialects.reply import Call, Reply
+from askagain.dialects.reply import PartialToolCall, Reply
 from askagain.engines.replies import error_in
 from askagain.schema.base import Json
 from askagain.schema.plan import CAP_FIELDS
@@ -207,13 +207,13 @@ def _is_call(item: Json) -> bool:
     return str(item.get("type")).endswith("_call")
 
 
-def _call_named(reply: Reply, *ids: Any) -> Call | None:
+def _call_named(reply: Reply, *ids: Any) -> PartialToolCall | None:
     """By its item's id or its own: llama.cpp's items have only the latter."""
     named = (c for c in reversed(reply.calls) for each in ids if each and each in (c.index, c.id))
     return next(named, None)
 
 
-def _begin_call(item: Json, reply: Reply) -> Call:
+def _begin_call(item: Json, reply: Reply) -> PartialToolCall:
     # Any other call is to one of the server's own tools, after which it goes on.
     if item["type"] in ("function_call", "custom_tool_call"):
         reply.held["awaits_result"] = True

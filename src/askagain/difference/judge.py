@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from askagain.difference.margins import NEAR_TIE_NATS
-from askagain.difference.measuring import Difference
+from askagain.difference.measuring import AnswerDifference
 from askagain.schema.findings import DifferenceKind
 
 _WIDE_NATS = 1.5
@@ -30,7 +30,7 @@ class Allowances:
         return max(_WIDE_NATS, _JITTERS_FOR_WIDE * self.jitter)
 
 
-def judge(difference: Difference, allowed: Allowances) -> DifferenceKind:
+def judge(difference: AnswerDifference, allowed: Allowances) -> DifferenceKind:
     if difference.leaked:
         return "leak"
     is_natural = allowed.loops or (allowed.samples and difference.repetition == "loop")
@@ -54,7 +54,7 @@ def judge(difference: Difference, allowed: Allowances) -> DifferenceKind:
     return "rounding" if choice.margin <= near_tie and choice.is_listed else "unknown"
 
 
-def jitter_of(differences: Iterable[Difference]) -> float:
+def jitter_of(differences: Iterable[AnswerDifference]) -> float:
     """But for the largest tenth."""
     gaps = sorted(each.gap for each in differences if each.gap and not each.in_text)
     return gaps[len(gaps) * 9 // 10] if gaps else 0.0

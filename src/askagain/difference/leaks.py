@@ -9,8 +9,9 @@ from askagain.schema.base import canonical
 from askagain.schema.plan import Prompt
 from askagain.schema.response import Response
 from askagain.schema.run import Run
-from askagain.volleys.company import CANARY
 
+CANARY = "quozzle"
+"""A made-up word. It is all through every other request, and in no answer that is sound."""
 ANOTHER_PROMPT = "(words of another of your prompts)"
 
 # So many words in a row do not come by chance. A shorter prompt must be there whole.

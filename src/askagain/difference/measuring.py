@@ -24,7 +24,7 @@ _NEGLIGIBLE = -15
 
 
 @dataclass(frozen=True)
-class Difference:
+class AnswerDifference:
     in_text: bool
     gap: float = 0.0
     """The most that a logprob moved, before any fork."""
@@ -82,18 +82,18 @@ def difference_of(
     samples: bool,
     by_logprobs: bool = True,
     leaked: tuple[str, ...] = (),
-) -> Difference | None:
+) -> AnswerDifference | None:
     """None where both are empty, since that is no agreement."""
     ours, theirs = said_by(response), said_by(usual)
     a, b = (response.tokens, usual.tokens) if by_logprobs else (None, None)
     if a and b and a.text and b.text:
         found = _from_logprobs(a, b)
     elif ours.strip() or theirs.strip():
-        found = Difference(False)
+        found = AnswerDifference(False)
     else:
         return None
     if ours == theirs:
-        return Difference(False, found.gap, found.gap_from, leaked=leaked)
+        return AnswerDifference(False, found.gap, found.gap_from, leaked=leaked)
     # A server may leave the tokens of a tool call or of reasoning undescribed.
     is_partly_told = (
         response.tool_calls or usual.tool_calls or response.reasoning != usual.reasoning
@@ -110,12 +110,12 @@ def difference_of(
     )
 
 
-def floor_over(shifts: Iterable[Difference], *, forks_too: bool = False) -> float:
+def floor_over(differences: Iterable[AnswerDifference], *, forks_too: bool = False) -> float:
     """The distance past which a response is more than a larger one of these.
 
     With `forks_too`, the forks at near ties that a drift in logprobs leads to are also under it.
     """
-    most = max((shift.distance for shift in shifts), default=0.0)
+    most = max((difference.distance for difference in differences), default=0.0)
     if most >= LOOP or not most:
         return most
     if most <= LOGPROBS_ONLY and not forks_too:
@@ -124,9 +124,9 @@ def floor_over(shifts: Iterable[Difference], *, forks_too: bool = False) -> floa
     return 1 + max(2 * nats, NEAR_TIE_NATS)
 
 
-def _from_logprobs(a: Tokens, b: Tokens) -> Difference:
+def _from_logprobs(a: Tokens, b: Tokens) -> AnswerDifference:
     if a.text == b.text and a.logprob == b.logprob and a.packed_top == b.packed_top:
-        return Difference(False)
+        return AnswerDifference(False)
     at = shared_length([a.text, b.text])
     tops_a, tops_b = a.first_top(at), b.first_top(at)
     gaps = [
@@ -137,7 +137,7 @@ def _from_logprobs(a: Tokens, b: Tokens) -> Difference:
         for i in range(at)
     ]
     has_fork = a.text != b.text
-    return Difference(
+    return AnswerDifference(
         in_text=has_fork,
         gap=max(gaps, default=0.0),
         gap_from=next((index for index, gap in enumerate(gaps) if gap), None),

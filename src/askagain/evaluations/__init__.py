@@ -1,1 +1,1 @@
-"""An evaluation: its score, and how far that moves from run to run."""
+"""`import`: results that were collected elsewhere, and how far their score moves."""

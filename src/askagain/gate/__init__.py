@@ -1,1 +1,1 @@
-"""A gate for CI: pinning a baseline, and checking against it."""
+"""`pin` and `check`: holding a run against a baseline or a limit."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from askagain.files.shell import in_bash_form, read_command
 from askagain.files.text import Source, with_plain_breaks
 from askagain.option_names import format_at
-from askagain.prompts.curl_calls import Call, calls_in
+from askagain.prompts.curl_calls import CurlOptions, calls_in
 from askagain.prompts.other_kinds import KEY_HEADER
 from askagain.schema.base import Json
 
@@ -41,7 +41,7 @@ class _Found:
     line: int
     start: int
     end: int
-    calls: list[Call]
+    calls: list[CurlOptions]
     """Those that ask a model."""
     fault: str | None = None
 

@@ -23,7 +23,7 @@ _UNKNOWN_VALUE = (
 
 
 @dataclass
-class Call:
+class CurlOptions:
     standard_input: str | None
     operands: list[str] = field(default_factory=list)
     """The URL, and any other word that belongs to no option."""
@@ -92,7 +92,7 @@ class Call:
         return f"the body is not valid JSON at its line {error.lineno} ({error.msg}). {remedy}"
 
 
-def calls_in(command: Command) -> Iterator[Call]:
+def calls_in(command: Command) -> Iterator[CurlOptions]:
     """Those that send a body."""
     for stage, words in enumerate(command.stages):
         starts = [at for at, word in enumerate(words) if _PROGRAM.fullmatch(word)]
@@ -101,11 +101,11 @@ def calls_in(command: Command) -> Iterator[Call]:
             yield from (call for call in calls if call.data)
 
 
-def _calls(arguments: list[str], standard_input: str | None) -> list[Call]:
-    calls = [Call(standard_input)]
+def _calls(arguments: list[str], standard_input: str | None) -> list[CurlOptions]:
+    calls = [CurlOptions(standard_input)]
     for name, value in options_in(arguments):
         if name == "next":
-            calls.append(Call(standard_input))
+            calls.append(CurlOptions(standard_input))
         elif name == "url":
             calls[-1].operands.append(value)
         elif name == "upload-file":

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from askagain.schema.base import Json, Level, Model
-from askagain.schema.rates import Delta, Interval
+from askagain.schema.rates import Difference, Interval
 from askagain.schema.scores import ScoreDifference
 from askagain.schema.traces import TraceReport
 
@@ -70,8 +70,8 @@ class Comparison(Distance):
     confounds: list[ConditionDifference] = Field(
         [], description="The differences that could change an answer, fingerprints included."
     )
-    latency: Delta | None
-    tokens_per_second: Delta | None = Field(description="Per request.")
+    latency: Difference | None
+    tokens_per_second: Difference | None = Field(description="Per request.")
     throughput: tuple[float, float] | None = Field(None, description="Of A and B, in tokens/s.")
     score: ScoreDifference | None = None
     trace: TraceReport | None = Field(None, description="Of run B.")

@@ -163,7 +163,7 @@ class ArmReport(Load):
     drift: Drift | None = None
 
 
-class Delta(Model):
+class Difference(Model):
     """A minus B."""
 
     a: float
@@ -181,7 +181,7 @@ class Contrast(Model):
     within_b: Rate
     cross_rate: float
     cross: Rate
-    rate_difference: Delta
+    rate_difference: Difference
     p_value: float = Field(description="The changed test. Read it with `changed`.")
     changed: Verdict
     changed_prompts: list[str]

@@ -12,7 +12,7 @@ from askagain.schema.rates import Rate
 from askagain.schema.response import Response
 
 End = Literal["finished", "crashed", "hung", "no_call", "call_failed", "interrupted"]
-Cause = Literal["endpoint", "request"]
+SplitCause = Literal["endpoint", "request"]
 
 TASK = "task"
 """The one prompt of a trace's arm. Its responses stand for whole runs of the program."""
@@ -61,7 +61,7 @@ class ProgramRun(Model):
 
 class Parting(NamedTuple):
     steps_before: int
-    cause: Cause
+    cause: SplitCause
     calls: list[Call | None]
     """Of each run that got so far. None where it had finished."""
 
@@ -116,7 +116,7 @@ class Way(Model):
 
 class Split(Model):
     step: int = Field(description="Counted from 1.")
-    cause: Cause
+    cause: SplitCause
     where: str | None = Field(None, description="The part of the request that differs.")
     is_reordered: bool = Field(False, description="It holds the same things in another order.")
     ways: list[Way] = Field([], description="The responses, or that part. The commonest first.")

@@ -11,7 +11,7 @@ from askagain.schema.base import Json, Model, sparse
 Company = Literal["alike", "sampling", "unseeded", "schema", "long", "cancelled", "own"]
 Before = Literal["itself", "other", "opening"]
 Purpose = Literal["screen", "confirm", "show", "shrink", "rehearse", "recheck"]
-Side = Literal["tried", "control", "anchor", "follow"]
+VolleyRole = Literal["tried", "control", "anchor", "follow"]
 
 
 class Setup(Model):
@@ -48,7 +48,7 @@ class Volley(Model):
     """Measured requests that go out together with their company, or in turn at K=1."""
 
     arm: str
-    side: Side = Field(description="A follow is the anchor of the volley just before it.")
+    side: VolleyRole = Field(description="A follow is the anchor of the volley just before it.")
     requests: list[tuple[str, NonNegativeInt]] = Field(
         min_length=1, description="Each one's prompt and repeat."
     )

@@ -12,7 +12,7 @@ from askagain.schema.floats import restore_at
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal
 from askagain.schema.upgrades import BASELINE_FORMAT
-from askagain.store.documents import checked_version, naming_other_files, validated
+from askagain.store.documents import checked_version, validated
 from askagain.store.parsing import parse_document
 from askagain.store.runfile import lines_of
 
@@ -36,9 +36,8 @@ def holds_answers(path: Path) -> bool:
 
 
 def read_baseline(path: Path) -> Baseline:
-    with naming_other_files(path, "baseline"):
-        document = parse_document(read_bytes(path, limits.INPUT_FILE_BYTES), str(path))
-        checked_version(document, str(path), BASELINE_FORMAT)
+    document = parse_document(read_bytes(path, limits.INPUT_FILE_BYTES), str(path))
+    checked_version(document, str(path), BASELINE_FORMAT)
     for run in document["runs"] if isinstance(document.get("runs"), list) else ():
         if isinstance(run, dict):
             restore_at(run, run.get("whole_floats"))

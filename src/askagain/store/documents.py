@@ -1,16 +1,13 @@
 """Checking a stored document's format, version and shape."""
 
 import gc
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from askagain.errors import InputError
-from askagain.option_names import either
 from askagain.schema.base import Json
 from askagain.schema.upgrades import newest_version
 
@@ -48,26 +45,6 @@ def upgrading(name: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise InputError(f"{name} is damaged: {error}. Get an unedited copy of the file.") from None
-
-
-@contextmanager
-def naming_other_files(path: Path, expected: str) -> Iterator[None]:
-    """Another tool's results are not damaged, only not yet imported."""
-    try:
-        yield
-    except InputError:
-        # Slow to import, and a sound file has no use for it.
-        from askagain.store.importing.reading import importable_kind
-
-        if not (kind := importable_kind(path)):
-            raise
-        out = path.absolute().name.partition(".")[0] + "-run.json"
-        command = shlex.join(["askagain", "import", str(path), "--out", out])
-        remedy = either(command, f"import_responses({str(path)!r})")
-        then = "" if expected == "run" else f", and make the {expected} from that run"
-        raise InputError(
-            f"{path} is {kind}, not an askagain {expected} file. Import it first{then}: {remedy}"
-        ) from None
 
 
 def validated(model: type[M], document: Any, name: str) -> M:

@@ -12,7 +12,7 @@ from askagain.option_names import option_at
 from askagain.schema.base import Json
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal
-from askagain.store.documents import check_format, collector_paused, naming_other_files
+from askagain.store.documents import check_format, collector_paused
 from askagain.store.journal import JOURNAL_START, journal_path, parse_journal
 from askagain.store.memory import largest_run_file
 from askagain.store.parsing import parse_document
@@ -32,7 +32,7 @@ def read_run(path: Path) -> Run:
         f" memory here and at most {limits.RUN_FILE_BYTES // limits.MIB:,}. Use a larger machine,"
         " or measure fewer or shorter answers, or without logprobs."
     )
-    with naming_other_files(path, "run"), opened(path, limit, refusal) as file, collector_paused():
+    with opened(path, limit, refusal) as file, collector_paused():
         if not file.peek(len(JOURNAL_START)).startswith(JOURNAL_START):
             return parse_run(file, str(path))
         run, _ = parse_journal(iter(file), str(path))
@@ -53,7 +53,6 @@ def newer_journal(path: Path, started_at: str | None) -> Path | None:
 
 
 def read_report(path: Path) -> Json:
-    with naming_other_files(path, "report"):
-        document = parse_document(read_bytes(path, limits.RUN_FILE_BYTES), str(path))
-        check_format(document, str(path), "askagain-report")
+    document = parse_document(read_bytes(path, limits.RUN_FILE_BYTES), str(path))
+    check_format(document, str(path), "askagain-report")
     return document

@@ -1,1 +1,1 @@
-"""Running a program several times, with askagain between it and its endpoint."""
+"""`trace` and `repeat`: a program or a function as the target, and where its runs part."""

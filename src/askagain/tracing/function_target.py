@@ -12,13 +12,13 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from askagain.errors import InputError
-from askagain.measuring.events import Listener
-from askagain.measuring.experiment import Experiment
-from askagain.measuring.recorder import Recorder
+from askagain.evaluations.importing.envelopes import unwrapped
 from askagain.outcomes.structured import normal_form
+from askagain.runner.events import Listener
+from askagain.runner.experiment import Experiment
+from askagain.runner.recorder import Recorder
 from askagain.schema.response import Failure, Response
 from askagain.schema.run import Run
-from askagain.store.importing.envelopes import unwrapped
 from askagain.tracing.repeats import RepeatedTarget
 
 

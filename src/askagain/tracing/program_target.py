@@ -9,19 +9,19 @@ from askagain.endpoint.client import Client
 from askagain.endpoint.discovery import identify, list_models
 from askagain.endpoint.target import Endpoint
 from askagain.engines.catalogue import SIMULATOR
-from askagain.measuring.events import Listener, ProgramFailed
-from askagain.measuring.experiment import Experiment
-from askagain.measuring.recorder import Recorder
+from askagain.runner.events import Listener, ProgramFailed
+from askagain.runner.experiment import Experiment
+from askagain.runner.recorder import Recorder
 from askagain.schema.base import short_digest
 from askagain.schema.response import Response
 from askagain.schema.run import OutcomeFunction, Run
 from askagain.schema.traces import ProgramRun, Trace
 from askagain.store.journal import ProgramEntry
 from askagain.tracing.calls import CallReader
+from askagain.tracing.endings import end_of, settled, summary_of
 from askagain.tracing.programs import Exit, Program
 from askagain.tracing.relay import Lane, Relay
 from askagain.tracing.repeats import RepeatedTarget
-from askagain.tracing.summaries import end_of, settled, summary_of
 
 
 class ProgramTarget(RepeatedTarget):

@@ -5,13 +5,13 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from askagain.measuring.cost import Cost
-from askagain.measuring.events import Listener
-from askagain.measuring.experiment import Done, Experiment
-from askagain.measuring.order import Batch, Turn
-from askagain.measuring.recorder import Recorder
-from askagain.measuring.target import Target
 from askagain.options import Settings
+from askagain.runner.cost import Cost
+from askagain.runner.events import Listener
+from askagain.runner.experiment import Done, Experiment
+from askagain.runner.order import Batch, Turn
+from askagain.runner.recorder import Recorder
+from askagain.runner.target import Target
 from askagain.schema.plan import Arm, Prompt, PromptSet, Step
 from askagain.schema.response import Response
 from askagain.schema.run import Kind, Run

@@ -12,7 +12,7 @@ from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.whole_run import Arms, Results
 from askagain.difference.judge import Allowances, jitter_of, judge
 from askagain.difference.leaks import Leaks
-from askagain.difference.measuring import Difference, difference_of, said_by
+from askagain.difference.measuring import AnswerDifference, difference_of, said_by
 from askagain.difference.repetition import repetition_in
 from askagain.difference.requests import has_penalty
 from askagain.schema.base import Json
@@ -58,34 +58,37 @@ def leak(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
 def corruption(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
     leaks = Leaks(run)
     # A canary explains a wide margin, and has a warning of its own.
-    shifts = [
-        (stray, shift)
-        for stray, shift in _shifts(run, by_arm)
+    differences = [
+        (stray, difference)
+        for stray, difference in _differences(run, by_arm)
         if not leaks.canary_in(stray.response, stray.prompt)
     ]
-    if not shifts:
+    if not differences:
         return None
     alone = {said_by(r) for each in by_arm.values() if each.arm.k == 1 for r in each.scorable}
-    usual = {said_by(answer) for (_, _, answer, _), _ in shifts}
+    usual = {said_by(answer) for (_, _, answer, _), _ in differences}
     allowed = Allowances(
-        jitter=jitter_of(shift for _, shift in shifts),
+        jitter=jitter_of(difference for _, difference in differences),
         loops=any(map(repetition_in, alone | usual)),
         # A server that takes unlikely tokens even when it is idle is sampling.
-        samples=any(shift.is_off_top and results.arm.k == 1 for (results, *_), shift in shifts),
+        samples=any(
+            difference.is_off_top and results.arm.k == 1
+            for (results, *_), difference in differences
+        ),
     )
     corrupt = [
-        (results.arm.name, response.prompt_id, shift)
-        for (results, response, _, sent), shift in shifts
-        if judge(shift, replace(allowed, has_penalty=has_penalty(run, sent))) == "corruption"
+        (results.arm.name, response.prompt_id, difference)
+        for (results, response, _, sent), difference in differences
+        if judge(difference, replace(allowed, has_penalty=has_penalty(run, sent))) == "corruption"
     ]
     if not corrupt:
         return None
     names, prompts, worst = zip(*corrupt, strict=True)
     signs = {
         "collapsed into repetition"
-        if shift.is_degenerate
+        if difference.is_degenerate
         else "left the usual one at a wide margin"
-        for shift in worst
+        for difference in worst
     }
     return Sighting(
         f"{counted(len(corrupt), 'answer')} {' or '.join(sorted(signs))}, on"
@@ -101,18 +104,20 @@ def _leaks(run: Run, by_arm: Results) -> list[tuple[str, ...]]:
     for results in by_arm.values():
         for response in results.scorable if run.filler else ():
             found[id(response)] = leaks.canary_in(response, results.prompts[response.prompt_id])
-    for (results, response, usual, _), shift in () if run.is_search else _shifts(run, by_arm):
-        if shift.in_text and not (shift.is_near_tie or found.get(id(response))):
+    for (results, response, usual, _), difference in (
+        () if run.is_search else _differences(run, by_arm)
+    ):
+        if difference.in_text and not (difference.is_near_tie or found.get(id(response))):
             prompt = results.prompts[response.prompt_id]
             found[id(response)] = leaks.prompt_in(response, prompt, usual)
     return [words for words in found.values() if words]
 
 
-def _shifts(run: Run, by_arm: Results) -> Iterator[tuple[_Stray, Difference]]:
+def _differences(run: Run, by_arm: Results) -> Iterator[tuple[_Stray, AnswerDifference]]:
     for stray in islice(_strays(by_arm), 0 if run.redacted else _MOST_WEIGHED):
         _, response, usual, _ = stray
-        if shift := difference_of(response, usual, samples=False):
-            yield stray, shift
+        if difference := difference_of(response, usual, samples=False):
+            yield stray, difference
 
 
 def _strays(by_arm: Results) -> Iterator[_Stray]:

@@ -1,1 +1,0 @@
-"""How far apart two servers are, and whether rounding explains that."""

@@ -1,1 +1,0 @@
-"""Holding a run against a limit or a baseline: pass, fail or inconclusive."""

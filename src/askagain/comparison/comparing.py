@@ -1,0 +1,230 @@
+"""Runs side by side. It says how they differ, never which is better."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from statistics import fmean
+from string import ascii_uppercase
+from typing import NamedTuple
+
+from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.conditions import (
+    comparable_conditions,
+    differences,
+    run_conditions,
+)
+from askagain.analysis.contrasts import Pairing, contrast, paired_interval
+from askagain.analysis.page.assembly import add_compared_page
+from askagain.comparison.answers import Answers, answers_of, used_cache
+from askagain.comparison.confounds import confound_warnings, confounds_of
+from askagain.comparison.matching import content_keys, matches
+from askagain.comparison.pairs import AnswerPair
+from askagain.comparison.verdict import distance_of
+from askagain.errors import InputError
+from askagain.evaluations.scores import score_difference
+from askagain.schema.base import Level
+from askagain.schema.comparisons import Comparison, PromptHistory
+from askagain.schema.formatting import clipped, counted
+from askagain.schema.rates import Contrast, Difference
+from askagain.schema.report import Report
+from askagain.schema.response import Response
+from askagain.schema.run import OutcomeFunction
+from askagain.stats.intervals import difference_interval, plain_bootstrap
+
+_PROMPT_SHOWN = 200
+
+Speed = Callable[[Response], float | None]
+
+
+def same_outcome(a: OutcomeFunction | None, b: OutcomeFunction | None) -> bool:
+    return a is not None and b is not None and (a.sha256 or a.name) == (b.sha256 or b.name)
+
+
+class Side(NamedTuple):
+    results: ArmResults
+    report: Report
+
+
+def compared(sides: Sequence[Side], *, with_details: bool) -> Report:
+    """The report of the first, with its contrasts replaced by those with the second."""
+    if any(side.results.run.redacted for side in sides):
+        raise InputError("A redacted run has no prompts to match. Compare the original run files.")
+    first, named = sides[0], list(zip(ascii_uppercase, sides, strict=False))
+    answers = [answers_of(side.results) for side in sides]
+    matched = [_shared(first.results, side.results, name) for name, side in named]
+    warnings = [
+        w.model_copy(
+            update={
+                key: f"Run {name}: {getattr(w, key)}" for key in ("message", "evidence", "summary")
+            }
+        )
+        for name, side in named
+        for w in side.report.warnings
+    ]
+    # After a leak, any answer may hold a stranger's text.
+    quotes = all(warning.code != "leak" for warning in warnings)
+    comparisons, all_contrasts = [], []
+    for (name, side), theirs, shared in list(zip(named, answers, matched, strict=True))[1:]:
+        a, b = first.results, side.results
+        pairs = [
+            AnswerPair(answers[0][p], theirs[q])
+            for p, q in shared.items()
+            if p in answers[0] and q in theirs
+        ]
+        all_contrasts.append([c for level in a.levels if (c := _contrast(a, b, shared, level))])
+        comparisons.append(_comparison(first, side, shared, pairs, all_contrasts[-1]))
+        comparisons[-1].side = name
+        comparisons[-1].changes = comparisons[-1].changes if quotes else []
+        warnings[:0] = confound_warnings(pairs, "A", name)
+    notes = list(first.report.notes)
+    if first.report.kind == "import" and not any(
+        prompt.body for prompt in first.results.prompts.values()
+    ):
+        notes.append("The imports hold no prompt text, so their prompts were matched by id.")
+    is_series = len(sides) > 2
+    report = first.report.model_copy(
+        update={
+            "simulated": any(side.report.simulated for side in sides),
+            "contrasts": all_contrasts[0],
+            "comparison": comparisons[0],
+            "comparisons": comparisons if is_series else [],
+            "history": list(_history(answers, matched)) if is_series else [],
+            "warnings": warnings,
+            "details": [],
+            "notes": notes,
+        }
+    )
+    if with_details:
+        add_compared_page(report, [side.results for side in sides], matched, quotes=quotes)
+    return report
+
+
+def _shared(a: ArmResults, b: ArmResults, name: str) -> dict[str, str]:
+    shared = matches(content_keys(a.prompts.values()), content_keys(b.prompts.values()))
+    if not shared:
+        raise InputError(
+            f"Runs A and {name} have no prompt in common; prompts are matched by content, system "
+            "message included. Measure both endpoints with the same prompts."
+        )
+    return shared
+
+
+def _comparison(
+    first: Side,
+    other: Side,
+    shared: dict[str, str],
+    pairs: list[AnswerPair],
+    contrasts: list[Contrast],
+) -> Comparison:
+    (a, report_a), (b, report_b) = first, other
+    distance = distance_of(pairs, used_cache=used_cache(a.run, a.arm) or used_cache(b.run, b.arm))
+    is_other_path = any(c.level == "outcome" and c.changed == "found" for c in contrasts)
+    if report_a.trace and report_b.trace and is_other_path:
+        distance.verdict = "different"
+        distance.why = "The paths differ more between the sides than within them."
+    one_sided = sum(bool(a.by_prompt[p]) != bool(b.by_prompt[q]) for p, q in shared.items())
+    if one_sided and distance.verdict in ("identical", "rounding"):
+        distance.why = f"Only one side answered {counted(one_sided, 'more prompt')}. {distance.why}"
+        distance.verdict = "undecided"
+    if doubt := _doubt(first) or _doubt(other):
+        distance.verdict, distance.why = "undecided", doubt
+    is_outcome = report_a.headline.level == report_b.headline.level == "outcome"
+    conditions_a = comparable_conditions(a.run, a.arm, report_a.options.model_label)
+    conditions_b = comparable_conditions(b.run, b.arm, report_b.options.model_label)
+    unlike = differences(conditions_a, conditions_b)
+    ours, theirs = (side.report.arms[side.results.arm.name] for side in (first, other))
+    speeds = ours.server_tokens_per_second, theirs.server_tokens_per_second
+    return Comparison(
+        **dict(distance),
+        run_sha256=report_b.run_sha256,
+        arm_a=a.arm.name,
+        arm_b=b.arm.name,
+        level="outcome" if is_outcome and any(c.level == "outcome" for c in contrasts) else "text",
+        prompts=len(shared),
+        only_in_a=len(a.prompts) - len(shared),
+        only_in_b=len(b.prompts) - len(shared),
+        conditions=run_conditions(b.run) | conditions_b,
+        cap_b=b.arm.cap,
+        differences=unlike,
+        confounds=confounds_of(pairs, unlike),
+        latency=_speed(a, b, shared, lambda response: response.seconds),
+        tokens_per_second=_speed(a, b, shared, _tokens_per_second),
+        throughput=(speeds[0], speeds[1]) if speeds[0] and speeds[1] else None,
+        score=score_difference(a, b, shared),
+        trace=report_b.trace,
+    )
+
+
+def _doubt(side: Side) -> str | None:
+    """Why its answers can bear no verdict."""
+    if why := side.results.too_many_errors:
+        return f"On one side, {why}."
+    if any(warning.code == "replayed" for warning in side.report.warnings):
+        return "On one side a response cache answered, so the engine was not measured."
+    return None
+
+
+def _history(
+    answers: list[dict[str, Answers]], matched: list[dict[str, str]]
+) -> Iterator[PromptHistory]:
+    """Each run against the last one before it that had an answer."""
+    for prompt_id, first in answers[0].items():
+        had = [
+            (name, theirs[shared[prompt_id]])
+            for name, theirs, shared in zip(ascii_uppercase, answers, matched, strict=False)
+            if shared.get(prompt_id) in theirs
+        ]
+        changed = [name for (_, a), (name, b) in pairwise(had) if AnswerPair(a, b).has_changed]
+        if changed and not first.is_sampled:
+            prompt = clipped(first.prompt.text, _PROMPT_SHOWN)
+            yield PromptHistory(prompt_id=prompt_id, prompt=prompt, changed_in=changed)
+
+
+def _contrast(
+    a: ArmResults, b: ArmResults, shared: dict[str, str], level: Level
+) -> Contrast | None:
+    if not a.can_contrast_with(b, level):
+        return None
+    if level == "outcome" and not same_outcome(a.run.outcome, b.run.outcome):
+        return None
+    ours, theirs = a.counts(level), b.counts(level)
+    pairings = [
+        Pairing(in_a, a.prompts[in_a].family, ours[in_a], theirs[in_b])
+        for in_a, in_b in shared.items()
+        if in_a in ours and in_b in theirs
+    ]
+    return contrast("A", "B", level, pairings) if pairings else None
+
+
+def _speed(a: ArmResults, b: ArmResults, shared: dict[str, str], speed: Speed) -> Difference | None:
+    def values(results: ArmResults, prompt_id: str) -> list[float]:
+        return [v for r in results.by_prompt[prompt_id] if (v := speed(r)) is not None]
+
+    rows = [(a.prompts[p].family, values(a, p), values(b, q)) for p, q in shared.items()]
+    rows = [row for row in rows if row[1] and row[2]]
+    if not rows:
+        return None
+    mean_a, mean_b = fmean(fmean(row[1]) for row in rows), fmean(fmean(row[2]) for row in rows)
+    ci = paired_interval([(family, fmean(ours) - fmean(theirs)) for family, ours, theirs in rows])
+    if ci is None:
+        # Too few families: resample the responses, each centred on its own prompt's mean.
+        spreads = [
+            plain_bootstrap(
+                [
+                    (mean + (v - fmean(vs)) * math.sqrt(len(vs) / max(len(vs) - 1, 1)), 1)
+                    for vs in side
+                    for v in vs
+                ]
+            )
+            for mean, side in (
+                (mean_a, [row[1] for row in rows]),
+                (mean_b, [row[2] for row in rows]),
+            )
+        ]
+        ci = difference_interval(mean_a, spreads[0], mean_b, spreads[1])
+    return Difference(a=mean_a, b=mean_b, difference=mean_a - mean_b, ci=ci)
+
+
+def _tokens_per_second(response: Response) -> float | None:
+    latency = response.seconds
+    return response.completion_tokens / latency if latency and response.completion_tokens else None

@@ -1,0 +1,88 @@
+"""A fingerprint: each prompt alone and in a fixed order, cold, warm, and then cold again."""
+
+from askagain import limits
+from askagain.difference.requests import samples
+from askagain.errors import InputError
+from askagain.option_names import option
+from askagain.options import CachePolicy, Settings
+from askagain.outcomes.scoring import choose_scoring
+from askagain.runner.experiment import Done, Experiment, Outlook
+from askagain.runner.settings import check_single, single_overrides
+from askagain.schema.plan import SEED_FIELDS, Arm, PromptSet, Role, Step
+from askagain.schema.run import Run
+from askagain.schema.volleys import Setup, Volley
+
+NOT_FOR_FINGERPRINTS = ("k", "mode", "control", "control_n", "filler", "cache")
+COLD: Role = "main"
+WARM: Role = "warm"
+
+_REPEATS, _SAMPLED_REPEATS = 2, 10
+_OWN_PROMPTS_CAP = 64
+
+
+class Fingerprint(Experiment):
+    """A step is one prompt, so that several servers can take turns."""
+
+    kind = "fingerprint"
+    needs = frozenset({"cache_switch"})
+
+    def __init__(self, prompts: PromptSet, given: Settings) -> None:
+        check_single(given, NOT_FOR_FINGERPRINTS, "A fingerprint")
+        if len(prompts.prompts) > limits.FINGERPRINTED_PROMPTS:
+            raise InputError(
+                f"A fingerprint takes at most {limits.FINGERPRINTED_PROMPTS:,} prompts. Sample"
+                f" them with {option('limit')}."
+            )
+        super().__init__(prompts, given)
+        self.scoring = choose_scoring(given.get("outcome"), given.get("grader"), prompts.outcome)
+        self.ids = [prompt.id for prompt in self.prompts.prompts]
+        sent = [prompt.body | single_overrides(given) for prompt in prompts.prompts]
+        is_free = any(samples(b) and all(b.get(s) is None for s in SEED_FIELDS) for b in sent)
+        self._repeats = given.get("n", _SAMPLED_REPEATS if is_free else _REPEATS)
+        self._left = 1
+
+    def next(self, run: Run) -> Step | Done:
+        sweep, index = divmod(len(run.steps), len(self.ids))
+        self._left = (self._repeats + 1) * len(self.ids) - len(run.responses)
+        if sweep == self._repeats:
+            return Done("planned")
+        volleys = [volley(COLD, self.ids[index], sweep)]
+        volleys += [] if sweep else [volley(WARM, self.ids[index], 0)]
+        arms = [self.arm(COLD, "bypass", self._repeats), self.arm(WARM, "asis", 1)]
+        return Step(volleys=volleys) if run.steps else self.first_step(arms, volleys)
+
+    def outlook(self) -> Outlook:
+        return Outlook("", max(self._left - 1, 1))
+
+    def first_step(self, arms: list[Arm], volleys: list[Volley]) -> Step:
+        return Step(prompts=self.prompts.prompts, arms=arms, volleys=volleys, headline_arm=COLD)
+
+    def arm(self, name: Role, cache: CachePolicy, n: int) -> Arm:
+        """Not streamed, since some servers then leave logprobs out."""
+        logprobs = self.given.get("logprobs", True)
+        return Arm(
+            name=name,
+            role=name,
+            n=n,
+            k=1,
+            mode="sweep",
+            cache=cache,
+            stream=self.given.get("stream", False),
+            logprobs=logprobs,
+            overrides={"top_logprobs": limits.ALTERNATIVES} | single_overrides(self.given),
+            prompts=self.ids,
+            setup=Setup(cache=cache, before=()),
+        )
+
+
+def volley(arm: str, prompt_id: str, repeat: int) -> Volley:
+    return Volley(arm=arm, side="anchor", requests=[(prompt_id, repeat)])
+
+
+def with_short_answers(prompts: PromptSet, given: Settings, builtin_cap: int) -> PromptSet:
+    """A few tokens tell servers apart, but an outcome or a tool call needs the whole answer."""
+    outcome = given.get("grader") or given.get("outcome", prompts.outcome)
+    if outcome not in (None, "none") or any("tools" in p.body for p in prompts.prompts):
+        return prompts
+    cap = builtin_cap if prompts.builtin else _OWN_PROMPTS_CAP
+    return prompts.model_copy(update={"max_tokens": cap})

@@ -1,0 +1,55 @@
+"""Other requests in flight, with the same settings."""
+
+from collections.abc import Iterator
+
+from askagain.diagnosis.factors.factor import Depth, Factor, Facts
+from askagain.schema.volleys import Setup
+
+_RESPONSES: dict[Depth, int] = {"light": 12, "deep": 16, "thorough": 32}
+
+
+class Load(Factor):
+    code = "load"
+    title = "Load"
+    phrase = "with load"
+    advice = (
+        "Send fewer requests at once. Where others share the server, their traffic is beyond your"
+        " reach: store the answers that must not change."
+    )
+
+    def setups(self, facts: Facts) -> Iterator[Setup]:
+        for k in dict.fromkeys([facts.first_k, facts.top_k]):
+            yield facts.base.but(k=k, company=("alike",))
+
+    def add(self, setup: Setup, facts: Facts) -> Setup | None:
+        if facts.is_serial:
+            return None
+        return setup.but(k=facts.top_k, company=setup.company or ("alike",))
+
+    def without(self, setup: Setup, facts: Facts) -> Setup:
+        return setup.but(in_turn=True) if _disturbs(facts) else setup.but(k=1, company=())
+
+    def usuals(self, setup: Setup, facts: Facts) -> tuple[Setup, ...]:
+        usual = super().usuals(setup, facts)
+        return (*usual, setup.but(in_turn=True)) if _disturbs(facts) and not setup.fresh else usual
+
+    def explained_by(self, facts: Facts) -> tuple[str, ...]:
+        return ("previous", "cache") if facts.is_serial and not facts.can_bypass else ("previous",)
+
+    def responses(self, setup: Setup, facts: Facts) -> int:
+        return _RESPONSES[facts.depth]
+
+    def smaller(self, setup: Setup, prompt_length: int) -> list[Setup]:
+        return [setup.but(k=2**power) for power in range(1, (setup.k - 1).bit_length())]
+
+    def condition(self, setup: Setup) -> str:
+        return f"with {setup.k:,} requests at once"
+
+    def labels(self, setup: Setup) -> tuple[str, str]:
+        return "idle", "busy"
+
+
+def _disturbs(facts: Facts) -> bool:
+    """Whether the company would change an answer even one at a time, as by evicting its prompt."""
+    evicts = "cache" in facts.found and not facts.can_bypass
+    return evicts or facts.is_serial or "previous" in facts.found

@@ -1,0 +1,33 @@
+"""Asking for logprobs, which can send a request down another path in the engine."""
+
+from collections.abc import Iterator
+
+from askagain.diagnosis.factors.factor import Factor, Facts
+from askagain.schema.run import Run
+from askagain.schema.volleys import Setup
+
+
+class Logprobs(Factor):
+    code = "logprobs"
+    title = "Logprobs"
+    phrase = "with asking for logprobs"
+    advice = "Compare only answers that were asked for alike, with logprobs or without."
+
+    def add(self, setup: Setup, facts: Facts) -> Setup | None:
+        return setup.but(logprobs=False) if facts.base.logprobs else None
+
+    def without(self, setup: Setup, facts: Facts) -> Setup:
+        return setup.but(logprobs=True)
+
+    def steadier(self, facts: Facts, *, in_text: bool) -> Iterator[tuple[Setup, Setup]]:
+        if in_text and facts.base.logprobs:
+            yield facts.base, facts.base.but(logprobs=False)
+
+    def condition(self, setup: Setup) -> str:
+        return "when logprobs are asked for" if setup.logprobs else "when logprobs are left out"
+
+    def labels(self, setup: Setup) -> tuple[str, str]:
+        return ("off", "on") if setup.logprobs else ("on", "off")
+
+    def why_untried(self, run: Run) -> str | None:
+        return None if run.server.logprobs else "Logprobs were turned off, or the server gave none."

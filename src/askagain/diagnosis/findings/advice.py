@@ -1,0 +1,71 @@
+"""What to do about a finding, given its kind and the engine."""
+
+from askagain.diagnosis.factors import FACTORS
+from askagain.diagnosis.findings.so_far import SoFar
+from askagain.dialects import DEFAULT_API, MODULES, dialect_named
+from askagain.difference.requests import samples
+from askagain.engines.catalogue import GENERAL_ADVICE, Engine, engine_named
+from askagain.schema.findings import Finding
+
+_LEAK = (
+    "This is a bug in the server, and a risk to privacy: let no two users share it until it is"
+    " mended. Report it with issue.md and repro.py."
+)
+_CORRUPTION = (
+    "This is a bug in the server, not rounding, and batch invariance will not mend it. Report it"
+    " with issue.md and repro.py."
+)
+_QUEUED = (
+    "If you limited the slots to hold answers steady, leave them so. To test load, allow more."
+)
+# The engine's setting for the second mends the first too.
+_MENDED_WITH = {"prefix": "cache", "neighbours": "load"}
+
+
+def advise(finding: Finding, so_far: SoFar) -> None:
+    """A server that is not known may be anyone's, so its advice needs none of its flags."""
+    run, code = so_far.evidence.run, finding.code
+    engine = engine_named(run.server.engine) or Engine("unknown")
+    mended = _MENDED_WITH.get(code, code)
+    for_anyone = FACTORS[code].advice if code in FACTORS else GENERAL_ADVICE[code]
+    for_its_owner = engine.advice_by_api.get((mended, run.api or ""), engine.advice.get(mended))
+    if finding.kind in ("leak", "corruption"):
+        finding.advice = _LEAK if finding.kind == "leak" else _CORRUPTION
+        if finding.kind == "corruption" and code in FACTORS:
+            is_avoidable = mended == "cache" and for_its_owner
+            finding.advice += f" Until then: {for_its_owner if is_avoidable else for_anyone}"
+    elif code == "sampling":
+        finding.advice = _on_sampling(so_far)
+    elif code == "queued":
+        finding.advice = _QUEUED
+    elif code == "neighbours" and finding.kind == "sampling":
+        finding.advice = f"{for_anyone} Or send temperature 0. A seed should hold, so report it."
+    else:
+        finding.advice, finding.setting = for_its_owner or for_anyone, engine.settings.get(mended)
+
+
+def _on_sampling(so_far: SoFar) -> str:
+    run = so_far.evidence.run
+    test = next((each for each in so_far.confirmed if each.probe.factor == "sampling"), None)
+    if test is None:
+        return "Check that the sampling values reach the engine: a proxy may drop them."
+    sent, steadier = test.tried[0][0], dict(test.controls[0][0].setup.sampling)
+    if steadier["temperature"]:
+        also = "".join(
+            f" and {name} {value}" for name, value in steadier.items() if name != "temperature"
+        )
+        least = f"{steadier['temperature']:f}"
+        return f"This server samples even at temperature 0. Send temperature {least}{also}."
+    dialect = dialect_named(run.api if run.api in MODULES else DEFAULT_API)
+    place = f", inside {dialect.nested_in}" if dialect.nested_in else ""
+    if "temperature" in dialect.misplaced_in(sent.arm.requests[0].parameters):
+        return (
+            f"This API ignores a temperature where the request has it. Send temperature 0{place}."
+        )
+    if not samples(sent.parameters):
+        return (
+            f"The request has no temperature, so the server chooses one. Send temperature 0{place}."
+        )
+    if "seed" in sent.parameters:
+        return f"The request's seed does not hold its sampling. Send temperature 0{place}."
+    return FACTORS["sampling"].advice

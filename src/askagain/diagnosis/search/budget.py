@@ -1,0 +1,95 @@
+"""The most that a diagnosis may spend, and the account that holds it to that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from askagain.diagnosis.findings.evidence import Evidence
+from askagain.dialects.dialect import Dialect
+from askagain.runner.cost import Cost, charge, likely_input, most_input, most_tokens
+from askagain.schema.base import Json
+from askagain.schema.volleys import Company
+
+USUAL_REACH = 256
+"""The tokens of an answer that are looked at, unless it is known to differ later."""
+LONG_REACH = 512
+
+_REQUESTS = 1000
+_LIKELY_EXCHANGES, _LIKELY_OUTPUT = 400, 32
+"""With the requests beside the measured ones. Most answers are capped just past their fork."""
+_THOROUGH_TIMES = 12
+_USUAL_K = 32
+_BYTES_A_TOKEN = 3
+# What the search may use. The rest is kept for shrinking what it has found.
+_SEARCH_SHARE = 0.8
+
+
+class OutOfBudgetError(Exception):
+    """The next step could cost more than is left."""
+
+
+def budget_for(
+    dialect: Dialect, bodies: Sequence[Json], reach: int, *, repeats: int, k: int, thorough: bool
+) -> Cost:
+    """`bodies` are the user's requests as first sent, and `repeats` what they asked for of each."""
+    caps = [dialect.cap(body) for body in bodies]
+    cap = max(reach, LONG_REACH if thorough else 0, *(each or 0 for each in caps))
+    longest = max(most_input(dialect, body) for body in bodies)
+    asked = 6 * (repeats + 2) * len(bodies)
+    times = _THOROUGH_TIMES if thorough else 1
+    # Most requests are shorter than the longest, in both directions.
+    typical = times * _REQUESTS // 2
+    inputs = typical * (longest // _BYTES_A_TOKEN + 200) + asked * longest
+    outputs = typical * (cap if thorough else reach) + asked * cap
+    filler = (inputs + outputs) * 2 * max(k, _USUAL_K) // _USUAL_K
+    likely = times * _LIKELY_EXCHANGES * (likely_input(longest, 1) + min(cap, _LIKELY_OUTPUT))
+    bound = None if None in caps else outputs
+    return Cost(times * _REQUESTS + asked, inputs, bound, filler, likely)
+
+
+@dataclass
+class Account:
+    """It counts what the server says was used, and the most possible for the step to come."""
+
+    budget: Cost
+    evidence: Evidence
+    dialect: Dialect
+    share: float = _SEARCH_SHARE
+    _spent: list[int] = field(default_factory=lambda: [0, 0, 0, 0])
+    _counted: tuple[int, int] = (0, 0)
+    _most_in: int = 0
+    _most_out: int = 0
+    _most_filler: dict[Company | None, int] = field(default_factory=dict)
+    """What one request of the last step could cost, for where the server gave no count."""
+
+    def release_reserve(self) -> None:
+        self.share = 1
+
+    def admit(
+        self, measured: Sequence[Json], unmeasured: Sequence[tuple[Company | None, Json]]
+    ) -> None:
+        self._settle()
+        inputs = [most_input(self.dialect, body) for body in measured]
+        outputs = [self.dialect.cap(body) or 0 for body in measured]
+        filler = [(kind, most_tokens(self.dialect, body)) for kind, body in unmeasured]
+        budget = self.budget
+        wanted = len(measured), sum(inputs), sum(outputs), sum(most for _, most in filler)
+        limits = budget.requests, budget.input_tokens, budget.output_tokens, budget.filler_tokens
+        for spent, more, limit in zip(self._spent, wanted, limits, strict=True):
+            if limit is not None and spent + more > self.share * limit and self.evidence.steps:
+                raise OutOfBudgetError
+        self._most_in, self._most_out = max(inputs), max(outputs)
+        self._most_filler = dict(sorted(filler, key=lambda each: each[1]))
+
+    def _settle(self) -> None:
+        results, filler = (
+            self.evidence.results[self._counted[0] :],
+            self.evidence.filler[self._counted[1] :],
+        )
+        self._counted = len(self.evidence.results), len(self.evidence.filler)
+        more = (
+            len(results),
+            sum(result.response.prompt_tokens or self._most_in for result in results),
+            sum(result.response.completion_tokens or self._most_out for result in results),
+            sum(charge(each, self._most_filler.get(each.company, 0)) for each in filler),
+        )
+        self._spent = [spent + each for spent, each in zip(self._spent, more, strict=True)]

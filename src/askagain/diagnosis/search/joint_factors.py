@@ -1,0 +1,89 @@
+"""Factors that act only in company: all at once, and then the fewest that still show it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from askagain.diagnosis.factors import FACTORS
+from askagain.diagnosis.factors.factor import Depth, Facts
+from askagain.diagnosis.search.planner import Steps
+from askagain.diagnosis.search.probing import Lead, Prober, Question, batches_of
+from askagain.schema.plan import Prompt
+from askagain.schema.volleys import Setup
+
+Codes = tuple[str, ...]
+
+# The costliest come first, since they are dropped in this order.
+_ALL: Codes = ("neighbours", "previous", "stream", "logprobs", "cache", "load")
+# A request before can undo a cache hit, and without logprobs less can be seen.
+_COMPANIES: dict[Depth, tuple[Codes, ...]] = {
+    "light": (("neighbours", "cache", "load"),),
+    "deep": (("cache", "load"), ("prefix", "load"), _ALL),
+    "thorough": (("cache", "load"), ("prefix", "load"), _ALL),
+}
+_RESPONSES: dict[Depth, int] = {"light": 2, "deep": 12, "thorough": 32}
+_TRIES_OF_AN_OPENING: dict[Depth, int] = {"light": 1, "deep": 5, "thorough": 8}
+
+
+def companies(facts: Facts) -> Iterator[Codes]:
+    for codes in _COMPANIES[facts.depth]:
+        possible = tuple(code for code in codes if FACTORS[code].add(facts.base, facts))
+        if len(possible) > 1:
+            yield possible
+
+
+def combined(codes: Codes, facts: Facts) -> Setup:
+    setup = facts.base
+    for code in reversed(codes):
+        setup = FACTORS[code].add(setup, facts) or setup
+    return setup
+
+
+def joint_leads(
+    prober: Prober, facts: Facts, prompts: Sequence[Prompt], codes: Codes, responses: int = 0
+) -> Steps[list[Lead]]:
+    """For each of the fewest factors, a lead against the others without it."""
+    explained = prober.planner.so_far.explained_floor(tuple(facts.found))
+
+    def screen(codes: Codes, among: Sequence[Prompt], like: Lead | None) -> Steps[Lead | None]:
+        setup = combined(codes, facts)
+        if like and setup.openings:
+            setup = setup.but(openings=like.question.tried.openings)
+        count = max(
+            responses,
+            _RESPONSES[facts.depth],
+            len(setup.openings) * _TRIES_OF_AN_OPENING[facts.depth],
+            # Enough to miss a difference as common as the one just seen one time in twenty.
+            3 * like.responses // len(like.hits) if like else 0,
+        )
+        usual = facts.calm if setup.fresh else facts.base
+        question = Question("together", setup, facts.base, (usual,))
+        lead = yield from prober.screen(
+            question, batches_of(among, setup, count), explained=explained
+        )
+        return lead and prober.narrowed(lead)
+
+    lead = yield from screen(codes, prompts, None)
+    if lead is None:
+        return []
+    for code in codes:
+        rest = tuple(each for each in codes if each != code)
+        # Neighbours cannot be had without load.
+        if not rest or (code == "load" and "neighbours" in rest):
+            continue
+        among = [
+            prober.planner.prompt(source) for source in dict.fromkeys(s.source for s in lead.hits)
+        ]
+        if fewer := (yield from screen(rest, among, lead)):
+            codes, lead = rest, fewer
+    named = tuple(code for code in codes if code != "load" or "neighbours" not in codes)
+    return [_against_the_rest(lead, code, named, facts) for code in named]
+
+
+def _against_the_rest(lead: Lead, code: str, codes: Codes, facts: Facts) -> Lead:
+    question = replace(
+        lead.question,
+        factor=code,
+        control=FACTORS[code].without(lead.question.tried, facts),
+        only_with=tuple(each for each in codes if each != code),
+    )
+    return replace(lead, question=question)

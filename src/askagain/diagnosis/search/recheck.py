@@ -1,0 +1,169 @@
+"""`--against`: the traffic that showed an earlier diagnosis's findings, and nothing else."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from askagain.analysis import ALPHA
+from askagain.analysis.traffic import spent_in
+from askagain.diagnosis.findings.against import (
+    THROUGHPUT_VOLLEYS,
+    earlier_of,
+    is_settled,
+    tries_to_clear,
+)
+from askagain.diagnosis.findings.cases import Basis, bases_of
+from askagain.diagnosis.findings.conclusions import conclusions_of
+from askagain.diagnosis.findings.evidence import Evidence
+from askagain.diagnosis.findings.so_far import SoFar
+from askagain.diagnosis.search import reproducing
+from askagain.diagnosis.search.budget import OutOfBudgetError
+from askagain.diagnosis.search.experiment import Diagnosis
+from askagain.diagnosis.search.facts import HIGH_K
+from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
+from askagain.diagnosis.search.probing import USUAL, Prober, Question, copies_at
+from askagain.diagnosis.search.sampler_checks import check_sampler
+from askagain.errors import InputError
+from askagain.option_names import option, option_at
+from askagain.options import Settings
+from askagain.runner.cost import Cost
+from askagain.runner.settings import values_of
+from askagain.runner.stored_plans import settings_of
+from askagain.schema.plan import Arm, Prompt, PromptSet
+from askagain.schema.run import Ending, Run
+from askagain.schema.volleys import Claim, Setup
+
+_WHOLE_ANSWER_EVERY = 4
+_FOR_BACKENDS = 24
+
+
+class Recheck(Diagnosis):
+    def __init__(
+        self, before: Run, given: Settings, out: str | Path | None, file: str | None
+    ) -> None:
+        """Options that are given now win over the stored ones, since a fix may be one of them."""
+        _check(before, given)
+        self._before, self._now_given = before, given
+        self._so_far = SoFar(Evidence.of(before))
+        self._earlier = earlier_of(self._so_far, conclusions_of(self._so_far).findings)
+        self._earlier.file = file
+        if not self._earlier.claims:
+            raise InputError(
+                f"That diagnosis found nothing, so there is nothing to confirm. Leave"
+                f" {option('against')} out."
+            )
+        stored = before.spec.settings if before.spec else {}
+        users = [prompt for prompt in before.prompts if not prompt.own]
+        highest = max(arm.setup.k for arm in before.arms if arm.setup)
+        super().__init__(
+            PromptSet(name=before.set_name, prompts=users),
+            settings_of(before) | {"k": max(highest, 2)} | given,
+            thorough=bool(stored.get("thorough")),
+            out=out,
+        )
+        self.usual_model = before.model
+
+    def annotate(self, draft: Run) -> None:
+        super().annotate(draft)
+        draft.earlier = self._earlier
+
+    def ceiling(self, run: Run) -> Cost:
+        """It repeats a part of the earlier diagnosis, so it is likely to cost no more."""
+        cost = super().ceiling(run)
+        earlier = spent_in(self._before).tokens
+        if earlier is None or cost.likely_tokens is None:
+            return cost
+        return replace(cost, likely_tokens=min(cost.likely_tokens, earlier))
+
+    def subjects(self, run: Run) -> list[Prompt]:
+        return self.prompts.prompts
+
+    def steps(self, planner: Planner) -> Steps[Ending]:
+        claims = {claim.code: claim for claim in self._earlier.claims}
+        planner.requests_left = 20 * len(claims)
+        yield from reproducing.as_written(planner)
+        planner.account.release_reserve()
+        prober = Prober(planner, USUAL)
+        with suppress(OutOfBudgetError):
+            if planner.so_far.replay:
+                return "decided"
+            yield from self._repeat_load(planner)
+            for basis in bases_of(self._so_far):
+                claim = next((claims[code] for code in basis.codes if code in claims), None)
+                if claim and claim.code != "seed_ignored":
+                    yield from self._repeat(prober, basis, claim)
+                    planner.requests_left = max(planner.requests_left - 20 * len(basis.codes), 1)
+            calm = self._setup(self._before.arm("reference")) if "replayed" not in claims else None
+            if calm and "backends" in claims:
+                yield from planner.send(
+                    [PlannedVolley("anchor", calm, planner.prompts[:1] * _FOR_BACKENDS)]
+                )
+            if calm and not claims.keys().isdisjoint({"seed_ignored", "temperature_ignored"}):
+                yield from check_sampler(prober, calm)
+            return "decided"
+        return "budget"
+
+    def _repeat_load(self, planner: Planner) -> Steps[None]:
+        """The very volleys that gave the earlier throughput."""
+        planner.activity = "measuring throughput"
+        volleys = [v for step in self._before.steps for v in step.volleys if v.arm == "load"]
+        sources = {prompt.id: prompt.source or prompt.id for prompt in self._before.prompts}
+        for volley in volleys[:THROUGHPUT_VOLLEYS]:
+            prompts = [planner.prompt(sources[prompt_id]) for prompt_id, _ in volley.requests]
+            setup = self._setup(self._before.arm("load"))
+            planner.arm(setup, "load")
+            yield from planner.send([PlannedVolley("anchor", setup, prompts[: setup.k])])
+
+    def _repeat(self, prober: Prober, basis: Basis, claim: Claim) -> Steps[None]:
+        planner, unit = prober.planner, basis.confirmed.unit
+        planner.activity = f"trying {claim.code} again"
+        usuals = [self._before.arm(name) for name in basis.confirmed.usuals]
+        question = Question(
+            claim.code,
+            self._setup(unit[0].arm),
+            self._setup(usuals[0] if usuals else unit[0].arm).but(fresh=unit[0].setup.fresh),
+            tuple(map(self._setup, usuals)),
+            only_with=tuple(code for code in basis.codes if code != claim.code),
+        )
+        probe = prober.probe(question, "recheck", basis.floor)
+        probe.alpha = ALPHA
+        prompts = [planner.prompt(unit[0].source)] * min(len(unit), copies_at(question.tried.k))
+        for count in range(1, max(tries_to_clear(claim), self.given.get("n", 0)) + 1):
+            # A fix for the first token may leave the later ones as they were.
+            is_whole = count % _WHOLE_ANSWER_EVERY == 0 and basis.reach
+            asked = question.changed(cap=basis.reach) if is_whole else question
+            yield from prober.put(asked, prompts, probe, controls=1 if usuals else 0)
+            if count >= self.given.get("n", 0) and is_settled(
+                planner.evidence.probes[probe.number]
+            ):
+                return
+
+    def _setup(self, arm: Arm) -> Setup:
+        assert arm.setup
+        given = dict(self._now_given)
+        chosen = {name: given[name] for name in ("stream", "logprobs") if name in given}
+        return arm.setup.but(**chosen, k=min([arm.setup.k, *values_of(self._now_given, "k")]))
+
+
+def _check(before: Run, given: Settings) -> None:
+    again = f"Run a diagnosis without {option('against')} first, and name its file."
+    faults = {
+        "is not a diagnosis": before.kind != "diagnosis",
+        "is from an askagain that stored no plan to repeat": not before.is_search,
+        "is redacted, so it has no prompts to send": before.redacted,
+        "does not match its digest": not before.intact,
+        "is itself a check of a fix": before.earlier is not None,
+    }
+    if fault := next((fault for fault, holds in faults.items() if holds), None):
+        raise InputError(f"The run for {option('against')} {fault}. {again}")
+    for name in ("system", "system_file"):
+        if name in given:
+            raise InputError(
+                f"{option('against')} sends the stored prompts. Leave {option(name)} out."
+            )
+    highest = max(arm.setup.k for arm in before.arms if arm.setup)
+    if highest > HIGH_K and "k" not in given:
+        raise InputError(
+            f"That diagnosis held {highest:,} requests in flight. To allow as many, pass"
+            f" {option_at('k', highest)}."
+        )

@@ -1,0 +1,163 @@
+"""From a confirmed cause to the least traffic that shows it, rehearsed on fresh requests."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import ceil, log
+
+from askagain.diagnosis.factors import FACTORS
+from askagain.diagnosis.findings.cases import LEAST_HITS
+from askagain.diagnosis.findings.evidence import ProbeResults, Result, hits_among
+from askagain.diagnosis.search.planner import Steps
+from askagain.diagnosis.search.probing import ConfirmedFactor, Prober, Question, copies_at
+from askagain.diagnosis.search.variants import text_length
+from askagain.difference.measuring import LOGPROBS_ONLY, LOOP
+from askagain.schema.plan import Prompt
+from askagain.schema.volleys import Purpose, Setup
+
+_MISS = 0.05
+_LEAST_TRIES, _MOST_TRIES = 3, 30
+_REHEARSALS = 5
+_MOST_REHEARSED = 3
+_SHOWN_AMONG = 6
+_SHORT_PROMPTS = (100, 400, 1600, 6400)
+_SHORT_ANSWERS = (8, 16, 32, 64, 128)
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    question: Question
+    prompt: Prompt
+    copies: int
+    floor: float
+    tries: int
+    """So many would rarely all miss a difference as common as the one that was confirmed."""
+
+    def run(self, prober: Prober, purpose: Purpose, hits: int, tries: int) -> Steps[ProbeResults]:
+        """Until it has so many hits, or has had so many tries."""
+        probe = prober.probe(self.question, purpose, self.floor)
+        prompts = [self.prompt] * min(self.copies, copies_at(self.question.tried.k))
+        for _ in range(tries):
+            yield from prober.put(self.question, prompts, probe)
+            if len(prober.planner.evidence.probes[probe.number].hits) >= hits:
+                break
+        return prober.planner.evidence.probes[probe.number]
+
+    def with_tried(self, setup: Setup) -> "_Attempt":
+        return replace(self, question=replace(self.question, tried=setup))
+
+    def changed(self, **changes: object) -> "_Attempt":
+        return replace(self, question=self.question.changed(**changes))
+
+
+def hand_over(prober: Prober, cause: ConfirmedFactor, prompts: Sequence[Prompt]) -> Steps[None]:
+    so_far, question = prober.planner.so_far, cause.question
+    codes = [question.factor, *question.only_with]
+    if not any(result.in_text for result in so_far.tried_for(set(codes))):
+        yield from _show_in_text(prober, cause, prompts)
+    floor = _aim(prober, cause)
+    share = (len(hits_among(cause.probed.tried, floor)) + 1) / (len(cause.probed.tried) + 2)
+    tries = min(max(ceil(log(_MISS) / log(1 - share)), _LEAST_TRIES), _MOST_TRIES)
+    whole = _Attempt(question, cause.prompt, cause.copies, floor, tries)
+    # Where calm answers stray as far, one hit would not show that a smaller setup still has it.
+    if not so_far.is_steady(floor):
+        return
+    _, *smaller = yield from _shrunk(prober, whole, codes)
+    # One hit may have been luck, so a rehearsal that fails goes back a step.
+    candidates = smaller[::-1][:_MOST_REHEARSED]
+    if floor != cause.lead.floor:
+        candidates.append(whole)
+    for attempt in candidates:
+        rehearsal = yield from attempt.run(prober, "rehearse", _REHEARSALS, 3 * tries)
+        if len(rehearsal.hits) >= LEAST_HITS:
+            return
+
+
+def _shrunk(prober: Prober, whole: _Attempt, codes: list[str]) -> Steps[list[_Attempt]]:
+    """`whole`, and then each ever smaller attempt that showed the difference once."""
+    question, length = whole.question, text_length(whole.prompt.body)
+    shown = [whole]
+    for code in dict.fromkeys([*codes, *(["load"] if question.tried.k > 1 else [])]):
+        factor, least = FACTORS[code], shown[-1]
+        smaller = [least.with_tried(each) for each in factor.smaller(least.question.tried, length)]
+        shown += yield from _showing(prober, smaller, is_graded=factor.is_graded)
+    if "length" not in codes and not question.tried.kept:
+        shorter = [shown[-1].changed(kept=kept) for kept in _SHORT_PROMPTS if 2 * kept < length]
+        shown += yield from _showing(prober, shorter)
+    if whole.floor >= LOOP - 1 and (cap := question.tried.cap):
+        briefer = [shown[-1].changed(cap=each) for each in _SHORT_ANSWERS if 2 * each <= cap]
+        shown += yield from _showing(prober, briefer)
+    return shown
+
+
+def rehearse_alone(prober: Prober) -> Steps[None]:
+    """What still varies with nothing to provoke it needs a reproduction too."""
+    so_far = prober.planner.so_far
+    strays = [s for s in so_far.calm if s.distance and not s.setup.fresh]
+    hits = [result for result in strays if result.in_text] or strays
+    if not hits:
+        return
+    ((source, _),) = Counter(result.source for result in hits).most_common(1)
+    hits = [result for result in hits if result.source == source]
+    setup = max((result.setup for result in hits), key=lambda each: each.cap or 0)
+    floor = LOGPROBS_ONLY if hits[0].in_text else 0.0
+    question = Question("alone", setup, setup, ())
+    question = question.changed(cap=prober.cap_past(hits, floor, question))
+    attempt = _Attempt(question, prober.planner.prompt(source), 1, floor, _MOST_TRIES)
+    yield from attempt.run(prober, "rehearse", _REHEARSALS, attempt.tries)
+
+
+def _showing(
+    prober: Prober, attempts: list[_Attempt], *, is_graded: bool = True
+) -> Steps[list[_Attempt]]:
+    """Those that had a hit, the least last. By halves where they are graded, else one by one."""
+    shown = []
+    while attempts:
+        at = len(attempts) // 2 if is_graded else 0
+        if (yield from attempts[at].run(prober, "shrink", 1, attempts[at].tries)).hits:
+            shown.append(attempts[at])
+            attempts = attempts[:at]
+        else:
+            attempts = attempts[at + 1 :]
+    return shown
+
+
+def _aim(prober: Prober, cause: ConfirmedFactor) -> float:
+    """The floor under the gravest thing that the test saw, so that rounding cannot pass for it."""
+    so_far = prober.planner.so_far
+    moved = (result for unit in cause.probed.tried for result in unit if result.distance)
+    grave = [
+        result.distance for result in moved if so_far.kind_of(result) in ("leak", "corruption")
+    ]
+    if not grave:
+        return cause.lead.floor
+    if max(grave) >= LOOP:
+        return max(grave) - 1
+    return max(1 + so_far.allowances.wide, cause.lead.floor)
+
+
+def _show_in_text(prober: Prober, cause: ConfirmedFactor, prompts: Sequence[Prompt]) -> Steps[None]:
+    """Only logprobs have moved so far. Whole answers to more prompts may show it to the eye."""
+    planner = prober.planner
+    cap = planner.run.arm("reference").cap
+    question = cause.lead.question
+    if isinstance(cap, int):
+        question = question.changed(cap=max(cap, question.tried.cap or 0))
+    probe = prober.probe(question, "show", LOGPROBS_ONLY)
+    closest = _closest_first(planner.so_far.results, prompts)[:_SHOWN_AMONG]
+    size = max(question.tried.k - 2, 1)
+    for at in range(0, len(closest), size):
+        results = yield from prober.put(question, closest[at : at + size], probe)
+        if any(result.in_text for result in results):
+            return
+
+
+def _closest_first(results: Sequence[Result], prompts: Sequence[Prompt]) -> list[Prompt]:
+    """By the nearest tie in any answer so far."""
+    margins: dict[str, float] = {}
+    for result in results:
+        tokens = result.response.tokens
+        for top in tokens.top if tokens and not result.prompt.source else ():
+            if len(top) > 1:
+                margins[result.source] = min(margins.get(result.source, 1), top[0][1] - top[1][1])
+    return sorted(prompts, key=lambda prompt: margins.get(prompt.id, 1))

@@ -1,0 +1,151 @@
+"""Inspect AI's logs, as JSON or as a zipped .eval file. An epoch is a repeat."""
+
+import io
+import json
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from askagain import limits
+from askagain.errors import InputError
+from askagain.evaluations.importing.rows import (
+    Batch,
+    Row,
+    failed,
+    grade_of,
+    label,
+    last_turn,
+    repeat_of,
+    text_of,
+)
+from askagain.schema.base import Json
+from askagain.schema.response import Response, ToolCall
+
+# Inspect compresses with Zstandard.
+if sys.version_info >= (3, 14):
+    import zipfile
+
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError, zipfile
+
+# A seed often numbers the repeats, and the others only say how the requests were sent.
+_NO_CONDITIONS = frozenset(
+    "seed max_connections adaptive_connections max_retries timeout attempt_timeout cache"
+    " batch".split()
+)
+_HEADERS = ("header.json", "_journal/start.json")
+
+
+def recognises(first: Json) -> bool:
+    return isinstance(first.get("eval"), dict) and ("samples" in first or "plan" in first)
+
+
+def read(name: str, records: Sequence[Json]) -> Batch:
+    (log,) = records
+    return _batch(name, log, log.get("samples") or [])
+
+
+def is_index(name: str, data: bytes) -> bool:
+    """The lists of logs that Inspect keeps in their folder."""
+    is_named = Path(name).name in ("logs.json", "listing.json", "eval-set.json")
+    return is_named and bool(re.match(rb'\s*\{\s*"(eval_set_id|[^"]+\.(eval|json))"', data))
+
+
+def is_zipped(data: bytes) -> bool:
+    """By the names of its members, which an archive that was cut short still begins with."""
+    return data.startswith(b"PK\x03\x04") and any(each.encode() in data for each in _HEADERS)
+
+
+def read_zipped(name: str, data: bytes) -> Batch:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = {member.filename: member for member in archive.infolist()}
+            header = next((each for each in _HEADERS if each in members), _HEADERS[0])
+            sizes = [member.file_size for member in members.values()]
+            if max(sizes) > limits.INPUT_FILE_BYTES or sum(sizes) > limits.RUN_FILE_BYTES:
+                raise InputError(f"{name} unpacks to more than the limit. Evaluate fewer samples.")
+            # A sample that was written again replaces its namesake.
+            names = [each for each in members if each.startswith("samples/") and each[-1] != "/"]
+            samples = (json.loads(archive.read(each)) for each in names)
+            return _batch(name, json.loads(archive.read(header)), samples)
+    except (zipfile.BadZipFile, ZstdError, zlib.error, EOFError, RuntimeError) as error:
+        raise InputError(f"{name} is a damaged archive ({error}). Get a new copy.") from None
+
+
+def _batch(name: str, log: Json, samples: Iterable[Json]) -> Batch:
+    about = log["eval"]
+    config = (about.get("model_generate_config") or {}) | (
+        (log.get("plan") or {}).get("config") or {}
+    )
+    steps = (log.get("plan") or {}).get("steps") or ()
+    conditions = {
+        "task": about.get("task"),
+        "task_args": about.get("task_args") or None,
+        "model": about.get("model"),
+        "solver": [[step.get("solver"), step.get("params_passed")] for step in steps] or None,
+    } | {name: value for name, value in config.items() if name not in _NO_CONDITIONS}
+    rows: list[Row] = []
+    scorers: dict[str, None] = {}
+    for sample in samples:
+        scorers |= dict.fromkeys(_scores(sample))
+        response = _response(sample)
+        response.grade = grade_of(_scores(sample).get(next(iter(scorers), "")))
+        place = f"{name}, sample {label(sample['id'])}"
+        rows.append(
+            Row(
+                place,
+                label(sample["id"]),
+                response,
+                repeat=repeat_of(place, sample.get("epoch")),
+                prompt=last_turn(sample.get("input")),
+                conditions=conditions,
+                fields=config | (sample.get("metadata") or {}),
+            )
+        )
+    if not rows:
+        raise InputError(f"{name} holds no samples. Evaluate again, with samples logged.")
+    notes = (
+        [f"The score is that of {next(iter(scorers))}, the first of several."]
+        if len(scorers) > 1
+        else []
+    )
+    if (about.get("config") or {}).get("epochs_reducer") not in (None, [], ["mean"]):
+        notes.append("The score is the mean over epochs, where Inspect's own has another reducer.")
+    if log.get("status", "success") != "success":
+        notes.append(f"The evaluation in {name} did not finish.")
+    return Batch(name, rows, notes, about.get("eval_id"))
+
+
+def _scores(sample: Json) -> dict[str, Any]:
+    values: Json = {}
+    for scorer, score in (sample.get("scores") or {}).items():
+        value = score.get("value")
+        named = value if isinstance(value, dict) else {"": value}
+        values |= {f"{scorer} {key}".strip(): each for key, each in named.items()}
+    return values
+
+
+def _response(sample: Json) -> Response:
+    output = sample.get("output") or {}
+    if error := sample.get("error") or output.get("error"):
+        return failed(error.get("message") if isinstance(error, dict) else error)
+    choice = (output.get("choices") or [{}])[0]
+    message = choice.get("message") or {}
+    if not (message or output.get("completion")):
+        return failed("the sample has no output")
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        content = "\n".join(part["text"] for part in content if part.get("type") == "text")
+    return Response(
+        content=output.get("completion") or content,
+        tool_calls=tuple(
+            ToolCall(name=call["function"], arguments=text_of(call["arguments"]))
+            for call in message.get("tool_calls") or ()
+        ),
+        finish_reason=choice.get("stop_reason"),
+        cache_hit=any(event.get("cache") == "read" for event in sample.get("events") or ()),
+    )

@@ -1,0 +1,48 @@
+"""The run files of rashomon-llm. An arm is a condition, and a sweep a repeat."""
+
+from collections.abc import Sequence
+
+from askagain.evaluations.importing.rows import Batch, Row, failed, label, repeat_of, text_of
+from askagain.schema.base import Json
+from askagain.schema.response import Response, ToolCall
+
+
+def recognises(first: Json) -> bool:
+    return first.get("schema") == "rashomon-run/1"
+
+
+def read(name: str, records: Sequence[Json]) -> Batch:
+    (run,) = records
+    config = run.get("config") or {}
+    shared = {key: config.get(key) for key in ("model", "temperature", "mode")}
+    placed = ((f"{name}, request {n}", each) for n, each in enumerate(run["requests"], 1))
+    rows = [
+        Row(
+            place,
+            label(request["prompt_id"]),
+            _response(request),
+            repeat=repeat_of(place, request.get("sweep")),
+            family=label(request.get("family")),
+            conditions=shared | {"arm": request.get("arm")},
+            fields=config | request,
+        )
+        for place, request in placed
+    ]
+    # The control may have run first, and the first arm leads the report.
+    rows.sort(key=lambda row: row.conditions["arm"] == "k1")
+    return Batch(name, rows, identity=run.get("run_sha256"))
+
+
+def _response(request: Json) -> Response:
+    if request["status"] != "ok":
+        return failed(request.get("unscorable_reason") or request.get("error"))
+    functions = (call.get("function", call) for call in request.get("tool_calls_raw") or ())
+    return Response(
+        content=request.get("text") or "",
+        tool_calls=tuple(
+            ToolCall(name=each["name"], arguments=text_of(each.get("arguments", "")))
+            for each in functions
+        ),
+        finish_reason=request.get("finish_reason"),
+        fingerprint=request.get("system_fingerprint"),
+    )

@@ -1,0 +1,156 @@
+"""Rows with named columns: CSV, JSON Lines, or Python's own."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from askagain.errors import InputError
+from askagain.evaluations.importing.envelopes import is_printed_envelope, unwrapped
+from askagain.evaluations.importing.numbers import plain_number, thousands_mark
+from askagain.evaluations.importing.rows import (
+    Batch,
+    Row,
+    failed,
+    grade_of,
+    label,
+    repeat_of,
+    text_of,
+)
+from askagain.files.tables import column_key, find_table, plain_label
+from askagain.files.text import Source
+from askagain.option_names import either, flag_of
+from askagain.schema.base import Json
+from askagain.schema.response import Response
+
+COLUMNS = ("prompt_id", "response", "repeat", "family", "prompt", "outcome", "grade", "error")
+
+_REQUIRED = ("prompt_id", "response")
+_CONDITIONS = {
+    "model": ("model", "modelname", "modelid"),
+    "temperature": ("temperature", "temp"),
+    "arm": ("arm",),
+    "provider": ("provider", "providername", "providerid"),
+    "task": ("task", "taskname"),
+} | {
+    name: (column_key(name),)
+    for name in "solver top_p top_k min_p max_tokens reasoning_effort frequency_penalty"
+    " presence_penalty repetition_penalty".split()
+}
+# What R, pandas and spreadsheets write for nothing.
+_BLANK = ("", "NA", "NaN", "nan", "<NA>", "#N/A")
+_NO_ERROR = ("false", "0", "none", "null", "n/a")
+
+Columns = dict[str, str]
+"""Our column names to the file's, where they differ."""
+
+
+def from_records(name: str, records: Iterable[tuple[str, Any]], columns: Columns) -> Batch:
+    """Each record comes with its place."""
+    rows = [_row(place, record, columns) for place, record in records]
+    _respell_outcomes(rows)
+    notes = []
+    given = (row for row in rows if _filled(row.fields.get("grade")))
+    if "grade" not in columns and any(row.response.grade is None for row in given):
+        notes.append(f"In {name}, grade is not always true, false or from 0 to 1, so it is unused.")
+        for row in rows:
+            row.response.grade = None
+    if count := sum(row.response.content == "NA" for row in rows):
+        notes.append(
+            f"In {name}, NA is taken as an answer ({count:,}×). If it stands for none, give those"
+            " rows an error."
+        )
+    return Batch(name, rows, notes)
+
+
+def is_table(source: Source) -> bool:
+    has_names = find_table(source, lambda names: "response" in map(column_key, names))
+    return bool(has_names) or source.suffix in (".csv", ".tsv")
+
+
+def table_records(source: Source, columns: Columns) -> Iterator[tuple[str, Json]]:
+    names = {column: columns.get(column, column) for column in COLUMNS}
+    wanted = {column_key(names[column]) for column in _REQUIRED}
+    table = (
+        find_table(source, lambda header: wanted <= set(map(column_key, header)))
+        or find_table(source, lambda header: len(header) > 1)
+        or find_table(source, bool)
+    )
+    if table is None:
+        raise InputError(f"{source.name} is empty. It needs prompt_id and response columns.")
+    found = {ours: i for ours, name in names.items() if (i := table.index(name)) is not None}
+    for column in (*_REQUIRED, *columns):
+        if column not in found:
+            raise source.error(table.header_line, _missing(column, names[column], table.header))
+    for line, cells in table.rows():
+        for column in _REQUIRED:
+            table.cell(line, cells, found[column])
+        padded = cells + [""] * len(table.header)
+        yield f"{source.name}, line {line}", dict(zip(table.header, padded, strict=False))
+
+
+def column_option(column: str) -> str:
+    return either(flag_of(f"{column}_column"), f"columns[{column!r}]")
+
+
+def _row(place: str, record: Any, columns: Columns) -> Row:
+    if not isinstance(record, dict):
+        raise InputError(f"{place}: expected an object with prompt_id and response.")
+    fields = {column_key(str(key)): value for key, value in record.items()}
+    keys = {column: column_key(columns.get(column, column)) for column in COLUMNS}
+    given = {column: fields[key] for column, key in keys.items() if key in fields}
+    for column in (*_REQUIRED, *columns):
+        if column not in given and not (column == "response" and given.get("error")):
+            name = columns.get(column, column)
+            raise InputError(f"{place}: {_missing(column, name, list(map(str, record)))}")
+    row = Row(
+        place,
+        prompt_id=plain_label(label(given["prompt_id"])),
+        response=_response(place, given),
+        prompt=label(given.get("prompt")),
+        family=label(given.get("family")),
+        outcome=_filled(given.get("outcome")),
+        fields=fields,
+    )
+    if not row.prompt_id:
+        raise row.error(f"the {columns.get('prompt_id', 'prompt_id')} is empty. Fill it in.")
+    row.repeat = repeat_of(place, given.get("repeat"))
+    if grade := _filled(given.get("grade")):
+        row.response.grade = grade_of(grade)
+        if row.response.grade is None and "grade" in columns:
+            raise row.error(f"the grade {grade[:40]!r} is not true, false or from 0 to 1. Mend it.")
+    for condition, spellings in _CONDITIONS.items():
+        own = (fields[key] for key in spellings if key in fields and key not in keys.values())
+        row.conditions[condition] = _filled(next(own, None))
+    row.conditions["model"] = row.conditions["model"] or row.response.model
+    return row
+
+
+def _response(place: str, given: Json) -> Response:
+    text, error = given.get("response"), _filled(given.get("error") or None)
+    if text is None or (error and plain_number(error).lower() not in _NO_ERROR):
+        return failed(error)
+    if is_printed_envelope(text):
+        raise InputError(
+            f"{place}: the response is a whole API reply as Python prints it, whose ids differ"
+            " every time. Save its text, or the reply as JSON."
+        )
+    return unwrapped(text) or Response(content=text_of(text))
+
+
+def _respell_outcomes(rows: list[Row]) -> None:
+    cells = (cell for row in rows for cell in (row.outcome, label(row.fields.get("grade"))))
+    mark = thousands_mark(cells)
+    for row in rows:
+        row.outcome = plain_number(row.outcome, mark)
+
+
+def _filled(cell: Any) -> str:
+    """NA is nothing."""
+    text = label(cell)
+    return "" if text in _BLANK else text
+
+
+def _missing(column: str, name: str, present: list[str]) -> str:
+    return (
+        f"there is no {name} among {', '.join(each[:40] for each in present[:12])}. "
+        f"Name the right one with {column_option(column)}."
+    )

@@ -1,0 +1,85 @@
+"""The experiments of a live check. Each stops as soon as its verdict is certain."""
+
+from askagain.analysis.arm_reports import arm_report, headline_level
+from askagain.analysis.arm_results import results_by_arm
+from askagain.audit.experiment import Audit
+from askagain.comparison.answers import answers_of
+from askagain.comparison.fingerprint import COLD, Fingerprint, volley
+from askagain.gate.policy import Policy
+from askagain.gate.rate_limits import began_cold, looks_for, sequential_gate
+from askagain.options import Settings
+from askagain.runner.cost import Cost, highest_cost
+from askagain.runner.experiment import Done, Outlook
+from askagain.runner.settings import check_single
+from askagain.schema.base import Level
+from askagain.schema.plan import PromptSet, Step
+from askagain.schema.run import Run
+
+
+class BaselineCheck(Fingerprint):
+    """Each pinned prompt once, and once more where its answer could fail the check."""
+
+    def __init__(self, prompts: PromptSet, given: Settings, policy: Policy) -> None:
+        super().__init__(prompts, given)
+        self._policy, self._order = policy, policy.pins.checkable
+
+    def next(self, run: Run) -> Step | Done:
+        if not run.steps:
+            return self.first_step([self.arm(COLD, "bypass", 2)], [volley(COLD, self._order[0], 0)])
+        ((prompt_id, repeat),) = run.steps[-1].volleys[0].requests
+        latest = run.model_copy(update={"responses": run.responses[-1 - repeat :]})
+        if answers := answers_of(results_by_arm(self.scored(latest))[COLD]).get(prompt_id):
+            self._policy.take(prompt_id, answers)
+        if not repeat and self._policy.wants_another(prompt_id):
+            return Step(volleys=[volley(COLD, prompt_id, 1)])
+        later = self._order[self._order.index(prompt_id) + 1 :]
+        if not later or self._policy.has_failed:
+            return Done("decided")
+        return Step(volleys=[volley(COLD, later[0], 0)])
+
+    def outlook(self) -> Outlook:
+        return Outlook("", max(len(self._order) - len(self._policy.now) - 1, 1))
+
+
+class RateCheck(Audit):
+    """An audit with no control, whose N doubles until the rate is told from a limit."""
+
+    is_adaptive = True
+
+    def __init__(
+        self, prompts: PromptSet, given: Settings, limit: float, level: Level | None
+    ) -> None:
+        check_single(given, ("mode", "control", "control_n"), "A live check")
+        super().__init__(prompts, given)
+        self._limit, self._level = limit, level
+        self._looks = looks_for(limit, len(prompts.prompts), given.get("n"))
+        self.settings |= {"control": False, "n": self._looks[0].repeats}
+
+    def annotate(self, draft: Run) -> None:
+        assert draft.spec
+        draft.spec.settings["max_rate"] = self._limit
+
+    def ceiling(self, run: Run) -> Cost:
+        longest = run.model_copy(update={"arms": [arm.model_copy() for arm in run.arms]})
+        if more := self._looks[-1].repeats + bool(self._limit) - run.arms[0].n:
+            longest.add_step(Step(more={run.headline_arm: more}))
+        return highest_cost([longest])
+
+    def next(self, run: Run) -> Step | Done:
+        if not run.steps:
+            return super().next(run)
+        results = results_by_arm(self.scored(run))[run.headline_arm]
+        report = arm_report(results, None)
+        level = self._level or headline_level(report)
+        if level not in report.levels or report.levels[level].rate is None:
+            return Done("decided")
+        if self._limit:
+            gate = sequential_gate(results, level, self._limit, self.given.get("n"))
+            is_decided = gate is not None and gate.status != "inconclusive"
+        else:
+            is_decided = bool(report.levels[level].rate)
+        skipped = bool(self._limit) and began_cold(results)
+        ahead = [n for look in self._looks if (n := look.repeats + skipped - results.arm.n) > 0]
+        if is_decided or not ahead:
+            return Done("decided" if is_decided else "budget")
+        return Step(more={run.headline_arm: ahead[0]})

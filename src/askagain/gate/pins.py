@@ -1,0 +1,195 @@
+"""A baseline as one side of a comparison. One of digests is a side without logprobs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+
+from askagain.analysis.arm_results import results_by_arm, variant_key
+from askagain.analysis.traffic import spent_in
+from askagain.comparison.answers import Answers, answers_of
+from askagain.comparison.matching import Keys, content_keys
+from askagain.comparison.pairs import AnswerPair
+from askagain.difference.measuring import said_by
+from askagain.schema.base import Level, short_digest
+from askagain.schema.baseline import Baseline, PinSummary
+from askagain.schema.response import Response
+from askagain.secrecy.plans import without_credentials
+from askagain.stats.stopping import allowance
+
+_ENOUGH_TO_REPEAT = 3
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The pinned variants at one level, and how often a try was none of the others."""
+
+    key: Callable[[Response], object]
+    counts: dict[str, Counter[str]]
+    """By prompt, and then by digest."""
+    repeating: frozenset[str]
+    """The prompts that can be matched exactly."""
+    misses: float
+    tries: int
+
+    def digests(self, responses: Iterable[Response]) -> Counter[str]:
+        return digested(map(self.key, responses))
+
+    @cached_property
+    def most(self) -> int:
+        """So many prompts may have a new answer by chance."""
+        prompts = len(self.repeating)
+        expected = allowance(prompts, self.misses, self.tries)
+        # With a few prompts, doubt alone would allow them all to change.
+        return expected if self.misses else min(expected, max(prompts - 1, 0) // 2)
+
+    @property
+    def is_usable(self) -> bool:
+        return bool(self.repeating) and 2 * self.most <= len(self.repeating)
+
+
+def digested(variants: Iterable[object]) -> Counter[str]:
+    counts = Counter(variant for variant in variants if variant is not None)
+    return Counter({short_digest(variant): count for variant, count in counts.items()})
+
+
+class Pins:
+    """Prompts go by the ids that the baseline has for them."""
+
+    def __init__(self, baseline: Baseline) -> None:
+        self.baseline = baseline
+        self.runs = [without_credentials(run) for run in baseline.runs]
+        self.is_bypassed = all(run.server.cache_switch for run in self.runs)
+        self.keys = {p.id: Keys(p.key, p.sent_key or p.key) for p in baseline.prompts}
+        self.answers: dict[str, Answers] = {}
+        """Of all its fingerprints together. Empty where it holds only digests."""
+        self._takes: dict[str, list[Answers]] = {}
+        self._expected: dict[Level | None, Expected] = {}
+        if self.runs:
+            self.keys = content_keys(self.runs[0].prompts)
+        takes = [answers_of(results_by_arm(run)[run.headline_arm]) for run in self.runs]
+        for prompt_id in self.keys:
+            if own := [take[prompt_id] for take in takes if prompt_id in take]:
+                main = [response for take in own for response in take.main]
+                others = [response for take in own for response in take.others]
+                self._takes[prompt_id] = own
+                self.answers[prompt_id] = replace(own[0], main=main, others=others)
+
+    def expected(self, level: Level | None = None) -> Expected:
+        """With no level, all that was said, as far as the baseline holds that."""
+        if level not in self._expected:
+            made = self._of_answers(level) if self.runs else self._of_digests(level or "text")
+            self._expected[level] = made
+        return self._expected[level]
+
+    @property
+    def outcomes(self) -> Expected | None:
+        return self.expected("outcome") if self.baseline.outcome else None
+
+    @cached_property
+    def weighable(self) -> set[str]:
+        """The prompts that their logprobs can decide. None, unless that is most of them."""
+        found = {
+            prompt_id
+            for prompt_id, answers in self.answers.items()
+            if all(response.tokens and response.tokens.text for response in answers.main)
+            and (prompt_id in self.expected().repeating or _only_rounds(answers))
+        }
+        return found if 2 * len(found) > len(self.answers) else set()
+
+    @cached_property
+    def checkable(self) -> list[str]:
+        """By one try, in the order in which they are asked."""
+        by_text = self.expected().repeating if self.weighable or self.can_match_text else ()
+        can = self.weighable.union(by_text, self.outcomes.repeating if self.outcomes else ())
+        return [prompt_id for prompt_id in self.keys if prompt_id in can]
+
+    @property
+    def dropped(self) -> list[str]:
+        checkable = set(self.checkable)
+        return [prompt_id for prompt_id in self.keys if prompt_id not in checkable]
+
+    @property
+    def is_sampled(self) -> bool:
+        return any(answers.is_free for answers in self.answers.values())
+
+    @property
+    def can_match_text(self) -> bool:
+        text = self.expected()
+        return text.is_usable and 2 * len(text.repeating) >= len(text.counts)
+
+    @property
+    def can_decide(self) -> bool:
+        return bool(
+            self.weighable or self.can_match_text or (self.outcomes and self.outcomes.is_usable)
+        )
+
+    def _of_digests(self, level: Level) -> Expected:
+        """Their order is lost, so each try is held against the rest."""
+        pinned = (p for p in self.baseline.prompts if p.variants.get(level))
+        counts = {prompt.id: Counter(prompt.variants[level]) for prompt in pinned}
+        repeating = [name for name, each in counts.items() if not _is_all_unique(each)]
+        misses = sum(list(counts[n].values()).count(1) / counts[n].total() for n in repeating)
+        return Expected(variant_key(level), counts, frozenset(repeating), misses, len(repeating))
+
+    def _of_answers(self, level: Level | None) -> Expected:
+        key = variant_key(level) if level else said_by
+        counts, repeating, misses = {}, set(), []
+        for prompt_id, answers in self.answers.items():
+            if own := digested(map(key, self._may_meet(answers))):
+                counts[prompt_id] = own
+            missed = self._misses(self._takes[prompt_id], key)
+            is_lost = len(missed) >= _ENOUGH_TO_REPEAT and all(missed)
+            everything = Counter(map(key, answers.main + answers.others))
+            if own and not (is_lost or _is_all_unique(everything)):
+                repeating.add(prompt_id)
+                misses += missed
+        return Expected(key, counts, frozenset(repeating), sum(misses), len(misses))
+
+    def _may_meet(self, answers: Answers) -> list[Response]:
+        """Where the cache cannot be bypassed, a check may meet it warm."""
+        return answers.main if self.is_bypassed else answers.main + answers.others
+
+    def _misses(self, takes: list[Answers], key: Callable[[Response], object]) -> list[bool]:
+        """Each fingerprint against the others, or a single one's last answer against the rest."""
+        if len(takes) == 1:
+            last = takes[0].main[-1]
+            return [key(last) not in {key(r) for r in self._may_meet(takes[0]) if r is not last}]
+        return [
+            {key(r) for r in take.main}.isdisjoint(
+                key(r) for other in takes if other is not take for r in self._may_meet(other)
+            )
+            for take in takes
+        ]
+
+
+def _is_all_unique(counts: Counter[str] | Counter[object]) -> bool:
+    return _ENOUGH_TO_REPEAT <= counts.total() == len(counts)
+
+
+def _only_rounds(answers: Answers) -> bool:
+    """Or samples, which leaves the token probabilities as they are."""
+    pairs = (
+        AnswerPair(replace(answers, main=[a], others=[]), replace(answers, main=[b], others=[]))
+        for a, b in combinations(answers.variants, 2)
+    )
+    return answers.is_sampled or all(p.is_weighed and p.reading != "not_rounding" for p in pairs)
+
+
+def summary_of(baseline: Baseline) -> PinSummary:
+    pins = Pins(baseline)
+    return PinSummary(
+        simulated=baseline.simulated,
+        conditions=baseline.conditions,
+        pins=len(pins.runs),
+        prompts=len(pins.checkable),
+        dropped=pins.dropped,
+        varied=sum(len(answers.variants) > 1 for answers in pins.answers.values()),
+        is_cache_bypassed=pins.is_bypassed,
+        is_sampled=pins.is_sampled,
+        has_logprobs=bool(pins.weighable),
+        text_allowance=pins.expected().most if pins.can_match_text else None,
+        outcome_allowance=pins.outcomes.most if pins.outcomes else None,
+        spent=spent_in(pins.runs[-1]),
+    )

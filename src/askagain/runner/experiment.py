@@ -1,0 +1,105 @@
+"""What the runner needs to know of an experiment."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic_core import to_jsonable_python
+
+from askagain.files.paths import shareable
+from askagain.options import Settings
+from askagain.outcomes.scoring import Scoring, scored
+from askagain.runner.cost import Cost, highest_cost
+from askagain.runner.routing import in_dialect
+from askagain.runner.settings import with_defaults
+from askagain.schema.base import Json
+from askagain.schema.findings import Finding
+from askagain.schema.plan import Arm, PromptSet, Spec, Step
+from askagain.schema.run import Ending, Kind, Run
+from askagain.secrecy.plans import hidden_inputs
+from askagain.secrecy.scrubber import Scrubber
+
+Capability = Literal["cache_switch", "sampling"]
+
+
+@dataclass(frozen=True)
+class Done:
+    """The run is complete."""
+
+    reason: Ending
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """Where a run of volleys stands."""
+
+    activity: str
+    requests_left: int
+    """An estimate."""
+    confirmed: tuple[Finding, ...] = ()
+
+
+class Experiment(ABC):
+    kind: Kind
+    needs: frozenset[Capability] = frozenset()
+    """What the preflight must learn of the server."""
+    is_adaptive = True
+    """`next` reads the responses, so they are kept in memory."""
+    as_written = False
+    """A body goes to its own route even where that is only likely, and keeps its mistakes."""
+    scoring: Scoring | None = None
+    """Applied when the run ends."""
+
+    def __init__(self, prompts: PromptSet, given: Settings) -> None:
+        """`given` has been checked. Raises InputError for what this experiment cannot take."""
+        self.scrubber = Scrubber()
+        self.prompts, self.given = hidden_inputs(prompts, given, self.scrubber)
+        self.settings = with_defaults(self.given)
+        self.default_max_tokens = prompts.max_tokens
+        self.usual_model: str | None = None
+        """That of a stored plan. It is taken if none is asked for and the server has it."""
+
+    def spec(self) -> Spec:
+        settings: Json = dict(self.given)
+        if "grader" in self.given:
+            grader = self.given["grader"]
+            settings["grader"] = None if callable(grader) else shareable(grader)
+        if "system_file" in self.given:
+            settings["system_file"] = shareable(self.given["system_file"])
+            del settings["system"]
+        return Spec(settings=to_jsonable_python(settings), prompts=self.prompts.origin)
+
+    def annotate(self, draft: Run) -> None:
+        """Store on the draft whatever else the plan depends on."""
+        return
+
+    def ceiling(self, run: Run) -> Cost:
+        """The most that the run can cost, with the steps that may yet come."""
+        return highest_cost([run])
+
+    def trial_arms(self, run: Run) -> list[Arm]:
+        """For volleys: the kinds of request that the preflight tries, once, for all to come."""
+        return []
+
+    def outlook(self) -> Outlook:
+        """For volleys: as of the latest `next`."""
+        return Outlook("", 1)
+
+    def as_sent(self, step: Step, run: Run) -> Step:
+        """The step with its prompts as the run's API takes them. A step of volleys has them so."""
+        if step.volleys:
+            return step
+        system, api = self.settings.get("system"), run.api or ""
+        prompts = [in_dialect(prompt, api, system) for prompt in step.prompts]
+        return step.model_copy(update={"prompts": prompts})
+
+    def scored(self, run: Run) -> Run:
+        return scored(run, self.scoring, self.scrubber) if self.scoring else run
+
+    @abstractmethod
+    def next(self, run: Run) -> Step | Done:
+        """What to send, given the run so far. It depends on the run alone: no I/O, and no clock.
+
+        The first step is asked for with a run that has no steps, before the server is known and
+        again after. It must name the headline arm. Prompts are given in the neutral form.
+        """

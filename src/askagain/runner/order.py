@@ -1,0 +1,101 @@
+"""Which arm has its turn, and which of its measured requests may go next."""
+
+import hashlib
+import heapq
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from askagain.schema.plan import Arm
+from askagain.schema.run import Run
+from askagain.schema.volleys import Volley
+
+Wanted = Mapping[str, Sequence[int]]
+"""By prompt, the repeats to send, in rising order."""
+
+
+class Repeat(NamedTuple):
+    prompt_id: str
+    number: int
+
+
+class Turn(NamedTuple):
+    """An arm, and the repeats that it sends before the next arm's turn."""
+
+    arm: Arm
+    repeats: range
+
+
+Batch = Turn | Volley
+"""What a target is given at a time. All of its traffic ends before the next begins."""
+
+
+def batches(run: Run, first_step: int) -> Iterator[Batch]:
+    if run.is_in_volleys:
+        return (volley for step in run.steps[first_step:] for volley in step.volleys)
+    return turns(run, first_step)
+
+
+def turns(run: Run, first_step: int = 0) -> Iterator[Turn]:
+    reached: dict[str, int] = {}
+    for number, step in enumerate(run.steps):
+        wanted = [(name, range(reached.get(name, 0), n)) for name, n in step.repeats.items()]
+        reached |= step.repeats
+        if number < first_step:
+            continue
+        longest = max((len(repeats) for _, repeats in wanted), default=0)
+        size = step.turn or max(longest, 1)
+        for start in range(0, longest, size):
+            for name, repeats in wanted:
+                yield Turn(run.arm(name), repeats[start : start + size])
+            # A, B, B, A: a steady drift in the server then weighs on each arm alike.
+            wanted.reverse()
+
+
+class RequestQueue:
+    """Hands out the requests of one turn."""
+
+    def __init__(self, arm: Arm, wanted: Wanted, seed: int) -> None:
+        self._arm, self._seed = arm, seed
+        self.unfinished = sum(map(len, wanted.values()))
+        self._left = {prompt_id: iter(repeats) for prompt_id, repeats in wanted.items()}
+        self._ready: list[tuple[int, bytes, str]] = []
+        self._burst: deque[Repeat] = deque()
+        self._burst_open = 0
+        for prompt_id in wanted:
+            self._queue(prompt_id)
+
+    @property
+    def ready(self) -> int:
+        """How many requests could be sent now."""
+        return len(self._burst) if self._burst_open else len(self._ready)
+
+    def take(self) -> Repeat:
+        if self._burst_open:
+            return self._burst.popleft()
+        sweep, _, prompt_id = heapq.heappop(self._ready)
+        if self._arm.mode == "burst":
+            self._burst.extend(Repeat(prompt_id, number) for number in self._left[prompt_id])
+            self._burst_open = 1 + len(self._burst)
+        return Repeat(prompt_id, sweep)
+
+    def finish(self, repeat: Repeat) -> None:
+        self.unfinished -= 1
+        if self._arm.mode == "burst":
+            self._burst_open -= 1
+        else:
+            # A prompt is queued for its next sweep only now, so two copies never overlap.
+            self._queue(repeat.prompt_id)
+
+    def drop(self, prompt_id: str) -> None:
+        """Send no more of a prompt. One of its requests must still be unfinished."""
+        self.unfinished -= sum(1 for _ in self._left[prompt_id]) + len(self._burst)
+        self._burst_open -= len(self._burst)
+        self._burst.clear()
+
+    def _queue(self, prompt_id: str) -> None:
+        sweep = next(self._left[prompt_id], None)
+        if sweep is not None:
+            # Ordering by digest is a fresh shuffle for each sweep that a resumed run repeats.
+            key = f"{self._seed}/{self._arm.name}/{sweep}/{prompt_id}"
+            heapq.heappush(self._ready, (sweep, hashlib.sha256(key.encode()).digest(), prompt_id))

@@ -1,0 +1,165 @@
+"""An endpoint as a target: what it serves, what it accepts, and the sending of its batches."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from askagain.endpoint.client import Client
+from askagain.endpoint.discovery import Listing, choose_model, identify, list_models, unusable
+from askagain.endpoint.keys import holds_key
+from askagain.endpoint.target import Endpoint
+from askagain.engines.catalogue import SIMULATOR
+from askagain.errors import InputError
+from askagain.option_names import either, option
+from askagain.runner.cost import Spending, most_tokens, spent_in
+from askagain.runner.events import Listener, Progress
+from askagain.runner.experiment import Experiment
+from askagain.runner.order import Batch
+from askagain.runner.planning import with_first_step
+from askagain.runner.recorder import Recorder, count_from
+from askagain.runner.requests import with_fresh_salt
+from askagain.runner.resources import allow_connections
+from askagain.runner.sending.pace import Pace
+from askagain.runner.sending.preflight import Preflight
+from askagain.runner.sending.scheduler import Scheduler
+from askagain.runner.sending.source import Source
+from askagain.runner.sending.volley_sender import VolleySender
+from askagain.runner.target import Stop, Target
+from askagain.runner.volley_bodies import Bodies
+from askagain.schema.base import canonical
+from askagain.schema.failures import take_back_outage
+from askagain.schema.plan import Step
+from askagain.schema.run import Run
+from askagain.schema.volleys import Volley
+
+
+class EndpointTarget(Target):
+    def __init__(self, endpoint: Endpoint, model_option: str | None = None) -> None:
+        """`model_option` is how the user names this endpoint's model, if not in the usual way."""
+        self.endpoint = endpoint
+        self._model_option = model_option or option("model")
+
+    def describe(self, experiment: Experiment, draft: Run) -> None:
+        endpoint, settings = self.endpoint, experiment.settings
+        assert draft.spec
+        draft.spec.connection = endpoint.connection_options()
+        draft.spec.header_names = list(endpoint.headers)
+        draft.api, draft.model = endpoint.api, endpoint.model or experiment.usual_model
+        draft.endpoint = endpoint.address(settings["record_base_url"])
+        draft.endpoint.is_loopback = draft.kind == "diagnosis" and endpoint.is_loopback
+        draft.shuffle_seed = settings["shuffle_seed"]
+        given = [[prompt.body for prompt in experiment.prompts.prompts], draft.spec.settings]
+        if holds_key(endpoint, experiment.scrubber.revealed(canonical(given))):
+            ways = either("--api-key-env or --header", "the Endpoint's `api_key_env` or `headers`")
+            raise InputError(
+                f"The API key is also in a prompt or in {option('extra_body')}, where it does not"
+                f" belong. Remove it there, and send keys with {ways}."
+            )
+
+    @asynccontextmanager
+    async def started(
+        self, experiment: Experiment, draft: Run, listener: Listener
+    ) -> AsyncIterator[None]:
+        def announce(seconds: float) -> None:
+            listener(Progress("", 0, 1, 0, 0, 0, None, waiting=seconds))
+
+        plan = [[p.body for p in draft.prompts], [arm.overrides for arm in draft.arms]]
+        experiment.scrubber.require(canonical(plan))
+        allow_connections(max(arm.k or 1 for arm in draft.arms))
+        self._pace = Pace(experiment.settings.get("max_rps"), announce)
+        self._spending = Spending(experiment.settings.get("max_total_tokens"), 0)
+        async with Client(self.endpoint, experiment.scrubber) as self._client:
+            self._volleys = VolleySender(self._client, self._spending, self._pace)
+            self._listing = await self._list_models()
+            named = {str(p.body["model"]) for p in draft.prompts if p.body.get("model")}
+            suggested = {draft.model} if draft.model else named
+            draft.model = choose_model(
+                self._listing, self.endpoint.model, suggested, self._model_option
+            )
+            draft.server = await identify(self._client, self._listing, draft.model)
+            yield
+
+    async def begin(self, experiment: Experiment, draft: Run) -> Run:
+        run = await self._preflighted(experiment, draft)
+        self._spending.spent = spent_in(run)
+        return run
+
+    def reopen(self, earlier: Run) -> None:
+        take_back_outage(earlier)
+        self._spending.spent = spent_in(earlier)
+
+    async def admit(self, run: Run, step: Step) -> None:
+        allow_connections(max(arm.k or 1 for arm in run.arms))
+        # A trial request between two volleys would disturb what they measure.
+        if not step.volleys:
+            await self._preflight(run).prepare(run, step.arms)
+
+    async def send(self, run: Run, batch: Batch, recorder: Recorder) -> Stop | None:
+        self._pace.on_pause = recorder.report_wait
+        if isinstance(batch, Volley):
+            return await self._volleys.send(run, batch, recorder)
+        prompts = run.prompts_of(batch.arm)
+        ids = [each.id for each in prompts if not recorder.is_hopeless(batch.arm.name, each.id)]
+        source = Source(run, batch.arm, recorder.begin_turn(batch, ids))
+        return await Scheduler(self._client, source, recorder, self._spending, self._pace).run()
+
+    def finish(self, run: Run) -> Run:
+        if run.status == "failed":
+            take_back_outage(run)
+        return run
+
+    async def _list_models(self) -> Listing:
+        listing = await list_models(self._client)
+        while listing.failure and listing.failure.retry_after is not None:
+            if not self._pace.pause(listing.failure.retry_after):
+                raise unusable(listing.failure, self._client)
+            await self._pace.wait_for_turn()
+            listing = await list_models(self._client)
+        return listing
+
+    def _preflight(self, run: Run) -> Preflight:
+        return Preflight(self._client, run, self._listing, self._pace)
+
+    async def _preflighted(self, experiment: Experiment, draft: Run) -> Run:
+        preflight = self._preflight(draft)
+        opening = await self._opening(experiment, draft, preflight) if draft.is_search else None
+        trials = experiment.trial_arms(draft)
+        arm = (trials or draft.arms)[0]
+        prompt = draft.prompts_of(arm)[0]
+        await preflight.learn(arm, prompt)
+        draft.simulated = draft.server.engine == SIMULATOR
+        if "cache_switch" in experiment.needs:
+            await preflight.find_cache_switch(arm, prompt)
+        if "sampling" in experiment.needs:
+            await preflight.try_sampling(arm, prompt)
+        if trials:
+            await preflight.prepare(draft, trials)
+        if opening:
+            run, run.server = opening, draft.server
+            run.preflight, run.simulated = draft.preflight, draft.simulated
+            return run
+        run = with_first_step(experiment, draft)
+        if not trials:
+            await preflight.prepare(run, run.arms)
+        return run
+
+    async def _opening(
+        self, experiment: Experiment, draft: Run, preflight: Preflight
+    ) -> Run | None:
+        """The run with its first request answered, before any trial can change the server's state.
+
+        None if that request fails. The preflight then finds out why, and it is sent again.
+        """
+        run = with_first_step(experiment, draft)
+        volley = run.steps[0].volleys[0]
+        prompt_id, repeat = volley.requests[0]
+        bodies = Bodies.of(run, run.arm(volley.arm))
+        body = bodies.measured(next(prompt for prompt in run.prompts if prompt.id == prompt_id))
+        if not self._spending.affords(most_tokens(bodies.dialect, body)):
+            return None
+        response = await preflight.send_when_let(with_fresh_salt(body))
+        if response.error:
+            return None
+        response.arm, response.prompt_id, response.repeat = volley.arm, prompt_id, repeat
+        count_from(response, response.start or 0)
+        run.responses = [response]
+        return run

@@ -1,0 +1,243 @@
+"""Trial requests, with an unmeasured prompt, that find what the server accepts."""
+
+import asyncio
+
+from askagain.endpoint.client import THRIFTY_FROM_K, Client
+from askagain.endpoint.discovery import Listing, unusable
+from askagain.engines import refusals
+from askagain.engines.catalogue import engine_named, engine_with_fingerprint
+from askagain.engines.refusals import Remedy, is_refusal
+from askagain.engines.request_fields import CACHE_SWITCHES, TOKEN_IDS_FIELD
+from askagain.errors import EndpointError
+from askagain.option_names import option_at
+from askagain.options import sent_settings
+from askagain.runner.requests import request_group, request_groups, shape_of, with_fresh_salt
+from askagain.runner.sending.pace import Pace
+from askagain.schema.base import Json
+from askagain.schema.plan import SEED_FIELDS, Arm, Prompt
+from askagain.schema.response import Failure, Response
+from askagain.schema.run import Change, Run
+
+# In the order in which they are given up.
+_OURS = (TOKEN_IDS_FIELD, "logprobs", "top_logprobs", "stream_options", "stream")
+_OPTIONAL = (*_OURS, *(name for name, each in sent_settings().items() if each.option.may_drop))
+_TRIAL_TOKENS = 16
+_TRIAL_TEXT = "This is a connection test. Reply with a short greeting."
+_REUSE_TRIALS = 3
+_WAITS = (0, 0.5, 2)
+_TRANSIENT = (408, 429, 500, 502, 503, 504)
+
+
+class _SamplingRefused(EndpointError):
+    pass
+
+
+class Preflight:
+    """Records on the run what it learns, and gives each arm its exact requests."""
+
+    def __init__(self, client: Client, run: Run, listing: Listing, pace: Pace) -> None:
+        self._client, self._run, self._listing = client, run, listing
+        self._pace = pace
+        self._passed: set[str] = set()
+        self._uses_full_cap = False
+
+    async def learn(self, arm: Arm, prompt: Prompt) -> None:
+        """Find out who answers, and whether it returns logprobs."""
+        server = self._run.server
+        response = await self._settle(arm.model_copy(update={"cache": "asis"}), prompt)
+        if response:
+            server.model = response.model
+            server.logprobs = bool(response.tokens and response.tokens.text)
+            if server.engine is None and (engine := engine_with_fingerprint(response.fingerprint)):
+                server.engine = engine.name
+
+    async def find_cache_switch(self, arm: Arm, prompt: Prompt) -> None:
+        """A known engine's switch is taken unless the counts refute it; others need proof."""
+        engine = engine_named(self._run.server.engine)
+        if engine and not engine.cache_switch:
+            return
+        warm = self._body(
+            arm.model_copy(update={"cache": "asis"}), prompt, repeats=1 if engine else 30
+        )
+        await self._send(warm)
+        if not engine and not (await self._send(warm)).cached_tokens:
+            return
+        for switch in [engine.cache_switch] if engine and engine.cache_switch else CACHE_SWITCHES:
+            cold = await self._send(warm | with_fresh_salt({switch: CACHE_SWITCHES[switch]}))
+            if not cold.error and not cold.cached_tokens:
+                self._run.server.cache_switch = switch
+                return
+
+    async def try_sampling(self, arm: Arm, prompt: Prompt) -> None:
+        """Note which sampling fields cannot be varied, so that a run goes on without them."""
+        for fields in ({"temperature": 1}, {"seed": 1}):
+            if not fields.keys().isdisjoint(self._client.dialect.lacks):
+                self._run.server.refuses += fields
+                continue
+            try:
+                await self._settle(
+                    arm.model_copy(update={"overrides": arm.overrides | fields}), prompt
+                )
+            except _SamplingRefused:
+                self._run.server.refuses += fields
+
+    async def prepare(self, run: Run, arms: list[Arm]) -> None:
+        """`run` is the one that holds these arms and their prompts, and replaces a draft."""
+        self._run = run
+        for arm in arms:
+            prompts = self._run.prompts_of(arm)
+            for prompt in {_kind(prompt, prompt.body): prompt for prompt in prompts}.values():
+                await self._settle(arm, prompt)
+        for arm in arms:
+            arm.requests = request_groups(self._run, arm)
+        if crowded := next((arm for arm in arms if (arm.k or 1) >= THRIFTY_FROM_K), None):
+            # If kept connections fail, the client learns it here and not on measured requests.
+            for _ in range(_REUSE_TRIALS):
+                await self._pace.wait_for_turn()
+                body = self._body(crowded, self._run.prompts_of(crowded)[0])
+                await self._client.complete(body, thrifty=True)
+
+    async def _settle(self, arm: Arm, prompt: Prompt) -> Response | None:
+        """Change the request until it is accepted. None if such a request already was."""
+        self._respell_for_engine(arm, prompt)
+        guesses: list[Change] = []
+        unexplained = None
+        while (kind := self._kind(arm, prompt)) not in self._passed:
+            response = await self._send(self._body(arm, prompt))
+            failure = response.error
+            if failure is None or refusals.was_accepted(failure):
+                self._passed.add(kind)
+                # The last guess was the cause, unless the server was failing for a moment.
+                doubtful = (
+                    guesses[:-1] if unexplained and unexplained.status in (400, 422) else guesses
+                )
+                return await self._restore(doubtful, arm, prompt) or response
+            fields = self._fields(arm, prompt)
+            change = self._named_change(failure, fields, prompt)
+            if (
+                change is None
+                and is_refusal(failure)
+                and "token" in failure.message.lower()
+                and not self._uses_full_cap
+            ):
+                # The trial's own short cap may be what is refused.
+                self._uses_full_cap = True
+                continue
+            if change is None:
+                unexplained = unexplained or failure
+                guess = next((name for name in _OURS if fields.get(name)), None)
+                if guess is None or not is_refusal(failure):
+                    raise unusable(unexplained, self._client, self._listing)
+                change = _change(prompt, Remedy(guess, "dropped"), failure.message)
+                guesses.append(change)
+            if (change.shape, change.field, change.action) in (
+                (c.shape, c.field, c.action) for c in self._run.preflight
+            ):
+                raise unusable(failure, self._client, self._listing)
+            self._run.preflight.append(change)
+        return None
+
+    async def _restore(self, guesses: list[Change], arm: Arm, prompt: Prompt) -> Response | None:
+        """Take back each field that was dropped on a guess and turns out not to be the cause."""
+        accepted = None
+        for guess in guesses:
+            self._run.preflight.remove(guess)
+            response = await self._send(self._body(arm, prompt))
+            if response.error:
+                self._run.preflight.append(guess)
+            else:
+                accepted = response
+        return accepted
+
+    def _named_change(self, failure: Failure, fields: Json, prompt: Prompt) -> Change | None:
+        """The change that the server's message calls for. Raises where none may be made."""
+        if not refusals.may_name_a_field(failure):
+            return None
+        said = failure.message
+        if remedy := refusals.respelling(said, fields):
+            return _change(prompt, remedy, said)
+        for field in _OPTIONAL:
+            if fields.get(field, False) is not False and refusals.names_field(said, field):
+                return _change(prompt, Remedy(field, "dropped"), said)
+        for field in ("temperature", *SEED_FIELDS):
+            if field in fields and refusals.names_field(said, field):
+                name = "seed" if field in SEED_FIELDS else field
+                raise _SamplingRefused(
+                    f"The server refuses the {name} ({said.rstrip('.')}). Leaving it out changes "
+                    f"the question, so that is your choice: pass {option_at(name, None)}."
+                )
+        if prompt.body.get("tools") and refusals.is_about_tools(said):
+            if fields.get("stream") and "stream" in said.lower():
+                return _change(prompt, Remedy("stream", "dropped"), said)
+            raise EndpointError(
+                f"The server refuses tools ({said.rstrip('.')}). Use a set without tools, such as "
+                f"open40, or enable them: {refusals.TOOLS_ADVICE}."
+            )
+        return None
+
+    def _respell_for_engine(self, arm: Arm, prompt: Prompt) -> None:
+        """A cap that is silently ignored would let a response run on."""
+        engine, field = engine_named(self._run.server.engine), "max_completion_tokens"
+        is_sent = field in request_group(self._run, arm, prompt).parameters
+        if engine and is_sent and engine.ignores(field, self._run.api):
+            reason = f"{engine.name} ignores {field}"
+            self._run.preflight.append(
+                _change(prompt, Remedy(field, "renamed", "max_tokens"), reason)
+            )
+
+    def _kind(self, arm: Arm, prompt: Prompt) -> str:
+        return _kind(prompt, self._fields(arm, prompt))
+
+    def _fields(self, arm: Arm, prompt: Prompt) -> Json:
+        """The parameters that would be sent, under their common names."""
+        return self._client.dialect.common_form(request_group(self._run, arm, prompt).parameters)
+
+    def _body(self, arm: Arm, prompt: Prompt, repeats: int = 1) -> Json:
+        dialect, group = self._client.dialect, request_group(self._run, arm, prompt)
+        text = _TRIAL_TEXT * repeats
+        if "response_format" in dialect.common_form(group.parameters):
+            # Some servers refuse a JSON response format unless the messages mention JSON.
+            text += " Use JSON."
+        tools = {"tools": prompt.body["tools"]} if "tools" in prompt.body else {}
+        # A cap that cuts a forced tool call short is an error on some servers.
+        cap = min(group.cap or _TRIAL_TOKENS, 64 if tools else _TRIAL_TOKENS)
+        parameters = group.parameters
+        if not self._uses_full_cap:
+            parameters = dialect.with_cap(parameters, cap)
+        return with_fresh_salt(parameters) | dialect.plain_content(text) | tools
+
+    async def _send(self, body: Json) -> Response:
+        """Trials are not measured, so unlike measured requests they may be tried again."""
+        for wait in _WAITS:
+            await asyncio.sleep(wait)
+            response = await self.send_when_let(body)
+            failure = response.error
+            if failure is None or failure.retry_after is not None:
+                break
+            if failure.reason in ("connect", "timeout", "too_large"):
+                break
+            if failure.status and failure.status not in _TRANSIENT:
+                break
+        return response
+
+    async def send_when_let(self, body: Json) -> Response:
+        """Once, unless the server names a wait."""
+        while True:
+            await self._pace.wait_for_turn()
+            response = await self._client.complete(body)
+            if response.error is None:
+                self._pace.note_answer()
+            asked = response.error.retry_after if response.error else None
+            if asked is None or not self._pace.pause(asked):
+                return response
+
+
+def _kind(prompt: Prompt, fields: Json) -> str:
+    """Requests of one kind are accepted or refused alike, so one trial serves them all."""
+    temperature = fields.get("temperature")
+    switches = [fields.get(name) for name in ("stream", "logprobs", "top_p")]
+    return repr((shape_of(prompt), sorted(fields), switches, temperature == 0, temperature == 1))
+
+
+def _change(prompt: Prompt, remedy: Remedy, reason: str) -> Change:
+    return Change(shape=shape_of(prompt), reason=reason, **remedy._asdict())

@@ -1,0 +1,127 @@
+"""Sending one turn: K slots, each taking a measured request from the source, or else filler."""
+
+import asyncio
+import time
+
+from askagain.endpoint.client import Client
+from askagain.runner.cost import Spending, charge, filler_allowance
+from askagain.runner.order import Repeat
+from askagain.runner.recorder import Recorder
+from askagain.runner.sending.pace import Pace
+from askagain.runner.sending.sender import Sender
+from askagain.runner.sending.source import Source
+from askagain.runner.target import Stop
+from askagain.schema.response import Failure
+
+_FAILURES_BEFORE_PROBE = 3
+_PROMPTS_REFUSED_TO_STOP = 20
+_FILLER_FAILURE_PAUSE = 0.05
+_TICK = 0.25
+
+
+class Scheduler:
+    def __init__(
+        self, client: Client, source: Source, sink: Recorder, spending: Spending, pace: Pace
+    ) -> None:
+        self._source, self._order, self._sink = source, source.order, sink
+        self._sender = Sender(client, source, sink, spending, pace)
+        self._filler_price = filler_allowance(source.filler_cap)
+        self._filler_tokens = self._filler_price * source.most_filler
+        # Spare slots start first, so that the first measured request already meets the load.
+        self._spare = max(source.k - self._order.ready, 0)
+        self._failures = 0
+        """In a row."""
+        self._failed_at = -1.0
+        """When a request last failed in a way that an outage could explain."""
+        self._refused: set[str] = set()
+
+    async def run(self) -> Stop | None:
+        """Returns when every request, filler included, has ended."""
+        if not self._order.unfinished:
+            return None
+        sender = self._sender
+        try:
+            async with asyncio.TaskGroup() as group:
+                watchers = [
+                    group.create_task(sender.meter.watch()),
+                    group.create_task(self._tick()),
+                ]
+                slots = []
+                for _ in range(self._source.k):
+                    slots.append(group.create_task(self._slot()))
+                    if self._source.is_crowded and not self._source.is_burst:
+                        # Requests that start together end together, and then queue in the client.
+                        await asyncio.sleep(0)
+                await asyncio.wait(slots)
+                for watcher in watchers:
+                    watcher.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        self._sink.report(self._order.unfinished, 0)
+        if not self._order.unfinished and self._failed_at < sender.last_answered:
+            return None
+        # An outage may have taken the turn's last requests.
+        await sender.probe()
+        return sender.stop
+
+    async def _tick(self) -> None:
+        while self._order.unfinished:
+            self._sink.report(self._order.unfinished, self._sender.in_flight)
+            await self._sink.sync()
+            await asyncio.sleep(_TICK)
+
+    async def _slot(self) -> None:
+        sender, price = self._sender, self._filler_price
+        while self._order.unfinished and not sender.stop:
+            # Filler must leave room for a measured request under the token limit.
+            may_fill = self._filler_tokens >= price and sender.spending.affords(2 * price)
+            if not (self._order.ready or may_fill):
+                await sender.changed()
+            elif delay := sender.pace.delay:
+                await sender.changed(delay)
+            else:
+                sender.pace.take_turn()
+                self._spare -= 1
+                if self._order.ready and not (may_fill and self._spare >= 0):
+                    await self._measure(self._order.take())
+                else:
+                    await self._fill()
+        sender.notify()
+
+    async def _measure(self, repeat: Repeat) -> None:
+        response = await self._sender.measure(repeat)
+        if response is None:
+            return
+        self._sink.response(response)
+        if response.error is None:
+            self._failures = 0
+        else:
+            await self._after_failure(repeat.prompt_id, response.error)
+        self._order.finish(repeat)
+        # In a sweep this slot takes the request that it has just freed; a burst frees many.
+        if self._source.is_burst and self._order.ready:
+            self._sender.notify()
+
+    async def _fill(self) -> None:
+        price = self._filler_price
+        self._filler_tokens -= price
+        response = await self._sender.fill(self._source.filler)
+        if response.error is None or response.pause:
+            self._filler_tokens += price - charge(response, price)
+        else:
+            await asyncio.sleep(_FILLER_FAILURE_PAUSE)
+
+    async def _after_failure(self, prompt_id: str, failure: Failure) -> None:
+        self._failures += 1
+        if not failure.rejects_request:
+            self._failed_at = time.monotonic()
+        if not self._sink.has_answers:
+            self._refused.add(prompt_id)
+            is_all = len(self._refused) >= min(self._source.prompts, _PROMPTS_REFUSED_TO_STOP)
+            if is_all and self._failures >= _PROMPTS_REFUSED_TO_STOP:
+                said = f"Every measured request failed, the last with: {failure.described}."
+                self._sender.end("failed", said)
+        if self._sink.is_hopeless(self._source.arm.name, prompt_id):
+            self._order.drop(prompt_id)
+        if self._failures >= _FAILURES_BEFORE_PROBE:
+            await self._sender.probe()

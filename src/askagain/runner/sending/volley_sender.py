@@ -1,0 +1,131 @@
+"""Sending volleys: what goes before, then the company, then the measured requests."""
+
+import asyncio
+import secrets
+from collections.abc import Iterator
+
+from askagain.endpoint.client import Client
+from askagain.runner.company import FRESH_TAG
+from askagain.runner.cost import Spending, most_tokens
+from askagain.runner.order import Repeat
+from askagain.runner.recorder import Recorder
+from askagain.runner.requests import with_fresh_salt
+from askagain.runner.sending.pace import Pace
+from askagain.runner.sending.sender import Sender
+from askagain.runner.target import Stop
+from askagain.runner.volley_bodies import Bodies, with_text_replaced
+from askagain.schema.base import Json
+from askagain.schema.plan import Prompt
+from askagain.schema.run import Run
+from askagain.schema.volleys import Company, Volley
+
+# The company gets so long to reach the server, so that a measured request is the last to arrive.
+_HEAD_START = 0.005
+_PROBE_TOKENS = 8
+
+
+class _Requests:
+    """The bodies of one volley."""
+
+    is_crowded = False
+
+    def __init__(self, run: Run, volley: Volley) -> None:
+        wanted = {prompt_id for prompt_id, _ in volley.requests}
+        self.prompts = {prompt.id: prompt for prompt in run.prompts if prompt.id in wanted}
+        self.bodies = Bodies.of(run, run.arm(volley.arm))
+
+    def body(self, repeat: Repeat) -> Json:
+        return with_fresh_salt(self.bodies.measured(self.prompts[repeat.prompt_id], repeat.number))
+
+    def probe(self, number: int) -> Json:
+        like = next(iter(self.prompts.values()))
+        return _fresh(self.bodies.filler(like, "alike", _PROBE_TOKENS))
+
+
+class VolleySender:
+    """It outlives a volley, because it must know which request the server saw last."""
+
+    def __init__(self, client: Client, spending: Spending, pace: Pace) -> None:
+        self._client, self._spending, self._pace = client, spending, pace
+        self._last: tuple[str, bool] | None = None
+        """That request's prompt, and whether it could use the cache."""
+        self._sent: dict[str, int] = {}
+
+    async def send(self, run: Run, volley: Volley, sink: Recorder) -> Stop | None:
+        """Those of its requests that have no result yet. Returns when all traffic has ended."""
+        turn = self._sent[volley.arm] = self._sent.get(volley.arm, -1) + 1
+        wanted = sink.begin_volley(volley)
+        if not wanted:
+            return None
+        requests = _Requests(run, volley)
+        sender = Sender(self._client, requests, sink, self._spending, self._pace)
+        groups = [wanted] if requests.bodies.setup.k > 1 else [[each] for each in wanted]
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                watcher = tasks.create_task(sender.meter.watch())
+                for group in (group for group in groups if not sender.stop):
+                    await self._send_group(sender, requests, group, turn)
+                watcher.cancel()
+        except ExceptionGroup as errors:
+            raise _first_of(errors) from None
+        return sender.stop
+
+    async def _send_group(
+        self, sender: Sender, requests: _Requests, group: list[Repeat], turn: int
+    ) -> None:
+        bodies, setup = requests.bodies, requests.bodies.setup
+        prompts = [requests.prompts[each.prompt_id] for each in group]
+        before, beside = list(self._before(bodies, prompts)), bodies.beside(prompts, turn)
+        everything = [*before, *(body for _, body in beside), *map(requests.body, group)]
+        if not self._spending.affords(sum(most_tokens(bodies.dialect, b) for b in everything)):
+            sender.end_at_limit()
+            return
+        for body in before:
+            await _fill(sender, body)
+        async with asyncio.TaskGroup() as tasks:
+            for kind, body in beside:
+                filling = tasks.create_task(_fill(sender, body, kind))
+                if setup.in_turn:
+                    await filling
+            if beside:
+                await asyncio.sleep(_HEAD_START)
+            answered = []
+            for repeat in group:
+                answered.append(tasks.create_task(self._measure(sender, repeat)))
+                if setup.in_turn:
+                    await answered[-1]
+        self._last = None if setup.k > 1 else (prompts[0].id, setup.cache == "asis")
+        if not all(each.result() for each in answered):
+            self._last = None
+            await sender.probe()
+
+    def _before(self, bodies: Bodies, prompts: list[Prompt]) -> Iterator[Json]:
+        """A request need not be led in by itself where it has only just been served."""
+        setup, prompt_id = bodies.setup, prompts[0].id
+        was_served = self._last in ((prompt_id, True), (prompt_id, setup.cache == "asis"))
+        for kind, body in bodies.before(prompts):
+            if not (kind == "itself" and was_served and setup.k == 1):
+                yield body
+
+    async def _measure(self, sender: Sender, repeat: Repeat) -> bool:
+        """False if it failed in a way that an outage could explain."""
+        await sender.wait_for_turn()
+        response = await sender.measure(repeat)
+        if response:
+            sender.sink.response(response)
+            sender.sink.report_whole(sender.in_flight)
+        return response is None or response.error is None or response.error.rejects_request
+
+
+async def _fill(sender: Sender, body: Json, kind: Company | None = None) -> None:
+    await sender.wait_for_turn()
+    if not sender.stop:
+        await sender.fill(lambda _: _fresh(body), kind)
+
+
+def _fresh(body: Json) -> Json:
+    return with_fresh_salt(with_text_replaced(body, FRESH_TAG, str(secrets.randbelow(10_000))))
+
+
+def _first_of(error: BaseException) -> BaseException:
+    return _first_of(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

@@ -1,0 +1,116 @@
+"""From an arm and some prompts to every body that their volley sends."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import Any, Self
+
+from askagain.dialects import DEFAULT_API, dialect_named
+from askagain.dialects.dialect import Dialect
+from askagain.dialects.neutral import less
+from askagain.engines.request_fields import PROMPT_BOUND
+from askagain.runner import company
+from askagain.schema.base import Json
+from askagain.schema.plan import SEED_FIELDS, Arm, Prompt, RequestGroup
+from askagain.schema.run import Run
+from askagain.schema.volleys import Before, Company, Setup
+
+_COMPANY_OUTLASTS = 3
+_PREVIOUS_TOKENS = 8
+_UNCAPPED = 256
+
+
+@dataclass(frozen=True)
+class Bodies:
+    """An arm's bodies. Their cache salts and fresh tags are still placeholders."""
+
+    dialect: Dialect
+    arm: Arm
+    users: Sequence[Prompt]
+    """All of the user's own prompts."""
+    refused: Collection[str]
+    """The fields that the server does not take."""
+
+    @classmethod
+    def of(cls, run: Run, arm: Arm) -> Self:
+        users = [prompt for prompt in run.prompts if not prompt.own]
+        refused = {change.field for change in run.preflight if change.action == "dropped"}
+        return cls(dialect_named(run.api or DEFAULT_API), arm, users, refused)
+
+    @property
+    def setup(self) -> Setup:
+        assert self.arm.setup
+        return self.arm.setup
+
+    def measured(self, prompt: Prompt, repeat: int = 0) -> Json:
+        parameters = self._group(prompt).parameters
+        if self.arm.vary_seed:
+            parameters = with_seed_raised(self.dialect, parameters, repeat)
+        return self.dialect.request(prompt, parameters)
+
+    def before(self, prompts: Sequence[Prompt]) -> list[tuple[Before, Json]]:
+        """What is served first, one at a time."""
+        distinct = list({prompt.id: prompt for prompt in prompts}.values())
+        bodies: list[tuple[Before, Json]] = []
+        for kind in self.setup.before:
+            if kind == "other":
+                bodies.append((kind, self.filler(prompts[0], "alike", _PREVIOUS_TOKENS)))
+            # Under load, a request's own copy matters only for what it leaves in the cache.
+            elif self.setup.k == 1 or self.setup.cache == "asis":
+                bodies += [(kind, self._lead_in(prompt, kind)) for prompt in distinct]
+        return bodies
+
+    def beside(self, prompts: Sequence[Prompt], turn: int) -> list[tuple[Company, Json]]:
+        """The company. Where there is no room for every kind, `turn` moves them round."""
+        room, kinds = max(self.setup.k - len(prompts), 0), self.setup.company
+        start = turn * room if room < len(kinds) else 0
+        lead = prompts[0]
+        cap = (self._group(lead).cap or _UNCAPPED) + _COMPANY_OUTLASTS
+        others = cycle(
+            [each for each in self.users if each.id != (lead.source or lead.id)] or [lead]
+        )
+        return [
+            (
+                kind,
+                self.measured(next(others))
+                if kind == "own"
+                else self.filler(lead, kind, cap, slot),
+            )
+            for slot, kind in enumerate(islice(cycle(kinds), start, start + room))
+        ]
+
+    def filler(self, like: Prompt, kind: Company, cap: int, slot: int = company.PLAIN_SLOT) -> Json:
+        """It streams, which shows how many the server works on at once."""
+        fields = self.dialect.common_form(self._group(like).parameters)
+        fields = {key: value for key, value in fields.items() if key not in PROMPT_BOUND}
+        fields |= less(company.changes_of(kind), *self.refused)
+        streaming = {"stream": True, "stream_options": {"include_usage": True}}
+        if "stream" not in self.refused:
+            fields |= less(streaming, *self.refused)
+        parameters = self.dialect.wire_form({k: v for k, v in fields.items() if v is not None})
+        messages = company.messages_of(kind, self.setup.long_words, slot)
+        content = self.dialect.content_of(self.dialect.encode({"messages": messages}))
+        return self.dialect.with_cap(parameters, cap) | content
+
+    def _lead_in(self, prompt: Prompt, kind: Before) -> Json:
+        """It is there for its prompt, so one token of its answer will do."""
+        parameters = self.dialect.with_cap(self._group(prompt).parameters, 1)
+        content = prompt.primer if kind == "opening" else None
+        return parameters | (content or self.dialect.content_of(prompt.body))
+
+    def _group(self, prompt: Prompt) -> RequestGroup:
+        return self.arm.group_of(prompt.source or prompt.id) or self.arm.requests[0]
+
+
+def with_seed_raised(dialect: Dialect, parameters: Json, offset: int) -> Json:
+    fields = dialect.common_form(parameters)
+    return dialect.wire_form(fields | {k: fields[k] + offset for k in SEED_FIELDS if k in fields})
+
+
+def with_text_replaced(value: Any, old: str, new: str) -> Any:
+    """In every string of a JSON value."""
+    if isinstance(value, dict):
+        return {key: with_text_replaced(each, old, new) for key, each in value.items()}
+    if isinstance(value, list):
+        return [with_text_replaced(each, old, new) for each in value]
+    return value.replace(old, new) if isinstance(value, str) else value
