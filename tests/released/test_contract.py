@@ -13,31 +13,40 @@ import askagain
 from askagain.simulator import Behaviour
 
 HERE = Path(__file__).parent
-CONTRACT = json.loads((HERE / "contract-0.1.json").read_text())
+CONTRACTS = [json.loads(path.read_text()) for path in sorted(HERE.glob("contract-*.json"))]
+each_contract = pytest.mark.parametrize("contract", CONTRACTS, ids=["0.1", "0.2"])
 
 
-def test_a_program_written_against_the_first_release_runs():
-    done = subprocess.run([sys.executable, HERE / "program_0_1.py"], capture_output=True, text=True)
+@pytest.mark.parametrize("program", sorted(HERE.glob("program_*.py")), ids=lambda path: path.stem)
+def test_a_program_written_against_a_release_runs(program):
+    done = subprocess.run([sys.executable, program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("command", CONTRACT["flags"])
-def test_no_flag_is_gone(cli, monkeypatch, command):
+@pytest.mark.parametrize(
+    ("command", "flags"), [pair for each in CONTRACTS for pair in each["flags"].items()]
+)
+def test_no_flag_is_gone(cli, monkeypatch, command, flags):
     monkeypatch.setenv("COLUMNS", "200")
     shown = set(re.findall(r"--[a-z-]+", cli(command, "--help").out))
-    assert set(CONTRACT["flags"][command]) <= shown
+    assert set(flags) <= shown
 
 
-def test_no_python_name_or_setting_is_gone():
-    assert set(CONTRACT["names"]) <= set(askagain.__all__)
-    assert set(CONTRACT["settings"]) <= set(askagain.Settings.__annotations__)
+@each_contract
+def test_no_python_name_or_setting_is_gone(contract):
+    assert set(contract["names"]) <= set(askagain.__all__)
+    assert set(contract["settings"]) <= set(askagain.Settings.__annotations__)
 
 
 @pytest.mark.parametrize(
     ("function", "arguments"),
     [
-        *((getattr(askagain, name), each) for name, each in CONTRACT["arguments"].items()),
-        (Behaviour, CONTRACT["behaviour"]),
+        *(
+            (getattr(askagain, name), arguments)
+            for each in CONTRACTS
+            for name, arguments in each["arguments"].items()
+        ),
+        *((Behaviour, each["behaviour"]) for each in CONTRACTS),
     ],
 )
 def test_arguments_keep_their_names_and_places(function, arguments):
@@ -48,14 +57,15 @@ def test_arguments_keep_their_names_and_places(function, arguments):
     assert keywords.keys() <= bound.keys()
 
 
-def test_no_key_of_a_report_or_a_stored_file_is_gone():
+@each_contract
+def test_no_key_of_a_report_or_a_stored_file_is_gone(contract):
     now = {}
     for name in ("Report", "Run", "Baseline", "CheckResult", "Verification"):
         schema = getattr(askagain, name).model_json_schema()
         now |= schema.get("$defs", {}) | {name: schema}
     gone = [
         f"{model}.{key}"
-        for model, keys in CONTRACT["fields"].items()
+        for model, keys in contract["fields"].items()
         for key in keys
         if key not in now[model]["properties"]
     ]

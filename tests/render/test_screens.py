@@ -38,7 +38,7 @@ COMMANDS = {
 def test_a_result_fits_one_screen_in_plain_words(cli, name):
     command, code = COMMANDS[name]
     shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
-    shutil.copy(ROOT / "tests" / "importing" / "files" / "inspect.eval", ".")
+    shutil.copy(ROOT / "tests" / "evaluations" / "files" / "inspect.eval", ".")
     out = cli(*command.split(), code=code).out
     if os.environ.get("UPDATE_SCREENS"):
         (SNAPSHOTS / f"{name}.txt").write_text(f"$ askagain {command}\n{out}")

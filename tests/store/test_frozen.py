@@ -10,6 +10,7 @@ import pytest
 import askagain
 from askagain.schema.sealing import head_of, records_of
 from askagain.schema.upgrades import BASELINE_FORMAT, JOURNAL_FORMAT, RUN_FORMAT, newest_version
+from askagain.store.baselines import read_baseline, write_baseline
 from tests.support.scripted import Scripted, completion
 
 FROZEN = Path(__file__).parent / "frozen"
@@ -97,6 +98,13 @@ def test_a_baseline_of_an_endpoint_still_tells_other_weights():
         baseline=FROZEN / "endpoint-baseline-v2.json.gz",
     )
     assert (result.status, round(result.distance.gap, 2), len(result.changes)) == ("fail", 0.65, 5)
+
+
+def test_an_old_baseline_of_an_endpoint_can_be_written_and_read_again():
+    old = read_baseline(FROZEN / "endpoint-baseline-v2.json.gz")
+    write_baseline(old, Path("again.json"))
+    again = read_baseline(Path("again.json"))
+    assert [run.responses for run in again.runs] == [run.responses for run in old.runs]
 
 
 @pytest.mark.parametrize(("answer", "outcome"), [("Welcome.", "passed"), ("Hello.", "failed")])

@@ -24,7 +24,7 @@ class PinnedPrompt(Model):
 
 class Baseline(Model):
     format: Literal["askagain-baseline"] = "askagain-baseline"
-    version: Literal[2] = 2
+    version: Literal[3] = 3
     simulated: bool = False
     outcome: OutcomeFunction | None = None
     conditions: Json

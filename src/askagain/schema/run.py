@@ -85,7 +85,7 @@ class Figures(Model):
 
 class Run(Sealed):
     format: Literal["askagain-run"] = "askagain-run"
-    version: Literal[2] = 2
+    version: Literal[3] = 3
     tool_version: str
     kind: Kind
     status: Status = "interrupted"

@@ -161,7 +161,7 @@ def _as_it_is(document: Json) -> Json:
 
 
 _UPGRADES: dict[str, list[Upgrade]] = {
-    RUN_FORMAT: [_run_from_1],
+    RUN_FORMAT: [_run_from_1, _as_it_is],
     JOURNAL_FORMAT: [_journal_line_from_1, _as_it_is],
-    BASELINE_FORMAT: [_as_it_is],
+    BASELINE_FORMAT: [_as_it_is, _as_it_is],
 }

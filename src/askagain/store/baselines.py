@@ -54,9 +54,19 @@ def write_baseline(baseline: Baseline, path: Path) -> None:
     """An endpoint's answers go one to a line, so that a new pin makes a readable diff."""
     text = json.dumps(baseline.model_dump(mode="json", exclude={"runs"}), indent=1)
     if baseline.runs:
-        runs = ",\n".join("".join(lines_of(run)).rstrip() for run in baseline.runs)
+        runs = ",\n".join(
+            "".join(lines_of(_in_this_version(run))).rstrip() for run in baseline.runs
+        )
         text = f'{text.removesuffix("}").rstrip()},\n "runs": [{runs}]\n}}'
     write_text(path, text + "\n")
+
+
+def _in_this_version(run: Run) -> Run:
+    """A run that was read in an earlier version still has that version's digest."""
+    copy = run.model_copy()
+    if run.intact:
+        seal(copy)
+    return copy
 
 
 def without_address(run: Run) -> Run:

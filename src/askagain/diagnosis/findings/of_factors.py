@@ -150,8 +150,9 @@ def _not_found(so_far: SoFar, factor: Factor) -> Finding:
     tests = [each for each in probes if each.probe.purpose == "confirm"]
     p_value = min((test.bet.p_value for test in tests), default=None)
     if (p_value or 1) <= _SUGGESTIVE or _is_unexplained(so_far, results, tests):
+        moved = sum(bool(result.distance) for result in results)
         evidence = (
-            f"{sum(bool(result.distance) for result in results)} of {counted(len(results), 'response')}"
+            f"{moved} of {counted(len(results), 'response')}"
             f" differed {factor.condition(results[-1].setup)}, too few to confirm on fresh tries."
         )
         return Finding(code=code, status="inconclusive", evidence=evidence, p_value=p_value)
@@ -216,8 +217,8 @@ def _not_seen(so_far: SoFar, factor: Factor, results: list[Result]) -> Finding:
         evidence = "Taking it away did not steady the answers."
     elif any(result.distance for result in results):
         evidence = (
-            f"{differing} of {counted(len(results), 'response')} {condition} differed in text, which"
-            " is not beyond what happens without it."
+            f"{differing} of {counted(len(results), 'response')} {condition} differed in text,"
+            " which is not beyond what happens without it."
         )
     else:
         evidence = none_of(len(results), condition)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import askagain
-from tests.importing.test_tools import FILES, LM_EVAL, report_of, written
+from tests.evaluations.test_tools import FILES, LM_EVAL, report_of, written
 
 TABLE = "prompt_id,response\nq1,a\nq2,b\n"
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import askagain
-from tests.importing.test_rows import rates, rows
+from tests.evaluations.test_rows import rates, rows
 
 TASKS = "task,prompt_id,response\nmath,1,4\nmath,1,4\nlaw,1,guilty\nlaw,1,guilty\n"
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import askagain
-from tests.importing.test_rows import rows
+from tests.evaluations.test_rows import rows
 
 
 def outcomes(*given, **columns):
