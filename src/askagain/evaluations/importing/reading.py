@@ -53,7 +53,7 @@ def read_paths(
     if not any(batch.rows for batch in batches):
         raise InputError(
             f"There are no responses in {listed(list(map(str, paths)), 2)}. Give an evaluation's"
-            " logs, lm-evaluation-harness's samples_*.jsonl (from --log_samples), or a table with"
+            " logs, lm-evaluation-harness's samples_*.jsonl, or a table with"
             " prompt_id and response columns. A run file needs no import."
         )
     return batches
