@@ -7,9 +7,9 @@ from typing import Any
 
 from askagain.api.storing import with_figures
 from askagain.errors import InputError
+from askagain.evaluations.importing import COLUMNS
 from askagain.evaluations.importing.builder import built_run
 from askagain.evaluations.importing.reading import read_paths, read_rows
-from askagain.evaluations.importing.tables import COLUMNS
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal
 

@@ -36,7 +36,8 @@ def repeat(
     That is text, JSON or a pydantic model. An exception is recorded by its type, as an error.
     With `out`, the run is journalled and written there, also when it is interrupted.
     """
-    return repeated(FunctionTarget(function), n, k, outcome, grader, out, resume, force)
+    how = {"outcome": outcome, "grader": grader, "out": out, "resume": resume, "force": force}
+    return repeated(FunctionTarget(function), n, k, **how)
 
 
 async def repeat_async(
@@ -54,18 +55,9 @@ async def repeat_async(
     return await _repeated(FunctionTarget(function), n, k, outcome, grader, out, resume, force)
 
 
-def repeated(
-    target: FunctionTarget,
-    n: int = 10,
-    k: int = 1,
-    outcome: str | None = None,
-    grader: Grader | None = None,
-    out: str | Path | None = None,
-    resume: bool = False,
-    force: bool = False,
-) -> Run:
+def repeated(target: FunctionTarget, n: int = 10, k: int = 1, **how: Any) -> Run:
     """One at a time, a plain function stays in the caller's thread."""
-    work = _repeated(target, n, k, outcome, grader, out, resume, force)
+    work = _repeated(target, n, k, **how)
     return wait_for(work) if k != 1 or is_in_a_loop() else target.in_this_thread(work)
 
 
@@ -73,11 +65,11 @@ async def _repeated(
     target: FunctionTarget,
     n: int,
     k: int,
-    outcome: str | None,
-    grader: Grader | None,
-    out: str | Path | None,
-    resume: bool,
-    force: bool,
+    outcome: str | None = None,
+    grader: Grader | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    force: bool = False,
 ) -> Run:
     _check(target.function, n, k)
     name = getattr(target.function, "__name__", _PROMPT)

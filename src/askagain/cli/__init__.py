@@ -1,32 +1,24 @@
 """The command line. A command parses options, calls the API and renders.
 
-Commands import the library inside their bodies, so that `--help` does not wait for it.
+`--help` must not wait for the library. So commands call it as `askagain.name`, which is loaded on
+first use, and import anything else of it inside their bodies.
 """
 
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from askagain.cli import (
-    check,
-    compare,
-    demo,
-    diagnose,
-    import_,
-    pin,
-    redact,
-    report,
-    run,
-    sets,
-    simulate,
-    trace,
-    verify,
-)
 from askagain.cli.command import Program
 from askagain.errors import INTERRUPTED, AskagainError, InputError
 from askagain.option_names import on_command_line
 from askagain.version import __version__
+
+_MODULES = (
+    "demo run diagnose compare trace import_ pin check report verify redact sets simulate"
+).split()
+"""One for each command, in the order of the help."""
 
 app = typer.Typer(
     cls=Program,
@@ -40,22 +32,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     pretty_exceptions_show_locals=False,
 )
-for module in (
-    demo,
-    run,
-    diagnose,
-    compare,
-    trace,
-    import_,
-    pin,
-    check,
-    report,
-    verify,
-    redact,
-    sets,
-    simulate,
-):
-    app.add_typer(module.app)
+for name in _MODULES:
+    app.add_typer(import_module(f"askagain.cli.{name}").app)
 
 
 def _show_version(is_asked: bool) -> None:

@@ -3,8 +3,10 @@
 import os
 import shlex
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast, get_origin
 
+import askagain
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.options import Declared, PromptOptions, Settings, declared_in
@@ -34,22 +36,21 @@ def endpoint_from(flags: Flags, or_else: str = "", dry_run: bool = False) -> End
 
 
 def prompts_from(
-    flags: Flags, default: "str | PromptSet", default_limit: int | None = None
+    flags: Flags, default: "PromptSet | None" = None, default_limit: int | None = None
 ) -> "PromptSet":
     """`default_limit` holds for a set that was named."""
-    from askagain.prompts.loading import load_prompts
-
     given = _given(flags, PromptOptions)
     if "prompt" in given and "source" in given:
         raise InputError("--prompt and --set each give the prompts. Use one of them.")
     if "source" in given:
         given.setdefault("limit", default_limit)
-    source = list(given.pop("prompt")) if "prompt" in given else given.pop("source", default)
-    return load_prompts(source, sample_seed=flags.get("shuffle_seed") or 0, **given)
+    if source := list(given.pop("prompt", ())) or default:
+        given.setdefault("source", source)
+    return askagain.load_prompts(sample_seed=flags.get("shuffle_seed") or 0, **given)
 
 
-def prompts_if_given(flags: Flags, default: "str | PromptSet") -> "PromptSet | None":
-    return prompts_from(flags, default) if _given(flags, PromptOptions) else None
+def prompts_if_given(flags: Flags) -> "PromptSet | None":
+    return prompts_from(flags) if _given(flags, PromptOptions) else None
 
 
 def refuse_live_options(flags: Flags, why: str, but: Collection[str] = ()) -> None:
@@ -59,25 +60,32 @@ def refuse_live_options(flags: Flags, why: str, but: Collection[str] = ()) -> No
             raise InputError(f"{declared_in(holder)[name].flag} is for asking a server, {why}")
 
 
-def options_as_typed(flags: Flags, *holders: type) -> list[str]:
-    """For a command to paste, so quoted for a shell, with a variable for each header."""
+def refuse_mixing(flags: Flags, run: Path | None, arm: str | None) -> None:
+    """For `pin` and `check`, which take a run file or a server."""
+    if run:
+        refuse_live_options(flags, "and a run file was given. Use one or the other.")
+    elif arm:
+        raise InputError("--arm picks from a run file. Give one, or leave it out.")
+
+
+def command_for(name: str, endpoint: Endpoint, flags: Flags) -> list[str]:
+    """The words of a command to paste, with the same server and the same grader."""
+    from askagain.wording.commands import path_word, url_option
+
+    grader = [f"--grader {path_word(flags['grader'])}"] if flags["grader"] else []
+    return [f"askagain {name} {url_option(endpoint.public_url)}", *connection_words(flags), *grader]
+
+
+def connection_words(flags: Flags) -> list[str]:
+    """The endpoint's options but its URL, quoted for a shell, with a variable for each header."""
     from askagain.diagnosis.findings.commands import header_option
 
     words = []
-    for holder in holders:
-        for name, value in _given(flags, holder).items():
-            flag = declared_in(holder)[name].flag
-            if name == "headers":
-                words += [header_option(each.partition(":")[0].strip()) for each in value]
-            if name in ("base_url", "headers") or (
-                name == "api_key_env" and value not in os.environ
-            ):
-                continue
-            if isinstance(value, bool):
-                words.append(flag if value else flag.replace("--", "--no-", 1))
-            else:
-                values = value if isinstance(value, list) else [value]
-                words += [f"{flag} {shlex.quote(str(each))}" for each in values]
+    for name, value in _given(flags, Endpoint).items():
+        if name == "headers":
+            words += [header_option(each.partition(":")[0].strip()) for each in value]
+        elif name != "base_url" and (name != "api_key_env" or value in os.environ):
+            words.append(f"{declared_in(Endpoint)[name].flag} {shlex.quote(str(value))}")
     return words
 
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import askagain
 from askagain.cli import arguments, options
-from askagain.cli.command import IN_CI, MOST_USED, Command, choice_option, path_option
+from askagain.cli.command import IN_CI, Command, choice_option, path_option, switch
 from askagain.cli.declared import option_of, options_of, reworded, takes
 from askagain.endpoint.target import Endpoint
 from askagain.errors import AskagainError, InputError
@@ -34,7 +35,7 @@ _LEVELS = ("outcome", "text", "reasoning", "logprobs")
     reworded(Settings, "k", "Requests in flight, for --max-rate.", default=8),
     reworded(Settings, "n", "The most repeats, for --max-rate."),
     option_of(Settings, "cache"),
-    most_used=["--base-url"],
+    most_used="--base-url --max-rate --baseline --exact --junit --markdown".split(),
 )
 def check(
     run: options.OptionalRunFile = None,
@@ -45,35 +46,20 @@ def check(
     verbose: options.Verbose = False,
     max_rate: Annotated[
         float | None,
-        typer.Option(
-            metavar="R",
-            help="The largest rate allowed, as a fraction: 0.05 is 5%.",
-            rich_help_panel=MOST_USED,
-        ),
+        typer.Option(metavar="R", help="The largest rate allowed, as a fraction: 0.05 is 5%."),
     ] = None,
     baseline: Annotated[
         Path | None,
-        path_option(
-            help="Fail if the answers changed from this pin by more than noise.",
-            rich_help_panel=MOST_USED,
-        ),
+        path_option(help="Fail if the answers changed from this pin by more than noise."),
     ] = None,
-    exact: Annotated[
-        bool,
-        typer.Option(
-            "--exact", help="Fail on any change, rounding included.", rich_help_panel=MOST_USED
-        ),
-    ] = False,
+    exact: Annotated[bool, switch("--exact", "Fail on any change, rounding included.")] = False,
     level: Annotated[
         str | None, choice_option("--level", _LEVELS, help="By default, the headline level.")
     ] = None,
     arm: options.Arm = None,
-    junit: Annotated[
-        Path | None, path_option(help="Also write JUnit XML here.", rich_help_panel=MOST_USED)
-    ] = None,
+    junit: Annotated[Path | None, path_option(help="Also write JUnit XML here.")] = None,
     markdown: Annotated[
-        Path | None,
-        path_option(help="Also write a Markdown summary here.", rich_help_panel=MOST_USED),
+        Path | None, path_option(help="Also write a Markdown summary here.")
     ] = None,
     **flags: Any,
 ) -> None:
@@ -96,14 +82,12 @@ def check(
             refuse_unwritable(summary)
     gates = {"max_rate": max_rate, "baseline": baseline, "exact": exact, "level": level}
     with _never_stale(junit, markdown):
+        arguments.refuse_mixing(flags, run, arm)
+        if run and out:
+            raise InputError("--out keeps the run of a check with --base-url. Leave it out.")
         if run:
-            arguments.refuse_live_options(flags, "and a run file was given. Use one or the other.")
-            if out:
-                raise InputError("--out keeps the run of a check with --base-url. Leave it out.")
             result, pin = _of_a_run(run, arm, gates)
         else:
-            if arm:
-                raise InputError("--arm picks from a run file. Give one, or leave it out.")
             result, pin = _of_an_endpoint(flags, gates, out, force, verbose)
     pin_again = [*pin, f"--out {path_word(str(baseline))}"] if baseline else []
     output.say_summary(check_summary.summary(result, pin_again), verbose)
@@ -146,11 +130,10 @@ def _write(result: "CheckResult", junit: Path | None, markdown: Path | None) -> 
 
 def _of_a_run(run: Path, arm: str | None, gates: dict[str, Any]) -> "tuple[CheckResult, list[str]]":
     """With the words of the command that would pin it."""
-    from askagain.api import gating
     from askagain.store.baselines import holds_answers
     from askagain.wording.commands import path_word, url_option
 
-    result = gating.check(run, arm=arm, **gates)
+    result = askagain.check(run, arm=arm, **gates)
     if gates["baseline"] and holds_answers(gates["baseline"]):
         return result, [f"askagain pin {url_option(None)}", "--renew"]
     arm_option = [f"--arm {path_word(arm)}"] if arm else []
@@ -160,26 +143,14 @@ def _of_a_run(run: Path, arm: str | None, gates: dict[str, Any]) -> "tuple[Check
 def _of_an_endpoint(
     flags: arguments.Flags, gates: dict[str, Any], out: Path | None, force: bool, verbose: bool
 ) -> "tuple[CheckResult, list[str]]":
-    from askagain.api.live_gating import check_endpoint_async
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
-    from askagain.prompts.builtin import DEFAULT
-    from askagain.wording.commands import path_word, url_option
 
     endpoint = arguments.endpoint_from(flags, or_else="a run file")
-    prompts = arguments.prompts_if_given(flags, DEFAULT)
+    prompts = arguments.prompts_if_given(flags)
     how: dict[str, Any] = {"out": out, "force": force, **gates, **arguments.settings_from(flags)}
     result = live_run.result_of(
-        lambda listen: check_endpoint_async(endpoint, prompts, on_event=listen, **how),
-        Watcher(
-            verbose,
-            shows_plan=verbose or gates["max_rate"] is not None,
-            shows_spent=False,
-        ),
+        lambda listen: askagain.check_endpoint_async(endpoint, prompts, on_event=listen, **how),
+        Watcher(verbose, shows_plan=verbose or gates["max_rate"] is not None, shows_spent=False),
     )
-    return result, [
-        f"askagain pin {url_option(endpoint.public_url)}",
-        *arguments.options_as_typed(flags, Endpoint),
-        *([f"--grader {path_word(flags['grader'])}"] if flags["grader"] else []),
-        "--renew",
-    ]
+    return result, [*arguments.command_for("pin", endpoint, flags), "--renew"]

@@ -15,7 +15,8 @@ from askagain.options import SECTIONS
 
 START_HERE, CHANGES = "Start here", "Changes, agents and evaluations"
 IN_CI, RUN_FILES = "In CI", "Run files and more"
-MOST_USED = "Most used"
+MOST_USED, _OTHERS = "Most used", "Options"
+_SECTIONS = (MOST_USED, *SECTIONS, _OTHERS)
 
 
 class Program(TyperGroup):
@@ -27,7 +28,7 @@ class Program(TyperGroup):
             summary = (command.help or "").split("\n\n")[0]
             jobs.setdefault(str(command.rich_help_panel), []).append((f"{name:8}", summary))
         _write_example(formatter, self.epilog)
-        _write_sections(formatter, jobs | _option_rows(self.get_params(ctx), ctx))
+        _write_sections(formatter, jobs | _option_rows(self, ctx))
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
         """It is the example, which came before the commands."""
@@ -54,7 +55,7 @@ class Command(TyperCommand):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         _write_example(formatter, self.epilog)
-        _write_sections(formatter, _option_rows(self.get_params(ctx), ctx))
+        _write_sections(formatter, _option_rows(self, ctx))
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
         """It is the example, which came before the options."""
@@ -71,16 +72,23 @@ def choice_option(flag: str, choices: Sequence[str], **how: Any) -> Any:
     return typer.Option(flag, callback=check, metavar=f"[{'|'.join(choices)}]", **how)
 
 
+def switch(flag: str, help_text: str, section: str | None = None) -> Any:
+    """An option that is off unless it is given, and has no --no- form."""
+    return typer.Option(flag, help=help_text, rich_help_panel=section)
+
+
 def path_option(metavar: str = "FILE", **how: Any) -> Any:
     """Typer would refuse a path that cannot be read, even one that is only written to."""
     return typer.Option(metavar=metavar, readable=False, **how)
 
 
-def _option_rows(parameters: Sequence[object], ctx: Any) -> dict[str, list[tuple[str, str]]]:
-    sections: dict[str, list[tuple[str, str]]] = {name: [] for name in (MOST_USED, *SECTIONS)}
-    for parameter in parameters:
+def _option_rows(command: Any, ctx: Any) -> dict[str, list[tuple[str, str]]]:
+    most_used = getattr(command.callback, "most_used", ())
+    sections: dict[str, list[tuple[str, str]]] = {name: [] for name in _SECTIONS}
+    for parameter in command.get_params(ctx):
         if isinstance(parameter, TyperOption) and (row := parameter.get_help_record(ctx)):
-            sections.setdefault(parameter.rich_help_panel or "Options", []).append(row)
+            section = MOST_USED if parameter.opts[0] in most_used else parameter.rich_help_panel
+            sections.setdefault(section or _OTHERS, []).append(row)
     return {name: rows for name, rows in sections.items() if rows}
 
 

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import askagain
 from askagain import limits
 from askagain.cli import arguments, options
-from askagain.cli.command import CHANGES, MOST_USED, Command, path_option
+from askagain.cli.command import CHANGES, Command, path_option, switch
 from askagain.cli.declared import options_of, takes
 from askagain.cli.sides import UrlSide, sides_from
 from askagain.endpoint.target import Endpoint
@@ -39,17 +40,12 @@ _USUAL_REQUESTS, _USUAL_K, _USUAL_TOKENS = 400, 8, 500_000
     *options_of(PromptOptions),
     *options.settings("label"),
     options.TRIES,
-    most_used=["--set", "--model"],
+    most_used="--set --model --label --json".split(),
 )
 def compare(
     sides: Annotated[list[str] | None, typer.Argument(metavar="A B [C ...]")] = None,
     yes: Annotated[
-        bool,
-        typer.Option(
-            "--yes",
-            help="Repeat a file's plan even if it is larger than usual.",
-            rich_help_panel=SCHEDULE,
-        ),
+        bool, switch("--yes", "Repeat a file's plan even if it is larger than usual.", SCHEDULE)
     ] = False,
     labels: Annotated[
         list[str] | None,
@@ -57,7 +53,6 @@ def compare(
             "--label",
             metavar="TEXT",
             help="What only you know of a URL, such as its flags. One for each, in order.",
-            rich_help_panel=MOST_USED,
         ),
     ] = None,
     out_dir: Annotated[
@@ -70,11 +65,7 @@ def compare(
     ] = None,
     as_json: Annotated[
         bool,
-        typer.Option(
-            "--json",
-            help="Print report.json. Files are then written only to a given --out-dir.",
-            rich_help_panel=MOST_USED,
-        ),
+        switch("--json", "Print report.json. Files are then written only to a given --out-dir."),
     ] = False,
     arm: options.Arm = None,
     compare_arm: options.CompareArm = None,
@@ -88,7 +79,6 @@ def compare(
     A URL can have its own model, api, api_key_env and label, as in
     localhost:8080,model=smol,api_key_env=MY_KEY. Otherwise only the first gets a key or headers.
     """
-    from askagain.api import analysing
     from askagain.cli import results
     from askagain.wording.commands import Names
 
@@ -103,12 +93,12 @@ def compare(
     results.refuse_replacing(files, folder)
     runs = _runs(parsed, folder, flags, dry_run=dry_run, yes=yes, verbose=verbose)
     scoring = {name: flags[name] for name in _SCORING} if files else {}
-    report = analysing.compare(
+    report = askagain.compare(
         *runs, arm=arm, compare_arm=compare_arm, details=folder is not None, **scoring
     )
     report.file_names = [name_to_share(s) if isinstance(s, Path) else None for s in parsed]
     if folder:
-        analysing.write_report(report, folder)
+        askagain.write_report(report, folder)
     if as_json:
         results.print_json(report)
     else:
@@ -136,7 +126,6 @@ def _runs(
     from askagain.api import storing
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher, show_plan
-    from askagain.prompts.builtin import DEFAULT
 
     named = dict(zip(ascii_uppercase, sides, strict=False))
     runs = {n: storing.for_comparison(side) for n, side in named.items() if isinstance(side, Path)}
@@ -145,7 +134,7 @@ def _runs(
         arguments.refuse_live_options(flags, "and every side is a file. Leave it out.", _SCORING)
         return list(runs.values())
     like, endpoints = next(iter(runs.values()), None), [s.endpoint for s in servers.values()]
-    prompts, settings = arguments.prompts_if_given(flags, DEFAULT), arguments.settings_from(flags)
+    prompts, settings = arguments.prompts_if_given(flags), arguments.settings_from(flags)
     if like:
         settings.pop("outcome", None)
     planned = alike.plan_alike(endpoints[0], prompts, like, settings)

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
 
-from askagain.cli.command import MOST_USED, choice_option
+from askagain.cli.command import choice_option
 from askagain.dialects import MODULES
-from askagain.options import Declared, declared_in
+from askagain.options import Declared, Option, declared_in
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
@@ -18,18 +18,20 @@ def takes(*declared: Declared, most_used: Collection[str] = ()) -> Callable[[Fun
     """Typer reads a command's options from its signature, so this puts the declared ones there.
 
     They arrive in the function's `**flags`. One that was not given is None, whatever default the
-    help shows, because a request's body or a baseline may set it instead.
+    help shows, because a request's body or a baseline may set it instead. The flags in
+    `most_used`, whether declared or the command's own, come first in its help.
     """
 
     def extend(function: Function) -> Function:
         written = signature(function)
-        parameters = [_parameter(each, each.flag in most_used) for each in declared] + [
+        parameters = [_parameter(each) for each in declared] + [
             each.replace(kind=Parameter.KEYWORD_ONLY)
             for each in written.parameters.values()
             if each.kind is not Parameter.VAR_KEYWORD
         ]
         function.__signature__ = written.replace(parameters=parameters)  # type: ignore[attr-defined]
         function.__annotations__ = {each.name: each.annotation for each in parameters}
+        function.most_used = most_used  # type: ignore[attr-defined]
         return function
 
     return extend
@@ -48,19 +50,21 @@ def option_of(holder: type, name: str) -> Declared:
     return replace(declared, option=replace(declared.option, default=defaults[name]))
 
 
+def own_option(name: str, section: str, help_text: str, metavar: str) -> Declared:
+    """A text that only the command line takes, for `takes`."""
+    return Declared(name, str, Option(section, help_text, metavar=metavar))
+
+
 def reworded(holder: type, name: str, help_text: str, default: int | None = None) -> Declared:
     """An option that one command explains in its own words, or has its own default for."""
     declared = declared_in(holder)[name]
     return replace(declared, option=replace(declared.option, help=help_text, default=default))
 
 
-def _parameter(declared: Declared, is_most_used: bool) -> Parameter:
+def _parameter(declared: Declared) -> Parameter:
     option, flag = declared.option, declared.flag
     kind = _parsed_as(declared)
-    how: dict[str, Any] = {
-        "help": option.help,
-        "rich_help_panel": MOST_USED if is_most_used else option.section,
-    }
+    how: dict[str, Any] = {"help": option.help, "rich_help_panel": option.section}
     if option.default is not None and option.default is not False:
         # Typer's show_default would put it in parentheses.
         how["help"] += f"  [default: {'on' if option.default is True else option.default}]"

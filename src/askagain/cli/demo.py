@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+import askagain
 from askagain.cli.command import START_HERE, Command
 
 if TYPE_CHECKING:
@@ -18,35 +19,32 @@ _SECONDS = 0.02
 @app.command(cls=Command, rich_help_panel=START_HERE)
 def demo() -> None:
     """See it work on a simulated server, in a few seconds. The files go into askagain-demo/."""
-    from askagain.api.running import diagnose_async, measure_async
     from askagain.cli import output
     from askagain.cli.demo_story import story
     from askagain.simulator.script import SCRIPT
 
     planted, prompts = ["load", "cache"], list(SCRIPT)
-    audit = _act("run", planted, measure_async, prompts=prompts)
-    diagnosis = _act("diagnosis", planted, diagnose_async, prompts=prompts[:2], k=8)
-    after = _act("after", [], diagnose_async, against=FOLDER / "diagnosis.json")
+    audit = _act("run", planted, askagain.measure_async, prompts=prompts)
+    diagnosis = _act("diagnosis", planted, askagain.diagnose_async, prompts=prompts[:2], k=8)
+    after = _act("after", [], askagain.diagnose_async, against=FOLDER / "diagnosis.json")
     output.say(story(audit, diagnosis, after, str(FOLDER / "diagnosis.report" / "report.html")))
 
 
 def _act(name: str, plant: list[str], measure: Any, **how: Any) -> "Summary":
-    from askagain.api import analysing
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
-    from askagain.endpoint.target import Endpoint
     from askagain.reporting.summaries import summary_of
     from askagain.simulator import Behaviour, Simulator
     from askagain.simulator.script import SCRIPT
 
     behaviour = Behaviour(plant, flip=0.5, seconds=_SECONDS, chunks=3, script=SCRIPT)
     with Simulator(behaviour) as simulator:
-        endpoint = Endpoint(simulator.url, api_key_env=None, use_proxy=False)
+        endpoint = askagain.Endpoint(simulator.url, api_key_env=None, use_proxy=False)
         out = FOLDER / f"{name}.json"
         live_run.result_of(
             lambda listen: measure(endpoint, out=out, force=True, on_event=listen, **how),
             Watcher(shows_plan=False, shows_findings=False),
         )
-    report = analysing.analyse(out)
-    analysing.write_report(report, FOLDER / f"{name}.report")
+    report = askagain.analyse(out)
+    askagain.write_report(report, FOLDER / f"{name}.report")
     return summary_of(report)

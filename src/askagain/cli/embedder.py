@@ -1,29 +1,32 @@
 """The flags of `report` and `verify` that choose an embedder."""
 
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from typer.core import TyperOption
 
+from askagain.cli.arguments import Flags
 from askagain.cli.command import Command
+from askagain.cli.declared import own_option
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 
-Embedder = Annotated[
-    str | None,
-    typer.Option(
-        metavar="[EMBEDDER]",
-        help="For cosine similarity: a hub name, a folder or an embeddings URL. Alone, it is"
+SIMILARITY = "Similarity"
+EMBEDDER_OPTIONS = (
+    own_option(
+        "embedder",
+        SIMILARITY,
+        "For cosine similarity: a hub name, a folder or an embeddings URL. Alone, it is"
         " Xenova/all-MiniLM-L6-v2.",
+        "[EMBEDDER]",
     ),
-]
-EmbedderModel = Annotated[
-    str | None, typer.Option(metavar="MODEL", help="The model at an embeddings URL.")
-]
-EmbedderKeyVariable = Annotated[
-    str | None,
-    typer.Option(metavar="VAR", help="The variable with that URL's key. By default none is sent."),
-]
+    own_option("embedder_model", SIMILARITY, "The model at an embeddings URL.", "MODEL"),
+    own_option(
+        "embedder_api_key_env",
+        SIMILARITY,
+        "The variable with that URL's key. By default none is sent.",
+        "VAR",
+    ),
+)
 
 
 class CommandWithEmbedder(Command):
@@ -42,9 +45,9 @@ class CommandWithEmbedder(Command):
         return super().parse_args(ctx, words + rest)
 
 
-def embedder_from(
-    embedder: str | None, model: str | None, api_key_env: str | None
-) -> str | Endpoint | None:
+def embedder_from(flags: Flags) -> str | Endpoint | None:
+    embedder: str | None = flags["embedder"]
+    model, api_key_env = flags["embedder_model"], flags["embedder_api_key_env"]
     if embedder and "://" in embedder:
         return Endpoint(embedder, model, api_key_env=api_key_env)
     if model or api_key_env:

@@ -6,26 +6,19 @@ from typing import Annotated
 
 import typer
 
-from askagain.cli.command import path_option
+from askagain.cli.command import path_option, switch
 from askagain.cli.declared import options_of, reworded
 from askagain.options import FILES, Declared, Settings
 
 RunFile = Annotated[Path, typer.Argument(metavar="RUN", readable=False)]
 OptionalRunFile = Annotated[Path | None, typer.Argument(metavar="[RUN]", readable=False)]
 Out = Annotated[Path, path_option(help="Where the run file goes.", rich_help_panel=FILES)]
-Force = Annotated[
-    bool, typer.Option("--force", help="Replace an existing file.", rich_help_panel=FILES)
-]
-Resume = Annotated[
-    bool,
-    typer.Option("--resume", help="Send only what has no recorded result.", rich_help_panel=FILES),
-]
+Force = Annotated[bool, switch("--force", "Replace an existing file.", FILES)]
+Resume = Annotated[bool, switch("--resume", "Send only what has no recorded result.", FILES)]
 DryRun = Annotated[
     bool,
-    typer.Option(
-        "--dry-run",
-        help="Print the requests and the most that they can cost. Contacts nothing.",
-        rich_help_panel=FILES,
+    switch(
+        "--dry-run", "Print the requests and the most that they can cost. Contacts nothing.", FILES
     ),
 ]
 Verbose = Annotated[bool, typer.Option("-v", "--verbose", help="Print every figure and table too.")]

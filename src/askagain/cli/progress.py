@@ -1,11 +1,15 @@
 """A progress bar on a terminal, and an occasional plain line anywhere else."""
 
+import math
 import time
+from collections import Counter
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from askagain.render.blocks import one_line
 from askagain.render.terminal import make_console
+from askagain.runner import events
+from askagain.schema.run import Run
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -44,3 +48,27 @@ class Meter:
         if self._bar:
             self._bar[0].stop()
             self._bar = None
+
+
+class WholeRun:
+    """The progress of all of a run's arms, from that of the one that is being sent."""
+
+    def __init__(self, run: Run) -> None:
+        self._ks = {arm.name: arm.k or 1 for arm in run.arms}
+        self._totals = {arm.name: arm.n * len(run.prompts_of(arm)) for arm in run.arms}
+        self._done = Counter(response.arm for response in run.responses)
+        self._seconds_each: float | None = None
+
+    def given(self, event: events.Progress) -> tuple[int, int, float | None]:
+        """The requests done, the requests in all, and the seconds left."""
+        self._done[event.arm], self._totals[event.arm] = event.done, event.total
+        k = self._ks[event.arm]
+        if event.seconds_left and event.done < event.total:
+            self._seconds_each = event.seconds_left / (event.total - event.done) * math.sqrt(k)
+        # From K at once, a server gains anything from nothing to K times, so this is between.
+        work = sum(
+            (total - self._done[name]) / math.sqrt(self._ks[name])
+            for name, total in self._totals.items()
+        )
+        left = None if self._seconds_each is None else work * self._seconds_each
+        return self._done.total(), sum(self._totals.values()), left

@@ -1,5 +1,6 @@
 import typer
 
+import askagain
 from askagain.cli import options
 from askagain.cli.command import RUN_FILES, Command
 from askagain.errors import InputError
@@ -12,13 +13,12 @@ app = typer.Typer()
 )
 def redact(run: options.RunFile, out: options.Out, force: options.Force = False) -> None:
     """Copy a run file without its prompts, responses, tokens and outcome values. Rates stay."""
-    from askagain.api import storing
     from askagain.cli import output
     from askagain.render.blocks import Paragraph
 
     if out.resolve() == run.resolve():
         raise InputError("Redacting a run onto itself would lose its text. Choose another --out.")
-    storing.save(storing.redact(run), out, force=force)
+    askagain.save(askagain.redact(run), out, force=force)
     output.say(
         [
             Paragraph(

@@ -1,25 +1,26 @@
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+import askagain
 from askagain.cli import options
-from askagain.cli.command import MOST_USED, RUN_FILES, path_option
+from askagain.cli.command import RUN_FILES, path_option, switch
 from askagain.cli.declared import option_of, takes
-from askagain.cli.embedder import (
-    CommandWithEmbedder,
-    Embedder,
-    EmbedderKeyVariable,
-    EmbedderModel,
-    embedder_from,
-)
+from askagain.cli.embedder import EMBEDDER_OPTIONS, SIMILARITY, CommandWithEmbedder, embedder_from
 from askagain.options import Settings
 
 app = typer.Typer()
 
 
 @app.command(cls=CommandWithEmbedder, rich_help_panel=RUN_FILES, epilog="askagain report run.json")
-@takes(option_of(Settings, "outcome"), option_of(Settings, "grader"))
+@takes(
+    option_of(Settings, "outcome"),
+    option_of(Settings, "grader"),
+    *EMBEDDER_OPTIONS,
+    most_used=["--out-dir", "--json"],
+)
 def report(
     run: options.RunFile,
     compare: Annotated[
@@ -27,18 +28,9 @@ def report(
     ] = None,
     out_dir: Annotated[
         Path | None,
-        path_option(
-            "DIR",
-            help="Where the files go; run.report/ beside run.json by default.",
-            rich_help_panel=MOST_USED,
-        ),
+        path_option("DIR", help="Where the files go; run.report/ beside run.json by default."),
     ] = None,
-    as_json: Annotated[
-        bool,
-        typer.Option(
-            "--json", help="Print report.json and write nothing.", rich_help_panel=MOST_USED
-        ),
-    ] = False,
+    as_json: Annotated[bool, switch("--json", "Print report.json and write nothing.")] = False,
     arm: options.Arm = None,
     compare_arm: options.CompareArm = None,
     model_label: Annotated[
@@ -48,42 +40,31 @@ def report(
         str | None, typer.Option(metavar="LABEL", help="The same, for the second run.")
     ] = None,
     similarity: Annotated[
-        bool, typer.Option("--similarity", help="Measure how alike the answers are.")
+        bool, switch("--similarity", "Measure how alike the answers are.", SIMILARITY)
     ] = False,
-    embedder: Embedder = None,
-    embedder_model: EmbedderModel = None,
-    embedder_api_key_env: EmbedderKeyVariable = None,
     verbose: options.Verbose = False,
     **flags: Any,
 ) -> None:
     """Recompute a run file's report, and write it as JSON, Markdown, HTML and a PNG card."""
-    from contextlib import closing
-
-    from askagain.api import analysing
     from askagain.api.storing import why_outdated
     from askagain.cli import output, results
     from askagain.cli.progress import Meter
     from askagain.wording.commands import Names
 
     with closing(Meter()) as meter:
-        how: dict[str, Any] = flags | {
+        how: dict[str, Any] = {
+            "outcome": flags["outcome"],
+            "grader": flags["grader"],
             "arm": arm,
             "model_label": model_label,
             "similarity": similarity,
-            "embedder": embedder_from(embedder, embedder_model, embedder_api_key_env),
+            "embedder": embedder_from(flags),
             "on_embedded": lambda done, total: meter.update("Embedding", done, total),
             "details": not as_json,
         }
-        if not compare:
-            result = analysing.analyse(run, **how)
-        else:
-            result = analysing.compare(
-                run,
-                *compare,
-                compare_arm=compare_arm,
-                compare_model_label=compare_model_label,
-                **how,
-            )
+        if compare:
+            how |= {"compare_arm": compare_arm, "compare_model_label": compare_model_label}
+        result = askagain.compare(run, *compare, **how) if compare else askagain.analyse(run, **how)
     if outdated := why_outdated(run, result.conditions["started_at"]):
         output.complain(outdated, "Warning")
     if as_json:
@@ -91,7 +72,7 @@ def report(
         return
     folder = out_dir or default_folder(run)
     results.refuse_replacing([run, *(compare or [])], folder)
-    analysing.write_report(result, folder)
+    askagain.write_report(result, folder)
     stem = run.stem if result.against else "after"
     after = options.free_name(run, stem) if result.symptom else options.name_for_a_diagnosis()
     names = Names(str(run), folder=str(folder), after=after)

@@ -1,9 +1,11 @@
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+import askagain
 from askagain.cli import arguments, options
 from askagain.cli.command import START_HERE, Command, choice_option
 from askagain.cli.declared import options_of, takes
@@ -66,11 +68,8 @@ def run(
     **flags: Any,
 ) -> None:
     """Is it happening? Repeat each prompt under load, and count the answers that differ."""
-    from askagain.api import running
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
-    from askagain.prompts.builtin import DEFAULT
-    from askagain.runner.events import Listener
     from askagain.wording.commands import Names
 
     endpoint, second = arguments.endpoint_from(flags, dry_run=dry_run), None
@@ -86,23 +85,23 @@ def run(
         )
     elif compare_model or compare_api_key_env or compare_api:
         raise InputError("The --compare options need --compare-endpoint. Give its URL.")
-    settings, prompts = arguments.settings_from(flags), arguments.prompts_from(flags, DEFAULT)
+    settings, prompts = arguments.settings_from(flags), arguments.prompts_from(flags)
     if dry_run:
-        live_run.show_dry_run(running.plan(endpoint, prompts, **settings), 2 if second else 1)
+        live_run.show_dry_run(askagain.plan(endpoint, prompts, **settings), 2 if second else 1)
         return
     how: dict[str, Any] = {"out": out, "resume": resume, "force": force, **settings}
 
-    async def measure(listen: Listener) -> None:
+    async def measure(listen: Callable[[askagain.Event], None]) -> None:
         if second:
-            await running.measure_both_async(endpoint, second, prompts, on_event=listen, **how)
+            await askagain.measure_both_async(endpoint, second, prompts, on_event=listen, **how)
         else:
-            await running.measure_async(endpoint, prompts, on_event=listen, **how)
+            await askagain.measure_async(endpoint, prompts, on_event=listen, **how)
 
     watcher = Watcher(verbose, resume=resume, sides="AB" if second else "")
     names = Names(
         str(out),
         url=endpoint.public_url,
-        again=arguments.options_as_typed(flags, Endpoint),
+        again=arguments.connection_words(flags),
         after=options.name_for_a_diagnosis(),
     )
     live_run.conclude(live_run.drive(measure, watcher), names, verbose)

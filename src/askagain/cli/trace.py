@@ -4,9 +4,10 @@ from typing import Annotated, Any
 
 import typer
 
+import askagain
 from askagain import limits
 from askagain.cli import arguments, options
-from askagain.cli.command import CHANGES, Command
+from askagain.cli.command import CHANGES, Command, switch
 from askagain.cli.declared import option_of, reworded, takes
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
@@ -47,7 +48,7 @@ def trace(
     resume: options.Resume = False,
     force: options.Force = False,
     show_output: Annotated[
-        bool, typer.Option("--show-output", help="Let the program's own output through.")
+        bool, switch("--show-output", "Let the program's own output through.")
     ] = False,
     verbose: options.Verbose = False,
     **flags: Any,
@@ -57,7 +58,6 @@ def trace(
     Its side effects happen N times too. It is pointed at a pass-through by the variables that
     clients of its API read, such as OPENAI_BASE_URL, and {url} in the command is that value.
     """
-    from askagain.api.tracing import trace_async
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
     from askagain.wording.commands import Names
@@ -78,12 +78,12 @@ def trace(
     if isinstance(how.get("k"), list):
         raise InputError("A trace makes no grid. Give --k one number.")
     finished = live_run.drive(
-        lambda listen: trace_async(
+        lambda listen: askagain.trace_async(
             endpoint, program, timeout=timeout, out=out, on_event=listen, **how
         ),
         Watcher(verbose, resume=resume, shows_plan=False),
     )
-    again = arguments.options_as_typed({"ca_bundle": flags["ca_bundle"]}, Endpoint)
+    again = arguments.connection_words({"ca_bundle": flags["ca_bundle"]})
     if is_anthropic and os.environ.get("ANTHROPIC_API_KEY"):
         again.append("--api-key-env ANTHROPIC_API_KEY")
     live_run.conclude(

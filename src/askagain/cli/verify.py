@@ -4,16 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
+import askagain
 from askagain.cli import options
 from askagain.cli.command import RUN_FILES, path_option
 from askagain.cli.declared import option_of, takes
-from askagain.cli.embedder import (
-    CommandWithEmbedder,
-    Embedder,
-    EmbedderKeyVariable,
-    EmbedderModel,
-    embedder_from,
-)
+from askagain.cli.embedder import EMBEDDER_OPTIONS, CommandWithEmbedder, embedder_from
 from askagain.options import Settings
 
 app = typer.Typer()
@@ -24,7 +19,7 @@ app = typer.Typer()
     rich_help_panel=RUN_FILES,
     epilog="askagain verify run.json --report run.report/report.json",
 )
-@takes(option_of(Settings, "grader"))
+@takes(option_of(Settings, "grader"), *EMBEDDER_OPTIONS)
 def verify(
     run: options.RunFile,
     report: Annotated[
@@ -34,17 +29,13 @@ def verify(
         list[Path] | None,
         path_option("RUN_B", help="The other run, if the report compares runs. Repeatable."),
     ] = None,
-    embedder: Embedder = None,
-    embedder_model: EmbedderModel = None,
-    embedder_api_key_env: EmbedderKeyVariable = None,
     **flags: Any,
 ) -> None:
     """Check a run file's digest, schedule and figures. Exits 1 if any differs, 4 if it cannot."""
-    from askagain.api import analysing
     from askagain.cli import output
     from askagain.wording.verification import verification_blocks
 
-    chosen = embedder_from(embedder, embedder_model, embedder_api_key_env)
-    result = analysing.verify(run, report, compare_with=compare or [], embedder=chosen, **flags)
+    grader, embedder = flags["grader"], embedder_from(flags)
+    result = askagain.verify(run, report, compare_with=compare, grader=grader, embedder=embedder)
     output.say(verification_blocks(result))
     sys.exit(result.exit_code)

@@ -5,8 +5,7 @@ from datetime import timedelta
 
 from askagain.analysis.traffic import spent_in
 from askagain.cli.output import tell
-from askagain.cli.progress import Meter
-from askagain.cli.whole_run import WholeRun
+from askagain.cli.progress import Meter, WholeRun
 from askagain.diagnosis.verdict import TITLES
 from askagain.render.blocks import Block, Paragraph, Row
 from askagain.render.terminal import make_console, show

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from askagain.errors import InputError
+from askagain.evaluations.importing import COLUMNS
 from askagain.evaluations.importing.envelopes import is_printed_envelope, unwrapped
 from askagain.evaluations.importing.numbers import plain_number, thousands_mark
 from askagain.evaluations.importing.rows import (
@@ -20,8 +21,6 @@ from askagain.files.text import Source
 from askagain.option_names import either, flag_of
 from askagain.schema.base import Json
 from askagain.schema.response import Response
-
-COLUMNS = ("prompt_id", "response", "repeat", "family", "prompt", "outcome", "grade", "error")
 
 _REQUIRED = ("prompt_id", "response")
 _CONDITIONS = {
