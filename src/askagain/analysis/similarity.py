@@ -11,8 +11,7 @@ from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.registry import WARNINGS
 from askagain.schema.report import Distribution, RunWarning, Similarity
 from askagain.schema.response import Response
-from askagain.stats import SEED, similarity, standard
-from askagain.stats.similarity import Floats, Ints
+from askagain.stats import SEED, Floats, Ints, similarity, standard
 
 _MOST_RESPONSES = 2000
 _MOST_PER_PROMPT = 40

@@ -3,15 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.schema.baseline import Spent
 from askagain.schema.rates import Load
 from askagain.schema.response import Exchange
 from askagain.schema.run import Run
+from askagain.stats import Floats, Ints
 
-Floats = NDArray[np.float64]
 Span = tuple[float, float]
 
 _TIMELINE_POINTS = 240
@@ -158,7 +157,7 @@ def _timed(exchanges: Sequence[Exchange]) -> list[tuple[float | None, ...]]:
     ]
 
 
-def _steps(starts: Floats, ends: Floats) -> tuple[Floats, NDArray[np.int64]]:
+def _steps(starts: Floats, ends: Floats) -> tuple[Floats, Ints]:
     """The moments at which the number open changes, and the number from each one on."""
     moments = np.concatenate([starts, ends])
     order = np.argsort(moments, kind="stable")

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from askagain.files.shell import in_bash_form, read_command
 from askagain.files.text import Source, with_plain_breaks
 from askagain.option_names import format_at
+from askagain.prompts.bodies import request_draft
 from askagain.prompts.curl_calls import CurlOptions, calls_in
+from askagain.prompts.drafts import Draft, Skipped, row_of
 from askagain.prompts.other_kinds import KEY_HEADER
 from askagain.schema.base import Json
 
@@ -28,14 +30,6 @@ _SCAFFOLD = re.compile(r"\s*(?:$|#|```|~~~|(?:export |set )?\w+=|set -|done\b)")
 _NO_PROMPT = re.compile(r"""\s*(?:[{}\[\]"]|data:|(?:echo|cat|sleep|cd) |[A-Z]+$)|.*:\s*$""")
 
 
-@dataclass(frozen=True)
-class CurlRequest:
-    line: int
-    path: str
-    body: Json
-    notes: list[str]
-
-
 @dataclass
 class _Found:
     line: int
@@ -46,7 +40,7 @@ class _Found:
     fault: str | None = None
 
 
-def read_curl(source: Source, *, is_certain: bool) -> list[CurlRequest]:
+def read_curl(source: Source, *, is_certain: bool) -> list[Draft | Skipped]:
     """Empty if no line is a command. `is_certain` if the user has said that the file holds some."""
     if not is_certain and not re.search("(?i)curl", source.text):
         return []
@@ -72,7 +66,8 @@ def read_curl(source: Source, *, is_certain: bool) -> list[CurlRequest]:
     notes = ["Of a curl command, only the path and the body are used: no host, header or key."]
     if left := len(unused) + len(found) - len(asking):
         notes.append(f"Lines with no request in them were not used: {left}.")
-    return [request for each in asking for request in _requests(source, each, notes)]
+    requests = [(each.line, *request) for each in asking for request in _requests(source, each)]
+    return [row_of(source, line, _draft, body, path, notes) for line, body, path in requests]
 
 
 def _commands(text: str, *, is_certain: bool, expands: bool) -> Iterator[_Found]:
@@ -124,10 +119,16 @@ def _may_be_prompts(text: str, asking: list[_Found], others: list[str]) -> bool:
     return not all(map(_NO_PROMPT.match, others))
 
 
-def _requests(source: Source, found: _Found, notes: list[str]) -> list[CurlRequest]:
+def _requests(source: Source, found: _Found) -> list[tuple[Json, str]]:
     try:
         if found.fault:
             raise ValueError(found.fault)
-        return [CurlRequest(found.line, call.path, call.body(), notes) for call in found.calls]
+        return [(call.body(), call.path) for call in found.calls]
     except ValueError as error:
         raise source.error(found.line, f"in the curl command, {error}") from None
+
+
+def _draft(body: Json, path: str, notes: list[str]) -> Draft:
+    draft = request_draft(body, path)
+    draft.is_command, draft.notes = True, notes + draft.notes
+    return draft

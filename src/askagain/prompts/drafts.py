@@ -1,10 +1,11 @@
 """A prompt before it has its final id and family."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from askagain.dialects.neutral import conversation
+from askagain.files.text import Source
 from askagain.schema.base import Json, canonical
 from askagain.schema.plan import Written
 
@@ -46,6 +47,17 @@ class Draft:
 class Skipped:
     line: int
     why: NoPromptError
+
+
+def row_of(source: Source, line: int, read: Callable[..., Draft], *given: Any) -> Draft | Skipped:
+    try:
+        draft = read(*given)
+    except NoPromptError as why:
+        return Skipped(line, why)
+    except ValueError as error:
+        raise source.error(line, str(error)) from None
+    draft.line = line
+    return draft
 
 
 def text_draft(text: Any, system: Any = None) -> Draft:

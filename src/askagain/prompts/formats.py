@@ -2,8 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, get_args
+from collections.abc import Iterator
+from typing import get_args
 
 from askagain.errors import InputError
 from askagain.files.records import json_records, looks_like_json
@@ -12,9 +12,9 @@ from askagain.files.text import Source, with_plain_breaks
 from askagain.option_names import either, format_at, option
 from askagain.options import PromptOptions, declared_in
 from askagain.prompts import from_runs, other_kinds
-from askagain.prompts.bodies import PROMPT_NAMES, draft_of, request_draft, value_draft
-from askagain.prompts.curl import CurlRequest, read_curl
-from askagain.prompts.drafts import Draft, NoPromptError, Skipped, text_draft
+from askagain.prompts.bodies import PROMPT_NAMES, draft_of, value_draft
+from askagain.prompts.curl import read_curl
+from askagain.prompts.drafts import Draft, Skipped, row_of, text_draft
 from askagain.prompts.frames import rows_in
 
 FORMATS = get_args(declared_in(PromptOptions)["file_format"].kind)
@@ -40,7 +40,7 @@ def read_drafts(source: Source, column: str | None, file_format: str | None) -> 
     may_be_curl = not (file_format or is_table or (is_json and _JSON_OPENING.match(source.text)))
     is_certain = file_format == "curl"
     if (is_certain or may_be_curl) and (requests := read_curl(source, is_certain=is_certain)):
-        return _from_curl(source, requests)
+        return iter(requests)
     if not file_format:
         other_kinds.refuse_by_name(source)
     if file_format == "json" or (not file_format and is_json):
@@ -51,25 +51,6 @@ def read_drafts(source: Source, column: str | None, file_format: str | None) -> 
         return _from_table(table, column)
     other_kinds.refuse_keys(source)
     return _from_lines(source)
-
-
-def _row(source: Source, line: int, read: Callable[..., Draft], *given: Any) -> Draft | Skipped:
-    try:
-        draft = read(*given)
-    except NoPromptError as why:
-        return Skipped(line, why)
-    except ValueError as error:
-        raise source.error(line, str(error)) from None
-    draft.line = line
-    return draft
-
-
-def _from_curl(source: Source, requests: list[CurlRequest]) -> Rows:
-    for request in requests:
-        row = _row(source, request.line, request_draft, request.body, request.path)
-        if isinstance(row, Draft):
-            row.is_command, row.notes = True, request.notes + row.notes
-        yield row
 
 
 def _from_json(source: Source, column: str | None) -> Rows:
@@ -85,7 +66,7 @@ def _from_json(source: Source, column: str | None) -> Rows:
     elif len(records) == 1 and isinstance(only := records[0][1], dict):
         records = [(records[0][0], record) for record in rows_in(only, column)]
     for line, record in records:
-        yield _row(source, line, draft_of, record, column)
+        yield row_of(source, line, draft_of, record, column)
 
 
 def _is_turn(record: object) -> bool:
@@ -95,9 +76,7 @@ def _is_turn(record: object) -> bool:
 def _from_lines(source: Source) -> Rows:
     for number, line in enumerate(re.split(r"\r\n|\r|\n", source.text), 1):
         if text := line.strip().strip("\ufeff\x1a"):
-            draft = text_draft(text)
-            draft.line = number
-            yield draft
+            yield row_of(source, number, text_draft, text)
 
 
 def _table(source: Source, column: str | None, *, is_table: bool) -> Table | None:
@@ -154,7 +133,7 @@ def _from_table(table: Table, column: str | None) -> Rows:
     for line, cells in table.rows():
         row = {n: cells[i].strip() for n, i in others.items() if i is not None and i < len(cells)}
         text = with_plain_breaks(table.cell(line, cells, index)).strip()
-        draft = _row(table.source, line, value_draft, text, row.get("system"))
+        draft = row_of(table.source, line, value_draft, text, row.get("system"))
         if isinstance(draft, Draft):
             draft.id, draft.family = row.get("id") or row.get("prompt_id"), row.get("family")
             draft.notes = notes + draft.notes

@@ -2,7 +2,6 @@
 
 import gc
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -32,32 +31,19 @@ def allow_connections(k: int) -> None:
         ) from None
 
 
-class _Collector:
+@contextmanager
+def fewer_collections() -> Iterator[None]:
     """By default the cycle collector keeps rescanning the requests in flight, and stalls them.
 
-    Its threshold belongs to the whole process, so the last run to end puts it back.
+    Its threshold belongs to the whole process, so only the run that raised it puts it back.
     """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._runs = 0
-        self._before = gc.get_threshold()
-
-    @contextmanager
-    def slowed(self) -> Iterator[None]:
-        with self._lock:
-            if not self._runs:
-                self._before = youngest, *older = gc.get_threshold()
-                # At zero the collector is off.
-                gc.set_threshold(youngest and max(youngest, _OBJECTS_PER_COLLECTION), *older)
-            self._runs += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._runs -= 1
-                if not self._runs:
-                    gc.set_threshold(*self._before)
-
-
-fewer_collections = _Collector().slowed
+    youngest, *older = gc.get_threshold()
+    # At zero the collector is off.
+    is_frequent = 0 < youngest < _OBJECTS_PER_COLLECTION
+    if is_frequent:
+        gc.set_threshold(_OBJECTS_PER_COLLECTION, *older)
+    try:
+        yield
+    finally:
+        if is_frequent:
+            gc.set_threshold(youngest, *older)

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
-from askagain.stats import DRAWS, SEED, TAIL
+from askagain.stats import DRAWS, SEED, TAIL, Floats
 
 Interval = tuple[float, float]
 Family = tuple[float, int]
@@ -19,10 +18,10 @@ _BLOCK_CELLS = 2_000_000
 
 
 @lru_cache(maxsize=4096)
-def clopper_pearson(x: float, n: float) -> Interval:
-    """The exact binomial interval. Neither count needs to be whole."""
-    low = special.betaincinv(x, n - x + 1, TAIL) if x > 0 else 0.0
-    high = special.betaincinv(x + 1, n - x, 1 - TAIL) if x < n else 1.0
+def clopper_pearson(x: float, n: float, below: float = TAIL, above: float = TAIL) -> Interval:
+    """The exact binomial interval, with these tails. Neither count needs to be whole."""
+    low = special.betaincinv(x, n - x + 1, below) if x > 0 else 0.0
+    high = special.betaincinv(x + 1, n - x, 1 - above) if x < n else 1.0
     return float(low), float(high)
 
 
@@ -71,9 +70,7 @@ def difference_interval(a: float, ci_a: Interval, b: float, ci_b: Interval) -> I
     )
 
 
-def jackknife_interval(
-    estimate: float, left_out: NDArray[np.float64], tail: float = TAIL
-) -> Interval:
+def jackknife_interval(estimate: float, left_out: Floats, tail: float = TAIL) -> Interval:
     """A t interval from the estimates that each leave one unit out."""
     units = len(left_out)
     error = math.sqrt((units - 1) * float(left_out.var()))
@@ -81,7 +78,7 @@ def jackknife_interval(
     return estimate - half, estimate + half
 
 
-def _kinds(families: Sequence[Family]) -> NDArray[np.float64]:
+def _kinds(families: Sequence[Family]) -> Floats:
     """Sums, sizes and copies of the distinct families, in an order that ignores the input's."""
     counted = Counter((round(total, 12), size) for total, size in families)
     return np.array([(*kind, copies) for kind, copies in sorted(counted.items())], float).T
@@ -94,7 +91,7 @@ def _blocks(width: int) -> Iterator[int]:
 
 def share_at_most(x: int, n: int) -> float:
     """A one-sided 95% bound. At zero it is 1 − 0.05^(1/n)."""
-    return float(special.betaincinv(x + 1, n - x, 1 - 2 * TAIL)) if x < n else 1.0
+    return clopper_pearson(x, n, above=2 * TAIL)[1]
 
 
 def share_at_least(x: int, n: int) -> float:

@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from askagain.stats import SEED
+from askagain.stats import SEED, Floats
 from askagain.stats.permutation import monte_carlo_p
 
 Words = Sequence[str]
-Floats = NDArray[np.float64]
 
 _DRAWS = 1999
 _MOST_PROMPTS = 300

@@ -8,15 +8,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import gammainc
 
-from askagain.stats import DRAWS, SEED
+from askagain.stats import DRAWS, SEED, Floats
 from askagain.stats.pairs import cross_rate, pair_rate
 from askagain.stats.splits import splits
 
 Counts = Mapping[Any, int]
-Floats = NDArray[np.float64]
 
 _TIE = 1e-9
 _MAY_HAVE_CHANGED = 0.05

@@ -4,14 +4,10 @@ from collections import Counter
 from collections.abc import Sequence, Set
 
 import numpy as np
-from numpy.typing import NDArray
 
-from askagain.stats import DRAWS, SEED
+from askagain.stats import DRAWS, SEED, Floats, Ints
 from askagain.stats.intervals import Interval, clopper_pearson, jackknife_interval
 from askagain.stats.permutation import monte_carlo_p
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.intp]
 
 _COLUMNS = 4096
 

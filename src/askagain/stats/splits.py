@@ -7,12 +7,8 @@ import math
 from collections import Counter, defaultdict
 
 import numpy as np
-from numpy.typing import NDArray
 
-from askagain.stats import DRAWS, SEED
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
+from askagain.stats import DRAWS, SEED, Floats, Ints
 
 MANY_VARIANTS = 64
 """Past so many shared variants, equal ones are sampled together."""

@@ -8,12 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from askagain.stats import TAIL
+from askagain.stats import TAIL, Floats
 from askagain.stats.intervals import Interval
-
-Floats = NDArray[np.float64]
 
 
 def wilson(x: int, n: int) -> Interval:

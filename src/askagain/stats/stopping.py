@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import special
 
+from askagain.stats.intervals import clopper_pearson
+
 _ERROR = 0.05
 _MOST_LOOKS = 5
 _ALLOWED = 0.99
@@ -19,10 +21,7 @@ class Look(NamedTuple):
     fail_tail: float
 
     def bounds(self, rate: float, pairs: int) -> tuple[float, float]:
-        x = rate * pairs
-        low = special.betaincinv(x, pairs - x + 1, self.fail_tail) if x > 0 else 0
-        high = special.betaincinv(x + 1, pairs - x, 1 - self.pass_tail) if x < pairs else 1
-        return float(low), float(high)
+        return clopper_pearson(rate * pairs, pairs, self.fail_tail, self.pass_tail)
 
     def decide(self, rate: float, pairs: int, limit: float) -> Literal["pass", "fail"] | None:
         low, high = self.bounds(rate, pairs)

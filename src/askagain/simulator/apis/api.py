@@ -21,8 +21,8 @@ class Api(ABC):
     @abstractmethod
     def document(self, answer: Answer) -> Json: ...
 
-    @abstractmethod
-    def opening(self, answer: Answer) -> bytes: ...
+    def opening(self, answer: Answer) -> bytes:
+        return b""
 
     @abstractmethod
     def piece(self, answer: Answer, start: int, end: int) -> bytes: ...

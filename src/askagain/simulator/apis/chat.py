@@ -20,9 +20,6 @@ class Chat(Api):
             "usage": _usage(answer),
         }
 
-    def opening(self, answer: Answer) -> bytes:
-        return b""
-
     def piece(self, answer: Answer, start: int, end: int) -> bytes:
         return self._event(answer, choices=[self._choice(answer, start, end, "delta")])
 

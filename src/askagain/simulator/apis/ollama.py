@@ -24,9 +24,6 @@ class OllamaChat(Api):
     def document(self, answer: Answer) -> Json:
         return self._last(answer, 0)
 
-    def opening(self, answer: Answer) -> bytes:
-        return b""
-
     def piece(self, answer: Answer, start: int, end: int) -> bytes:
         return _line(self._payload(answer, start, end))
 
