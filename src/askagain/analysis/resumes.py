@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from askagain.analysis import ALPHA
 from askagain.analysis.arm_results import ArmResults, Counts
-from askagain.analysis.backends import Namer
 from askagain.analysis.rates import mean_rate, observation
 from askagain.schema.rates import PartRate
 from askagain.schema.run import Run
@@ -64,11 +63,6 @@ def part_rates(results: ArmResults) -> list[PartRate]:
         size = sum(each.total() for each in counts.values())
         rates.append(PartRate(part=part, responses=size, text=mean_rate(paired)))
     return rates
-
-
-def by_part_too(namer: Namer | None) -> Namer:
-    """A server that changed is another backend."""
-    return lambda response: f"{namer(response) if namer else ''}/{response.part}"
 
 
 def _sides(before: ArmResults, after: ArmResults, part: int) -> Sides:

@@ -11,11 +11,11 @@ from askagain.diagnosis.findings.commands import recheck_command
 from askagain.diagnosis.migration import factors
 from askagain.diagnosis.migration.trials import (
     ALPHAS,
-    NOT_RUN,
     STAGES,
     StagedArms,
     Trial,
     rate_text,
+    untested,
 )
 from askagain.engines.catalogue import advice_for
 from askagain.schema.base import Level
@@ -56,7 +56,7 @@ def _findings(run: Run, by_arm: dict[str, ArmResults]) -> list[Finding]:
     warned = {warning.code: warning.evidence for warning in run_warnings(run, by_arm, arms)}
     if "replayed" in warned:
         said = "A response cache answered, so the engine itself was not measured."
-        findings = [Finding(code=code, status="untested", evidence=said) for code in _CODES]
+        findings = [untested(code, said) for code in _CODES]
     else:
         temperature = temperature_ignored(evidence)
         findings = [
@@ -80,41 +80,26 @@ def _findings(run: Run, by_arm: dict[str, ArmResults]) -> list[Finding]:
 
 
 def _unwarned(run: Run, loaded: ArmReport) -> list[Finding]:
+    """The findings that a warning would have made, each if there was a way to see it."""
     answered = [response for response in run.responses if response.error is None]
-    count = f"{len(answered):,} responses"
-    backends = Finding(
-        code="backends",
-        status="untested",
-        evidence="The responses name no fingerprint, model or provider.",
-    )
-    if any(r.fingerprint or r.model or r.provider for r in answered):
-        backends.status, backends.evidence = (
-            "not_seen",
-            f"The fingerprint, model and provider were the same in {count}.",
-        )
-    replayed = Finding(
-        code="replayed",
-        status="not_seen" if answered else "untested",
-        evidence=f"No sign of a response cache in {count}.",
-    )
-    queued = Finding(
-        code="queued",
-        status="untested",
-        evidence="No streamed arm under load showed how many were generating.",
-    )
-    if loaded.generating_mean is not None:
-        queued.status = "not_seen"
-        queued.evidence = (
-            f"{loaded.generating_mean:.1f} of {loaded.in_flight_mean:.1f} in flight were"
-            " generating, with no sign of a queue."
-        )
-    return [backends, replayed, queued]
+    could_show = {
+        "backends": any(r.fingerprint or r.model or r.provider for r in answered),
+        "replayed": bool(answered),
+        "queued": loaded.generating_mean is not None,
+    }
+    said = f"No sign of it in {len(answered):,} responses."
+    return [
+        Finding(code=code, status="not_seen", evidence=said)
+        if could
+        else untested(code, "The responses hold nothing that could show it.")
+        for code, could in could_show.items()
+    ]
 
 
 def temperature_ignored(evidence: StagedArms) -> Finding:
     code, trial = "temperature_ignored", _latest(evidence, "many_seeds")
     if trial is None:
-        return _untested(code, evidence, "temperature")
+        return _unsampled(code, evidence, "temperature")
     responses = sum(each.a.total() for each in trial.pairings)
     new = sum(
         count for each in trial.pairings for key, count in each.a.items() if key not in each.b
@@ -130,9 +115,6 @@ def temperature_ignored(evidence: StagedArms) -> Finding:
         finding.upper_bound = 1 - trial.across[1][0]
     elif trial.p_value > _UNREMARKABLE and new <= (_FEW_NEW * responses if is_noisy else 0):
         finding.status = "found"
-        finding.evidence += (
-            " That is consistent with a temperature that does not reach the sampler."
-        )
     return finding
 
 
@@ -142,7 +124,7 @@ def seed_ignored(evidence: StagedArms, temperature: Finding) -> Finding:
         said = (
             "The temperature was not seen to take effect, and without sampling a seed does nothing."
         )
-        return Finding(code=code, status="untested", evidence=said)
+        return untested(code, said)
     many = evidence.arms("many_seeds", against_greedy.results.arm.stage) if against_greedy else []
     trial = (
         many
@@ -150,7 +132,7 @@ def seed_ignored(evidence: StagedArms, temperature: Finding) -> Finding:
         and evidence.trial(against_greedy.results, against_greedy.level, many[0])
     )
     if not trial or against_greedy is None:
-        return _untested(code, evidence, "seed")
+        return _unsampled(code, evidence, "seed")
     one, different = trial.within, trial.within_reference
     said = (
         f"At temperature 1, {rate_text(one)} of pairs differed with one seed, "
@@ -162,7 +144,6 @@ def seed_ignored(evidence: StagedArms, temperature: Finding) -> Finding:
         finding.status, finding.upper_bound = "not_seen", one[1][1]
     elif p <= ALPHAS[code] / len(STAGES) and one[0] >= _AS_FREELY * different[0]:
         finding.status = "found"
-        finding.evidence += " That is consistent with a seed that does not reach the sampler."
     return finding
 
 
@@ -175,12 +156,10 @@ def _latest(evidence: StagedArms, role: Role) -> Trial | None:
     return None
 
 
-def _untested(code: str, evidence: StagedArms, field: str) -> Finding:
+def _unsampled(code: str, evidence: StagedArms, field: str) -> Finding:
     refused = [name for name in evidence.run.server.refuses if name in (field, "temperature")]
     if refused:
-        said = f"The server or its API will not vary the {refused[0]}."
-    elif not any(arm.role == "greedy" for arm in evidence.run.arms):
-        said = "The temperature was left out of the requests."
-    else:
-        said = NOT_RUN
-    return Finding(code=code, status="untested", evidence=said)
+        return untested(code, f"The server or its API will not vary the {refused[0]}.")
+    if not any(arm.role == "greedy" for arm in evidence.run.arms):
+        return untested(code, "The temperature was left out of the requests.")
+    return untested(code)

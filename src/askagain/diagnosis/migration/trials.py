@@ -9,7 +9,7 @@ from askagain.analysis.arm_results import ArmResults, Counts
 from askagain.analysis.backends import backend_namer
 from askagain.analysis.contrasts import Pairing, blind_spot, cross_observations
 from askagain.analysis.rates import fixed_rate, observation
-from askagain.analysis.resumes import by_part_too, change_on_resume
+from askagain.analysis.resumes import change_on_resume
 from askagain.schema.base import Level
 from askagain.schema.findings import Finding, FindingStatus
 from askagain.schema.formatting import p_text, percent, span
@@ -22,7 +22,13 @@ ALPHAS = {"load": 0.004, "cache": 0.003, "stream": 0.002, "seed_ignored": 0.001}
 """They sum to the 1% that holds over a whole diagnosis. Each is split between the two stages."""
 
 STAGES = (1, 2)
-NOT_RUN = "Its arms are unfinished, unscorable or without visible text. See the warnings."
+_NOT_RUN = "Its arms are unfinished, unscorable or without visible text. See the warnings."
+
+_SIDES: dict[Role | None, tuple[str, str]] = {
+    "load": ("under load", "alone"),
+    "warm": ("when warm", "when cold"),
+    "stream": ("with streaming switched", "as given"),
+}
 
 Stratum = tuple[str, str, int]
 """A prompt, a backend, and the cached tokens where those could not be held at zero."""
@@ -62,14 +68,17 @@ class Trial:
     def across(self) -> tuple[float, tuple[float, float]]:
         return fixed_rate(cross_observations(self.pairings))
 
-    def figures(self, here: str, there: str) -> str:
-        what = {"logprobs": "Logprobs", "reasoning": "Reasoning"}.get(self.level, "Text")
-        if self.results.arm.one_token:
-            what = "The first token's logprobs"
-        return (
+    def finding(self, code: str, status: FindingStatus) -> Finding:
+        what = "The first token's logprobs" if self.results.arm.one_token else self.level.title()
+        here, there = _SIDES[self.results.arm.role]
+        said = (
             f"{what} differed in {rate_text(self.within)} of pairs {here},"
             f" {rate_text(self.within_reference)} {there}, and {rate_text(self.across)} across the"
             f" two ({p_text(self.p_value)})."
+        )
+        bound = self.across[1][1] if status == "not_seen" else None
+        return Finding(
+            code=code, status=status, evidence=said, p_value=self.p_value, upper_bound=bound
         )
 
 
@@ -85,9 +94,10 @@ class StagedArms:
 
     def __init__(self, run: Run, by_arm: dict[str, ArmResults]) -> None:
         self.run = run
-        self.namer = backend_namer(run)
+        self.namer = namer = backend_namer(run)
         if change_on_resume(run, by_arm):
-            self.namer = by_part_too(self.namer)
+            # A server that changed is another backend.
+            self.namer = lambda response: f"{namer(response) if namer else ''}/{response.part}"
         self.headline = by_arm[run.headline_arm]
         self._by_arm = {
             name: s for name, s in by_arm.items() if not s.unfinished and not s.withheld("text")
@@ -177,77 +187,36 @@ class StagedArms:
         return cold if not self.bypassed and len(warm) == 1 and cold not in warm else None
 
 
-@dataclass(frozen=True)
-class Judgement:
-    status: FindingStatus
-    trial: Trial
-    """The one that says most."""
-    trials: list[Trial]
+def untested(code: str, why: str = _NOT_RUN) -> Finding:
+    return Finding(code=code, status="untested", evidence=why)
 
 
-def judgement_of(evidence: StagedArms, code: str, role: Role) -> Judgement | None:
+def finding_of(evidence: StagedArms, code: str, role: Role) -> Finding:
+    """Whether the arms of this role differ from their references, by the trial that says most."""
     stages = [trials for stage in STAGES if (trials := evidence.trials(role, stage))]
     if not stages:
-        return None
+        return untested(code)
     everything = [trial for trials in stages for trial in trials]
     for trials in stages:
         # Each trial makes two tests.
         alpha = ALPHAS[code] / (len(STAGES) * 2 * len(trials))
         if significant := [trial for trial in trials if trial.p_value <= alpha]:
-            return Judgement(
-                "found", min(significant, key=lambda t: (t.level != "text", t.p_value)), everything
-            )
+            telling = min(significant, key=lambda t: (t.level != "text", t.p_value))
+            finding = telling.finding(code, "found")
+            if code != "stream" and (texts := [t for t in everything if t.level == "text"]):
+                text = max(texts, key=lambda t: t.across[0])
+                is_only_here = text.differs and not text.within_reference[0]
+                finding.reaches_text = telling.level == "text" or is_only_here
+            return finding
     last = stages[-1]
     unexplained = [t for t in everything if t.differs and not evidence.is_noisy_alone(t.level)]
     suggestive = [t for t in last if t.p_value <= ALPHA]
     blind = [t for t in last if t.level == "text" and t.differs and t.is_blind(alpha)]
     if doubts := unexplained or suggestive or blind:
-        return Judgement("inconclusive", min(doubts, key=lambda trial: trial.p_value), everything)
+        return min(doubts, key=lambda trial: trial.p_value).finding(code, "inconclusive")
     # One token tests only prefill, so it cannot clear a factor by itself.
     longer = [trial for trial in everything if not trial.results.arm.one_token]
     if not longer:
-        return None
+        return untested(code)
     telling = max(longer, key=lambda trial: (trial.results.arm.stage, trial.level == "text"))
-    return Judgement("not_seen", telling, everything)
-
-
-def finding_of(code: str, judgement: Judgement, here: str, there: str, factor: str) -> Finding:
-    trial = judgement.trial
-    finding = Finding(
-        code=code,
-        status=judgement.status,
-        evidence=trial.figures(here, there),
-        p_value=trial.p_value,
-    )
-    texts = [t for t in judgement.trials if t.level == "text"]
-    if judgement.status == "not_seen":
-        finding.upper_bound = trial.across[1][1]
-        if trial.differs:
-            finding.evidence += " That is not beyond the reference's own variation."
-        else:
-            levels = " or ".join(dict.fromkeys(t.level for t in judgement.trials if not t.differs))
-            finding.evidence = (
-                f"No difference in {levels} {here} against {there}: {rate_text(trial.across)} of"
-                " pairs."
-            )
-    elif judgement.status == "inconclusive":
-        finding.evidence += " That is too little to attribute; try a larger --n, or more prompts."
-    else:
-        finding.evidence += f" That is consistent with an effect of {factor}."
-        if texts and code != "stream":
-            text = max(texts, key=lambda t: t.across[0])
-            cap = text.results.arm.requests[0].cap if text.results.arm.requests else None
-            within = f" within {cap} tokens" if cap else ""
-            finding.reaches_text = trial.level == "text" or (
-                text.differs and not text.within_reference[0]
-            )
-            if trial.level == "text":
-                finding.evidence += " It reaches the visible answer."
-            elif finding.reaches_text:
-                finding.evidence += (
-                    f" It reaches the visible answer: text differed in {rate_text(text.across)} of"
-                    " pairs across the two."
-                )
-            else:
-                finding.evidence += f" It was not seen to reach the visible answer{within}."
-    return finding
+    return telling.finding(code, "not_seen")
