@@ -13,9 +13,10 @@ from askagain.analysis.positions import (
     variants_of,
 )
 from askagain.dialects import MODULES, dialect_named
+from askagain.difference.alignment import has_holes
 from askagain.difference.judge import Allowances, jitter_of, judge, overall
 from askagain.difference.measuring import difference_of
-from askagain.difference.requests import has_penalty
+from askagain.difference.requests import server_penalises, sets_a_penalty
 from askagain.schema.base import Level
 from askagain.schema.findings import DifferenceKind
 from askagain.schema.formatting import clipped
@@ -188,19 +189,22 @@ def _reading(results: ArmResults, level: Level, variants: list[list[Response]]) 
     allowed = Allowances(
         jitter_of(alike),
         loops=True,
-        has_penalty=has_penalty(results.run, group.flat() if group else {}),
+        has_penalty=sets_a_penalty(group.flat() if group else {}) or server_penalises(results.run),
     )
     return _READINGS.get(overall(judge(each, allowed) for each in unlike), "unknown")
 
 
 def _traces(responses: Sequence[Response]) -> list[Tokens]:
+    """None at all where one has holes, since an index is then no place."""
+    if any(map(has_holes, responses)):
+        return []
     return [response.tokens for response in responses if response.tokens and response.tokens.text]
 
 
 def _drift(traces: Sequence[Tokens]) -> float:
     """The most that a logprob differs between responses, over the tokens that they share."""
     distinct = list({id(tokens): tokens for tokens in traces}.values())
-    shared = shared_length([tokens.text for tokens in distinct])
+    shared = shared_length([tokens.text for tokens in distinct] or [""])
     columns = zip(*(tokens.logprob[:shared] for tokens in distinct), strict=True)
     return max((max(column) - min(column) for column in columns), default=0.0)
 

@@ -188,12 +188,14 @@ def spent_in(*runs: Run) -> Spent:
     measured = [each for run in runs for each in [*run.responses, *run.resent]]
     filler = [each for run in runs for each in run.filler]
     counts = [(e.prompt_tokens or 0) + (e.completion_tokens or 0) for e in [*measured, *filler]]
+    readings = [each for run in runs for each in run.readings]
+    counts += [each.tokens_spent for each in readings]
     ends = [
         max((each.end or 0 for each in [*run.responses, *run.filler]), default=0) for run in runs
     ]
     return Spent(
         requests=len(measured),
-        other_requests=len(filler),
+        other_requests=len(filler) + sum(each.requests for each in readings),
         tokens=sum(counts) or None,
         seconds=sum(ends) or None,
     )

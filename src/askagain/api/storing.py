@@ -10,6 +10,7 @@ from askagain.diagnosis.findings.conclusions import conclusions_of
 from askagain.diagnosis.findings.evidence import Evidence
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.diagnosis.migration.conclusions import stored_conclusions
+from askagain.diagnosis.reread.verdicts import reread_conclusions
 from askagain.errors import InputError
 from askagain.files.paths import name_to_share
 from askagain.files.writing import refuse_existing
@@ -125,6 +126,8 @@ def redact(run: RunLike) -> Run:
     whole = _unaltered(for_analysis(run))
     if whole.is_search and not whole.redacted:
         whole.conclusions = conclusions_of(SoFar(Evidence.of(whole)))
+    elif whole.kind == "reread" and not whole.redacted:
+        whole.conclusions = reread_conclusions(whole)
     copy = redacted(whole)
     seal(copy)
     return copy

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from askagain.audit.verdict import verdict
-from askagain.render.summary import Caveat, Chart, Example, Section, Step, Summary
+from askagain.difference.size_words import in_brief, too_small
+from askagain.render.summary import MINOR, Caveat, Chart, Example, Section, Step, Summary
 from askagain.schema.formatting import counted, value_text
 from askagain.schema.plan import SEED_FIELDS
 from askagain.schema.rates import Contrast
@@ -28,7 +29,7 @@ def summary(report: Report, names: Names) -> Summary:
     own = Summary(
         subject=[" · ".join(_facts(report))],
         verdict=verdict(report) + ("" if report.lead.rate is None else doubts_of(report.warnings)),
-        caveats=[unsure] if load and not said else [],
+        caveats=[*_size_caveats(report), *([unsure] if load and not said else [])],
         steps=[*_steps(report, names), *files_steps(names)],
         chart=_chart(report, said),
         examples=first_fork(report),
@@ -42,6 +43,15 @@ def summary(report: Report, names: Names) -> Summary:
         ],
     )
     return sections.completed(own, report, report.warnings)
+
+
+def _size_caveats(report: Report) -> Iterator[Caveat]:
+    """One that is beyond rounding has a warning."""
+    size = report.size
+    if size and size.kind == "unknown":
+        yield Caveat("Size", f"{in_brief(size)} Unknown: {size.why}.", mark="?")
+    elif size and size.kind == "rounding" and all(w.code != "corruption" for w in report.warnings):
+        yield Caveat("Size", f"Like rounding. {in_brief(size)}", too_small(size), mark=MINOR)
 
 
 def _facts(report: Report) -> list[str]:

@@ -1,16 +1,16 @@
 """What one side of a comparison answered to each prompt."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
-from statistics import fmean
 
 from askagain.analysis.arm_results import ArmResults, results_by_arm
-from askagain.difference.measuring import said_by
-from askagain.difference.places import mean_gap, positions_of
-from askagain.difference.requests import has_penalty, samples
+from askagain.difference.alignment import said_by
+from askagain.difference.places import Tempering, places_between
+from askagain.difference.requests import samples, server_penalises, sets_a_penalty, tempering_of
+from askagain.difference.size import Series
 from askagain.engines.catalogue import engine_named
 from askagain.schema.base import Json
 from askagain.schema.plan import SEED_FIELDS, Arm, Prompt
@@ -30,6 +30,7 @@ class Answers:
     parameters: Json
     has_penalty: bool
     cap: int | None
+    tempering: Tempering
     has_floor: bool = True
 
     @property
@@ -53,11 +54,11 @@ class Answers:
         return [examples[text] for text, _ in counts.most_common()]
 
     @cached_property
-    def floor(self) -> float | None:
-        """The gap from itself: between repeats, or between conditions if that is more."""
+    def from_itself(self) -> list[Series]:
+        """Between its repeats, and between its conditions."""
         main = spread(self.main) if self.has_floor else []
-        gaps = [_gap_among(combinations(main, 2)), _gap_among(product(main, spread(self.others)))]
-        return max((gap for gap in gaps if gap is not None), default=None)
+        pairs = [*combinations(main, 2), *product(main, spread(self.others))]
+        return [Series.of(self.prompt.id, places_between(*pair, self.tempering)) for pair in pairs]
 
     @property
     def is_steady(self) -> bool:
@@ -79,7 +80,7 @@ def answers_of(results: ArmResults) -> dict[str, Answers]:
         and each.arm.name != arm.name
         and _sampling(each.arm) == _sampling(arm)
     ]
-    answers = {}
+    answers, penalises = {}, server_penalises(run)
     for prompt_id, responses in results.by_prompt.items():
         if responses:
             group = arm.group_of(prompt_id)
@@ -89,8 +90,9 @@ def answers_of(results: ArmResults) -> dict[str, Answers]:
                 responses,
                 [r for each in alike for r in each.by_prompt.get(prompt_id, ())],
                 parameters,
-                has_penalty(run, parameters),
+                penalises or sets_a_penalty(parameters),
                 group.cap if group else None,
+                tempering_of(run, parameters),
             )
     return answers
 
@@ -107,11 +109,6 @@ def used_cache(run: Run, arm: Arm) -> bool:
 def spread(responses: Sequence[Response]) -> Sequence[Response]:
     """A few, from across the run."""
     return responses[:: -(-len(responses) // _MOST_WEIGHED) or 1]
-
-
-def _gap_among(pairs: Iterable[tuple[Response, Response]]) -> float | None:
-    gaps = [gap for a, b in pairs if (gap := mean_gap(positions_of(a, b))) is not None]
-    return fmean(gaps) if gaps else None
 
 
 def _sampling(arm: Arm) -> Json:

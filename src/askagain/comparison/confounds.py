@@ -7,6 +7,7 @@ from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.registry import WARNINGS
 from askagain.comparison.answers import Answers
 from askagain.comparison.pairs import AnswerPair
+from askagain.difference.alignment import lined_up
 from askagain.schema.base import Json
 from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.formatting import counted
@@ -71,8 +72,8 @@ def _penalty_warning(pairs: Sequence[AnswerPair], a: str, b: str) -> RunWarning 
                 Sighting(
                     f"In {count:,} of {counted(len(changed), 'changed answer')}, {name} passed over"
                     " its likeliest token, as a repetition penalty makes it do.",
-                    "Give both the same penalty. Ollama has one by default: put `PARAMETER"
-                    " repeat_penalty 1` in its Modelfile.",
+                    "Give both the same penalty. Ollama before 0.32.10 has one by default: put"
+                    " `PARAMETER repeat_penalty 1` in its Modelfile.",
                 )
             )
     return None
@@ -80,9 +81,10 @@ def _penalty_warning(pairs: Sequence[AnswerPair], a: str, b: str) -> RunWarning 
 
 def _parts_by_a_penalty(side: Answers, other: Answers) -> bool:
     """Logprobs are from before a penalty, so they show the token that it displaced."""
-    ours, theirs = side.variants[0].tokens, other.variants[0].tokens
-    if not (side.has_penalty and ours and theirs):
+    both = lined_up(side.variants[0], other.variants[0]) if side.has_penalty else None
+    if both is None:
         return False
+    ours, theirs = both
     at = shared_length([ours.text, theirs.text])
     if at == min(len(ours.text), len(theirs.text)):
         return False

@@ -11,11 +11,11 @@ HEADS: dict[Sameness, str] = {
     "undecided": "Undecided",
 }
 _READINGS: dict[ForkReading, str] = {
-    "near_tie": "a near tie: looks like rounding",
+    "near_tie": "a near tie",
     "not_rounding": "beyond what rounding could tip",
     "unknown": "",
 }
-_LEGEND = "The gap is how far the logprobs of the same tokens moved, on average."
+_LEGEND = "The gap is how far the logprobs of the same tokens typically moved."
 
 
 def sentence(distance: Distance) -> str:

@@ -3,19 +3,17 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from statistics import fmean
 
 from askagain.comparison.answers import Answers, spread
+from askagain.difference.alignment import has_skips, said_by
 from askagain.difference.judge import Allowances, judge
-from askagain.difference.measuring import difference_of, said_by
-from askagain.difference.places import Position, mean_gap, positions_of
+from askagain.difference.measuring import difference_of
+from askagain.difference.places import Place, Tempering, places_between
+from askagain.difference.size import LEAST_FLOOR, Series
 from askagain.schema.comparisons import ChangedAnswer, ForkReading
 from askagain.schema.findings import DifferenceKind
 from askagain.schema.formatting import clipped
 from askagain.schema.response import Response
-
-LEAST_FLOOR = 0.07
-"""In nats: what a warm cache, another attention kernel or float32 did to Q8_0 on llama.cpp."""
 
 _MOST_VARIANTS = 4
 _MOST_QUOTED = 4000
@@ -47,15 +45,16 @@ class AnswerPair:
         return said[0] != said[1]
 
     @cached_property
-    def places(self) -> list[list[Position]]:
+    def places(self) -> list[list[Place]]:
         """Of those that have logprobs."""
+        ours, theirs = self.a.tempering, self.b.tempering
+        tempering = Tempering(ours.temperature, ours.is_known and theirs.is_known)
         pairs = product(spread(self.a.main), spread(self.b.main))
-        return [positions for a, b in pairs if (positions := positions_of(a, b))]
+        return [places for a, b in pairs if (places := places_between(a, b, tempering))]
 
     @cached_property
-    def gap(self) -> float | None:
-        gaps = [gap for gap in map(mean_gap, self.places) if gap is not None]
-        return fmean(gaps) if gaps else None
+    def series(self) -> list[Series]:
+        return [Series.of(self.a.prompt.id, places) for places in self.places]
 
     @cached_property
     def has_changed(self) -> bool:
@@ -70,7 +69,7 @@ class AnswerPair:
         if len(self.a.variants) > 1 or len(self.b.variants) > 1 or self.has_changed:
             return False
         tokens = [response.tokens for response in [*self.a.main, *self.b.main]]
-        if not all(each and each.text for each in tokens):
+        if not (self.places and all(each and each.text for each in tokens)):
             return False
         shortest = min(len(each.text) for each in tokens if each)
         return len({each.digest(shortest) for each in tokens if each}) == 1
@@ -96,10 +95,7 @@ class AnswerPair:
     def _reading(self, a: Response, b: Response) -> ForkReading:
         if _is_cut_copy(a, b) or _has_the_same_tokens(a, b):
             return "not_rounding"
-        allowed = Allowances(
-            jitter=min(max(self.a.floor or 0, LEAST_FLOOR), 2 * LEAST_FLOOR),
-            has_penalty=self.a.has_penalty and self.b.has_penalty,
-        )
+        allowed = Allowances(LEAST_FLOOR, has_penalty=self.a.has_penalty and self.b.has_penalty)
         # Either of the two may be the one that has collapsed.
         both_ways = (difference_of(*pair, samples=False) for pair in ((a, b), (b, a)))
         readings = (_READINGS.get(judge(each, allowed), "unknown") for each in both_ways if each)
@@ -135,7 +131,8 @@ def quoted(response: Response, other: Response | None = None) -> str:
 def _has_the_same_tokens(a: Response, b: Response) -> bool:
     """And yet another text, so something after the model changed it."""
     is_plain = not (a.tool_calls or b.tool_calls) and a.reasoning == b.reasoning
-    return bool(is_plain and a.tokens and b.tokens and a.tokens.text == b.tokens.text != [])
+    is_alike = a.tokens and b.tokens and a.tokens.text == b.tokens.text != []
+    return bool(is_plain and is_alike) and not (has_skips(a) or has_skips(b))
 
 
 def _is_cut_copy(a: Response, b: Response) -> bool:

@@ -1,28 +1,20 @@
 """From the prompts that two sides answered to identical, rounding, different or undecided."""
 
-import math
 import re
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-import numpy as np
-
 from askagain.analysis import ALPHA
-from askagain.comparison.pairs import LEAST_FLOOR, AnswerPair, gravest_first
-from askagain.difference.measuring import said_by
+from askagain.comparison.pairs import AnswerPair, gravest_first
+from askagain.difference.alignment import said_by
+from askagain.difference.size import BEYOND, size_of
+from askagain.difference.size_words import in_brief, too_small
 from askagain.schema.comparisons import Distance, Sameness
 from askagain.schema.formatting import counted
 from askagain.schema.response import Response
 from askagain.stats import TAIL
-from askagain.stats.intervals import Interval, jackknife_interval, mean_interval
 from askagain.stats.kernel import kernel_p
 
-BEYOND = 2
-"""A gap of so many floors is more than rounding. It is a convention."""
-
-# A side that is so far from itself does more than round.
-_HIGHEST_FLOOR = 0.5
-_FEWEST_UNITS = 3
 _MOST_CHANGES = 200
 _KERNEL_RESPONSES, _KERNEL_WORDS = 20, 50
 _WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|[^\s\u0e00-\u0eff\u2e80-\u9fff]+")
@@ -72,28 +64,27 @@ def measured(paired: Sequence[AnswerPair], tail: float = TAIL) -> Distance:
     if weighed and 2 * len(weighed) >= len(paired):
         distance.basis = "logprobs"
         _add_sizes(distance, weighed)
-        _add_gap(distance, [each for each in weighed if each.gap is not None], tail)
+        _add_gap(distance, weighed, tail)
     return distance
 
 
 def by_logprobs(distance: Distance, paired: Sequence[AnswerPair]) -> _Verdict:
-    gap, floor, ratio = distance.gap, distance.floor, distance.ratio_ci
+    size = distance.size
     if not distance.is_sampled and all(each.is_identical for each in paired):
         return "identical", "Every token and every logprob was the same."
-    if gap and floor and ratio and ratio[0] > BEYOND:
-        times = f"{gap / floor:.{1 if gap < 10 * floor else 0}f}"
-        return "different", f"The gap is {times} times what rounding gives."
+    if size and size.kind == "corruption":
+        if size.ci and size.ci[0] > BEYOND * size.floor:
+            times = f"{size.gap / size.floor:.{1 if size.gap < 10 * size.floor else 0}f}"
+            return "different", f"The gap is {times} times what rounding gives."
+        return "different", f"Some answers moved beyond rounding. {in_brief(size)}"
     if distance.not_rounding:
         forks = counted(distance.not_rounding, "answer")
         return "different", f"{forks} changed where rounding could not tip the choice."
-    if gap is None or floor is None:
-        return "undecided", "The two sides list no token in common."
-    if floor > _HIGHEST_FLOOR:
-        return "undecided", "A side is too far from itself for a difference to show."
-    is_small = distance.gap_ci[1] < BEYOND * LEAST_FLOOR if distance.gap_ci else gap <= floor
-    if is_small or (ratio and ratio[1] < BEYOND):
-        return "rounding", "The gap is no more than rounding gives."
-    return "undecided", "The gap may or may not be more than rounding gives. Add prompts."
+    if size is None:
+        return "undecided", "No logprobs could be compared."
+    if size.kind == "rounding":
+        return "rounding", f"The gap is no more than rounding gives. {too_small(size)}"
+    return "undecided", f"The gap may be more than rounding gives: {size.why}."
 
 
 def _by_text(distance: Distance, is_copied: bool) -> _Verdict:
@@ -114,7 +105,7 @@ def _add_sizes(distance: Distance, weighed: Sequence[AnswerPair]) -> None:
     weights = [1 / len(each.places) for each in weighed for pair in each.places for _ in pair]
     distance.positions = round(sum(weights))
     distance.top1_agreement = fmean([each.agrees for each in positions], weights)
-    distance.shared_tokens = fmean([each.shared for each in positions], weights)
+    distance.shared_tokens = fmean([len(each.shared) for each in positions], weights)
     distance.first_token_agreement = fmean(
         fmean(pair[0].agrees for pair in each.places) for each in weighed
     )
@@ -122,31 +113,18 @@ def _add_sizes(distance: Distance, weighed: Sequence[AnswerPair]) -> None:
 
 
 def _add_gap(distance: Distance, weighed: Sequence[AnswerPair], tail: float) -> None:
-    if not weighed:
-        return
-    distance.floor_a = _mean(each.a.floor for each in weighed)
-    distance.floor_b = _mean(each.b.floor for each in weighed)
-    is_grouped = len({each.a.prompt.family for each in weighed}) >= _FEWEST_UNITS
-    units: dict[str, list[tuple[float, float, int]]] = {}
-    for each in weighed:
-        own = _mean([each.a.floor, each.b.floor]) or 0
-        unit = each.a.prompt.family if is_grouped else each.a.prompt.id
-        units.setdefault(unit, []).append((each.gap or 0, own, 1))
-    gaps, floors, sizes = np.array([np.sum(rows, axis=0) for rows in units.values()]).T
-    distance.gap = float(gaps.sum() / sizes.sum())
-    distance.floor = max(float(floors.sum() / sizes.sum()), LEAST_FLOOR)
-    if len(units) < _FEWEST_UNITS:
-        return
-    low, high = mean_interval(list(zip(gaps, sizes, strict=True)))
-    distance.gap_ci = max(low, 0), high
-    noise = np.maximum(floors.sum() - floors, LEAST_FLOOR * (sizes.sum() - sizes))
-    if (left_out := (gaps.sum() - gaps) / noise).min() > 1e-12:
-        ratio = math.log(distance.gap / distance.floor)
-        distance.ratio_ci = _exp(jackknife_interval(ratio, np.log(left_out), tail))
-
-
-def _exp(logs: Interval) -> Interval:
-    return math.exp(logs[0]), math.exp(min(logs[1], 100))
+    """Each side's gap from itself is a harmless path."""
+    own_a = [series for each in weighed for series in each.a.from_itself]
+    own_b = [series for each in weighed for series in each.b.from_itself]
+    distance.floor_a, distance.floor_b = (
+        size.gap if (size := size_of(own)) else None for own in (own_a, own_b)
+    )
+    size = size_of((series for each in weighed for series in each.series), [own_a, own_b], tail)
+    assert size
+    distance.size, distance.gap, distance.gap_ci = size, size.gap, size.ci
+    distance.floor = size.floor
+    if size.ci and size.gap:
+        distance.ratio_ci = size.ci[0] / size.floor, size.ci[1] / size.floor
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

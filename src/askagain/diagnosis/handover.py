@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from importlib import resources
 
 from askagain.diagnosis.verdict import TITLES, causes
+from askagain.difference.size_words import in_brief
 from askagain.render.blocks import Block, Code, Paragraph, Table
 from askagain.render.markdown import escaped, markdown
 from askagain.schema.base import Json
@@ -19,7 +20,7 @@ _MOST_ROWS = 6
 def handover_files(report: Report, verdict: str) -> dict[str, str]:
     """None of them where there is nothing to report."""
     is_grave = report.symptom and report.symptom.kind in ("leak", "corruption")
-    if not (causes(report) or is_grave) or report.comparison:
+    if not (causes(report) or is_grave) or report.comparison or report.kind == "reread":
         return {}
     title = verdict.partition(". ")[0].removesuffix(".")
     files = {"issue.md": markdown(escaped(title), [Paragraph(verdict), *_issue(report)])}
@@ -65,6 +66,9 @@ def _issue(report: Report) -> Iterator[Block]:
     yield Paragraph(clipped("; ".join(facts), 400) + ".", "Server")
     if rows := [[TITLES[f.code], f.evidence] for f in causes(report)]:
         yield Table(["Condition", "Evidence"], rows[:_MOST_ROWS])
+    for finding in causes(report):
+        if finding.kind == "corruption" and finding.size:
+            yield Paragraph(in_brief(finding.size), f"Size, {TITLES[finding.code].lower()}")
     pairs = [finding.pair for finding in causes(report) if finding.pair]
     if symptom and symptom.leaked:
         said = "No answer is quoted, since any may hold a stranger's text."

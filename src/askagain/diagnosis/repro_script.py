@@ -11,9 +11,11 @@ from __future__ import annotations
 
 import http.client
 import json
+import math
 import os
 import re
 import secrets
+import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -31,10 +33,11 @@ LOOP = re.compile(r".{0,12}(.{1,12}?)\1{7}|.{0,120}(.{13,120}?)\2{3}|(\W)\3\3+\Z
 class Answer(NamedTuple):
     text: str
     tokens: list[tuple[str, dict[str, float]]]
+    prompt_tokens: int
 
 
-def post(url: str, index: int, tag: str, hangs_up: bool = False) -> bytes:
-    body, marks = json.dumps(BODIES[index]), PLAN["marks"]
+def post(url: str, index: int, tag: str, hangs_up: bool = False, changes: Any = None) -> bytes:
+    body, marks = json.dumps({**BODIES[index], **(changes or {})}), PLAN["marks"]
     body = body.replace(marks["round"], tag).replace(marks["salt"], secrets.token_hex(16))
     body = body.replace(marks["fresh"], str(secrets.randbelow(10_000)))
     body = SECRET.sub(lambda match: json.dumps(os.environ[match[1]])[1:-1], body)
@@ -106,7 +109,8 @@ def answer_in(data: bytes) -> Answer:
         or ends & {"abort", "error", "content_filter"}
     ):
         raise OSError("an answer failed or was cut short")
-    return Answer(text, found.get("tokens", []))
+    counts = found.get("prompt_tokens", []) + found.get("prompt_eval_count", [])
+    return Answer(text, found.get("tokens", []), max(counts, default=0))
 
 
 def volley(url: str, traffic: dict[str, list[int]], tag: str, at_once: bool) -> list[Answer]:
@@ -122,14 +126,46 @@ def volley(url: str, traffic: dict[str, list[int]], tag: str, at_once: bool) -> 
     return [answer_in(each.result()) for each in measured]
 
 
+def outsized(places: list[tuple[dict[str, float], dict[str, float]]]) -> float:
+    """The typical gap of the stretch that moved furthest past rounding, or 0 if none did."""
+    best, score, stretch, gap_of_best = 1.5, 0.0, [], 0.0
+    for a, b in (pair for pair in places if min(map(len, pair)) > 1):
+        moves = [abs(a[t] - b[t]) for t in a if t in b and min(a[t], b[t]) > -20]
+        stretch.append(sum(moves) / len(moves) if moves else 1.0)
+        score += min(max(math.log(stretch[-1] / 0.14 + 1e-9), -1), 1.5)
+        if score >= best:
+            best, gap_of_best = score, statistics.median(stretch)
+        elif score <= 0:
+            score, stretch = 0.0, []
+    return min(gap_of_best, 10)
+
+
+def reread(url: str, case: dict[str, Any], answer: Answer, tag: str) -> float:
+    """How far an answer is from the server's own calm reading of it, at every fourth token."""
+    index, places = case["provoked"]["measured"][0], []
+    for at in range(4, len(answer.tokens), 4):
+        turn = {"role": "assistant", "content": "".join(text for text, _ in answer.tokens[:at])}
+        changes = {**case["reread"], "messages": [*BODIES[index]["messages"], turn]}
+        step = answer_in(post(url, index, tag, changes=changes))
+        if step.tokens and step.prompt_tokens == answer.prompt_tokens + at:
+            places.append((answer.tokens[at][1], step.tokens[0][1]))
+    if not places:
+        raise OSError("the server did not continue an unfinished answer")
+    return 30 + outsized(places)
+
+
 def distance(odd: Answer, usual: Answer) -> float:
-    """A change of logprobs in nats; for other text, 1 and the margin; 50 a loop; 100 a leak."""
+    """A change of logprobs in nats; for other text, 1 and the margin; 50 a loop; 100 a leak.
+
+    Logprobs that moved far past rounding give 30 and their gap.
+    """
     if PLAN["marks"]["canary"] in odd.text.lower():
         return 100
     if LOOP.match(odd.text.strip()[::-1]) and not LOOP.match(usual.text.strip()[::-1]):
         return 50
-    gap = margin = 0.0
+    gap, margin, places = 0.0, 0.0, []
     for (token, top), (other, its_top) in zip(odd.tokens, usual.tokens):  # noqa: B905
+        places.append((top, its_top))
         if token != other:
             ours = top.get(token, 0) - top.get(other, min(top.values()))
             margin = max(
@@ -137,27 +173,42 @@ def distance(odd: Answer, usual: Answer) -> float:
             )
             break
         gap = max([gap, *(abs(top[t] - its_top[t]) for t in top if its_top.get(t, -99) > -15)])
+    if size := outsized(places):
+        return 30 + size
     return min(gap, 0.99) if odd.text == usual.text else 1 + min(max(gap, margin), 20)
+
+
+def described(far: float, usuals: list[Answer], odd: str) -> str:
+    if far == 100:
+        return f"the canary {PLAN['marks']['canary']!r} came back"
+    if far < 1:
+        return f"logprobs moved by {far:.2g} nats"
+    if 30 <= far < 50:
+        return f"logprobs moved by {far - 30:.2g} nats, where rounding gives about 0.07"
+    if PLAN["has_leak"]:
+        return "another answer"
+    return f"usual {usuals[0].text[:300]!a}\n  now   {odd[:300]!a}"
 
 
 def reproduces(url: str, case: dict[str, Any]) -> bool:
     print(f"Trying {case['condition']}. In the diagnosis: {case['hits']} of {case['tries']} tries.")
     hits = strays = rounds = 0
-    while rounds < case["rounds"] and (rounds < 5 or not hits or case["is_noisy"]):
+    least = 1 if case["reread"] else 5
+    while rounds < case["rounds"] and (rounds < least or not hits or case["is_noisy"]):
         rounds, tag, provoked = rounds + 1, secrets.token_hex(4), case["provoked"]
         answers = volley(url, provoked, tag, bool(provoked["beside"] + provoked["cancelled"]))
-        usuals = [volley(url, each, tag, False)[0] for each in case["calm"] or [provoked]]
+        calm = [] if case["reread"] else case["calm"] or [provoked]
+        usuals = [volley(url, each, tag, False)[0] for each in calm]
         if not any(each.text.strip() or each.tokens for each in answers + usuals):
             raise OSError("the answers were empty")
-        far, odd = max((min(distance(a, usual) for usual in usuals), a.text) for a in answers)
+        if 30 <= case["floor"] < 49 and not all(each.tokens for each in answers + usuals):
+            raise OSError("no logprobs came back")
+        if case["reread"]:
+            far, odd = reread(url, case, answers[0], tag), ""
+        else:
+            far, odd = max((min(distance(a, usual) for usual in usuals), a.text) for a in answers)
         if far > case["floor"] and not hits:
-            shown = f"usual {usuals[0].text[:300]!a}\n  now   {odd[:300]!a}"
-            if far < 1 or PLAN["has_leak"]:
-                shown = f"logprobs moved by {far:.2g} nats" if far < 1 else "another answer"
-            print(
-                "  "
-                + (f"the canary {PLAN['marks']['canary']!r} came back" if far == 100 else shown)
-            )
+            print("  " + described(far, usuals, odd))
         hits += far > case["floor"]
         if case["is_noisy"]:
             strays += (

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from askagain.diagnosis.reread.summary import shaded_section
 from askagain.diagnosis.verdict import TITLES, causes, gist, verdict
+from askagain.difference.size_words import in_brief, too_small
 from askagain.render.summary import MINOR, Caveat, Check, Example, Section, Step, Summary
 from askagain.schema.findings import Against, Finding, FindingStatus, FixVerdict, Pair, Symptom
 from askagain.schema.formatting import counted, value_text
@@ -22,6 +24,7 @@ _FIX_MARKS: dict[FixVerdict, str] = {
     "not_fixed": "✗",
     "undecided": "?",
 }
+_AS_TRIED = {"alone": "varying alone", "generation": "rereading"}
 _NOTE = sections.quiet("Intervals and bounds in findings are 95%, on these prompts only.")
 
 
@@ -38,7 +41,7 @@ def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
         subject=[f"{server_title(report.conditions)} · {prompts} · temperature {temperature}"],
         # A leak is the verdict itself.
         verdict=verdict(report, symptom) + doubts_of([w for w in warnings if w.code != "leak"]),
-        caveats=list(_fix_caveats(report, against) if against else _caveats(report)),
+        caveats=list(_fix_caveats(report, against) if against else _caveats(report, symptom)),
         steps=list(_steps(report, symptom, names)),
         checks=[_symptom_check(symptom, None if is_shown else symptom.pair), *checks],
         examples=first_fork(report) if symptom.in_text and not (is_shown or symptom.pair) else [],
@@ -62,7 +65,13 @@ def _symptom_check(symptom: Symptom, pair: Pair | None) -> Check:
         said = f"None differed, in {counted(symptom.responses, 'comparison')}."
         return Check("✓" if symptom.responses else "?", "Answers", said)
     said = "Identical requests got different " + ("answers." if symptom.in_text else "logprobs.")
+    if not (symptom.in_text or symptom.size):
+        said = "They repeat, but that does not make them right."
     return Check("✗", "Answers", said, _example(pair))
+
+
+def _sized_gist(finding: Finding) -> str:
+    return f"{gist(finding)} {in_brief(finding.size)}" if finding.size else gist(finding)
 
 
 def _cause_checks(report: Report) -> Iterator[Check]:
@@ -70,7 +79,7 @@ def _cause_checks(report: Report) -> Iterator[Check]:
     for finding in causes(report):
         if shown.isdisjoint(finding.only_with):
             title = "Together" if finding.only_with else TITLES[finding.code]
-            yield Check("✗", title, gist(finding), _example(finding.pair))
+            yield Check("✗", title, _sized_gist(finding), _example(finding.pair))
         shown.add(finding.code)
     for finding in report.findings:
         if finding.code == "queued" and finding.status == "found":
@@ -87,7 +96,7 @@ def _fix_checks(report: Report, against: Against) -> Iterator[Check]:
         title, pair = TITLES.get(each.code, each.code), still.pair if still else None
         yield Check(_FIX_MARKS[each.verdict], title, each.evidence, _example(pair))
     for new in found.values():
-        yield Check("✗", TITLES[new.code], f"New: {gist(new)}", _example(new.pair))
+        yield Check("✗", TITLES[new.code], f"New: {_sized_gist(new)}", _example(new.pair))
     if against.advised:
         # An advice opens with what to do, and goes on to the reasons.
         openings = (each.partition(". ")[0].removesuffix(".") for each in against.advised)
@@ -104,13 +113,19 @@ def _fix_checks(report: Report, against: Against) -> Iterator[Check]:
 def _titles_with(report: Report, status: FindingStatus) -> list[str]:
     """A queue or a response cache that is not there is no news."""
     return [
-        "varying alone" if each.code == "alone" else TITLES[each.code].lower()
+        _AS_TRIED.get(each.code, TITLES[each.code].lower())
         for each in report.findings
         if each.status == status and each.code not in ("queued", "replayed")
     ]
 
 
-def _caveats(report: Report) -> Iterator[Caveat]:
+def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
+    sizes = list(filter(None, [*(each.size for each in causes(report)), symptom.size]))
+    if symptom.kind == "unknown" and (whys := [each.why for each in sizes if each.why]):
+        yield Caveat("Size unknown", f"{whys[0][0].upper()}{whys[0][1:]}.", mark="?")
+    elif symptom.kind == "rounding" and sizes:
+        widest = max(sizes, key=lambda each: each.resolution)
+        yield Caveat("Too small", too_small(widest), mark=MINOR)
     if unsure := _titles_with(report, "inconclusive"):
         yield Caveat("Unsure", ", ".join(unsure), mark="?")
     untested = ", ".join(_titles_with(report, "untested"))
@@ -131,11 +146,13 @@ def _fix_caveats(report: Report, against: Against) -> Iterator[Caveat]:
 
 def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
     found, against = causes(report), report.against
-    if settings := dict.fromkeys(finding.setting for finding in found if finding.setting):
+    # A setting for rounding would only distract from a bug.
+    advised = [each for each in found if each.kind in ("leak", "corruption")] or found
+    if settings := dict.fromkeys(finding.setting for finding in advised if finding.setting):
         # A variable goes before the server's command, and a flag after.
         ordered = sorted(settings, key=lambda each: "=" not in each)
         yield Step("Restart with", words=[" ".join(ordered)])
-    advice = dict.fromkeys(finding.advice for finding in found if not finding.setting)
+    advice = dict.fromkeys(finding.advice for finding in advised if not finding.setting)
     for title, each in zip(("What to do", "And"), advice, strict=False):
         yield Step(title, each)
     if against and against.verdict == "fixed":
@@ -185,6 +202,7 @@ def _sections(report: Report) -> Iterator[Section]:
     )
     tried = sections.tabled("What else was seen" if again else "All that was tried", rows, _NOTE)
     yield replace(tried, is_open=not again)
+    yield shaded_section(report.reread)
     yield sections.every_response(report)
     yield plots_section(report, most_ladders=1)
     yield from sections.measurements(report, of_these_prompts=True)

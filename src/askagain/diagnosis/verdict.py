@@ -1,6 +1,9 @@
 """What a diagnosis comes to, in a sentence or two."""
 
+from collections.abc import Iterator
+
 from askagain.diagnosis.factors import FACTORS
+from askagain.difference.size_words import BUG_OR_SETTING
 from askagain.schema.findings import Against, DifferenceKind, Finding, FixVerdict, Symptom
 from askagain.schema.formatting import counted, listed
 from askagain.schema.report import Report
@@ -8,6 +11,7 @@ from askagain.schema.report import Report
 TITLES = {code: factor.title for code, factor in FACTORS.items()} | {
     "alone": "Even alone",
     "first": "First response",
+    "generation": "Generating",
     "seed_ignored": "Ignored seed",
     "temperature_ignored": "Ignored temperature",
     "backends": "Mixed backends",
@@ -17,6 +21,7 @@ TITLES = {code: factor.title for code, factor in FACTORS.items()} | {
 _PHRASES = {code: factor.phrase for code, factor in FACTORS.items()} | {
     "alone": "even one at a time",
     "first": "in the first response of all",
+    "generation": "between generating an answer and reading it again",
     "backends": "from one backend to another",
 }
 _ASIDES = {
@@ -26,7 +31,6 @@ _ASIDES = {
 }
 _KINDS: dict[DifferenceKind | None, str] = {
     "rounding": "It looks like rounding.",
-    "corruption": "Some are corrupted: that is a bug in the server.",
     "unknown": "Whether that is only rounding cannot be told.",
 }
 _FIXES: dict[FixVerdict, str] = {
@@ -45,7 +49,9 @@ def causes(report: Report) -> list[Finding]:
     if report.against and any(finding.code == "cache" for finding in found):
         # A cache that is still at work is why the first response stands alone.
         found = [finding for finding in found if finding.code != "first"]
-    return sorted(found, key=lambda f: (f.kind != "leak", f.kind != "corruption"))
+    return sorted(
+        found, key=lambda f: (f.kind != "leak", f.kind != "corruption", f.kind == "rounding")
+    )
 
 
 def verdict(report: Report, symptom: Symptom) -> str:
@@ -66,9 +72,26 @@ def verdict(report: Report, symptom: Symptom) -> str:
     asides = [each for each in asides if each != _ASIDES["backends"]]
     if symptom.kind == "leak":
         return " ".join(["Words from one request leak into another's answer.", said, *asides])
+    if symptom.kind == "corruption":
+        return " ".join([*_of_corruption(found, symptom), *asides])
     is_measured = symptom.kind != "unknown" or any(finding.kind for finding in found)
     kind = _KINDS.get(symptom.kind) if is_measured and codes != {"backends"} else None
     return " ".join(filter(None, [said, kind, *asides]))
+
+
+def _of_corruption(found: list[Finding], symptom: Symptom) -> Iterator[str]:
+    """The graver findings lead, and the others are told apart from them."""
+    grave = [finding for finding in found if finding.kind == "corruption"]
+    when = _when(grave) or "in some answers"
+    sizes = [finding.size for finding in grave] or [symptom.size]
+    if not symptom.has_collapsed and all(size and size.kind == "corruption" for size in sizes):
+        yield f"Logprobs move beyond rounding {when}: {BUG_OR_SETTING}."
+    else:
+        yield f"Answers are corrupted {when if grave else 'at times'}: that is a bug in the server."
+    rest = [finding for finding in found if finding.kind != "corruption"]
+    if others := _when(rest):
+        is_rounding = all(each.kind == "rounding" for each in rest if each.code in _PHRASES)
+        yield f"They also vary {others}{', which looks like rounding' if is_rounding else ''}."
 
 
 def gist(finding: Finding) -> str:
@@ -94,6 +117,8 @@ def _of_a_fix(against: Against, symptom: Symptom) -> str:
     said = [_FIXES[against.verdict]]
     if symptom.kind == "leak":
         said.insert(0, "Words from one request leak into another's answer.")
+    elif against.verdict == "fixed" and symptom.kind == "rounding":
+        said.append("What still differs looks like rounding.")
     elif against.verdict == "fixed" and symptom.seen:
         said.append(
             f"But {'answers' if symptom.in_text else 'logprobs'} still differed in another way."

@@ -14,6 +14,7 @@ from askagain.schema.unicode import well_formed
 
 # What OpenAI and vLLM send for minus infinity.
 _LOGPROB_FLOOR = -9999.0
+_EQUAL_TOKENS = 25
 # Some templates open the block themselves. A tag in quotes is one that the answer talks about.
 _THINK = re.compile(
     r"""\s*<think>(.*?)(?:</think>|\Z)|(.*?)\n?(?:(?<![`'"])</think>|</think>(?![`'"]))""",
@@ -137,6 +138,8 @@ class Reply:
         finish_reason = self._fields.get("finish_reason")
         if finish_reason in FAILED_FINISH_REASONS:
             self.fail("server_error", f"the server ended the response with {finish_reason!r}")
+        elif not finish_reason and self._was_cut_for_repeating:
+            self.stop("repetition")
         elif not finish_reason and not self.is_whole:
             self.fail("no_finish_reason", "the response ended without a finish reason")
         content, reasoning = _parted("".join(self._content), "".join(self._reasoning))
@@ -155,6 +158,13 @@ class Reply:
             fields["tokens"] = self._packed_tokens()
         # Not validated: text may hold half a surrogate pair until it is scrubbed.
         return Response().model_copy(update=fields)
+
+    @property
+    def _was_cut_for_repeating(self) -> bool:
+        """Ollama ends a stream, with no finish reason, after about 30 equal tokens."""
+        last = (self._content or self._reasoning)[-_EQUAL_TOKENS:]
+        is_one_token = len(last) == _EQUAL_TOKENS and len({each.strip() for each in last}) == 1
+        return is_one_token and self.failure is None
 
     def _packed_tokens(self) -> Tokens:
         tokens: Json = self._tokens

@@ -1,4 +1,8 @@
-"""The one judge of whether a difference is rounding. Doubt counts against the grave words."""
+"""The one judge of what kind a difference is. Each kind is a claim, and needs evidence.
+
+One pair of answers can show a leak, a collapse or an impossible choice. Only the size, over many
+places, can show rounding.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,6 +11,7 @@ from dataclasses import dataclass
 from askagain.difference.margins import NEAR_TIE_NATS
 from askagain.difference.measuring import AnswerDifference
 from askagain.schema.findings import DifferenceKind
+from askagain.schema.sizes import Size
 
 _WIDE_NATS = 1.5
 _JITTERS_FOR_WIDE = 5
@@ -30,7 +35,18 @@ class Allowances:
         return max(_WIDE_NATS, _JITTERS_FOR_WIDE * self.jitter)
 
 
+def verdict(pairs: Iterable[DifferenceKind], size: Size | None) -> DifferenceKind | None:
+    """Of a condition, from what `judge` says of its pairs, and from its size."""
+    seen = overall(pairs)
+    if seen in ("leak", "corruption") or size is None:
+        return "unknown" if seen == "rounding" else seen
+    if size.kind == "corruption" or seen in (None, "rounding"):
+        return size.kind
+    return seen
+
+
 def judge(difference: AnswerDifference, allowed: Allowances) -> DifferenceKind:
+    """Of one pair. "Rounding" here means only that nothing in it speaks against that."""
     if difference.leaked:
         return "leak"
     is_natural = allowed.loops or (allowed.samples and difference.repetition == "loop")
@@ -45,13 +61,14 @@ def judge(difference: AnswerDifference, allowed: Allowances) -> DifferenceKind:
     if choice is None:
         return "unknown"
     # Logprobs are from before a penalty, so after one only their change says anything.
-    margin = 0 if choice.is_off_top and allowed.has_penalty else choice.margin
+    is_penalised = allowed.has_penalty and (choice.is_off_top or choice.is_far_out)
+    margin = 0 if is_penalised else choice.margin
     # Each of the two tokens may have moved by the jitter.
     swing = choice.swing - 2 * allowed.jitter
-    if max(margin, swing) > allowed.wide or choice.is_far_out:
+    if max(margin, swing) > allowed.wide or (choice.is_far_out and not is_penalised):
         return "corruption"
     near_tie = max(NEAR_TIE_NATS, 2 * min(allowed.jitter, _MOST_ROUNDING_NATS))
-    return "rounding" if choice.margin <= near_tie and choice.is_listed else "unknown"
+    return "rounding" if margin <= near_tie and choice.is_listed else "unknown"
 
 
 def jitter_of(differences: Iterable[AnswerDifference]) -> float:

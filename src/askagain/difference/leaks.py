@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from askagain.difference.measuring import said_by
+from askagain.difference.alignment import said_by
 from askagain.schema.base import canonical
 from askagain.schema.plan import Prompt
 from askagain.schema.response import Response

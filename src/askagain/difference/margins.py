@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from askagain import limits
+from askagain.schema.readings import UNLISTED
 from askagain.schema.tokens import Tokens
 
 # Forks on real engines sat within 0.21 nats, and one step of a bfloat16 logit can be 0.25.
@@ -28,7 +29,7 @@ class Choice:
 def choice_at(a: Tokens, b: Tokens, at: int) -> Choice | None:
     """None where the logprobs do not describe it."""
     sides = [
-        (tokens.text[at], tokens.logprob[at], dict(tokens.top_at(at)))
+        (tokens.text[at], tokens.logprob[at], {t: v for t, v in tokens.top_at(at) if v > UNLISTED})
         for tokens in (a, b)
         if at < len(tokens.text)
     ]

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+from askagain.difference.alignment import lined_up, said_by
 from askagain.difference.margins import NEAR_TIE_NATS, Choice, choice_at
+from askagain.difference.places import Tempering, places_between
 from askagain.difference.repetition import Repetition, repetition_in
+from askagain.difference.size import Series, Span
 from askagain.schema.response import Response
 from askagain.schema.sequences import shared_length
 from askagain.schema.tokens import Tokens
@@ -12,13 +16,15 @@ from askagain.schema.tokens import Tokens
 # A distance is a change of logprobs in nats, or else one of these. repro.py has the same scale.
 LOGPROBS_ONLY = 0.99
 """The most for a response with the usual text. Other text is 1 and the margin at its fork."""
+OUTSIZED = 30.0
+"""A stretch of its logprobs moved far past rounding. That stretch's gap is added."""
 LOOP = 50.0
 LEAK = 100.0
 
 # Where logprobs are missing, the margin counts as none, so that such a response never looks
 # further off than its like with logprobs. Sampling has no margin to speak of.
 _SAMPLED_MARGIN = 1.0
-_WIDEST = 20.0
+_WIDEST, _LARGEST_GAP = 20.0, 10.0
 # The logprob of a token as unlikely as this moves by much and means little.
 _NEGLIGIBLE = -15
 
@@ -39,6 +45,12 @@ class AnswerDifference:
     repetition: Repetition | None = None
     """That the usual answer does not have."""
     leaked: tuple[str, ...] = ()
+    series: Series | None = None
+    """The gap at each place up to the fork. None without logprobs."""
+
+    @cached_property
+    def outsized(self) -> Span | None:
+        return self.series.standing_out() if self.series else None
 
     @property
     def margin(self) -> float | None:
@@ -64,15 +76,12 @@ class AnswerDifference:
             return LEAK
         if self.is_degenerate:
             return LOOP
+        if self.outsized:
+            return OUTSIZED + min(self.outsized.gap, _LARGEST_GAP)
         if not self.in_text:
             return min(self.gap, LOGPROBS_ONLY)
         margin = _SAMPLED_MARGIN if self.is_sampled else self.margin or 0
         return 1 + min(max(margin, self.gap), _WIDEST)
-
-
-def said_by(response: Response) -> str:
-    """Reasoning comes first. Until its closing tag arrives, it may read as text."""
-    return response.reasoning + response.text
 
 
 def difference_of(
@@ -82,27 +91,35 @@ def difference_of(
     samples: bool,
     by_logprobs: bool = True,
     leaked: tuple[str, ...] = (),
+    tempering: Tempering | None = None,
 ) -> AnswerDifference | None:
     """None where both are empty, since that is no agreement."""
     ours, theirs = said_by(response), said_by(usual)
-    a, b = (response.tokens, usual.tokens) if by_logprobs else (None, None)
-    if a and b and a.text and b.text:
-        found = _from_logprobs(a, b)
+    a, b = (lined_up(response, usual) if by_logprobs else None) or (None, None)
+    if a and b:
+        series = Series.of(response.prompt_id, places_between(response, usual, tempering))
+        found = replace(_from_logprobs(a, b), series=series)
     elif ours.strip() or theirs.strip():
         found = AnswerDifference(False)
     else:
         return None
     if ours == theirs:
-        return AnswerDifference(False, found.gap, found.gap_from, leaked=leaked)
+        return AnswerDifference(
+            False, found.gap, found.gap_from, leaked=leaked, series=found.series
+        )
     # A server may leave the tokens of a tool call or of reasoning undescribed.
     is_partly_told = (
         response.tool_calls or usual.tool_calls or response.reasoning != usual.reasoning
     )
+    is_exact = found.is_fork_exact and a is response.tokens
     has_ended = a and b and found.fork in (len(a.text), len(b.text))
     return replace(
         found,
         in_text=True,
-        fork=_estimated_fork(response, usual) if found.fork is None else found.fork,
+        fork=found.fork
+        if is_exact and found.fork is not None
+        else _estimated_fork(response, usual),
+        is_fork_exact=is_exact,
         choice=None if has_ended and is_partly_told else found.choice,
         is_sampled=samples,
         repetition=None if repetition_in(theirs) else repetition_in(ours),
@@ -118,6 +135,8 @@ def floor_over(differences: Iterable[AnswerDifference], *, forks_too: bool = Fal
     most = max((difference.distance for difference in differences), default=0.0)
     if most >= LOOP or not most:
         return most
+    if most >= OUTSIZED:
+        return OUTSIZED + min(3 * (most - OUTSIZED), _LARGEST_GAP)
     if most <= LOGPROBS_ONLY and not forks_too:
         return min(3 * most, LOGPROBS_ONLY)
     nats = most if most <= LOGPROBS_ONLY else most - 1

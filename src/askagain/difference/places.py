@@ -1,60 +1,148 @@
-"""Two responses, token by token, up to and including the first at which they part."""
+"""Places: the positions of an answer that have two readings, and how far apart those are."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from askagain import limits
+from askagain.difference.alignment import entries_by_offset, lined_up, said_by
+from askagain.schema.readings import Reading
 from askagain.schema.response import Response
 from askagain.schema.sequences import shared_length
 from askagain.schema.tokens import Tokens
 
-_MOST_POSITIONS = 64
+MOST_PLACES = 256
 _LEAST_REST = 1e-9
 # Servers clamp or round the logprob of a token as unlikely as this.
 _NEGLIGIBLE = -20
+_NOTHING_IN_COMMON = 1.0
 
-_Listed = dict[str, float]
+Listed = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Position:
-    agrees: bool
-    """Both rank the same token first."""
-    shared: int
-    gap: float | None
-    kl: float | None
+class Tempering:
+    """Some servers take logprobs after dividing by the temperature, and some before."""
+
+    temperature: float = 1
+    is_known: bool = False
+    """The engine is one that takes them after."""
 
 
-def positions_of(a: Response, b: Response) -> list[Position]:
-    """None at all unless both have logprobs."""
-    if not (a.tokens and b.tokens):
+@dataclass(frozen=True)
+class Place:
+    position: int
+    """In tokens, from 0."""
+    a: Listed
+    b: Listed
+
+    @property
+    def agrees(self) -> bool:
+        """Both rank the same token first."""
+        return not _firsts(self.a).isdisjoint(_firsts(self.b))
+
+    @property
+    def shared(self) -> list[tuple[float, float]]:
+        return [(value, self.b[token]) for token, value in self.a.items() if token in self.b]
+
+    @property
+    def is_narrow(self) -> bool:
+        """The top two tokens move about half as far as the top five."""
+        return max(len(self.a), len(self.b)) <= 3
+
+    @property
+    def gap(self) -> float:
+        if shared := self.shared:
+            return fmean(abs(p - q) for p, q in shared)
+        # Each one's first token fell below the other's last.
+        least = fmean(abs(max(x.values()) - min(y.values())) for x, y in self._both_ways)
+        is_full = min(len(self.a), len(self.b)) >= limits.ALTERNATIVES
+        return max(least, _NOTHING_IN_COMMON) if is_full else least
+
+    @property
+    def kl(self) -> float | None:
+        """The mean of the two directions."""
+        cells = [(math.exp(min(p, 0)), math.exp(min(q, 0))) for p, q in self.shared]
+        if not cells:
+            return None
+        rest_a, rest_b = (max(1 - math.fsum(s), _LEAST_REST) for s in zip(*cells, strict=True))
+        return math.fsum((p - q) * math.log(p / q) for p, q in [*cells, (rest_a, rest_b)]) / 2
+
+    @property
+    def _both_ways(self) -> list[tuple[Listed, Listed]]:
+        return [(self.a, self.b), (self.b, self.a)]
+
+
+def places_between(a: Response, b: Response, tempering: Tempering | None = None) -> list[Place]:
+    """Of two answers, up to and including the token at which they part."""
+    if (both := lined_up(a, b)) is None:
         return []
-    ours, theirs = a.tokens, b.tokens
-    reach = min(len(ours.text), len(theirs.text), _MOST_POSITIONS)
-    count = min(shared_length([ours.text[:reach], theirs.text[:reach]]) + 1, reach)
-    return list(map(_position, _lists(ours, count), _lists(theirs, count)))
+    ours, theirs = both
+    reach = min(len(ours.text), len(theirs.text), MOST_PLACES)
+    count = shared_length([ours.text[:reach], theirs.text[:reach]])
+    count = min(count + (said_by(a) != said_by(b)), reach)
+    lists = zip(range(count), lists_of(ours, count), lists_of(theirs, count), strict=True)
+    return _usable([Place(*each) for each in lists], tempering)
 
 
-def mean_gap(positions: list[Position]) -> float | None:
-    gaps = [each.gap for each in positions if each.gap is not None]
-    return fmean(gaps) if gaps else None
+def places_reread(
+    response: Response, reading: Reading, tempering: Tempering | None = None
+) -> list[Place]:
+    """Of an answer as it was generated, and as it was read again."""
+    if not (tokens := response.tokens):
+        return []
+    entries, written = entries_by_offset(response), lists_of(tokens, len(tokens.text))
+    read = lists_of(reading.tokens, len(reading.offsets))
+    places = [
+        Place(position, written[entries[offset]], listed)
+        for position, offset, text, listed in zip(
+            reading.positions, reading.offsets, reading.tokens.text, read, strict=True
+        )
+        if offset in entries and tokens.text[entries[offset]] == text
+    ]
+    return _usable(places, tempering)
 
 
-def _lists(tokens: Tokens, count: int) -> list[_Listed]:
-    return [
+def lists_of(tokens: Tokens, count: int) -> list[Listed]:
+    lists = (
         {**dict(reversed(top)), tokens.text[at]: tokens.logprob[at]}
         for at, top in enumerate(tokens.first_top(count))
-    ]
+    )
+    return [{t: value for t, value in each.items() if value > _NEGLIGIBLE} for each in lists]
 
 
-def _position(a: _Listed, b: _Listed) -> Position:
-    firsts = [{t for t, value in side.items() if value == max(side.values())} for side in (a, b)]
-    agrees = not firsts[0].isdisjoint(firsts[1])
-    pairs = [(a[t], b[t]) for t in a if t in b and min(a[t], b[t]) > _NEGLIGIBLE]
-    if not pairs:
-        return Position(agrees, 0, None, None)
-    cells = [(math.exp(min(p, 0)), math.exp(min(q, 0))) for p, q in pairs]
-    rest_a, rest_b = (max(1 - math.fsum(side), _LEAST_REST) for side in zip(*cells, strict=True))
-    # The mean of the two directions.
-    kl = math.fsum((p - q) * math.log(p / q) for p, q in [*cells, (rest_a, rest_b)]) / 2
-    return Position(agrees, len(pairs), fmean(abs(p - q) for p, q in pairs), kl)
+def _usable(places: list[Place], tempering: Tempering | None) -> list[Place]:
+    """A list of one token, as greedy decoding leaves on some servers, says nothing of size."""
+    places = [each for each in places if min(len(each.a), len(each.b)) > 1]
+    if tempering is None or tempering.temperature == 1:
+        return places
+    scales = _scales(places, tempering)
+    return places if scales == (1, 1) else [_untempered(each, *scales) for each in places]
+
+
+def _scales(places: Sequence[Place], tempering: Tempering) -> tuple[float, float]:
+    """If only one side is tempered, its lists are wider by just that factor."""
+    temperature = tempering.temperature
+    alike = (temperature, temperature) if tempering.is_known else (1, 1)
+    columns = [list(zip(*shared, strict=True)) for each in places if (shared := each.shared)]
+    wide_a, wide_b = (sum(max(c[side]) - min(c[side]) for c in columns) for side in (0, 1))
+    if not (wide_a and wide_b):
+        return alike
+    candidates = [alike, (temperature, 1), (1, temperature)]
+    return min(candidates, key=lambda each: abs(math.log(each[0] * wide_a / (each[1] * wide_b))))
+
+
+def _untempered(place: Place, scale_a: float, scale_b: float) -> Place:
+    """As at temperature 1, among the tokens that both list. The rest are lost either way."""
+
+    def rescaled(listed: Listed, scale: float) -> Listed:
+        shared = [listed[token] * scale for token in place.a.keys() & place.b.keys()]
+        total = math.log(math.fsum(map(math.exp, shared))) if shared else 0
+        return {token: value * scale - total for token, value in listed.items()}
+
+    return Place(place.position, rescaled(place.a, scale_a), rescaled(place.b, scale_b))
+
+
+def _firsts(listed: Listed) -> set[str]:
+    return {token for token, value in listed.items() if value == max(listed.values())}

@@ -57,7 +57,9 @@ class Assembly:
 
 
 def _alternatives(dialect: Dialect, request: Json) -> int:
-    asked = dialect.common_form(dialect.parameters_of(request)).get("top_logprobs")
+    fields = dialect.common_form(dialect.parameters_of(request))
+    # Legacy completions give the count in `logprobs`.
+    asked = fields.get("top_logprobs", fields.get("logprobs"))
     return min(max(asked, 2), limits.ALTERNATIVES) if isinstance(asked, int) else 2
 
 

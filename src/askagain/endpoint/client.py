@@ -14,6 +14,7 @@ from aiohttp.http import HttpProcessingError
 
 from askagain import limits
 from askagain.dialects import dialect_named
+from askagain.dialects.dialect import Dialect
 from askagain.endpoint.assembly import Assembly
 from askagain.endpoint.deadlines import Deadlines
 from askagain.endpoint.keys import teach
@@ -95,7 +96,12 @@ class Client:
         return True
 
     async def complete(
-        self, body: Json, *, thrifty: bool = False, hangs_up: bool = False
+        self,
+        body: Json,
+        *,
+        thrifty: bool = False,
+        hangs_up: bool = False,
+        dialect: Dialect | None = None,
     ) -> Response:
         """Send one request, once, and read its reply to the end. Times are `time.monotonic()`.
 
@@ -103,9 +109,10 @@ class Client:
         to a server that closes abruptly, so they stop at the first sign of one. `hangs_up` closes
         the connection at the first token, as a user does who cancels.
         """
-        path = (self.base_path if self.dialect.is_under_v1 else self.root_path) + self.dialect.route
+        dialect = dialect or self.dialect
+        path = (self.base_path if dialect.is_under_v1 else self.root_path) + dialect.route
         request = self._request("POST", path, body)
-        assembly, reply, first_token = Assembly(self.dialect, body), None, None
+        assembly, reply, first_token = Assembly(dialect, body), None, None
         if thrifty and self._is_orderly:
             seconds = min(_GATHER_SECONDS, self.endpoint.idle_timeout / 4)
             request.extensions |= {

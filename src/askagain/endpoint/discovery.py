@@ -156,7 +156,8 @@ async def _describe(
     server: Server, client: Client, engine: Engine, facts: Json, model: str
 ) -> None:
     server.engine = engine.name
-    _keep(server, client, **{ours: facts.get(theirs) for ours, theirs in engine.metadata.items()})
+    for ours, theirs in engine.metadata.items():
+        _keep(server, client, **{ours: _at(facts, tuple(theirs.split(".")))})
     if engine.model_list is None:
         return
     for entry in _list((await _metadata(client, engine.model_list.path)).get("models")):
@@ -183,6 +184,9 @@ def _keep(server: Server, client: Client, **facts: Any) -> None:
         if name in ("slots", "context"):
             if isinstance(value, int) and 0 < value < 2**62:
                 setattr(server, name, value)
+        elif name == "repeat_penalty":
+            if isinstance(value, int | float) and 0 < value < 100 and value != 1:
+                server.repeat_penalty = round(value, 4)
         elif isinstance(value, str) and value:
             setattr(server, name, client.scrubber.text(value)[:80])
 

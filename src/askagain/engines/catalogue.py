@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from askagain.engines.request_fields import TOKEN_IDS_FIELD
 from askagain.schema.base import Json
+from askagain.schema.readings import Way
 
 SIMULATOR = "askagain simulator"
 OLLAMA = "Ollama"
@@ -36,15 +37,26 @@ class Engine:
     token_ids_field: str | None = None
     ignored_fields: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By API, those that are accepted with status 200, and without effect."""
-    penalises_by_default: bool = False
+    penalises_before: tuple[int, ...] = ()
+    """Earlier versions have a repetition penalty by default."""
+    tempers_logprobs: bool = False
+    """Its logprobs are from after the temperature and the penalties."""
+    rereads_by: Way | None = None
+    """Its best way to read an answer again. Any server may continue an unfinished turn."""
     advice: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
     """By code, the flag or variable in the advice that mends rounding."""
+    ways_round: dict[str, str] = field(default_factory=dict)
+    """By code, what avoids a bug there. A setting for rounding keeps the faulty path in use."""
     advice_by_api: dict[tuple[str, str], str] = field(default_factory=dict)
     """By code and API, where the usual advice does not work on that API."""
 
     def ignores(self, name: str, api: str | None) -> bool:
         return name in self.ignored_fields.get(api or "", ())
+
+    def penalises(self, version: str | None) -> bool:
+        numbers = tuple(int(each) for each in re.findall(r"\d{1,9}", version or "")[:3])
+        return numbers < self.penalises_before
 
 
 _OLLAMA_IGNORES = ("max_completion_tokens", "top_k", "min_p", "tool_choice", "num_ctx")
@@ -53,6 +65,7 @@ _OLLAMA_IGNORES = ("max_completion_tokens", "top_k", "min_p", "tool_choice", "nu
 GENERAL_ADVICE = {
     "alone": "Nothing in the request will steady it. Store the answers that must not change, repeat"
     " each case of an evaluation, and tell whoever runs the server.",
+    "generation": "Turn off any quantised KV cache and any speculative decoding.",
     "first": "Send one request after each start, and discard its answer.",
     "load": "Use the engine's batch-invariant mode if it has one, or send one request at a time.",
     "cache": "Turn the server's prompt (prefix) cache off.",
@@ -75,7 +88,18 @@ ENGINES = (
         fingerprint=r"b\d+-[0-9a-f]{7,}",
         metadata_path="/props",
         signature="total_slots",
-        metadata={"version": "build_info", "slots": "total_slots", "quantisation": "model_ftype"},
+        metadata={
+            "version": "build_info",
+            "slots": "total_slots",
+            "quantisation": "model_ftype",
+            "repeat_penalty": "default_generation_settings.params.repeat_penalty",
+        },
+        rereads_by="token_steps",
+        ways_round={
+            "load": "start llama-server with -np 1",
+            "cache": "start llama-server with --no-cache-prompt",
+            "generation": "leave out any -ctk and -ctv, and try -fa off and --spec-type none",
+        },
         cache_switch="cache_prompt",
         advice={
             "alone": "Start llama-server with -np 1 and --spec-type none.",
@@ -100,11 +124,15 @@ ENGINES = (
             "chat": _OLLAMA_IGNORES,
             "completions": _OLLAMA_IGNORES,
             "responses": (*_OLLAMA_IGNORES, "seed"),
-            "messages": ("min_p", "num_ctx"),
+            "messages": ("min_p", "num_ctx", "tool_choice", "output_config.format"),
             "ollama": ("tool_choice",),
         },
-        penalises_by_default=True,
+        penalises_before=(0, 32, 10),
         settings={"load": "OLLAMA_NUM_PARALLEL=1"},
+        ways_round={
+            "load": "start Ollama with OLLAMA_NUM_PARALLEL=1",
+            "generation": "start Ollama with OLLAMA_KV_CACHE_TYPE=f16 and OLLAMA_FLASH_ATTENTION=0",
+        },
         advice={
             "load": "Start Ollama with OLLAMA_NUM_PARALLEL=1.",
             "cache": "Ollama has no setting for its prompt cache. Send each request twice and "
@@ -124,14 +152,20 @@ ENGINES = (
         cache_switch="cache_salt",
         cache_block="On vLLM's hybrid models, a block is 528 to 2,096 tokens.",
         token_ids_field=TOKEN_IDS_FIELD,
+        rereads_by="prompt_logprobs",
+        ways_round={
+            "load": "start vLLM with --max-num-seqs 1",
+            "cache": "start vLLM with --no-enable-prefix-caching",
+            "generation": "leave out any --kv-cache-dtype and speculation, and try --enforce-eager",
+        },
         ignored_fields={"responses": (TOKEN_IDS_FIELD,), "messages": (TOKEN_IDS_FIELD,)},
         settings={"load": "VLLM_BATCH_INVARIANT=1", "cache": "--no-enable-prefix-caching"},
         advice={
             "alone": "Turn off speculative decoding, and pin a replica with the header "
             "X-data-parallel-rank.",
             "load": "Start vLLM with VLLM_BATCH_INVARIANT=1 (beta; NVIDIA compute capability 8.0 "
-            "or later, AMD Instinct or XPU). It does not cover speculative decoding, and vLLM "
-            "refuses to start with it on Mamba-type models.",
+            "or later, AMD Instinct or XPU). It does not cover speculative decoding. Of "
+            "Mamba-type models it runs Qwen's GDN hybrids on CUDA, and refuses most others.",
             "cache": "Start vLLM with --no-enable-prefix-caching, or send a fresh cache_salt.",
             "queued": "Raise vLLM's --max-num-seqs or its KV cache size, or lower --k.",
         },
@@ -143,6 +177,13 @@ ENGINES = (
         metadata={"version": "version"},
         cache_switch="cache_salt",
         ignored_fields={"responses": ("seed",)},
+        tempers_logprobs=True,
+        rereads_by="prompt_logprobs",
+        ways_round={
+            "load": "start SGLang with --max-running-requests 1",
+            "cache": "start SGLang with --disable-radix-cache",
+            "generation": "leave out any --kv-cache-dtype and speculation",
+        },
         settings={"load": "--enable-deterministic-inference", "cache": "--disable-radix-cache"},
         advice={
             "alone": "Start SGLang with --enable-deterministic-inference.",
@@ -157,7 +198,12 @@ ENGINES = (
         metadata_path="/info",
         signature="max_concurrent_requests",
         metadata={"version": "version", "weights": "model_sha"},
+        tempers_logprobs=True,
         settings={"cache": "PREFIX_CACHING=0"},
+        ways_round={
+            "load": "start TGI with --max-batch-size 1",
+            "cache": "start TGI with PREFIX_CACHING=0",
+        },
         advice={
             "alone": "Leave top_p out: with top_p below 1, TGI samples even at temperature 0.",
             "cache": "Start TGI with PREFIX_CACHING=0.",

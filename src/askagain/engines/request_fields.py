@@ -23,3 +23,12 @@ PENALTIES: Json = {
     "logit_bias": {},
 }
 """They change which token wins after the logprobs are taken, except at these values."""
+
+CONTINUING: Json = {"continue_final_message": True, "add_generation_prompt": False}
+"""They have vLLM and SGLang go on with a last assistant turn."""
+
+CONSTRAINTS = frozenset(
+    "response_format format grammar json_schema structured_outputs guided_json guided_regex"
+    " guided_choice guided_grammar".split()
+)
+"""They rule tokens out after the logprobs are taken."""

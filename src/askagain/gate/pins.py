@@ -11,7 +11,7 @@ from askagain.analysis.traffic import spent_in
 from askagain.comparison.answers import Answers, answers_of
 from askagain.comparison.matching import Keys, content_keys
 from askagain.comparison.pairs import AnswerPair
-from askagain.difference.measuring import said_by
+from askagain.difference.alignment import said_by
 from askagain.schema.base import Level, short_digest
 from askagain.schema.baseline import Baseline, PinSummary
 from askagain.schema.response import Response

@@ -110,8 +110,22 @@ class Figures:
     """With one, they are also written as a picture, which Markdown shows."""
 
 
-Part = Block | Example | Figures | Detail | Branch
-"""Only the page can draw the last two."""
+@dataclass(frozen=True)
+class Shaded:
+    """An answer whose pieces are coloured where their figure is past a limit."""
+
+    title: str
+    caption: str
+    pieces: Sequence[tuple[str, float | None]]
+    limit: float
+
+    def depth(self, value: float) -> int:
+        """From 0 to 3. Each step is a doubling."""
+        return sum(value > self.limit * times for times in (1, 2, 4))
+
+
+Part = Block | Example | Figures | Detail | Branch | Shaded
+"""Only the page can draw the last three."""
 
 
 @dataclass(frozen=True)

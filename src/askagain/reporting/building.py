@@ -5,6 +5,7 @@ from typing import get_args
 from askagain.analysis import METHOD_VERSION
 from askagain.analysis.arm_reports import arm_report, headline_level
 from askagain.analysis.arm_results import ArmResults, results_by_arm
+from askagain.analysis.audit_size import audit_size
 from askagain.analysis.backends import backend_namer
 from askagain.analysis.conditions import run_conditions
 from askagain.analysis.contrasts import arm_contrasts
@@ -17,6 +18,7 @@ from askagain.diagnosis.findings.commands import recheck_options
 from askagain.diagnosis.findings.conclusions import conclusions_of, reproduction_for
 from askagain.diagnosis.findings.evidence import Evidence
 from askagain.diagnosis.findings.so_far import SoFar
+from askagain.diagnosis.reread.verdicts import reread_conclusions
 from askagain.evaluations.scores import score_of, why_no_score
 from askagain.schema.base import Level
 from askagain.schema.findings import Conclusions, Reproduction
@@ -92,6 +94,7 @@ def build_report(
         warnings=warnings,
         **dict(concluded or {}),
         reproduction=reproduction,
+        size=None if concluded else audit_size(lead, by_arm.get(lead.arm.reference or "")),
         setups={arm.name: arm.setup for arm in run.arms if arm.setup},
         recheck_options=recheck_options(run) if run.is_search and not run.redacted else None,
         trace=trace_report(run, arms[run.headline_arm]),
@@ -122,6 +125,8 @@ def _within(by_arm: dict[str, ArmResults], level: Level) -> Rate:
 
 def _diagnosed(run: Run) -> tuple[Conclusions | None, Reproduction | None]:
     """A run that lacks what they are worked out from has come with its conclusions."""
+    if run.kind == "reread":
+        return run.conclusions if run.redacted else reread_conclusions(run), None
     if not run.is_search or (run.redacted and run.conclusions):
         return run.conclusions if run.kind == "diagnosis" else None, None
     so_far = SoFar(Evidence.of(run))

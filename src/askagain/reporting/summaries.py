@@ -3,6 +3,7 @@
 from askagain.audit import summary as audit
 from askagain.comparison import summary as comparison
 from askagain.diagnosis import summary as diagnosis
+from askagain.diagnosis.reread import summary as reread
 from askagain.evaluations import summary as evaluations
 from askagain.render.summary import Summary
 from askagain.schema.report import Report
@@ -15,6 +16,8 @@ def summary_of(report: Report, names: Names | None = None) -> Summary:
     names = names or Names(next(iter(report.file_names), None), is_shared=True)
     if report.comparison:
         return comparison.summary(report, report.comparison, names)
+    if report.symptom and report.kind == "reread":
+        return reread.summary(report, report.symptom, names)
     if report.symptom:
         return diagnosis.summary(report, report.symptom, names)
     if report.trace:

@@ -109,7 +109,8 @@ def spent_in(run: Run) -> int:
     measured = sum(
         charge(r, caps[r.arm] + inputs[r.prompt_id]) for r in [*run.responses, *run.resent]
     )
-    return measured + sum(charge(each, filler_allowance(caps[each.arm])) for each in run.filler)
+    filler = sum(charge(each, filler_allowance(caps[each.arm])) for each in run.filler)
+    return measured + filler + sum(each.tokens_spent for each in run.readings)
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """What the runner needs to know of an experiment."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +16,7 @@ from askagain.runner.settings import with_defaults
 from askagain.schema.base import Json
 from askagain.schema.findings import Finding
 from askagain.schema.plan import Arm, PromptSet, Spec, Step
+from askagain.schema.response import Response
 from askagain.schema.run import Ending, Kind, Run
 from askagain.secrecy.plans import hidden_inputs
 from askagain.secrecy.scrubber import Scrubber
@@ -49,6 +51,8 @@ class Experiment(ABC):
     """A body goes to its own route even where that is only likely, and keeps its mistakes."""
     scoring: Scoring | None = None
     """Applied when the run ends."""
+    answers: Sequence[Response] = ()
+    """Those that the run begins with, from elsewhere."""
 
     def __init__(self, prompts: PromptSet, given: Settings) -> None:
         """`given` has been checked. Raises InputError for what this experiment cannot take."""
@@ -87,7 +91,7 @@ class Experiment(ABC):
 
     def as_sent(self, step: Step, run: Run) -> Step:
         """The step with its prompts as the run's API takes them. A step of volleys has them so."""
-        if step.volleys:
+        if step.is_in_volleys:
             return step
         system, api = self.settings.get("system"), run.api or ""
         prompts = [in_dialect(prompt, api, system) for prompt in step.prompts]

@@ -52,5 +52,5 @@ async def run_experiment(
         check_size(run)
         await target.admit(run, step)
         journal.append(StepEntry(**dict(step), preflight=run.preflight))
-        if not step.volleys:
+        if not step.is_in_volleys:
             listener(Planned(run, experiment.ceiling(run), tuple(run.steps[-1].repeats)))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from askagain.schema.plan import Arm
+from askagain.schema.readings import Reread
 from askagain.schema.run import Run
 from askagain.schema.volleys import Volley
 
@@ -26,13 +27,13 @@ class Turn(NamedTuple):
     repeats: range
 
 
-Batch = Turn | Volley
+Batch = Turn | Volley | Reread
 """What a target is given at a time. All of its traffic ends before the next begins."""
 
 
 def batches(run: Run, first_step: int) -> Iterator[Batch]:
     if run.is_in_volleys:
-        return (volley for step in run.steps[first_step:] for volley in step.volleys)
+        return (each for step in run.steps[first_step:] for each in step.volleys or step.rereads)
     return turns(run, first_step)
 
 

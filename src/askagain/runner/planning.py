@@ -40,6 +40,7 @@ def with_first_step(experiment: Experiment, known: Run) -> Run:
     step = experiment.next(run)
     assert isinstance(step, Step) and step.headline_arm
     run.add_step(experiment.as_sent(step, run))
+    run.responses = list(experiment.answers)
     check_size(run)
     return run
 

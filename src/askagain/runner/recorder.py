@@ -11,6 +11,7 @@ from askagain.runner.events import Listener, Progress
 from askagain.runner.experiment import Outlook
 from askagain.runner.order import Repeat, Turn, Wanted
 from askagain.schema.failures import is_hopeless
+from askagain.schema.readings import Reading
 from askagain.schema.response import Exchange, Failure, Response
 from askagain.schema.run import Run
 from askagain.schema.volleys import Volley
@@ -86,6 +87,7 @@ class Recorder:
         self._began, self._done_at_first = time.monotonic(), len(so_far.responses)
         if kept_in:
             kept_in.responses, kept_in.filler = list(so_far.responses), list(so_far.filler)
+            kept_in.readings = list(so_far.readings)
 
     def begin_turn(self, turn: Turn, ids: Sequence[str]) -> Wanted:
         """Returns those of these prompts' repeats that have no result yet."""
@@ -128,6 +130,12 @@ class Recorder:
         self._tallies[response.arm].count(response)
         if self._kept_in:
             self._kept_in.responses.append(response)
+
+    def reading(self, reading: Reading) -> None:
+        self._journal.append(reading)
+        if self._kept_in:
+            self._kept_in.readings.append(reading)
+        self._listener(replace(self._progress, activity=self.outlook.activity))
 
     def program_run(self, entry: ProgramEntry) -> None:
         self._journal.append(entry)

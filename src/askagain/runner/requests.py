@@ -6,6 +6,7 @@ An option wins over the prompt's body, and the body over the defaults.
 import json
 import secrets
 
+from askagain import limits
 from askagain.dialects import DEFAULT_API, dialect_named
 from askagain.dialects.dialect import Dialect
 from askagain.dialects.neutral import less
@@ -55,7 +56,9 @@ def request_group(run: Run, arm: Arm, prompt: Prompt) -> RequestGroup:
     if arm.logprobs is not None:
         given |= {"logprobs": True} if arm.logprobs else {"logprobs": None, "top_logprobs": None}
 
-    fields = (_instruments(arm, given) if is_verbatim else _defaults(run, prompt, given)) | given
+    fields = (
+        _instruments(arm, given) if is_verbatim else _defaults(run, arm, prompt, given)
+    ) | given
     if arm.cache == "bypass" and (switch := run.server.cache_switch):
         fields[switch] = CACHE_SWITCHES[switch]
     if not fields.get("stream", True):
@@ -125,13 +128,13 @@ def _group(dialect: Dialect, fields: Json) -> RequestGroup:
 
 def _instruments(arm: Arm, given: Json) -> Json:
     """What must go with the fields that the arm itself turns on."""
-    fields: Json = {"top_logprobs": 2} if arm.logprobs else {}
+    fields: Json = {"top_logprobs": limits.ALTERNATIVES} if arm.logprobs else {}
     if given.get("stream") and arm.role != "written":
         fields["stream_options"] = {"include_usage": True}
     return fields
 
 
-def _defaults(run: Run, prompt: Prompt, given: Json) -> Json:
+def _defaults(run: Run, arm: Arm, prompt: Prompt, given: Json) -> Json:
     defaults: Json = {"temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
     if not any(key in given for key in CAP_FIELDS):
         defaults["max_tokens"] = run.default_max_tokens or DEFAULT_MAX_TOKENS
@@ -139,7 +142,8 @@ def _defaults(run: Run, prompt: Prompt, given: Json) -> Json:
     if given.get("logprobs", not prompt.whole) is True:
         defaults["logprobs"] = True
         if "logprobs" not in prompt.neutral_body:
-            defaults["top_logprobs"] = 2
+            # The size of a difference shows best in five. An audit's files would double.
+            defaults["top_logprobs"] = limits.ALTERNATIVES if arm.setup and arm.logprobs else 2
         engine = engine_named(run.server.engine)
         if (
             engine

@@ -7,6 +7,7 @@ from pydantic import Field
 from askagain.schema.base import Json, Level, Model
 from askagain.schema.rates import Difference, Interval
 from askagain.schema.scores import ScoreDifference
+from askagain.schema.sizes import Size
 from askagain.schema.traces import TraceReport
 
 Sameness = Literal["identical", "rounding", "different", "undecided"]
@@ -31,12 +32,13 @@ class Distance(Model):
     basis: Literal["logprobs", "text"]
     why: str = Field("", description="What decided it, or why nothing could.")
     answered: int = Field(description="Prompts with an answer on both sides.")
-    gap: float | None = Field(None, description="The mean change of a logprob, in nats.")
+    gap: float | None = Field(None, description="The typical change of a logprob, in nats.")
     gap_ci: Interval | None = None
     floor: float | None = Field(None, description="The gap of rounding alone: at least 0.07.")
     floor_a: float | None = Field(None, description="The gap of A from itself, as measured.")
     floor_b: float | None = None
     ratio_ci: Interval | None = Field(None, description="Of the gap to the floor.")
+    size: Size | None = Field(None, description="The gap again, as a diagnosis gives it.")
     top1_agreement: float | None = None
     first_token_agreement: float | None = None
     kl: float | None = Field(None, description="On the listed tokens, so a lower bound.")

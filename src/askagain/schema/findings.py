@@ -7,7 +7,9 @@ from pydantic.json_schema import SkipJsonSchema
 
 from askagain.schema.base import Json, Model, sparse
 from askagain.schema.comparisons import ConditionDifference
+from askagain.schema.readings import RereadAnswer
 from askagain.schema.response import Response
+from askagain.schema.sizes import Size
 
 FindingStatus = Literal["found", "inconclusive", "not_seen", "untested"]
 DifferenceKind = Literal["rounding", "sampling", "corruption", "leak", "unknown"]
@@ -44,6 +46,7 @@ class Finding(Model):
     from_tokens: int | None = Field(None, description="The shortest prompt that showed it.")
     setting: str | None = Field(None, description="The engine's flag or variable to try.")
     pair: Pair | None = None
+    size: Size | None = sparse(None, "Of one that was found, where logprobs could be compared.")
 
 
 class Symptom(Model):
@@ -54,6 +57,8 @@ class Symptom(Model):
     in_text: bool = Field(False, description="False where only the logprobs moved.")
     responses: int = Field(0, description="That could be compared with another.")
     leaked: list[str] = Field([], description="Canaries that came back in an answer.")
+    has_collapsed: bool = sparse(False, "Some answer fell into repetition, or held a leak.")
+    size: Size | None = sparse(None, "Over all that moved, whatever it went with.")
     pair: Pair | None = None
 
 
@@ -86,6 +91,7 @@ class Conclusions(Model):
     findings: list[Finding]
     not_tried: list[str] = []
     against: Against | None = None
+    reread: list[RereadAnswer] = sparse([], "The answers that were read again, the gravest first.")
 
 
 class Traffic(Model):
@@ -109,6 +115,10 @@ class Case(Model):
     hits: int
     tries: int
     rounds: int = Field(description="So many rounds are very likely to show it.")
+    reread: Json | None = Field(
+        None,
+        description="Where it shows in a rereading: the fields that each step of that changes.",
+    )
 
 
 class Reproduction(Model):

@@ -8,12 +8,22 @@ from pydantic.json_schema import SkipJsonSchema
 from askagain import limits
 from askagain.options import CachePolicy, Mode
 from askagain.schema.base import Json, Model, sparse
+from askagain.schema.readings import Reread
 from askagain.schema.volleys import Probe, Setup, Volley
 
 AuditRole = Literal["main", "control", "condition"]
 SamplingRole = Literal["greedy", "one_seed", "many_seeds"]
 DiagnosisRole = Literal[
-    "written", "reference", "load", "warm", "stream", "probe", "ladder", "first", SamplingRole
+    "written",
+    "reference",
+    "load",
+    "warm",
+    "stream",
+    "probe",
+    "ladder",
+    "first",
+    "given",
+    SamplingRole,
 ]
 Role = Literal[AuditRole, DiagnosisRole]
 
@@ -148,6 +158,12 @@ class Step(Model):
     headline_arm: str | None = Field(None, description="Null: as before.")
     volleys: list[Volley] = Field([], description="In order. They are then all that is sent.")
     probe: Probe | None = None
+    rereads: list[Reread] = Field([], description="Of earlier responses, in place of volleys.")
+
+    @property
+    def is_in_volleys(self) -> bool:
+        """Its prompts are in their final form, and need no trial request."""
+        return bool(self.volleys or self.rereads)
 
 
 class StepTaken(Model):
@@ -157,6 +173,7 @@ class StepTaken(Model):
     turn: PositiveInt | None = None
     volleys: list[Volley] = sparse([], "In the order in which they were sent.")
     probe: Probe | None = sparse(None, "What the volleys are for.")
+    rereads: list[Reread] = sparse([], "Of earlier responses, in place of volleys.")
 
 
 class Spec(Model):

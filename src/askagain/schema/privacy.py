@@ -11,6 +11,7 @@ from askagain.schema.base import Model
 from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.findings import Against, Conclusions, Finding, Pair, Recheck, Symptom
 from askagain.schema.plan import Arm, Prompt, RequestGroup, Spec, StepTaken, Written
+from askagain.schema.readings import Reading, Reread, RereadAnswer
 from askagain.schema.response import Exchange, Failure, Response, ToolCall
 from askagain.schema.run import (
     Address,
@@ -22,6 +23,7 @@ from askagain.schema.run import (
     Run,
     Server,
 )
+from askagain.schema.sizes import Size, Stretch
 from askagain.schema.tokens import Tokens
 from askagain.schema.traces import Call, ProgramRun, Trace
 from askagain.schema.volleys import Claim, Earlier, Probe, Setup, Volley
@@ -42,6 +44,8 @@ class Fields(NamedTuple):
 
 _EXCHANGE = "arm part turn start first_token end lag pause prompt_tokens completion_tokens company"
 
+_REREAD = "arm repeat stride most"
+
 FIELDS: dict[type[Model], Fields] = {
     Run: Fields(
         plain="format version tool_version kind status simulated redacted started_at ended_at api"
@@ -49,11 +53,11 @@ FIELDS: dict[type[Model], Fields] = {
         metadata="model",
         parts="endpoint server spec outcome preflight breaks figures steps arms prompts responses"
         " resent filler earlier conclusions trace",
-        private="status_detail set_name notes whole_floats",
+        private="status_detail set_name notes whole_floats readings",
     ),
     Address: Fields(plain="scheme host_hash path_hash is_loopback", private="base_url"),
     Server: Fields(
-        plain="engine slots context model_listed cache_switch logprobs refuses",
+        plain="engine slots context model_listed cache_switch logprobs refuses repeat_penalty",
         metadata="version quantisation weights model",
     ),
     OutcomeFunction: Fields(plain="source sha256", private="name"),
@@ -69,7 +73,21 @@ FIELDS: dict[type[Model], Fields] = {
     ),
     RequestGroup: Fields(plain="added cap nested_in", private="prompts parameters"),
     Spec: Fields(private="settings prompts connection header_names out nonce"),
-    StepTaken: Fields(plain="repeats turn", parts="volleys probe"),
+    StepTaken: Fields(plain="repeats turn", parts="volleys probe", private="rereads"),
+    Reread: Fields(plain=_REREAD, private="prompt_id"),
+    Reading: Fields(
+        plain=f"{_REREAD} way why_not positions offsets prompt_tokens requests tokens_spent",
+        private="prompt_id tokens",
+    ),
+    RereadAnswer: Fields(
+        plain="repeat kind basis evidence wrong_from",
+        parts="size",
+        private="prompt_id prompt shown",
+    ),
+    Size: Fields(
+        plain="kind gap ci floor is_floor_measured resolution places responses why", parts="stretch"
+    ),
+    Stretch: Fields(plain="begins_at gap responses"),
     Setup: Fields(
         plain="cap cache stream logprobs sampling vary_seed k company in_turn long_words before"
         " fresh openings kept"
@@ -82,12 +100,15 @@ FIELDS: dict[type[Model], Fields] = {
         parts="claims",
         private="file",
     ),
-    Claim: Fields(plain="code hits tries varied_alone"),
-    Conclusions: Fields(plain="not_tried", parts="symptom findings against"),
-    Symptom: Fields(plain="seen kind in_text responses leaked", private="pair"),
+    Claim: Fields(plain="code hits tries varied_alone gap"),
+    Conclusions: Fields(plain="not_tried", parts="symptom findings against", private="reread"),
+    Symptom: Fields(
+        plain="seen kind in_text responses leaked has_collapsed", parts="size", private="pair"
+    ),
     Finding: Fields(
         plain="code status evidence advice p_value upper_bound from_k reaches_text summary kind"
         " only_with from_tokens setting",
+        parts="size",
         private="command pair",
     ),
     Pair: Fields(plain="usual_label odd_label fork margin", private="prompt usual odd responses"),

@@ -11,8 +11,10 @@ from askagain.schema.comparisons import Comparison, PromptHistory
 from askagain.schema.findings import Against, Finding, Reproduction, Symptom
 from askagain.schema.pages import Branch, Detail
 from askagain.schema.rates import ArmReport, Contrast, Interval, LevelReport, Rate, Unit
+from askagain.schema.readings import RereadAnswer
 from askagain.schema.run import Change, Kind, OutcomeFunction, Status
 from askagain.schema.scores import Score
+from askagain.schema.sizes import Size
 from askagain.schema.traces import TraceReport
 from askagain.schema.volleys import Setup
 
@@ -114,6 +116,8 @@ class Report(Model):
     findings: list[Finding] = []
     not_tried: list[str] = Field([], description="What a diagnosis left out, and how to try it.")
     against: Against | None = None
+    reread: list[RereadAnswer] = Field([], description="Answers read again, the gravest first.")
+    size: Size | None = Field(None, description="Of an audit: how far its logprobs moved.")
     trace: TraceReport | None = None
     score: Score | None = Field(None, description="Of the headline arm, where it is graded.")
     scores: dict[str, Score] = Field({}, description="By arm, where there are several.")

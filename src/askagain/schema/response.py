@@ -112,6 +112,11 @@ class Response(Exchange):
     )
 
     @property
+    def key(self) -> tuple[str, str, int]:
+        """It tells a response from every other of its run."""
+        return self.arm, self.prompt_id, self.repeat
+
+    @property
     def capped(self) -> bool:
         return self.finish_reason in _CAPPED
 

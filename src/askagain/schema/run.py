@@ -7,13 +7,14 @@ from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, model_valida
 from askagain.schema.base import Json, Level, Model, sparse
 from askagain.schema.findings import Conclusions
 from askagain.schema.plan import Arm, Prompt, Spec, Step, StepTaken
+from askagain.schema.readings import Reading
 from askagain.schema.response import Count, Exchange, Response
 from askagain.schema.sealing import Sealed, digest, watch
 from askagain.schema.traces import Trace
 from askagain.schema.upgrades import RUN_FORMAT, is_outdated, upgraded
 from askagain.schema.volleys import Earlier
 
-Kind = Literal["audit", "diagnosis", "fingerprint", "import", "trace", "function"]
+Kind = Literal["audit", "diagnosis", "fingerprint", "import", "trace", "function", "reread"]
 Status = Literal["complete", "interrupted", "stopped", "failed"]
 Ending = Literal["planned", "decided", "budget"]
 
@@ -39,6 +40,7 @@ class Server(Model):
     model_listed: bool | None = None
     cache_switch: str | None = Field(None, description="The field that bypasses the prompt cache.")
     logprobs: bool = False
+    repeat_penalty: float | None = sparse(None, "The server's own, where it tells of one.")
     refuses: list[str] = Field([], description="Sampling fields that a diagnosis could not vary.")
 
 
@@ -119,6 +121,7 @@ class Run(Sealed):
     resent: list[Response] = Field(
         [], description="Tries that an outage took, or that were told to wait. They are no results."
     )
+    readings: list[Reading] = sparse([], "Answers that the server read again.")
     filler: list[Exchange] = Field([], description="Unscored requests, health probes included.")
     whole_floats: list[list[str | int]] = Field(
         [], description="In a file: where a request holds a number such as 1.0, which jq respells."
@@ -199,12 +202,13 @@ class Run(Sealed):
             ids, numbers = zip(*volley.requests, strict=True)
             arm.prompts = list(dict.fromkeys([*(arm.prompts or ()), *ids]))
             arm.n = max(arm.n, 1 + max(numbers))
-        sent = [] if step.volleys else [*map(self.arm, step.more), *step.arms]
+        sent = [] if step.is_in_volleys else [*map(self.arm, step.more), *step.arms]
         taken = StepTaken(
             repeats={arm.name: arm.n for arm in sent},
             turn=step.turn,
             volleys=step.volleys,
             probe=step.probe,
+            rereads=step.rereads,
         )
         self.steps = [*self.steps, taken]
 

@@ -10,7 +10,7 @@ from askagain.schema.base import Json, Model, sparse
 
 Company = Literal["alike", "sampling", "unseeded", "schema", "long", "cancelled", "own"]
 Before = Literal["itself", "other", "opening"]
-Purpose = Literal["screen", "confirm", "show", "shrink", "rehearse", "recheck"]
+Purpose = Literal["screen", "confirm", "show", "size", "shrink", "rehearse", "recheck"]
 VolleyRole = Literal["tried", "control", "anchor", "follow"]
 
 
@@ -74,6 +74,7 @@ class Claim(Model):
     hits: NonNegativeInt = 0
     tries: NonNegativeInt = 0
     varied_alone: bool = False
+    gap: float | None = sparse(None, "Where it was its size that put it beyond rounding.")
 
 
 class Earlier(Model):

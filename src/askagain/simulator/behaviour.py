@@ -31,6 +31,7 @@ PLANTS = {
     "previous": "takes words from the request before, if it has an image",
     "length": "varies at random in a prompt of over --long-from tokens",
     "logprobs": "varies at random, late in an answer, when asked for logprobs",
+    "generation": "moves the logprobs of every answer from its 13th token, the same each time",
     "zero_unset": "takes temperature 0 for none, and samples",
     "stock_opening": "begins every answer with the same 40 words, whatever the sampling",
 }

@@ -4,6 +4,7 @@ import json
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 from askagain.simulator.behaviour import Behaviour
@@ -18,6 +19,10 @@ _WORDS = (
 _STOCK_OPENING = 40
 _NEAR_TIE = 0.04
 _DRIFT = 0.003
+# It gives gaps of 0.3 to 0.6 nats, as bugs planted in a real model did.
+_FAULT = (0.25, 0.5)
+_SOUND_FOR = 12
+_ENDINGS = ("s", "ly", "ish")
 
 
 @dataclass
@@ -44,7 +49,15 @@ class Answer:
         return {} if self.finish_reason == "length" else json.loads(self.text())
 
 
-def answer(behaviour: Behaviour, body: dict[str, Any], prompt: str, effects: Effects) -> Answer:
+def answer(
+    behaviour: Behaviour,
+    body: dict[str, Any],
+    prompt: str,
+    effects: Effects,
+    *,
+    is_reread: bool = False,
+) -> Answer:
+    """When it `is_reread`, its words are the same and nothing disturbs its logprobs."""
     is_changed = not behaviour.changed or any(text in prompt for text in behaviour.changed)
     weights = behaviour.weights if is_changed else Behaviour.weights
     own = random.Random(f"{weights}/{prompt}")
@@ -61,10 +74,9 @@ def answer(behaviour: Behaviour, body: dict[str, Any], prompt: str, effects: Eff
         kept = _STOCK_OPENING if "stock_opening" in behaviour.plant else 0
         words[kept:] = other.choices(_WORDS, k=len(words))[kept:]
     elif nudges or effects.is_corrupt:
-        # Just before the near tie, the choice is clear.
-        at = fork - 1 if effects.is_corrupt else fork
-        words[at], rivals[at] = rivals[at], words[at]
-        words[at + 1 :] = other.choices(_WORDS, k=len(words) - at - 1)
+        # A bug too parts an answer at its first close call.
+        words[fork], rivals[fork] = rivals[fork], words[fork]
+        words[fork + 1 :] = other.choices(_WORDS, k=len(words) - fork - 1)
     words[2 : 2 + len(effects.leaked)] = effects.leaked
     length = behaviour.tokens
     script = next((texts for key, texts in behaviour.script.items() if key in prompt), None)
@@ -87,20 +99,37 @@ def answer(behaviour: Behaviour, body: dict[str, Any], prompt: str, effects: Eff
 
     cap = body.get("max_tokens") or body.get("max_completion_tokens") or len(pieces)
     finish = "length" if cap < len(pieces) else "tool_calls" if tool else "stop"
+    listed = max(min(body.get("top_logprobs") or 2, 2 + len(_ENDINGS)), 2)
     logprobs = []
     for index, piece in enumerate(pieces[:cap] if body.get("logprobs") else ()):
         at = index % len(words)
         drift = 0 if effects.is_late and index < fork else _DRIFT * len("".join(nudges))
-        value = round(-chances[at] - drift + effects.jitter, 6)
+        value = -chances[at] + (0 if is_reread else effects.jitter - drift)
         # Two answers that were nudged in different ways part soon after the fork.
         is_tie = index == fork or (nudges and index > fork)
-        rival = {
-            "token": " " + rivals[at],
-            "logprob": round(value - (_NEAR_TIE if is_tie else 2), 6),
-        }
-        entry = {"token": piece, "logprob": value}
-        logprobs.append(entry | {"top_logprobs": [entry, rival]})
+        lags = {piece: 0.0, f" {rivals[at]}": _NEAR_TIE if is_tie else 2}
+        for rank, ending in enumerate(_ENDINGS[: listed - 2]):
+            lags[f" {min(words[at], rivals[at])}{ending}"] = 3 + rank
+        is_faulty = effects.is_corrupt or ("generation" in behaviour.plant and index >= _SOUND_FOR)
+        if is_faulty and not is_reread:
+            moved = other.uniform(*_FAULT)
+            value -= moved / 2
+            lags = {token: lag + moved * (lag > _NEAR_TIE) for token, lag in lags.items()}
+        top = [{"token": token, "logprob": round(value - lag, 6)} for token, lag in lags.items()]
+        logprobs.append({"token": piece, "logprob": round(value, 6), "top_logprobs": top})
     return Answer(pieces[:cap], logprobs, finish, tool["name"] if tool else None)
+
+
+def continued(answers: Sequence[Answer], begun: str) -> Answer:
+    """One token more of whichever answer began so, or else of the last."""
+    for each in answers:
+        lengths = list(accumulate(map(len, each.pieces)))
+        if each.text().startswith(begun) and len(begun) in lengths:
+            at = lengths.index(len(begun)) + 1
+            break
+    else:
+        at = len(begun.split())
+    return Answer(each.pieces[at:][:1] or [""], each.logprobs[at:][:1], "length", inputs=at)
 
 
 def _scripted(script: Sequence[str], *, is_nudged: bool) -> tuple[list[str], list[str], int]:

@@ -8,6 +8,7 @@ import re
 import socket
 import threading
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -21,11 +22,12 @@ from askagain.simulator.apis import APIS
 from askagain.simulator.apis.api import Api
 from askagain.simulator.behaviour import Behaviour
 from askagain.simulator.faults import fail
-from askagain.simulator.model import Answer, answer
+from askagain.simulator.model import Answer, answer, continued
 from askagain.simulator.plants import Asked, Effects, Plants
 
 MODEL = "simulated-model"
 
+_REMEMBERED = 8
 _OWNER = "askagain-simulator"
 _OWN_ID = re.compile(r"sim-\d+-[0-9a-f]+")
 
@@ -66,6 +68,8 @@ class Simulator:
         self._requests = 0
         self._plants = Plants(self.behaviour, self._random)
         self._replays: dict[str, Answer] = {}
+        self._disturbed: dict[str, deque[Effects]] = defaultdict(partial(deque, maxlen=_REMEMBERED))
+        """By prompt, what made its latest unusual answers, so that they can be read again."""
         self._slot = asyncio.Lock()
         self._stop: Callable[[], object]
 
@@ -111,7 +115,7 @@ class Simulator:
         try:
             sent = await request.json()
             body = api.as_chat(sent)
-            prompt = _OWN_ID.sub("", json.dumps([body["messages"], body.get("tools")]))
+            prompt = _prompt_of(body["messages"], body)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             lack = f"the body needs {error.args[0]}" if isinstance(error, KeyError) else None
             return web.json_response(api.error(lack or "the body is malformed"), status=400)
@@ -137,8 +141,7 @@ class Simulator:
     async def _reply(self, request: web.Request, api: Api, asked: Asked) -> web.StreamResponse:
         behaviour, body, began = self.behaviour, asked.body, time.monotonic()
         await asyncio.sleep(behaviour.seconds / (behaviour.chunks + 1))
-        effects = self._plants.effects_on(asked)
-        reply = self._answer(asked, effects)
+        reply = self._reread(asked) or self._answer(asked, self._plants.effects_on(asked))
         if "replayed" in behaviour.plant:
             reply = self._replays.setdefault(json.dumps(body), reply)
         if not body.get("stream"):
@@ -157,13 +160,40 @@ class Simulator:
 
     def _answer(self, asked: Asked, effects: Effects) -> Answer:
         reply = answer(self.behaviour, asked.body, asked.prompt, effects)
+        if reply.logprobs and effects != Effects(cached=effects.cached):
+            self._disturbed[asked.prompt].append(effects)
         if "empty" in self.behaviour.plant:
             reply.is_reasoning, reply.tool, reply.finish_reason = True, None, "length"
+        reply.inputs, reply.cached = asked.tokens, effects.cached
+        return self._signed(reply, effects)
+
+    def _reread(self, asked: Asked) -> Answer | None:
+        """A last assistant turn is continued, where its logprobs are wanted."""
+        body, messages = asked.body, asked.body["messages"]
+        last = (
+            messages[-1] if body.get("logprobs") and isinstance(messages, list) and messages else {}
+        )
+        if not isinstance(last, dict) or last.get("role") != "assistant":
+            return None
+        before = Asked(body, _prompt_of(messages[:-1], body))
+        whole = body | {"max_tokens": None, "max_completion_tokens": None}
+        answers = [
+            answer(self.behaviour, whole, before.prompt, effects, is_reread=True)
+            for effects in [*self._disturbed.get(before.prompt, ()), Effects()]
+        ]
+        reply = continued([answers[-1], *answers], str(last.get("content")))
+        reply.inputs += before.tokens
+        return self._signed(reply, Effects())
+
+    def _signed(self, reply: Answer, effects: Effects) -> Answer:
         reply.identity = {
             "id": f"sim-{self.port}-{self._random.getrandbits(48):x}",
             "created": int(time.time()),
             "model": MODEL,
             "system_fingerprint": f"{_OWNER}-2" if effects.is_second_backend else _OWNER,
         }
-        reply.inputs, reply.cached = asked.tokens, effects.cached
         return reply
+
+
+def _prompt_of(messages: Any, body: dict[str, Any]) -> str:
+    return _OWN_ID.sub("", json.dumps([messages, body.get("tools")]))

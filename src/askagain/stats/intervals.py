@@ -98,11 +98,11 @@ def share_at_least(x: int, n: int) -> float:
     return 1 - share_at_most(n - x, n)
 
 
-def mean_interval(families: Sequence[Family]) -> Interval:
+def mean_interval(families: Sequence[Family], tail: float = TAIL) -> Interval:
     """A t interval for the mean over the members of at least two families."""
     sums, sizes = np.array(families, float).T
     left_out = (sums.sum() - sums) / (sizes.sum() - sizes)
-    return jackknife_interval(float(sums.sum() / sizes.sum()), left_out)
+    return jackknife_interval(float(sums.sum() / sizes.sum()), left_out, tail)
 
 
 def unusual_at_most(n: int) -> float:

@@ -14,6 +14,7 @@ from askagain.files.writing import write_atomically
 from askagain.option_names import option_at
 from askagain.schema.base import Model
 from askagain.schema.plan import Prompt, Step
+from askagain.schema.readings import Reading
 from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Change, Run
 from askagain.schema.sealing import head_of
@@ -53,6 +54,7 @@ _KINDS: dict[type[BaseModel], bytes] = {
     Exchange: b"filler",
     StepEntry: b"step",
     ProgramEntry: b"program",
+    Reading: b"reading",
 }
 
 
@@ -72,7 +74,7 @@ class Journal:
         self._file = path.open("ab", buffering=0)
         self._is_empty = not run.responses
 
-    def append(self, entry: Exchange | StepEntry | ProgramEntry) -> None:
+    def append(self, entry: Exchange | StepEntry | ProgramEntry | Reading) -> None:
         """Hand the entry to the operating system, so that it outlives this process."""
         self._write(_line(_KINDS[type(entry)], entry))
 
@@ -147,6 +149,8 @@ def _apply(run: Run, line: bytes, version: int, name: str) -> None:
         run.resent.append(validated(Response, entry["resent"], name))
     elif "filler" in entry:
         run.filler.append(validated(Exchange, entry["filler"], name))
+    elif "reading" in entry:
+        run.readings.append(validated(Reading, entry["reading"], name))
     elif "program" in entry and run.trace:
         program = validated(ProgramEntry, entry["program"], name)
         run.prompts += program.prompts

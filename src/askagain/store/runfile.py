@@ -22,7 +22,7 @@ from askagain.schema.upgrades import RUN_FORMAT, likely_floats, upgraded
 from askagain.store.documents import checked_version, damaged_at, upgrading, validated
 from askagain.store.parsing import parse_in_pieces
 
-_LONG_LISTS = ("arms", "prompts", "responses", "resent", "filler")
+_LONG_LISTS = ("arms", "prompts", "responses", "resent", "filler", "readings")
 _Responses = RootModel[list[Response]]
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from askagain.dialects.call_ids import without_ids
-from askagain.difference.measuring import said_by
+from askagain.difference.alignment import said_by
 from askagain.schema.base import canonical
 from askagain.schema.formatting import clipped
 from askagain.schema.rates import ArmReport, Rate

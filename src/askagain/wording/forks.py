@@ -7,7 +7,7 @@ from askagain.schema.report import Fork, Reading, Report
 from askagain.wording.conditions import arm_titles
 
 _READINGS: dict[Reading, str] = {
-    "near_tie": "a near tie: looks like rounding",
+    "near_tie": "a near tie",
     "wide_margin": "a wide margin: not rounding",
     "sampling": "sampled, so meant to differ",
 }

@@ -21,6 +21,8 @@ def short_plan(run: Run, label: str) -> Iterator[Block]:
     sampling = f"temperature {value_text(lead.parameters().get('temperature'))}"
     cap = f"up to {lead.cap} tokens" if isinstance(lead.cap, int) else "" if lead.cap else "no cap"
     facts = [f"{run.model or 'your model'}{engine}", counted(len(prompts), "prompt"), sampling, cap]
+    if run.kind == "reread":
+        facts[1:] = [counted(sum(each.arm != lead.name for each in run.responses), "answer")]
     yield Paragraph(" · ".join(filter(None, facts)), label)
     yield Paragraph(_schedule(run, lead), "Each")
     yield from _cautions(run, lead)
@@ -54,7 +56,7 @@ def arms_table(run: Run, arms: list[Arm]) -> Table:
 
 
 def _lead(run: Run) -> Arm:
-    return run.arms[0] if run.is_search else run.arm(run.headline_arm)
+    return run.arms[0] if run.is_search or run.kind == "reread" else run.arm(run.headline_arm)
 
 
 def _schedule(run: Run, lead: Arm) -> str:
@@ -62,6 +64,8 @@ def _schedule(run: Run, lead: Arm) -> str:
         return "as it was sent when the earlier diagnosis found each cause"
     if run.is_search:
         return "alone, then beside others, cached and more, until the cause is clear"
+    if run.kind == "reread":
+        return "answer is read again by the server, alone, after one of its own"
     if run.kind == "fingerprint":
         return "one at a time, with the prompt cache bypassed where that can be done"
     if lead.role == "condition":
@@ -121,7 +125,7 @@ def cost_block(run: Run, requests: int, inputs: int, outputs: int | None, filler
 
 def spent_text(spent: Spent) -> str:
     said = counted(spent.requests, "request")
-    said += f" and {spent.other_requests:,} more for load" if spent.other_requests else ""
+    said += f" and {spent.other_requests:,} more beside them" if spent.other_requests else ""
     said += f", {counted(spent.tokens, 'token')}" if spent.tokens else ", tokens not counted"
     return said + (f", {spent.seconds:,.0f} s." if spent.seconds and spent.seconds >= 1 else ".")
 

@@ -13,6 +13,7 @@ class Reply:
         self.request = request
         self.vocabulary = vocabulary
         self.with_ids = body.get("return_token_ids")
+        self.echoes = body.get("echo")
         self.header = {
             "id": f"{self.id_prefix}-{uuid.uuid4().hex[:16]}",
             "created": int(time.time()),
@@ -131,10 +132,23 @@ class CompletionReply(Reply):
         return {"text": text} | (self.prompt_ids() if len(self.tokens) == 1 else {})
 
     def logprobs(self, start):
-        spellings = [pairs[0][0] for pairs in self.scores]
+        scores = self.echoed_scores() + self.scores
+        spellings = [pairs[0][0] for pairs in scores]
         return {
             "text_offset": [len("".join(spellings[:at])) for at in range(start, len(spellings))],
-            "token_logprobs": [pairs[0][1] for pairs in self.scores[start:]],
+            "token_logprobs": [pairs[0][1] for pairs in scores[start:]],
             "tokens": spellings[start:],
-            "top_logprobs": [dict(pairs) for pairs in self.scores[start:]],
+            "top_logprobs": [
+                None if pairs[0][1] is None else dict(pairs) for pairs in scores[start:]
+            ],
         }
+
+    def echoed_scores(self):
+        """The first token of a prompt has no logprob."""
+        if not self.echoes:
+            return []
+        prompt, spell = self.request.prompt, self.vocabulary.spell
+        return [[(spell(prompt[0], []), None)]] + [
+            [(spell(token, prompt[:at]), logprob) for token, (logprob, _) in place.scores.items()]
+            for at, place in enumerate(self.request.prompt_places, start=1)
+        ]

@@ -75,7 +75,7 @@ class Server:
             random=np.random.default_rng(None if seed is None else seed % 2**64),
             salt=body.get("cache_salt"),
             top=top,
-            prompt_top=body.get("prompt_logprobs"),
+            prompt_top=top if body.get("echo") else body.get("prompt_logprobs"),
             deliver=functools.partial(loop.call_soon_threadsafe, places.put_nowait),
         )
         reply = reply_class(body, request, self.vocabulary)

@@ -3,6 +3,7 @@
 from tokenizers import Tokenizer
 
 INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+DEFAULT_SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 
 
 class Vocabulary:
@@ -34,7 +35,9 @@ class Vocabulary:
 
 
 def chat_text(messages, *, continue_final_message, add_generation_prompt):
-    """The model's template without its default system turn, which would add 21 tokens to read."""
+    """The model's own template."""
+    if messages and messages[0]["role"] != "system":
+        messages = [{"role": "system", "content": DEFAULT_SYSTEM}, *messages]
     text = "".join(
         f"<|im_start|>{message['role']}\n{words(message.get('content'))}<|im_end|>\n"
         for message in messages

@@ -6,15 +6,18 @@ from itertools import islice
 from typing import NamedTuple
 
 from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.audit_size import audit_size
 from askagain.analysis.backends import are_comparable
 from askagain.analysis.positions import variants_of
 from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.whole_run import Arms, Results
+from askagain.difference.alignment import said_by
 from askagain.difference.judge import Allowances, jitter_of, judge
 from askagain.difference.leaks import Leaks
-from askagain.difference.measuring import AnswerDifference, difference_of, said_by
+from askagain.difference.measuring import AnswerDifference, difference_of
 from askagain.difference.repetition import repetition_in
-from askagain.difference.requests import has_penalty
+from askagain.difference.requests import server_penalises, sets_a_penalty
+from askagain.difference.size_words import BUG_OR_SETTING, in_brief
 from askagain.schema.base import Json
 from askagain.schema.formatting import counted, listed
 from askagain.schema.plan import Prompt
@@ -23,6 +26,9 @@ from askagain.schema.run import Run
 
 # Weighing a fork unpacks its logprobs, and a few are enough to warn.
 _MOST_WEIGHED = 300
+_DIAGNOSE = (
+    "Run `askagain diagnose` on such a prompt, for its condition and a script that shows it."
+)
 
 
 class _Stray(NamedTuple):
@@ -56,6 +62,20 @@ def leak(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
 
 
 def corruption(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
+    # A diagnosis sizes each of its findings.
+    return _in_pairs(run, by_arm) or (None if run.conclusions else _by_size(by_arm))
+
+
+def _by_size(by_arm: Results) -> Sighting | None:
+    for name, results in by_arm.items():
+        size = audit_size(results, by_arm.get(results.arm.reference or ""))
+        if size and size.kind == "corruption":
+            said = f"Logprobs moved beyond rounding: {BUG_OR_SETTING}. {in_brief(size)}"
+            return Sighting(said, _DIAGNOSE, (name,))
+    return None
+
+
+def _in_pairs(run: Run, by_arm: Results) -> Sighting | None:
     leaks = Leaks(run)
     # A canary explains a wide margin, and has a warning of its own.
     differences = [
@@ -75,11 +95,13 @@ def corruption(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
             difference.is_off_top and results.arm.k == 1
             for (results, *_), difference in differences
         ),
+        has_penalty=server_penalises(run),
     )
+    penalised = replace(allowed, has_penalty=True)
     corrupt = [
         (results.arm.name, response.prompt_id, difference)
         for (results, response, _, sent), difference in differences
-        if judge(difference, replace(allowed, has_penalty=has_penalty(run, sent))) == "corruption"
+        if judge(difference, penalised if sets_a_penalty(sent) else allowed) == "corruption"
     ]
     if not corrupt:
         return None
@@ -94,7 +116,7 @@ def corruption(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
         f"{counted(len(corrupt), 'answer')} {' or '.join(sorted(signs))}, on"
         f" {listed(list(dict.fromkeys(prompts)), 4)}. Rounding does not do that: it looks like a"
         " bug in the server.",
-        "Run `askagain diagnose` on such a prompt, for its condition and a script that shows it.",
+        _DIAGNOSE,
         tuple(dict.fromkeys(names)),
     )
 

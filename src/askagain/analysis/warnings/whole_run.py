@@ -51,6 +51,13 @@ def model_not_listed(run: Run, _: Results, __: Arms) -> Sighting | None:
 def parameter_dropped(run: Run, _: Results, __: Arms) -> Sighting | None:
     engine = engine_named(run.server.engine)
     sent = {key for arm in run.arms for group in arm.requests for key in group.parameters}
+    sent |= {
+        f"{key}.{inner}"
+        for arm in run.arms
+        for group in arm.requests
+        for key, value in group.parameters.items()
+        for inner in (value if isinstance(value, dict) else ())
+    }
     ignored = (
         [n for n in engine.ignored_fields.get(run.api or "", ()) if n in sent] if engine else []
     )

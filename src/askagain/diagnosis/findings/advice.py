@@ -1,6 +1,7 @@
 """What to do about a finding, given its kind and the engine."""
 
 from askagain.diagnosis.factors import FACTORS
+from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.dialects import DEFAULT_API, MODULES, dialect_named
 from askagain.difference.requests import samples
@@ -14,6 +15,10 @@ _LEAK = (
 _CORRUPTION = (
     "This is a bug in the server, not rounding, and batch invariance will not mend it. Report it"
     " with issue.md and repro.py."
+)
+_BEYOND_ROUNDING = (
+    "Unless a lossy setting explains it, this is a bug in the server, and batch invariance will not"
+    " mend it. Report it with issue.md and repro.py."
 )
 _QUEUED = (
     "If you limited the slots to hold answers steady, leave them so. To test load, allow more."
@@ -29,11 +34,15 @@ def advise(finding: Finding, so_far: SoFar) -> None:
     mended = _MENDED_WITH.get(code, code)
     for_anyone = FACTORS[code].advice if code in FACTORS else GENERAL_ADVICE[code]
     for_its_owner = engine.advice_by_api.get((mended, run.api or ""), engine.advice.get(mended))
-    if finding.kind in ("leak", "corruption"):
-        finding.advice = _LEAK if finding.kind == "leak" else _CORRUPTION
-        if finding.kind == "corruption" and code in FACTORS:
-            is_avoidable = mended == "cache" and for_its_owner
-            finding.advice += f" Until then: {for_its_owner if is_avoidable else for_anyone}"
+    if finding.kind == "leak":
+        finding.advice = _LEAK
+    elif finding.kind == "corruption":
+        is_by_size = finding.size and finding.size.kind == "corruption" and not so_far.has_collapsed
+        finding.advice = _BEYOND_ROUNDING if is_by_size else _CORRUPTION
+        if way_round := engine.ways_round.get(mended):
+            finding.advice += f" Until then, {way_round}."
+        elif code in FACTORS or code == GENERATION:
+            finding.advice += f" Until then: {for_anyone}"
     elif code == "sampling":
         finding.advice = _on_sampling(so_far)
     elif code == "queued":

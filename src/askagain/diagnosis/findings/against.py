@@ -2,14 +2,19 @@
 
 from askagain.analysis.conditions import differences, run_conditions
 from askagain.analysis.traffic import load_of
+from askagain.diagnosis.factors import FACTORS
 from askagain.diagnosis.findings.cases import bases_of
 from askagain.diagnosis.findings.evidence import ProbeResults
+from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
+from askagain.difference.measuring import LOOP, OUTSIZED
+from askagain.difference.size_words import in_brief, nats
 from askagain.schema.base import Json
 from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.findings import Against, Finding, FixVerdict, Recheck
 from askagain.schema.formatting import counted, percent
 from askagain.schema.run import Run
+from askagain.schema.sizes import Size, SizeKind
 from askagain.schema.volleys import Claim, Earlier
 from askagain.stats.intervals import share_at_least, share_at_most
 
@@ -17,8 +22,13 @@ THROUGHPUT_VOLLEYS = 2
 
 _LEAST_TRIES, _MOST_TRIES = 12, 200
 _HITS_TO_SETTLE = 3
-_OBSERVED = ("seed_ignored", "temperature_ignored", "backends", "replayed")
+_OBSERVED = ("seed_ignored", "temperature_ignored", "backends", "replayed", GENERATION)
 _SERVER = ("model", "engine", "engine_version", "slots", "context", "quantisation", "weights")
+_BY_KIND: dict[SizeKind, FixVerdict] = {
+    "rounding": "fixed",
+    "corruption": "not_fixed",
+    "unknown": "undecided",
+}
 _SAMPLING = ("temperature", "seed", "top_p", "top_k")
 
 
@@ -32,6 +42,8 @@ def earlier_of(so_far: SoFar, findings: list[Finding]) -> Earlier:
         if basis := bases.get(finding.code):
             claim.hits, claim.tries = basis.confirmed.hits, basis.confirmed.tries
             claim.varied_alone = not so_far.is_steady(basis.floor)
+            if finding.size and OUTSIZED <= basis.floor < LOOP - 1:
+                claim.gap = finding.size.stretch.gap if finding.size.stretch else finding.size.gap
         claims.append(claim)
     return Earlier(
         run_sha256=so_far.evidence.run.sha256,
@@ -91,10 +103,17 @@ def _recheck(so_far: SoFar, claim: Claim, finding: Finding | None) -> Recheck:
     code = claim.code
     if so_far.replay and code != "replayed":
         return Recheck(code=code, verdict="undecided", evidence="A response cache answered.")
-    for probed in so_far.evidence.probes.values():
-        probe = probed.probe
-        if probe.purpose == "recheck" and code in (probe.factor, *probe.only_with):
-            return _from_tries(claim, probed)
+    probes = [
+        each
+        for each in so_far.evidence.probes.values()
+        if code in (each.probe.factor, *each.probe.only_with)
+    ]
+    tried = next((_from_tries(claim, e) for e in probes if e.probe.purpose == "recheck"), None)
+    if claim.gap and code in FACTORS:
+        size = so_far.sizes.of({each.probe.factor for each in probes})
+        return _by_size(claim, size, tried)
+    if tried:
+        return tried
     if finding and finding.status == "found":
         return Recheck(code=code, verdict="not_fixed", evidence=finding.summary)
     if code == "first":
@@ -103,6 +122,18 @@ def _recheck(so_far: SoFar, claim: Claim, finding: Finding | None) -> Recheck:
     if finding and finding.status == "not_seen" and code in _OBSERVED:
         return Recheck(code=code, verdict="fixed", evidence=finding.evidence)
     return Recheck(code=code, verdict="undecided", evidence="It could not be tried again.")
+
+
+def _by_size(claim: Claim, size: Size | None, tried: Recheck | None) -> Recheck:
+    """A bug is mended when what remains is the size of rounding."""
+    assert claim.gap
+    now = f"Now: {in_brief(size)}" if size else "No logprobs could be compared now."
+    said = f"The gap was {nats(claim.gap)} nats. {now}"
+    verdict = _BY_KIND[size.kind if size else "unknown"]
+    if tried and verdict != "not_fixed" and tried.verdict != "fixed":
+        verdict, said = tried.verdict, f"{said} {tried.evidence}"
+    recheck = tried or Recheck(code=claim.code, verdict=verdict, evidence=said)
+    return recheck.model_copy(update={"verdict": verdict, "evidence": said})
 
 
 def _from_tries(claim: Claim, probed: ProbeResults) -> Recheck:

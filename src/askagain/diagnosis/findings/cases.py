@@ -3,20 +3,26 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from askagain.diagnosis.factors import FACTORS
 from askagain.diagnosis.findings.evidence import ProbeResults, Result, Unit, hits_among
+from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.dialects import DEFAULT_API, MODULES, dialect_named
 from askagain.difference.leaks import CANARY
-from askagain.difference.measuring import LOGPROBS_ONLY, LOOP
+from askagain.difference.measuring import LOGPROBS_ONLY, LOOP, OUTSIZED
 from askagain.difference.requests import samples
+from askagain.difference.size import BEYOND, Series
+from askagain.engines.catalogue import engine_named
+from askagain.engines.request_fields import CACHE_SWITCHES, CONTINUING
 from askagain.runner.company import FRESH_TAG
 from askagain.runner.volley_bodies import Bodies, with_text_replaced
+from askagain.schema.base import Json
 from askagain.schema.findings import Case, Reproduction, Traffic
 from askagain.schema.plan import FRESH_SALT, Arm, Prompt
 from askagain.schema.run import Run
+from askagain.schema.sizes import Size
 from askagain.secrecy.placeholders import without_persons
 from askagain.stats.intervals import share_at_least
 
@@ -28,6 +34,7 @@ _MISS = 0.002
 _MOST_ROUNDS = 300
 _OTHER_CONDITIONS = {
     "alone": "even one at a time",
+    GENERATION: "between a calm answer and its own rereading",
     "first": "in the first response after the server starts",
     "seed_ignored": "at temperature 1, though the seed is the same",
     "backends": "from one backend to another",
@@ -51,6 +58,8 @@ class Basis:
     least: Showing
     reach: int | None = None
     """The token cap at which it was screened."""
+    is_reread: bool = False
+    """It shows against the answer's own rereading, and not against another answer."""
 
     @property
     def condition(self) -> str:
@@ -64,7 +73,36 @@ def bases_of(so_far: SoFar) -> list[Basis]:
     """One for factors that act together. Of two tests of one cause, the later saw more."""
     tests = {_group(probed): probed for probed in so_far.confirmed}
     bases = [_of_test(so_far, codes, test) for codes, test in tests.items()]
+    sizes = so_far.sizes
+    bases = [_by_size(each, sizes.of(each.codes), sizes.measured(each.codes)) for each in bases]
+    if sizes.generated:
+        showing = Showing([sizes.generated[0][0]], [], 0, 0)
+        unsized = Basis((GENERATION,), 0, showing, showing)
+        basis = _by_size(unsized, sizes.generation, sizes.generated)
+        bases += [replace(basis, is_reread=True)] if basis is not unsized else []
     return bases + list(_of_noise(so_far))
+
+
+def floor_beyond(size: Size) -> float:
+    """The distance that this server's rounding does not reach."""
+    return OUTSIZED + BEYOND * size.floor
+
+
+def _by_size(basis: Basis, size: Size | None, measured: list[tuple[Result, Series]]) -> Basis:
+    """A bug that no rehearsal caught by its size is shown by the response that moved most."""
+    if size is None or size.kind != "corruption" or basis.floor >= OUTSIZED:
+        return basis
+    spans = [(r, span) for r, each in measured if (span := each.standing_out(BEYOND * size.floor))]
+    if not spans:
+        return basis
+    best, _ = max(spans, key=lambda each: each[1].score)
+    hits = sum(result.arm is best.arm for result, _ in spans)
+    tries = sum(result.arm is best.arm for result, _ in measured)
+    is_reread = best.distance <= floor_beyond(size)
+    showing = Showing(
+        [best], [] if is_reread or not best.probe else best.probe.anchors, hits, tries
+    )
+    return Basis(basis.codes, floor_beyond(size), showing, showing, basis.reach, is_reread)
 
 
 def observed(code: str, result: Result) -> Basis:
@@ -75,6 +113,12 @@ def observed(code: str, result: Result) -> Basis:
 
 def reproduction_of(so_far: SoFar, bases: list[Basis]) -> Reproduction | None:
     run = so_far.evidence.run
+    # The script can reread only by an unfinished turn.
+    bases = [
+        basis
+        for basis in bases
+        if "messages" in basis.least.unit[0].prompt.body or not basis.is_reread
+    ]
     if not bases or (run.api or DEFAULT_API) not in MODULES:
         return None
     dialect, spec = dialect_named(run.api or DEFAULT_API), run.spec
@@ -137,6 +181,9 @@ def _of_noise(so_far: SoFar) -> Iterator[Basis]:
         return
     stray = max(strays, key=lambda result: (result.in_text, not result.setup.fresh))
     floor = LOGPROBS_ONLY if stray.in_text else 0.0
+    size, furthest = so_far.sizes.alone(so_far.calm), max(strays, key=lambda each: each.distance)
+    if size and size.kind == "corruption" and furthest.distance > floor_beyond(size):
+        stray, floor = furthest, floor_beyond(size)
     showing = Showing([stray], [], sum(s.distance > floor for s in strays), len(so_far.calm))
     for probed in so_far.evidence.probes.values():
         if probed.probe.factor == "alone" and hits_among(probed.tried, floor):
@@ -163,7 +210,19 @@ def _case(so_far: SoFar, basis: Basis) -> Case:
         hits=showing.hits,
         tries=showing.tries,
         rounds=min(rounds, _MOST_ROUNDS),
+        reread=_for_rereading(run, result) if basis.is_reread else None,
     )
+
+
+def _for_rereading(run: Run, result: Result) -> Json:
+    """The fields that make the measured request into a cold one for a single token."""
+    bodies = Bodies.of(run, result.arm)
+    body, engine = bodies.measured(result.prompt), engine_named(run.server.engine)
+    capped = bodies.dialect.with_cap(bodies.dialect.parameters_of(body), 1)
+    fields = {name: value for name, value in capped.items() if value != body.get(name)}
+    if switch := run.server.cache_switch:
+        fields[switch] = CACHE_SWITCHES[switch]
+    return fields | (CONTINUING if engine and engine.rereads_by == "prompt_logprobs" else {})
 
 
 def _floor_for_script(basis: Basis) -> float:
@@ -171,6 +230,8 @@ def _floor_for_script(basis: Basis) -> float:
     differences = [result.difference for result in basis.least.unit if result.difference]
     if basis.floor > LOOP and not any(CANARY in difference.leaked for difference in differences):
         return LOGPROBS_ONLY
+    if basis.floor >= OUTSIZED:
+        return basis.floor
     if "stream" in basis.codes or samples(basis.least.unit[0].parameters):
         return (
             LOGPROBS_ONLY

@@ -9,9 +9,12 @@ from askagain.diagnosis.findings.against import against_of
 from askagain.diagnosis.findings.cases import Basis, bases_of, observed, reproduction_of
 from askagain.diagnosis.findings.commands import recheck_command
 from askagain.diagnosis.findings.evidence import Result, is_answer
+from askagain.diagnosis.findings.generation import generation
 from askagain.diagnosis.findings.limits_of_search import not_tried
 from askagain.diagnosis.findings.of_factors import factor_finding, kind_among
 from askagain.diagnosis.findings.pairs import most_telling, pair_of
+from askagain.diagnosis.findings.rereadings import most_telling_rereadings
+from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.schema.findings import Conclusions, DifferenceKind, Finding, Reproduction, Symptom
 from askagain.schema.plan import SamplingRole
@@ -19,7 +22,7 @@ from askagain.schema.plan import SamplingRole
 _FIRST_RELEASED = (
     "alone load cache stream seed_ignored temperature_ignored backends replayed queued"
 )
-CODES = tuple(dict.fromkeys([*_FIRST_RELEASED.split(), *FACTORS, "first"]))
+CODES = tuple(dict.fromkeys([*_FIRST_RELEASED.split(), *FACTORS, "first", GENERATION]))
 
 _BY_GRAVITY: tuple[DifferenceKind, ...] = ("leak", "corruption", "sampling", "unknown", "rounding")
 
@@ -33,7 +36,9 @@ def conclusions_of(so_far: SoFar) -> Conclusions:
     for finding in findings:
         if (recheck := verdicts.get(finding.code)) and recheck.verdict in ("not_fixed", "partly"):
             finding.status, finding.evidence = "found", recheck.evidence
-            finding.kind = kind_among(so_far, so_far.tried_for({finding.code}))
+            if finding.code in FACTORS:
+                finding.size = so_far.sizes.of({finding.code})
+                finding.kind = kind_among(so_far, so_far.tried_for({finding.code}), finding.size)
         if finding.status == "found":
             advise(finding, so_far)
             finding.command = None if against else recheck_command(run)
@@ -41,7 +46,11 @@ def conclusions_of(so_far: SoFar) -> Conclusions:
             # Any answer may then hold a stranger's text.
             finding.pair = symptom.pair = None
     return Conclusions(
-        symptom=symptom, findings=findings, not_tried=list(not_tried(so_far)), against=against
+        symptom=symptom,
+        findings=findings,
+        not_tried=list(not_tried(so_far)),
+        against=against,
+        reread=[] if symptom.leaked else most_telling_rereadings(so_far),
     )
 
 
@@ -70,6 +79,7 @@ def _findings(so_far: SoFar) -> list[Finding]:
         *(factor_finding(so_far, factor, bases) for factor in FACTORS.values()),
         observations.alone(so_far),
         observations.first(so_far),
+        generation(so_far),
         observations.backends(so_far),
         observations.queued(so_far),
         sampler.seed_ignored(so_far, temperature),
@@ -97,19 +107,21 @@ def _symptom(so_far: SoFar, findings: list[Finding]) -> Symptom:
     for result in evidence.results:
         leaked.update(evidence.leaks.canary_in(result.response, result.prompt))
     in_text = any(result.in_text for result in moved) or _has_variants(evidence.results)
+    kinds = {finding.kind for finding in findings if finding.status == "found" and finding.kind}
     symptom = Symptom(
-        seen=bool(moved or leaked or in_text),
+        seen=bool(moved or leaked or in_text or "corruption" in kinds),
         in_text=in_text,
         responses=len(compared),
         leaked=sorted(leaked),
+        has_collapsed=so_far.has_collapsed,
     )
     if not symptom.seen:
         return symptom
     # One grave response leads, even if nothing confirmed what it goes with.
     within_backends = [result for result in so_far.results if result.distance]
-    kinds = {finding.kind for finding in findings if finding.status == "found" and finding.kind}
-    overall = "leak" if leaked else kind_among(so_far, within_backends) or "unknown"
-    if overall in ("leak", "corruption") or not kinds:
+    symptom.size = size = so_far.sizes.overall if within_backends else None
+    overall = "leak" if leaked else kind_among(so_far, within_backends, size) or "unknown"
+    if overall in ("leak", "corruption") or not kinds or (size and size.stretch):
         kinds.add(overall)
     symptom.kind = next(kind for kind in _BY_GRAVITY if kind in kinds)
     if telling := most_telling(moved):

@@ -10,11 +10,15 @@ from statistics import fmean
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.backends import are_comparable
+from askagain.difference.alignment import said_by
 from askagain.difference.leaks import Leaks
-from askagain.difference.measuring import AnswerDifference, difference_of, said_by
-from askagain.difference.requests import samples
+from askagain.difference.measuring import AnswerDifference, difference_of
+from askagain.difference.places import places_reread
+from askagain.difference.requests import samples, tempering_of
+from askagain.difference.size import Series
 from askagain.schema.base import Json
 from askagain.schema.plan import Arm, Prompt, StepTaken
+from askagain.schema.readings import Reading
 from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Run
 from askagain.schema.volleys import Probe, Setup, Volley, VolleyRole
@@ -108,6 +112,8 @@ class Evidence:
         self.results: list[Result] = []
         self.filler: list[Exchange] = []
         self.probes: dict[int, ProbeResults] = {}
+        self.readings: dict[tuple[str, str, int], Reading] = {}
+        self._reread_series: dict[tuple[str, str, int], Series] = {}
         self._responses: dict[tuple[str, str, int], Response] = {}
         self._indexed = 0
         self._prompts: dict[str, Prompt] = {}
@@ -122,8 +128,10 @@ class Evidence:
 
     def add(self, step: StepTaken) -> None:
         self._index()
+        wanted = {each.key for each in step.rereads}
+        self.readings |= {each.key: each for each in self.run.readings if each.key in wanted}
         results: list[list[Result]] = []
-        for volley, after in zip(step.volleys, [*step.volleys[1:], None], strict=True):
+        for volley, after in zip(step.volleys, [*step.volleys[1:], None], strict=False):
             follow = after if after and after.side == "follow" else None
             results.append(list(self._results(volley, follow, step.probe)))
         everything = [result for each in results for result in each]
@@ -150,6 +158,16 @@ class Evidence:
         """Those that could be the usual answer, in order."""
         return self._answers.get((arm, prompt_id), [])
 
+    def reread_series(self, result: Result) -> Series | None:
+        """Its gaps from its own rereading. None where it has none."""
+        response, key = result.response, result.response.key
+        if key in self.readings and key not in self._reread_series:
+            tempering = tempering_of(self.run, result.parameters)
+            places = places_reread(response, self.readings[key], tempering)
+            self._reread_series[key] = Series.of(response.prompt_id, places)
+        series = self._reread_series.get(key)
+        return series if series and series.gaps else None
+
     def arm_results(self, arm: str, turns: int | None = None) -> ArmResults:
         """Of the steps so far, or of the arm's first so many volleys."""
 
@@ -169,6 +187,7 @@ class Evidence:
             # Streaming changes which logprobs a server reports.
             by_logprobs=self.run.arm(usual.arm).stream == result.arm.stream,
             leaked=self.leaks.canary_in(response, result.prompt),
+            tempering=tempering_of(self.run, result.parameters),
         )
         if (
             difference
@@ -212,7 +231,7 @@ class Evidence:
 
     def _index(self) -> None:
         for response in self.run.responses[self._indexed :]:
-            self._responses[response.arm, response.prompt_id, response.repeat] = response
+            self._responses[response.key] = response
         self._indexed = len(self.run.responses)
         self._prompts |= {prompt.id: prompt for prompt in self.run.prompts[len(self._prompts) :]}
 

@@ -23,7 +23,9 @@ def not_tried(so_far: SoFar) -> Iterator[str]:
     ]
     reach = screened[-1].setup.cap if screened else None
     if reach and any(result.response.capped for result in screened if result.setup.cap == reach):
-        yield f"answers past {reach:,} tokens"
+        read = max((each.positions[-1] for each in run.readings if each.positions), default=0)
+        but = " in all but a few" if read >= reach else ""
+        yield f"answers past {reach:,} tokens{but}"
     top = max(result.setup.at_once for result in results)
     if top == 1 or so_far.is_serial or "load" in so_far.found:
         return

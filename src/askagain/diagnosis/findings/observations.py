@@ -2,10 +2,10 @@
 
 from askagain.analysis.backends import are_comparable, backend_namer
 from askagain.diagnosis.findings.evidence import Evidence, Result, is_answer
-from askagain.diagnosis.findings.of_factors import kind_among, none_of
+from askagain.diagnosis.findings.of_factors import kind_among, none_of, size_sentence
 from askagain.diagnosis.findings.pairs import most_telling, pair_of
 from askagain.diagnosis.findings.so_far import SoFar
-from askagain.difference.measuring import said_by
+from askagain.difference.alignment import said_by
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import counted, percent
 from askagain.stats.intervals import share_at_least, share_at_most
@@ -55,16 +55,16 @@ def alone(so_far: SoFar) -> Finding:
         f" {'text' if telling else 'logprobs'}: at least"
         f" {percent(share_at_least(count, len(results)))} (95%)."
     )
-    if largest := max(result.difference.gap for result in moved if result.difference):
-        evidence += f" Logprobs moved by up to {largest:.2g} nats."
+    size = so_far.sizes.alone(results)
     return Finding(
         code="alone",
         status="found",
         summary=f"{'Answers' if telling else 'Logprobs'} vary even one at a time:"
         f" {count} of {len(results)} strayed.",
-        evidence=evidence,
+        evidence=f"{evidence} {size_sentence(size)}",
         reaches_text=telling is not None,
-        kind=kind_among(so_far, moved),
+        kind=kind_among(so_far, moved, size),
+        size=size,
         pair=telling and pair_of(telling, ("once", "again")),
     )
 
@@ -99,7 +99,7 @@ def first(so_far: SoFar) -> Finding:
         cause = "the prompt cache" if "cache" in so_far.found else "the request before"
         said = f"The first response differed from the next, as {cause} explains."
         return Finding(code="first", status="not_seen", evidence=said)
-    what = "answer" if result.in_text else "answer's logprobs"
+    what, size = "answer" if result.in_text else "answer's logprobs", so_far.sizes.alone([result])
     return Finding(
         code="first",
         status="found",
@@ -108,7 +108,8 @@ def first(so_far: SoFar) -> Finding:
         f" {counted(len(later), 'later response')} alone differed from its usual one. It happens"
         " once, so this is an observation and no test.",
         reaches_text=result.in_text,
-        kind=so_far.kind_of(result),
+        kind=kind_among(so_far, [result], size),
+        size=size,
         pair=pair_of(result, ("later", "first")) if result.in_text else None,
     )
 

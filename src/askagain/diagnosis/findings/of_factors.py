@@ -8,11 +8,13 @@ from askagain.diagnosis.findings.cases import Basis
 from askagain.diagnosis.findings.evidence import ProbeResults, Result
 from askagain.diagnosis.findings.pairs import most_telling, pair_of
 from askagain.diagnosis.findings.so_far import SoFar
-from askagain.difference.judge import overall
+from askagain.difference.judge import verdict
 from askagain.difference.measuring import LOGPROBS_ONLY, LOOP
+from askagain.difference.size_words import in_full
 from askagain.engines.catalogue import engine_named
 from askagain.schema.findings import DifferenceKind, Finding
 from askagain.schema.formatting import counted, listed, p_text, percent
+from askagain.schema.sizes import Size
 from askagain.stats.intervals import share_at_most
 
 _SUGGESTIVE = 0.05
@@ -59,7 +61,7 @@ def factor_finding(so_far: SoFar, factor: Factor, bases: list[Basis]) -> Finding
     return finding
 
 
-def kind_among(so_far: SoFar, results: list[Result]) -> DifferenceKind | None:
+def kind_among(so_far: SoFar, results: list[Result], size: Size | None) -> DifferenceKind | None:
     """Text says more than a drift of logprobs, and a fork with a margin more than one without."""
     moved = [result for result in results if result.in_text] or [
         result for result in results if result.distance
@@ -68,7 +70,11 @@ def kind_among(so_far: SoFar, results: list[Result]) -> DifferenceKind | None:
         result for result in moved if result.difference and result.difference.margin is not None
     ]
     grave = [result for result in moved if result.distance >= LOOP]
-    return overall(map(so_far.kind_of, (weighed + grave if weighed else moved)))
+    return verdict(map(so_far.kind_of, (weighed + grave if weighed else moved)), size)
+
+
+def size_sentence(size: Size | None) -> str:
+    return in_full(size) if size else "No logprobs could be compared, so its size is unknown."
 
 
 def none_of(count: int, how: str) -> str:
@@ -84,14 +90,15 @@ def _found(so_far: SoFar, test: ProbeResults, condition: str, results: list[Resu
     # Below the floor are forks that the server also makes without this factor.
     telling = most_telling(moved)
     what = "Answers" if telling else "Logprobs"
-    largest = max((result.difference.gap for result in moved if result.difference), default=0)
+    codes = {factor.code, *test.probe.only_with}
+    size = None if factor.code == "sampling" else so_far.sizes.of(codes)
     evidence = (
         f"{len(test.hits)} of {len(test.tried)} fresh tries showed it, against"
         f" {len(test.control_hits)} of {len(test.controls)} controls at random places among them"
         f" ({p_text(test.bet.p_value)})."
     )
-    if largest:
-        evidence += f" Logprobs moved by up to {largest:.2g} nats."
+    if factor.code != "sampling":
+        evidence += f" {size_sentence(size)}"
     if not telling:
         reach = max(result.setup.cap or 0 for result in results)
         evidence += (
@@ -105,7 +112,8 @@ def _found(so_far: SoFar, test: ProbeResults, condition: str, results: list[Resu
         evidence=f"{summary} {evidence}",
         p_value=test.bet.p_value,
         reaches_text=telling is not None,
-        kind="sampling" if factor.code == "sampling" else kind_among(so_far, moved),
+        kind="sampling" if factor.code == "sampling" else kind_among(so_far, moved, size),
+        size=size,
         only_with=test.probe.only_with,
         pair=telling and pair_of(telling, factor.labels(telling.setup)),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from askagain.diagnosis.findings.evidence import Result
-from askagain.difference.measuring import said_by
+from askagain.difference.alignment import said_by
 from askagain.schema.findings import Pair
 from askagain.schema.formatting import clipped
 from askagain.schema.sequences import shared_length

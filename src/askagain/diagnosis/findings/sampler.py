@@ -5,7 +5,7 @@ Both claim that a setting has no effect, so each needs the sign that only an ign
 
 from askagain.diagnosis.findings.evidence import is_answer
 from askagain.diagnosis.findings.so_far import SoFar
-from askagain.difference.measuring import said_by
+from askagain.difference.alignment import said_by
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import counted, p_text
 from askagain.schema.plan import Role

@@ -7,10 +7,12 @@ from typing import get_args
 from askagain.analysis.backends import replay_evidence
 from askagain.analysis.traffic import load_of
 from askagain.diagnosis.findings.evidence import Evidence, ProbeResults, Result, is_answer
+from askagain.diagnosis.findings.sizes import Sizes
+from askagain.difference.alignment import said_by
 from askagain.difference.judge import Allowances, jitter_of, judge
-from askagain.difference.measuring import floor_over, said_by
+from askagain.difference.measuring import LOOP, floor_over
 from askagain.difference.repetition import repetition_in
-from askagain.difference.requests import has_penalty, samples
+from askagain.difference.requests import samples, server_penalises, sets_a_penalty
 from askagain.schema.findings import DifferenceKind
 from askagain.schema.plan import SamplingRole
 from askagain.schema.rates import Load
@@ -91,7 +93,7 @@ class SoFar:
         allowed = replace(
             self.allowances,
             samples=is_sampled or samples(result.parameters) or self.samples_regardless,
-            has_penalty=has_penalty(self.evidence.run, result.parameters),
+            has_penalty=self.allowances.has_penalty or sets_a_penalty(result.parameters),
         )
         return judge(result.difference, allowed)
 
@@ -105,7 +107,21 @@ class SoFar:
             and is_answer(result.response)
         }
         jitter = jitter_of(result.difference for result in self.results if result.difference)
-        return Allowances(jitter, loops=any(map(repetition_in, answers)))
+        return Allowances(
+            jitter,
+            loops=any(map(repetition_in, answers)),
+            has_penalty=server_penalises(self.evidence.run),
+        )
+
+    @cached_property
+    def has_collapsed(self) -> bool:
+        """No lossy setting excuses that."""
+        grave = (result for result in self.results if result.distance >= LOOP)
+        return any(self.kind_of(result) in ("leak", "corruption") for result in grave)
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        return Sizes(self.evidence, self.results)
 
     @cached_property
     def samples_regardless(self) -> bool:
@@ -116,7 +132,8 @@ class SoFar:
             if result.difference and result.difference.in_text
         ]
         off_top = sum(difference.is_off_top for difference in forks)
-        return off_top >= max(_FORKS_FOR_SAMPLING, len(forks) / 4)
+        has_own_penalty = self.evidence.run.server.repeat_penalty is not None
+        return not has_own_penalty and off_top >= max(_FORKS_FOR_SAMPLING, len(forks) / 4)
 
     @cached_property
     def can_bypass(self) -> bool:

@@ -7,6 +7,7 @@ from askagain.diagnosis.findings.evidence import Evidence
 from askagain.dialects.dialect import Dialect
 from askagain.runner.cost import Cost, charge, likely_input, most_input, most_tokens
 from askagain.schema.base import Json
+from askagain.schema.response import Response
 from askagain.schema.volleys import Company
 
 USUAL_REACH = 256
@@ -17,6 +18,7 @@ _REQUESTS = 1000
 _LIKELY_EXCHANGES, _LIKELY_OUTPUT = 400, 32
 """With the requests beside the measured ones. Most answers are capped just past their fork."""
 _THOROUGH_TIMES = 12
+_TRIES_TO_REREAD = 6
 _USUAL_K = 32
 _BYTES_A_TOKEN = 3
 # What the search may use. The rest is kept for shrinking what it has found.
@@ -72,13 +74,29 @@ class Account:
         outputs = [self.dialect.cap(body) or 0 for body in measured]
         filler = [(kind, most_tokens(self.dialect, body)) for kind, body in unmeasured]
         budget = self.budget
-        wanted = len(measured), sum(inputs), sum(outputs), sum(most for _, most in filler)
+        beside = self._reread + sum(most for _, most in filler)
+        wanted = len(measured), sum(inputs), sum(outputs), beside
         limits = budget.requests, budget.input_tokens, budget.output_tokens, budget.filler_tokens
         for spent, more, limit in zip(self._spent, wanted, limits, strict=True):
             if limit is not None and spent + more > self.share * limit and self.evidence.steps:
                 raise OutOfBudgetError
         self._most_in, self._most_out = max(inputs), max(outputs)
         self._most_filler = dict(sorted(filler, key=lambda each: each[1]))
+
+    def admit_rereading(self, responses: Sequence[Response], stride: int) -> None:
+        """At worst, each step is a request with the whole prompt."""
+        self._settle()
+        most = sum(
+            ((each.completion_tokens or 0) // stride + _TRIES_TO_REREAD)
+            * ((each.prompt_tokens or self._most_in) + (each.completion_tokens or 0))
+            for each in responses
+        )
+        if self._spent[-1] + self._reread + most > self.share * self.budget.filler_tokens:
+            raise OutOfBudgetError
+
+    @property
+    def _reread(self) -> int:
+        return sum(each.tokens_spent for each in self.evidence.readings.values())
 
     def _settle(self) -> None:
         results, filler = (

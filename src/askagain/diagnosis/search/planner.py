@@ -17,6 +17,7 @@ from askagain.runner.requests import dialect_of, request_groups
 from askagain.runner.volley_bodies import Bodies
 from askagain.schema.base import Json, short_digest
 from askagain.schema.plan import Arm, Prompt, Role, Step
+from askagain.schema.readings import Reread
 from askagain.schema.volleys import Company, Probe, Setup, Volley, VolleyRole
 
 T = TypeVar("T")
@@ -118,6 +119,20 @@ class Planner:
         yield step
         self.so_far = SoFar(self.evidence)
         return self.evidence.results[before:]
+
+    def reread(self, results: Sequence[Result], stride: int, most: int) -> Steps[None]:
+        """Have the server read these answers again. Raises OutOfBudgetError."""
+        responses = [r.response for r in results if r.response.key not in self.evidence.readings]
+        if not responses:
+            return
+        self.account.admit_rereading(responses, stride)
+        step, self._new = self._new, Step()
+        step.rereads = [
+            Reread(arm=r.arm, prompt_id=r.prompt_id, repeat=r.repeat, stride=stride, most=most)
+            for r in responses
+        ]
+        yield step
+        self.so_far = SoFar(self.evidence)
 
     def learn_usual(
         self, setups: Sequence[Setup], prompts: Sequence[Prompt], least: int

@@ -209,7 +209,9 @@ class Prober:
                 or (result.usual and result.usual.tool_calls)
             ):
                 return cap
-            if difference.gap_from is not None and not floor:
+            if difference.outsized:
+                needed.append(difference.outsized.plain_by + 2)
+            elif difference.gap_from is not None and not floor:
                 needed.append(
                     difference.gap_from + 1 + (_SLACK_TOKENS if difference.gap_from else 0)
                 )

@@ -14,15 +14,17 @@ from askagain.diagnosis.findings.against import (
 )
 from askagain.diagnosis.findings.cases import Basis, bases_of
 from askagain.diagnosis.findings.conclusions import conclusions_of
-from askagain.diagnosis.findings.evidence import Evidence
+from askagain.diagnosis.findings.evidence import Evidence, Unit
+from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.diagnosis.search import reproducing
 from askagain.diagnosis.search.budget import OutOfBudgetError
 from askagain.diagnosis.search.experiment import Diagnosis
-from askagain.diagnosis.search.facts import HIGH_K
+from askagain.diagnosis.search.facts import HIGH_K, facts_of
 from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
 from askagain.diagnosis.search.probing import USUAL, Prober, Question, copies_at
 from askagain.diagnosis.search.sampler_checks import check_sampler
+from askagain.diagnosis.search.sizing import Sizer
 from askagain.errors import InputError
 from askagain.option_names import option, option_at
 from askagain.options import Settings
@@ -35,6 +37,7 @@ from askagain.schema.volleys import Claim, Setup
 
 _WHOLE_ANSWER_EVERY = 4
 _FOR_BACKENDS = 24
+_FOR_A_SURE_FAULT = 3
 
 
 class Recheck(Diagnosis):
@@ -90,10 +93,12 @@ class Recheck(Diagnosis):
             yield from self._repeat_load(planner)
             for basis in bases_of(self._so_far):
                 claim = next((claims[code] for code in basis.codes if code in claims), None)
-                if claim and claim.code != "seed_ignored":
+                if claim and claim.code != "seed_ignored" and not basis.is_reread:
                     yield from self._repeat(prober, basis, claim)
                     planner.requests_left = max(planner.requests_left - 20 * len(basis.codes), 1)
             calm = self._setup(self._before.arm("reference")) if "replayed" not in claims else None
+            if calm and any(claim.gap for claim in claims.values()):
+                yield from self._measure_sizes(prober, calm, claims)
             if calm and "backends" in claims:
                 yield from planner.send(
                     [PlannedVolley("anchor", calm, planner.prompts[:1] * _FOR_BACKENDS)]
@@ -102,6 +107,31 @@ class Recheck(Diagnosis):
                 yield from check_sampler(prober, calm)
             return "decided"
         return "budget"
+
+    def _measure_sizes(self, prober: Prober, calm: Setup, claims: dict[str, Claim]) -> Steps[None]:
+        planner = prober.planner
+        planner.arm(calm, "reference")
+        yield from planner.learn_usual([calm], planner.prompts[:1], 1)
+        sizer = Sizer(prober, facts_of(planner, calm, planner.prompts, "light"), planner.prompts)
+        yield from sizer.check_generation(_long_answers(claims.get(GENERATION)))
+        planner.activity = "measuring how far logprobs move"
+        for basis in bases_of(self._so_far):
+            claim = next((claims[code] for code in basis.codes if code in claims), None)
+            tests = (each for each in self._so_far.confirmed if each.probe.factor in basis.codes)
+            if claim and claim.gap and (test := next(tests, None)):
+                question = self._question(claim, basis, test.tried[0], test.probe.anchors)
+                least = _long_answers(claim) if basis.is_reread else 1
+                yield from sizer.size_factor(question, least)
+
+    def _question(self, claim: Claim, basis: Basis, unit: Unit, anchors: list[str]) -> Question:
+        usuals = [self._before.arm(name) for name in anchors]
+        return Question(
+            claim.code,
+            self._setup(unit[0].arm),
+            self._setup(usuals[0] if usuals else unit[0].arm).but(fresh=unit[0].setup.fresh),
+            tuple(map(self._setup, usuals)),
+            only_with=tuple(code for code in basis.codes if code != claim.code),
+        )
 
     def _repeat_load(self, planner: Planner) -> Steps[None]:
         """The very volleys that gave the earlier throughput."""
@@ -117,14 +147,7 @@ class Recheck(Diagnosis):
     def _repeat(self, prober: Prober, basis: Basis, claim: Claim) -> Steps[None]:
         planner, unit = prober.planner, basis.confirmed.unit
         planner.activity = f"trying {claim.code} again"
-        usuals = [self._before.arm(name) for name in basis.confirmed.usuals]
-        question = Question(
-            claim.code,
-            self._setup(unit[0].arm),
-            self._setup(usuals[0] if usuals else unit[0].arm).but(fresh=unit[0].setup.fresh),
-            tuple(map(self._setup, usuals)),
-            only_with=tuple(code for code in basis.codes if code != claim.code),
-        )
+        question = self._question(claim, basis, unit, basis.confirmed.usuals)
         probe = prober.probe(question, "recheck", basis.floor)
         probe.alpha = ALPHA
         prompts = [planner.prompt(unit[0].source)] * min(len(unit), copies_at(question.tried.k))
@@ -132,7 +155,7 @@ class Recheck(Diagnosis):
             # A fix for the first token may leave the later ones as they were.
             is_whole = count % _WHOLE_ANSWER_EVERY == 0 and basis.reach
             asked = question.changed(cap=basis.reach) if is_whole else question
-            yield from prober.put(asked, prompts, probe, controls=1 if usuals else 0)
+            yield from prober.put(asked, prompts, probe, controls=1 if question.usuals else 0)
             if count >= self.given.get("n", 0) and is_settled(
                 planner.evidence.probes[probe.number]
             ):
@@ -143,6 +166,13 @@ class Recheck(Diagnosis):
         given = dict(self._now_given)
         chosen = {name: given[name] for name in ("stream", "logprobs") if name in given}
         return arm.setup.but(**chosen, k=min([arm.setup.k, *values_of(self._now_given, "k")]))
+
+
+def _long_answers(claim: Claim | None) -> int:
+    """To clear a fault that showed only in a rereading. One that showed every time takes few."""
+    if claim is None:
+        return 1
+    return _FOR_A_SURE_FAULT if claim.hits == claim.tries else tries_to_clear(claim)
 
 
 def _check(before: Run, given: Settings) -> None:

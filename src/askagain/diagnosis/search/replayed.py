@@ -11,7 +11,7 @@ from askagain.option_names import option_at
 from askagain.runner.cost import Cost
 from askagain.runner.experiment import Done, Experiment, Outlook
 from askagain.schema.findings import Finding
-from askagain.schema.plan import Prompt, Step
+from askagain.schema.plan import Prompt, Step, StepTaken
 from askagain.schema.run import Ending, Run
 
 
@@ -45,7 +45,7 @@ class Replayed(Experiment):
             steps = self.steps(planner)
             replay = self._replay = _Replay(planner, steps, _next_of(steps))
         for taken in run.steps[replay.planner.evidence.steps :]:
-            if isinstance(replay.upcoming, Done) or replay.upcoming.volleys != taken.volleys:
+            if isinstance(replay.upcoming, Done) or not _is_same(replay.upcoming, taken):
                 raise InputError(
                     "This diagnosis was begun by an askagain that searches in another order, so it"
                     f" cannot go on. Report what there is, or start afresh with"
@@ -69,6 +69,10 @@ class Replayed(Experiment):
                 finding := confirmed_finding(planner.so_far, probed)
             ):
                 self._confirmed += (finding,)
+
+
+def _is_same(step: Step, taken: StepTaken) -> bool:
+    return (step.volleys, step.rereads) == (taken.volleys, taken.rereads)
 
 
 def _next_of(steps: Steps[Ending]) -> Step | Done:

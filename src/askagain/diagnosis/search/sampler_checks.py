@@ -4,7 +4,8 @@ from askagain.diagnosis.findings.evidence import Result, is_answer
 from askagain.diagnosis.findings.sampler import ENOUGH_TO_CLEAR, ENOUGH_TO_FIND
 from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
 from askagain.diagnosis.search.probing import Lead, Prober, Question
-from askagain.difference.measuring import LOGPROBS_ONLY, said_by
+from askagain.difference.alignment import said_by
+from askagain.difference.measuring import LOGPROBS_ONLY
 from askagain.runner.routing import in_dialect
 from askagain.runner.settings import values_of
 from askagain.schema.plan import Prompt, SamplingRole

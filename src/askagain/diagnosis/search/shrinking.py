@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from math import ceil, log
 
 from askagain.diagnosis.factors import FACTORS
-from askagain.diagnosis.findings.cases import LEAST_HITS
+from askagain.diagnosis.findings.cases import LEAST_HITS, floor_beyond
 from askagain.diagnosis.findings.evidence import ProbeResults, Result, hits_among
 from askagain.diagnosis.search.planner import Steps
 from askagain.diagnosis.search.probing import ConfirmedFactor, Prober, Question, copies_at
 from askagain.diagnosis.search.variants import text_length
-from askagain.difference.measuring import LOGPROBS_ONLY, LOOP
+from askagain.difference.measuring import LOGPROBS_ONLY, LOOP, OUTSIZED
 from askagain.schema.plan import Prompt
 from askagain.schema.volleys import Purpose, Setup
 
@@ -20,6 +20,8 @@ _LEAST_TRIES, _MOST_TRIES = 3, 30
 _REHEARSALS = 5
 _MOST_REHEARSED = 3
 _SHOWN_AMONG = 6
+# Of the stretches that score so much, the shortest will do.
+_PLAIN_SCORE = 6
 _SHORT_PROMPTS = (100, 400, 1600, 6400)
 _SHORT_ANSWERS = (8, 16, 32, 64, 128)
 
@@ -56,9 +58,16 @@ def hand_over(prober: Prober, cause: ConfirmedFactor, prompts: Sequence[Prompt])
     if not any(result.in_text for result in so_far.tried_for(set(codes))):
         yield from _show_in_text(prober, cause, prompts)
     floor = _aim(prober, cause)
-    share = (len(hits_among(cause.probed.tried, floor)) + 1) / (len(cause.probed.tried) + 2)
-    tries = min(max(ceil(log(_MISS) / log(1 - share)), _LEAST_TRIES), _MOST_TRIES)
+    tries = _tries(len(hits_among(cause.probed.tried, floor)), len(cause.probed.tried))
     whole = _Attempt(question, cause.prompt, cause.copies, floor, tries)
+    size = prober.planner.so_far.sizes.of(codes)
+    if floor < LOOP - 1 and size and size.kind == "corruption":
+        by_size = _aimed_at_size(prober, cause, floor_beyond(size))
+        if by_size is None:
+            # Only a rereading shows it, and that is too dear to shrink.
+            return
+        whole = by_size
+    floor, tries = whole.floor, whole.tries
     # Where calm answers stray as far, one hit would not show that a smaller setup still has it.
     if not so_far.is_steady(floor):
         return
@@ -71,6 +80,30 @@ def hand_over(prober: Prober, cause: ConfirmedFactor, prompts: Sequence[Prompt])
         rehearsal = yield from attempt.run(prober, "rehearse", _REHEARSALS, 3 * tries)
         if len(rehearsal.hits) >= LEAST_HITS:
             return
+
+
+def _tries(hits: int, tried: int) -> int:
+    share = (hits + 1) / (tried + 2)
+    return min(max(ceil(log(_MISS) / log(1 - share)), _LEAST_TRIES), _MOST_TRIES)
+
+
+def _aimed_at_size(prober: Prober, cause: ConfirmedFactor, floor: float) -> _Attempt | None:
+    """At the prompt whose logprobs moved most, so that rounding cannot pass for the bug."""
+    question = cause.lead.question
+    results = prober.planner.so_far.tried_for({question.factor, *question.only_with})
+    spans = [
+        (result, span)
+        for result in results
+        if result.distance > floor and result.difference and (span := result.difference.outsized)
+    ]
+    if not spans:
+        return None
+    best, _ = max(spans, key=lambda each: (min(each[1].score, _PLAIN_SCORE), -each[1].plain_by))
+    question = replace(question, tried=best.setup)
+    question = question.changed(cap=prober.cap_past([best], floor, question))
+    alike = [r for r in results if (r.source, r.arm.name) == (best.source, best.arm.name)]
+    tries = _tries(sum(result.distance > floor for result in alike), len(alike))
+    return _Attempt(question, prober.planner.prompt(best.source), cause.copies, floor, tries)
 
 
 def _shrunk(prober: Prober, whole: _Attempt, codes: list[str]) -> Steps[list[_Attempt]]:
@@ -94,13 +127,17 @@ def rehearse_alone(prober: Prober) -> Steps[None]:
     """What still varies with nothing to provoke it needs a reproduction too."""
     so_far = prober.planner.so_far
     strays = [s for s in so_far.calm if s.distance and not s.setup.fresh]
+    size = so_far.sizes.alone(so_far.calm)
     hits = [result for result in strays if result.in_text] or strays
+    outsized = [result for result in strays if OUTSIZED < result.distance < LOOP]
+    beyond = floor_beyond(size) if outsized and size and size.kind == "corruption" else None
+    hits = outsized if beyond else hits
     if not hits:
         return
     ((source, _),) = Counter(result.source for result in hits).most_common(1)
     hits = [result for result in hits if result.source == source]
     setup = max((result.setup for result in hits), key=lambda each: each.cap or 0)
-    floor = LOGPROBS_ONLY if hits[0].in_text else 0.0
+    floor = beyond or (LOGPROBS_ONLY if hits[0].in_text else 0.0)
     question = Question("alone", setup, setup, ())
     question = question.changed(cap=prober.cap_past(hits, floor, question))
     attempt = _Attempt(question, prober.planner.prompt(source), 1, floor, _MOST_TRIES)

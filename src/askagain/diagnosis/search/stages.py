@@ -21,8 +21,10 @@ from askagain.diagnosis.search.probing import (
 )
 from askagain.diagnosis.search.sampler_checks import check_sampler
 from askagain.diagnosis.search.shrinking import hand_over, rehearse_alone
+from askagain.diagnosis.search.sizing import Sizer
 from askagain.diagnosis.search.steadying import steadying_cause
-from askagain.difference.measuring import LOOP, said_by
+from askagain.difference.alignment import said_by
+from askagain.difference.measuring import LOOP
 from askagain.schema.plan import Prompt
 from askagain.schema.run import Ending
 from askagain.schema.volleys import Setup
@@ -62,6 +64,8 @@ class Search:
             if self._prompts and not planner.so_far.replay:
                 self._begin("checking the seed and temperature", 2)
                 yield from check_sampler(self._prober, self._base)
+                yield from self._measure_sizes()
+        with suppress(OutOfBudgetError):
             yield from self._hand_over()
         return ending
 
@@ -263,12 +267,28 @@ class Search:
                 if lead := (yield from self._screen(factor, setup, responses=8)):
                     yield from self._confirm(lead)
 
-    def _hand_over(self) -> Steps[None]:
+    def _measure_sizes(self) -> Steps[None]:
+        self._begin("having answers read again", len(self._groups) + 2)
+        sizer = Sizer(self._prober, self._facts(), self._prompts)
+        yield from sizer.check_generation()
+        self._planner.activity = "measuring how far logprobs move"
+        for cause in self._groups:
+            if cause.question.factor != "sampling":
+                yield from sizer.size_factor(cause.lead.question)
+        yield from sizer.size_alone()
+
+    @property
+    def _groups(self) -> list[ConfirmedFactor]:
+        """One for factors that act together."""
         groups = {
             frozenset([cause.question.factor, *cause.question.only_with]): cause
             for cause in self._causes
         }
-        for index, cause in enumerate(groups.values()):
+        return list(groups.values())
+
+    def _hand_over(self) -> Steps[None]:
+        groups = self._groups
+        for index, cause in enumerate(groups):
             self._begin(
                 f"shrinking {FACTORS[cause.question.factor].title.lower()}", len(groups) - index
             )

@@ -9,6 +9,11 @@ from askagain.schema.formatting import listed
 from askagain.schema.report import Report
 from askagain.stats.splits import MANY_VARIANTS
 
+_BY_SIZE = tuple(
+    "reading kind not_rounding changes verdict why gap gap_ci floor floor_a floor_b ratio_ci kl"
+    " positions shared_tokens top1_agreement advice setting".split()
+)
+
 
 class Correction(NamedTuple):
     note: str
@@ -33,10 +38,7 @@ def corrections(report: Report, by_arm: list[ArmResults], method: int) -> Iterat
         is_sweeping = "leak" in newer or (bool(report.findings) and "changed_on_resume" in newer)
         yield Correction(f"there is now a warning of {listed(newer)}", is_sweeping=is_sweeping)
     if report.forks or report.comparison or report.findings:
-        yield Correction(
-            "one rule now says whether a difference is rounding, in every command",
-            ("reading", "kind", "not_rounding", "changes"),
-        )
+        yield Correction("its size now says whether a difference is rounding", _BY_SIZE)
     if method == 1:
         yield from _since_method_1(report, by_arm)
 

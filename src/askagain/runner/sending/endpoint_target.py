@@ -17,10 +17,13 @@ from askagain.runner.order import Batch
 from askagain.runner.planning import with_first_step
 from askagain.runner.recorder import Recorder, count_from
 from askagain.runner.requests import with_fresh_salt
+from askagain.runner.rereading.desk import Desk, TokenLimitError
+from askagain.runner.rereading.reader import read
 from askagain.runner.resources import allow_connections
 from askagain.runner.sending.pace import Pace
 from askagain.runner.sending.preflight import Preflight
 from askagain.runner.sending.scheduler import Scheduler
+from askagain.runner.sending.sender import send_when_let, stop_at_limit
 from askagain.runner.sending.source import Source
 from askagain.runner.sending.volley_sender import VolleySender
 from askagain.runner.target import Stop, Target
@@ -28,6 +31,7 @@ from askagain.runner.volley_bodies import Bodies
 from askagain.schema.base import canonical
 from askagain.schema.failures import take_back_outage
 from askagain.schema.plan import Step
+from askagain.schema.readings import Reread
 from askagain.schema.run import Run
 from askagain.schema.volleys import Volley
 
@@ -90,13 +94,15 @@ class EndpointTarget(Target):
     async def admit(self, run: Run, step: Step) -> None:
         allow_connections(max(arm.k or 1 for arm in run.arms))
         # A trial request between two volleys would disturb what they measure.
-        if not step.volleys:
+        if not step.is_in_volleys:
             await self._preflight(run).prepare(run, step.arms)
 
     async def send(self, run: Run, batch: Batch, recorder: Recorder) -> Stop | None:
         self._pace.on_pause = recorder.report_wait
         if isinstance(batch, Volley):
             return await self._volleys.send(run, batch, recorder)
+        if isinstance(batch, Reread):
+            return await self._reread(run, batch, recorder)
         prompts = run.prompts_of(batch.arm)
         ids = [each.id for each in prompts if not recorder.is_hopeless(batch.arm.name, each.id)]
         source = Source(run, batch.arm, recorder.begin_turn(batch, ids))
@@ -106,6 +112,18 @@ class EndpointTarget(Target):
         if run.status == "failed":
             take_back_outage(run)
         return run
+
+    async def _reread(self, run: Run, wanted: Reread, recorder: Recorder) -> Stop | None:
+        if any(each.key == wanted.key for each in run.readings):
+            return None
+        prompt = next(each for each in run.prompts if each.id == wanted.prompt_id)
+        answer = next(each for each in run.responses if each.key == wanted.key)
+        desk = Desk(self._client, self._pace, self._spending, run, wanted, prompt, answer)
+        try:
+            recorder.reading(await read(desk))
+        except TokenLimitError:
+            return stop_at_limit(self._spending)
+        return None
 
     async def _list_models(self) -> Listing:
         listing = await list_models(self._client)
@@ -121,7 +139,7 @@ class EndpointTarget(Target):
 
     async def _preflighted(self, experiment: Experiment, draft: Run) -> Run:
         preflight = self._preflight(draft)
-        opening = await self._opening(experiment, draft, preflight) if draft.is_search else None
+        opening = await self._opening(experiment, draft) if draft.is_search else None
         trials = experiment.trial_arms(draft)
         arm = (trials or draft.arms)[0]
         prompt = draft.prompts_of(arm)[0]
@@ -142,9 +160,7 @@ class EndpointTarget(Target):
             await preflight.prepare(run, run.arms)
         return run
 
-    async def _opening(
-        self, experiment: Experiment, draft: Run, preflight: Preflight
-    ) -> Run | None:
+    async def _opening(self, experiment: Experiment, draft: Run) -> Run | None:
         """The run with its first request answered, before any trial can change the server's state.
 
         None if that request fails. The preflight then finds out why, and it is sent again.
@@ -156,7 +172,7 @@ class EndpointTarget(Target):
         body = bodies.measured(next(prompt for prompt in run.prompts if prompt.id == prompt_id))
         if not self._spending.affords(most_tokens(bodies.dialect, body)):
             return None
-        response = await preflight.send_when_let(with_fresh_salt(body))
+        response = await send_when_let(self._client, self._pace, with_fresh_salt(body))
         if response.error:
             return None
         response.arm, response.prompt_id, response.repeat = volley.arm, prompt_id, repeat

@@ -13,6 +13,7 @@ from askagain.option_names import option_at
 from askagain.options import sent_settings
 from askagain.runner.requests import request_group, request_groups, shape_of, with_fresh_salt
 from askagain.runner.sending.pace import Pace
+from askagain.runner.sending.sender import send_when_let
 from askagain.schema.base import Json
 from askagain.schema.plan import SEED_FIELDS, Arm, Prompt
 from askagain.schema.response import Failure, Response
@@ -210,7 +211,7 @@ class Preflight:
         """Trials are not measured, so unlike measured requests they may be tried again."""
         for wait in _WAITS:
             await asyncio.sleep(wait)
-            response = await self.send_when_let(body)
+            response = await send_when_let(self._client, self._pace, body)
             failure = response.error
             if failure is None or failure.retry_after is not None:
                 break
@@ -219,17 +220,6 @@ class Preflight:
             if failure.status and failure.status not in _TRANSIENT:
                 break
         return response
-
-    async def send_when_let(self, body: Json) -> Response:
-        """Once, unless the server names a wait."""
-        while True:
-            await self._pace.wait_for_turn()
-            response = await self._client.complete(body)
-            if response.error is None:
-                self._pace.note_answer()
-            asked = response.error.retry_after if response.error else None
-            if asked is None or not self._pace.pause(asked):
-                return response
 
 
 def _kind(prompt: Prompt, fields: Json) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from askagain import limits
+from askagain.dialects.dialect import Dialect
 from askagain.endpoint.client import Client
 from askagain.option_names import option_at
 from askagain.runner.cost import Spending, most_tokens
@@ -23,6 +24,25 @@ from askagain.schema.volleys import Company
 _PROBE_WAITS = (0, 0.3, 1)
 # How a request ends when the server's process does.
 _AS_IF_KILLED = ("connect", "connection_lost", "no_finish_reason", "malformed", "server_error")
+
+
+async def send_when_let(
+    client: Client, pace: Pace, body: Json, dialect: Dialect | None = None
+) -> Response:
+    """An unmeasured request. It is sent once, unless the server names a wait."""
+    while True:
+        await pace.wait_for_turn()
+        response = await client.complete(body, dialect=dialect)
+        if response.error is None:
+            pace.note_answer()
+        asked = response.error.retry_after if response.error else None
+        if asked is None or not pace.pause(asked):
+            return response
+
+
+def stop_at_limit(spending: Spending) -> Stop:
+    limit = option_at("max_total_tokens", spending.max_tokens)
+    return Stop("stopped", f"The next request could pass {limit}; raise that to go on.")
 
 
 class Requests(Protocol):
@@ -92,8 +112,8 @@ class Sender:
         self.notify()
 
     def end_at_limit(self) -> None:
-        limit = option_at("max_total_tokens", self.spending.max_tokens)
-        self.end("stopped", f"The next request could pass {limit}; raise that to go on.")
+        self.stop = self.stop or stop_at_limit(self.spending)
+        self.notify()
 
     def notify(self) -> None:
         self._changed.set()

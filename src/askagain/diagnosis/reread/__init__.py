@@ -1,0 +1,1 @@
+"""`reread`: whether a server would have given an answer that someone got."""

@@ -1,0 +1,128 @@
+"""Adding places until a difference's size is known: more answers, and answers read again."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+
+from askagain.diagnosis.factors.factor import Facts
+from askagain.diagnosis.findings.evidence import Result, is_answer
+from askagain.diagnosis.findings.sizes import GENERATION
+from askagain.diagnosis.search.planner import PlannedVolley, Steps
+from askagain.diagnosis.search.probing import Prober, Question, batches_of
+from askagain.difference.measuring import LOOP
+from askagain.schema.plan import Prompt
+from askagain.schema.sizes import Size
+from askagain.schema.volleys import Probe, Setup
+
+LONG_ANSWER, _THOROUGH_ANSWER = 64, 256
+_OPENING_WORDS = 200
+# Where each place costs a request. Several tokens at once also take the path of a prefill.
+_STRIDE = 4
+_ROUNDS, _THOROUGH_ROUNDS = 4, 10
+_PROMPTS_A_ROUND = 4
+_REREAD_A_ROUND = 2
+
+
+@dataclass
+class Sizer:
+    prober: Prober
+    facts: Facts
+    prompts: Sequence[Prompt]
+
+    def check_generation(self, least: int = 1) -> Steps[None]:
+        """A short answer first, to prove that this server can reread at all."""
+        planner, base = self.prober.planner, self.facts.base
+        planner.activity = "having answers read again"
+        if not base.logprobs:
+            return
+        calm = [
+            result
+            for result in planner.evidence.results
+            if result.arm.role == "reference" and result.side == "anchor" and _has_tokens(result)
+        ]
+        longest = sorted(calm, key=lambda result: -(result.response.completion_tokens or 0))
+        yield from planner.reread(longest[:1], _STRIDE, self._cap)
+        if not planner.so_far.sizes.generated:
+            return
+        ranked = dict.fromkeys(result.source for result in longest)
+        self.prompts = sorted(self.prompts, key=lambda prompt: prompt.id not in list(ranked)[:1])
+        probe = self.prober.probe(Question(GENERATION, base, base, ()), "size", 0)
+        for count, prompt in enumerate(islice(cycle(self.prompts), max(self._rounds, least)), 1):
+            yield from self._long_answer(self.facts.calm, prompt, probe)
+            size = planner.so_far.sizes.generation
+            # An accusation takes a second answer.
+            needed = max(least, 1 if size and size.kind == "rounding" else 2)
+            if count >= needed and _is_known(size):
+                return
+
+    def size_factor(self, question: Question, least: int = 1) -> Steps[None]:
+        """`least` long answers are read again, if that works here, for a fault that begins late."""
+        planner, codes = self.prober.planner, {question.factor, *question.only_with}
+        is_grave = any(result.distance >= LOOP for result in planner.so_far.tried_for(codes))
+        if is_grave or not question.tried.logprobs or not question.control.logprobs:
+            return
+        probe = self.prober.probe(question, "size", 0)
+        for prompt in islice(cycle(self.prompts), least):
+            size = planner.so_far.sizes.of(codes)
+            if planner.so_far.sizes.trusts_readings and not (size and size.kind == "corruption"):
+                yield from self._long_answer(question.tried, prompt, probe)
+        yield from self._add_places(question, probe, lambda: planner.so_far.sizes.of(codes))
+
+    def size_alone(self) -> Steps[None]:
+        planner, base = self.prober.planner, self.facts.base
+        strays = [result.distance for result in planner.so_far.calm if result.distance]
+        if strays and max(strays) < LOOP and base.logprobs:
+            question = Question("alone", base, base, ())
+            yield from self._add_places(
+                question,
+                self.prober.probe(question, "size", 0),
+                lambda: planner.so_far.sizes.alone(planner.so_far.calm),
+            )
+
+    def _add_places(
+        self, question: Question, probe: Probe, size_now: Callable[[], Size | None]
+    ) -> Steps[None]:
+        planner, turns = self.prober.planner, cycle(self.prompts)
+        tried = question.tried.but(cap=self.facts.base.cap)
+        # Fresh tags make a few prompts into many.
+        tried = tried.but(fresh=tried.fresh or len(self.prompts) < _PROMPTS_A_ROUND)
+        usuals = tuple(each.but(cap=tried.cap) for each in question.usuals)
+        asked = Question(question.factor, tried, question.control, usuals, question.only_with)
+        for _ in range(self._rounds):
+            if _is_known(size_now()):
+                return
+            results: list[Result] = []
+            prompts = list(islice(turns, _PROMPTS_A_ROUND))
+            for batch in batches_of(prompts, tried, _PROMPTS_A_ROUND):
+                results += yield from self.prober.put(asked, batch, probe)
+            forked = [result for result in results if result.in_text and _has_tokens(result)]
+            if planner.so_far.sizes.trusts_readings and not _is_known(size_now()):
+                forked.sort(key=lambda result: -result.distance)
+                yield from planner.reread(forked[:_REREAD_A_ROUND], _STRIDE // 2, self._cap)
+
+    def _long_answer(self, setup: Setup, prompt: Prompt, probe: Probe) -> Steps[None]:
+        planner = self.prober.planner
+        openings = setup.openings or (min(_OPENING_WORDS, self.facts.room),)
+        long = setup.but(cap=self._cap, fresh=True, openings=openings)
+        results = yield from planner.send([PlannedVolley("tried", long, [prompt])], probe)
+        yield from planner.reread(list(filter(_has_tokens, results)), _STRIDE, self._cap)
+
+    @property
+    def _cap(self) -> int:
+        """The user's own limit holds here too."""
+        usual = _THOROUGH_ANSWER if self.facts.depth == "thorough" else LONG_ANSWER
+        wanted = max(usual, self.facts.base.cap or 0)
+        return min(wanted, self.prober.planner.settings.get("max_tokens") or wanted)
+
+    @property
+    def _rounds(self) -> int:
+        return _THOROUGH_ROUNDS if self.facts.depth == "thorough" else _ROUNDS
+
+
+def _is_known(size: Size | None) -> bool:
+    return size is not None and size.kind != "unknown"
+
+
+def _has_tokens(result: Result) -> bool:
+    tokens = result.response.tokens
+    return is_answer(result.response) and bool(tokens and tokens.text)

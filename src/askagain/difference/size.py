@@ -1,0 +1,170 @@
+"""Rounding or a bug, by how far logprobs move over many places.
+
+A fork's margin cannot tell: a bug moves every logprob, so an answer parts at the first close call,
+just as it does from rounding.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median, median_low
+
+from askagain.difference.places import Place
+from askagain.schema.formatting import counted
+from askagain.schema.sizes import Size, SizeKind, Stretch
+from askagain.stats import TAIL
+from askagain.stats.intervals import Interval, mean_interval
+
+LEAST_FLOOR = 0.07
+"""In nats: what batching, a warm cache or another kernel did on sound servers."""
+BEYOND = 2
+"""A gap of so many floors is more than rounding. It is a convention."""
+_NARROW_WITHIN = 1.5
+_FEWEST_PLACES, _FEWEST_UNITS, _PROMPTS_AS_UNITS, _TOKENS_A_UNIT = 16, 3, 4, 4
+# Gaps are averaged as logarithms. This keeps those near zero from outweighing the rest.
+_SHIFT = 0.02
+# A place scores the logarithm of its gap over the limit, within these bounds. A stretch's score is
+# their sum, so one wild token can raise a doubt, and it takes four to accuse.
+_LEAST_SCORE, _MOST_SCORE = -1.0, 1.5
+_DOUBT, _PROOF = 1.5, 6.0
+
+
+@dataclass(frozen=True)
+class Span:
+    """Neighbouring places of one response."""
+
+    score: float
+    first: int
+    plain_by: int
+    """The position at which it had become plain, or else its last."""
+    gap: float
+
+
+@dataclass(frozen=True)
+class Series:
+    """The gaps of one response, each with its position."""
+
+    prompt: str
+    gaps: tuple[tuple[int, float], ...]
+    is_narrow: bool = False
+
+    @classmethod
+    def of(cls, prompt: str, places: Sequence[Place]) -> "Series":
+        gaps = tuple((place.position, place.gap) for place in places)
+        return cls(prompt, gaps, bool(places) and all(place.is_narrow for place in places))
+
+    @property
+    def moved(self) -> tuple[tuple[int, float], ...]:
+        """From the first place that moved at all."""
+        first = next((at for at, (_, gap) in enumerate(self.gaps) if gap), len(self.gaps))
+        return self.gaps[first:]
+
+    def standing_out(self, limit: float = BEYOND * LEAST_FLOOR) -> Span | None:
+        """Its highest-scoring stretch, if that is enough for a doubt."""
+        best, score, start, plain_by = (0.0, 0, 0), 0.0, 0, None
+        for at, (_, gap) in enumerate(self.gaps):
+            if score <= 0:
+                score, start = 0.0, at
+            ratio = math.log(gap / limit) if gap else _LEAST_SCORE
+            score += min(max(ratio, _LEAST_SCORE), _MOST_SCORE)
+            if plain_by is None and score >= 2 * _DOUBT:
+                plain_by = self.gaps[at][0]
+            best = max(best, (score, start, at), key=lambda each: each[0])
+        score, start, end = best
+        if score < _DOUBT:
+            return None
+        inside = self.gaps[start : end + 1]
+        first, last, gap = inside[0][0], inside[-1][0], median(gap for _, gap in inside)
+        return Span(score, first, last if plain_by is None else plain_by, gap)
+
+
+def size_of(
+    series: Iterable[Series], harmless: Iterable[Iterable[Series]] = (), tail: float = TAIL
+) -> Size | None:
+    """`harmless` are other paths of the same server, never the one under test. None: no places."""
+    distinct = [each for each in dict.fromkeys(series) if each.gaps]
+    if not distinct:
+        return None
+    paths = [moved for path in harmless if (moved := [each for each in path if each.moved])]
+    # A bug spoils one path, so the middle one is taken.
+    floor = max(median_low([_typical(path)[0] for path in paths] or [0]), LEAST_FLOOR)
+    # No sound server that was measured rounds by more, so a higher floor excuses nothing.
+    trusted = floor if floor <= BEYOND * LEAST_FLOOR else LEAST_FLOOR
+    is_narrow = all(each.is_narrow for each in distinct)
+    gap, ci = _typical(distinct, tail)
+    size = Size(
+        kind="unknown",
+        gap=gap,
+        ci=ci,
+        floor=floor,
+        is_floor_measured=bool(paths),
+        resolution=(_NARROW_WITHIN if is_narrow else BEYOND) * trusted,
+        places=len({(each.prompt, position) for each in distinct for position, _ in each.gaps}),
+        responses=len(distinct),
+    )
+    spans = _spans(distinct, BEYOND * floor)
+    # In a mixture of experts, rounding flips the routing on every path, and a few tokens go wild.
+    wildest = min((max(_scores(path, BEYOND * floor), default=0) for path in paths), default=0)
+    proven = [span for span in spans if span.score >= max(_PROOF, BEYOND * wildest)]
+    doubts = _spans(distinct, BEYOND * trusted)
+    size.stretch = _stretch(proven or doubts)
+    size.kind, size.why = _kind(size, distinct, is_proven=bool(proven))
+    return size
+
+
+def _kind(size: Size, series: Sequence[Series], *, is_proven: bool) -> tuple[SizeKind, str]:
+    if is_proven or (size.ci and size.ci[0] > BEYOND * size.floor):
+        return "corruption", ""
+    if size.floor > size.resolution and size.gap > size.resolution:
+        return "unknown", "every path of this server moves that far, as with a lossy setting"
+    if size.stretch:
+        answers = counted(size.stretch.responses, "answer")
+        return "unknown", f"a few tokens of {answers} moved by {size.stretch.gap:.2g} nats"
+    if size.places < _FEWEST_PLACES:
+        return "unknown", f"only {counted(size.places, 'token')} could be compared"
+    largest = max(gap for each in series for _, gap in each.gaps)
+    if largest <= LEAST_FLOOR or (size.ci and size.ci[1] <= size.resolution):
+        return "rounding", ""
+    return "unknown", "it may be on either side of the limit"
+
+
+def _typical(series: Sequence[Series], tail: float = TAIL) -> tuple[float, Interval | None]:
+    """Repeats of one place count once, since they share its weights and its text."""
+    repeats: dict[tuple[str, int], list[float]] = {}
+    for each in series:
+        for position, gap in each.moved:
+            repeats.setdefault((each.prompt, position), []).append(math.log(gap + _SHIFT))
+    if not repeats:
+        return 0.0, (0.0, 0.0)
+    by_prompt = len({prompt for prompt, _ in repeats}) >= _PROMPTS_AS_UNITS
+    units: dict[tuple[str, int], list[float]] = {}
+    for (prompt, position), logs in repeats.items():
+        unit = prompt, 0 if by_prompt else position // _TOKENS_A_UNIT
+        units.setdefault(unit, []).append(fmean(logs))
+    gap = _from_log(fmean(value for values in units.values() for value in values))
+    if len(units) < _FEWEST_UNITS:
+        return gap, None
+    low, high = mean_interval([(math.fsum(each), len(each)) for each in units.values()], tail)
+    return gap, (_from_log(low), _from_log(high))
+
+
+def _from_log(value: float) -> float:
+    return round(max(math.exp(min(value, 10)) - _SHIFT, 0), 9)
+
+
+def _spans(series: Iterable[Series], limit: float) -> list[Span]:
+    return [span for each in series if (span := each.standing_out(limit))]
+
+
+def _scores(series: Iterable[Series], limit: float) -> list[float]:
+    return [span.score for span in _spans(series, limit)]
+
+
+def _stretch(spans: Sequence[Span]) -> Stretch | None:
+    if not spans:
+        return None
+    return Stretch(
+        begins_at=median_low(span.first for span in spans) + 1,
+        gap=median(span.gap for span in spans),
+        responses=len(spans),
+    )

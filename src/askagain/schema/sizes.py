@@ -1,0 +1,32 @@
+"""How far logprobs moved, beside what rounding alone does."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from askagain.schema.base import Model
+
+SizeKind = Literal["rounding", "corruption", "unknown"]
+
+
+class Stretch(Model):
+    """The parts of answers that moved much further than rounding takes them."""
+
+    begins_at: int = Field(description="The token at which they typically begin, from 1.")
+    gap: float = Field(description="Their typical gap, in nats.")
+    responses: int
+
+
+class Size(Model):
+    """A place is one position with two readings. Its gap is the mean change of its top logprobs."""
+
+    kind: SizeKind = Field(description="Corruption means beyond rounding.")
+    gap: float = Field(description="The typical gap of the responses that moved, in nats.")
+    ci: tuple[float, float] | None = Field(description="95%, over prompts or parts of answers.")
+    floor: float = Field(description="The gap of rounding alone: at least 0.07.")
+    is_floor_measured: bool = Field(description="Whether another path of this server moved too.")
+    resolution: float = Field(description="A fault with a smaller gap would pass for rounding.")
+    places: int
+    responses: int
+    stretch: Stretch | None = None
+    why: str = Field("", description="Why the kind is unknown.")
