@@ -78,4 +78,40 @@ class Window(Sound):
         return np.concatenate([kv[:, :, :4], kv[:, :, -48:]], axis=2)
 
 
-BUGS = {"none": Sound, "position": Position, "lossy": Lossy, "mask": Mask, "window": Window}
+class Torn(Sound):
+    """For one request in ten, every fourth token's values are never written."""
+
+    def __init__(self):
+        self.random = np.random.default_rng()
+
+    def started(self, request):
+        request.is_torn = self.random.random() < 0.1
+
+    def written(self, request, layer, kv):
+        if not request.is_torn:
+            return kv
+        torn = kv.copy()
+        torn[1, :, (3 - request.length) % 4 :: 4] = 0
+        return torn
+
+
+class Late(Sound):
+    """In a batch, from the 24th token of an answer, a request loses sight of a recent block."""
+
+    def visible(self, request, layer, kv, batch):
+        if len(batch) == 1 or len(request.generated) < 24:
+            return kv
+        return np.concatenate([kv[:, :, :-20], kv[:, :, -4:]], axis=2)
+
+
+class Boundary(Sound):
+    """A cache hit brings back the last 4 of its tokens with the keys and values of the 4 before."""
+
+    def started(self, request):
+        if end := request.cached:
+            request.kv[..., end - 4 : end, :] = request.kv[..., end - 8 : end - 4, :]
+
+
+BUGS = {
+    bug.__name__.lower(): bug for bug in (Position, Lossy, Mask, Window, Torn, Late, Boundary)
+} | {"none": Sound}
