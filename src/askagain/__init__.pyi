@@ -13,6 +13,8 @@ from .api.live_gating import pin_endpoint as pin_endpoint
 from .api.live_gating import pin_endpoint_async as pin_endpoint_async
 from .api.repeating import repeat as repeat
 from .api.repeating import repeat_async as repeat_async
+from .api.rereading import reread as reread
+from .api.rereading import reread_async as reread_async
 from .api.running import diagnose as diagnose
 from .api.running import diagnose_async as diagnose_async
 from .api.running import measure as measure
@@ -52,9 +54,11 @@ from .schema.plan import Prompt as Prompt
 from .schema.plan import PromptSet as PromptSet
 from .schema.rates import ArmReport as ArmReport
 from .schema.rates import LevelReport as LevelReport
+from .schema.readings import RereadAnswer as RereadAnswer
 from .schema.report import Report as Report
 from .schema.report import RunWarning as RunWarning
 from .schema.response import Response as Response
 from .schema.response import ToolCall as ToolCall
 from .schema.run import Run as Run
+from .schema.sizes import Size as Size
 from .version import __version__ as __version__

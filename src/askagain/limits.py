@@ -13,6 +13,8 @@ FINGERPRINTED_PROMPTS = 2000
 PINNED_RUNS = 10
 COMPARED_RUNS = 26
 ALTERNATIVES = 5
+PREFILL_BATCH = 32
+"""Engines read a few tokens at once with the kernels that generate, and so many with others."""
 REREAD_USUALLY, REREAD_ANSWERS, REREAD_TOKENS = 12, 1000, 2048
 TRACED_RUNS = 1000
 TRACED_CALLS = 10_000

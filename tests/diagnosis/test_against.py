@@ -100,4 +100,4 @@ def test_the_likely_cost_is_no_more_than_the_earlier_diagnosis_spent():
     recheck(before(), behaviour(""), on_event=events.append)
     answered = [*before().responses, *before().filler]
     spent = sum((each.prompt_tokens or 0) + (each.completion_tokens or 0) for each in answered)
-    assert events[0].cost.likely_tokens == spent
+    assert events[0].cost.likely_tokens == spent + sum(e.tokens_spent for e in before().readings)

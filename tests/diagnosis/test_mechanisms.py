@@ -58,7 +58,7 @@ def test_the_neighbour_is_named():
 def test_jitter_that_grows_under_load_is_given_by_its_size():
     load = finding(report_of("jitter"), "load")
     assert not load.reaches_text
-    assert "Logprobs moved by up to 0.0" in load.evidence or "up to 0.1" in load.evidence
+    assert load.size.ci[0] < 0.05 < load.size.ci[1] < 0.1
 
 
 def test_corruption_is_not_sent_to_batch_invariance():

@@ -55,7 +55,7 @@ PAIRS = {
         [{"a": -0.1, "b": -3}],
         [{"b": -3, "a": -0.1}],
         Allowances(has_penalty=True),
-        "unknown",
+        "rounding",
     ),
     "the same, when sampled": (
         [{"a": -0.1, "b": -3}],

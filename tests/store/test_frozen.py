@@ -97,7 +97,7 @@ def test_a_baseline_of_an_endpoint_still_tells_other_weights():
         FROZEN / "examples" / "v2-check.run.json.gz",
         baseline=FROZEN / "endpoint-baseline-v2.json.gz",
     )
-    assert (result.status, round(result.distance.gap, 2), len(result.changes)) == ("fail", 0.65, 5)
+    assert (result.status, round(result.distance.gap, 2), len(result.changes)) == ("fail", 0.59, 5)
 
 
 def test_an_old_baseline_of_an_endpoint_can_be_written_and_read_again():

@@ -61,6 +61,9 @@ MECHANISMS = {
     "one block, shorter prompt": Mechanism(
         "sglang#22819", "block", "prefix load", "corruption", request()
     ),
+    "a fault that repeats": Mechanism(
+        "NVIDIA-NeMo/RL#2141", "generation", "generation", "corruption"
+    ),
     "rare corruption": Mechanism(
         "vllm#53257",
         "corruption",

@@ -5,10 +5,10 @@ import typer
 
 from askagain import limits
 from askagain.cli import arguments, options
-from askagain.cli.command import MOST_USED, START_HERE, Command, path_option
+from askagain.cli.command import MOST_USED, START_HERE, Command, path_option, switch
 from askagain.cli.declared import option_of, options_of, reworded, takes
 from askagain.endpoint.target import Endpoint
-from askagain.options import FILES, Settings
+from askagain.options import Settings
 
 app = typer.Typer()
 
@@ -39,10 +39,8 @@ def reread(
     limit: Annotated[
         int, typer.Option(metavar="N", help="How many of a run's answers, the odd ones first.")
     ] = limits.REREAD_USUALLY,
-    out: Annotated[
-        Path, path_option(help="Where the run file goes.", rich_help_panel=FILES)
-    ] = Path("reread.json"),
-    as_json: Annotated[bool, typer.Option("--json", help="Print report.json.")] = False,
+    out: options.Out = Path("reread.json"),
+    as_json: Annotated[bool, switch("--json", "Print report.json.")] = False,
     resume: options.Resume = False,
     force: options.Force = False,
     verbose: options.Verbose = False,

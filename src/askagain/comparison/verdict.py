@@ -113,13 +113,14 @@ def _add_sizes(distance: Distance, weighed: Sequence[AnswerPair]) -> None:
 
 
 def _add_gap(distance: Distance, weighed: Sequence[AnswerPair], tail: float) -> None:
-    """Each side's gap from itself is a harmless path."""
+    """A side's gap from itself is a harmless path, unless the other side never moves."""
     own_a = [series for each in weighed for series in each.a.from_itself]
     own_b = [series for each in weighed for series in each.b.from_itself]
     distance.floor_a, distance.floor_b = (
         size.gap if (size := size_of(own)) else None for own in (own_a, own_b)
     )
-    size = size_of((series for each in weighed for series in each.series), [own_a, own_b], tail)
+    harmless = [] if 0 in (distance.floor_a, distance.floor_b) else [own_a, own_b]
+    size = size_of((series for each in weighed for series in each.series), harmless, tail)
     assert size
     distance.size, distance.gap, distance.gap_ci = size, size.gap, size.ci
     distance.floor = size.floor

@@ -8,7 +8,15 @@ from askagain.diagnosis.reread.summary import shaded_section
 from askagain.diagnosis.verdict import TITLES, causes, gist, verdict
 from askagain.difference.size_words import in_brief, too_small
 from askagain.render.summary import MINOR, Caveat, Check, Example, Section, Step, Summary
-from askagain.schema.findings import Against, Finding, FindingStatus, FixVerdict, Pair, Symptom
+from askagain.schema.findings import (
+    Against,
+    Finding,
+    FindingStatus,
+    FixVerdict,
+    Pair,
+    Symptom,
+    gravest,
+)
 from askagain.schema.formatting import counted, value_text
 from askagain.schema.report import Report
 from askagain.wording import sections
@@ -146,8 +154,7 @@ def _fix_caveats(report: Report, against: Against) -> Iterator[Caveat]:
 
 def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
     found, against = causes(report), report.against
-    # A setting for rounding would only distract from a bug.
-    advised = [each for each in found if each.kind in ("leak", "corruption")] or found
+    advised = gravest(found)
     if settings := dict.fromkeys(finding.setting for finding in advised if finding.setting):
         # A variable goes before the server's command, and a flag after.
         ordered = sorted(settings, key=lambda each: "=" not in each)
@@ -156,7 +163,7 @@ def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
     for title, each in zip(("What to do", "And"), advice, strict=False):
         yield Step(title, each)
     if against and against.verdict == "fixed":
-        if symptom.seen and not report.redacted:
+        if symptom.seen and symptom.kind != "rounding" and not report.redacted:
             yield diagnose_step(replace(names, after=_next_file(report, names)))
     elif found or against:
         yield from _confirmation(report, found, names)

@@ -27,6 +27,8 @@ _SHIFT = 0.02
 # their sum, so one wild token can raise a doubt, and it takes four to accuse.
 _LEAST_SCORE, _MOST_SCORE = -1.0, 1.5
 _DOUBT, _PROOF = 1.5, 6.0
+# Nearer the limit, some stretch would score that much by chance.
+_STANDS_OUT = 3
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,8 @@ def size_of(
     spans = _spans(distinct, BEYOND * floor)
     # In a mixture of experts, rounding flips the routing on every path, and a few tokens go wild.
     wildest = min((max(_scores(path, BEYOND * floor), default=0) for path in paths), default=0)
-    proven = [span for span in spans if span.score >= max(_PROOF, BEYOND * wildest)]
+    needed = max(_PROOF, BEYOND * wildest)
+    proven = [span for span in spans if span.score >= needed and span.gap > _STANDS_OUT * floor]
     doubts = _spans(distinct, BEYOND * trusted)
     size.stretch = _stretch(proven or doubts)
     size.kind, size.why = _kind(size, distinct, is_proven=bool(proven))

@@ -49,6 +49,12 @@ class Finding(Model):
     size: Size | None = sparse(None, "Of one that was found, where logprobs could be compared.")
 
 
+def gravest(findings: list[Finding]) -> list[Finding]:
+    """Of those found, the bugs if there are any. Beside one, rounding would only distract."""
+    found = [each for each in findings if each.status == "found"]
+    return [each for each in found if each.kind in ("leak", "corruption")] or found
+
+
 class Symptom(Model):
     """Whether identical requests got different answers at all."""
 

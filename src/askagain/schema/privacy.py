@@ -44,7 +44,7 @@ class Fields(NamedTuple):
 
 _EXCHANGE = "arm part turn start first_token end lag pause prompt_tokens completion_tokens company"
 
-_REREAD = "arm repeat stride most"
+_REREAD = "arm repeat stride batch most"
 
 FIELDS: dict[type[Model], Fields] = {
     Run: Fields(

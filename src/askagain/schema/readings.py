@@ -20,6 +20,7 @@ class Reread(Model):
     prompt_id: str
     repeat: NonNegativeInt
     stride: PositiveInt = Field(1, description="Where each place costs a request: every so many.")
+    batch: NonNegativeInt = Field(0, description="The tokens that such a request reads afresh.")
     most: PositiveInt = Field(description="The most tokens to read.")
 
     @property

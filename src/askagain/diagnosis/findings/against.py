@@ -11,7 +11,7 @@ from askagain.difference.measuring import LOOP, OUTSIZED
 from askagain.difference.size_words import in_brief, nats
 from askagain.schema.base import Json
 from askagain.schema.comparisons import ConditionDifference
-from askagain.schema.findings import Against, Finding, FixVerdict, Recheck
+from askagain.schema.findings import Against, Finding, FixVerdict, Recheck, gravest
 from askagain.schema.formatting import counted, percent
 from askagain.schema.run import Run
 from askagain.schema.sizes import Size, SizeKind
@@ -36,7 +36,7 @@ def earlier_of(so_far: SoFar, findings: list[Finding]) -> Earlier:
     """A queue is no fault, and it is what some fixes are."""
     bases = {code: basis for basis in bases_of(so_far) for code in basis.codes}
     claims = []
-    found = [f for f in findings if f.status == "found" and f.code != "queued"]
+    found = [finding for finding in gravest(findings) if finding.code != "queued"]
     for finding in found:
         claim = Claim(code=finding.code)
         if basis := bases.get(finding.code):

@@ -29,6 +29,8 @@ from askagain.stats.intervals import share_at_least
 LEAST_HITS = 2
 """A rehearsal with fewer has not confirmed its traffic."""
 
+FOR_A_SURE_FAULT = 3
+"""So many long answers clear a fault that showed in every one that was read again."""
 _ROUND_TAG = "<the same tag all round>"
 _MISS = 0.002
 _MOST_ROUNDS = 300
@@ -198,6 +200,8 @@ def _case(so_far: SoFar, basis: Basis) -> Case:
     is_noisy = bool(showing.usuals) and not so_far.is_steady(basis.floor)
     chance = min(max(share_at_least(showing.hits, showing.tries), 0.001), 0.5)
     rounds = math.ceil(math.log(_MISS) / math.log(1 - chance)) * (3 if is_noisy else 1)
+    if basis.is_reread and showing.hits == showing.tries:
+        rounds = FOR_A_SURE_FAULT
     if basis.codes == ("first",):
         provoked.before, rounds = [], 1
     return Case(

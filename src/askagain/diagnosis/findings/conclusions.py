@@ -16,7 +16,14 @@ from askagain.diagnosis.findings.pairs import most_telling, pair_of
 from askagain.diagnosis.findings.rereadings import most_telling_rereadings
 from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
-from askagain.schema.findings import Conclusions, DifferenceKind, Finding, Reproduction, Symptom
+from askagain.schema.findings import (
+    Conclusions,
+    DifferenceKind,
+    Finding,
+    Reproduction,
+    Symptom,
+    gravest,
+)
 from askagain.schema.plan import SamplingRole
 
 _FIRST_RELEASED = (
@@ -55,7 +62,7 @@ def conclusions_of(so_far: SoFar) -> Conclusions:
 
 
 def reproduction_for(so_far: SoFar, findings: list[Finding]) -> Reproduction | None:
-    found = {finding.code for finding in findings if finding.status == "found"}
+    found = {finding.code for finding in gravest(findings)}
     if "sampling" in found - so_far.found:
         found.add("alone")
     bases: list[Basis] = [basis for basis in bases_of(so_far) if found & set(basis.codes)]

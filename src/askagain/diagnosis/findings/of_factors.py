@@ -91,7 +91,8 @@ def _found(so_far: SoFar, test: ProbeResults, condition: str, results: list[Resu
     telling = most_telling(moved)
     what = "Answers" if telling else "Logprobs"
     codes = {factor.code, *test.probe.only_with}
-    size = None if factor.code == "sampling" else so_far.sizes.of(codes)
+    size = so_far.sizes.alone(results) if test.probe.steadies else so_far.sizes.of(codes)
+    size = None if factor.code == "sampling" else size
     evidence = (
         f"{len(test.hits)} of {len(test.tried)} fresh tries showed it, against"
         f" {len(test.control_hits)} of {len(test.controls)} controls at random places among them"

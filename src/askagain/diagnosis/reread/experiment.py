@@ -93,7 +93,10 @@ def _volley(prompt_id: str) -> Volley:
 def _reread(answer: Response, stride: int) -> Reread:
     arm, prompt_id, repeat = answer.key
     most = limits.REREAD_TOKENS
-    return Reread(arm=arm, prompt_id=prompt_id, repeat=repeat, stride=stride, most=most)
+    batch = limits.PREFILL_BATCH if arm == OWN else 0
+    return Reread(
+        arm=arm, prompt_id=prompt_id, repeat=repeat, stride=stride, batch=batch, most=most
+    )
 
 
 def _most_tokens(answer: Response) -> int:

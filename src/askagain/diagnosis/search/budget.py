@@ -84,10 +84,10 @@ class Account:
         self._most_filler = dict(sorted(filler, key=lambda each: each[1]))
 
     def admit_rereading(self, responses: Sequence[Response], stride: int) -> None:
-        """At worst, each step is a request with the whole prompt."""
+        """At worst, each step is two requests with the whole prompt."""
         self._settle()
         most = sum(
-            ((each.completion_tokens or 0) // stride + _TRIES_TO_REREAD)
+            (2 * (each.completion_tokens or 0) // stride + _TRIES_TO_REREAD)
             * ((each.prompt_tokens or self._most_in) + (each.completion_tokens or 0))
             for each in responses
         )

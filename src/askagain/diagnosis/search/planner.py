@@ -120,7 +120,9 @@ class Planner:
         self.so_far = SoFar(self.evidence)
         return self.evidence.results[before:]
 
-    def reread(self, results: Sequence[Result], stride: int, most: int) -> Steps[None]:
+    def reread(
+        self, results: Sequence[Result], stride: int, most: int, batch: int = 0
+    ) -> Steps[None]:
         """Have the server read these answers again. Raises OutOfBudgetError."""
         responses = [r.response for r in results if r.response.key not in self.evidence.readings]
         if not responses:
@@ -128,8 +130,8 @@ class Planner:
         self.account.admit_rereading(responses, stride)
         step, self._new = self._new, Step()
         step.rereads = [
-            Reread(arm=r.arm, prompt_id=r.prompt_id, repeat=r.repeat, stride=stride, most=most)
-            for r in responses
+            Reread(arm=arm, prompt_id=name, repeat=repeat, stride=stride, batch=batch, most=most)
+            for arm, name, repeat in (response.key for response in responses)
         ]
         yield step
         self.so_far = SoFar(self.evidence)

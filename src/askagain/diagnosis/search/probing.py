@@ -260,4 +260,4 @@ def batches_of(prompts: Sequence[Prompt], setup: Setup, responses: int) -> list[
 
 def _controls(question: Question, copies: int) -> int:
     """More where they are cheap beside the tried volley."""
-    return 4 if question.tried.k > question.control.k and copies == 1 else 2
+    return 5 if question.tried.k > question.control.k and copies == 1 else 2

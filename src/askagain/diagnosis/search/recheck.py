@@ -12,7 +12,7 @@ from askagain.diagnosis.findings.against import (
     is_settled,
     tries_to_clear,
 )
-from askagain.diagnosis.findings.cases import Basis, bases_of
+from askagain.diagnosis.findings.cases import FOR_A_SURE_FAULT, Basis, bases_of
 from askagain.diagnosis.findings.conclusions import conclusions_of
 from askagain.diagnosis.findings.evidence import Evidence, Unit
 from askagain.diagnosis.findings.sizes import GENERATION
@@ -37,7 +37,6 @@ from askagain.schema.volleys import Claim, Setup
 
 _WHOLE_ANSWER_EVERY = 4
 _FOR_BACKENDS = 24
-_FOR_A_SURE_FAULT = 3
 
 
 class Recheck(Diagnosis):
@@ -169,10 +168,10 @@ class Recheck(Diagnosis):
 
 
 def _long_answers(claim: Claim | None) -> int:
-    """To clear a fault that showed only in a rereading. One that showed every time takes few."""
+    """To clear a fault that showed only in a rereading."""
     if claim is None:
         return 1
-    return _FOR_A_SURE_FAULT if claim.hits == claim.tries else tries_to_clear(claim)
+    return FOR_A_SURE_FAULT if claim.hits == claim.tries else tries_to_clear(claim)
 
 
 def _check(before: Run, given: Settings) -> None:

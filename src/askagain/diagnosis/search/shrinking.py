@@ -17,7 +17,7 @@ from askagain.schema.volleys import Purpose, Setup
 
 _MISS = 0.05
 _LEAST_TRIES, _MOST_TRIES = 3, 30
-_REHEARSALS = 5
+_REHEARSALS = 3
 _MOST_REHEARSED = 3
 _SHOWN_AMONG = 6
 # Of the stretches that score so much, the shortest will do.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 
+from askagain import limits
 from askagain.diagnosis.factors.factor import Facts
 from askagain.diagnosis.findings.evidence import Result, is_answer
 from askagain.diagnosis.findings.sizes import GENERATION
@@ -16,7 +17,7 @@ from askagain.schema.volleys import Probe, Setup
 
 LONG_ANSWER, _THOROUGH_ANSWER = 64, 256
 _OPENING_WORDS = 200
-# Where each place costs a request. Several tokens at once also take the path of a prefill.
+# Where each place costs a request.
 _STRIDE = 4
 _ROUNDS, _THOROUGH_ROUNDS = 4, 10
 _PROMPTS_A_ROUND = 4
@@ -41,14 +42,16 @@ class Sizer:
             if result.arm.role == "reference" and result.side == "anchor" and _has_tokens(result)
         ]
         longest = sorted(calm, key=lambda result: -(result.response.completion_tokens or 0))
-        yield from planner.reread(longest[:1], _STRIDE, self._cap)
-        if not planner.so_far.sizes.generated:
+        yield from planner.reread(longest[:1], 3 * _STRIDE, self._cap, limits.PREFILL_BATCH)
+        if not any(each.way for each in planner.evidence.readings.values()):
             return
         ranked = dict.fromkeys(result.source for result in longest)
         self.prompts = sorted(self.prompts, key=lambda prompt: prompt.id not in list(ranked)[:1])
         probe = self.prober.probe(Question(GENERATION, base, base, ()), "size", 0)
+        words = min(_OPENING_WORDS, self.facts.room)
+        after_an_opening = self.facts.calm.but(openings=(words,))
         for count, prompt in enumerate(islice(cycle(self.prompts), max(self._rounds, least)), 1):
-            yield from self._long_answer(self.facts.calm, prompt, probe)
+            yield from self._long_answer(after_an_opening, prompt, probe, limits.PREFILL_BATCH)
             size = planner.so_far.sizes.generation
             # An accusation takes a second answer.
             needed = max(least, 1 if size and size.kind == "rounding" else 2)
@@ -100,12 +103,12 @@ class Sizer:
                 forked.sort(key=lambda result: -result.distance)
                 yield from planner.reread(forked[:_REREAD_A_ROUND], _STRIDE // 2, self._cap)
 
-    def _long_answer(self, setup: Setup, prompt: Prompt, probe: Probe) -> Steps[None]:
-        planner = self.prober.planner
-        openings = setup.openings or (min(_OPENING_WORDS, self.facts.room),)
-        long = setup.but(cap=self._cap, fresh=True, openings=openings)
+    def _long_answer(
+        self, setup: Setup, prompt: Prompt, probe: Probe, batch: int = 0
+    ) -> Steps[None]:
+        planner, long = self.prober.planner, setup.but(cap=self._cap, fresh=True)
         results = yield from planner.send([PlannedVolley("tried", long, [prompt])], probe)
-        yield from planner.reread(list(filter(_has_tokens, results)), _STRIDE, self._cap)
+        yield from planner.reread(list(filter(_has_tokens, results)), _STRIDE, self._cap, batch)
 
     @property
     def _cap(self) -> int:

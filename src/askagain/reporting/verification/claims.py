@@ -78,7 +78,8 @@ def verify_report(
         result.notes.append(f"Corrected since the report was made: {said}.")
         keys += ["method_version", *(key for each in found for key in each.keys)]
         known = [w for w in report.warnings if WARNINGS[w.code].since_method <= method]
-        report = report.model_copy(update={"warnings": known})
+        findings = [each for each in report.findings if each.code != "generation"]
+        report = report.model_copy(update={"warnings": known, "findings": findings})
         if any(each.is_sweeping for each in found):
             unchecked = (
                 "The report's figures have been corrected since. Make it again from the run."

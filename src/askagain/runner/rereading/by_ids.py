@@ -77,7 +77,11 @@ async def token_steps(desk: Desk) -> None:
     offsets = list(accumulate(map(len, pieces), initial=0))
     (cache, later), known = desk.cache_fields(), 0
     for position in range(0, min(len(ids), desk.wanted.most), desk.wanted.stride):
-        reply = await desk.ask(_request(desk, prompt + ids[:position]) | cache, _COMPLETIONS)
+        so_far = prompt + ids[:position]
+        if position and desk.wanted.batch:
+            # A shorter prompt cuts the cache back.
+            await desk.ask(_request(desk, so_far[: -desk.wanted.batch] or so_far[:1]), _COMPLETIONS)
+        reply = await desk.ask(_request(desk, so_far) | cache, _COMPLETIONS)
         # More than the steps so far have read can only be what generating left behind.
         if not position or (reply.cached_tokens or 0) <= known:
             desk.note(position, offsets[position], pieces[position], first_top(reply))

@@ -41,13 +41,16 @@ async def text_steps(desk: Desk) -> None:
 
 async def _walk(desk: Desk, text: str, opening: Response, fields: Json) -> None:
     """Where the answer's tokens are not known, each step's alternatives show the next one."""
-    pieces, stride = whole_pieces(desk.answer), desk.wanted.stride
+    pieces, stride, batch = whole_pieces(desk.answer), desk.wanted.stride, desk.wanted.batch
     count = opening.prompt_tokens or 0
     position = offset = misses = 0
     is_count_known = True
     while offset < len(text) and position < desk.wanted.most:
         reply = None
         if not pieces or position % stride == 0:
+            if pieces and batch and desk.places > 1:
+                # A shorter turn cuts the cache back.
+                await _step(desk, "".join(pieces[: max(position - batch, 1)]), fields)
             reply = await _step(desk, text[:offset], fields) if position else opening
         top = first_top(reply) if reply else []
         piece = pieces[position] if pieces else _next_piece(text[offset:], top)

@@ -1,0 +1,162 @@
+"""`askagain reread`, and a diagnosis that acts on sizes."""
+
+import json
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import httpx
+import pytest
+
+import askagain
+from askagain.simulator import Behaviour, Simulator
+from askagain.simulator.server import MODEL
+from tests.support.clock import simulated
+from tests.support.hostile import HOSTILE
+from tests.support.scripted import Scripted, completion
+
+PROMPTS = ["Name a river.", "Name a hill.", "Name a town."]
+REQUEST = {"model": MODEL, "temperature": 0, "messages": [{"role": "user", "content": "A lake?"}]}
+
+
+def server(plant="", **changes):
+    return Behaviour(plant.split(), **{"seconds": 0.003, "tokens": 54, "flip": 0.9} | changes)
+
+
+@cache
+def audit(plant="", weights="a", **settings):
+    def work(url):
+        return askagain.measure_async(url, PROMPTS, n=2, k=2, **settings)
+
+    return simulated(server(plant, weights=weights), work)[0]
+
+
+def reread(source, reader=None, **how):
+    run, _ = simulated(reader or server(), lambda url: askagain.reread_async(url, source, **how))
+    assert askagain.verify(run).problems == []
+    return askagain.analyse(run)
+
+
+@pytest.mark.parametrize("logprobs", [True, False])
+def test_a_servers_own_answers_agree_and_another_models_do_not(logprobs):
+    same, other = (reread(audit(weights=each, logprobs=logprobs)) for each in "ab")
+    assert (same.symptom.seen, same.symptom.kind) == (False, "rounding")
+    assert {each.basis for each in same.reread} == {"logprobs" if logprobs else "ranks"}
+    assert (other.symptom.seen, other.symptom.kind) == (True, "corruption")
+    assert {(each.kind, each.wrong_from) for each in other.reread} == {("corruption", 1)}
+
+
+def test_it_shows_the_token_from_which_an_answer_goes_wrong():
+    report = reread(audit("generation"))
+    assert {each.wrong_from for each in report.reread} == {13}
+    assert [each.status for each in report.findings] == ["found", "not_seen"]
+
+
+def test_a_reader_that_disagrees_with_itself_says_so():
+    report = reread(audit("generation"), server("generation"))
+    assert [each.status for each in report.findings] == ["found", "found"]
+
+
+def test_a_sampled_answer_without_logprobs_is_not_accused():
+    assert reread(audit(temperature=1, logprobs=False)).symptom.kind == "unknown"
+
+
+@pytest.mark.parametrize("form", ["text", "notepad", "reply", "stream"])
+def test_an_answer_reads_the_same_however_it_was_saved(cli, form):
+    Path("request.json").write_text(json.dumps(REQUEST))
+    with Simulator(server()) as simulator:
+        url = f"{simulator.url}/chat/completions"
+        reply = httpx.post(url, json=REQUEST, trust_env=False)
+        words = reply.json()["choices"][0]["message"]["content"].split()
+        text = " ".join(words)
+        saved = {
+            "text": f"{text}\n".encode(),
+            "notepad": f"{text}\r\n".encode("utf-16"),
+            "reply": reply.content,
+            "stream": httpx.post(url, json=REQUEST | {"stream": True}, trust_env=False).content,
+        }
+        Path("answer").write_bytes(saved[form])
+        command = ["reread", "request.json", "--answer", "answer", "--base-url", simulator.url]
+        assert "could have given that answer" in cli(*command).out
+        Path("answer").write_text(" ".join([*words[:9], "zebra", "crossing", *words[11:]]))
+        assert "It goes wrong from token 10." in cli(*command, "--force").out
+
+
+@pytest.mark.parametrize(
+    ("answer", "said"),
+    [(None, "--answer"), ("  \n", "is empty"), ('{"error": {"message": "busy"}}', "no answer")],
+)
+def test_bad_input_is_refused_before_any_request(cli, answer, said):
+    Path("request.json").write_text(json.dumps(REQUEST))
+    Path("answer").write_text(answer or "")
+    given = [] if answer is None else ["--answer", "answer"]
+    assert said in cli("reread", "request.json", *given, "--base-url", "localhost:1", code=2).err
+
+
+def test_a_server_that_begins_another_turn_is_not_taken_to_reread():
+    def closing(body):
+        entry = {"token": "Hi", "logprob": -0.1}
+        top = [entry, {"token": "Yes", "logprob": -3}]
+        reply = completion("Hi")
+        reply["choices"][0]["logprobs"] = {"content": [entry | {"top_logprobs": top}]}
+        reply["usage"]["prompt_tokens"] = sum(
+            4 + len(m["content"].split()) for m in body["messages"]
+        )
+        return reply
+
+    with Scripted(closing) as scripted:
+        run = askagain.reread(scripted.url, [REQUEST | {"model": "m"}], answer="Hi there my friend")
+    report = askagain.analyse(run)
+    assert (report.symptom.kind, report.findings[0].status) == ("unknown", "untested")
+    assert "does not continue an unfinished answer" in report.findings[0].evidence
+
+
+def test_a_hostile_answer_stays_text_on_the_page():
+    askagain.write_report(reread([REQUEST], answer=f"river {HOSTILE}"), "out")
+    page = Path("out/report.html").read_text()
+    assert 'class="shaded"' in page
+    assert "<script" not in page and "\x1b" not in page
+
+
+def test_a_rereading_keeps_to_the_token_limit_and_is_resumed():
+    with Simulator(server()) as simulator:
+        stopped = askagain.reread(simulator.url, audit(), out="r.json", max_total_tokens=4000)
+        done = askagain.reread(simulator.url, audit(), out="r.json", resume=True)
+    assert (stopped.status, done.status) == ("stopped", "complete")
+    assert askagain.analyse(stopped).symptom.kind == "unknown"
+    assert 0 < sum(each.tokens_spent for each in stopped.readings) <= 4000
+    assert done.readings[: len(stopped.readings)] == stopped.readings
+    assert askagain.analyse(done).symptom.kind == "rounding"
+
+
+@cache
+def diagnosis(plant):
+    return simulated(server(plant), lambda url: askagain.diagnose_async(url, k=4))[0]
+
+
+@pytest.mark.parametrize("bug", ["corruption", "generation"])
+@pytest.mark.parametrize("is_mended", [False, True])
+def test_a_mended_bug_is_fixed_though_rounding_remains(bug, is_mended):
+    before = diagnosis(f"load {bug}")
+    now = server("load" if is_mended else f"load {bug}", seconds=0.03)
+    after, _ = simulated(now, lambda url: askagain.diagnose_async(url, against=before))
+    verdicts = {each.code: each.verdict for each in askagain.analyse(after).against.findings}
+    code = "load" if bug == "corruption" else bug
+    assert verdicts[code] == ("fixed" if is_mended else "not_fixed")
+    askagain.write_report(askagain.analyse(before), "out")
+    with Simulator(now) as simulator:
+        done = subprocess.run([sys.executable, "out/repro.py", simulator.url], capture_output=True)
+    assert done.returncode == (0 if is_mended else 1), done.stdout
+
+
+@pytest.mark.parametrize(("plant", "kind"), [("load", "rounding"), ("corruption", "corruption")])
+def test_an_audit_and_a_comparison_give_the_size_too(plant, kind):
+    def measured(behaviour):
+        return simulated(behaviour, lambda url: askagain.measure_async(url, n=4, k=4))[0]
+
+    run = measured(server(plant))
+    report = askagain.analyse(run)
+    assert report.size.kind == kind
+    assert ("corruption" in [each.code for each in report.warnings]) == (kind == "corruption")
+    assert askagain.compare(measured(server()), run).comparison.size.kind == kind
