@@ -12,6 +12,7 @@ import pytest
 import askagain
 from tests.engine.servers import (
     HERE,
+    flawed_server,
     free_port,
     llama_process,
     llama_server,
@@ -298,3 +299,22 @@ def test_the_example_agent_is_traced_on_llama_cpp(cli, llama):
     agent = ROOT / "examples" / "agent" / "agent.py"
     cli("trace", "--base-url", llama, "--n", 2, "--k", 2, "--", sys.executable, agent)
     assert askagain.analyse("trace.json").trace.calls == 6
+
+
+@pytest.mark.parametrize(("engine", "way"), [("llama", "token_steps"), ("ollama", "text_steps")])
+@pytest.mark.parametrize("logprobs", [True, False])
+def test_an_engine_rereads_its_own_answer(request, engine, way, logprobs):
+    url = request.getfixturevalue(engine)
+    run = askagain.measure(url, ["Describe a harbour."], n=2, k=1, max_tokens=24, logprobs=logprobs)
+    again = askagain.reread(url, run, limit=1)
+    assert {each.way for each in again.readings} == {way}
+    assert len(again.readings[-1].positions) > 16
+    assert askagain.analyse(again).symptom.kind != "corruption"
+
+
+@pytest.mark.parametrize(("bug", "kind"), [("none", "rounding"), ("window", "corruption")])
+def test_rereading_shows_a_bug_that_repeats_perfectly(bug, kind):
+    with flawed_server(bug) as url:
+        run = askagain.measure(url, ["Describe a harbour."], n=2, k=1, max_tokens=80, control=False)
+        report = askagain.analyse(askagain.reread(url, run, limit=1))
+    assert report.symptom.kind == kind
