@@ -112,6 +112,22 @@ def test_a_server_that_begins_another_turn_is_not_taken_to_reread():
     assert "does not continue an unfinished answer" in report.findings[0].evidence
 
 
+def test_an_answer_with_a_secret_is_not_read_again(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "k7Qm2xVb9LpW4z")
+    with Simulator(server()) as simulator:
+        run = askagain.reread(simulator.url, [REQUEST], answer="Use k7Qm2xVb9LpW4z.", out="r.json")
+    assert "k7Qm" not in Path("r.json").read_text() + str(simulator.log)
+    assert run.readings[-1].why_not == "part of it is hidden as a secret"
+
+
+def test_a_prompt_that_ollama_puts_into_a_template_is_not_continued():
+    def work(url):
+        endpoint = askagain.Endpoint(url, api="ollama-generate")
+        return askagain.reread_async(endpoint, [REQUEST], answer="river stone lamp")
+
+    assert {each.way for each in simulated(server(), work)[0].readings} == {None}
+
+
 def test_a_hostile_answer_stays_text_on_the_page():
     askagain.write_report(reread([REQUEST], answer=f"river {HOSTILE}"), "out")
     page = Path("out/report.html").read_text()

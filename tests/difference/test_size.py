@@ -24,7 +24,7 @@ def with_gaps(series, changes):
 
 @pytest.mark.parametrize(
     ("typical", "kind"),
-    [(1e-6, "rounding"), (0.055, "rounding"), (0.14, "unknown"), (0.22, "corruption")],
+    [(1e-6, "rounding"), (0.055, "rounding"), (0.12, "unknown"), (0.22, "corruption")],
 )
 def test_the_typical_gap_decides(typical, kind):
     size = size_of(answers(typical))

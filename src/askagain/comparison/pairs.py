@@ -69,7 +69,7 @@ class AnswerPair:
         if len(self.a.variants) > 1 or len(self.b.variants) > 1 or self.has_changed:
             return False
         tokens = [response.tokens for response in [*self.a.main, *self.b.main]]
-        if not (self.places and all(each and each.text for each in tokens)):
+        if not all(each and each.text for each in tokens):
             return False
         shortest = min(len(each.text) for each in tokens if each)
         return len({each.digest(shortest) for each in tokens if each}) == 1

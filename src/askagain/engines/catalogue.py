@@ -182,7 +182,8 @@ ENGINES = (
         ways_round={
             "load": "start SGLang with --max-running-requests 1",
             "cache": "start SGLang with --disable-radix-cache",
-            "generation": "leave out any --kv-cache-dtype and speculation",
+            "generation": "leave out any --kv-cache-dtype and speculation. A penalty among the"
+            " model's defaults shows like this too, and --sampling-defaults openai removes it",
         },
         settings={"load": "--enable-deterministic-inference", "cache": "--disable-radix-cache"},
         advice={

@@ -7,6 +7,7 @@ server that continues a turn from one that closes it and begins another.
 import re
 from contextlib import suppress
 
+from askagain.engines.catalogue import OLLAMA
 from askagain.engines.request_fields import CONTINUING
 from askagain.runner.rereading.desk import (
     CannotReadError,
@@ -73,11 +74,17 @@ async def _step(desk: Desk, so_far: str, fields: Json) -> Response:
     body = dialect.request(desk.prompt, dialect.wire_form(desk.parameters)) | fields
     if so_far and isinstance(body.get("messages"), list):
         body["messages"] = [*body["messages"], {"role": "assistant", "content": so_far}]
-    elif so_far and isinstance(body.get("prompt"), str):
+    elif so_far and isinstance(body.get("prompt"), str) and _is_raw(desk, body):
         body["prompt"] += so_far
     elif so_far:
         raise CannotReadError
     return await desk.ask(body, dialect)
+
+
+def _is_raw(desk: Desk, body: Json) -> bool:
+    """Ollama puts a prompt into its template, where more text would be the user's."""
+    is_ollama = desk.run.server.engine == OLLAMA or not desk.client.dialect.is_under_v1
+    return body.get("raw") is True or not is_ollama
 
 
 def _next_piece(rest: str, top: Top) -> str:

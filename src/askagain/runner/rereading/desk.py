@@ -11,7 +11,8 @@ from askagain.engines.request_fields import CACHE_SWITCHES, PROMPT_BOUND
 from askagain.runner.cost import Spending, charge, most_tokens
 from askagain.runner.requests import with_fresh_salt
 from askagain.runner.sending.pace import Pace
-from askagain.runner.sending.sender import send_when_let
+from askagain.runner.sending.sender import send_when_let, stop_at_limit
+from askagain.runner.target import Stop
 from askagain.schema.base import Json
 from askagain.schema.plan import CAP_FIELDS, FRESH_SALT, Prompt
 from askagain.schema.readings import UNLISTED, Reading, Reread, Way
@@ -26,8 +27,11 @@ class CannotReadError(Exception):
     """This way does not work here. The message says why, in askagain's own words."""
 
 
-class TokenLimitError(Exception):
-    """The next request could pass the user's limit."""
+class StopError(Exception):
+    """The run cannot go on. This answer is read when it is resumed."""
+
+    def __init__(self, stop: Stop) -> None:
+        self.stop = stop
 
 
 @dataclass
@@ -51,11 +55,16 @@ class Desk:
         return self.run.arm(self.wanted.arm).role != "given"
 
     @property
-    def parameters(self) -> Json:
-        """By their common names: the answer's own, for one token with its alternatives."""
+    def sent(self) -> Json:
+        """The answer's parameters, by their common names."""
         arm = self.run.arm(self.wanted.arm)
         group = arm.group_of(self.prompt.source or self.prompt.id) or arm.requests[0]
-        fields = self.client.dialect.common_form(group.parameters)
+        return self.client.dialect.common_form(group.parameters)
+
+    @property
+    def parameters(self) -> Json:
+        """The same, for one token with its alternatives."""
+        fields = self.sent
         cap = next((name for name in CAP_FIELDS if name in fields), CAP_FIELDS[0])
         kept = less(fields, *PROMPT_BOUND, *CACHE_SWITCHES, "stream_options", "n")
         return kept | {
@@ -75,12 +84,15 @@ class Desk:
     async def ask(self, body: Json, dialect: Dialect) -> Response:
         tokens = most_tokens(dialect, body)
         if not self.spending.affords(tokens):
-            raise TokenLimitError
+            raise StopError(stop_at_limit(self.spending))
         set_aside = self.spending.set_aside(tokens)
         response = await send_when_let(self.client, self.pace, body, dialect)
         self.spending.settle(response, tokens, set_aside)
         self._requests += 1
         self._tokens_spent += charge(response, tokens)
+        if response.error and response.error.reason == "connect":
+            said = f"The server stopped answering: {response.error.described}."
+            raise StopError(Stop("failed", said))
         if response.error:
             raise CannotReadError(f"a request for it failed ({response.error.label})")
         return response

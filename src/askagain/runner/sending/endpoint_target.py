@@ -17,13 +17,13 @@ from askagain.runner.order import Batch
 from askagain.runner.planning import with_first_step
 from askagain.runner.recorder import Recorder, count_from
 from askagain.runner.requests import with_fresh_salt
-from askagain.runner.rereading.desk import Desk, TokenLimitError
+from askagain.runner.rereading.desk import Desk, StopError
 from askagain.runner.rereading.reader import read
 from askagain.runner.resources import allow_connections
 from askagain.runner.sending.pace import Pace
 from askagain.runner.sending.preflight import Preflight
 from askagain.runner.sending.scheduler import Scheduler
-from askagain.runner.sending.sender import send_when_let, stop_at_limit
+from askagain.runner.sending.sender import send_when_let
 from askagain.runner.sending.source import Source
 from askagain.runner.sending.volley_sender import VolleySender
 from askagain.runner.target import Stop, Target
@@ -121,8 +121,8 @@ class EndpointTarget(Target):
         desk = Desk(self._client, self._pace, self._spending, run, wanted, prompt, answer)
         try:
             recorder.reading(await read(desk))
-        except TokenLimitError:
-            return stop_at_limit(self._spending)
+        except StopError as error:
+            return error.stop
         return None
 
     async def _list_models(self) -> Listing:
