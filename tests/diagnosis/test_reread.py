@@ -10,6 +10,10 @@ import httpx
 import pytest
 
 import askagain
+from askagain.diagnosis.reread.answer_file import answer_in
+from askagain.diagnosis.reread.ranks import lags_in
+from askagain.schema.readings import UNLISTED, Reading
+from askagain.schema.tokens import Tokens
 from askagain.simulator import Behaviour, Simulator
 from askagain.simulator.server import MODEL
 from tests.support.clock import simulated
@@ -85,7 +89,15 @@ def test_an_answer_reads_the_same_however_it_was_saved(cli, form):
 
 @pytest.mark.parametrize(
     ("answer", "said"),
-    [(None, "--answer"), ("  \n", "is empty"), ('{"error": {"message": "busy"}}', "no answer")],
+    [
+        (None, "--answer"),
+        ("  \n", "is empty"),
+        ('{"error": {"message": "busy"}}', "no answer"),
+        ("HTTP/1.1 200 OK\n\n{}", "HTTP headers"),
+        ('{"choices": [{"message": {"content": "Par', "is cut"),
+        ('{"choices": [{"message": {"content": ""}, "finish_reason": "stop"}]}', "holds no answer"),
+        ('"Paris.\\nIt is big."\n', "without -r"),
+    ],
 )
 def test_bad_input_is_refused_before_any_request(cli, answer, said):
     Path("request.json").write_text(json.dumps(REQUEST))
@@ -112,10 +124,67 @@ def test_a_server_that_begins_another_turn_is_not_taken_to_reread():
     assert "does not continue an unfinished answer" in report.findings[0].evidence
 
 
-def test_an_answer_with_a_secret_is_not_read_again(monkeypatch):
-    monkeypatch.setenv("SHOP_API_KEY", "k7Qm2xVb9LpW4z")
+@pytest.mark.parametrize("text", ['{"response": "Paris"}', '{"message": {"content": "hi"}}'])
+def test_an_answer_that_is_json_stays_whole(text):
+    Path("answer").write_text(text)
+    assert answer_in(Path("answer")) == text
+
+
+def test_a_resume_with_another_answer_is_refused():
     with Simulator(server()) as simulator:
-        run = askagain.reread(simulator.url, [REQUEST], answer="Use k7Qm2xVb9LpW4z.", out="r.json")
+        askagain.reread(simulator.url, [REQUEST], answer="river", out="r.json")
+        with pytest.raises(askagain.InputError, match="the answers to read"):
+            askagain.reread(simulator.url, [REQUEST], answer="stone", out="r.json", resume=True)
+
+
+def test_a_temperature_is_not_put_in_place_of_the_requests_own():
+    with pytest.raises(askagain.InputError, match="temperature of its own"):
+        askagain.reread("localhost:1", [REQUEST | {"temperature": 0.8}], answer="a", temperature=0)
+
+
+def test_a_short_answer_with_logprobs_can_agree():
+    assert reread(audit(max_tokens=5)).symptom.kind == "rounding"
+
+
+def test_an_answer_that_was_read_only_in_part_is_not_cleared():
+    run, _ = simulated(server(), lambda url: askagain.reread_async(url, audit(), limit=1))
+    whole, tokens = run.readings[-1], run.readings[-1].tokens
+    whole.positions, whole.offsets = whole.positions[:20], whole.offsets[:20]
+    whole.tokens = Tokens(text=tokens.text[:20], logprob=tokens.logprob[:20], top=tokens.top[:20])
+    assert askagain.analyse(run).symptom.kind == "unknown"
+
+
+def test_an_answer_without_the_reasoning_that_came_first_is_not_accused():
+    report = reread([REQUEST], server("empty"), answer="Paris is big")
+    assert report.symptom.kind == "unknown"
+    assert "reasons first" in report.reread[0].evidence
+
+
+@pytest.mark.parametrize(
+    ("token", "top", "result"),
+    [
+        (" no", [(" yes", -0.1), (" no", -3.0)], "miss"),
+        (" no", [(" yes", -0.6), (" no", -0.8)], "agrees"),
+        ("😀", [("\ufffd", -0.1), (".", -7.0)], "agrees"),
+        (" cannot", [(" can", -0.1), (" cannot", -12.0)], "unsure"),
+        (" junk", [(" a", -2.0), (" b", -2.1)], "unsure"),
+    ],
+)
+def test_a_token_by_its_rank(token, top, result):
+    tokens = Tokens(text=["I", token], logprob=[0, dict(top).get(token, UNLISTED)], top=[[], top])
+    where = {"arm": "given", "prompt_id": "p", "repeat": 0, "most": 9}
+    (lag,) = lags_in(Reading(**where, positions=[0, 1], offsets=[0, 1], tokens=tokens))
+    assert ("miss" if lag.is_miss else "agrees" if lag.is_certain else "unsure") == result
+
+
+@pytest.mark.parametrize("variable", ["SHOP_API_KEY", "MYTHING"])
+def test_an_answer_with_a_secret_is_not_read_again(monkeypatch, variable):
+    monkeypatch.setenv(variable, "k7Qm2xVb9LpW4z")
+    with Simulator(server()) as simulator:
+        endpoint = askagain.Endpoint(
+            simulator.url, api_key_env=None if "KEY" in variable else variable
+        )
+        run = askagain.reread(endpoint, [REQUEST], answer="Use k7Qm2xVb9LpW4z.", out="r.json")
     assert "k7Qm" not in Path("r.json").read_text() + str(simulator.log)
     assert run.readings[-1].why_not == "part of it is hidden as a secret"
 
@@ -164,6 +233,14 @@ def test_a_mended_bug_is_fixed_though_rounding_remains(bug, is_mended):
     with Simulator(now) as simulator:
         done = subprocess.run([sys.executable, "out/repro.py", simulator.url], capture_output=True)
     assert done.returncode == (0 if is_mended else 1), done.stdout
+
+
+def test_a_late_fault_is_not_fixed_by_answers_that_end_before_it():
+    def work(url):
+        return askagain.diagnose_async(url, against=diagnosis("load generation"), max_tokens=12)
+
+    after, _ = simulated(server("load generation"), work)
+    assert askagain.analyse(after).against.verdict != "fixed"
 
 
 @pytest.mark.parametrize(("plant", "kind"), [("load", "rounding"), ("corruption", "corruption")])

@@ -40,8 +40,10 @@ async def reread_async(
     """
     if not 1 <= limit <= limits.REREAD_ANSWERS:
         raise InputError(f"{option('limit')} must be from 1 to {limits.REREAD_ANSWERS:,}.")
-    if out and isinstance(source, str | Path) and Path(out).resolve() == Path(source).resolve():
-        raise InputError(f"That would replace the file to read. Choose another {option('out')}.")
+    inputs = [Path(source)] if isinstance(source, str | Path) else []
+    inputs += [answer] if isinstance(answer, Path) else []
+    if out and Path(out).resolve() in [path.resolve() for path in inputs]:
+        raise InputError(f"That would replace a file to read. Choose another {option('out')}.")
     given = _given(source, answer, limit)
     endpoint, prompts, sent = for_endpoint(
         Rereading, endpoint, *checked_inputs(given.prompts, settings)

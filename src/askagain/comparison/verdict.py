@@ -119,7 +119,7 @@ def _add_gap(distance: Distance, weighed: Sequence[AnswerPair], tail: float) -> 
     distance.floor_a, distance.floor_b = (
         size.gap if (size := size_of(own)) else None for own in (own_a, own_b)
     )
-    harmless = [] if 0 in (distance.floor_a, distance.floor_b) else [own_a, own_b]
+    harmless = [own_a, own_b] if distance.floor_a and distance.floor_b != 0 else []
     size = size_of((series for each in weighed for series in each.series), harmless, tail)
     assert size
     distance.size, distance.gap, distance.gap_ci = size, size.gap, size.ci

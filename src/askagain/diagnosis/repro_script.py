@@ -154,6 +154,11 @@ def reread(url: str, case: dict[str, Any], answer: Answer, tag: str) -> float:
     return 30 + outsized(places)
 
 
+def skips(answer: Answer, so_far: str, token: str) -> bool:
+    """With speculation, a server may give the next tokens no entry."""
+    return answer.text.startswith(so_far) and not answer.text.startswith(so_far + token)
+
+
 def distance(odd: Answer, usual: Answer) -> float:
     """A change of logprobs in nats; for other text, 1 and the margin; 50 a loop; 100 a leak.
 
@@ -163,9 +168,12 @@ def distance(odd: Answer, usual: Answer) -> float:
         return 100
     if LOOP.match(odd.text.strip()[::-1]) and not LOOP.match(usual.text.strip()[::-1]):
         return 50
-    gap, margin, places = 0.0, 0.0, []
+    gap, margin, places, shared = 0.0, 0.0, [], ""
     for (token, top), (other, its_top) in zip(odd.tokens, usual.tokens):  # noqa: B905
+        if token != other and (skips(odd, shared, token) or skips(usual, shared, other)):
+            break
         places.append((top, its_top))
+        shared += token
         if token != other:
             ours = top.get(token, 0) - top.get(other, min(top.values()))
             margin = max(
@@ -193,15 +201,17 @@ def described(far: float, usuals: list[Answer], odd: str) -> str:
 def reproduces(url: str, case: dict[str, Any]) -> bool:
     print(f"Trying {case['condition']}. In the diagnosis: {case['hits']} of {case['tries']} tries.")
     hits = strays = rounds = 0
-    least = 1 if case["reread"] else 5
-    while rounds < case["rounds"] and (rounds < least or not hits or case["is_noisy"]):
+    least, is_by_size = 1 if case["reread"] else 5, 30 <= case["floor"] < 49
+    # One wild token may be rounding's doing.
+    needed = 2 if is_by_size and not case["reread"] else 1
+    while rounds < case["rounds"] and (rounds < least or hits < needed or case["is_noisy"]):
         rounds, tag, provoked = rounds + 1, secrets.token_hex(4), case["provoked"]
         answers = volley(url, provoked, tag, bool(provoked["beside"] + provoked["cancelled"]))
         calm = [] if case["reread"] else case["calm"] or [provoked]
         usuals = [volley(url, each, tag, False)[0] for each in calm]
         if not any(each.text.strip() or each.tokens for each in answers + usuals):
             raise OSError("the answers were empty")
-        if 30 <= case["floor"] < 49 and not all(each.tokens for each in answers + usuals):
+        if is_by_size and not all(each.tokens for each in answers + usuals):
             raise OSError("no logprobs came back")
         if case["reread"]:
             far, odd = reread(url, case, answers[0], tag), ""
@@ -214,7 +224,7 @@ def reproduces(url: str, case: dict[str, Any]) -> bool:
             strays += (
                 distance(volley(url, case["calm"][0], tag, False)[0], usuals[0]) > case["floor"]
             )
-    is_shown = hits - strays > 2 * (hits + strays) ** 0.5 if case["is_noisy"] else hits > 0
+    is_shown = hits - strays > 2 * (hits + strays) ** 0.5 if case["is_noisy"] else hits >= needed
     controls = f", against {strays} with nothing to provoke it" if case["is_noisy"] else ""
     print(
         f"  {'Reproduced' if is_shown else 'Not reproduced'}: {hits} of {rounds} rounds{controls}."

@@ -29,6 +29,6 @@ CONTINUING: Json = {"continue_final_message": True, "add_generation_prompt": Fal
 
 CONSTRAINTS = frozenset(
     "response_format format grammar json_schema structured_outputs guided_json guided_regex"
-    " guided_choice guided_grammar".split()
+    " guided_choice guided_grammar ignore_eos min_tokens bad_words".split()
 )
 """They rule tokens out after the logprobs are taken."""

@@ -81,6 +81,9 @@ def _subject(run: Run, prompts: list[Prompt]) -> dict[str, object]:
         "the program": run.spec and run.spec.settings.get("command_hash"),
         "the function": run.set_name if run.kind == "function" else None,
         "the prompts": [(p.id, p.family, p.body, p.whole) for p in prompts],
+        "the answers to read": [
+            r.text for r in run.responses if run.kind == "reread" and r.arm == "given"
+        ],
         "the outcome function": run.outcome,
         "the shuffle seed": run.shuffle_seed,
         "the default token cap": run.default_max_tokens,

@@ -100,7 +100,7 @@ FIELDS: dict[type[Model], Fields] = {
         parts="claims",
         private="file",
     ),
-    Claim: Fields(plain="code hits tries varied_alone gap"),
+    Claim: Fields(plain="code hits tries varied_alone begins_at gap"),
     Conclusions: Fields(plain="not_tried", parts="symptom findings against", private="reread"),
     Symptom: Fields(
         plain="seen kind in_text responses leaked has_collapsed", parts="size", private="pair"

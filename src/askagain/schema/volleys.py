@@ -74,6 +74,7 @@ class Claim(Model):
     hits: NonNegativeInt = 0
     tries: NonNegativeInt = 0
     varied_alone: bool = False
+    begins_at: int | None = sparse(None, "Where it showed only in a rereading: from which token.")
     gap: float | None = sparse(None, "Where it was its size that put it beyond rounding.")
 
 

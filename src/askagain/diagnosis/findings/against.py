@@ -4,10 +4,11 @@ from askagain.analysis.conditions import differences, run_conditions
 from askagain.analysis.traffic import load_of
 from askagain.diagnosis.factors import FACTORS
 from askagain.diagnosis.findings.cases import bases_of
-from askagain.diagnosis.findings.evidence import ProbeResults
+from askagain.diagnosis.findings.evidence import ProbeResults, Result
 from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.difference.measuring import LOOP, OUTSIZED
+from askagain.difference.size import Series
 from askagain.difference.size_words import in_brief, nats
 from askagain.schema.base import Json
 from askagain.schema.comparisons import ConditionDifference
@@ -22,7 +23,8 @@ THROUGHPUT_VOLLEYS = 2
 
 _LEAST_TRIES, _MOST_TRIES = 12, 200
 _HITS_TO_SETTLE = 3
-_OBSERVED = ("seed_ignored", "temperature_ignored", "backends", "replayed", GENERATION)
+_REREAD_TO_CLEAR = 2
+_OBSERVED = ("seed_ignored", "temperature_ignored", "backends", "replayed")
 _SERVER = ("model", "engine", "engine_version", "slots", "context", "quantisation", "weights")
 _BY_KIND: dict[SizeKind, FixVerdict] = {
     "rounding": "fixed",
@@ -43,7 +45,9 @@ def earlier_of(so_far: SoFar, findings: list[Finding]) -> Earlier:
             claim.hits, claim.tries = basis.confirmed.hits, basis.confirmed.tries
             claim.varied_alone = not so_far.is_steady(basis.floor)
             if finding.size and OUTSIZED <= basis.floor < LOOP - 1:
-                claim.gap = finding.size.stretch.gap if finding.size.stretch else finding.size.gap
+                stretch = finding.size.stretch
+                claim.gap = stretch.gap if stretch else finding.size.gap
+                claim.begins_at = (stretch.begins_at if stretch else 1) if basis.is_reread else None
         claims.append(claim)
     return Earlier(
         run_sha256=so_far.evidence.run.sha256,
@@ -109,9 +113,11 @@ def _recheck(so_far: SoFar, claim: Claim, finding: Finding | None) -> Recheck:
         if code in (each.probe.factor, *each.probe.only_with)
     ]
     tried = next((_from_tries(claim, e) for e in probes if e.probe.purpose == "recheck"), None)
+    sizes, codes = so_far.sizes, {each.probe.factor for each in probes}
+    if claim.gap and code == GENERATION:
+        return _by_size(claim, sizes.generation, sizes.generated, None)
     if claim.gap and code in FACTORS:
-        size = so_far.sizes.of({each.probe.factor for each in probes})
-        return _by_size(claim, size, tried)
+        return _by_size(claim, sizes.of(codes), sizes.measured(codes), tried)
     if tried:
         return tried
     if finding and finding.status == "found":
@@ -124,12 +130,20 @@ def _recheck(so_far: SoFar, claim: Claim, finding: Finding | None) -> Recheck:
     return Recheck(code=code, verdict="undecided", evidence="It could not be tried again.")
 
 
-def _by_size(claim: Claim, size: Size | None, tried: Recheck | None) -> Recheck:
+def _by_size(
+    claim: Claim, size: Size | None, measured: list[tuple[Result, Series]], tried: Recheck | None
+) -> Recheck:
     """A bug is mended when what remains is the size of rounding."""
     assert claim.gap
     now = f"Now: {in_brief(size)}" if size else "No logprobs could be compared now."
     said = f"The gap was {nats(claim.gap)} nats. {now}"
     verdict = _BY_KIND[size.kind if size else "unknown"]
+    if claim.begins_at and verdict == "fixed":
+        # Only answers that were read again have no usual one.
+        ends = (each.gaps[-1][0] for r, each in measured if each.gaps and r.difference is None)
+        if sum(end >= claim.begins_at for end in ends) < _REREAD_TO_CLEAR:
+            verdict = "undecided"
+            said += f" But too few answers could be read again past token {claim.begins_at:,}."
     if tried and verdict != "not_fixed" and tried.verdict != "fixed":
         verdict, said = tried.verdict, f"{said} {tried.evidence}"
     recheck = tried or Recheck(code=claim.code, verdict=verdict, evidence=said)

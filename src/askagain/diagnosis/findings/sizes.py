@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from askagain.diagnosis.findings.evidence import Evidence, Result
-from askagain.difference.size import Series, size_of
+from askagain.difference.size import BEYOND, Series, size_of
 from askagain.schema.sizes import Size
 
 GENERATION = "generation"
@@ -19,11 +19,16 @@ class Sizes:
     evidence: Evidence
     compared: list[Result]
     """The results that have a usual answer."""
+    calm: list[Result]
 
     def of(self, codes: Collection[str]) -> Size | None:
         series = [each for _, each in self.measured(codes)]
         others = [self._series(path) for path in _PATHS if set(path).isdisjoint(codes)]
-        return size_of(series, [*others, self._generation_series])
+        size = size_of(series, [*others, self._generation_series])
+        is_by_a_stretch = size and not (size.ci and size.ci[0] > BEYOND * size.floor)
+        if size and size.kind == "corruption" and is_by_a_stretch and self._is_faulty_alone:
+            size.kind, size.why = "unknown", "the fault that shows even alone may explain it"
+        return size
 
     def alone(self, results: Iterable[Result]) -> Size | None:
         """What varies alone is in every path, so none can witness."""
@@ -77,6 +82,11 @@ class Sizes:
             return late or early
         rest = (gap for gap in late.gaps if gap[0] > early.gaps[-1][0])
         return replace(early, gaps=(*early.gaps, *rest))
+
+    @cached_property
+    def _is_faulty_alone(self) -> bool:
+        size = self.alone(self.calm)
+        return size is not None and size.kind == "corruption"
 
     @cached_property
     def _reread(self) -> list[Result]:

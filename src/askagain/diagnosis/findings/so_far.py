@@ -121,7 +121,7 @@ class SoFar:
 
     @cached_property
     def sizes(self) -> Sizes:
-        return Sizes(self.evidence, self.results)
+        return Sizes(self.evidence, self.results, self.calm)
 
     @cached_property
     def samples_regardless(self) -> bool:

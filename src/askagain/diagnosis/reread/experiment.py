@@ -2,11 +2,13 @@
 
 from askagain import limits
 from askagain.diagnosis.reread.given import GIVEN, Given
+from askagain.errors import InputError
+from askagain.option_names import option
 from askagain.options import Settings, declared_in
 from askagain.runner.cost import Cost, likely_input, most_input
 from askagain.runner.experiment import Done, Experiment, Outlook
 from askagain.runner.requests import dialect_of
-from askagain.runner.settings import check_single, single_overrides
+from askagain.runner.settings import check_single, single_overrides, values_of
 from askagain.schema.plan import Arm, Step
 from askagain.schema.readings import Reread
 from askagain.schema.response import Response
@@ -30,8 +32,11 @@ class Rereading(Experiment):
         check_single(settings, NOT_FOR_REREADING, "A rereading")
         super().__init__(given.prompts, settings)
         self.answers = [answer.model_copy() for answer in given.answers]
-        for answer in self.answers:
-            self.scrubber.clean(answer)
+        stated = {prompt.body.get("temperature") for prompt in given.prompts.prompts} - {None}
+        if "temperature" in settings and stated - set(values_of(settings, "temperature")):
+            raise InputError(
+                f"The request has a temperature of its own. Leave {option('temperature')} out."
+            )
 
     def next(self, run: Run) -> Step | Done:
         if not run.steps:

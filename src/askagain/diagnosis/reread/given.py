@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from askagain.dialects import MODULES, all_dialects, dialect_named
+from askagain.diagnosis.reread.answer_file import answer_in
+from askagain.dialects import MODULES, dialect_named
 from askagain.difference.alignment import said_by
-from askagain.endpoint.assembly import Assembly
 from askagain.errors import InputError
-from askagain.files.text import read_source, with_plain_breaks
 from askagain.option_names import option
 from askagain.prompts.bodies import request_draft
 from askagain.schema.base import Json, canonical
@@ -42,6 +41,8 @@ def from_run(run: Run, most: int) -> Given:
     """The odd answers first, since they are the suspects. Equal ones are read once."""
     if run.redacted:
         raise InputError("A redacted run has no answers to read. Give the original run file.")
+    if run.kind == "reread":
+        raise InputError("That is itself a rereading. Give the run or the request that it read.")
     asked = [
         each
         for each in (_calls(run) if run.trace else _responses(run))
@@ -88,7 +89,9 @@ def from_request(prompts: PromptSet, answer: str | Path | Response) -> Given:
             " Give only the one that got the answer."
         )
     if isinstance(answer, Path):
-        answer = _in_file(answer)
+        answer = answer_in(answer)
+        form = "plain text" if isinstance(answer, str) else "a server's reply"
+        prompts = prompts.model_copy(update={"notes": [*prompts.notes, f"The answer is {form}."]})
     response = Response(content=answer) if isinstance(answer, str) else answer
     if not said_by(response).strip():
         raise InputError("The answer is empty, so there is nothing to read. Give its text.")
@@ -99,26 +102,6 @@ def as_given(response: Response, prompt_id: str, repeat: int) -> Response:
     """Without its timings, which are another run's."""
     kept = {name: getattr(response, name) for name in _KEPT}
     return Response(arm=GIVEN, prompt_id=prompt_id, repeat=repeat, **kept)
-
-
-def _in_file(path: Path) -> Response:
-    text = with_plain_breaks(read_source(path).text)
-    replies = []
-    for dialect in all_dialects().values():
-        assembly = Assembly(dialect, {"top_logprobs": 5})
-        assembly.feed(text.encode())
-        replies.append(assembly.finish())
-    if whole := next((r for r in replies if not r.error and said_by(r)), None):
-        return whole
-    if cut := next((r for r in replies if said_by(r)), None):
-        return cut.model_copy(update={"error": None})
-    if any(reply.error and reply.error.reason == "server_error" for reply in replies):
-        raise InputError(
-            f"{path} looks like a server's error, which is no answer. If the model wrote that,"
-            " give the server's whole reply."
-        )
-    # An editor ends a file with a line break that the model never wrote.
-    return Response(content=text.rstrip())
 
 
 def _responses(run: Run) -> Iterator[_Asked]:

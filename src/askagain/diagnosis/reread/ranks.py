@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from askagain.difference.margins import NEAR_TIE_NATS
-from askagain.schema.readings import Reading
+from askagain.schema.readings import UNLISTED, Reading
 
 WIDE_NATS = 1.5
 """One such miss is enough."""
@@ -17,10 +17,12 @@ class Lag:
     offset: int
     nats: float
     passed_over: str
+    is_certain: bool = True
+    """If not, it neither agrees nor misses."""
 
     @property
     def is_miss(self) -> bool:
-        return self.nats > NEAR_TIE_NATS
+        return self.is_certain and self.nats > NEAR_TIE_NATS
 
 
 def lags_in(reading: Reading) -> list[Lag]:
@@ -29,10 +31,22 @@ def lags_in(reading: Reading) -> list[Lag]:
         if len(top) < 2:
             continue
         (first, best), last = top[0], top[-1][1]
-        rest = "".join(tokens.text[at:])
-        # The model may have split a word otherwise, and a server may have trimmed the start.
-        fits = bool(first) and (rest.startswith(first) or first.startswith(rest))
-        fits |= at == 0 and rest.lstrip().startswith(first.strip())
-        nats = 0 if fits else best - max(tokens.logprob[at], last)
-        lags.append(Lag(reading.positions[at], reading.offsets[at], nats, first))
+        own, rest = tokens.text[at], "".join(tokens.text[at : at + 8])
+        nats, is_certain = best - max(tokens.logprob[at], last), True
+        # A server may have trimmed the start. Parts of a character all print alike.
+        if (at == 0 and own.strip() == first.strip()) or _is_inside_a_character(own, rest, first):
+            nats = 0
+        elif nats > NEAR_TIE_NATS:
+            # The model may have split these words otherwise than its tokenizer does.
+            is_certain = not (first and rest.startswith(first)) and not (
+                at == 0 and first.isspace()
+            )
+        elif tokens.logprob[at] == UNLISTED:
+            is_certain = False
+        lags.append(Lag(reading.positions[at], reading.offsets[at], nats, first, is_certain))
     return lags
+
+
+def _is_inside_a_character(own: str, rest: str, first: str) -> bool:
+    is_part = not first.strip(" ") or "\ufffd" in first or first.startswith("bytes:")
+    return not own or (is_part and not rest.lstrip()[:1].isascii())

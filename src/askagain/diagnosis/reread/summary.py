@@ -66,6 +66,8 @@ def _verdict(report: Report, symptom: Symptom) -> str:
     answers = report.reread
     wrong = [each for each in answers if each.kind == "corruption"]
     these = "that answer" if len(answers) == 1 else "these answers"
+    if report.redacted:
+        return report.findings[0].evidence
     if not symptom.responses:
         return f"Nothing is known. {report.findings[0].evidence}"
     if symptom.kind == "rounding":

@@ -1,5 +1,6 @@
 """Whether the server would have given each answer, and from which token it would not."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,16 +10,15 @@ from askagain.diagnosis.reread.given import GIVEN
 from askagain.diagnosis.reread.ranks import WIDE_NATS, Lag, lags_in
 from askagain.difference.alignment import has_skips, said_by
 from askagain.difference.places import places_between, places_reread
-from askagain.difference.requests import samples, sets_a_penalty, tempering_of
+from askagain.difference.requests import samples, server_penalises, sets_a_penalty, tempering_of
 from askagain.difference.size import Series, size_of
 from askagain.difference.size_words import in_brief, in_full
 from askagain.engines.request_fields import CONSTRAINTS
 from askagain.option_names import flag_of
-from askagain.schema.base import canonical
 from askagain.schema.findings import Conclusions, Finding, FindingStatus, Symptom
 from askagain.schema.formatting import clipped, counted
 from askagain.schema.plan import Prompt, RequestGroup
-from askagain.schema.readings import Reading, RereadAnswer
+from askagain.schema.readings import Reading, Reread, RereadAnswer
 from askagain.schema.response import Response
 from askagain.schema.run import Run
 from askagain.schema.sizes import Size, SizeKind
@@ -30,6 +30,7 @@ _STATUS: dict[SizeKind, FindingStatus] = {
     "rounding": "not_seen",
 }
 _MISSES_IN_ONE, _MISSES_IN_ALL, _SHARE_IN_ALL = 2, 3, 0.01
+_NEARLY_ALL = 0.9
 _PROMPT_SHOWN = 200
 
 
@@ -40,6 +41,7 @@ class _Case:
     group: RequestGroup
     reading: Reading | None
     series: Series
+    has_penalty: bool
 
 
 def reread_conclusions(run: Run) -> Conclusions:
@@ -49,7 +51,8 @@ def reread_conclusions(run: Run) -> Conclusions:
     cases = [_case(run, each) for each in run.responses if each.arm == GIVEN]
     answers = [_answer(case, size_of([case.series], harmless)) for case in cases]
     size = size_of([case.series for case in cases], harmless)
-    kinds = {answer.kind for answer in answers} | {size.kind if size else "rounding"}
+    kinds = {answer.kind for answer in answers}
+    kinds |= {size.kind} if size and (size.kind == "corruption" or size.stretch) else set()
     kind = "corruption" if _miss_together(cases) else min(kinds, key=_BY_GRAVITY.index)
     read = sum(answer.basis is not None for answer in answers)
     finding = Finding(
@@ -79,14 +82,19 @@ def _case(run: Run, response: Response) -> _Case:
     group = run.arm(response.arm).group_of(prompt.id) or RequestGroup(parameters={})
     reading = next((each for each in run.readings if each.key == response.key), None)
     tempering, places = tempering_of(run, group.flat()), []
-    if reading and reading.way:
+    thinks = any(each.reasoning for each in run.responses if each.arm == OWN)
+    if reading and thinks and not response.reasoning:
+        why_not = "this model reasons first. Give its whole reply, with logprobs"
+        reading = Reading(**reading.model_dump(include=set(Reread.model_fields)), why_not=why_not)
+    elif reading and reading.way:
         places = places_reread(response, reading, tempering)
     elif response.arm == GIVEN:
         calm = (
             r for r in run.responses if (r.arm, r.prompt_id) == (OWN, prompt.id) and not r.error
         )
         places = next((places_between(response, each, tempering) for each in calm), [])
-    return _Case(response, prompt, group, reading, Series.of(prompt.id, places))
+    has_penalty = sets_a_penalty(group.flat()) or server_penalises(run)
+    return _Case(response, prompt, group, reading, Series.of(prompt.id, places), has_penalty)
 
 
 def _answer(case: _Case, size: Size | None) -> RereadAnswer:
@@ -103,34 +111,47 @@ def _answer(case: _Case, size: Size | None) -> RereadAnswer:
     )
     if reading and reading.way:
         _by_ranks(answer, case, reading)
-    if size and (size.kind == "corruption" or answer.kind != "corruption"):
-        is_read = bool(reading and reading.way)
-        by_ranks = answer.kind
-        answer.basis = "logprobs" if is_read else "before_fork"
-        answer.shown = shown_by_gaps(response, case.series)
-        answer.kind, answer.evidence = size.kind, in_brief(size)
-        if size.kind == "corruption":
-            answer.wrong_from = size.stretch.begins_at if size.stretch else 1
-        elif size.kind == "unknown" and by_ranks == "rounding" and _is_short(size):
-            answer.kind = "rounding"
-        elif size.kind == "unknown":
-            answer.evidence += f" Unknown: {size.why}."
-        if not is_read and answer.kind == "rounding" and not _is_whole(case):
-            answer.kind = "unknown"
-            answer.evidence += f" Only its first {counted(size.places, 'token')} were compared."
+    if size:
+        _by_size(answer, case, size)
     if reading and reading.positions and reading.positions[-1] + 1 == reading.most:
         answer.evidence += f" It was read up to token {reading.most:,}."
     return answer
 
 
-def _is_short(size: Size) -> bool:
-    """Too short for an interval, and with nothing that speaks against rounding."""
-    return size.stretch is None and size.gap <= size.resolution
+def _by_size(answer: RereadAnswer, case: _Case, size: Size) -> None:
+    """The answer has its verdict by ranks so far, which logprobs outweigh."""
+    reading = case.reading if case.reading and case.reading.way else None
+    by_ranks, ranks_said = answer.kind, answer.evidence
+    if size.kind == "unknown" and by_ranks == "corruption":
+        return
+    answer.basis = "logprobs" if reading else "before_fork"
+    answer.shown = shown_by_gaps(case.response, case.series)
+    answer.kind, answer.evidence, answer.wrong_from = "unknown", in_brief(size), None
+    # An answer may be too short for an interval, and have nothing that speaks against it.
+    is_plain = by_ranks == "rounding" and size.stretch is None and size.gap <= size.resolution
+    if size.kind == "corruption":
+        answer.kind, answer.wrong_from = size.kind, size.stretch.begins_at if size.stretch else 1
+    elif size.kind == "unknown" and not is_plain:
+        answer.evidence += f" Unknown: {size.why}."
+    elif by_ranks == "corruption":
+        answer.evidence += f" Yet {ranks_said} That points to the sampler's settings."
+    elif _is_read(case, reading) if reading else _is_compared(case):
+        answer.kind = "rounding"
+    else:
+        answer.evidence += f" Only {counted(size.places, 'token')} of it could be compared."
 
 
-def _is_whole(case: _Case) -> bool:
+def _is_compared(case: _Case) -> bool:
     tokens = case.response.tokens
     return tokens is not None and len(case.series.gaps) >= len(tokens.text) - 1
+
+
+def _is_read(case: _Case, reading: Reading) -> bool:
+    """Steps whose count of tokens did not fit were dropped."""
+    count = reading.positions[-1] + 1
+    end = reading.offsets[-1] + len(reading.tokens.text[-1])
+    reaches_the_end = count == reading.most or end >= _NEARLY_ALL * len(said_by(case.response))
+    return reaches_the_end and sum(map(bool, reading.tokens.top)) >= _NEARLY_ALL * count
 
 
 def _by_ranks(answer: RereadAnswer, case: _Case, reading: Reading) -> None:
@@ -141,11 +162,11 @@ def _by_ranks(answer: RereadAnswer, case: _Case, reading: Reading) -> None:
     answer.shown = _with_the_unread(said_by(case.response), reading, by_offset)
     answer.evidence = f"{len(misses):,} of {counted(len(lags), 'token')} were not its first choice"
     if not misses:
-        # Steps whose count of tokens did not fit were dropped.
-        is_read = len(lags) >= 0.9 * (reading.positions[-1] + 1) and _reaches_the_end(case, reading)
-        answer.kind = "rounding" if is_read else "unknown"
-        answer.evidence = f"Each of {counted(len(lags), 'token')} was its first choice, or near it"
-        answer.evidence += "." if is_read else ", but the rest could not be read."
+        unsure = sum(not lag.is_certain for lag in lags)
+        answer.kind = "rounding" if _is_read(case, reading) and not unsure else "unknown"
+        agreeing = counted(len(lags) - unsure, "token")
+        rest = "" if answer.kind == "rounding" else ", but the rest could not be judged"
+        answer.evidence = f"Each of {agreeing} was its first choice, or near it{rest}."
     elif excuse := _excuse(case, misses):
         answer.evidence += f", {excuse}."
     elif len(misses) >= _MISSES_IN_ONE or misses[0].nats > WIDE_NATS:
@@ -155,11 +176,6 @@ def _by_ranks(answer: RereadAnswer, case: _Case, reading: Reading) -> None:
         answer.evidence += f", by {misses[0].nats:.2g} nats, which rounding rarely gives."
 
 
-def _reaches_the_end(case: _Case, reading: Reading) -> bool:
-    end = reading.offsets[-1] + len(reading.tokens.text[-1])
-    return reading.positions[-1] + 1 == reading.most or end >= 0.9 * len(said_by(case.response))
-
-
 def _excuse(case: _Case, misses: Sequence[Lag]) -> str | None:
     """What lets a sound server take another token than its first choice."""
     sent = case.group.flat()
@@ -167,9 +183,9 @@ def _excuse(case: _Case, misses: Sequence[Lag]) -> str | None:
         return f"but it may have been sampled. If not, pass {flag_of('temperature')} 0"
     if samples(sent):
         return "but it was sampled. Its logprobs would decide"
-    if sets_a_penalty(sent) or not CONSTRAINTS.isdisjoint(sent):
-        return "but its request has a penalty or a format. Its logprobs would decide"
-    text, asked = said_by(case.response), canonical(case.prompt.body)
+    if case.has_penalty or not CONSTRAINTS.isdisjoint(sent):
+        return "but it may have met a penalty or a format. Its logprobs would decide"
+    text, asked = said_by(case.response), json.dumps(case.prompt.body, ensure_ascii=False)
     if all(lag.passed_over and lag.passed_over in asked + text[: lag.offset] for lag in misses):
         return "each time a repeated one, as under a repetition penalty"
     return None
@@ -181,7 +197,8 @@ def _miss_together(cases: Sequence[_Case]) -> bool:
     for case in cases:
         lags = lags_in(case.reading) if case.reading else []
         own = [lag for lag in lags if lag.is_miss]
-        misses += 0 if own and _excuse(case, own) else len(own)
+        is_excused = own and (case.series.gaps or _excuse(case, own))
+        misses += 0 if is_excused else len(own)
         tokens += len(lags)
     return misses >= max(_MISSES_IN_ALL, _SHARE_IN_ALL * tokens)
 

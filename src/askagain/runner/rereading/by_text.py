@@ -37,7 +37,10 @@ async def text_steps(desk: Desk) -> None:
         with suppress(CannotReadError):
             await _walk(desk, text, opening, later | fields)
             return
-    raise CannotReadError("the server does not continue an unfinished answer")
+    # If it has continued another answer, it is this one's first word that no token spells.
+    has_continued = any(e.way == "text_steps" and e.positions[1:] for e in desk.run.readings)
+    if desk.places != 1 or not has_continued:
+        raise CannotReadError("the server does not continue an unfinished answer")
 
 
 async def _walk(desk: Desk, text: str, opening: Response, fields: Json) -> None:

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from askagain.endpoint.client import Client
 from askagain.endpoint.discovery import Listing, choose_model, identify, list_models, unusable
-from askagain.endpoint.keys import holds_key
+from askagain.endpoint.keys import holds_key, teach
 from askagain.endpoint.target import Endpoint
 from askagain.engines.catalogue import SIMULATOR
 from askagain.errors import InputError
@@ -51,6 +51,9 @@ class EndpointTarget(Target):
         draft.endpoint = endpoint.address(settings["record_base_url"])
         draft.endpoint.is_loopback = draft.kind == "diagnosis" and endpoint.is_loopback
         draft.shuffle_seed = settings["shuffle_seed"]
+        for answer in experiment.answers:
+            teach(experiment.scrubber, endpoint)
+            experiment.scrubber.clean(answer)
         given = [[prompt.body for prompt in experiment.prompts.prompts], draft.spec.settings]
         if holds_key(endpoint, experiment.scrubber.revealed(canonical(given))):
             ways = either("--api-key-env or --header", "the Endpoint's `api_key_env` or `headers`")
