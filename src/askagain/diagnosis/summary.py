@@ -208,8 +208,8 @@ def _sections(report: Report) -> Iterator[Section]:
         if each.code not in again
     )
     tried = sections.tabled("What else was seen" if again else "All that was tried", rows, _NOTE)
-    yield replace(tried, is_open=not again)
     yield shaded_section(report.reread)
+    yield replace(tried, is_open=not again)
     yield sections.every_response(report)
     yield plots_section(report, most_ladders=1)
     yield from sections.measurements(report, of_these_prompts=True)
