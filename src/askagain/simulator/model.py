@@ -106,7 +106,7 @@ def answer(
         drift = 0 if effects.is_late and index < fork else _DRIFT * len("".join(nudges))
         value = -chances[at] + (0 if is_reread else effects.jitter - drift)
         # Two answers that were nudged in different ways part soon after the fork.
-        is_tie = index == fork or (nudges and index > fork)
+        is_tie = index == fork or (nudges and not script and index > fork)
         lags = {piece: 0.0, f" {rivals[at]}": _NEAR_TIE if is_tie else 2}
         for rank, ending in enumerate(_ENDINGS[: listed - 2]):
             lags[f" {min(words[at], rivals[at])}{ending}"] = 3 + rank
