@@ -301,7 +301,7 @@ def test_the_example_agent_is_traced_on_llama_cpp(cli, llama):
     assert askagain.analyse("trace.json").trace.calls == 6
 
 
-@pytest.mark.parametrize(("engine", "way"), [("llama", "token_steps"), ("ollama", "text_steps")])
+@pytest.mark.parametrize(("engine", "way"), [("llama", "token_steps"), ("ollama", "raw_steps")])
 @pytest.mark.parametrize("logprobs", [True, False])
 def test_an_engine_rereads_its_own_answer(request, engine, way, logprobs):
     url = request.getfixturevalue(engine)

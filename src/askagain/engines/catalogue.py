@@ -128,6 +128,7 @@ ENGINES = (
             "ollama": ("tool_choice",),
         },
         penalises_before=(0, 32, 10),
+        rereads_by="raw_steps",
         settings={"load": "OLLAMA_NUM_PARALLEL=1"},
         ways_round={
             "load": "start Ollama with OLLAMA_NUM_PARALLEL=1",

@@ -8,7 +8,7 @@ from askagain.schema.base import Model
 from askagain.schema.sizes import Size, SizeKind
 from askagain.schema.tokens import Tokens
 
-Way = Literal["prompt_logprobs", "token_steps", "text_steps"]
+Way = Literal["prompt_logprobs", "token_steps", "raw_steps", "text_steps"]
 UNLISTED = -9999.0
 """Stands for the logprob of a token that the server did not list."""
 

@@ -217,7 +217,7 @@ def _with_the_unread(
 
 def _evidence(answers: Sequence[RereadAnswer], cases: Sequence[_Case], size: Size | None) -> str:
     wrong = sum(each.kind == "corruption" for each in answers)
-    said = f"The server would not have given {wrong:,} of {counted(len(answers), 'answer')}."
+    said = f"Of {counted(len(answers), 'answer')}, {wrong or 'none'} went wrong on rereading."
     if size:
         return f"{said} {in_full(size)}"
     lags = [lag for case in cases if case.reading for lag in lags_in(case.reading)]

@@ -15,6 +15,7 @@ from askagain.secrecy.placeholders import OPENING
 _WAYS: dict[Way, Callable[[Desk], Awaitable[None]]] = {
     "prompt_logprobs": by_ids.prompt_logprobs,
     "token_steps": by_ids.token_steps,
+    "raw_steps": by_text.raw_steps,
     "text_steps": by_text.text_steps,
 }
 
