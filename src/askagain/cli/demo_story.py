@@ -21,5 +21,7 @@ def _act(question: str, summary: Summary) -> Iterator[Block]:
     yield from (Code(example_lines(example)) for example in summary.examples)
     # The first check only says again whether answers differed.
     causes = [check for check in summary.checks[1:] if check.mark != MINOR]
-    yield from (Row(check.mark, check.title, check.text) for check in causes)
+    for check in causes:
+        # There is no room for its size, and the verdict says what that comes to.
+        yield Row(check.mark, check.title, check.text.partition(" Gap ")[0])
     yield Paragraph(summary.verdict, tone="lead")
