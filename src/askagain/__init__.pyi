@@ -29,6 +29,8 @@ from .api.storing import redact as redact
 from .api.storing import save as save
 from .api.tracing import trace as trace
 from .api.tracing import trace_async as trace_async
+from .api.tuning import tune as tune
+from .api.tuning import tune_async as tune_async
 from .endpoint.target import Endpoint as Endpoint
 from .errors import AskagainError as AskagainError
 from .errors import EndpointError as EndpointError
@@ -42,6 +44,7 @@ from .runner.events import Finished as Finished
 from .runner.events import Planned as Planned
 from .runner.events import ProgramFailed as ProgramFailed
 from .runner.events import Progress as Progress
+from .runner.events import Starting as Starting
 from .schema.baseline import Baseline as Baseline
 from .schema.baseline import CheckResult as CheckResult
 from .schema.baseline import Gate as Gate

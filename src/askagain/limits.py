@@ -12,14 +12,19 @@ K = 10_000
 FINGERPRINTED_PROMPTS = 2000
 PINNED_RUNS = 10
 COMPARED_RUNS = 26
+ITEMS = 2048
+"""Of one request: its choices, or the texts of its list."""
+DIAGNOSED_ITEMS = 64
 ALTERNATIVES = 5
-PREFILL_BATCH = 32
+PREFILL_BATCH = 64
 """Engines read a few tokens at once with the kernels that generate, and so many with others."""
 REREAD_USUALLY, REREAD_ANSWERS, REREAD_TOKENS = 12, 1000, 2048
 TRACED_RUNS = 1000
 TRACED_CALLS = 10_000
 """Of one run of a program."""
 PROGRAM_SECONDS = 600
+READY_SECONDS = 900
+TRIED_SETTINGS = 20
 ARMS = 200
 WORDS = 100_000
 """Of text that a diagnosis adds to a prompt."""

@@ -78,7 +78,7 @@ def test_one_cut_response_is_evidence_only_if_it_had_parted(whole, cut, has_part
     run = make_run([[whole] * 3 + [cut | TIMEOUT], *steady(20)])
     for each in (run, askagain.redact(run)):
         assert ("cut_responses" in codes(askagain.analyse(each))) == has_parted
-        assert (askagain.check(each, max_rate=0).status == "pass") != has_parted
+        assert askagain.check(each, max_rate=0).status == "inconclusive"
 
 
 def test_failures_that_fall_at_random_are_rarely_called_clustered():
@@ -88,7 +88,7 @@ def test_failures_that_fall_at_random_are_rarely_called_clustered():
         for place in chance.sample(range(320), 12):
             answers[place // 8][place % 8] = ERROR
         run = make_run(answers, sealed=False)
-        warned += askagain.check(run, max_rate=0).status != "pass"
+        warned += askagain.check(run, max_rate=0).gates[0].name == "cut_responses"
     assert warned <= 4
 
 

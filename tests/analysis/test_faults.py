@@ -34,7 +34,8 @@ def test_an_audit_warns_of_what_is_no_rounding(plant, warned):
 )
 def test_a_collapse_counts_only_where_the_usual_answer_has_none(usual, odd, is_corrupt):
     run = make_run([[usual] * 3 + [odd], *steady(4)])
-    assert "corruption" not in codes(askagain.analyse(run)), "the model does that alone"
+    # A model may fall into repeating words by itself, but not into symbols.
+    assert ("corruption" in codes(askagain.analyse(run))) == odd.startswith("!")
     run.arms[0].k = 8
     assert ("corruption" in codes(askagain.analyse(run))) == is_corrupt
 

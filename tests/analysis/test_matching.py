@@ -14,7 +14,8 @@ APIS = ("chat", "completions", "ollama")
 def measured(api, system="Be brief."):
     """The plan of the frozen runs."""
     answer = ollama_completion("the same") if api == "ollama" else completion("the same")
-    with Scripted(lambda _: answer) as server:
+    trial = ollama_completion("a cork") if api == "ollama" else completion("a cork")
+    with Scripted(lambda body: trial if "connection test" in str(body) else answer) as server:
         endpoint = askagain.Endpoint(server.url, api=api)
         return askagain.measure(endpoint, ["What is a tide?", "Name a river."], n=2, system=system)
 

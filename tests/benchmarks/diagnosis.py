@@ -7,6 +7,8 @@ import askagain
 from tests.support.mechanisms import MECHANISMS, NULLS
 
 TRIALS, NULL_TRIALS = 20, 25
+# They blame no factor, and are true of a server that is noisy or that drifts.
+OBSERVED = {"alone", "lasting"}
 
 
 def trial(name, seed):
@@ -38,7 +40,7 @@ def mechanisms(_):
 def false_blame(_):
     for name in NULLS:
         results, requests = trials(name, NULL_TRIALS)
-        blamed = {seed: found for seed, (found, _) in enumerate(results) if found - {"alone"}}
+        blamed = {seed: found for seed, (found, *_) in enumerate(results) if found - OBSERVED}
         yield [
             name,
             f"{len(blamed)} of {NULL_TRIALS}" + (f" {blamed}" if blamed else ""),

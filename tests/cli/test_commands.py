@@ -184,7 +184,7 @@ def test_simulate_serves_and_logs():
     with simulate_command("--plant", "alone", "--seconds", "0", "--log", "log") as (_, url):
         run = askagain.measure(url, ["a"], n=2, k=1)
     lines = map(json.loads, Path("log").read_text().splitlines())
-    assert run.simulated and [line["in_flight"] for line in lines] == [1] * 5
+    assert run.simulated and [line["in_flight"] for line in lines] == [1] * 3
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def test_two_urls_take_turns_and_the_exit_code_is_0_whatever_the_verdict(cli):
         out = cli("compare", a.url, b.url, "--label", "before", "--label", "after").out
     report = json.loads(Path("compare.report/report.json").read_text())
     assert report["comparison"]["verdict"] == "different"
-    assert "Different: the answer changed on 20 of 20 prompts" in out
+    assert "Different: the answer changed on 22 of 22 prompts" in out
     assert f"A: {a.url} · before" in out
     assert f"B: {b.url} · after" in out
     assert len(list(groupby(order))) > 70

@@ -11,9 +11,10 @@ import pytest
 
 import askagain
 from askagain.diagnosis.search.probing import Prober
-from askagain.dialects import MODULES
 from askagain.simulator import Behaviour, Simulator
 from tests.support.clock import simulated
+from tests.support.commands import TEXT_APIS
+from tests.support.hiding import Hiding
 from tests.support.hostile import HOSTILE
 from tests.support.mechanisms import MECHANISMS
 from tests.support.scripted import Scripted, completion, refusal
@@ -47,7 +48,7 @@ def exit_code_on(behaviour):
         return repro(simulator.url).returncode
 
 
-@pytest.mark.parametrize("api", MODULES)
+@pytest.mark.parametrize("api", TEXT_APIS)
 def test_the_script_exits_1_where_the_fault_is_and_0_where_it_is_not(api):
     written(diagnosis("stream", api=api))
     assert exit_code_on(Behaviour(["stream"], seconds=0)) == 1
@@ -80,7 +81,7 @@ def test_with_no_server_it_cannot_test():
 
 def test_the_key_comes_from_the_environment_and_is_not_printed():
     written(diagnosis("cache"))
-    with Scripted() as server:
+    with Hiding().server() as server:
         ended = repro(f"127.0.0.1:{server.port}", OPENAI_API_KEY="sk-very-secret")
     assert ended.returncode == 0
     assert server.paths[0] == "/v1/chat/completions"

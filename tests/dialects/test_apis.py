@@ -6,12 +6,12 @@ import pytest
 
 import askagain
 from askagain import Endpoint
-from askagain.dialects import MODULES, dialect_named
+from askagain.dialects import dialect_named
 from askagain.endpoint.assembly import Assembly
 from askagain.schema.failures import parted_cuts
 from askagain.simulator import Behaviour, Simulator
 from askagain.simulator.server import MODEL
-from tests.support.commands import codes
+from tests.support.commands import TEXT_APIS, codes
 from tests.support.scripted import Reply, Scripted, refusal
 
 NEW = ["responses", "messages", "ollama-generate"]
@@ -39,7 +39,7 @@ def decoded(api, *payloads, request=None):
 
 
 @pytest.mark.parametrize("stream", [True, False])
-@pytest.mark.parametrize("api", MODULES)
+@pytest.mark.parametrize("api", TEXT_APIS)
 def test_an_api_gives_the_answers_and_counts_of_chat(api, stream):
     run = simulated(api, ["a", "b"], stream=stream, max_tokens=20)
     assert answers(run) == answers(simulated("chat", ["a", "b"], max_tokens=20))

@@ -27,7 +27,8 @@ def logits(prompt, at):
 def listed(prompt, at, temperature=1):
     scaled = [each / temperature for each in logits(prompt, at)]
     total = math.log(sum(map(math.exp, scaled)))
-    names = [WORDS[at], *(f"{WORDS[at]}{rank}" for rank in range(4))]
+    word = WORDS[(prompt + at) % len(WORDS)]
+    names = [word, *(f"{word}{rank}" for rank in range(4))]
     return [(name, each - total) for name, each in zip(names, scaled, strict=True)]
 
 

@@ -8,10 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import cycle
 from pathlib import Path
 
 import httpx
 import pytest
+
+from tests.support.scripted import Reply, Scripted
 
 HERE = Path(__file__).parent
 
@@ -59,7 +62,7 @@ def llama_process(gguf, port, *options):
 
 @contextlib.contextmanager
 def ollama_server(gguf):
-    """With its default of one request at a time."""
+    """With its default of one request at a time, and that model under the name `smol`."""
     host, ollama = f"127.0.0.1:{free_port()}", program("ollama")
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith("OLLAMA_")
@@ -68,7 +71,9 @@ def ollama_server(gguf):
     with serving(
         [ollama, "serve"], f"http://{host}/api/version", gguf.with_name("ollama.log"), environment
     ):
-        modelfile = shutil.copy(HERE / "Modelfile", gguf.parent)
+        modelfile = gguf.with_name("Modelfile")
+        chat = (HERE / "Modelfile").read_text()
+        modelfile.write_text(chat if gguf.name in chat else f"FROM ./{gguf.name}")
         subprocess.run(
             [ollama, "create", "smol", "-f", modelfile],
             env=environment,
@@ -92,6 +97,20 @@ def flawed_server(bug):
         ),
     ):
         yield f"127.0.0.1:{port}"
+
+
+def round_robin(*backends):
+    """A proxy for chat requests. It describes itself as the first backend does."""
+    turns = cycle(backends)
+
+    def forward(body):
+        reply = httpx.post(
+            f"http://{next(turns)}/v1/chat/completions", json=body, timeout=60, trust_env=False
+        )
+        return Reply(reply.content, reply.status_code)
+
+    listing = httpx.get(f"http://{backends[0]}/v1/models", trust_env=False).json()
+    return Scripted(forward, routes={"/v1/models": listing})
 
 
 def _answers(url):

@@ -1,7 +1,6 @@
 """Whether a real engine diverges depends on the processor, so no test here asserts that it does."""
 
 import json
-import shlex
 import subprocess
 import sys
 from itertools import product
@@ -19,7 +18,7 @@ from tests.engine.servers import (
     ollama_server,
     program,
 )
-from tests.support.commands import ROOT, found
+from tests.support.commands import ROOT, found, printed
 
 pytestmark = pytest.mark.engine
 
@@ -49,15 +48,6 @@ TOOL = {
         "parameters": CITY,
     },
 }
-
-
-@pytest.fixture(scope="module")
-def gguf(tmp_path_factory):
-    for module in ("gguf", "huggingface_hub", "ml_dtypes", "safetensors"):
-        pytest.importorskip(module, reason="converting the model needs the extra `dev`")
-    path = tmp_path_factory.mktemp("engine") / "smol.gguf"
-    subprocess.run([sys.executable, HERE / "to_gguf.py", path], check=True)
-    return path
 
 
 @pytest.fixture(scope="module")
@@ -244,12 +234,6 @@ def test_a_llama_server_that_is_killed_and_restarted_resumes_to_a_rate(cli, gguf
         )
     assert report.arms["main"].requests == 32
     assert report.lead.rate is not None
-
-
-def printed(out, title):
-    """The words that follow a title on a screen, as a shell would take them."""
-    line = out.replace("\\\n", "").partition(f"  {title} ")[2].partition("\n")[0]
-    return shlex.split(line)
 
 
 def test_a_diagnosis_and_the_commands_that_it_prints_run_as_printed(cli, gguf):

@@ -31,7 +31,7 @@ def test_a_grader_that_raises_loses_no_response_and_gives_no_agreement():
             server.url, ["a"], n=4, k=1, grader=grader("def outcome(r):\n    raise SystemExit\n")
         )
     report = askagain.analyse(run)
-    assert [response.content for response in run.responses] == ["about a"] * 6
+    assert [response.content for response in run.responses] == ["about a"] * 4
     assert report.arms["main"].levels["outcome"].rate is None
     assert report.headline.level == "text"
     assert "grader_errors" in codes(report)

@@ -37,6 +37,7 @@ PUBLIC = [
     "RunWarning",
     "Settings",
     "Size",
+    "Starting",
     "ToolCall",
     "Verification",
     "__version__",
@@ -68,6 +69,8 @@ PUBLIC = [
     "save",
     "trace",
     "trace_async",
+    "tune",
+    "tune_async",
     "verify",
     "write_report",
 ]

@@ -135,7 +135,6 @@ def test_a_variable_may_stand_for_the_model():
         (f'curl {URL} -d "{{\\"prompt\\": \\"$(touch ran)\\"}}"', "nothing is run"),
         (f"curl {URL} {KEY} -d @- <<EOF\n{JSON}\n", "does not end"),
         (f"curl {URL} {KEY}", "no curl command with a body"),
-        ("""curl x/v1/embeddings -d '{"model": "m", "input": "a"}'""", "embeddings call"),
         ("""curl x/generate -d '{"text": "a"}'""", "does not speak the route /generate"),
     ],
 )
@@ -273,7 +272,7 @@ def test_from_standard_input_its_host_and_headers_go_nowhere(cli, monkeypatch):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(command.encode())))
         shown = cli("run", "--base-url", server.url, "--set", "-", "--n", 2, "--k", 1)
     assert named.paths == []
-    assert len(server.sent("worth in")) == 4
+    assert len(server.sent("worth in")) == 2
     assert not any("Authorization" in each or "X-Mine" in each for each in server.headers)
     assert "hush" not in Path("run.json").read_text() + shown.out + shown.err
     assert load_prompts([command]).prompts[0].text == command

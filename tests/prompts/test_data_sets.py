@@ -1,6 +1,5 @@
 """Data sets as they are published, and files that are none."""
 
-import json
 import re
 from pathlib import Path
 
@@ -117,8 +116,6 @@ def test_commas_and_quotes_are_text_where_nothing_else_can_be_meant(content, exp
         ("a.csv", b"\xd0\xcf\x11\xe0\xa1", "a spreadsheet.*as CSV"),
         ("a", b"PAR1\x15\x04\x15", "a Parquet file.*to_json"),
         ("a.txt", b"{\\rtf1\\ansi Why?}", "rich text"),
-        ("a", json.dumps({"model": "m", "input": ["a", "b"]}), "an embeddings call"),
-        ("a", json.dumps({"model": "m", "input": "a", "dimensions": 8}), "an embeddings call"),
     ],
 )
 def test_another_kind_of_file_is_named(name, content, said):

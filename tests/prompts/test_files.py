@@ -134,7 +134,7 @@ def test_an_ambiguous_table_needs_its_column():
         ('{"prompt": "a"}\n{"messages": "b"}', "line 2: the messages must be"),
         ('{"prompt": "a", "temperature": NaN}', "NaN"),
         ('{"prompt": "\\ud800"}', "surrogate"),
-        ('{"model": "m", "prompt": "a", "n": 3}', "several choices"),
+        ('{"model": "m", "prompt": "a", "n": 0}', "a whole number from 1"),
         ('{"id": 1, "prompt": "a"}\n{"id": 1, "prompt": "b"}', "line 2: the id 1"),
         ('{"prompt": ' + "[" * 100 + "]" * 100 + "}", "nested deeper"),
         ("[" * 100_000, "nested deeper"),

@@ -115,7 +115,14 @@ def test_what_is_not_read_is_named(saved, name, said, renamed):
         askagain.load_prompts(path)
 
 
-def test_an_embeddings_route_is_refused():
+@pytest.mark.parametrize(
+    ("route", "api"),
+    [
+        ("/v1/embeddings", "embeddings"),
+        ("/api/embed", "ollama-embed"),
+        ("/embedding", "embeddings"),
+    ],
+)
+def test_an_embeddings_route_chooses_its_api(route, api):
     body = json.loads((FOLDER / "embed.json").read_text())
-    with pytest.raises(askagain.InputError, match="is an embeddings call"):
-        askagain.load_prompts([{"url": "/v1/embeddings", "body": body}])
+    assert askagain.plan("localhost:1", [{"url": route, "body": body}]).run.api == api

@@ -123,7 +123,8 @@ def test_a_fix_names_what_was_advised_and_what_changed(told):
                 return completion(f"Sampled with seed {body.get('seed')}.")
             is_cached = body.get("cache_prompt", True) and str(body["messages"]) in seen
             seen.add(str(body["messages"]))
-            return completion("A warm answer." if plant and is_cached else "A cold answer.")
+            warmth = "warm" if plant and is_cached else "cold"
+            return completion(f"A {warmth} answer to {len(str(body['messages']))}.")
 
         props = {"total_slots": slots, "build_info": "b1", "default_generation_settings": {}}
         return on_test_clock(Scripted(respond, routes={"/props": props}))

@@ -226,4 +226,4 @@ def test_a_forced_comparison_never_resumes_with_the_older_second_run():
         askagain.measure_both(a.url, b.url, ["mine"], **settings)
         askagain.measure_both(a.url, b.url, ["mine"], force=True, max_total_tokens=1, **settings)
         askagain.measure_both(a.url, b.url, ["mine"], resume=True, **settings)
-    assert len(a.sent("mine")) == len(b.sent("mine")) == 8
+    assert len(a.sent("mine")) == len(b.sent("mine")) == 4

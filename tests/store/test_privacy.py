@@ -10,11 +10,12 @@ from askagain.store.redaction import redacted
 from tests.support.runs import make_run, steady
 
 
-def models_in(annotation):
+def models_in(annotation, within=()):
     if isinstance(annotation, type) and issubclass(annotation, Model):
-        inner = (models_in(field.annotation) for field in annotation.model_fields.values())
+        fields = () if annotation in within else annotation.model_fields.values()
+        inner = (models_in(field.annotation, (*within, annotation)) for field in fields)
         return {annotation}.union(*inner)
-    return set().union(*map(models_in, get_args(annotation)))
+    return set().union(*(models_in(each, within) for each in get_args(annotation)))
 
 
 @pytest.mark.parametrize("model", sorted(models_in(Run), key=str), ids=lambda m: m.__name__)

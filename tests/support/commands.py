@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -12,11 +13,13 @@ import pytest
 import typer
 
 from askagain.cli import app, main
+from askagain.dialects import all_dialects
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE_RUNS = sorted(
     path for path in ROOT.glob("examples/runs/*.json") if "baseline" not in path.name
 )
+TEXT_APIS = [api for api, dialect in all_dialects().items() if dialect.gives == "text"]
 COMMAND = [sys.executable, "-m", "askagain"]
 COMMANDS = typer.main.get_command(app).commands
 
@@ -74,3 +77,9 @@ def finding(report, code):
 def rows_taken(text):
     """In a terminal of 80 columns, which wraps at words."""
     return sum(len(textwrap.wrap(line, 80)) or 1 for line in text.splitlines())
+
+
+def printed(out, title):
+    """The words that follow a title on a screen, as a shell would take them."""
+    line = out.replace("\\\n", "").partition(f"  {title} ")[2].partition("\n")[0]
+    return shlex.split(line)

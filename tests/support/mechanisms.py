@@ -13,6 +13,17 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw
 ONE_BLOCK = (
     "Say which of these trees keep their leaves in winter: oak, holly, birch, yew, ash, pine."
 )
+RULES = "\n".join(
+    f"Rule {number}: item {number} ships in {number % 5} days." for number in range(30)
+)
+TEXTS = ["Boots carry a one year warranty.", "How do I return a tent?", "Shipping is free."]
+TOOL = {
+    "type": "function",
+    "function": {
+        "name": "find_fruit",
+        "parameters": {"type": "object", "properties": {"name": {"type": "string"}}},
+    },
+}
 
 
 def request(content="Name three fruits.", **fields):
@@ -32,6 +43,8 @@ class Mechanism:
     prompts: list | None = None
     behaviour: dict = field(default_factory=dict)
     settings: dict = field(default_factory=dict)
+    layer: str | None = None
+    """Where it must be said to arise."""
 
     def planted(self, seed=0):
         usual = {"seconds": 0.03, "chunks": 2, "seed": seed}
@@ -47,11 +60,11 @@ class Mechanism:
 
     def result(self, report):
         found = {each.code for each in report.findings if each.status == "found"}
-        return found, report.symptom.kind
+        return found, report.symptom.kind, self.layer and report.symptom.layer
 
     @property
     def right_result(self):
-        return set(self.found.split()), self.kind
+        return set(self.found.split()), self.kind, self.layer
 
 
 MECHANISMS = {
@@ -119,8 +132,59 @@ MECHANISMS = {
         "vllm#51187", "load", "load", "rounding", request(), {"load_from": 44}, {"k": 64}
     ),
     "stream": Mechanism("vllm#47137", "stream", "stream", "unknown"),
-    "backends": Mechanism("eval-dev-quality#286", "backends", "backends", "unknown"),
+    "backends": Mechanism("eval-dev-quality#286", "backends", "backends", "mismatch"),
     "replayed": Mechanism("promptfoo#5847", "replayed", "replayed", None),
+    "a twin's adapter": Mechanism(
+        "llama.cpp#26207",
+        "twin",
+        "previous",
+        "corruption",
+        request(lora=[{"id": 0, "scale": 1.0}]) + request(lora=[{"id": 0, "scale": 0.0}]),
+    ),
+    "a twin's text reused": Mechanism(
+        "llama.cpp, --cache-reuse", "reuse queued", "previous queued", "unknown", request(RULES)
+    ),
+    "a setting that stays": Mechanism(
+        "ik_llama.cpp#2451",
+        "sticky",
+        "lasting",
+        "mismatch",
+        request() + request("Name three birds.", ignore_eos=True),
+    ),
+    "weights swapped": Mechanism(
+        "llama.cpp, reloaded", "swap", "lasting", "mismatch", behaviour={"state_every": 40}
+    ),
+    "dropped tool call": Mechanism(
+        "vllm#48020",
+        "parser",
+        "stream load",
+        "corruption",
+        request(stream=True, tools=[TOOL]),
+        layer="parser",
+    ),
+    "preempted seed": Mechanism(
+        "vllm#19940",
+        "preempt",
+        "load",
+        "corruption",
+        request(temperature=0.8, seed=7),
+        layer="sampler",
+    ),
+    "rubbish after waking": Mechanism("vllm#16234", "woken", "cache", "corruption", request()),
+    "equal prompts in a list": Mechanism(
+        "TensorRT-LLM#1879",
+        "rows",
+        "rows",
+        "rounding",
+        [{"model": MODEL, "prompt": ["A history of lighthouses:"] * 4, "temperature": 0}],
+    ),
+    "several choices": Mechanism("vllm's own test", "rows", "rows", "rounding", request(n=4)),
+    "embedding in a list": Mechanism(
+        "llama.cpp#26282", "wrong_rows", "rows", "corruption", [{"model": MODEL, "input": TEXTS}]
+    ),
+    "nameless replicas": Mechanism(
+        "llama.cpp, two weights", "replicas", "backends", "mismatch", layer="deployment"
+    ),
 }
 
 NULLS = {

@@ -179,7 +179,7 @@ def _reading(results: ArmResults, level: Level, variants: list[list[Response]]) 
         return "drift_only"
     usual, *others = (group[0] for group in variants[:_VARIANTS])
     group = results.arm.group_of(usual.prompt_id)
-    if group and group.flat().get("temperature") != 0:
+    if group and group.flat().get("temperature") != 0 and not usual.vectors:
         return "sampling"
     alike, unlike = (
         [found for each in responses if (found := difference_of(each, usual, samples=False))]

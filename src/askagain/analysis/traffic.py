@@ -57,7 +57,9 @@ def load_of(results: ArmResults) -> Load:
         load.first_token_median = float(np.median((times.first - times.start)[streamed & answered]))
     # The company of a volley streams even where the measured request does not.
     if (streamed & (times.succeeded if results.arm.setup else answered)).any() and is_known:
-        generating = times.held(times.first[streamed], times.end[streamed])
+        firsts = times.first_tokens()
+        known = ~np.isnan(firsts)
+        generating = times.held(firsts[known], times.end[known])
         load.generating_mean = _mean(generating)
         # The client reads one response at a time, so the briefest never seem to overlap.
         span = float(np.median((times.end - times.first)[streamed]))
@@ -105,6 +107,16 @@ class _Times:
         """Each request less the time that it may have spent waiting for the client's own loop."""
         start = np.minimum(self.start + self.lag / 2, self.end)
         return start, np.maximum(self.end - self.lag / 2, start)
+
+    def first_tokens(self) -> Floats:
+        """A plain response is taken to have generated as fast as the streamed ones, to its end."""
+        streamed = ~np.isnan(self.first)
+        timed = streamed & (self.tokens > 1)
+        if not timed.any():
+            return np.asarray(self.first, float)
+        pace = np.median((self.end - self.first)[timed] / (self.tokens[timed] - 1))
+        guessed = np.maximum(self.end - pace * np.maximum(self.tokens - 1, 0), self.start)
+        return np.asarray(np.where(streamed | ~self.succeeded, self.first, guessed), float)
 
     def inside(self, moments: Floats) -> Floats:
         """How much window time had passed at each moment."""

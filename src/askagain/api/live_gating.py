@@ -76,6 +76,7 @@ async def pin_endpoint_async(
             refuse_other_file(Path(out), force)
         chosen, given = checked_inputs(DEFAULT if prompts is None else prompts, settings)
         chosen = with_short_answers(chosen, given, _BUILTIN_CAP)
+        chosen = chosen.model_copy(update={"is_default": prompts is None})
     endpoint, chosen, given = for_endpoint(Fingerprint, endpoint, chosen, given)
     fingerprint = Fingerprint(chosen, given)
     if out is not None and not (earlier or force):

@@ -1,6 +1,6 @@
 """Measuring and diagnosing endpoints."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
@@ -9,7 +9,7 @@ from askagain.api.blocking import blocking
 from askagain.api.conducting import Job, conduct, conduct_all
 from askagain.api.storing import RunLike, file_name, for_analysis
 from askagain.audit.experiment import Audit
-from askagain.diagnosis.search.experiment import Diagnosis, default_prompts
+from askagain.diagnosis.search.experiment import Diagnosis, Scope, default_prompts
 from askagain.diagnosis.search.recheck import Recheck
 from askagain.dialects import MODULES
 from askagain.endpoint.target import Endpoint
@@ -58,14 +58,18 @@ async def diagnose_async(
     on_event: Listener = ignore,
     thorough: bool = False,
     against: RunLike | None = None,
+    only: Sequence[str] = (),
+    max_time: float | None = None,
     **settings: Unpack[Settings],
 ) -> Run:
     """Find what the differences go with. `analyse` gives the run's symptom and findings.
 
     `thorough` goes on to long prompts, long answers and rare faults. `against` is an earlier
-    diagnosis: only what it found is repeated, to see whether that is fixed.
+    diagnosis: only what it found is repeated, to see whether that is fixed. `only` names the
+    findings to try for, and `max_time` is in seconds.
     """
-    job = _diagnosis(endpoint, prompts, settings, thorough, against, out)
+    scope = Scope(thorough, only, max_time)
+    job = diagnosis_job(endpoint, prompts, settings, scope, against, out)
     return await conduct(job, resume=resume, force=force, on_event=on_event)
 
 
@@ -114,11 +118,14 @@ def plan(
     diagnosing: bool = False,
     thorough: bool = False,
     against: RunLike | None = None,
+    only: Sequence[str] = (),
+    max_time: float | None = None,
     **settings: Unpack[Settings],
 ) -> Planned:
     """The requests that would be sent, and the most that they can cost. It contacts nothing."""
-    if diagnosing or thorough or against is not None:
-        return plan_of(_diagnosis(endpoint, prompts, settings, thorough, against, None))
+    scope = Scope(thorough, only, max_time)
+    if diagnosing or scope.options or against is not None:
+        return plan_of(diagnosis_job(endpoint, prompts, settings, scope, against, None))
     return plan_of(_audit(endpoint, DEFAULT if prompts is None else prompts, settings, None))
 
 
@@ -157,11 +164,11 @@ def _audit(
     return Job(Audit(prompts, given), EndpointTarget(endpoint), out)
 
 
-def _diagnosis(
+def diagnosis_job(
     endpoint: str | Endpoint,
     prompts: PromptSource | None,
     settings: Settings,
-    thorough: bool,
+    scope: Scope,
     against: RunLike | None,
     out: str | Path | None,
 ) -> Job:
@@ -170,10 +177,10 @@ def _diagnosis(
         endpoint, prompts, given = for_endpoint(
             Diagnosis, endpoint, *checked_inputs(prompts, settings)
         )
-        diagnosis = Diagnosis(prompts, given, thorough=thorough, out=out)
+        diagnosis = Diagnosis(prompts, given, scope, out)
         return Job(diagnosis, EndpointTarget(endpoint), out)
-    if prompts is not None or thorough:
-        other = option("thorough") if thorough else "the prompts"
+    if prompts is not None or scope.options:
+        other = option(min(scope.options)) if scope.options else "the prompts"
         raise InputError(f"{option('against')} repeats a stored plan. Leave {other} out.")
     if out and not isinstance(against, Run) and Path(out).resolve() == Path(against).resolve():
         raise InputError(
@@ -181,6 +188,11 @@ def _diagnosis(
         )
     before, endpoint = for_analysis(against), as_endpoint(endpoint)
     recheck = Recheck(before, checked(settings), out, file_name(against))
+    if not recheck.earlier.claims:
+        raise InputError(
+            f"That diagnosis found nothing, so there is nothing to confirm. Leave"
+            f" {option('against')} out."
+        )
     if before.api not in MODULES or (endpoint.is_api_chosen and endpoint.api != before.api):
         raise InputError(f"That diagnosis is for another API. Leave {option('api')} out.")
     for_apis(recheck.given, [before.api])

@@ -79,9 +79,10 @@ def _planned(
         if original.kind != "audit":
             given = stored_plans.settings_of(original) | given
     else:
-        source = load_prompts(limit=_PROMPTS) if source is None else source
-        prompts, given = checked_inputs(source, settings)
+        chosen = load_prompts(limit=_PROMPTS) if source is None else source
+        prompts, given = checked_inputs(chosen, settings)
         prompts = with_short_answers(prompts, given, _CAP)
+        prompts = prompts.model_copy(update={"is_default": source is None})
     planned = []
     for index, each in enumerate(endpoints):
         bare = Endpoint(each, api_key_env=None) if index and isinstance(each, str) else each

@@ -26,6 +26,7 @@ from askagain.store.loading import newer_journal, read_run
 from askagain.store.redaction import redacted
 from askagain.store.runfile import write_run
 from askagain.tracing.endings import settled
+from askagain.tuning.results import with_tuning
 
 RunLike = Run | str | Path
 T = TypeVar("T")
@@ -125,7 +126,8 @@ def redact(run: RunLike) -> Run:
     """A copy without prompts, response text, tokens or outcome values, and with the same rates."""
     whole = _unaltered(for_analysis(run))
     if whole.is_search and not whole.redacted:
-        whole.conclusions = conclusions_of(SoFar(Evidence.of(whole)))
+        concluded = conclusions_of(SoFar(Evidence.of(whole)))
+        whole.conclusions = with_tuning(concluded, whole) if whole.tuning else concluded
     elif whole.kind == "reread" and not whole.redacted:
         whole.conclusions = reread_conclusions(whole)
     copy = redacted(whole)

@@ -28,11 +28,11 @@ class Audit(Experiment):
     def next(self, run: Run) -> Step | Done:
         if run.steps:
             return Done("planned")
-        arms, headline_arm = _arms(self.settings)
+        arms, headline_arm = _arms(self.settings, self.given)
         return Step(prompts=self.prompts.prompts, arms=arms, headline_arm=headline_arm)
 
 
-def _arms(settings: Settings) -> tuple[list[Arm], str]:
+def _arms(settings: Settings, given: Settings) -> tuple[list[Arm], str]:
     """The arms in running order, and the name of the headline arm."""
     ks = values_of(settings, "k")
     axes = {
@@ -46,7 +46,8 @@ def _arms(settings: Settings) -> tuple[list[Arm], str]:
             f"The grid has more than the limit of {limits.ARMS} arms. Shorten its lists."
         )
     is_grid = len(samplings) * len(ks) > 1
-    has_control = settings["control"] and not (is_grid and 1 in ks)
+    is_asked_for = "control" in given or "control_n" in given
+    has_control = settings["control"] and (1 not in ks or (is_asked_for and not is_grid))
     has_control = has_control and (len(samplings) == 1 or "control_n" in settings)
 
     arms: list[Arm] = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from askagain.audit.verdict import verdict
+from askagain.audit.verdict import has_changed, verdict
 from askagain.difference.size_words import in_brief, too_small
 from askagain.render.summary import MINOR, Caveat, Chart, Example, Section, Step, Summary
 from askagain.schema.formatting import counted, value_text
@@ -17,21 +17,28 @@ from askagain.wording.forks import first_fork
 from askagain.wording.plots import plots_section
 
 _MOST_FACING = 6
+_ROWS = Caveat("Not tried", "Whether an item of a list gets another answer alone.", mark=MINOR)
 
 
 def summary(report: Report, names: Names) -> Summary:
     lead = report.headline
     contrast = next((c for c in report.contrasts if (c.a, c.level) == (lead.arm, lead.level)), None)
     # A grid has several controls, and where nothing varied there is no cause to name.
-    load = contrast if report.lead.rate and not report.is_grid else None
+    has_load = report.arms[lead.arm].k != 1 and not report.is_grid and not has_changed(report)
+    load = contrast if report.lead.rate and has_load else None
     said = _load_sentence(load) if load else ""
     unsure = Caveat("Unsure", "Too close to say that load is the cause.", mark="?")
     own = Summary(
         subject=[" · ".join(_facts(report))],
         verdict=verdict(report) + ("" if report.lead.rate is None else doubts_of(report.warnings)),
-        caveats=[*_size_caveats(report), *([unsure] if load and not said else [])],
+        caveats=[
+            *_size_caveats(report),
+            *([_ROWS] if report.has_rows else []),
+            *([unsure] if load and not said else []),
+        ],
         steps=[*_steps(report, names), *files_steps(names)],
         chart=_chart(report, said),
+        checks=sections.retrieval_checks(report),
         examples=first_fork(report),
         sections=[
             Section(
@@ -65,7 +72,8 @@ def _facts(report: Report) -> list[str]:
     if report.kind == "import":
         return [conditions["set"], *filter(None, [conditions["model"]]), size]
     temperature = f"temperature {value_text(arm.parameters.get('temperature'))}"
-    return [server_title(conditions), size, *([] if report.is_grid else [temperature])]
+    is_told = not report.is_grid and "temperature" in arm.parameters
+    return [server_title(conditions), size, *([temperature] if is_told else [])]
 
 
 def _load_sentence(contrast: Contrast) -> str:
@@ -115,7 +123,8 @@ def _steps(report: Report, names: Names) -> Iterator[Step]:
     is_sampled = bool(report.forks) and all(fork.reading == "sampling" for fork in report.forks)
     # Answers that were sampled with no seed were meant to differ.
     is_meant = is_sampled and arm.parameters.keys().isdisjoint(SEED_FIELDS)
-    if report.kind == "audit" and not is_meant and any(each.rate for each in arm.levels.values()):
+    is_varied = any(each.rate for each in arm.levels.values()) and not has_changed(report)
+    if report.kind == "audit" and ((is_varied and not is_meant) or report.has_rows):
         yield diagnose_step(names)
 
 

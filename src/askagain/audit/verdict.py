@@ -5,8 +5,14 @@ from collections.abc import Iterator
 from askagain.schema.formatting import counted, percent
 from askagain.schema.rates import ArmReport, LevelReport
 from askagain.schema.report import Report
+from askagain.wording.caveats import is_blind
 
 _FINER = {"text": "The wording", "reasoning": "Only the reasoning", "logprobs": "Only the logprobs"}
+_BLIND = "Nothing can be told: no two answers differed, and a difference might not have shown."
+
+
+def has_changed(report: Report) -> bool:
+    return any(warning.code == "changed_during_run" for warning in report.warnings)
 
 
 def verdict(report: Report) -> str:
@@ -16,8 +22,12 @@ def verdict(report: Report) -> str:
     if lead.rate is None or lead.shown is None:
         return f"No rate can be given: {lead.withheld}."
     noun = "outcome" if report.headline.level == "outcome" else "answer"
+    if has_changed(report):
+        return "The server's answers changed at one moment of the run, and stayed changed."
     if lead.rate:
         return f"{noun.capitalize()}s vary: {_varied(lead, noun)}."
+    if is_blind(report.warnings):
+        return _BLIND
     return " ".join([_none_seen(lead, noun), *_beneath(report.arms[report.headline.arm])])
 
 
@@ -66,6 +76,8 @@ def _of_a_grid(report: Report) -> str:
         return f"No rate can be given: {report.lead.withheld}."
     if varied:
         return f"{what} vary under {varied:,} of {counted(known, 'condition')}.{rest}"
+    if is_blind(report.warnings):
+        return _BLIND
     return (
         f"No difference was seen within any of {counted(known, 'condition')}, which does not prove"
         f" that there is none.{rest}"

@@ -16,9 +16,11 @@ from askagain.option_names import on_command_line
 from askagain.version import __version__
 
 _MODULES = (
-    "demo run diagnose reread compare trace import_ pin check report verify redact sets simulate"
+    "demo run diagnose tune reread compare trace import_ pin check report verify redact sets"
+    " simulate"
 ).split()
 """One for each command, in the order of the help."""
+_CANNOT_TEST = 125
 
 app = typer.Typer(
     cls=Program,
@@ -57,6 +59,17 @@ def main(arguments: list[str] | None = None) -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        _run(arguments)
+    except SystemExit as end:
+        # git takes any other code for "bad". That includes a usage error, so it is done here.
+        is_bisecting = arguments[:1] == ["check"] and "--bisect" in arguments
+        if is_bisecting and end.code not in (None, 0, 1, INTERRUPTED):
+            sys.exit(_CANNOT_TEST)
+        raise
+
+
+def _run(arguments: list[str]) -> None:
     try:
         _check(arguments)
         with on_command_line():

@@ -53,6 +53,9 @@ def check(
         path_option(help="Fail if the answers changed from this pin by more than noise."),
     ] = None,
     exact: Annotated[bool, switch("--exact", "Fail on any change, rounding included.")] = False,
+    bisect: Annotated[
+        bool, switch("--bisect", "Exit 125 for whatever is no pass or fail, for git bisect run.")
+    ] = False,
     level: Annotated[
         str | None, choice_option("--level", _LEVELS, help="By default, the headline level.")
     ] = None,

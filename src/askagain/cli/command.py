@@ -17,6 +17,7 @@ START_HERE, CHANGES = "Start here", "Changes, agents and evaluations"
 IN_CI, RUN_FILES = "In CI", "Run files and more"
 MOST_USED, _OTHERS = "Most used", "Options"
 _SECTIONS = (MOST_USED, *SECTIONS, _OTHERS)
+_WIDEST_CHOICES = 60
 
 
 class Program(TyperGroup):
@@ -69,7 +70,10 @@ def choice_option(flag: str, choices: Sequence[str], **how: Any) -> Any:
             raise typer.BadParameter(f"choose from {', '.join(choices)}.")
         return value
 
-    return typer.Option(flag, callback=check, metavar=f"[{'|'.join(choices)}]", **how)
+    metavar = f"[{'|'.join(choices)}]"
+    if len(metavar) > _WIDEST_CHOICES:
+        metavar, how["help"] = "NAME", f"{', '.join(choices)}. {how['help']}"
+    return typer.Option(flag, callback=check, metavar=metavar, **how)
 
 
 def switch(flag: str, help_text: str, section: str | None = None) -> Any:

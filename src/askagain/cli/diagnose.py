@@ -7,7 +7,14 @@ from askagain.cli import arguments, options
 from askagain.cli.command import MOST_USED, START_HERE, Command, path_option
 from askagain.cli.declared import options_of, reworded, takes
 from askagain.endpoint.target import Endpoint
-from askagain.options import DIAGNOSED_PROMPTS, FILES, PromptOptions, Settings, declared_in
+from askagain.options import (
+    DIAGNOSED_PROMPTS,
+    FILES,
+    LIMITS,
+    PromptOptions,
+    Settings,
+    declared_in,
+)
 
 app = typer.Typer()
 
@@ -50,6 +57,15 @@ def diagnose(
             rich_help_panel=MOST_USED,
         ),
     ] = None,
+    only: options.Only = None,
+    max_time: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help="Begin nothing that would end later, and report what there is.",
+            rich_help_panel=LIMITS,
+        ),
+    ] = None,
     out: Annotated[
         Path | None,
         path_option(
@@ -77,6 +93,8 @@ def diagnose(
     how: dict[str, Any] = {
         "thorough": thorough,
         "against": against,
+        "only": only or (),
+        "max_time": max_time,
         **arguments.settings_from(flags),
     }
     if dry_run:

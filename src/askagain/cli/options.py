@@ -8,7 +8,7 @@ import typer
 
 from askagain.cli.command import path_option, switch
 from askagain.cli.declared import options_of, reworded
-from askagain.options import FILES, Declared, Settings
+from askagain.options import FILES, SCHEDULE, Declared, Settings
 
 RunFile = Annotated[Path, typer.Argument(metavar="RUN", readable=False)]
 OptionalRunFile = Annotated[Path | None, typer.Argument(metavar="[RUN]", readable=False)]
@@ -49,3 +49,13 @@ def name_for_a_diagnosis() -> str | None:
     """None where its usual name is free."""
     usual = Path("diagnosis.json")
     return free_name(usual, usual.stem) if usual.exists() else None
+
+
+Only = Annotated[
+    str | None,
+    typer.Option(
+        metavar="CODES",
+        help="Try only for these findings, such as load,cache.",
+        rich_help_panel=SCHEDULE,
+    ),
+]

@@ -46,6 +46,8 @@ def exit_if_unusable(runs: Sequence[Run], reports: Sequence[Report] = (), remedy
 
 def _has_too_many_errors(report: Report) -> bool:
     if report.symptom and "written" in report.arms:
+        if report.symptom.has_no_answers:
+            return True
         # A probe that the server refuses leaves only its own factor untested.
         return not report.symptom.responses and any(arm.unscorable for arm in report.arms.values())
     arms = report.arms.values()

@@ -23,8 +23,9 @@ def simulate(
             metavar="NAME,...",
             help="alone, load, neighbours, cache, stream, seed_ignored, temperature_ignored,"
             " backends, replayed, queued, empty, jitter, drift, restart, first, prefix, block,"
-            " corruption, schema, unseeded, leak, previous, length, logprobs, zero_unset or"
-            " stock_opening. Repeatable.",
+            " corruption, schema, unseeded, leak, previous, length, logprobs, zero_unset,"
+            " stock_opening, twin, reuse, woken, sticky, swap, replicas, parser, preempt, rows or"
+            " wrong_rows. Repeatable.",
             rich_help_panel=MOST_USED,
         ),
     ] = None,

@@ -9,7 +9,15 @@ from askagain.cli.progress import Meter, WholeRun
 from askagain.diagnosis.verdict import TITLES
 from askagain.render.blocks import Block, Paragraph, Row
 from askagain.render.terminal import make_console, show
-from askagain.runner.events import Confirmed, Event, Finished, Planned, ProgramFailed, Progress
+from askagain.runner.events import (
+    Confirmed,
+    Event,
+    Finished,
+    Planned,
+    ProgramFailed,
+    Progress,
+    Starting,
+)
 from askagain.runner.requests import dialect_of
 from askagain.schema.run import Run
 from askagain.wording import plan
@@ -88,6 +96,12 @@ class Watcher:
             case ProgramFailed(number, words) if words not in self._said:
                 self._said.add(words)
                 show([Paragraph(words, f"Run {number} said")], meter.console)
+            case Starting(number, most, settings, None):
+                meter.close()
+                self._title = "Asking"
+                show([Paragraph(settings, f"Start {number} of at most {most}")], meter.console)
+            case Starting(number, most, _, seconds):
+                meter.update("Loading", number - 1, most, f" starts, {_clock(seconds or 0)} so far")
             case Progress():
                 self._progress(event)
             case Finished(run):

@@ -11,6 +11,7 @@ from askagain.difference.alignment import said_by
 from askagain.difference.places import Tempering, places_between
 from askagain.difference.requests import samples, server_penalises, sets_a_penalty, tempering_of
 from askagain.difference.size import Series
+from askagain.difference.vectors import series_between
 from askagain.engines.catalogue import engine_named
 from askagain.schema.base import Json
 from askagain.schema.plan import SEED_FIELDS, Arm, Prompt
@@ -58,12 +59,18 @@ class Answers:
         """Between its repeats, and between its conditions."""
         main = spread(self.main) if self.has_floor else []
         pairs = [*combinations(main, 2), *product(main, spread(self.others))]
-        return [Series.of(self.prompt.id, places_between(*pair, self.tempering)) for pair in pairs]
+        return [
+            series_between(*pair)
+            or Series.of(self.prompt.id, places_between(*pair, self.tempering))
+            for pair in pairs
+        ]
 
     @property
     def is_steady(self) -> bool:
         """In every token and every logprob."""
-        return len({each.tokens and each.tokens.digest() for each in self.main}) == 1
+        return (
+            len({each.vectors or (each.tokens and each.tokens.digest()) for each in self.main}) == 1
+        )
 
     @property
     def prompt_tokens(self) -> int | None:

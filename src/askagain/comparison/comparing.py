@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean
 from string import ascii_uppercase
 from typing import NamedTuple
 
 from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.blind_spots import BlindSpot, Observed, blind_spot, reach_of
 from askagain.analysis.conditions import (
     comparable_conditions,
     differences,
@@ -28,7 +30,7 @@ from askagain.schema.formatting import clipped, counted
 from askagain.schema.rates import Contrast, Difference
 from askagain.schema.report import Report
 from askagain.schema.response import Response
-from askagain.schema.run import OutcomeFunction
+from askagain.schema.run import OutcomeFunction, Run
 from askagain.stats.intervals import difference_interval, plain_bootstrap
 
 _PROMPT_SHOWN = 200
@@ -49,6 +51,8 @@ def compared(sides: Sequence[Side], *, with_details: bool) -> Report:
     """The report of the first, with its contrasts replaced by those with the second."""
     if any(side.results.run.redacted for side in sides):
         raise InputError("A redacted run has no prompts to match. Compare the original run files.")
+    if len({any(r.vectors for r in s.results.scorable) for s in sides if s.results.scorable}) > 1:
+        raise InputError("One run holds vectors and another text. Compare runs of one kind.")
     first, named = sides[0], list(zip(ascii_uppercase, sides, strict=False))
     answers = [answers_of(side.results) for side in sides]
     matched = [_shared(first.results, side.results, name) for name, side in named]
@@ -75,7 +79,7 @@ def compared(sides: Sequence[Side], *, with_details: bool) -> Report:
         comparisons.append(_comparison(first, side, shared, pairs, all_contrasts[-1]))
         comparisons[-1].side = name
         comparisons[-1].changes = comparisons[-1].changes if quotes else []
-        warnings[:0] = confound_warnings(pairs, "A", name)
+        warnings[:0] = confound_warnings(pairs, "A", name, b.run.server.engine)
     notes = list(first.report.notes)
     if first.report.kind == "import" and not any(
         prompt.body for prompt in first.results.prompts.values()
@@ -126,6 +130,8 @@ def _comparison(
     if one_sided and distance.verdict in ("identical", "rounding"):
         distance.why = f"Only one side answered {counted(one_sided, 'more prompt')}. {distance.why}"
         distance.verdict = "undecided"
+    if distance.verdict in ("identical", "rounding") and (blind := _blind(first) or _blind(other)):
+        distance.verdict, distance.why = "undecided", f"On one side, {blind.evidence}."
     if doubt := _doubt(first) or _doubt(other):
         distance.verdict, distance.why = "undecided", doubt
     is_outcome = report_a.headline.level == report_b.headline.level == "outcome"
@@ -150,9 +156,27 @@ def _comparison(
         latency=_speed(a, b, shared, lambda response: response.seconds),
         tokens_per_second=_speed(a, b, shared, _tokens_per_second),
         throughput=(speeds[0], speeds[1]) if speeds[0] and speeds[1] else None,
+        rates=(ours.levels["text"].rate, theirs.levels["text"].rate),
+        rendered=_rendered(a.run, b.run, shared),
         score=score_difference(a, b, shared),
         trace=report_b.trace,
+        reach=reach_of(response for pair in pairs for response in pair.b.main),
     )
+
+
+def _rendered(a: Run, b: Run, shared: dict[str, str]) -> tuple[str, str] | None:
+    if not (a.server.rendered and b.server.rendered):
+        return None
+    (in_a, ours), (in_b, theirs) = a.server.rendered, b.server.rendered
+    return (ours, theirs) if shared.get(in_a) == in_b and ours != theirs else None
+
+
+def _blind(side: Side) -> BlindSpot | None:
+    """An answer to the same prompt stands in for a lost one, unless that had parted from it."""
+    observed = Observed.of(side.results)
+    has_parted = any(warning.code == "cut_responses" for warning in side.report.warnings)
+    whole = replace(observed, responses=observed.answers, resent=())
+    return blind_spot(observed if has_parted else whole)
 
 
 def _doubt(side: Side) -> str | None:

@@ -8,6 +8,7 @@ from askagain.analysis.warnings.registry import WARNINGS
 from askagain.comparison.answers import Answers
 from askagain.comparison.pairs import AnswerPair
 from askagain.difference.alignment import lined_up
+from askagain.engines.catalogue import advice_for
 from askagain.schema.base import Json
 from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.formatting import counted
@@ -40,13 +41,17 @@ def confounds_of(
     return found
 
 
-def confound_warnings(pairs: Sequence[AnswerPair], a: str, b: str) -> list[RunWarning]:
-    """`a` and `b` are what the sides are called."""
-    warnings = _prompt_tokens_warning(pairs, a, b), _penalty_warning(pairs, a, b)
+def confound_warnings(
+    pairs: Sequence[AnswerPair], a: str, b: str, engine: str | None
+) -> list[RunWarning]:
+    """`a` and `b` are what the sides are called, and `engine` is that of `b`."""
+    warnings = _prompt_tokens_warning(pairs, a, b, engine), _penalty_warning(pairs, a, b)
     return [warning for warning in warnings if warning]
 
 
-def _prompt_tokens_warning(pairs: Sequence[AnswerPair], a: str, b: str) -> RunWarning | None:
+def _prompt_tokens_warning(
+    pairs: Sequence[AnswerPair], a: str, b: str, engine: str | None
+) -> RunWarning | None:
     counts = [(each.a.prompt_tokens, each.b.prompt_tokens) for each in pairs]
     changes = [theirs - ours for ours, theirs in counts if ours and theirs]
     if not (unequal := [change for change in changes if change]):
@@ -58,8 +63,7 @@ def _prompt_tokens_warning(pairs: Sequence[AnswerPair], a: str, b: str) -> RunWa
             f"{len(unequal):,} of {counted(len(changes), 'prompt')} are {about}"
             f"{counted(abs(usual), 'token')} {'longer' if usual > 0 else 'shorter'} on {b} than on"
             f" {a}: another chat template or tokenizer.",
-            "The models were not given the same input. Compare their templates and default system"
-            " prompts.",
+            advice_for("template", engine),
         )
     )
 

@@ -1,5 +1,6 @@
 """How far apart two servers are, in words and as bars."""
 
+from askagain.difference.size_words import gap_text
 from askagain.render.summary import Bar, Chart, Example
 from askagain.schema.comparisons import ChangedAnswer, Distance, ForkReading, Sameness
 from askagain.schema.formatting import counted, p_text, percent
@@ -16,6 +17,7 @@ _READINGS: dict[ForkReading, str] = {
     "unknown": "",
 }
 _LEGEND = "The gap is how far the logprobs of the same tokens typically moved."
+_VECTOR_LEGEND = "The gap is how far a vector moved, as a share of its length, or a score."
 
 
 def sentence(distance: Distance) -> str:
@@ -33,13 +35,16 @@ def gap_chart(distances: dict[str, Distance], origin: str) -> Chart | None:
     floors = [each.floor for each in distances.values() if each.floor]
     if not floors or not any(each.gap for each in distances.values()):
         return None
+    first, *others = distances.values()
+    unit = first.size.unit if first.size else "nats"
     bars = [
-        Bar(name, each.gap, _nats(each.gap), each.gap_ci, _range(each))
+        Bar(name, each.gap, gap_text(each.gap, unit), each.gap_ci, _range(each))
         for name, each in distances.items()
         if each.gap is not None
     ]
-    bars.append(Bar("rounding alone", max(floors), _nats(max(floors))))
-    first, *others = distances.values()
+    bars.append(Bar("rounding alone", max(floors), gap_text(max(floors), unit)))
+    if unit != "nats":
+        return Chart(f"gap from {origin}", bars, legend=_VECTOR_LEGEND)
     return Chart(f"gap from {origin}", bars, "" if others else _sizes(first), _LEGEND)
 
 
@@ -51,8 +56,9 @@ def figures(distance: Distance) -> dict[str, str]:
         "gap of the first side from itself": distance.floor_a,
         "gap of the other side from itself": distance.floor_b,
     }
-    known = {name: _nats(gap) for name, gap in gaps.items() if gap is not None}
-    if distance.gap is not None:
+    unit = distance.size.unit if distance.size else "nats"
+    known = {name: gap_text(gap, unit) for name, gap in gaps.items() if gap is not None}
+    if distance.basis == "logprobs":
         known |= {"95% range of the gap": _range(distance), "agreement": _sizes(distance)}
     if distance.kernel_p is not None:
         known["kernel test of the words"] = p_text(distance.kernel_p)
@@ -69,10 +75,6 @@ def change_example(change: ChangedAnswer, labels: tuple[str, str]) -> Example:
         caption=f"Outcome: {' → '.join(change.outcomes)}." if change.outcomes else "",
         reading=_READINGS[change.reading],
     )
-
-
-def _nats(value: float) -> str:
-    return f"{value:.2f} nats" if value >= 0.01 else f"{value:.1g} nats"
 
 
 def _range(distance: Distance) -> str:

@@ -1,14 +1,16 @@
 """A fingerprint: each prompt alone and in a fixed order, cold, warm, and then cold again."""
 
 from askagain import limits
+from askagain.comparison.reaching_prompts import reaching_prompts, with_long_answers
 from askagain.difference.requests import samples
 from askagain.errors import InputError
 from askagain.option_names import option
 from askagain.options import CachePolicy, Settings
 from askagain.outcomes.scoring import choose_scoring
 from askagain.runner.experiment import Done, Experiment, Outlook
+from askagain.runner.routing import in_dialect
 from askagain.runner.settings import check_single, single_overrides
-from askagain.schema.plan import SEED_FIELDS, Arm, PromptSet, Role, Step
+from askagain.schema.plan import SEED_FIELDS, Arm, Prompt, PromptSet, Role, Step
 from askagain.schema.run import Run
 from askagain.schema.volleys import Setup, Volley
 
@@ -35,27 +37,36 @@ class Fingerprint(Experiment):
             )
         super().__init__(prompts, given)
         self.scoring = choose_scoring(given.get("outcome"), given.get("grader"), prompts.outcome)
-        self.ids = [prompt.id for prompt in self.prompts.prompts]
+        if prompts.is_default:
+            self.needs |= {"tools"}
         sent = [prompt.body | single_overrides(given) for prompt in prompts.prompts]
         is_free = any(samples(b) and all(b.get(s) is None for s in SEED_FIELDS) for b in sent)
         self._repeats = given.get("n", _SAMPLED_REPEATS if is_free else _REPEATS)
         self._left = 1
 
     def next(self, run: Run) -> Step | Done:
-        sweep, index = divmod(len(run.steps), len(self.ids))
-        self._left = (self._repeats + 1) * len(self.ids) - len(run.responses)
+        ids = [prompt.id for prompt in self._prompts_for(run)]
+        sweep, index = divmod(len(run.steps), len(ids))
+        self._left = (self._repeats + 1) * len(ids) - len(run.responses)
         if sweep == self._repeats:
             return Done("planned")
-        volleys = [volley(COLD, self.ids[index], sweep)]
-        volleys += [] if sweep else [volley(WARM, self.ids[index], 0)]
+        volleys = [volley(COLD, ids[index], sweep)]
+        volleys += [] if sweep else [volley(WARM, ids[index], 0)]
         arms = [self.arm(COLD, "bypass", self._repeats), self.arm(WARM, "asis", 1)]
-        return Step(volleys=volleys) if run.steps else self.first_step(arms, volleys)
+        return Step(volleys=volleys) if run.steps else self.first_step(run, arms, volleys)
 
     def outlook(self) -> Outlook:
         return Outlook("", max(self._left - 1, 1))
 
-    def first_step(self, arms: list[Arm], volleys: list[Volley]) -> Step:
-        return Step(prompts=self.prompts.prompts, arms=arms, volleys=volleys, headline_arm=COLD)
+    def first_step(self, run: Run, arms: list[Arm], volleys: list[Volley]) -> Step:
+        system, api = self.settings.get("system"), run.api or ""
+        prompts = [in_dialect(prompt, api, system) for prompt in self._prompts_for(run)]
+        for arm in arms:
+            arm.prompts = [prompt.id for prompt in prompts]
+        return Step(prompts=prompts, arms=arms, volleys=volleys, headline_arm=COLD)
+
+    def _prompts_for(self, run: Run) -> list[Prompt]:
+        return self.prompts.prompts + (reaching_prompts(run) if self.prompts.is_default else [])
 
     def arm(self, name: Role, cache: CachePolicy, n: int) -> Arm:
         """Not streamed, since some servers then leave logprobs out."""
@@ -70,7 +81,6 @@ class Fingerprint(Experiment):
             stream=self.given.get("stream", False),
             logprobs=logprobs,
             overrides={"top_logprobs": limits.ALTERNATIVES} | single_overrides(self.given),
-            prompts=self.ids,
             setup=Setup(cache=cache, before=()),
         )
 
@@ -84,5 +94,6 @@ def with_short_answers(prompts: PromptSet, given: Settings, builtin_cap: int) ->
     outcome = given.get("grader") or given.get("outcome", prompts.outcome)
     if outcome not in (None, "none") or any("tools" in p.body for p in prompts.prompts):
         return prompts
-    cap = builtin_cap if prompts.builtin else _OWN_PROMPTS_CAP
-    return prompts.model_copy(update={"max_tokens": cap})
+    if not prompts.builtin:
+        return prompts.model_copy(update={"max_tokens": _OWN_PROMPTS_CAP})
+    return with_long_answers(prompts).model_copy(update={"max_tokens": builtin_cap})

@@ -5,11 +5,12 @@ from functools import cached_property
 from itertools import product
 
 from askagain.comparison.answers import Answers, spread
-from askagain.difference.alignment import has_skips, said_by
+from askagain.difference.alignment import said_by
 from askagain.difference.judge import Allowances, judge
 from askagain.difference.measuring import difference_of
 from askagain.difference.places import Place, Tempering, places_between
 from askagain.difference.size import LEAST_FLOOR, Series
+from askagain.difference.vectors import series_between
 from askagain.schema.comparisons import ChangedAnswer, ForkReading
 from askagain.schema.findings import DifferenceKind
 from askagain.schema.formatting import clipped
@@ -54,6 +55,9 @@ class AnswerPair:
 
     @cached_property
     def series(self) -> list[Series]:
+        pairs = product(spread(self.a.main), spread(self.b.main))
+        if of_vectors := [each for a, b in pairs if (each := series_between(a, b))]:
+            return of_vectors
         return [Series.of(self.a.prompt.id, places) for places in self.places]
 
     @cached_property
@@ -68,6 +72,8 @@ class AnswerPair:
     def is_identical(self) -> bool:
         if len(self.a.variants) > 1 or len(self.b.variants) > 1 or self.has_changed:
             return False
+        if self.a.main[0].vectors:
+            return True
         tokens = [response.tokens for response in [*self.a.main, *self.b.main]]
         if not all(each and each.text for each in tokens):
             return False
@@ -79,6 +85,9 @@ class AnswerPair:
         """Of a changed answer, by the two variants that are nearest."""
         if self.is_emptied:
             return "not_rounding"
+        if self.a.main[0].vectors:
+            is_far = all(each.standing_out() for each in self.series)
+            return "not_rounding" if is_far else "near_tie"
         if self.is_sampled:
             return "unknown"
         return min((self._reading(a, b) for a, b in self._variant_pairs), key=_BY_GRAVITY.index)
@@ -93,7 +102,7 @@ class AnswerPair:
         return is_shown or self.reading != "unknown"
 
     def _reading(self, a: Response, b: Response) -> ForkReading:
-        if _is_cut_copy(a, b) or _has_the_same_tokens(a, b):
+        if _is_cut_copy(a, b):
             return "not_rounding"
         allowed = Allowances(LEAST_FLOOR, has_penalty=self.a.has_penalty and self.b.has_penalty)
         # Either of the two may be the one that has collapsed.
@@ -126,13 +135,6 @@ def quoted(response: Response, other: Response | None = None) -> str:
     """With the reasoning only where that is all that differs."""
     is_alike = response.empty or (other is not None and other.text == response.text)
     return clipped(said_by(response) if is_alike else response.text, _MOST_QUOTED)
-
-
-def _has_the_same_tokens(a: Response, b: Response) -> bool:
-    """And yet another text, so something after the model changed it."""
-    is_plain = not (a.tool_calls or b.tool_calls) and a.reasoning == b.reasoning
-    is_alike = a.tokens and b.tokens and a.tokens.text == b.tokens.text != []
-    return bool(is_plain and is_alike) and not (has_skips(a) or has_skips(b))
 
 
 def _is_cut_copy(a: Response, b: Response) -> bool:

@@ -17,11 +17,13 @@ from askagain.wording import sections
 from askagain.wording.caveats import doubts_of
 from askagain.wording.commands import Names, files_steps
 from askagain.wording.conditions import differences_text, server_title
+from askagain.wording.reach import reach_sentence
 from askagain.wording.tables import table_of
 
 # Throughput on one machine wanders by as much as this.
 _NOTABLE = 0.1
 _MOST_SAMPLED = 12
+_RENDERED = "One prompt, as each model gets it:"
 _TELLING_SECONDS = 0.5
 _SERIES: dict[Sameness, str] = {
     "different": "Different from A",
@@ -64,6 +66,7 @@ def summary(report: Report, second: Comparison, names: Names) -> Summary:
 
 def _pair(report: Report, other: Comparison, titles: dict[str, str]) -> Summary:
     verdict, chart = distances.sentence(other), None
+    verdict += _reach([other])
     checks: list[Check] = []
     if report.trace and other.trace:
         verdict = f"{distances.HEADS[other.verdict]}. {other.why}"
@@ -84,6 +87,11 @@ def _pair(report: Report, other: Comparison, titles: dict[str, str]) -> Summary:
     return Summary(subject=subject, verdict=verdict, chart=chart, checks=checks)
 
 
+def _reach(others: Sequence[Comparison]) -> str:
+    alike = (each for each in others if each.verdict in ("identical", "rounding"))
+    return next((reach_sentence(each.reach) for each in alike), "")
+
+
 def _speed(other: Comparison, a: float, b: float) -> str:
     said = f"{'A' if a > b else 'B'} is faster"
     if other.latency and other.latency.a * other.answered < _TELLING_SECONDS:
@@ -101,12 +109,15 @@ def _series(report: Report, titles: dict[str, str]) -> Summary:
     for each in others:
         changed = f"{each.changed:,} of {counted(each.answered, 'answer')} changed"
         facts = [titles[each.side], _date(each.conditions), "" if each.is_sampled else changed]
+        facts += [_own_figures(each.rates[1], each.throughput and each.throughput[1])]
         facts += [score_change(each.score, each.side)] if each.score else []
         mark = "✗" if each.verdict == "different" else MINOR
         checks.append(Check(mark, f"{each.side}: {each.verdict}", " · ".join(filter(None, facts))))
+    own = _own_figures(others[0].rates[0], others[0].throughput and others[0].throughput[0])
     return Summary(
-        subject=[" · ".join(filter(None, [f"A: {titles['A']}", _date(report.conditions)]))],
-        verdict=" ".join(f"{_SERIES[k]}: {listed(each)}." for k, each in sides.items() if each),
+        subject=[" · ".join(filter(None, [f"A: {titles['A']}", _date(report.conditions), own]))],
+        verdict=" ".join(f"{_SERIES[k]}: {listed(each)}." for k, each in sides.items() if each)
+        + _reach(others),
         checks=checks,
         table=table_of(
             {
@@ -116,6 +127,11 @@ def _series(report: Report, titles: dict[str, str]) -> Summary:
             for e in report.history
         ),
     )
+
+
+def _own_figures(rate: float | None, throughput: float | None) -> str:
+    figures = [] if rate is None else [f"repeats differ {percent(rate)}"]
+    return ", ".join(figures + ([f"{throughput:,.1f} tokens/s"] if throughput else []))
 
 
 def _date(conditions: Json) -> str:
@@ -150,7 +166,13 @@ def _caveats(report: Report, other: Comparison) -> Iterator[Caveat]:
 
 
 def _examples(others: Sequence[Comparison]) -> list[Example]:
-    return [
+    """Another template explains the answers, so it comes before them."""
+    rendered = [
+        Example(list(zip(("A", each.side), each.rendered, strict=True)), caption=_RENDERED)
+        for each in others
+        if each.rendered
+    ]
+    return rendered + [
         distances.change_example(change, ("A", other.side))
         for other in sorted(others, key=lambda each: each.verdict != "different")
         for change in other.changes

@@ -5,13 +5,15 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from askagain.analysis import ALPHA
+from askagain.analysis.retrieval import retrieval_of
 from askagain.comparison.pairs import AnswerPair, gravest_first
 from askagain.difference.alignment import said_by
 from askagain.difference.size import BEYOND, size_of
-from askagain.difference.size_words import in_brief, too_small
+from askagain.difference.size_words import in_brief, retrieval_sentence, too_small
 from askagain.schema.comparisons import Distance, Sameness
 from askagain.schema.formatting import counted
 from askagain.schema.response import Response
+from askagain.schema.sizes import Retrieval, SizeKind
 from askagain.stats import TAIL
 from askagain.stats.kernel import kernel_p
 
@@ -60,18 +62,27 @@ def measured(paired: Sequence[AnswerPair], tail: float = TAIL) -> Distance:
         not_rounding=sum(each.reading == "not_rounding" for each in changed),
         changes=gravest_first([each.as_change() for each in changed])[:_MOST_CHANGES],
     )
-    weighed = [each for each in paired if each.places]
-    if weighed and 2 * len(weighed) >= len(paired):
+    weighed = [each for each in paired if each.series]
+    if not weighed or 2 * len(weighed) < len(paired):
+        return distance
+    _add_gap(distance, weighed, tail)
+    if weighed[0].a.main[0].vectors:
+        distance.basis, distance.retrieval = "vectors", _retrieval(weighed)
+    else:
         distance.basis = "logprobs"
         _add_sizes(distance, weighed)
-        _add_gap(distance, weighed, tail)
     return distance
 
 
 def by_logprobs(distance: Distance, paired: Sequence[AnswerPair]) -> _Verdict:
     size = distance.size
     if not distance.is_sampled and all(each.is_identical for each in paired):
-        return "identical", "Every token and every logprob was the same."
+        what = "value" if distance.basis == "vectors" else "token and every logprob"
+        return "identical", f"Every {what} was the same."
+    if size and distance.basis == "vectors":
+        kinds: dict[SizeKind, Sameness] = {"rounding": "rounding", "corruption": "different"}
+        effect = f" {retrieval_sentence(distance.retrieval)}" if distance.retrieval else ""
+        return kinds.get(size.kind, "undecided"), in_brief(size) + effect
     if size and size.kind == "corruption":
         if size.ci and size.ci[0] > BEYOND * size.floor:
             times = f"{size.gap / size.floor:.{1 if size.gap < 10 * size.floor else 0}f}"
@@ -97,6 +108,16 @@ def _by_text(distance: Distance, is_copied: bool) -> _Verdict:
     if is_copied and 2 * distance.changed < distance.answered:
         return "undecided", "With no logprobs, so few changes cannot be told from a restart's."
     return "different", "The words differ more between the sides than within them."
+
+
+def _retrieval(pairs: Sequence[AnswerPair]) -> Retrieval | None:
+    usual = {each.a.prompt.id: each.a.variants[0] for each in pairs}
+    others = (
+        response.model_copy(update={"prompt_id": each.a.prompt.id})
+        for each in pairs
+        for response in each.b.variants
+    )
+    return retrieval_of(usual, others, [each.a.prompt for each in pairs])
 
 
 def _add_sizes(distance: Distance, weighed: Sequence[AnswerPair]) -> None:

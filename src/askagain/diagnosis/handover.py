@@ -45,6 +45,7 @@ def _script(report: Report, reproduction: Reproduction) -> str:
         dict(case) | {"provoked": numbered(case.provoked), "calm": list(map(numbered, case.calm))}
         for case in reproduction.cases
     ]
+    plan["sanity"] = [bodies.setdefault(ascii(body), len(bodies)) for body in reproduction.sanity]
     literal = pprint.pformat(plan, width=100, compact=True, sort_dicts=False)
     data = "".join(["BODIES = [\n", *(f"    {body},\n" for body in bodies), "]\nPLAN = ", literal])
     source = (resources.files("askagain.diagnosis") / "repro_script.py").read_text(encoding="utf-8")
@@ -69,6 +70,8 @@ def _issue(report: Report) -> Iterator[Block]:
     for finding in causes(report):
         if finding.kind == "corruption" and finding.size:
             yield Paragraph(in_brief(finding.size), f"Size, {TITLES[finding.code].lower()}")
+    if symptom and symptom.layer:
+        yield Paragraph(f"the {symptom.layer}.", "Arises in")
     pairs = [finding.pair for finding in causes(report) if finding.pair]
     if symptom and symptom.leaked:
         said = "No answer is quoted, since any may hold a stranger's text."

@@ -9,6 +9,7 @@ secret of a request from the one that BODIES names in its place.
 
 from __future__ import annotations
 
+import base64
 import http.client
 import json
 import math
@@ -16,6 +17,7 @@ import os
 import re
 import secrets
 import statistics
+import struct
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +36,7 @@ class Answer(NamedTuple):
     text: str
     tokens: list[tuple[str, dict[str, float]]]
     prompt_tokens: int
+    vector: tuple[float, ...] = ()
 
 
 def post(url: str, index: int, tag: str, hangs_up: bool = False, changes: Any = None) -> bytes:
@@ -84,12 +87,31 @@ def gather(value: Any, key: str, found: dict[str, list[Any]]) -> None:
         found.setdefault(key, []).append(value)
 
 
-def answer_in(data: bytes) -> Answer:
+def vector_in(reply: Any, row: int) -> tuple[float, ...]:
+    """An item's embedding, or its score. Empty for generated text."""
+    if isinstance(reply, dict):
+        keys = [key for key in ("data", "embeddings", "results") if key in reply]
+        reply = reply[keys[0]] if keys else [reply] if "embedding" in reply else []
+    for place, item in enumerate(reply):
+        if isinstance(item, list) and place == row:
+            return tuple(item)
+        if isinstance(item, dict) and item.get("index", place) == row:
+            value = item.get("embedding") or [item.get("relevance_score", item.get("score"))]
+            raw = base64.b64decode(value) if isinstance(value, str) else None
+            return struct.unpack(f"<{len(raw) // 4}f", raw) if raw else tuple(value)
+    return ()
+
+
+def answer_in(data: bytes, row: int = 0) -> Answer:
     try:
         events = [json.loads(data)]
     except ValueError:
         lines = re.findall(rb"^(?:data: ?)?(\{.*)", data, re.M)
         events = [json.loads(line.decode(errors="replace")) for line in lines]
+    if events and (vector := vector_in(events[0], row)):
+        return Answer(str(vector), [], 0, vector)
+    for event in (each for each in events if each.get("choices")):
+        event["choices"] = [each for each in event["choices"] if (each.get("index") or 0) == row]
     found: dict[str, list[Any]] = {}
     # A stream of the Responses API ends with the whole response.
     gather(
@@ -113,7 +135,9 @@ def answer_in(data: bytes) -> Answer:
     return Answer(text, found.get("tokens", []), max(counts, default=0))
 
 
-def volley(url: str, traffic: dict[str, list[int]], tag: str, at_once: bool) -> list[Answer]:
+def volley(
+    url: str, traffic: dict[str, list[int]], tag: str, at_once: bool, row: int = 0
+) -> list[Answer]:
     for index in traffic["before"]:
         post(url, index, tag)
     with ThreadPoolExecutor(sum(map(len, traffic.values())) if at_once else 1) as pool:
@@ -121,9 +145,9 @@ def volley(url: str, traffic: dict[str, list[int]], tag: str, at_once: bool) -> 
         others += [pool.submit(post, url, index, tag, True) for index in traffic["cancelled"]]
         time.sleep(0.005)
         measured = [pool.submit(post, url, index, tag) for index in traffic["measured"]]
-    if others and all(each.exception() for each in others):
+    if 4 * sum(each.exception() is not None for each in others) > len(others):
         raise OSError("the other requests failed")
-    return [answer_in(each.result()) for each in measured]
+    return [answer_in(each.result(), row) for each in measured]
 
 
 def outsized(places: list[tuple[dict[str, float], dict[str, float]]]) -> float:
@@ -164,6 +188,11 @@ def distance(odd: Answer, usual: Answer) -> float:
 
     Logprobs that moved far past rounding give 30 and their gap.
     """
+    if odd.vector:
+        # As a share of the vector's length. A score may be a logit, which moves four times as far.
+        length = math.hypot(*usual.vector) if odd.vector[1:] else 4
+        moved = math.dist(odd.vector, usual.vector) / (length or 1)
+        return moved and moved + (30 if moved > 0.06 else 1)
     if PLAN["marks"]["canary"] in odd.text.lower():
         return 100
     if LOOP.match(odd.text.strip()[::-1]) and not LOOP.match(usual.text.strip()[::-1]):
@@ -189,6 +218,8 @@ def distance(odd: Answer, usual: Answer) -> float:
 def described(far: float, usuals: list[Answer], odd: str) -> str:
     if far == 100:
         return f"the canary {PLAN['marks']['canary']!r} came back"
+    if usuals and usuals[0].vector:
+        return f"the values moved by {far - (30 if far > 30 else 1):.2g}; rounding is under 0.04"
     if far < 1:
         return f"logprobs moved by {far:.2g} nats"
     if 30 <= far < 50:
@@ -202,16 +233,19 @@ def reproduces(url: str, case: dict[str, Any]) -> bool:
     print(f"Trying {case['condition']}. In the diagnosis: {case['hits']} of {case['tries']} tries.")
     hits = strays = rounds = 0
     least, is_by_size = 1 if case["reread"] else 5, 30 <= case["floor"] < 49
+    needs_logprobs = is_by_size or case["needs_logprobs"]
     # One wild token may be rounding's doing.
     needed = 2 if is_by_size and not case["reread"] else 1
     while rounds < case["rounds"] and (rounds < least or hits < needed or case["is_noisy"]):
         rounds, tag, provoked = rounds + 1, secrets.token_hex(4), case["provoked"]
-        answers = volley(url, provoked, tag, bool(provoked["beside"] + provoked["cancelled"]))
         calm = [] if case["reread"] else case["calm"] or [provoked]
-        usuals = [volley(url, each, tag, False)[0] for each in calm]
+        usuals = [volley(url, each, tag, False)[0] for each in calm if case["is_lasting"]]
+        at_once = bool(provoked["beside"] + provoked["cancelled"])
+        answers = volley(url, provoked, tag, at_once, case["row"])
+        usuals = usuals or [volley(url, each, tag, False)[0] for each in calm]
         if not any(each.text.strip() or each.tokens for each in answers + usuals):
             raise OSError("the answers were empty")
-        if is_by_size and not all(each.tokens for each in answers + usuals):
+        if needs_logprobs and not all(each.tokens or each.vector for each in answers + usuals):
             raise OSError("no logprobs came back")
         if case["reread"]:
             far, odd = reread(url, case, answers[0], tag), ""
@@ -229,7 +263,18 @@ def reproduces(url: str, case: dict[str, Any]) -> bool:
     print(
         f"  {'Reproduced' if is_shown else 'Not reproduced'}: {hits} of {rounds} rounds{controls}."
     )
+    if not is_shown:
+        check_sanity(url, case)
     return bool(is_shown)
+
+
+def check_sanity(url: str, case: dict[str, Any]) -> None:
+    """Raises if a difference could not have shown."""
+    texts = [answer_in(post(url, index, "")).text.strip() for index in PLAN["sanity"]]
+    if texts[0] == texts[1] or all(LOOP.match(text[::-1]) for text in texts):
+        raise OSError("the server gives the same text, or rubbish, whatever it is asked")
+    if case["is_in_state"]:
+        raise OSError("any restart clears this fault, and what brings it about is unknown")
 
 
 def main() -> int:

@@ -33,6 +33,8 @@ _FIX_MARKS: dict[FixVerdict, str] = {
     "undecided": "?",
 }
 _AS_TRIED = {"alone": "varying alone", "generation": "rereading"}
+_MOST_NAMED = 8
+_TUNE = "askagain tune -- YOUR SERVER COMMAND --port {port}"
 _NOTE = sections.quiet("Intervals and bounds in findings are 95%, on these prompts only.")
 
 
@@ -45,13 +47,19 @@ def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
     against = report.against
     checks = list(_fix_checks(report, against) if against else _cause_checks(report))
     is_shown = any(check.example for check in checks)
+    is_of_vectors = all(finding.code != "sampling" for finding in report.findings)
+    facts = [server_title(report.conditions), prompts]
     own = Summary(
-        subject=[f"{server_title(report.conditions)} · {prompts} · temperature {temperature}"],
+        subject=[" · ".join(facts if is_of_vectors else [*facts, f"temperature {temperature}"])],
         # A leak is the verdict itself.
         verdict=verdict(report, symptom) + doubts_of([w for w in warnings if w.code != "leak"]),
         caveats=list(_fix_caveats(report, against) if against else _caveats(report, symptom)),
         steps=list(_steps(report, symptom, names)),
-        checks=[_symptom_check(symptom, None if is_shown else symptom.pair), *checks],
+        checks=[
+            _symptom_check(symptom, None if is_shown else symptom.pair),
+            *checks,
+            *sections.retrieval_checks(report),
+        ],
         examples=first_fork(report) if symptom.in_text and not (is_shown or symptom.pair) else [],
         sections=list(_sections(report)),
     )
@@ -69,6 +77,8 @@ def _example(pair: Pair | None) -> Example | None:
 
 
 def _symptom_check(symptom: Symptom, pair: Pair | None) -> Check:
+    if symptom.blind_spots and (symptom.has_no_answers or not symptom.seen):
+        return Check("?", "Answers", "A difference might not have shown.")
     if not symptom.seen:
         said = f"None differed, in {counted(symptom.responses, 'comparison')}."
         return Check("✓" if symptom.responses else "?", "Answers", said)
@@ -92,7 +102,9 @@ def _cause_checks(report: Report) -> Iterator[Check]:
     for finding in report.findings:
         if finding.code == "queued" and finding.status == "found":
             yield Check(MINOR, TITLES["queued"], gist(finding))
-    if cleared := _titles_with(report, "not_seen"):
+    if (cleared := _titles_with(report, "not_seen")) and not (
+        report.symptom and report.symptom.has_no_answers
+    ):
         other = "other " if shown else ""
         yield Check(MINOR, "Not seen", f"{counted(len(cleared), f'{other}possible cause')}.")
 
@@ -136,7 +148,9 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
         yield Caveat("Too small", too_small(widest), mark=MINOR)
     if unsure := _titles_with(report, "inconclusive"):
         yield Caveat("Unsure", ", ".join(unsure), mark="?")
-    untested = ", ".join(_titles_with(report, "untested"))
+    untested = ", ".join(titles := _titles_with(report, "untested"))
+    if len(titles) > _MOST_NAMED:
+        untested = f"{counted(len(titles), 'possible cause')}, which -v names"
     if untried := "; ".join(filter(None, [untested, *report.not_tried])):
         yield Caveat("Not tried", untried, mark=MINOR)
 
@@ -155,11 +169,22 @@ def _fix_caveats(report: Report, against: Against) -> Iterator[Caveat]:
 def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
     found, against = causes(report), report.against
     advised = gravest(found)
-    if settings := dict.fromkeys(finding.setting for finding in advised if finding.setting):
+    # Dropping what reuses a twin's text is narrower than turning the whole cache off.
+    is_narrowed = any(finding.twin and finding.setting for finding in advised)
+    wider = [
+        f.setting for f in advised if is_narrowed and f.code in ("cache", "prefix") and f.setting
+    ]
+    if settings := dict.fromkeys(
+        f.setting for f in advised if f.setting and f.setting not in wider
+    ):
         # A variable goes before the server's command, and a flag after.
         ordered = sorted(settings, key=lambda each: "=" not in each)
         yield Step("Restart with", words=[" ".join(ordered)])
-    advice = dict.fromkeys(finding.advice for finding in advised if not finding.setting)
+    if wider:
+        yield Step("If that is too little", f"Add {wider[0]}, which costs far more.")
+    # Where only logprobs moved, there is nothing to do beside a setting.
+    needed = [f for f in advised if not f.setting and (f.reaches_text is not False or not settings)]
+    advice = dict.fromkeys(finding.advice for finding in needed)
     for title, each in zip(("What to do", "And"), advice, strict=False):
         yield Step(title, each)
     if against and against.verdict == "fixed":
@@ -175,6 +200,10 @@ def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
         yield from files_steps(names, "To report it" if found else "Everything")
     if not (found or against) and report.not_tried and not report.conditions.get("thorough"):
         yield Step("To go further", "Diagnose again with --thorough.")
+    if "restarts" in report.not_tried:
+        yield Step("Try restarts", words=[_TUNE])
+    elif not against and any(each.setting for each in advised):
+        yield Step("Or search", words=[_TUNE])
 
 
 def _confirmation(report: Report, found: list[Finding], names: Names) -> Iterator[Step]:

@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 
 from askagain.diagnosis.factors import FACTORS
-from askagain.difference.size_words import BUG_OR_SETTING
-from askagain.schema.findings import Against, DifferenceKind, Finding, FixVerdict, Symptom
+from askagain.difference.size_words import BUG_OR_SETTING, what_moves
+from askagain.schema.findings import Against, DifferenceKind, Finding, FixVerdict, Layer, Symptom
 from askagain.schema.formatting import counted, listed
 from askagain.schema.report import Report
+from askagain.wording.reach import reach_sentence
+from askagain.wording.speed import cost_sentence
 
 TITLES = {code: factor.title for code, factor in FACTORS.items()} | {
     "alone": "Even alone",
     "first": "First response",
     "generation": "Generating",
+    "lasting": "Lasting change",
+    "restart": "Restart",
     "seed_ignored": "Ignored seed",
     "temperature_ignored": "Ignored temperature",
     "backends": "Mixed backends",
@@ -22,6 +26,8 @@ _PHRASES = {code: factor.phrase for code, factor in FACTORS.items()} | {
     "alone": "even one at a time",
     "first": "in the first response of all",
     "generation": "between generating an answer and reading it again",
+    "restart": "from one start to the next",
+    "lasting": "from one moment on",
     "backends": "from one backend to another",
 }
 _ASIDES = {
@@ -39,8 +45,7 @@ _FIXES: dict[FixVerdict, str] = {
     "not_fixed": "Not fixed.",
     "undecided": "Undecided: these tries cannot tell whether it is fixed.",
 }
-# A smaller change in throughput is within what two volleys vary by.
-_NOTABLE = 0.05
+_BUGS: dict[Layer | None, str] = {"sampler": "'s sampler", "parser": "'s parser"}
 
 
 def causes(report: Report) -> list[Finding]:
@@ -50,7 +55,13 @@ def causes(report: Report) -> list[Finding]:
         # A cache that is still at work is why the first response stands alone.
         found = [finding for finding in found if finding.code != "first"]
     return sorted(
-        found, key=lambda f: (f.kind != "leak", f.kind != "corruption", f.kind == "rounding")
+        found,
+        key=lambda f: (
+            f.kind != "leak",
+            f.kind != "corruption",
+            f.kind != "mismatch",
+            f.kind == "rounding",
+        ),
     )
 
 
@@ -64,19 +75,38 @@ def verdict(report: Report, symptom: Symptom) -> str:
     asides = [said for code, said in _ASIDES.items() if code in codes]
     if not symptom.responses and not symptom.seen:
         return "No two answers could be compared, so nothing is known."
+    if symptom.has_no_answers or (symptom.blind_spots and not symptom.seen):
+        return " ".join([f"Nothing can be told. {symptom.blind_spots[0]}", *asides])
     if not symptom.seen:
         said = f"No difference was seen in {counted(symptom.responses, 'response')}"
-        return " ".join([f"{said}, which does not prove that there is none.", *asides])
+        said += f", which does not prove that there is none.{reach_sentence(symptom.reach)}"
+        return " ".join([said, *asides])
     what = "Answers vary" if symptom.in_text else "The text never differed, but logprobs move"
+    if symptom.size and symptom.size.unit != "nats":
+        what = f"{what_moves(symptom.size).capitalize()} vary"
     said = f"{what} {when}." if (when := _when(found)) else f"{what}, but no cause was confirmed."
     asides = [each for each in asides if each != _ASIDES["backends"]]
     if symptom.kind == "leak":
         return " ".join(["Words from one request leak into another's answer.", said, *asides])
     if symptom.kind == "corruption":
         return " ".join([*_of_corruption(found, symptom), *asides])
+    if symptom.kind == "mismatch":
+        return " ".join([*_of_a_mismatch(found), *asides])
     is_measured = symptom.kind != "unknown" or any(finding.kind for finding in found)
     kind = _KINDS.get(symptom.kind) if is_measured and codes != {"backends"} else None
+    if symptom.blind_spots:
+        asides.append(f"Something graver may be hidden. {symptom.blind_spots[0]}")
     return " ".join(filter(None, [said, kind, *asides]))
+
+
+def _of_a_mismatch(found: list[Finding]) -> Iterator[str]:
+    leading, *rest = found
+    if leading.code == "backends":
+        yield "Several backends answer at this address, and they disagree."
+    else:
+        yield leading.summary
+    if others := _when(rest):
+        yield f"They also vary {others}."
 
 
 def _of_corruption(found: list[Finding], symptom: Symptom) -> Iterator[str]:
@@ -85,9 +115,10 @@ def _of_corruption(found: list[Finding], symptom: Symptom) -> Iterator[str]:
     when = _when(grave) or "in some answers"
     sizes = [finding.size for finding in grave] or [symptom.size]
     if not symptom.has_collapsed and all(size and size.kind == "corruption" for size in sizes):
-        yield f"Logprobs move beyond rounding {when}: {BUG_OR_SETTING}."
+        yield f"{what_moves(sizes[0]).capitalize()} move beyond rounding {when}: {BUG_OR_SETTING}."
     else:
-        yield f"Answers are corrupted {when if grave else 'at times'}: that is a bug in the server."
+        where = f"the server{_BUGS.get(symptom.layer, '')}"
+        yield f"Answers are corrupted {when if grave else 'at times'}: that is a bug in {where}."
     rest = [finding for finding in found if finding.kind != "corruption"]
     if others := _when(rest):
         is_rounding = all(each.kind == "rounding" for each in rest if each.code in _PHRASES)
@@ -108,7 +139,8 @@ def _when(found: list[Finding]) -> str:
     groups: dict[frozenset[str], list[str]] = {}
     for finding in (each for each in found if each.code in _PHRASES):
         together = frozenset([finding.code, *finding.only_with])
-        groups.setdefault(together, []).append(_PHRASES[finding.code])
+        phrase = "after a near twin" if finding.twin else _PHRASES[finding.code]
+        groups.setdefault(together, []).append(phrase)
     phrases = [" and only ".join(each) for each in groups.values()]
     return " and ".join(filter(None, [listed(phrases[:-1]), *phrases[-1:]]))
 
@@ -123,11 +155,10 @@ def _of_a_fix(against: Against, symptom: Symptom) -> str:
         said.append(
             f"But {'answers' if symptom.in_text else 'logprobs'} still differed in another way."
         )
-    before, now = against.tokens_per_second_before, against.tokens_per_second_now
-    if (ratio := against.throughput_ratio) and against.verdict in ("fixed", "partly"):
-        speeds = f"({before:,.1f} → {now:,.1f} tokens/s)"
-        if ratio < 1 - _NOTABLE:
-            said.append(f"It costs about {1 - ratio:.0%} of throughput {speeds}.")
-        else:
-            said.append(f"No cost in throughput was seen {speeds}.")
+    if against.verdict == "fixed":
+        said[0] += reach_sentence(symptom.reach)
+    if against.unsure:
+        said.append(f"Still unsure: {listed([TITLES[code].lower() for code in against.unsure])}.")
+    if against.verdict in ("fixed", "partly"):
+        said += filter(None, [cost_sentence(against)])
     return " ".join(said)

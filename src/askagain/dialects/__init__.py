@@ -19,6 +19,12 @@ MODULES = {
     "messages": "askagain.dialects.messages",
     "ollama": "askagain.dialects.ollama_chat",
     "ollama-generate": "askagain.dialects.ollama_generate",
+    "embeddings": "askagain.dialects.embeddings",
+    "ollama-embed": "askagain.dialects.ollama_embed",
+    "ollama-embeddings": "askagain.dialects.ollama_embeddings",
+    "tei-embed": "askagain.dialects.tei_embed",
+    "rerank": "askagain.dialects.rerank",
+    "tei-rerank": "askagain.dialects.tei_rerank",
 }
 """By the value of --api, the module that defines its DIALECT."""
 
@@ -34,6 +40,7 @@ def all_dialects() -> dict[str, "Dialect"]:
 def api_at(path: str) -> str | None:
     """The API whose route this path ends in."""
     routes = {dialect.route: api for api, dialect in all_dialects().items()}
+    routes |= {dialect.usual_path: api for api, dialect in all_dialects().items()}
     matching = [route for route in routes if path.rstrip("/").endswith(route)]
     return routes[max(matching, key=len)] if matching else None
 

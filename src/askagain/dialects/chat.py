@@ -12,14 +12,15 @@ from askagain.schema.base import Json
 
 class Chat(Dialect):
     route = "/chat/completions"
+    takes_n = True
 
     def encode(self, body: Json) -> Json:
         return for_other_apis(body)
 
     def decode(self, payload: Json, reply: Reply) -> None:
         for choice in (payload.get("choices") if reply.is_streamed else payload["choices"]) or ():
-            if not choice.get("index"):
-                _choice(choice, reply)
+            if row := reply.row(choice.get("index") or 0):
+                _choice(choice, row)
         reply.name(
             id=payload.get("id"),
             model=payload.get("model"),

@@ -8,6 +8,7 @@ from askagain.schema.base import Json
 
 class Completions(Chat):
     route = "/completions"
+    list_fields = ("prompt",)
 
     def encode(self, body: Json) -> Json:
         body = super().encode(body)
@@ -29,7 +30,7 @@ class Completions(Chat):
     def neutral(self, body: Json) -> Json:
         prompt = body["prompt"]
         if isinstance(prompt, list):
-            prompt = prompt[0] if isinstance(prompt[0], str) else str(prompt)
+            prompt = "\n\n".join(prompt) if isinstance(prompt[0], str) else str(prompt)
         fields = less(body, "prompt")
         if type(count := fields.get("logprobs")) is int:
             fields |= {"logprobs": True, "top_logprobs": count}
@@ -38,6 +39,8 @@ class Completions(Chat):
     def only_here(self, body: Json) -> str | None:
         if isinstance(body["prompt"], list) and not isinstance(body["prompt"][0], str):
             return "token ids"
+        if isinstance(body["prompt"], list) and body["prompt"][1:]:
+            return "a list of prompts"
         return next((name for name in ("suffix", "echo") if body.get(name)), None)
 
     def with_system(self, body: Json, system: str) -> Json:

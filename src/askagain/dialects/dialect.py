@@ -1,16 +1,17 @@
 """What a dialect must say about its API. Outside them, requests are as `neutral` describes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Literal
+from typing import Any, Literal
 
-from askagain.dialects.neutral import with_system_message
+from askagain.dialects.neutral import less, with_system_message
 from askagain.dialects.reply import Reply
 from askagain.schema.base import Json
 from askagain.schema.plan import CAP_FIELDS, Prompt
 
 Certainty = Literal["certain", "likely"]
+Gives = Literal["text", "vectors", "scores"]
 
 
 class CannotSendError(ValueError):
@@ -44,6 +45,11 @@ class Dialect(ABC):
     """Sent with every request."""
     chat_api = "chat"
     """Where an audit sends a body that is only likely to be for this API."""
+    gives: Gives = "text"
+    list_fields: tuple[str, ...] = ()
+    """The fields that may hold a list of items, each of which gets its own answer."""
+    is_always_a_list = False
+    takes_n = False
 
     @property
     def usual_path(self) -> str:
@@ -103,6 +109,32 @@ class Dialect(ABC):
 
     def request(self, prompt: Prompt, parameters: Json) -> Json:
         return parameters | self.content_of(prompt.body)
+
+    def item_count(self, body: Json) -> int:
+        """How many answers one response to it holds."""
+        n = body.get("n") if self.takes_n else None
+        return max(len(self._listed(body)[1]), 1) * (n if isinstance(n, int) and n > 1 else 1)
+
+    def items_of(self, body: Json) -> list[Json]:
+        """For each of those answers, the body that asks for it alone."""
+        field, items = self._listed(body)
+        bare = less(body, "n") if self.takes_n else body
+        alone = [bare | {field: [each] if self.is_always_a_list else each} for each in items]
+        copies = self.item_count(body) // max(len(items), 1)
+        return [each for each in alone or [bare] for _ in range(copies)]
+
+    def as_list(self, bodies: Sequence[Json]) -> Json:
+        """The reverse, with the parameters of the first."""
+        field = next(name for name in self.list_fields if name in bodies[0])
+        items = [item for body in bodies for item in self._listed(body)[1] or [body[field]]]
+        return bodies[0] | {field: items}
+
+    def _listed(self, body: Json) -> tuple[str, list[Any]]:
+        for field in self.list_fields:
+            # A list of numbers is the token ids of one text.
+            if isinstance(given := body.get(field), list) and given and type(given[0]) is not int:
+                return field, given
+        return "", []
 
     def plain_content(self, text: str) -> Json:
         """The content of a filler or trial request."""

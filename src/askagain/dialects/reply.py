@@ -2,15 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from askagain.dialects.rows import described, joined
 from askagain.engines.replies import FAILED_FINISH_REASONS
 from askagain.schema.base import Json, canonical
 from askagain.schema.response import Failure, Reason, Response, ToolCall
 from askagain.schema.tokens import Tokens
 from askagain.schema.unicode import well_formed
+from askagain.schema.vectors import packed
 
 # What OpenAI and vLLM send for minus infinity.
 _LOGPROB_FLOOR = -9999.0
@@ -33,8 +35,11 @@ class PartialToolCall:
 
 
 class Reply:
-    def __init__(self, request: Json | None = None, alternatives: int = 2) -> None:
+    def __init__(self, request: Json | None = None, alternatives: int = 2, rows: int = 1) -> None:
+        """`rows` is the number of choices that the request asks for."""
         self.request = request or {}
+        self._most_rows = rows
+        self._later_rows: dict[int, Reply] = {}
         self._alternatives = alternatives
         self.held: Json = {}
         """What a dialect keeps from one event for a later one."""
@@ -69,6 +74,23 @@ class Reply:
     @property
     def has_tokens(self) -> bool:
         return bool(self._tokens["text"])
+
+    def row(self, index: int) -> "Reply | None":
+        """Where that choice goes. None for one that was not asked for."""
+        if index not in self._later_rows and 0 < index < self._most_rows:
+            self._later_rows[index] = Reply(self.request, self._alternatives)
+            self._later_rows[index].is_streamed = self.is_streamed
+        return self._later_rows.get(index) if index else self
+
+    def set_vectors(self, vectors: Sequence[bytes], *, are_scores: bool = False) -> None:
+        self._fields["vectors"] = tuple(vectors)
+        self.add_content(described(vectors, are_scores=are_scores))
+        self.is_whole = True
+
+    def set_scores(self, scores: Sequence[float | None]) -> None:
+        """None for a document that the server left out."""
+        vectors = [b"" if score is None else packed([score]) for score in scores]
+        self.set_vectors(vectors, are_scores=True)
 
     def add_content(self, text: Any) -> None:
         self._add(self._content, text)
@@ -135,6 +157,10 @@ class Reply:
         self.failure = self.failure or Failure(reason=reason, message=message, status=status)
 
     def response(self) -> Response:
+        later = [self._later_rows[index]._own_response() for index in sorted(self._later_rows)]
+        return joined([self._own_response(), *later]) if later else self._own_response()
+
+    def _own_response(self) -> Response:
         finish_reason = self._fields.get("finish_reason")
         if finish_reason in FAILED_FINISH_REASONS:
             self.fail("server_error", f"the server ended the response with {finish_reason!r}")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from askagain.difference.margins import NEAR_TIE_NATS
 from askagain.difference.measuring import AnswerDifference
-from askagain.schema.findings import DifferenceKind
+from askagain.schema.findings import DifferenceKind, Layer
 from askagain.schema.sizes import Size
 
 _WIDE_NATS = 1.5
@@ -28,6 +28,8 @@ class Allowances:
     """The model repeats itself even when nothing disturbs it."""
     samples: bool = False
     has_penalty: bool = False
+    has_a_seed: bool = False
+    """One that holds when the request is alone."""
 
     @property
     def wide(self) -> float:
@@ -52,6 +54,12 @@ def judge(difference: AnswerDifference, allowed: Allowances) -> DifferenceKind:
     is_natural = allowed.loops or (allowed.samples and difference.repetition == "loop")
     if difference.is_degenerate and not is_natural:
         return "corruption"
+    if difference.is_of_vectors:
+        # Their size decides.
+        return "rounding"
+    is_redrawn = allowed.samples and allowed.has_a_seed and difference.has_the_same_odds
+    if difference.is_reparsed or is_redrawn:
+        return "corruption"
     is_small = 0 < difference.gap <= _MOST_ROUNDING_NATS
     if not difference.in_text:
         return "rounding" if is_small else "unknown"
@@ -69,6 +77,15 @@ def judge(difference: AnswerDifference, allowed: Allowances) -> DifferenceKind:
         return "corruption"
     near_tie = max(NEAR_TIE_NATS, 2 * min(allowed.jitter, _MOST_ROUNDING_NATS))
     return "rounding" if margin <= near_tie and choice.is_listed else "unknown"
+
+
+def layer_of(difference: AnswerDifference) -> Layer | None:
+    if difference.is_reparsed:
+        return "parser"
+    if difference.is_sampled and difference.has_the_same_odds:
+        return "sampler"
+    has_moved = difference.gap or (difference.series and difference.series.moved)
+    return "model" if has_moved else None
 
 
 def jitter_of(differences: Iterable[AnswerDifference]) -> float:

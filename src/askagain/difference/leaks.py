@@ -34,7 +34,7 @@ class Leaks:
         return (CANARY,) if is_there else ()
 
     def prompt_in(self, response: Response, prompt: Prompt, usual: Response) -> tuple[str, ...]:
-        """Only for an answer that has left the usual one, and not at a near tie."""
+        """Evidence of a leak only in an answer that its logprobs show to be unlikely."""
         for stretch in _stretches(said_by(response)) if len(self._prompts) > 1 else ():
             if self._owners.get(stretch, prompt.family) not in (None, prompt.family):
                 own = _WORD.findall(f"{self._text_of(prompt)} {said_by(usual).lower()}")

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from askagain.difference.alignment import lined_up, said_by
+from askagain.difference.alignment import has_skips, lined_up, said_by
 from askagain.difference.margins import NEAR_TIE_NATS, Choice, choice_at
 from askagain.difference.places import Tempering, places_between
 from askagain.difference.repetition import Repetition, repetition_in
 from askagain.difference.size import Series, Span
+from askagain.difference.vectors import series_between
 from askagain.schema.response import Response
 from askagain.schema.sequences import shared_length
 from askagain.schema.tokens import Tokens
@@ -27,6 +28,7 @@ _SAMPLED_MARGIN = 1.0
 _WIDEST, _LARGEST_GAP = 20.0, 10.0
 # The logprob of a token as unlikely as this moves by much and means little.
 _NEGLIGIBLE = -15
+_EXACT = 0.0001
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,19 @@ class AnswerDifference:
     leaked: tuple[str, ...] = ()
     series: Series | None = None
     """The gap at each place up to the fork. None without logprobs."""
+    is_reparsed: bool = False
+    """The same tokens were generated, and yet the message is another."""
+
+    @property
+    def is_of_vectors(self) -> bool:
+        return self.series is not None and self.series.unit != "nats"
+
+    @property
+    def has_the_same_odds(self) -> bool:
+        """Up to the fork and at it, so only the draw can have differed."""
+        is_shown = self.is_fork_exact and self.choice is not None and self.choice.is_listed
+        gaps = self.series.gaps if self.series and is_shown else ()
+        return bool(gaps) and gaps[-1][0] == self.fork and all(gap < _EXACT for _, gap in gaps)
 
     @cached_property
     def outsized(self) -> Span | None:
@@ -66,6 +81,11 @@ class AnswerDifference:
         return self.margin is not None and self.margin <= NEAR_TIE_NATS
 
     @property
+    def is_unlikely(self) -> bool:
+        """The logprobs show that the model would not have said this by itself."""
+        return self.in_text and self.margin is not None and not self.is_near_tie
+
+    @property
     def is_degenerate(self) -> bool:
         """A small model may well talk in circles after a near tie, but it does not write !!!!."""
         return self.repetition == "collapse" or (self.repetition == "loop" and not self.is_near_tie)
@@ -78,6 +98,8 @@ class AnswerDifference:
             return LOOP
         if self.outsized:
             return OUTSIZED + min(self.outsized.gap, _LARGEST_GAP)
+        if self.is_reparsed:
+            return 1 + _WIDEST
         if not self.in_text:
             return min(self.gap, LOGPROBS_ONLY)
         margin = _SAMPLED_MARGIN if self.is_sampled else self.margin or 0
@@ -94,6 +116,9 @@ def difference_of(
     tempering: Tempering | None = None,
 ) -> AnswerDifference | None:
     """None where both are empty, since that is no agreement."""
+    if series := series_between(response, usual):
+        gap = max(gap for _, gap in series.gaps)
+        return AnswerDifference(response.vectors != usual.vectors, gap, series=series)
     ours, theirs = said_by(response), said_by(usual)
     a, b = (lined_up(response, usual) if by_logprobs else None) or (None, None)
     if a and b:
@@ -124,7 +149,20 @@ def difference_of(
         is_sampled=samples,
         repetition=None if repetition_in(theirs) else repetition_in(ours),
         leaked=leaked,
+        is_reparsed=_is_reparsed(response, usual),
     )
+
+
+def _is_reparsed(a: Response, b: Response) -> bool:
+    if a.capped != b.capped:
+        return False
+    if len(a.tool_calls) != len(b.tool_calls) and not a.capped:
+        # A call takes many tokens, so an equal count is no chance.
+        return bool(a.completion_tokens) and a.completion_tokens == b.completion_tokens
+    is_plain = not (a.tool_calls or b.tool_calls) and a.reasoning == b.reasoning
+    is_alike = a.tokens and b.tokens and a.tokens.text == b.tokens.text != []
+    is_whole = len(a.tokens.text if a.tokens else "") >= (a.completion_tokens or 0) - 1
+    return bool(is_plain and is_alike and is_whole) and not (has_skips(a) or has_skips(b))
 
 
 def floor_over(differences: Iterable[AnswerDifference], *, forks_too: bool = False) -> float:

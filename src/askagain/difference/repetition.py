@@ -3,6 +3,9 @@
 import re
 from typing import Literal
 
+from askagain.difference.alignment import said_by
+from askagain.schema.response import Response
+
 Repetition = Literal["collapse", "loop"]
 
 # These read a text backwards from its end. A search for the end would retry at every character.
@@ -10,6 +13,7 @@ _COLLAPSE = re.compile(r".{0,12}(.{1,12}?)\1{7}|([^\w\s])\2{2,}\Z", re.DOTALL)
 _LOOP = re.compile(r".{0,120}(.{13,120}?)\1{3}", re.DOTALL)
 # A rule, a table or a long number repeats characters like these for good reason.
 _LAYOUT = re.compile(r"[-=_*|#.:,~+\s\d─━]+")
+_CLOSING = re.compile(r"[)\]}\s]+")
 
 
 def repetition_in(text: str) -> Repetition | None:
@@ -19,3 +23,22 @@ def repetition_in(text: str) -> Repetition | None:
             return "collapse"
         return "loop" if match[1] else None
     return "loop" if _LOOP.match(backwards) else None
+
+
+def loops_by_itself(text: str) -> bool:
+    return repetition_in(text) is not None and not is_rubbish(text)
+
+
+def has_collapsed(response: Response) -> bool:
+    """In any of its items."""
+    return any(is_rubbish(said_by(each)) for each in response.rows or [response])
+
+
+def is_rubbish(text: str) -> bool:
+    """A collapse that no model makes by itself: into symbols, or from its first word."""
+    backwards = text.strip()[::-1]
+    match = _COLLAPSE.match(backwards)
+    if match is None or _LAYOUT.fullmatch(unit := match[1] or match[2]):
+        return False
+    is_whole = len(backwards.replace(unit, "")) < len(unit)
+    return is_whole or not (any(map(str.isalnum, unit)) or _CLOSING.fullmatch(unit))

@@ -11,14 +11,18 @@ from statistics import fmean, median, median_low
 
 from askagain.difference.places import Place
 from askagain.schema.formatting import counted
-from askagain.schema.sizes import Size, SizeKind, Stretch
+from askagain.schema.sizes import Size, SizeKind, SizeUnit, Stretch
 from askagain.stats import TAIL
 from askagain.stats.intervals import Interval, mean_interval
 
 LEAST_FLOOR = 0.07
 """In nats: what batching, a warm cache or another kernel did on sound servers."""
+LEAST_VECTOR_FLOOR = 0.02
+"""Of a vector's length, which is a cosine of 0.9998."""
 BEYOND = 2
 """A gap of so many floors is more than rounding. It is a convention."""
+LOGITS_A_PROBABILITY = 4
+"""A probability moves by at most a quarter of its logit."""
 _NARROW_WITHIN = 1.5
 _FEWEST_PLACES, _FEWEST_UNITS, _PROMPTS_AS_UNITS, _TOKENS_A_UNIT = 16, 3, 4, 4
 # Gaps are averaged as logarithms. This keeps those near zero from outweighing the rest.
@@ -49,6 +53,8 @@ class Series:
     prompt: str
     gaps: tuple[tuple[int, float], ...]
     is_narrow: bool = False
+    """Its logprobs list few tokens, or its scores are on a scale that is in doubt."""
+    unit: SizeUnit = "nats"
 
     @classmethod
     def of(cls, prompt: str, places: Sequence[Place]) -> "Series":
@@ -63,6 +69,9 @@ class Series:
 
     def standing_out(self, limit: float = BEYOND * LEAST_FLOOR) -> Span | None:
         """Its highest-scoring stretch, if that is enough for a doubt."""
+        if self.unit != "nats":
+            at, gap = max(self.gaps, key=lambda each: each[1])
+            return Span(_PROOF, at, at, gap) if _is_far(self, LEAST_VECTOR_FLOOR) else None
         best, score, start, plain_by = (0.0, 0, 0), 0.0, 0, None
         for at, (_, gap) in enumerate(self.gaps):
             if score <= 0:
@@ -88,6 +97,8 @@ def size_of(
     if not distinct:
         return None
     paths = [moved for path in harmless if (moved := [each for each in path if each.moved])]
+    if distinct[0].unit != "nats":
+        return _of_vectors(distinct, paths, tail)
     # A bug spoils one path, so the middle one is taken.
     floor = max(median_low([_typical(path)[0] for path in paths] or [0]), LEAST_FLOOR)
     # No sound server that was measured rounds by more, so a higher floor excuses nothing.
@@ -113,6 +124,37 @@ def size_of(
     size.stretch = _stretch(proven or doubts)
     size.kind, size.why = _kind(size, distinct, is_proven=bool(proven))
     return size
+
+
+def _of_vectors(series: Sequence[Series], paths: Sequence[Sequence[Series]], tail: float) -> Size:
+    """A vector is already a mean over many values, so a single one can decide."""
+    own = median_low([median(_moves(path)) for path in paths] or [0])
+    floor = min(max(own, LEAST_VECTOR_FLOOR), BEYOND * LEAST_VECTOR_FLOOR)
+    far = [each for each in series if _is_far(each, floor)]
+    moves = _moves(far or series) or [0.0]
+    is_near = max(moves) <= BEYOND * floor
+    ci = mean_interval([(each, 1) for each in moves], tail) if moves[_FEWEST_UNITS - 1 :] else None
+    return Size(
+        kind="corruption" if far else "rounding" if is_near else "unknown",
+        gap=fmean(moves),
+        ci=ci and (max(ci[0], 0), ci[1]),
+        floor=floor,
+        is_floor_measured=bool(paths),
+        resolution=BEYOND * floor,
+        places=len({(each.prompt, at) for each in series for at, _ in each.gaps}),
+        responses=len(series),
+        why="" if far or is_near else "it is near the limit",
+        unit=series[0].unit,
+    )
+
+
+def _moves(series: Iterable[Series]) -> list[float]:
+    return [gap for each in series for _, gap in each.gaps if gap]
+
+
+def _is_far(series: Series, floor: float) -> bool:
+    doubt = LOGITS_A_PROBABILITY if series.is_narrow else 1
+    return any(gap > _STANDS_OUT * floor * doubt for _, gap in series.gaps)
 
 
 def _kind(size: Size, series: Sequence[Series], *, is_proven: bool) -> tuple[SizeKind, str]:

@@ -20,7 +20,8 @@ class Assembly:
     """Feed it the body of a 200 reply. It raises nothing: a fault becomes the response's error."""
 
     def __init__(self, dialect: Dialect, request: Json | None = None) -> None:
-        self.reply = Reply(request, _alternatives(dialect, request or {}))
+        request = request or {}
+        self.reply = Reply(request, _alternatives(dialect, request), dialect.item_count(request))
         self._dialect = dialect
         self._framer = Framer(json_lines=dialect.streams_lines)
 

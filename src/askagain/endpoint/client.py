@@ -1,9 +1,12 @@
 """Sending requests, with httpx."""
 
 import asyncio
+import hmac
 import json
+import secrets
 import ssl
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self, cast
 from urllib.parse import unquote, urlunsplit
@@ -23,8 +26,8 @@ from askagain.endpoint.transport import Transport, proxy_for
 from askagain.engines.replies import (
     CLOSING_SERVERS,
     DEPLOYMENT_HEADER,
-    RESPONSE_CACHE_HEADERS,
     error_text,
+    is_replayed,
     wait_in,
 )
 from askagain.errors import InputError
@@ -38,6 +41,9 @@ THRIFTY_FROM_K = 32
 
 _GATHER_SECONDS = 0.5
 _GONE_SECONDS = 2
+_MOST_HEADERS = 24
+# They go with the answer or the hour, whoever gave it.
+_USUAL_HEADERS = "content-length content-type date etag transfer-encoding connection".split()
 _ERROR_BODY_BYTES = 65_536
 TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
 
@@ -74,6 +80,9 @@ class Client:
             transport=Transport(trust, proxy, endpoint.connect_timeout),
         )
         self._is_orderly = True
+        self.notes_headers = False
+        # It is never stored, so nobody can confirm a guess at a header's value.
+        self._header_key = secrets.token_bytes(16)
         self._urls: dict[str, httpx.URL] = {}
 
     async def __aenter__(self) -> Self:
@@ -146,16 +155,22 @@ class Client:
             if response.error and reply.is_error:
                 response.error.retry_after = wait_in(headers)
             response.provider = response.provider or headers.get(DEPLOYMENT_HEADER)
-            response.cache_hit = any(
-                word in headers[name].lower()
-                for name, word in RESPONSE_CACHE_HEADERS.items()
-                if name in headers
-            )
+            if self.notes_headers:
+                response.headers = self._digests_of(headers)
+            response.cache_hit = is_replayed(headers)
         self.scrubber.clean(response)
         return response
 
     async def fetch(self, path: str, body: Json | None = None, *, seconds: float) -> Any | Failure:
         """The JSON at a path of this host: a POST if there is a body, else a GET."""
+        return await self._fetch(path, body, seconds, json.loads)
+
+    async def fetch_text(self, path: str, *, seconds: float) -> Any | Failure:
+        return await self._fetch(path, None, seconds, bytes.decode)
+
+    async def _fetch(
+        self, path: str, body: Json | None, seconds: float, parse: Callable[[bytes], Any]
+    ) -> Any | Failure:
         request = self._request("GET" if body is None else "POST", path, body)
         status, wait, data = None, None, b""
         try:
@@ -166,7 +181,7 @@ class Client:
                 finally:
                     await reply.aclose()
             if reply.is_success:
-                return json.loads(data)
+                return parse(data)
             reason: Reason = "http_error"
             message, status, wait = error_text(data), reply.status_code, wait_in(reply.headers)
         except TRANSPORT_ERRORS as error:
@@ -192,6 +207,13 @@ class Client:
         """Whether nothing answers at the server's address. It costs no completion."""
         answer = await self.fetch(self.base_path + "/models", seconds=_GONE_SECONDS)
         return isinstance(answer, Failure) and answer.reason in ("connect", "connection_lost")
+
+    def _digests_of(self, headers: dict[str, str]) -> dict[str, str]:
+        telling = [name for name in headers if name not in _USUAL_HEADERS][:_MOST_HEADERS]
+        return {
+            name[:60]: hmac.digest(self._header_key, headers[name].encode(), "sha256").hex()[:8]
+            for name in telling
+        }
 
     def _request(self, method: str, path: str, body: Json | None) -> httpx.Request:
         if path not in self._urls:

@@ -1,13 +1,22 @@
 """Asking a server what it serves and what it is. Only allowlisted facts are kept."""
 
+import re
+from collections import Counter
 from dataclasses import dataclass
 from itertools import compress
+from pathlib import PurePosixPath
 from typing import Any
 
 from askagain.endpoint.client import Client
 from askagain.endpoint.keys import holds_key
 from askagain.endpoint.target import DEFAULT_KEY_VARIABLE, ends_in_api
-from askagain.engines.catalogue import ENGINES, Engine, facts_of_listed_model, spellings_of_model
+from askagain.engines.catalogue import (
+    ENGINES,
+    Engine,
+    engine_named,
+    facts_of_listed_model,
+    spellings_of_model,
+)
 from askagain.errors import EndpointError, InputError
 from askagain.option_names import either, option
 from askagain.schema.base import Json
@@ -15,6 +24,7 @@ from askagain.schema.response import Failure
 from askagain.schema.run import Server
 
 _METADATA_SECONDS = 10
+_READINGS = 4
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,12 @@ def _base_paths(client: Client) -> list[str]:
     return paths
 
 
+async def unlisted_model(client: Client) -> set[str]:
+    """TEI has no list, and names its one model at /info."""
+    name = (await _metadata(client, "/info")).get("model_id")
+    return {client.scrubber.text(PurePosixPath(name).name)[:80]} if isinstance(name, str) else set()
+
+
 def choose_model(listing: Listing, asked: str | None, suggested: set[str], its_option: str) -> str:
     """The model that was asked for, else a suggested one that is served, else the only one."""
     if asked:
@@ -105,6 +121,38 @@ async def identify(client: Client, listing: Listing, model: str) -> Server:
             await _describe(server, client, engine, facts, model)
             break
     return server
+
+
+async def unsteady_facts(client: Client, server: Server, model: str) -> list[str]:
+    """Those that come otherwise when asked again, as from replicas behind one address.
+
+    Each route is asked several times in a row, so that a balancer's turns cannot hide one.
+    """
+    engine = engine_named(server.engine)
+    readings: list[Json] = []
+    for _ in range(_READINGS if server.model_listed is not None else 0):
+        if (listing := await list_models(client)).models:
+            entry = listing.find(model) or next(iter(listing.models.values()))
+            readings.append(facts_of_listed_model(entry))
+    for _ in range(_READINGS if engine and engine.metadata_path else 0):
+        assert engine
+        if facts := await _metadata(client, engine.metadata_path):
+            readings.append(
+                {k: _at(facts, tuple(v.split("."))) for k, v in engine.metadata.items()}
+            )
+    seen = {(name, repr(value)) for each in readings for name, value in each.items()}
+    return sorted(name for name, count in Counter(name for name, _ in seen).items() if count > 1)
+
+
+async def preemptions(client: Client, server: Server) -> int | None:
+    """So far, by the engine's own counter."""
+    engine = engine_named(server.engine)
+    if not (engine and engine.preemption_counter):
+        return None
+    text = await client.fetch_text(client.root_path + "/metrics", seconds=_METADATA_SECONDS)
+    line = rf"^{engine.preemption_counter}(?:_total)?(?:\{{.*\}})? (\d{{1,15}})(?:\.0+)?$"
+    counts = re.findall(line, text, re.MULTILINE) if isinstance(text, str) else []
+    return sum(map(int, counts)) if counts else None
 
 
 def unusable(failure: Failure, client: Client, listing: Listing | None = None) -> EndpointError:

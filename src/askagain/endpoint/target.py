@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 
-_OTHER_ROUTES = ("/embeddings", "/models", "/api")
+_OTHER_ROUTES = ("/models", "/api")
 _WORDS = re.compile(r"[A-Z]{1,12}\d?(_[A-Z]{1,12}\d?)*")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 

@@ -24,6 +24,8 @@ class ModelList:
 class Engine:
     name: str
     owned_by: str | None = None
+    port: int = 8000
+    """Its usual one."""
     fingerprint: str | None = None
     metadata_path: str | None = None
     signature: str | None = None
@@ -43,9 +45,11 @@ class Engine:
     """Its logprobs are from after the temperature and the penalties."""
     rereads_by: Way | None = None
     """Its best way to read an answer again. Any server may continue an unfinished turn."""
+    preempts: bool = True
+    """It may set a request aside when the tokens held outgrow its memory."""
+    preemption_counter: str | None = None
+    """At /metrics."""
     advice: dict[str, str] = field(default_factory=dict)
-    settings: dict[str, str] = field(default_factory=dict)
-    """By code, the flag or variable in the advice that mends rounding."""
     ways_round: dict[str, str] = field(default_factory=dict)
     """By code, what avoids a bug there. A setting for rounding keeps the faulty path in use."""
     advice_by_api: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -67,6 +71,10 @@ GENERAL_ADVICE = {
     " each case of an evaluation, and tell whoever runs the server.",
     "generation": "Turn off any quantised KV cache and any speculative decoding.",
     "first": "Send one request after each start, and discard its answer.",
+    "template": "The models were not given the same input. Compare their templates and default"
+    " system prompts.",
+    "lasting": "Restart the server, and keep from it what came before the change. Report it with"
+    " issue.md.",
     "load": "Use the engine's batch-invariant mode if it has one, or send one request at a time.",
     "cache": "Turn the server's prompt (prefix) cache off.",
     "stream": "Use one of streamed or plain requests throughout, and report it to the engine.",
@@ -75,7 +83,8 @@ GENERAL_ADVICE = {
     "temperature_ignored": "Check that the temperature reaches the sampler: a proxy may drop it, "
     "a thinking mode may ignore it, and a default of top_k 1 overrides it.",
     "backends": "Pin one backend (OpenRouter: provider.only with allow_fallbacks false; LiteLLM: "
-    "one deployment per alias), or measure each by its own URL.",
+    "one deployment per alias), or give all replicas the same weights and settings. Diagnose each"
+    " by its own URL.",
     "replayed": "Turn the response cache off (LiteLLM: --extra-body "
     """'{"cache": {"no-cache": true, "no-store": true}}'; OpenRouter: X-OpenRouter-Cache).""",
     "queued": "Lower --k to the number that the server works on at once, or have that raised.",
@@ -85,6 +94,7 @@ ENGINES = (
     Engine(
         "llama.cpp",
         owned_by="llamacpp",
+        port=8080,
         fingerprint=r"b\d+-[0-9a-f]{7,}",
         metadata_path="/props",
         signature="total_slots",
@@ -95,7 +105,9 @@ ENGINES = (
             "repeat_penalty": "default_generation_settings.params.repeat_penalty",
         },
         rereads_by="token_steps",
+        preempts=False,
         ways_round={
+            "rows": "send each item alone, or start llama-server with -np 1",
             "load": "start llama-server with -np 1",
             "cache": "start llama-server with --no-cache-prompt",
             "generation": "leave out any -ctk and -ctv, and try -fa off and --spec-type none",
@@ -106,13 +118,16 @@ ENGINES = (
             "load": "Start llama-server with -np 1, at a cost in throughput. It has no known "
             "batch-invariant mode.",
             "cache": "Start llama-server with --no-cache-prompt, or send cache_prompt: false.",
+            "template": "Give both --jinja, or both --no-jinja, and any same --chat-template-file.",
+            "reuse": "Drop --cache-reuse, and keep the cache: it reuses text that stood after"
+            " other words.",
             "queued": "Start llama-server with -np set to K (the default is 4), or lower --k.",
         },
-        settings={"load": "-np 1", "cache": "--no-cache-prompt"},
         advice_by_api={("cache", "messages"): "Start llama-server with --no-cache-prompt."},
     ),
     Engine(
         OLLAMA,
+        port=11434,
         fingerprint="fp_ollama",
         metadata_path="/api/version",
         signature="version",
@@ -129,7 +144,7 @@ ENGINES = (
         },
         penalises_before=(0, 32, 10),
         rereads_by="raw_steps",
-        settings={"load": "OLLAMA_NUM_PARALLEL=1"},
+        preempts=False,
         ways_round={
             "load": "start Ollama with OLLAMA_NUM_PARALLEL=1",
             "generation": "start Ollama with OLLAMA_KV_CACHE_TYPE=f16 and OLLAMA_FLASH_ATTENTION=0",
@@ -140,6 +155,7 @@ ENGINES = (
             "keep the second answer, so that all are warm.",
             "queued": "Start Ollama with OLLAMA_NUM_PARALLEL set to K. The default is 1, and "
             "some models are held to 1.",
+            "template": "Compare `ollama show --modelfile`, and set its TEMPLATE and SYSTEM.",
             "seed_ignored": "Try --api ollama, which sends the seed in options.",
             "temperature_ignored": "Check the Modelfile for top_k 1, and try --api ollama.",
         },
@@ -153,6 +169,7 @@ ENGINES = (
         cache_switch="cache_salt",
         cache_block="On vLLM's hybrid models, a block is 528 to 2,096 tokens.",
         token_ids_field=TOKEN_IDS_FIELD,
+        preemption_counter="vllm:num_preemptions",
         rereads_by="prompt_logprobs",
         ways_round={
             "load": "start vLLM with --max-num-seqs 1",
@@ -160,7 +177,6 @@ ENGINES = (
             "generation": "leave out any --kv-cache-dtype and speculation, and try --enforce-eager",
         },
         ignored_fields={"responses": (TOKEN_IDS_FIELD,), "messages": (TOKEN_IDS_FIELD,)},
-        settings={"load": "VLLM_BATCH_INVARIANT=1", "cache": "--no-enable-prefix-caching"},
         advice={
             "alone": "Turn off speculative decoding, and pin a replica with the header "
             "X-data-parallel-rank.",
@@ -168,16 +184,19 @@ ENGINES = (
             "or later, AMD Instinct or XPU). It does not cover speculative decoding. Of "
             "Mamba-type models it runs Qwen's GDN hybrids on CUDA, and refuses most others.",
             "cache": "Start vLLM with --no-enable-prefix-caching, or send a fresh cache_salt.",
+            "template": "Give both the same --chat-template.",
             "queued": "Raise vLLM's --max-num-seqs or its KV cache size, or lower --k.",
         },
     ),
     Engine(
         "SGLang",
         owned_by="sglang",
+        port=30000,
         metadata_path="/server_info",
         metadata={"version": "version"},
         cache_switch="cache_salt",
         ignored_fields={"responses": ("seed",)},
+        preemption_counter="sglang:num_retracted_requests",
         tempers_logprobs=True,
         rereads_by="prompt_logprobs",
         ways_round={
@@ -186,7 +205,6 @@ ENGINES = (
             "generation": "leave out any --kv-cache-dtype and speculation. A penalty among the"
             " model's defaults shows like this too, and --sampling-defaults openai removes it",
         },
-        settings={"load": "--enable-deterministic-inference", "cache": "--disable-radix-cache"},
         advice={
             "alone": "Start SGLang with --enable-deterministic-inference.",
             "load": "Start SGLang with --enable-deterministic-inference.",
@@ -196,12 +214,21 @@ ENGINES = (
         },
     ),
     Engine(
+        # Before TGI, whose signature it has too.
+        "TEI",
+        metadata_path="/info",
+        signature="model_type",
+        metadata={"version": "version", "weights": "model_sha"},
+        preempts=False,
+        ways_round={"load": "start TEI with --max-batch-requests 1"},
+        advice={"load": "Start TEI with --max-batch-requests 1."},
+    ),
+    Engine(
         "TGI",
         metadata_path="/info",
         signature="max_concurrent_requests",
         metadata={"version": "version", "weights": "model_sha"},
         tempers_logprobs=True,
-        settings={"cache": "PREFIX_CACHING=0"},
         ways_round={
             "load": "start TGI with --max-batch-size 1",
             "cache": "start TGI with PREFIX_CACHING=0",
@@ -231,6 +258,7 @@ ENGINES = (
         SIMULATOR,
         owned_by="askagain-simulator",
         fingerprint=r"askagain-simulator.*",
+        preemption_counter="simulator:preemptions",
         cache_switch="cache_prompt",
     ),
 )

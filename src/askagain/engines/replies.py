@@ -9,16 +9,9 @@ from typing import Any
 
 from askagain.schema.base import Json
 
-RESPONSE_CACHE_HEADERS = {
-    "x-openrouter-cache-status": "hit",
-    "x-litellm-cache-key": "",
-    "cf-aig-cache-status": "hit",
-    "cf-cache-status": "hit",
-    "helicone-cache": "hit",
-    "x-portkey-cache-status": "hit",
-    "x-cache": "hit",
-}
-"""A response was replayed when one of these headers holds the word."""
+_REPLAY_HEADER = "x-litellm-cache-key"
+# A header that names these speaks of the prompt cache, behind which the model still answers.
+_OF_PROMPTS = ("prompt", "prefix", "kv", "radix")
 
 DEPLOYMENT_HEADER = "x-litellm-model-id"
 """LiteLLM rewrites `model` to the alias that was asked for, and names the backend here."""
@@ -32,6 +25,14 @@ FAILED_FINISH_REASONS = frozenset(
 
 OPAQUE_CALL_FIELD = "extra_content"
 """Gemini's thought signature, on a tool call."""
+
+
+def is_replayed(headers: Mapping[str, str]) -> bool:
+    """Gateways each have a name of their own, such as x-cache or helicone-cache."""
+    return _REPLAY_HEADER in headers or any(
+        "cache" in name and "hit" in value.lower() and not any(w in name for w in _OF_PROMPTS)
+        for name, value in headers.items()
+    )
 
 
 def usage_in(payload: Json) -> Json:

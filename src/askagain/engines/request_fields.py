@@ -11,7 +11,7 @@ TOKEN_IDS_FIELD = "return_token_ids"
 PROMPT_BOUND = frozenset(
     "tool_choice parallel_tool_calls functions function_call response_format format stop grammar"
     " json_schema structured_outputs guided_json guided_regex guided_choice guided_grammar"
-    " continue_final_message add_generation_prompt id_slot".split()
+    " continue_final_message add_generation_prompt id_slot n top_n".split()
 )
 """They bind the answer to one prompt, or cut it short, so filler goes without them."""
 
@@ -32,3 +32,9 @@ CONSTRAINTS = frozenset(
     " guided_choice guided_grammar ignore_eos min_tokens bad_words".split()
 )
 """They rule tokens out after the logprobs are taken."""
+
+ORDINARY = frozenset(
+    "model stream stream_options max_tokens max_completion_tokens logprobs top_logprobs temperature"
+    " top_p top_k min_p seed random_seed n user metadata store encoding_format keep_alive".split()
+).union(CACHE_SWITCHES, [TOKEN_IDS_FIELD])
+"""No cache's key needs them. Any other field may be one that a key has missed."""

@@ -1,6 +1,7 @@
 """A whole run against a baseline: which prompts they share, and what the policy makes of them."""
 
 from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.blind_spots import Observed, lost_responses, missing_logprobs
 from askagain.analysis.conditions import comparable_conditions, differences
 from askagain.analysis.cuts import is_rejected
 from askagain.comparison.answers import answers_of
@@ -9,13 +10,15 @@ from askagain.comparison.confounds import confound_warnings, confounds_of
 from askagain.comparison.matching import content_keys, matches
 from askagain.comparison.pairs import AnswerPair
 from askagain.errors import InputError
-from askagain.gate.pins import Pins
+from askagain.gate.pins import Pins, digested
 from askagain.gate.policy import Policy
 from askagain.option_names import option_at
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult, Gate
 from askagain.schema.formatting import counted, listed, value_text
 from askagain.schema.response import Response
+
+_BY_LOGPROBS = (None, "logprobs")
 
 
 def hold_against(
@@ -26,8 +29,9 @@ def hold_against(
     shared = _shared_prompts(results, pins, result.level)
     is_repeated = run.kind != "fingerprint"
 
-    def policy_at(level: Level | None) -> Policy:
-        policy = Policy(pins, exact=exact, level=level, repeated=results if is_repeated else None)
+    def policy_at(level: Level | None, *, counts_lost: bool = False) -> Policy:
+        repeated = results if is_repeated else None
+        policy = Policy(pins, exact=exact, level=level, repeated=repeated, counts_lost=counts_lost)
         checkable = set(pins.keys if is_repeated else pins.checkable)
         for prompt_id, answers in answers_of(results).items():
             if shared.get(prompt_id) in checkable:
@@ -46,6 +50,19 @@ def hold_against(
         # A prompt that the server refuses, now and when pinned, has no answers to check.
         unpinned = [p for p in results.prompts if p not in shared and not is_rejected(results, p)]
         gates += _coverage(unpinned, policy.unchecked())
+    if all(gate.status == "pass" for gate in gates):
+        wants_logprobs = bool(results.arm.logprobs and pins.weighable) and level in _BY_LOGPROBS
+        observed = Observed(run, results.responses, needs_logprobs=wants_logprobs)
+        blind = {"logprobs": missing_logprobs(observed)}
+        if is_repeated and not exact and results.failed:
+            at_worst = policy_at(result.level, counts_lost=True).gates(result.distance)
+            if any(gate.status != "pass" for gate in at_worst):
+                blind["lost"] = lost_responses(observed)
+        gates += [
+            Gate(name=name, status="inconclusive", message=spot.sentences)
+            for name, spot in blind.items()
+            if spot
+        ]
     pairs = list(policy.pairs.values())
     if 2 * sum(map(_is_replayed, pairs)) > len(pairs):
         said = "A response cache gave the pinned responses back, ids and all. Turn it off."
@@ -54,7 +71,7 @@ def hold_against(
         said = "The baseline's answers repeat too little for one try of each to be checked."
         gates = [Gate(name="changed", status="inconclusive", message=said)]
     result.gates += gates
-    for warning in confound_warnings(pairs, "the pinned one", "this server"):
+    for warning in confound_warnings(pairs, "the pinned one", "this server", run.server.engine):
         result.add_warning(warning)
     if pins.is_sampled:
         result.notes.append(
@@ -69,6 +86,12 @@ def hold_against(
         for each in [*confounds_of(pairs, []), *unlike]
         if is_repeated or each.name != "n"
     ]
+
+
+def is_as_pinned(results: ArmResults, baseline: Baseline) -> bool:
+    """Every text of the run is in the baseline."""
+    pinned = {digest for prompt in baseline.prompts for digest in prompt.variants["text"]}
+    return digested(map(results.key("text"), results.scorable)).keys() <= pinned
 
 
 def _shared_prompts(results: ArmResults, pins: Pins, level: Level) -> dict[str, str]:

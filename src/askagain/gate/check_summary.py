@@ -9,6 +9,7 @@ from askagain.schema.baseline import CheckResult, Gate, GateStatus
 from askagain.schema.formatting import counted, p_text
 from askagain.wording.caveats import caveats_of
 from askagain.wording.plan import spent_text
+from askagain.wording.reach import reach_sentence
 
 _VERDICTS: dict[GateStatus, str] = {
     "pass": "Passed",
@@ -19,6 +20,8 @@ _VERDICTS: dict[GateStatus, str] = {
 _MARKS: dict[GateStatus, str] = {"pass": "✓", "fail": "✗", "inconclusive": "?", "unusable": "!"}
 # An inconclusive gate is an error, because CI systems show a skip as green.
 _FAULTS = {"fail": "failure", "inconclusive": "error", "unusable": "error"}
+_NO_CHANGE = ("max_rate", "collapsed", "corruption", "leak")
+"""Gates whose failure no new pin should accept."""
 _TITLES = {"changed": "Answers", "max_rate": "Rate", "noisier": "Noise", "exact": "Exact match"}
 
 
@@ -30,10 +33,10 @@ def summary(result: CheckResult, pin_again: Sequence[str] = ()) -> Summary:
     checks += [Check(MINOR, "Spent", spent_text(result.spent))] if result.spent else []
     coded = {warning.coded for warning in result.warnings}
     notes = [Caveat("Note", note, mark=MINOR) for note in result.notes if note not in coded]
-    has_changed = any(gate.status == "fail" and gate.name != "max_rate" for gate in gates)
+    has_changed = any(gate.status == "fail" and gate.name not in _NO_CHANGE for gate in gates)
     may_be_meant = pin_again and has_changed and all(g.status != "inconclusive" for g in gates)
     return Summary(
-        verdict=_verdict(result, deciding),
+        verdict=_verdict(result, deciding) + _reach(result, deciding),
         labels=["Simulated"] if result.simulated else [],
         caveats=caveats_of(result.warnings, notes),
         steps=[Step("If that is meant", words=pin_again)] if may_be_meant else [],
@@ -55,6 +58,10 @@ def _verdict(result: CheckResult, gate: Gate) -> str:
     return f"{head}. {gate.message}"
 
 
+def _reach(result: CheckResult, gate: Gate) -> str:
+    return reach_sentence(result.reach) if gate.status == "pass" else ""
+
+
 def _check(gate: Gate) -> Check:
     title = _TITLES.get(gate.name, gate.name.replace("_", " ").capitalize())
     return Check(_MARKS[gate.status], title, gate.message)
@@ -71,6 +78,5 @@ def _gates(result: CheckResult) -> Iterator[Block]:
 
 def _test(result: CheckResult, gate: Gate) -> TestCase:
     group, fault = f"askagain.{result.arm}.{result.level}", _FAULTS.get(gate.status)
-    return TestCase(
-        group, gate.name, gate.status, gate.message, fault, bool(fault and gate.prompts)
-    )
+    said = gate.message + _reach(result, gate)
+    return TestCase(group, gate.name, gate.status, said, fault, bool(fault and gate.prompts))

@@ -5,11 +5,18 @@ from collections.abc import Iterator
 from askagain.analysis.arm_reports import arm_report, headline_level
 from askagain.analysis.arm_results import MOST_UNSCORABLE, ArmResults, results_by_arm
 from askagain.analysis.backends import backend_namer
-from askagain.analysis.cuts import worst_rate
+from askagain.analysis.blind_spots import (
+    PROMPTS_FOR_CONSTANT,
+    Observed,
+    is_one_right_answer,
+    lost_responses,
+    reach_of,
+)
+from askagain.analysis.cuts import is_rejected, worst_rate
 from askagain.analysis.warnings.registry import WARNINGS, run_warnings
 from askagain.comparison.comparing import same_outcome
 from askagain.errors import InputError
-from askagain.gate.against_baseline import hold_against
+from askagain.gate.against_baseline import hold_against, is_as_pinned
 from askagain.gate.rate_limits import rate_gate, sequential_gate
 from askagain.option_names import either, option, option_at
 from askagain.schema.base import Level
@@ -77,6 +84,7 @@ def check_run(
         arm=results.arm.name,
         level=checked,
         gates=[],
+        reach=reach_of(results.responses),
     )
     if withheld := withheld or (None if is_live else results.withheld(checked)):
         result.gates.append(
@@ -95,7 +103,10 @@ def check_run(
         result.notes.append(
             f"The limit is on paths. For final answers: {option_at('level', 'text')}."
         )
-    _heed_warnings(result, results, report, level, None if baseline else max_rate)
+    if max_rate is not None or exact:
+        result.gates += _lost_gates(result, results, 0 if exact else max_rate or 0)
+    is_pinned = baseline is not None and max_rate is None and is_as_pinned(results, baseline)
+    _heed_warnings(result, results, report, level, None if baseline else max_rate, is_pinned)
     return result
 
 
@@ -117,27 +128,47 @@ def _rate_gates(
         yield Gate(name="coverage", status="inconclusive", message=message)
 
 
+def _lost_gates(result: CheckResult, results: ArmResults, limit: float) -> Iterator[Gate]:
+    """A pass must hold even if each lost response had differed."""
+    tried = [r for r in results.responses if not is_rejected(results, r.prompt_id)]
+    lost = lost_responses(Observed(results.run, tried))
+    if lost and result.status == "pass" and worst_rate(results, result.level)[1][1] > limit:
+        yield Gate(name="lost", status="inconclusive", message=lost.sentences)
+
+
 def _heed_warnings(
     result: CheckResult,
     results: ArmResults,
     report: ArmReport,
     level: Level | None,
     only_limit: float | None,
+    is_pinned: bool,
 ) -> None:
-    """`only_limit` is the largest rate, where nothing else is checked."""
+    """`only_limit` is the largest rate, where nothing else is checked.
+
+    Where `is_pinned`, each answer is one that the user chose to keep.
+    """
     run = results.run
-    blocking = []
+    blocking, failing = [], []
     for warning in run_warnings(run, {results.arm.name: results}, {results.arm.name: report}):
         blocks = warning.blocks == "gates" or (warning.blocks and level in (None, "outcome"))
         if WARNINGS[warning.code].is_bounded and only_limit:
             _, (_, highest) = worst_rate(results, result.level)
             blocks = highest > only_limit
-        if blocks:
-            said = f"{warning.summary} {warning.remedy}"
+        said = f"{warning.summary} {warning.remedy}"
+        is_excused = is_pinned and (
+            len(results.prompts) < PROMPTS_FOR_CONSTANT or is_one_right_answer(Observed.of(results))
+        )
+        if WARNINGS[warning.code].fails and not is_pinned:
+            failing.append(Gate(name=warning.code, status="fail", message=said))
+        elif blocks and not (is_excused and warning.code == "false_answers"):
             blocking.append(Gate(name=warning.code, status="inconclusive", message=said))
         else:
             result.add_warning(warning)
-    result.gates[:0] = blocking
+    # A failure says more than that nothing could have passed.
+    at = len(result.gates) if result.status == "fail" else 0
+    result.gates[at:at] = blocking
     if blocking and result.status == "inconclusive":
         for gate in result.gates:
             gate.status = "inconclusive"
+    result.gates += failing

@@ -25,7 +25,8 @@ class BaselineCheck(Fingerprint):
 
     def next(self, run: Run) -> Step | Done:
         if not run.steps:
-            return self.first_step([self.arm(COLD, "bypass", 2)], [volley(COLD, self._order[0], 0)])
+            arms = [self.arm(COLD, "bypass", 2)]
+            return self.first_step(run, arms, [volley(COLD, self._order[0], 0)])
         ((prompt_id, repeat),) = run.steps[-1].volleys[0].requests
         latest = run.model_copy(update={"responses": run.responses[-1 - repeat :]})
         if answers := answers_of(results_by_arm(self.scored(latest))[COLD]).get(prompt_id):

@@ -8,6 +8,7 @@ from askagain.schema.formatting import counted, listed
 from askagain.wording.commands import path_word
 from askagain.wording.conditions import server_title
 from askagain.wording.plan import spent_text
+from askagain.wording.reach import reach_sentence
 
 _CACHED = Caveat(
     "Warning",
@@ -35,7 +36,7 @@ def of_an_endpoint(pinned: PinSummary, out: str, check: Sequence[str]) -> Summar
     return Summary(
         subject=[f"{server_title(pinned.conditions)} · {pinned.conditions['set']}"],
         verdict=f"Pinned {counted(pinned.prompts, 'prompt')}{times} in {out}. It holds them and"
-        " their answers as text, and no key or URL.",
+        f" their answers as text, and no key or URL.{reach_sentence(pinned.reach)}",
         labels=["Simulated"] if pinned.simulated else [],
         caveats=list(_caveats(pinned)),
         steps=[Step("Check with", words=check)],
@@ -47,8 +48,10 @@ def _checks(pinned: PinSummary) -> Iterator[Check]:
     if pinned.has_logprobs:
         yield Check("✓", "Logprobs", "A check can tell rounding from a real change.")
     elif pinned.text_allowance is not None:
-        allowed = counted(pinned.text_allowance, "new answer")
-        yield Check(MINOR, "No logprobs", f"So a check matches text, and allows {allowed}.")
+        allowed = counted(pinned.text_allowance, "steady answer")
+        yield Check(
+            MINOR, "No logprobs", f"So a check matches text, and allows {allowed} to change."
+        )
     if pinned.outcome_allowance is not None:
         yield Check(MINOR, "Outcomes", f"A check allows {pinned.outcome_allowance:,} to change.")
     if pinned.varied and not pinned.is_sampled:

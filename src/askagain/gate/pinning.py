@@ -4,6 +4,7 @@ from collections import Counter
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.backends import replay_evidence
+from askagain.analysis.blind_spots import Observed, false_answers, is_one_right_answer
 from askagain.analysis.conditions import comparable_conditions
 from askagain.analysis.resumes import change_on_resume
 from askagain.comparison.answers import used_cache
@@ -19,6 +20,9 @@ def baseline_of(results: ArmResults, *, with_text: bool = False) -> Baseline:
     run = results.run
     if reason := results.withheld("text"):
         raise EndpointError(f"This run cannot be pinned: {reason}. Measure again.")
+    observed = Observed.of(results)
+    if (false := false_answers(observed)) and not is_one_right_answer(observed):
+        raise EndpointError(f"This run cannot be pinned: {false.evidence}. {false.remedy}")
     faults = {
         "it is redacted": run.redacted,
         "it does not match its digest": not run.intact,

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import combinations
 
 from askagain.analysis.arm_results import results_by_arm, variant_key
+from askagain.analysis.blind_spots import reach_of
 from askagain.analysis.traffic import spent_in
 from askagain.comparison.answers import Answers, answers_of
 from askagain.comparison.matching import Keys, content_keys
@@ -32,6 +33,10 @@ class Expected:
     """The prompts that can be matched exactly."""
     misses: float
     tries: int
+    steady: frozenset[str] = frozenset()
+    """The prompts that never varied."""
+    shifts: int = 0
+    """How often a prompt held still within each pin, and yet one pin had another answer."""
 
     def digests(self, responses: Iterable[Response]) -> Counter[str]:
         return digested(map(self.key, responses))
@@ -43,6 +48,12 @@ class Expected:
         expected = allowance(prompts, self.misses, self.tries)
         # With a few prompts, doubt alone would allow them all to change.
         return expected if self.misses else min(expected, max(prompts - 1, 0) // 2)
+
+    @property
+    def most_shifts(self) -> int:
+        """So many steady prompts may settle on a new answer. It takes a restart seen to do so."""
+        seen = allowance(len(self.repeating), self.shifts, self.tries)
+        return min(seen, self.most) if self.shifts else 0
 
     @property
     def is_usable(self) -> bool:
@@ -93,7 +104,7 @@ class Pins:
         found = {
             prompt_id
             for prompt_id, answers in self.answers.items()
-            if all(response.tokens and response.tokens.text for response in answers.main)
+            if all(r.vectors or (r.tokens and r.tokens.text) for r in answers.main)
             and (prompt_id in self.expected().repeating or _only_rounds(answers))
         }
         return found if 2 * len(found) > len(self.answers) else set()
@@ -135,7 +146,7 @@ class Pins:
 
     def _of_answers(self, level: Level | None) -> Expected:
         key = variant_key(level) if level else said_by
-        counts, repeating, misses = {}, set(), []
+        counts, repeating, misses, steady, shifts = {}, set(), [], set(), 0
         for prompt_id, answers in self.answers.items():
             if own := digested(map(key, self._may_meet(answers))):
                 counts[prompt_id] = own
@@ -145,7 +156,14 @@ class Pins:
             if own and not (is_lost or _is_all_unique(everything)):
                 repeating.add(prompt_id)
                 misses += missed
-        return Expected(key, counts, frozenset(repeating), sum(misses), len(misses))
+                takes = self._takes[prompt_id]
+                if len(own) == 1:
+                    steady.add(prompt_id)
+                elif takes[1:] and all(len(set(map(key, each.main))) == 1 for each in takes):
+                    shifts += sum(missed)
+        return Expected(
+            key, counts, frozenset(repeating), sum(misses), len(misses), frozenset(steady), shifts
+        )
 
     def _may_meet(self, answers: Answers) -> list[Response]:
         """Where the cache cannot be bypassed, a check may meet it warm."""
@@ -189,7 +207,8 @@ def summary_of(baseline: Baseline) -> PinSummary:
         is_cache_bypassed=pins.is_bypassed,
         is_sampled=pins.is_sampled,
         has_logprobs=bool(pins.weighable),
-        text_allowance=pins.expected().most if pins.can_match_text else None,
-        outcome_allowance=pins.outcomes.most if pins.outcomes else None,
+        text_allowance=pins.expected().most_shifts if pins.can_match_text else None,
+        outcome_allowance=pins.outcomes.most_shifts if pins.outcomes else None,
         spent=spent_in(pins.runs[-1]),
+        reach=reach_of(pins.runs[-1].responses),
     )

@@ -13,6 +13,7 @@ from askagain.analysis.contrasts import Pairing
 from askagain.comparison.answers import Answers, used_cache
 from askagain.comparison.pairs import AnswerPair, gravest_first, quoted
 from askagain.comparison.verdict import by_logprobs, measured
+from askagain.difference.repetition import has_collapsed
 from askagain.gate import repeats
 from askagain.gate.pins import Expected, Pins
 from askagain.schema.base import Level
@@ -37,9 +38,19 @@ class Policy:
     """It takes a prompt at a time, so that a live check can stop early."""
 
     def __init__(
-        self, pins: Pins, *, exact: bool, level: Level | None, repeated: ArmResults | None = None
+        self,
+        pins: Pins,
+        *,
+        exact: bool,
+        level: Level | None,
+        repeated: ArmResults | None = None,
+        counts_lost: bool = False,
     ) -> None:
-        """`repeated` is the arm that is checked, unless that is a fingerprint's."""
+        """`repeated` is the arm that is checked, unless that is a fingerprint's.
+
+        With `counts_lost`, each of its failures is taken for an answer of its own.
+        """
+        self._counts_lost = counts_lost
         self.pins, self._is_exact, self._level, self._repeated = pins, exact, level, repeated
         self._expected = pins.expected(None if level == "logprobs" and self._by_size else level)
         self.now: dict[str, Answers] = {}
@@ -61,6 +72,7 @@ class Policy:
         is_grave = (
             self._is_weighed(prompt_id) and pair.has_changed and pair.reading == "not_rounding"
         )
+        is_grave = is_grave or self._has_collapsed(prompt_id)
         is_missed = self._misses_text(prompt_id) or self._misses_outcome(prompt_id)
         return not self._is_exact and (is_grave or is_missed)
 
@@ -82,7 +94,7 @@ class Policy:
     def gates(self, distance: Distance | None) -> list[Gate]:
         if self._is_exact:
             return [self._exact()]
-        gates = []
+        gates = list(self._collapsed())
         if distance:
             grave = [each.prompt_id for each in distance.changes if each.reading != "near_tie"]
             status = _STATUS[distance.verdict]
@@ -123,7 +135,7 @@ class Policy:
         levels = (None, "logprobs", "text") if self._repeated else (None, "logprobs")
         if not (self._by_size and self._level in levels and prompt_id in self.pins.weighable):
             return False
-        return bool(self.pairs[prompt_id].places or self.pairs[prompt_id].is_emptied)
+        return bool(self.pairs[prompt_id].series or self.pairs[prompt_id].is_emptied)
 
     def _is_new(self, prompt_id: str, expected: Expected | None = None) -> bool:
         expected = expected or self._expected
@@ -145,6 +157,15 @@ class Policy:
             return False
         return self._is_new(prompt_id, outcomes)
 
+    def _has_collapsed(self, prompt_id: str) -> bool:
+        is_rubbish_now = all(map(has_collapsed, self.now[prompt_id].main))
+        return is_rubbish_now and self._is_new(prompt_id)
+
+    def _collapsed(self) -> Iterator[Gate]:
+        if prompts := list(filter(self._has_collapsed, self.now)):
+            said = f"On {counted(len(prompts), 'prompt')} the answer collapses into repetition."
+            yield Gate(name="collapsed", status="fail", message=said, prompts=prompts)
+
     def _by_new_answers(self, name: str) -> Iterator[Gate]:
         pins, level, is_alone = self.pins, self._level, name == "changed"
         if level != "outcome":
@@ -164,10 +185,25 @@ class Policy:
             f" the noise seen while pinning allows {expected.most:,}."
         )
         status: GateStatus = "fail" if len(missed) > expected.most else "pass"
-        if missed and status == "pass" and not self.pins.runs:
+        shifted = [name for name in missed if self._has_shifted(name, expected)]
+        if len(shifted) > expected.most_shifts and status == "pass":
+            status, missed = "fail", shifted
+            said = (
+                f"The {noun} is new on {len(shifted):,} of {counted(len(self.now), 'prompt')} that"
+                " never varied, it repeats, and nothing shows that rounding explains it."
+            )
+        elif missed and status == "pass" and not self.pins.runs:
             status = "inconclusive"
             said += " Digests cannot show that it is only noise; `askagain pin --base-url` can."
         return Gate(name=name, status=status, message=said, prompts=missed)
+
+    def _has_shifted(self, prompt_id: str, expected: Expected) -> bool:
+        """A prompt that never varied has another answer, again and again, and at no near tie."""
+        now, pair = expected.digests(self.now[prompt_id].main), self.pairs.get(prompt_id)
+        repeats = len(now) == 1 and now.total() > 1
+        return bool(
+            pair and prompt_id in expected.steady and repeats and pair.reading != "near_tie"
+        )
 
     def _exact(self) -> Gate:
         pairings = self._pairings(least=1)
@@ -205,6 +241,9 @@ class Policy:
         pairings = []
         for name, answers in now.items():
             ours, theirs = self._expected.digests(answers.main), self._expected.counts.get(name)
+            if self._counts_lost and self._repeated:
+                lost = self._repeated.failed.get(answers.prompt.id, ())
+                ours.update(f"lost {number}" for number in range(len(lost)))
             if theirs and min(ours.total(), theirs.total()) >= least:
                 prompt_id = answers.prompt.id
                 pairings.append(Pairing(prompt_id, prompt_id, Counter(ours), Counter(theirs)))

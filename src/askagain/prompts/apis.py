@@ -1,30 +1,32 @@
 """Which API a body was written for, and its prompt where that API has a form of its own."""
 
+from askagain import limits
 from askagain.dialects import all_dialects, api_at, dialect_named
 from askagain.prompts.drafts import Draft, NoPromptError
 from askagain.schema.base import Json
 from askagain.schema.plan import Written
 
-_EMBEDDING_ROUTES = ("embeddings", "embedding", "embed")
+_ALIASES = {"embedding": "embeddings", "reranking": "rerank"}
+"""llama.cpp's other names for these routes."""
 _ROUTES_READ = ", ".join(dialect.usual_path for dialect in all_dialects().values())
 
 MAYBE_EMBEDDINGS = (
-    "A body with a model and an input may be an embeddings call, which askagain does not measure,"
-    " or a Responses body. Its input is sent as a prompt."
+    "A body with a model and an input may be an embeddings call or a Responses body. Unless"
+    " the API is chosen, its input is sent as a chat's prompt."
 )
 
 
 def written_for(fields: Json, path: str) -> tuple[Written | None, list[str]]:
     """And notes. `path` is a batch line's or a curl command's. Raises ValueError with a remedy."""
     last = path.rstrip("/").rpartition("/")[2][:60]
-    if last in _EMBEDDING_ROUTES or _is_embeddings_body(fields):
-        raise ValueError(
-            "this is an embeddings call, and askagain measures generated text. Give a request for"
-            f" one of {_ROUTES_READ}."
-        )
     _refuse_what_cannot_repeat(fields)
     if path and (api := api_at(path)):
         return Written(api=api), []
+    if last in _ALIASES:
+        if "content" in fields:
+            fields["input"] = fields.pop("content")
+        api = _ALIASES[last]
+        return Written(api=api), [f"/{last} goes to {dialect_named(api).usual_path}, its equal."]
     written = _by_fields(fields)
     if not last:
         return written, []
@@ -42,9 +44,8 @@ def written_for(fields: Json, path: str) -> tuple[Written | None, list[str]]:
 def own_form_draft(fields: Json, written: Written) -> Draft | None:
     """None if that API's bodies are in the neutral form."""
     dialect = dialect_named(written.api)
-    prompt = fields.get("prompt")
-    if isinstance(prompt, list) and len(prompt) > 1 and not isinstance(prompt[0], int):
-        raise ValueError("the body has several prompts. Give each a body of its own.")
+    if dialect.item_count(fields) > limits.ITEMS:
+        raise ValueError(f"the body asks for over {limits.ITEMS:,} answers at once. Shorten it.")
     try:
         neutral = dialect.neutral(fields)
     except (LookupError, TypeError, AttributeError):
@@ -64,13 +65,6 @@ def _by_fields(fields: Json) -> Written | None:
     # Later dialects are the more particular: a body with Ollama's options has a prompt too.
     found = [api for api, certainty in said.items() if certainty]
     return Written(api=found[-1], is_certain=said[found[-1]] == "certain") if found else None
-
-
-def _is_embeddings_body(fields: Json) -> bool:
-    given = fields.get("input")
-    is_batch = isinstance(given, list) and bool(given) and not isinstance(given[0], dict)
-    is_own = is_batch or "encoding_format" in fields or "dimensions" in fields
-    return is_own and "model" in fields and "input" in fields
 
 
 def _refuse_what_cannot_repeat(fields: Json) -> None:

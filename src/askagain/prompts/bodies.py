@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from askagain import limits
 from askagain.dialects import DEFAULT_API
 from askagain.dialects.neutral import less
 from askagain.dialects.ollama_form import has_ollama_fields
@@ -121,10 +122,10 @@ def _check_numbers(fields: Json, kinds: dict[str, type], *, is_request: bool) ->
         elif value is not None and type(value) not in (int, kind):
             wanted = "a whole number" if kind is int else "a number"
             raise ValueError(f"{name} is {str(value)[:20]!r}. Write it as {wanted}, unquoted.")
-    if fields.get("n") not in (None, 1) and (is_request or "messages" in fields):
-        raise ValueError(
-            f"the body asks for several choices. Remove its n, and repeat with {option('n')}."
-        )
+    n = fields.get("n")
+    is_count = type(n) is int and 1 <= n <= limits.ITEMS
+    if n is not None and not is_count and (is_request or "messages" in fields):
+        raise ValueError(f"n is {str(n)[:20]!r}. Write a whole number from 1 to {limits.ITEMS:,}.")
 
 
 def _from_named_key(fields: Json, *, is_request: bool) -> Draft:
@@ -154,7 +155,8 @@ def _from_named_key(fields: Json, *, is_request: bool) -> Draft:
         )
     if is_request and names == ["input"]:
         draft.notes.append(
-            f"{MAYBE_EMBEDDINGS} For the second, pass {option_at('api', 'responses')}."
+            f"{MAYBE_EMBEDDINGS} Pass {option_at('api', 'embeddings')} or"
+            f" {option_at('api', 'responses')} to send it as one."
         )
     return draft
 

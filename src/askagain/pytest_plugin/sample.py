@@ -65,7 +65,8 @@ class Sample(Generic[T]):
         if unsound := [
             f"{w.code}: {w.message}"
             for w in self.report.warnings
-            if w.blocks == "gates" or WARNINGS[w.code].is_error
+            # A test may well want the answer that the server gives to everything.
+            if (w.blocks == "gates" and w.code != "false_answers") or WARNINGS[w.code].is_error
         ]:
             fail(unsound)
         self.values = cast(

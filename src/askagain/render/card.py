@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from askagain.render import canvas as paper
-from askagain.render.blocks import Row
+from askagain.render.blocks import Row, Table
 from askagain.render.canvas import BLUE, GREEN, GREY, INK, LEFT, ORANGE, RIGHT, Canvas
 from askagain.render.excerpts import parting
-from askagain.render.summary import MINOR, Chart, Example, Summary
+from askagain.render.summary import MINOR, Chart, Check, Example, Summary
 
 _TEXT_LEFT, _TRACK_RIGHT = 320, 840
 _TITLE_WIDTH, _TEXT_WIDTH = _TEXT_LEFT - LEFT - 12, RIGHT - _TEXT_LEFT
@@ -78,12 +79,20 @@ def _rows(canvas: Canvas, rows: Sequence[Row], top: float, size: int) -> float:
 
 
 def _checks(canvas: Canvas, summary: Summary, top: float, end: float) -> float:
+    if summary.table and summary.is_table_shareable:
+        summary = replace(summary, checks=[_as_check(summary.table, r) for r in summary.table.rows])
     for most in range(min(len(summary.checks), 12), 0, -1):
         rows = [Row(each.mark, each.title, each.text) for each in summary.main_checks(most)]
         rows += [_more(len(summary.checks) - most)] if summary.checks[most:] else []
         if top + sum(_height(row, _SIZE) for row in rows) <= end:
             return _rows(canvas, rows, top, _SIZE)
     return top
+
+
+def _as_check(table: Table, row: list[str]) -> Check:
+    """Its second cell is the short one."""
+    named = (f"{name} {cell}" for name, cell in zip(table.header[2:], row[2:], strict=True) if cell)
+    return Check("", row[1], " · ".join([row[0], *named]))
 
 
 def _chart(canvas: Canvas, chart: Chart, top: float, most: int) -> float:

@@ -32,6 +32,8 @@ class _Room:
     remedies: int = 0
 
 
+_SHAREABLE_ROWS = 12
+"""Such a table is the result itself."""
 # Each is granted in turn, if the screen then still fits.
 _WISHES = (
     ("rows", 5),
@@ -54,9 +56,9 @@ _WISHES = (
 
 
 def screen(summary: Summary) -> list[Block]:
-    room = _Room()
+    room = _Room(table=_SHAREABLE_ROWS if summary.is_table_shareable else 0)
     for part, most in _WISHES:
-        wider = replace(room, **{part: most})
+        wider = replace(room, **{part: max(most, getattr(room, part))})
         if height_of(_blocks(summary, wider)) <= _HEIGHT:
             room = wider
     return list(_blocks(summary, room))

@@ -164,6 +164,7 @@ class Summary:
     checks: Sequence[Check] = ()
     table: Table | None = None
     """It may hold prompts, so the card leaves it out."""
+    is_table_shareable: bool = False
     examples: Sequence[Example] = ()
     notes: Sequence[str] = ()
     sections: Sequence[Section] = ()

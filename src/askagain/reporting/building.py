@@ -5,7 +5,7 @@ from typing import get_args
 from askagain.analysis import METHOD_VERSION
 from askagain.analysis.arm_reports import arm_report, headline_level
 from askagain.analysis.arm_results import ArmResults, results_by_arm
-from askagain.analysis.audit_size import audit_size
+from askagain.analysis.audit_size import audit_retrieval, audit_size
 from askagain.analysis.backends import backend_namer
 from askagain.analysis.conditions import run_conditions
 from askagain.analysis.contrasts import arm_contrasts
@@ -27,6 +27,7 @@ from askagain.schema.rates import Rate
 from askagain.schema.report import Headline, Report, ReportOptions
 from askagain.schema.run import Run
 from askagain.tracing.paths import trace_report
+from askagain.tuning.results import with_tuning
 from askagain.version import __version__
 
 _REDACTED = (
@@ -71,6 +72,7 @@ def build_report(
     # After a leak, any answer may hold a stranger's text.
     quotes = all(warning.code != "leak" for warning in warnings)
     scores = {name: score for name, each in by_arm.items() if (score := score_of(each))}
+    control = by_arm.get(lead.arm.reference or "")
     report = Report(
         method_version=METHOD_VERSION,
         tool_version=__version__,
@@ -94,7 +96,8 @@ def build_report(
         warnings=warnings,
         **dict(concluded or {}),
         reproduction=reproduction,
-        size=None if concluded else audit_size(lead, by_arm.get(lead.arm.reference or "")),
+        size=None if concluded else audit_size(lead, control),
+        has_rows=any(each.rows or each.vectors[1:] for each in lead.scorable),
         setups={arm.name: arm.setup for arm in run.arms if arm.setup},
         recheck_options=recheck_options(run) if run.is_search and not run.redacted else None,
         trace=trace_report(run, arms[run.headline_arm]),
@@ -113,6 +116,8 @@ def build_report(
             *filter(None, [why_no_score(lead)]),
         ],
     )
+    if not concluded:
+        report.retrieval = audit_retrieval(lead, control)
     if with_details:
         add_page(report, telling, quotes=quotes)
     return report
@@ -131,7 +136,8 @@ def _diagnosed(run: Run) -> tuple[Conclusions | None, Reproduction | None]:
         return run.conclusions if run.kind == "diagnosis" else None, None
     so_far = SoFar(Evidence.of(run))
     concluded = conclusions_of(so_far)
-    return concluded, reproduction_for(so_far, concluded.findings)
+    reproduction = reproduction_for(so_far, concluded.findings)
+    return with_tuning(concluded, run) if run.tuning else concluded, reproduction
 
 
 def _grid_notes(by_arm: dict[str, ArmResults]) -> list[str]:

@@ -8,6 +8,7 @@ from askagain.evaluations import summary as evaluations
 from askagain.render.summary import Summary
 from askagain.schema.report import Report
 from askagain.tracing import summary as tracing
+from askagain.tuning import summary as tuning
 from askagain.wording.commands import Names
 
 
@@ -18,6 +19,8 @@ def summary_of(report: Report, names: Names | None = None) -> Summary:
         return comparison.summary(report, report.comparison, names)
     if report.symptom and report.kind == "reread":
         return reread.summary(report, report.symptom, names)
+    if report.symptom and report.tuning:
+        return tuning.summary(report, report.tuning, report.symptom, names)
     if report.symptom:
         return diagnosis.summary(report, report.symptom, names)
     if report.trace:

@@ -56,7 +56,7 @@ def messages_of(kind: Company, long_words: int, slot: int) -> list[Json]:
     """
     if kind == "alike" and slot % _PLAIN_EVERY != PLAIN_SLOT:
         return conversation(_BRIEF_TEXT, system=CANARY.title())
-    if kind == "long":
+    if kind in ("long", "holding"):
         words = plain_words(long_words).split()
         words[::8] = [CANARY] * len(words[::8])
         return conversation(f"{_TEXT}. {' '.join(words)} {CANARY}")

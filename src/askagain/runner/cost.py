@@ -52,13 +52,16 @@ def highest_cost(plans: list[Run]) -> Cost:
 def _cost(run: Run) -> Cost:
     requests = inputs = filler = 0
     outputs: int | None = 0
-    sizes = {prompt.id: most_input(dialect_of(run), prompt.body) for prompt in run.prompts}
+    dialect, bodies = dialect_of(run), {prompt.id: prompt.body for prompt in run.prompts}
+    sizes = {prompt_id: most_input(dialect, body) for prompt_id, body in bodies.items()}
     for arm in run.arms:
         ids = [prompt.id for prompt in run.prompts_of(arm)]
         requests += arm.n * len(ids)
         inputs += arm.n * sum(sizes[each] for each in ids)
         for group in arm.requests:
-            count = arm.n * len(group.prompts or ids)
+            count = arm.n * sum(
+                dialect.item_count(bodies[each] | group.parameters) for each in group.prompts or ids
+            )
             outputs = None if outputs is None or group.cap is None else outputs + count * group.cap
     prompts = {arm.name: len(run.prompts_of(arm)) for arm in run.arms}
     likely = likely_input(inputs, requests) + (outputs or 0)
@@ -80,7 +83,8 @@ def filler_allowance(cap: int, requests: int = 1) -> int:
 
 def most_tokens(dialect: Dialect, body: Json) -> int:
     """What to set aside for a request before its usage is known."""
-    return (dialect.cap(body) or _UNCAPPED_GUESS) + most_input(dialect, body)
+    outputs = (dialect.cap(body) or _UNCAPPED_GUESS) * dialect.item_count(body)
+    return outputs + most_input(dialect, body)
 
 
 def most_input(dialect: Dialect, body: Json) -> int:

@@ -61,7 +61,19 @@ class ProgramFailed:
     """The last line of its standard error, which is not stored."""
 
 
-Event = Planned | Progress | Confirmed | Finished | ProgramFailed
+@dataclass(frozen=True)
+class Starting:
+    """`tune` is starting the server. It is said again while the server loads."""
+
+    number: int
+    most: int
+    """How many starts there may be in all. It falls once the findings are known."""
+    settings: str
+    seconds: float | None = None
+    """For how long it has been loading."""
+
+
+Event = Planned | Progress | Confirmed | Finished | ProgramFailed | Starting
 Listener = Callable[[Event], None]
 
 

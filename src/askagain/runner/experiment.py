@@ -21,7 +21,7 @@ from askagain.schema.run import Ending, Kind, Run
 from askagain.secrecy.plans import hidden_inputs
 from askagain.secrecy.scrubber import Scrubber
 
-Capability = Literal["cache_switch", "sampling"]
+Capability = Literal["cache_switch", "sampling", "tools"]
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,10 @@ class Experiment(ABC):
     def trial_arms(self, run: Run) -> list[Arm]:
         """For volleys: the kinds of request that the preflight tries, once, for all to come."""
         return []
+
+    def opening_volleys(self, run: Run) -> int:
+        """Of a search: how many of its first volleys go before any trial request."""
+        return 1
 
     def outlook(self) -> Outlook:
         """For volleys: as of the latest `next`."""

@@ -28,7 +28,7 @@ def resumed(
     wanted = draft
     if draft.kind == earlier.kind:
         wanted = with_first_step(experiment, draft.model_copy(update={"server": earlier.server}))
-    if changes := _plan_changes(earlier, wanted) + _server_changes(earlier, draft):
+    if changes := plan_changes(earlier, wanted) + _server_changes(earlier, draft):
         raise InputError(
             f"{option_at('resume', True)} needs the same plan, and this differs in:"
             f" {', '.join(changes)}. Ask for the same again, choose another {option('out')}, or"
@@ -43,7 +43,7 @@ def resumed(
     return earlier
 
 
-def _plan_changes(earlier: Run, wanted: Run) -> list[str]:
+def plan_changes(earlier: Run, wanted: Run) -> list[str]:
     before, after = _identity(earlier), _identity(wanted)
     changes = [name for name in before | after if before.get(name) != after.get(name)]
     if "the arms' name" in changes:
@@ -95,4 +95,5 @@ def _server_changes(earlier: Run, wanted: Run) -> list[str]:
         name: (getattr(earlier.server, name), getattr(wanted.server, name))
         for name in ("version", "weights", "slots")
     }
-    return [f"the server's {name}" for name, (a, b) in facts.items() if a and b and a != b]
+    changed = (name for name, (a, b) in facts.items() if a and b and a != b)
+    return [f"the server's {name}" for name in changed if name not in earlier.server.unsteady]

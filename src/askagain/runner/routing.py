@@ -48,7 +48,7 @@ def routed(
                 else "The plan shows what goes in their place."
             )
         )
-    if lacks := dialect_named(api).lacks:
+    if (lacks := dialect_named(api).lacks) and dialect_named(api).gives == "text":
         notes.append(f"{path} has no {' and no '.join(lacks)}.")
     with_notes = prompts.model_copy(update={"notes": prompts.notes + notes})
     return replace(endpoint, api=str(api)), with_notes
@@ -80,11 +80,15 @@ def _as_written(prompt_id: str, body: Json, api: str, system: str | None) -> Jso
 
 
 def _translated(prompt: Prompt, neutral: Json, api: str) -> Json:
-    written = prompt.written
+    written, to = prompt.written, dialect_named(api)
     try:
-        if written and written.body and (own := dialect_named(written.api).only_here(written.body)):
-            raise CannotSendError(own, written.api)
-        return dialect_named(api).encode(neutral)
+        if written and written.body and (has := dialect_named(written.api).only_here(written.body)):
+            raise CannotSendError(has, written.api)
+        if written and written.is_certain and (own := dialect_named(written.api)).gives != to.gives:
+            raise CannotSendError(f"a request for {own.gives}", written.api)
+        if neutral.get("n") not in (None, 1) and not to.takes_n:
+            raise CannotSendError("several choices")
+        return to.encode(neutral)
     except CannotSendError as error:
         better = written.api if written and written.api != api else error.better_api
         raise InputError(

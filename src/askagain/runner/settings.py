@@ -20,8 +20,8 @@ def checked(given: Settings) -> Settings:
     settings = {name: _validated(declared[name], value) for name, value in given.items()}
     if settings.get("extra_body", {}).get("n") not in (None, 1):
         raise InputError(
-            f"{option('extra_body')} asks for several choices. Remove n from it, and repeat with"
-            f" {option('n')}."
+            f"{option('extra_body')} asks for several choices. Put n in the request itself, as a"
+            f" body or a curl command, or repeat with {option('n')}."
         )
     if "control_n" in settings and settings.get("control") is False:
         raise InputError(

@@ -8,10 +8,14 @@ from typing import Any, Self
 from askagain.dialects import DEFAULT_API, dialect_named
 from askagain.dialects.dialect import Dialect
 from askagain.dialects.neutral import less
+from askagain.dialects.rows import split
 from askagain.engines.request_fields import PROMPT_BOUND
 from askagain.runner import company
+from askagain.runner.order import Repeat
+from askagain.runner.twins import extra_fields, twins_of
 from askagain.schema.base import Json
 from askagain.schema.plan import SEED_FIELDS, Arm, Prompt, RequestGroup
+from askagain.schema.response import Response
 from askagain.schema.run import Run
 from askagain.schema.volleys import Before, Company, Setup
 
@@ -48,6 +52,23 @@ class Bodies:
             parameters = with_seed_raised(self.dialect, parameters, repeat)
         return self.dialect.request(prompt, parameters)
 
+    def all_measured(self, prompts: Sequence[Prompt]) -> list[Json]:
+        """One for each prompt, or one for them all where they go as its items."""
+        bodies = list(map(self.measured, prompts))
+        if self.setup.rows == "choices":
+            return [bodies[0] | {"n": len(bodies)}]
+        return [self.dialect.as_list(bodies)] if self.setup.rows else bodies
+
+    def results_in(self, response: Response, repeats: Sequence[Repeat]) -> list[Response]:
+        """The reverse: a response for each of those that the request was for."""
+        are_scores = self.dialect.gives == "scores"
+        items = (
+            split(response, len(repeats), are_scores=are_scores) if self.setup.rows else [response]
+        )
+        for item, repeat in zip(items, repeats, strict=True):
+            item.prompt_id, item.repeat = repeat
+        return items
+
     def before(self, prompts: Sequence[Prompt]) -> list[tuple[Before, Json]]:
         """What is served first, one at a time."""
         distinct = list({prompt.id: prompt for prompt in prompts}.values())
@@ -55,6 +76,10 @@ class Bodies:
         for kind in self.setup.before:
             if kind == "other":
                 bodies.append((kind, self.filler(prompts[0], "alike", _PREVIOUS_TOKENS)))
+            elif kind == "twin":
+                bodies += [(kind, twin) for prompt in distinct if (twin := self._twin(prompt))]
+            elif self.setup.rows:
+                continue
             # Under load, a request's own copy matters only for what it leaves in the cache.
             elif self.setup.k == 1 or self.setup.cache == "asis":
                 bodies += [(kind, self._lead_in(prompt, kind)) for prompt in distinct]
@@ -69,15 +94,16 @@ class Bodies:
         others = cycle(
             [each for each in self.users if each.id != (lead.source or lead.id)] or [lead]
         )
-        return [
-            (
-                kind,
-                self.measured(next(others))
-                if kind == "own"
-                else self.filler(lead, kind, cap, slot),
-            )
-            for slot, kind in enumerate(islice(cycle(kinds), start, start + room))
-        ]
+
+        def body(kind: Company, slot: int) -> Json:
+            if kind == "own":
+                return self.measured(next(others))
+            if kind == "twin":
+                return less(self.measured(lead), *extra_fields(lead.body, self.dialect))
+            return self.filler(lead, kind, cap, slot)
+
+        kinds_in_turn = islice(cycle(kinds), start, start + room)
+        return [(kind, body(kind, slot)) for slot, kind in enumerate(kinds_in_turn)]
 
     def filler(self, like: Prompt, kind: Company, cap: int, slot: int = company.PLAIN_SLOT) -> Json:
         """It streams, which shows how many the server works on at once."""
@@ -97,6 +123,15 @@ class Bodies:
         parameters = self.dialect.with_cap(self._group(prompt).parameters, 1)
         content = prompt.primer if kind == "opening" else None
         return parameters | (content or self.dialect.content_of(prompt.body))
+
+    def _twin(self, prompt: Prompt) -> Json | None:
+        """It is sent as the request is, but for what sets it apart."""
+        twin = twins_of(prompt, self.users, self.dialect).get(self.setup.twin or "")
+        if twin is None:
+            return None
+        ours, theirs = (extra_fields(body, self.dialect) for body in (prompt.body, twin))
+        parameters = less(self.dialect.with_cap(self._group(prompt).parameters, 1), *ours)
+        return parameters | {name: twin[name] for name in theirs} | self.dialect.content_of(twin)
 
     def _group(self, prompt: Prompt) -> RequestGroup:
         return self.arm.group_of(prompt.source or prompt.id) or self.arm.requests[0]

@@ -8,6 +8,7 @@ from askagain.schema.base import Json, Level, Model, sparse
 from askagain.schema.comparisons import ChangedAnswer, Distance
 from askagain.schema.report import RunWarning
 from askagain.schema.run import OutcomeFunction, Run
+from askagain.schema.sizes import Reach
 from askagain.schema.upgrades import BASELINE_FORMAT, upgraded
 
 GateStatus = Literal["pass", "fail", "inconclusive", "unusable"]
@@ -68,6 +69,7 @@ class PinSummary(Model):
     text_allowance: int | None
     outcome_allowance: int | None
     spent: Spent
+    reach: Reach
 
 
 class CheckResult(Model):
@@ -80,6 +82,7 @@ class CheckResult(Model):
     distance: Distance | None = Field(None, description="From a pinned endpoint.")
     changes: list[ChangedAnswer] = Field([], description="Prompts with no pinned answer now.")
     spent: Spent | None = None
+    reach: Reach | None = None
     warnings: list[RunWarning] = Field(
         [], description="Those that block nothing. Each is a note too."
     )

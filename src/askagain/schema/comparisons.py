@@ -7,7 +7,7 @@ from pydantic import Field
 from askagain.schema.base import Json, Level, Model
 from askagain.schema.rates import Difference, Interval
 from askagain.schema.scores import ScoreDifference
-from askagain.schema.sizes import Size
+from askagain.schema.sizes import Reach, Retrieval, Size
 from askagain.schema.traces import TraceReport
 
 Sameness = Literal["identical", "rounding", "different", "undecided"]
@@ -29,7 +29,7 @@ class Distance(Model):
     """The figures are null without logprobs."""
 
     verdict: Sameness
-    basis: Literal["logprobs", "text"]
+    basis: Literal["logprobs", "vectors", "text"]
     why: str = Field("", description="What decided it, or why nothing could.")
     answered: int = Field(description="Prompts with an answer on both sides.")
     gap: float | None = Field(None, description="The typical change of a logprob, in nats.")
@@ -39,6 +39,7 @@ class Distance(Model):
     floor_b: float | None = None
     ratio_ci: Interval | None = Field(None, description="Of the gap to the floor.")
     size: Size | None = Field(None, description="The gap again, as a diagnosis gives it.")
+    retrieval: Retrieval | None = Field(None, description="Of embeddings or rerank.")
     top1_agreement: float | None = None
     first_token_agreement: float | None = None
     kl: float | None = Field(None, description="On the listed tokens, so a lower bound.")
@@ -75,7 +76,10 @@ class Comparison(Distance):
     latency: Difference | None
     tokens_per_second: Difference | None = Field(description="Per request.")
     throughput: tuple[float, float] | None = Field(None, description="Of A and B, in tokens/s.")
+    rates: tuple[float | None, float | None] = Field((None, None), description="Within A, and B.")
+    rendered: tuple[str, str] | None = Field(None, description="One prompt, where theirs differ.")
     score: ScoreDifference | None = None
+    reach: Reach | None = Field(None, description="Of the answers that were compared.")
     trace: TraceReport | None = Field(None, description="Of run B.")
 
 

@@ -9,10 +9,12 @@ from askagain.schema.base import Json, Model, sparse
 from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.readings import RereadAnswer
 from askagain.schema.response import Response
-from askagain.schema.sizes import Size
+from askagain.schema.sizes import Reach, Retrieval, Size
+from askagain.schema.tunings import TuningReport
 
 FindingStatus = Literal["found", "inconclusive", "not_seen", "untested"]
-DifferenceKind = Literal["rounding", "sampling", "corruption", "leak", "unknown"]
+DifferenceKind = Literal["rounding", "sampling", "corruption", "leak", "mismatch", "unknown"]
+Layer = Literal["model", "sampler", "parser", "deployment"]
 FixVerdict = Literal["fixed", "partly", "not_fixed", "undecided"]
 
 
@@ -47,12 +49,18 @@ class Finding(Model):
     setting: str | None = Field(None, description="The engine's flag or variable to try.")
     pair: Pair | None = None
     size: Size | None = sparse(None, "Of one that was found, where logprobs could be compared.")
+    layer: Layer | None = sparse(None, "Where it arises, if that shows.")
+    twin: str | None = sparse(None, "The near twin after which it showed.")
+    tokens_held: int | None = sparse(None, "By the requests in flight, where it took so many.")
+    shares: list[float] = sparse([], "Of `backends`: each group's share of the answers.")
+    is_in_state: bool = sparse(False, "It may live in the server's state, which a restart clears.")
+    blind_spot: str | None = sparse(None, "Why a difference might not have shown.")
 
 
 def gravest(findings: list[Finding]) -> list[Finding]:
     """Of those found, the bugs if there are any. Beside one, rounding would only distract."""
     found = [each for each in findings if each.status == "found"]
-    return [each for each in found if each.kind in ("leak", "corruption")] or found
+    return [each for each in found if each.kind in ("leak", "corruption", "mismatch")] or found
 
 
 class Symptom(Model):
@@ -66,6 +74,10 @@ class Symptom(Model):
     has_collapsed: bool = sparse(False, "Some answer fell into repetition, or held a leak.")
     size: Size | None = sparse(None, "Over all that moved, whatever it went with.")
     pair: Pair | None = None
+    layer: Layer | None = Field(None, description="Where the gravest difference arises.")
+    blind_spots: list[str] = sparse([], "Why a difference might not have shown.")
+    has_no_answers: bool = sparse(False, "All were rubbish, or one text whatever was asked.")
+    reach: Reach | None = sparse(None, "Of the answers that were compared.")
 
 
 class Recheck(Model):
@@ -84,6 +96,9 @@ class Against(Model):
     tokens_per_second_before: float | None = None
     tokens_per_second_now: float | None = None
     throughput_ratio: float | None = Field(None, description="Now over before, under one load.")
+    first_token_ratio: float | None = sparse(None, "The same, of the time to the first token.")
+    request_seconds: tuple[float, float] | None = sparse(None, "Alone, before and now.")
+    unsure: list[str] = sparse([], "What the earlier diagnosis left open. It was not tried again.")
     advised: list[str] | None = sparse(None, "By the earlier diagnosis. Absent: unknown.")
     differences: list[ConditionDifference] | None = sparse(
         None, "In what the server says of itself, and in sampling. Absent: unknown."
@@ -97,6 +112,8 @@ class Conclusions(Model):
     findings: list[Finding]
     not_tried: list[str] = []
     against: Against | None = None
+    retrieval: Retrieval | None = sparse(None, "Of embeddings or rerank.")
+    tuning: TuningReport | None = sparse(None, "Of `tune`.")
     reread: list[RereadAnswer] = sparse([], "The answers that were read again, the gravest first.")
 
 
@@ -121,6 +138,10 @@ class Case(Model):
     hits: int
     tries: int
     rounds: int = Field(description="So many rounds are very likely to show it.")
+    row: int = Field(0, description="The item of the provoked response that is compared.")
+    needs_logprobs: bool = Field(False, description="It showed only in them.")
+    is_in_state: bool = Field(False, description="Its absence shows nothing, after a restart.")
+    is_lasting: bool = Field(False, description="The calm answer must be taken first.")
     reread: Json | None = Field(
         None,
         description="Where it shows in a rereading: the fields that each step of that changes.",
@@ -137,3 +158,4 @@ class Reproduction(Model):
     header_variables: dict[str, str] = Field(description="By header, the variable that holds it.")
     marks: dict[str, str] = Field(description="The placeholders in the bodies, and the canary.")
     cases: list[Case]
+    sanity: list[Json] = Field(description="Two requests that any sound server answers unalike.")

@@ -9,7 +9,7 @@ from askagain import limits
 from askagain.options import CachePolicy, Mode
 from askagain.schema.base import Json, Model, sparse
 from askagain.schema.readings import Reread
-from askagain.schema.volleys import Probe, Setup, Volley
+from askagain.schema.volleys import Probe, Rows, Setup, Volley
 
 AuditRole = Literal["main", "control", "condition"]
 SamplingRole = Literal["greedy", "one_seed", "many_seeds"]
@@ -56,6 +56,8 @@ class Prompt(Model):
     source: str | None = sparse(None, "The user's prompt that a diagnosis made this one from.")
     tag: str | None = sparse(None, "What was put into it so that no cache has seen it.")
     primer: Json | None = sparse(None, "The content of another question after the same opening.")
+    siblings: list[str] = sparse([], "In a diagnosis: all the items of the request it is from.")
+    rows: Rows | None = sparse(None, "How that request asked for them.")
     written: SkipJsonSchema[Written | None] = Field(None, exclude=True)
     """Only until the run's API is known, so no file holds it."""
 
@@ -84,6 +86,7 @@ class PromptSet(Model):
     max_tokens: int | None = None
     notes: list[str] = []
     origin: Json | None = Field(None, description="The options that would load it again.")
+    is_default: bool = Field(False, description="The user chose none, so others may be added.")
     suspects: list[Prompt] = Field([], description="From a run file: where its answers parted.")
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from askagain.schema.base import Model
 from askagain.schema.comparisons import ConditionDifference
+from askagain.schema.earlier import Claim, Earlier, Speed
 from askagain.schema.findings import Against, Conclusions, Finding, Pair, Recheck, Symptom
 from askagain.schema.plan import Arm, Prompt, RequestGroup, Spec, StepTaken, Written
 from askagain.schema.readings import Reading, Reread, RereadAnswer
@@ -22,11 +23,14 @@ from askagain.schema.run import (
     OutcomeFunction,
     Run,
     Server,
+    Start,
+    Tuning,
 )
-from askagain.schema.sizes import Size, Stretch
+from askagain.schema.sizes import Reach, Retrieval, Size, Stretch
 from askagain.schema.tokens import Tokens
 from askagain.schema.traces import Call, ProgramRun, Trace
-from askagain.schema.volleys import Claim, Earlier, Probe, Setup, Volley
+from askagain.schema.tunings import TuningReport, TuningRow
+from askagain.schema.volleys import Probe, Setup, Volley
 
 
 class Fields(NamedTuple):
@@ -53,12 +57,23 @@ FIELDS: dict[type[Model], Fields] = {
         metadata="model",
         parts="endpoint server spec outcome preflight breaks figures steps arms prompts responses"
         " resent filler earlier conclusions trace",
-        private="status_detail set_name notes whole_floats readings",
+        private="status_detail set_name notes whole_floats readings tuning",
+    ),
+    Tuning: Fields(plain="is_finished", private="command starts"),
+    Start: Fields(private="settings command failure run diagnosis"),
+    TuningReport: Fields(
+        plain="best codes noise first_token_noise is_finished", parts="rows", private="command"
+    ),
+    TuningRow: Fields(
+        plain="settings verdict throughput_ratio first_token_ratio mended new starts",
+        private="detail",
     ),
     Address: Fields(plain="scheme host_hash path_hash is_loopback", private="base_url"),
     Server: Fields(
-        plain="engine slots context model_listed cache_switch logprobs refuses repeat_penalty",
+        plain="engine slots context model_listed cache_switch logprobs refuses repeat_penalty"
+        " unsteady",
         metadata="version quantisation weights model",
+        private="trial_answer rendered",
     ),
     OutcomeFunction: Fields(plain="source sha256", private="name"),
     Change: Fields(plain="field action to", private="shape reason"),
@@ -85,53 +100,65 @@ FIELDS: dict[type[Model], Fields] = {
         private="prompt_id prompt shown",
     ),
     Size: Fields(
-        plain="kind gap ci floor is_floor_measured resolution places responses why", parts="stretch"
+        plain="kind gap ci floor is_floor_measured resolution places responses why unit",
+        parts="stretch",
     ),
+    Reach: Fields(plain="answer_tokens prompt_tokens has_tool_call"),
+    Retrieval: Fields(plain="of items changed"),
     Stretch: Fields(plain="begins_at gap responses"),
     Setup: Fields(
         plain="cap cache stream logprobs sampling vary_seed k company in_turn long_words before"
-        " fresh openings kept"
+        " fresh openings kept twin rows"
     ),
-    Volley: Fields(plain="arm side", private="requests"),
-    Probe: Fields(plain="number factor purpose anchors floor alpha only_with steadies"),
+    Volley: Fields(plain="arm side is_led_in", private="requests"),
+    Probe: Fields(plain="number factor purpose anchors floor alpha only_with steadies covers"),
     Earlier: Fields(
-        plain="run_sha256 tokens_per_second advised",
+        plain="run_sha256 tokens_per_second advised unsure",
         metadata="conditions",
-        parts="claims",
-        private="file",
+        parts="claims speed",
+        private="file answers",
     ),
-    Claim: Fields(plain="code hits tries varied_alone begins_at gap"),
-    Conclusions: Fields(plain="not_tried", parts="symptom findings against", private="reread"),
+    Speed: Fields(plain="tokens_per_second first_token_seconds request_seconds"),
+    Claim: Fields(
+        plain="code hits tries varied_alone begins_at gap at_once needs_logprobs is_in_state",
+        private="sound_answer",
+    ),
+    Conclusions: Fields(
+        plain="not_tried", parts="symptom findings against retrieval tuning", private="reread"
+    ),
     Symptom: Fields(
-        plain="seen kind in_text responses leaked has_collapsed", parts="size", private="pair"
+        plain="seen kind in_text responses leaked has_collapsed layer blind_spots has_no_answers",
+        parts="size reach",
+        private="pair",
     ),
     Finding: Fields(
         plain="code status evidence advice p_value upper_bound from_k reaches_text summary kind"
-        " only_with from_tokens setting",
+        " only_with from_tokens setting layer twin tokens_held shares is_in_state blind_spot",
         parts="size",
         private="command pair",
     ),
     Pair: Fields(plain="usual_label odd_label fork margin", private="prompt usual odd responses"),
     Against: Fields(
         plain="run_sha256 verdict tokens_per_second_before tokens_per_second_now throughput_ratio"
-        " advised",
+        " advised first_token_ratio request_seconds unsure",
         parts="findings differences",
         private="file",
     ),
     ConditionDifference: Fields(plain="name", metadata="a b"),
     Recheck: Fields(plain="code verdict evidence hits tries upper_bound"),
     Prompt: Fields(
-        plain="own verbatim", private="id family body whole neutral written source tag primer"
+        plain="own verbatim rows",
+        private="id family body whole neutral written source tag primer siblings",
     ),
     Written: Fields(plain="api is_certain", private="body"),
     Exchange: Fields(plain=_EXCHANGE, parts="error"),
     Response: Fields(
         plain=f"{_EXCHANGE} repeat tokens_as cached_tokens reasoning_tokens created cache_hit"
-        " outcome_class grade",
+        " outcome_class grade vectors_as preemptions",
         metadata="model fingerprint provider",
         parts="error",
         private="prompt_id content tool_calls reasoning finish_reason tokens id outcome"
-        " call_ids opaque",
+        " call_ids opaque rows vectors headers",
     ),
     Trace: Fields(parts="runs"),
     ProgramRun: Fields(plain="repeat end exit_code", parts="steps failed"),

@@ -14,8 +14,9 @@ from askagain.schema.rates import ArmReport, Contrast, Interval, LevelReport, Ra
 from askagain.schema.readings import RereadAnswer
 from askagain.schema.run import Change, Kind, OutcomeFunction, Status
 from askagain.schema.scores import Score
-from askagain.schema.sizes import Size
+from askagain.schema.sizes import Retrieval, Size
 from askagain.schema.traces import TraceReport
+from askagain.schema.tunings import TuningReport
 from askagain.schema.volleys import Setup
 
 Reading = Literal["near_tie", "wide_margin", "sampling", "drift_only", "unknown"]
@@ -116,8 +117,10 @@ class Report(Model):
     findings: list[Finding] = []
     not_tried: list[str] = Field([], description="What a diagnosis left out, and how to try it.")
     against: Against | None = None
+    tuning: TuningReport | None = None
     reread: list[RereadAnswer] = Field([], description="Answers read again, the gravest first.")
     size: Size | None = Field(None, description="Of an audit: how far its logprobs moved.")
+    retrieval: Retrieval | None = Field(None, description="Of embeddings or rerank.")
     trace: TraceReport | None = None
     score: Score | None = Field(None, description="Of the headline arm, where it is graded.")
     scores: dict[str, Score] = Field({}, description="By arm, where there are several.")
@@ -131,6 +134,8 @@ class Report(Model):
     history: list[PromptHistory] = Field([], description="Of three or more: what changed when.")
     notes: list[str] = []
     details: SkipJsonSchema[list[Detail]] = Field([], exclude=True)
+    has_rows: SkipJsonSchema[bool] = Field(False, exclude=True)
+    """Some response holds several items."""
     step_trees: SkipJsonSchema[list[Branch]] = Field([], exclude=True)
     setups: SkipJsonSchema[dict[str, Setup]] = Field({}, exclude=True)
     file_names: SkipJsonSchema[list[str | None]] = Field([], exclude=True)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from askagain.schema.base import Model
 from askagain.schema.tokens import Tokens
+from askagain.schema.vectors import Vector
 from askagain.schema.volleys import Company
 
 Reason = Literal[
@@ -97,6 +98,15 @@ class Response(Exchange):
     tokens_as: int | None = Field(
         None, description="In a file: the index of an earlier response with the same tokens."
     )
+    rows: tuple["Response", ...] = Field((), description="Its choices, where it has several.")
+    vectors: tuple[Vector, ...] = Field(
+        (), description="Each item's embedding or score: little-endian 32-bit floats, in base64."
+    )
+    vectors_as: int | None = Field(None, description="As `tokens_as`, for its vectors.")
+    headers: dict[str, str] = Field(
+        {}, description="In a diagnosis: by name, a digest that tells only which values are equal."
+    )
+    preemptions: Count | None = Field(None, description="That the server counted in its volley.")
     cached_tokens: Count | None = None
     reasoning_tokens: Count | None = None
     id: str | None = None

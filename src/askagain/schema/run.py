@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
 from askagain.schema.base import Json, Level, Model, sparse
+from askagain.schema.earlier import Earlier
 from askagain.schema.findings import Conclusions
 from askagain.schema.plan import Arm, Prompt, Spec, Step, StepTaken
 from askagain.schema.readings import Reading
@@ -12,7 +13,6 @@ from askagain.schema.response import Count, Exchange, Response
 from askagain.schema.sealing import Sealed, digest, watch
 from askagain.schema.traces import Trace
 from askagain.schema.upgrades import RUN_FORMAT, is_outdated, upgraded
-from askagain.schema.volleys import Earlier
 
 Kind = Literal["audit", "diagnosis", "fingerprint", "import", "trace", "function", "reread"]
 Status = Literal["complete", "interrupted", "stopped", "failed"]
@@ -41,7 +41,12 @@ class Server(Model):
     cache_switch: str | None = Field(None, description="The field that bypasses the prompt cache.")
     logprobs: bool = False
     repeat_penalty: float | None = sparse(None, "The server's own, where it tells of one.")
-    refuses: list[str] = Field([], description="Sampling fields that a diagnosis could not vary.")
+    refuses: list[str] = Field([], description="Fields that askagain tried, and could not send.")
+    unsteady: list[str] = sparse([], "The facts that it gave otherwise when asked again.")
+    rendered: tuple[str, str] | None = sparse(
+        None, "A prompt's id, and its text as the model gets it."
+    )
+    trial_answer: str | None = sparse(None, "How its answer to the preflight's own prompt began.")
 
 
 class Change(Model):
@@ -85,6 +90,22 @@ class Figures(Model):
     rates: list[Figure]
 
 
+class Start(Model):
+    """One more start of a tuned server."""
+
+    settings: list[str] = Field(description="Empty: the command as given.")
+    command: list[str] = Field(description="Less its keys and folders. It is never run.")
+    failure: str | None = Field(None, description="Why it did not start, or did not last.")
+    run: "Run | None" = None
+    diagnosis: "Run | None" = Field(None, description="A whole one, of settings that had held.")
+
+
+class Tuning(Model):
+    command: list[str] = Field(description="As given, less its keys and folders.")
+    starts: list[Start] = Field([], description="After the one that was diagnosed.")
+    is_finished: bool = False
+
+
 class Run(Sealed):
     format: Literal["askagain-run"] = "askagain-run"
     version: Literal[3] = 3
@@ -114,6 +135,7 @@ class Run(Sealed):
     earlier: Earlier | None = sparse(None, "The diagnosis that this one repeats.")
     conclusions: Conclusions | None = sparse(None, "Of a redacted diagnosis, which lacks its text.")
     trace: Trace | None = sparse(None, "The calls of a traced program.")
+    tuning: Tuning | None = sparse(None, "The settings that were tried after this diagnosis.")
     steps: list[StepTaken] = []
     arms: list[Arm]
     prompts: list[Prompt]
@@ -247,6 +269,11 @@ class Run(Sealed):
                     raise ValueError(f"response {index} takes its tokens from no earlier response")
                 response.tokens = self.responses[response.tokens_as].tokens
                 response.tokens_as = None
+            if response.vectors_as is not None:
+                if not 0 <= response.vectors_as < index:
+                    raise ValueError(f"response {index} takes its vectors from no earlier response")
+                response.vectors = self.responses[response.vectors_as].vectors
+                response.vectors_as = None
         return self
 
     @model_validator(mode="wrap")

@@ -82,10 +82,14 @@ def head_of(run: Sealed) -> Json:
 
 
 def records_of(run: Sealed) -> Iterator[Json]:
-    """The responses, one at a time. Defaults are left out, and identical tokens are stored once."""
+    """One at a time. Defaults are left out, and equal tokens or vectors are stored once."""
     first_with: dict[bytes, int] = {}
+    first_with_vectors: dict[tuple[bytes, ...], int] = {}
     for index, response in enumerate(run.responses):
         record = response.model_dump(mode="json", exclude_defaults=True, exclude={"tokens"})
+        if response.vectors and first_with_vectors.setdefault(response.vectors, index) != index:
+            record["vectors_as"] = first_with_vectors[response.vectors]
+            del record["vectors"]
         if tokens := response.tokens:
             first = first_with.setdefault(_tokens_key(tokens), index)
             if first == index:

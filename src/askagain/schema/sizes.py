@@ -4,9 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from askagain.schema.base import Model
+from askagain.schema.base import Model, sparse
 
 SizeKind = Literal["rounding", "corruption", "unknown"]
+SizeUnit = Literal["nats", "distance", "score"]
 
 
 class Stretch(Model):
@@ -30,3 +31,20 @@ class Size(Model):
     responses: int
     stretch: Stretch | None = None
     why: str = Field("", description="Why the kind is unknown.")
+    unit: SizeUnit = sparse("nats", "Of embeddings, distance over length; of rerank, the score.")
+
+
+class Retrieval(Model):
+    """What the vectors that differed would do to a search among the run's own texts."""
+
+    of: Literal["neighbours", "ranking"]
+    items: int
+    changed: int = Field(description="The items with other nearest neighbours, or another rank.")
+
+
+class Reach(Model):
+    """What a verdict saw, and so holds for. Null where the server counted no tokens."""
+
+    answer_tokens: int | None = Field(description="Of the longest answer.")
+    prompt_tokens: int | None = Field(description="Of the longest prompt.")
+    has_tool_call: bool

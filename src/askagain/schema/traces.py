@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt
 
-from askagain.schema.base import Model
+from askagain.schema.base import Model, sparse
 from askagain.schema.rates import Rate
 from askagain.schema.response import Response
+from askagain.schema.sizes import Retrieval, Size
 
 End = Literal["finished", "crashed", "hung", "no_call", "call_failed", "interrupted"]
 SplitCause = Literal["endpoint", "request"]
@@ -29,6 +30,10 @@ class Call(Model):
     is_parallel: bool = Field(False, description="In some run, it overlapped another call.")
 
     @property
+    def gives_vectors(self) -> bool:
+        return "embed" in self.api or "rerank" in self.api
+
+    @property
     def said(self) -> Hashable:
         return self.response.reasoning, self.response.text
 
@@ -46,9 +51,10 @@ class ProgramRun(Model):
 
     @property
     def final(self) -> list[Response]:
-        """The last response, or all of them where the program ends by fanning out."""
-        fanned = takewhile(lambda step: step.is_parallel and step.name == ANSWER, self.steps[::-1])
-        return [step.response for step in list(fanned)[::-1] or self.steps[-1:]]
+        """The last text, or all of them where the program ends by fanning out, or has none."""
+        steps = [step for step in self.steps if not step.gives_vectors]
+        fanned = takewhile(lambda step: step.is_parallel and step.name == ANSWER, steps[::-1])
+        return [step.response for step in list(fanned)[::-1] or steps[-1:] or self.steps]
 
     @property
     def final_text(self) -> str:
@@ -121,6 +127,8 @@ class Split(Model):
     is_reordered: bool = Field(False, description="It holds the same things in another order.")
     ways: list[Way] = Field([], description="The responses, or that part. The commonest first.")
     distinct: int
+    size: Size | None = sparse(None, "Where the responses are vectors or scores.")
+    retrieval: Retrieval | None = sparse(None, "What that does to a search among them.")
 
 
 class TraceReport(Model):

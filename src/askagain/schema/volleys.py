@@ -6,11 +6,16 @@ from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from askagain import limits
 from askagain.options import CachePolicy
-from askagain.schema.base import Json, Model, sparse
+from askagain.schema.base import Model, sparse
 
-Company = Literal["alike", "sampling", "unseeded", "schema", "long", "cancelled", "own"]
-Before = Literal["itself", "other", "opening"]
-Purpose = Literal["screen", "confirm", "show", "size", "shrink", "rehearse", "recheck"]
+Company = Literal[
+    "alike", "sampling", "unseeded", "schema", "long", "cancelled", "own", "twin", "holding"
+]
+Before = Literal["itself", "other", "opening", "twin"]
+Purpose = Literal[
+    "screen", "confirm", "show", "size", "shrink", "rehearse", "recheck", "watch", "rebase", "cost"
+]
+Rows = Literal["list", "choices"]
 VolleyRole = Literal["tried", "control", "anchor", "follow"]
 
 
@@ -29,12 +34,14 @@ class Setup(Model):
     k: int = Field(1, ge=1, le=limits.K)
     company: tuple[Company, ...] = Field((), description="They take turns to fill the K slots.")
     in_turn: bool = Field(False, description="The company goes first, one request at a time.")
-    long_words: int = Field(0, ge=0, le=limits.WORDS, description="Of a long neighbour.")
+    long_words: int = Field(0, ge=0, le=limits.WORDS, description="Of each long neighbour.")
     before: tuple[Before, ...] = Field(("itself",), description="What is served just before.")
 
     fresh: bool = Field(False, description="The prompt gets a tag that no cache has seen.")
     openings: tuple[PositiveInt, ...] = Field((), description="Words put before the prompt.")
     kept: PositiveInt | None = Field(None, description="The prompt is cut to so many characters.")
+    twin: str | None = sparse(None, "Which near twin of the request is served before it.")
+    rows: Rows | None = sparse(None, "A volley's requests go as the items of one.")
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
@@ -52,6 +59,7 @@ class Volley(Model):
     requests: list[tuple[str, NonNegativeInt]] = Field(
         min_length=1, description="Each one's prompt and repeat."
     )
+    is_led_in: bool = sparse(True, "False: it needs no copy of itself before it.")
 
 
 class Probe(Model):
@@ -65,25 +73,4 @@ class Probe(Model):
     alpha: float | None = Field(None, gt=0, lt=1, description="Its share of false findings.")
     only_with: list[str] = []
     steadies: bool = Field(False, description="The control is to replace a reference that varies.")
-
-
-class Claim(Model):
-    """A finding of an earlier diagnosis, which this one repeats."""
-
-    code: str
-    hits: NonNegativeInt = 0
-    tries: NonNegativeInt = 0
-    varied_alone: bool = False
-    begins_at: int | None = sparse(None, "Where it showed only in a rereading: from which token.")
-    gap: float | None = sparse(None, "Where it was its size that put it beyond rounding.")
-
-
-class Earlier(Model):
-    """What a recheck needs to know of the diagnosis that it repeats."""
-
-    run_sha256: str
-    claims: list[Claim]
-    tokens_per_second: float | None = Field(None, description="In its arm `load`, with filler.")
-    advised: list[str] | None = sparse(None, "Each finding's setting, or else its advice.")
-    conditions: Json | None = sparse(None, "What its server said of itself, and its sampling.")
-    file: str | None = sparse(None, "Its file's name.")
+    covers: list[str] = sparse([], "Other factors that were at work in the same screen.")

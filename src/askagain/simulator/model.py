@@ -17,6 +17,7 @@ _WORDS = (
     " carries follows gathers opens turns keeps finds crosses holds mends the a of and under beside"
 ).split()
 _STOCK_OPENING = 40
+_ENDLESS = 256
 _NEAR_TIE = 0.04
 _DRIFT = 0.003
 # It gives gaps of 0.3 to 0.6 nats, as bugs planted in a real model did.
@@ -36,6 +37,8 @@ class Answer:
     identity: dict[str, Any] = field(default_factory=dict)
     inputs: int = 0
     cached: int = 0
+    index: int = 0
+    """Among the choices of one response."""
 
     @property
     def call_id(self) -> str:
@@ -60,6 +63,7 @@ def answer(
     """When it `is_reread`, its words are the same and nothing disturbs its logprobs."""
     is_changed = not behaviour.changed or any(text in prompt for text in behaviour.changed)
     weights = behaviour.weights if is_changed else Behaviour.weights
+    weights = f"{effects.weights or weights}{body.get('lora') or ''}"
     own = random.Random(f"{weights}/{prompt}")
     is_fragile, fork = random.Random(prompt).random() < behaviour.fragile, own.randrange(3, 11)
     nudges, draw = effects.nudges if is_fragile else [], effects.draw
@@ -73,12 +77,18 @@ def answer(
     if draw is not None:
         kept = _STOCK_OPENING if "stock_opening" in behaviour.plant else 0
         words[kept:] = other.choices(_WORDS, k=len(words))[kept:]
-    elif nudges or effects.is_corrupt:
+    if effects.is_redrawn or (draw is None and (nudges or effects.is_corrupt)):
         # A bug too parts an answer at its first close call.
         words[fork], rivals[fork] = rivals[fork], words[fork]
         words[fork + 1 :] = other.choices(_WORDS, k=len(words) - fork - 1)
     words[2 : 2 + len(effects.leaked)] = effects.leaked
     length = behaviour.tokens
+    if effects.is_endless:
+        length = body.get("max_tokens") or _ENDLESS
+        length += 1
+        words += own.choices(_WORDS, k=length)
+        rivals += own.choices(_WORDS, k=length)
+        chances += [own.uniform(0.1, 0.6) for _ in range(length)]
     script = next((texts for key, texts in behaviour.script.items() if key in prompt), None)
     if script and draw is None:
         words, rivals, fork = _scripted(script, is_nudged=len(nudges) % 2 == 1)
@@ -108,6 +118,8 @@ def answer(
         # Two answers that were nudged in different ways part soon after the fork.
         is_tie = index == fork or (nudges and not script and index > fork)
         lags = {piece: 0.0, f" {rivals[at]}": _NEAR_TIE if is_tie else 2}
+        if effects.is_redrawn and index == fork:
+            lags = dict(zip(lags, reversed(lags.values()), strict=True))
         for rank, ending in enumerate(_ENDINGS[: listed - 2]):
             lags[f" {min(words[at], rivals[at])}{ending}"] = 3 + rank
         is_faulty = effects.is_corrupt or ("generation" in behaviour.plant and index >= _SOUND_FOR)
@@ -116,7 +128,9 @@ def answer(
             value -= moved / 2
             lags = {token: lag + moved * (lag > _NEAR_TIE) for token, lag in lags.items()}
         top = [{"token": token, "logprob": round(value - lag, 6)} for token, lag in lags.items()]
-        logprobs.append({"token": piece, "logprob": round(value, 6), "top_logprobs": top})
+        logprobs.append(top[0] | {"top_logprobs": top})
+    if tool and effects.drops_call and finish != "length":
+        return Answer([""] * len(pieces), logprobs, "stop")
     return Answer(pieces[:cap], logprobs, finish, tool["name"] if tool else None)
 
 

@@ -11,6 +11,7 @@ from askagain.simulator.behaviour import Behaviour
 CHARACTERS_A_TOKEN = 4
 _BLOCK = 32
 _LEAKED_WORDS = 5
+_REUSED = 256
 _QUIET, _LOUD = 0.00001, 0.1
 
 
@@ -20,6 +21,8 @@ class Asked:
 
     body: dict[str, Any]
     prompt: str
+    row: int = 0
+    """Its place among the items of its request."""
 
     @property
     def tokens(self) -> int:
@@ -44,6 +47,12 @@ class Effects:
     leaked: list[str] = field(default_factory=list)
     cached: int = 0
     is_second_backend: bool = False
+    weights: str | None = None
+    """In place of the usual ones."""
+    is_endless: bool = False
+    drops_call: bool = False
+    is_redrawn: bool = False
+    """From its near tie on, it draws other tokens from the same odds."""
 
 
 class Plants:
@@ -54,6 +63,9 @@ class Plants:
         self._blocks: set[int] = set()
         self._previous: Asked | None = None
         self._served = 0
+        self._adapters: dict[str, object] = {}
+        self._ignores_eos = False
+        self.preemptions = 0
 
     def effects_on(self, asked: Asked) -> Effects:
         behaviour, plant, body = self._behaviour, self._behaviour.plant, asked.body
@@ -62,7 +74,11 @@ class Plants:
             asked.prompt in self._whole and uses_cache,
             self._take_blocks(asked) * uses_cache,
         )
-        others = [each for each in self.in_flight if each is not asked and "queued" not in plant]
+        others = [
+            each
+            for each in self.in_flight
+            if each is not asked and not asked.row and "queued" not in plant
+        ]
         is_busy = len(others) + 1 >= behaviour.load_from
         effects = Effects(cached=asked.tokens - 1 if is_warm else blocks * _BLOCK)
         effects.is_second_backend = "backends" in plant and self._chance.random() < 0.5
@@ -87,6 +103,7 @@ class Plants:
             "backends": effects.is_second_backend,
             "prefix": blocks and not is_warm,
             "first": not self._served,
+            "rows": asked.row,
             "restart": "restart" in plant and _is_shifted(behaviour, asked),
             "drift": "drift" in plant and state.random() < behaviour.flip,
         }
@@ -110,9 +127,33 @@ class Plants:
             effects.leaked = self._some_words_of(before)
         loses_seed = strikes(unseeded=any(_is_unseeded(each) for each in others))
         effects.draw = self._draw(body, loses_seed)
+        self._add_state(asked, effects, is_warm=is_warm)
+        effects.is_corrupt |= "wrong_rows" in plant and asked.row > 0
+        effects.drops_call = strikes(parser=is_busy and body.get("stream"))
+        held = sum(each.tokens for each in self.in_flight)
+        if strikes(preempt=others and held > behaviour.long_from):
+            effects.is_redrawn, self.preemptions = effects.draw is not None, self.preemptions + 1
         self._whole.add(asked.prompt)
         self._previous, self._served = asked, self._served + 1
         return effects
+
+    def _add_state(self, asked: Asked, effects: Effects, *, is_warm: bool) -> None:
+        """What earlier requests have left behind."""
+        plant, body, before = self._behaviour.plant, asked.body, self._previous
+        if not is_warm:
+            self._adapters[asked.prompt] = body.get("lora")
+        effects.is_corrupt |= "twin" in plant and self._adapters[asked.prompt] != body.get("lora")
+        effects.is_collapsed |= "woken" in plant and bool(is_warm)
+        has_same_end = before and before.prompt[-_REUSED:] == asked.prompt[-_REUSED:]
+        may_reuse = has_same_end and asked.prompt[_REUSED:] and body.get("cache_prompt", True)
+        if "reuse" in plant and may_reuse and before and len(before.prompt) > len(asked.prompt):
+            effects.nudges.append("reuse")
+            effects.cached = asked.tokens - 1
+        self._ignores_eos |= "sticky" in plant and bool(body.get("ignore_eos"))
+        effects.is_endless = self._ignores_eos or bool(body.get("ignore_eos"))
+        has_swapped = "swap" in plant and self._served >= self._behaviour.state_every
+        if has_swapped or ("replicas" in plant and self._served % 2):
+            effects.weights = f"{self._behaviour.weights}2"
 
     def _draw(self, body: dict[str, Any], loses_seed: bool) -> object:
         plant, temperature = self._behaviour.plant, body.get("temperature", 1)

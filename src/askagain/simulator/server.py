@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -18,7 +18,7 @@ from aiohttp import web
 
 from askagain.errors import InputError
 from askagain.option_names import option
-from askagain.simulator.apis import APIS
+from askagain.simulator.apis import APIS, vectors
 from askagain.simulator.apis.api import Api
 from askagain.simulator.behaviour import Behaviour
 from askagain.simulator.faults import fail
@@ -67,7 +67,7 @@ class Simulator:
         self._random = random.Random(self.behaviour.seed)
         self._requests = 0
         self._plants = Plants(self.behaviour, self._random)
-        self._replays: dict[str, Answer] = {}
+        self._replays: dict[str, list[Answer]] = {}
         self._disturbed: dict[str, deque[Effects]] = defaultdict(partial(deque, maxlen=_REMEMBERED))
         """By prompt, what made its latest unusual answers, so that they can be read again."""
         self._slot = asyncio.Lock()
@@ -89,6 +89,9 @@ class Simulator:
     async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=2**26)
         app.router.add_get("/v1/models", self._models)
+        app.router.add_get("/metrics", self._metrics)
+        for path in vectors.PATHS:
+            app.router.add_post(path, self._embed)
         for api in APIS:
             app.router.add_post(api.path, partial(self._complete, api))
         self._runner = web.AppRunner(
@@ -111,45 +114,86 @@ class Simulator:
     async def _models(self, _: web.Request) -> web.Response:
         return web.json_response({"object": "list", "data": [{"id": MODEL, "owned_by": _OWNER}]})
 
+    async def _metrics(self, _: web.Request) -> web.Response:
+        return web.Response(text=f"simulator:preemptions_total {self._plants.preemptions}.0\n")
+
     async def _complete(self, api: Api, request: web.Request) -> web.StreamResponse:
         try:
             sent = await request.json()
-            body = api.as_chat(sent)
-            prompt = _prompt_of(body["messages"], body)
+            bodies = enumerate(api.items(sent))
+            items = [Asked(body, _prompt_of(body["messages"], body), row) for row, body in bodies]
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            lack = f"the body needs {error.args[0]}" if isinstance(error, KeyError) else None
-            return web.json_response(api.error(lack or "the body is malformed"), status=400)
-        if body.get("model") != MODEL:
+            return _refusal(api, error)
+        if items[0].body.get("model") != MODEL:
             return web.json_response(api.error("no such model"), status=404)
+        return await self._in_flight(
+            request, api, sent, items[0], partial(self._reply, request, api, items)
+        )
+
+    async def _embed(self, request: web.Request) -> web.StreamResponse:
+        try:
+            sent = await request.json()
+            texts = vectors.texts_of(request.path, sent)
+            items = [
+                Asked({"temperature": 0, "messages": []}, t, row) for row, t in enumerate(texts)
+            ]
+            first = items[0]
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            return _refusal(APIS[0], error)
+
+        async def reply() -> web.StreamResponse:
+            await asyncio.sleep(self.behaviour.seconds / 2)
+            weights, effects_on = self.behaviour.weights, self._plants.effects_on
+            made = [vectors.embedding(each.prompt, weights, effects_on(each)) for each in items]
+            await asyncio.sleep(self.behaviour.seconds / 2)
+            tokens = sum(each.tokens + 1 for each in items)
+            return web.json_response(vectors.reply_to(request.path, sent, made, tokens))
+
+        return await self._in_flight(request, APIS[0], sent, first, reply)
+
+    async def _in_flight(
+        self,
+        request: web.Request,
+        api: Api,
+        sent: dict[str, Any],
+        asked: Asked,
+        reply: Callable[[], Awaitable[web.StreamResponse]],
+    ) -> web.StreamResponse:
         self._requests += 1
         fault = None if self._requests % self.behaviour.fault_every else self.behaviour.fault
-        asked, in_flight = Asked(body, prompt), self._plants.in_flight
+        in_flight = self._plants.in_flight
         in_flight.append(asked)
         try:
-            copies = sum(each.prompt == prompt for each in in_flight)
+            copies = sum(each.prompt == asked.prompt for each in in_flight)
             self._on_arrival(Arrival(sent, len(in_flight), copies, fault))
             if fault:
                 return await fail(fault, request, api, MODEL)
             async with self._slot if "queued" in self.behaviour.plant else contextlib.nullcontext():
-                return await self._reply(request, api, asked)
+                return await reply()
         except ConnectionError:
             return web.Response()
         finally:
             # aiohttp ends the body after this, so a request is never counted past its end.
             in_flight.remove(asked)
 
-    async def _reply(self, request: web.Request, api: Api, asked: Asked) -> web.StreamResponse:
-        behaviour, body, began = self.behaviour, asked.body, time.monotonic()
+    async def _reply(
+        self, request: web.Request, api: Api, items: list[Asked]
+    ) -> web.StreamResponse:
+        behaviour, body, began = self.behaviour, items[0].body, time.monotonic()
         await asyncio.sleep(behaviour.seconds / (behaviour.chunks + 1))
-        reply = self._reread(asked) or self._answer(asked, self._plants.effects_on(asked))
+        replies = [
+            self._reread(asked) or self._answer(asked, self._plants.effects_on(asked))
+            for asked in items
+        ]
         if "replayed" in behaviour.plant:
-            reply = self._replays.setdefault(json.dumps(body), reply)
+            replies = self._replays.setdefault(json.dumps(body), replies)
         if not body.get("stream"):
             await asyncio.sleep(began + behaviour.seconds - time.monotonic())
-            return web.json_response(api.document(reply))
+            return web.json_response(api.joint_document(replies))
         response = web.StreamResponse(headers={"Content-Type": api.stream_type})
         await response.prepare(request)
-        events = api.events(reply, behaviour.chunks)
+        events = [event for reply in replies for event in api.events(reply, behaviour.chunks)]
+        events[:-1] = [event.replace(b"data: [DONE]\n\n", b"") for event in events[:-1]]
         for index, event in enumerate(events, 1):
             if index > 1:
                 await asyncio.sleep(
@@ -164,7 +208,7 @@ class Simulator:
             self._disturbed[asked.prompt].append(effects)
         if "empty" in self.behaviour.plant:
             reply.is_reasoning, reply.tool, reply.finish_reason = True, None, "length"
-        reply.inputs, reply.cached = asked.tokens, effects.cached
+        reply.inputs, reply.cached, reply.index = asked.tokens, effects.cached, asked.row
         return self._signed(reply, effects)
 
     def _reread(self, asked: Asked) -> Answer | None:
@@ -193,6 +237,11 @@ class Simulator:
             "system_fingerprint": f"{_OWNER}-2" if effects.is_second_backend else _OWNER,
         }
         return reply
+
+
+def _refusal(api: Api, error: Exception) -> web.Response:
+    lack = f"the body needs {error.args[0]}" if isinstance(error, KeyError) else None
+    return web.json_response(api.error(lack or "the body is malformed"), status=400)
 
 
 def _prompt_of(messages: Any, body: dict[str, Any]) -> str:

@@ -61,7 +61,7 @@ def summary_of(run: ProgramRun, timed: Response) -> Response:
     )
     if summary.error:
         return summary
-    last = responses[-1]
+    last = run.final[-1]
     kept = "content tool_calls finish_reason id created model fingerprint provider".split()
     path = {"outcome": run.path_text, "outcome_class": "answered"}
     path |= {"content": run.final_text} if run.final[1:] else {}

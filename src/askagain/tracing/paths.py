@@ -4,8 +4,11 @@ import json
 from collections import Counter
 from typing import Any
 
+from askagain.analysis.retrieval import retrieval_of
 from askagain.dialects.call_ids import without_ids
 from askagain.difference.alignment import said_by
+from askagain.difference.size import size_of
+from askagain.difference.vectors import series_between
 from askagain.schema.base import canonical
 from askagain.schema.formatting import clipped
 from askagain.schema.rates import ArmReport, Rate
@@ -83,7 +86,12 @@ def _split(run: Run, parting: Parting) -> Split:
         is_visible = len({response.text for response in responses}) > 1
         texts = Counter(r.text if is_visible else said_by(r) for r in responses)
         ways = [] if run.redacted else _ways(texts)
-        return Split(step=step, cause="endpoint", ways=ways, distinct=len(texts))
+        split = Split(step=step, cause="endpoint", ways=ways, distinct=len(texts))
+        responses = [call.response for call in calls if call]
+        usual = max(responses, key=lambda each: texts[each.text])
+        split.size = size_of(filter(None, (series_between(each, usual) for each in responses)))
+        split.retrieval = retrieval_of({usual.prompt_id: usual}, responses, run.prompts)
+        return split
     counts = Counter(call and call.response.prompt_id for call in calls)
     split = Split(step=step, cause="request", distinct=len(counts))
     if run.redacted:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from askagain.difference.size_words import in_full, retrieval_sentence
 from askagain.render.excerpts import parting
 from askagain.render.summary import MINOR, Caveat, Chart, Check, Example, Section, Step, Summary
 from askagain.schema.formatting import counted
@@ -91,6 +92,10 @@ def _verdict(trace: TraceReport) -> str:
 def _caveats(trace: TraceReport) -> Iterator[Caveat]:
     ends = {each.end for each in trace.failures}
     yield from (hint for end, hint in _HINTS.items() if end in ends)
+    if trace.split and (size := trace.split.size):
+        effect = trace.split.retrieval
+        said = in_full(size) + (f" {retrieval_sentence(effect)}" if effect else "")
+        yield Caveat("Size", said, mark="✗" if size.kind == "corruption" else MINOR)
     if trace.failed_calls:
         calls = counted(trace.failed_calls, "call")
         yield Caveat("Errors", f"{calls} got no answer, and are no steps.")

@@ -18,7 +18,7 @@ _IN_OUR_OWN_WORDS = (
     *_NAMES_A_CAUSE,
     *"digest_mismatch model_not_listed empty_responses no_outcome same_answer_everywhere".split(),
     *"first_response_differs mostly_censored low_concurrency client_bottleneck queued".split(),
-    "cache_not_bypassed",
+    *"cache_not_bypassed false_answers no_load rows_differ changed_during_run".split(),
 )
 _TOPICS = {
     "unscorable": "failed requests",
@@ -44,6 +44,11 @@ def doubts_of(warnings: Sequence[RunWarning]) -> str:
     """The sentence that a verdict must end with, if any."""
     doubts = dict.fromkeys(each.doubt for each in warnings if each.doubt)
     return f" But {' and '.join(doubts)}: see the warnings." if doubts else ""
+
+
+def is_blind(warnings: Sequence[RunWarning]) -> bool:
+    """Agreement is then no evidence."""
+    return any(each.blocks == "gates" for each in warnings)
 
 
 def labels_of(report: Report) -> dict[str, str | None]:

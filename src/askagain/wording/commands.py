@@ -28,6 +28,8 @@ class Names:
     """The diagnosis that a fix is checked against, where the user has named it."""
     after: str | None = None
     """A free name for the next run, where its usual one will not do."""
+    server_command: Sequence[str] = ()
+    """The best of a tuning, with the folders that its run does not hold."""
     is_shared: bool = False
     """The summary is for the report's own files, which need not say where they are."""
 

@@ -51,6 +51,8 @@ def arm_titles(report: Report, among: Collection[str] = ()) -> dict[str, str]:
             titles[name] = name if arm.role == "condition" else "these repeats"
         else:
             titles[name] = ", ".join(own or each[:1])
+            if arm.role == "control" and not own and len(traits) > 1:
+                titles[name] += ", afterwards"
     return titles
 
 
@@ -80,10 +82,16 @@ def arm_traits(arm: Arm | ArmReport, sent: Json, setup: Setup | None) -> Iterato
 def _provocations(setup: Setup) -> Iterator[str]:
     if setup.in_turn:
         yield "after the other requests instead of beside them"
+    elif setup.k > 1 and setup.company == ("holding",):
+        yield "beside long prompts"
     elif setup.k > 1 and setup.company != ("alike",):
         yield "beside other kinds of request"
     if "other" in setup.before:
         yield "straight after another conversation"
+    if setup.twin:
+        yield "straight after a near twin"
+    if setup.rows:
+        yield "as items of one request"
     if setup.openings:
         cached = "cached " if "opening" in setup.before else ""
         yield f"with a {cached}opening of up to {counted(max(setup.openings), 'word')}"

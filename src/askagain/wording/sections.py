@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from askagain.difference.size_words import retrieval_sentence
 from askagain.render.blocks import Code, Paragraph
-from askagain.render.summary import Part, Section, Summary
+from askagain.render.summary import MINOR, Check, Part, Section, Summary
 from askagain.schema.pages import Detail
 from askagain.schema.report import Report, RunWarning
 from askagain.wording import tables
@@ -45,6 +46,14 @@ def completed(own: Summary, report: Report, warnings: Sequence[RunWarning]) -> S
         sections=[section for section in sections if section.parts],
         digests=[report.run_sha256, *own.digests],
     )
+
+
+def retrieval_checks(report: Report) -> list[Check]:
+    """Of embeddings or rerank, where any vector differed."""
+    retrieval, size = report.retrieval, report.size or (report.symptom and report.symptom.size)
+    if not (retrieval and size):
+        return []
+    return [Check("✗" if retrieval.changed else MINOR, "A search", retrieval_sentence(retrieval))]
 
 
 def quiet(text: str) -> Paragraph:

@@ -7,7 +7,9 @@ from askagain.analysis.backends import replay_evidence
 from askagain.analysis.first_responses import first_responses
 from askagain.analysis.rates import FEWEST_FAMILIES
 from askagain.analysis.warnings import Seen
+from askagain.dialects import MODULES, dialect_named
 from askagain.engines.catalogue import advice_for
+from askagain.schema.base import canonical
 from askagain.schema.formatting import counted, listed, percent
 from askagain.schema.rates import ArmReport
 
@@ -107,6 +109,32 @@ def same_answer_everywhere(results: ArmResults, _: ArmReport) -> Seen:
             "Check that the outcome function can tell these answers apart.",
         )
     return None
+
+
+def rows_differ(results: ArmResults, _: ArmReport) -> Seen:
+    """Every repeat may hold the same odd item, so no rate would show it."""
+    if results.run.api not in MODULES or results.run.trace or results.arm.setup:
+        return None
+    dialect, odd = dialect_named(results.run.api), set()
+    for response in {(each.prompt_id, each.text): each for each in results.scorable}.values():
+        group = results.arm.group_of(response.prompt_id)
+        body = results.prompts[response.prompt_id].body
+        if not (group and body) or dialect.item_count(body | group.parameters) == 1:
+            continue
+        asked = dialect.items_of(body | group.parameters)
+        given = response.vectors or [row.text for row in response.rows or [response]]
+        if len(given) < len(asked):
+            said = f"the server gave {len(given):,} of the {len(asked):,} items that were asked for"
+            return said, "Send each item in a request of its own."
+        if group.flat().get("temperature", 0 if response.vectors else 1) == 0:
+            answers = set(zip(map(canonical, asked), given, strict=False))
+            odd |= {response.prompt_id} if len(answers) > len(dict(answers)) else set()
+    if not odd:
+        return None
+    return (
+        f"on {counted(len(odd), 'prompt')}, equal items of one request got different answers",
+        "`askagain diagnose` sets each item against itself alone.",
+    )
 
 
 def first_response_differs(results: ArmResults, report: ArmReport) -> Seen:

@@ -15,9 +15,9 @@ from askagain.difference.alignment import said_by
 from askagain.difference.judge import Allowances, jitter_of, judge
 from askagain.difference.leaks import Leaks
 from askagain.difference.measuring import AnswerDifference, difference_of
-from askagain.difference.repetition import repetition_in
+from askagain.difference.repetition import loops_by_itself
 from askagain.difference.requests import server_penalises, sets_a_penalty
-from askagain.difference.size_words import BUG_OR_SETTING, in_brief
+from askagain.difference.size_words import BUG_OR_SETTING, in_brief, what_moves
 from askagain.schema.base import Json
 from askagain.schema.formatting import counted, listed
 from askagain.schema.plan import Prompt
@@ -61,6 +61,26 @@ def leak(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
     )
 
 
+def foreign_words(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
+    """With no logprobs to show that they were unlikely, a model may have found them itself."""
+    leaks = Leaks(run)
+    prompts = [
+        stray.response.prompt_id
+        for stray, difference in _differences(run, by_arm)
+        if difference.in_text
+        and difference.margin is None
+        and leaks.prompt_in(stray.response, stray.prompt, stray.usual)
+    ]
+    if not prompts:
+        return None
+    return Sighting(
+        f"{counted(len(prompts), 'unusual answer')} held words that stand in another of your"
+        f" prompts, on {listed(list(dict.fromkeys(prompts)), 4)}. Without logprobs, that may be"
+        " chance.",
+        "`askagain diagnose` can tell, since its other requests carry a made-up word.",
+    )
+
+
 def corruption(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
     # A diagnosis sizes each of its findings.
     return _in_pairs(run, by_arm) or (None if run.conclusions else _by_size(by_arm))
@@ -70,7 +90,9 @@ def _by_size(by_arm: Results) -> Sighting | None:
     for name, results in by_arm.items():
         size = audit_size(results, by_arm.get(results.arm.reference or ""))
         if size and size.kind == "corruption":
-            said = f"Logprobs moved beyond rounding: {BUG_OR_SETTING}. {in_brief(size)}"
+            said = (
+                f"The {what_moves(size)} moved beyond rounding: {BUG_OR_SETTING}. {in_brief(size)}"
+            )
             return Sighting(said, _DIAGNOSE, (name,))
     return None
 
@@ -89,7 +111,7 @@ def _in_pairs(run: Run, by_arm: Results) -> Sighting | None:
     usual = {said_by(answer) for (_, _, answer, _), _ in differences}
     allowed = Allowances(
         jitter=jitter_of(difference for _, difference in differences),
-        loops=any(map(repetition_in, alone | usual)),
+        loops=any(map(loops_by_itself, alone | usual)),
         # A server that takes unlikely tokens even when it is idle is sampling.
         samples=any(
             difference.is_off_top and results.arm.k == 1
@@ -129,7 +151,7 @@ def _leaks(run: Run, by_arm: Results) -> list[tuple[str, ...]]:
     for (results, response, usual, _), difference in (
         () if run.is_search else _differences(run, by_arm)
     ):
-        if difference.in_text and not (difference.is_near_tie or found.get(id(response))):
+        if difference.is_unlikely and not found.get(id(response)):
             prompt = results.prompts[response.prompt_id]
             found[id(response)] = leaks.prompt_in(response, prompt, usual)
     return [words for words in found.values() if words]

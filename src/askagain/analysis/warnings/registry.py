@@ -8,6 +8,7 @@ from askagain.analysis.warnings import (
     Seen,
     Sighting,
     answers,
+    blindness,
     failures,
     faults,
     tool_calls,
@@ -34,6 +35,8 @@ class WarningKind:
     """It blocks no --max-rate that holds even if every lost response had differed."""
     doubt: str | None = None
     """A clause that the headline must add."""
+    fails: bool = False
+    """It shows a fault of the server, which fails any gate."""
     is_error: bool = False
     """It fails a pytest test by itself, as does one that blocks every gate."""
     in_probes: bool = True
@@ -68,11 +71,17 @@ _KINDS = (
         doubt="the run file was altered",
     ),
     WarningKind(
-        "leak", in_run=faults.leak, doubt="words leaked from one request to another", since_method=3
+        "leak",
+        in_run=faults.leak,
+        fails=True,
+        doubt="words leaked from one request to another",
+        since_method=3,
     ),
+    WarningKind("foreign_words", in_run=faults.foreign_words, in_probes=False, since_method=4),
     WarningKind(
         "corruption",
         in_run=faults.corruption,
+        fails=True,
         doubt="some answers look corrupted",
         in_probes=False,
         since_method=3,
@@ -89,6 +98,13 @@ _KINDS = (
         blocks="gates",
         doubt="the server's answers changed when the run was resumed",
         since_method=2,
+    ),
+    WarningKind(
+        "changed_during_run",
+        in_run=whole_run.changed_during_run,
+        blocks="gates",
+        in_probes=False,
+        since_method=4,
     ),
     WarningKind("unscorable", in_arm=failures.unscorable, is_error=True),
     WarningKind(
@@ -132,6 +148,32 @@ _KINDS = (
         blocks="gates",
         doubt="some responses were empty",
         roles_in_search=("written",),
+    ),
+    WarningKind(
+        "false_answers",
+        in_arm=blindness.false_answers,
+        blocks="gates",
+        doubt="the answers are no real answers",
+        in_programs=False,
+        roles_in_search=(),
+        since_method=4,
+    ),
+    WarningKind(
+        "no_load",
+        in_arm=blindness.no_load,
+        blocks="gates",
+        doubt="the load was never there",
+        in_programs=False,
+        roles_in_search=(),
+        since_method=4,
+    ),
+    WarningKind(
+        "rows_differ",
+        in_arm=answers.rows_differ,
+        blocks="gates",
+        doubt="equal items of one request differed",
+        in_probes=False,
+        since_method=4,
     ),
     WarningKind("invalid_tool_calls", in_run=tool_calls.invalid_tool_calls, since_method=3),
     WarningKind("no_outcome", in_arm=answers.no_outcome, blocks="outcome_gates"),

@@ -1,6 +1,7 @@
 """Signs that hold for a run as a whole."""
 
 from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.moments import moment_of_change
 from askagain.analysis.resumes import change_on_resume
 from askagain.analysis.warnings import Sighting
 from askagain.dialects import DEFAULT_API, MODULES, dialect_named
@@ -111,6 +112,20 @@ def changed_on_resume(run: Run, by_arm: Results, arms: Arms) -> Sighting | None:
         "A restart, or its empty cache, can do that. Measure again in one go, with --force.",
         change.arms,
     )
+
+
+def changed_during_run(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
+    for name, results in by_arm.items():
+        if moment := moment_of_change(results):
+            prompts = f"{moment.changed:,} of {counted(len(results.prompts), 'prompt')}"
+            rates = _rate_within("before", moment.before), _rate_within("after", moment.after)
+            return Sighting(
+                f"About {moment.seconds:,.1f} s in, {prompts} got new answers and kept them, so the"
+                f" rate counts one change as noise. Text rate {'; '.join(rates)}.",
+                "See what the server's log has then, such as a reload, and measure again.",
+                (name,),
+            )
+    return None
 
 
 def _rate_within(name: str, text: Rate) -> str:

@@ -8,6 +8,7 @@ from askagain.diagnosis.factors.logprobs import Logprobs
 from askagain.diagnosis.factors.neighbours import Neighbours
 from askagain.diagnosis.factors.prefix import Prefix
 from askagain.diagnosis.factors.previous import Previous
+from askagain.diagnosis.factors.rows import Rows
 from askagain.diagnosis.factors.sampling import Sampling
 from askagain.diagnosis.factors.stream import Stream
 
@@ -16,9 +17,10 @@ FACTORS: dict[str, Factor] = {
     for factor in (
         Sampling(),
         Cache(),
+        Previous(),
         Logprobs(),
         Stream(),
-        Previous(),
+        Rows(),
         Load(),
         Neighbours(),
         Prefix(),

@@ -19,6 +19,8 @@ class Cache(Factor):
         " runs the server to turn its prompt cache off."
     )
 
+    needs_text = False
+
     def setups(self, facts: Facts) -> Iterator[Setup]:
         if not facts.can_bypass:
             # Only a prompt that the server has never seen is cold.
@@ -26,7 +28,7 @@ class Cache(Factor):
             return
         warm = facts.base.but(cache="asis")
         yield warm
-        if not facts.was_warm:
+        if not facts.was_warm and facts.generates:
             words = _THOROUGH_OPENING if facts.depth == "thorough" else _OPENING
             yield warm.but(fresh=True, openings=(min(words, facts.room),))
 

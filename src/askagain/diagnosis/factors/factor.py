@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from askagain.schema.run import Run
-from askagain.schema.volleys import Setup
+from askagain.schema.volleys import Rows, Setup
 
 Depth = Literal["light", "deep", "thorough"]
 """A search is light once it has a cause to report, and deep until then."""
 
-_RESPONSES: dict[Depth, int] = {"light": 3, "deep": 8, "thorough": 24}
+_RESPONSES: dict[Depth, int] = {"light": 2, "deep": 8, "thorough": 24}
 _MOST_FOR_COVERAGE = 24
 
 
@@ -40,6 +40,13 @@ class Facts:
     top_k: int
     """Where load may climb to. It is `first_k` on a server that has been seen to queue."""
     is_serial: bool
+    has_load: bool
+    """Requests may go out together, and the server may work on several."""
+    preempts: bool
+    has_extra_fields: bool
+    generates: bool
+    rows: Rows | None
+    """How several items can be asked for at once, if that is to be tried."""
 
     @property
     def calm(self) -> Setup:
@@ -59,6 +66,9 @@ class Factor:
     """What anyone can do, with no access to the server."""
     is_graded = True
     """What shows in one of `smaller` shows in the later ones too."""
+
+    needs_text = True
+    """It means nothing to embeddings or to rerank."""
 
     def setups(self, facts: Facts) -> Iterator[Setup]:
         """Those to screen, until one shows something."""

@@ -6,7 +6,7 @@ from askagain.diagnosis.factors.factor import Depth, Factor, Facts
 from askagain.schema.volleys import Setup
 
 _OPENINGS: dict[Depth, tuple[int, ...]] = {
-    "light": (300,),
+    "light": (250,),
     "deep": (1000,),
     "thorough": (1000, 2500, 5000, 10_000),
 }
@@ -14,6 +14,7 @@ _PAIRS: dict[Depth, int] = {"light": 1, "deep": 3, "thorough": 6}
 _SHORT = 200
 _LONG = 1000
 _STEPS = 32
+_BRIEF = 2
 
 
 class Length(Factor):
@@ -26,7 +27,10 @@ class Length(Factor):
         for words in dict.fromkeys(min(each, facts.room) for each in _OPENINGS[facts.depth]):
             # Less than that would add little to what the prompt itself has tried.
             if 4 * words > facts.prompt_length:
-                yield facts.calm.but(fresh=True, openings=(words,))
+                # Rereading looks further into an answer to a long prompt.
+                is_brief = facts.depth == "light" and facts.base.logprobs and facts.base.cap
+                cap = min(facts.base.cap or _BRIEF, _BRIEF) if is_brief else facts.base.cap
+                yield facts.calm.but(fresh=True, openings=(words,), cap=cap)
 
     def without(self, setup: Setup, facts: Facts) -> Setup:
         return setup.but(openings=())

@@ -12,8 +12,9 @@ KINDS: dict[Company, str] = {
     "long": "a long prompt",
     "cancelled": "a cancelled answer",
     "own": "your other prompts",
+    "twin": "the same prompt and none of its own settings",
 }
-_LONG_WORDS: dict[Depth, int] = {"light": 150, "deep": 1500, "thorough": 4000}
+_LONG_WORDS: dict[Depth, int] = {"light": 100, "deep": 1500, "thorough": 4000}
 _RESPONSES: dict[Depth, int] = {"light": 2, "deep": 12, "thorough": 36}
 
 
@@ -25,9 +26,13 @@ class Neighbours(Factor):
     is_graded = False
 
     def add(self, setup: Setup, facts: Facts) -> Setup | None:
-        if facts.is_serial:
+        if not facts.has_load:
             return None
-        is_lacking = {"own": facts.prompts < 2, "cancelled": "stream" not in facts.can_vary}
+        is_lacking = {
+            "own": facts.prompts < 2,
+            "cancelled": "stream" not in facts.can_vary,
+            "twin": not facts.has_extra_fields,
+        }
         return setup.but(
             k=max(setup.k, facts.first_k),
             company=tuple(kind for kind in KINDS if not is_lacking.get(kind)),

@@ -5,7 +5,7 @@ from askagain.schema.volleys import Setup
 
 # Engines cache whole blocks, of 16 to 256 tokens. Doubling meets exactly one block of each size.
 _OPENINGS: dict[Depth, tuple[int, ...]] = {
-    "light": (128, 16),
+    "light": (128,),
     "deep": (256, 128, 64, 32, 16, 4),
     "thorough": (2048, 1024, 512, 256, 128, 64, 32, 16, 4),
 }

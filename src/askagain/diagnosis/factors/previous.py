@@ -1,6 +1,7 @@
 """The request that was served just before."""
 
 from askagain.diagnosis.factors.factor import Factor, Facts
+from askagain.runner.twins import twin_words
 from askagain.schema.volleys import Setup
 
 
@@ -9,6 +10,7 @@ class Previous(Factor):
     title = "Request before"
     phrase = "with the request before"
     advice = "Send each request twice and keep the second answer, which follows only itself."
+    needs_text = False
 
     def add(self, setup: Setup, facts: Facts) -> Setup | None:
         # What one request leaves for the next is usually in the cache, so that stays on.
@@ -21,7 +23,7 @@ class Previous(Factor):
         return ("cache",)
 
     def condition(self, setup: Setup) -> str:
-        return "straight after another conversation"
+        return f"straight after {twin_words(setup.twin) if setup.twin else 'another conversation'}"
 
     def labels(self, setup: Setup) -> tuple[str, str]:
         return "usual", "after"

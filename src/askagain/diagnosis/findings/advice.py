@@ -3,10 +3,12 @@
 from askagain.diagnosis.factors import FACTORS
 from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
+from askagain.diagnosis.findings.twins import is_over_reused
 from askagain.dialects import DEFAULT_API, MODULES, dialect_named
 from askagain.difference.requests import samples
 from askagain.engines.catalogue import GENERAL_ADVICE, Engine, engine_named
-from askagain.schema.findings import Finding
+from askagain.engines.settings import NO_REUSE, advised_setting
+from askagain.schema.findings import Finding, Layer
 
 _LEAK = (
     "This is a bug in the server, and a risk to privacy: let no two users share it until it is"
@@ -25,6 +27,19 @@ _QUEUED = (
 )
 # The engine's setting for the second mends the first too.
 _MENDED_WITH = {"prefix": "cache", "neighbours": "load"}
+_BY_LAYER: dict[Layer | None, str] = {
+    "sampler": "This is a bug in the server's sampler: the model gave the same odds, and the seed"
+    " drew another token. Batch invariance will not mend it. Report it with issue.md and repro.py."
+    " Until then, send temperature 0, or hold so few tokens at once that none is preempted.",
+    "parser": "This is a bug in the server's parser: the model generated the same, and the message"
+    " is another. Batch invariance will not mend it. Report it with issue.md and repro.py.",
+}
+_NOT_STREAMED = " Until then, do not stream these requests."
+_TWINS = (
+    "Begin each of the two with a few characters of its own, or skip the cache for just these"
+    " requests."
+)
+_ONLY_LOGPROBS = "The text held, so change nothing unless you use the logprobs themselves. Then: "
 
 
 def advise(finding: Finding, so_far: SoFar) -> None:
@@ -34,8 +49,16 @@ def advise(finding: Finding, so_far: SoFar) -> None:
     mended = _MENDED_WITH.get(code, code)
     for_anyone = FACTORS[code].advice if code in FACTORS else GENERAL_ADVICE[code]
     for_its_owner = engine.advice_by_api.get((mended, run.api or ""), engine.advice.get(mended))
+    if finding.twin:
+        for_anyone = _TWINS
+    is_reuse = finding.twin and any(map(is_over_reused, so_far.tried_for({code})))
     if finding.kind == "leak":
         finding.advice = _LEAK
+    elif is_reuse and engine.name in NO_REUSE:
+        finding.advice, finding.setting = engine.advice["reuse"], NO_REUSE[engine.name]
+    elif finding.kind == "corruption" and finding.layer in _BY_LAYER:
+        is_streamed = "stream" in (code, *finding.only_with)
+        finding.advice = _BY_LAYER[finding.layer] + (_NOT_STREAMED if is_streamed else "")
     elif finding.kind == "corruption":
         is_by_size = finding.size and finding.size.kind == "corruption" and not so_far.has_collapsed
         finding.advice = _BEYOND_ROUNDING if is_by_size else _CORRUPTION
@@ -49,8 +72,11 @@ def advise(finding: Finding, so_far: SoFar) -> None:
         finding.advice = _QUEUED
     elif code == "neighbours" and finding.kind == "sampling":
         finding.advice = f"{for_anyone} Or send temperature 0. A seed should hold, so report it."
+    elif finding.reaches_text is False and code in FACTORS:
+        finding.advice = _ONLY_LOGPROBS + (for_its_owner or for_anyone)
     else:
-        finding.advice, finding.setting = for_its_owner or for_anyone, engine.settings.get(mended)
+        finding.advice = for_its_owner or for_anyone
+        finding.setting = advised_setting(engine.name, mended)
 
 
 def _on_sampling(so_far: SoFar) -> str:

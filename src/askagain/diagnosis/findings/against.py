@@ -1,25 +1,29 @@
 """Whether what an earlier diagnosis found is gone."""
 
+from askagain.analysis.blind_spots import in_flight_with
 from askagain.analysis.conditions import differences, run_conditions
-from askagain.analysis.traffic import load_of
 from askagain.diagnosis.factors import FACTORS
+from askagain.diagnosis.findings.blindness import observed_in
 from askagain.diagnosis.findings.cases import bases_of
 from askagain.diagnosis.findings.evidence import ProbeResults, Result
+from askagain.diagnosis.findings.lasting import LASTING
+from askagain.diagnosis.findings.over_time import lasting_change
+from askagain.diagnosis.findings.proof_of_a_fix import telling_answers, why_unproven
 from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
+from askagain.diagnosis.findings.speed import speed_of
+from askagain.difference.alignment import said_by
 from askagain.difference.measuring import LOOP, OUTSIZED
 from askagain.difference.size import Series
-from askagain.difference.size_words import in_brief, nats
-from askagain.schema.base import Json
+from askagain.difference.size_words import gap_text, in_brief
+from askagain.schema.base import Json, short_digest
 from askagain.schema.comparisons import ConditionDifference
+from askagain.schema.earlier import Claim, Earlier
 from askagain.schema.findings import Against, Finding, FixVerdict, Recheck, gravest
 from askagain.schema.formatting import counted, percent
 from askagain.schema.run import Run
 from askagain.schema.sizes import Size, SizeKind
-from askagain.schema.volleys import Claim, Earlier
 from askagain.stats.intervals import share_at_least, share_at_most
-
-THROUGHPUT_VOLLEYS = 2
 
 _LEAST_TRIES, _MOST_TRIES = 12, 200
 _HITS_TO_SETTLE = 3
@@ -36,26 +40,36 @@ _SAMPLING = ("temperature", "seed", "top_p", "top_k")
 
 def earlier_of(so_far: SoFar, findings: list[Finding]) -> Earlier:
     """A queue is no fault, and it is what some fixes are."""
-    bases = {code: basis for basis in bases_of(so_far) for code in basis.codes}
-    claims = []
     found = [finding for finding in gravest(findings) if finding.code != "queued"]
-    for finding in found:
-        claim = Claim(code=finding.code)
-        if basis := bases.get(finding.code):
-            claim.hits, claim.tries = basis.confirmed.hits, basis.confirmed.tries
-            claim.varied_alone = not so_far.is_steady(basis.floor)
-            if finding.size and OUTSIZED <= basis.floor < LOOP - 1:
-                stretch = finding.size.stretch
-                claim.gap = stretch.gap if stretch else finding.size.gap
-                claim.begins_at = (stretch.begins_at if stretch else 1) if basis.is_reread else None
-        claims.append(claim)
+    speed = speed_of(so_far.evidence)
     return Earlier(
         run_sha256=so_far.evidence.run.sha256,
-        claims=claims,
-        tokens_per_second=_throughput(so_far),
+        claims=[_claim(so_far, finding) for finding in found],
+        tokens_per_second=speed.tokens_per_second,
         advised=list(dict.fromkeys(each.setting or each.advice for each in found)),
         conditions=_changeable(so_far.evidence.run),
+        speed=speed,
+        unsure=[finding.code for finding in findings if finding.status == "inconclusive"],
+        answers=telling_answers(so_far, found),
     )
+
+
+def _claim(so_far: SoFar, finding: Finding) -> Claim:
+    claim = Claim(code=finding.code, is_in_state=finding.is_in_state)
+    if finding.code == LASTING and (change := lasting_change(so_far)):
+        claim.sound_answer = short_digest(said_by(change.after.usual or change.before.response))
+    if basis := next((b for b in bases_of(so_far)[::-1] if finding.code in b.codes), None):
+        claim.hits, claim.tries = basis.confirmed.hits, basis.confirmed.tries
+        claim.varied_alone = not so_far.is_steady(basis.floor)
+        shown = observed_in(so_far.evidence, basis.confirmed.unit)
+        claim.at_once = max(in_flight_with(shown.answers, shown.beside), default=1)
+        claim.at_once = min(claim.at_once, shown.at_once)
+        claim.needs_logprobs = not any(result.in_text for result in basis.confirmed.unit)
+        if finding.size and OUTSIZED <= basis.floor < LOOP - 1:
+            stretch = finding.size.stretch
+            claim.gap = stretch.gap if stretch else finding.size.gap
+            claim.begins_at = (stretch.begins_at if stretch else 1) if basis.is_reread else None
+    return claim
 
 
 def tries_to_clear(claim: Claim) -> int:
@@ -75,7 +89,15 @@ def against_of(so_far: SoFar, earlier: Earlier, findings: list[Finding]) -> Agai
     """`findings` are this run's own, which decide what was observed and not tested."""
     now = {finding.code: finding for finding in findings}
     rechecks = [_recheck(so_far, claim, now.get(claim.code)) for claim in earlier.claims]
-    before, after = earlier.tokens_per_second, _throughput(so_far)
+    for claim, recheck in zip(earlier.claims, rechecks, strict=True):
+        if recheck.verdict in ("fixed", "partly") and (why := why_unproven(so_far, earlier, claim)):
+            # With a hit, it is at least not gone.
+            recheck.verdict = "not_fixed" if recheck.hits else "undecided"
+            recheck.evidence, recheck.upper_bound = f"{recheck.evidence} But {why}", None
+    then, speed = earlier.speed, speed_of(so_far.evidence)
+    before, after = earlier.tokens_per_second, speed.tokens_per_second
+    waits = then and then.first_token_seconds, speed.first_token_seconds
+    alone = then and then.request_seconds, speed.request_seconds
     return Against(
         run_sha256=earlier.run_sha256,
         verdict=_overall({each.verdict for each in rechecks}),
@@ -83,6 +105,9 @@ def against_of(so_far: SoFar, earlier: Earlier, findings: list[Finding]) -> Agai
         tokens_per_second_before=before,
         tokens_per_second_now=after,
         throughput_ratio=after / before if before and after else None,
+        first_token_ratio=waits[1] / waits[0] if waits[0] and waits[1] else None,
+        request_seconds=(alone[0], alone[1]) if alone[0] and alone[1] else None,
+        unsure=earlier.unsure,
         advised=earlier.advised,
         differences=_what_changed(earlier, so_far.evidence.run),
         file=earlier.file,
@@ -107,6 +132,8 @@ def _recheck(so_far: SoFar, claim: Claim, finding: Finding | None) -> Recheck:
     code = claim.code
     if so_far.replay and code != "replayed":
         return Recheck(code=code, verdict="undecided", evidence="A response cache answered.")
+    if so_far.no_real_answers:
+        return Recheck(code=code, verdict="undecided", evidence=so_far.no_real_answers.said)
     probes = [
         each
         for each in so_far.evidence.probes.values()
@@ -125,9 +152,24 @@ def _recheck(so_far: SoFar, claim: Claim, finding: Finding | None) -> Recheck:
     if code == "first":
         said = "Not seen now, but it shows only on a server that has just started."
         return Recheck(code=code, verdict="undecided", evidence=said)
+    if code == LASTING:
+        return _of_a_lasting_change(so_far, claim)
     if finding and finding.status == "not_seen" and code in _OBSERVED:
         return Recheck(code=code, verdict="fixed", evidence=finding.evidence)
     return Recheck(code=code, verdict="undecided", evidence="It could not be tried again.")
+
+
+def _of_a_lasting_change(so_far: SoFar, claim: Claim) -> Recheck:
+    """The requests as written have been sent again, in the same order."""
+    first = so_far.evidence.run.prompts[0].id
+    written = [r for r in so_far.evidence.results if r.arm.role == "written" and r.source == first]
+    if claim.sound_answer not in {short_digest(said_by(each.response)) for each in written}:
+        said = "The answer is not the one from before the change. Restart the server first."
+        return Recheck(code=claim.code, verdict="undecided", evidence=said)
+    if len({said_by(result.response) for result in written[1:]}) > 1:
+        return Recheck(code=claim.code, verdict="undecided", evidence="The answer varied.")
+    said = f"The answer held in {len(written)} tries, before and after the other requests."
+    return Recheck(code=claim.code, verdict="fixed", evidence=said)
 
 
 def _by_size(
@@ -136,11 +178,10 @@ def _by_size(
     """A bug is mended when what remains is the size of rounding."""
     assert claim.gap
     now = f"Now: {in_brief(size)}" if size else "No logprobs could be compared now."
-    said = f"The gap was {nats(claim.gap)} nats. {now}"
+    said = f"The gap was {gap_text(claim.gap, size.unit if size else 'nats')}. {now}"
     verdict = _BY_KIND[size.kind if size else "unknown"]
     if claim.begins_at and verdict == "fixed":
-        # Only answers that were read again have no usual one.
-        ends = (each.gaps[-1][0] for r, each in measured if each.gaps and r.difference is None)
+        ends = (each.gaps[-1][0] for _, each in measured if each.gaps)
         if sum(end >= claim.begins_at for end in ends) < _REREAD_TO_CLEAR:
             verdict = "undecided"
             said += f" But too few answers could be read again past token {claim.begins_at:,}."
@@ -188,9 +229,3 @@ def _overall(verdicts: set[FixVerdict]) -> FixVerdict:
     if "partly" in verdicts or {"fixed", "not_fixed"} <= verdicts:
         return "partly"
     return "not_fixed" if "not_fixed" in verdicts else "undecided"
-
-
-def _throughput(so_far: SoFar) -> float | None:
-    if so_far.load is None:
-        return None
-    return load_of(so_far.evidence.arm_results("load", THROUGHPUT_VOLLEYS)).server_tokens_per_second

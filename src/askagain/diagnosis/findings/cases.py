@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from askagain.diagnosis.factors import FACTORS
 from askagain.diagnosis.findings.evidence import ProbeResults, Result, Unit, hits_among
+from askagain.diagnosis.findings.lasting import LASTING, Change
 from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.dialects import DEFAULT_API, MODULES, dialect_named
@@ -33,12 +34,15 @@ FOR_A_SURE_FAULT = 3
 """So many long answers clear a fault that showed in every one that was read again."""
 _ROUND_TAG = "<the same tag all round>"
 _MISS = 0.002
+_SANE_TOKENS = 24
+_UNRELATED = ("Name three rivers.", "What is two times nine?")
 _MOST_ROUNDS = 300
 _OTHER_CONDITIONS = {
     "alone": "even one at a time",
     GENERATION: "between a calm answer and its own rereading",
     "first": "in the first response after the server starts",
     "seed_ignored": "at temperature 1, though the seed is the same",
+    "lasting": "for good, after another of your requests",
     "backends": "from one backend to another",
 }
 
@@ -62,6 +66,8 @@ class Basis:
     """The token cap at which it was screened."""
     is_reread: bool = False
     """It shows against the answer's own rereading, and not against another answer."""
+    trigger: Result | None = None
+    """The request after which answers stay changed."""
 
     @property
     def condition(self) -> str:
@@ -113,6 +119,10 @@ def observed(code: str, result: Result) -> Basis:
     return Basis((code,), LOGPROBS_ONLY if result.in_text else 0.0, showing, showing)
 
 
+def after_a_trigger(change: Change) -> Basis:
+    return replace(observed(LASTING, change.after), trigger=change.between[0])
+
+
 def reproduction_of(so_far: SoFar, bases: list[Basis]) -> Reproduction | None:
     run = so_far.evidence.run
     # The script can reread only by an unfinished turn.
@@ -138,7 +148,14 @@ def reproduction_of(so_far: SoFar, bases: list[Basis]) -> Reproduction | None:
         },
         marks={"salt": FRESH_SALT, "fresh": FRESH_TAG, "round": _ROUND_TAG, "canary": CANARY},
         cases=[_case(so_far, basis) for basis in bases],
+        sanity=_sanity(run, bases[0].least.unit[0]),
     )
+
+
+def _sanity(run: Run, like: Result) -> list[Json]:
+    bodies = Bodies.of(run, like.arm)
+    plain = without_persons(bodies.filler(like.prompt, "alike", _SANE_TOKENS))
+    return [plain | bodies.dialect.plain_content(text) for text in _UNRELATED]
 
 
 def _group(probed: ProbeResults) -> tuple[str, ...]:
@@ -196,7 +213,12 @@ def _of_noise(so_far: SoFar) -> Iterator[Basis]:
 def _case(so_far: SoFar, basis: Basis) -> Case:
     run, showing = so_far.evidence.run, basis.least
     result, copies = showing.unit[0], len(showing.unit)
-    provoked = _traffic(run, result.arm, [result.prompt] * copies)
+    prompts, row = [result.prompt] * copies, 0
+    if result.setup.rows:
+        prompts = [each.prompt for each in showing.unit]
+        row, result = max(enumerate(showing.unit), key=lambda each: each[1].distance)
+    provoked = _traffic(run, result.arm, prompts)
+    calm = [_traffic(run, run.arm(name), [result.prompt]) for name in showing.usuals]
     is_noisy = bool(showing.usuals) and not so_far.is_steady(basis.floor)
     chance = min(max(share_at_least(showing.hits, showing.tries), 0.001), 0.5)
     rounds = math.ceil(math.log(_MISS) / math.log(1 - chance)) * (3 if is_noisy else 1)
@@ -204,11 +226,21 @@ def _case(so_far: SoFar, basis: Basis) -> Case:
         rounds = FOR_A_SURE_FAULT
     if basis.codes == ("first",):
         provoked.before, rounds = [], 1
+    if basis.codes == ("backends",):
+        provoked.before = []
+    if trigger := basis.trigger:
+        calm, rounds = [provoked], 1
+        provoked = provoked.model_copy(
+            update={"before": _traffic(run, trigger.arm, [trigger.prompt]).measured}
+        )
     return Case(
         codes=list(basis.codes),
         condition=basis.condition,
         provoked=provoked,
-        calm=[_traffic(run, run.arm(name), [result.prompt]) for name in showing.usuals],
+        calm=calm,
+        row=row,
+        needs_logprobs=not (basis.is_reread or any(each.in_text for each in showing.unit)),
+        is_lasting=basis.trigger is not None,
         floor=_floor_for_script(basis),
         is_noisy=is_noisy,
         hits=showing.hits,
@@ -236,6 +268,8 @@ def _floor_for_script(basis: Basis) -> float:
         return LOGPROBS_ONLY
     if basis.floor >= OUTSIZED:
         return basis.floor
+    if any(difference.is_reparsed for difference in differences):
+        return LOGPROBS_ONLY
     if "stream" in basis.codes or samples(basis.least.unit[0].parameters):
         return (
             LOGPROBS_ONLY
@@ -255,8 +289,9 @@ def _traffic(run: Run, arm: Arm, prompts: list[Prompt]) -> Traffic:
         before=before,
         beside=[body for kind, body in company if kind != "cancelled"],
         cancelled=[body for kind, body in company if kind == "cancelled"],
-        measured=[bodies.measured(prompt) for prompt in prompts],
+        measured=bodies.all_measured(prompts),
     )
     parts = {part: list(map(without_persons, each)) for part, each in traffic}
-    tag = prompts[0].tag
-    return Traffic(**(with_text_replaced(parts, tag, _ROUND_TAG) if tag else parts))
+    for tag in filter(None, (prompt.tag for prompt in prompts)):
+        parts = with_text_replaced(parts, tag, _ROUND_TAG)
+    return Traffic(**parts)

@@ -4,7 +4,7 @@ The search reads it to choose the next step, and the report to say what was foun
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -14,6 +14,7 @@ from askagain.difference.alignment import said_by
 from askagain.difference.leaks import Leaks
 from askagain.difference.measuring import AnswerDifference, difference_of
 from askagain.difference.places import places_reread
+from askagain.difference.repetition import has_collapsed
 from askagain.difference.requests import samples, tempering_of
 from askagain.difference.size import Series
 from askagain.schema.base import Json
@@ -42,6 +43,11 @@ class Result:
     """None: it failed, or there was nothing to set it against."""
 
     @property
+    def is_drawn(self) -> bool:
+        """One of several sampled choices. Only the same choice of a repeat shares its draw."""
+        return self.setup.rows == "choices" and samples(self.parameters)
+
+    @property
     def setup(self) -> Setup:
         assert self.arm.setup
         return self.arm.setup
@@ -55,6 +61,9 @@ class Result:
     def parameters(self) -> Json:
         group = self.arm.group_of(self.source)
         return group.flat() if group else {}
+
+    def is_tried_for(self, codes: Collection[str]) -> bool:
+        return bool(self.probe and self.side == "tried" and self.probe.factor in codes)
 
     @property
     def distance(self) -> float:
@@ -109,6 +118,8 @@ class Evidence:
         """It begins with none of the run's steps."""
         self.run, self.leaks = run, Leaks(run)
         self.steps = 0
+        self.rebased = False
+        """The server's answers changed, and the usual ones were learnt afresh."""
         self.results: list[Result] = []
         self.filler: list[Exchange] = []
         self.probes: dict[int, ProbeResults] = {}
@@ -118,6 +129,7 @@ class Evidence:
         self._indexed = 0
         self._prompts: dict[str, Prompt] = {}
         self._answers: dict[tuple[str, str], list[Response]] = {}
+        self._draws: dict[tuple[str, str, int], list[Response]] = {}
 
     @classmethod
     def of(cls, run: Run) -> "Evidence":
@@ -128,16 +140,18 @@ class Evidence:
 
     def add(self, step: StepTaken) -> None:
         self._index()
+        if step.probe and step.probe.purpose == "rebase":
+            self.rebased, self._answers = True, {}
         wanted = {each.key for each in step.rereads}
         self.readings |= {each.key: each for each in self.run.readings if each.key in wanted}
         results: list[list[Result]] = []
         for volley, after in zip(step.volleys, [*step.volleys[1:], None], strict=False):
-            follow = after if after and after.side == "follow" else None
+            follow = after if after and after.side == "follow" != volley.side else None
             results.append(list(self._results(volley, follow, step.probe)))
         everything = [result for each in results for result in each]
         # Only now, so that all units of a trial meet the same usual answer.
         for result in everything:
-            if step.probe and result.side != "anchor":
+            if step.probe and result.side != "anchor" and step.probe.purpose != "cost":
                 self._remember(result.response)
         if probe := step.probe:
             units = {
@@ -189,11 +203,7 @@ class Evidence:
             leaked=self.leaks.canary_in(response, result.prompt),
             tempering=tempering_of(self.run, result.parameters),
         )
-        if (
-            difference
-            and difference.in_text
-            and not (difference.leaked or difference.is_near_tie or is_sampled)
-        ):
+        if difference and difference.is_unlikely and not difference.leaked:
             difference = replace(
                 difference, leaked=self.leaks.prompt_in(response, result.prompt, usual)
             )
@@ -208,20 +218,25 @@ class Evidence:
             if response is None:
                 continue
             result = Result(response, self._prompts[prompt_id], arm, volley.side, probe)
-            if follow:
+            if result.is_drawn:
+                pools = [self._draws.setdefault((volley.arm, prompt_id, index), [])]
+            elif follow:
                 asked = follow.requests[index : index + 1]
                 pools = [[r for each in asked if (r := self._responses.get((follow.arm, *each)))]]
             else:
                 names = probe.anchors if probe and volley.side != "anchor" else [volley.arm]
                 pools = [self.usual_answers(name, prompt_id) for name in names]
-            if is_answer(response) and volley.side != "follow":
+            # What came before a cut shows a difference, though it is no answer.
+            if (is_answer(response) or has_collapsed(response)) and volley.side != "follow":
                 usuals = filter(None, (_usual_among(response, pool) for pool in pools))
                 options = [self.compared(result, usual) for usual in usuals]
                 result = min(
                     (s for s in options if s.difference), key=lambda s: s.distance, default=result
                 )
             # The first response of all may be unlike the rest, so it is not taken as usual.
-            if (volley.side == "anchor" or not probe) and response is not self.run.responses[0]:
+            if result.is_drawn:
+                pools[0] += [response] if is_answer(response) else []
+            elif (volley.side == "anchor" or not probe) and response is not self.run.responses[0]:
                 self._remember(response)
             yield result
 

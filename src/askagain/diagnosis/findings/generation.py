@@ -3,6 +3,7 @@
 Such a fault may repeat perfectly, so asking again could never show it.
 """
 
+from askagain.diagnosis.findings.limits_of_search import LEFT_OUT, is_left_out
 from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.difference.size_words import in_full
@@ -46,6 +47,8 @@ def _why_untested(so_far: SoFar) -> str:
         )
     if so_far.evidence.readings:
         return "The answers that were read again had too few tokens with logprobs."
+    if is_left_out(so_far.evidence.run, GENERATION):
+        return LEFT_OUT
     if so_far.evidence.run.earlier:
         return "It was not found before, so it was not repeated."
     if not any(result.response.tokens for result in so_far.calm):

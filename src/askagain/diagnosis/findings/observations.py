@@ -1,36 +1,25 @@
 """The findings that are observed and not tested: alone, first, and what is around the engine."""
 
 from askagain.analysis.backends import are_comparable, backend_namer
-from askagain.diagnosis.findings.evidence import Evidence, Result, is_answer
-from askagain.diagnosis.findings.of_factors import kind_among, none_of, size_sentence
+from askagain.diagnosis.findings.blindness import blind_spot_in
+from askagain.diagnosis.findings.evidence import Result, is_answer
+from askagain.diagnosis.findings.not_found import none_of, unproven
+from askagain.diagnosis.findings.of_factors import kind_among, layer_among, size_sentence
+from askagain.diagnosis.findings.over_time import lasting_change
 from askagain.diagnosis.findings.pairs import most_telling, pair_of
+from askagain.diagnosis.findings.replicas import BACKENDS, REPEATS, Replicas
 from askagain.diagnosis.findings.so_far import SoFar
-from askagain.difference.alignment import said_by
 from askagain.schema.findings import Finding
-from askagain.schema.formatting import counted, percent
+from askagain.schema.formatting import counted, listed, percent
 from askagain.stats.intervals import share_at_least, share_at_most
 
 # They act on a request that is sent as it was written, and not on the reference.
-_BETWEEN_WRITTEN_AND_REFERENCE = {"cache", "prefix", "logprobs", "sampling", "length", "previous"}
-
-
-def first_result(evidence: Evidence) -> Result | None:
-    """The first response of all, set against the next. None if some request went before it."""
-    written = [s for s in evidence.results if s.arm.role == "written" and is_answer(s.response)]
-    if not written or written[0].response is not evidence.run.responses[0]:
-        return None
-    first, *later = written
-    if any((each.start or 0) <= (first.response.start or 0) for each in evidence.filler[:1]):
-        return None
-    for result in later:
-        if result.source == first.source and are_comparable(result.response, first.response):
-            return evidence.compared(first, result.response)
-    return None
+_BETWEEN_WRITTEN_AND_REFERENCE = "cache prefix logprobs sampling length previous rows".split()
 
 
 def alone(so_far: SoFar) -> Finding:
     results = so_far.calm
-    if so_far.found.isdisjoint(_BETWEEN_WRITTEN_AND_REFERENCE):
+    if so_far.found.isdisjoint(_BETWEEN_WRITTEN_AND_REFERENCE) and not lasting_change(so_far):
         results = results + [result for result in so_far.results if result.arm.role == "written"]
     if not so_far.calm and not any(result.distance for result in results):
         return Finding(code="alone", status="untested", evidence="No answer was compared alone.")
@@ -40,6 +29,12 @@ def alone(so_far: SoFar) -> Finding:
     ):
         how += ", without what was found to unsettle them"
     moved = [result for result in results if result.distance]
+    sent = [r for r in so_far.evidence.results if r.arm.role == "reference" and r.side != "tried"]
+    # A prompt that the server never takes, such as one that is too long, is left out.
+    taken = {result.source for result in sent if is_answer(result.response)}
+    sent = [result for result in sent if result.source in taken] or sent
+    if not moved and (blind := blind_spot_in(so_far.evidence, sent)):
+        return unproven("alone", "Alone", blind)
     if not moved:
         bound = share_at_most(0, len(results))
         return Finding(
@@ -65,6 +60,7 @@ def alone(so_far: SoFar) -> Finding:
         reaches_text=telling is not None,
         kind=kind_among(so_far, moved, size),
         size=size,
+        layer=layer_among(moved),
         pair=telling and pair_of(telling, ("once", "again")),
     )
 
@@ -80,55 +76,47 @@ def as_sampling(noise: Finding) -> tuple[Finding, Finding]:
     )
 
 
-def first(so_far: SoFar) -> Finding:
-    """It happens once, so it is no test: it counts only where nothing else ever strays as far."""
-    result = first_result(so_far.evidence)
-    if result is None or result.difference is None:
-        said = "The first response failed, was empty, or had no repeat to be set against."
-        return Finding(code="first", status="untested", evidence=said)
-    if not result.distance:
-        said = "The first response was like the next. It would show only just after a start."
-        return Finding(code="first", status="not_seen", evidence=said)
-    later = [each for each in so_far.results if each.arm.role == "written"] + so_far.calm
-    is_noisy = any(each.in_text if result.in_text else each.distance for each in later)
-    if is_noisy or len(so_far.current) < len(so_far.results):
-        said = "Later answers varied too, so the first one's difference says nothing."
-        return Finding(code="first", status="untested", evidence=said)
-    is_like_cold = _is_like_cold(so_far, result)
-    if "previous" in so_far.found or ("cache" in so_far.found and is_like_cold is not False):
-        cause = "the prompt cache" if "cache" in so_far.found else "the request before"
-        said = f"The first response differed from the next, as {cause} explains."
-        return Finding(code="first", status="not_seen", evidence=said)
-    what, size = "answer" if result.in_text else "answer's logprobs", so_far.sizes.alone([result])
+def one_answer_for_two() -> Finding:
+    summary = "A near twin that asked something else got the request's own answer."
     return Finding(
-        code="first",
+        code="previous",
         status="found",
-        summary=f"The first {what} differed from the later ones, which agree.",
-        evidence=f"The first {what} differed from the next, and none of"
-        f" {counted(len(later), 'later response')} alone differed from its usual one. It happens"
-        " once, so this is an observation and no test.",
-        reaches_text=result.in_text,
-        kind=kind_among(so_far, [result], size),
-        size=size,
-        pair=pair_of(result, ("later", "first")) if result.in_text else None,
+        summary=summary,
+        evidence=f"{summary} Every logprob was the same, so a cache's key misses the difference, or"
+        " the server drops that part of the prompt.",
+        reaches_text=True,
+        kind="corruption",
+        twin="with another ending or image",
     )
 
 
-def _is_like_cold(so_far: SoFar, first: Result) -> bool | None:
-    """Whether a cold prompt gives the first response's text. None where that cannot be told."""
-    cold = so_far.evidence.usual_answers("reference", first.source)
-    if not (so_far.can_bypass and cold) or first.response.cached_tokens:
-        return None
-    return said_by(first.response).startswith(said_by(cold[0]).rstrip("\ufffd) \n"))
+def same_words_for_two() -> Finding:
+    summary = "The request got the same answer, word for word, with another image."
+    return Finding(
+        code="previous",
+        status="inconclusive",
+        summary=summary,
+        evidence=f"{summary} A cache's key may miss the image, or the model may not look at it.",
+    )
 
 
 def backends(so_far: SoFar) -> Finding:
     run = so_far.evidence.run
+    if replicas := so_far.replicas:
+        return _of_replicas(replicas)
     answered = [response for response in run.responses if response.error is None]
     if namer := backend_namer(run):
         summary = f"{len(set(map(namer, answered)))} backends answered."
         evidence = f"The fingerprint, model or provider changed, so {summary}"
         return Finding(code="backends", status="found", summary=summary, evidence=evidence)
+    if run.server.unsteady:
+        summary = f"The server gives its {listed(run.server.unsteady)} otherwise when asked again."
+        return Finding(code="backends", status="found", summary=summary, evidence=summary)
+    if in_a_row := [r for r in so_far.results if r.probe and r.probe.factor == BACKENDS]:
+        said = (
+            f"{counted(len(in_a_row), 'answer')} in a row fell into no groups that are far apart."
+        )
+        return Finding(code="backends", status="not_seen", evidence=said)
     if not any(r.fingerprint or r.model or r.provider for r in answered):
         said = "The responses name no fingerprint, model or provider."
         return Finding(code="backends", status="untested", evidence=said)
@@ -136,8 +124,26 @@ def backends(so_far: SoFar) -> Finding:
     return Finding(code="backends", status="not_seen", evidence=said)
 
 
+def _of_replicas(replicas: Replicas) -> Finding:
+    counts = list(map(len, replicas.groups))
+    summary = (
+        f"One request has {len(counts)} steady answers: {listed([f'{n}×' for n in counts])} in"
+        f" {REPEATS} tries."
+    )
+    return Finding(
+        code="backends",
+        status="found",
+        summary=summary,
+        evidence=f"{summary} That is several backends, since {listed(replicas.signs)}.",
+        size=replicas.size,
+        shares=[count / sum(counts) for count in counts],
+    )
+
+
 def across_backends(so_far: SoFar) -> Result | None:
     """A response that differs from another backend's answer to the very same request."""
+    if so_far.replicas:
+        return so_far.replicas.across
     usual: dict[tuple[str, str], Result] = {}
     for result in so_far.evidence.results:
         if result.arm.role in ("written", "reference") and is_answer(result.response):
@@ -164,8 +170,9 @@ def queued(so_far: SoFar) -> Finding:
     run, load = so_far.evidence.run, so_far.load
     if run.earlier:
         return Finding(code="queued", status="untested", evidence="A check of a fix does not ask.")
-    if load and (so_far.is_serial or load.queued):
-        at_once = run.server.slots or max(round(load.generating_mean or 1), 1)
+    if so_far.is_serial or (load and load.queued):
+        slots, seen = run.server.slots, max(round((load and load.generating_mean) or 1), 1)
+        at_once = slots if slots and slots < ((load and load.in_flight_mean) or 2) else seen
         summary = f"The server works on {counted(at_once, 'request')} at a time, and the rest wait."
         evidence = f"{summary} That makes no answer vary, but more load than that was not tested."
         return Finding(code="queued", status="found", summary=summary, evidence=evidence)

@@ -10,7 +10,7 @@ from askagain.schema.sizes import Size
 
 GENERATION = "generation"
 # Factors that take one path through the engine are no witnesses for each other.
-_PATHS = (("cache", "prefix", "previous"), ("load", "neighbours"))
+_PATHS = (("cache", "prefix", "previous"), ("load", "neighbours", "rows"))
 _CACHED = _PATHS[0]
 
 
@@ -50,7 +50,7 @@ class Sizes:
 
     @cached_property
     def generated(self) -> list[tuple[Result, Series]]:
-        calm = (r for r in self._reread if r.side == "anchor" or _is_for(r, [GENERATION]))
+        calm = (r for r in self._reread if r.side == "anchor" or r.is_tried_for([GENERATION]))
         # The first token is read just as it was generated.
         return [
             (result, replace(series, gaps=tuple(gap for gap in series.gaps if gap[0])))
@@ -101,12 +101,8 @@ class Sizes:
 
     def _tried_for(self, codes: Collection[str]) -> list[Result]:
         read = [result for result in self._reread if result.difference is None]
-        return [result for result in [*self.compared, *read] if _is_for(result, codes)]
+        return [result for result in [*self.compared, *read] if result.is_tried_for(codes)]
 
     @staticmethod
     def _before_fork(result: Result) -> Series | None:
         return result.difference.series if result.difference else None
-
-
-def _is_for(result: Result, codes: Collection[str]) -> bool:
-    return bool(result.probe and result.side == "tried" and result.probe.factor in codes)

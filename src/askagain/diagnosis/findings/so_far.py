@@ -5,16 +5,20 @@ from functools import cached_property
 from typing import get_args
 
 from askagain.analysis.backends import replay_evidence
+from askagain.analysis.blind_spots import BlindSpot
 from askagain.analysis.traffic import load_of
+from askagain.diagnosis.findings.blindness import no_real_answers
 from askagain.diagnosis.findings.evidence import Evidence, ProbeResults, Result, is_answer
+from askagain.diagnosis.findings.lasting import Change, watched_change
+from askagain.diagnosis.findings.replicas import Replicas, replicas_in
 from askagain.diagnosis.findings.sizes import Sizes
 from askagain.difference.alignment import said_by
 from askagain.difference.judge import Allowances, jitter_of, judge
 from askagain.difference.measuring import LOOP, floor_over
-from askagain.difference.repetition import repetition_in
+from askagain.difference.repetition import loops_by_itself
 from askagain.difference.requests import samples, server_penalises, sets_a_penalty
 from askagain.schema.findings import DifferenceKind
-from askagain.schema.plan import SamplingRole
+from askagain.schema.plan import SEED_FIELDS, SamplingRole
 from askagain.schema.rates import Load
 from askagain.schema.volleys import Setup
 
@@ -41,13 +45,44 @@ class SoFar:
     def results(self) -> list[Result]:
         """The user's request, compared. Failed tries at steadying it say nothing of it."""
         kept = {each.probe.factor: each.controls[0][0].setup for each in self._steadyings}
+        # Around a lasting change, a response may have been set against an answer from before it.
+        change = self.watched_change
+        doubtful = (
+            {id(r) for r in change.between if not r.is_tried_for(self.found)} if change else ()
+        )
         return [
             result
             for result in self.evidence.results
             if result.difference
+            and id(result) not in doubtful
             and result.arm.role not in get_args(SamplingRole)
             and (not result.setup.sampling or _samples_alike(result.setup, kept.get("sampling")))
         ]
+
+    @cached_property
+    def watched_change(self) -> Change | None:
+        return watched_change(self.evidence) if self.evidence.rebased else None
+
+    @cached_property
+    def replicas(self) -> Replicas | None:
+        return replicas_in(self.evidence)
+
+    @cached_property
+    def no_real_answers(self) -> BlindSpot | None:
+        return no_real_answers(self.evidence)
+
+    @property
+    def is_pointless(self) -> bool:
+        """No factor can be tested on such a server."""
+        return bool(self.replay or self.replicas or self.no_real_answers)
+
+    @property
+    def is_of_vectors(self) -> bool:
+        return any(result.response.vectors for result in self.evidence.results[:8])
+
+    @property
+    def was_steadied(self) -> bool:
+        return bool(self._steadyings)
 
     @cached_property
     def current(self) -> list[Result]:
@@ -80,11 +115,11 @@ class SoFar:
     def explained_floor(self, codes: tuple[str, ...]) -> float:
         """Up to this, a difference may be the doing of those of the factors that were found."""
         found = self.found.intersection(codes)
-        moved = (s.difference for s in self.current if s.difference and _is_tried_for(s, found))
+        moved = (s.difference for s in self.current if s.difference and s.is_tried_for(found))
         return floor_over(moved, forks_too=True)
 
     def tried_for(self, codes: frozenset[str] | set[str]) -> list[Result]:
-        return [result for result in self.results if _is_tried_for(result, codes)]
+        return [result for result in self.results if result.is_tried_for(codes)]
 
     def kind_of(self, result: Result) -> DifferenceKind:
         """Of a result that has moved."""
@@ -94,6 +129,10 @@ class SoFar:
             self.allowances,
             samples=is_sampled or samples(result.parameters) or self.samples_regardless,
             has_penalty=self.allowances.has_penalty or sets_a_penalty(result.parameters),
+            # A seed that is lost beside requests without one is sampling, and has its own advice.
+            has_a_seed=not result.parameters.keys().isdisjoint(SEED_FIELDS)
+            and "unseeded" not in result.setup.company
+            and not (is_sampled or self._varies_alone),
         )
         return judge(result.difference, allowed)
 
@@ -109,7 +148,7 @@ class SoFar:
         jitter = jitter_of(result.difference for result in self.results if result.difference)
         return Allowances(
             jitter,
-            loops=any(map(repetition_in, answers)),
+            loops=any(map(loops_by_itself, answers)),
             has_penalty=server_penalises(self.evidence.run),
         )
 
@@ -173,6 +212,10 @@ class SoFar:
         return bool(self.load and self.load.queued and (self.load.generating_mean or 0) < _SERIAL)
 
     @cached_property
+    def _varies_alone(self) -> bool:
+        return any(result.in_text for result in self.calm)
+
+    @cached_property
     def _steadyings(self) -> list[ProbeResults]:
         return [each for each in self.confirmed if each.probe.steadies]
 
@@ -187,7 +230,3 @@ def _is_calm(result: Result) -> bool:
         probe and result.side == "tried" and not (probe.steadies or probe.factor == "alone")
     )
     return result.arm.role == "reference" and not is_provoked
-
-
-def _is_tried_for(result: Result, codes: frozenset[str] | set[str]) -> bool:
-    return bool(result.probe and result.side == "tried" and result.probe.factor in codes)

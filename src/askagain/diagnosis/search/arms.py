@@ -38,10 +38,12 @@ def arm_for(
 
 def _factors_in(setup: Setup, can_bypass: bool) -> list[str]:
     is_busy, is_prefix = setup.at_once > 1, "opening" in setup.before
-    is_after = "other" in setup.before
+    is_after = "other" in setup.before or bool(setup.twin)
     holds = {
         "load": is_busy and setup.company == ("alike",),
-        "neighbours": is_busy and setup.company != ("alike",),
+        "holding": is_busy and setup.company == ("holding",),
+        "neighbours": is_busy and setup.company not in (("alike",), ("holding",)),
+        "rows": bool(setup.rows),
         "in_turn": setup.in_turn,
         "warm": can_bypass and setup.cache == "asis" and not (is_prefix or is_after),
         "cold": not can_bypass and setup.fresh and "itself" not in setup.before and not is_prefix,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from askagain.diagnosis.findings.evidence import Evidence
 from askagain.dialects.dialect import Dialect
@@ -14,12 +15,17 @@ USUAL_REACH = 256
 """The tokens of an answer that are looked at, unless it is known to differ later."""
 LONG_REACH = 512
 
+READ_FOR_ONE_GENERATED = 4
+"""So many tokens of a prompt take as long as one of an answer, on a CPU."""
+_WORK_A_TOKEN_REREAD = 3
 _REQUESTS = 1000
 _LIKELY_EXCHANGES, _LIKELY_OUTPUT = 400, 32
 """With the requests beside the measured ones. Most answers are capped just past their fork."""
 _THOROUGH_TIMES = 12
 _TRIES_TO_REREAD = 6
 _USUAL_K = 32
+_FOR_TOKENS_HELD = 600_000
+"""To confirm a fault that needs thousands of tokens in flight."""
 _BYTES_A_TOKEN = 3
 # What the search may use. The rest is kept for shrinking what it has found.
 _SEARCH_SHARE = 0.8
@@ -42,7 +48,7 @@ def budget_for(
     typical = times * _REQUESTS // 2
     inputs = typical * (longest // _BYTES_A_TOKEN + 200) + asked * longest
     outputs = typical * (cap if thorough else reach) + asked * cap
-    filler = (inputs + outputs) * 2 * max(k, _USUAL_K) // _USUAL_K
+    filler = (inputs + outputs) * 2 * max(k, _USUAL_K) // _USUAL_K + times * _FOR_TOKENS_HELD
     likely = times * _LIKELY_EXCHANGES * (likely_input(longest, 1) + min(cap, _LIKELY_OUTPUT))
     bound = None if None in caps else outputs
     return Cost(times * _REQUESTS + asked, inputs, bound, filler, likely)
@@ -56,12 +62,19 @@ class Account:
     evidence: Evidence
     dialect: Dialect
     share: float = _SEARCH_SHARE
+    max_seconds: float | None = None
+    has_run_out: bool = False
+    _work: float = 0
     _spent: list[int] = field(default_factory=lambda: [0, 0, 0, 0])
     _counted: tuple[int, int] = (0, 0)
     _most_in: int = 0
     _most_out: int = 0
     _most_filler: dict[Company | None, int] = field(default_factory=dict)
     """What one request of the last step could cost, for where the server gave no count."""
+
+    def _run_out(self) -> NoReturn:
+        self.has_run_out = True
+        raise OutOfBudgetError
 
     def release_reserve(self) -> None:
         self.share = 1
@@ -79,7 +92,9 @@ class Account:
         limits = budget.requests, budget.input_tokens, budget.output_tokens, budget.filler_tokens
         for spent, more, limit in zip(self._spent, wanted, limits, strict=True):
             if limit is not None and spent + more > self.share * limit and self.evidence.steps:
-                raise OutOfBudgetError
+                self._run_out()
+        bodies = [*measured, *(body for _, body in unmeasured)]
+        self._admit_work(sum(map(self._work_of, bodies)))
         self._most_in, self._most_out = max(inputs), max(outputs)
         self._most_filler = dict(sorted(filler, key=lambda each: each[1]))
 
@@ -92,7 +107,28 @@ class Account:
             for each in responses
         )
         if self._spent[-1] + self._reread + most > self.share * self.budget.filler_tokens:
-            raise OutOfBudgetError
+            self._run_out()
+        self._admit_work(sum(_WORK_A_TOKEN_REREAD * (r.completion_tokens or 0) for r in responses))
+
+    @property
+    def work_done(self) -> float:
+        """In tokens generated, with those that were read counted as their equal."""
+        self._settle()
+        readings = self.evidence.readings.values()
+        return self._work + sum(
+            e.requests * (1 + e.batch / 2 / READ_FOR_ONE_GENERATED) for e in readings
+        )
+
+    def _admit_work(self, work: float) -> None:
+        """At the pace so far, the step must end within the time that the user gave."""
+        if self.max_seconds and self.evidence.results:
+            seconds = max(result.response.end or 0 for result in self.evidence.results)
+            if seconds * (1 + work / max(self.work_done, 1)) > self.share * self.max_seconds:
+                self._run_out()
+
+    def _work_of(self, body: Json) -> float:
+        read = likely_input(most_input(self.dialect, body), 1)
+        return read / READ_FOR_ONE_GENERATED + (self.dialect.cap(body) or 0)
 
     @property
     def _reread(self) -> int:
@@ -110,4 +146,7 @@ class Account:
             sum(result.response.completion_tokens or self._most_out for result in results),
             sum(charge(each, self._most_filler.get(each.company, 0)) for each in filler),
         )
+        for each in [*(result.response for result in results), *filler]:
+            read = (each.prompt_tokens or 0) - (getattr(each, "cached_tokens", 0) or 0)
+            self._work += max(read, 0) / READ_FOR_ONE_GENERATED + (each.completion_tokens or 1)
         self._spent = [spent + each for spent, each in zip(self._spent, more, strict=True)]

@@ -1,15 +1,18 @@
 """A diagnosis as an experiment: its inputs, its budget, and what its preflight tries."""
 
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
 
+from askagain.diagnosis.findings.conclusions import CODES
 from askagain.diagnosis.search.arms import arm_for
 from askagain.diagnosis.search.budget import USUAL_REACH, budget_for
 from askagain.diagnosis.search.facts import HIGH_K
+from askagain.diagnosis.search.items import items_in
 from askagain.diagnosis.search.planner import Planner, Steps
 from askagain.diagnosis.search.replayed import Replayed
-from askagain.diagnosis.search.reproducing import WRITTEN
-from askagain.diagnosis.search.stages import Search
+from askagain.diagnosis.search.reproducing import opening_volleys
+from askagain.diagnosis.search.stages import diagnosis_steps
 from askagain.errors import InputError
 from askagain.files.paths import shareable
 from askagain.option_names import option
@@ -19,6 +22,7 @@ from askagain.runner.cost import Cost
 from askagain.runner.requests import dialect_of, request_group
 from askagain.runner.routing import in_dialect
 from askagain.runner.settings import check_single, values_of
+from askagain.schema.base import Json
 from askagain.schema.formatting import listed
 from askagain.schema.plan import Arm, Prompt, PromptSet
 from askagain.schema.run import Ending, Run
@@ -27,18 +31,33 @@ from askagain.schema.volleys import Setup
 _MAX_TOKENS = 32
 
 
+class Scope:
+    """How far a diagnosis goes."""
+
+    def __init__(
+        self, thorough: bool = False, only: Sequence[str] = (), max_time: float | None = None
+    ) -> None:
+        words = only.split(",") if isinstance(only, str) else only
+        self.is_thorough = thorough
+        self.only = list(dict.fromkeys(code for word in words if (code := word.strip())))
+        if unknown := [code for code in self.only if code not in CODES]:
+            raise InputError(
+                f"{option('only')} has no {unknown[0][:40]!r}. Choose from: {', '.join(CODES)}."
+            )
+        if max_time is not None and not 0 < max_time < 1e9:
+            raise InputError(f"{option('max_time')} is a number of seconds above 0.")
+        given = {"thorough": thorough, "only": ",".join(self.only), "max_time": max_time}
+        self.options: Json = {name: value for name, value in given.items() if value}
+        """Those that were given, as a run stores them."""
+
+
 class Diagnosis(Replayed):
     kind = "diagnosis"
     needs = frozenset({"cache_switch", "sampling"})
     as_written = True
 
     def __init__(
-        self,
-        prompts: PromptSet,
-        given: Settings,
-        *,
-        thorough: bool = False,
-        out: str | Path | None = None,
+        self, prompts: PromptSet, given: Settings, scope: Scope, out: str | Path | None
     ) -> None:
         _check(given)
         if suspects := prompts.suspects[:DIAGNOSED_PROMPTS]:
@@ -50,26 +69,29 @@ class Diagnosis(Replayed):
             prompts = prompts.model_copy(update={"prompts": suspects, "notes": [*notes, note]})
         super().__init__(prompts, given)
         self.default_max_tokens = _MAX_TOKENS
-        self._is_thorough, self._out = thorough, out
+        self._scope, self._out = scope, out
 
     def annotate(self, draft: Run) -> None:
         assert draft.spec
         draft.spec.nonce = new_nonce()
         draft.spec.out = shareable(self._out) if self._out else None
-        if self._is_thorough:
-            draft.spec.settings["thorough"] = True
+        draft.spec.settings |= self._scope.options
 
     def subjects(self, run: Run) -> list[Prompt]:
         system = self.settings.get("system")
-        return [in_dialect(prompt, run.api or "", system) for prompt in self.prompts.prompts]
+        whole = (in_dialect(prompt, run.api or "", system) for prompt in self.prompts.prompts)
+        return [item for prompt in whole for item in items_in(prompt, dialect_of(run))]
+
+    def opening_volleys(self, run: Run) -> int:
+        return opening_volleys([prompt for prompt in run.prompts if not prompt.own])
 
     def steps(self, planner: Planner) -> Steps[Ending]:
-        return Search(planner, thorough=self._is_thorough).steps()
+        return diagnosis_steps(planner, thorough=self._scope.is_thorough, only=self._scope.only)
 
     def ceiling(self, run: Run) -> Cost:
         """It owes nothing to the server, so that a dry run states the very same."""
         unknown = run.model_copy(update={"preflight": []})
-        dialect, arm = dialect_of(run), self._arm(WRITTEN)
+        dialect, arm = dialect_of(run), self._arm(Setup())
         bodies = [
             dialect.request(prompt, request_group(unknown, arm, prompt).parameters)
             for prompt in self.subjects(run)
@@ -81,7 +103,7 @@ class Diagnosis(Replayed):
             self.given.get("max_tokens") or min(longest, USUAL_REACH),
             repeats=self.given.get("n", 0),
             k=max(values_of(self.given, "k"), default=HIGH_K),
-            thorough=self._is_thorough,
+            thorough=self._scope.is_thorough,
         )
 
     def trial_arms(self, run: Run) -> list[Arm]:
@@ -109,7 +131,3 @@ def default_prompts() -> PromptSet:
 def _check(given: Settings) -> None:
     for_audits = [name for name, each in declared_in(Settings).items() if each.option.is_audit_only]
     check_single(given, for_audits, "A diagnosis")
-    if values_of(given, "k") == [1]:
-        raise InputError(
-            f"A diagnosis compares load with K=1, so {option('k')} must be at least 2."
-        )

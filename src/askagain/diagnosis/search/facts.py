@@ -3,9 +3,11 @@
 from askagain import limits
 from askagain.diagnosis.factors.factor import Depth, Facts
 from askagain.diagnosis.search.planner import Planner
-from askagain.diagnosis.search.variants import text_length
+from askagain.dialects.texts import text_length
+from askagain.engines.catalogue import Engine, engine_named
 from askagain.options import Settings
 from askagain.runner.settings import single_overrides, values_of
+from askagain.runner.twins import extra_fields
 from askagain.schema.plan import Prompt
 from askagain.schema.run import Run
 from askagain.schema.volleys import Setup
@@ -20,7 +22,7 @@ def load_range(run: Run, settings: Settings, *, thorough: bool) -> tuple[int, in
     """The K to begin at, and the most to climb to. Elsewhere, others may share the server."""
     is_ours = thorough or bool(run.endpoint and run.endpoint.is_loopback)
     first, top = values_of(settings, "k") * 2 or (USUAL_K, HIGH_K if is_ours else USUAL_K)
-    slots = max(run.server.slots or top, 2)
+    slots = run.server.slots or top
     return min(first, slots), min(top, slots)
 
 
@@ -34,6 +36,7 @@ def facts_of(planner: Planner, base: Setup, prompts: list[Prompt], depth: Depth)
     fields = {"temperature", "seed", "stream", *(["top_k"] if run.server.engine else [])}
     is_zero_set = (single_overrides(planner.settings) | dict(base.sampling)).get("temperature") == 0
     is_misplaced = any("temperature" in dialect.misplaced_in(g.parameters) for g in groups)
+    is_listable = dialect.gives == "vectors" and bool(dialect.list_fields and prompts[1:])
     warm = [result for result in so_far.results if result.arm.cache == "asis"]
     return Facts(
         base=base,
@@ -45,13 +48,18 @@ def facts_of(planner: Planner, base: Setup, prompts: list[Prompt], depth: Depth)
         has_tools=any("tools" in prompt.body for prompt in prompts),
         is_at_zero=is_zero_set
         or (not is_misplaced and all(g.flat().get("temperature") == 0 for g in groups)),
-        can_vary=frozenset(fields - refused),
+        can_vary=frozenset(fields - refused - set(dialect.lacks)),
         streams=bool(groups[0].parameters.get("stream", dialect.streams_lines)),
         can_bypass=so_far.can_bypass,
         was_warm=any(map(so_far.was_warm, warm)),
         first_k=first_k,
         top_k=first_k if so_far.load and so_far.load.queued else top_k,
         is_serial=so_far.is_serial,
+        has_load=top_k > 1 and not so_far.is_serial,
+        preempts=(engine_named(run.server.engine) or Engine("unknown")).preempts,
+        has_extra_fields=any(extra_fields(prompt.body, dialect) for prompt in prompts),
+        generates=dialect.gives == "text",
+        rows=next((p.rows for p in prompts if p.rows), "list" if is_listable else None),
     )
 
 

@@ -1,6 +1,6 @@
 """Factors that act only in company: all at once, and then the fewest that still show it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 from askagain.diagnosis.factors import FACTORS
@@ -24,9 +24,9 @@ _RESPONSES: dict[Depth, int] = {"light": 2, "deep": 12, "thorough": 32}
 _TRIES_OF_AN_OPENING: dict[Depth, int] = {"light": 1, "deep": 5, "thorough": 8}
 
 
-def companies(facts: Facts) -> Iterator[Codes]:
+def companies(facts: Facts, wanted: Container[str]) -> Iterator[Codes]:
     for codes in _COMPANIES[facts.depth]:
-        possible = tuple(code for code in codes if FACTORS[code].add(facts.base, facts))
+        possible = tuple(c for c in codes if c in wanted and FACTORS[c].add(facts.base, facts))
         if len(possible) > 1:
             yield possible
 
@@ -36,6 +36,22 @@ def combined(codes: Codes, facts: Facts) -> Setup:
     for code in reversed(codes):
         setup = FACTORS[code].add(setup, facts) or setup
     return setup
+
+
+def cleared(
+    prober: Prober, facts: Facts, prompts: Sequence[Prompt], codes: Codes
+) -> Steps[set[str]]:
+    """One screen of them all. If anything shows in it, each must have its own."""
+    possible = tuple(code for code in codes if FACTORS[code].add(facts.base, facts))
+    if len(possible) < 2 or codes[0] not in possible:
+        return set()
+    setup, so_far = combined(possible, facts), prober.planner.so_far
+    question = Question("together", setup, facts.base, (facts.base,), covers=possible)
+    responses = FACTORS[codes[0]].responses(setup, facts) if setup.k > 1 else len(prompts)
+    batches = batches_of(prompts, setup, responses)
+    lead = yield from prober.screen(question, batches, explained=so_far.explained_floor(possible))
+    sent = [r for r in prober.planner.evidence.results if r.setup == setup]
+    return set() if lead or not all(result.difference for result in sent) else set(possible)
 
 
 def joint_leads(

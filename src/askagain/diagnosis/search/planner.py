@@ -6,6 +6,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from askagain import limits
 from askagain.diagnosis.findings.evidence import Evidence, Result
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.diagnosis.search.arms import arm_for
@@ -25,6 +26,7 @@ Steps = Generator[Step, None, T]
 """When it goes on after a step, that step's results are in the evidence."""
 
 _TAG_LENGTH = 6
+_AT_FIRST = 150
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,13 @@ class Planner:
             settings,
         )
         self.dialect = dialect_of(self.run)
-        self.account = Account(budget, evidence, self.dialect)
+        asked = self.run.spec.settings if self.run.spec else {}
+        self.account = Account(budget, evidence, self.dialect, max_seconds=asked.get("max_time"))
         self.chance = random.Random(self.run.shuffle_seed)
-        self.activity, self.requests_left = "", 1
+        self.activity = ""
+        self.spares_lead_ins = False
+        """The request before is known not to matter where the cache is bypassed."""
+        self._work_at_the_end = 0.0
         self.opening_of: dict[str, int] = {}
         """By a variant's id, the words before it."""
         self._arms: dict[Setup, Arm] = {}
@@ -67,6 +73,30 @@ class Planner:
 
     def prompt(self, prompt_id: str) -> Prompt:
         return self._known[prompt_id]
+
+    def list_with(self, prompt: Prompt) -> list[Prompt]:
+        """The items of the request that it is from, or else all that could make up a list."""
+        return list(map(self.prompt, prompt.siblings)) or self.prompts[: limits.DIAGNOSED_ITEMS]
+
+    def expect(self, work: float) -> None:
+        """So much is left, as `Account.work_done` counts it."""
+        self._work_at_the_end = self.account.work_done + work
+
+    @property
+    def work_left(self) -> float:
+        return max(self._work_at_the_end - self.account.work_done, 0)
+
+    @property
+    def has_default_prompts(self) -> bool:
+        return self.run.spec is not None and self.run.spec.prompts == {}
+
+    @property
+    def requests_left(self) -> int:
+        """Of the average size so far, so that their number tells the time."""
+        done = self.account.work_done
+        if not (done and self._work_at_the_end):
+            return _AT_FIRST
+        return max(round(len(self.evidence.results) * self.work_left / done), 1)
 
     def next_number(self) -> int:
         self._probes += 1
@@ -86,6 +116,8 @@ class Planner:
         if setup not in self._arms:
             taken = {arm.name for arm in self._arms.values()}
             arm = arm_for(setup, role, self.settings, taken, can_bypass=self.so_far.can_bypass)
+            if setup.cap and setup.cap != self.settings.get("max_tokens"):
+                arm.overrides["max_tokens"] = max(setup.cap, self.dialect.least_cap)
             holder = self.run.model_copy(update={"prompts": list(own) or self.prompts})
             arm.requests, arm.prompts = request_groups(holder, arm), []
             if arm.name in ("load", "warm", "stream"):
@@ -112,7 +144,12 @@ class Planner:
         step, self._new = self._new, Step()
         step.probe = probe
         step.volleys = [
-            Volley(arm=arm.name, side=side, requests=[self._numbered(arm, p) for p in prompts])
+            Volley(
+                arm=arm.name,
+                side=side,
+                requests=[self._numbered(arm, prompt) for prompt in prompts],
+                is_led_in=not (self.spares_lead_ins and arm.cache == "bypass"),
+            )
             for side, arm, prompts in sendings
         ]
         before = len(self.evidence.results)

@@ -8,6 +8,7 @@ from math import ceil
 
 from askagain.analysis import ALPHA
 from askagain.diagnosis.findings.evidence import ProbeResults, Result
+from askagain.diagnosis.search.facts import USUAL_K
 from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
 from askagain.difference.measuring import LOGPROBS_ONLY, LOOP
 from askagain.schema.plan import Prompt
@@ -16,7 +17,7 @@ from askagain.stats.betting import alpha_of, binomial_tail
 
 MOST_COPIES = 16
 _SLACK_TOKENS = 4
-_DRY_BEFORE_CHANGE = 3
+_DRY_BEFORE_CHANGE, _SURE_HITS = 3, 4
 _CLEARLY_MORE, _PERHAPS_MORE = 0.02, 0.1
 
 
@@ -31,6 +32,7 @@ class Question:
     """With none, each response is set against its own repeat."""
     only_with: tuple[str, ...] = ()
     steadies: bool = False
+    covers: tuple[str, ...] = ()
 
     def changed(self, **changes: object) -> "Question":
         """The same change to every setup."""
@@ -40,6 +42,9 @@ class Question:
             control=self.control.but(**changes),
             usuals=tuple(each.but(**changes) for each in self.usuals),
         )
+
+    def with_load(self, k: int) -> "Question":
+        return replace(self, tried=self.tried.but(k=k))
 
     def volley(self, side: VolleyRole, prompts: Sequence[Prompt]) -> PlannedVolley:
         setup = self.tried if side == "tried" else self.control
@@ -97,6 +102,9 @@ class Prober:
     ) -> Steps[list[Result]]:
         """One tried volley, at a random place among the others. Returns the tried results."""
         planner = self.planner
+        if question.tried.rows:
+            # The control has the same items, one at a time, so that the two can be weighed alike.
+            prompts = planner.list_with(prompts[0])
         if question.usuals and not question.tried.fresh:
             # Where answers stray by themselves, one answer is too little to call the usual one.
             least = 1 if planner.so_far.is_steady(LOGPROBS_ONLY) else 3
@@ -117,6 +125,7 @@ class Prober:
             floor=floor,
             only_with=list(question.only_with),
             steadies=question.steadies,
+            covers=list(question.covers),
         )
 
     def screen(
@@ -140,9 +149,9 @@ class Prober:
             beside = [PlannedVolley("anchor", calm, batch[:1])] if calm and count % 3 == 0 else []
             results += yield from self.put(question, batch, probe, beside=beside)
             lead = self._lead(question, results, explained, is_last=count == len(batches))
-            is_futile = not results or (
-                needs_warmth and not any(map(self.planner.so_far.was_warm, results))
-            )
+            so_far = self.planner.so_far
+            is_cold = needs_warmth and not any(map(so_far.was_warm, results))
+            is_futile = not results or is_cold or (question.tried.k > 1 and so_far.is_serial)
             if count >= least and (lead or (count > 1 and is_futile)):
                 break
         return lead
@@ -175,6 +184,10 @@ class Prober:
         question = lead.question
         if not is_capped:
             question = question.changed(cap=self.cap_past(lead.hits, lead.floor, question))
+        # What showed in every response likely shows under half the load, at half the cost.
+        is_sure = len(lead.hits) == lead.responses >= _SURE_HITS and question.tried.k == USUAL_K
+        if is_sure and question.factor == "load" and not question.only_with:
+            question = question.with_load(USUAL_K // 2)
         ranked = Counter(result.source for result in sorted(lead.hits, key=lambda s: -s.distance))
         prompts = cycle([planner.prompt(source) for source, _ in ranked.most_common()])
         prompt, most_copies = next(prompts), copies_at(question.tried.k)

@@ -7,7 +7,6 @@ from pathlib import Path
 from askagain.analysis import ALPHA
 from askagain.analysis.traffic import spent_in
 from askagain.diagnosis.findings.against import (
-    THROUGHPUT_VOLLEYS,
     earlier_of,
     is_settled,
     tries_to_clear,
@@ -19,10 +18,13 @@ from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.diagnosis.search import reproducing
 from askagain.diagnosis.search.budget import OutOfBudgetError
-from askagain.diagnosis.search.experiment import Diagnosis
+from askagain.diagnosis.search.costing import send_timed
+from askagain.diagnosis.search.experiment import Diagnosis, Scope
 from askagain.diagnosis.search.facts import HIGH_K, facts_of
-from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
+from askagain.diagnosis.search.outlook import work_of
+from askagain.diagnosis.search.planner import Planner, Steps
 from askagain.diagnosis.search.probing import USUAL, Prober, Question, copies_at
+from askagain.diagnosis.search.replica_check import check_replicas
 from askagain.diagnosis.search.sampler_checks import check_sampler
 from askagain.diagnosis.search.sizing import Sizer
 from askagain.errors import InputError
@@ -31,43 +33,42 @@ from askagain.options import Settings
 from askagain.runner.cost import Cost
 from askagain.runner.settings import values_of
 from askagain.runner.stored_plans import settings_of
+from askagain.schema.earlier import Claim
 from askagain.schema.plan import Arm, Prompt, PromptSet
 from askagain.schema.run import Ending, Run
-from askagain.schema.volleys import Claim, Setup
+from askagain.schema.volleys import Setup
 
 _WHOLE_ANSWER_EVERY = 4
-_FOR_BACKENDS = 24
+_TRIES_OF_A_CLAIM = 20
 
 
 class Recheck(Diagnosis):
+    aimed_at: frozenset[str] = frozenset()
+    """These findings are tried first. If all show again, nothing else is."""
+
     def __init__(
         self, before: Run, given: Settings, out: str | Path | None, file: str | None
     ) -> None:
         """Options that are given now win over the stored ones, since a fix may be one of them."""
         _check(before, given)
         self._before, self._now_given = before, given
-        self._so_far = SoFar(Evidence.of(before))
-        self._earlier = earlier_of(self._so_far, conclusions_of(self._so_far).findings)
-        self._earlier.file = file
-        if not self._earlier.claims:
-            raise InputError(
-                f"That diagnosis found nothing, so there is nothing to confirm. Leave"
-                f" {option('against')} out."
-            )
+        self.so_far_before = SoFar(Evidence.of(before))
+        self.earlier = earlier_of(self.so_far_before, conclusions_of(self.so_far_before).findings)
+        self.earlier.file = file
         stored = before.spec.settings if before.spec else {}
         users = [prompt for prompt in before.prompts if not prompt.own]
         highest = max(arm.setup.k for arm in before.arms if arm.setup)
         super().__init__(
             PromptSet(name=before.set_name, prompts=users),
-            settings_of(before) | {"k": max(highest, 2)} | given,
-            thorough=bool(stored.get("thorough")),
-            out=out,
+            settings_of(before) | {"k": highest} | given,
+            Scope(thorough=bool(stored.get("thorough"))),
+            out,
         )
         self.usual_model = before.model
 
     def annotate(self, draft: Run) -> None:
         super().annotate(draft)
-        draft.earlier = self._earlier
+        draft.earlier = self.earlier
 
     def ceiling(self, run: Run) -> Cost:
         """It repeats a part of the earlier diagnosis, so it is likely to cost no more."""
@@ -81,42 +82,56 @@ class Recheck(Diagnosis):
         return self.prompts.prompts
 
     def steps(self, planner: Planner) -> Steps[Ending]:
-        claims = {claim.code: claim for claim in self._earlier.claims}
-        planner.requests_left = 20 * len(claims)
+        claims = {claim.code: claim for claim in self.earlier.claims}
         yield from reproducing.as_written(planner)
         planner.account.release_reserve()
         prober = Prober(planner, USUAL)
         with suppress(OutOfBudgetError):
             if planner.so_far.replay:
                 return "decided"
-            yield from self._repeat_load(planner)
-            for basis in bases_of(self._so_far):
-                claim = next((claims[code] for code in basis.codes if code in claims), None)
-                if claim and claim.code != "seed_ignored" and not basis.is_reread:
-                    yield from self._repeat(prober, basis, claim)
-                    planner.requests_left = max(planner.requests_left - 20 * len(basis.codes), 1)
             calm = self._setup(self._before.arm("reference")) if "replayed" not in claims else None
+            if calm:
+                planner.arm(calm, "reference")
+                yield from self.begin(prober)
+                known = [planner.prompt(each.prompt_id) for each in self.earlier.answers]
+                yield from planner.learn_usual([calm], known, 1)
+            if planner.so_far.no_real_answers:
+                return "decided"
+            repeated = [
+                (basis, claim)
+                for basis in bases_of(self.so_far_before)
+                if (claim := next((claims[code] for code in basis.codes if code in claims), None))
+                and claim.code != "seed_ignored"
+                and not basis.is_reread
+            ]
+            repeated.sort(key=lambda each: self.aimed_at.isdisjoint(each[0].codes))
+            for index, (basis, claim) in enumerate(repeated):
+                setups = (each.confirmed.unit[0].setup for each, _ in repeated[index:])
+                planner.expect(_TRIES_OF_A_CLAIM * sum(work_of(planner, s, 1) for s in setups))
+                yield from self._repeat(prober, basis, claim)
+                if self.aimed_at and self.aimed_at <= _shown_again(planner):
+                    return "decided"
             if calm and any(claim.gap for claim in claims.values()):
                 yield from self._measure_sizes(prober, calm, claims)
             if calm and "backends" in claims:
-                yield from planner.send(
-                    [PlannedVolley("anchor", calm, planner.prompts[:1] * _FOR_BACKENDS)]
-                )
+                yield from check_replicas(prober, calm, planner.prompts)
             if calm and not claims.keys().isdisjoint({"seed_ignored", "temperature_ignored"}):
                 yield from check_sampler(prober, calm)
+            yield from self.time(prober)
             return "decided"
         return "budget"
 
     def _measure_sizes(self, prober: Prober, calm: Setup, claims: dict[str, Claim]) -> Steps[None]:
         planner = prober.planner
-        planner.arm(calm, "reference")
         yield from planner.learn_usual([calm], planner.prompts[:1], 1)
         sizer = Sizer(prober, facts_of(planner, calm, planner.prompts, "light"), planner.prompts)
         yield from sizer.check_generation(_long_answers(claims.get(GENERATION)))
         planner.activity = "measuring how far logprobs move"
-        for basis in bases_of(self._so_far):
+        for basis in bases_of(self.so_far_before):
             claim = next((claims[code] for code in basis.codes if code in claims), None)
-            tests = (each for each in self._so_far.confirmed if each.probe.factor in basis.codes)
+            tests = (
+                each for each in self.so_far_before.confirmed if each.probe.factor in basis.codes
+            )
             if claim and claim.gap and (test := next(tests, None)):
                 question = self._question(claim, basis, test.tried[0], test.probe.anchors)
                 least = _long_answers(claim) if basis.is_reread else 1
@@ -132,16 +147,16 @@ class Recheck(Diagnosis):
             only_with=tuple(code for code in basis.codes if code != claim.code),
         )
 
-    def _repeat_load(self, planner: Planner) -> Steps[None]:
-        """The very volleys that gave the earlier throughput."""
-        planner.activity = "measuring throughput"
-        volleys = [v for step in self._before.steps for v in step.volleys if v.arm == "load"]
-        sources = {prompt.id: prompt.source or prompt.id for prompt in self._before.prompts}
-        for volley in volleys[:THROUGHPUT_VOLLEYS]:
-            prompts = [planner.prompt(sources[prompt_id]) for prompt_id, _ in volley.requests]
-            setup = self._setup(self._before.arm("load"))
-            planner.arm(setup, "load")
-            yield from planner.send([PlannedVolley("anchor", setup, prompts[: setup.k])])
+    def begin(self, prober: Prober) -> Steps[None]:
+        """Whatever must be asked before the server has met any of the traffic."""
+        yield from ()
+
+    def time(self, prober: Prober) -> Steps[None]:
+        """The very requests that gave the earlier speed."""
+        results = self.so_far_before.evidence.results
+        if timed := [r for r in results if r.probe and r.probe.purpose == "cost"]:
+            prompts = [prober.planner.prompt(result.source) for result in timed]
+            yield from send_timed(prober, self._setup(timed[0].arm), prompts)
 
     def _repeat(self, prober: Prober, basis: Basis, claim: Claim) -> Steps[None]:
         planner, unit = prober.planner, basis.confirmed.unit
@@ -165,6 +180,13 @@ class Recheck(Diagnosis):
         given = dict(self._now_given)
         chosen = {name: given[name] for name in ("stream", "logprobs") if name in given}
         return arm.setup.but(**chosen, k=min([arm.setup.k, *values_of(self._now_given, "k")]))
+
+
+def _shown_again(planner: Planner) -> set[str]:
+    probes = (each for each in planner.evidence.probes.values() if each.probe.purpose == "recheck")
+    return {
+        c for each in probes if is_settled(each) for c in (each.probe.factor, *each.probe.only_with)
+    }
 
 
 def _long_answers(claim: Claim | None) -> int:

@@ -2,14 +2,15 @@
 
 from math import ceil
 
+from askagain.diagnosis.findings.blindness import no_real_answers
 from askagain.diagnosis.findings.evidence import is_answer
-from askagain.diagnosis.findings.observations import first_result
+from askagain.diagnosis.findings.lasting import REPEATS_OF_A_CHANGE
+from askagain.diagnosis.findings.over_time import first_result
 from askagain.diagnosis.search.budget import USUAL_REACH
 from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
+from askagain.difference.alignment import said_by
 from askagain.schema.plan import Prompt
 from askagain.schema.volleys import Setup
-
-WRITTEN = Setup()
 
 _LEAST_REPEATS = 3
 _TO_SEE_A_STRAY = 6
@@ -17,17 +18,46 @@ _PAST_A_FORK = 16
 _PAST_HIDDEN_THINKING = 64
 
 
+def written_setup(prompt: Prompt) -> Setup:
+    return Setup(rows=prompt.rows)
+
+
+def opening_volleys(prompts: list[Prompt]) -> int:
+    return 2 * len(_requests(prompts))
+
+
 def as_written(planner: Planner) -> Steps[None]:
-    """A bare prompt is sent much as the reference will be, so one of them is enough here."""
+    """The first request comes again after each other, in case one of those changes the server.
+
+    A bare prompt is sent much as the reference will be, so one of them is enough here.
+    """
     planner.activity = "repeating the request as written"
-    planner.arm(WRITTEN, "written")
-    verbatim = [prompt for prompt in planner.prompts[1:] if prompt.verbatim]
-    prompts = [planner.prompts[0], *verbatim]
-    repeats = ceil(_TO_SEE_A_STRAY / len(prompts)) if prompts[0].verbatim else 0
+    first, *others = requests = _requests(planner.prompts)
+    repeats = ceil(_TO_SEE_A_STRAY / len(requests)) if first.verbatim else 0
     repeats = max(repeats, _LEAST_REPEATS, planner.settings.get("n", 0))
-    yield from planner.send(
-        [PlannedVolley("anchor", WRITTEN, [prompt] * repeats) for prompt in prompts]
-    )
+    order = [first, first, *(each for other in others for each in (other, first))]
+    order += [first] * max(repeats - 2 - len(others), 1)
+    order += [other for other in others for _ in range(repeats - 1)]
+    results = yield from planner.send([_written(planner, prompt) for prompt in order])
+    texts = [said_by(r.response) for r in results if r.source == first.id]
+    if not first.rows and texts and texts[-1] not in texts[:2]:
+        yield from planner.send([_written(planner, first)] * (REPEATS_OF_A_CHANGE - 1))
+
+
+def lists_among(prompts: list[Prompt]) -> list[Prompt]:
+    """One item stands for each list. With none, the first stands for a list of them all."""
+    return list({tuple(p.siblings): p for p in prompts[::-1] if p.siblings}.values()) or prompts[:1]
+
+
+def _requests(prompts: list[Prompt]) -> list[Prompt]:
+    heads = [prompt for prompt in prompts[1:] if prompt.siblings[:1] in ([], [prompt.id])]
+    return [prompts[0], *(prompt for prompt in heads if prompt.verbatim)]
+
+
+def _written(planner: Planner, prompt: Prompt) -> PlannedVolley:
+    setup = written_setup(prompt)
+    planner.arm(setup, "written")
+    return PlannedVolley("anchor", setup, planner.list_with(prompt) if prompt.rows else [prompt])
 
 
 def reference(planner: Planner) -> Steps[tuple[Setup, list[Prompt]]]:
@@ -45,9 +75,8 @@ def reference(planner: Planner) -> Steps[tuple[Setup, list[Prompt]]]:
     first = planner.prompts[:1] if is_quick else planner.prompts
     repeats = n or (2 if is_quick else max(ceil(_TO_SEE_A_STRAY / len(first)), 2))
     yield from planner.send([PlannedVolley("anchor", base, [prompt] * repeats) for prompt in first])
-    if not any(
-        is_answer(result.response) for result in planner.evidence.results if result.setup == base
-    ):
+    answers = (r for r in planner.evidence.results if r.setup == base and is_answer(r.response))
+    if not any(answers) or no_real_answers(planner.evidence):
         yield from planner.learn_usual([base], planner.prompts[len(first) :], 2)
     if not planner.so_far.can_bypass:
         base = base.but(cache="asis")
@@ -64,7 +93,7 @@ def answerable(planner: Planner, prompts: list[Prompt], base: Setup) -> list[Pro
 
 def _reach(planner: Planner) -> int:
     """The request's own cap, unless that is long and nothing has been seen so far in."""
-    groups = planner.arm(WRITTEN).requests
+    groups = planner.arm(written_setup(planner.prompts[0])).requests
     caps = [group.cap for group in groups]
     if (given := planner.settings.get("max_tokens")) is not None:
         return given

@@ -14,7 +14,7 @@ from askagain.schema.volleys import Setup
 # A user's prompt may have one likely answer at any temperature. This has none.
 _TEXT = "Invent a strange name for a boat. Then invent five more."
 # A model may open every answer, or its reasoning, with the same words. The last is for reasoning.
-_CAPS = (12, 64, 256, 2048)
+_CAPS = (10, 64, 256, 2048)
 
 
 def check_sampler(prober: Prober, base: Setup) -> Steps[None]:

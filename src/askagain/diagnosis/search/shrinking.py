@@ -10,7 +10,7 @@ from askagain.diagnosis.findings.cases import LEAST_HITS, floor_beyond
 from askagain.diagnosis.findings.evidence import ProbeResults, Result, hits_among
 from askagain.diagnosis.search.planner import Steps
 from askagain.diagnosis.search.probing import ConfirmedFactor, Prober, Question, copies_at
-from askagain.diagnosis.search.variants import text_length
+from askagain.dialects.texts import text_length
 from askagain.difference.measuring import LOGPROBS_ONLY, LOOP, OUTSIZED
 from askagain.schema.plan import Prompt
 from askagain.schema.volleys import Purpose, Setup
@@ -52,11 +52,10 @@ class _Attempt:
         return replace(self, question=self.question.changed(**changes))
 
 
-def hand_over(prober: Prober, cause: ConfirmedFactor, prompts: Sequence[Prompt]) -> Steps[None]:
+def hand_over(prober: Prober, cause: ConfirmedFactor) -> Steps[int]:
+    """Returns the fewest requests at once that showed it."""
     so_far, question = prober.planner.so_far, cause.question
     codes = [question.factor, *question.only_with]
-    if not any(result.in_text for result in so_far.tried_for(set(codes))):
-        yield from _show_in_text(prober, cause, prompts)
     floor = _aim(prober, cause)
     tries = _tries(len(hits_among(cause.probed.tried, floor)), len(cause.probed.tried))
     whole = _Attempt(question, cause.prompt, cause.copies, floor, tries)
@@ -65,21 +64,24 @@ def hand_over(prober: Prober, cause: ConfirmedFactor, prompts: Sequence[Prompt])
         by_size = _aimed_at_size(prober, cause, floor_beyond(size))
         if by_size is None:
             # Only a rereading shows it, and that is too dear to shrink.
-            return
+            return question.tried.k
         whole = by_size
     floor, tries = whole.floor, whole.tries
     # Where calm answers stray as far, one hit would not show that a smaller setup still has it.
     if not so_far.is_steady(floor):
-        return
+        return question.tried.k
     _, *smaller = yield from _shrunk(prober, whole, codes)
     # One hit may have been luck, so a rehearsal that fails goes back a step.
     candidates = smaller[::-1][:_MOST_REHEARSED]
     if floor != cause.lead.floor:
         candidates.append(whole)
-    for attempt in candidates:
-        rehearsal = yield from attempt.run(prober, "rehearse", _REHEARSALS, 3 * tries)
-        if len(rehearsal.hits) >= LEAST_HITS:
-            return
+    # Rounding is common, and its test is reproduction enough.
+    is_grave = floor != cause.lead.floor
+    for attempt in candidates if is_grave else candidates[:2]:
+        hits, most = (_REHEARSALS, 3 * tries) if is_grave else (LEAST_HITS, tries + 1)
+        if len((yield from attempt.run(prober, "rehearse", hits, most)).hits) >= LEAST_HITS:
+            break
+    return min(attempt.question.tried.k for attempt in [whole, *smaller])
 
 
 def _tries(hits: int, tried: int) -> int:
@@ -114,7 +116,7 @@ def _shrunk(prober: Prober, whole: _Attempt, codes: list[str]) -> Steps[list[_At
         factor, least = FACTORS[code], shown[-1]
         smaller = [least.with_tried(each) for each in factor.smaller(least.question.tried, length)]
         shown += yield from _showing(prober, smaller, is_graded=factor.is_graded)
-    if "length" not in codes and not question.tried.kept:
+    if "length" not in codes and not (question.tried.kept or question.tried.twin):
         shorter = [shown[-1].changed(kept=kept) for kept in _SHORT_PROMPTS if 2 * kept < length]
         shown += yield from _showing(prober, shorter)
     if whole.floor >= LOOP - 1 and (cap := question.tried.cap):
@@ -170,12 +172,16 @@ def _aim(prober: Prober, cause: ConfirmedFactor) -> float:
         return cause.lead.floor
     if max(grave) >= LOOP:
         return max(grave) - 1
-    return max(1 + so_far.allowances.wide, cause.lead.floor)
+    # A fault of the sampler parts answers at no margin to speak of.
+    under_all = max(min(grave) - 0.5, LOGPROBS_ONLY)
+    return max(min(1 + so_far.allowances.wide, under_all), cause.lead.floor)
 
 
-def _show_in_text(prober: Prober, cause: ConfirmedFactor, prompts: Sequence[Prompt]) -> Steps[None]:
-    """Only logprobs have moved so far. Whole answers to more prompts may show it to the eye."""
-    planner = prober.planner
+def show_in_text(prober: Prober, cause: ConfirmedFactor, prompts: Sequence[Prompt]) -> Steps[None]:
+    """Where only logprobs have moved, whole answers to more prompts may show it to the eye."""
+    planner, codes = prober.planner, {cause.question.factor, *cause.question.only_with}
+    if any(result.in_text for result in planner.so_far.tried_for(codes)):
+        return
     cap = planner.run.arm("reference").cap
     question = cause.lead.question
     if isinstance(cap, int):

@@ -1,7 +1,7 @@
 """Adding places until a difference's size is known: more answers, and answers read again."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
 from askagain import limits
@@ -65,10 +65,10 @@ class Sizer:
         if is_grave or not question.tried.logprobs or not question.control.logprobs:
             return
         probe = self.prober.probe(question, "size", 0)
-        for prompt in islice(cycle(self.prompts), least):
+        for prompt in islice(cycle(self.prompts), 0 if question.tried.rows else least):
             size = planner.so_far.sizes.of(codes)
             if planner.so_far.sizes.trusts_readings and not (size and size.kind == "corruption"):
-                yield from self._long_answer(question.tried, prompt, probe)
+                yield from self._long_answer_under(question, prompt, probe)
         yield from self._add_places(question, probe, lambda: planner.so_far.sizes.of(codes))
 
     def size_alone(self) -> Steps[None]:
@@ -88,7 +88,8 @@ class Sizer:
         planner, turns = self.prober.planner, cycle(self.prompts)
         tried = question.tried.but(cap=self.facts.base.cap)
         # Fresh tags make a few prompts into many.
-        tried = tried.but(fresh=tried.fresh or len(self.prompts) < _PROMPTS_A_ROUND)
+        is_few = len(self.prompts) < _PROMPTS_A_ROUND and tried.rows != "choices"
+        tried = tried.but(fresh=tried.fresh or is_few)
         usuals = tuple(each.but(cap=tried.cap) for each in question.usuals)
         asked = Question(question.factor, tried, question.control, usuals, question.only_with)
         for _ in range(self._rounds):
@@ -96,9 +97,9 @@ class Sizer:
                 return
             results: list[Result] = []
             prompts = list(islice(turns, _PROMPTS_A_ROUND))
-            for batch in batches_of(prompts, tried, _PROMPTS_A_ROUND):
+            for batch in batches_of(prompts, tried, 1 if tried.rows else _PROMPTS_A_ROUND):
                 results += yield from self.prober.put(asked, batch, probe)
-            forked = [result for result in results if result.in_text and _has_tokens(result)]
+            forked = [r for r in results if r.in_text and _has_tokens(r) and not r.setup.rows]
             if planner.so_far.sizes.trusts_readings and not _is_known(size_now()):
                 forked.sort(key=lambda result: -result.distance)
                 yield from planner.reread(forked[:_REREAD_A_ROUND], _STRIDE // 2, self._cap)
@@ -109,6 +110,19 @@ class Sizer:
         planner, long = self.prober.planner, setup.but(cap=self._cap, fresh=True)
         results = yield from planner.send([PlannedVolley("tried", long, [prompt])], probe)
         yield from planner.reread(list(filter(_has_tokens, results)), _STRIDE, self._cap, batch)
+
+    def _long_answer_under(self, question: Question, prompt: Prompt, probe: Probe) -> Steps[None]:
+        """Where only logprobs have moved so far, its usual answer may show it to the eye."""
+        planner = self.prober.planner
+        is_shown = any(r.in_text for r in planner.so_far.tried_for({question.factor}))
+        if is_shown or not question.usuals:
+            yield from self._long_answer(question.tried, prompt, probe)
+            return
+        long = question.changed(cap=self._cap)
+        usual = self.facts.calm.but(cap=self._cap)
+        long = replace(long, tried=long.tried.but(fresh=True), usuals=(usual,))
+        results = yield from self.prober.put(long, [prompt], probe)
+        yield from planner.reread(list(filter(_has_tokens, results)), _STRIDE, self._cap)
 
     @property
     def _cap(self) -> int:

@@ -1,22 +1,13 @@
 """A user's prompt with a tag, after an opening, or cut shorter. It works on any API's body."""
 
 import copy
-from collections.abc import Iterator
-from typing import Any
 
 from askagain.dialects.dialect import CannotSendError, Dialect
 from askagain.dialects.neutral import SYSTEM_ROLES, objects_in, parts_of, with_system_message
+from askagain.dialects.texts import mark, text_places
 from askagain.runner.company import OTHER_QUESTION, plain_words
 from askagain.schema.base import Json
 from askagain.schema.plan import Prompt
-
-# In the order in which a model reads them.
-_TEXT_KEYS = ("system", "instructions", "messages", "input", "prompt", "content", "text")
-_Place = tuple[Json, str]
-
-
-def text_length(body: Json) -> int:
-    return sum(len(holder[key]) for holder, key in _places(body))
 
 
 def variant_of(
@@ -28,7 +19,7 @@ def variant_of(
         if kept:
             _shorten(each, kept)
         if tag:
-            _mark(each, tag)
+            mark(each, tag)
     primer = None
     if opening:
         system = f"Case {tag}. {plain_words(opening)}\n\n{_system_text(neutral or body)}".strip()
@@ -41,25 +32,9 @@ def variant_of(
     return prompt.model_copy(update=made | {"own": True, "source": prompt.source or prompt.id})
 
 
-def _places(value: Any) -> Iterator[_Place]:
-    for holder in objects_in(value if isinstance(value, list) else [value]):
-        for key in (key for key in _TEXT_KEYS if key in holder):
-            if isinstance(holder[key], str):
-                yield holder, key
-            else:
-                yield from _places(holder[key])
-
-
-def _mark(body: Json, tag: str) -> None:
-    """At the start, for a cache of prefixes, and in the question, for a cache of anything else."""
-    places = list(_places(body))
-    for holder, key in places[:1] + places[1:][-1:]:
-        holder[key] = f"Case {tag}. {holder[key]}"
-
-
 def _shorten(body: Json, kept: int) -> None:
     """Each text loses its middle. The short ones stay whole for as long as they can."""
-    places = sorted(_places(body), key=lambda place: len(place[0][place[1]]))
+    places = sorted(text_places(body), key=lambda place: len(place[0][place[1]]))
     for index, (holder, key) in enumerate(places):
         text, share = holder[key], max(kept // (len(places) - index), 2)
         if len(text) > share:
@@ -78,6 +53,6 @@ def _opened(body: Json, dialect: Dialect, system: str) -> Json:
         return dialect.with_system(body, system)
     except CannotSendError:
         # A raw prompt has no system message, so the opening is simply its first words.
-        for holder, key in list(_places(body))[:1]:
+        for holder, key in list(text_places(body))[:1]:
             holder[key] = f"{system}\n\n{holder[key]}"
         return body

@@ -87,6 +87,10 @@ def _api_of(value: Json) -> str | None:
     choice = next(iter(objects_in(value.get("choices"))), {})
     if isinstance(choice.get("message"), dict) or {"text", "finish_reason"} <= choice.keys():
         return "chat"
+    if "embedding" in next(iter(objects_in(value.get("data"))), {}):
+        return "embeddings"
+    if "model" in value and isinstance(value.get("embeddings"), list):
+        return "ollama-embed"
     if value.get("object") == "response":
         return "responses"
     if (value.get("type"), value.get("role")) == ("message", "assistant") and "id" in value:
@@ -97,8 +101,10 @@ def _api_of(value: Json) -> str | None:
 
 
 def _decoded(api: str, payload: Json) -> Response:
-    reply = Reply()
     try:
+        # The request is not known, so it is taken to have asked for what came.
+        texts = [""] * len(payload.get("embeddings") or objects_in(payload.get("data")))
+        reply = Reply({"input": texts}, rows=len(objects_in(payload.get("choices"))))
         dialect_named(api).decode(payload, reply)
     except (AttributeError, TypeError, ValueError, LookupError):
         return _malformed()

@@ -22,6 +22,7 @@ from askagain.schema.run import Figures, Run
 from askagain.tracing.paths import summary_problems
 
 _MOST_NAMED = 20
+_SINCE_METHOD_4 = ("generation", "lasting", "rows")
 _WORDING = (
     "message",
     "evidence",
@@ -78,7 +79,7 @@ def verify_report(
         result.notes.append(f"Corrected since the report was made: {said}.")
         keys += ["method_version", *(key for each in found for key in each.keys)]
         known = [w for w in report.warnings if WARNINGS[w.code].since_method <= method]
-        findings = [each for each in report.findings if each.code != "generation"]
+        findings = [each for each in report.findings if each.code not in _SINCE_METHOD_4]
         report = report.model_copy(update={"warnings": known, "findings": findings})
         if any(each.is_sweeping for each in found):
             unchecked = (

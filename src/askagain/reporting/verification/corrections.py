@@ -39,6 +39,11 @@ def corrections(report: Report, by_arm: list[ArmResults], method: int) -> Iterat
         yield Correction(f"there is now a warning of {listed(newer)}", is_sweeping=is_sweeping)
     if report.forks or report.comparison or report.findings:
         yield Correction("its size now says whether a difference is rounding", _BY_SIZE)
+    if report.against:
+        yield Correction(
+            "a fix is now costed only on the user's own traffic",
+            ("tokens_per_second_before", "tokens_per_second_now", "throughput_ratio"),
+        )
     if method == 1:
         yield from _since_method_1(report, by_arm)
 

@@ -43,6 +43,9 @@ def _arm_problems(results: ArmResults) -> Iterator[str]:
             f" {listed(results.unfinished)}"
         )
     everything = _spans([*results.responses, *results.resent, *results.filler])
+    if arm.setup and arm.setup.rows:
+        # The items of one request share its times.
+        everything = list(set(everything))
     if any(end < start for start, end in everything):
         yield "a request ends before it starts"
     elif arm.k and (peak := _peak(everything)) > arm.k:

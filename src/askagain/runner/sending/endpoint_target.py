@@ -4,30 +4,37 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from askagain.endpoint.client import Client
-from askagain.endpoint.discovery import Listing, choose_model, identify, list_models, unusable
+from askagain.endpoint.discovery import (
+    Listing,
+    choose_model,
+    identify,
+    list_models,
+    unlisted_model,
+    unsteady_facts,
+    unusable,
+)
 from askagain.endpoint.keys import holds_key, teach
 from askagain.endpoint.target import Endpoint
 from askagain.engines.catalogue import SIMULATOR
 from askagain.errors import InputError
 from askagain.option_names import either, option
-from askagain.runner.cost import Spending, most_tokens, spent_in
+from askagain.runner.cost import Spending, spent_in
 from askagain.runner.events import Listener, Progress
 from askagain.runner.experiment import Experiment
 from askagain.runner.order import Batch
 from askagain.runner.planning import with_first_step
-from askagain.runner.recorder import Recorder, count_from
-from askagain.runner.requests import with_fresh_salt
+from askagain.runner.recorder import Recorder
 from askagain.runner.rereading.desk import Desk, StopError
 from askagain.runner.rereading.reader import read
 from askagain.runner.resources import allow_connections
+from askagain.runner.sending.opening import send_opening
 from askagain.runner.sending.pace import Pace
 from askagain.runner.sending.preflight import Preflight
+from askagain.runner.sending.rendering import rendered
 from askagain.runner.sending.scheduler import Scheduler
-from askagain.runner.sending.sender import send_when_let
 from askagain.runner.sending.source import Source
 from askagain.runner.sending.volley_sender import VolleySender
 from askagain.runner.target import Stop, Target
-from askagain.runner.volley_bodies import Bodies
 from askagain.schema.base import canonical
 from askagain.schema.failures import take_back_outage
 from askagain.schema.plan import Step
@@ -79,10 +86,17 @@ class EndpointTarget(Target):
             self._listing = await self._list_models()
             named = {str(p.body["model"]) for p in draft.prompts if p.body.get("model")}
             suggested = {draft.model} if draft.model else named
+            if not (suggested or self._listing.models or self._client.dialect.gives == "text"):
+                suggested = await unlisted_model(self._client)
             draft.model = choose_model(
                 self._listing, self.endpoint.model, suggested, self._model_option
             )
             draft.server = await identify(self._client, self._listing, draft.model)
+            if draft.kind == "diagnosis":
+                self._client.notes_headers = True
+                draft.server.unsteady = await unsteady_facts(
+                    self._client, draft.server, draft.model
+                )
             yield
 
     async def begin(self, experiment: Experiment, draft: Run) -> Run:
@@ -148,10 +162,14 @@ class EndpointTarget(Target):
         prompt = draft.prompts_of(arm)[0]
         await preflight.learn(arm, prompt)
         draft.simulated = draft.server.engine == SIMULATOR
+        if draft.kind == "fingerprint" and (text := await rendered(self._client, draft, prompt)):
+            draft.server.rendered = prompt.id, text
         if "cache_switch" in experiment.needs:
             await preflight.find_cache_switch(arm, prompt)
         if "sampling" in experiment.needs:
             await preflight.try_sampling(arm, prompt)
+        if "tools" in experiment.needs and "tools" in draft.prompts[-1].neutral_body:
+            await preflight.try_tools(arm, draft.prompts[-1])
         if trials:
             await preflight.prepare(draft, trials)
         if opening:
@@ -164,21 +182,8 @@ class EndpointTarget(Target):
         return run
 
     async def _opening(self, experiment: Experiment, draft: Run) -> Run | None:
-        """The run with its first request answered, before any trial can change the server's state.
-
-        None if that request fails. The preflight then finds out why, and it is sent again.
-        """
+        """None if the very first request fails. The preflight then finds out why."""
         run = with_first_step(experiment, draft)
-        volley = run.steps[0].volleys[0]
-        prompt_id, repeat = volley.requests[0]
-        bodies = Bodies.of(run, run.arm(volley.arm))
-        body = bodies.measured(next(prompt for prompt in run.prompts if prompt.id == prompt_id))
-        if not self._spending.affords(most_tokens(bodies.dialect, body)):
-            return None
-        response = await send_when_let(self._client, self._pace, with_fresh_salt(body))
-        if response.error:
-            return None
-        response.arm, response.prompt_id, response.repeat = volley.arm, prompt_id, repeat
-        count_from(response, response.start or 0)
-        run.responses = [response]
-        return run
+        volleys = experiment.opening_volleys(run)
+        await send_opening(run, volleys, self._client, self._pace, self._spending)
+        return run if run.responses else None

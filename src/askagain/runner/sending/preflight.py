@@ -2,12 +2,13 @@
 
 import asyncio
 
+from askagain.difference.alignment import said_by
 from askagain.endpoint.client import THRIFTY_FROM_K, Client
 from askagain.endpoint.discovery import Listing, unusable
 from askagain.engines import refusals
 from askagain.engines.catalogue import engine_named, engine_with_fingerprint
 from askagain.engines.refusals import Remedy, is_refusal
-from askagain.engines.request_fields import CACHE_SWITCHES, TOKEN_IDS_FIELD
+from askagain.engines.request_fields import CACHE_SWITCHES, CONSTRAINTS, TOKEN_IDS_FIELD
 from askagain.errors import EndpointError
 from askagain.option_names import option_at
 from askagain.options import sent_settings
@@ -23,7 +24,8 @@ from askagain.schema.run import Change, Run
 _OURS = (TOKEN_IDS_FIELD, "logprobs", "top_logprobs", "stream_options", "stream")
 _OPTIONAL = (*_OURS, *(name for name, each in sent_settings().items() if each.option.may_drop))
 _TRIAL_TOKENS = 16
-_TRIAL_TEXT = "This is a connection test. Reply with a short greeting."
+_TRIAL_TEXT = "This is a connection test. Name one thing that floats."
+_TRIAL_KEPT = 60
 _REUSE_TRIALS = 3
 _WAITS = (0, 0.5, 2)
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
@@ -48,6 +50,9 @@ class Preflight:
         response = await self._settle(arm.model_copy(update={"cache": "asis"}), prompt)
         if response:
             server.model = response.model
+            # A format or a tool may leave any prompt only one answer.
+            if shape_of(prompt) == "plain" and CONSTRAINTS.isdisjoint(self._fields(arm, prompt)):
+                server.trial_answer = said_by(response).strip()[:_TRIAL_KEPT] or None
             server.logprobs = bool(response.tokens and response.tokens.text)
             if server.engine is None and (engine := engine_with_fingerprint(response.fingerprint)):
                 server.engine = engine.name
@@ -81,6 +86,12 @@ class Preflight:
                 )
             except _SamplingRefused:
                 self._run.server.refuses += fields
+
+    async def try_tools(self, arm: Arm, prompt: Prompt) -> None:
+        """Note whether this request is answered, so that a run can go on without it."""
+        parameters = with_fresh_salt(request_group(self._run, arm, prompt).parameters)
+        if (await self._send(self._client.dialect.request(prompt, parameters))).error:
+            self._run.server.refuses.append("tools")
 
     async def prepare(self, run: Run, arms: list[Arm]) -> None:
         """`run` is the one that holds these arms and their prompts, and replaces a draft."""

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterator
 
 from askagain.endpoint.client import Client
+from askagain.endpoint.discovery import preemptions
 from askagain.runner.company import FRESH_TAG
 from askagain.runner.cost import Spending, most_tokens
 from askagain.runner.order import Repeat
@@ -33,8 +34,12 @@ class _Requests:
         wanted = {prompt_id for prompt_id, _ in volley.requests}
         self.prompts = {prompt.id: prompt for prompt in run.prompts if prompt.id in wanted}
         self.bodies = Bodies.of(run, run.arm(volley.arm))
+        self.volley, self.server = volley, run.server
 
     def body(self, repeat: Repeat) -> Json:
+        if self.bodies.setup.rows:
+            items = [self.prompts[prompt_id] for prompt_id, _ in self.volley.requests]
+            return with_fresh_salt(self.bodies.all_measured(items)[0])
         return with_fresh_salt(self.bodies.measured(self.prompts[repeat.prompt_id], repeat.number))
 
     def probe(self, number: int) -> Json:
@@ -59,7 +64,8 @@ class VolleySender:
             return None
         requests = _Requests(run, volley)
         sender = Sender(self._client, requests, sink, self._spending, self._pace)
-        groups = [wanted] if requests.bodies.setup.k > 1 else [[each] for each in wanted]
+        setup = requests.bodies.setup
+        groups = [wanted] if setup.k > 1 or setup.rows else [[each] for each in wanted]
         try:
             async with asyncio.TaskGroup() as tasks:
                 watcher = tasks.create_task(sender.meter.watch())
@@ -75,44 +81,67 @@ class VolleySender:
     ) -> None:
         bodies, setup = requests.bodies, requests.bodies.setup
         prompts = [requests.prompts[each.prompt_id] for each in group]
-        before, beside = list(self._before(bodies, prompts)), bodies.beside(prompts, turn)
-        everything = [*before, *(body for _, body in beside), *map(requests.body, group)]
+        before, beside = list(self._before(requests, prompts)), bodies.beside(prompts, turn)
+        sent = group[:1] if setup.rows else group
+        everything = [*before, *(body for _, body in beside), *map(requests.body, sent)]
         if not self._spending.affords(sum(most_tokens(bodies.dialect, b) for b in everything)):
             sender.end_at_limit()
             return
         for body in before:
             await _fill(sender, body)
+        is_counted = "holding" in setup.company and setup.k > 1
+        preempted = await preemptions(self._client, requests.server) if is_counted else None
         async with asyncio.TaskGroup() as tasks:
             for kind, body in beside:
                 filling = tasks.create_task(_fill(sender, body, kind))
                 if setup.in_turn:
                     await filling
-            if beside:
+            # An embedding may be done within the head start.
+            if beside and bodies.dialect.gives == "text":
                 await asyncio.sleep(_HEAD_START)
             answered = []
-            for repeat in group:
-                answered.append(tasks.create_task(self._measure(sender, repeat)))
+            for repeat in sent:
+                measuring = self._measure(sender, requests, repeat, group, preempted)
+                answered.append(tasks.create_task(measuring))
                 if setup.in_turn:
                     await answered[-1]
-        self._last = None if setup.k > 1 else (prompts[0].id, setup.cache == "asis")
+        self._last = None if setup.k > 1 or setup.rows else (prompts[0].id, setup.cache == "asis")
         if not all(each.result() for each in answered):
             self._last = None
             await sender.probe()
 
-    def _before(self, bodies: Bodies, prompts: list[Prompt]) -> Iterator[Json]:
+    def _before(self, requests: _Requests, prompts: list[Prompt]) -> Iterator[Json]:
         """A request need not be led in by itself where it has only just been served."""
-        setup, prompt_id = bodies.setup, prompts[0].id
+        setup, prompt_id = requests.bodies.setup, prompts[0].id
         was_served = self._last in ((prompt_id, True), (prompt_id, setup.cache == "asis"))
-        for kind, body in bodies.before(prompts):
+        was_served = was_served or not requests.volley.is_led_in
+        for kind, body in requests.bodies.before(prompts):
             if not (kind == "itself" and was_served and setup.k == 1):
                 yield body
 
-    async def _measure(self, sender: Sender, repeat: Repeat) -> bool:
+    async def _measure(
+        self,
+        sender: Sender,
+        requests: _Requests,
+        repeat: Repeat,
+        wanted: list[Repeat],
+        preempted: int | None,
+    ) -> bool:
         """False if it failed in a way that an outage could explain."""
         await sender.wait_for_turn()
         response = await sender.measure(repeat)
         if response:
-            sender.sink.response(response)
+            if (
+                preempted is not None
+                and (now := await preemptions(self._client, requests.server)) is not None
+            ):
+                response.preemptions = max(now - preempted, 0)
+            items = [Repeat(*each) for each in requests.volley.requests]
+            for item in requests.bodies.results_in(
+                response, items if requests.bodies.setup.rows else [repeat]
+            ):
+                if (item.prompt_id, item.repeat) in wanted:
+                    sender.sink.response(item)
             sender.sink.report_whole(sender.in_flight)
         return response is None or response.error is None or response.error.rejects_request
 

@@ -21,6 +21,13 @@ class Api(ABC):
     @abstractmethod
     def document(self, answer: Answer) -> Json: ...
 
+    def items(self, body: Json) -> list[Json]:
+        """A chat request for each answer that the body asks for."""
+        return [self.as_chat(body)]
+
+    def joint_document(self, answers: list[Answer]) -> Json:
+        return self.document(answers[0])
+
     def opening(self, answer: Answer) -> bytes:
         return b""
 

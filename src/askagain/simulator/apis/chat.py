@@ -20,11 +20,25 @@ class Chat(Api):
             "usage": _usage(answer),
         }
 
+    def items(self, body: Json) -> list[Json]:
+        listed = body.get("prompt")
+        is_list = isinstance(listed, list) and isinstance(listed[0], str)
+        bodies = [body | {"prompt": each} for each in listed or ()] if is_list else [body]
+        return [self.as_chat(each) for each in bodies for _ in range(body.get("n") or 1)]
+
+    def joint_document(self, answers: list[Answer]) -> Json:
+        documents = list(map(self.document, answers))
+        usage = documents[0]["usage"] | {
+            name: sum(each["usage"][name] for each in documents)
+            for name in ("prompt_tokens", "completion_tokens", "total_tokens")
+        }
+        return documents[0] | {"choices": [e["choices"][0] for e in documents], "usage": usage}
+
     def piece(self, answer: Answer, start: int, end: int) -> bytes:
         return self._event(answer, choices=[self._choice(answer, start, end, "delta")])
 
     def ending(self, answer: Answer) -> bytes:
-        last = self._no_text() | {"index": 0, "finish_reason": answer.finish_reason}
+        last = self._no_text() | {"index": answer.index, "finish_reason": answer.finish_reason}
         counts = self._event(answer, choices=[], usage=_usage(answer))
         return self._event(answer, choices=[last]) + counts + b"data: [DONE]\n\n"
 
@@ -44,7 +58,7 @@ class Chat(Api):
         if not start:
             message["role"] = "assistant"
         logprobs = {"content": answer.logprobs[start:end]} if answer.logprobs else None
-        return {"index": 0, key: message, "logprobs": logprobs, "finish_reason": None}
+        return {"index": answer.index, key: message, "logprobs": logprobs, "finish_reason": None}
 
 
 class Completions(Chat):
@@ -67,7 +81,7 @@ class Completions(Chat):
             ],
         }
         text = "" if answer.is_reasoning else answer.text(start, end)
-        choice = {"index": 0, "text": text, "finish_reason": None}
+        choice = {"index": answer.index, "text": text, "finish_reason": None}
         return choice | {"logprobs": logprobs if entries else None}
 
 

@@ -1,0 +1,223 @@
+"""Starting a server again and again, to find the settings under which it repeats."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Unpack
+
+from askagain import limits
+from askagain.api.blocking import blocking
+from askagain.api.conducting import Job, conduct
+from askagain.api.running import diagnosis_job
+from askagain.diagnosis.search.experiment import Scope
+from askagain.endpoint.target import Endpoint
+from askagain.engines.settings import SETTINGS, Setting
+from askagain.errors import EndpointError, InputError
+from askagain.option_names import option, option_at
+from askagain.options import Settings
+from askagain.prompts.loading import PromptSource
+from askagain.runner.events import Event, Finished, Listener, Progress, Starting, ignore
+from askagain.runner.experiment import Experiment
+from askagain.runner.planning import draft_of
+from askagain.runner.resuming import plan_changes
+from askagain.runner.sending.endpoint_target import EndpointTarget
+from askagain.schema.base import short_digest
+from askagain.schema.run import Run, Start, Tuning
+from askagain.schema.sealing import seal
+from askagain.store.destination import claimed, exclusive
+from askagain.store.runfile import write_run
+from askagain.tuning.commands import Command, users_setting
+from askagain.tuning.results import Results
+from askagain.tuning.search import Search, Wanted, most_starts
+from askagain.tuning.servers import NotStartedError, serving
+from askagain.tuning.trial import RESTART, Trial
+
+_ANY_PORT = Endpoint("127.0.0.1")
+_FOR_TRIALS = ("k", "max_rps")
+
+
+async def tune_async(
+    command: Sequence[str],
+    prompts: PromptSource | None = None,
+    *,
+    tries: Sequence[str] = (),
+    like: Endpoint = _ANY_PORT,
+    ready_timeout: float = limits.READY_SECONDS,
+    thorough: bool = False,
+    only: Sequence[str] = (),
+    out: str | Path | None = None,
+    resume: bool = False,
+    force: bool = False,
+    on_event: Listener = ignore,
+    **settings: Unpack[Settings],
+) -> Run:
+    """Diagnose the server that `command` starts, and try settings. `analyse` gives `tuning`.
+
+    The command has `{port}` for its port. `tries` are more flags or NAME=value variables to try.
+    `like` gives the model, the API, the key and the timeouts, and its URL is not used.
+    """
+    if isinstance(command, str) or isinstance(tries, str):
+        raise InputError("Give the command, and the settings to try, as lists.")
+    if not 0 < ready_timeout < 1e9 or len(tries) > limits.TRIED_SETTINGS:
+        raise InputError(
+            f"{option('ready_timeout')} is above 0, and at most {limits.TRIED_SETTINGS} settings"
+            " can be tried."
+        )
+    given = Command(tuple(map(str, command)))
+    given.check()
+    new_job = partial(diagnosis_job, like, prompts, settings, Scope(thorough, only), None)
+    users = list(map(users_setting, tries))
+    tuner = _Tuner(given, users, new_job(out), new_job, ready_timeout, on_event)
+    return await tuner.tune(resume=resume, force=force)
+
+
+tune = blocking(tune_async)
+
+
+def best_command(run: Run, command: Sequence[str], tries: Sequence[str]) -> list[str]:
+    """With its folders, which the run does not hold. Empty if no setting held."""
+    search = Search(Command(tuple(command)), list(map(users_setting, tries)), Results.of(run))
+    best = search.results.best
+    return search.command.changed(search.settings_named(best.parts)).without_keys() if best else []
+
+
+class _OnAnyPort(EndpointTarget):
+    """A resumed tuning meets the same command on another port."""
+
+    command_hash = ""
+
+    def describe(self, experiment: Experiment, draft: Run) -> None:
+        super().describe(experiment, draft)
+        assert draft.endpoint and draft.spec
+        draft.endpoint.host_hash, draft.endpoint.base_url = self.command_hash[:8], None
+
+
+@dataclass
+class _Tuner:
+    command: Command
+    users: list[Setting]
+    job: Job
+    new_job: Callable[[None], Job]
+    ready_timeout: float
+    listener: Listener
+    _starts: int = 0
+    _most: int = 0
+
+    async def tune(self, *, resume: bool, force: bool) -> Run:
+        out = self.job.out
+        draft = draft_of(self.job.experiment, self._target(_ANY_PORT))
+        known = max(map(len, SETTINGS.values()))
+        self._most = most_starts(known + len(self.users))
+        with claimed(out, resume=resume, force=force) as destination:
+            earlier = destination.read_earlier()[0] if destination.earlier else None
+        if earlier:
+            draft.model = draft.model or earlier.model
+            _check_same(earlier, draft)
+        if earlier and earlier.tuning:
+            run = earlier
+        else:
+            # A diagnosis is of one process, so one that was cut short begins again.
+            run = await self._diagnosed(force=force or earlier is not None)
+            if run.status != "complete":
+                return run
+            run.tuning = Tuning(command=self.command.shareable())
+        with exclusive(Path(out)) if out else nullcontext():
+            try:
+                await self._search(run)
+            finally:
+                self._keep(run)
+                self.listener(Finished(run, Path(out) if out else None))
+        return run
+
+    async def _diagnosed(self, *, force: bool) -> Run:
+        def hear(event: Event) -> None:
+            if not (isinstance(event, Finished) and event.run.status == "complete"):
+                self.listener(event)
+
+        try:
+            async with self._serving(self.command, "as given") as endpoint:
+                job = replace(self.job, target=self._target(endpoint))
+                return await conduct(job, force=force, on_event=hear)
+        except NotStartedError as error:
+            raise EndpointError(f"The server did not start as given. {error}") from None
+
+    async def _search(self, run: Run) -> None:
+        assert run.tuning
+        diagnosis = run.model_copy(update={"tuning": None})
+        seal(diagnosis)
+        search = Search(self.command, self.users, Results.of(run))
+        while not search.results.diagnosis.is_pointless and (wanted := search.next()):
+            self._keep(run)
+            self._starts = len(run.tuning.starts) + 1
+            if search.results.given.starts:
+                may_differ = RESTART in search.results.codes
+                self._most = most_starts(len(search.candidates), may_differ_by_start=may_differ)
+            start = await self._start(diagnosis, search, wanted)
+            run.tuning.starts.append(start)
+        run.tuning.is_finished = True
+
+    async def _start(self, diagnosis: Run, search: Search, wanted: Wanted) -> Start:
+        command, labels = self.command.changed(wanted.settings), search.labels(wanted.settings)
+        start = Start(settings=list(labels), command=command.shareable())
+        results = search.results
+        codes = results.faults if wanted.settings else []
+        aimed_at = codes if wanted.is_whole else [c for each in wanted.settings for c in each.mends]
+        given: Settings = {k: v for k, v in self.job.experiment.given.items() if k in _FOR_TRIALS}  # type: ignore[assignment]
+        trial = Trial(diagnosis, given, codes, aimed_at)
+
+        def hear(event: Event) -> None:
+            if isinstance(event, Progress):
+                self.listener(event)
+
+        try:
+            async with self._serving(command, " ".join(labels) or "as given") as endpoint:
+                target = self._target(replace(endpoint, api=diagnosis.api or endpoint.api))
+                start.run = await conduct(Job(trial, target), on_event=hear)
+                start.failure = start.run.status_detail or None
+                results.add(start)
+                if results.wants_a_diagnosis(start):
+                    again = replace(self.new_job(None), target=self._target(endpoint))
+                    start.diagnosis = await conduct(again, on_event=hear)
+                    start.failure = start.diagnosis.status_detail or None
+                    results.add_diagnosis(start)
+        except (NotStartedError, EndpointError) as error:
+            start.failure = command.scrubbed(str(error))
+            if start.run is None:
+                results.add(start)
+        return start
+
+    def _serving(self, command: Command, label: str) -> AbstractAsyncContextManager[Endpoint]:
+        assert isinstance(self.job.target, EndpointTarget)
+        self._starts += 1
+        self.listener(starting := Starting(self._starts, self._most, label))
+        return serving(
+            command,
+            self.job.target.endpoint,
+            self.ready_timeout,
+            lambda seconds: self.listener(replace(starting, seconds=seconds)),
+        )
+
+    def _target(self, endpoint: Endpoint) -> EndpointTarget:
+        assert isinstance(self.job.target, EndpointTarget)
+        target = _OnAnyPort(self.job.target.endpoint if endpoint is _ANY_PORT else endpoint)
+        target.command_hash = short_digest(
+            [self.command.changed([each]).without_keys() for each in [Setting(), *self.users]]
+        )
+        return target
+
+    def _keep(self, run: Run) -> None:
+        if self.job.out:
+            write_run(run, Path(self.job.out))
+        else:
+            seal(run)
+
+
+def _check_same(earlier: Run, draft: Run) -> None:
+    if changes := plan_changes(earlier, draft):
+        said = ", ".join(changes).replace("the endpoint", "the command or the settings to try")
+        raise InputError(
+            f"{option_at('resume', True)} needs the same plan, and this differs in: {said}. Ask for"
+            f" the same again, or start afresh with {option_at('force', True)}."
+        )

@@ -1,0 +1,94 @@
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import askagain
+from askagain import limits
+from askagain.cli import arguments, options
+from askagain.cli.command import MOST_USED, START_HERE, Command, switch
+from askagain.cli.declared import options_of, reworded, takes
+from askagain.endpoint.target import Endpoint
+from askagain.errors import INTERRUPTED, EndpointError
+from askagain.options import DIAGNOSED_PROMPTS, LIMITS, PromptOptions, Settings, declared_in
+
+app = typer.Typer()
+
+_NOT_TAKEN = [name for name, each in declared_in(Settings).items() if each.option.is_audit_only]
+
+
+@app.command(
+    cls=Command,
+    rich_help_panel=START_HERE,
+    epilog="askagain tune -- llama-server -m model.gguf --port {port}\n"
+    "askagain tune --set request.json -- OLLAMA_HOST=127.0.0.1:{port} ollama serve",
+)
+@takes(
+    *options_of(Endpoint, without=["base_url", "ca_bundle"]),
+    *options_of(PromptOptions),
+    *options_of(Settings, without=[*_NOT_TAKEN, "k", "n", "record_base_url", "max_total_tokens"]),
+    reworded(Settings, "k", "The most requests in flight. By default 8, and then 32."),
+    most_used="--set --model --json".split(),
+)
+def tune(
+    command: Annotated[list[str] | None, typer.Argument(metavar="-- SERVER COMMAND ...")] = None,
+    tries: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--try",
+            metavar="FLAGS",
+            help="Flags or NAME=value of your own to try, quoted as one argument. Repeatable.",
+            rich_help_panel=MOST_USED,
+        ),
+    ] = None,
+    thorough: Annotated[
+        bool, switch("--thorough", "Diagnose as `diagnose --thorough` does.")
+    ] = False,
+    only: options.Only = None,
+    ready_timeout: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS", help="Seconds for the server to load.", rich_help_panel=LIMITS
+        ),
+    ] = float(limits.READY_SECONDS),
+    as_json: Annotated[bool, switch("--json", "Print report.json.")] = False,
+    out: options.Out = Path("tune.json"),
+    resume: options.Resume = False,
+    force: options.Force = False,
+    verbose: options.Verbose = False,
+    **flags: Any,
+) -> None:
+    """Which settings make it repeat? Start the server, try them, and name the cheapest.
+
+    {port} in the command stands for a free port of loopback. The command runs with no shell, and
+    whatever it starts is ended again.
+    """
+    from askagain.api.tuning import best_command
+    from askagain.cli import live_run, results
+    from askagain.cli.watcher import Watcher
+    from askagain.diagnosis.search.experiment import default_prompts
+    from askagain.wording.commands import Names
+
+    words, tries = command or [], tries or []
+    like = arguments.endpoint_from({**flags, "base_url": "127.0.0.1"})
+    prompts = arguments.prompts_from(flags, default_prompts(), DIAGNOSED_PROMPTS)
+    how: dict[str, Any] = {"tries": tries, "like": like, "ready_timeout": ready_timeout}
+    how |= {"thorough": thorough, "only": only or (), "out": out, "resume": resume, "force": force}
+    how |= arguments.settings_from(flags)
+    (finished,) = live_run.drive(
+        lambda listen: askagain.tune_async(words, prompts, on_event=listen, **how),
+        Watcher(verbose, shows_spent=False),
+    )
+    run = finished.run
+    report = askagain.analyse(run, details=False)
+    if as_json:
+        results.print_json(report)
+    else:
+        best = best_command(run, words, tries) if run.tuning else []
+        results.show(report, Names(str(out), server_command=best), verbose)
+    if run.tuning and not run.tuning.is_finished:
+        sys.exit(INTERRUPTED)
+    results.exit_if_unusable([run], [report], "Repeat the command with --resume to finish it.")
+    if run.tuning and any(each.failure and not each.settings for each in run.tuning.starts):
+        sys.exit(EndpointError.exit_code)

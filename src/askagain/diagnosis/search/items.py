@@ -1,0 +1,34 @@
+"""A request for several answers, taken apart so that each item can be asked alone."""
+
+from collections.abc import Iterator
+
+from askagain import limits
+from askagain.dialects.dialect import Dialect
+from askagain.errors import InputError
+from askagain.schema.base import canonical
+from askagain.schema.plan import Prompt
+
+
+def items_in(prompt: Prompt, dialect: Dialect) -> Iterator[Prompt]:
+    """The prompt itself, if it asks for one answer. Equal items are one prompt."""
+    bodies = dialect.items_of(prompt.body)
+    if len(bodies) == 1:
+        yield prompt
+        return
+    if len(bodies) > limits.DIAGNOSED_ITEMS:
+        raise InputError(
+            f"Prompt {prompt.id} has {len(bodies):,} items, and a diagnosis sends each alone too."
+            f" Shorten it to {limits.DIAGNOSED_ITEMS}."
+        )
+    distinct = {canonical(body): body for body in bodies}
+    names = {key: f"{prompt.id}/{number}" for number, key in enumerate(distinct, 1)}
+    is_listed = dialect.item_count(prompt.body | {"n": 1}) > 1
+    for key, body in distinct.items():
+        own = {
+            "id": names[key],
+            "body": body,
+            "neutral": dialect.neutral(body),
+            "siblings": [names[canonical(each)] for each in bodies],
+            "rows": "list" if is_listed else "choices",
+        }
+        yield prompt.model_copy(update=own)

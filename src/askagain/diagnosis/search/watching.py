@@ -1,0 +1,59 @@
+"""Asking the reference again between stages, since a server may change and stay changed."""
+
+from dataclasses import dataclass
+
+from askagain.diagnosis.findings.evidence import Result, is_answer
+from askagain.diagnosis.findings.lasting import LASTING, REPEATS_OF_A_CHANGE
+from askagain.diagnosis.search.planner import PlannedVolley, Steps
+from askagain.diagnosis.search.probing import Prober, Question
+from askagain.difference.alignment import said_by
+from askagain.schema.plan import Prompt
+from askagain.schema.volleys import Purpose, Setup
+
+_GLANCE = 2
+
+
+@dataclass
+class Watch:
+    prober: Prober
+    whole: Setup
+    """The reference, at its first length."""
+    prompt: Prompt
+    floor: float = 0
+    """How far calm answers had strayed when it last looked, and found all as before."""
+    _steps_seen: int = 0
+
+    def has_changed(self, *, in_full: bool = False) -> Steps[bool]:
+        """After a change, the usual answers are learnt afresh. That is done only once."""
+        planner = self.prober.planner
+        if planner.evidence.steps == self._steps_seen and not in_full:
+            return False
+        setup = self.whole if in_full or not self._is_a_glance_enough else self._glance
+        seen = yield from self._ask(setup, "watch", 1)
+        has_changed = bool(seen) and seen[0].distance > self.floor and not planner.evidence.rebased
+        if has_changed:
+            seen += yield from self._ask(setup, "watch", REPEATS_OF_A_CHANGE)
+            is_steady = len({said_by(result.response) for result in seen}) == 1
+            has_changed = is_steady and all(result.distance > self.floor for result in seen)
+        if has_changed:
+            yield from self._ask(setup, "rebase", 1)
+        self.floor, self._steps_seen = planner.so_far.noise_floor, planner.evidence.steps
+        return has_changed
+
+    @property
+    def _glance(self) -> Setup:
+        return self.whole.but(cap=min(_GLANCE, self.whole.cap or _GLANCE))
+
+    @property
+    def _is_a_glance_enough(self) -> bool:
+        """Logprobs show a change at once, unless it is in how an answer ends."""
+        planner = self.prober.planner
+        usual = planner.evidence.usual_answers(planner.arm(self.whole).name, self.prompt.id)
+        answers = [each.response for each in planner.evidence.results if each.setup == self.whole]
+        return bool(self.whole.logprobs) and all(each.capped for each in usual or answers[:1])
+
+    def _ask(self, setup: Setup, purpose: Purpose, times: int) -> Steps[list[Result]]:
+        probe = self.prober.probe(Question(LASTING, setup, setup, ()), purpose, self.floor)
+        volley = PlannedVolley("anchor", setup, [self.prompt] * times)
+        results = yield from self.prober.planner.send([volley], probe)
+        return [result for result in results if is_answer(result.response)]

@@ -1,0 +1,97 @@
+"""Which start comes next: the command as given, settings alone, together, and the best again."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from askagain.engines.settings import SETTINGS, Setting
+from askagain.tuning.commands import Command
+from askagain.tuning.results import Results
+from askagain.tuning.trial import RESTART
+
+# The diagnosis, one or two restarts unchanged, and the original again at the end.
+_AS_GIVEN = 4
+_TOGETHER, _CONFIRMED = 2, 3
+
+
+@dataclass(frozen=True)
+class Wanted:
+    settings: tuple[Setting, ...]
+    """None of them: the command as given."""
+    is_whole: bool = True
+    """It is meant to mend everything, and not only what its settings bear on."""
+
+
+class Search:
+    def __init__(self, command: Command, users: Sequence[Setting], results: Results) -> None:
+        self.command, self._users, self.results = command, users, results
+
+    @property
+    def candidates(self) -> list[Setting]:
+        """The narrowest first, and then the user's own."""
+        known = SETTINGS.get(self.results.diagnosis.evidence.run.server.engine or "", ())
+        codes = set(self.results.codes)
+        useful = [each for each in known if codes & set(each.mends) and self.command.takes(each)]
+        by_change = {self.command.changed([each]): each for each in [*useful, *self._users]}
+        return list(by_change.values()) if codes else []
+
+    def labels(self, settings: Sequence[Setting]) -> tuple[str, ...]:
+        return tuple(map(self._label, settings))
+
+    def _label(self, setting: Setting) -> str:
+        """Two that differ only in a folder or a key are numbered."""
+        label = self.command.label(setting)
+        alike = [each for each in self.candidates if self.command.label(each) == label]
+        return f"{label} ({alike.index(setting) + 1})" if alike[1:] else label
+
+    def next(self) -> Wanted | None:
+        """It depends on the results alone, so a resumed search goes on as the first would have."""
+        results, given = self.results, self.results.given
+        if not given.starts or (results.restart.status == "inconclusive" and not given.starts[1:]):
+            return Wanted(())
+        for wanted in self._first_tries():
+            if self.labels(wanted.settings) not in results.tried:
+                return wanted
+        if results.best is None:
+            unconfirmed = (each for each in results.cheapest_first() if not each.starts[1:])
+            confirmed = sum(bool(each.starts[1:]) for each in results.tried.values())
+            is_allowed = confirmed < _CONFIRMED or RESTART in results.codes
+            if is_allowed and (tried := next(unconfirmed, None)):
+                return Wanted(self.settings_named(tried.parts))
+        # Timings wander, so the original is timed again after the others.
+        return None if results.last_was_given else Wanted(())
+
+    def settings_named(self, labels: Sequence[str]) -> tuple[Setting, ...]:
+        by_label = dict(zip(self.labels(self.candidates), self.candidates, strict=True))
+        return tuple(by_label[label] for label in labels)
+
+    def _first_tries(self) -> Iterator[Wanted]:
+        """Lazily, since each depends on what the earlier ones gave."""
+        results, faults = self.results, set(self.results.faults)
+        mended: set[str] = set()
+        useful: list[Setting] = []
+        running: list[Setting] = []
+        for setting in self.candidates:
+            # A narrower one has done all that this one could.
+            is_needless = setting.mends and mended >= set(setting.mends) & set(results.codes)
+            if is_needless:
+                continue
+            yield Wanted((setting,), is_whole=not setting.mends)
+            tried = results.tried[self.labels([setting])]
+            running += [setting] if tried.seen else []
+            useful += [setting] if tried.mended - mended else []
+            mended |= tried.mended
+        for together in (_needed(useful, self), running) if faults else (running,):
+            if together[1:] and not results.cheapest_first():
+                yield Wanted(tuple(together))
+
+
+def _needed(useful: list[Setting], search: Search) -> list[Setting]:
+    """Less any that a later, wider one makes needless."""
+    mends = [search.results.tried[search.labels([each])].mended for each in useful]
+    return [each for at, each in enumerate(useful) if mends[at] - set().union(*mends[at + 1 :])]
+
+
+def most_starts(settings: int, *, may_differ_by_start: bool = True) -> int:
+    """With so many settings to try alone."""
+    tried = settings + (_TOGETHER if settings > 1 else 0)
+    return _AS_GIVEN + tried + (tried if may_differ_by_start else min(tried, _CONFIRMED))

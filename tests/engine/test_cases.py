@@ -1,0 +1,120 @@
+"""Faults that real engines have, or that a deployment gives them."""
+
+import json
+import shlex
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+import askagain
+from tests.engine.servers import (
+    free_port,
+    llama_process,
+    llama_server,
+    ollama_server,
+    program,
+    round_robin,
+)
+from tests.support.commands import codes, finding, found
+
+pytestmark = pytest.mark.engine
+
+RULES = [
+    f"Rule {number}: {goods} may be returned within {days} days, with the receipt."
+    for number, (goods, days) in enumerate(
+        zip("Boots Tents Ropes Maps Lamps Stoves".split() * 3, range(11, 29), strict=True), 1
+    )
+]
+LONG_REQUEST = {
+    "model": "smol",
+    "messages": [
+        {"role": "system", "content": "\n".join(["You help the customers of a shop.", *RULES])},
+        {"role": "user", "content": "Tell me how to return a tent."},
+    ],
+    "temperature": 0,
+    "max_tokens": 24,
+}
+TEXTS = ["A stove comes with two years of cover.", "Where is my parcel?", "Delivery costs nothing."]
+
+
+def diagnosed(cli, url, body, *options):
+    Path("body.json").write_text(json.dumps(body))
+    cli("diagnose", "--base-url", url, "--set", "body.json", *options)
+    cli("verify", "diagnosis.json")
+    return askagain.analyse("diagnosis.json")
+
+
+def test_chunks_reused_from_a_twin_are_found_and_mended_with_the_cache_kept(cli, gguf):
+    line = [program("llama-server"), "-m", gguf, "-t", "2", "-np", "1", "--cache-reuse", "64"]
+    Path("body.json").write_text(json.dumps(LONG_REQUEST))
+    cli("tune", "--set", "body.json", "--only", "previous", "--", *line, "--port", "{port}")
+    report = askagain.analyse("tune.json")
+    previous = finding(report, "previous")
+    assert (previous.status, previous.setting) == ("found", "--cache-reuse 0")
+    assert "line" in previous.twin
+    assert report.tuning.best == "without --cache-reuse"
+    assert (
+        shlex.join(report.tuning.command) == "llama-server -m smol.gguf -t 2 -np 1 --port '{port}'"
+    )
+
+
+def test_two_quantisations_behind_a_proxy_are_replicas(cli, gguf, coarse_gguf):
+    with (
+        llama_server(gguf) as fine,
+        llama_server(coarse_gguf) as coarse,
+        round_robin(fine, coarse) as proxy,
+    ):
+        cli("diagnose", "--base-url", proxy.url)
+    report = askagain.analyse("diagnosis.json")
+    assert (found(report), report.symptom.kind) == ({"backends"}, "mismatch")
+    assert finding(report, "backends").shares == pytest.approx([0.5, 0.5], abs=0.15)
+    assert len(proxy.bodies) < 60
+
+
+def test_weights_that_are_swapped_during_a_run_are_a_change_at_one_moment(gguf, coarse_gguf):
+    port, prompts = free_port(), askagain.load_prompts(limit=8)
+    with ExitStack() as serving:
+        serving.enter_context(llama_process(gguf, port))
+        swaps = [coarse_gguf]
+
+        def swap_halfway(event):
+            if isinstance(event, askagain.Progress) and event.done >= 24 and swaps:
+                serving.close()
+                serving.enter_context(llama_process(swaps.pop(), port))
+
+        url = f"127.0.0.1:{port}"
+        run = askagain.measure(url, prompts, n=6, k=1, max_tokens=16, on_event=swap_halfway)
+    assert "changed_during_run" in codes(askagain.analyse(run))
+
+
+@pytest.mark.parametrize(("slots", "kinds"), [("8", {"corruption"}), ("1", {None, "rounding"})])
+def test_a_text_in_a_list_against_the_same_text_alone(cli, gguf, slots, kinds):
+    with llama_server(gguf, "-np", slots, "--embeddings", "--pooling", "mean") as url:
+        report = diagnosed(cli, url, {"model": "smol", "input": TEXTS})
+    assert report.symptom.kind in kinds
+    assert slots == "1" or finding(report, "rows").kind == "corruption"
+
+
+@pytest.mark.parametrize("api", ["embeddings", "ollama-embed"])
+def test_an_embedding_model_is_sound_on_ollama(cli, embedder, api):
+    with ollama_server(embedder) as url:
+        report = diagnosed(cli, url, {"model": "smol", "input": TEXTS}, "--api", api)
+    assert report.symptom.kind in (None, "rounding")
+    assert not report.symptom.blind_spots
+
+
+def test_embeddings_are_pinned_on_one_engine_and_checked_on_another(cli, gguf, embedder):
+    with llama_server(embedder, "--embeddings") as url:
+        cli("pin", "--base-url", f"{url}/v1/embeddings", "--limit", 12, "--out", "pin.json")
+    with ollama_server(embedder) as url:
+        assert "Passed" in cli("check", "pin.json", "--base-url", f"{url}/v1/embeddings").out
+    with llama_server(embedder, "--embeddings", "--pooling", "cls") as url:
+        cli("check", "pin.json", "--base-url", f"{url}/v1/embeddings", "--force", code=1)
+
+
+def test_a_reranker_is_sound_on_llama_cpp(cli, reranker):
+    with llama_server(reranker, "--reranking", "-np", "4") as url:
+        report = diagnosed(cli, url, {"model": "smol", "query": "Postage?", "documents": TEXTS})
+    assert report.symptom.kind in (None, "rounding")
+    assert not report.symptom.blind_spots
