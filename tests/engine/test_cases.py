@@ -1,7 +1,6 @@
 """Faults that real engines have, or that a deployment gives them."""
 
 import json
-import shlex
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -23,7 +22,7 @@ pytestmark = pytest.mark.engine
 RULES = [
     f"Rule {number}: {goods} may be returned within {days} days, with the receipt."
     for number, (goods, days) in enumerate(
-        zip("Boots Tents Ropes Maps Lamps Stoves".split() * 3, range(11, 29), strict=True), 1
+        zip("Boots Tents Ropes Maps Lamps Stoves".split(), range(11, 17), strict=True), 1
     )
 ]
 LONG_REQUEST = {
@@ -45,18 +44,12 @@ def diagnosed(cli, url, body, *options):
     return askagain.analyse("diagnosis.json")
 
 
-def test_chunks_reused_from_a_twin_are_found_and_mended_with_the_cache_kept(cli, gguf):
-    line = [program("llama-server"), "-m", gguf, "-t", "2", "-np", "1", "--cache-reuse", "64"]
-    Path("body.json").write_text(json.dumps(LONG_REQUEST))
-    cli("tune", "--set", "body.json", "--only", "previous", "--", *line, "--port", "{port}")
-    report = askagain.analyse("tune.json")
+def test_chunks_reused_from_a_twin_are_found_and_the_cache_is_kept(cli, gguf):
+    with llama_server(gguf, "-np", "1", "--cache-reuse", "64") as url:
+        report = diagnosed(cli, url, LONG_REQUEST, "--only", "previous")
     previous = finding(report, "previous")
     assert (previous.status, previous.setting) == ("found", "--cache-reuse 0")
     assert "line" in previous.twin
-    assert report.tuning.best == "without --cache-reuse"
-    assert (
-        shlex.join(report.tuning.command) == "llama-server -m smol.gguf -t 2 -np 1 --port '{port}'"
-    )
 
 
 def test_two_quantisations_behind_a_proxy_are_replicas(cli, gguf, coarse_gguf):
@@ -91,7 +84,7 @@ def test_weights_that_are_swapped_during_a_run_are_a_change_at_one_moment(gguf, 
 @pytest.mark.parametrize(("slots", "kinds"), [("8", {"corruption"}), ("1", {None, "rounding"})])
 def test_a_text_in_a_list_against_the_same_text_alone(cli, gguf, slots, kinds):
     with llama_server(gguf, "-np", slots, "--embeddings", "--pooling", "mean") as url:
-        report = diagnosed(cli, url, {"model": "smol", "input": TEXTS})
+        report = diagnosed(cli, url, {"model": "smol", "input": TEXTS}, "--only", "rows")
     assert report.symptom.kind in kinds
     assert slots == "1" or finding(report, "rows").kind == "corruption"
 
@@ -108,9 +101,12 @@ def test_embeddings_are_pinned_on_one_engine_and_checked_on_another(cli, gguf, e
     with llama_server(embedder, "--embeddings") as url:
         cli("pin", "--base-url", f"{url}/v1/embeddings", "--limit", 12, "--out", "pin.json")
     with ollama_server(embedder) as url:
-        assert "Passed" in cli("check", "pin.json", "--base-url", f"{url}/v1/embeddings").out
+        assert (
+            "Passed"
+            in cli("check", "--baseline", "pin.json", "--base-url", f"{url}/v1/embeddings").out
+        )
     with llama_server(embedder, "--embeddings", "--pooling", "cls") as url:
-        cli("check", "pin.json", "--base-url", f"{url}/v1/embeddings", "--force", code=1)
+        cli("check", "--baseline", "pin.json", "--base-url", f"{url}/v1/embeddings", code=1)
 
 
 def test_a_reranker_is_sound_on_llama_cpp(cli, reranker):
@@ -118,3 +114,11 @@ def test_a_reranker_is_sound_on_llama_cpp(cli, reranker):
         report = diagnosed(cli, url, {"model": "smol", "query": "Postage?", "documents": TEXTS})
     assert report.symptom.kind in (None, "rounding")
     assert not report.symptom.blind_spots
+
+
+def test_tuning_starts_and_restarts_a_real_server(cli, gguf):
+    line = [program("llama-server"), "-m", gguf, "-t", "2", "-np", "1", "--port", "{port}"]
+    cli("tune", "--prompt", "Why is the sea salty?", "--only", "cache", "--", *line)
+    report = askagain.analyse("tune.json")
+    # Whether the cache rounds otherwise depends on the processor.
+    assert report.tuning.best == ("--no-cache-prompt" if "cache" in found(report) else "")

@@ -45,7 +45,7 @@ def budget_for(
     asked = 6 * (repeats + 2) * len(bodies)
     times = _THOROUGH_TIMES if thorough else 1
     # Most requests are shorter than the longest, in both directions.
-    typical = times * _REQUESTS // 2
+    typical = times * _REQUESTS * 3 // 4
     inputs = typical * (longest // _BYTES_A_TOKEN + 200) + asked * longest
     outputs = typical * (cap if thorough else reach) + asked * cap
     filler = (inputs + outputs) * 2 * max(k, _USUAL_K) // _USUAL_K + times * _FOR_TOKENS_HELD

@@ -20,8 +20,8 @@ _COMPANIES: dict[Depth, tuple[Codes, ...]] = {
     "deep": (("cache", "load"), ("prefix", "load"), _ALL),
     "thorough": (("cache", "load"), ("prefix", "load"), _ALL),
 }
-_RESPONSES: dict[Depth, int] = {"light": 2, "deep": 12, "thorough": 32}
-_TRIES_OF_AN_OPENING: dict[Depth, int] = {"light": 1, "deep": 5, "thorough": 8}
+_RESPONSES: dict[Depth, int] = {"light": 2, "deep": 16, "thorough": 32}
+_TRIES_OF_AN_OPENING: dict[Depth, int] = {"light": 1, "deep": 8, "thorough": 12}
 
 
 def companies(facts: Facts, wanted: Container[str]) -> Iterator[Codes]:
