@@ -8,7 +8,6 @@ from math import ceil
 
 from askagain.analysis import ALPHA
 from askagain.diagnosis.findings.evidence import ProbeResults, Result
-from askagain.diagnosis.search.facts import USUAL_K
 from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
 from askagain.difference.measuring import LOGPROBS_ONLY, LOOP
 from askagain.schema.plan import Prompt
@@ -17,7 +16,7 @@ from askagain.stats.betting import alpha_of, binomial_tail
 
 MOST_COPIES = 16
 _SLACK_TOKENS = 4
-_DRY_BEFORE_CHANGE, _SURE_HITS = 3, 4
+_DRY_BEFORE_CHANGE = 3
 _CLEARLY_MORE, _PERHAPS_MORE = 0.02, 0.1
 
 
@@ -184,10 +183,6 @@ class Prober:
         question = lead.question
         if not is_capped:
             question = question.changed(cap=self.cap_past(lead.hits, lead.floor, question))
-        # What showed in every response likely shows under half the load, at half the cost.
-        is_sure = len(lead.hits) == lead.responses >= _SURE_HITS and question.tried.k == USUAL_K
-        if is_sure and question.factor == "load" and not question.only_with:
-            question = question.with_load(USUAL_K // 2)
         ranked = Counter(result.source for result in sorted(lead.hits, key=lambda s: -s.distance))
         prompts = cycle([planner.prompt(source) for source, _ in ranked.most_common()])
         prompt, most_copies = next(prompts), copies_at(question.tried.k)
