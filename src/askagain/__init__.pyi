@@ -13,6 +13,10 @@ from .api.live_gating import pin_endpoint as pin_endpoint
 from .api.live_gating import pin_endpoint_async as pin_endpoint_async
 from .api.repeating import repeat as repeat
 from .api.repeating import repeat_async as repeat_async
+from .api.replaying import replay as replay
+from .api.replaying import replay_async as replay_async
+from .api.replaying import replay_live as replay_live
+from .api.replaying import replay_live_async as replay_live_async
 from .api.rereading import reread as reread
 from .api.rereading import reread_async as reread_async
 from .api.running import diagnose as diagnose
@@ -35,6 +39,7 @@ from .endpoint.target import Endpoint as Endpoint
 from .errors import AskagainError as AskagainError
 from .errors import EndpointError as EndpointError
 from .errors import InputError as InputError
+from .errors import ReplayError as ReplayError
 from .options import Settings as Settings
 from .prompts.loading import load_prompts as load_prompts
 from .runner.cost import Cost as Cost

@@ -15,3 +15,9 @@ class EndpointError(AskagainError):
     """The endpoint cannot be measured."""
 
     exit_code = 3
+
+
+class ReplayError(AskagainError):
+    """The program did not send what the recorded run sent, or the trace holds too little."""
+
+    exit_code = EndpointError.exit_code

@@ -32,7 +32,7 @@ def first_token(base):
 async def in_turns(url):
     async with (
         Client(Endpoint(url, api_key_env=None, use_proxy=False)) as client,
-        Relay(client) as relay,
+        Relay(client, client.scrubber) as relay,
     ):
         through = f"{relay.open_lane().root}/v1"
         return await asyncio.to_thread(

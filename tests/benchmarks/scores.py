@@ -3,10 +3,11 @@
 import random
 from statistics import fmean, stdev
 
-from askagain.evaluations.scores import score_difference, score_of
+from askagain.evaluations.differences import score_difference
+from askagain.evaluations.scores import score_of
 from tests.support.evaluations import chances_of, graded, results, true_sd
 
-ITEMS, TRIALS = 200, 500
+ITEMS, TRIALS, ADVISED, MOST_RUNS = 200, 1000, 200, 40
 
 
 def score_noise(_):
@@ -26,6 +27,28 @@ def score_noise(_):
     yield ["True, and seen over all runs", f"{100 * true_sd(chances):.2f} and {seen:.2f} points"]
     yield ["Stated from one evaluation", f"{fmean(stated):.2f} ± {stdev(stated):.2f} points"]
     yield ["An unchanged score is called different", called_different()]
-    yield ["The same, where whole runs move together", called_different(together=0.1)]
+    spreads = (0.05, 0.1, 0.2)
+    rates = ", ".join(called_different(together=each) for each in spreads)
+    yield [f"The same, where whole runs move together by {spreads}", rates]
     worse = [p - 0.1 if 0 < p < 1 else p for p in chances]
     yield ["A drop of 2.5 points is seen", called_different(worse)]
+    for n in (1, 4):
+        yield [f"A drop is seen in as many runs as were advised after {n} a side", advice_holds(n)]
+
+
+def advice_holds(n):
+    """Each time, the drop that is planted is the one that the advice was for."""
+    chance, seen = random.Random(n), []
+    chances, shared = chances_of(ITEMS, chance), {f"p{n}": f"p{n}" for n in range(ITEMS)}
+    unsteady = fmean(p for p in chances if 0 < p < 1) / 4
+
+    def compared(drop, runs):
+        worse = [p * (1 - drop / unsteady) if 0 < p < 1 else p for p in chances]
+        a, b = (results(graded(each, chance, n=runs)) for each in (chances, worse))
+        return score_difference(a, b, shared)
+
+    while len(seen) < ADVISED:
+        first = compared(0.02, n)
+        if first.runs_needed and first.runs_needed <= MOST_RUNS:
+            seen.append(compared(first.sought, first.runs_needed).beyond_noise)
+    return f"{fmean(seen):.1%}"

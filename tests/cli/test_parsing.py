@@ -13,7 +13,7 @@ from tests.support.commands import COMMANDS
 
 KEY = "sk-0123456789abcdef"
 
-TAKE_ANY_NUMBER_OF_ARGUMENTS = {"compare", "trace", "tune", "import"}
+TAKE_ANY_NUMBER_OF_ARGUMENTS = {"compare", "trace", "replay", "tune", "import"}
 CHOICES = [
     (name, option.opts[0])
     for name, command in COMMANDS.items()

@@ -8,7 +8,7 @@ import askagain
 from askagain.simulator import Simulator
 from tests.support.clock import on_test_clock, simulated
 from tests.support.gating import PROMPTS, server
-from tests.support.scripted import Scripted
+from tests.support.scripted import Scripted, completion, last_text
 
 
 def test_two_urls_take_turns_and_the_exit_code_is_0_whatever_the_verdict(cli):
@@ -116,3 +116,28 @@ def test_a_mistake_gets_its_remedy(cli, arguments, remedy):
     audit(n=2)
     said = cli("compare", *arguments.split(), code=2).err
     assert remedy in said and "sk-secret" not in said
+
+
+def test_each_run_of_a_series_has_its_own_rate_and_throughput(cli):
+    for name, plant in {"a": [], "b": ["load"], "c": []}.items():
+        planted = server(*plant, seconds=0.03, flip=0.5)
+        simulated(planted, lambda url: askagain.measure_async(url, PROMPTS[:6], out=f"{name}.json"))  # noqa: B023
+    out = " ".join(cli("compare", "a.json", "b.json", "c.json").out.split())
+    assert (out.count("repeats differ"), out.count("repeats differ 0%")) == (3, 2)
+    assert out.count("tokens/s") == 3
+
+
+def test_another_template_is_shown_as_each_server_renders_it(cli):
+    def llama(opening):
+        def respond(body):
+            prompt = opening + last_text(body)
+            usage = {"prompt_tokens": len(prompt), "completion_tokens": 2}
+            return completion(f"about {prompt}") | {"usage": usage, "prompt": prompt}
+
+        props = {"total_slots": 1, "build_info": "b1", "default_generation_settings": {}}
+        return Scripted(respond, routes={"/props": props})
+
+    with llama("<user>") as a, llama("<system>Be brief.<user>") as b:
+        out = cli("compare", a.url, b.url, "--prompt", "A river?", "-v").out
+    assert "<system>Be brief.<user>" in out
+    assert "--jinja" in out

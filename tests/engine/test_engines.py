@@ -279,10 +279,11 @@ def test_comparing_the_engines_names_the_template_and_the_penalty(cli, gguf, lla
         assert "prompt_tokens_differ" in warned(with_own_template)
 
 
-def test_the_example_agent_is_traced_on_llama_cpp(cli, llama):
-    agent = ROOT / "examples" / "agent" / "agent.py"
-    cli("trace", "--base-url", llama, "--n", 2, "--k", 2, "--", sys.executable, agent)
-    assert askagain.analyse("trace.json").trace.calls == 6
+def test_the_example_agent_is_traced_on_llama_cpp_and_replayed(llama):
+    agent = [sys.executable, ROOT / "examples" / "agent" / "agent.py"]
+    run = askagain.trace(llama, agent, n=2, k=2)
+    assert askagain.analyse(run).trace.calls == 4
+    assert askagain.replay(run, agent, run=2) == run.trace.runs[1].exit_code
 
 
 @pytest.mark.parametrize(("engine", "way"), [("llama", "token_steps"), ("ollama", "raw_steps")])

@@ -23,7 +23,7 @@ Results go to standard output, and progress and errors to standard error. `NO_CO
 | 0 | Done. Finding disagreement is a result, and so is stopping at `--max-total-tokens`. |
 | 1 | A check or a verification failed. |
 | 2 | Bad usage or input. |
-| 3 | The endpoint was unusable, or too much was unscorable. |
+| 3 | The endpoint was unusable, too much was unscorable, or a replay met another request. |
 | 4 | A check was inconclusive, or a report could not be verified. |
 | 130 | Interrupted. |
 """
@@ -39,13 +39,17 @@ def generated():
 
 
 def _commands():
-    of_run = _rows(COMMANDS["run"])
+    told = {}
     for command in COMMANDS.values():
-        rows, note = _rows(command), ""
-        if command.name in ("diagnose", "compare", "pin", "check"):
-            shared = [key for key, row in rows.items() if of_run.get(key) == row]
-            rows = {key: row for key, row in rows.items() if key not in shared}
-            note = f"\nAs in `run`: {', '.join(f'`{key}`' for key in shared)}.\n"
+        rows = _rows(command)
+        shared = [key for key, row in rows.items() if told.get(key) == row]
+        rows = {key: row for key, row in rows.items() if key not in shared}
+        told = rows | told
+        note = (
+            f"\nAs first given above: {', '.join(f'`{key}`' for key in shared)}.\n"
+            if shared
+            else ""
+        )
         header = "\n| Option | Default | Meaning |\n| --- | --- | --- |\n" if rows else ""
         usage = [command.name, *command.collect_usage_pieces(typer.Context(command))[1:]]
         about = inspect.cleandoc(command.help)

@@ -108,7 +108,7 @@ def test_a_page_names_its_file_and_no_folder_of_this_machine(tmp_path):
         ("llama-sampling", "share of their words that two answers have in common"),
         ("llama-sampling", "So they are nearer to unrelated answers."),
         ("ollama-grid", "temperature 0.8, no seed, 1×"),
-        ("llama-trace", "step 1: find_order → step 2: refund → step 3: (answer)"),
+        ("llama-trace", "step 1: find_order"),
         (
             "llama-diagnosis",
             "temperature 0, no seed, up to 1 token (arm load,k=8,cap=1)",

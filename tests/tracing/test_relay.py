@@ -19,7 +19,7 @@ def through(server, work):
     async def main():
         async with (
             Client(askagain.Endpoint(server.url, api_key_env=None)) as client,
-            Relay(client) as relay,
+            Relay(client, client.scrubber) as relay,
             httpx.AsyncClient(trust_env=False) as http,
         ):
             return await work(http, relay, relay.open_lane())

@@ -24,6 +24,7 @@ from askagain.schema.run import OutcomeFunction, Run
 from askagain.secrecy.plans import has_credentials, without_credentials
 from askagain.store.documents import collector_paused, validated
 from askagain.store.loading import read_report
+from askagain.tracing.endings import counted_alike
 
 if TYPE_CHECKING:
     from askagain.endpoint.target import Endpoint
@@ -94,7 +95,8 @@ def compare(
     if 2 + len(more) > limits.COMPARED_RUNS:
         raise InputError(f"At most {limits.COMPARED_RUNS} runs can be compared. Give fewer.")
     names = list(map(file_name, (a, b, *more)))
-    a = _prepared(for_comparison(a), outcome, grader, arm)
+    a, *others = counted_alike([for_comparison(each) for each in (a, b, *more)])
+    a = _prepared(a, outcome, grader, arm)
     options = ReportOptions(
         model_label=model_label,
         rescored=bool(outcome or grader),
@@ -105,9 +107,8 @@ def compare(
     report_a.options.compare_model_label = compare_model_label
     report_a.options.compare_arm = compare_arm if more else None
     sides = [Side(results_of_arm(a, None), report_a)]
-    for each in (b, *more):
-        run = for_comparison(each)
-        run = _prepared(run, outcome, grader, compare_arm or _same_condition(a, run, arm))
+    for each in others:
+        run = _prepared(each, outcome, grader, compare_arm or _same_condition(a, each, arm))
         label = compare_model_label if len(sides) == 1 else None
         report = _report(run, ReportOptions(model_label=label), None, details=False)
         sides.append(Side(results_of_arm(run, None), report))

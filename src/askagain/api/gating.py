@@ -11,6 +11,7 @@ from askagain.option_names import option, option_at
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult, Gate
 from askagain.store.baselines import holds_answers, is_baseline, write_baseline
+from askagain.tracing.endings import counted_alike
 
 
 def pin(
@@ -61,7 +62,7 @@ def check(
 ) -> CheckResult:
     """Hold a run against a largest rate, a baseline, or both."""
     pinned = None if baseline is None else load_baseline(baseline)
-    loaded = for_analysis(run)
+    (loaded,) = counted_alike([for_analysis(run)], pinned.outcome if pinned else None)
     result = check_run(
         loaded, max_rate=max_rate, baseline=pinned, exact=exact, level=level, arm=arm
     )

@@ -32,6 +32,10 @@ RunLike = Run | str | Path
 T = TypeVar("T")
 
 
+class _NotImportedError(InputError):
+    pass
+
+
 def load(run: RunLike) -> Run:
     """Open a run file or a journal. A run is returned as it is."""
     if isinstance(run, Run):
@@ -64,7 +68,7 @@ def read_own(read: Callable[[Path], T], path: Path, expected: str) -> T:
     command = shlex.join(["askagain", "import", str(path), "--out", out])
     remedy = either(command, f"import_responses({str(path)!r})")
     then = "" if expected == "run" else f", and make the {expected} from that run"
-    raise InputError(
+    raise _NotImportedError(
         f"{path} is {kind}, not an askagain {expected} file. Import it first{then}: {remedy}"
     )
 
@@ -87,13 +91,28 @@ def _opened(path: Path) -> Run:
     return run
 
 
-def for_comparison(given: RunLike) -> Run:
-    """The baseline of a pinned endpoint will do too, as its latest fingerprint."""
-    if isinstance(given, Run) or not is_baseline(Path(given)):
+def for_comparison(given: RunLike, columns: dict[str, str] | None = None) -> Run:
+    """An evaluation's results will do too, and so will a pinned endpoint's latest fingerprint."""
+    if isinstance(given, Run):
         return for_analysis(given)
+    if not is_baseline(Path(given)):
+        try:
+            return for_analysis(given)
+        except _NotImportedError:
+            return for_analysis(_imported(Path(given), columns or {}))
     if not (runs := read_baseline(Path(given)).runs):
         raise InputError(f"{given} is a baseline that holds no answers. Name its run file instead.")
     return for_analysis(runs[-1])
+
+
+def _imported(path: Path, columns: dict[str, str]) -> Run:
+    # Slow to import, and most files are runs.
+    from askagain.evaluations.importing.builder import built_run
+    from askagain.evaluations.importing.reading import read_paths
+
+    run = with_figures(built_run(read_paths([path], columns, None), None, (), may_be_single=True))
+    seal(run)
+    return run
 
 
 def file_name(given: RunLike) -> str | None:

@@ -1,6 +1,7 @@
 """Repeating a whole program."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from askagain import limits
@@ -10,12 +11,15 @@ from askagain.api.running import as_endpoint
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.option_names import option
-from askagain.runner.events import Listener, ignore
+from askagain.runner.events import Listener
+from askagain.runner.events import ignore as unheard
 from askagain.schema.run import Run
 from askagain.schema.traces import TASK
+from askagain.tracing.harmless import patterns_in
 from askagain.tracing.program_target import ProgramTarget
 from askagain.tracing.programs import Program
 from askagain.tracing.repeats import Repeats
+from askagain.tracing.replaying.tape import Recording
 
 
 async def trace_async(
@@ -30,24 +34,47 @@ async def trace_async(
     force: bool = False,
     label: str | None = None,
     show_output: bool = False,
-    on_event: Listener = ignore,
+    ignore: Sequence[str] = (),
+    on_event: Listener = unheard,
 ) -> Run:
     """Run a program `n` times, `k` at once, and record its model calls. Side effects repeat too.
 
     The program sends its own key. With `out`, the run is journalled and written there, also when
-    it is cancelled.
+    it is cancelled. `ignore` has regular expressions for text that is no difference.
     """
-    if isinstance(command, str) or not command:
-        raise InputError("Give the program as separate words, such as: python agent.py")
-    if not (2 <= n <= limits.TRACED_RUNS and k >= 1 and timeout > 0):
-        raise InputError(
-            f"{option('n')} is from 2 to {limits.TRACED_RUNS:,}, and {option('k')} and"
-            f" {option('timeout')} are above 0. Mend them."
-        )
-    program = Program([str(word) for word in command], timeout, show_output)
-    repeats = Repeats("trace", program.name, TASK, n, k, {"label": label} if label else {})
-    job = Job(repeats, ProgramTarget(as_endpoint(endpoint), program), out)
+    program = program_of(command, timeout, show_output)
+    job = trace_job(endpoint, program, n=n, k=k, label=label, ignore=ignore, out=out)
     return await conduct(job, resume=resume, force=force, on_event=on_event)
 
 
 trace = blocking(trace_async)
+
+
+def program_of(
+    command: Sequence[str], timeout: float = limits.PROGRAM_SECONDS, show_output: bool = False
+) -> Program:
+    if isinstance(command, str) or not command:
+        raise InputError("Give the program as separate words, such as: python agent.py")
+    return Program([str(word) for word in command], timeout, show_output)
+
+
+def trace_job(
+    endpoint: str | Endpoint,
+    program: Program,
+    *,
+    n: int,
+    k: int = 1,
+    label: str | None = None,
+    ignore: Sequence[str],
+    recording: Recording | None = None,
+    out: str | Path | None,
+) -> Job:
+    if not (2 <= n <= limits.TRACED_RUNS and k >= 1 and program.seconds > 0):
+        raise InputError(
+            f"{option('n')} is from 2 to {limits.TRACED_RUNS:,}, and {option('k')} and"
+            f" {option('timeout')} are above 0. Mend them."
+        )
+    server = as_endpoint(endpoint)
+    server = replace(server, api=recording.api) if recording else server
+    repeats = Repeats("trace", program.name, TASK, n, k, {"label": label} if label else {})
+    return Job(repeats, ProgramTarget(server, program, patterns_in(ignore), recording), out)

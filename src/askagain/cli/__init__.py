@@ -16,8 +16,8 @@ from askagain.option_names import on_command_line
 from askagain.version import __version__
 
 _MODULES = (
-    "demo run diagnose tune reread compare trace import_ pin check report verify redact sets"
-    " simulate"
+    "demo run diagnose tune reread compare trace replay import_ pin check report verify redact"
+    " sets simulate"
 ).split()
 """One for each command, in the order of the help."""
 _CANNOT_TEST = 125

@@ -40,6 +40,7 @@ _USUAL_REQUESTS, _USUAL_K, _USUAL_TOKENS = 400, 8, 500_000
     *options_of(PromptOptions),
     *options.settings("label"),
     options.TRIES,
+    *options.COLUMN_OPTIONS,
     most_used="--set --model --label --json".split(),
 )
 def compare(
@@ -73,9 +74,10 @@ def compare(
     verbose: options.Verbose = False,
     **flags: Any,
 ) -> None:
-    """Did my change alter answers? Say how far apart two or more servers are.
+    """Did my change alter answers? Say how far apart two or more servers or runs are.
 
-    Each side is a run file, a baseline or a URL. The first file's plan is repeated on the URLs.
+    Each side is a run file, a baseline, results that `import` reads, or a URL.
+    The first file's plan is repeated on the URLs.
     A URL can have its own model, api, api_key_env and label, as in
     localhost:8080,model=smol,api_key_env=MY_KEY. Otherwise only the first gets a key or headers.
     """
@@ -87,11 +89,12 @@ def compare(
             f"Give 2 to {limits.COMPARED_RUNS} run files or URLs, as in: askagain compare"
             " localhost:8080 localhost:8081"
         )
+    columns = options.columns_from(flags)
     parsed = sides_from(sides, flags, labels or [], dry_run)
     folder = out_dir or (None if as_json else _FOLDER)
     files = [side for side in parsed if isinstance(side, Path)]
     results.refuse_replacing(files, folder)
-    runs = _runs(parsed, folder, flags, dry_run=dry_run, yes=yes, verbose=verbose)
+    runs = _runs(parsed, folder, flags, columns, dry_run=dry_run, yes=yes, verbose=verbose)
     scoring = {name: flags[name] for name in _SCORING} if files else {}
     report = askagain.compare(
         *runs, arm=arm, compare_arm=compare_arm, details=folder is not None, **scoring
@@ -116,6 +119,7 @@ def _runs(
     sides: Sequence[Path | UrlSide],
     folder: Path | None,
     flags: arguments.Flags,
+    columns: dict[str, str],
     *,
     dry_run: bool,
     yes: bool,
@@ -128,7 +132,11 @@ def _runs(
     from askagain.cli.watcher import Watcher, show_plan
 
     named = dict(zip(ascii_uppercase, sides, strict=False))
-    runs = {n: storing.for_comparison(side) for n, side in named.items() if isinstance(side, Path)}
+    runs = {
+        n: storing.for_comparison(side, columns)
+        for n, side in named.items()
+        if isinstance(side, Path)
+    }
     servers = {name: side for name, side in named.items() if isinstance(side, UrlSide)}
     if not servers:
         arguments.refuse_live_options(flags, "and every side is a file. Leave it out.", _SCORING)

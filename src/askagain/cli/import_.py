@@ -6,21 +6,17 @@ import typer
 import askagain
 from askagain.cli import options
 from askagain.cli.command import CHANGES, Command
-from askagain.cli.declared import option_of, own_option, takes
+from askagain.cli.declared import option_of, takes
 from askagain.errors import InputError
-from askagain.evaluations.importing import COLUMNS
 from askagain.options import PromptOptions
 
 app = typer.Typer()
 
-_COLUMN_OPTIONS = [
-    own_option(f"{column}_column", "Other column names", "Its name in the file.", "NAME")
-    for column in COLUMNS
-]
-
 
 @app.command("import", cls=Command, rich_help_panel=CHANGES, epilog="askagain import logs/*.eval")
-@takes(option_of(PromptOptions, "encoding"), *_COLUMN_OPTIONS, most_used=["--out", "--group-by"])
+@takes(
+    option_of(PromptOptions, "encoding"), *options.COLUMN_OPTIONS, most_used=["--out", "--group-by"]
+)
 def import_(
     files: Annotated[list[str], typer.Argument(metavar="FILE ...")],
     out: options.Out = Path("run.json"),
@@ -43,8 +39,8 @@ def import_(
     """Does my evaluation flake? Say how far its answers and its score move.
 
     It reads Inspect AI logs, promptfoo output, lm-evaluation-harness samples, batch output,
-    rashomon-llm runs, and CSV or JSON Lines with prompt_id and response columns. Several files,
-    or a folder of them, are several repeats, and - is standard input.
+    rashomon-llm runs, and CSV or JSON Lines with a prompt_id, and a response or a grade. Several
+    files, or a folder of them, are several repeats, and - is standard input.
     """
     from askagain.cli import results
     from askagain.wording.commands import Names
@@ -53,7 +49,7 @@ def import_(
         raise InputError(f"The run would replace {out}, which is read. Choose another --out.")
     run = askagain.import_responses(
         files,
-        columns={column: name for column in COLUMNS if (name := flags[f"{column}_column"])},
+        columns=options.columns_from(flags),
         model=model,
         encoding=flags["encoding"],
         group_by=",".join(group_by or []),

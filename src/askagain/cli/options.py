@@ -2,12 +2,13 @@
 
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from askagain.cli.command import path_option, switch
-from askagain.cli.declared import options_of, reworded
+from askagain.cli.declared import options_of, own_option, reworded
+from askagain.evaluations.importing import COLUMNS
 from askagain.options import FILES, SCHEDULE, Declared, Settings
 
 RunFile = Annotated[Path, typer.Argument(metavar="RUN", readable=False)]
@@ -59,3 +60,19 @@ Only = Annotated[
         rich_help_panel=SCHEDULE,
     ),
 ]
+Ignore = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="REGEX",
+        help="Text that is no difference, as timestamps and ids are not. Repeatable.",
+    ),
+]
+COLUMN_OPTIONS = [
+    own_option(f"{column}_column", "Other column names", "Its name in the file.", "NAME")
+    for column in COLUMNS
+]
+
+
+def columns_from(flags: dict[str, Any]) -> dict[str, str]:
+    """It takes them out of the flags."""
+    return {column: name for column in COLUMNS if (name := flags.pop(f"{column}_column"))}

@@ -44,6 +44,7 @@ def trace(
             rich_help_panel=LIMITS,
         ),
     ] = float(limits.PROGRAM_SECONDS),
+    ignore: options.Ignore = None,
     out: options.Out = Path("trace.json"),
     resume: options.Resume = False,
     force: options.Force = False,
@@ -74,7 +75,7 @@ def trace(
             raise InputError("No server was named. Give --base-url, or set ANTHROPIC_BASE_URL.")
     endpoint = arguments.endpoint_from(flags)
     how: dict[str, Any] = {"resume": resume, "force": force, "show_output": show_output}
-    how |= arguments.settings_from(flags)
+    how |= {"ignore": ignore or ()} | arguments.settings_from(flags)
     if isinstance(how.get("k"), list):
         raise InputError("A trace makes no grid. Give --k one number.")
     finished = live_run.drive(
@@ -88,6 +89,12 @@ def trace(
         again.append("--api-key-env ANTHROPIC_API_KEY")
     live_run.conclude(
         finished,
-        Names(str(out), url=endpoint.public_url, again=again, after=options.name_for_a_diagnosis()),
+        Names(
+            str(out),
+            url=endpoint.public_url,
+            again=again,
+            after=options.name_for_a_diagnosis(),
+            program=arguments.without_keys(program),
+        ),
         verbose,
     )

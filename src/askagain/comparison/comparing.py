@@ -23,7 +23,7 @@ from askagain.comparison.matching import content_keys, matches
 from askagain.comparison.pairs import AnswerPair
 from askagain.comparison.verdict import distance_of
 from askagain.errors import InputError
-from askagain.evaluations.scores import score_difference
+from askagain.evaluations.differences import score_difference
 from askagain.schema.base import Level
 from askagain.schema.comparisons import Comparison, PromptHistory
 from askagain.schema.formatting import clipped, counted

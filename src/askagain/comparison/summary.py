@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from askagain.comparison import distances
 from askagain.comparison.details import details
-from askagain.evaluations.summary import score_change, score_rows
+from askagain.evaluations.summary import flip_rows, score_change, score_rows, single_run_checks
 from askagain.render.summary import MINOR, Bar, Caveat, Chart, Check, Example, Section, Summary
 from askagain.schema.base import Json
 from askagain.schema.comparisons import Comparison, Sameness
@@ -51,7 +51,9 @@ def summary(report: Report, second: Comparison, names: Names) -> Summary:
         caveats=[caveat for each in others for caveat in _caveats(report, each)],
         steps=files_steps(names),
         chart=distances.gap_chart({each.side: each for each in others}, "A") or own.chart,
-        examples=_examples([each for each in others if each not in by_chance]),
+        examples=[]
+        if second.score and second.score.flips
+        else _examples([each for each in others if each not in by_chance]),
         sections=[
             Section("Step by step", report.step_trees, is_open=True),
             Section("Sampled answers, side by side", _examples(by_chance)[:_MOST_SAMPLED]),
@@ -72,7 +74,9 @@ def _pair(report: Report, other: Comparison, titles: dict[str, str]) -> Summary:
         verdict = f"{distances.HEADS[other.verdict]}. {other.why}"
         checks += _paths(report.trace, other.trace)
     if score := other.score:
-        checks.append(Check(MINOR, "Answers", verdict))
+        checks += (
+            single_run_checks(score) if score.is_single else [Check(MINOR, "Answers", verdict)]
+        )
         verdict = score_change(score, "B")
         bars = [Bar("A", score.a, percent(score.a)), Bar("B", score.b, percent(score.b))]
         chart = Chart(f"score on {counted(score.items, 'item')}", bars)
@@ -83,8 +87,9 @@ def _pair(report: Report, other: Comparison, titles: dict[str, str]) -> Summary:
         checks.append(Check(MINOR, "Repeats", said))
     if other.throughput:
         checks.append(Check(MINOR, "Speed", _speed(other, *other.throughput)))
+    flips = table_of(flip_rows(other.score)) if other.score else None
     subject = [f"{side}: {title}" for side, title in titles.items()]
-    return Summary(subject=subject, verdict=verdict, chart=chart, checks=checks)
+    return Summary(subject=subject, verdict=verdict, chart=chart, checks=checks, table=flips)
 
 
 def _reach(others: Sequence[Comparison]) -> str:

@@ -104,7 +104,7 @@ def _by_text(distance: Distance, is_copied: bool) -> _Verdict:
         return "undecided", "With no logprobs, it takes two answers a side to each prompt."
     if p > ALPHA:
         seen = "No difference was shown" if distance.changed else "No answer changed"
-        return "undecided", f"{seen}, but text alone cannot show that two servers are the same."
+        return "undecided", f"{seen}, but text alone cannot show that the same model gave them."
     if is_copied and 2 * distance.changed < distance.answered:
         return "undecided", "With no logprobs, so few changes cannot be told from a restart's."
     return "different", "The words differ more between the sides than within them."

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from askagain.audit import summary as audit
-from askagain.render.summary import Bar, Chart, Summary
-from askagain.schema.formatting import counted, percent, span
+from askagain.render.summary import MINOR, Bar, Chart, Check, Summary
+from askagain.schema.formatting import counted, p_text, percent, span
 from askagain.schema.report import Report
 from askagain.schema.scores import Score, ScoreDifference
 from askagain.wording.caveats import doubts_of
@@ -14,12 +14,20 @@ from askagain.wording.conditions import arm_titles
 from askagain.wording.sections import tabled
 from askagain.wording.tables import Cells, table_of
 
+_GRADES = {1.0: "pass", 0.0: "fail"}
+
 
 def summary(report: Report, names: Names) -> Summary:
     plain, score = audit.summary(report, names), report.score
     verdict = plain.verdict
     if score and not report.is_grid and report.lead.rate is not None:
         verdict = _verdict(score) + doubts_of(report.warnings)
+    elif totals := report.totals:
+        verdict = (
+            f"Over all {len(report.scores):,} conditions the score is {percent(totals.mean)}:"
+            f" {totals.always_pass:,} of {counted(totals.items, 'item')} always pass, and"
+            f" {totals.flaky:,} flake. {verdict}"
+        )
     flaky = [
         {"passed": f"{each.passes:g} of {each.tries}", "item": each.id, "prompt": each.prompt}
         for each in (score.flaky_items if score else ())
@@ -29,6 +37,7 @@ def summary(report: Report, names: Names) -> Summary:
         verdict=verdict,
         chart=_items_chart(score) if score and not report.scores else _scores_chart(report),
         table=table_of(flaky),
+        checks=[*plain.checks, *(_pass_k(score) if score and not report.scores else ())],
         sections=[tabled("Scores", score_rows(report)), *plain.sections],
     )
 
@@ -39,7 +48,30 @@ def score_change(change: ScoreDifference, side: str) -> str:
     figures = f"{side} scores {percent(change.b)} and A {percent(change.a)}"
     if change.beyond_noise:
         return f"{figures}: {size}, which is beyond the noise of {noise}."
-    return f"{figures}, which is within the noise of {noise}."
+    assert change.sought
+    return (
+        f"{figures}, which is within the noise of {noise}. That is not the same as no difference:"
+        f" {change.runs_needed:,} runs a side would likely find one of {_points(change.sought)}."
+    )
+
+
+def single_run_checks(change: ScoreDifference) -> Iterator[Check]:
+    flips = (
+        f"{change.lost:,} worse and {change.gained:,} better, of {counted(change.items, 'item')}"
+    )
+    yield Check(MINOR, "Flipped", f"{flips}. The paired test gives {p_text(change.p_value or 0)}.")
+    yield Check(
+        "?",
+        "One run",
+        "One run a side cannot tell an item that flakes from one that broke, nor see whole runs"
+        " that move together.",
+    )
+
+
+def flip_rows(change: ScoreDifference) -> Iterator[Cells]:
+    for each in change.flips:
+        grades = (_GRADES.get(grade, f"{grade:.2g}") for grade in (each.a, each.b))
+        yield {"A → B": " → ".join(grades), "item": each.id, "prompt": each.prompt}
 
 
 def score_rows(report: Report) -> Iterator[Cells]:
@@ -51,6 +83,7 @@ def score_rows(report: Report) -> Iterator[Cells]:
             "From run to run": _noise(score),
             "Least real difference": _points(score.least_real_difference),
             "Always pass (95%)": f"{percent(score.always_pass)} ({span(score.always_pass_ci)})",
+            "pass^k": ", ".join(f"{each.k}: {percent(each.rate)}" for each in score.pass_k[1:8]),
             "Flake": f"{score.flaky:,} of {score.items:,}",
         }
 
@@ -68,6 +101,13 @@ def _verdict(score: Score) -> str:
         f"{said}, give or take {_points(_spread(score))} from run to run. Two runs must"
         f" differ by {_points(score.least_real_difference)} for that to be more than noise."
     )
+
+
+def _pass_k(score: Score) -> Iterator[Check]:
+    if score.pass_k[1:]:
+        most = score.pass_k[-1]
+        said = f"All of {most.k} tries pass on {percent(most.rate)} of items ({span(most.ci)})."
+        yield Check(MINOR, f"pass^{most.k}", said)
 
 
 def _items_chart(score: Score) -> Chart:

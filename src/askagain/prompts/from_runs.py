@@ -35,12 +35,14 @@ def run_drafts(document: Json) -> Iterator[Draft]:
 def _steps(run: Run, trace: Trace) -> Iterator[Draft]:
     """The commonest request of each step."""
     bodies, parting = {prompt.id: prompt.body for prompt in run.prompts}, trace.parting()
+    suspect = trace.suspect or (parting and parting.steps_before + 1)
     for index in range(trace.longest):
         call = trace.usual_call(index)
         draft = request_draft(bodies[call.response.prompt_id], _route(call.api))
         draft.id, draft.family, draft.is_command = f"step-{index + 1}", TASK, True
-        draft.suspicion = int(parting is not None and parting.steps_before == index)
-        if draft.suspicion and parting and parting.cause == "request":
+        draft.suspicion = int(suspect == index + 1)
+        asked = {each and (each.gist or each.response.prompt_id) for each in trace.calls_at(index)}
+        if draft.suspicion and parting and parting.cause == "request" and len(asked) > 1:
             draft.notes.append(
                 f"At step {index + 1} it was the program that sent another request, so the endpoint"
                 " may have no part in that split."

@@ -19,7 +19,7 @@ from askagain.diagnosis.findings.conclusions import conclusions_of, reproduction
 from askagain.diagnosis.findings.evidence import Evidence
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.diagnosis.reread.verdicts import reread_conclusions
-from askagain.evaluations.scores import score_of, why_no_score
+from askagain.evaluations.scores import score_of, totals_of, why_no_score
 from askagain.schema.base import Level
 from askagain.schema.findings import Conclusions, Reproduction
 from askagain.schema.plan import AuditRole
@@ -103,6 +103,7 @@ def build_report(
         trace=trace_report(run, arms[run.headline_arm]),
         score=scores.get(run.headline_arm),
         scores=scores if len(by_arm) > 1 else {},
+        totals=totals_of(list(scores.values())) if run.has_imported_conditions else None,
         within_conditions=_within(by_arm, headline_level(arms[run.headline_arm]))
         if run.has_imported_conditions
         else None,

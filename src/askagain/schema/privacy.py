@@ -28,7 +28,7 @@ from askagain.schema.run import (
 )
 from askagain.schema.sizes import Reach, Retrieval, Size, Stretch
 from askagain.schema.tokens import Tokens
-from askagain.schema.traces import Call, ProgramRun, Trace
+from askagain.schema.traces import Call, ProgramRun, Replayed, Trace
 from askagain.schema.tunings import TuningReport, TuningRow
 from askagain.schema.volleys import Probe, Setup, Volley
 
@@ -160,9 +160,10 @@ FIELDS: dict[type[Model], Fields] = {
         private="prompt_id content tool_calls reasoning finish_reason tokens id outcome"
         " call_ids opaque rows vectors headers",
     ),
-    Trace: Fields(parts="runs"),
-    ProgramRun: Fields(plain="repeat end exit_code", parts="steps failed"),
-    Call: Fields(plain="api is_parallel", parts="response", private="name"),
+    Trace: Fields(plain="suspect", parts="runs", private="ignored set_aside replayed"),
+    Replayed: Fields(plain="run live_from sense", private="end"),
+    ProgramRun: Fields(plain="repeat end exit_code", parts="steps failed", private="printed"),
+    Call: Fields(plain="api gist is_parallel", parts="response", private="name action"),
     Failure: Fields(plain="reason status retry_after", private="message"),
     ToolCall: Fields(private="name arguments"),
     Tokens: Fields(private="text logprob packed_top ids"),

@@ -13,7 +13,7 @@ from askagain.schema.pages import Branch, Detail
 from askagain.schema.rates import ArmReport, Contrast, Interval, LevelReport, Rate, Unit
 from askagain.schema.readings import RereadAnswer
 from askagain.schema.run import Change, Kind, OutcomeFunction, Status
-from askagain.schema.scores import Score
+from askagain.schema.scores import Score, Totals
 from askagain.schema.sizes import Retrieval, Size
 from askagain.schema.traces import TraceReport
 from askagain.schema.tunings import TuningReport
@@ -124,6 +124,7 @@ class Report(Model):
     trace: TraceReport | None = None
     score: Score | None = Field(None, description="Of the headline arm, where it is graded.")
     scores: dict[str, Score] = Field({}, description="By arm, where there are several.")
+    totals: Totals | None = Field(None, description="Of several graded conditions.")
     within_conditions: Rate | None = Field(
         None, description="Of an import with several: the mean over each one's own pairs."
     )

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, field_validator, model_validator
 
 from askagain.schema.base import Json, Level, Model, sparse
 from askagain.schema.earlier import Earlier
@@ -11,6 +11,7 @@ from askagain.schema.plan import Arm, Prompt, Spec, Step, StepTaken
 from askagain.schema.readings import Reading
 from askagain.schema.response import Count, Exchange, Response
 from askagain.schema.sealing import Sealed, digest, watch
+from askagain.schema.shared_turns import unpacked
 from askagain.schema.traces import Trace
 from askagain.schema.upgrades import RUN_FORMAT, is_outdated, upgraded
 
@@ -151,6 +152,7 @@ class Run(Sealed):
     sha256: str = Field("", description="Catches accidents and edits, not a forger.")
 
     _is_from_journal: bool = PrivateAttr(False)
+    _unpack = field_validator("prompts", mode="before")(unpacked)
 
     @property
     def is_from_journal(self) -> bool:

@@ -2,14 +2,16 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pydantic import PrivateAttr
 from pydantic_core import to_json
 
 from askagain.schema.base import Json, Model, canonical
 from askagain.schema.floats import whole_floats
+from askagain.schema.plan import Prompt
 from askagain.schema.response import Response
+from askagain.schema.shared_turns import packed
 from askagain.schema.tokens import Tokens
 
 _EXCHANGES = ("responses", "resent", "filler")
@@ -29,6 +31,8 @@ class Sealed(Model):
     """What a run is to this module, which it therefore need not import."""
 
     if TYPE_CHECKING:
+        kind: Any
+        prompts: list[Prompt]
         responses: list[Response]
         sha256: str
 
@@ -73,7 +77,10 @@ def digest(document: Json, responses: Iterable[bytes] | None = None) -> str:
 
 def head_of(run: Sealed) -> Json:
     """The run's document with no responses in it, and no digest."""
-    head = run.model_dump(mode="json", exclude={*_EXCHANGES, "whole_floats", "sha256"})
+    is_trace = run.kind == "trace"
+    apart = {*_EXCHANGES, "whole_floats", "sha256", *(["prompts"] if is_trace else [])}
+    head = run.model_dump(mode="json", exclude=apart)
+    head |= {"prompts": packed(run.prompts)} if is_trace else {}
     head["responses"] = []
     for name in ("resent", "filler"):
         head[name] = [e.model_dump(mode="json", exclude_defaults=True) for e in getattr(run, name)]
@@ -121,8 +128,9 @@ def working_copy(run: S, its_digest: str) -> S:
 
 
 def _fingerprint(run: Sealed) -> str:
-    head = run.model_dump_json(exclude={"responses", "sha256"})
+    head = run.model_dump_json(exclude={"prompts", "responses", "sha256"})
     hasher = hashlib.sha256(head.encode())
+    hasher.update(to_json(packed(run.prompts) if run.kind == "trace" else run.prompts))
     for response in run.responses:
         hasher.update(response.model_dump_json(exclude_defaults=True, exclude={"tokens"}).encode())
         hasher.update(_tokens_key(response.tokens) if response.tokens else b"")

@@ -8,11 +8,12 @@ from typing import Literal, NamedTuple
 from pydantic import Field, NonNegativeInt
 
 from askagain.schema.base import Model, sparse
-from askagain.schema.rates import Rate
+from askagain.schema.rates import Interval, Rate
 from askagain.schema.response import Response
 from askagain.schema.sizes import Retrieval, Size
 
 End = Literal["finished", "crashed", "hung", "no_call", "call_failed", "interrupted"]
+Follows = Literal["failure", "path", "output"]
 SplitCause = Literal["endpoint", "request"]
 
 TASK = "task"
@@ -21,12 +22,16 @@ ANSWER = "(answer)"
 """The name of a step that called no tool."""
 PATH_JOINT = " > "
 NO_TOOLS = "(no tools)"
+BY_ACTIONS, BY_NAMES = "actions", "path"
+"""A trace's outcome function. Release 0.2 stored the latter, which has only the tools' names."""
 
 
 class Call(Model):
     api: str
     name: str = Field(description="The tools that its response called.")
     response: Response = Field(description="Its prompt is the request, less ids.")
+    action: str = sparse("", "Those with their arguments, less any that are fresh in every run.")
+    gist: str = sparse("", "The same for requests that differ only in times and ids.")
     is_parallel: bool = Field(False, description="In some run, it overlapped another call.")
 
     @property
@@ -42,12 +47,17 @@ class ProgramRun(Model):
     repeat: NonNegativeInt
     end: End
     exit_code: int | None = None
+    printed: str = sparse("", "The end of its standard output, less times and ids.")
     steps: list[Call] = Field(description="Parallel calls are in the same order in every run.")
     failed: list[Call] = Field([], description="Calls that got no whole answer. They are no steps.")
 
     @property
     def path(self) -> list[str]:
         return [step.name for step in self.steps if step.name != ANSWER]
+
+    @property
+    def actions(self) -> list[str]:
+        return [step.action or step.name for step in self.steps if step.name != ANSWER]
 
     @property
     def final(self) -> list[Response]:
@@ -72,8 +82,19 @@ class Parting(NamedTuple):
     """Of each run that got so far. None where it had finished."""
 
 
+class Replayed(Model):
+    run: int
+    live_from: int
+    sense: Follows
+    end: str = Field(description="That run's exit status, path or final answer.")
+
+
 class Trace(Model):
     runs: list[ProgramRun]
+    ignored: list[str] = sparse([], "Regular expressions for what is no difference.")
+    set_aside: list[str] = sparse([], "Arguments that are fresh in every run.")
+    suspect: int | None = sparse(None, "The step that decides, which `diagnose` takes. From 1.")
+    replayed: Replayed | None = sparse(None, "Where its first steps were those of a recorded run.")
 
     def calls_at(self, index: int) -> list[Call | None]:
         return [
@@ -106,6 +127,7 @@ class Trace(Model):
 class Path(Model):
     steps: list[str]
     count: int
+    actions: list[str] = sparse([], "The steps with their arguments, where they have any.")
 
 
 class FailedRuns(Path):
@@ -118,6 +140,7 @@ class FailedRuns(Path):
 class Way(Model):
     count: int
     text: str
+    failed: int = sparse(0, "Of those runs.")
 
 
 class Split(Model):
@@ -131,6 +154,28 @@ class Split(Model):
     retrieval: Retrieval | None = sparse(None, "What that does to a search among them.")
 
 
+class Branching(Split):
+    kind: Literal["harmless", "request", "wording", "action"]
+    what: str = Field("", description="Of a harmless one, such as a timestamp.")
+
+
+class Deciding(Branching):
+    follows: Follows = Field(description="What goes with it.")
+    is_whole: bool = Field(description="It accounts for every difference in that.")
+    or_steps: list[int] = Field(description="Earlier ones that so few runs cannot rule out.")
+    odd_run: int = Field(description="One that failed, or took the rarest way. Counted from 1.")
+
+
+class Likeness(Model):
+    """How many runs ended as the one whose first steps they replayed."""
+
+    run: int
+    live_from: int
+    alike: int
+    runs: int
+    ci: Interval
+
+
 class TraceReport(Model):
     runs: int
     calls: int
@@ -140,7 +185,14 @@ class TraceReport(Model):
     final_answers: int = Field(description="How many different ones there were.")
     path_rate: Rate
     answer_rate: Rate
-    split: Split | None
+    split: Split | None = Field(description="The first difference of any kind.")
+    branchings: list[Branching] = Field([], description="Every step at which runs part.")
+    deciding: Deciding | None = None
+    failed_runs: list[int] = Field([], description="Counted from 1.")
+    outputs: int = Field(0, description="How many different things the program printed.")
+    printed: list[Way] = Field([], description="Where those differ, the commonest.")
+    set_aside: list[str] = Field([], description="Arguments that are fresh in every run.")
+    replayed: Likeness | None = None
 
     @property
     def all_paths(self) -> list[Path]:

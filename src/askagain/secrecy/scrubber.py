@@ -92,6 +92,10 @@ class Scrubber:
             text = text[:start] + hidden + text[end:]
         return text
 
+    def without_keys(self, text: str) -> str:
+        """Less anything shaped like a key too, as for what a program prints."""
+        return _SHAPED.sub("[hidden]", self.text(text))
+
     def message(self, text: str) -> str:
         """Error text, fit to be stored and short enough to show."""
         text = well_formed(text[: 50 * _LONGEST_MESSAGE])

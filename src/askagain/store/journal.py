@@ -6,8 +6,9 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
 
 from askagain.errors import InputError
 from askagain.files.writing import write_atomically
@@ -18,6 +19,7 @@ from askagain.schema.readings import Reading
 from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Change, Run
 from askagain.schema.sealing import head_of
+from askagain.schema.shared_turns import packed, unpacked
 from askagain.schema.traces import ProgramRun
 from askagain.schema.upgrades import (
     JOURNAL_FORMAT,
@@ -45,7 +47,7 @@ class StepEntry(Step):
 class ProgramEntry(Model):
     """One run of a traced program, with the requests that no earlier run sent."""
 
-    prompts: list[Prompt]
+    prompts: Annotated[list[Prompt], BeforeValidator(unpacked), PlainSerializer(packed)]
     run: ProgramRun
 
 

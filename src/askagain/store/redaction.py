@@ -68,20 +68,29 @@ def redacted(run: Run) -> Run:
 
 
 def _trace(trace: Trace, hidden: Callable[[Response], Response]) -> Trace:
-    tool = _Numbering("tool")
+    tool, action, output = _Numbering("tool"), _Numbering("call"), _Numbering("#")
 
     def calls(given: list[Call]) -> list[Call]:
         return [
             _shared(
                 call,
                 name=call.name if call.name == ANSWER else tool(call.name),
+                action=call.action if call.action in ("", ANSWER) else action(call.action),
                 response=hidden(call.response),
             )
             for call in given
         ]
 
     return Trace(
-        runs=[_shared(r, steps=calls(r.steps), failed=calls(r.failed)) for r in trace.runs]
+        runs=[
+            _shared(
+                each,
+                printed=each.printed and output(each.printed),
+                steps=calls(each.steps),
+                failed=calls(each.failed),
+            )
+            for each in trace.runs
+        ]
     )
 
 

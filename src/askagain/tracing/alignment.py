@@ -9,19 +9,19 @@ from askagain.schema.traces import Call
 
 def aligned(runs: Sequence[list[Call]]) -> list[list[Call]]:
     """Each run's calls are given in the order in which they began."""
-    parallel = {call.response.prompt_id for calls in runs for call in _overlapping(calls)}
+    parallel = {_asked(call) for calls in runs for call in _overlapping(calls)}
     if not parallel:
         return list(runs)
     for call in (call for calls in runs for call in calls):
-        call.is_parallel = call.response.prompt_id in parallel
+        call.is_parallel = _asked(call) in parallel
     left = [list(calls) for calls in runs]
     ordered: list[list[Call]] = [[] for _ in runs]
     while any(left):
         ready = [_ready(calls) for calls in left]
-        votes = Counter(r for calls in ready for r in {c.response.prompt_id for c in calls})
+        votes = Counter(r for calls in ready for r in {_asked(c) for c in calls})
         leader = min(
             (call for calls in ready for call in calls),
-            key=lambda call: (-votes[call.response.prompt_id], *_place(call)),
+            key=lambda call: (-votes[_asked(call)], *_place(call)),
         )
         for calls, candidates, done in zip(left, ready, ordered, strict=True):
             if calls:
@@ -49,8 +49,8 @@ def _ready(calls: list[Call]) -> list[Call]:
 def _likest(leader: Call, calls: list[Call], ready: list[Call]) -> Call:
     """A fast server may have answered one of two parallel calls before the other was sent."""
     racing = takewhile(lambda call: call.is_parallel, calls)
-    same = [call for call in racing if call.response.prompt_id == leader.response.prompt_id]
-    both = [call for call in ready if call.response.prompt_id == leader.response.prompt_id]
+    same = [call for call in racing if _asked(call) == _asked(leader)]
+    both = [call for call in ready if _asked(call) == _asked(leader)]
     return min(
         both or same[:1] or ready,
         key=lambda call: (call.name != leader.name, call.said != leader.said, *_place(call)),
@@ -59,3 +59,7 @@ def _likest(leader: Call, calls: list[Call], ready: list[Call]) -> Call:
 
 def _place(call: Call) -> tuple[str, str]:
     return call.name, call.response.text
+
+
+def _asked(call: Call) -> str:
+    return call.gist or call.response.prompt_id

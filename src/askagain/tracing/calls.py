@@ -2,32 +2,35 @@
 
 import hashlib
 import json
-import re
 
 from askagain.dialects import dialect_named
 from askagain.dialects.call_ids import without_ids
 from askagain.endpoint.assembly import Assembly
 from askagain.engines.replies import error_text
 from askagain.files.records import check_value
-from askagain.schema.base import Json, short_digest
+from askagain.schema.base import Json
 from askagain.schema.plan import Prompt
 from askagain.schema.response import Failure, Response
 from askagain.schema.run import Run
 from askagain.schema.traces import ANSWER, TASK, Call
 from askagain.schema.unicode import well_formed
 from askagain.secrecy.scrubber import Scrubber
+from askagain.tracing.harmless import A_TIMESTAMP, Masks
 from askagain.tracing.relay import Passed
 
 _ERROR_BYTES = 65_536
 
 
 class CallReader:
-    def __init__(self, scrubber: Scrubber) -> None:
-        self._scrubber = scrubber
+    def __init__(self, scrubber: Scrubber, masks: Masks) -> None:
+        self._scrubber, self._masks = scrubber, masks
         self._requests: dict[bytes, Prompt] = {}
         self.prompts: list[Prompt] = []
+        self._clocks = Masks(kinds=[A_TIMESTAMP])
         self.outlines: dict[str, str] = {}
-        """By prompt id, a digest of the request less its numbers."""
+        """By prompt id, a digest of the request less its timestamps."""
+        self._gists: dict[str, str] = {}
+        self._gist_numbers: dict[bytes, int] = {}
 
     def take_up(self, earlier: Run) -> None:
         """Go on from the requests of a run that is resumed."""
@@ -40,7 +43,7 @@ class CallReader:
 
     def read(self, lane: list[Passed], zero: float) -> list[Call]:
         """The calls of one run. A credential in any of them is hidden in all."""
-        bodies = [self._scrubber.fields(_body_of(passed.request)) for passed in lane]
+        bodies = [self._scrubber.fields(body_of(passed.request)) for passed in lane]
         return [self._call(passed, body, zero) for passed, body in zip(lane, bodies, strict=True)]
 
     def _call(self, passed: Passed, body: Json, zero: float) -> Call:
@@ -49,8 +52,10 @@ class CallReader:
         response.prompt_id = self._prompt_of(body, passed.api).id
         response.start = round(passed.start - zero, 6)
         response.end = round(max(passed.end, passed.start) - zero, 6)
-        name = " + ".join(call.name for call in response.tool_calls) or ANSWER
-        return Call(api=passed.api, name=name, response=response)
+        name = name_of(response)
+        return Call(
+            api=passed.api, name=name, gist=self._gists[response.prompt_id], response=response
+        )
 
     def _prompt_of(self, body: Json, api: str) -> Prompt:
         """An earlier run may have sent it before one of its words was known to be a secret."""
@@ -67,7 +72,13 @@ class CallReader:
 
     def _remember(self, prompt: Prompt, identity: str) -> None:
         self._requests[_digest(identity)] = prompt
-        self.outlines[prompt.id] = short_digest(re.sub(r"\d+", "", identity))
+        self.outlines[prompt.id] = _digest(self._clocks.request(prompt.body)).hex()
+        gist, numbers = _digest(self._masks.request(prompt.body)), self._gist_numbers
+        self._gists[prompt.id] = str(numbers.setdefault(gist, len(numbers) + 1))
+
+
+def name_of(response: Response) -> str:
+    return " + ".join(call.name for call in response.tool_calls) or ANSWER
 
 
 def _identity(body: Json, api: str) -> str:
@@ -78,7 +89,7 @@ def _digest(identity: str) -> bytes:
     return hashlib.sha256(identity.encode()).digest()
 
 
-def _body_of(request: bytes) -> Json:
+def body_of(request: bytes) -> Json:
     """Whatever is not a JSON object that could be stored is kept as its text."""
     try:
         body = json.loads(request)

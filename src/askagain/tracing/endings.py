@@ -1,17 +1,30 @@
 """How a run of the program ended, and the one response that stands for it in the rates."""
 
-from collections.abc import Mapping
-from itertools import pairwise
+from collections.abc import Callable, Mapping, Sequence
 
+from askagain.schema.base import short_digest
 from askagain.schema.response import Failure, Response
-from askagain.schema.run import Run
-from askagain.schema.traces import TASK, Call, End, ProgramRun
+from askagain.schema.run import OutcomeFunction, Run
+from askagain.schema.traces import (
+    BY_ACTIONS,
+    BY_NAMES,
+    NO_TOOLS,
+    PATH_JOINT,
+    TASK,
+    Call,
+    End,
+    Follows,
+    ProgramRun,
+    Trace,
+)
+from askagain.tracing.actions import note_actions
 from askagain.tracing.alignment import aligned
+from askagain.tracing.harmless import Masks
 from askagain.tracing.programs import Exit
 
 
 def end_of(ended: Exit | None, calls: list[Call], outlines: Mapping[str, str]) -> End:
-    """`outlines` has each request less its numbers, by its prompt's id."""
+    """`outlines` has each request less its timestamps, by its prompt's id."""
     if ended is None:
         return "interrupted"
     if ended.code is None:
@@ -20,13 +33,96 @@ def end_of(ended: Exit | None, calls: list[Call], outlines: Mapping[str, str]) -
         return "crashed"
     if not calls:
         return "no_call"
-    # A retry is the same request, or the very next one with only a timestamp changed.
-    answered = {call.response.prompt_id for call in calls if not call.response.error}
-    for call, after in reversed(list(pairwise(calls))):
-        ours, theirs = call.response.prompt_id, after.response.prompt_id
-        if theirs in answered and outlines[ours] == outlines[theirs]:
-            answered.add(ours)
-    return "finished" if all(c.response.prompt_id in answered for c in calls) else "call_failed"
+    return "call_failed" if _lost_a_call(calls, outlines.__getitem__) else "finished"
+
+
+def _lost_a_call(calls: list[Call], outline: Callable[[str], str]) -> bool:
+    """One that failed is lost unless a request with the same outline was answered after it."""
+    answered = set()
+    for call in sorted(calls, key=lambda each: -(each.response.end or 0)):
+        if not call.response.error:
+            answered.add(outline(call.response.prompt_id))
+        elif outline(call.response.prompt_id) not in answered:
+            return True
+    return False
+
+
+def with_an_outcome(trace: Trace) -> list[ProgramRun]:
+    """A failing exit status is an outcome, unless a lost call explains it or no run did better."""
+    runs = [
+        run
+        for run in trace.runs
+        if run.end == "finished"
+        or (run.end == "crashed" and (run.exit_code or 0) > 0 and run.steps and _was_served(run))
+    ]
+    return runs if trace.replayed or any(run.end == "finished" for run in runs) else []
+
+
+def _was_served(run: ProgramRun) -> bool:
+    return not _lost_a_call([*run.steps, *run.failed], str)
+
+
+def final_answer(run: ProgramRun) -> str:
+    """Its last responses, in no order, and what it printed."""
+    said = [response.text for response in run.final]
+    return "\n".join([*sorted(said), *([run.printed] if run.printed not in ("", *said) else [])])
+
+
+def end_in(sense: Follows, run: ProgramRun, masks: Masks) -> str:
+    if sense == "output":
+        return masks.less_ignored(final_answer(run))
+    return str(run.exit_code) if sense == "failure" else PATH_JOINT.join(run.actions)
+
+
+def counted_by(run: Run, function: str) -> Run:
+    """A copy with one response for each run of the program, as that outcome function has it."""
+    assert run.trace
+    trace, masks = run.trace, Masks(run.trace.ignored)
+    ended = {response.repeat: response for response in run.responses}
+    told = {each.repeat for each in with_an_outcome(trace)}
+    responses = []
+    for each in (each for each in trace.runs if each.repeat in ended):
+        summary = summary_of(each, ended[each.repeat])
+        if function == BY_ACTIONS and each.repeat in told:
+            status = [f"(exit {each.exit_code})"] if each.exit_code else []
+            summary = summary_of(each.model_copy(update={"end": "finished"}), summary)
+            summary.outcome = PATH_JOINT.join([*(each.actions or [NO_TOOLS]), *status])
+            if each.final[1:] or each.printed or trace.ignored:
+                summary.content, summary.tool_calls = masks.less_ignored(final_answer(each)), ()
+        responses.append(summary)
+    outcome = OutcomeFunction(name=function, source="trace")
+    return run.model_copy(update={"responses": responses, "outcome": outcome})
+
+
+def counted_alike(runs: Sequence[Run], other: OutcomeFunction | None = None) -> list[Run]:
+    """By their actions, unless a baseline or another trace holds too little for that."""
+    own = {run.outcome.name for run in runs if _can_be_recounted(run) and run.outcome}
+    function = BY_NAMES if len(own) > 1 else BY_ACTIONS
+    function = other.name if other and other.source == "trace" else function
+    return [
+        counted_by(lined_up(run), function)
+        if _can_be_recounted(run) and run.outcome and run.outcome.name != function
+        else run
+        for run in runs
+    ]
+
+
+def _can_be_recounted(run: Run) -> bool:
+    return bool(run.trace and run.outcome and run.outcome.source == "trace" and not run.redacted)
+
+
+def lined_up(run: Run) -> Run:
+    """A trace of release 0.2 has no actions or gists, so a copy is given them."""
+    assert run.trace
+    if all(step.action and step.gist for each in run.trace.runs for step in each.steps):
+        return run
+    trace, masks = run.trace.model_copy(deep=True), Masks(run.trace.ignored)
+    gists = {p.id: short_digest(masks.request(p.body)) if p.body else p.id for p in run.prompts}
+    for call in (call for each in trace.runs for call in [*each.steps, *each.failed]):
+        call.gist, call.action = gists.get(call.response.prompt_id, ""), call.action or call.name
+    if not run.redacted:
+        trace.set_aside = note_actions(trace.runs, run.prompts, masks)
+    return run.model_copy(update={"trace": trace})
 
 
 def settled(run: Run) -> Run:
@@ -38,7 +134,10 @@ def settled(run: Run) -> Run:
     for each, steps in zip(runs, aligned(as_begun), strict=True):
         each.steps = steps
         each.end = each.end if each.repeat in ended else "interrupted"
-    run.responses = [summary_of(each, ended[each.repeat]) for each in runs if each.repeat in ended]
+    function = run.outcome.name if run.outcome else BY_NAMES
+    if function == BY_ACTIONS:
+        run.trace.set_aside = note_actions(runs, run.prompts, Masks(run.trace.ignored))
+    run.responses = counted_by(run, function).responses
     calls = [call for each in runs for call in [*each.steps, *each.failed]]
     models = (prompt.body.get("model") for prompt in run.prompts)
     run.api = calls[0].api if calls else run.api

@@ -1,7 +1,7 @@
 """A program as a target: each repeat runs it once, behind the relay."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -9,29 +9,48 @@ from askagain.endpoint.client import Client
 from askagain.endpoint.discovery import identify, list_models
 from askagain.endpoint.target import Endpoint
 from askagain.engines.catalogue import SIMULATOR
+from askagain.errors import ReplayError
 from askagain.runner.events import Listener, ProgramFailed
 from askagain.runner.experiment import Experiment
 from askagain.runner.recorder import Recorder
 from askagain.schema.base import short_digest
 from askagain.schema.response import Response
 from askagain.schema.run import OutcomeFunction, Run
-from askagain.schema.traces import ProgramRun, Trace
+from askagain.schema.traces import BY_ACTIONS, ProgramRun, Trace
 from askagain.store.journal import ProgramEntry
+from askagain.tracing.branchings import branchings_of
 from askagain.tracing.calls import CallReader
-from askagain.tracing.endings import end_of, settled, summary_of
+from askagain.tracing.endings import end_of, lined_up, settled, summary_of
+from askagain.tracing.harmless import Masks
 from askagain.tracing.programs import Exit, Program
 from askagain.tracing.relay import Lane, Relay
 from askagain.tracing.repeats import RepeatedTarget
+from askagain.tracing.replaying.tape import Recording, Tape
+
+_PRINTED_KEPT = 2000
 
 
 class ProgramTarget(RepeatedTarget):
-    def __init__(self, endpoint: Endpoint, program: Program) -> None:
-        self._endpoint, self._program = endpoint, program
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        program: Program,
+        ignored: Sequence[str] = (),
+        recording: Recording | None = None,
+    ) -> None:
+        """Each run gets its first answers from the `recording`."""
+        self._endpoint, self._program, self._recording = endpoint, program, recording
+        self._ignored, self._masks = list(ignored), Masks(ignored)
 
     def describe(self, experiment: Experiment, draft: Run) -> None:
         assert draft.spec
         draft.api, draft.endpoint = self._endpoint.api, self._endpoint.address(with_url=False)
-        draft.outcome, draft.trace = OutcomeFunction(name="path", source="trace"), Trace(runs=[])
+        draft.outcome = OutcomeFunction(name=BY_ACTIONS, source="trace")
+        replayed = self._recording.replayed if self._recording else None
+        draft.trace = Trace(runs=[], ignored=self._ignored, replayed=replayed)
+        draft.spec.settings |= (
+            {"ignore_hash": short_digest(self._ignored)[:4]} if self._ignored else {}
+        )
         # An argument may be a key, so a resume knows its command by a digest too short to give one.
         words = experiment.scrubber.value(list(self._program.command))
         draft.spec.settings["command_hash"] = short_digest([words, draft.api])[:4]
@@ -45,13 +64,13 @@ class ProgramTarget(RepeatedTarget):
         async with (
             super().started(experiment, draft, listener),
             Client(keyless, self.scrubber) as client,
-            Relay(client) as self._relay,
+            Relay(client, self.scrubber) as self._relay,
         ):
             listing = await list_models(client)
             server = await identify(client, listing, next(iter(listing.models), ""))
             draft.server.engine, draft.server.version = server.engine, server.version
             draft.simulated = server.engine == SIMULATOR
-            self._engine, self._reader = server.engine, CallReader(self.scrubber)
+            self._engine, self._reader = server.engine, CallReader(self.scrubber, self._masks)
             yield
 
     def reopen(self, earlier: Run) -> None:
@@ -62,6 +81,8 @@ class ProgramTarget(RepeatedTarget):
 
     async def once(self, repeat: int, recorder: Recorder) -> Response:
         lane, start, ended = self._relay.open_lane(), time.monotonic(), None
+        tape = Tape(self._recording, self.scrubber) if self._recording else None
+        lane.recorded = tape.reply_to if tape else None
         try:
             ended = await self._program.run(lane.root, self._endpoint.api, self._engine)
         finally:
@@ -71,12 +92,19 @@ class ProgramTarget(RepeatedTarget):
             finally:
                 if ended or lane.calls:
                     run = self._record(repeat, ended, lane, recorder)
+        if tape and tape.stop:
+            raise ReplayError(tape.stop)
         if run.end in ("crashed", "no_call") and ended.last_words:
             self.listener(ProgramFailed(repeat + 1, self.scrubber.message(ended.last_words)))
         return summary_of(run, Response(start=start, end=end))
 
     def finish(self, run: Run) -> Run:
-        return settled(super().finish(run))
+        run = settled(super().finish(run))
+        assert run.trace
+        branchings, deciding = branchings_of(lined_up(run))
+        lead = deciding or next((each for each in branchings if each.kind != "harmless"), None)
+        run.trace.suspect = lead.step if lead else None
+        return run
 
     def _record(
         self, repeat: int, ended: Exit | None, lane: Lane, recorder: Recorder
@@ -86,9 +114,16 @@ class ProgramTarget(RepeatedTarget):
         run = ProgramRun(
             repeat=repeat,
             end=end_of(ended, calls, self._reader.outlines),
+            printed=self._kept(ended.printed) if ended else "",
             exit_code=ended.code if ended else None,
             steps=[call for call in calls if not call.response.error],
             failed=[call for call in calls if call.response.error],
         )
         recorder.program_run(ProgramEntry(prompts=self._reader.prompts[known:], run=run))
         return run
+
+    def _kept(self, printed: str) -> str:
+        """Of long output, the end, and a digest by which a change before that still shows."""
+        text = self._masks.printed(self.scrubber.without_keys(printed)).strip()
+        is_long = len(text) > _PRINTED_KEPT
+        return f"(#{short_digest(text)[:8]}) …{text[-_PRINTED_KEPT:]}" if is_long else text

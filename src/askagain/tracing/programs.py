@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import IO
+from typing import IO, Any
 
 from askagain.dialects import dialect_named
 from askagain.engines.catalogue import OLLAMA
@@ -21,7 +21,7 @@ _OPENAI = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
 _ANTHROPIC = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE")
 _OLLAMA = ("OLLAMA_HOST", "OLLAMA_API_BASE", "OLLAMA_BASE_URL")
 _GRACE_SECONDS = 2
-_LAST_BYTES = 2000
+_LAST_BYTES, _PRINTED_BYTES = 2000, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Exit:
     """None: it ran out of time."""
     last_words: str
     """The end of its standard error. It may hold anything, so it is shown and never stored."""
+    printed: str
+    """Its standard output."""
 
 
 @dataclass(frozen=True)
@@ -47,23 +49,16 @@ class Program:
 
     async def run(self, root: str, api: str, engine: str | None) -> Exit:
         """`root` is the relay's address for this run."""
-        variables = _pointed_at(root, api, engine)
-        url = f"{root}/v1" if api != "messages" and dialect_named(api).is_under_v1 else root
-        with tempfile.TemporaryFile() as errors:
-            try:
-                process = await asyncio.create_subprocess_exec(
-                    *(word.replace("{url}", url) for word in self.command),
-                    env=os.environ | variables,
-                    stdin=asyncio.subprocess.DEVNULL,
-                    stdout=2 if self.shows_output else asyncio.subprocess.DEVNULL,
-                    stderr=None if self.shows_output else errors,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                raise InputError(
-                    f"Cannot start {self.command[0][:60]}: {error.strerror}. Give the program and"
-                    " each of its arguments as a word of its own, as in: -- python agent.py"
-                ) from None
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+            process = await self._start(
+                root,
+                api,
+                engine,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=output,
+                stderr=None if self.shows_output else errors,
+                start_new_session=True,
+            )
             try:
                 code: int | None = await asyncio.wait_for(process.wait(), self.seconds)
             except TimeoutError:
@@ -71,7 +66,29 @@ class Program:
             finally:
                 if process.returncode is None:
                     await _end(process)
-            return Exit(code, _last_line(errors))
+                printed = _ending(output, _PRINTED_BYTES)
+                if self.shows_output:
+                    sys.stderr.write(printed)
+            return Exit(code, _ending(errors, _LAST_BYTES).strip().rpartition("\n")[2], printed)
+
+    async def attach(self, root: str, api: str, engine: str | None) -> asyncio.subprocess.Process:
+        """On this terminal, so that a debugger works."""
+        return await self._start(root, api, engine)
+
+    async def _start(
+        self, root: str, api: str, engine: str | None, **how: Any
+    ) -> asyncio.subprocess.Process:
+        url = f"{root}/v1" if api != "messages" and dialect_named(api).is_under_v1 else root
+        words = (word.replace("{url}", url) for word in self.command)
+        try:
+            return await asyncio.create_subprocess_exec(
+                *words, env=os.environ | _pointed_at(root, api, engine), **how
+            )
+        except OSError as error:
+            raise InputError(
+                f"Cannot start {self.command[0][:60]}: {error.strerror}. Give the program and"
+                " each of its arguments as a word of its own, as in: -- python agent.py"
+            ) from None
 
 
 def _pointed_at(root: str, api: str, engine: str | None) -> dict[str, str]:
@@ -104,6 +121,6 @@ async def _end(process: asyncio.subprocess.Process) -> None:
     await process.wait()
 
 
-def _last_line(file: IO[bytes]) -> str:
-    file.seek(max(file.seek(0, os.SEEK_END) - _LAST_BYTES, 0))
-    return file.read().decode(errors="replace").strip().rpartition("\n")[2]
+def _ending(file: IO[bytes], size: int) -> str:
+    file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+    return file.read().decode(errors="replace")

@@ -1,12 +1,15 @@
 """A pass-through on loopback, which notes the model calls that go by. It stores no header."""
 
 import asyncio
+import json
 import re
 import secrets
 import socket
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Self
+from http import HTTPStatus
+from typing import NamedTuple, Self
 
 from aiohttp import web
 
@@ -15,12 +18,14 @@ from askagain.dialects import api_at, dialect_named
 from askagain.endpoint.client import TRANSPORT_ERRORS, Client, cause_of
 from askagain.schema.response import Failure
 from askagain.secrecy.names import names_a_secret
+from askagain.secrecy.scrubber import Scrubber
 
 _OF_ONE_HOP = frozenset(
     "connection keep-alive proxy-authorization proxy-authenticate te trailer transfer-encoding"
     " upgrade host content-length content-encoding expect".split()
 )
 _UNSAFE_PATH = re.compile(r"(^|/)\.\.?(/|$)|\\")
+_ONE_RESPONSE = re.compile(r"/responses/([\w-]+)$")
 _DRAIN_SECONDS = 2
 
 
@@ -38,6 +43,21 @@ class Passed:
     failure: Failure | None = None
 
 
+class Canned(NamedTuple):
+    """A reply that no server is asked for."""
+
+    status: int
+    content_type: str
+    body: bytes
+
+
+_NO_WEBSOCKET = Canned(
+    HTTPStatus.UPGRADE_REQUIRED,
+    "application/json",
+    b'{"error": {"message": "askagain traces HTTP, and no WebSocket"}}',
+)
+
+
 @dataclass
 class Lane:
     """For one run of the program, under a path that nobody else knows."""
@@ -45,11 +65,14 @@ class Lane:
     root: str
     calls: list[Passed] = field(default_factory=list)
     in_flight: set["asyncio.Task[object]"] = field(default_factory=set)
+    recorded: Callable[[str, bytes], Canned | None] | None = None
+    """Given a call's API and body, it may answer in the server's place."""
 
 
 class Relay:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client | None, scrubber: Scrubber) -> None:
+        """With no client, only what is recorded is served."""
+        self._client, self._scrubber = client, scrubber
         self._lanes: dict[str, Lane] = {}
 
     async def __aenter__(self) -> Self:
@@ -82,33 +105,42 @@ class Relay:
         lane = self._lanes.get(request.match_info["secret"])
         if lane is None or _UNSAFE_PATH.search(request.match_info["path"]):
             raise web.HTTPNotFound
+        for name, value in [*request.headers.items(), *request.query.items()]:
+            if names_a_secret(name):
+                self._scrubber.learn(name, value)
         path = "/" + request.rel_url.raw_path.split("/", 2)[2]
         api = api_at(path) if request.method == "POST" else None
         if api and len(lane.calls) >= limits.TRACED_CALLS:
             return _error(f"askagain traces at most {limits.TRACED_CALLS:,} calls a run", 400)
         passed = Passed(api or "", await request.read(), time.monotonic())
+        if request.headers.get("Upgrade", "").lower() == "websocket":
+            passed.api = api_at(path) or "responses"
+            lane.calls.append(passed)
+            return _canned(_NO_WEBSOCKET, passed)
         lane.calls += [passed] if api else []
+        if api and lane.recorded and (canned := lane.recorded(api, passed.request)):
+            return _canned(canned, passed)
+        if self._client is None:
+            return _error("askagain replays model calls only", 404)
+        # A Response that is made in the background has its answer in a later GET.
+        begun = _begun_in_the_background(lane, path) if request.method == "GET" else None
+        passed.api = begun.api if begun else passed.api
         task = asyncio.current_task()
         assert task
         lane.in_flight.add(task)
         try:
-            return await self._pass_on(request, self._upstream(path, api), passed)
+            return await self._pass_on(
+                self._client, request, _upstream(self._client, path, api), passed
+            )
         finally:
             passed.end = time.monotonic()
             lane.in_flight.discard(task)
+            if begun and passed.status == HTTPStatus.OK:
+                begun.chunks, begun.end = passed.chunks, passed.end
 
-    def _upstream(self, path: str, api: str | None) -> str:
-        if api and not dialect_named(api).is_under_v1:
-            return self._client.root_path + path.removeprefix("/v1")
-        # Clients disagree on whether their variable ends in /v1.
-        if path.startswith("/v1/") or (api and path == dialect_named(api).route):
-            return self._client.base_path + path.removeprefix("/v1")
-        return self._client.root_path + path
-
-    async def _pass_on(self, request: web.Request, path: str, passed: Passed) -> web.StreamResponse:
-        for name, value in [*request.headers.items(), *request.query.items()]:
-            if names_a_secret(name):
-                self._client.scrubber.learn(name, value)
+    async def _pass_on(
+        self, client: Client, request: web.Request, path: str, passed: Passed
+    ) -> web.StreamResponse:
         headers = [
             (name, value)
             for name, value in request.headers.items()
@@ -118,7 +150,7 @@ class Relay:
         headers.append(("Accept-Encoding", "identity"))
         query, response = request.rel_url.raw_query_string, None
         try:
-            reply = await self._client.forward(request.method, path, query, headers, passed.request)
+            reply = await client.forward(request.method, path, query, headers, passed.request)
             try:
                 passed.status = reply.status_code
                 kept = [(k, v) for k, v in reply.headers.multi_items() if k not in _OF_ONE_HOP]
@@ -148,6 +180,30 @@ class Relay:
         else:
             said = f"the response passed {limits.RESPONSE_MIB} MiB"
             passed.failure = Failure(reason="too_large", message=said)
+
+
+def _upstream(client: Client, path: str, api: str | None) -> str:
+    if api and not dialect_named(api).is_under_v1:
+        return client.root_path + path.removeprefix("/v1")
+    # Clients disagree on whether their variable ends in /v1.
+    if path.startswith("/v1/") or (api and path == dialect_named(api).route):
+        return client.base_path + path.removeprefix("/v1")
+    return client.root_path + path
+
+
+def _begun_in_the_background(lane: Lane, path: str) -> Passed | None:
+    if not (asked := _ONE_RESPONSE.search(path)):
+        return None
+    named = json.dumps(asked[1]).encode()
+    begun = (
+        each for each in lane.calls if each.api == "responses" and b"background" in each.request
+    )
+    return next((each for each in begun if named in b"".join(each.chunks)), None)
+
+
+def _canned(canned: Canned, passed: Passed) -> web.Response:
+    passed.status, passed.chunks, passed.end = canned.status, [canned.body], time.monotonic()
+    return web.Response(status=canned.status, content_type=canned.content_type, body=canned.body)
 
 
 def _error(message: str, status: int) -> web.Response:

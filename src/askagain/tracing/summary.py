@@ -1,24 +1,38 @@
 """A traced program: its paths, and where its runs part."""
 
+import shlex
 from collections.abc import Iterator
 
 from askagain.difference.size_words import in_full, retrieval_sentence
 from askagain.render.excerpts import parting
 from askagain.render.summary import MINOR, Caveat, Chart, Check, Example, Section, Step, Summary
-from askagain.schema.formatting import counted
+from askagain.schema.formatting import clipped, counted, listed, span
 from askagain.schema.report import Report
-from askagain.schema.traces import NO_TOOLS, PATH_JOINT, End, FailedRuns, Path, Split, TraceReport
+from askagain.schema.traces import (
+    NO_TOOLS,
+    PATH_JOINT,
+    Branching,
+    Deciding,
+    End,
+    FailedRuns,
+    Likeness,
+    Path,
+    Split,
+    TraceReport,
+)
 from askagain.wording import sections
 from askagain.wording.caveats import doubts_of
 from askagain.wording.commands import Names, diagnose_step, files_steps
 from askagain.wording.conditions import server_title
 from askagain.wording.rates import share_bar
 
-_WAYS = 3
-_LONG_PATH = 120
+_WAYS, _STEPS_SHOWN = 3, 3
+_LONG_PATH, _LONG_CALL = 120, 60
+_MOSTLY = 0.6
+_WEBSOCKET = "HTTP 426"
 _ENDS: dict[End, str] = {
     "finished": "finished",
-    "crashed": "crashed",
+    "crashed": "failed",
     "hung": "hung",
     "no_call": "called no model",
     "call_failed": "lost a call",
@@ -29,7 +43,7 @@ _HINTS: dict[End, Caveat] = {
         "No call",
         "The program must read OPENAI_BASE_URL (see --api), or be given {url} as an argument.",
     ),
-    "crashed": Caveat("Crashed", "--show-output shows what the program says."),
+    "crashed": Caveat("Failed", "--show-output shows what the program says.", mark=MINOR),
     "hung": Caveat("Hung", "If it is only slow, raise --timeout."),
 }
 
@@ -42,14 +56,15 @@ def summary(report: Report, trace: TraceReport, names: Names) -> Summary:
         subject=[" · ".join([report.conditions["set"], *server, size])],
         verdict=_verdict(trace) + ("" if report.lead.rate is None else doubts_of(report.warnings)),
         caveats=list(_caveats(trace)),
-        steps=[*_steps(report, trace.split, names), *files_steps(names)],
+        steps=[*_steps(report, trace, names), *files_steps(names)],
         chart=_chart(trace),
-        checks=list(_path_checks(trace)),
-        examples=[_example(trace.split)] if trace.split and trace.split.ways else [],
+        checks=[*_path_checks(trace), *_step_checks(trace)],
+        examples=list(_examples(trace)),
         sections=[
             Section("Step by step", report.step_trees, is_open=True),
             sections.every_response(report),
             sections.tabled("Paths", paths),
+            sections.tabled("Where runs part", map(_row, trace.branchings)),
             *sections.measurements(report),
         ],
     )
@@ -58,40 +73,75 @@ def summary(report: Report, trace: TraceReport, names: Names) -> Summary:
     return sections.completed(own, report, warnings)
 
 
-def path_text(path: Path) -> str:
+def path_text(path: Path, *, with_end: bool = True) -> str:
     """With how it ended, where that was badly."""
-    steps = path.steps
-    if isinstance(path, FailedRuns):
+    steps = path.actions or path.steps
+    if isinstance(path, FailedRuns) and with_end:
         steps = [*steps, f"({': '.join(filter(None, [_ENDS[path.end], path.detail]))})"]
     return PATH_JOINT.join(steps) or NO_TOOLS
 
 
 def _verdict(trace: TraceReport) -> str:
+    has_rates = trace.path_rate.rate is not None
     finished, said = sum(path.count for path in trace.paths), []
     if failed := trace.runs - finished:
-        said.append(f"{failed:,} of {counted(trace.runs, 'run')} did not finish well.")
-    if split := trace.split:
-        paths = counted(len(trace.paths), "path")
+        how = "failed" if has_rates else "did not finish well"
+        said.append(f"{failed:,} of {counted(trace.runs, 'run')} {how}.")
+    paths = {path_text(each, with_end=False) for each in trace.all_paths if has_rates}
+    paths = paths or {path_text(each) for each in trace.paths}
+    if (len(paths) > 1 or trace.final_answers > 1) and not failed:
         answers = counted(trace.final_answers, "final answer")
-        if len(trace.paths) > 1 or trace.final_answers > 1:
-            said.append(f"Runs vary: {paths} and {answers} in {finished:,} runs.")
-        elif finished > 1:
-            said.append("Runs vary on the way, but came by one path to one answer.")
-        sent = "the same things in another order" if split.is_reordered else "another request"
-        how = f"the program itself sent {sent}"
-        if split.cause == "endpoint":
-            how = "the same request got another response"
-        said.append(f"They part at step {split.step}, where {how}.")
-    elif finished > 1:
+        said.append(f"Runs vary: {counted(len(paths), 'path')} and {answers} in {finished:,} runs.")
+    if like := trace.replayed:
+        said.append(_likeness(like))
+    elif deciding := trace.deciding:
+        said.append(_decision(deciding))
+    elif has_rates and (failed or trace.outputs > 1):
+        said.append("No step goes with that, so it is the program's own doing.")
+    elif trace.split and finished > 1 and len(paths) == trace.final_answers == 1:
+        said.append("Runs vary on the way, but came by one path to one answer.")
+    elif not trace.split and finished > 1:
         said.append(
             f"No difference was seen in {finished:,} runs, which does not prove that there is none."
         )
     return " ".join(said) or "Too few runs finished to be compared."
 
 
+def _decision(deciding: Deciding) -> str:
+    sent = "the same things in another order" if deciding.is_reordered else "another request"
+    how = f"the program itself sent {sent}"
+    if deciding.cause == "endpoint":
+        how = "the endpoint chose otherwise" if deciding.kind == "action" else "the answer varied"
+    failing = [way for way in deciding.ways if way.failed]
+    if deciding.kind == "action" and len(failing) == 1 and failing[0].failed == failing[0].count:
+        how = f"every run that called {clipped(failing[0].text, _LONG_CALL)} there failed"
+    what = {"failure": "whether it fails", "path": "the path", "output": "the answer"}
+    verb = f"decides {what[deciding.follows]}" if deciding.is_whole else "matters most"
+    if steps := listed(list(map(str, deciding.or_steps))):
+        return f"Step {deciding.step} or {steps} {verb}; so few runs cannot tell which. Raise --n."
+    return f"Step {deciding.step} {verb}: {how}."
+
+
+def _likeness(like: Likeness) -> str:
+    share = f"{like.alike:,} of {like.runs:,} ended as run {like.run} did ({span(like.ci)})"
+    if like.alike == like.runs:
+        told = "so it was mostly settled by then" if like.ci[0] > _MOSTLY else "which is too few"
+        return f"Live from step {like.live_from}, {share}, {told}."
+    return f"Live from step {like.live_from}, {share}, so it was still open there."
+
+
 def _caveats(trace: TraceReport) -> Iterator[Caveat]:
     ends = {each.end for each in trace.failures}
     yield from (hint for end, hint in _HINTS.items() if end in ends)
+    if any(_WEBSOCKET in each.detail for each in trace.failures):
+        yield Caveat("WebSocket", "Only HTTP can be traced. Turn the client's WebSocket mode off.")
+    if trace.set_aside:
+        said = f"Fresh in every run: {listed(trace.set_aside, 4)}."
+        yield Caveat(
+            "Set aside", said, mark=MINOR, unquoted="Arguments that are fresh in every run."
+        )
+    if trace.outputs > 1 and trace.outputs == trace.runs and not trace.branchings:
+        yield Caveat("Output", "Every run printed something else. --ignore sets a part aside.")
     if trace.split and (size := trace.split.size):
         effect = trace.split.retrieval
         said = in_full(size) + (f" {retrieval_sentence(effect)}" if effect else "")
@@ -101,11 +151,50 @@ def _caveats(trace: TraceReport) -> Iterator[Caveat]:
         yield Caveat("Errors", f"{calls} got no answer, and are no steps.")
 
 
-def _steps(report: Report, split: Split | None, names: Names) -> Iterator[Step]:
+def _steps(report: Report, trace: TraceReport, names: Names) -> Iterator[Step]:
+    split = trace.deciding or next((e for e in trace.branchings if e.kind != "harmless"), None)
+    odd = trace.deciding.odd_run if trace.deciding else next(iter(trace.failed_runs), None)
+    if odd and not report.redacted and trace.calls:
+        words = ["askagain replay", shlex.quote(names.run or "trace.json"), f"--run {odd}"]
+        program = names.program or ["YOUR", "COMMAND"]
+        yield Step("See it again", words=[*words, f"-- {shlex.join(program)}"], is_private=True)
     if split and split.cause == "request":
         yield Step("Hold steady", f"the program's {split.where or 'request'} at step {split.step}")
     elif split and not report.redacted:
         yield diagnose_step(names)
+
+
+def _step_checks(trace: TraceReport) -> Iterator[Check]:
+    lead = trace.deciding
+    others = [e for e in trace.branchings if not lead or (e.step, e.kind) != (lead.step, lead.kind)]
+    for each in others[:_STEPS_SHOWN] if lead or others[1:] else ():
+        yield Check(MINOR, f"Step {each.step}", _what_parted(each))
+    if more := others[_STEPS_SHOWN:]:
+        yield Check(MINOR, "Also", f"{counted(len(more), 'more step')}, which -v shows.")
+
+
+def _what_parted(each: Branching) -> str:
+    place = f" in {each.where}" if each.where else ""
+    return {
+        "harmless": f"{each.what}{place}, which is set aside",
+        "request": f"the program sent something else{place}",
+        "wording": f"the answer came in {each.distinct:,} wordings",
+        "action": f"the endpoint chose among {each.distinct:,} calls",
+    }[each.kind]
+
+
+def _row(each: Branching) -> dict[str, str]:
+    ways = "; ".join(f"{way.count}× {clipped(way.text, _LONG_CALL)}" for way in each.ways)
+    return {"Step": str(each.step), "What differs": _what_parted(each), "Ways": ways}
+
+
+def _examples(trace: TraceReport) -> Iterator[Example]:
+    lead = trace.deciding or next(iter(trace.branchings), trace.split)
+    if lead and lead.ways:
+        yield _example(lead)
+    if trace.printed and not trace.deciding:
+        ways = [(f"{way.count}×", way.text) for way in trace.printed[:_WAYS]]
+        yield Example(ways, caption="The program printed:", is_private=True)
 
 
 def _chart(trace: TraceReport) -> Chart | None:
@@ -115,7 +204,7 @@ def _chart(trace: TraceReport) -> Chart | None:
     return Chart(
         "two runs differ",
         [share_bar(name, each.rate, each.shown) for name, each in shares.items()],
-        legend="Two runs differ in path when they call other tools, or call them in another order.",
+        legend="Two runs differ in path when their tool calls, arguments or exit statuses do.",
     )
 
 

@@ -30,6 +30,8 @@ class Names:
     """A free name for the next run, where its usual one will not do."""
     server_command: Sequence[str] = ()
     """The best of a tuning, with the folders that its run does not hold."""
+    program: Sequence[str] = ()
+    """The command that was traced, which its run does not hold."""
     is_shared: bool = False
     """The summary is for the report's own files, which need not say where they are."""
 

@@ -28,7 +28,13 @@ _CLASSES: dict[str, OutcomeClass] = {
 _GRADES = {1.0: "pass", 0.0: "fail"}
 
 
-def built_run(batches: Sequence[Batch], model: str | None, group_by: Sequence[str]) -> Run:
+def built_run(
+    batches: Sequence[Batch],
+    model: str | None,
+    group_by: Sequence[str],
+    *,
+    may_be_single: bool = False,
+) -> Run:
     _hide_secrets(batches, group_by)
     notes = list(dict.fromkeys(note for batch in batches for note in batch.notes))
     if empty := [Path(batch.name).name for batch in batches if not batch.rows]:
@@ -46,8 +52,10 @@ def built_run(batches: Sequence[Batch], model: str | None, group_by: Sequence[st
     by_arm = {group.name: list(_responses(group, function)) for group in groups}
     sizes = Counter((r.arm, r.prompt_id) for each in by_arm.values() for r in each)
     prompts = _prompts(rows)
-    _check_size(batches, len(prompts), max(sizes.values(), default=0), groups)
-    if single := list(dict.fromkeys(name for (_, name), size in sizes.items() if size < 2)):
+    most = max(sizes.values(), default=0)
+    _check_size(batches, len(prompts), most, groups, least=1 if may_be_single else 2)
+    single = list(dict.fromkeys(name for (_, name), size in sizes.items() if size < 2))
+    if single and most > 1:
         notes.append(f"These prompts have one response and are in no rate: {listed(single)}.")
     models = {group.conditions.get("model") for group in groups}
     is_grid = len(groups) > 1
@@ -59,7 +67,7 @@ def built_run(batches: Sequence[Batch], model: str | None, group_by: Sequence[st
         set_name=listed([Path(batch.name).name for batch in batches], 1),
         notes=notes,
         outcome=function,
-        headline_arm=next(arm for (arm, _), size in sizes.items() if size > 1),
+        headline_arm=next(arm for (arm, _), size in sizes.items() if size >= min(most, 2)),
         arms=[
             Arm(
                 name=name,
@@ -115,13 +123,16 @@ def _refuse_unclear_outcomes(rows: list[Row]) -> None:
             )
 
 
-def _check_size(batches: Sequence[Batch], prompts: int, n: int, groups: list[Group]) -> None:
+def _check_size(
+    batches: Sequence[Batch], prompts: int, n: int, groups: list[Group], least: int
+) -> None:
     name = listed([batch.name for batch in batches], 2)
-    if n < 2:
+    if n < least:
         within = f" under one condition ({groups[0].name}, …)" if groups[1:] else ""
         raise InputError(
-            f"No prompt in {name} has two responses{within}, so there is nothing to compare. Give"
-            " the files of several runs together, or check that"
+            f"No prompt in {name} has two responses{within}, so there is nothing to compare. To"
+            " set a run before a change against one after it, give both to `askagain compare`."
+            " Otherwise give the files of several runs of one setup together, or check that"
             f" {column_option('prompt_id')} names the column that repeats."
         )
     if n > limits.N or prompts > limits.PROMPTS:

@@ -1,6 +1,7 @@
 """Rows with named columns: CSV, JSON Lines, or Python's own."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from askagain.errors import InputError
@@ -20,6 +21,7 @@ from askagain.files.tables import column_key, find_table, plain_label
 from askagain.files.text import Source
 from askagain.option_names import either, flag_of
 from askagain.schema.base import Json
+from askagain.schema.json_paths import follow, steps_of
 from askagain.schema.response import Response
 
 _REQUIRED = ("prompt_id", "response")
@@ -36,6 +38,7 @@ _CONDITIONS = {
 }
 # What R, pandas and spreadsheets write for nothing.
 _BLANK = ("", "NA", "NaN", "nan", "<NA>", "#N/A")
+_GRADED = "the grade of"
 _NO_ERROR = ("false", "0", "none", "null", "n/a")
 
 Columns = dict[str, str]
@@ -52,6 +55,11 @@ def from_records(name: str, records: Iterable[tuple[str, Any]], columns: Columns
         notes.append(f"In {name}, grade is not always true, false or from 0 to 1, so it is unused.")
         for row in rows:
             row.response.grade = None
+    if rows and rows[0].response.content.startswith(f"({_GRADED} "):
+        notes.append(
+            f"{name} has no response column, so only grades are compared. If it has the answers,"
+            f" name theirs with {column_option('response')}."
+        )
     if count := sum(row.response.content == "NA" for row in rows):
         notes.append(
             f"In {name}, NA is taken as an answer ({count:,}×). If it stands for none, give those"
@@ -61,26 +69,37 @@ def from_records(name: str, records: Iterable[tuple[str, Any]], columns: Columns
 
 
 def is_table(source: Source) -> bool:
-    has_names = find_table(source, lambda names: "response" in map(column_key, names))
+    has_names = find_table(
+        source, lambda names: not {"response", "grade"}.isdisjoint(map(column_key, names))
+    )
     return bool(has_names) or source.suffix in (".csv", ".tsv")
 
 
 def table_records(source: Source, columns: Columns) -> Iterator[tuple[str, Json]]:
     names = {column: columns.get(column, column) for column in COLUMNS}
-    wanted = {column_key(names[column]) for column in _REQUIRED}
+    names["response"] = _path_of(names["response"])[0]
+    needed, either_of = column_key(names["prompt_id"]), {names["response"], names["grade"]}
+
+    def is_header(header: list[str]) -> bool:
+        keys = set(map(column_key, header))
+        return needed in keys and not keys.isdisjoint(map(column_key, either_of))
+
     table = (
-        find_table(source, lambda header: wanted <= set(map(column_key, header)))
+        find_table(source, is_header)
         or find_table(source, lambda header: len(header) > 1)
         or find_table(source, bool)
     )
     if table is None:
         raise InputError(f"{source.name} is empty. It needs prompt_id and response columns.")
     found = {ours: i for ours, name in names.items() if (i := table.index(name)) is not None}
-    for column in (*_REQUIRED, *columns):
+    if "response" in columns and (whole := table.index(columns["response"])) is not None:
+        found["response"] = whole
+    required = _required(found, columns)
+    for column in (*required, *columns):
         if column not in found:
             raise source.error(table.header_line, _missing(column, names[column], table.header))
     for line, cells in table.rows():
-        for column in _REQUIRED:
+        for column in required:
             table.cell(line, cells, found[column])
         padded = cells + [""] * len(table.header)
         yield f"{source.name}, line {line}", dict(zip(table.header, padded, strict=False))
@@ -96,6 +115,10 @@ def _row(place: str, record: Any, columns: Columns) -> Row:
     fields = {column_key(str(key)): value for key, value in record.items()}
     keys = {column: column_key(columns.get(column, column)) for column in COLUMNS}
     given = {column: fields[key] for column, key in keys.items() if key in fields}
+    if "response" in columns and "response" not in given:
+        given |= _response_at(fields, columns["response"])
+    if "response" not in _required(given, columns):
+        given["response"] = _verdict_text(given)
     for column in (*_REQUIRED, *columns):
         if column not in given and not (column == "response" and given.get("error")):
             name = columns.get(column, column)
@@ -121,6 +144,34 @@ def _row(place: str, record: Any, columns: Columns) -> Row:
         row.conditions[condition] = _filled(next(own, None))
     row.conditions["model"] = row.conditions["model"] or row.response.model
     return row
+
+
+def _required(present: Container[str], columns: Columns) -> tuple[str, ...]:
+    """A table of grades needs no responses."""
+    is_of_grades = "grade" in present and "response" not in present and "response" not in columns
+    return ("prompt_id", "grade") if is_of_grades else _REQUIRED
+
+
+def _verdict_text(given: Json) -> str | None:
+    """It stands for the response, so that two differ where their grades do."""
+    grade = grade_of(_filled(given["grade"]))
+    return None if grade is None else f"({_GRADED} {label(given.get('prompt_id'))}: {grade:g})"
+
+
+def _path_of(name: str) -> list[str]:
+    return steps_of(name) or [name]
+
+
+def _response_at(fields: Json, path: str) -> Json:
+    """A cell may hold JSON as text. Where the path leads nowhere in it, there is no answer."""
+    first, *steps = _path_of(path)
+    if (key := column_key(first)) not in fields:
+        return {}
+    try:
+        value = json.loads(fields[key]) if isinstance(fields[key], str) else fields[key]
+        return {"response": follow(value, steps)}
+    except (LookupError, ValueError, RecursionError):
+        return {"response": None, "error": f"nothing at {path}"}
 
 
 def _response(place: str, given: Json) -> Response:

@@ -1,0 +1,99 @@
+"""Whether two scores differ by more than their noise, and how many runs would tell."""
+
+import math
+from statistics import fmean, stdev
+
+from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.rates import FEWEST_FAMILIES
+from askagain.evaluations.scores import grades_of, items_of, run_scores_of
+from askagain.schema.formatting import clipped
+from askagain.schema.scores import Flip, ScoreDifference
+from askagain.stats import TAIL, score_noise, standard
+from askagain.stats.intervals import mean_interval
+
+_MOST_FLIPS, _PROMPT_SHOWN = 400, 200
+
+_Items = list[list[float]]
+
+
+def score_difference(
+    a: ArmResults, b: ArmResults, shared: dict[str, str]
+) -> ScoreDifference | None:
+    """`shared` gives B's prompt for each of A's."""
+    ours, theirs = grades_of(a), grades_of(b)
+    shared = {p: q for p, q in shared.items() if p in ours and q in theirs}
+    if not shared:
+        return None
+    sides = [(ours, list(shared)), (theirs, list(shared.values()))]
+    items = [items_of(*side) for side in sides]
+    before, after = ([fmean(item) for item in side] for side in items)
+    changes = [y - x for x, y in zip(before, after, strict=True)]
+    result = ScoreDifference(
+        a=fmean(before),
+        b=fmean(after),
+        difference=fmean(after) - fmean(before),
+        items=len(shared),
+        ci=(-1, 1),
+        ci_like_items=None,
+        beyond_noise=False,
+        runs_move_together=False,
+        is_single=not all(any(item[1:] for item in side) for side in items),
+        gained=sum(each > 0 for each in changes),
+        lost=sum(each < 0 for each in changes),
+    )
+    if result.is_single:
+        sds = _paired(result, items, changes)
+        flips = (
+            Flip(id=name, prompt=clipped(a.prompts[name].text, _PROMPT_SHOWN), a=x, b=y)
+            for name, x, y in zip(shared, before, after, strict=True)
+            if x != y
+        )
+        result.flips = sorted(flips, key=lambda each: each.b - each.a)[:_MOST_FLIPS]
+    else:
+        sds = _by_noise(result, items, [run_scores_of(*side) for side in sides])
+    _add_like_items(result, [a.prompts[name].family for name in shared], changes)
+    if not result.beyond_noise:
+        result.sought = max(abs(result.difference), 1 / len(shared))
+        result.runs_needed = score_noise.runs_to_find(result.sought, *sds)
+    return result
+
+
+def _by_noise(result: ScoreDifference, items: list[_Items], runs: _Items) -> list[float]:
+    """Returns the spread of one run's score on each side."""
+    half = score_noise.Z * math.hypot(*map(score_noise.error_of_mean, items))
+    sds = list(map(score_noise.run_sd, items))
+    has_runs = min(map(len, runs)) > 1
+    result.runs_move_together = has_runs and any(map(score_noise.moves_together, runs, sds))
+    is_hinted = has_runs and score_noise.may_move_together(list(zip(runs, sds, strict=True)))
+    sds = [sd or score_noise.run_sd_at_most(side) for sd, side in zip(sds, items, strict=True)]
+    if is_hinted or result.runs_move_together:
+        half = max(half, standard.welch_half_width(*runs))
+        sds = [max(sd, stdev(scores)) for sd, scores in zip(sds, runs, strict=True)]
+    result.ci = result.difference - half, result.difference + half
+    result.beyond_noise = abs(result.difference) > half
+    return sds
+
+
+def _paired(result: ScoreDifference, items: list[_Items], changes: list[float]) -> list[float]:
+    """Every change is taken for noise, since one run cannot show that any is not."""
+    # With no change at all, noise of three items' worth could still have gone unseen.
+    error = math.sqrt(sum(each**2 for each in changes) or 3) / len(changes)
+    half = score_noise.Z * error
+    result.ci = result.difference - half, result.difference + half
+    if any(item[1:] for side in items for item in side):
+        result.p_value = math.erfc(abs(result.difference) / error / math.sqrt(2))
+    else:
+        result.p_value = score_noise.sign_test(result.gained, result.lost)
+    result.beyond_noise = result.p_value < 2 * TAIL and abs(result.difference) > half
+    repeats = [fmean(1 / len(item) for item in side) for side in items]
+    return [error / math.sqrt(sum(repeats))] * 2
+
+
+def _add_like_items(result: ScoreDifference, families: list[str], changes: list[float]) -> None:
+    by_family: dict[str, list[float]] = {}
+    for family, change in zip(families, changes, strict=True):
+        by_family.setdefault(family, []).append(change)
+    if len(by_family) >= FEWEST_FAMILIES:
+        low, high = mean_interval([(math.fsum(each), len(each)) for each in by_family.values()])
+        # Other items cannot be known better than these.
+        result.ci_like_items = min(low, result.ci[0]), max(high, result.ci[1])

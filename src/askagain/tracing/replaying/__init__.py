@@ -1,0 +1,1 @@
+"""Running a program against the answers of a recorded run."""
