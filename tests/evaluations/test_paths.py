@@ -91,7 +91,8 @@ def test_two_runs_that_agree_are_read_once_they_are_numbered():
     ],
 )
 def test_results_given_as_a_run_are_named_with_a_command_that_works(cli, name, kind):
-    said, command = cli("compare", FILES / name, FILES / name, code=2).err.split("first: ")
+    said, command = cli("report", FILES / name, code=2).err.split("first: ")
+    cli("compare", FILES / name, FILES / name)
     assert f"is {kind}, not an askagain run file" in said
     arguments = shlex.split(command)[1:]
     cli(*arguments)
@@ -108,7 +109,6 @@ def test_results_given_as_a_run_are_named_with_a_command_that_works(cli, name, k
         "pin old.eval",
         "check old.eval --max-rate 0",
         "check run.json --baseline old.eval",
-        "compare run.json old.eval",
         "diagnose --base-url localhost:1 --against old.eval --dry-run --out again.json",
     ],
 )

@@ -52,7 +52,8 @@ def test_a_run_file_opens_whole(path):
     stored, run = json.loads(text_of(path)), askagain.load(path)
     assert run.intact
     assert run.sha256 == stored.pop("sha256")
-    assert set(lost(stored, head_of(run) | {"responses": list(records_of(run))})) <= {".version"}
+    whole = {"responses": list(records_of(run)), "prompts": run.model_dump(mode="json")["prompts"]}
+    assert set(lost(stored, head_of(run) | whole)) <= {".version"}
 
 
 @pytest.mark.parametrize(("path", "report"), RUNS, ids=RUN_IDS)

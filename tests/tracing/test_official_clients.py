@@ -32,7 +32,10 @@ def test_another_response_to_the_same_request_is_the_endpoints(monkeypatch, api,
     behaviour = Behaviour(["length"], flip=0.5, long_from=150, seconds=0, seed=4)
     trace = traced(monkeypatch, behaviour, api, how, LONG, n=2)
     assert (trace.split.step, trace.split.cause) == (2, "endpoint")
-    assert [(path.steps, path.count) for path in trace.paths] == [(["find_customer", "refund"], 2)]
+    # It is the arguments that differ.
+    assert [(path.steps, path.count) for path in trace.paths] == [
+        (["find_customer", "refund"], 1)
+    ] * 2
 
 
 @every_client

@@ -157,7 +157,8 @@ def _steps(report: Report, trace: TraceReport, names: Names) -> Iterator[Step]:
     if odd and not report.redacted and trace.calls:
         words = ["askagain replay", shlex.quote(names.run or "trace.json"), f"--run {odd}"]
         program = names.program or ["YOUR", "COMMAND"]
-        yield Step("See it again", words=[*words, f"-- {shlex.join(program)}"], is_private=True)
+        words.append(f"-- {shlex.join(program)}")
+        yield Step("See it again", words=words, is_private=bool(names.program))
     if split and split.cause == "request":
         yield Step("Hold steady", f"the program's {split.where or 'request'} at step {split.step}")
     elif split and not report.redacted:
