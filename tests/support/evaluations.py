@@ -15,13 +15,15 @@ def true_sd(chances):
     return math.sqrt(sum(p * (1 - p) for p in chances)) / len(chances)
 
 
-def graded(chances, chance, n=4, together=0.0, sealed=False):
+def grades_of(chances, chance, n=4, together=0.0):
     """`together` is the spread of a shift that a whole run's unsteady items share."""
     shifts = [chance.gauss(0, together) for _ in range(n)]
-    answers = [
-        [{"content": "x", "grade": float(chance.random() < p + (0 < p < 1) * s)} for s in shifts]
-        for p in chances
-    ]
+    return [[float(chance.random() < p + (0 < p < 1) * s) for s in shifts] for p in chances]
+
+
+def graded(chances, chance, n=4, together=0.0, sealed=False):
+    grades = grades_of(chances, chance, n, together)
+    answers = [[{"content": "x", "grade": grade} for grade in item] for item in grades]
     return make_run(answers, sealed=sealed)
 
 
