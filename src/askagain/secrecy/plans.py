@@ -8,6 +8,8 @@ from askagain.schema.plan import Prompt, PromptSet
 from askagain.schema.run import Run
 from askagain.secrecy.scrubber import Scrubber
 
+_METHOD_OF_RELEASE_0_2 = 3
+
 
 def hidden_inputs(
     prompts: PromptSet, given: Settings, scrubber: Scrubber
@@ -30,6 +32,9 @@ def hidden_inputs(
 
 def without_credentials(run: Run) -> Run:
     """A copy with the same digest. Release 0.2 stored the credentials in a request's fields."""
+    if run.trace and run.figures and run.figures.method_version > _METHOD_OF_RELEASE_0_2:
+        # Its requests share their turns, which a copy would write out again and again.
+        return run.model_copy()
     scrubber = Scrubber()
     prompts = [_prompt(prompt, scrubber) for prompt in run.prompts]
     arms = [arm.model_copy(deep=True) for arm in run.arms]

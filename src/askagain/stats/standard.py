@@ -3,22 +3,26 @@
 Each function imports it, because that takes half a second and not every command needs it.
 """
 
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from askagain.stats import TAIL, Floats
 from askagain.stats.intervals import Interval
 
 
 def wilson(x: int, n: int) -> Interval:
-    from scipy import stats
-
-    low, high = stats.binomtest(x, n).proportion_ci(1 - 2 * TAIL, method="wilson")
-    return float(low), float(high)
+    """Written out, since every report needs it, and scipy.stats takes 45 MB."""
+    z = float(special.ndtri(1 - TAIL))
+    middle, half = x + z * z / 2, z * math.sqrt(x * (n - x) / n + z * z / 4)
+    return (middle - half) / (n + z * z) if x else 0.0, (middle + half) / (
+        n + z * z
+    ) if x < n else 1.0
 
 
 def ks_statistic(a: Floats, b: Floats) -> float:
