@@ -1,6 +1,7 @@
 """The most that a diagnosis may spend, and the account that holds it to that."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -78,6 +79,15 @@ class Account:
 
     def release_reserve(self) -> None:
         self.share = 1
+
+    @contextmanager
+    def confirming(self) -> Iterator[None]:
+        """To know a cause matters more than to shrink it, so a test may use the reserve."""
+        share, self.share = self.share, 1
+        try:
+            yield
+        finally:
+            self.share = share
 
     def admit(
         self, measured: Sequence[Json], unmeasured: Sequence[tuple[Company | None, Json]]

@@ -140,7 +140,8 @@ class FactorSearch:
         planner = self._planner
         planner.activity = f"confirming {FACTORS[lead.question.factor].title.lower()}"
         planner.expect(planner.work_left + outlook.confirming(planner, lead.question.tried))
-        cause = yield from self.prober.confirm(lead)
+        with planner.account.confirming():
+            cause = yield from self.prober.confirm(lead)
         if cause:
             self._causes.append(cause)
             self._shorten_reach(lead)
