@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import cycle
 from pathlib import Path
 
 import httpx
@@ -99,9 +98,8 @@ def flawed_server(bug):
         yield f"127.0.0.1:{port}"
 
 
-def round_robin(*backends):
-    """A proxy for chat requests. It describes itself as the first backend does."""
-    turns = cycle(backends)
+def proxy_to(first, turns):
+    """Each chat request goes to the next of `turns`. It describes itself as `first` does."""
 
     def forward(body):
         reply = httpx.post(
@@ -109,7 +107,7 @@ def round_robin(*backends):
         )
         return Reply(reply.content, reply.status_code)
 
-    listing = httpx.get(f"http://{backends[0]}/v1/models", trust_env=False).json()
+    listing = httpx.get(f"http://{first}/v1/models", trust_env=False).json()
     return Scripted(forward, routes={"/v1/models": listing})
 
 

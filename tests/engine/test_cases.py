@@ -1,19 +1,17 @@
 """Faults that real engines have, or that a deployment gives them."""
 
 import json
-from contextlib import ExitStack
+from itertools import chain, cycle, repeat
 from pathlib import Path
 
 import pytest
 
 import askagain
 from tests.engine.servers import (
-    free_port,
-    llama_process,
     llama_server,
     ollama_server,
     program,
-    round_robin,
+    proxy_to,
 )
 from tests.support.commands import codes, finding, found
 
@@ -56,7 +54,7 @@ def test_two_quantisations_behind_a_proxy_are_replicas(cli, gguf, coarse_gguf):
     with (
         llama_server(gguf) as fine,
         llama_server(coarse_gguf) as coarse,
-        round_robin(fine, coarse) as proxy,
+        proxy_to(fine, cycle([fine, coarse])) as proxy,
     ):
         cli("diagnose", "--base-url", proxy.url)
     report = askagain.analyse("diagnosis.json")
@@ -66,18 +64,12 @@ def test_two_quantisations_behind_a_proxy_are_replicas(cli, gguf, coarse_gguf):
 
 
 def test_weights_that_are_swapped_during_a_run_are_a_change_at_one_moment(gguf, coarse_gguf):
-    port, prompts = free_port(), askagain.load_prompts(limit=8)
-    with ExitStack() as serving:
-        serving.enter_context(llama_process(gguf, port))
-        swaps = [coarse_gguf]
-
-        def swap_halfway(event):
-            if isinstance(event, askagain.Progress) and event.done >= 24 and swaps:
-                serving.close()
-                serving.enter_context(llama_process(swaps.pop(), port))
-
-        url = f"127.0.0.1:{port}"
-        run = askagain.measure(url, prompts, n=6, k=1, max_tokens=16, on_event=swap_halfway)
+    with (
+        llama_server(gguf) as fine,
+        llama_server(coarse_gguf) as coarse,
+        proxy_to(fine, chain([fine] * 25, repeat(coarse))) as proxy,
+    ):
+        run = askagain.measure(proxy.url, askagain.load_prompts(limit=8), n=6, k=1, max_tokens=16)
     assert "changed_during_run" in codes(askagain.analyse(run))
 
 
