@@ -52,6 +52,14 @@ def test_what_is_no_answer_of_that_model_is_no_fix(server):
     assert rechecked(server).against.verdict == "undecided"
 
 
+def test_a_server_that_falls_silent_after_the_preflight_is_no_fix():
+    class Silent(Hiding):
+        def words(self, body, is_faulty):
+            return super().words(body, is_faulty) if "connection" in last_text(body) else [" "]
+
+    assert rechecked(Silent()).against.verdict == "undecided"
+
+
 def test_a_rate_limit_that_keeps_the_load_away_is_no_fix():
     report = rechecked(Hiding(under_load=True), max_rps=10)
     assert report.against.verdict == "undecided"
@@ -76,13 +84,13 @@ def test_answers_that_collapse_and_are_cut_off_count_as_different():
 def test_a_server_that_dies_part_way_is_no_fix():
     class Dying(Hiding):
         def respond(self, body):
-            if len(server.bodies) == 75:
+            if len(server.bodies) == 60:
                 server.die()
             return super().respond(body)
 
     earlier = before()
     with on_test_clock(Dying().server()) as server:
-        run = askagain.diagnose(server.url, against=earlier, n=30)
+        run = askagain.diagnose(server.url, against=earlier)
     assert run.status == "failed"
     assert askagain.analyse(run).against.verdict == "undecided"
 
