@@ -4,12 +4,10 @@ import math
 from statistics import fmean, stdev
 
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.rates import FEWEST_FAMILIES
-from askagain.evaluations.scores import grades_of, items_of, run_scores_of
+from askagain.evaluations.scores import grades_of, items_of, like_items_interval, run_scores_of
 from askagain.schema.formatting import clipped
 from askagain.schema.scores import Flip, ScoreDifference
 from askagain.stats import TAIL, score_noise, standard
-from askagain.stats.intervals import mean_interval
 
 _MOST_FLIPS, _PROMPT_SHOWN = 400, 200
 
@@ -51,7 +49,9 @@ def score_difference(
         result.flips = sorted(flips, key=lambda each: each.b - each.a)[:_MOST_FLIPS]
     else:
         sds = _by_noise(result, items, [run_scores_of(*side) for side in sides])
-    _add_like_items(result, [a.prompts[name].family for name in shared], changes)
+    if like := like_items_interval(a, dict(zip(shared, changes, strict=True))):
+        # Other items cannot be known better than these.
+        result.ci_like_items = min(like[0], result.ci[0]), max(like[1], result.ci[1])
     if not result.beyond_noise:
         result.sought = max(abs(result.difference), 1 / len(shared))
         result.runs_needed = score_noise.runs_to_find(result.sought, *sds)
@@ -87,13 +87,3 @@ def _paired(result: ScoreDifference, items: list[_Items], changes: list[float]) 
     result.beyond_noise = result.p_value < 2 * TAIL and abs(result.difference) > half
     repeats = [fmean(1 / len(item) for item in side) for side in items]
     return [error / math.sqrt(sum(repeats))] * 2
-
-
-def _add_like_items(result: ScoreDifference, families: list[str], changes: list[float]) -> None:
-    by_family: dict[str, list[float]] = {}
-    for family, change in zip(families, changes, strict=True):
-        by_family.setdefault(family, []).append(change)
-    if len(by_family) >= FEWEST_FAMILIES:
-        low, high = mean_interval([(math.fsum(each), len(each)) for each in by_family.values()])
-        # Other items cannot be known better than these.
-        result.ci_like_items = min(low, result.ci[0]), max(high, result.ci[1])

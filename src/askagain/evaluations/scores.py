@@ -9,7 +9,7 @@ from askagain.analysis.rates import FEWEST_FAMILIES
 from askagain.schema.formatting import clipped
 from askagain.schema.scores import AllPass, FlakyItem, Score, Totals
 from askagain.stats import score_noise, standard
-from askagain.stats.intervals import mean_interval
+from askagain.stats.intervals import Interval, mean_interval
 
 _MOST_FLAKY, _MOST_K = 200, 32
 _PROMPT_SHOWN = 200
@@ -81,19 +81,29 @@ def totals_of(scores: Sequence[Score]) -> Totals | None:
 def _pass_k(results: ArmResults, grades: Grades) -> Iterator[AllPass]:
     """As far as nearly all the items have so many tries."""
     for k in range(1, _MOST_K + 1):
-        families: dict[str, list[float]] = {}
-        for name, item in ((name, item) for name, item in grades.items() if len(item) >= k):
-            chance = score_noise.all_pass(list(item.values()), k)
-            families.setdefault(results.prompts[name].family, []).append(chance)
-        chances = [chance for each in families.values() for chance in each]
+        by_name = {
+            name: score_noise.all_pass(list(item.values()), k)
+            for name, item in grades.items()
+            if len(item) >= k
+        }
+        chances = list(by_name.values())
         if len(chances) < (1 - MOST_UNSCORABLE) * len(grades):
             return
         rate = fmean(chances)
         # Near 0 or 1 the spread of the items understates the doubt.
         ends = [*standard.wilson(round(rate * len(chances)), len(chances)), rate]
-        if len(families) >= FEWEST_FAMILIES:
-            ends += mean_interval([(math.fsum(each), len(each)) for each in families.values()])
+        ends += like_items_interval(results, by_name) or ()
         yield AllPass(k=k, rate=rate, ci=(max(min(ends), 0), min(max(ends), 1)))
+
+
+def like_items_interval(results: ArmResults, values: dict[str, float]) -> Interval | None:
+    """Of the mean of a value by prompt, on items like these. None with too few families."""
+    families: dict[str, list[float]] = {}
+    for name, value in values.items():
+        families.setdefault(results.prompts[name].family, []).append(value)
+    if len(families) < FEWEST_FAMILIES:
+        return None
+    return mean_interval([(math.fsum(each), len(each)) for each in families.values()])
 
 
 def grades_of(results: ArmResults) -> Grades:

@@ -9,11 +9,9 @@ from askagain.schema.base import Json, canonical
 from askagain.schema.plan import Prompt
 from askagain.schema.response import ToolCall
 from askagain.schema.traces import ANSWER, Call, ProgramRun
-from askagain.tracing.harmless import AN_ID, Masks
+from askagain.tracing.harmless import AN_ID, RUNS_TO_BE_FRESH, Masks
 
 _ID = re.compile(r"(?=.*\d)[\w-]{6,}")
-# Two runs may well differ in anything.
-_RUNS_TO_BE_FRESH = 3
 
 Argument = tuple[str, str]
 """A tool, and the name of one of its arguments."""
@@ -79,7 +77,7 @@ def _fresh(runs: Sequence[ProgramRun], bodies: dict[str, Json], masks: Masks) ->
 def _is_fresh(uses: list[_Use], masks: Masks) -> bool:
     """Each run has an id or a time of its own, rather than its pick among the same few."""
     by_run = {use.repeat: use for use in uses}.values()
-    if len(by_run) < _RUNS_TO_BE_FRESH or len({use.value for use in by_run}) < len(by_run):
+    if len(by_run) < RUNS_TO_BE_FRESH or len({use.value for use in by_run}) < len(by_run):
         return False
     asked = {use.repeat: json.dumps(use.request) for use in by_run}
     for use in by_run:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from askagain.schema.traces import Call, Follows, ProgramRun, SplitCause
-from askagain.tracing.harmless import Masks
+from askagain.tracing.harmless import RUNS_TO_BE_FRESH, Masks
 
 _BY_CHANCE = 0.05
-_RUNS_TO_BE_FRESH = 3
 
 Kind = Literal["harmless", "request", "wording", "action"]
 Group = list[ProgramRun]
@@ -37,7 +36,7 @@ class Fork:
     def is_fresh(self) -> bool:
         """No two runs were alike in it, so it can explain nothing that some runs share."""
         runs = self.runs
-        return len(runs) >= _RUNS_TO_BE_FRESH and sum(map(len, self.ways)) == len(runs)
+        return len(runs) >= RUNS_TO_BE_FRESH and sum(map(len, self.ways)) == len(runs)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from askagain.option_names import option
 from askagain.schema.base import Json
 
 AN_ID, A_TIMESTAMP, A_DATE, IGNORED = "an id", "a timestamp", "a date", "what you ignore"
+RUNS_TO_BE_FRESH = 3
+"""Before a value is taken to be new in every run. Two runs may well differ in anything."""
 
 _PATTERNS = {
     AN_ID: r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b"
