@@ -12,7 +12,7 @@ from typing import TypeVar
 from askagain.api.analysing import analyse, compare
 from askagain.cli import results
 from askagain.cli.output import say, tell
-from askagain.cli.watcher import Watcher, in_full
+from askagain.cli.watcher import Watcher, in_full, likely_cost
 from askagain.errors import INTERRUPTED
 from askagain.render.blocks import Paragraph
 from askagain.runner.events import Finished, Listener, Planned
@@ -61,10 +61,9 @@ def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
         notes.append(
             "What follows those depends on the answers. --max-total-tokens sets a lower ceiling."
         )
-    run, cost = planned.run, planned.cost
-    likely = plan.short_cost(run, cost.requests, cost.likely_tokens, cost.total_tokens)
+    run = planned.run
     say([*plan.request_blocks(run, distinct_requests(run)), Paragraph(""), *in_full(planned)])
-    say([likely, *map(Paragraph, notes)])
+    say([likely_cost(planned), *map(Paragraph, notes)])
 
 
 async def _interruptible(measurement: Work[T], listen: Listener) -> T:

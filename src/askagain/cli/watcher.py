@@ -34,11 +34,21 @@ def show_plan(
     planned: Planned, label: str, verbose: bool, shown: Sequence[Block] = ()
 ) -> list[Block]:
     """Returns its blocks. Those that were `shown` for another server are left out."""
-    run, cost = planned.run, planned.cost
-    blocks = in_full(planned, label) if verbose else list(plan.short_plan(run, label))
-    likely = plan.short_cost(run, cost.requests, cost.likely_tokens, cost.total_tokens)
+    blocks = in_full(planned, label) if verbose else list(plan.short_plan(planned.run, label))
+    likely = likely_cost(planned)
     show([each for each in (*blocks, likely) if each not in shown], make_console(stderr=True))
     return [*blocks, likely]
+
+
+def likely_cost(planned: Planned) -> Block:
+    cost = planned.cost
+    return plan.short_cost(
+        planned.run,
+        cost.requests,
+        cost.likely_tokens,
+        cost.total_tokens,
+        likely_at_most=cost.likely_without_a_cause,
+    )
 
 
 def in_full(planned: Planned, label: str = "Plan") -> list[Block]:
@@ -125,7 +135,8 @@ class Watcher:
             done, total, left = self._whole.given(event)
             facts = [f"{event.in_flight} in flight", f"{event.disagreeing} varied"]
         facts += [f"{event.unscorable} failed"] if event.unscorable else []
-        facts += [] if left is None else [f"{_clock(left)} left"]
+        if left is not None:
+            facts.append(f"{'up to ' if event.may_end_sooner else ''}{_clock(left)} left")
         shown = "".join(f", {fact}" for fact in facts if fact) if done < total else ""
         self._meter.update(self._title, done, total, shown)
         is_long = (left or 0) > _LONG_SECONDS and done >= _ENOUGH_TO_TELL

@@ -29,6 +29,8 @@ class Cost:
     filler_tokens: int
     likely_tokens: int | None = None
     """An estimate, not a bound: as if every answer ran to its cap."""
+    likely_without_a_cause: int | None = None
+    """The same for a diagnosis that finds no cause, and so searches to the end."""
 
     @property
     def total_tokens(self) -> int | None:

@@ -34,6 +34,8 @@ class Progress:
     """Seconds of a wait that the server has just asked for. In the preflight, `arm` is empty."""
     activity: str = ""
     """What a diagnosis is doing. Its counts are of the whole run, and `total` is an estimate."""
+    may_end_sooner: bool = False
+    """The estimates are for a diagnosis that finds no cause. One that does takes far less."""
 
 
 @dataclass(frozen=True)

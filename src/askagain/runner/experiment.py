@@ -39,6 +39,7 @@ class Outlook:
     requests_left: int
     """An estimate."""
     confirmed: tuple[Finding, ...] = ()
+    may_end_sooner: bool = False
 
 
 class Experiment(ABC):

@@ -179,6 +179,7 @@ class Recorder:
             unscorable=sum(tally.unscorable for tally in tallies),
             seconds_left=(time.monotonic() - self._began) * left / sent if sent else None,
             activity=self.outlook.activity,
+            may_end_sooner=self.outlook.may_end_sooner,
         )
         self._listener(self._progress)
 

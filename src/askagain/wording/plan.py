@@ -100,14 +100,19 @@ def _cautions(run: Run, lead: Arm) -> Iterator[Block]:
     yield from (Paragraph(note, "Note") for note in notes)
 
 
-def short_cost(run: Run, requests: int, likely: int | None, most: int | None) -> Block:
+def short_cost(
+    run: Run, requests: int, likely: int | None, most: int | None, *, likely_at_most: int | None
+) -> Block:
     count = counted(requests, "request")
     is_open_ended = run.is_search or requests > run.planned_requests
     said = f"up to {count}" if is_open_ended else count
     if likely is None:
         return Paragraph(f"{said}; with no token cap, tokens have no bound", "Cost")
+    about = " to ".join(
+        f"{int(float(f'{each:.2g}')):,}" for each in (likely, likely_at_most) if each is not None
+    )
     ceiling = f"at most {most:,}" if most else "no bound, as there is no cap"
-    return Paragraph(f"{said}; about {int(float(f'{likely:.2g}')):,} tokens ({ceiling})", "Cost")
+    return Paragraph(f"{said}; about {about} tokens ({ceiling})", "Cost")
 
 
 def cost_block(run: Run, requests: int, inputs: int, outputs: int | None, filler: int) -> Block:

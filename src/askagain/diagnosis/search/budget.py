@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from askagain.diagnosis.findings.evidence import Evidence
@@ -20,8 +20,13 @@ READ_FOR_ONE_GENERATED = 4
 """So many tokens of a prompt take as long as one of an answer, on a CPU."""
 _WORK_A_TOKEN_REREAD = 3
 _REQUESTS = 1000
-_LIKELY_EXCHANGES, _LIKELY_OUTPUT = 400, 32
-"""With the requests beside the measured ones. Most answers are capped just past their fork."""
+_EXCHANGES_TO_A_CAUSE, _EXCHANGES_TO_THE_END = 260, 400
+"""With the requests beside the measured ones."""
+_LIKELY_OUTPUT = 32
+"""Most answers are capped just past their fork."""
+_OWN_LONG_PROMPTS = 60_000
+"""The tokens of the long openings and neighbours, which only a search to the end sends."""
+_SHARE_OF_ONE_FINDING = 0.25
 _THOROUGH_TIMES = 12
 _TRIES_TO_REREAD = 6
 _USUAL_K = 32
@@ -37,7 +42,14 @@ class OutOfBudgetError(Exception):
 
 
 def budget_for(
-    dialect: Dialect, bodies: Sequence[Json], reach: int, *, repeats: int, k: int, thorough: bool
+    dialect: Dialect,
+    bodies: Sequence[Json],
+    reach: int,
+    *,
+    repeats: int,
+    k: int,
+    thorough: bool,
+    only: Sequence[str],
 ) -> Cost:
     """`bodies` are the user's requests as first sent, and `repeats` what they asked for of each."""
     caps = [dialect.cap(body) for body in bodies]
@@ -50,9 +62,16 @@ def budget_for(
     inputs = typical * (longest // _BYTES_A_TOKEN + 200) + asked * longest
     outputs = typical * (cap if thorough else reach) + asked * cap
     filler = (inputs + outputs) * 2 * max(k, _USUAL_K) // _USUAL_K + times * _FOR_TOKENS_HELD
-    likely = times * _LIKELY_EXCHANGES * (likely_input(longest, 1) + min(cap, _LIKELY_OUTPUT))
+    share = min(len(only) * _SHARE_OF_ONE_FINDING, 1) or 1
+    exchange = likely_input(longest, 1) + min(cap, _LIKELY_OUTPUT)
+    own = _OWN_LONG_PROMPTS if dialect.gives == "text" else 0
+    to_the_end = round(share * times * (_EXCHANGES_TO_THE_END * exchange + own))
     bound = None if None in caps else outputs
-    return Cost(times * _REQUESTS + asked, inputs, bound, filler, likely)
+    most = Cost(times * _REQUESTS + asked, inputs, bound, filler)
+    if thorough:
+        return replace(most, likely_tokens=to_the_end)
+    to_a_cause = round(share * _EXCHANGES_TO_A_CAUSE * exchange)
+    return replace(most, likely_tokens=to_a_cause, likely_without_a_cause=to_the_end)
 
 
 @dataclass

@@ -104,6 +104,7 @@ class Diagnosis(Replayed):
             repeats=self.given.get("n", 0),
             k=max(values_of(self.given, "k"), default=HIGH_K),
             thorough=self._scope.is_thorough,
+            only=self._scope.only,
         )
 
     def trial_arms(self, run: Run) -> list[Arm]:

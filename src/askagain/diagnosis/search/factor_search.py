@@ -69,13 +69,21 @@ class FactorSearch:
         )
         return facts_of(self._planner, self.base, self.prompts, self._depth)
 
-    def begin(self, activity: str, factors_left: Sequence[Factor]) -> None:
-        self._planner.activity = activity
-        causes = [cause.question.tried for cause in self.groups]
-        self._planner.expect(outlook.work_left(self._planner, self.facts(), factors_left, causes))
+    def begin(
+        self,
+        activity: str,
+        factors_left: Sequence[Factor],
+        companies_left: Sequence[joint_factors.Codes] = (),
+    ) -> None:
+        planner, causes = self._planner, [cause.question.tried for cause in self.groups]
+        planner.activity = activity
+        planner.may_end_sooner = bool(factors_left or companies_left) and self._depth == "deep"
+        planner.expect(
+            outlook.work_left(planner, self.facts(), factors_left, companies_left, causes)
+        )
 
     def try_all(self) -> Steps[None]:
-        self.begin("repeating it alone", self._factors)
+        self.begin("repeating it alone", self._factors, self._companies)
         yield from self.steady()
         while not self._planner.so_far.is_pointless:
             try:
@@ -161,6 +169,10 @@ class FactorSearch:
         return [factor for code, factor in FACTORS.items() if self.wants(code)]
 
     @property
+    def _companies(self) -> list[joint_factors.Codes]:
+        return list(joint_factors.companies(self.facts(), [each.code for each in self._factors]))
+
+    @property
     def _depth(self) -> Depth:
         if self._is_thorough:
             return "thorough"
@@ -174,7 +186,7 @@ class FactorSearch:
             yield from self._tell_previous_from_cache()
         cleared: set[str] = set()
         for index, factor in enumerate(factors):
-            self.begin(f"trying {factor.title.lower()}", factors[index:])
+            self.begin(f"trying {factor.title.lower()}", factors[index:], self._companies)
             cleared |= yield from self._clear_together(factor.code)
             if factor.code not in cleared:
                 yield from self._try(factor)
@@ -185,10 +197,10 @@ class FactorSearch:
         for cause in list(self._causes):
             if lead := (yield from implied.lead_from(self.prober, self.facts(), cause)):
                 yield from self.confirm(lead)
-        self.begin("trying factors together", [])
-        wanted = [factor.code for factor in factors]
-        for codes in joint_factors.companies(self.facts(), wanted):
-            if "neighbours" not in cleared and (yield from self.try_together(codes)):
+        companies = [] if "neighbours" in cleared else self._companies
+        for index, codes in enumerate(companies):
+            self.begin("trying factors together", [], companies[index:])
+            if (yield from self.try_together(codes)):
                 break
         yield from self._look_back()
 
@@ -240,7 +252,7 @@ class FactorSearch:
             return
         if facts.depth == "light" and planner.has_default_prompts:
             return
-        self.begin("trying near twins", [])
+        self.begin("trying near twins", [], self._companies)
         lead = yield from twin_leads(self.prober, facts, self.prompts)
         yield from self._look_back()
         if not (lead and (yield from self.confirm(lead))):
@@ -270,7 +282,7 @@ class FactorSearch:
         if not self.wants("previous"):
             return
         factor = FACTORS["previous"]
-        self.begin("trying the request before", self._factors)
+        self.begin("trying the request before", self._factors, self._companies)
         lead = yield from self.screen(factor, next(factor.setups(self.facts())))
         if lead is None:
             return

@@ -38,6 +38,10 @@ def combined(codes: Codes, facts: Facts) -> Setup:
     return setup
 
 
+def responses_for(setup: Setup, facts: Facts) -> int:
+    return max(_RESPONSES[facts.depth], len(setup.openings) * _TRIES_OF_AN_OPENING[facts.depth])
+
+
 def cleared(
     prober: Prober, facts: Facts, prompts: Sequence[Prompt], codes: Codes
 ) -> Steps[set[str]]:
@@ -66,8 +70,7 @@ def joint_leads(
             setup = setup.but(openings=like.question.tried.openings)
         count = max(
             responses,
-            _RESPONSES[facts.depth],
-            len(setup.openings) * _TRIES_OF_AN_OPENING[facts.depth],
+            responses_for(setup, facts),
             # Enough to miss a difference as common as the one just seen one time in twenty.
             3 * like.responses // len(like.hits) if like else 0,
         )

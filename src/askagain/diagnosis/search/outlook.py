@@ -5,6 +5,7 @@ from statistics import fmean
 
 from askagain.diagnosis.factors.factor import Factor, Facts
 from askagain.diagnosis.search.budget import READ_FOR_ONE_GENERATED
+from askagain.diagnosis.search.joint_factors import Codes, combined, responses_for
 from askagain.diagnosis.search.planner import Planner
 from askagain.diagnosis.search.probing import batches_of
 from askagain.diagnosis.search.sizing import LONG_ANSWER
@@ -13,11 +14,14 @@ from askagain.schema.volleys import Setup
 _SAMPLER_CHECKS, _REREADING, _TIMING = 130, 380, 150
 _COMPANY_PROMPT = 25
 _TRIALS, _CONTROLS = 5, 3
-_JOINT_SCREENS = 2
 
 
 def work_left(
-    planner: Planner, facts: Facts, factors: Sequence[Factor], causes: Sequence[Setup]
+    planner: Planner,
+    facts: Facts,
+    factors: Sequence[Factor],
+    companies: Sequence[Codes],
+    causes: Sequence[Setup],
 ) -> float:
     """If nothing more shows."""
     screens = [
@@ -25,7 +29,8 @@ def work_left(
         for factor in factors
         for setup in factor.setups(facts)
     ]
-    joint = _JOINT_SCREENS * max(screens, default=0) if facts.depth != "light" else 0
+    together = [combined(codes, facts) for codes in companies]
+    joint = sum(work_of(planner, setup, responses_for(setup, facts)) for setup in together)
     closing = _SAMPLER_CHECKS + (_REREADING if facts.base.logprobs else 0) if facts.generates else 0
     handover = sum(map(handing_over, causes)) + (_TIMING if causes else 0)
     return sum(screens) + joint + closing + handover

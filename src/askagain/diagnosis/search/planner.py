@@ -56,6 +56,8 @@ class Planner:
         self.account = Account(budget, evidence, self.dialect, max_seconds=asked.get("max_time"))
         self.chance = random.Random(self.run.shuffle_seed)
         self.activity = ""
+        self.may_end_sooner = False
+        """The work that is expected is that of a deep search, which a cause cuts short."""
         self.spares_lead_ins = False
         """The request before is known not to matter where the cache is bypassed."""
         self._work_at_the_end = 0.0

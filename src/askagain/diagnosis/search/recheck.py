@@ -72,7 +72,7 @@ class Recheck(Diagnosis):
 
     def ceiling(self, run: Run) -> Cost:
         """It repeats a part of the earlier diagnosis, so it is likely to cost no more."""
-        cost = super().ceiling(run)
+        cost = replace(super().ceiling(run), likely_without_a_cause=None)
         earlier = spent_in(self._before).tokens
         if earlier is None or cost.likely_tokens is None:
             return cost

@@ -60,7 +60,9 @@ class Replayed(Experiment):
         if self._replay is None:
             return super().outlook()
         planner = self._replay.planner
-        return Outlook(planner.activity, planner.requests_left, self._confirmed)
+        return Outlook(
+            planner.activity, planner.requests_left, self._confirmed, planner.may_end_sooner
+        )
 
     def _note_causes(self, planner: Planner) -> None:
         told = {finding.code for finding in self._confirmed}
