@@ -2,19 +2,24 @@
 
 import inspect
 import json
+from collections import Counter
+from dataclasses import dataclass
+from itertools import groupby
 
 import typer
 from typer.core import TyperOption
 
+from askagain.options import SECTIONS
 from askagain.schema.baseline import Baseline
 from askagain.schema.report import Report
 from askagain.schema.run import Run
 from tests.support.commands import COMMANDS, ROOT
 
+OTHERS = "Others"
 INTRODUCTION = """\
 # Commands
 
-Generated from the commands by `python -m tests.project.reference`.
+Generated from the commands by `python -m tests.project.reference`. Defaults are in parentheses.
 
 Results go to standard output, and progress and errors to standard error. `NO_COLOR` is honoured.
 
@@ -25,8 +30,7 @@ Results go to standard output, and progress and errors to standard error. `NO_CO
 | 2 | Bad usage or input. |
 | 3 | The endpoint was unusable, too much was unscorable, or a replay met another request. |
 | 4 | A check was inconclusive, or a report could not be verified. |
-| 130 | Interrupted. |
-"""
+| 130 | Interrupted. |"""
 
 
 def generated():
@@ -35,42 +39,69 @@ def generated():
         f"schemas/{name}.schema.json": json.dumps(model.model_json_schema(), indent=1) + "\n"
         for name, model in schemas.items()
     }
-    return pages | {"commands.md": "\n".join([INTRODUCTION, *_commands()])}
+    return pages | {"commands.md": _reference()}
 
 
-def _commands():
-    told = {}
-    for command in COMMANDS.values():
-        rows = _rows(command)
-        shared = [key for key, row in rows.items() if told.get(key) == row]
-        rows = {key: row for key, row in rows.items() if key not in shared}
-        told = rows | told
-        note = (
-            f"\nAs first given above: {', '.join(f'`{key}`' for key in shared)}.\n"
-            if shared
-            else ""
-        )
-        header = "\n| Option | Default | Meaning |\n| --- | --- | --- |\n" if rows else ""
-        usage = [command.name, *command.collect_usage_pieces(typer.Context(command))[1:]]
-        about = inspect.cleandoc(command.help)
-        about += f"\n\n```sh\n{command.epilog}\n```" if command.epilog else ""
-        yield f"## askagain {' '.join(usage)}\n\n{about}\n{header}{''.join(rows.values())}{note}"
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    usage: str
+    meaning: str
 
 
-def _rows(command):
-    rows = {}
+def _reference():
+    taken = {name: _flags(command) for name, command in COMMANDS.items()}
+    uses = Counter(flag for flags in taken.values() for flag in flags)
+    groups = {section: [] for section in (*SECTIONS, OTHERS)}
+    for flag in (flag for flag, count in uses.items() if count > 1):
+        sections = (flags[flag] for flags in taken.values() if flags.get(flag) in SECTIONS)
+        groups[next(sections, OTHERS)].append(flag)
+    parts = [INTRODUCTION]
+    for name, command in COMMANDS.items():
+        usage = [name, *command.collect_usage_pieces(typer.Context(command))[1:]]
+        parts += [f"## askagain {' '.join(usage)}", inspect.cleandoc(command.help)]
+        parts.append(_listed(flag for flag in taken[name] if uses[flag] == 1))
+        parts.append(_shared(taken[name], groups))
+    parts.append("## Shared options")
+    for section, flags in groups.items():
+        parts += [f"### {section}", _listed(flags)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _listed(flags):
+    """Neighbours with one meaning share a line."""
+    return "\n".join(
+        f"- {', '.join(flag.usage for flag in alike)}: {meaning}"
+        for meaning, alike in groupby(flags, key=lambda flag: flag.meaning)
+    )
+
+
+def _shared(taken, groups):
+    """A group of which it takes most is named whole, with what it lacks."""
+    wholes, singles, names = [], [], {flag.name for flag in taken}
+    for section, flags in groups.items():
+        has = [flag.name for flag in flags if flag in taken]
+        lacks = [flag.name for flag in flags if flag.name not in names]
+        if section != OTHERS and len(has) > len(lacks) + 2:
+            link = f"[{section}](#{section.lower().replace(' ', '-')})"
+            wholes.append(f"{link} (less {', '.join(lacks)})" if lacks else link)
+        else:
+            singles += has
+    return f"Shared options: {', '.join(wholes + singles)}." if wholes or singles else ""
+
+
+def _flags(command):
+    """Each with the section of the help that it is in."""
+    flags = {}
     context = typer.Context(command)
-    for flag in (each for each in command.params if isinstance(each, TyperOption)):
-        key = "/".join(flag.opts + flag.secondary_opts)
-        names, help_text = flag.get_help_record(context)
-        value = "" if flag.is_flag else " " + names.split()[-1]
+    for option in (each for each in command.params if isinstance(each, TyperOption)):
+        name = "/".join(option.opts + option.secondary_opts)
+        names, help_text = option.get_help_record(context)
+        value = "" if option.is_flag else " " + names.split()[-1]
         meaning, _, note = help_text.partition("  [")
-        default = note.removeprefix("default: ").removesuffix("]")
-        if default and not flag.required:
-            default = f"`{default}`"
-        shown = (key + value).replace("|", "\\|")
-        rows[key] = f"| `{shown}` | {default} | {meaning} |\n"
-    return rows
+        default = f" ({note.removeprefix('default: ').removesuffix(']')})" if note else ""
+        flags[Flag(f"`{name}`", f"`{name}{value}`{default}", meaning)] = option.rich_help_panel
+    return flags
 
 
 if __name__ == "__main__":

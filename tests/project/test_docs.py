@@ -25,6 +25,11 @@ def schema(name):
     return json.loads((ROOT / "docs" / "schemas" / f"{name}.schema.json").read_text())
 
 
+def anchors_of(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
 @pytest.mark.parametrize(("path", "text"), generated().items(), ids=list(generated()))
 def test_the_generated_docs_are_current(path, text):
     assert (ROOT / "docs" / path).read_text() == text, "run python -m tests.project.reference"
@@ -35,6 +40,8 @@ def test_links_and_options_exist(page):
     text, reference = page.read_text(), (ROOT / "docs" / "commands.md").read_text()
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", text):
+        assert anchor in anchors_of(page.parent / target if target else page), (target, anchor)
     for line in re.findall(r"^(?:\$ )?askagain .*", text.replace("\\\n", " "), re.MULTILINE):
         for option in re.findall(r" (--[a-z-]+)", line):
             assert re.search(rf"{option}\b(?!-)", reference), option
