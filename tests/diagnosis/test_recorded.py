@@ -29,6 +29,10 @@ def test_a_bug_is_beyond_rounding_and_the_other_findings_are_not(bug, code):
     assert verdict_of(report_of(bug)).startswith("Logprobs move beyond rounding")
 
 
+def test_a_fault_that_strikes_even_alone_is_not_laid_on_the_factors_that_only_round():
+    assert kinds_in("torn") == {"alone": "corruption", "load": "unknown", "cache": "unknown"}
+
+
 def test_the_sound_server_only_rounds():
     report = report_of("none")
     assert kinds_in("none") == {"load": "rounding", "cache": "rounding"}

@@ -198,6 +198,11 @@ def test_a_route_pasted_with_the_url():
     assert "api='completions' sends them there" in run.notes[0]
 
 
+@pytest.mark.parametrize("route", ["/v1/rerank", "/v1/reranking", "/reranking"])
+def test_each_route_of_a_reranker_is_measured_as_one(route):
+    assert planned("a", url=f"localhost{route}").api == "rerank"
+
+
 def test_an_endpoint_with_no_api_still_reads_as_chat():
     assert Endpoint("localhost").api == "chat"
 

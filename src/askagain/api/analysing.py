@@ -24,7 +24,7 @@ from askagain.schema.run import OutcomeFunction, Run
 from askagain.secrecy.plans import has_credentials, without_credentials
 from askagain.store.documents import collector_paused, validated
 from askagain.store.loading import read_report
-from askagain.tracing.endings import counted_alike
+from askagain.tracing.counting import counted_alike
 
 if TYPE_CHECKING:
     from askagain.endpoint.target import Endpoint

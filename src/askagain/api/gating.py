@@ -11,7 +11,7 @@ from askagain.option_names import option, option_at
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult, Gate
 from askagain.store.baselines import holds_answers, is_baseline, write_baseline
-from askagain.tracing.endings import counted_alike
+from askagain.tracing.counting import counted_alike
 
 
 def pin(

@@ -25,7 +25,7 @@ from askagain.store.journal import journal_path
 from askagain.store.loading import newer_journal, read_run
 from askagain.store.redaction import redacted
 from askagain.store.runfile import write_run
-from askagain.tracing.endings import settled
+from askagain.tracing.counting import settled
 from askagain.tuning.results import with_tuning
 
 RunLike = Run | str | Path

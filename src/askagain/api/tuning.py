@@ -34,7 +34,7 @@ from askagain.tuning.search import Search, Wanted, most_starts
 from askagain.tuning.servers import NotStartedError, serving
 from askagain.tuning.trial import RESTART, Trial
 
-_ANY_PORT = Endpoint("127.0.0.1")
+_LOOPBACK = Endpoint("127.0.0.1")
 _FOR_TRIALS = ("k", "max_rps")
 
 
@@ -43,7 +43,7 @@ async def tune_async(
     prompts: PromptSource | None = None,
     *,
     tries: Sequence[str] = (),
-    like: Endpoint = _ANY_PORT,
+    like: Endpoint = _LOOPBACK,
     ready_timeout: float = limits.READY_SECONDS,
     thorough: bool = False,
     only: Sequence[str] = (),
@@ -68,8 +68,9 @@ async def tune_async(
     given = Command(tuple(map(str, command)))
     given.check()
     new_job = partial(diagnosis_job, like, prompts, settings, Scope(thorough, only), None)
-    users = list(map(users_setting, tries))
-    tuner = _Tuner(given, users, new_job(out), new_job, ready_timeout, on_event)
+    job, users = new_job(out), list(map(users_setting, tries))
+    assert isinstance(job.target, EndpointTarget)
+    tuner = _Tuner(given, users, job, job.target.endpoint, new_job, ready_timeout, on_event)
     return await tuner.tune(resume=resume, force=force)
 
 
@@ -99,7 +100,11 @@ class _Tuner:
     command: Command
     users: list[Setting]
     job: Job
+    """The diagnosis of the command as given."""
+    like: Endpoint
+    """All of each start's endpoint but its port."""
     new_job: Callable[[None], Job]
+    """Makes a further diagnosis, which has no file of its own."""
     ready_timeout: float
     listener: Listener
     _starts: int = 0
@@ -107,7 +112,7 @@ class _Tuner:
 
     async def tune(self, *, resume: bool, force: bool) -> Run:
         out = self.job.out
-        draft = draft_of(self.job.experiment, self._target(_ANY_PORT))
+        draft = draft_of(self.job.experiment, self._target(self.like))
         known = max(map(len, SETTINGS.values()))
         self._most = most_starts(known + len(self.users))
         with claimed(out, resume=resume, force=force) as destination:
@@ -189,19 +194,17 @@ class _Tuner:
         return start
 
     def _serving(self, command: Command, label: str) -> AbstractAsyncContextManager[Endpoint]:
-        assert isinstance(self.job.target, EndpointTarget)
         self._starts += 1
         self.listener(starting := Starting(self._starts, self._most, label))
         return serving(
             command,
-            self.job.target.endpoint,
+            self.like,
             self.ready_timeout,
             lambda seconds: self.listener(replace(starting, seconds=seconds)),
         )
 
     def _target(self, endpoint: Endpoint) -> EndpointTarget:
-        assert isinstance(self.job.target, EndpointTarget)
-        target = _OnAnyPort(self.job.target.endpoint if endpoint is _ANY_PORT else endpoint)
+        target = _OnAnyPort(endpoint)
         target.command_hash = short_digest(
             [self.command.changed([each]).without_keys() for each in [Setting(), *self.users]]
         )

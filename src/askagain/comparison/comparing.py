@@ -26,14 +26,12 @@ from askagain.errors import InputError
 from askagain.evaluations.differences import score_difference
 from askagain.schema.base import Level
 from askagain.schema.comparisons import Comparison, PromptHistory
-from askagain.schema.formatting import clipped, counted
+from askagain.schema.formatting import counted, prompt_excerpt
 from askagain.schema.rates import Contrast, Difference
 from askagain.schema.report import Report
 from askagain.schema.response import Response
 from askagain.schema.run import OutcomeFunction, Run
 from askagain.stats.intervals import difference_interval, plain_bootstrap
-
-_PROMPT_SHOWN = 200
 
 Speed = Callable[[Response], float | None]
 
@@ -200,7 +198,7 @@ def _history(
         ]
         changed = [name for (_, a), (name, b) in pairwise(had) if AnswerPair(a, b).has_changed]
         if changed and not first.is_sampled:
-            prompt = clipped(first.prompt.text, _PROMPT_SHOWN)
+            prompt = prompt_excerpt(first.prompt.text)
             yield PromptHistory(prompt_id=prompt_id, prompt=prompt, changed_in=changed)
 
 

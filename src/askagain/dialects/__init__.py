@@ -41,6 +41,7 @@ def api_at(path: str) -> str | None:
     """The API whose route this path ends in."""
     routes = {dialect.route: api for api, dialect in all_dialects().items()}
     routes |= {dialect.usual_path: api for api, dialect in all_dialects().items()}
+    routes |= {route: api for api, each in all_dialects().items() for route in each.other_routes}
     matching = [route for route in routes if path.rstrip("/").endswith(route)]
     return routes[max(matching, key=len)] if matching else None
 

@@ -25,6 +25,8 @@ class CannotSendError(ValueError):
 class Dialect(ABC):
     route: str
     """The path of a request, below the base URL."""
+    other_routes: tuple[str, ...] = ()
+    """Where some servers take the very same requests."""
     is_under_v1 = True
     """False for an engine's own route, which is beside /v1."""
     streams_lines = False

@@ -20,6 +20,7 @@ _DOCUMENTS = [
 
 class Rerank(VectorDialect):
     route = "/rerank"
+    other_routes: tuple[str, ...] = ("/reranking",)
     gives = "scores"
     content_fields = ("query", "documents", "texts")
     list_fields: tuple[str, ...] = ("documents", "texts")

@@ -4,6 +4,7 @@ from askagain.dialects.rerank import Rerank
 
 
 class TeiRerank(Rerank):
+    other_routes = ()
     is_under_v1 = False
     list_fields = ("texts", "documents")
 

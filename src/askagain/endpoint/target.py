@@ -193,8 +193,8 @@ def ends_in_api(base_url: str) -> bool:
 
 
 def _without_route(path: str) -> str:
-    routes = [*(dialect.route for dialect in all_dialects().values()), *_OTHER_ROUTES]
-    return min((path.removesuffix(route) for route in routes), key=len)
+    own = (route for each in all_dialects().values() for route in (each.route, *each.other_routes))
+    return min((path.removesuffix(route) for route in (*own, *_OTHER_ROUTES)), key=len)
 
 
 def _is_local(host: str) -> bool:

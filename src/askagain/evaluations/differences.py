@@ -5,11 +5,11 @@ from statistics import fmean, stdev
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.evaluations.scores import grades_of, items_of, like_items_interval, run_scores_of
-from askagain.schema.formatting import clipped
+from askagain.schema.formatting import prompt_excerpt
 from askagain.schema.scores import Flip, ScoreDifference
 from askagain.stats import TAIL, score_noise, standard
 
-_MOST_FLIPS, _PROMPT_SHOWN = 400, 200
+_MOST_FLIPS = 400
 
 _Items = list[list[float]]
 
@@ -42,7 +42,7 @@ def score_difference(
     if result.is_single:
         sds = _paired(result, items, changes)
         flips = (
-            Flip(id=name, prompt=clipped(a.prompts[name].text, _PROMPT_SHOWN), a=x, b=y)
+            Flip(id=name, prompt=prompt_excerpt(a.prompts[name].text), a=x, b=y)
             for name, x, y in zip(shared, before, after, strict=True)
             if x != y
         )

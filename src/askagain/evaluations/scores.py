@@ -6,13 +6,12 @@ from statistics import fmean, stdev
 
 from askagain.analysis.arm_results import MOST_UNSCORABLE, ArmResults
 from askagain.analysis.rates import FEWEST_FAMILIES
-from askagain.schema.formatting import clipped
+from askagain.schema.formatting import prompt_excerpt
 from askagain.schema.scores import AllPass, FlakyItem, Score, Totals
 from askagain.stats import score_noise, standard
 from askagain.stats.intervals import Interval, mean_interval
 
 _MOST_FLAKY, _MOST_K = 200, 32
-_PROMPT_SHOWN = 200
 
 Grades = dict[str, dict[int, float]]
 """By prompt and repeat."""
@@ -29,7 +28,7 @@ def score_of(results: ArmResults) -> Score | None:
     flaky = [
         FlakyItem(
             id=name,
-            prompt=clipped(results.prompts[name].text, _PROMPT_SHOWN),
+            prompt=prompt_excerpt(results.prompts[name].text),
             passes=math.fsum(item),
             tries=len(item),
         )

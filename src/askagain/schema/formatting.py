@@ -47,6 +47,11 @@ def clipped(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
+def prompt_excerpt(text: str) -> str:
+    """As much of a prompt as a report holds to name it."""
+    return clipped(text, 200)
+
+
 def spelled_gap(text: str) -> str:
     """With its opening whitespace made visible."""
     rest = text.lstrip()

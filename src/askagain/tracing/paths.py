@@ -17,8 +17,10 @@ from askagain.schema.traces import (
 from askagain.stats.standard import wilson
 from askagain.tracing.branchings import branchings_of
 from askagain.tracing.calls import name_of
-from askagain.tracing.endings import counted_by, end_in, lined_up, with_an_outcome
+from askagain.tracing.counting import counted_by
+from askagain.tracing.endings import end_in, with_an_outcome
 from askagain.tracing.harmless import Masks
+from askagain.tracing.older_traces import lined_up
 from askagain.tracing.splits import split_of, ways_of
 
 

@@ -20,8 +20,10 @@ from askagain.schema.traces import BY_ACTIONS, ProgramRun, Trace
 from askagain.store.journal import ProgramEntry
 from askagain.tracing.branchings import branchings_of
 from askagain.tracing.calls import CallReader
-from askagain.tracing.endings import end_of, lined_up, settled, summary_of
+from askagain.tracing.counting import settled, summary_of
+from askagain.tracing.endings import end_of
 from askagain.tracing.harmless import Masks
+from askagain.tracing.older_traces import lined_up
 from askagain.tracing.programs import Exit, Program
 from askagain.tracing.relay import Lane, Relay
 from askagain.tracing.repeats import RepeatedTarget

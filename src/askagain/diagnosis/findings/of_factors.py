@@ -140,12 +140,23 @@ def _found(so_far: SoFar, test: ProbeResults, condition: str, results: list[Resu
         evidence=f"{summary} {evidence}",
         p_value=test.bet.p_value,
         reaches_text=telling is not None,
-        kind="sampling" if factor.code == "sampling" else kind_among(so_far, moved, size),
+        kind="sampling" if factor.code == "sampling" else _own_kind(so_far, moved, size),
         size=size,
         layer="sampler" if factor.code == "sampling" else layer_among(moved),
         only_with=test.probe.only_with,
         pair=telling and pair_of(telling, factor.labels(telling.setup)),
     )
+
+
+def _own_kind(so_far: SoFar, moved: list[Result], size: Size | None) -> DifferenceKind | None:
+    """A fault that strikes even alone strikes under a factor too, and is not that factor's."""
+    kind = kind_among(so_far, moved, size)
+    if kind != "corruption" or (size and size.kind == "corruption"):
+        return kind
+    strays = (result for result in so_far.calm if result.distance)
+    is_bad_alone = so_far.sizes.is_faulty_alone or "corruption" in map(so_far.kind_of, strays)
+    bad = sum(so_far.kind_of(result) == "corruption" for result in moved)
+    return "unknown" if is_bad_alone and 2 * bad < len(moved) else kind
 
 
 def _below(results: list[Result], least: Result) -> str:

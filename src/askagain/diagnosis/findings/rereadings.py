@@ -4,11 +4,10 @@ from askagain.diagnosis.findings.so_far import SoFar
 from askagain.diagnosis.reread.verdicts import shown_by_gaps
 from askagain.difference.size import size_of
 from askagain.difference.size_words import in_brief
-from askagain.schema.formatting import clipped
+from askagain.schema.formatting import prompt_excerpt
 from askagain.schema.readings import RereadAnswer
 
 _MOST_SHOWN = 3
-_PROMPT_SHOWN = 200
 
 
 def most_telling_rereadings(so_far: SoFar) -> list[RereadAnswer]:
@@ -21,7 +20,7 @@ def most_telling_rereadings(so_far: SoFar) -> list[RereadAnswer]:
             answers.append(
                 RereadAnswer(
                     prompt_id=result.prompt.id,
-                    prompt=clipped(result.prompt.text, _PROMPT_SHOWN),
+                    prompt=prompt_excerpt(result.prompt.text),
                     repeat=result.response.repeat,
                     kind=size.kind,
                     basis="logprobs",

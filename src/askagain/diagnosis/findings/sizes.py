@@ -26,7 +26,7 @@ class Sizes:
         others = [self._series(path) for path in _PATHS if set(path).isdisjoint(codes)]
         size = size_of(series, [*others, self._generation_series])
         is_by_a_stretch = size and not (size.ci and size.ci[0] > BEYOND * size.floor)
-        if size and size.kind == "corruption" and is_by_a_stretch and self._is_faulty_alone:
+        if size and size.kind == "corruption" and is_by_a_stretch and self.is_faulty_alone:
             size.kind, size.why = "unknown", "the fault that shows even alone may explain it"
         return size
 
@@ -84,7 +84,7 @@ class Sizes:
         return replace(early, gaps=(*early.gaps, *rest))
 
     @cached_property
-    def _is_faulty_alone(self) -> bool:
+    def is_faulty_alone(self) -> bool:
         size = self.alone(self.calm)
         return size is not None and size.kind == "corruption"
 

@@ -16,7 +16,7 @@ from askagain.difference.size_words import in_brief, in_full
 from askagain.engines.request_fields import CONSTRAINTS
 from askagain.option_names import flag_of
 from askagain.schema.findings import Conclusions, Finding, FindingStatus, Symptom
-from askagain.schema.formatting import clipped, counted
+from askagain.schema.formatting import counted, prompt_excerpt
 from askagain.schema.plan import Prompt, RequestGroup
 from askagain.schema.readings import Reading, Reread, RereadAnswer
 from askagain.schema.response import Response
@@ -31,7 +31,6 @@ _STATUS: dict[SizeKind, FindingStatus] = {
 }
 _MISSES_IN_ONE, _MISSES_IN_ALL, _SHARE_IN_ALL = 2, 3, 0.01
 _NEARLY_ALL = 0.9
-_PROMPT_SHOWN = 200
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ def _answer(case: _Case, size: Size | None) -> RereadAnswer:
     response, reading = case.response, case.reading
     answer = RereadAnswer(
         prompt_id=case.prompt.id,
-        prompt=clipped(case.prompt.text, _PROMPT_SHOWN),
+        prompt=prompt_excerpt(case.prompt.text),
         repeat=response.repeat,
         kind="unknown",
         basis=None,

@@ -17,8 +17,9 @@ from askagain.schema.traces import Call, Replayed
 from askagain.secrecy.scrubber import Scrubber
 from askagain.tracing.branchings import branchings_of
 from askagain.tracing.calls import body_of
-from askagain.tracing.endings import end_in, lined_up
+from askagain.tracing.endings import end_in
 from askagain.tracing.harmless import A_DATE, A_TIMESTAMP, AN_ID, Masks
+from askagain.tracing.older_traces import lined_up
 from askagain.tracing.relay import Canned
 from askagain.tracing.replaying.echoes import as_compared
 from askagain.tracing.replaying.replies import error_reply, reply_of

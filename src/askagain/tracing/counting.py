@@ -1,0 +1,111 @@
+"""The one response that stands for each run of the program in the rates."""
+
+from collections.abc import Sequence
+
+from askagain.schema.response import Failure, Response
+from askagain.schema.run import OutcomeFunction, Run
+from askagain.schema.traces import (
+    BY_ACTIONS,
+    BY_NAMES,
+    NO_TOOLS,
+    PATH_JOINT,
+    TASK,
+    ProgramRun,
+)
+from askagain.tracing.actions import note_actions
+from askagain.tracing.alignment import aligned
+from askagain.tracing.endings import final_answer, with_an_outcome
+from askagain.tracing.harmless import Masks
+from askagain.tracing.older_traces import lined_up
+
+
+def counted_by(run: Run, function: str) -> Run:
+    """A copy with one response for each run of the program, as that outcome function has it."""
+    assert run.trace
+    trace, masks = run.trace, Masks(run.trace.ignored)
+    ended = {response.repeat: response for response in run.responses}
+    told = {each.repeat for each in with_an_outcome(trace)}
+    responses = []
+    for each in (each for each in trace.runs if each.repeat in ended):
+        summary = summary_of(each, ended[each.repeat])
+        if function == BY_ACTIONS and each.repeat in told:
+            status = [f"(exit {each.exit_code})"] if each.exit_code else []
+            summary = summary_of(each.model_copy(update={"end": "finished"}), summary)
+            summary.outcome = PATH_JOINT.join([*(each.actions or [NO_TOOLS]), *status])
+            if each.final[1:] or each.printed or trace.ignored:
+                summary.content, summary.tool_calls = masks.less_ignored(final_answer(each)), ()
+        responses.append(summary)
+    outcome = OutcomeFunction(name=function, source="trace")
+    return run.model_copy(update={"responses": responses, "outcome": outcome})
+
+
+def counted_alike(runs: Sequence[Run], other: OutcomeFunction | None = None) -> list[Run]:
+    """By their actions, unless a baseline or another trace holds too little for that."""
+    own = {run.outcome.name for run in runs if _can_be_recounted(run) and run.outcome}
+    function = BY_NAMES if len(own) > 1 else BY_ACTIONS
+    function = other.name if other and other.source == "trace" else function
+    return [
+        counted_by(lined_up(run), function)
+        if _can_be_recounted(run) and run.outcome and run.outcome.name != function
+        else run
+        for run in runs
+    ]
+
+
+def _can_be_recounted(run: Run) -> bool:
+    return bool(run.trace and run.outcome and run.outcome.source == "trace" and not run.redacted)
+
+
+def settled(run: Run) -> Run:
+    """A trace as its journal has it, with its runs in order and their parallel calls lined up."""
+    assert run.trace
+    ended = {response.repeat: response for response in run.responses}
+    runs = run.trace.runs = sorted(run.trace.runs, key=lambda each: each.repeat)
+    as_begun = [sorted(each.steps, key=lambda call: call.response.start or 0) for each in runs]
+    for each, steps in zip(runs, aligned(as_begun), strict=True):
+        each.steps = steps
+        each.end = each.end if each.repeat in ended else "interrupted"
+    function = run.outcome.name if run.outcome else BY_NAMES
+    if function == BY_ACTIONS:
+        run.trace.set_aside = note_actions(runs, run.prompts, Masks(run.trace.ignored))
+    run.responses = counted_by(run, function).responses
+    calls = [call for each in runs for call in [*each.steps, *each.failed]]
+    models = (prompt.body.get("model") for prompt in run.prompts)
+    run.api = calls[0].api if calls else run.api
+    run.model = ", ".join(sorted({name for name in models if isinstance(name, str)})) or None
+    return run
+
+
+def summary_of(run: ProgramRun, timed: Response) -> Response:
+    responses = [step.response for step in run.steps]
+    summary = Response(
+        arm="main",
+        prompt_id=TASK,
+        repeat=run.repeat,
+        part=timed.part,
+        start=timed.start,
+        end=timed.end,
+        prompt_tokens=sum(each.prompt_tokens or 0 for each in responses) or None,
+        completion_tokens=sum(each.completion_tokens or 0 for each in responses) or None,
+        error=_failure(run),
+    )
+    if summary.error:
+        return summary
+    last = run.final[-1]
+    kept = "content tool_calls finish_reason id created model fingerprint provider".split()
+    path = {"outcome": run.path_text, "outcome_class": "answered"}
+    path |= {"content": run.final_text} if run.final[1:] else {}
+    return summary.model_copy(update={name: getattr(last, name) for name in kept} | path)
+
+
+def _failure(run: ProgramRun) -> Failure | None:
+    match run.end:
+        case "hung":
+            return Failure(reason="timeout", message="the program did not end in time")
+        case "crashed":
+            return Failure(reason="crashed", message=f"the program exited with {run.exit_code}")
+        case "no_call":
+            return Failure(reason="no_call", message="the program called no model")
+        case "call_failed":
+            return run.failed[-1].response.error
+    return None
