@@ -82,3 +82,10 @@ def test_runs_that_move_together_are_seldom_called_different():
     chances, shared = chances_of(40, chance), {f"p{n}": f"p{n}" for n in range(40)}
     pairs = ([results(graded(chances, chance, together=0.2)) for _ in "ab"] for _ in range(200))
     assert fmean(score_difference(a, b, shared).beyond_noise for a, b in pairs) <= 0.075
+
+
+@pytest.mark.parametrize("row", ["q9,pass.", "Total,6.5"])
+def test_a_table_of_grades_names_the_line_that_holds_none(cli, row):
+    Path("a.csv").write_text("prompt_id,grade\nq1,pass\nq2,fail\n")
+    Path("b.csv").write_text(f"prompt_id,grade\nq1,pass\nq2,fail\n{row}\n")
+    assert "b.csv, line 4: the grade" in cli("compare", "a.csv", "b.csv", code=2).err

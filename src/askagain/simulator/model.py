@@ -84,11 +84,12 @@ def answer(
     words[2 : 2 + len(effects.leaked)] = effects.leaked
     length = behaviour.tokens
     if effects.is_endless:
-        length = body.get("max_tokens") or _ENDLESS
-        length += 1
-        words += own.choices(_WORDS, k=length)
-        rivals += own.choices(_WORDS, k=length)
-        chances += [own.uniform(0.1, 0.6) for _ in range(length)]
+        length = (body.get("max_tokens") or _ENDLESS) + 1
+        # Token by token, so that no logprob depends on the cap.
+        for _ in range(length):
+            words.append(own.choice(_WORDS))
+            rivals.append(own.choice(_WORDS))
+            chances.append(own.uniform(0.1, 0.6))
     script = next((texts for key, texts in behaviour.script.items() if key in prompt), None)
     if script and draw is None:
         words, rivals, fork = _scripted(script, is_nudged=len(nudges) % 2 == 1)

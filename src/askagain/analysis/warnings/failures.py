@@ -19,6 +19,8 @@ def unscorable(results: ArmResults, report: ArmReport) -> Seen:
     remedy = "Pace the run with --max-rps." if is_rationed else "See the server's log."
     if results.run.kind in ("trace", "function"):
         remedy = "Run it once by itself, to see why it fails."
+    elif results.run.kind == "import":
+        remedy = "Fill in those rows, or run their items again."
     return (
         f"{len(failed):,} of {report.requests:,} responses were unscorable ({_causes(failed)})",
         f"{effect} {remedy}",

@@ -117,7 +117,8 @@ def _row(place: str, record: Any, columns: Columns) -> Row:
     given = {column: fields[key] for column, key in keys.items() if key in fields}
     if "response" in columns and "response" not in given:
         given |= _response_at(fields, columns["response"])
-    if "response" not in _required(given, columns):
+    is_of_grades = "response" not in _required(given, columns)
+    if is_of_grades:
         given["response"] = _verdict_text(given)
     for column in (*_REQUIRED, *columns):
         if column not in given and not (column == "response" and given.get("error")):
@@ -137,8 +138,11 @@ def _row(place: str, record: Any, columns: Columns) -> Row:
     row.repeat = repeat_of(place, given.get("repeat"))
     if grade := _filled(given.get("grade")):
         row.response.grade = grade_of(grade)
-        if row.response.grade is None and "grade" in columns:
-            raise row.error(f"the grade {grade[:40]!r} is not true, false or from 0 to 1. Mend it.")
+        if row.response.grade is None and (is_of_grades or "grade" in columns):
+            raise row.error(
+                f"the grade {grade[:40]!r} is not true, false or from 0 to 1. Mend it, or remove"
+                " the row if it is a total."
+            )
     for condition, spellings in _CONDITIONS.items():
         own = (fields[key] for key in spellings if key in fields and key not in keys.values())
         row.conditions[condition] = _filled(next(own, None))
