@@ -51,7 +51,8 @@ def llama_server(gguf, *options):
 
 
 def llama_process(gguf, port, *options):
-    fixed = f"--alias smol --host 127.0.0.1 --port {port} -c 8192 -t 2".split()
+    """On one thread, since two test files run at once and llama.cpp's threads spin as they wait."""
+    fixed = f"--alias smol --host 127.0.0.1 --port {port} -c 8192 -t 1".split()
     return serving(
         [program("llama-server"), "-m", gguf, *fixed, *options],
         f"http://127.0.0.1:{port}/health",

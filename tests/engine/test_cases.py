@@ -109,7 +109,7 @@ def test_a_reranker_is_sound_on_llama_cpp(cli, reranker):
 
 
 def test_tuning_starts_and_restarts_a_real_server(cli, gguf):
-    line = [program("llama-server"), "-m", gguf, "-t", "2", "-np", "1", "--port", "{port}"]
+    line = [program("llama-server"), "-m", gguf, "-t", "1", "-np", "1", "--port", "{port}"]
     cli("tune", "--prompt", "Why is the sea salty?", "--only", "cache", "--", *line)
     report = askagain.analyse("tune.json")
     # Whether the cache rounds otherwise depends on the processor.

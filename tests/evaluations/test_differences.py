@@ -89,3 +89,33 @@ def test_a_table_of_grades_names_the_line_that_holds_none(cli, row):
     Path("a.csv").write_text("prompt_id,grade\nq1,pass\nq2,fail\n")
     Path("b.csv").write_text(f"prompt_id,grade\nq1,pass\nq2,fail\n{row}\n")
     assert "b.csv, line 4: the grade" in cli("compare", "a.csv", "b.csv", code=2).err
+
+
+def written(name, header, rows):
+    Path(name).write_text("\n".join([header, *(",".join(map(str, row)) for row in rows)]))
+    return name
+
+
+def test_large_falls_outweigh_as_many_slight_rises():
+    a = written("a.csv", "prompt_id,grade", [(item, 0.9) for item in range(40)])
+    b = written("b.csv", "prompt_id,grade", [(i, 0.2 if i % 2 else 0.91) for i in range(40)])
+    assert askagain.compare(a, b).comparison.score.beyond_noise
+
+
+def test_a_difference_within_the_noise_is_within_its_interval():
+    a = written("a.csv", "prompt_id,grade", [(item, 1) for item in range(100)])
+    b = written("b.csv", "prompt_id,grade", [(item, int(item >= 5)) for item in range(100)])
+    score = askagain.compare(a, b).comparison.score
+    assert (score.beyond_noise, score.ci[1]) == (False, 0)
+
+
+def test_several_conditions_are_each_compared_and_totalled(cli):
+    items = [(item, task) for item in range(30) for task in "xy"]
+    a = written("a.csv", "prompt_id,task,grade", [(*each, 1) for each in items])
+    b = written("b.csv", "prompt_id,task,grade", [(i, t, int(t == "x")) for i, t in items])
+    out = cli("compare", a, b).out
+    report = askagain.compare(a, b)
+    assert "Over all 2 conditions, B scores 50.0% and A 100%" in verdict_of(report)
+    assert [each.b for each in report.comparison.scores.values()] == [1, 0]
+    assert rows_taken(out) <= 24
+    assert askagain.compare(a, b, arm="task=x").comparison.score.b == 1

@@ -37,7 +37,7 @@ def test_a_clock_in_the_prompt_is_mentioned_and_the_choice_leads(cli):
     assert (trace.failed_runs, trace.outputs) == ([3, 6], 2)
     assert trace.path_rate.rate == pytest.approx(8 / 15)
     assert "a timestamp in messages[0].content" in out
-    assert "Step 2 decides whether it fails: every run that called escalate there failed." in out
+    assert "Step 2 may decide whether it fails: every run that called escalate there failed." in out
     assert "replay trace.json --run 3" in out
     assert rows_taken(out) <= 24
     (suspect,) = askagain.plan("localhost:1", "trace.json", diagnosing=True).run.prompts

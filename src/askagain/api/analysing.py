@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from askagain import limits
 from askagain.analysis.similarity import Embedded, compared_responses
 from askagain.api.storing import RunLike, file_name, for_analysis, for_comparison, read_own
-from askagain.comparison.comparing import Side, compared
+from askagain.comparison.comparing import Side, add_conditions, compared
 from askagain.errors import InputError
 from askagain.files.writing import write_atomically
 from askagain.gate.checking import results_of_arm
@@ -112,7 +112,14 @@ def compare(
         label = compare_model_label if len(sides) == 1 else None
         report = _report(run, ReportOptions(model_label=label), None, details=False)
         sides.append(Side(results_of_arm(run, None), report))
-    return compared(sides, with_details=details)
+    report = compared(sides, with_details=details)
+    if report.comparison and not (arm or compare_arm):
+        for comparison, side in zip(
+            report.comparisons or [report.comparison], sides[1:], strict=True
+        ):
+            if a.has_imported_conditions and side.results.run.has_imported_conditions:
+                add_conditions(comparison, a, side.results.run)
+    return report
 
 
 def write_report(report: Report, folder: str | Path) -> list[Path]:
@@ -179,9 +186,12 @@ def verify(
         fresh = analyse(run, **common)
     else:
         runs += map(for_comparison, others)
+        compare_arm = options.compare_arm or (None if others[1:] else comparison.get("arm_b"))
+        if comparison.get("scores"):
+            common["arm"] = compare_arm = None
         fresh = compare(
             *runs,
-            compare_arm=options.compare_arm or (None if others[1:] else comparison.get("arm_b")),
+            compare_arm=compare_arm,
             compare_model_label=options.compare_model_label,
             **common,
         )

@@ -8,7 +8,7 @@ from statistics import fmean
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.arm_results import ArmResults, results_by_arm
 from askagain.analysis.blind_spots import BlindSpot, Observed, blind_spot, reach_of
 from askagain.analysis.conditions import (
     comparable_conditions,
@@ -23,7 +23,7 @@ from askagain.comparison.matching import content_keys, matches
 from askagain.comparison.pairs import AnswerPair
 from askagain.comparison.verdict import distance_of
 from askagain.errors import InputError
-from askagain.evaluations.differences import score_difference
+from askagain.evaluations.differences import Pair, score_difference, total_difference
 from askagain.schema.base import Level
 from askagain.schema.comparisons import Comparison, PromptHistory
 from askagain.schema.formatting import counted, prompt_excerpt
@@ -99,6 +99,21 @@ def compared(sides: Sequence[Side], *, with_details: bool) -> Report:
     if with_details:
         add_compared_page(report, [side.results for side in sides], matched, quotes=quotes)
     return report
+
+
+def add_conditions(comparison: Comparison, a: Run, b: Run) -> None:
+    """Of two imports with several conditions each: the score in each that both have, and in all."""
+    pairs, in_b = {}, results_by_arm(b)
+    for name, ours in results_by_arm(a).items():
+        if (theirs := in_b.get(name)) is None:
+            continue
+        shared = matches(content_keys(ours.prompts.values()), content_keys(theirs.prompts.values()))
+        pairs[name] = Pair(ours, theirs, shared)
+    scores = {name: score for name, pair in pairs.items() if (score := score_difference(*pair))}
+    if len(scores) > 1:
+        comparison.scores, comparison.score = scores, total_difference(pairs)
+        names = dict.fromkeys(arm.name for arm in [*a.arms, *b.arms])
+        comparison.unscored_conditions = [name for name in names if name not in scores]
 
 
 def _shared(a: ArmResults, b: ArmResults, name: str) -> dict[str, str]:

@@ -5,7 +5,14 @@ from dataclasses import replace
 
 from askagain.comparison import distances
 from askagain.comparison.details import details
-from askagain.evaluations.summary import flip_rows, score_change, score_rows, single_run_checks
+from askagain.evaluations.summary import (
+    condition_checks,
+    flip_rows,
+    over_conditions,
+    score_change,
+    score_rows,
+    single_run_checks,
+)
 from askagain.render.summary import MINOR, Bar, Caveat, Chart, Check, Example, Section, Summary
 from askagain.schema.base import Json
 from askagain.schema.comparisons import Comparison, Sameness
@@ -78,6 +85,9 @@ def _pair(report: Report, other: Comparison, titles: dict[str, str]) -> Summary:
             single_run_checks(score) if score.is_single else [Check(MINOR, "Answers", verdict)]
         )
         verdict = score_change(score, "B")
+        if other.scores:
+            verdict = over_conditions(verdict, other.scores)
+            checks = [*condition_checks(other.scores), *(checks if score.is_single else ())]
         bars = [Bar("A", score.a, percent(score.a)), Bar("B", score.b, percent(score.b))]
         chart = Chart(f"score on {counted(score.items, 'item')}", bars)
     contrast = next((each for each in report.contrasts if each.level == other.level), None)
@@ -152,7 +162,10 @@ def _paths(a: TraceReport, b: TraceReport) -> Iterator[Check]:
 
 def _caveats(report: Report, other: Comparison) -> Iterator[Caveat]:
     side = other.side
-    if report.is_grid:
+    if other.unscored_conditions:
+        said = f"{listed(other.unscored_conditions, 4)}: no score on both A and {side}."
+        yield Caveat("Left out", said)
+    if report.is_grid and not other.scores:
         yield Caveat(
             "Only", f"{other.arm_a}, against {other.arm_b} of {side}.", "--arm picks another."
         )

@@ -2,9 +2,16 @@
 
 import math
 from statistics import fmean, stdev
+from typing import NamedTuple
 
 from askagain.analysis.arm_results import ArmResults
-from askagain.evaluations.scores import grades_of, items_of, like_items_interval, run_scores_of
+from askagain.evaluations.scores import (
+    Grades,
+    grades_of,
+    items_of,
+    like_items_interval,
+    run_scores_of,
+)
 from askagain.schema.formatting import prompt_excerpt
 from askagain.schema.scores import Flip, ScoreDifference
 from askagain.stats import TAIL, score_noise, standard
@@ -14,23 +21,56 @@ _MOST_FLIPS = 400
 _Items = list[list[float]]
 
 
+class Pair(NamedTuple):
+    a: ArmResults
+    b: ArmResults
+    shared: dict[str, str]
+    """B's prompt for each of A's."""
+
+
 def score_difference(
     a: ArmResults, b: ArmResults, shared: dict[str, str]
 ) -> ScoreDifference | None:
-    """`shared` gives B's prompt for each of A's."""
-    ours, theirs = grades_of(a), grades_of(b)
-    shared = {p: q for p, q in shared.items() if p in ours and q in theirs}
-    if not shared:
+    ours, theirs = _matched(Pair(a, b, shared))
+    if not ours:
         return None
-    sides = [(ours, list(shared)), (theirs, list(shared.values()))]
-    items = [items_of(*side) for side in sides]
+    result = _difference(ours, theirs, {name: a.prompts[name].text for name in ours})
+    changes = {name: fmean(theirs[name].values()) - fmean(ours[name].values()) for name in ours}
+    if like := like_items_interval(a, changes):
+        # Other items cannot be known better than these.
+        result.ci_like_items = min(like[0], result.ci[0]), max(like[1], result.ci[1])
+    return result
+
+
+def total_difference(pairs: dict[str, Pair]) -> ScoreDifference | None:
+    """Over the items of several conditions, each under its condition's name."""
+    ours: Grades = {}
+    theirs: Grades = {}
+    texts = {}
+    for condition, pair in pairs.items():
+        a, b = _matched(pair)
+        for name in a:
+            item = f"{condition}: {name}"
+            ours[item], theirs[item], texts[item] = a[name], b[name], pair.a.prompts[name].text
+    return _difference(ours, theirs, texts) if ours else None
+
+
+def _matched(pair: Pair) -> tuple[Grades, Grades]:
+    """Of the items that both have graded, under A's names."""
+    ours, theirs = grades_of(pair.a), grades_of(pair.b)
+    shared = {p: q for p, q in pair.shared.items() if p in ours and q in theirs}
+    return {p: ours[p] for p in shared}, {p: theirs[q] for p, q in shared.items()}
+
+
+def _difference(ours: Grades, theirs: Grades, texts: dict[str, str]) -> ScoreDifference:
+    items = [items_of(ours), items_of(theirs)]
     before, after = ([fmean(item) for item in side] for side in items)
     changes = [y - x for x, y in zip(before, after, strict=True)]
     result = ScoreDifference(
         a=fmean(before),
         b=fmean(after),
         difference=fmean(after) - fmean(before),
-        items=len(shared),
+        items=len(ours),
         ci=(-1, 1),
         ci_like_items=None,
         beyond_noise=False,
@@ -42,18 +82,15 @@ def score_difference(
     if result.is_single:
         sds = _paired(result, items, changes)
         flips = (
-            Flip(id=name, prompt=prompt_excerpt(a.prompts[name].text), a=x, b=y)
-            for name, x, y in zip(shared, before, after, strict=True)
+            Flip(id=name, prompt=prompt_excerpt(texts[name]), a=x, b=y)
+            for name, x, y in zip(ours, before, after, strict=True)
             if x != y
         )
         result.flips = sorted(flips, key=lambda each: each.b - each.a)[:_MOST_FLIPS]
     else:
-        sds = _by_noise(result, items, [run_scores_of(*side) for side in sides])
-    if like := like_items_interval(a, dict(zip(shared, changes, strict=True))):
-        # Other items cannot be known better than these.
-        result.ci_like_items = min(like[0], result.ci[0]), max(like[1], result.ci[1])
+        sds = _by_noise(result, items, [run_scores_of(ours), run_scores_of(theirs)])
     if not result.beyond_noise:
-        result.sought = max(abs(result.difference), 1 / len(shared))
+        result.sought = max(abs(result.difference), 1 / len(ours))
         result.runs_needed = score_noise.runs_to_find(result.sought, *sds)
     return result
 
@@ -79,11 +116,14 @@ def _paired(result: ScoreDifference, items: list[_Items], changes: list[float]) 
     # With no change at all, noise of three items' worth could still have gone unseen.
     error = math.sqrt(sum(each**2 for each in changes) or 3) / len(changes)
     half = score_noise.Z * error
-    result.ci = result.difference - half, result.difference + half
-    if any(item[1:] for side in items for item in side):
+    has_repeats = any(item[1:] for side in items for item in side)
+    if has_repeats or len({abs(each) for each in changes if each}) > 1:
         result.p_value = math.erfc(abs(result.difference) / error / math.sqrt(2))
     else:
+        # Where every flip is of one size, only their number matters, and that test is exact.
         result.p_value = score_noise.sign_test(result.gained, result.lost)
     result.beyond_noise = result.p_value < 2 * TAIL and abs(result.difference) > half
+    half = half if result.beyond_noise else max(half, abs(result.difference))
+    result.ci = result.difference - half, result.difference + half
     repeats = [fmean(1 / len(item) for item in side) for side in items]
     return [error / math.sqrt(sum(repeats))] * 2

@@ -1,7 +1,7 @@
 """The score of graded responses. The grades are someone else's: no answer is judged here."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
 
 from askagain.analysis.arm_results import MOST_UNSCORABLE, ArmResults
@@ -21,7 +21,7 @@ def score_of(results: ArmResults) -> Score | None:
     grades = grades_of(results)
     if not any(len(each) > 1 for each in grades.values()):
         return None
-    items, runs = items_of(grades, grades), run_scores_of(grades, grades)
+    items, runs = items_of(grades), run_scores_of(grades)
     sd = score_noise.run_sd(items)
     bound = None if sd else score_noise.run_sd_at_most(items)
     together = score_noise.moves_together(runs, sd)
@@ -116,11 +116,11 @@ def grades_of(results: ArmResults) -> Grades:
     return grades
 
 
-def items_of(grades: Grades, names: Iterable[str]) -> list[list[float]]:
-    return [list(grades[name].values()) for name in names]
+def items_of(grades: Grades) -> list[list[float]]:
+    return [list(item.values()) for item in grades.values()]
 
 
-def run_scores_of(grades: Grades, names: Iterable[str]) -> list[float]:
-    items = [grades[name] for name in names]
+def run_scores_of(grades: Grades) -> list[float]:
+    items = list(grades.values())
     repeats = sorted(set.intersection(*map(set, items)))
     return [fmean(item[repeat] for item in items) for repeat in repeats]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from askagain.audit import summary as audit
 from askagain.render.summary import MINOR, Bar, Chart, Check, Summary
-from askagain.schema.formatting import counted, p_text, percent, span
+from askagain.schema.formatting import counted, listed, p_text, percent, span
 from askagain.schema.report import Report
 from askagain.schema.scores import Score, ScoreDifference
 from askagain.wording.caveats import doubts_of
@@ -53,6 +53,22 @@ def score_change(change: ScoreDifference, side: str) -> str:
         f"{figures}, which is within the noise of {noise}. That is not the same as no difference:"
         f" {change.runs_needed:,} runs a side would likely find one of {_points(change.sought)}."
     )
+
+
+def over_conditions(said: str, changes: dict[str, ScoreDifference]) -> str:
+    """A total can hide one condition that fell while another rose."""
+    said = f"Over all {len(changes):,} conditions, {said}"
+    if moved := [name for name, change in changes.items() if change.beyond_noise]:
+        said += f" Beyond its own noise, as one in 20 is by chance: {listed(moved, 3)}."
+    return said
+
+
+def condition_checks(changes: dict[str, ScoreDifference]) -> Iterator[Check]:
+    """Those beyond their noise first."""
+    for name, change in sorted(changes.items(), key=lambda each: not each[1].beyond_noise):
+        mark, how = ("!", "beyond") if change.beyond_noise else (MINOR, "within")
+        said = f"{name}: A {percent(change.a)}, B {percent(change.b)}; {how} the noise."
+        yield Check(mark, "Condition", said)
 
 
 def single_run_checks(change: ScoreDifference) -> Iterator[Check]:

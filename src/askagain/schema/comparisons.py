@@ -79,6 +79,10 @@ class Comparison(Distance):
     rates: tuple[float | None, float | None] = Field((None, None), description="Within A, and B.")
     rendered: tuple[str, str] | None = Field(None, description="One prompt, where theirs differ.")
     score: ScoreDifference | None = None
+    scores: dict[str, ScoreDifference] = Field(
+        {}, description="By condition, where imports have several. `score` is then over them all."
+    )
+    unscored_conditions: list[str] = Field([], description="Those without a score on both sides.")
     reach: Reach | None = Field(None, description="Of the answers that were compared.")
     trace: TraceReport | None = Field(None, description="Of run B.")
 

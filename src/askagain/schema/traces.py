@@ -86,7 +86,7 @@ class Replayed(Model):
     run: int
     live_from: int
     sense: Follows
-    end: str = Field(description="That run's exit status, path or final answer.")
+    end: str = Field(description="That run's exit status, path from there on, or final answer.")
 
 
 class Trace(Model):
@@ -162,6 +162,7 @@ class Branching(Split):
 class Deciding(Branching):
     follows: Follows = Field(description="What goes with it.")
     is_whole: bool = Field(description="It accounts for every difference in that.")
+    may_be_chance: bool = Field(False, description="So few runs could have failed so by chance.")
     or_steps: list[int] = Field(description="Earlier ones that so few runs cannot rule out.")
     odd_run: int = Field(description="One that failed, or took the rarest way. Counted from 1.")
 
@@ -188,6 +189,9 @@ class TraceReport(Model):
     split: Split | None = Field(description="The first difference of any kind.")
     branchings: list[Branching] = Field([], description="Every step at which runs part.")
     deciding: Deciding | None = None
+    ends_follow: Literal["program", "unknown"] | None = Field(
+        None, description="Where ends differ and no step decides: the program, if answers did not."
+    )
     failed_runs: list[int] = Field([], description="Counted from 1.")
     outputs: int = Field(0, description="How many different things the program printed.")
     printed: list[Way] = Field([], description="Where those differ, the commonest.")

@@ -92,9 +92,17 @@ class Scrubber:
             text = text[:start] + hidden + text[end:]
         return text
 
-    def without_keys(self, text: str) -> str:
-        """Less anything shaped like a key too, as for what a program prints."""
-        return _SHAPED.sub("[hidden]", self.text(text))
+    def without_keys(self, text: str, said: str) -> str:
+        """What a program prints, less all that is shaped or named like a key and was not `said`."""
+        text = _SHAPED.sub("[hidden]", self.text(text))
+        # Python prints a dictionary with single quotes.
+        named = {value for _, value in names.secrets_within(text.replace("'", '"'))}
+        keys = [
+            each
+            for each in named
+            if names.is_telling(each) and each not in said and not each.startswith("[hidden")
+        ]
+        return _any_of(keys).sub("[hidden]", text)
 
     def message(self, text: str) -> str:
         """Error text, fit to be stored and short enough to show."""

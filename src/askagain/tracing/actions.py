@@ -12,6 +12,8 @@ from askagain.schema.traces import ANSWER, Call, ProgramRun
 from askagain.tracing.harmless import AN_ID, RUNS_TO_BE_FRESH, Masks
 
 _ID = re.compile(r"(?=.*\d)[\w-]{6,}")
+# What every run is offered is in any other run's request, so a few will do.
+_WITNESSES = 3
 
 Argument = tuple[str, str]
 """A tool, and the name of one of its arguments."""
@@ -31,16 +33,19 @@ def note_actions(runs: Sequence[ProgramRun], prompts: Sequence[Prompt], masks: M
     return sorted(f"{tool}({name})" for tool, name in fresh)
 
 
-def _action(step: Call, fresh: set[Argument], masks: Masks) -> str:
-    def value_shown(value: Any, is_fresh: bool) -> str:
+def _action(step: Call, fresh: dict[Argument, set[str]], masks: Masks) -> str:
+    def value_shown(value: Any, own_parts: set[str]) -> str:
         """Whatever stands beside a fresh id still counts."""
-        if is_fresh and _ID.fullmatch(_text_of(value)):
+        if own_parts and _ID.fullmatch(_text_of(value)):
             return "…"
-        return masks.text(canonical(value)) if is_fresh else canonical(value)
+        text = canonical(value)
+        for _, part in masks.found_in(text) if own_parts else ():
+            text = text.replace(part, "…") if part in own_parts else text
+        return text
 
     def shown(call: ToolCall) -> str:
         given = (
-            f"{name}={value_shown(value, (call.name, name) in fresh)}"
+            f"{name}={value_shown(value, fresh.get((call.name, name), set()))}"
             for name, value in sorted(_arguments(call).items())
         )
         arguments = masks.less_ignored(", ".join(given))
@@ -63,7 +68,10 @@ def _number(text: str) -> int | float | str:
     return text if abs(value) > 2**53 else int(value) if value.is_integer() else value
 
 
-def _fresh(runs: Sequence[ProgramRun], bodies: dict[str, Json], masks: Masks) -> set[Argument]:
+def _fresh(
+    runs: Sequence[ProgramRun], bodies: dict[str, Json], masks: Masks
+) -> dict[Argument, set[str]]:
+    """Each with the ids and times in it that are some run's own."""
     uses: dict[Argument, list[_Use]] = {}
     for run in runs:
         for step in run.steps:
@@ -71,25 +79,31 @@ def _fresh(runs: Sequence[ProgramRun], bodies: dict[str, Json], masks: Masks) ->
                 for name, value in _arguments(call).items():
                     use = _Use(run.repeat, _text_of(value), bodies.get(step.response.prompt_id, {}))
                     uses.setdefault((call.name, name), []).append(use)
-    return {argument for argument, each in uses.items() if _is_fresh(each, masks)}
+    found = {argument: _own_parts(each, masks) for argument, each in uses.items()}
+    return {argument: parts for argument, parts in found.items() if parts}
 
 
-def _is_fresh(uses: list[_Use], masks: Masks) -> bool:
-    """Each run has an id or a time of its own, rather than its pick among the same few."""
-    by_run = {use.repeat: use for use in uses}.values()
-    if len(by_run) < RUNS_TO_BE_FRESH or len({use.value for use in by_run}) < len(by_run):
-        return False
-    asked = {use.repeat: json.dumps(use.request) for use in by_run}
-    for use in by_run:
+def _own_parts(uses: list[_Use], masks: Masks) -> set[str]:
+    """None unless each run has an id or a time of its own, rather than its pick among a few."""
+    last = {use.repeat: use for use in uses}
+    if len(last) < RUNS_TO_BE_FRESH or len({use.value for use in last.values()}) < len(last):
+        return set()
+    asked = {repeat: json.dumps(use.request) for repeat, use in last.items()}
+
+    def own_in(use: _Use) -> set[str]:
         parts = masks.found_in(use.value) or [("", use.value)] * bool(_ID.fullmatch(use.value))
-        told = {part: [at for at, text in asked.items() if part in text] for _, part in parts}
+        others = [text for repeat, text in asked.items() if repeat != use.repeat]
         # A model may make up an id, but a time or a short code that it makes up is its choice.
-        is_own = (
-            told[part] == [use.repeat] or (kind == AN_ID and not told[part]) for kind, part in parts
-        )
-        if not any(is_own):
-            return False
-    return True
+        return {
+            part
+            for kind, part in parts
+            if not any(part in text for text in others[:_WITNESSES])
+            and (kind == AN_ID or part in json.dumps(use.request))
+        }
+
+    if not all(map(own_in, last.values())):
+        return set()
+    return {part for use in uses for part in own_in(use)}
 
 
 def _text_of(value: Any) -> str:

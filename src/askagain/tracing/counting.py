@@ -14,7 +14,7 @@ from askagain.schema.traces import (
 )
 from askagain.tracing.actions import note_actions
 from askagain.tracing.alignment import aligned
-from askagain.tracing.endings import final_answer, with_an_outcome
+from askagain.tracing.endings import final_answer, note_calls_lost_in_common, with_an_outcome
 from askagain.tracing.harmless import Masks
 from askagain.tracing.older_traces import lined_up
 
@@ -65,6 +65,7 @@ def settled(run: Run) -> Run:
     for each, steps in zip(runs, aligned(as_begun), strict=True):
         each.steps = steps
         each.end = each.end if each.repeat in ended else "interrupted"
+    note_calls_lost_in_common(runs)
     function = run.outcome.name if run.outcome else BY_NAMES
     if function == BY_ACTIONS:
         run.trace.set_aside = note_actions(runs, run.prompts, Masks(run.trace.ignored))

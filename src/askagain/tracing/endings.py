@@ -1,6 +1,7 @@
 """How a run of the program ended."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 
 from askagain.schema.traces import (
     PATH_JOINT,
@@ -10,7 +11,7 @@ from askagain.schema.traces import (
     ProgramRun,
     Trace,
 )
-from askagain.tracing.harmless import Masks
+from askagain.tracing.harmless import AN_ID, Masks
 from askagain.tracing.programs import Exit
 
 
@@ -63,3 +64,24 @@ def end_in(sense: Follows, run: ProgramRun, masks: Masks) -> str:
     if sense == "output":
         return masks.less_ignored(final_answer(run))
     return str(run.exit_code) if sense == "failure" else PATH_JOINT.join(run.actions)
+
+
+def live_end(sense: Follows, run: ProgramRun, live_from: int, ignored: Sequence[str]) -> str:
+    """A replayed id is the same in every run and so is not set aside, as it was when recorded."""
+    if sense != "path":
+        return end_in(sense, run, Masks(ignored))
+    live = run.model_copy(update={"steps": run.steps[max(live_from - 1, 0) :]})
+    return Masks(ignored, [AN_ID]).text(PATH_JOINT.join(live.actions)).replace('"…"', "…")
+
+
+def note_calls_lost_in_common(runs: Sequence[ProgramRun]) -> None:
+    """A time that two runs both send is no clock's, so a call with another time is no retry."""
+    senders = Counter(name for run in runs for name in _requests([*run.steps, *run.failed]))
+    for run in runs:
+        unanswered = _requests(run.failed) - _requests(run.steps)
+        if run.end == "finished" and any(senders[name] > 1 for name in unanswered):
+            run.end = "call_failed"
+
+
+def _requests(calls: Sequence[Call]) -> set[str]:
+    return {call.response.prompt_id for call in calls}

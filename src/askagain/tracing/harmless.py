@@ -21,7 +21,7 @@ _PATTERNS = {
     r"(?:Z|[+-]\d\d:?\d\d)?|(?<![\w.])(?:1[5-9]|2[01])\d{8}(?:\d{3}){0,3}(?:\.\d+)?\b",
     A_DATE: r"\b\d{4}-\d\d-\d\d\b",
 }
-_DURATION = r"\b\d+(?:\.\d+)? ?(?:ms|s|sec|seconds)\b"
+_DURATION = re.compile(r"\b\d+(?:\.\d+)? ?(?:ms|s|sec|seconds)\b")
 
 
 def patterns_in(given: Sequence[str]) -> list[str]:
@@ -60,8 +60,12 @@ class Masks:
             self._masked[text] = masked
         return self._masked[text]
 
-    def printed(self, text: str) -> str:
-        return self.text(re.sub(_DURATION, "…", self.less_ignored(text)))
+    def printed(self, text: str, said: str) -> str:
+        """A time or an id that the model `said` is a part of its answer, and stays."""
+        text = self.less_ignored(text)
+        for pattern in (_DURATION, *(each for kind, each in self._all if kind != IGNORED)):
+            text = pattern.sub(lambda match: match[0] if match[0] in said else "…", text)
+        return text
 
     def request(self, body: Json) -> str:
         """The same for requests that differ only harmlessly."""

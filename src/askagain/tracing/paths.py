@@ -1,7 +1,10 @@
 """What a report says of a trace: its paths, its ends and its rates."""
 
 from collections import Counter
+from collections.abc import Hashable
+from typing import Literal
 
+from askagain.analysis.arm_results import MOST_UNSCORABLE
 from askagain.schema.rates import ArmReport, Rate
 from askagain.schema.run import Run
 from askagain.schema.traces import (
@@ -18,7 +21,7 @@ from askagain.stats.standard import wilson
 from askagain.tracing.branchings import branchings_of
 from askagain.tracing.calls import name_of
 from askagain.tracing.counting import counted_by
-from askagain.tracing.endings import end_in, with_an_outcome
+from askagain.tracing.endings import live_end, with_an_outcome
 from askagain.tracing.harmless import Masks
 from askagain.tracing.older_traces import lined_up
 from askagain.tracing.splits import split_of, ways_of
@@ -62,6 +65,7 @@ def trace_report(run: Run, arm: ArmReport) -> TraceReport | None:
         split=parting and split_of(run, parting),
         branchings=branchings,
         deciding=deciding,
+        ends_follow=None if deciding else _ends_follow(told, Masks(run.trace.ignored)),
         failed_runs=[each.repeat + 1 for each in failed if each.end != "interrupted"],
         outputs=len(printed) if any(printed) else 0,
         printed=ways_of(printed) if len(printed) > 1 and not run.redacted else [],
@@ -70,12 +74,26 @@ def trace_report(run: Run, arm: ArmReport) -> TraceReport | None:
     )
 
 
+def _ends_follow(runs: list[ProgramRun], masks: Masks) -> Literal["program", "unknown"] | None:
+    """It is the program's doing only if two runs got the same answers, and ended differently."""
+    by_answers: dict[Hashable, set[Hashable]] = {}
+    for run in runs:
+        answers = tuple((s.action, masks.less_ignored(s.response.content)) for s in run.steps)
+        by_answers.setdefault(answers, set()).add((run.exit_code, run.printed))
+    if any(len(ends) > 1 for ends in by_answers.values()):
+        return "program"
+    return "unknown" if len({(run.exit_code, run.printed) for run in runs}) > 1 else None
+
+
 def _likeness(trace: Trace) -> Likeness | None:
-    ended = [run for run in trace.runs if run.end in ("finished", "crashed")]
-    if not (like := trace.replayed) or not ended:
+    """None where too many runs were lost, since a lost run may well exit as a failed one did."""
+    ended = with_an_outcome(trace)
+    tried = sum(run.end != "interrupted" for run in trace.runs)
+    if not (like := trace.replayed) or not ended or len(ended) < (1 - MOST_UNSCORABLE) * tried:
         return None
-    masks = Masks(trace.ignored)
-    alike = sum(end_in(like.sense, run, masks) == like.end for run in ended)
+    alike = sum(
+        live_end(like.sense, run, like.live_from, trace.ignored) == like.end for run in ended
+    )
     ci = wilson(alike, len(ended))
     return Likeness(run=like.run, live_from=like.live_from, alike=alike, runs=len(ended), ci=ci)
 

@@ -16,7 +16,7 @@ from askagain.runner.recorder import Recorder
 from askagain.schema.base import short_digest
 from askagain.schema.response import Response
 from askagain.schema.run import OutcomeFunction, Run
-from askagain.schema.traces import BY_ACTIONS, ProgramRun, Trace
+from askagain.schema.traces import BY_ACTIONS, Call, ProgramRun, Trace
 from askagain.store.journal import ProgramEntry
 from askagain.tracing.branchings import branchings_of
 from askagain.tracing.calls import CallReader
@@ -116,7 +116,7 @@ class ProgramTarget(RepeatedTarget):
         run = ProgramRun(
             repeat=repeat,
             end=end_of(ended, calls, self._reader.outlines),
-            printed=self._kept(ended.printed) if ended else "",
+            printed=self._kept(ended.printed, calls) if ended else "",
             exit_code=ended.code if ended else None,
             steps=[call for call in calls if not call.response.error],
             failed=[call for call in calls if call.response.error],
@@ -124,8 +124,9 @@ class ProgramTarget(RepeatedTarget):
         recorder.program_run(ProgramEntry(prompts=self._reader.prompts[known:], run=run))
         return run
 
-    def _kept(self, printed: str) -> str:
+    def _kept(self, printed: str, calls: list[Call]) -> str:
         """Of long output, the end, and a digest by which a change before that still shows."""
-        text = self._masks.printed(self.scrubber.without_keys(printed)).strip()
+        said = "\n".join(call.response.content for call in calls)
+        text = self._masks.printed(self.scrubber.without_keys(printed, said), said).strip()
         is_long = len(text) > _PRINTED_KEPT
         return f"(#{short_digest(text)[:8]}) …{text[-_PRINTED_KEPT:]}" if is_long else text

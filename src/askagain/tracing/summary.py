@@ -38,6 +38,10 @@ _ENDS: dict[End, str] = {
     "call_failed": "lost a call",
     "interrupted": "interrupted",
 }
+_WITHOUT_A_STEP = {
+    "program": "Runs with the same answers ended differently, so it is the program's own doing.",
+    "unknown": "The answers differ too, but no one step goes with that. Replay a run to see why.",
+}
 _HINTS: dict[End, Caveat] = {
     "no_call": Caveat(
         "No call",
@@ -96,8 +100,10 @@ def _verdict(trace: TraceReport) -> str:
         said.append(_likeness(like))
     elif deciding := trace.deciding:
         said.append(_decision(deciding))
-    elif has_rates and (failed or trace.outputs > 1):
-        said.append("No step goes with that, so it is the program's own doing.")
+    elif has_rates and trace.ends_follow:
+        said.append(_WITHOUT_A_STEP[trace.ends_follow])
+    elif has_rates and failed:
+        said.append("The others ended alike.")
     elif trace.split and finished > 1 and len(paths) == trace.final_answers == 1:
         said.append("Runs vary on the way, but came by one path to one answer.")
     elif not trace.split and finished > 1:
@@ -117,6 +123,9 @@ def _decision(deciding: Deciding) -> str:
         how = f"every run that called {clipped(failing[0].text, _LONG_CALL)} there failed"
     what = {"failure": "whether it fails", "path": "the path", "output": "the answer"}
     verb = f"decides {what[deciding.follows]}" if deciding.is_whole else "matters most"
+    if deciding.may_be_chance and not deciding.or_steps:
+        verb = "may decide whether it fails" if deciding.is_whole else "may matter most"
+        return f"Step {deciding.step} {verb}: {how}. In so few runs that may be chance; raise --n."
     if steps := listed(list(map(str, deciding.or_steps))):
         return f"Step {deciding.step} or {steps} {verb}; so few runs cannot tell which. Raise --n."
     return f"Step {deciding.step} {verb}: {how}."

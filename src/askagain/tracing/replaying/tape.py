@@ -17,7 +17,7 @@ from askagain.schema.traces import Call, Replayed
 from askagain.secrecy.scrubber import Scrubber
 from askagain.tracing.branchings import branchings_of
 from askagain.tracing.calls import body_of
-from askagain.tracing.endings import end_in
+from askagain.tracing.endings import live_end
 from askagain.tracing.harmless import A_DATE, A_TIMESTAMP, AN_ID, Masks
 from askagain.tracing.older_traces import lined_up
 from askagain.tracing.relay import Canned
@@ -66,7 +66,7 @@ class Recording:
         """Its end is taken in the sense in which the trace's runs differed."""
         _, deciding = branchings_of(self._trace)
         sense = deciding.follows if deciding else "failure" if self.run.exit_code else "output"
-        end = end_in(sense, self.run, Masks(self.ignored))
+        end = live_end(sense, self.run, self.live_from or 0, self.ignored)
         return Replayed(
             run=self.run.repeat + 1, live_from=self.live_from or 0, sense=sense, end=end
         )
