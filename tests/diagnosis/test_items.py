@@ -210,7 +210,7 @@ def test_choices_that_are_sampled_are_not_set_against_each_other():
 
 def reranker(scores):
     def respond(body):
-        own = scores if body["query"] == "Returns" else [0.3]
+        own = scores if body["query"] == "Returns" else [0.3] * len(body["documents"])
         ranked = sorted(enumerate(own), key=lambda each: -each[1])[: body.get("top_n")]
         return {"results": [{"index": i, "relevance_score": score} for i, score in ranked]}
 

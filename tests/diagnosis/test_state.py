@@ -239,3 +239,21 @@ def test_the_likely_cost_is_given_with_a_cause_and_without(plant, end):
     events = []
     run, _ = on(plant, on_event=events.append)
     assert spent_in(run).tokens == pytest.approx(getattr(events[0].cost, end), rel=0.3)
+
+
+@pytest.mark.parametrize("at", [10, 12, 14, 20])
+def test_a_change_in_the_first_few_requests_is_lasting_and_no_noise(at):
+    how = {"k": 1, "only": ["cache", "lasting", "alone"]}
+    run, _ = on("swap", ["Hello there."], behaviour={"state_every": at}, **how)
+    assert found(askagain.analyse(run, details=False)) == {"lasting"}
+
+
+def test_a_queue_can_be_looked_for_alone():
+    run, _ = on("queued", only=["queued"])
+    assert found(askagain.analyse(run, details=False)) == {"queued"}
+
+
+def test_a_fix_that_only_sends_fewer_at_once_says_so():
+    before, _ = on("load", only=["load"])
+    after, _ = on("load", against=before, k=1)
+    assert "the earlier load was not tried" in verdict_of(askagain.analyse(after))

@@ -16,13 +16,15 @@ from askagain.analysis.arm_results import MOST_UNSCORABLE, ArmResults
 from askagain.dialects import MODULES, dialect_named
 from askagain.difference.alignment import said_by
 from askagain.difference.repetition import has_collapsed
-from askagain.difference.vectors import values_of
+from askagain.difference.vectors import has_a_zero_vector, values_of
 from askagain.schema.base import canonical
 from askagain.schema.formatting import counted
 from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Run
 from askagain.schema.sizes import Reach
 
+# Two texts may share a vector by differing only in case, or past where they are cut.
+_TEXTS_FOR_CONSTANT = 3
 PROMPTS_FOR_CONSTANT = 5
 _LEAST_SERVED = 0.75
 
@@ -194,14 +196,15 @@ def _is_said_to_many(observed: Observed) -> bool:
 
 def _are_no_vectors(run: Run, answers: Sequence[Response]) -> bool:
     vectors = {vector for each in answers for vector in each.vectors if vector}
-    if any(len(values) > 1 and not values.any() for values in map(values_of, vectors)):
+    if has_a_zero_vector(vectors):
         return True
     if len(vectors) != 1 or run.api not in MODULES:
         return False
     asked = {each.prompt_id for each in answers}
     bodies = (prompt.body for prompt in run.prompts if prompt.id in asked and prompt.body)
     items = {canonical(item) for body in bodies for item in dialect_named(run.api).items_of(body)}
-    return len(items) >= PROMPTS_FOR_CONSTANT
+    is_a_score = len(values_of(*vectors)) == 1
+    return len(items) >= (PROMPTS_FOR_CONSTANT if is_a_score else _TEXTS_FOR_CONSTANT)
 
 
 def _has_logprobs(response: Response) -> bool:

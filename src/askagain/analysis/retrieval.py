@@ -12,6 +12,9 @@ from askagain.schema.sizes import Retrieval
 from askagain.stats import Floats
 
 NEIGHBOURS = 5
+# Of two texts, each is the other's neighbour whatever its vector.
+_TEXTS_FOR_NEIGHBOURS = 3
+_A_TIE = 1e-6
 _MOST_TEXTS, _MOST_TRIED = 5000, 2000
 
 Key = tuple[str, int]
@@ -24,7 +27,8 @@ def retrieval_of(
     """Each other vector is put in the place of its usual one. `usual` is by prompt."""
     items = ((p, at, v) for p, each in usual.items() for at, v in enumerate(each.vectors) if v)
     corpus = {(p, at): values_of(v) for p, at, v in islice(items, _MOST_TEXTS)}
-    if len(corpus) < 2 or len({len(values) for values in corpus.values()}) > 1:
+    sizes = {len(values) for values in corpus.values()}
+    if len(sizes) != 1 or (sizes != {1} and len(corpus) < _TEXTS_FOR_NEIGHBOURS):
         return None
     moved = dict.fromkeys(
         ((response.prompt_id, at), vector)
@@ -33,7 +37,7 @@ def retrieval_of(
         if (response.prompt_id, at) in corpus and vector != usual[response.prompt_id].vectors[at]
     )
     tried = [(key, values_of(vector)) for key, vector in islice(moved, _MOST_TRIED) if vector]
-    if len(next(iter(corpus.values()))) == 1:
+    if sizes == {1}:
         queries = {prompt.id: prompt.text for prompt in prompts}
         changed = {key for key, score in tried if _is_reranked(key, score, corpus, queries)}
         changed |= {key for key, score in moved if not score}
@@ -55,7 +59,10 @@ def _is_reranked(
 
 
 def _has_other_neighbours(index: int, vector: Floats, matrix: Floats) -> bool:
-    """Its nearest texts, in their order."""
+    """Its nearest texts, in their order. The nearest of all should be the text itself."""
+    likeness = matrix @ _unit(vector)
+    if not vector.any() or likeness[index] < likeness.max() - _A_TIE:
+        return True
     rest = np.delete(matrix, index, axis=0)
     then, now = rest @ matrix[index], rest @ _unit(vector)
     return list(np.argsort(-then)[:NEIGHBOURS]) != list(np.argsort(-now)[:NEIGHBOURS])

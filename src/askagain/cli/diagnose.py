@@ -62,7 +62,7 @@ def diagnose(
         float | None,
         typer.Option(
             metavar="SECONDS",
-            help="Begin nothing that would end later, and report what there is.",
+            help="After its opening repeats, begin nothing that would end later.",
             rich_help_panel=LIMITS,
         ),
     ] = None,

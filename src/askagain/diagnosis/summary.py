@@ -161,7 +161,7 @@ def _fix_caveats(report: Report, against: Against) -> Iterator[Caveat]:
         slots = report.conditions["slots"]
         now = f" This one has {counted(slots, 'slot')}." if slots else ""
         yield Caveat("What changed", said + now, mark="?")
-    elif not against.differences:
+    elif not (against.differences or against.held_to):
         said = "Unknown: the server describes itself as before, and not every setting shows there."
         yield Caveat("What changed", said, mark="?")
 

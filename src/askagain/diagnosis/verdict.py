@@ -157,6 +157,8 @@ def _of_a_fix(against: Against, symptom: Symptom) -> str:
         )
     if against.verdict == "fixed":
         said[0] += reach_sentence(symptom.reach)
+    if against.held_to and against.verdict in ("fixed", "partly"):
+        said.append(f"That is at {against.held_to:,} at a time: the earlier load was not tried.")
     if against.unsure:
         said.append(f"Still unsure: {listed([TITLES[code].lower() for code in against.unsure])}.")
     if against.verdict in ("fixed", "partly"):

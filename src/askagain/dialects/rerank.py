@@ -54,6 +54,11 @@ class Rerank(VectorDialect):
         count = self.item_count(reply.request)
         if not scores or not scores.keys() <= set(range(count)) or None in scores.values():
             raise ValueError
+        top_n = reply.request.get("top_n")
+        due = min(top_n, count) if isinstance(top_n, int) and top_n > 0 else count
+        if len(scores) < due:
+            reply.fail("malformed", f"scores for only {len(scores):,} of {due:,} documents")
+            return
         reply.set_scores([scores.get(index) for index in range(count)])
         note_usage(payload, reply)
 

@@ -55,6 +55,10 @@ class Series:
     is_narrow: bool = False
     """Its logprobs list few tokens, or its scores are on a scale that is in doubt."""
     unit: SizeUnit = "nats"
+    is_partial: bool = False
+    """A document came back on one side only, so its gap is only the least that it can be."""
+    has_other_length: bool = False
+    """Its vectors differ in length or in dimensions, and not only in direction."""
 
     @classmethod
     def of(cls, prompt: str, places: Sequence[Place]) -> "Series":
@@ -132,7 +136,9 @@ def _of_vectors(series: Sequence[Series], paths: Sequence[Sequence[Series]], tai
     floor = min(max(own, LEAST_VECTOR_FLOOR), BEYOND * LEAST_VECTOR_FLOOR)
     far = [each for each in series if _is_far(each, floor)]
     moves = _moves(far or series) or [0.0]
-    is_near = max(moves) <= BEYOND * floor
+    is_partial = any(each.is_partial for each in series)
+    is_near = max(moves) <= BEYOND * floor and not is_partial
+    doubt = "other documents came back" if is_partial else "it is near the limit"
     ci = mean_interval([(each, 1) for each in moves], tail) if moves[_FEWEST_UNITS - 1 :] else None
     return Size(
         kind="corruption" if far else "rounding" if is_near else "unknown",
@@ -143,8 +149,9 @@ def _of_vectors(series: Sequence[Series], paths: Sequence[Sequence[Series]], tai
         resolution=BEYOND * floor,
         places=len({(each.prompt, at) for each in series for at, _ in each.gaps}),
         responses=len(series),
-        why="" if far or is_near else "it is near the limit",
+        why="" if far or is_near else doubt,
         unit=series[0].unit,
+        has_other_length=any(each.has_other_length for each in far or series),
     )
 
 

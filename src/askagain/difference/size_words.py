@@ -26,7 +26,9 @@ def in_brief(size: Size) -> str:
     """A stretch leads where the typical gap would hide it."""
     spread = f" ({nats(size.ci[0])}–{nats(size.ci[1])})" if size.ci and size.gap else ""
     said = f"Gap {gap_text(size.gap, size.unit)}{spread}"
-    if size.unit == "distance":
+    if size.has_other_length:
+        said += ", with another length or other dimensions"
+    elif size.unit == "distance":
         said += f", a cosine of {_cosine(size.gap)}"
     if size.stretch and size.gap < size.stretch.gap / 2:
         answers = counted(size.stretch.responses, "answer")

@@ -1,5 +1,8 @@
 """How far apart two embeddings, or two scores, are."""
 
+import math
+from collections.abc import Iterable
+
 import numpy as np
 
 from askagain.difference.size import LOGITS_A_PROBABILITY, Series
@@ -7,6 +10,7 @@ from askagain.schema.response import Response
 from askagain.stats import Floats
 
 _UNLIKE, _A_DOUBT = 2.0, 0.2
+_SAME_LENGTH = 0.02
 _SATURATED = 1e-6, 0.999
 
 
@@ -25,11 +29,22 @@ def series_between(a: Response, b: Response) -> Series | None:
         return None
     if any(len(ours) > 1 for _, ours, _ in pairs):
         gaps = tuple((at, _relative(ours, theirs)) for at, ours, theirs in pairs)
-        return Series(a.prompt_id, gaps, unit="distance")
+        is_unlike = any(_differ_in_length(ours, theirs) for _, ours, theirs in pairs)
+        return Series(a.prompt_id, gaps, unit="distance", has_other_length=is_unlike)
     # Scores from 0 to 1 may be probabilities, or logits that happen to be small.
     is_doubtful = all(0 <= value[0] <= 1 for _, *both in pairs for value in both)
     gaps = tuple((at, _score_gap(ours[0], theirs[0], is_doubtful)) for at, ours, theirs in pairs)
-    return Series(a.prompt_id, gaps, is_narrow=is_doubtful, unit="score")
+    is_partial = list(map(bool, a.vectors)) != list(map(bool, b.vectors))
+    return Series(a.prompt_id, gaps, is_narrow=is_doubtful, unit="score", is_partial=is_partial)
+
+
+def has_a_zero_vector(vectors: Iterable[bytes]) -> bool:
+    return any(len(values) > 1 and not values.any() for values in map(values_of, vectors))
+
+
+def _differ_in_length(ours: Floats, theirs: Floats) -> bool:
+    lengths = np.linalg.norm(ours), np.linalg.norm(theirs)
+    return len(ours) != len(theirs) or not math.isclose(*lengths, rel_tol=_SAME_LENGTH)
 
 
 def _values_at(response: Response, at: int, other: bytes) -> Floats:

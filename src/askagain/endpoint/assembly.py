@@ -12,6 +12,7 @@ from askagain.endpoint.framing import Framer
 from askagain.engines.replies import error_in, error_text
 from askagain.schema.base import Json
 from askagain.schema.response import Response
+from askagain.schema.vectors import NotFiniteError
 
 _LONGEST_QUOTED = 20_000
 
@@ -52,6 +53,8 @@ class Assembly:
                 reply.fail("server_error", error)
             else:
                 self._dialect.decode(parsed, reply)
+        except NotFiniteError:
+            reply.fail("malformed", "NaN in place of a number, which is a bug in the server")
         except (AttributeError, TypeError, ValueError, LookupError, OverflowError, RecursionError):
             quoted = payload[:_LONGEST_QUOTED].decode("utf-8", "replace")
             reply.fail("malformed", f"not a completion: {quoted}")

@@ -32,7 +32,7 @@ from askagain.engines.replies import (
 )
 from askagain.errors import InputError
 from askagain.option_names import option
-from askagain.schema.base import Json
+from askagain.schema.base import Json, short_digest
 from askagain.schema.response import Failure, Reason, Response
 from askagain.secrecy.scrubber import Scrubber
 from askagain.version import __version__
@@ -154,7 +154,8 @@ class Client:
             self._is_orderly &= headers.get("server") not in CLOSING_SERVERS
             if response.error and reply.is_error:
                 response.error.retry_after = wait_in(headers)
-            response.provider = response.provider or headers.get(DEPLOYMENT_HEADER)
+            if not response.provider and (deployment := headers.get(DEPLOYMENT_HEADER)):
+                response.provider = f"deployment {short_digest(deployment)[:8]}"
             if self.notes_headers:
                 response.headers = self._digests_of(headers)
             response.cache_hit = is_replayed(headers)

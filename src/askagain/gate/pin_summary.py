@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from askagain.dialects import dialect_named
 from askagain.render.summary import MINOR, Caveat, Check, Step, Summary
 from askagain.schema.baseline import Baseline, PinSummary
 from askagain.schema.formatting import counted, listed
@@ -46,7 +47,9 @@ def of_an_endpoint(pinned: PinSummary, out: str, check: Sequence[str]) -> Summar
 
 def _checks(pinned: PinSummary) -> Iterator[Check]:
     if pinned.has_logprobs:
-        yield Check("✓", "Logprobs", "A check can tell rounding from a real change.")
+        gives = dialect_named(pinned.conditions["api"]).gives
+        what = "Logprobs" if gives == "text" else gives.capitalize()
+        yield Check("✓", what, "A check can tell rounding from a real change.")
     elif pinned.text_allowance is not None:
         allowed = counted(pinned.text_allowance, "steady answer")
         yield Check(

@@ -100,7 +100,8 @@ FIELDS: dict[type[Model], Fields] = {
         private="prompt_id prompt shown",
     ),
     Size: Fields(
-        plain="kind gap ci floor is_floor_measured resolution places responses why unit",
+        plain="kind gap ci floor is_floor_measured resolution places responses why unit"
+        " has_other_length",
         parts="stretch",
     ),
     Reach: Fields(plain="answer_tokens prompt_tokens has_tool_call"),

@@ -32,6 +32,7 @@ class Size(Model):
     stretch: Stretch | None = None
     why: str = Field("", description="Why the kind is unknown.")
     unit: SizeUnit = sparse("nats", "Of embeddings, distance over length; of rerank, the score.")
+    has_other_length: bool = sparse(False, "The vectors differ in that, and not only in direction.")
 
 
 class Retrieval(Model):

@@ -9,8 +9,14 @@ from typing import Annotated, Any
 from pydantic import PlainSerializer, PlainValidator
 
 
-def packed(values: Sequence[float]) -> bytes:
+class NotFiniteError(ValueError):
+    """NaN or infinity, which JSON may also spell as null."""
+
+
+def packed(values: Sequence[float | None]) -> bytes:
     """Raises ValueError for anything but finite numbers."""
+    if None in values:
+        raise NotFiniteError("a vector holds finite 32-bit floats")
     try:
         return _checked(struct.pack(f"<{len(values)}f", *values))
     except struct.error:
@@ -28,8 +34,10 @@ def from_base64(text: Any) -> bytes:
 
 
 def _checked(vector: bytes) -> bytes:
-    if len(vector) % 4 or not all(map(math.isfinite, unpacked(vector))):
-        raise ValueError("a vector holds finite 32-bit floats")
+    if len(vector) % 4:
+        raise ValueError("a vector holds 32-bit floats")
+    if not all(map(math.isfinite, unpacked(vector))):
+        raise NotFiniteError("a vector holds finite 32-bit floats")
     return vector
 
 

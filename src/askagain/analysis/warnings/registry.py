@@ -171,7 +171,7 @@ _KINDS = (
         "rows_differ",
         in_arm=answers.rows_differ,
         blocks="gates",
-        doubt="equal items of one request differed",
+        doubt="items of one request were missing or unlike their equals",
         in_probes=False,
         since_method=4,
     ),

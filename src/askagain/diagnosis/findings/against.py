@@ -107,6 +107,7 @@ def against_of(so_far: SoFar, earlier: Earlier, findings: list[Finding]) -> Agai
         throughput_ratio=after / before if before and after else None,
         first_token_ratio=waits[1] / waits[0] if waits[0] and waits[1] else None,
         request_seconds=(alone[0], alone[1]) if alone[0] and alone[1] else None,
+        held_to=_held_to(earlier, so_far.evidence.run),
         unsure=earlier.unsure,
         advised=earlier.advised,
         differences=_what_changed(earlier, so_far.evidence.run),
@@ -126,6 +127,12 @@ def _what_changed(earlier: Earlier, run: Run) -> list[ConditionDifference] | Non
     # A server that does not tell a thing may well have it as before.
     unlike = differences(earlier.conditions, _changeable(run))
     return [each for each in unlike if each.name in _SAMPLING or None not in (each.a, each.b)]
+
+
+def _held_to(earlier: Earlier, run: Run) -> int | None:
+    given = run.spec.settings.get("k") if run.spec else None
+    k = min(given) if isinstance(given, list) else given
+    return k if k and any(k < (claim.at_once or 1) for claim in earlier.claims) else None
 
 
 def _recheck(so_far: SoFar, claim: Claim, finding: Finding | None) -> Recheck:
@@ -177,7 +184,7 @@ def _by_size(
 ) -> Recheck:
     """A bug is mended when what remains is the size of rounding."""
     assert claim.gap
-    now = f"Now: {in_brief(size)}" if size else "No logprobs could be compared now."
+    now = f"Now: {in_brief(size)}" if size else "Its size could not be measured now."
     said = f"The gap was {gap_text(claim.gap, size.unit if size else 'nats')}. {now}"
     verdict = _BY_KIND[size.kind if size else "unknown"]
     if claim.begins_at and verdict == "fixed":

@@ -1,6 +1,8 @@
 """Answers that changed and stayed changed, and what came before that."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import groupby
 
 from askagain.diagnosis.findings.evidence import Evidence, Result, is_answer
 from askagain.difference.alignment import said_by
@@ -30,13 +32,26 @@ def watched_change(evidence: Evidence) -> Change | None:
     if any(map(_has_moved, later)):
         return None
     earlier = evidence.results[: _index(evidence.results, rebased)]
-    alike = [r for r in earlier if (r.arm.name, r.source) == (rebased.arm.name, rebased.source)]
+    alike = _repeats_of(rebased, earlier)
     changed = [r for r in alike if _has_moved(r)][-REPEATS_OF_A_CHANGE - 1 :]
     after = changed[0]
     before = next(r for r in earlier if r.response is after.usual)
     last = [r for r in alike[: _index(alike, after)] if not r.distance and r.side != "tried"][-1:]
     since = _index(earlier, last[0] if last else before) + 1
     return Change(before, after, earlier[since:], len(changed) + len(later))
+
+
+def answers_since_a_break(evidence: Evidence, stray: Result) -> int:
+    """Of its prompt in its arm. Zero unless one answer, twice or more, gave way to one other."""
+
+    def told(result: Result) -> Hashable:
+        tokens = result.response.tokens
+        return said_by(result.response) if stray.in_text or not tokens else tokens.digest()
+
+    alike = _repeats_of(stray, evidence.results)
+    answers = (told(result) for result in alike if is_answer(result.response))
+    stretches = [len(list(each)) for _, each in groupby(answers)]
+    return stretches[1] if len(stretches) == 2 and stretches[0] > 1 else 0
 
 
 def written_change(evidence: Evidence) -> Change | None:
@@ -50,6 +65,12 @@ def written_change(evidence: Evidence) -> Change | None:
         return None
     between = written[_index(written, own[at - 1]) + 1 : _index(written, own[at])]
     return Change(own[0], evidence.compared(own[at], own[at - 1].response), between, len(own) - at)
+
+
+def _repeats_of(result: Result, results: list[Result]) -> list[Result]:
+    """The very same request: not one with a fresh tag, which has an answer of its own."""
+    in_arm = (each for each in results if each.arm.name == result.arm.name)
+    return [each for each in in_arm if each.prompt.id == result.prompt.id]
 
 
 def _has_moved(result: Result) -> bool:

@@ -7,6 +7,7 @@ from askagain.diagnosis.findings.evidence import Evidence, Result, is_answer
 from askagain.difference.alignment import said_by
 from askagain.difference.measuring import LOOP
 from askagain.difference.size import size_of
+from askagain.difference.vectors import has_a_zero_vector
 from askagain.schema.formatting import listed
 from askagain.schema.sizes import Size
 
@@ -42,7 +43,8 @@ def replicas_in(evidence: Evidence) -> Replicas | None:
     pairs = [(group[-1], groups[0][-1]) for group in groups[1:]]
     pairs += [pair for each in others for pair in _unlike(each)]
     across = [evidence.compared(ours, theirs.response) for ours, theirs in pairs]
-    if any(result.distance >= LOOP for result in across):
+    vectors = (vector for result in asked for vector in result.response.vectors)
+    if any(result.distance >= LOOP for result in across) or has_a_zero_vector(vectors):
         return None
     size = size_of(r.difference.series for r in across if r.difference and r.difference.series)
     signs = [*_by_distance(across, size), *_by_origin(first, groups)]

@@ -44,6 +44,9 @@ class Scope:
             raise InputError(
                 f"{option('only')} has no {unknown[0][:40]!r}. Choose from: {', '.join(CODES)}."
             )
+        if "queued" in self.only and "load" not in self.only:
+            # A queue shows only under load.
+            self.only.append("load")
         if max_time is not None and not 0 < max_time < 1e9:
             raise InputError(f"{option('max_time')} is a number of seconds above 0.")
         given = {"thorough": thorough, "only": ",".join(self.only), "max_time": max_time}

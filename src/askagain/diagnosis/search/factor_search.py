@@ -97,6 +97,8 @@ class FactorSearch:
         planner, before = self._planner, self.base
         while True:
             strays = [result for result in planner.so_far.calm if result.distance]
+            if strays and (yield from self.watch.explains(strays[0])):
+                return True
             yield from self._check_for_replicas(strays[0].source if strays else None)
             in_text = any(result.in_text for result in strays)
             if planner.so_far.replicas or not strays or in_text in self.unsteadied:

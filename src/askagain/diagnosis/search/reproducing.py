@@ -78,9 +78,26 @@ def reference(planner: Planner) -> Steps[tuple[Setup, list[Prompt]]]:
     answers = (r for r in planner.evidence.results if r.setup == base and is_answer(r.response))
     if not any(answers) or no_real_answers(planner.evidence):
         yield from planner.learn_usual([base], planner.prompts[len(first) :], 2)
+    yield from _as_written_again(planner, base)
     if not planner.so_far.can_bypass:
         base = base.but(cache="asis")
     return base, answerable(planner, planner.prompts, base)
+
+
+def _as_written_again(planner: Planner, base: Setup) -> Steps[None]:
+    """If the reference has another answer, the server may have changed between the two."""
+    first = planner.prompts[0]
+
+    def texts(setup: Setup) -> list[str]:
+        own = (r for r in planner.evidence.results if r.source == first.id and r.setup == setup)
+        return [said_by(result.response) for result in own if is_answer(result.response)]
+
+    written, calm = set(texts(written_setup(first))), set(texts(base))
+    if first.rows or len(written) != 1 or len(calm) != 1 or min(written).startswith(min(calm)):
+        return
+    yield from planner.send([_written(planner, first)])
+    if texts(written_setup(first))[-1] not in written:
+        yield from planner.send([_written(planner, first)] * (REPEATS_OF_A_CHANGE - 1))
 
 
 def answerable(planner: Planner, prompts: list[Prompt], base: Setup) -> list[Prompt]:

@@ -1,9 +1,9 @@
 """Asking the reference again between stages, since a server may change and stay changed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from askagain.diagnosis.findings.evidence import Result, is_answer
-from askagain.diagnosis.findings.lasting import LASTING, REPEATS_OF_A_CHANGE
+from askagain.diagnosis.findings.lasting import LASTING, REPEATS_OF_A_CHANGE, answers_since_a_break
 from askagain.diagnosis.search.planner import PlannedVolley, Steps
 from askagain.diagnosis.search.probing import Prober, Question
 from askagain.difference.alignment import said_by
@@ -11,6 +11,8 @@ from askagain.schema.plan import Prompt
 from askagain.schema.volleys import Purpose, Setup
 
 _GLANCE = 2
+# Noise gives two odd answers and then a few usual ones often enough.
+_AFTER_A_STRAY = 12
 
 
 @dataclass
@@ -39,6 +41,21 @@ class Watch:
             yield from self._ask(setup, "rebase", 1)
         self.floor, self._steps_seen = planner.so_far.noise_floor, planner.evidence.steps
         return has_changed
+
+    def explains(self, stray: Result) -> Steps[bool]:
+        """A calm answer that strayed may have been the first of a change, and no noise at all."""
+        planner = self.prober.planner
+        if planner.evidence.rebased or not answers_since_a_break(planner.evidence, stray):
+            return False
+        watch = replace(self, prompt=stray.prompt, floor=0)
+        while 0 < answers_since_a_break(planner.evidence, stray) < _AFTER_A_STRAY:
+            if not (yield from watch._ask(stray.setup, "watch", 1)):
+                return False
+        if not answers_since_a_break(planner.evidence, stray):
+            return False
+        yield from watch._ask(stray.setup, "rebase", 1)
+        self.floor, self._steps_seen = planner.so_far.noise_floor, planner.evidence.steps
+        return True
 
     @property
     def _glance(self) -> Setup:
