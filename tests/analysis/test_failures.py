@@ -1,5 +1,6 @@
 """What goes wrong in a run must neither hide a difference nor pass for one."""
 
+import json
 import random
 import shutil
 from collections import Counter
@@ -30,7 +31,10 @@ def test_answers_that_run_long_and_are_cut_pass_no_gate(stream):
         asked[text] += 1
         if runs_long and text in PROMPTS[:3] and asked[text] % 2:
             return streamed(f"{text}, and more", 60) if stream else Reply((60,))
-        return streamed(text) if stream else completion(text)
+        # An instant reply would let filler go round thousands of times while one request hangs.
+        return (
+            streamed(text, 0.1) if stream else Reply((0.1, json.dumps(completion(text)).encode()))
+        )
 
     asked, runs_long = Counter(), False
     with on_test_clock(Scripted(respond)) as server:

@@ -47,8 +47,8 @@ def test_another_best_document_with_the_same_score_is_not_called_rounding():
 
 
 def test_a_reranker_that_drops_a_document_has_not_answered():
-    run = measured(scores((0, 0.9), (1, 0.5)), RERANK)
-    assert {each.error.message for each in run.responses} == {"scores for only 2 of 3 documents"}
+    with pytest.raises(askagain.EndpointError, match="scores for only 2 of"):
+        measured(scores((0, 0.9), (1, 0.5)), RERANK)
 
 
 @pytest.mark.parametrize("value", [None, float("nan")])
