@@ -189,7 +189,7 @@ def test_a_key_that_a_report_is_too_old_to_have_is_a_note(cli, stored):
     del report["redacted"], report["arms"]["main"]["filler_failed"], report["conditions"]["slots"]
     Path("report.json").write_text(json.dumps(report))
     said = cli("verify", "run.json", "--report", "report.json").out
-    assert "as an older one would: filler_failed, redacted, slots" in said
+    assert "as an older one would: filler_failed, redacted, slots." in said
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ class Against(Model):
     throughput_ratio: float | None = Field(None, description="Now over before, under one load.")
     first_token_ratio: float | None = sparse(None, "The same, of the time to the first token.")
     request_seconds: tuple[float, float] | None = sparse(None, "Alone, before and now.")
-    held_to: int | None = Field(None, description="A given K, if below the load that showed it.")
+    held_to: int | None = sparse(None, "A given K, if below the load that showed it.")
     unsure: list[str] = sparse([], "What the earlier diagnosis left open. It was not tried again.")
     advised: list[str] | None = sparse(None, "By the earlier diagnosis. Absent: unknown.")
     differences: list[ConditionDifference] | None = sparse(

@@ -141,7 +141,7 @@ FIELDS: dict[type[Model], Fields] = {
     Pair: Fields(plain="usual_label odd_label fork margin", private="prompt usual odd responses"),
     Against: Fields(
         plain="run_sha256 verdict tokens_per_second_before tokens_per_second_now throughput_ratio"
-        " advised first_token_ratio request_seconds unsure",
+        " advised first_token_ratio request_seconds unsure held_to",
         parts="findings differences",
         private="file",
     ),

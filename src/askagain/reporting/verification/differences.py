@@ -69,6 +69,10 @@ class Differences:
         if isinstance(given, dict) and isinstance(fresh, BaseModel):
             fields = type(fresh).model_fields
             written = {name: value for name, value in fresh if not fields[name].exclude}
+            for name in written.keys() - given.keys():
+                is_left_out = fields[name].exclude_if
+                if is_left_out and is_left_out(written[name]):
+                    del written[name]
             self._in_objects(given, written, path, may_grow=True)
         elif isinstance(given, dict) and isinstance(fresh, dict):
             self._in_objects(given, fresh, path, may_grow=path.endswith(_OPEN_ENDED))
