@@ -29,6 +29,11 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
 
 
+def pytest_collection_modifyitems(items):
+    """These files are long and mostly wait, so they go first and the others run beside them."""
+    items.sort(key=lambda item: item.path.name not in ("test_tune.py", "test_contract.py"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

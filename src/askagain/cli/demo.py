@@ -47,4 +47,7 @@ def _act(name: str, plant: list[str], measure: Any, **how: Any) -> "Summary":
         )
     report = askagain.analyse(out)
     askagain.write_report(report, FOLDER / f"{name}.report")
+    if against := report.against:
+        # A pretend server is as fast as this machine happens to be, which no fix costs.
+        against.throughput_ratio = against.first_token_ratio = against.request_seconds = None
     return summary_of(report)
