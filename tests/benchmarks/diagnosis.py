@@ -1,4 +1,4 @@
-"""How often a diagnosis is right on the simulator. These take about 25 minutes on two cores."""
+"""How often a diagnosis is right on the simulator. These take about 40 minutes on two cores."""
 
 from concurrent.futures import ProcessPoolExecutor
 from statistics import median

@@ -76,6 +76,11 @@ def test_every_format_gives_the_same_verdict_caveats_and_next_step(told, files):
     assert lacking(formats, *(step.line for step in steps)) == []
 
 
+def test_a_fix_checked_by_release_0_2_says_that_the_change_is_unknown(told):
+    shutil.copy(ROOT / "tests" / "store" / "frozen" / "examples" / "v2-recheck.run.json.gz", "a.gz")
+    assert lacking(told("a.gz")[1], "Unknown, as is what was advised") == []
+
+
 @pytest.mark.parametrize(
     ("files", "said"),
     [
@@ -83,7 +88,6 @@ def test_every_format_gives_the_same_verdict_caveats_and_next_step(told, files):
         ("llama-audit.json", 'askagain diagnose --base-url "$BASE_URL" --set llama-audit.json'),
         ("llama-trace.json", "--set llama-trace.json"),
         ("vllm-diagnosis.json", "--against vllm-diagnosis.json --out after.json"),
-        ("llama-diagnosis-after.json", "Unknown, as is what was advised"),
         (COMPARISONS[1], "Only 5 of the 40 prompts planned got an answer from both A and B."),
         (COMPARISONS[3], "another chat template or tokenizer"),
     ],

@@ -59,7 +59,10 @@ def over_conditions(said: str, changes: dict[str, ScoreDifference]) -> str:
     """A total can hide one condition that fell while another rose."""
     said = f"Over all {len(changes):,} conditions, {said}"
     if moved := [name for name, change in changes.items() if change.beyond_noise]:
-        said += f" Beyond its own noise, as one in 20 is by chance: {listed(moved, 3)}."
+        said += (
+            f" Taken alone, {listed(moved, 3)} moved beyond the noise, which one condition in 20"
+            " does by chance."
+        )
     return said
 
 
