@@ -60,15 +60,30 @@ def test_a_neighbour_lacks_the_settings_of_the_request():
     assert any(each.in_flight > 1 and "lora" not in each.body for each in log)
 
 
-def test_one_answer_to_two_requests_that_should_differ_is_a_finding():
-    class Truncating(Hiding):
-        def words(self, body, is_faulty):
-            opening = [{"content": body["messages"][-1]["content"][:200]}]
-            return super().words(body | {"messages": opening}, is_faulty)
+class Truncating(Hiding):
+    def words(self, body, is_faulty):
+        opening = [{"content": body["messages"][-1]["content"][:200]}]
+        return super().words(body | {"messages": opening}, is_faulty)
 
+
+@pytest.fixture(scope="module")
+def one_answer_for_two():
     with on_test_clock(Truncating().server()) as server:
-        report = askagain.analyse(askagain.diagnose(server.url, [RULES], k=2))
+        return askagain.diagnose(server.url, [RULES], k=2)
+
+
+def test_one_answer_to_two_requests_that_should_differ_is_a_finding(one_answer_for_two):
+    report = askagain.analyse(one_answer_for_two)
     assert "got the request's own answer" in finding(report, "previous").summary
+    assert report.symptom.seen
+    assert not report.symptom.in_text
+
+
+@pytest.mark.parametrize(("kind", "verdict"), [(Truncating, "not_fixed"), (Hiding, "fixed")])
+def test_a_shared_answer_is_rechecked_with_its_twins(one_answer_for_two, kind, verdict):
+    with on_test_clock(kind().server()) as server:
+        run = askagain.diagnose(server.url, against=one_answer_for_two)
+    assert askagain.analyse(run).against.verdict == verdict
 
 
 def test_the_request_that_left_a_setting_behind_is_named_and_the_first_is_not_blamed():

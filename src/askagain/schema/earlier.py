@@ -18,6 +18,7 @@ class Claim(Model):
     at_once: int = sparse(1, "The fewest requests that were in flight when it showed.")
     needs_logprobs: bool = sparse(False, "It showed only in them.")
     is_in_state: bool = sparse(False, "Any restart clears it, and its trigger is unknown.")
+    is_shared_answer: bool = sparse(False, "A twin that asked otherwise got the same answer.")
     sound_answer: str | None = sparse(None, "Of `lasting`: a digest of the answer before it.")
 
 

@@ -3,7 +3,7 @@
 from askagain.diagnosis.factors import FACTORS
 from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
-from askagain.diagnosis.findings.twins import is_over_reused
+from askagain.diagnosis.findings.twins import ASKING_OTHERWISE, is_over_reused
 from askagain.dialects import DEFAULT_API, MODULES, dialect_named
 from askagain.difference.requests import samples
 from askagain.engines.catalogue import GENERAL_ADVICE, Engine, engine_named
@@ -39,6 +39,10 @@ _TWINS = (
     "Begin each of the two with a few characters of its own, or skip the cache for just these"
     " requests."
 )
+_SHARED_ANSWER = (
+    "Put the whole request in the key of any cache on the way, or turn that cache off. If there is"
+    " none, the server drops part of the prompt: give it more context, or report it with issue.md."
+)
 _ONLY_LOGPROBS = "The text held, so change nothing unless you use the logprobs themselves. Then: "
 
 
@@ -49,11 +53,13 @@ def advise(finding: Finding, so_far: SoFar) -> None:
     mended = _MENDED_WITH.get(code, code)
     for_anyone = FACTORS[code].advice if code in FACTORS else GENERAL_ADVICE[code]
     for_its_owner = engine.advice_by_api.get((mended, run.api or ""), engine.advice.get(mended))
-    if finding.twin:
+    if finding.twin and not so_far.is_of_vectors:
         for_anyone = _TWINS
     is_reuse = finding.twin and any(map(is_over_reused, so_far.tried_for({code})))
     if finding.kind == "leak":
         finding.advice = _LEAK
+    elif finding.twin == ASKING_OTHERWISE:
+        finding.advice = _SHARED_ANSWER
     elif is_reuse and engine.name in NO_REUSE:
         finding.advice, finding.setting = engine.advice["reuse"], NO_REUSE[engine.name]
     elif finding.kind == "corruption" and finding.layer in _BY_LAYER:

@@ -12,6 +12,7 @@ from askagain.diagnosis.findings.proof_of_a_fix import telling_answers, why_unpr
 from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.diagnosis.findings.speed import speed_of
+from askagain.diagnosis.findings.twins import ASKING_OTHERWISE, are_told_apart
 from askagain.difference.alignment import said_by
 from askagain.difference.measuring import LOOP, OUTSIZED
 from askagain.difference.size import Series
@@ -56,6 +57,7 @@ def earlier_of(so_far: SoFar, findings: list[Finding]) -> Earlier:
 
 def _claim(so_far: SoFar, finding: Finding) -> Claim:
     claim = Claim(code=finding.code, is_in_state=finding.is_in_state)
+    claim.is_shared_answer = finding.twin == ASKING_OTHERWISE
     if finding.code == LASTING and (change := lasting_change(so_far)):
         claim.sound_answer = short_digest(said_by(change.after.usual or change.before.response))
     if basis := next((b for b in bases_of(so_far)[::-1] if finding.code in b.codes), None):
@@ -156,6 +158,8 @@ def _recheck(so_far: SoFar, claim: Claim, finding: Finding | None) -> Recheck:
         return tried
     if finding and finding.status == "found":
         return Recheck(code=code, verdict="not_fixed", evidence=finding.summary)
+    if claim.is_shared_answer and are_told_apart(so_far.evidence):
+        return Recheck(code=code, verdict="fixed", evidence="Each twin got an answer of its own.")
     if code == "first":
         said = "Not seen now, but it shows only on a server that has just started."
         return Recheck(code=code, verdict="undecided", evidence=said)

@@ -9,6 +9,7 @@ from askagain.diagnosis.findings.over_time import lasting_change
 from askagain.diagnosis.findings.pairs import most_telling, pair_of
 from askagain.diagnosis.findings.replicas import BACKENDS, REPEATS, Replicas
 from askagain.diagnosis.findings.so_far import SoFar
+from askagain.diagnosis.findings.twins import ASKING_OTHERWISE
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import counted, listed, percent
 from askagain.stats.intervals import share_at_least, share_at_most
@@ -82,11 +83,10 @@ def one_answer_for_two() -> Finding:
         code="previous",
         status="found",
         summary=summary,
-        evidence=f"{summary} Every logprob was the same, so a cache's key misses the difference, or"
+        evidence=f"{summary} Every digit was the same, so a cache's key misses the difference, or"
         " the server drops that part of the prompt.",
-        reaches_text=True,
         kind="corruption",
-        twin="with another ending or image",
+        twin=ASKING_OTHERWISE,
     )
 
 

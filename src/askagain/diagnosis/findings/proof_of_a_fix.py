@@ -6,6 +6,7 @@ from askagain.analysis.blind_spots import in_flight_with
 from askagain.diagnosis.findings.blindness import blind_spot_in, observed_in
 from askagain.diagnosis.findings.evidence import Result, is_answer
 from askagain.diagnosis.findings.so_far import SoFar
+from askagain.diagnosis.findings.twins import ASKING_OTHERWISE
 from askagain.difference.size import size_of
 from askagain.schema.earlier import Claim, Earlier
 from askagain.schema.findings import Finding
@@ -19,6 +20,9 @@ _OF_THE_CALM_ANSWER = ("sampling", "lasting", "backends", "replayed")
 def telling_answers(so_far: SoFar, found: list[Finding]) -> list[Response]:
     """A few usual answers, by which the same model can be known."""
     if so_far.was_steadied or any(finding.code in _OF_THE_CALM_ANSWER for finding in found):
+        return []
+    # The usual answer may be a twin's, or that of a prompt cut short.
+    if any(finding.twin == ASKING_OTHERWISE for finding in found):
         return []
     calm = [
         result

@@ -250,7 +250,7 @@ class FactorSearch:
 
     def _try_twins(self) -> Steps[None]:
         planner, facts = self._planner, self.facts()
-        if not (self.wants("previous") and facts.generates) or "previous" in planner.so_far.found:
+        if not self.wants("previous") or "previous" in planner.so_far.found:
             return
         if facts.depth == "light" and planner.has_default_prompts:
             return

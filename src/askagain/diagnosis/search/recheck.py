@@ -16,6 +16,7 @@ from askagain.diagnosis.findings.conclusions import conclusions_of
 from askagain.diagnosis.findings.evidence import Evidence, Unit
 from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
+from askagain.diagnosis.findings.twins import shared_answer
 from askagain.diagnosis.search import reproducing
 from askagain.diagnosis.search.budget import OutOfBudgetError
 from askagain.diagnosis.search.costing import send_timed
@@ -27,6 +28,7 @@ from askagain.diagnosis.search.probing import USUAL, Prober, Question, copies_at
 from askagain.diagnosis.search.replica_check import check_replicas
 from askagain.diagnosis.search.sampler_checks import check_sampler
 from askagain.diagnosis.search.sizing import Sizer
+from askagain.diagnosis.search.twin_search import ask_twins
 from askagain.errors import InputError
 from askagain.option_names import option, option_at
 from askagain.options import Settings
@@ -113,6 +115,8 @@ class Recheck(Diagnosis):
                     return "decided"
             if calm and any(claim.gap for claim in claims.values()):
                 yield from self._measure_sizes(prober, calm, claims)
+            if calm and any(claim.is_shared_answer for claim in claims.values()):
+                yield from self._ask_twins(prober, calm)
             if calm and "backends" in claims:
                 yield from check_replicas(prober, calm, planner.prompts)
             if calm and not claims.keys().isdisjoint({"seed_ignored", "temperature_ignored"}):
@@ -136,6 +140,12 @@ class Recheck(Diagnosis):
                 question = self._question(claim, basis, test.tried[0], test.probe.anchors)
                 least = _long_answers(claim) if basis.is_reread else 1
                 yield from sizer.size_factor(question, least)
+
+    def _ask_twins(self, prober: Prober, calm: Setup) -> Steps[None]:
+        planner, shared = prober.planner, shared_answer(self.so_far_before.evidence)
+        assert shared
+        facts = facts_of(planner, calm, planner.prompts, "light")
+        yield from ask_twins(prober, facts, planner.prompt(shared.source))
 
     def _question(self, claim: Claim, basis: Basis, unit: Unit, anchors: list[str]) -> Question:
         usuals = [self._before.arm(name) for name in anchors]

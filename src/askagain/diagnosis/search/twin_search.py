@@ -8,6 +8,7 @@ from askagain.diagnosis.factors.factor import Depth, Facts
 from askagain.diagnosis.findings.twins import TWINS, is_over_reused
 from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
 from askagain.diagnosis.search.probing import Lead, Prober, Question
+from askagain.dialects.texts import texts_of
 from askagain.difference.measuring import floor_over
 from askagain.runner.twins import OTHER_ENDING, OTHER_IMAGE, twins_of
 from askagain.schema.base import Json, canonical
@@ -17,6 +18,8 @@ _MOST: dict[Depth, int] = {"light": 8, "deep": 20, "thorough": 80}
 # A fork at a margin that rounding cannot bridge.
 _WIDE = 2.5
 _COMPARED = 2000
+# CLIP reads only 77.
+_NEVER_CUT_TOKENS = 64
 
 
 def twin_leads(prober: Prober, facts: Facts, prompts: Sequence[Prompt]) -> Steps[Lead | None]:
@@ -50,15 +53,25 @@ def ask_twins(prober: Prober, facts: Facts, prompt: Prompt) -> Steps[None]:
     """The request and then twins that must get other answers, in case they get the same."""
     planner, setup = prober.planner, facts.base.but(cache="asis", before=())
     bodies = twins_of(prompt, (), planner.dialect)
+    names = [OTHER_ENDING] if _must_show_its_ending(planner, facts, prompt) else []
     twins = [
         planner.adopt(_as_prompt(prompt, bodies[name]))
-        for name in (OTHER_ENDING, OTHER_IMAGE)
-        # Without logprobs, a model that overlooks a last sentence would look like a cache.
-        if name in bodies and (facts.base.logprobs or name == OTHER_IMAGE)
+        for name in (*names, OTHER_IMAGE)
+        if name in bodies
     ]
     if twins:
         probe = prober.probe(Question(TWINS, setup, setup, ()), "show", 0)
         yield from planner.send([PlannedVolley("follow", setup, [prompt, *twins])], probe)
+
+
+def _must_show_its_ending(planner: Planner, facts: Facts, prompt: Prompt) -> bool:
+    """Words or a score may overlook a last sentence, and a long text is cut off to be embedded."""
+    if planner.dialect.gives != "vectors":
+        return facts.generates and bool(facts.base.logprobs)
+    alone = (r for r in planner.evidence.results if r.prompt.id == prompt.id and not r.setup.rows)
+    counted = max((result.response.prompt_tokens or 0 for result in alone), default=0)
+    at_most = len("".join(texts_of(prompt.body)).encode())
+    return (counted or at_most) <= _NEVER_CUT_TOKENS
 
 
 def _as_prompt(like: Prompt, body: Json) -> Prompt:
