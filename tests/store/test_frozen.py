@@ -52,7 +52,10 @@ def test_a_run_file_opens_whole(path):
     stored, run = json.loads(text_of(path)), askagain.load(path)
     assert run.intact
     assert run.sha256 == stored.pop("sha256")
-    whole = {"responses": list(records_of(run)), "prompts": run.model_dump(mode="json")["prompts"]}
+    whole = {"responses": list(records_of(run))}
+    # From version 3, a trace stores the turns that its requests share only once.
+    if stored["version"] < 3:
+        whole["prompts"] = run.model_dump(mode="json")["prompts"]
     assert set(lost(stored, head_of(run) | whole)) <= {".version"}
 
 

@@ -43,7 +43,8 @@ mended = {
 }
 plant = [name for name in flags.plant.split(",") if name and not mended.get(name)]
 plant += ["queued"] if flags.np == 1 else []
-seed = os.getpid() if "restart" in plant else 0
+starts = len(Path("pids").read_text().splitlines())
+seed = starts if "restart" in plant else 0
 
 
 class LikeLlama(Simulator):

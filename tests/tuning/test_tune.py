@@ -66,14 +66,16 @@ def test_a_server_that_differs_on_each_start_gives_restart(cli):
     command = [*ENGINE, "--plant", "restart", "--unknown-engine"]
     tries = ["--try", "OTHER=1", "--try", "NO_AUTOTUNE=1", "--limit", 12, "--set", "open40"]
     report = json.loads(cli("tune", "--k", 1, "--json", *tries, "--", *command).out)
-    assert "restart" in {each["code"] for each in report["findings"] if each["status"] == "found"}
+    found = {each["code"]: each for each in report["findings"] if each["status"] == "found"}
+    assert "of 12 prompts" in found["restart"]["summary"]
     assert report["tuning"]["best"] == "NO_AUTOTUNE=1"
 
 
 def test_a_steady_server_is_restarted_once_and_left_as_it_is():
     report = askagain.analyse(askagain.tune(ENGINE, ["Name a river."], k=1))
     assert (report.tuning.best, report.tuning.rows[0].starts) == ("", 2)
-    assert finding(report, "restart").status == "not_seen"
+    restart = finding(report, "restart")
+    assert (restart.status, restart.upper_bound) == ("not_seen", pytest.approx(0.95))
 
 
 def test_a_setting_that_brings_a_fault_of_its_own_is_not_advised():

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from askagain.diagnosis.findings.evidence import Result
+from askagain.diagnosis.findings.not_found import none_of
 from askagain.diagnosis.findings.pairs import most_telling, pair_of
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.difference.measuring import floor_over
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import counted
+from askagain.stats.intervals import share_at_most
 from askagain.tuning.trial import RESTART, calm_answers, steady_answers
 
 _ADVICE = (
@@ -47,8 +49,8 @@ def restart_finding(diagnosis: SoFar, starts: Sequence[SoFar]) -> Finding:
         untested.evidence = "Answers vary within one start, which hides what a restart does."
         return untested
     if not moved:
-        said = f"After a restart, {counted(compared, 'prompt')} got the same answers."
-        return Finding(code=RESTART, status="not_seen", evidence=said)
+        said, bound = none_of(compared, "after a restart"), share_at_most(0, compared)
+        return Finding(code=RESTART, status="not_seen", evidence=said, upper_bound=bound)
     telling, size = most_telling(moved), diagnosis.sizes.alone(moved)
     summary = (
         f"{'Answers' if telling else 'Logprobs'} change from one start to the next, on"

@@ -15,7 +15,6 @@ from askagain.schema.run import Run
 
 RESTART = "restart"
 
-_MOST_PROMPTS = 6
 _TIMED_TOKENS, _TIMED_ROUNDS = 128, 2
 
 
@@ -66,7 +65,7 @@ def calm_answers(so_far: SoFar) -> list[Result]:
         ):
             known = longest.setdefault(result.source, result)
             longest[result.source] = max(known, result, key=lambda each: each.setup.cap or 0)
-    return list(longest.values())[:_MOST_PROMPTS]
+    return list(longest.values())
 
 
 def steady_answers(evidence: Evidence) -> list[Result]:
