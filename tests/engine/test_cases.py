@@ -108,6 +108,7 @@ def test_a_reranker_is_sound_on_llama_cpp(cli, reranker):
     assert not report.symptom.blind_spots
 
 
+@pytest.mark.slow
 def test_tuning_starts_and_restarts_a_real_server(cli, gguf):
     line = [program("llama-server"), "-m", gguf, "-t", "1", "-np", "1", "--port", "{port}"]
     cli("tune", "--prompt", "Why is the sea salty?", "--only", "cache", "--", *line)

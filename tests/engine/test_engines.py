@@ -236,6 +236,7 @@ def test_a_llama_server_that_is_killed_and_restarted_resumes_to_a_rate(cli, gguf
     assert report.lead.rate is not None
 
 
+@pytest.mark.slow
 def test_a_diagnosis_and_the_commands_that_it_prints_run_as_printed(cli, gguf):
     port = free_port()
     url = f"127.0.0.1:{port}"
