@@ -2,6 +2,7 @@ import importlib
 import itertools
 import os
 import pkgutil
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,6 +14,12 @@ from tests.support.commands import Cli
 for module in pkgutil.walk_packages(askagain.__path__, "askagain."):
     if not module.name.endswith("__main__"):
         importlib.import_module(module.name)
+
+# nohup and background jobs hand these down as ignored, and tests send them to their children. A
+# handler that does nothing protects pytest just as well, and a child does not inherit it.
+for name in ("SIGHUP", "SIGINT"):
+    if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_IGN:
+        signal.signal(getattr(signal, name), lambda *_: None)
 
 settings.register_profile(
     "seeded",

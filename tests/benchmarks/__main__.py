@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import analysis, diagnosis, gate, load, relay, scores
+from tests.benchmarks import analysis, diagnosis, gate, load, relay, scores, traces
 
 BENCHMARKS = {
     "load": load.held_load,
@@ -22,6 +22,7 @@ BENCHMARKS = {
     "false_blame": diagnosis.false_blame,
     "gate": gate.live_gate,
     "scores": scores.score_noise,
+    "blamed_steps": traces.blamed_steps,
     "relay": relay.pass_through,
 }
 

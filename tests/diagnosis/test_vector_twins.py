@@ -68,3 +68,25 @@ def test_a_reranker_that_keeps_a_like_query_from_the_request_before_is_caught():
 
     report = diagnosed(respond, {"query": "When does the night train leave?", "documents": [SHORT]})
     assert (found(report), previous_in(report).twin) == ({"previous"}, "with another last sentence")
+
+
+def reranker(key_of):
+    kept = {}
+
+    def respond(body):
+        keys = [(key_of(body["query"], text), body["query"] + text) for text in body["documents"]]
+        scores = [kept.setdefault(key, random.Random(pair).random()) for key, pair in keys]
+        return {"results": [{"index": at, "relevance_score": s} for at, s in enumerate(scores)]}
+
+    return respond
+
+
+@pytest.mark.parametrize("documents", [[SHORT], [SHORT, "Simmer the lentils."]])
+def test_a_rerank_cache_whose_key_lacks_the_query_is_found_and_its_fix_confirmed(documents):
+    body = {"model": "m", "query": "When does the train leave?", "documents": documents}
+    before = measured(reranker(lambda query, text: text), body, askagain.diagnose)
+    assert previous_in(askagain.analyse(before)).kind == "corruption"
+    with on_test_clock(Scripted(reranker(lambda query, text: (query, text)))) as server:
+        assert found(askagain.analyse(askagain.diagnose(server.url, [body], k=1))) == set()
+        after = askagain.diagnose(server.url, against=before)
+    assert askagain.analyse(after).against.verdict == "fixed"

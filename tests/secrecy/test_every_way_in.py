@@ -3,11 +3,14 @@
 import csv
 import itertools
 import json
+import shlex
 from pathlib import Path
 
 import askagain
+from tests.support.commands import COMMANDS
 from tests.support.scripted import Scripted, completion, last_text, refusal
 from tests.tracing.programs import program
+from tests.tuning.test_tune import ENGINE
 
 # Each has this in it, so one search finds any of them, whole or in part.
 MARK = "s3cr3t"
@@ -16,9 +19,15 @@ ENVIRONMENT = {
     "OPENAI_KEY": f"sk-{MARK}-openai",
     "GITHUB_PAT": f"pat-{MARK}-0123",
     "DATABASE_URL": f"postgres://app:{MARK}%2Fpassword@db.internal/app",
+    "DB_PASSWORD": f"{MARK}7",
     "STORAGE": f"AccountName=a;AccountKey={MARK}-storage==",
 }
 QUOTED = f"{ENVIRONMENT['OPENAI_KEY']} {ENVIRONMENT['DATABASE_URL']} {MARK}-storage=="
+QUOTED += f" mysql://app:{ENVIRONMENT['DB_PASSWORD']}@other"
+ARGUMENTS = [
+    *("-H", f"Authorization: Bearer {MARK}-argument", "--connect-code", f"{MARK}-code"),
+    *("--config", json.dumps({"store": {"password": f"{MARK}-json"}})),
+]
 BODY = {
     "model": "m",
     "messages": [
@@ -82,9 +91,12 @@ def test_no_secret_reaches_any_file_or_line(cli, monkeypatch, tmp_path_factory):
         model = f"m {ENVIRONMENT['GITHUB_PAT']}"
         rows.writerows([[QUOTED, QUOTED, f"{n} {QUOTED}", QUOTED, "", model] for n in range(40)])
         rows.writerow([QUOTED, QUOTED, "", "", f"401: {ENVIRONMENT['OPENAI_API_KEY']}", model])
-    lines = []
+    (inputs / "answer.txt").write_text(f"It is {QUOTED}.")
+    (inputs / "server.sh").write_text(f'exec {shlex.join(ENGINE[:2])} --port "$1"\n')
+    lines, covered = [], set()
 
     def command(*words, code=0):
+        covered.add(words[0])
         result = cli(*words, code=code)
         lines.append(result.out + result.err)
 
@@ -105,18 +117,40 @@ def test_no_secret_reaches_any_file_or_line(cli, monkeypatch, tmp_path_factory):
         post({BODY}, headers={{"X-Api-Key": "{MARK}-header-1"}}).read()
         if turn() == 39: sys.exit(os.environ["DATABASE_URL"] + os.environ["OPENAI_KEY"])
         """
-        command("trace", "--base-url", varying.url, "--n", 40, "-v", "--", *program(agent))
+        traced = ["--", *program(agent), *ARGUMENTS]
+        command("trace", "--base-url", varying.url, "--n", 40, "-v", *traced)
+        command("replay", "trace.json", *traced)
+        command(
+            "replay", "trace.json", "--live-from", 1, "--base-url", varying.url, "--n", 2, *traced
+        )
         Path("agent.py").unlink()
+        answer = ["--answer", inputs / "answer.txt", "--header", f"X-Team: {MARK}-header-1", "-v"]
+        command("reread", inputs / "body.json", *answer, "--base-url", steady.url)
+    server = [f"MODEL_TOKEN={MARK}-variable", "sh", inputs / "server.sh", "{port}", *ARGUMENTS]
+    command("tune", "--prompt", QUOTED, "--k", 1, "--only", "cache", "-v", "--", *server)
     command("import", inputs / "results.csv", "--out", "import.json", "-v")
     command("import", inputs / "broken.csv", "--out", "none.json", code=2)
     answers = itertools.cycle([QUOTED, {"key": ENVIRONMENT["OPENAI_API_KEY"]}])
     askagain.repeat(lambda: next(answers), out="function.json", grader=lambda each: each.text)
-    for name in ("run", "diagnosis", "check", "failed", "trace", "import", "function"):
+    for name in (
+        "run",
+        "diagnosis",
+        "check",
+        "failed",
+        "trace",
+        "import",
+        "function",
+        "replay",
+        "reread",
+        "tune",
+    ):
         command("report", f"{name}.json", "-v")
         command("verify", f"{name}.json", "--report", f"{name}.report/report.json")
         command("redact", f"{name}.json", "--out", f"{name}.shared.json")
 
     files = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    # These three take no input that could hold a secret.
+    assert COMMANDS.keys() - covered == {"demo", "sets", "simulate"}
     assert Path("diagnosis.report/repro.py") in files
     assert [path for path, data in files.items() if MARK.encode() in data] == []
     assert [line for text in lines for line in text.splitlines() if MARK in line] == []

@@ -7,7 +7,8 @@ from askagain.secrecy.scrubber import Scrubber
 @pytest.mark.parametrize(
     "name",
     "OPENAI_KEY PGPASSWORD SECRET_KEY_BASE API_KEY_2 MODEL_API_KEY HF_TOKEN DB_PASS apiKey"
-    " x-api-key Authorization authorization_token connection_string X-Amz-Signature Cookie".split(),
+    " x-api-key Authorization authorization_token connection_string X-Amz-Signature Cookie"
+    " MODEL_TOKEN CACHE_PASSWORD SECRETKEY ACCESSKEY DBPASS connect-code SORT_SECRET".split(),
 )
 def test_these_name_a_secret(name):
     assert names_a_secret(name)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -56,7 +57,9 @@ def test_a_run_file_opens_whole(path):
     # From version 3, a trace stores the turns that its requests share only once.
     if stored["version"] < 3:
         whole["prompts"] = run.model_dump(mode="json")["prompts"]
-    assert set(lost(stored, head_of(run) | whole)) <= {".version"}
+    # A tuning holds further runs, each with a version of its own.
+    versions = r"(\.tuning\.starts\[\d+\]\.(run|diagnosis))?\.version"
+    assert [p for p in lost(stored, head_of(run) | whole) if not re.fullmatch(versions, p)] == []
 
 
 @pytest.mark.parametrize(("path", "report"), RUNS, ids=RUN_IDS)

@@ -51,7 +51,7 @@ def test_the_digest_is_as_documented():
         (lambda text: text.replace('"p0"', '"\\ud800"'), "damaged or is not JSON"),
         (lambda text: "[]", "not written by askagain"),
         (lambda text: '{"format": "askagain-report"}', "it is an askagain report file"),
-        (lambda text: text.replace('"version": 3', '"version": 99'), "newer askagain"),
+        (lambda text: text.replace('"version": 4', '"version": 99'), "newer askagain"),
         (lambda text: text.replace('"k":1', '"k":"many"'), "damaged at arms.0.k"),
         (lambda text: text.replace('"tokens_as":0', '"tokens_as":9'), "no earlier response"),
         (lambda text: text.replace('"prompt_id":"p0"', '"prompt_id":"x"'), "not in the run"),

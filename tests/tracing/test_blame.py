@@ -9,6 +9,7 @@ import pytest
 
 import askagain
 from askagain.dialects.tool_results import latest_results
+from tests.support.random_traces import deciding_step, is_blamed
 from tests.support.scripted import Scripted, completion, last_text, refusal
 from tests.support.summaries import verdict_of
 from tests.tracing.programs import program
@@ -154,3 +155,20 @@ def test_an_id_in_a_replayed_step_makes_no_other_end():
         run = askagain.trace(at.url, program(LOOP), n=3)
         live = askagain.replay_live(run, program(LOOP), at.url, run=3, live_from=3, n=3)
     assert askagain.analyse(live).trace.replayed.alike == 3
+
+
+@pytest.mark.parametrize("steps", [5, 20, 40])
+def test_a_program_that_fails_at_random_seldom_has_a_step_blamed(steps):
+    assert sum(is_blamed(deciding_step(seed, steps=steps)) for seed in range(100)) <= 5
+
+
+def test_the_step_that_does_decide_is_blamed_among_many():
+    found = [deciding_step(seed, steps=20, runs=20, cause=7) for seed in range(5)]
+    assert [(deciding.step, deciding.may_be_chance) for deciding in found] == [(7, False)] * 5
+
+
+def test_output_of_the_programs_own_is_not_put_down_to_a_step():
+    texts = cycle(["Hi", "Hello", "Hello"])
+    respond = in_steps(lambda _: calling("find", next(texts)))
+    run = traced(respond, LOOP + "print(number in (0, 1, 3))", n=6)
+    assert askagain.analyse(run).trace.deciding is None

@@ -1,8 +1,14 @@
 """Replaying a recorded run, with the server stopped."""
 
+import json
+import signal
+import subprocess
 import sys
+import time
+import uuid
 from pathlib import Path
 
+import psutil
 import pytest
 
 import askagain
@@ -10,7 +16,11 @@ from askagain.dialects import dialect_named
 from askagain.endpoint.assembly import Assembly
 from askagain.schema.response import Response, ToolCall
 from askagain.schema.vectors import packed
-from askagain.tracing.replaying.replies import reply_of
+from askagain.secrecy.scrubber import Scrubber
+from askagain.tracing.harmless import Masks
+from askagain.tracing.replaying.rebuilt_replies import rebuilt_reply
+from askagain.tracing.replaying.tape import Recording, Tape
+from tests.support.commands import COMMAND
 from tests.support.scripted import Reply, Scripted, completion, refusal
 from tests.tracing.programs import program
 from tests.tracing.refunds import agent, desk
@@ -75,10 +85,11 @@ def test_a_trace_of_release_0_2_replays_as_far_as_it_holds_enough():
     record("")
     run = askagain.load("trace.json")
     for step in (step for each in run.trace.runs for step in each.steps):
-        step.action = step.gist = ""
+        step.action, step.gist, step.reply = "", "", None
     assert askagain.replay(run, agent()) == 0
     with Scripted() as server:
         first_only = askagain.trace(server.url, program('ask("a", n=2)'), n=2)
+    first_only.trace.runs[0].steps[0].reply = None
     with pytest.raises(askagain.ReplayError, match="lacks the choices after the first"):
         askagain.replay(first_only, program('ask("a", n=2)'))
 
@@ -89,7 +100,7 @@ def test_a_reply_reads_back_as_it_was_recorded(api, stream):
     calls = ToolCall(name="a", arguments='{"x": 1}'), ToolCall(name="b", arguments="{}")
     said = Response(content="Hé\n", reasoning="Hm.", tool_calls=calls, finish_reason="tool_calls")
     assembly = Assembly(dialect_named(api), {"stream": stream})
-    assembly.feed(reply_of(api, {"stream": stream}, said).body)
+    assembly.feed(rebuilt_reply(api, {"stream": stream}, said).body.encode())
     read = assembly.finish()
     assert (read.error, read.text, read.reasoning) == (None, said.text, said.reasoning)
 
@@ -101,7 +112,7 @@ def test_vectors_read_back_as_they_were_recorded(api):
         request = {"inputs" if api == "tei-embed" else "input": ["a", "b"]}
     vectors = packed([0.25]), packed([0.5])
     assembly = Assembly(dialect_named(api), request)
-    assembly.feed(reply_of(api, request, Response(vectors=vectors)).body)
+    assembly.feed(rebuilt_reply(api, request, Response(vectors=vectors)).body.encode())
     assert assembly.finish().vectors == vectors
 
 
@@ -115,7 +126,10 @@ def test_an_official_client_with_a_clock_fails_again_plain_or_streamed(api):
         name = next(tools)
         calls = (ToolCall(name=name, arguments="{}"),) if name else ()
         said = Response(content="Yes.", tool_calls=calls, finish_reason=name and "tool_calls")
-        return Reply(reply_of(api, body, said).body, headers={"Content-Type": "application/json"})
+        return Reply(
+            rebuilt_reply(api, body, said).body.encode(),
+            headers={"Content-Type": "application/json"},
+        )
 
     with Scripted(respond) as server:
         run = askagain.trace(askagain.Endpoint(server.url, api=api), script, n=2)
@@ -151,3 +165,82 @@ def test_going_live_compares_the_answer_where_that_is_what_differed():
     with Scripted(desk()) as server:
         run = askagain.replay_live("trace.json", agent(), server.url, run=3, live_from=3, n=2)
     assert askagain.analyse(run).trace.replayed.alike == 0
+
+
+@pytest.mark.parametrize("reply", [completion(), refusal("down", 500)])
+def test_a_program_that_dies_before_its_first_call_is_not_the_recorded_failure(cli, reply):
+    with Scripted(lambda _: reply) as server:
+        askagain.trace(server.url, program('ask("a"); sys.exit(1)'), n=2, out="trace.json")
+    said = cli("replay", "trace.json", "--", *program("import no_such_module"), code=3).err
+    assert "ended before step 1" in said
+
+
+def test_a_changed_tool_result_stops_a_live_replay():
+    code = 'ask("Look it up."); ask("Look it up.", f"The tool said {sys.argv[1]}.")'
+    with Scripted() as server:
+        run = askagain.trace(server.url, [*program(code), "shipped"], n=2)
+        server.bodies.clear()
+        with pytest.raises(askagain.ReplayError, match=r"At step 2 .*shipped.*lost"):
+            askagain.replay_live(run, [*program(code), "lost"], server.url, live_from=2, n=2)
+    assert server.bodies == []
+
+
+def test_a_program_that_ends_before_going_live_concludes_nothing():
+    with Scripted() as server:
+        run = askagain.trace(server.url, program('ask("a"); ask("b")'), n=2)
+        with pytest.raises(askagain.ReplayError, match="ended before step 2"):
+            askagain.replay_live(
+                run, program('ask("a"); sys.exit(1)'), server.url, live_from=2, n=2
+            )
+
+
+def test_matching_calls_that_differ_in_an_id_takes_work_in_proportion(monkeypatch):
+    calls = 60
+    code = f'import uuid\nfor _ in range({calls}): ask(f"Ticket {{uuid.uuid4()}}")'
+    with Scripted() as server:
+        run = askagain.trace(server.url, program(code), n=2)
+    searched, found_in = [], Masks.found_in
+    monkeypatch.setattr(Masks, "found_in", lambda *given: searched.append(1) or found_in(*given))
+    tape = Tape(Recording(run, 1, None, []), Scrubber())
+    for _ in range(calls):
+        ticket = f"Ticket {uuid.uuid4()}"
+        body = {"model": "m", "messages": [{"role": "user", "content": ticket}]}
+        assert ticket in str(tape.reply_to("chat", json.dumps(body).encode()).body)
+    assert len(searched) <= 4 * calls
+
+
+STUCK = """
+open("pid.part", "w").write(str(os.getpid()))
+os.rename("pid.part", "pid")
+try: ask(sys.argv[1])
+finally: time.sleep(600)
+"""
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("ending", ["another request", signal.SIGTERM, signal.SIGKILL])
+def test_no_program_is_left_running_behind_a_wrapper(ending):
+    with Scripted() as server:
+        askagain.trace(server.url, program('ask("a")'), n=2, out="trace.json")
+    Path("wrapper.sh").write_text('"$@"\necho done\n')
+    asked = "b" if ending == "another request" else "a"
+    command = [*COMMAND, "replay", "trace.json", "--", "sh", "wrapper.sh", *program(STUCK), asked]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as replay:
+        while not Path("pid").exists():
+            time.sleep(0.02)
+        if ending != "another request":
+            replay.send_signal(ending)
+    pid, deadline = int(Path("pid").read_text()), time.monotonic() + 60
+    while ending == signal.SIGKILL and not has_ended(pid) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    is_left = not has_ended(pid)
+    if is_left:
+        psutil.Process(pid).kill()
+    assert not is_left
+    assert replay.returncode == {"another request": 3, signal.SIGTERM: 130}.get(ending, -9)

@@ -37,6 +37,7 @@ if flags.never_ready:
 
 mended = {
     "load": flags.np == 1,
+    "corruption": flags.np == 1,
     "cache": flags.no_cache_prompt,
     "reuse": not flags.cache_reuse,
     "restart": "NO_AUTOTUNE" in os.environ,

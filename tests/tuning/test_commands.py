@@ -91,6 +91,9 @@ def test_what_is_stored_has_no_key_and_no_folder(line, shown):
         (["./no/docker", "compose", "run", "i", "{port}"], {}, "Only a container"),
         (["A={port}"], {}, "Give the server's command"),
         (["./no/docker", "run", "-d", "-p", "{port}:80"], {}, "detached"),
+        (["./no/docker", "run", "-it", "i", "{port}"], {}, "Leave -it out"),
+        (["./no/docker", "run", "--tty", "--rm", "-i", "i", "{port}"], {}, "Leave -it out"),
+        (["./no/docker", "run", "-P", "i", "{port}"], {}, "opens the container"),
         (["s", "{port}"], {"tries": ["'"]}, "quoted as one argument"),
         ("s {port}", {}, "as lists"),
     ],
@@ -98,3 +101,57 @@ def test_what_is_stored_has_no_key_and_no_folder(line, shown):
 def test_bad_input_is_refused_before_anything_starts(command, more, said):
     with pytest.raises(askagain.InputError, match=said):
         askagain.tune(command, **more)
+
+
+@pytest.mark.parametrize(
+    ("engine", "flags"),
+    [
+        ("vLLM", "-sc {}"),
+        ("vLLM", "--speculative_config={}"),
+        ("vLLM", "--speculative-config.method mtp --speculative-config.num_speculative_tokens 2"),
+        ("vLLM", "--spec-method ngram --spec-model small --spec-tokens 3"),
+        ("SGLang", "--speculative-algo EAGLE --speculative-draft-model small"),
+        ("llama.cpp", "-hfd org/small --draft-max 8"),
+        ("llama.cpp", "--spec-draft-hf org/small --spec-draft-n-max 8"),
+    ],
+)
+def test_speculation_is_taken_away_in_any_spelling(engine, flags):
+    results = {changed(f"s {flags} --special", setting) for setting in SETTINGS[engine]}
+    assert "s --special" in results
+
+
+def test_vllms_autotuning_is_tried_for_a_difference_between_starts():
+    line = "vllm serve m --enable_flashinfer_autotune"
+    tried = [changed(line, setting) for setting in SETTINGS["vLLM"] if "restart" in setting.mends]
+    assert tried[0] == "vllm serve m --no-enable-flashinfer-autotune"
+
+
+@pytest.mark.parametrize(
+    ("line", "added"),
+    [
+        ("vllm serve m --port 1", "--host 127.0.0.1"),
+        ("uv run /opt/bin/vllm serve m --port 1", "--host 127.0.0.1"),
+        ("python -m vllm.entrypoints.openai.api_server --port 1", "--host 127.0.0.1"),
+        ("text-embeddings-router --port 1", "--hostname 127.0.0.1"),
+        ("docker run --network host vllm/vllm-openai:v1 --port 1", "--host 127.0.0.1"),
+        ("vllm serve m --host=0.0.0.0 --port 1", ""),
+        ("llama-server --alias vllm --port 1", ""),
+    ],
+)
+def test_an_engine_that_would_listen_everywhere_is_given_loopback(line, added):
+    assert shlex.join(Command(tuple(line.split())).on_loopback().words) == f"{line} {added}".strip()
+
+
+@pytest.mark.parametrize(
+    ("given", "started"),
+    [
+        ("-p {port}:8000", "-p 127.0.0.1:{port}:8000"),
+        ("--publish={port}:80/tcp -p 9:9", "--publish=127.0.0.1:{port}:80/tcp -p 127.0.0.1:9:9"),
+        ("-p{port}:80", "-p127.0.0.1:{port}:80"),
+        ("-p 10.1.1.1:{port}:80", "-p 10.1.1.1:{port}:80"),
+    ],
+)
+def test_a_container_is_published_on_loopback_and_left_alone_inside(given, started):
+    line = "docker run --rm {} vllm/vllm-openai -p 5:5"
+    words = Command(tuple(line.format(given).split())).on_loopback().words
+    assert " ".join(words) == line.format(started)

@@ -85,6 +85,32 @@ def test_a_setting_that_brings_a_fault_of_its_own_is_not_advised():
     assert (tuning.best, tuning.rows[1].verdict, tuning.rows[1].new) == (None, "partly", ["cache"])
 
 
+def test_a_setting_for_a_bug_is_joined_by_one_for_the_rounding_that_the_bug_hid():
+    run = askagain.tune([*ENGINE, "--plant", "corruption,cache"], ["Name a river."], k=4)
+    assert askagain.analyse(run).tuning.best == "-np 1 --no-cache-prompt"
+
+
+def test_vllm_is_started_on_loopback(cli):
+    Path("vllm").write_text('#!/bin/sh\necho "$@" > arguments\nexit 1\n')
+    Path("vllm").chmod(0o755)
+    cli("tune", "--", "./vllm", "serve", "m", "--port", "{port}", code=3)
+    assert Path("arguments").read_text().split()[-2:] == ["--host", "127.0.0.1"]
+
+
+def test_a_server_that_opens_itself_to_the_network_is_stopped(cli):
+    Path("server.py").write_text(
+        "import os, socket, sys\n"
+        'open("pids", "w").write(str(os.getpid()))\n'
+        'listener = socket.create_server(("", int(sys.argv[1])))\n'
+        "while True: listener.accept()[0].close()\n"
+    )
+    said = cli(
+        "tune", "--ready-timeout", 30, "--", sys.executable, "server.py", "{port}", code=2
+    ).err
+    assert "listened on the network" in said
+    assert left_running() == []
+
+
 def test_a_restart_that_fails_is_no_steady_server(cli):
     Path("once.sh").write_text('[ -e pids ] && echo "out of memory" && exit 1\nexec "$@"\n')
     out = cli("tune", "--k", 1, "--only", "cache", "--", "sh", "once.sh", *ENGINE, code=3).out

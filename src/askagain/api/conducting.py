@@ -131,7 +131,10 @@ def _finish(ready: _Ready, end: Done | Stop, listener: Listener) -> Run:
     else:
         run.status, run.status_detail = end.status, end.detail
     run.ended_at = now()
-    run = with_figures(ready.job.experiment.scored(ready.job.target.finish(run)))
+    experiment = ready.job.experiment
+    run = experiment.scored(ready.job.target.finish(run))
+    run.secret_checksums = run.secret_checksums | experiment.scrubber.checksums()
+    run = with_figures(run)
     ready.destination.write(run)
     listener(Finished(run, ready.destination.out))
     return run

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from askagain import limits
@@ -36,20 +35,12 @@ async def replay_async(
     async with Relay(None, scrubber) as relay:
         lane = relay.open_lane()
         lane.recorded = tape.reply_to
-        process = await program.attach(lane.root, recording.api, recording.engine)
-        try:
-            while process.returncode is None and not tape.stop:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(process.wait(), _PAUSE)
-        finally:
-            with suppress(ProcessLookupError):
-                process.kill()
-            code = await process.wait()
-    if tape.stop:
-        raise ReplayError(tape.stop)
-    if code == 0 and (skipped := [each for each in tape.left if not each.call.response.error]):
-        raise ReplayError(f"The program ended before step {skipped[0].step} of the recorded run.")
-    return code
+        with program.attached(lane.root, recording.api, recording.engine) as process:
+            while process.poll() is None and not tape.fault:
+                await asyncio.sleep(_PAUSE)
+    if fault := tape.fault_at_the_end():
+        raise ReplayError(fault)
+    return process.returncode
 
 
 replay = blocking(replay_async)

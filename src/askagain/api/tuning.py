@@ -35,6 +35,7 @@ from askagain.tuning.servers import NotStartedError, serving
 from askagain.tuning.trial import RESTART, Trial
 
 _LOOPBACK = Endpoint("127.0.0.1")
+_TO_FINISH = 2
 _FOR_TRIALS = ("k", "max_rps")
 
 
@@ -158,7 +159,9 @@ class _Tuner:
             self._starts = len(run.tuning.starts) + 1
             if search.results.given.starts:
                 may_differ = RESTART in search.results.codes
-                self._most = most_starts(len(search.candidates), may_differ_by_start=may_differ)
+                planned = most_starts(len(search.all_candidates), may_differ_by_start=may_differ)
+                # A later diagnosis may call for starts that were not foreseen.
+                self._most = max(planned, self._starts + _TO_FINISH)
             start = await self._start(diagnosis, search, wanted)
             run.tuning.starts.append(start)
         run.tuning.is_finished = True
@@ -171,6 +174,8 @@ class _Tuner:
         aimed_at = codes if wanted.is_whole else [c for each in wanted.settings for c in each.mends]
         given: Settings = {k: v for k, v in self.job.experiment.given.items() if k in _FOR_TRIALS}  # type: ignore[assignment]
         trial = Trial(diagnosis, given, codes, aimed_at)
+        # The diagnosis holds placeholders for its prompts' secrets, which this scrubber knows.
+        trial.scrubber = self.job.experiment.scrubber
 
         def hear(event: Event) -> None:
             if isinstance(event, Progress):

@@ -124,10 +124,3 @@ def _number(declared: Declared, text: str) -> Any:
         kind = "a whole number" if declared.kind is int else "a number"
         # Not quoted: --k is easily taken for the place of a key.
         raise InputError(f"{declared.flag}: a value is not {kind}. Mend it.") from None
-
-
-def without_keys(command: list[str]) -> list[str]:
-    """A command line of the user's, as it may be printed."""
-    from askagain.tuning.commands import Command
-
-    return Command(tuple(command)).without_keys()

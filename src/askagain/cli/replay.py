@@ -54,13 +54,16 @@ def replay(
     """
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
+    from askagain.secrecy.command_lines import without_secrets
     from askagain.wording.commands import Names
 
     how: dict[str, Any] = {"run": run, "ignore": ignore or ()}
     if live_from is None:
         if given := next((name for name, value in flags.items() if value), None):
             raise InputError(f"{option(given)} goes only with --live-from. Leave it out.")
-        code = askagain.replay(trace, program or [], **how)
+        code = live_run.result_of(
+            lambda _: askagain.replay_async(trace, program or [], **how), Watcher(shows_plan=False)
+        )
         sys.exit(code if code >= 0 else _KILLED - code)
     if out.resolve() == trace.resolve():
         raise InputError("That would replace the trace. Choose another --out.")
@@ -72,5 +75,5 @@ def replay(
         ),
         Watcher(shows_plan=False),
     )
-    names = Names(str(out), url=endpoint.public_url, program=arguments.without_keys(program or []))
+    names = Names(str(out), url=endpoint.public_url, program=without_secrets(program or []))
     live_run.conclude(finished, names, verbose=False)

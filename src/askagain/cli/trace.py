@@ -61,6 +61,7 @@ def trace(
     """
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
+    from askagain.secrecy.command_lines import without_secrets
     from askagain.wording.commands import Names
 
     if not program:
@@ -94,7 +95,7 @@ def trace(
             url=endpoint.public_url,
             again=again,
             after=options.name_for_a_diagnosis(),
-            program=arguments.without_keys(program),
+            program=without_secrets(program),
         ),
         verbose,
     )

@@ -59,7 +59,8 @@ class Completions(Chat):
 def _is_prompt(value: object) -> bool:
     """A text, a list of texts, or token ids."""
     if isinstance(value, list):
-        return {type(each) for each in value} in ({str}, {int})
+        # An item of another type is named when the list is checked.
+        return any(type(item) in (str, int) for item in value) and dict not in map(type, value)
     return isinstance(value, str)
 
 

@@ -1,5 +1,6 @@
 """What a dialect must say about its API. Outside them, requests are as `neutral` describes."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -116,6 +117,20 @@ class Dialect(ABC):
         """How many answers one response to it holds."""
         n = body.get("n") if self.takes_n else None
         return max(len(self._listed(body)[1]), 1) * (n if isinstance(n, int) and n > 1 else 1)
+
+    def check_items(self, body: Json) -> None:
+        """Raise ValueError, naming the item, if a list holds something that is no input."""
+        for field in self.list_fields:
+            items = body.get(field)
+            if not isinstance(items, list) or all(type(item) is int for item in items):
+                continue
+            for number, item in enumerate(items, 1):
+                is_token_ids = isinstance(item, list) and {type(token) for token in item} == {int}
+                if not (isinstance(item, str) or (item and isinstance(item, dict)) or is_token_ids):
+                    raise ValueError(
+                        f"item {number:,} of `{field}` is {json.dumps(item)[:20]}, which is no"
+                        " text. Remove it, or write it as a string."
+                    )
 
     def items_of(self, body: Json) -> list[Json]:
         """For each of those answers, the body that asks for it alone."""

@@ -5,6 +5,7 @@ of 0 with no alternatives.
 """
 
 import re
+from collections.abc import Sequence
 from itertools import accumulate
 
 from askagain.schema.response import Response
@@ -12,6 +13,48 @@ from askagain.schema.sequences import shared_length
 from askagain.schema.tokens import Tokens
 
 _NOT_IN_THE_TEXT = re.compile(r"\s*|</?think>|<\|\w+\|>|</s>")
+_MARKER = re.compile(
+    r"</?think>|\[/?THINK\]|<[|｜][^<>\s]+[|｜]>|</s>|<eos>|<end_of_turn>|<turn\|>"
+)
+_END_MARKER = re.compile(
+    r"|</s>|<eos>|<end_of_turn>|<turn\|>|<[|｜]\S*(end|eo[tms]|return|call|user)\S*[|｜]>"
+)
+# Servers spell a part of a character in several ways, and some trim or drop spaces.
+_NOT_COMPARED = re.compile(r"bytes:(\\x\w\w| )+|<0x\w\w>|[^!-~]")
+
+
+def is_end_marker(token: str) -> bool:
+    """Tell whether a token ends a turn. llama.cpp spells that token as an empty string."""
+    return bool(_END_MARKER.fullmatch(token))
+
+
+def is_marker(token: str) -> bool:
+    """Tell whether a token is one of a chat format's own, such as the start of reasoning."""
+    return bool(_MARKER.fullmatch(token))
+
+
+def skeleton(text: str) -> str:
+    """Reduce a text to the characters that every server spells alike: visible ASCII."""
+    return _NOT_COMPARED.sub("", text)
+
+
+def is_spelled_by_its_tokens(response: Response, stops: Sequence[str]) -> bool:
+    """Tell whether the text is what its logprobs spell, as far as a parser leaves it so."""
+    if not (response.tokens and response.tokens.text) or has_skips(response):
+        return True
+    written = "".join(response.tokens.text)
+    spelled, content = (skeleton(_MARKER.sub("", text)) for text in (written, response.content))
+    if response.tool_calls:
+        return content in spelled
+    # The tokens may go on into a stop string, which the text leaves out.
+    endings = [
+        spelled,
+        *(spelled.rpartition(s)[0] for s in map(skeleton, stops) if s and s in spelled),
+    ]
+    has_reasoned = (
+        response.reasoning or response.reasoning_tokens or _MARKER.match(written.lstrip())
+    )
+    return any(e.endswith(content) if has_reasoned else e == content for e in endings)
 
 
 def said_by(response: Response) -> str:

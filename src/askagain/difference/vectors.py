@@ -12,6 +12,10 @@ from askagain.stats import Floats
 _UNLIKE, _A_DOUBT = 2.0, 0.2
 _SAME_LENGTH = 0.02
 _SATURATED = 1e-6, 0.999
+_NEAR_AN_END = 0.01
+_FLOAT32_RANGE = 1e-38, 1 - 2**-25
+# The significant bits of bfloat16, float16 and float32.
+_PRECISIONS = (8, 11, 24)
 
 
 def values_of(vector: bytes) -> Floats:
@@ -33,8 +37,18 @@ def series_between(a: Response, b: Response) -> Series | None:
         return Series(a.prompt_id, gaps, unit="distance", has_other_length=is_unlike)
     # Scores from 0 to 1 may be probabilities, or logits that happen to be small.
     is_doubtful = all(0 <= value[0] <= 1 for _, *both in pairs for value in both)
-    gaps = tuple((at, _score_gap(ours[0], theirs[0], is_doubtful)) for at, ours, theirs in pairs)
     is_partial = list(map(bool, a.vectors)) != list(map(bool, b.vectors))
+    if is_doubtful and not is_partial:
+        scores_a, scores_b = np.array([(ours[0], theirs[0]) for _, ours, theirs in pairs]).T
+        if (
+            _are_saturated(scores_a)
+            and _are_saturated(scores_b)
+            and _rank_otherwise(scores_a, scores_b)
+        ):
+            moves = _logit_moves(scores_a, scores_b) / LOGITS_A_PROBABILITY
+            gaps = tuple((pair[0], float(move)) for pair, move in zip(pairs, moves, strict=True))
+            return Series(a.prompt_id, gaps, unit="score")
+    gaps = tuple((at, _score_gap(ours[0], theirs[0], is_doubtful)) for at, ours, theirs in pairs)
     return Series(a.prompt_id, gaps, is_narrow=is_doubtful, unit="score", is_partial=is_partial)
 
 
@@ -61,6 +75,40 @@ def _score_gap(ours: float, theirs: float, is_doubtful: bool) -> float:
     odds = [each / (1 - each) for each in np.clip([ours, theirs], *_SATURATED)]
     in_logits = abs(np.log(odds[0] / odds[1])) / LOGITS_A_PROBABILITY
     return float(max(abs(ours - theirs), min(in_logits, _A_DOUBT)))
+
+
+def _are_saturated(scores: Floats) -> bool:
+    """Tell whether most scores are next to 0 or 1, where only probabilities gather."""
+    near_an_end = int((np.minimum(scores, 1 - scores) < _NEAR_AN_END).sum())
+    return near_an_end >= max(2, len(scores) / 2)
+
+
+def _rank_otherwise(ours: Floats, theirs: Floats) -> bool:
+    return bool((np.diff(theirs[np.lexsort((theirs, ours))]) < 0).any())
+
+
+def _logit_moves(ours: Floats, theirs: Floats) -> Floats:
+    """Return the least by which each probability's logit can have moved.
+
+    Next to 0 or 1, one step of a coarse number format is a large step of the logit, so each score
+    is taken to be as near to the other as its format allows.
+    """
+    both = np.concatenate([ours, theirs])
+    low, high = np.minimum(ours, theirs), np.maximum(ours, theirs)
+    low = np.clip(low + _half_step(low, both), *_FLOAT32_RANGE)
+    high = np.clip(high - _half_step(high, both), *_FLOAT32_RANGE)
+    moves = np.log(high / (1 - high)) - np.log(low / (1 - low))
+    # Any change stays a change, however small.
+    return np.asarray(np.maximum(moves, np.abs(ours - theirs)))
+
+
+def _half_step(scores: Floats, seen: Floats) -> Floats:
+    """Return half a step, at each score, of the coarsest binary format that holds all `seen`."""
+    mantissas, _ = np.frexp(seen)
+    bits = next(bits for bits in _PRECISIONS if not (mantissas * 2**bits % 1).any())
+    half_step = np.ldexp(0.5, np.frexp(np.minimum(scores, _FLOAT32_RANGE[1]))[1] - bits)
+    # A score of exactly 0 was rounded down, from no more than the smallest that was seen.
+    return np.asarray(np.where(scores > 0, half_step, seen[seen > 0].min(initial=1) / 2))
 
 
 def _relative(ours: Floats, theirs: Floats) -> float:

@@ -11,7 +11,7 @@ from askagain.dialects.reply import Reply
 from askagain.endpoint.framing import Framer
 from askagain.engines.replies import error_in, error_text
 from askagain.schema.base import Json
-from askagain.schema.response import Response
+from askagain.schema.response import Failure, Response
 from askagain.schema.vectors import NotFiniteError
 
 _LONGEST_QUOTED = 20_000
@@ -54,7 +54,8 @@ class Assembly:
             else:
                 self._dialect.decode(parsed, reply)
         except NotFiniteError:
-            reply.fail("malformed", "NaN in place of a number, which is a bug in the server")
+            said = "NaN in place of a number, which is a bug in the server"
+            reply.failure = Failure(reason="malformed", message=said, is_not_finite=True)
         except (AttributeError, TypeError, ValueError, LookupError, OverflowError, RecursionError):
             quoted = payload[:_LONGEST_QUOTED].decode("utf-8", "replace")
             reply.fail("malformed", f"not a completion: {quoted}")

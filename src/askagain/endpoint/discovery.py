@@ -229,7 +229,7 @@ async def _metadata(client: Client, path: str | None) -> Json:
 
 def _keep(server: Server, client: Client, **facts: Any) -> None:
     for name, value in facts.items():
-        if name in ("slots", "context"):
+        if name in ("slots", "context", "max_items"):
             if isinstance(value, int) and 0 < value < 2**62:
                 setattr(server, name, value)
         elif name == "repeat_penalty":

@@ -3,12 +3,16 @@
 import re
 from dataclasses import dataclass, field
 
-from askagain.engines.request_fields import TOKEN_IDS_FIELD
+from askagain.engines.request_fields import CONTINUING, TOKEN_IDS_FIELD
 from askagain.schema.base import Json
 from askagain.schema.readings import Way
 
 SIMULATOR = "askagain simulator"
 OLLAMA = "Ollama"
+LLAMA_CPP = "llama.cpp"
+
+# vLLM reserves memory to sample 256 sequences at once, which is about what 256 scored tokens take.
+_SCORED_AT_ONCE, _SCORED_IN_CHUNKS = 256, 4096
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,14 @@ class Engine:
     """Earlier versions have a repetition penalty by default."""
     tempers_logprobs: bool = False
     """Its logprobs are from after the temperature and the penalties."""
-    rereads_by: Way | None = None
-    """Its best way to read an answer again. Any server may continue an unfinished turn."""
+    rereads_by: tuple[Way, ...] = ()
+    """Its own ways to read an answer again, the best first. Any server may continue a turn."""
+    scores_in_chunks_since: tuple[int, ...] | None = None
+    """From this version on, scoring a prompt takes a bounded amount of memory."""
+    scores_wrongly_in: tuple[tuple[int, int], ...] = ()
+    """These versions can give wrong prompt logprobs with status 200."""
+    continuing: Json = field(default_factory=lambda: CONTINUING)
+    """The fields that have it go on with a last assistant turn."""
     preempts: bool = True
     """It may set a request aside when the tokens held outgrow its memory."""
     preemption_counter: str | None = None
@@ -59,8 +69,23 @@ class Engine:
         return name in self.ignored_fields.get(api or "", ())
 
     def penalises(self, version: str | None) -> bool:
-        numbers = tuple(int(each) for each in re.findall(r"\d{1,9}", version or "")[:3])
-        return numbers < self.penalises_before
+        return _version_numbers(version) < self.penalises_before
+
+    def max_scored_tokens(self, version: str | None) -> int:
+        """Return how many prompt tokens this version can safely be asked to score in one request.
+
+        Each scored token takes a whole vocabulary of logprobs. An engine that holds them all at
+        once has not reserved that memory, and running out of it ends the engine.
+        """
+        numbers = _version_numbers(version)
+        if numbers[:2] in self.scores_wrongly_in:
+            return 0
+        since = self.scores_in_chunks_since
+        return _SCORED_IN_CHUNKS if since and numbers >= since else _SCORED_AT_ONCE
+
+
+def _version_numbers(version: str | None) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d{1,9}", version or "")[:3])
 
 
 _OLLAMA_IGNORES = ("max_completion_tokens", "top_k", "min_p", "tool_choice", "num_ctx")
@@ -92,7 +117,7 @@ GENERAL_ADVICE = {
 
 ENGINES = (
     Engine(
-        "llama.cpp",
+        LLAMA_CPP,
         owned_by="llamacpp",
         port=8080,
         fingerprint=r"b\d+-[0-9a-f]{7,}",
@@ -104,7 +129,7 @@ ENGINES = (
             "quantisation": "model_ftype",
             "repeat_penalty": "default_generation_settings.params.repeat_penalty",
         },
-        rereads_by="token_steps",
+        rereads_by=("token_steps",),
         preempts=False,
         ways_round={
             "rows": "send each item alone, or start llama-server with -np 1",
@@ -143,7 +168,7 @@ ENGINES = (
             "ollama": ("tool_choice",),
         },
         penalises_before=(0, 32, 10),
-        rereads_by="raw_steps",
+        rereads_by=("raw_steps",),
         preempts=False,
         ways_round={
             "load": "start Ollama with OLLAMA_NUM_PARALLEL=1",
@@ -170,7 +195,10 @@ ENGINES = (
         cache_block="On vLLM's hybrid models, a block is 528 to 2,096 tokens.",
         token_ids_field=TOKEN_IDS_FIELD,
         preemption_counter="vllm:num_preemptions",
-        rereads_by="prompt_logprobs",
+        rereads_by=("prompt_logprobs", "token_steps"),
+        scores_in_chunks_since=(0, 36),
+        # With MTP speculation, which the server does not tell of.
+        scores_wrongly_in=((0, 26), (0, 27)),
         ways_round={
             "load": "start vLLM with --max-num-seqs 1",
             "cache": "start vLLM with --no-enable-prefix-caching",
@@ -198,7 +226,10 @@ ENGINES = (
         ignored_fields={"responses": ("seed",)},
         preemption_counter="sglang:num_retracted_requests",
         tempers_logprobs=True,
-        rereads_by="prompt_logprobs",
+        rereads_by=("prompt_logprobs", "token_steps"),
+        scores_in_chunks_since=(1, 0),
+        # Its /tokenize refuses add_generation_prompt beside this.
+        continuing={"continue_final_message": True},
         ways_round={
             "load": "start SGLang with --max-running-requests 1",
             "cache": "start SGLang with --disable-radix-cache",
@@ -218,7 +249,11 @@ ENGINES = (
         "TEI",
         metadata_path="/info",
         signature="model_type",
-        metadata={"version": "version", "weights": "model_sha"},
+        metadata={
+            "version": "version",
+            "weights": "model_sha",
+            "max_items": "max_client_batch_size",
+        },
         preempts=False,
         ways_round={"load": "start TEI with --max-batch-requests 1"},
         advice={"load": "Start TEI with --max-batch-requests 1."},

@@ -1,6 +1,7 @@
 """The launch settings of each engine that bear on whether its answers repeat."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 _BATCHING = ("load", "neighbours", "rows")
 _CACHING = ("cache", "prefix", "previous")
@@ -14,9 +15,24 @@ class Setting:
     mends: tuple[str, ...] = ()
     """The findings that it may mend."""
     replaces: tuple[str, ...] = ()
-    """Flags to take away. With no `text`, it is of use only where the command has one."""
+    """Flags to take away, with * as a wildcard. With no `text`, the command must have one."""
     is_advised: bool = False
     """A diagnosis names it for the first of those findings, where that is rounding."""
+
+    def replaces_flag(self, flag: str) -> bool:
+        """Tell whether this setting takes the flag away, in any spelling that an engine accepts."""
+        # vLLM sets one key of a JSON option as --option.key.
+        spellings = {plain_flag(flag), plain_flag(flag).partition(".")[0]}
+        return any(
+            fnmatchcase(spelling, plain_flag(pattern))
+            for spelling in spellings
+            for pattern in self.replaces
+        )
+
+
+def plain_flag(word: str) -> str:
+    """Spell a long flag with dashes. vLLM and llama.cpp take underscores in their place."""
+    return word.replace("_", "-") if word.startswith("--") else word
 
 
 def _without(flags: str, mends: tuple[str, ...]) -> Setting:
@@ -27,7 +43,8 @@ SETTINGS: dict[str, tuple[Setting, ...]] = {
     "llama.cpp": (
         _without("--cache-reuse", ("previous", "prefix")),
         _without(
-            "--spec-type --spec-draft-model --model-draft -md", (*_KERNELS, "load", "previous")
+            "--spec-* --draft --draft-* --*-draft -md -hfd -hfrd -ngld -devd -cd -ctkd -ctvd",
+            (*_KERNELS, "load", "previous"),
         ),
         _without("-ctk -ctv --cache-type-k --cache-type-v", (*_KERNELS, "cache")),
         Setting("--fit off", ("restart",), ("-fit", "--fit")),
@@ -41,7 +58,11 @@ SETTINGS: dict[str, tuple[Setting, ...]] = {
         Setting("OLLAMA_NUM_PARALLEL=1", _BATCHING, is_advised=True),
     ),
     "vLLM": (
-        _without("--speculative-config", (*_KERNELS, "load")),
+        Setting("--no-enable-flashinfer-autotune", ("restart",), ("--enable-flashinfer-autotune",)),
+        _without(
+            "--speculative-* --spec-* -sc --num-speculative-tokens --ngram-prompt-lookup-*",
+            (*_KERNELS, "load"),
+        ),
         _without("--kv-cache-dtype", (*_KERNELS, "cache")),
         Setting("--enforce-eager", _KERNELS),
         Setting(
@@ -52,13 +73,12 @@ SETTINGS: dict[str, tuple[Setting, ...]] = {
     ),
     "SGLang": (
         Setting("--disable-flashinfer-autotune", ("restart",)),
-        _without(
-            "--speculative-algorithm --speculative-draft-model-path --speculative-num-steps"
-            " --speculative-eagle-topk --speculative-num-draft-tokens",
-            (*_KERNELS, "load"),
-        ),
+        _without("--speculative-*", (*_KERNELS, "load")),
         _without("--kv-cache-dtype", (*_KERNELS, "cache")),
-        Setting("--disable-radix-cache", _CACHING, is_advised=True),
+        # SGLang refuses to start with both.
+        Setting(
+            "--disable-radix-cache", _CACHING, ("--enable-hierarchical-cache",), is_advised=True
+        ),
         Setting(
             "--enable-deterministic-inference", (*_BATCHING, *_KERNELS, "cache"), is_advised=True
         ),

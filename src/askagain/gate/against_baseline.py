@@ -89,7 +89,9 @@ def hold_against(
 
 
 def is_as_pinned(results: ArmResults, baseline: Baseline) -> bool:
-    """Every text of the run is in the baseline."""
+    """Tell whether every answer of the run is in the baseline. NaN never is."""
+    if any(response.is_not_finite for response in results.run.responses):
+        return False
     pinned = {digest for prompt in baseline.prompts for digest in prompt.variants["text"]}
     return digested(map(results.key("text"), results.scorable)).keys() <= pinned
 

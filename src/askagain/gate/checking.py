@@ -17,6 +17,10 @@ from askagain.analysis.warnings.registry import WARNINGS, run_warnings
 from askagain.comparison.comparing import same_outcome
 from askagain.errors import InputError
 from askagain.gate.against_baseline import hold_against, is_as_pinned
+from askagain.gate.hidden_text import (
+    with_the_same_secrets_hidden,
+    withhold_failure_by_unknown_secrets,
+)
 from askagain.gate.rate_limits import rate_gate, sequential_gate
 from askagain.option_names import either, option, option_at
 from askagain.schema.base import Level
@@ -67,7 +71,10 @@ def check_run(
     arm: str | None,
 ) -> CheckResult:
     check_options(max_rate, baseline, exact=exact)
-    results = gated_results(without_credentials(run), arm)
+    compared = without_credentials(run)
+    if baseline is not None:
+        compared, baseline = with_the_same_secrets_hidden(compared, baseline)
+    results = gated_results(compared, arm)
     report = arm_report(results, backend_namer(run))
     # A fingerprint may ask each prompt only once, which gives no rate and needs none.
     is_live = run.kind == "fingerprint" and max_rate is None
@@ -99,6 +106,7 @@ def check_run(
         result.gates += _rate_gates(results, report.levels[checked], checked, max_rate)
     if baseline is not None:
         hold_against(result, results, baseline, level, exact)
+        withhold_failure_by_unknown_secrets(result, compared, baseline)
     if run.trace and checked == "outcome" and max_rate is not None and level is None:
         result.notes.append(
             f"The limit is on paths. For final answers: {option_at('level', 'text')}."

@@ -5,6 +5,9 @@ from askagain.analysis.arm_results import results_by_arm
 from askagain.audit.experiment import Audit
 from askagain.comparison.answers import answers_of
 from askagain.comparison.fingerprint import COLD, Fingerprint, volley
+from askagain.comparison.hidden_text import hidden_spans
+from askagain.difference.alignment import said_by
+from askagain.gate.hidden_text import with_the_same_secrets_hidden
 from askagain.gate.policy import Policy
 from askagain.gate.rate_limits import began_cold, looks_for, sequential_gate
 from askagain.options import Settings
@@ -14,6 +17,7 @@ from askagain.runner.settings import check_single
 from askagain.schema.base import Level
 from askagain.schema.plan import PromptSet, Step
 from askagain.schema.run import Run
+from askagain.secrecy.placeholders import OPENING
 
 
 class BaselineCheck(Fingerprint):
@@ -22,6 +26,7 @@ class BaselineCheck(Fingerprint):
     def __init__(self, prompts: PromptSet, given: Settings, policy: Policy) -> None:
         super().__init__(prompts, given)
         self._policy, self._order = policy, policy.pins.checkable
+        self._has_hidden_text = any(map(hidden_spans, policy.pins.runs))
 
     def next(self, run: Run) -> Step | Done:
         if not run.steps:
@@ -29,7 +34,11 @@ class BaselineCheck(Fingerprint):
             return self.first_step(run, arms, [volley(COLD, self._order[0], 0)])
         ((prompt_id, repeat),) = run.steps[-1].volleys[0].requests
         latest = run.model_copy(update={"responses": run.responses[-1 - repeat :]})
-        if answers := answers_of(results_by_arm(self.scored(latest))[COLD]).get(prompt_id):
+        latest = self.scored(latest)
+        if self._has_hidden_text or any(OPENING in said_by(r) for r in latest.responses):
+            latest, baseline = with_the_same_secrets_hidden(latest, self._policy.pins.baseline)
+            self._policy.use_baseline(baseline)
+        if answers := answers_of(results_by_arm(latest)[COLD]).get(prompt_id):
             self._policy.take(prompt_id, answers)
         if not repeat and self._policy.wants_another(prompt_id):
             return Step(volleys=[volley(COLD, prompt_id, 1)])

@@ -7,7 +7,9 @@ from askagain.analysis.backends import replay_evidence
 from askagain.analysis.blind_spots import Observed, false_answers, is_one_right_answer
 from askagain.analysis.conditions import comparable_conditions
 from askagain.analysis.resumes import change_on_resume
+from askagain.analysis.warnings.faults import not_finite
 from askagain.comparison.answers import used_cache
+from askagain.comparison.hidden_text import hidden_spans
 from askagain.comparison.matching import content_keys
 from askagain.errors import EndpointError, InputError
 from askagain.gate.pins import digested
@@ -20,6 +22,8 @@ def baseline_of(results: ArmResults, *, with_text: bool = False) -> Baseline:
     run = results.run
     if reason := results.withheld("text"):
         raise EndpointError(f"This run cannot be pinned: {reason}. Measure again.")
+    if sighting := not_finite(run):
+        raise EndpointError(f"This run cannot be pinned. {sighting.evidence} {sighting.remedy}")
     observed = Observed.of(results)
     if (false := false_answers(observed)) and not is_one_right_answer(observed):
         raise EndpointError(f"This run cannot be pinned: {false.evidence}. {false.remedy}")
@@ -40,6 +44,7 @@ def baseline_of(results: ArmResults, *, with_text: bool = False) -> Baseline:
             f"This run cannot be pinned: {fault}. A baseline needs a sound, complete run."
         )
     keys = content_keys(results.prompts.values())
+    hidden = hidden_spans(run.model_copy(update={"responses": results.scorable}))
     levels = [level for level in results.levels if not results.withheld(level)]
     return Baseline(
         simulated=run.simulated,
@@ -61,6 +66,7 @@ def baseline_of(results: ArmResults, *, with_text: bool = False) -> Baseline:
                     if prompt_id in results.counts(level)
                 },
                 texts=_texts(results.by_prompt[prompt_id]) if with_text else {},
+                hidden=hidden.get(prompt_id, []),
             )
             for prompt_id in results.counts("text")
         ],

@@ -10,6 +10,7 @@ from askagain.analysis.arm_results import results_by_arm, variant_key
 from askagain.analysis.blind_spots import reach_of
 from askagain.analysis.traffic import spent_in
 from askagain.comparison.answers import Answers, answers_of
+from askagain.comparison.hidden_text import hidden_alike
 from askagain.comparison.matching import Keys, content_keys
 from askagain.comparison.pairs import AnswerPair
 from askagain.difference.alignment import said_by
@@ -70,7 +71,7 @@ class Pins:
 
     def __init__(self, baseline: Baseline) -> None:
         self.baseline = baseline
-        self.runs = [without_credentials(run) for run in baseline.runs]
+        self.runs = hidden_alike([without_credentials(run) for run in baseline.runs])
         self.is_bypassed = all(run.server.cache_switch for run in self.runs)
         self.keys = {p.id: Keys(p.key, p.sent_key or p.key) for p in baseline.prompts}
         self.answers: dict[str, Answers] = {}

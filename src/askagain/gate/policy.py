@@ -17,7 +17,7 @@ from askagain.difference.repetition import has_collapsed
 from askagain.gate import repeats
 from askagain.gate.pins import Expected, Pins
 from askagain.schema.base import Level
-from askagain.schema.baseline import Gate, GateStatus
+from askagain.schema.baseline import Baseline, Gate, GateStatus
 from askagain.schema.comparisons import ChangedAnswer, Distance, Sameness
 from askagain.schema.formatting import clipped, counted, listed
 
@@ -52,10 +52,19 @@ class Policy:
         """
         self._counts_lost = counts_lost
         self.pins, self._is_exact, self._level, self._repeated = pins, exact, level, repeated
-        self._expected = pins.expected(None if level == "logprobs" and self._by_size else level)
         self.now: dict[str, Answers] = {}
         """By the id that the baseline has for the prompt."""
         self.pairs: dict[str, AnswerPair] = {}
+
+    def use_baseline(self, baseline: Baseline) -> None:
+        """Go on with a copy of the baseline in which more secrets are hidden."""
+        if baseline is not self.pins.baseline:
+            self.pins = Pins(baseline)
+
+    @property
+    def _expected(self) -> Expected:
+        is_by_size = self._level == "logprobs" and self._by_size
+        return self.pins.expected(None if is_by_size else self._level)
 
     def take(self, prompt_id: str, answers: Answers) -> None:
         """All of a prompt's answers so far, with their outcomes."""

@@ -44,6 +44,7 @@ def written_for(fields: Json, path: str) -> tuple[Written | None, list[str]]:
 def own_form_draft(fields: Json, written: Written) -> Draft | None:
     """None if that API's bodies are in the neutral form."""
     dialect = dialect_named(written.api)
+    dialect.check_items(fields)
     if dialect.item_count(fields) > limits.ITEMS:
         raise ValueError(f"the body asks for over {limits.ITEMS:,} answers at once. Shorten it.")
     try:

@@ -28,6 +28,11 @@ def dialect_of(run: Run) -> Dialect:
     return dialect_named(run.api or DEFAULT_API)
 
 
+def min_cap_of(run: Run) -> int:
+    """Return the lowest token cap that the run's API and server take."""
+    return max(dialect_of(run).least_cap, run.server.min_cap or 1)
+
+
 def shape_of(prompt: Prompt) -> str:
     """A change that the preflight makes holds for all the prompts of one shape."""
     kinds = {"tools": "tools", "functions": "tools", "response_format": "response format"}

@@ -28,7 +28,7 @@ _BREAK = re.compile(r"\n+|(?<=[.!?]) +")
 _TAG = re.compile(r"Case \w+\. ")
 # Less holds no cache block.
 _LONG_ENOUGH = 200
-_LONGEST_NAME = 40
+_LONGEST_NAME, _LONGEST_QUERY = 40, 200
 
 _Maker = Callable[[Json], Json | None]
 """It changes a copy of the body. None where there is no such twin."""
@@ -51,6 +51,14 @@ def twins_of(prompt: Prompt, users: Sequence[Prompt], dialect: Dialect) -> dict[
         if twin := make(copy.deepcopy(prompt.body)):
             twins[name] = twin
     return twins
+
+
+def with_other_queries(prompt: Prompt) -> list[Json]:
+    """Make two rerank requests that no reranker scores alike: the document itself, and nonsense."""
+    document = (prompt.body.get("documents") or prompt.body["texts"])[0]
+    text = str(document.get("text", "") if isinstance(document, dict) else document)
+    queries = [text[:_LONGEST_QUERY], _ENDING.strip()] if text.strip() else []
+    return [prompt.body | {"query": query} for query in queries]
 
 
 def twin_words(name: str) -> str:

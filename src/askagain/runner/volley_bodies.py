@@ -12,6 +12,7 @@ from askagain.dialects.rows import split
 from askagain.engines.request_fields import PROMPT_BOUND
 from askagain.runner import company
 from askagain.runner.order import Repeat
+from askagain.runner.requests import min_cap_of
 from askagain.runner.twins import extra_fields, twins_of
 from askagain.schema.base import Json
 from askagain.schema.plan import SEED_FIELDS, Arm, Prompt, RequestGroup
@@ -34,12 +35,13 @@ class Bodies:
     """All of the user's own prompts."""
     refused: Collection[str]
     """The fields that the server does not take."""
+    min_cap: int
 
     @classmethod
     def of(cls, run: Run, arm: Arm) -> Self:
         users = [prompt for prompt in run.prompts if not prompt.own]
         refused = {change.field for change in run.preflight if change.action == "dropped"}
-        return cls(dialect_named(run.api or DEFAULT_API), arm, users, refused)
+        return cls(dialect_named(run.api or DEFAULT_API), arm, users, refused, min_cap_of(run))
 
     @property
     def setup(self) -> Setup:
@@ -87,7 +89,8 @@ class Bodies:
 
     def beside(self, prompts: Sequence[Prompt], turn: int) -> list[tuple[Company, Json]]:
         """The company. Where there is no room for every kind, `turn` moves them round."""
-        room, kinds = max(self.setup.k - len(prompts), 0), self.setup.company
+        measured = 1 if self.setup.rows else len(prompts)
+        room, kinds = max(self.setup.k - measured, 0), self.setup.company
         start = turn * room if room < len(kinds) else 0
         lead = prompts[0]
         cap = (self._group(lead).cap or _UNCAPPED) + _COMPANY_OUTLASTS
@@ -116,11 +119,11 @@ class Bodies:
         parameters = self.dialect.wire_form({k: v for k, v in fields.items() if v is not None})
         messages = company.messages_of(kind, self.setup.long_words, slot)
         content = self.dialect.content_of(self.dialect.encode({"messages": messages}))
-        return self.dialect.with_cap(parameters, cap) | content
+        return self.dialect.with_cap(parameters, max(cap, self.min_cap)) | content
 
     def _lead_in(self, prompt: Prompt, kind: Before) -> Json:
         """It is there for its prompt, so one token of its answer will do."""
-        parameters = self.dialect.with_cap(self._group(prompt).parameters, 1)
+        parameters = self.dialect.with_cap(self._group(prompt).parameters, self.min_cap)
         content = prompt.primer if kind == "opening" else None
         return parameters | (content or self.dialect.content_of(prompt.body))
 
@@ -130,7 +133,9 @@ class Bodies:
         if twin is None:
             return None
         ours, theirs = (extra_fields(body, self.dialect) for body in (prompt.body, twin))
-        parameters = less(self.dialect.with_cap(self._group(prompt).parameters, 1), *ours)
+        parameters = less(
+            self.dialect.with_cap(self._group(prompt).parameters, self.min_cap), *ours
+        )
         return parameters | {name: twin[name] for name in theirs} | self.dialect.content_of(twin)
 
     def _group(self, prompt: Prompt) -> RequestGroup:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from askagain.schema.base import Json, Level, Model, sparse
 from askagain.schema.comparisons import ChangedAnswer, Distance
@@ -15,17 +15,29 @@ GateStatus = Literal["pass", "fail", "inconclusive", "unusable"]
 _EXIT_CODES: dict[GateStatus, int] = {"unusable": 3, "fail": 1, "inconclusive": 4, "pass": 0}
 
 
+class HiddenSpan(Model):
+    """Where a text has a placeholder. It lets the secret be found in a run that did not hide it."""
+
+    variable: str
+    offset: NonNegativeInt = Field(description="In characters.")
+    before: str = Field(description="A digest of the text before it.")
+    after: str = Field(description="A digest of the few characters after it.")
+    after_length: NonNegativeInt
+    checksum: str | None = Field(description="One byte of the secret's digest, if that is known.")
+
+
 class PinnedPrompt(Model):
     id: str
     key: str = Field(description="A digest of the neutral content. Runs are matched on it.")
     sent_key: str | None = Field(None, description="Of the content as sent, where that differs.")
     variants: dict[Level, dict[str, PositiveInt]] = Field(description="Counts by digest.")
     texts: dict[str, PositiveInt] = sparse({}, "Counts by text. Only a pytest pin has them.")
+    hidden: list[HiddenSpan] = sparse([], "Where its answers held a secret.")
 
 
 class Baseline(Model):
     format: Literal["askagain-baseline"] = "askagain-baseline"
-    version: Literal[3] = 3
+    version: Literal[4] = 4
     simulated: bool = False
     outcome: OutcomeFunction | None = None
     conditions: Json

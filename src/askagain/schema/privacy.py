@@ -12,7 +12,7 @@ from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.earlier import Claim, Earlier, Speed
 from askagain.schema.findings import Against, Conclusions, Finding, Pair, Recheck, Symptom
 from askagain.schema.plan import Arm, Prompt, RequestGroup, Spec, StepTaken, Written
-from askagain.schema.readings import Reading, Reread, RereadAnswer
+from askagain.schema.readings import Continuation, Reading, Reread, RereadAnswer
 from askagain.schema.response import Exchange, Failure, Response, ToolCall
 from askagain.schema.run import (
     Address,
@@ -28,7 +28,7 @@ from askagain.schema.run import (
 )
 from askagain.schema.sizes import Reach, Retrieval, Size, Stretch
 from askagain.schema.tokens import Tokens
-from askagain.schema.traces import Call, ProgramRun, Replayed, Trace
+from askagain.schema.traces import Call, ProgramRun, RawReply, Replayed, Trace
 from askagain.schema.tunings import TuningReport, TuningRow
 from askagain.schema.volleys import Probe, Setup, Volley
 
@@ -57,7 +57,7 @@ FIELDS: dict[type[Model], Fields] = {
         metadata="model",
         parts="endpoint server spec outcome preflight breaks figures steps arms prompts responses"
         " resent filler earlier conclusions trace",
-        private="status_detail set_name notes whole_floats readings tuning",
+        private="status_detail set_name notes whole_floats readings tuning secret_checksums",
     ),
     Tuning: Fields(plain="is_finished", private="command starts"),
     Start: Fields(private="settings command failure run diagnosis"),
@@ -71,7 +71,7 @@ FIELDS: dict[type[Model], Fields] = {
     Address: Fields(plain="scheme host_hash path_hash is_loopback", private="base_url"),
     Server: Fields(
         plain="engine slots context model_listed cache_switch logprobs refuses repeat_penalty"
-        " unsteady",
+        " unsteady max_items min_cap",
         metadata="version quantisation weights model",
         private="trial_answer rendered",
     ),
@@ -92,8 +92,9 @@ FIELDS: dict[type[Model], Fields] = {
     Reread: Fields(plain=_REREAD, private="prompt_id"),
     Reading: Fields(
         plain=f"{_REREAD} way why_not positions offsets prompt_tokens requests tokens_spent",
-        private="prompt_id tokens",
+        private="prompt_id tokens continuation",
     ),
+    Continuation: Fields(plain="has_ended", private="text top"),
     RereadAnswer: Fields(
         plain="repeat kind basis evidence wrong_from",
         parts="size",
@@ -165,8 +166,9 @@ FIELDS: dict[type[Model], Fields] = {
     Trace: Fields(plain="suspect", parts="runs", private="ignored set_aside replayed"),
     Replayed: Fields(plain="run live_from sense", private="end"),
     ProgramRun: Fields(plain="repeat end exit_code", parts="steps failed", private="printed"),
-    Call: Fields(plain="api gist is_parallel", parts="response", private="name action"),
-    Failure: Fields(plain="reason status retry_after", private="message"),
+    Call: Fields(plain="api gist is_parallel", parts="response", private="name action reply"),
+    RawReply: Fields(plain="status should_retry is_cut", private="content_type body"),
+    Failure: Fields(plain="reason status retry_after is_not_finite", private="message"),
     ToolCall: Fields(private="name arguments"),
     Tokens: Fields(private="text logprob packed_top ids"),
 }

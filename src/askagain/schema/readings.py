@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from askagain.schema.base import Model
+from askagain.schema.base import Model, sparse
 from askagain.schema.sizes import Size, SizeKind
 from askagain.schema.tokens import Tokens
 
@@ -28,6 +28,16 @@ class Reread(Model):
         return self.arm, self.prompt_id, self.repeat
 
 
+class Continuation(Model):
+    """What the server generates, greedily, after the last token of an answer."""
+
+    text: str = ""
+    has_ended: bool | None = Field(
+        None, description="Within a few tokens. Null: the request failed."
+    )
+    top: list[tuple[str, float]] = Field([], description="The likeliest tokens after the answer.")
+
+
 class Reading(Reread):
     way: Way | None = Field(None, description="Null: it could not be read.")
     why_not: str = ""
@@ -37,6 +47,7 @@ class Reading(Reread):
         default_factory=Tokens, description="At each place: the answer's token, and the top ones."
     )
     prompt_tokens: NonNegativeInt | None = Field(None, description="By this server's count.")
+    continuation: Continuation | None = sparse(None, "Of an answer that was given and read whole.")
     requests: NonNegativeInt = 0
     tokens_spent: NonNegativeInt = 0
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from askagain.schema.base import Model
+from askagain.schema.base import Model, sparse
 from askagain.schema.tokens import Tokens
 from askagain.schema.vectors import Vector
 from askagain.schema.volleys import Company
@@ -37,6 +37,7 @@ class Failure(Model):
     message: str = ""
     status: int | None = None
     retry_after: Seconds | None = Field(None, description="The wait that the server asked for.")
+    is_not_finite: bool = sparse(False, "A vector or a score held NaN or infinity.")
 
     @property
     def rejects_request(self) -> bool:
@@ -129,6 +130,10 @@ class Response(Exchange):
     @property
     def capped(self) -> bool:
         return self.finish_reason in _CAPPED
+
+    @property
+    def is_not_finite(self) -> bool:
+        return self.error is not None and self.error.is_not_finite
 
     @property
     def filtered(self) -> bool:

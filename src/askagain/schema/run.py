@@ -43,6 +43,8 @@ class Server(Model):
     logprobs: bool = False
     repeat_penalty: float | None = sparse(None, "The server's own, where it tells of one.")
     refuses: list[str] = Field([], description="Fields that askagain tried, and could not send.")
+    max_items: Count | None = sparse(None, "The most inputs that it takes in one request.")
+    min_cap: Count | None = sparse(None, "A token cap that it takes, where it refuses a cap of 1.")
     unsteady: list[str] = sparse([], "The facts that it gave otherwise when asked again.")
     rendered: tuple[str, str] | None = sparse(
         None, "A prompt's id, and its text as the model gets it."
@@ -109,7 +111,7 @@ class Tuning(Model):
 
 class Run(Sealed):
     format: Literal["askagain-run"] = "askagain-run"
-    version: Literal[3] = 3
+    version: Literal[4] = 4
     tool_version: str
     kind: Kind
     status: Status = "interrupted"
@@ -137,6 +139,9 @@ class Run(Sealed):
     conclusions: Conclusions | None = sparse(None, "Of a redacted diagnosis, which lacks its text.")
     trace: Trace | None = sparse(None, "The calls of a traced program.")
     tuning: Tuning | None = sparse(None, "The settings that were tried after this diagnosis.")
+    secret_checksums: dict[str, str] = sparse(
+        {}, "By variable, one byte of the digest of each secret that is hidden in a text."
+    )
     steps: list[StepTaken] = []
     arms: list[Arm]
     prompts: list[Prompt]

@@ -26,6 +26,16 @@ BY_ACTIONS, BY_NAMES = "actions", "path"
 """A trace's outcome function. Release 0.2 stored the latter, which has only the tools' names."""
 
 
+class RawReply(Model):
+    """A provider's reply as the program got it, less secrets. `replay` sends it again."""
+
+    status: int = Field(ge=100, le=999)
+    content_type: str = Field(pattern="^[ -~]*$")
+    body: str
+    should_retry: bool | None = sparse(None, "The header x-should-retry, which clients obey.")
+    is_cut: bool = sparse(False, "The connection broke before the body's end.")
+
+
 class Call(Model):
     api: str
     name: str = Field(description="The tools that its response called.")
@@ -33,6 +43,7 @@ class Call(Model):
     action: str = sparse("", "Those with their arguments, less any that are fresh in every run.")
     gist: str = sparse("", "The same for requests that differ only in times and ids.")
     is_parallel: bool = Field(False, description="In some run, it overlapped another call.")
+    reply: RawReply | None = sparse(None, "Absent before version 4, and where no reply came.")
 
     @property
     def gives_vectors(self) -> bool:
@@ -162,7 +173,7 @@ class Branching(Split):
 class Deciding(Branching):
     follows: Follows = Field(description="What goes with it.")
     is_whole: bool = Field(description="It accounts for every difference in that.")
-    may_be_chance: bool = Field(False, description="So few runs could have failed so by chance.")
+    may_be_chance: bool = Field(False, description="Some step could have fitted so well by chance.")
     or_steps: list[int] = Field(description="Earlier ones that so few runs cannot rule out.")
     odd_run: int = Field(description="One that failed, or took the rarest way. Counted from 1.")
 

@@ -155,13 +155,31 @@ def _prompt_from_1(prompt: Json) -> Json:
     return prompt | {"neutral": {"messages": messages} | body}
 
 
+def _run_from_3(run: Json) -> Json:
+    return run | {
+        "responses": [_response_from_3(response) for response in run.get("responses", [])]
+    }
+
+
+def _journal_line_from_3(line: Json) -> Json:
+    return line | {"response": _response_from_3(line["response"])} if "response" in line else line
+
+
+def _response_from_3(response: Json) -> Json:
+    """Version 3 told a vector with NaN from other malformed replies only by its message."""
+    error = response.get("error")
+    if error and error.get("message", "").startswith("NaN in place of a number"):
+        return response | {"error": error | {"is_not_finite": True}}
+    return response
+
+
 def _as_it_is(document: Json) -> Json:
     """The next version only adds optional fields, or kinds of line."""
     return document
 
 
 _UPGRADES: dict[str, list[Upgrade]] = {
-    RUN_FORMAT: [_run_from_1, _as_it_is],
-    JOURNAL_FORMAT: [_journal_line_from_1, _as_it_is],
-    BASELINE_FORMAT: [_as_it_is, _as_it_is],
+    RUN_FORMAT: [_run_from_1, _as_it_is, _run_from_3],
+    JOURNAL_FORMAT: [_journal_line_from_1, _as_it_is, _journal_line_from_3],
+    BASELINE_FORMAT: [_as_it_is, _as_it_is, _as_it_is],
 }

@@ -13,13 +13,16 @@ SHORTEST_IN_TEXT = 8
 _WORDS = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SECRET = re.compile(
     "keys?|pass|pwd|pat|sig|signature|cookie|auth|authori[sz]ation|authentication|credentials?"
-    "|.*(apikey|token|secrets?|password|passwd|passphrase)"
+    "|creds|bearer|jwt|.*(token|secrets?|password|passwd|passphrase|passcode)"
+    "|.*(api|secret|access|private|auth|master|admin|account|client|app|licen[cs]e|signing"
+    "|encryption|session)keys?|(db|sql|mysql|pg|redis|smtp|user|admin|root)(pass|pwd)"
 )
-# As in SORT_KEY, prompt_cache_key and eos_token.
-_HARMLESS_BEFORE = frozenset(
-    "sort cache partition routing public idempotency model eos bos eot pad unk stop start end"
-    " first per websocket".split()
-)
+_SECRET_ENDINGS = ("connection string", "connect code", "access code", "pairing code")
+# A qualifier makes only its own noun harmless: CACHE_KEY is no secret, and CACHE_PASSWORD is.
+_HARMLESS_QUALIFIERS = {
+    "key": "sort cache partition routing public idempotency model websocket".split(),
+    "token": "eos bos eot pad unk stop start end first per".split(),
+}
 # As in API_KEY_FILE and TOKEN_URL, which say where a secret is or what it is like.
 _HARMLESS_LAST = frozenset(
     "file path dir sock url uri endpoint host domain type name header env var provider method"
@@ -34,24 +37,29 @@ _PLAIN = re.compile(
 # Images and examples ship with these, so they keep nothing secret, and answers are full of them.
 _STOCK = frozenset(
     "password postgres postgresql changeme minioadmin rabbitmq 12345678 anything placeholder"
-    " not-needed lm-studio".split()
+    " not-needed lm-studio ollama empty dummy none null true false yes no on off 0 1".split()
 )
+_SHORTEST_RANDOM = 6
 _PLAIN_WORD = re.compile("[A-Za-z][a-z]{,11}")
 _LOGIN = re.compile(r"://([^\s/:@]*)(?::([^\s/]+))?@")
 _PAIR = re.compile(r"""(?<![\w-])([\w-]{1,60})(?:=|"\s*:\s*")([^\s&;"#]+)""")
 _SHORTEST_TOKEN_AS_USER = 16
+_BEFORE_A_URL_PASSWORD = re.compile(r"://[^\s/:@]*:\Z")
+_BEFORE_A_NAMED_VALUE = re.compile(r"""([\w-]{1,60})[\\"'`*]*(?: ?[=:] ?| is | )[\\"'`* ]*\Z""")
+_LONGEST_LEAD_IN = 100
 
 
 @lru_cache(maxsize=4096)
 def names_a_secret(name: str) -> bool:
+    """Tell whether a variable, header, field or flag with this name holds a secret."""
     words = [word.lower() for word in _WORDS.findall(name)]
-    if words[-2:] == ["connection", "string"]:
+    if " ".join(words[-2:]) in _SECRET_ENDINGS:
         return True
     if not words or words[-1] in _HARMLESS_LAST:
         return False
     return any(
-        _SECRET.fullmatch(word) and before not in _HARMLESS_BEFORE
-        for before, word in pairwise(["", *words])
+        _SECRET.fullmatch(word) and qualifier not in _HARMLESS_QUALIFIERS.get(word.rstrip("s"), ())
+        for qualifier, word in pairwise(["", *words])
     )
 
 
@@ -60,9 +68,26 @@ def is_plain(name: str) -> bool:
     return bool(_PLAIN.fullmatch(name)) and not names_a_secret(name)
 
 
+def is_stock(value: str) -> bool:
+    """Tell whether the value is a default or a switch, which keeps nothing secret."""
+    return value.lower() in _STOCK
+
+
 def is_telling(secret: str) -> bool:
-    """Whether finding it in a text says that the text gives it away."""
-    return len(secret) >= SHORTEST_IN_TEXT and secret.lower() not in _STOCK
+    """Tell whether the secret is too long or too odd to turn up in a text by chance."""
+    is_mixed = re.search(r"[^\W\d]", secret) and re.search(r"[\d!#$%&*+?@^]", secret)
+    return len(secret) >= (_SHORTEST_RANDOM if is_mixed else SHORTEST_IN_TEXT) and not is_stock(
+        secret
+    )
+
+
+def is_in_a_credentials_position(text: str, start: int, end: int) -> bool:
+    """Tell whether `text[start:end]` is a URL's password, or follows a name such as `password`."""
+    before = text[max(start - _LONGEST_LEAD_IN, 0) : start]
+    if text[end : end + 1] == "@" and _BEFORE_A_URL_PASSWORD.search(before):
+        return True
+    named = _BEFORE_A_NAMED_VALUE.search(before)
+    return bool(named and names_a_secret(named[1]))
 
 
 def is_a_word(value: str) -> bool:
@@ -90,7 +115,7 @@ def readings(value: str) -> list[str]:
 
 
 def environment_secrets() -> Iterator[tuple[str, str]]:
-    """Each with a name, in an order that does not depend on the shell."""
+    """Yield the name and value of each secret in the environment, in the order of the names."""
     for name, given in sorted(os.environ.items()):
         value = given.strip()
         within = [
@@ -100,4 +125,7 @@ def environment_secrets() -> Iterator[tuple[str, str]]:
         ]
         is_a_path = os.path.isabs(value) and os.path.exists(value)  # noqa: PTH110, PTH117
         if (within or names_a_secret(name)) and not is_a_path:
-            yield from (each for each in [(name, value), *within] if is_telling(each[1]))
+            secrets = [(name, value), *within]
+            yield from (
+                (part, secret) for part, secret in secrets if secret and not is_stock(secret)
+            )

@@ -1,5 +1,6 @@
 """The one scrubber, for requests, responses, traces, imports and a function's values."""
 
+import hashlib
 import json
 import os
 import re
@@ -31,7 +32,7 @@ _LONGEST_MESSAGE = 400
 # An answer that its token cap cuts may end with the start of a secret.
 _SHORTEST_START = 12
 # No figure rests on an error's words, so there a key is hidden by its shape too.
-_SHAPED = re.compile(r"\b(?:sk|gsk|hf|xai|gh[pous]|xox[bp])[-_][\w-]{16,}|(?<=Bearer )\S{16,}")
+KEY_SHAPE = re.compile(r"\b(?:sk|gsk|hf|xai|gh[pous]|xox[bp])[-_][\w-]{16,}|(?<=Bearer )\S{16,}")
 _URL = re.compile(r"\b[a-z][\w+]{,30}://[^\s'\"]+")
 
 
@@ -44,6 +45,9 @@ class Scrubber:
     def __init__(self) -> None:
         self._variables: dict[str, str] = {}
         """By each spelling that is looked for in text."""
+        self._positional: dict[str, str] = {}
+        """The same, for secrets that are hidden only where they stand as a credential."""
+        self._hidden_in_text: set[str] = set()
         self._private: set[str] = set()
         """Those too, and whatever else an error must not repeat."""
         self._values: dict[str, str] = {}
@@ -60,21 +64,40 @@ class Scrubber:
         return scrubber
 
     def learn_environment(self, *, words_too: bool = True) -> None:
+        """Learn the environment's secrets. Without `words_too`, a plain word stays in prose."""
         for name, value in names.environment_secrets():
-            if words_too or not names.is_a_word(value):
+            if names.is_telling(value) and (words_too or not names.is_a_word(value)):
                 self.learn(name, value)
+            else:
+                self._look_for(name, value, self._positional)
 
     def learn(self, name: str, value: str) -> None:
-        """A credential, which may begin with a scheme such as Bearer."""
+        """Learn a credential, which may begin with a scheme such as Bearer."""
         bare = names.less_scheme(value)
         self.learn_private(bare, *_spellings(value).values())
         if bare != value and not names.is_a_word(bare):
             self.learn(f"{name}_bare", bare)
         if names.is_telling(value):
-            for way, spelling in _spellings(value).items():
-                if spelling not in self._variables:
-                    self._variables[spelling] = self._variable(f"{name}_{way}", spelling)
-                    self._forget_patterns()
+            self._look_for(name, value, self._variables)
+        elif value and not names.is_stock(value):
+            self._look_for(name, value, self._positional)
+
+    def hide_as(self, variable: str, text: str, *, anywhere: bool) -> None:
+        """Give `text` the placeholder that it has in another run, so that the two compare equal."""
+        self._values[variable] = text
+        (self._variables if anywhere else self._positional)[text] = variable
+        self._forget_patterns()
+
+    def checksums(self) -> dict[str, str]:
+        """Return the checksum of each secret that was hidden in a text, by its variable."""
+        return {name: checksum_of(self._values[name]) for name in sorted(self._hidden_in_text)}
+
+    def _look_for(self, name: str, value: str, variables: dict[str, str]) -> None:
+        for way, spelling in _spellings(value).items():
+            if spelling not in variables:
+                known = self._positional.get(spelling) or self._variables.get(spelling)
+                variables[spelling] = known or self._variable(f"{name}_{way}", spelling)
+                self._forget_patterns()
 
     def learn_private(self, *values: str) -> None:
         """They are hidden in errors, and left alone in what a model wrote."""
@@ -88,13 +111,11 @@ class Scrubber:
 
     def text(self, text: str) -> str:
         text = well_formed(text)
-        for start, end, hidden in reversed(self._spans(text)):
-            text = text[:start] + hidden + text[end:]
-        return text
+        return with_spans_replaced(text, self.spans(text))
 
     def without_keys(self, text: str, said: str) -> str:
         """What a program prints, less all that is shaped or named like a key and was not `said`."""
-        text = _SHAPED.sub("[hidden]", self.text(text))
+        text = KEY_SHAPE.sub("[hidden]", self.text(text))
         # Python prints a dictionary with single quotes.
         named = {value for _, value in names.secrets_within(text.replace("'", '"'))}
         keys = [
@@ -106,10 +127,14 @@ class Scrubber:
 
     def message(self, text: str) -> str:
         """Error text, fit to be stored and short enough to show."""
-        text = well_formed(text[: 50 * _LONGEST_MESSAGE])
-        text = _SHAPED.sub("[hidden]", self._in_messages.sub("[hidden]", text))
-        text = " ".join(_URL.sub("[url]", text).split())
+        text = " ".join(self.error_text(text[: 50 * _LONGEST_MESSAGE]).split())
         return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE] + "…"
+
+    def error_text(self, text: str) -> str:
+        """Hide secrets, hosts, URLs and whatever is shaped like a key, which errors often quote."""
+        text = self._in_messages.sub("[hidden]", well_formed(text))
+        credentials = [(start, end, "[hidden]") for start, end, _ in self._credential_spans(text)]
+        return _URL.sub("[url]", KEY_SHAPE.sub("[hidden]", with_spans_replaced(text, credentials)))
 
     def clean(self, model: Model) -> None:
         """In place, every field that is not known to be plain."""
@@ -126,7 +151,7 @@ class Scrubber:
                 value.message = self.message(value.message)
                 self.clean(value)
             case Tokens():
-                spans = self._spans("".join(value.text))
+                spans = self.spans("".join(value.text))
                 return with_spans_hidden(value, spans) if spans else value
             case Model():
                 self.clean(value)
@@ -171,12 +196,14 @@ class Scrubber:
         if OPENING not in response.reasoning + response.text:
             return response
 
-        def plain(text: str) -> str:
-            return PLACEHOLDER.sub(lambda match: self._values.get(match[1], match[0]), text)
-
+        plain = self.unhidden
         calls = (ToolCall(name=c.name, arguments=plain(c.arguments)) for c in response.tool_calls)
         texts = {"content": plain(response.content), "reasoning": plain(response.reasoning)}
         return response.model_copy(update=texts | {"tool_calls": tuple(calls)})
+
+    def unhidden(self, text: str) -> str:
+        """Put back every secret whose value is known, for the user's own code to read."""
+        return PLACEHOLDER.sub(lambda match: self._values.get(match[1], match[0]), text)
 
     def _hide_field(self, name: str, value: str) -> str:
         """It is named for its field alone, so that two runs of one prompt still match."""
@@ -205,23 +232,44 @@ class Scrubber:
             self._named[first, value] = variable
         return self._named[first, value]
 
-    def _spans(self, text: str) -> list[Span]:
+    def spans(self, text: str) -> list[Span]:
+        """Find the secrets in a text, in order, each with the placeholder that replaces it."""
+        found = self._secret_spans(text)
+        found += [
+            (start, end, variable)
+            for start, end, variable in self._credential_spans(text)
+            if not any(
+                start < other_end and other_start < end for other_start, other_end, _ in found
+            )
+        ]
+        self._hidden_in_text.update(variable for _, _, variable in found)
+        return sorted((start, end, self._placeholder(variable)) for start, end, variable in found)
+
+    def _credential_spans(self, text: str) -> list[Span]:
+        return [
+            (*match.span(), self._positional[match[0]])
+            for match in (self._in_positions.finditer(text) if self._positional else ())
+            if names.is_in_a_credentials_position(text, *match.span())
+        ]
+
+    def _secret_spans(self, text: str) -> list[Span]:
         if not self._variables or not self._starts.search(text):
             return []
-        spans = [
-            (*match.span(), self._placeholder(self._variables[match[0]]))
-            for match in self._in_text.finditer(text)
-        ]
+        spans = [(*m.span(), self._variables[m[0]]) for m in self._in_text.finditer(text)]
         for match in self._starts.finditer(text, spans[-1][1] if spans else 0):
             rest = text[match.start() :]
             if whole := next((each for each in self._variables if each.startswith(rest)), None):
                 variable = self._variable(f"{self._variables[whole]}_first_{len(rest)}", rest)
-                return [*spans, (match.start(), len(text), self._placeholder(variable))]
+                return [*spans, (match.start(), len(text), variable)]
         return spans
 
     @cached_property
     def _in_text(self) -> re.Pattern[str]:
         return _any_of(self._variables)
+
+    @cached_property
+    def _in_positions(self) -> re.Pattern[str]:
+        return _any_of(self._positional)
 
     @cached_property
     def _starts(self) -> re.Pattern[str]:
@@ -232,8 +280,22 @@ class Scrubber:
         return _any_of(self._private)
 
     def _forget_patterns(self) -> None:
-        for name in ("_in_text", "_starts", "_in_messages"):
+        for name in ("_in_text", "_in_positions", "_starts", "_in_messages"):
             vars(self).pop(name, None)
+
+
+def checksum_of(secret: str) -> str:
+    """Return one byte of the secret's digest: enough to tell two apart, too little to guess it."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()[:2]
+
+
+def with_spans_replaced(text: str, spans: Iterable[Span]) -> str:
+    """Replace spans of a text, which must be in order and must not overlap."""
+    pieces, position = [], 0
+    for start, end, replacement in spans:
+        pieces += [text[position:start], replacement]
+        position = end
+    return "".join([*pieces, text[position:]])
 
 
 def _start_of(secret: str) -> str:
@@ -259,7 +321,9 @@ def _in_json(text: str) -> str:
 def _any_of(secrets: Iterable[str]) -> re.Pattern[str]:
     """The longest first. A short one counts only as a whole word."""
     alternatives = [
-        re.escape(each) if len(each) >= names.SHORTEST_IN_TEXT else rf"\b{re.escape(each)}\b"
-        for each in sorted(secrets, key=len, reverse=True)
+        re.escape(secret)
+        if len(secret) >= names.SHORTEST_IN_TEXT
+        else rf"(?<!\w){re.escape(secret)}(?!\w)"
+        for secret in sorted(secrets, key=len, reverse=True)
     ]
     return re.compile("|".join(alternatives) or "(?!)")

@@ -144,7 +144,8 @@ def continued(answers: Sequence[Answer], begun: str) -> Answer:
             break
     else:
         at = len(begun.split())
-    return Answer(each.pieces[at:][:1] or [""], each.logprobs[at:][:1], "length", inputs=at)
+    ending = "length" if each.pieces[at:] else "stop"
+    return Answer(each.pieces[at:][:1] or [""], each.logprobs[at:][:1], ending, inputs=at)
 
 
 def _scripted(script: Sequence[str], *, is_nudged: bool) -> tuple[list[str], list[str], int]:

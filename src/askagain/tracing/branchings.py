@@ -31,7 +31,8 @@ def branchings_of(run: Run) -> tuple[list[Branching], Deciding | None]:
     # Another tool matters more than another wording of an argument.
     if len({each.path_text for each in runs}) > 1:
         ends["path"] = {each.repeat: each.path_text for each in runs}
-    if (decision := decision_of(forks, ends)) is None:
+    answers = {each.repeat: masks.less_ignored(each.final_text) for each in runs}
+    if (decision := decision_of(forks, ends, answers)) is None:
         return told, None
     end = ends[decision.follows]
     commonness = Counter(end.values())

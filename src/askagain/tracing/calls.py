@@ -14,8 +14,10 @@ from askagain.schema.response import Failure, Response
 from askagain.schema.run import Run
 from askagain.schema.traces import ANSWER, TASK, Call
 from askagain.schema.unicode import well_formed
+from askagain.secrecy.placeholders import OPENING
 from askagain.secrecy.scrubber import Scrubber
 from askagain.tracing.harmless import A_TIMESTAMP, Masks
+from askagain.tracing.raw_replies import with_secrets_hidden
 from askagain.tracing.relay import Passed
 
 _ERROR_BYTES = 65_536
@@ -49,13 +51,15 @@ class CallReader:
     def _call(self, passed: Passed, body: Json, zero: float) -> Call:
         response = _response_of(passed, body)
         self._scrubber.clean(response)
-        response.prompt_id = self._prompt_of(body, passed.api).id
+        prompt = self._prompt_of(body, passed.api)
+        response.prompt_id = prompt.id
         response.start = round(passed.start - zero, 6)
         response.end = round(max(passed.end, passed.start) - zero, 6)
         name = name_of(response)
-        return Call(
-            api=passed.api, name=name, gist=self._gists[response.prompt_id], response=response
-        )
+        call = Call(api=passed.api, name=name, gist=self._gists[prompt.id], response=response)
+        call.reply = passed.raw_reply()
+        hide_secrets_in_reply(call, prompt, self._scrubber)
+        return call
 
     def _prompt_of(self, body: Json, api: str) -> Prompt:
         """An earlier run may have sent it before one of its words was known to be a secret."""
@@ -75,6 +79,13 @@ class CallReader:
         self.outlines[prompt.id] = _digest(self._clocks.request(prompt.body)).hex()
         gist, numbers = _digest(self._masks.request(prompt.body)), self._gist_numbers
         self._gists[prompt.id] = str(numbers.setdefault(gist, len(numbers) + 1))
+
+
+def hide_secrets_in_reply(call: Call, request: Prompt, scrubber: Scrubber) -> None:
+    """Hide in a call's raw reply the secrets that are known so far."""
+    if call.reply:
+        has_secrets = OPENING in scrubber.text(json.dumps(request.body))
+        call.reply = with_secrets_hidden(call.reply, scrubber, request_has_secrets=has_secrets)
 
 
 def name_of(response: Response) -> str:

@@ -19,7 +19,7 @@ from askagain.schema.run import OutcomeFunction, Run
 from askagain.schema.traces import BY_ACTIONS, Call, ProgramRun, Trace
 from askagain.store.journal import ProgramEntry
 from askagain.tracing.branchings import branchings_of
-from askagain.tracing.calls import CallReader
+from askagain.tracing.calls import CallReader, hide_secrets_in_reply
 from askagain.tracing.counting import settled, summary_of
 from askagain.tracing.endings import end_of
 from askagain.tracing.harmless import Masks
@@ -94,13 +94,19 @@ class ProgramTarget(RepeatedTarget):
             finally:
                 if ended or lane.calls:
                     run = self._record(repeat, ended, lane, recorder)
-        if tape and tape.stop:
-            raise ReplayError(tape.stop)
+        if tape and (fault := tape.fault_at_the_end()):
+            raise ReplayError(fault)
         if run.end in ("crashed", "no_call") and ended.last_words:
             self.listener(ProgramFailed(repeat + 1, self.scrubber.message(ended.last_words)))
         return summary_of(run, Response(start=start, end=end))
 
     def finish(self, run: Run) -> Run:
+        assert run.trace
+        # A later run may have given away a secret that an earlier reply holds.
+        prompts = {prompt.id: prompt for prompt in run.prompts}
+        for program_run in run.trace.runs:
+            for call in [*program_run.steps, *program_run.failed]:
+                hide_secrets_in_reply(call, prompts[call.response.prompt_id], self.scrubber)
         run = settled(super().finish(run))
         assert run.trace
         branchings, deciding = branchings_of(lined_up(run))

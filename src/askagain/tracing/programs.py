@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import IO, Any
@@ -14,6 +17,7 @@ from typing import IO, Any
 from askagain.dialects import dialect_named
 from askagain.engines.catalogue import OLLAMA
 from askagain.errors import InputError
+from askagain.runner import keeper
 
 # Each provider's own client reads the first. LangChain, LlamaIndex, LiteLLM and pydantic-ai read
 # the others, some before it and some in its place.
@@ -64,31 +68,40 @@ class Program:
             except TimeoutError:
                 code = None
             finally:
-                if process.returncode is None:
-                    await _end(process)
+                await _end(process)
                 printed = _ending(output, _PRINTED_BYTES)
                 if self.shows_output:
                     sys.stderr.write(printed)
             return Exit(code, _ending(errors, _LAST_BYTES).strip().rpartition("\n")[2], printed)
 
-    async def attach(self, root: str, api: str, engine: str | None) -> asyncio.subprocess.Process:
-        """On this terminal, so that a debugger works."""
-        return await self._start(root, api, engine)
+    def attached(
+        self, root: str, api: str, engine: str | None
+    ) -> AbstractContextManager[subprocess.Popen[bytes]]:
+        """Run it on this terminal, so that a debugger works. It ends with all that it started."""
+        if shutil.which(self.command[0]) is None:
+            raise self._cannot_start("there is no such program, or it may not be run")
+        environment = os.environ | _pointed_at(root, api, engine)
+        return keeper.kept(self._words(root, api), environment, is_a_server=False)
 
     async def _start(
         self, root: str, api: str, engine: str | None, **how: Any
     ) -> asyncio.subprocess.Process:
-        url = f"{root}/v1" if api != "messages" and dialect_named(api).is_under_v1 else root
-        words = (word.replace("{url}", url) for word in self.command)
         try:
             return await asyncio.create_subprocess_exec(
-                *words, env=os.environ | _pointed_at(root, api, engine), **how
+                *self._words(root, api), env=os.environ | _pointed_at(root, api, engine), **how
             )
         except OSError as error:
-            raise InputError(
-                f"Cannot start {self.command[0][:60]}: {error.strerror}. Give the program and"
-                " each of its arguments as a word of its own, as in: -- python agent.py"
-            ) from None
+            raise self._cannot_start(error.strerror) from None
+
+    def _words(self, root: str, api: str) -> list[str]:
+        url = f"{root}/v1" if api != "messages" and dialect_named(api).is_under_v1 else root
+        return [word.replace("{url}", url) for word in self.command]
+
+    def _cannot_start(self, reason: str | None) -> InputError:
+        return InputError(
+            f"Cannot start {self.command[0][:60]}: {reason}. Give the program and each of its"
+            " arguments as a word of its own, as in: -- python agent.py"
+        )
 
 
 def _pointed_at(root: str, api: str, engine: str | None) -> dict[str, str]:
@@ -107,12 +120,13 @@ def _pointed_at(root: str, api: str, engine: str | None) -> dict[str, str]:
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:
-    """With all that it started."""
+    """End the program and all that it started, which may have outlived it."""
     if sys.platform == "win32":
-        process.kill()
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
     else:
         try:
-            with contextlib.suppress(ProcessLookupError, TimeoutError):
+            with contextlib.suppress(ProcessLookupError, PermissionError, TimeoutError):
                 os.killpg(process.pid, signal.SIGTERM)
                 await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
         finally:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import NamedTuple, Self
+from typing import Self
 
 from aiohttp import web
 
@@ -17,6 +17,7 @@ from askagain import limits
 from askagain.dialects import api_at, dialect_named
 from askagain.endpoint.client import TRANSPORT_ERRORS, Client, cause_of
 from askagain.schema.response import Failure
+from askagain.schema.traces import RawReply
 from askagain.secrecy.names import names_a_secret
 from askagain.secrecy.scrubber import Scrubber
 
@@ -27,6 +28,7 @@ _OF_ONE_HOP = frozenset(
 _UNSAFE_PATH = re.compile(r"(^|/)\.\.?(/|$)|\\")
 _ONE_RESPONSE = re.compile(r"/responses/([\w-]+)$")
 _DRAIN_SECONDS = 2
+_SHOULD_RETRY = {"true": True, "false": False}
 
 
 @dataclass
@@ -41,21 +43,26 @@ class Passed:
     chunks: list[bytes] = field(default_factory=list)
     size: int = 0
     failure: Failure | None = None
+    content_type: str = ""
+    should_retry: bool | None = None
+
+    def raw_reply(self) -> RawReply | None:
+        """Return what the program was sent, secrets and all. Return None if that was not kept."""
+        if self.status is None or (self.failure and self.failure.reason == "too_large"):
+            return None
+        return RawReply(
+            status=self.status,
+            content_type=re.sub("[^ -~]", "", self.content_type),
+            body=b"".join(self.chunks).decode(errors="replace"),
+            should_retry=self.should_retry,
+            is_cut=self.failure is not None,
+        )
 
 
-class Canned(NamedTuple):
-    """A reply that no server is asked for."""
-
-    status: int
-    content_type: str
-    body: bytes
-
-
-_NO_WEBSOCKET = Canned(
-    HTTPStatus.UPGRADE_REQUIRED,
-    "application/json",
-    b'{"error": {"message": "askagain traces HTTP, and no WebSocket"}}',
-)
+def error_reply(status: int, message: str) -> RawReply:
+    """Make an error that the clients of every API can read."""
+    error = {"type": "error", "error": {"type": "api_error", "message": message}}
+    return RawReply(status=status, content_type="application/json", body=json.dumps(error))
 
 
 @dataclass
@@ -65,7 +72,7 @@ class Lane:
     root: str
     calls: list[Passed] = field(default_factory=list)
     in_flight: set["asyncio.Task[object]"] = field(default_factory=set)
-    recorded: Callable[[str, bytes], Canned | None] | None = None
+    recorded: Callable[[str, bytes], RawReply | None] | None = None
     """Given a call's API and body, it may answer in the server's place."""
 
 
@@ -116,10 +123,13 @@ class Relay:
         if request.headers.get("Upgrade", "").lower() == "websocket":
             passed.api = api_at(path) or "responses"
             lane.calls.append(passed)
-            return _canned(_NO_WEBSOCKET, passed)
+            refusal = error_reply(
+                HTTPStatus.UPGRADE_REQUIRED, "askagain traces HTTP, and no WebSocket"
+            )
+            return await _send(refusal, request, passed)
         lane.calls += [passed] if api else []
-        if api and lane.recorded and (canned := lane.recorded(api, passed.request)):
-            return _canned(canned, passed)
+        if api and lane.recorded and (reply := lane.recorded(api, passed.request)):
+            return await _send(reply, request, passed)
         if self._client is None:
             return _error("askagain replays model calls only", 404)
         # A Response that is made in the background has its answer in a later GET.
@@ -137,6 +147,7 @@ class Relay:
             lane.in_flight.discard(task)
             if begun and passed.status == HTTPStatus.OK:
                 begun.chunks, begun.end = passed.chunks, passed.end
+                begun.content_type = passed.content_type
 
     async def _pass_on(
         self, client: Client, request: web.Request, path: str, passed: Passed
@@ -153,6 +164,8 @@ class Relay:
             reply = await client.forward(request.method, path, query, headers, passed.request)
             try:
                 passed.status = reply.status_code
+                passed.content_type = reply.headers.get("Content-Type", "")
+                passed.should_retry = _SHOULD_RETRY.get(reply.headers.get("X-Should-Retry"))
                 kept = [(k, v) for k, v in reply.headers.multi_items() if k not in _OF_ONE_HOP]
                 response = web.StreamResponse(status=reply.status_code, headers=kept)
                 await response.prepare(request)
@@ -201,9 +214,24 @@ def _begun_in_the_background(lane: Lane, path: str) -> Passed | None:
     return next((each for each in begun if named in b"".join(each.chunks)), None)
 
 
-def _canned(canned: Canned, passed: Passed) -> web.Response:
-    passed.status, passed.chunks, passed.end = canned.status, [canned.body], time.monotonic()
-    return web.Response(status=canned.status, content_type=canned.content_type, body=canned.body)
+async def _send(reply: RawReply, request: web.Request, passed: Passed) -> web.StreamResponse:
+    """Answer in the server's place."""
+    body = reply.body.encode(errors="replace")
+    passed.status, passed.chunks, passed.end = reply.status, [body], time.monotonic()
+    passed.content_type, passed.should_retry = reply.content_type, reply.should_retry
+    headers = {"Content-Type": reply.content_type} if reply.content_type else {}
+    if reply.should_retry is not None:
+        headers["X-Should-Retry"] = json.dumps(reply.should_retry)
+    if not reply.is_cut:
+        return web.Response(status=reply.status, headers=headers, body=body)
+    passed.failure = Failure(reason="connection_lost", message="the recorded reply was cut")
+    response = web.StreamResponse(status=reply.status, headers=headers)
+    await response.prepare(request)
+    await response.write(body)
+    # Closing sends what is written, and the missing last chunk tells the program of the break.
+    if request.transport:
+        request.transport.close()
+    return response
 
 
 def _error(message: str, status: int) -> web.Response:

@@ -123,9 +123,12 @@ def _decision(deciding: Deciding) -> str:
         how = f"every run that called {clipped(failing[0].text, _LONG_CALL)} there failed"
     what = {"failure": "whether it fails", "path": "the path", "output": "the answer"}
     verb = f"decides {what[deciding.follows]}" if deciding.is_whole else "matters most"
-    if deciding.may_be_chance and not deciding.or_steps:
-        verb = "may decide whether it fails" if deciding.is_whole else "may matter most"
-        return f"Step {deciding.step} {verb}: {how}. In so few runs that may be chance; raise --n."
+    if deciding.may_be_chance:
+        steps = " or ".join(map(str, [deciding.step, *deciding.or_steps[:_STEPS_SHOWN]]))
+        return (
+            f"Step {steps} may decide {what[deciding.follows]}: {how}. In so few runs that may be"
+            " chance; raise --n."
+        )
     if steps := listed(list(map(str, deciding.or_steps))):
         return f"Step {deciding.step} or {steps} {verb}; so few runs cannot tell which. Raise --n."
     return f"Step {deciding.step} {verb}: {how}."

@@ -6,30 +6,34 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
-from askagain.engines.settings import Setting
+from askagain.engines.settings import Setting, plain_flag
 from askagain.errors import InputError
 from askagain.option_names import option
-from askagain.secrecy.names import names_a_secret
-from askagain.secrecy.scrubber import Scrubber
+from askagain.secrecy.command_lines import FLAG, scrubber_for, without_secrets
 
 PORT = "{port}"
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w*=")
-_FLAG = re.compile(r"--?[A-Za-z]")
 _CONTAINERS = ("docker", "podman", "nerdctl")
 _SHELLS = ("sh", "bash", "zsh", "dash")
 _SERVERS = "llama-server vllm ollama text-generation-launcher text-embeddings-router".split()
-_SWITCH = re.compile(r"-[dit]+$|--(rm|init|privileged|read-only|interactive|tty|detach)$")
-_DETACH = re.compile(r"-[it]*d[it]*$|--detach(=true)?$")
+_SWITCH = re.compile(
+    r"-[ditP]+$|--(publish-all|rm|init|privileged|read-only|interactive|tty|detach)$"
+)
 _FOLDERS = re.compile(
     r"""(?<![\w./-])(?!//)(?:~|\.{1,2}|[A-Za-z]:)?[/\\](?:[^\s:=,"'/\\]+[/\\])*"""
 )
 _FILE_TYPES = (".gguf", ".safetensors", ".bin", ".jinja", ".json", ".yaml", ".txt")
-_PASSWORD = re.compile(r"://([^/@\s]+)@")
+_LOOPBACK = "127.0.0.1"
+_EVERY_INTERFACE = re.compile(r"(?<![\d.])0\.0\.0\.0(?![\d.])|(?:^|=)\[?::\]?(?::|$)")
+# These listen on every interface unless the flag beside them says otherwise.
+_HOST_FLAGS = {
+    r"vllm(\.entrypoints\..+|-openai.*)?|koboldcpp(\.py)?": "--host",
+    r"text-generation-(launcher|inference.*)|text-embeddings-(router|inference.*)": "--hostname",
+}
 _EXAMPLE = f"askagain tune -- llama-server -m model.gguf --port {PORT}"
-_HIDDEN = "[hidden]"
 
 
 @dataclass(frozen=True)
@@ -56,9 +60,38 @@ class Command:
             )
         if not set(programs).isdisjoint(_CONTAINERS) and not self._run_at:
             raise InputError("Only a container that `run` starts can be stopped again. Use that.")
-        own_options = self.words[self._run_at : self._server_at or None]
-        if self._run_at and any(map(_DETACH.match, own_options)):
+        if self._has_container_switch("d", "detach"):
             raise InputError("A detached container could not be stopped again. Leave -d out.")
+        if self._has_container_switch("i", "interactive") and self._has_container_switch(
+            "t", "tty"
+        ):
+            raise InputError("A container that askagain starts has no terminal. Leave -it out.")
+        if self._has_container_switch("P", "publish-all"):
+            raise InputError(f"-P opens the container to the network. Use -p {PORT}:8000 instead.")
+
+    @property
+    def asks_for_every_interface(self) -> bool:
+        """Tell whether the user named such an address. Inside a container, that opens nothing."""
+        words = self._container_options if self._has_its_own_network else self.words
+        return any(map(_EVERY_INTERFACE.search, words))
+
+    def on_loopback(self) -> "Command":
+        """Return the command with loopback as its address, wherever it names none of its own."""
+        words = list(self.words)
+        if self._has_its_own_network:
+            assert self._run_at
+            for at in range(self._run_at, self._image_at):
+                if words[at - 1] in ("-p", "--publish"):
+                    words[at] = _published_on_loopback(words[at])
+                elif published := re.fullmatch(r"(-p=?|--publish=)([\d{:].*)", words[at]):
+                    words[at] = published[1] + _published_on_loopback(published[2])
+            return Command(tuple(words))
+        flags = {word.partition("=")[0] for word in words[self._server_at :]}
+        for program, flag in _HOST_FLAGS.items():
+            is_named = any(re.fullmatch(program, PurePath(word).name) for word in self._programs)
+            if is_named and flag not in flags:
+                return Command((*words, flag, _LOOPBACK))
+        return self
 
     def takes(self, setting: Setting) -> bool:
         """Whether that would change anything."""
@@ -78,8 +111,8 @@ class Command:
         return command
 
     def label(self, setting: Setting) -> str:
-        present = dict.fromkeys(w.partition("=")[0] for w in self.words)
-        taken = [flag for flag in present if flag in setting.replaces]
+        present = dict.fromkeys(word.partition("=")[0] for word in self.words[self._server_at :])
+        taken = list(filter(setting.replaces_flag, present))
         return (
             shlex.join(self._shown(shlex.split(setting.text))) or f"without {' and '.join(taken)}"
         )
@@ -90,7 +123,7 @@ class Command:
         count = len(self.variables)
         return words[count:], dict(word.split("=", 1) for word in words[:count])
 
-    def in_a_named_container(self, name_file: Path) -> tuple["Command", list[str]]:
+    def in_a_named_container(self, name_file: str) -> tuple["Command", list[str]]:
         """With the command that removes it, less its name. Ending a client leaves a container."""
         if (at := self._run_at) is None:
             return self, []
@@ -101,26 +134,43 @@ class Command:
         return self._shown(self.words)
 
     def without_keys(self) -> list[str]:
-        return [word for word, _ in _keys_hidden(self.words)]
+        return without_secrets(self.words)
 
     def scrubbed(self, text: str) -> str:
-        """Of its log."""
+        """Return a line of the server's log without keys or folders."""
         for word in self.words:
             value = word.rpartition("=")[2]
             text = text.replace(value, _without_folders(value)) if value else text
-        return _FOLDERS.sub("", self._scrubber().message(text))
+        return _FOLDERS.sub("", scrubber_for(self.words).message(text))
 
     def _shown(self, words: Sequence[str]) -> list[str]:
-        scrubber = self._scrubber()
-        plain = (scrubber.text(word).rpartition("=") for word, _ in _keys_hidden(words))
+        scrubber = scrubber_for(self.words)
+        plain = (scrubber.text(word).rpartition("=") for word in without_secrets(words))
         return [name + equals + _without_folders(value) for name, equals, value in plain]
 
-    def _scrubber(self) -> Scrubber:
-        scrubber = Scrubber.of_environment()
-        for _, keys in _keys_hidden(self.words):
-            for key in filter(None, keys):
-                scrubber.learn("key", key)
-        return scrubber
+    @property
+    def _container_options(self) -> tuple[str, ...]:
+        return self.words[self._run_at : self._image_at] if self._run_at else ()
+
+    def _has_container_switch(self, letter: str, name: str) -> bool:
+        switch = re.compile(f"-[ditP]*{letter}[ditP]*(p.*)?|--{name}(=true)?")
+        return any(map(switch.fullmatch, self._container_options))
+
+    @property
+    def _has_its_own_network(self) -> bool:
+        options = " ".join(self._container_options)
+        return bool(self._run_at) and not re.search(r"--net(work)?[ =]host\b", options)
+
+    @property
+    def _programs(self) -> list[str]:
+        """List the words that may name the server: all but the values of flags, bar `python -m`."""
+        return [
+            word
+            for at, (before, word) in enumerate(pairwise(["", *self.words]))
+            if at in (self._image_at, self._server_at - 1)
+            or not FLAG.match(before)
+            or (before == "-m" and word.startswith("vllm.entrypoints."))
+        ]
 
     @property
     def _run_at(self) -> int | None:
@@ -133,15 +183,19 @@ class Command:
         return None
 
     @property
-    def _server_at(self) -> int:
-        """Where the server's own flags begin, as far as that can be told."""
+    def _image_at(self) -> int:
+        """Find a container's image: the first word that is neither an option nor its value."""
         words = self.words
         for at in range(self._run_at or len(words), len(words)):
-            # The image is the first word that is neither an option nor its value.
-            takes_a_value = _FLAG.match(words[at - 1]) and "=" not in words[at - 1]
-            if not _FLAG.match(words[at]) and (not takes_a_value or _SWITCH.match(words[at - 1])):
-                return self._after_the_program(at + 1)
-        return self._after_the_program(0)
+            takes_a_value = FLAG.match(words[at - 1]) and not re.search(r"=|^-p.", words[at - 1])
+            if not FLAG.match(words[at]) and (not takes_a_value or _SWITCH.match(words[at - 1])):
+                return at
+        return len(words)
+
+    @property
+    def _server_at(self) -> int:
+        """Find where the server's own flags begin, as far as that can be told."""
+        return self._after_the_program(self._image_at + 1 if self._run_at else 0)
 
     def _after_the_program(self, start: int) -> int:
         for at, (word, following) in enumerate(pairwise(self.words[start:]), start):
@@ -174,25 +228,26 @@ def users_setting(text: str) -> Setting:
     with_values = (
         word.partition("=")[0]
         for word, following in pairwise([*words, "--end"])
-        if _FLAG.match(word) and ("=" in word or not _FLAG.match(following))
+        if FLAG.match(word) and ("=" in word or not FLAG.match(following))
     )
     return Setting(text, replaces=tuple(with_values))
 
 
 def _holds(words: Sequence[str], setting: Setting) -> bool:
-    wanted = shlex.split(setting.text)
+    wanted, words = shlex.split(setting.text), list(map(plain_flag, words))
     spans = (list(words[at : at + len(wanted)]) for at in range(len(words)))
     return bool(wanted) and wanted in spans
 
 
 def _less(words: Sequence[str], setting: Setting) -> Iterator[str]:
     """The flags that it replaces go with their values. What follows a switch is no value."""
-    flags, is_switch = setting.replaces, bool(re.fullmatch(r"[^ =]+", setting.text))
+    is_switch = bool(re.fullmatch(r"[^ =]+", setting.text))
     may_be_a_value = False
     for word in words:
         name, equals, _ = word.partition("=")
-        is_dropped = name in flags or (may_be_a_value and not _FLAG.match(word))
-        may_be_a_value = name in flags and not (equals or is_switch)
+        is_replaced = setting.replaces_flag(name)
+        is_dropped = is_replaced or (may_be_a_value and not FLAG.match(word))
+        may_be_a_value = is_replaced and not (equals or is_switch)
         if not is_dropped:
             yield word
 
@@ -206,29 +261,11 @@ def _without_folders(value: str) -> str:
     return _FOLDERS.sub("", value)
 
 
-def _keys_hidden(words: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each word as it may be shown, and the keys that it held."""
-    is_key = False
-    for word in words:
-        yield (_HIDDEN, [word]) if is_key and not _FLAG.match(word) else _hidden_within(word)
-        # vLLM takes several keys after one flag.
-        is_key = _is_for_a_key(word) and "=" not in word if _FLAG.match(word) else is_key
-
-
-def _hidden_within(word: str) -> tuple[str, list[str]]:
-    name, equals, value = word.partition("=")
-    if equals and _is_for_a_key(name):
-        return f"{name}={_HIDDEN}", [value]
-    if equals and " " not in name:
-        shown, keys = _hidden_within(value)
-        return f"{name}={shown}", keys
-    if " " in word.strip():
-        parts = list(_keys_hidden(word.split()))
-        if keys := [key for _, each in parts for key in each]:
-            return " ".join(shown for shown, _ in parts), keys
-    logins = _PASSWORD.findall(word)
-    return _PASSWORD.sub(f"://{_HIDDEN}@", word), [each.rpartition(":")[2] for each in logins]
-
-
-def _is_for_a_key(name: str) -> bool:
-    return name == "-hft" or (names_a_secret(name) and " " not in name)
+def _published_on_loopback(mapping: str) -> str:
+    """Give an address to a container's `-p` that has none, since the default is every interface."""
+    match mapping.split(":"):
+        case [inside]:
+            return f"{_LOOPBACK}::{inside}"
+        case [outside, inside] | ["", outside, inside]:
+            return f"{_LOOPBACK}:{outside}:{inside}"
+    return mapping

@@ -1,6 +1,6 @@
 """Which start comes next: the command as given, settings alone, together, and the best again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from askagain.engines.settings import SETTINGS, Setting
@@ -10,7 +10,7 @@ from askagain.tuning.trial import RESTART
 
 # The diagnosis, one or two restarts unchanged, and the original again at the end.
 _AS_GIVEN = 4
-_TOGETHER, _CONFIRMED = 2, 3
+_TOGETHER, _CONFIRMED, _EXTENSIONS = 2, 3, 4
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,21 @@ class Search:
 
     @property
     def candidates(self) -> list[Setting]:
-        """The narrowest first, and then the user's own."""
+        """List the settings that bear on the first diagnosis's findings."""
+        return self._candidates_for(self.results.codes)
+
+    def _candidates_for(self, codes: Collection[str]) -> list[Setting]:
+        """List the settings that may mend these findings: the narrowest first, the user's last."""
         known = SETTINGS.get(self.results.diagnosis.evidence.run.server.engine or "", ())
-        codes = set(self.results.codes)
-        useful = [each for each in known if codes & set(each.mends) and self.command.takes(each)]
-        by_change = {self.command.changed([each]): each for each in [*useful, *self._users]}
+        useful = [s for s in known if not set(s.mends).isdisjoint(codes) and self.command.takes(s)]
+        by_change = {self.command.changed([s]): s for s in [*useful, *self._users]}
         return list(by_change.values()) if codes else []
+
+    @property
+    def all_candidates(self) -> list[Setting]:
+        """List those too that bear on what a later diagnosis found."""
+        later = (code for tried in self.results.tried.values() for code in tried.new_faults)
+        return self._candidates_for({*self.results.codes, *later})
 
     def labels(self, settings: Sequence[Setting]) -> tuple[str, ...]:
         return tuple(map(self._label, settings))
@@ -40,7 +49,7 @@ class Search:
     def _label(self, setting: Setting) -> str:
         """Two that differ only in a folder or a key are numbered."""
         label = self.command.label(setting)
-        alike = [each for each in self.candidates if self.command.label(each) == label]
+        alike = [each for each in self.all_candidates if self.command.label(each) == label]
         return f"{label} ({alike.index(setting) + 1})" if alike[1:] else label
 
     def next(self) -> Wanted | None:
@@ -52,6 +61,10 @@ class Search:
             if self.labels(wanted.settings) not in results.tried:
                 return wanted
         if results.best is None:
+            for wanted in self._extensions():
+                tried = results.tried.get(self.labels(wanted.settings))
+                if tried is None or (results.may_hold(tried) and not tried.starts[1:]):
+                    return wanted
             unconfirmed = (each for each in results.cheapest_first() if not each.starts[1:])
             confirmed = sum(bool(each.starts[1:]) for each in results.tried.values())
             is_allowed = confirmed < _CONFIRMED or RESTART in results.codes
@@ -61,8 +74,25 @@ class Search:
         return None if results.last_was_given else Wanted(())
 
     def settings_named(self, labels: Sequence[str]) -> tuple[Setting, ...]:
-        by_label = dict(zip(self.labels(self.candidates), self.candidates, strict=True))
+        by_label = dict(zip(self.labels(self.all_candidates), self.all_candidates, strict=True))
         return tuple(by_label[label] for label in labels)
+
+    def _extensions(self) -> Iterator[Wanted]:
+        """Add one more setting to any that held until a whole diagnosis found something else.
+
+        A bug hides rounding, so fixing the bug often uncovers a finding that needs a setting too.
+        """
+        all_tried = self.results.tried
+        extended = 0
+        for tried in all_tried.values():
+            base = all_tried.get(tried.parts[:-1])
+            if base and set(base.new_faults) == set(tried.new_faults):
+                # Its last setting mended nothing more, so the others are added without it.
+                continue
+            settings = self.settings_named(tried.parts)
+            for setting in self._candidates_for(tried.new_faults):
+                if setting not in settings and (extended := extended + 1) <= _EXTENSIONS:
+                    yield Wanted((*settings, setting))
 
     def _first_tries(self) -> Iterator[Wanted]:
         """Lazily, since each depends on what the earlier ones gave."""

@@ -1,27 +1,26 @@
 """Starting a server on a free port of loopback, waiting for it, and ending it."""
 
 import asyncio
-import json
+import ipaddress
 import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
-import uuid
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import IO
+from typing import IO, Any
+
+import psutil
 
 from askagain.endpoint.client import Client
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.option_names import option
+from askagain.runner import keeper
 from askagain.schema.response import Failure
-from askagain.tuning import keeper
 from askagain.tuning.commands import Command
 
 _PAUSE, _ASKING_SECONDS = 0.2, 5
@@ -43,7 +42,11 @@ async def serving(
     with tempfile.TemporaryFile() as log, _kept(command, port, log) as process:
         began = time.monotonic()
         async with Client(endpoint) as client:
-            while not await _is_ready(client):
+            while True:
+                is_ready = await _is_ready(client)
+                _refuse_a_public_address(command, port, process.pid)
+                if is_ready:
+                    break
                 waited = time.monotonic() - began
                 if process.poll() is not None:
                     raise NotStartedError(command.scrubbed(_last_line(log)) or "It ended silently.")
@@ -57,30 +60,64 @@ async def serving(
 
 @contextmanager
 def _kept(command: Command, port: int, log: IO[bytes]) -> Iterator[subprocess.Popen[bytes]]:
-    name_file = Path(tempfile.gettempdir(), f"askagain-{uuid.uuid4().hex}")
-    command, removal = command.in_a_named_container(name_file)
+    command, removal = command.on_loopback().in_a_named_container(keeper.CONTAINER_FILE)
     arguments, variables = command.on_port(port)
-    process = subprocess.Popen(
-        [sys.executable, "-P", keeper.__file__, name_file, json.dumps(removal), *arguments],
-        stdin=subprocess.PIPE,
-        stdout=log,
-        stderr=log,
-        env=os.environ | variables,
-        start_new_session=True,
-    )
-    try:
-        # Leaving this closes the pipe, and waits until the keeper has ended everything.
-        with process:
-            yield process
-    finally:
-        if (process.returncode or 0) < 0:
-            # The keeper itself was killed, and the server is in its group.
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-        if process.returncode == keeper.LEFT_RUNNING:
-            raise InputError(
-                f"{_last_line(log)} End it yourself, and give a command that runs as your own user."
+    with ExitStack() as stack:
+        process = stack.enter_context(
+            keeper.kept(
+                arguments,
+                os.environ | variables,
+                is_a_server=True,
+                removal=removal,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
+        )
+        try:
+            yield process
+        finally:
+            stack.close()
+            _check_that_it_ended(process, log)
+
+
+def _check_that_it_ended(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
+    if process.returncode < 0:
+        # The keeper itself was killed, and the server is in its group.
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode == keeper.LEFT_RUNNING:
+        raise InputError(
+            f"{_last_line(log)} End it yourself, and give a command that runs as your own user."
+        )
+
+
+def _refuse_a_public_address(command: Command, port: int, keeper_id: int) -> None:
+    """Stop a server that listens beyond loopback unasked, as one behind a script may."""
+    if command.asks_for_every_interface:
+        return
+    if any(
+        not ipaddress.ip_address(address).is_loopback for address in _listening(port, keeper_id)
+    ):
+        raise InputError(
+            "The server listened on the network, and not only on loopback, so it was stopped. Have"
+            " the command bind 127.0.0.1. To allow the network, name"
+            " 0.0.0.0 in the command."
+        )
+
+
+def _listening(port: int, keeper_id: int) -> list[str]:
+    """Return the addresses at which the port is open."""
+    sockets: list[Any] = []
+    try:
+        sockets += psutil.net_connections("tcp")
+    except psutil.AccessDenied:
+        # macOS shows a user only the sockets of the user's own processes, one process at a time.
+        with suppress(psutil.Error):
+            for process in psutil.Process(keeper_id).children(recursive=True):
+                sockets += process.net_connections("tcp")
+    return [s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN and s.laddr.port == port]
 
 
 async def _is_ready(client: Client) -> bool:

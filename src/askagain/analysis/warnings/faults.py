@@ -81,6 +81,19 @@ def foreign_words(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
     )
 
 
+def not_finite(run: Run, *_: object) -> Sighting | None:
+    """Warn of NaN in a vector or a score. It is a wrong result, and not just a lost one."""
+    failed = [response for response in run.responses if response.is_not_finite]
+    if not failed:
+        return None
+    prompts = listed(list(dict.fromkeys(response.prompt_id for response in failed)), 4)
+    return Sighting(
+        f"{counted(len(failed), 'response')} held NaN or infinity, on {prompts}.",
+        "That is a bug in the server, often an overflow in float16. Try bfloat16 or float32.",
+        tuple(dict.fromkeys(response.arm for response in failed)),
+    )
+
+
 def corruption(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
     # A diagnosis sizes each of its findings.
     return _in_pairs(run, by_arm) or (None if run.conclusions else _by_size(by_arm))

@@ -86,6 +86,13 @@ _KINDS = (
         in_probes=False,
         since_method=3,
     ),
+    WarningKind(
+        "not_finite",
+        in_run=faults.not_finite,
+        fails=True,
+        doubt="some vectors hold NaN",
+        since_method=5,
+    ),
     WarningKind("prompt_tokens_differ", since_method=3),
     WarningKind("penalty_differs", since_method=3),
     WarningKind("partial_run", in_run=whole_run.partial_run, blocks="gates"),

@@ -6,6 +6,11 @@ from askagain.analysis.blind_spots import BlindSpot, Observed, blind_spot, false
 from askagain.diagnosis.findings.evidence import Evidence, Result, is_answer
 from askagain.difference.alignment import said_by
 from askagain.difference.repetition import is_rubbish
+from askagain.engines.refusals import was_accepted
+from askagain.schema.formatting import counted
+from askagain.schema.response import Failure
+
+ResponseKey = tuple[str, str, int]
 
 
 def observed_in(
@@ -23,10 +28,33 @@ def observed_in(
     )
 
 
+def failures_before(evidence: Evidence, results: Sequence[Result]) -> dict[ResponseKey, Failure]:
+    """Find the results whose condition was a request before them, where that request failed."""
+    failed = {
+        (exchange.arm, exchange.part, exchange.turn): exchange.error
+        for exchange in evidence.filler
+        if exchange.error and exchange.company is None and not was_accepted(exchange.error)
+    }
+    return {
+        result.response.key: failure
+        for result in results
+        if result.side == "tried" and result.setup.before and result.setup.cache == "asis"
+        if (failure := failed.get((result.arm.name, result.response.part, result.response.turn)))
+        # After a failed request, a health probe is sent in the same turn.
+        if not result.response.error
+    }
+
+
 def blind_spot_in(
     evidence: Evidence, results: Sequence[Result], *, needs_logprobs: bool = False
 ) -> BlindSpot | None:
-    """Each load is a condition of its own."""
+    """Find why a difference might not have shown. Each load is a condition of its own."""
+    if failures := failures_before(evidence, results):
+        return BlindSpot(
+            f"{counted(len(failures), 'response')} lacked the request that was to come first,"
+            f" which failed ({next(iter(failures.values())).label})",
+            "See the server's log.",
+        )
     loads = sorted({result.setup.at_once for result in results})
     parts = ([each for each in results if each.setup.at_once == k] for k in loads)
     spots = (blind_spot(observed_in(evidence, p, needs_logprobs=needs_logprobs)) for p in parts)

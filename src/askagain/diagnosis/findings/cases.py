@@ -16,7 +16,7 @@ from askagain.difference.measuring import LOGPROBS_ONLY, LOOP, OUTSIZED
 from askagain.difference.requests import samples
 from askagain.difference.size import BEYOND, Series
 from askagain.engines.catalogue import engine_named
-from askagain.engines.request_fields import CACHE_SWITCHES, CONTINUING
+from askagain.engines.request_fields import CACHE_SWITCHES
 from askagain.runner.company import FRESH_TAG
 from askagain.runner.volley_bodies import Bodies, with_text_replaced
 from askagain.schema.base import Json
@@ -258,7 +258,7 @@ def _for_rereading(run: Run, result: Result) -> Json:
     fields = {name: value for name, value in capped.items() if value != body.get(name)}
     if switch := run.server.cache_switch:
         fields[switch] = CACHE_SWITCHES[switch]
-    return fields | (CONTINUING if engine and engine.rereads_by == "prompt_logprobs" else {})
+    return fields | (engine.continuing if engine and "prompt_logprobs" in engine.rereads_by else {})
 
 
 def _floor_for_script(basis: Basis) -> float:

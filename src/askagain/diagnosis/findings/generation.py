@@ -3,9 +3,9 @@
 Such a fault may repeat perfectly, so asking again could never show it.
 """
 
-from askagain.diagnosis.findings.limits_of_search import LEFT_OUT, is_left_out
+from askagain.diagnosis.findings.limits_of_search import LEFT_OUT
 from askagain.diagnosis.findings.sizes import GENERATION
-from askagain.diagnosis.findings.so_far import SoFar
+from askagain.diagnosis.findings.so_far import SoFar, is_left_out
 from askagain.difference.size_words import in_full
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import counted

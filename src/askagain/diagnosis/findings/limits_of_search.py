@@ -4,16 +4,10 @@ from collections.abc import Iterator
 
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.schema.formatting import percent
-from askagain.schema.run import Run
 from askagain.stats.intervals import share_at_most
 
 LEFT_OUT = "--only left it out."
 _SHARED_K = 8
-
-
-def is_left_out(run: Run, code: str) -> bool:
-    only = run.spec.settings.get("only") if run.spec else None
-    return isinstance(only, str) and code not in only.split(",")
 
 
 def not_tried(so_far: SoFar) -> Iterator[str]:
@@ -27,6 +21,8 @@ def not_tried(so_far: SoFar) -> Iterator[str]:
         yield "restarts"
     if longest := max(result.response.prompt_tokens or 0 for result in results):
         yield f"prompts over {longest:,} tokens"
+    if (max_items := run.server.max_items) and sum(not p.own for p in run.prompts) > max_items:
+        yield f"lists of over {max_items:,} items, which the server refuses"
     screened = [
         s
         for s in results

@@ -4,10 +4,10 @@ from askagain.analysis.blind_spots import BlindSpot
 from askagain.analysis.traffic import load_of
 from askagain.diagnosis.factors.factor import Factor
 from askagain.diagnosis.factors.neighbours import KINDS
-from askagain.diagnosis.findings.blindness import blind_spot_in
+from askagain.diagnosis.findings.blindness import blind_spot_in, failures_before
 from askagain.diagnosis.findings.evidence import ProbeResults, Result
-from askagain.diagnosis.findings.limits_of_search import LEFT_OUT, is_left_out
-from askagain.diagnosis.findings.so_far import SoFar
+from askagain.diagnosis.findings.limits_of_search import LEFT_OUT
+from askagain.diagnosis.findings.so_far import SoFar, is_left_out
 from askagain.difference.measuring import LOGPROBS_ONLY
 from askagain.engines.catalogue import engine_named
 from askagain.schema.findings import Finding
@@ -24,6 +24,16 @@ def not_found(so_far: SoFar, factor: Factor) -> Finding:
     results, sent = _tried(so_far.current, code), _tried(so_far.evidence.results, code)
     if code == "sampling" and not results:
         return _sampling_untried(so_far, factor)
+    failures = failures_before(so_far.evidence, sent)
+    if failures and len(failures) == len(sent):
+        said = (
+            f"The requests that were to come first failed ({next(iter(failures.values())).label})."
+        )
+        return Finding(code=code, status="untested", evidence=said)
+    # The tries that remain were real, so only they are counted.
+    results, sent = (
+        [r for r in tries if r.response.key not in failures] for tries in (results, sent)
+    )
     # A request of ours that the server will not take is no try at all.
     is_refused = all(r.response.error and r.response.error.rejects_request for r in sent)
     has_load = any(result.setup.k > 1 for result in sent) and not so_far.is_serial

@@ -20,7 +20,7 @@ _BETWEEN_WRITTEN_AND_REFERENCE = "cache prefix logprobs sampling length previous
 
 def alone(so_far: SoFar) -> Finding:
     results = so_far.calm
-    if so_far.found.isdisjoint(_BETWEEN_WRITTEN_AND_REFERENCE) and not lasting_change(so_far):
+    if not so_far.may_act(_BETWEEN_WRITTEN_AND_REFERENCE) and not lasting_change(so_far):
         results = results + [result for result in so_far.results if result.arm.role == "written"]
     if not so_far.calm and not any(result.distance for result in results):
         return Finding(code="alone", status="untested", evidence="No answer was compared alone.")

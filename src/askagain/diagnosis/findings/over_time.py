@@ -56,6 +56,11 @@ def first(so_far: SoFar) -> Finding:
         cause = "the prompt cache" if "cache" in so_far.found else "the request before"
         said = f"The first response differed from the next, as {cause} explains."
         return Finding(code="first", status="not_seen", evidence=said)
+    if so_far.may_act(["cache"]) and is_like_cold is not False:
+        said = (
+            "The first response differed from the next, as a cold cache may. --only left that out."
+        )
+        return Finding(code="first", status="untested", evidence=said)
     what, size = "answer" if result.in_text else "answer's logprobs", so_far.sizes.alone([result])
     return Finding(
         code="first",
@@ -85,7 +90,7 @@ def lasting_change(so_far: SoFar) -> Change | None:
     change = written_change(so_far.evidence)
     if change is None or any(result.in_text for result in so_far.calm) or so_far.was_steadied:
         return None
-    may_be_cached = so_far.found & _THROUGH_THE_CACHE or (
+    may_be_cached = so_far.may_act(_THROUGH_THE_CACHE) or (
         so_far.evidence.run.server.engine and not so_far.can_bypass
     )
     is_like_cold = _is_like_cold(so_far, change.before)

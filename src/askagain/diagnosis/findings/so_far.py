@@ -1,5 +1,6 @@
 """What the evidence shows so far: the confirmed factors, and how the request behaves alone."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import get_args
@@ -20,6 +21,7 @@ from askagain.difference.requests import samples, server_penalises, sets_a_penal
 from askagain.schema.findings import DifferenceKind
 from askagain.schema.plan import SEED_FIELDS, SamplingRole
 from askagain.schema.rates import Load
+from askagain.schema.run import Run
 from askagain.schema.volleys import Setup
 
 _SERIAL = 1.5
@@ -40,6 +42,10 @@ class SoFar:
     @cached_property
     def found(self) -> frozenset[str]:
         return frozenset(each.probe.factor for each in self.confirmed)
+
+    def may_act(self, codes: Collection[str]) -> bool:
+        """Tell whether any of these factors was found, or was left out and so never cleared."""
+        return any(code in self.found or is_left_out(self.evidence.run, code) for code in codes)
 
     @cached_property
     def results(self) -> list[Result]:
@@ -218,6 +224,12 @@ class SoFar:
     @cached_property
     def _steadyings(self) -> list[ProbeResults]:
         return [each for each in self.confirmed if each.probe.steadies]
+
+
+def is_left_out(run: Run, code: str) -> bool:
+    """Tell whether `--only` kept the diagnosis from trying this."""
+    only = run.spec.settings.get("only") if run.spec else None
+    return isinstance(only, str) and code not in only.split(",")
 
 
 def _samples_alike(setup: Setup, other: Setup | None) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from askagain.diagnosis.findings.evidence import Evidence, Result, is_answer
 from askagain.runner.twins import LINE_ADDED, characters_after_the_added_line
 from askagain.schema.response import Response
+from askagain.schema.vectors import unpacked
 
 TWINS = "twins"
 ASKING_OTHERWISE = "with another ending or image"
@@ -27,22 +28,32 @@ def is_over_reused(result: Result) -> bool:
 
 
 def shared_answer(evidence: Evidence) -> Result | None:
-    """A twin's answer that is the request's own to the last digit, though it asked otherwise."""
-    seen: set[Hashable] = set()
+    """Find a twin that asked something else, and got the same answer to the last digit."""
+    by_probe: dict[int, list[Result]] = {}
     for result in evidence.results:
         if result.probe and result.probe.factor == TWINS and is_answer(result.response):
-            digits = _telling_digits(result.response)
-            if digits and (result.probe.number, digits) in seen:
-                return result
-            seen.add((result.probe.number, digits))
-    return None
+            by_probe.setdefault(result.probe.number, []).append(result)
+    return next(filter(None, map(_repeated_among, by_probe.values())), None)
 
 
 def are_told_apart(evidence: Evidence) -> bool:
-    """The request and its twins were all answered, and no two alike."""
+    """Tell whether the request and its twins were all answered, and each for itself."""
     asked = [r.response for r in evidence.results if r.probe and r.probe.factor == TWINS]
-    digits = {_telling_digits(response) for response in asked if is_answer(response)} - {None}
-    return len(digits) == len(asked) > 1
+    digits = [_telling_digits(response) for response in asked if is_answer(response)]
+    is_whole = len(digits) == len(asked) and None not in digits
+    return is_whole and len(set(digits)) > 1 and shared_answer(evidence) is None
+
+
+def _repeated_among(results: list[Result]) -> Result | None:
+    digits = [_telling_digits(result.response) for result in results]
+    if vectors := results[0].response.vectors:
+        score = unpacked(vectors[0])
+        if len(score) == 1:
+            # Two queries may well share a score, so it takes all three, and a score off the ends.
+            is_shared = len(results) > 2 and len(set(digits)) == 1 and score[0] not in (0, 1)
+            return results[-1] if is_shared else None
+    repeats = (at for at, told in enumerate(digits) if told and told in digits[:at])
+    return next((results[at] for at in repeats), None)
 
 
 def _telling_digits(response: Response) -> Hashable:

@@ -7,7 +7,7 @@ from askagain.option_names import option
 from askagain.options import Settings, declared_in
 from askagain.runner.cost import Cost, likely_input, most_input
 from askagain.runner.experiment import Done, Experiment, Outlook
-from askagain.runner.requests import dialect_of
+from askagain.runner.requests import dialect_of, min_cap_of
 from askagain.runner.settings import check_single, single_overrides, values_of
 from askagain.schema.plan import Arm, Step
 from askagain.schema.readings import Reread
@@ -21,7 +21,7 @@ NOT_FOR_REREADING = [
     *("n", "k", "max_tokens", "stream", "logprobs"),
 ]
 _OWN_TOKENS, _OWN_STRIDE = 64, 3
-_TRIES = 6
+_TRIES = 10
 
 
 class Rereading(Experiment):
@@ -63,7 +63,7 @@ class Rereading(Experiment):
         lengths.append((max(sizes.values()), _OWN_TOKENS))
         requests = sum(2 * (tokens + _TRIES) for _, tokens in lengths) + len(sizes)
         inputs = sum(2 * (tokens + _TRIES) * (size + tokens) for size, tokens in lengths)
-        outputs = requests * dialect_of(run).least_cap + len(sizes) * _OWN_TOKENS
+        outputs = (requests + _TRIES * len(lengths)) * min_cap_of(run) + len(sizes) * _OWN_TOKENS
         likely = sum(tokens * (likely_input(size, 1) + tokens // 2) for size, tokens in lengths)
         return Cost(requests, inputs + sum(sizes.values()), outputs, 0, likely)
 

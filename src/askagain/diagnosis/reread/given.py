@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from askagain.diagnosis.reread.answer_file import answer_in
-from askagain.dialects import MODULES, dialect_named
+from askagain.dialects import DEFAULT_API, MODULES, dialect_named
+from askagain.dialects.neutral import objects_in
 from askagain.difference.alignment import said_by
 from askagain.errors import InputError
 from askagain.option_names import option
@@ -44,14 +45,16 @@ def from_run(run: Run, most: int) -> Given:
     if run.kind == "reread":
         raise InputError("That is itself a rereading. Give the run or the request that it read.")
     asked = [
-        each
-        for each in (_calls(run) if run.trace else _responses(run))
-        if each.body and not each.response.error and said_by(each.response).strip()
+        item
+        for whole in (_calls(run) if run.trace else _responses(run))
+        if whole.body and not (whole.response.error or whole.response.vectors)
+        for item in _items_of(whole)
+        if said_by(item.response).strip()
     ]
     if not asked:
         raise InputError(
-            "That run holds no answer with its request. Give the request itself, and the answer"
-            f" with {option('answer')}."
+            "That run holds no generated text with its request. Give the request itself, and the"
+            f" answer with {option('answer')}."
         )
     groups: dict[tuple[str, str], list[_Asked]] = {}
     for each in asked:
@@ -63,22 +66,29 @@ def from_run(run: Run, most: int) -> Given:
         return is_brief, variants[group[0].name] == 1, len(group)
 
     chosen = [group[0] for group in sorted(groups.values(), key=suspicion)[:most]]
-    prompts: dict[str, Prompt] = {}
-    answers: list[Response] = []
-    for each in chosen:
-        key = canonical(each.body)
-        if key not in prompts:
-            is_taken = any(prompt.id == each.name for prompt in prompts.values())
-            prompts[key] = _prompt(each, f"{each.name}~{len(prompts)}" if is_taken else each.name)
-        repeat = sum(answer.prompt_id == prompts[key].id for answer in answers)
-        answers.append(as_given(each.response, prompts[key].id, repeat))
+    prompts, answers = _as_prompts_and_answers(chosen)
     notes = []
     if len(groups) > most:
         notes.append(
             f"Reading {most:,} of its {counted(len(groups), 'different answer')}, the odd ones"
             f" first. {option('limit')} takes more."
         )
-    return Given(PromptSet(name=run.set_name, prompts=list(prompts.values()), notes=notes), answers)
+    return Given(PromptSet(name=run.set_name, prompts=prompts, notes=notes), answers)
+
+
+def _as_prompts_and_answers(chosen: list[_Asked]) -> tuple[list[Prompt], list[Response]]:
+    prompts: dict[str, Prompt] = {}
+    answers: list[Response] = []
+    for asked in chosen:
+        key = canonical(asked.body)
+        if key not in prompts:
+            is_taken = any(prompt.id == asked.name for prompt in prompts.values())
+            prompts[key] = _prompt(
+                asked, f"{asked.name}~{len(prompts)}" if is_taken else asked.name
+            )
+        repeat = sum(answer.prompt_id == prompts[key].id for answer in answers)
+        answers.append(as_given(asked.response, prompts[key].id, repeat))
+    return list(prompts.values()), answers
 
 
 def from_request(prompts: PromptSet, answer: str | Path | Response) -> Given:
@@ -95,7 +105,61 @@ def from_request(prompts: PromptSet, answer: str | Path | Response) -> Given:
     response = Response(content=answer) if isinstance(answer, str) else answer
     if not said_by(response).strip():
         raise InputError("The answer is empty, so there is nothing to read. Give its text.")
-    return Given(prompts, [as_given(response, prompts.prompts[0].id, 0)])
+    prompt = prompts.prompts[0]
+    written = prompt.written if prompt.written and prompt.written.body else None
+    api, body = (written.api, written.body or {}) if written else (DEFAULT_API, prompt.body)
+    if not response.rows and dialect_named(api).item_count(body) == 1:
+        return Given(prompts, [as_given(_without_prefill(response, body), prompt.id, 0)])
+    if not (items := _items_of(_Asked(prompt.id, api, body, response))):
+        raise InputError(
+            "That request has several answers, and the one given does not tell them apart. Give"
+            " the server's whole reply, or one prompt with the text of one answer."
+        )
+    item_prompts, answers = _as_prompts_and_answers(
+        [i for i in items if said_by(i.response).strip()]
+    )
+    return Given(prompts.model_copy(update={"prompts": item_prompts}), answers)
+
+
+def _items_of(asked: _Asked) -> list[_Asked]:
+    """Split a response into its choices, each with the request that asks for it alone.
+
+    The text of a response with several is askagain's own joining of them, and no model's words.
+    """
+    response = asked.response
+    dialect = dialect_named(asked.api if asked.api in MODULES else DEFAULT_API)
+    bodies = dialect.items_of(asked.body)
+    if not response.rows and bodies[1:] and response.content.startswith("[1] "):
+        return []
+    rows = response.rows or (response,)
+    is_one_prompt = len(set(map(canonical, bodies))) == 1
+    if is_one_prompt:
+        bodies = bodies[:1] * len(rows)
+    elif len(rows) != len(bodies):
+        return []
+    whole = {
+        "model": response.model,
+        "prompt_tokens": response.prompt_tokens if is_one_prompt else None,
+    }
+    return [
+        _Asked(
+            asked.name if is_one_prompt else f"{asked.name}/{number}",
+            asked.api,
+            body,
+            _without_prefill(row.model_copy(update=whole), body),
+        )
+        for number, (body, row) in enumerate(zip(bodies, rows, strict=True), 1)
+    ]
+
+
+def _without_prefill(response: Response, request: Json) -> Response:
+    """Drop the request's own last assistant turn, which some servers repeat before their answer."""
+    for turn in objects_in(request.get("messages"))[-1:]:
+        prefill = turn.get("content") if turn.get("role") == "assistant" else None
+        is_generated = response.tokens and "".join(response.tokens.text).startswith(str(prefill))
+        if isinstance(prefill, str) and not is_generated:
+            return response.model_copy(update={"content": response.content.removeprefix(prefill)})
+    return response
 
 
 def as_given(response: Response, prompt_id: str, repeat: int) -> Response:

@@ -34,7 +34,10 @@ def lags_in(reading: Reading) -> list[Lag]:
         own, rest = tokens.text[at], "".join(tokens.text[at : at + 8])
         nats, is_certain = best - max(tokens.logprob[at], last), True
         # A server may have trimmed the start. Parts of a character all print alike.
-        if (at == 0 and own.strip() == first.strip()) or _is_inside_a_character(own, rest, first):
+        is_trimmed = at == 0 and own.strip() == first.strip()
+        # A stop string or an editor may have cut the last token short.
+        is_trimmed |= at == len(tokens.text) - 1 and first.startswith(own)
+        if is_trimmed or _is_inside_a_character(own, rest, first):
             nats = 0
         elif nats > NEAR_TIE_NATS:
             # The model may have split these words otherwise than its tokenizer does.

@@ -8,6 +8,7 @@ from askagain import limits
 from askagain.diagnosis.reread.experiment import OWN
 from askagain.diagnosis.reread.given import GIVEN
 from askagain.diagnosis.reread.ranks import WIDE_NATS, Lag, lags_in
+from askagain.diagnosis.reread.reservations import why_not_comparable, why_not_passed
 from askagain.difference.alignment import has_skips, said_by
 from askagain.difference.places import places_between, places_reread
 from askagain.difference.requests import samples, server_penalises, sets_a_penalty, tempering_of
@@ -41,6 +42,8 @@ class _Case:
     reading: Reading | None
     series: Series
     has_penalty: bool
+    own: Response | None
+    """The server's own answer to the same request."""
 
 
 def reread_conclusions(run: Run) -> Conclusions:
@@ -81,19 +84,19 @@ def _case(run: Run, response: Response) -> _Case:
     group = run.arm(response.arm).group_of(prompt.id) or RequestGroup(parameters={})
     reading = next((each for each in run.readings if each.key == response.key), None)
     tempering, places = tempering_of(run, group.flat()), []
-    thinks = any(each.reasoning for each in run.responses if each.arm == OWN)
-    if reading and thinks and not response.reasoning:
+    own_answers = [each for each in run.responses if each.arm == OWN and not each.error]
+    own = next((each for each in own_answers if each.prompt_id == prompt.id), None)
+    why_not = why_not_comparable(response, reading, own) if response.arm == GIVEN else None
+    if any(each.reasoning for each in own_answers) and not response.reasoning:
         why_not = "this model reasons first. Give its whole reply, with logprobs"
+    if reading and why_not:
         reading = Reading(**reading.model_dump(include=set(Reread.model_fields)), why_not=why_not)
     elif reading and reading.way:
         places = places_reread(response, reading, tempering)
-    elif response.arm == GIVEN:
-        calm = (
-            r for r in run.responses if (r.arm, r.prompt_id) == (OWN, prompt.id) and not r.error
-        )
-        places = next((places_between(response, each, tempering) for each in calm), [])
+    elif response.arm == GIVEN and own:
+        places = places_between(response, own, tempering)
     has_penalty = sets_a_penalty(group.flat()) or server_penalises(run)
-    return _Case(response, prompt, group, reading, Series.of(prompt.id, places), has_penalty)
+    return _Case(response, prompt, group, reading, Series.of(prompt.id, places), has_penalty, own)
 
 
 def _answer(case: _Case, size: Size | None) -> RereadAnswer:
@@ -112,6 +115,10 @@ def _answer(case: _Case, size: Size | None) -> RereadAnswer:
         _by_ranks(answer, case, reading)
     if size:
         _by_size(answer, case, size)
+    if answer.kind == "rounding" and (
+        why := why_not_passed(response, reading, case.own, case.group)
+    ):
+        answer.kind, answer.evidence = "unknown", f"{answer.evidence} {why}"
     if reading and reading.positions and reading.positions[-1] + 1 == reading.most:
         answer.evidence += f" It was read up to token {reading.most:,}."
     return answer

@@ -83,7 +83,8 @@ class Diagnosis(Replayed):
     def subjects(self, run: Run) -> list[Prompt]:
         system = self.settings.get("system")
         whole = (in_dialect(prompt, run.api or "", system) for prompt in self.prompts.prompts)
-        return [item for prompt in whole for item in items_in(prompt, dialect_of(run))]
+        dialect, max_items = dialect_of(run), run.server.max_items
+        return [item for prompt in whole for item in items_in(prompt, dialect, max_items)]
 
     def opening_volleys(self, run: Run) -> int:
         return opening_volleys([prompt for prompt in run.prompts if not prompt.own])

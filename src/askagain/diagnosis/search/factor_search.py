@@ -199,7 +199,7 @@ class FactorSearch:
         for cause in list(self._causes):
             if lead := (yield from implied.lead_from(self.prober, self.facts(), cause)):
                 yield from self.confirm(lead)
-        companies = [] if "neighbours" in cleared else self._companies
+        companies = [codes for codes in self._companies if not cleared.issuperset(codes[:1])]
         for index, codes in enumerate(companies):
             self.begin("trying factors together", [], companies[index:])
             if (yield from self.try_together(codes)):
@@ -252,7 +252,7 @@ class FactorSearch:
         planner, facts = self._planner, self.facts()
         if not self.wants("previous") or "previous" in planner.so_far.found:
             return
-        if facts.depth == "light" and planner.has_default_prompts:
+        if facts.depth == "light" and planner.has_default_prompts and facts.generates:
             return
         self.begin("trying near twins", [], self._companies)
         lead = yield from twin_leads(self.prober, facts, self.prompts)

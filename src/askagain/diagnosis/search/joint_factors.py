@@ -7,6 +7,7 @@ from askagain.diagnosis.factors import FACTORS
 from askagain.diagnosis.factors.factor import Depth, Facts
 from askagain.diagnosis.search.planner import Steps
 from askagain.diagnosis.search.probing import Lead, Prober, Question, batches_of
+from askagain.diagnosis.search.reproducing import lists_among
 from askagain.schema.plan import Prompt
 from askagain.schema.volleys import Setup
 
@@ -14,13 +15,15 @@ Codes = tuple[str, ...]
 
 # The costliest come first, since they are dropped in this order.
 _ALL: Codes = ("neighbours", "previous", "stream", "logprobs", "cache", "load")
+_BUSY_LIST: Codes = ("rows", "load")
 # A request before can undo a cache hit, and without logprobs less can be seen.
 _COMPANIES: dict[Depth, tuple[Codes, ...]] = {
-    "light": (("neighbours", "cache", "load"),),
-    "deep": (("cache", "load"), ("prefix", "load"), _ALL),
-    "thorough": (("cache", "load"), ("prefix", "load"), _ALL),
+    "light": (_BUSY_LIST, ("neighbours", "cache", "load")),
+    "deep": (_BUSY_LIST, ("cache", "load"), ("prefix", "load"), _ALL),
+    "thorough": (_BUSY_LIST, ("cache", "load"), ("prefix", "load"), _ALL),
 }
 _RESPONSES: dict[Depth, int] = {"light": 2, "deep": 16, "thorough": 32}
+_BUSY_LISTS: dict[Depth, int] = {"light": 4, "deep": 8, "thorough": 24}
 _TRIES_OF_AN_OPENING: dict[Depth, int] = {"light": 1, "deep": 8, "thorough": 12}
 
 
@@ -39,6 +42,8 @@ def combined(codes: Codes, facts: Facts) -> Setup:
 
 
 def responses_for(setup: Setup, facts: Facts) -> int:
+    if setup.rows:
+        return _BUSY_LISTS[facts.depth]
     return max(_RESPONSES[facts.depth], len(setup.openings) * _TRIES_OF_AN_OPENING[facts.depth])
 
 
@@ -74,6 +79,7 @@ def joint_leads(
             # Enough to miss a difference as common as the one just seen one time in twenty.
             3 * like.responses // len(like.hits) if like else 0,
         )
+        among = lists_among(list(among)) if setup.rows else among
         usual = facts.calm if setup.fresh else facts.base
         question = Question("together", setup, facts.base, (usual,))
         lead = yield from prober.screen(

@@ -14,7 +14,7 @@ from askagain.diagnosis.search.budget import Account
 from askagain.diagnosis.search.variants import variant_of
 from askagain.options import Settings
 from askagain.runner.cost import Cost
-from askagain.runner.requests import dialect_of, request_groups
+from askagain.runner.requests import dialect_of, min_cap_of, request_groups
 from askagain.runner.volley_bodies import Bodies
 from askagain.schema.base import Json, short_digest
 from askagain.schema.plan import Arm, Prompt, Role, Step
@@ -78,7 +78,8 @@ class Planner:
 
     def list_with(self, prompt: Prompt) -> list[Prompt]:
         """The items of the request that it is from, or else all that could make up a list."""
-        return list(map(self.prompt, prompt.siblings)) or self.prompts[: limits.DIAGNOSED_ITEMS]
+        size = min(limits.DIAGNOSED_ITEMS, self.run.server.max_items or limits.DIAGNOSED_ITEMS)
+        return list(map(self.prompt, prompt.siblings)) or self.prompts[:size]
 
     def expect(self, work: float) -> None:
         """So much is left, as `Account.work_done` counts it."""
@@ -119,7 +120,7 @@ class Planner:
             taken = {arm.name for arm in self._arms.values()}
             arm = arm_for(setup, role, self.settings, taken, can_bypass=self.so_far.can_bypass)
             if setup.cap and setup.cap != self.settings.get("max_tokens"):
-                arm.overrides["max_tokens"] = max(setup.cap, self.dialect.least_cap)
+                arm.overrides["max_tokens"] = max(setup.cap, min_cap_of(self.run))
             holder = self.run.model_copy(update={"prompts": list(own) or self.prompts})
             arm.requests, arm.prompts = request_groups(holder, arm), []
             if arm.name in ("load", "warm", "stream"):
@@ -225,7 +226,7 @@ class Planner:
         unmeasured: list[tuple[Company | None, Json]] = []
         for _, arm, prompts in sendings:
             self._turns[arm.name] += 1
-            bodies = Bodies(self.dialect, arm, self.prompts, refused=())
+            bodies = Bodies(self.dialect, arm, self.prompts, (), min_cap_of(self.run))
             measured += map(bodies.measured, prompts)
             for group in [prompts] if bodies.setup.k > 1 else [[each] for each in prompts]:
                 unmeasured += [(None, body) for _, body in bodies.before(group)]

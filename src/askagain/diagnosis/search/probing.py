@@ -10,6 +10,7 @@ from askagain.analysis import ALPHA
 from askagain.diagnosis.findings.evidence import ProbeResults, Result
 from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
 from askagain.difference.measuring import LOGPROBS_ONLY, LOOP
+from askagain.runner.requests import min_cap_of
 from askagain.schema.plan import Prompt
 from askagain.schema.volleys import Probe, Purpose, Setup, VolleyRole
 from askagain.stats.betting import alpha_of, binomial_tail
@@ -232,6 +233,7 @@ class Prober:
         if question.tried.fresh and max(needed, default=0) > 1:
             needed.append(2 * max(needed) + _SLACK_TOKENS)
         least = max(self.planner.dialect.least_cap_for(result.parameters) for result in hits)
+        least = max(least, min_cap_of(self.planner.run))
         return min(max(*needed, least), cap) if cap else max(*needed, least)
 
     def _lead(
@@ -261,7 +263,8 @@ def batches_of(prompts: Sequence[Prompt], setup: Setup, responses: int) -> list[
     size = copies_at(setup.k)
     if setup.company == ("alike",):
         size = max(size, min(len(prompts), setup.k - 2))
-    size = max(min(size, setup.k - len(setup.company), responses), 1)
+    # A list is one request, which stands for all of its items.
+    size = 1 if setup.rows else max(min(size, setup.k - len(setup.company), responses), 1)
     turns: Iterator[Prompt] = cycle(prompts)
     return [list(islice(turns, size)) for _ in range(ceil(responses / size))]
 

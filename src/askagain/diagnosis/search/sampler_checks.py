@@ -6,6 +6,7 @@ from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
 from askagain.diagnosis.search.probing import Lead, Prober, Question
 from askagain.difference.alignment import said_by
 from askagain.difference.measuring import LOGPROBS_ONLY
+from askagain.runner.requests import min_cap_of
 from askagain.runner.routing import in_dialect
 from askagain.runner.settings import values_of
 from askagain.schema.plan import Prompt, SamplingRole
@@ -29,7 +30,7 @@ def check_sampler(prober: Prober, base: Setup) -> Steps[None]:
 
     def setup(role: SamplingRole, cap: int, temperature: int, seed: int | None) -> Setup:
         made = Setup(
-            cap=max(cap, planner.dialect.least_cap),
+            cap=max(cap, min_cap_of(planner.run)),
             cache=base.cache,
             logprobs=False,
             sampling=(("temperature", temperature), ("seed", seed if has_seed else None)),

@@ -10,7 +10,7 @@ from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
 from askagain.diagnosis.search.probing import Lead, Prober, Question
 from askagain.dialects.texts import texts_of
 from askagain.difference.measuring import floor_over
-from askagain.runner.twins import OTHER_ENDING, OTHER_IMAGE, twins_of
+from askagain.runner.twins import OTHER_ENDING, OTHER_IMAGE, twins_of, with_other_queries
 from askagain.schema.base import Json, canonical
 from askagain.schema.plan import Prompt
 
@@ -54,11 +54,10 @@ def ask_twins(prober: Prober, facts: Facts, prompt: Prompt) -> Steps[None]:
     planner, setup = prober.planner, facts.base.but(cache="asis", before=())
     bodies = twins_of(prompt, (), planner.dialect)
     names = [OTHER_ENDING] if _must_show_its_ending(planner, facts, prompt) else []
-    twins = [
-        planner.adopt(_as_prompt(prompt, bodies[name]))
-        for name in (*names, OTHER_IMAGE)
-        if name in bodies
-    ]
+    asked = [bodies[name] for name in (*names, OTHER_IMAGE) if name in bodies]
+    if planner.dialect.gives == "scores":
+        asked = with_other_queries(prompt)
+    twins = [planner.adopt(_as_prompt(prompt, body)) for body in asked]
     if twins:
         probe = prober.probe(Question(TWINS, setup, setup, ()), "show", 0)
         yield from planner.send([PlannedVolley("follow", setup, [prompt, *twins])], probe)

@@ -79,7 +79,8 @@ def verify_report(
         result.notes.append(f"Corrected since the report was made: {said}.")
         keys += ["method_version", *(key for each in found for key in each.keys)]
         known = [w for w in report.warnings if WARNINGS[w.code].since_method <= method]
-        findings = [each for each in report.findings if each.code not in _SINCE_METHOD_4]
+        newer = _SINCE_METHOD_4 if method < 4 else ()
+        findings = [finding for finding in report.findings if finding.code not in newer]
         report = report.model_copy(update={"warnings": known, "findings": findings})
         if any(each.is_sweeping for each in found):
             unchecked = (

@@ -37,6 +37,23 @@ def corrections(report: Report, by_arm: list[ArmResults], method: int) -> Iterat
     if newer := [w.code for w in report.warnings if WARNINGS[w.code].since_method > method]:
         is_sweeping = "leak" in newer or (bool(report.findings) and "changed_on_resume" in newer)
         yield Correction(f"there is now a warning of {listed(newer)}", is_sweeping=is_sweeping)
+    if report.trace and report.trace.branchings:
+        yield Correction(
+            "a step is now tested as the best of many before it is blamed",
+            ("deciding", "ends_follow"),
+        )
+    if report.reread and report.kind == "reread":
+        yield Correction(
+            "an answer is now passed or accused only after the same prompt, and by its own tokens",
+            ("reread", "symptom", "findings"),
+        )
+    if method < 4:
+        yield from _since_method_3(report)
+    if method == 1:
+        yield from _since_method_1(report, by_arm)
+
+
+def _since_method_3(report: Report) -> Iterator[Correction]:
     if report.forks or report.comparison or report.findings:
         yield Correction("its size now says whether a difference is rounding", _BY_SIZE)
     if report.against:
@@ -44,8 +61,6 @@ def corrections(report: Report, by_arm: list[ArmResults], method: int) -> Iterat
             "a fix is now costed only on the user's own traffic",
             ("tokens_per_second_before", "tokens_per_second_now", "throughput_ratio"),
         )
-    if method == 1:
-        yield from _since_method_1(report, by_arm)
 
 
 def _since_method_1(report: Report, by_arm: list[ArmResults]) -> Iterator[Correction]:

@@ -24,8 +24,8 @@ from askagain.runner.experiment import Experiment
 from askagain.runner.order import Batch
 from askagain.runner.planning import with_first_step
 from askagain.runner.recorder import Recorder
-from askagain.runner.rereading.desk import Desk, StopError
 from askagain.runner.rereading.reader import read
+from askagain.runner.rereading.session import RereadingSession, StopError
 from askagain.runner.resources import allow_connections
 from askagain.runner.sending.opening import send_opening
 from askagain.runner.sending.pace import Pace
@@ -135,9 +135,11 @@ class EndpointTarget(Target):
             return None
         prompt = next(each for each in run.prompts if each.id == wanted.prompt_id)
         answer = next(each for each in run.responses if each.key == wanted.key)
-        desk = Desk(self._client, self._pace, self._spending, run, wanted, prompt, answer)
+        session = RereadingSession(
+            self._client, self._pace, self._spending, run, wanted, prompt, answer
+        )
         try:
-            recorder.reading(await read(desk))
+            recorder.reading(await read(session))
         except StopError as error:
             return error.stop
         return None

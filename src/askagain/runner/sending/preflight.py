@@ -65,7 +65,7 @@ class Preflight:
         warm = self._body(
             arm.model_copy(update={"cache": "asis"}), prompt, repeats=1 if engine else 30
         )
-        await self._send(warm)
+        await self._send_with_the_lowest_cap(warm)
         if not engine and not (await self._send(warm)).cached_tokens:
             return
         for switch in [engine.cache_switch] if engine and engine.cache_switch else CACHE_SWITCHES:
@@ -73,6 +73,15 @@ class Preflight:
             if not cold.error and not cold.cached_tokens:
                 self._run.server.cache_switch = switch
                 return
+
+    async def _send_with_the_lowest_cap(self, body: Json) -> None:
+        """Ask for one token. Note the trial's own cap if the server refuses that, as GPT-5 does."""
+        dialect = self._client.dialect
+        parameters = dialect.parameters_of(body)
+        failure = (await self._send(body | dialect.with_cap(parameters, 1))).error
+        is_refused = failure and failure.rejects_request and not refusals.was_accepted(failure)
+        if is_refused and not (await self._send(body)).error:
+            self._run.server.min_cap = dialect.cap(parameters)
 
     async def try_sampling(self, arm: Arm, prompt: Prompt) -> None:
         """Note which sampling fields cannot be varied, so that a run goes on without them."""

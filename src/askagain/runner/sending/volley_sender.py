@@ -65,7 +65,8 @@ class VolleySender:
         requests = _Requests(run, volley)
         sender = Sender(self._client, requests, sink, self._spending, self._pace)
         setup = requests.bodies.setup
-        groups = [wanted] if setup.k > 1 or setup.rows else [[each] for each in wanted]
+        size = len(wanted) if setup.rows else setup.k
+        groups = [wanted[start : start + size] for start in range(0, len(wanted), size)]
         try:
             async with asyncio.TaskGroup() as tasks:
                 watcher = tasks.create_task(sender.meter.watch())

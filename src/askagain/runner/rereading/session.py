@@ -1,26 +1,32 @@
 """One answer that is being read again, and the requests that are spent on it."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from askagain import limits
 from askagain.dialects.dialect import Dialect
 from askagain.dialects.neutral import less
+from askagain.difference.alignment import is_end_marker, said_by
 from askagain.endpoint.client import Client
-from askagain.engines.request_fields import CACHE_SWITCHES, PROMPT_BOUND
+from askagain.engines.catalogue import Engine, engine_named
+from askagain.engines.request_fields import CACHE_SWITCHES, CONSTRAINTS, ORDINARY, PENALTIES
 from askagain.runner.cost import Spending, charge, most_tokens
-from askagain.runner.requests import with_fresh_salt
+from askagain.runner.requests import min_cap_of, with_fresh_salt
 from askagain.runner.sending.pace import Pace
 from askagain.runner.sending.sender import send_when_let, stop_at_limit
 from askagain.runner.target import Stop
 from askagain.schema.base import Json
 from askagain.schema.plan import CAP_FIELDS, FRESH_SALT, Prompt
-from askagain.schema.readings import UNLISTED, Reading, Reread, Way
+from askagain.schema.readings import UNLISTED, Continuation, Reading, Reread, Way
 from askagain.schema.response import Failure, Response
 from askagain.schema.run import Run
 from askagain.schema.tokens import Tokens
 
 Top = list[tuple[str, float]]
+
+# Enough to get past trailing whitespace, which an editor may have trimmed from the answer.
+_TOKENS_PAST_THE_END = 4
 
 
 class CannotReadError(Exception):
@@ -35,7 +41,7 @@ class StopError(Exception):
 
 
 @dataclass
-class Desk:
+class RereadingSession:
     client: Client
     pace: Pace
     spending: Spending
@@ -45,6 +51,8 @@ class Desk:
     answer: Response
 
     prompt_tokens: int | None = None
+    _original: Response | None = None
+    _continuation: Continuation | None = None
     _requests: int = 0
     _tokens_spent: int = 0
     _places: list[tuple[int, int, str, float, Top]] = field(default_factory=list)
@@ -62,17 +70,39 @@ class Desk:
         return self.client.dialect.common_form(group.parameters)
 
     @property
-    def parameters(self) -> Json:
-        """The same, for one token with its alternatives."""
+    def engine(self) -> Engine:
+        return engine_named(self.run.server.engine) or Engine("unknown")
+
+    @property
+    def template_fields(self) -> Json:
+        """Return every field that may shape the prompt, which is any that is not known not to."""
+        return less(self.sent, *ORDINARY, *PENALTIES, "stop", "id_slot")
+
+    def step_parameters(self, tokens: int = 1) -> Json:
+        """Return the parameters of a step, less those that would bind it to a whole answer."""
+        binds_to_a_tool = self.sent.get("tool_choice") != "none"
+        forcing = ("tool_choice", "function_call") if binds_to_a_tool else ()
+        return less(self._with_cap(tokens), *CONSTRAINTS, *forcing)
+
+    def _with_cap(self, tokens: int) -> Json:
         fields = self.sent
         cap = next((name for name in CAP_FIELDS if name in fields), CAP_FIELDS[0])
-        kept = less(fields, *PROMPT_BOUND, *CACHE_SWITCHES, "stream_options", "n")
+        kept = less(fields, *CACHE_SWITCHES, "stream_options", "n", "stop", "id_slot", "min_tokens")
         return kept | {
-            cap: self.client.dialect.least_cap,
+            cap: max(tokens, min_cap_of(self.run)),
             "stream": False,
             "logprobs": True,
             "top_logprobs": limits.ALTERNATIVES,
         }
+
+    def request_with(self, parameters: Json) -> Json:
+        dialect = self.client.dialect
+        return dialect.request(self.prompt, dialect.wire_form(parameters))
+
+    @property
+    def original_request(self) -> Json:
+        """Return the request as the answer's was, cold and for one token."""
+        return self.request_with(self._with_cap(1)) | self.cache_fields()[0]
 
     def cache_fields(self) -> tuple[Json, Json]:
         """For the first request, which is cold, and for the rest, which may build on it."""
@@ -106,10 +136,56 @@ class Desk:
             raise CannotReadError(f"the server has no usable {path}")
         return found[key]
 
-    def check_prompt(self, tokens: int) -> None:
+    async def prompt_ids_of_the_request(self) -> Any:
+        """Ask vLLM for the token ids that it gives the original request. Others return None."""
+        if not (name := self.engine.token_ids_field) or self.engine.ignores(name, self.run.api):
+            return None
+        client, body = self.client, self.original_request | {name: True}
+        tokens = most_tokens(client.dialect, body)
+        if not self.spending.affords(tokens):
+            raise StopError(stop_at_limit(self.spending))
+        await self.pace.wait_for_turn()
+        path = client.base_path + client.dialect.route
+        found = await client.fetch(path, body, seconds=client.endpoint.timeout)
+        ids = found.get("prompt_token_ids") if isinstance(found, dict) else None
+        spent = len(ids) + 1 if isinstance(ids, list) else tokens
+        self.spending.spent += spent
+        self._requests, self._tokens_spent = self._requests + 1, self._tokens_spent + spent
+        return ids
+
+    async def prove_same_prompt(self, tokens: int) -> None:
+        """Raise CannotReadError unless the server counts as many tokens in the original request."""
         self.prompt_tokens = tokens
-        if self.is_own and tokens != self.answer.prompt_tokens:
+        if self._original is None and not self.is_own:
+            try:
+                self._original = await self.ask(self.original_request, self.client.dialect)
+            except CannotReadError:
+                # Some servers refuse to cut a forced tool call short. The answer's count must do.
+                self._original = Response(prompt_tokens=self.answer.prompt_tokens)
+        if tokens != (self._original or self.answer).prompt_tokens:
             raise CannotReadError("the prompt could not be given again token for token")
+
+    @property
+    def first_top_of_the_request(self) -> Top:
+        """Return what the server ranks first after the original request, if that is known."""
+        return first_top(self._original) if self._original else []
+
+    async def note_continuation(self, ask: Callable[[int], Awaitable[Response]]) -> None:
+        """Note what the server says after the whole answer. `ask` takes a number of tokens."""
+        if self.is_own:
+            return
+        try:
+            reply = await ask(_TOKENS_PAST_THE_END)
+        except CannotReadError:
+            self._continuation = Continuation()
+            return
+        pieces = reply.tokens.text if reply.tokens else []
+        text = "".join(piece for piece in pieces if not is_end_marker(piece))
+        self._continuation = Continuation(
+            text=text if pieces else said_by(reply),
+            has_ended=not reply.capped,
+            top=first_top(reply),
+        )
 
     def note(
         self, position: int, offset: int, token: str, top: Top, logprob: float | None = None
@@ -123,6 +199,7 @@ class Desk:
 
     def clear(self) -> None:
         self._places.clear()
+        self._continuation = None
 
     def reading(self, way: Way | None, why_not: str = "") -> Reading:
         columns = list(map(list, zip(*self._places, strict=True))) or [[]] * 5
@@ -136,6 +213,7 @@ class Desk:
             offsets=offsets,
             tokens=tokens,
             prompt_tokens=self.prompt_tokens,
+            continuation=self._continuation,
             requests=self._requests,
             tokens_spent=self._tokens_spent,
         )
@@ -156,6 +234,11 @@ def whole_pieces(answer: Response) -> list[str] | None:
     else:
         is_whole = not (answer.reasoning or answer.tool_calls)
     return tokens.text if is_whole and answer.content in "".join(tokens.text) else None
+
+
+def without_its_end(pieces: list[str]) -> list[str]:
+    """Drop a last token that ends the turn, which only some servers describe."""
+    return pieces[:-1] if pieces and is_end_marker(pieces[-1]) else pieces
 
 
 def spelled(answer: Response) -> str:

@@ -1,24 +1,61 @@
-"""A response as each text API gives it whole, and that whole as the events of a stream."""
+"""A reply rebuilt from a parsed response, for where a trace has no raw reply that fits.
 
+Traces before version 4 stored none, and a program may now stream what it was sent whole, or the
+reverse. A rebuilt reply has the text, reasoning, tool calls and vectors, and no other field of the
+provider's.
+"""
+
+import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from http import HTTPStatus
 from itertools import zip_longest
 from typing import Any
 
 from askagain.schema.base import Json
 from askagain.schema.response import Response, ToolCall
+from askagain.schema.traces import RawReply
+from askagain.schema.vectors import unpacked
+from askagain.tracing.relay import error_reply
 
 _STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
 
 
-def usage(said: Response) -> Json:
+def rebuilt_reply(api: str, request: Json, response: Response) -> RawReply:
+    """Write a response in its API's format, streamed if the request asks for that."""
+    if error := response.error:
+        return error_reply(error.status or HTTPStatus.BAD_GATEWAY, error.message)
+    if response.vectors:
+        return _reply("application/json", json.dumps(_of_vectors(api, request, response)))
+    if api not in _TEXT_APIS:
+        # Ollama's stream may be one line, which is the whole.
+        line = json.dumps(_ollama(response, is_chat=api == "ollama")) + "\n"
+        return _reply(
+            "application/x-ndjson" if request.get("stream", True) else "application/json", line
+        )
+    document_of, events_of = _TEXT_APIS[api]
+    if not request.get("stream"):
+        return _reply("application/json", json.dumps(document_of(response)))
+    lines = [
+        (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
+        for event in events_of(document_of(response))
+    ]
+    lines += ["data: [DONE]\n\n"] if api in ("chat", "completions") else []
+    return _reply("text/event-stream", "".join(lines))
+
+
+def _reply(content_type: str, body: str) -> RawReply:
+    return RawReply(status=HTTPStatus.OK, content_type=content_type, body=body)
+
+
+def _usage(said: Response) -> Json:
     inputs, outputs = said.prompt_tokens or 0, said.completion_tokens or 0
     counts = {"prompt_tokens": inputs, "completion_tokens": outputs}
     return {"usage": counts | {"total_tokens": inputs + outputs}}
 
 
-def chat(said: Response) -> Json:
+def _chat(said: Response) -> Json:
     def choice(row: Response) -> Json:
         calls = [
             {"id": call_id, "type": "function", "function": call.model_dump()}
@@ -32,7 +69,7 @@ def chat(said: Response) -> Json:
     return _with_choices(said, "chat.completion", list(map(choice, said.rows or [said])))
 
 
-def chat_events(whole: Json) -> Iterator[Json]:
+def _chat_events(whole: Json) -> Iterator[Json]:
     chunk = {key: whole[key] for key in ("id", "created", "model")}
     chunk["object"] = "chat.completion.chunk"
     for choice in whole["choices"]:
@@ -44,12 +81,12 @@ def chat_events(whole: Json) -> Iterator[Json]:
         yield chunk | {"choices": [last], "usage": whole["usage"]}
 
 
-def completion(said: Response) -> Json:
+def _completion(said: Response) -> Json:
     choices = [{"text": row.content, "logprobs": None} for row in said.rows or [said]]
     return _with_choices(said, "text_completion", choices)
 
 
-def response(said: Response) -> Json:
+def _response(said: Response) -> Json:
     items: list[Json] = []
     if said.reasoning:
         items.append(
@@ -63,7 +100,7 @@ def response(said: Response) -> Json:
         for call, call_id in _calls(said)
     ]
     counts = _counts(said) | {
-        "total_tokens": usage(said)["usage"]["total_tokens"],
+        "total_tokens": _usage(said)["usage"]["total_tokens"],
         "input_tokens_details": {"cached_tokens": said.cached_tokens or 0},
         "output_tokens_details": {"reasoning_tokens": said.reasoning_tokens or 0},
     }
@@ -84,7 +121,7 @@ def response(said: Response) -> Json:
     }
 
 
-def response_events(whole: Json) -> Iterator[Json]:
+def _response_events(whole: Json) -> Iterator[Json]:
     begun: Json = {"response": whole | {"status": "in_progress", "output": []}}
     events = [("created", begun)]
     for at, item in enumerate(whole["output"]):
@@ -110,7 +147,7 @@ def _item_events(item: Json) -> Iterator[tuple[str, Json]]:
     yield "output_item.done", {"item": item}
 
 
-def message(said: Response) -> Json:
+def _message(said: Response) -> Json:
     blocks: list[Json] = []
     if said.reasoning:
         blocks.append({"type": "thinking", "thinking": said.reasoning, "signature": ""})
@@ -129,7 +166,7 @@ def message(said: Response) -> Json:
     }
 
 
-def message_events(whole: Json) -> Iterator[Json]:
+def _message_events(whole: Json) -> Iterator[Json]:
     yield {"type": "message_start", "message": whole | {"content": [], "stop_reason": None}}
     for at, block in enumerate(whole["content"]):
         kind = block["type"]
@@ -146,7 +183,7 @@ def message_events(whole: Json) -> Iterator[Json]:
     yield {"type": "message_stop"}
 
 
-def ollama(said: Response, *, is_chat: bool) -> Json:
+def _ollama(said: Response, *, is_chat: bool) -> Json:
     thought = {"thinking": said.reasoning} if said.reasoning else {}
     calls = [{"function": {"name": c.name, "arguments": _parsed(c)}} for c in said.tool_calls]
     turn: Json = {"role": "assistant", "content": said.content} | thought
@@ -168,7 +205,7 @@ def _with_choices(said: Response, kind: str, choices: list[Json]) -> Json:
         for at, (choice, row) in enumerate(zip(choices, said.rows or [said], strict=True))
     ]
     whole = {"object": kind, "created": said.created or 0, "choices": placed}
-    return _named(said) | whole | usage(said)
+    return _named(said) | whole | _usage(said)
 
 
 def _named(said: Response) -> Json:
@@ -198,3 +235,27 @@ def _logprobs(said: Response) -> list[Json]:
 
     listed = zip(said.tokens.text, said.tokens.logprob, said.tokens.top, strict=False)
     return [entry(t, p) | {"top_logprobs": [entry(*each) for each in top]} for t, p, top in listed]
+
+
+def _of_vectors(api: str, request: Json, response: Response) -> Any:
+    values = [list(unpacked(each)) for each in response.vectors]
+    if "rerank" in api:
+        key = "relevance_score" if api == "rerank" else "score"
+        ranked = sorted(((v[0], at) for at, v in enumerate(values) if v), reverse=True)
+        results = [{"index": at, key: score} for score, at in ranked]
+        return {"model": response.model, "results": results} if api == "rerank" else results
+    if api == "embeddings":
+        encoded = [base64.b64encode(each).decode() for each in response.vectors]
+        given: list[Any] = encoded if request.get("encoding_format") == "base64" else values
+        data = [{"object": "embedding", "index": at, "embedding": v} for at, v in enumerate(given)]
+        return {"object": "list", "model": response.model, "data": data} | _usage(response)
+    whole = {"model": response.model, "embeddings": values}
+    return {"tei-embed": values, "ollama-embeddings": {"embedding": values[0]}}.get(api, whole)
+
+
+_TEXT_APIS: dict[str, tuple[Callable[[Response], Json], Callable[[Json], Iterator[Json]]]] = {
+    "chat": (_chat, _chat_events),
+    "completions": (_completion, lambda whole: iter([whole])),
+    "responses": (_response, _response_events),
+    "messages": (_message, _message_events),
+}

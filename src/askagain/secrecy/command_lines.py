@@ -1,0 +1,133 @@
+"""Hiding the secrets of a command line, so that it can be printed and stored.
+
+A secret is known here by its position: after a flag, variable, header or JSON key that names one,
+or as the password of a URL. Its length does not matter.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from askagain.secrecy.names import is_plain, names_a_secret
+from askagain.secrecy.scrubber import KEY_SHAPE, Scrubber
+
+FLAG = re.compile(r"--?[A-Za-z]")
+
+_HIDDEN = "[hidden]"
+_SHORT_KEY_FLAGS = ("-hft",)
+_HEADER_FLAGS = re.compile(r"-H|--[\w-]*headers?")
+_LOGIN_FLAGS = ("-u", "--user", "--proxy-user")
+_HEADER = re.compile(r"([\w-]+): ?(?!//)(.+)", re.DOTALL)
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_AFTER_A_SCHEME = re.compile(r"""(?<=\b[Bb]earer )[^\s"',]+""")
+# A name and its value in a query, a connection string, YAML or a Python dictionary.
+_NAMED_VALUE = re.compile(
+    r"""(?<![\w-])(?P<name>[\w-]{1,60})(?:=|["']? ?: ?)(?!//)"""
+    r"""(?=(?P<quote>["']?)(?P<value>(?<=")[^"]+|(?<=')[^']+|(?:Bearer |Basic )?[^\s&;,}"']+))"""
+)
+
+
+def without_secrets(words: Sequence[str]) -> list[str]:
+    """Return the command with its own secrets, and the environment's, hidden."""
+    hider = _Hider()
+    hidden = hider.words(words)
+    return [hider.scrubber.text(word) for word in hidden]
+
+
+def scrubber_for(words: Sequence[str]) -> Scrubber:
+    """Return a scrubber that knows the secrets of this command and of the environment."""
+    hider = _Hider()
+    hider.words(words)
+    return hider.scrubber
+
+
+class _Hider:
+    """Hides secrets by their position, and teaches each one to a scrubber."""
+
+    def __init__(self) -> None:
+        self.scrubber = Scrubber.of_environment()
+
+    def words(self, words: Sequence[str]) -> list[str]:
+        hidden, flag = [], ""
+        for word in words:
+            if FLAG.match(word) and " " not in word.partition("=")[0]:
+                name, equals, value = word.partition("=")
+                hidden.append(name + equals + self._value_of(name, value))
+                flag = "" if equals else name
+            else:
+                hidden.append(self._value_of(flag, word))
+                # vLLM takes several keys after one flag.
+                flag = flag if _names_a_key(flag) else ""
+        return hidden
+
+    def _value_of(self, flag: str, value: str) -> str:
+        if not value:
+            return value
+        if _names_a_key(flag):
+            return self._hide(value)
+        user, _, password = value.partition(":")
+        if flag in _LOGIN_FLAGS and password and not password.isdigit():
+            return f"{user}:{self._hide(password)}"
+        if header := _HEADER.fullmatch(value):
+            is_private = _HEADER_FLAGS.fullmatch(flag) and not is_plain(header[1])
+            if is_private or names_a_secret(header[1]):
+                return value[: header.start(2)] + self._hide(header[2])
+        return self._text(value)
+
+    def _text(self, text: str) -> str:
+        if text.lstrip().startswith(("{", "[")) and (hidden := self._json_text(text)):
+            return hidden
+        name, equals, value = text.partition("=")
+        if equals and re.fullmatch(r"[\w.-]+", name):
+            return f"{name}={self._value_of(name, value)}"
+        text = _URL_LOGIN.sub(lambda login: self._hide(login[0].split(":", 1)[-1]), text)
+        text = self._named_values(text)
+        for pattern in (_AFTER_A_SCHEME, KEY_SHAPE):
+            text = pattern.sub(lambda match: self._hide(match[0]), text)
+        # One argument may be a whole command line, as after `sh -c`.
+        return " ".join(self.words(text.split(" "))) if " " in text.strip() else text
+
+    def _named_values(self, text: str) -> str:
+        pieces, position = [], 0
+        for match in _NAMED_VALUE.finditer(text):
+            if match.start() >= position and _names_a_key(match["name"]):
+                pieces += [text[position : match.start("value")], self._hide(match["value"])]
+                position = match.end("value")
+        return "".join([*pieces, text[position:]])
+
+    def _json_text(self, text: str) -> str | None:
+        """Hide the secrets of a JSON argument. Return None if it is not JSON."""
+        try:
+            document = json.loads(text)
+            hidden = self._json(document, is_secret=False)
+        except (ValueError, RecursionError):
+            return None
+        return text if hidden == document else json.dumps(hidden, ensure_ascii=False)
+
+    def _json(self, value: Any, *, is_secret: bool) -> Any:
+        if isinstance(value, dict):
+            return {
+                key: self._json(
+                    item,
+                    is_secret=_names_a_key(key)
+                    or key.lower().endswith("headers")
+                    or (is_secret and not is_plain(key)),
+                )
+                for key, item in value.items()
+            }
+        if isinstance(value, list):
+            return [self._json(item, is_secret=is_secret) for item in value]
+        if is_secret and type(value) in (str, int):
+            return self._hide(str(value))
+        return self._value_of("", value) if isinstance(value, str) else value
+
+    def _hide(self, secret: str) -> str:
+        if _HIDDEN not in secret:
+            self.scrubber.learn("key", secret)
+        return _HIDDEN
+
+
+def _names_a_key(name: str) -> bool:
+    """Be stricter than for the environment: a command's MODEL_KEY is as likely a key as a name."""
+    return name in _SHORT_KEY_FLAGS or names_a_secret(name) or name.lower().endswith("model_key")
