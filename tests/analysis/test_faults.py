@@ -4,7 +4,7 @@ import pytest
 
 import askagain
 from askagain.diagnosis import repro_script
-from askagain.difference.measuring import repetition_in
+from askagain.difference.divergence import repetition_in
 from askagain.simulator import Behaviour
 from tests.support.clock import simulated
 from tests.support.commands import codes

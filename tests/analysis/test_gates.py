@@ -8,7 +8,7 @@ import pytest
 
 import askagain
 from askagain.gate.checking import results_of_arm
-from askagain.gate.pinning import baseline_of
+from askagain.gate.pins import baseline_of
 from askagain.schema.sealing import seal
 from tests.support.runs import ERROR, make_run, steady, traced
 

@@ -5,8 +5,7 @@ from statistics import fmean, stdev
 import pytest
 
 import askagain
-from askagain.evaluations.differences import score_difference
-from askagain.evaluations.scores import score_of
+from askagain.evaluations.scores import score_difference, score_of
 from tests.support.evaluations import chances_of, graded, results, true_sd
 from tests.support.runs import ERROR, make_run
 

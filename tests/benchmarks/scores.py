@@ -5,8 +5,7 @@ from collections import namedtuple
 from statistics import fmean, stdev
 from types import SimpleNamespace
 
-from askagain.evaluations.differences import score_difference
-from askagain.evaluations.scores import score_of
+from askagain.evaluations.scores import score_difference, score_of
 from tests.support.evaluations import chances_of, grades_of, true_sd
 
 ITEMS, TRIALS, ADVISED, MOST_RUNS = 200, 1000, 200, 40

@@ -10,8 +10,8 @@ import httpx
 import pytest
 
 import askagain
-from askagain.diagnosis.reread.answer_file import answer_in
-from askagain.diagnosis.reread.ranks import lags_in
+from askagain.reread.answers import answer_in
+from askagain.reread.ranks import lags_in
 from askagain.schema.readings import UNLISTED, Reading
 from askagain.schema.tokens import Tokens
 from askagain.simulator import Behaviour, Simulator

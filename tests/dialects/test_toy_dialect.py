@@ -32,12 +32,9 @@ class Toy(Dialect):
         reply.stop("length" if payload["ran_out"] else "stop")
 
 
-DIALECT = Toy()
-
-
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setitem(dialects.MODULES, "toy", __name__)
+    monkeypatch.setitem(dialects.DIALECTS, "toy", f"{__name__}:Toy")
     monkeypatch.setenv("OPENAI_API_KEY", "the-toy-key")
     with Scripted(lambda body: {"said": f"about {body['lines'][-1]}", "ran_out": True}) as toy:
         yield toy

@@ -1,8 +1,8 @@
 import pytest
 
 import askagain
+from askagain.difference.divergence import difference_of
 from askagain.difference.judge import Allowances, judge
-from askagain.difference.measuring import difference_of
 from askagain.schema.response import Response
 from askagain.schema.tokens import Tokens
 from tests.support.commands import ROOT

@@ -6,10 +6,9 @@ import random
 import pytest
 
 import askagain
-from askagain.difference.judge import Allowances, judge
-from askagain.difference.measuring import difference_of
-from askagain.difference.places import places_between
-from askagain.difference.requests import server_penalises
+from askagain.difference.divergence import difference_of
+from askagain.difference.judge import Allowances, judge, server_penalises
+from askagain.difference.positions import positions_between
 from askagain.schema.response import Response
 from askagain.schema.run import Server
 from askagain.schema.tokens import Tokens
@@ -53,7 +52,7 @@ SPECULATED = {
 @pytest.mark.parametrize("form", SPECULATED)
 def test_drafted_tokens_are_left_out_and_the_rest_line_up(form):
     a, b = Response(**fields(WHOLE)), Response(**SPECULATED[form])
-    places = places_between(a, b)
+    places = positions_between(a, b)
     assert [(each.gap, each.agrees) for each in places] == [(0, True)] * (30 - len(DRAFTED))
     assert difference_of(b, a, samples=False).distance == 0
 

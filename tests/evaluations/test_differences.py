@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import askagain
-from askagain.evaluations.differences import score_difference
+from askagain.evaluations.scores import score_difference
 from tests.support.commands import rows_taken
 from tests.support.evaluations import chances_of, graded, results
 from tests.support.summaries import verdict_of

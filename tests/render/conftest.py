@@ -1,6 +1,6 @@
 import pytest
 
-from askagain.render.canvas import Canvas
+from askagain.render.card import Canvas
 
 
 @pytest.fixture

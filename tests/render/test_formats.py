@@ -8,8 +8,7 @@ from markdown_it import MarkdownIt
 from PIL import Image, ImageChops
 
 import askagain
-from askagain.render import canvas
-from askagain.render.card import card_png
+from askagain.render.card import PAPER, card_png, fitted
 from askagain.reporting.summaries import summary_of
 from askagain.schema.formatting import percent
 from tests.support.hostile import hostile_run
@@ -114,10 +113,10 @@ def test_no_model_name_runs_off_the_card(name):
     ):
         card = Image.open(io.BytesIO(card_png(summary_of(report))))
         left, _, right, bottom = ImageChops.difference(
-            card, Image.new("RGB", card.size, canvas.PAPER)
+            card, Image.new("RGB", card.size, PAPER)
         ).getbbox()
         assert card.size == (2400, 1350) and left >= 110 and right <= 2290 and bottom <= 1330
-    assert len(name) > 200 or "".join(canvas.fitted(name, 28, True, 1080, 68)[1]) == name
+    assert len(name) > 200 or "".join(fitted(name, 28, True, 1080, 68)[1]) == name
 
 
 def test_the_card_shows_no_prompt_text_or_url(drawn):

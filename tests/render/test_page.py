@@ -7,7 +7,7 @@ import pytest
 import askagain
 from askagain.render.page import page_html
 from askagain.reporting.summaries import summary_of
-from askagain.schema.words import diff_of, words_of
+from askagain.schema.text import diff_of, words_of
 from askagain.simulator import Behaviour, Simulator
 from tests.support.commands import ROOT
 from tests.support.runs import make_run, steady

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from askagain.stats import permutation
-from askagain.stats.splits import splits
+from askagain.stats.permutation import splits
 
 side = st.lists(st.integers(0, 2), min_size=2, max_size=4)
 

@@ -124,5 +124,5 @@ def test_running_out_of_memory_is_an_error_with_a_remedy(cli, monkeypatch):
         raise MemoryError
 
     askagain.save(RUN, "run.json")
-    monkeypatch.setattr("askagain.store.loading.parse_run", exhausted)
+    monkeypatch.setattr("askagain.store.runfile.parse_run", exhausted)
     assert "not enough memory" in cli("report", "run.json", code=2).err

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import askagain
-from askagain.dialects.tool_results import latest_results
+from askagain.dialects.request_parts import latest_results
 from tests.support.random_traces import deciding_step, is_blamed
 from tests.support.scripted import Scripted, completion, last_text, refusal
 from tests.support.summaries import verdict_of

@@ -10,7 +10,7 @@ import pytest
 
 import askagain
 from askagain.schema.shared_turns import unpacked
-from askagain.tracing.harmless import Masks
+from askagain.tracing.masks import Masks
 from tests.support.commands import rows_taken
 from tests.support.scripted import Scripted, completion, last_text, refusal
 from tests.support.summaries import verdict_of

@@ -14,12 +14,11 @@ import pytest
 import askagain
 from askagain.dialects import dialect_named
 from askagain.endpoint.assembly import Assembly
-from askagain.schema.response import Response, ToolCall
-from askagain.schema.vectors import packed
+from askagain.schema.response import Response, ToolCall, packed
 from askagain.secrecy.scrubber import Scrubber
-from askagain.tracing.harmless import Masks
-from askagain.tracing.replaying.rebuilt_replies import rebuilt_reply
-from askagain.tracing.replaying.tape import Recording, Tape
+from askagain.tracing.masks import Masks
+from askagain.tracing.rebuilt_replies import rebuilt_reply
+from askagain.tracing.replay import Recording, Tape
 from tests.support.commands import COMMAND
 from tests.support.scripted import Reply, Scripted, completion, refusal
 from tests.tracing.programs import program

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import askagain
-from askagain.dialects.call_ids import without_ids
+from askagain.dialects.request_parts import without_ids
 from askagain.schema.sealing import seal
 from tests.support.commands import COMMAND
 from tests.support.scripted import Scripted, completion, last_text, refusal

@@ -11,7 +11,7 @@ from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Run
 from askagain.schema.tokens import Tokens
 
-MOST_UNSCORABLE = 0.05
+MAX_UNSCORABLE = 0.05
 
 Counts = Counter[Hashable]
 
@@ -82,7 +82,7 @@ class ArmResults:
         if self.arm.setup is None:
             return Counter(dict.fromkeys(self.prompts, self.arm.n))
         volleys = (v for step in self.run.steps for v in step.volleys if v.arm == self.arm.name)
-        return Counter(prompt_id for volley in volleys for prompt_id, _ in volley.requests)
+        return Counter(prompt_id for batch in volleys for prompt_id, _ in batch.requests)
 
     @cached_property
     def unfinished(self) -> list[str]:
@@ -106,7 +106,7 @@ class ArmResults:
     @property
     def too_many_errors(self) -> str | None:
         total, unscorable = self._counted
-        if unscorable > MOST_UNSCORABLE * total:
+        if unscorable > MAX_UNSCORABLE * total:
             return f"{unscorable:,} of {total:,} responses were unscorable, which is over 5%"
         return None
 
@@ -123,7 +123,7 @@ class ArmResults:
         if level == "outcome":
             total, unscorable = self._counted
             failed = sum(r.outcome_class == "grader_error" for r in self.scorable)
-            if unscorable + failed > MOST_UNSCORABLE * total:
+            if unscorable + failed > MAX_UNSCORABLE * total:
                 return f"the grader failed on {failed:,} of {total:,} responses"
         return None if self.counts(level) else "no prompt has two scorable responses"
 

@@ -6,17 +6,17 @@ from weakref import WeakKeyDictionary
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.backends import are_comparable
-from askagain.analysis.positions import variants_of
+from askagain.analysis.forks import variants_of
 from askagain.analysis.retrieval import retrieval_of
-from askagain.difference.places import places_between
-from askagain.difference.requests import tempering_of
+from askagain.difference.judge import tempering_of
+from askagain.difference.positions import positions_between
 from askagain.difference.size import Series, size_of
 from askagain.difference.vectors import series_between
 from askagain.schema.base import Level
 from askagain.schema.sizes import Retrieval, Size
 
 # Unpacking logprobs is slow, and so many places give a narrow interval.
-_MOST_RESPONSES = 400
+_MAX_RESPONSES = 400
 # A warning and the report both ask.
 _known: WeakKeyDictionary[ArmResults, Size | None] = WeakKeyDictionary()
 
@@ -29,10 +29,10 @@ def audit_size(results: ArmResults, control: ArmResults | None) -> Size | None:
 
 
 def _measured(results: ArmResults, control: ArmResults | None) -> Size | None:
-    series = list(islice(_series(results, control), _MOST_RESPONSES))
+    series = list(islice(_series(results, control), _MAX_RESPONSES))
     if not any(each.moved for each in series):
         return None
-    harmless = [list(islice(_series(control, None), _MOST_RESPONSES))] if control else []
+    harmless = [list(islice(_series(control, None), _MAX_RESPONSES))] if control else []
     return size_of(series, harmless)
 
 
@@ -51,7 +51,7 @@ def _series(results: ArmResults, control: ArmResults | None) -> Iterator[Series]
         return
     by_prompt = [
         _of_prompt(results, control, prompt_id)
-        for prompt_id in islice(results.counts(level), 10 * _MOST_RESPONSES)
+        for prompt_id in islice(results.counts(level), 10 * _MAX_RESPONSES)
     ]
     while by_prompt:
         taken = [(each, series) for each in by_prompt if (series := next(each, None))]
@@ -70,7 +70,7 @@ def _of_prompt(results: ArmResults, control: ArmResults | None, prompt_id: str) 
         is_other = (response.tokens, response.vectors) != (usual.tokens, usual.vectors)
         if is_other and are_comparable(response, usual):
             yield series_between(response, usual) or Series.of(
-                prompt_id, places_between(response, usual, tempering)
+                prompt_id, positions_between(response, usual, tempering)
             )
 
 

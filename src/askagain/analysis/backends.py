@@ -9,7 +9,7 @@ from askagain.schema.response import Response
 from askagain.schema.run import Run
 
 _IDENTITY = ("provider", "model", "fingerprint")
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 Namer = Callable[[Response], str]
 
@@ -43,7 +43,7 @@ def backend_rates(results: ArmResults, namer: Namer | None) -> list[BackendRate]
         groups.setdefault(namer(response), {}).setdefault(response.prompt_id, []).append(response)
     sizes = {name: sum(map(len, prompts.values())) for name, prompts in groups.items()}
     rates = []
-    for name in sorted(groups, key=lambda name: (-sizes[name], name))[:_MOST_LISTED]:
+    for name in sorted(groups, key=lambda name: (-sizes[name], name))[:_MAX_LISTED]:
         observations = [
             observation(results.prompts[prompt_id].family, results.count("text", responses))
             for prompt_id, responses in groups[name].items()

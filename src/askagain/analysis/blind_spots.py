@@ -12,9 +12,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from askagain.analysis.arm_results import MOST_UNSCORABLE, ArmResults
-from askagain.dialects import MODULES, dialect_named
-from askagain.difference.alignment import said_by
+from askagain.analysis.arm_results import MAX_UNSCORABLE, ArmResults
+from askagain.dialects import DIALECTS, dialect_named
+from askagain.difference.alignment import generated_text
 from askagain.difference.repetition import has_collapsed
 from askagain.difference.vectors import has_a_zero_vector, values_of
 from askagain.schema.base import canonical
@@ -26,7 +26,7 @@ from askagain.schema.sizes import Reach
 # Two texts may share a vector by differing only in case, or past where they are cut.
 _TEXTS_FOR_CONSTANT = 3
 PROMPTS_FOR_CONSTANT = 5
-_LEAST_SERVED = 0.75
+_MIN_SERVED = 0.75
 
 
 class BlindSpot(NamedTuple):
@@ -90,7 +90,7 @@ def lost_responses(observed: Observed) -> BlindSpot | None:
 def empty_answers(observed: Observed) -> BlindSpot | None:
     answers = [row for each in observed.answers for row in each.rows or [each]]
     # The first token of an answer may well be blank.
-    empty = sum(not said_by(each).strip() and not each.capped for each in answers)
+    empty = sum(not generated_text(each).strip() and not each.capped for each in answers)
     if 2 * empty <= len(answers):
         return None
     return BlindSpot(
@@ -102,10 +102,10 @@ def empty_answers(observed: Observed) -> BlindSpot | None:
 def false_answers(observed: Observed) -> BlindSpot | None:
     """Text that agrees with itself whatever the model computed."""
     answers = observed.answers
-    by_text = {said_by(each): each for each in answers}
-    texts = Counter(map(said_by, answers))
+    by_text = {generated_text(each): each for each in answers}
+    texts = Counter(map(generated_text, answers))
     collapsed = sum(count for text, count in texts.items() if has_collapsed(by_text[text]))
-    if collapsed > MOST_UNSCORABLE * len(answers):
+    if collapsed > MAX_UNSCORABLE * len(answers):
         return BlindSpot(
             f"{collapsed:,} of {counted(len(answers), 'answer')} collapse into repetition",
             "Read them: that is a fault of the server or of its weights.",
@@ -126,7 +126,7 @@ def false_answers(observed: Observed) -> BlindSpot | None:
 
 def is_one_right_answer(observed: Observed) -> bool:
     """A user may choose to pin it: the trial's prompt, at least, got another."""
-    texts = {said_by(each) for each in observed.answers}
+    texts = {generated_text(each) for each in observed.answers}
     is_plain = not any(each.vectors or has_collapsed(each) for each in observed.answers)
     has_another = bool(observed.run.server.trial_answer) and not _is_said_to_anything(observed)
     return len(texts) == 1 and is_plain and has_another
@@ -137,7 +137,7 @@ def missing_load(observed: Observed) -> BlindSpot | None:
         return None
     company = [each for each in observed.beside if each.company]
     failed = sum(each.error is not None for each in company)
-    if failed > (1 - _LEAST_SERVED) * len(company):
+    if failed > (1 - _MIN_SERVED) * len(company):
         return BlindSpot(
             f"{failed:,} of the {counted(len(company), 'request')} beside them failed",
             "See the server's log.",
@@ -181,7 +181,10 @@ def reach_of(responses: Iterable[Response]) -> Reach:
 
 def _is_said_to_anything(observed: Observed) -> bool:
     """A few prompts may share an answer, and many an opening, but not with the trial's prompt."""
-    text, trial = said_by(observed.answers[0]).strip(), observed.run.server.trial_answer or ""
+    text, trial = (
+        generated_text(observed.answers[0]).strip(),
+        observed.run.server.trial_answer or "",
+    )
     return bool(text and trial) and text.startswith(trial) and (text == trial or " " in trial)
 
 
@@ -190,7 +193,9 @@ def _is_said_to_many(observed: Observed) -> bool:
     sources = {prompt.id: prompt.source or prompt.id for prompt in observed.run.prompts}
     prompts = {sources.get(each.prompt_id) for each in observed.answers}
     return (
-        bool(said_by(first).strip()) and len(prompts) >= PROMPTS_FOR_CONSTANT and not first.capped
+        bool(generated_text(first).strip())
+        and len(prompts) >= PROMPTS_FOR_CONSTANT
+        and not first.capped
     )
 
 
@@ -198,7 +203,7 @@ def _are_no_vectors(run: Run, answers: Sequence[Response]) -> bool:
     vectors = {vector for each in answers for vector in each.vectors if vector}
     if has_a_zero_vector(vectors):
         return True
-    if len(vectors) != 1 or run.api not in MODULES:
+    if len(vectors) != 1 or run.api not in DIALECTS:
         return False
     asked = {each.prompt_id for each in answers}
     bodies = (prompt.body for prompt in run.prompts if prompt.id in asked and prompt.body)

@@ -1,6 +1,6 @@
 """The conditions of a run, and how those of two runs differ. Null is unknown."""
 
-from askagain.dialects import MODULES, dialect_named
+from askagain.dialects import DIALECTS, dialect_named
 from askagain.schema.base import Json
 from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.plan import Arm
@@ -55,7 +55,7 @@ def comparable_conditions(run: Run, arm: Arm, model_label: str | None = None) ->
     schedule = {"k": arm.k, "n": arm.n, "mode": arm.mode, "cache": arm.cache}
     parameters = arm_parameters(arm)
     # Baselines hold nested parameters under their own names, so those stay as they are.
-    if run.api in MODULES and not dialect_named(run.api).nested_in:
+    if run.api in DIALECTS and not dialect_named(run.api).nested_in:
         parameters = dialect_named(run.api).common_form(parameters)
     conditions = run_conditions(run, model_label) | parameters | schedule
     return {key: value for key, value in conditions.items() if key not in _INCIDENTAL}

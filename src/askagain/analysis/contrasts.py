@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 from askagain.analysis import ALPHA
 from askagain.analysis.arm_results import ArmResults, Counts
-from askagain.analysis.rates import FEWEST_FAMILIES, Observation, by_family, mean_rate, observation
+from askagain.analysis.rates import MIN_FAMILIES, Observation, by_family, mean_rate, observation
 from askagain.schema.base import Level
 from askagain.schema.formatting import counted, listed
 from askagain.schema.rates import Contrast, Difference, Rate, Verdict
-from askagain.stats import intervals, permutation, standard
+from askagain.stats import intervals, permutation
+from askagain.stats.intervals import discoveries
 from askagain.stats.pairs import cross_rate
 
-_MOST_UNMATCHED = 0.1
+_MAX_UNMATCHED = 0.1
 _FALSE_NAMES = 0.05
 
 
@@ -89,7 +90,7 @@ def blind_spot(pairings: Sequence[Pairing], alpha: float) -> str | None:
     """Why finding nothing here would mean nothing. None if a change could have shown."""
     sides = [(each.a, each.b) for each in pairings]
     unmatched = [each for each in pairings if each.a.keys().isdisjoint(each.b)]
-    is_many = len(unmatched) > _MOST_UNMATCHED * len(pairings)
+    is_many = len(unmatched) > _MAX_UNMATCHED * len(pairings)
     if is_many or (unmatched and permutation.smallest_p(sides, if_all_new=False) > alpha):
         varies = any(len(each.a) > 1 and len(each.b) > 1 for each in unmatched)
         names = listed(list(dict.fromkeys(each.prompt_id for each in unmatched)), 4)
@@ -106,7 +107,7 @@ def blind_spot(pairings: Sequence[Pairing], alpha: float) -> str | None:
 def changed_prompts(pairings: Sequence[Pairing], test: permutation.TwoArmTest) -> list[str]:
     """Those that stand out alone, or failing that, those that weigh most."""
     ps = test.prompt_ps
-    chosen = standard.discoveries(ps, _FALSE_NAMES)
+    chosen = discoveries(ps, _FALSE_NAMES)
     chosen = chosen or [index for index, p in enumerate(ps) if p <= 2 * min(ps) and p < 1 - 1e-9]
     return [pairings[index].prompt_id for index in chosen]
 
@@ -114,7 +115,7 @@ def changed_prompts(pairings: Sequence[Pairing], test: permutation.TwoArmTest) -
 def paired_interval(differences: Sequence[tuple[str, float]]) -> intervals.Interval | None:
     """For the mean of per-prompt differences. None where resampling families would say nothing."""
     families = by_family(Observation(family, value, 0) for family, value in differences).values()
-    if len(families) < FEWEST_FAMILIES:
+    if len(families) < MIN_FAMILIES:
         return None
     low, high = intervals.plain_bootstrap(
         [(math.fsum(o.rate for o in f), len(f)) for f in families]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from askagain.analysis.arm_results import ArmResults, Counts
-from askagain.analysis.positions import divergence_curve
+from askagain.analysis.forks import divergence_curve
 from askagain.schema.base import Level
 from askagain.schema.rates import (
     FamilyRate,
@@ -17,10 +17,11 @@ from askagain.schema.rates import (
     Unusual,
     UpperBound,
 )
-from askagain.stats import intervals, standard
+from askagain.stats import intervals
+from askagain.stats.intervals import wilson
 from askagain.stats.pairs import agreeing_pairs, pair_count, pair_rate
 
-FEWEST_FAMILIES = 5
+MIN_FAMILIES = 5
 
 
 class Observation(NamedTuple):
@@ -61,7 +62,7 @@ def mean_rate(observations: Sequence[Observation]) -> Rate:
         (math.fsum(each.rate for each in members), len(members))
         for members in by_family(observations).values()
     ]
-    is_few = len(families) < FEWEST_FAMILIES
+    is_few = len(families) < MIN_FAMILIES
     bound = UpperBound(
         prompt=intervals.clopper_pearson(0, len(observations))[1],
         family=intervals.clopper_pearson(0, len(families))[1],
@@ -105,7 +106,7 @@ def level_report(results: ArmResults, level: Level) -> LevelReport:
         r_at_n=Share(
             n=max(prompt.responses for prompt in per_prompt),
             rate=disagreeing / len(counts),
-            ci=standard.wilson(disagreeing, len(counts)),
+            ci=wilson(disagreeing, len(counts)),
         ),
         unusual=_unusual(*counts.values()) if len(counts) == 1 else None,
         pairs=sum(pair_count(prompt.responses) for prompt in per_prompt),

@@ -18,7 +18,7 @@ NEIGHBOURS = 5
 _TEXTS_FOR_NEIGHBOURS = 3
 _A_TIE, _EQUAL = 1e-6, 1e-12
 _TRIED_AT_ONCE = 256
-_MOST_TEXTS, _MOST_TRIED = 5000, 2000
+_MAX_TEXTS, _MAX_TRIED = 5000, 2000
 
 Key = tuple[str, int]
 """A prompt, and the place of an item in it."""
@@ -29,7 +29,7 @@ def retrieval_of(
 ) -> Retrieval | None:
     """Each other vector is put in the place of its usual one. `usual` is by prompt."""
     items = ((p, at, v) for p, each in usual.items() for at, v in enumerate(each.vectors) if v)
-    corpus = {(p, at): values_of(v) for p, at, v in islice(items, _MOST_TEXTS)}
+    corpus = {(p, at): values_of(v) for p, at, v in islice(items, _MAX_TEXTS)}
     sizes = {len(values) for values in corpus.values()}
     if len(sizes) != 1 or (sizes != {1} and len(corpus) < _TEXTS_FOR_NEIGHBOURS):
         return None
@@ -39,7 +39,7 @@ def retrieval_of(
         for at, vector in enumerate(response.vectors)
         if (response.prompt_id, at) in corpus and vector != usual[response.prompt_id].vectors[at]
     )
-    tried = [(key, values_of(vector)) for key, vector in islice(moved, _MOST_TRIED) if vector]
+    tried = [(key, values_of(vector)) for key, vector in islice(moved, _MAX_TRIED) if vector]
     if sizes == {1}:
         changed = _reranked(tried, corpus, {prompt.id: prompt.text for prompt in prompts})
         changed |= {key for key, score in moved if not score}

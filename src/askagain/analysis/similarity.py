@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.rates import FEWEST_FAMILIES
+from askagain.analysis.rates import MIN_FAMILIES
 from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.registry import WARNINGS
 from askagain.schema.report import Distribution, RunWarning, Similarity
 from askagain.schema.response import Response
-from askagain.stats import SEED, Floats, Ints, similarity, standard
+from askagain.stats import SEED, Floats, Ints, similarity
+from askagain.stats.intervals import ks_statistic, welch_t
 
-_MOST_RESPONSES = 2000
-_MOST_PER_PROMPT = 40
-_MOST_DIFFERENT_PAIRS = 100_000
+_MAX_RESPONSES = 2000
+_MAX_PER_PROMPT = 40
+_MAX_DIFFERENT_PAIRS = 100_000
 _NGRAM = 3
 _LONGEST_MEAN_WORD = 15
 _BINS = 20
@@ -35,10 +36,10 @@ def compared_responses(results: ArmResults) -> list[Response]:
         return []
     random = np.random.RandomState(SEED)
     groups = [responses for responses in results.by_prompt.values() if len(responses) > 1]
-    each = min(_MOST_PER_PROMPT, max(map(len, groups)))
+    each = min(_MAX_PER_PROMPT, max(map(len, groups)))
     return [
         groups[group][index]
-        for group in sorted(random.permutation(len(groups))[: _MOST_RESPONSES // each])
+        for group in sorted(random.permutation(len(groups))[: _MAX_RESPONSES // each])
         for index in sorted(random.permutation(len(groups[group]))[:each])
     ]
 
@@ -110,7 +111,7 @@ def _measure(
     units = np.unique(
         [results.prompts[r.prompt_id].family for r in responses], return_inverse=True
     )[1]
-    if units.max() + 1 < FEWEST_FAMILIES:
+    if units.max() + 1 < MIN_FAMILIES:
         units, notes = (
             np.arange(len(responses)),
             [*notes, "The intervals hold for these prompts only."],
@@ -118,15 +119,15 @@ def _measure(
     left, right = np.triu_indices(len(responses), 1)
     is_same = prompts[left] == prompts[right]
     same, other = np.flatnonzero(is_same), np.flatnonzero(~is_same)
-    if len(other) > _MOST_DIFFERENT_PAIRS:
+    if len(other) > _MAX_DIFFERENT_PAIRS:
         notes = [
             *notes,
             (
-                f"{_MOST_DIFFERENT_PAIRS:,} of the {len(other):,} different-prompt pairs were"
+                f"{_MAX_DIFFERENT_PAIRS:,} of the {len(other):,} different-prompt pairs were"
                 " sampled, seeded."
             ),
         ]
-        other = np.random.RandomState(SEED).choice(other, _MOST_DIFFERENT_PAIRS, replace=False)
+        other = np.random.RandomState(SEED).choice(other, _MAX_DIFFERENT_PAIRS, replace=False)
     values = matrix[left, right].round(12)
 
     def distribution(pairs: Ints) -> Distribution:
@@ -137,8 +138,8 @@ def _measure(
     )
     if len(other):
         result.different_prompts = distribution(other)
-        result.ks = standard.ks_statistic(values[same], values[other])
-        result.welch_t = standard.welch_t(values[same], values[other])
+        result.ks = ks_statistic(values[same], values[other])
+        result.welch_t = welch_t(values[same], values[other])
         result.probability_same_higher = similarity.probability_higher(values[same], values[other])
         result.p_value = similarity.label_permutation_p(matrix, left[same], right[same])
     return result

@@ -55,7 +55,7 @@ def load_of(results: ArmResults) -> Load:
     load.queued = is_known and slots is not None and slots <= _QUEUED_SHARE * in_flight
     if (streamed & answered).any():
         load.first_token_median = float(np.median((times.first - times.start)[streamed & answered]))
-    # The company of a volley streams even where the measured request does not.
+    # The company of a batch streams even where the measured request does not.
     if (streamed & (times.succeeded if results.arm.setup else answered)).any() and is_known:
         firsts = times.first_tokens()
         known = ~np.isnan(firsts)

@@ -16,16 +16,16 @@ from askagain.option_names import either, option
 from askagain.options import Grader
 from askagain.outcomes.scoring import choose_scoring, scored
 from askagain.reporting.building import build_report
-from askagain.reporting.verification.claims import verify_report, verify_run
+from askagain.reporting.verification import verify_report, verify_run
 from askagain.schema.base import Json
 from askagain.schema.baseline import Verification
 from askagain.schema.formatting import listed
 from askagain.schema.report import Report, ReportOptions
 from askagain.schema.run import OutcomeFunction, Run
 from askagain.secrecy.plans import has_credentials, without_credentials
-from askagain.store.documents import collector_paused, validated
-from askagain.store.loading import read_report
-from askagain.tracing.counting import counted_alike
+from askagain.store.parsing import collector_paused, validated
+from askagain.store.runfile import read_report
+from askagain.tracing.outcomes import counted_alike
 
 if TYPE_CHECKING:
     from askagain.endpoint.target import Endpoint

@@ -10,13 +10,11 @@ from pathlib import Path
 from askagain.api.storing import with_figures
 from askagain.errors import AskagainError, EndpointError, InputError
 from askagain.runner.events import Event, Finished, Listener, Progress, ignore
-from askagain.runner.experiment import Done, Experiment
+from askagain.runner.experiment import Done, Experiment, Stop, Target
 from askagain.runner.loop import run_experiment
-from askagain.runner.planning import draft_of, drop_alike
+from askagain.runner.planning import draft_of, drop_alike, resumed
 from askagain.runner.recorder import now
 from askagain.runner.resources import fewer_collections
-from askagain.runner.resuming import resumed
-from askagain.runner.target import Stop, Target
 from askagain.schema.run import Run
 from askagain.store.destination import Destination, claimed
 from askagain.store.journal import Journal, read_journal
@@ -76,7 +74,7 @@ async def conduct_all(
         for ready in everyone[1:] if force else ():
             # If the first ends early, a resume must not take an older file for this one's.
             ready.destination.clear()
-        if jobs[1:] and everyone[0].run.is_in_volleys:
+        if jobs[1:] and everyone[0].run.is_in_batches:
             return await _in_turns(everyone, on_event)
         runs: list[Run] = []
         for ready in everyone:

@@ -8,13 +8,13 @@ from askagain.api.blocking import blocking
 from askagain.api.conducting import Job, conduct
 from askagain.api.running import checked_inputs, for_endpoint
 from askagain.api.storing import for_analysis
-from askagain.diagnosis.reread.experiment import Rereading
-from askagain.diagnosis.reread.given import Given, from_request, from_run
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.option_names import option
 from askagain.options import Settings
 from askagain.prompts.loading import PromptSource, load_prompts
+from askagain.reread.answers import Given, from_request, from_run
+from askagain.reread.experiment import Rereading
 from askagain.runner.events import Listener, ignore
 from askagain.runner.sending.endpoint_target import EndpointTarget
 from askagain.schema.response import Response

@@ -9,23 +9,22 @@ from askagain.analysis.arm_reports import figures_of
 from askagain.diagnosis.findings.conclusions import conclusions_of
 from askagain.diagnosis.findings.evidence import Evidence
 from askagain.diagnosis.findings.so_far import SoFar
-from askagain.diagnosis.migration.conclusions import stored_conclusions
-from askagain.diagnosis.reread.verdicts import reread_conclusions
+from askagain.diagnosis.release_0_1 import stored_conclusions
 from askagain.errors import InputError
 from askagain.files.paths import name_to_share
 from askagain.files.writing import refuse_existing
 from askagain.option_names import either, option_at
 from askagain.outcomes.scoring import choose_scoring, scored
+from askagain.reread.verdicts import reread_conclusions
 from askagain.schema.baseline import Baseline
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal, watch, working_copy
 from askagain.store.baselines import is_baseline, read_baseline
 from askagain.store.destination import exclusive
 from askagain.store.journal import journal_path
-from askagain.store.loading import newer_journal, read_run
 from askagain.store.redaction import redacted
-from askagain.store.runfile import write_run
-from askagain.tracing.counting import settled
+from askagain.store.runfile import newer_journal, read_run, write_run
+from askagain.tracing.outcomes import settled
 from askagain.tuning.results import with_tuning
 
 RunLike = Run | str | Path

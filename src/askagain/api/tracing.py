@@ -1,5 +1,6 @@
-"""Repeating a whole program."""
+"""Running a program several times under a trace, and replaying a recorded run."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,18 +9,21 @@ from askagain import limits
 from askagain.api.blocking import blocking
 from askagain.api.conducting import Job, conduct
 from askagain.api.running import as_endpoint
+from askagain.api.storing import RunLike, for_analysis
 from askagain.endpoint.target import Endpoint
-from askagain.errors import InputError
+from askagain.errors import InputError, ReplayError
 from askagain.option_names import option
 from askagain.runner.events import Listener
 from askagain.runner.events import ignore as unheard
 from askagain.schema.run import Run
 from askagain.schema.traces import TASK
-from askagain.tracing.harmless import patterns_in
+from askagain.secrecy.scrubber import Scrubber
+from askagain.tracing.masks import patterns_in
 from askagain.tracing.program_target import ProgramTarget
 from askagain.tracing.programs import Program
+from askagain.tracing.relay import Relay
 from askagain.tracing.repeats import Repeats
-from askagain.tracing.replaying.tape import Recording
+from askagain.tracing.replay import Recording, Tape
 
 
 async def trace_async(
@@ -78,3 +82,54 @@ def trace_job(
     server = replace(server, api=recording.api) if recording else server
     repeats = Repeats("trace", program.name, TASK, n, k, {"label": label} if label else {})
     return Job(repeats, ProgramTarget(server, program, patterns_in(ignore), recording), out)
+
+
+_PAUSE = 0.05
+
+
+async def replay_async(
+    trace: RunLike, command: Sequence[str], *, run: int = 1, ignore: Sequence[str] = ()
+) -> int:
+    """Run the program once, on this terminal and with no server. Returns its exit status.
+
+    `run` counts from 1. Raises ReplayError if the program does not send what that run sent.
+    """
+    recording = Recording(for_analysis(trace), run, None, patterns_in(ignore))
+    program, scrubber = program_of(command), Scrubber.of_environment()
+    tape = Tape(recording, scrubber)
+    async with Relay(None, scrubber) as relay:
+        lane = relay.open_lane()
+        lane.recorded = tape.reply_to
+        with program.attached(lane.root, recording.api, recording.engine) as process:
+            while process.poll() is None and not tape.fault:
+                await asyncio.sleep(_PAUSE)
+    if fault := tape.fault_at_the_end():
+        raise ReplayError(fault)
+    return process.returncode
+
+
+replay = blocking(replay_async)
+
+
+async def replay_live_async(
+    trace: RunLike,
+    command: Sequence[str],
+    endpoint: str | Endpoint,
+    *,
+    live_from: int,
+    run: int = 1,
+    n: int = 10,
+    timeout: float = limits.PROGRAM_SECONDS,
+    out: str | Path | None = None,
+    force: bool = False,
+    ignore: Sequence[str] = (),
+    on_event: Listener = unheard,
+) -> Run:
+    """A new trace of `n` runs, whose steps before `live_from` get that run's answers."""
+    recording = Recording(for_analysis(trace), run, live_from, patterns_in(ignore))
+    program = program_of(command, timeout)
+    job = trace_job(endpoint, program, n=n, ignore=recording.ignored, recording=recording, out=out)
+    return await conduct(job, force=force, on_event=on_event)
+
+
+replay_live = blocking(replay_live_async)

@@ -20,8 +20,7 @@ from askagain.options import Settings
 from askagain.prompts.loading import PromptSource
 from askagain.runner.events import Event, Finished, Listener, Progress, Starting, ignore
 from askagain.runner.experiment import Experiment
-from askagain.runner.planning import draft_of
-from askagain.runner.resuming import plan_changes
+from askagain.runner.planning import draft_of, plan_changes
 from askagain.runner.sending.endpoint_target import EndpointTarget
 from askagain.schema.base import short_digest
 from askagain.schema.run import Run, Start, Tuning
@@ -30,7 +29,7 @@ from askagain.store.destination import claimed, exclusive
 from askagain.store.runfile import write_run
 from askagain.tuning.commands import Command, users_setting
 from askagain.tuning.results import Results
-from askagain.tuning.search import Search, Wanted, most_starts
+from askagain.tuning.search import Search, Wanted, max_starts
 from askagain.tuning.servers import NotStartedError, serving
 from askagain.tuning.trial import RESTART, Trial
 
@@ -115,7 +114,7 @@ class _Tuner:
         out = self.job.out
         draft = draft_of(self.job.experiment, self._target(self.like))
         known = max(map(len, SETTINGS.values()))
-        self._most = most_starts(known + len(self.users))
+        self._most = max_starts(known + len(self.users))
         with claimed(out, resume=resume, force=force) as destination:
             earlier = destination.read_earlier()[0] if destination.earlier else None
         if earlier:
@@ -159,7 +158,7 @@ class _Tuner:
             self._starts = len(run.tuning.starts) + 1
             if search.results.given.starts:
                 may_differ = RESTART in search.results.codes
-                planned = most_starts(len(search.all_candidates), may_differ_by_start=may_differ)
+                planned = max_starts(len(search.all_candidates), may_differ_by_start=may_differ)
                 # A later diagnosis may call for starts that were not foreseen.
                 self._most = max(planned, self._starts + _TO_FINISH)
             start = await self._start(diagnosis, search, wanted)

@@ -2,21 +2,97 @@
 
 from collections.abc import Iterator
 
-from askagain.audit.verdict import has_changed, verdict
 from askagain.difference.size_words import in_brief, too_small
 from askagain.render.summary import MINOR, Caveat, Chart, Example, Section, Step, Summary
-from askagain.schema.formatting import counted, value_text
+from askagain.schema.formatting import counted, percent, value_text
 from askagain.schema.plan import SEED_FIELDS
-from askagain.schema.rates import Contrast
+from askagain.schema.rates import ArmReport, Contrast, LevelReport
 from askagain.schema.report import Report
 from askagain.wording import rates, sections
-from askagain.wording.caveats import doubts_of
 from askagain.wording.commands import Names, diagnose_step, files_steps
 from askagain.wording.conditions import arm_titles, server_title
-from askagain.wording.forks import first_fork
 from askagain.wording.plots import plots_section
+from askagain.wording.rates import first_fork
+from askagain.wording.sections import doubts_of, is_blind
 
-_MOST_FACING = 6
+_FINER = {"text": "The wording", "reasoning": "Only the reasoning", "logprobs": "Only the logprobs"}
+_BLIND = "Nothing can be told: no two answers differed, and a difference might not have shown."
+
+
+def has_changed(report: Report) -> bool:
+    return any(warning.code == "changed_during_run" for warning in report.warnings)
+
+
+def verdict(report: Report) -> str:
+    if report.is_grid:
+        return _of_a_grid(report)
+    lead = report.lead
+    if lead.rate is None or lead.shown is None:
+        return f"No rate can be given: {lead.withheld}."
+    noun = "outcome" if report.headline.level == "outcome" else "answer"
+    if has_changed(report):
+        return "The server's answers changed at one moment of the run, and stayed changed."
+    if lead.rate:
+        return f"{noun.capitalize()}s vary: {_varied(lead, noun)}."
+    if is_blind(report.warnings):
+        return _BLIND
+    return " ".join([_none_seen(lead, noun), *_beneath(report.arms[report.headline.arm])])
+
+
+def _varied(lead: LevelReport, noun: str) -> str:
+    if unusual := lead.unusual:
+        if unusual.count == unusual.responses - 1:
+            return f"all {unusual.responses:,} tries gave different {noun}s"
+        were = "was" if unusual.count == 1 else "were"
+        return f"{unusual.count:,} of {unusual.responses:,} {were} not the usual one"
+    return f"{lead.prompts_disagreeing:,} of {counted(lead.prompts, 'prompt')} got more than one"
+
+
+def _none_seen(lead: LevelReport, noun: str) -> str:
+    assert lead.shown
+    said = "No difference was seen" if noun == "answer" else "No outcome was seen to differ"
+    if unusual := lead.unusual:
+        return (
+            f"{said} in {unusual.responses:,} tries, though up to {percent(unusual.ci[1])} of"
+            f" {noun}s may still be unusual."
+        )
+    scope = "on these prompts" if lead.these_prompts_only else "on prompts like these"
+    return (
+        f"{said} on {counted(lead.prompts, 'prompt')}, though {scope} two identical requests may"
+        f" still differ up to {percent(lead.shown[1])} of the time."
+    )
+
+
+def _beneath(arm: ArmReport) -> Iterator[str]:
+    """The first thing that did differ, where the headline did not."""
+    for level, each in arm.levels.items():
+        if level in _FINER and each.rate:
+            where = (
+                "" if each.unusual else f" on {counted(each.prompts_disagreeing or 0, 'prompt')}"
+            )
+            yield f"{_FINER[level]} differed{where}."
+            return
+
+
+def _of_a_grid(report: Report) -> str:
+    level = report.headline.level
+    rates = [arm.levels[level].rate for arm in report.arms.values() if level in arm.levels]
+    known, varied = sum(rate is not None for rate in rates), sum(map(bool, rates))
+    what = "Grades" if report.scores else "Outcomes" if level == "outcome" else "Answers"
+    rest = f" {len(rates) - known:,} more have no rate." if 0 < known < len(rates) else ""
+    if not known:
+        return f"No rate can be given: {report.lead.withheld}."
+    if varied:
+        return f"{what} vary under {varied:,} of {counted(known, 'condition')}.{rest}"
+    if is_blind(report.warnings):
+        return _BLIND
+    return (
+        f"No difference was seen within any of {counted(known, 'condition')}, which does not prove"
+        f" that there is none.{rest}"
+    )
+
+
+_MAX_FACING = 6
 _ROWS = Caveat("Not tried", "Whether an item of a list gets another answer alone.", mark=MINOR)
 
 
@@ -137,7 +213,7 @@ def _side_by_side(report: Report) -> Iterator[Example]:
     controls = [d for d in report.details if report.arms[d.title].role == "control"]
     control = controls[0] if controls and not report.is_grid else varied
     usual = {prompt.id: prompt.answers[0] for prompt in control.prompts if prompt.answers}
-    for prompt in [each for each in varied.prompts if each.answers[1:]][:_MOST_FACING]:
+    for prompt in [each for each in varied.prompts if each.answers[1:]][:_MAX_FACING]:
         calm, first = (
             (control, usual[prompt.id]) if prompt.id in usual else (varied, prompt.answers[0])
         )

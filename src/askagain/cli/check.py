@@ -7,9 +7,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import askagain
-from askagain.cli import arguments, options
+from askagain.cli import arguments
 from askagain.cli.command import IN_CI, Command, choice_option, path_option, switch
-from askagain.cli.declared import option_of, options_of, reworded, takes
+from askagain.cli.options import (
+    Arm,
+    Force,
+    OptionalRunFile,
+    Verbose,
+    option_of,
+    options_of,
+    reworded,
+    setting_options,
+    takes,
+)
 from askagain.endpoint.target import Endpoint
 from askagain.errors import AskagainError, InputError
 from askagain.options import FILES, PromptOptions, Settings
@@ -31,19 +41,19 @@ _LEVELS = ("outcome", "text", "reasoning", "logprobs")
 @takes(
     *options_of(Endpoint),
     *options_of(PromptOptions),
-    *options.settings(),
+    *setting_options(),
     reworded(Settings, "k", "Requests in flight, for --max-rate.", default=8),
     reworded(Settings, "n", "The most repeats, for --max-rate."),
     option_of(Settings, "cache"),
     most_used="--base-url --max-rate --baseline --exact --junit --markdown".split(),
 )
 def check(
-    run: options.OptionalRunFile = None,
+    run: OptionalRunFile = None,
     out: Annotated[
         Path | None, path_option(help="Keep the run, in this file.", rich_help_panel=FILES)
     ] = None,
-    force: options.Force = False,
-    verbose: options.Verbose = False,
+    force: Force = False,
+    verbose: Verbose = False,
     max_rate: Annotated[
         float | None,
         typer.Option(metavar="R", help="The largest rate allowed, as a fraction: 0.05 is 5%."),
@@ -59,7 +69,7 @@ def check(
     level: Annotated[
         str | None, choice_option("--level", _LEVELS, help="By default, the headline level.")
     ] = None,
-    arm: options.Arm = None,
+    arm: Arm = None,
     junit: Annotated[Path | None, path_option(help="Also write JUnit XML here.")] = None,
     markdown: Annotated[
         Path | None, path_option(help="Also write a Markdown summary here.")
@@ -72,7 +82,7 @@ def check(
     """
     from askagain.cli import output
     from askagain.files.writing import refuse_unwritable
-    from askagain.gate import check_summary
+    from askagain.gate.summary import summary_of_a_check
     from askagain.wording.commands import path_word
 
     inputs = {path.resolve() for path in (run, baseline) if path}
@@ -93,7 +103,7 @@ def check(
         else:
             result, pin = _of_an_endpoint(flags, gates, out, force, verbose)
     pin_again = [*pin, f"--out {path_word(str(baseline))}"] if baseline else []
-    output.say_summary(check_summary.summary(result, pin_again), verbose)
+    output.say_summary(summary_of_a_check(result, pin_again), verbose)
     _write(result, junit, markdown)
     sys.exit(result.exit_code)
 
@@ -119,12 +129,12 @@ def _never_stale(junit: Path | None, markdown: Path | None) -> Iterator[None]:
 
 def _write(result: "CheckResult", junit: Path | None, markdown: Path | None) -> None:
     from askagain.files.writing import write_text
-    from askagain.gate import check_summary
+    from askagain.gate.summary import summary_of_a_check
     from askagain.render.junit import junit_xml
     from askagain.render.markdown import markdown_summary
 
     # With no command to pin again, which may hold the server's address.
-    summary = check_summary.summary(result)
+    summary = summary_of_a_check(result)
     if junit:
         write_text(junit, junit_xml(summary))
     if markdown:

@@ -1,5 +1,9 @@
+"""The `compare` command, whose arguments are run files and URLs with options of their own."""
+
+import re
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from string import ascii_uppercase
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,14 +12,69 @@ import typer
 
 import askagain
 from askagain import limits
-from askagain.cli import arguments, options
+from askagain.cli import arguments
+from askagain.cli.arguments import Flags, endpoint_from
 from askagain.cli.command import CHANGES, Command, path_option, switch
-from askagain.cli.declared import options_of, takes
-from askagain.cli.sides import UrlSide, sides_from
+from askagain.cli.options import (
+    COLUMN_OPTIONS,
+    TRIES,
+    Arm,
+    CompareArm,
+    DryRun,
+    Verbose,
+    columns_from,
+    options_of,
+    setting_options,
+    takes,
+)
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.files.paths import name_to_share
 from askagain.options import FILES, SCHEDULE, PromptOptions
+
+_OWN_OPTIONS = ("model", "api", "api_key_env", "label")
+_OPTION = re.compile(r",(?=[a-z_-]+=)")
+_URL = re.compile(r"://|^[^/\\]*:\d+(/|$)|^localhost(/|$)|^[\w-]+(\.[\w-]+)+/(.*/)?v\d\w*/?$")
+
+
+@dataclass(frozen=True)
+class UrlSide:
+    endpoint: Endpoint
+    label: str | None
+
+
+def sides_from(
+    words: Sequence[str], flags: Flags, labels: Sequence[str], dry_run: bool
+) -> list[Path | UrlSide]:
+    """The default key, and any header, go to the first URL alone."""
+    sides: list[Path | UrlSide] = []
+    servers = 0
+    for word in words:
+        url, *pairs = _OPTION.split(word)
+        # What may hold a password or a key must not be echoed as a missing file.
+        is_like_a_url = _URL.search(url) or pairs or re.search(r"[@?]|^\d+(\.\d+){3}$", url)
+        if not is_like_a_url or ("://" not in url and Path(word).exists()):
+            sides.append(Path(word))
+            continue
+        own = {name.replace("-", "_"): v for name, _, v in (p.partition("=") for p in pairs)}
+        if own.keys() - _OWN_OPTIONS:
+            raise InputError(
+                f"A URL takes only {', '.join(_OWN_OPTIONS)}, as in"
+                " localhost:8080,model=smol,api_key_env=MY_KEY."
+            )
+        label = own.pop("label", None) or next(iter(labels[servers:]), None)
+        endpoint = endpoint_from({**flags, **own, "base_url": url}, dry_run=dry_run)
+        if servers:
+            endpoint = replace(endpoint, api_key_env=own.get("api_key_env"), headers={})
+        sides.append(UrlSide(endpoint, label))
+        servers += 1
+    if len(labels) > servers:
+        raise InputError(
+            "There are more labels than URLs. A run file keeps the --label that it was measured"
+            " with."
+        )
+    return sides
+
 
 if TYPE_CHECKING:
     from askagain.runner.events import Planned
@@ -38,9 +97,9 @@ _USUAL_REQUESTS, _USUAL_K, _USUAL_TOKENS = 400, 8, 500_000
 @takes(
     *options_of(Endpoint, without=["base_url"]),
     *options_of(PromptOptions),
-    *options.settings("label"),
-    options.TRIES,
-    *options.COLUMN_OPTIONS,
+    *setting_options("label"),
+    TRIES,
+    *COLUMN_OPTIONS,
     most_used="--set --model --label --json".split(),
 )
 def compare(
@@ -68,10 +127,10 @@ def compare(
         bool,
         switch("--json", "Print report.json. Files are then written only to a given --out-dir."),
     ] = False,
-    arm: options.Arm = None,
-    compare_arm: options.CompareArm = None,
-    dry_run: options.DryRun = False,
-    verbose: options.Verbose = False,
+    arm: Arm = None,
+    compare_arm: CompareArm = None,
+    dry_run: DryRun = False,
+    verbose: Verbose = False,
     **flags: Any,
 ) -> None:
     """Did my change alter answers? Say how far apart two or more servers or runs are.
@@ -89,7 +148,7 @@ def compare(
             f"Give 2 to {limits.COMPARED_RUNS} run files or URLs, as in: askagain compare"
             " localhost:8080 localhost:8081"
         )
-    columns = options.columns_from(flags)
+    columns = columns_from(flags)
     parsed = sides_from(sides, flags, labels or [], dry_run)
     folder = out_dir or (None if as_json else _FOLDER)
     files = [side for side in parsed if isinstance(side, Path)]
@@ -126,8 +185,8 @@ def _runs(
     verbose: bool,
 ) -> "list[Run]":
     """The files are opened first, so that a bad one costs no request."""
-    from askagain.api import several_servers as alike
     from askagain.api import storing
+    from askagain.api.running import measure_alike_async, plan_alike
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher, show_plan
 
@@ -145,7 +204,7 @@ def _runs(
     prompts, settings = arguments.prompts_if_given(flags), arguments.settings_from(flags)
     if like:
         settings.pop("outcome", None)
-    planned = alike.plan_alike(endpoints[0], prompts, like, settings)
+    planned = plan_alike(endpoints[0], prompts, like, settings)
     if dry_run:
         live_run.show_dry_run(planned, len(servers))
         sys.exit(0)
@@ -153,7 +212,7 @@ def _runs(
         show_plan(planned, "The file's plan", verbose)
         _refuse_a_large_plan(planned, yes)
     measured = live_run.result_of(
-        lambda listen: alike.measure_alike_async(
+        lambda listen: measure_alike_async(
             endpoints,
             prompts,
             like=like,

@@ -3,9 +3,19 @@ from typing import Annotated, Any
 
 import typer
 
-from askagain.cli import arguments, options
+from askagain.cli import arguments
 from askagain.cli.command import MOST_USED, START_HERE, Command, path_option
-from askagain.cli.declared import options_of, reworded, takes
+from askagain.cli.options import (
+    DryRun,
+    Force,
+    Only,
+    Resume,
+    Verbose,
+    free_name,
+    options_of,
+    reworded,
+    takes,
+)
 from askagain.endpoint.target import Endpoint
 from askagain.options import (
     DIAGNOSED_PROMPTS,
@@ -57,7 +67,7 @@ def diagnose(
             rich_help_panel=MOST_USED,
         ),
     ] = None,
-    only: options.Only = None,
+    only: Only = None,
     max_time: Annotated[
         float | None,
         typer.Option(
@@ -73,10 +83,10 @@ def diagnose(
             rich_help_panel=FILES,
         ),
     ] = None,
-    resume: options.Resume = False,
-    force: options.Force = False,
-    dry_run: options.DryRun = False,
-    verbose: options.Verbose = False,
+    resume: Resume = False,
+    force: Force = False,
+    dry_run: DryRun = False,
+    verbose: Verbose = False,
     **flags: Any,
 ) -> None:
     """Why, and is it fixed? Reproduce it, name what it goes with, and confirm a fix."""
@@ -106,6 +116,6 @@ def diagnose(
         Watcher(verbose, resume=resume),
     )
     names = Names(
-        str(out), url=endpoint.public_url, before=str(against or out), after=options.free_name(out)
+        str(out), url=endpoint.public_url, before=str(against or out), after=free_name(out)
     )
     live_run.conclude(finished, names, verbose)

@@ -6,7 +6,7 @@ from typer.core import TyperOption
 
 from askagain.cli.arguments import Flags
 from askagain.cli.command import Command
-from askagain.cli.declared import own_option
+from askagain.cli.options import own_option
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 

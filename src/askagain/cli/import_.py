@@ -4,9 +4,8 @@ from typing import Annotated, Any
 import typer
 
 import askagain
-from askagain.cli import options
 from askagain.cli.command import CHANGES, Command
-from askagain.cli.declared import option_of, takes
+from askagain.cli.options import COLUMN_OPTIONS, Force, Out, Verbose, columns_from, option_of, takes
 from askagain.errors import InputError
 from askagain.options import PromptOptions
 
@@ -14,13 +13,11 @@ app = typer.Typer()
 
 
 @app.command("import", cls=Command, rich_help_panel=CHANGES, epilog="askagain import logs/*.eval")
-@takes(
-    option_of(PromptOptions, "encoding"), *options.COLUMN_OPTIONS, most_used=["--out", "--group-by"]
-)
+@takes(option_of(PromptOptions, "encoding"), *COLUMN_OPTIONS, most_used=["--out", "--group-by"])
 def import_(
     files: Annotated[list[str], typer.Argument(metavar="FILE ...")],
-    out: options.Out = Path("run.json"),
-    force: options.Force = False,
+    out: Out = Path("run.json"),
+    force: Force = False,
     model: Annotated[
         str | None,
         typer.Option("--model", metavar="MODEL", help="The model that answered, if known."),
@@ -33,7 +30,7 @@ def import_(
             " and temperatures always are.",
         ),
     ] = None,
-    verbose: options.Verbose = False,
+    verbose: Verbose = False,
     **flags: Any,
 ) -> None:
     """Does my evaluation flake? Say how far its answers and its score move.
@@ -49,7 +46,7 @@ def import_(
         raise InputError(f"The run would replace {out}, which is read. Choose another --out.")
     run = askagain.import_responses(
         files,
-        columns=options.columns_from(flags),
+        columns=columns_from(flags),
         model=model,
         encoding=flags["encoding"],
         group_by=",".join(group_by or []),

@@ -1,15 +1,96 @@
-"""Flags that several commands share, and that are no settings of a run."""
+"""The options that commands share, and how a command's parameters are built from them."""
 
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import MISSING, fields, is_dataclass, replace
+from inspect import Parameter, signature
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
 
-from askagain.cli.command import path_option, switch
-from askagain.cli.declared import options_of, own_option, reworded
+from askagain.cli.command import choice_option, path_option, switch
+from askagain.dialects import DIALECTS
 from askagain.evaluations.importing import COLUMNS
-from askagain.options import FILES, SCHEDULE, Declared, Settings
+from askagain.options import FILES, SCHEDULE, Declared, Option, Settings, declared_in
+
+Function = TypeVar("Function", bound=Callable[..., None])
+
+
+def takes(*declared: Declared, most_used: Collection[str] = ()) -> Callable[[Function], Function]:
+    """Typer reads a command's options from its signature, so this puts the declared ones there.
+
+    They arrive in the function's `**flags`. One that was not given is None, whatever default the
+    help shows, because a request's body or a baseline may set it instead. The flags in
+    `most_used`, whether declared or the command's own, come first in its help.
+    """
+
+    def extend(function: Function) -> Function:
+        written = signature(function)
+        parameters = [_parameter(each) for each in declared] + [
+            each.replace(kind=Parameter.KEYWORD_ONLY)
+            for each in written.parameters.values()
+            if each.kind is not Parameter.VAR_KEYWORD
+        ]
+        function.__signature__ = written.replace(parameters=parameters)  # type: ignore[attr-defined]
+        function.__annotations__ = {each.name: each.annotation for each in parameters}
+        function.most_used = most_used  # type: ignore[attr-defined]
+        return function
+
+    return extend
+
+
+def options_of(holder: type, without: Collection[str] = ()) -> list[Declared]:
+    """Those of Settings, PromptOptions or Endpoint."""
+    return [option_of(holder, name) for name in declared_in(holder) if name not in without]
+
+
+def option_of(holder: type, name: str) -> Declared:
+    declared = declared_in(holder)[name]
+    defaults = {each.name: each.default for each in fields(holder)} if is_dataclass(holder) else {}
+    if defaults.get(name, MISSING) is MISSING:
+        return declared
+    return replace(declared, option=replace(declared.option, default=defaults[name]))
+
+
+def own_option(name: str, section: str, help_text: str, metavar: str) -> Declared:
+    """A text that only the command line takes, for `takes`."""
+    return Declared(name, str, Option(section, help_text, metavar=metavar))
+
+
+def reworded(holder: type, name: str, help_text: str, default: int | None = None) -> Declared:
+    """An option that one command explains in its own words, or has its own default for."""
+    declared = declared_in(holder)[name]
+    return replace(declared, option=replace(declared.option, help=help_text, default=default))
+
+
+def _parameter(declared: Declared) -> Parameter:
+    option, flag = declared.option, declared.flag
+    kind = _parsed_as(declared)
+    how: dict[str, Any] = {"help": option.help, "rich_help_panel": option.section}
+    if option.default is not None and option.default is not False:
+        # Typer's show_default would put it in parentheses.
+        how["help"] += f"  [default: {'on' if option.default is True else option.default}]"
+    if declared.name == "api":
+        info = choice_option(flag, list(DIALECTS), **how)
+    elif get_origin(declared.kind) is Literal:
+        info = choice_option(flag, get_args(declared.kind), **how)
+    elif kind is bool and option.default is not False:
+        info = typer.Option(f"{flag}/--no-{flag.removeprefix('--')}", **how)
+    else:
+        info = typer.Option(flag, metavar=option.metavar or flag.rpartition("-")[2].upper(), **how)
+    annotation = Annotated[kind | None, info]  # type: ignore[valid-type]
+    return Parameter(declared.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _parsed_as(declared: Declared) -> Any:
+    """A grid, `none` and JSON stay text, which `arguments.settings_from` reads."""
+    if get_origin(declared.kind) in (list, Mapping):
+        return list[str]
+    if declared.kind in (bool, int, float) and not (declared.makes_grid or declared.takes_none):
+        return declared.kind
+    return str
+
 
 RunFile = Annotated[Path, typer.Argument(metavar="RUN", readable=False)]
 OptionalRunFile = Annotated[Path | None, typer.Argument(metavar="[RUN]", readable=False)]
@@ -34,7 +115,7 @@ TRIES = reworded(
 )
 
 
-def settings(*but: str) -> list[Declared]:
+def setting_options(*but: str) -> list[Declared]:
     """Those of a run that takes its prompts one at a time, in an order of its own."""
     scheduling = ("k", "mode", "control", "control_n", "filler", "cache", "n")
     return options_of(Settings, without=[*scheduling, *but])

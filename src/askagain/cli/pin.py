@@ -4,9 +4,17 @@ from typing import Annotated, Any
 import typer
 
 import askagain
-from askagain.cli import arguments, options
+from askagain.cli import arguments
 from askagain.cli.command import IN_CI, Command, path_option, switch
-from askagain.cli.declared import options_of, takes
+from askagain.cli.options import (
+    TRIES,
+    Arm,
+    OptionalRunFile,
+    Verbose,
+    options_of,
+    setting_options,
+    takes,
+)
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.options import FILES, PromptOptions
@@ -18,12 +26,12 @@ app = typer.Typer()
 @takes(
     *options_of(Endpoint),
     *options_of(PromptOptions),
-    *options.settings("record_base_url"),
-    options.TRIES,
+    *setting_options("record_base_url"),
+    TRIES,
     most_used="--base-url --model --set --out --add --renew".split(),
 )
 def pin(
-    run: options.OptionalRunFile = None,
+    run: OptionalRunFile = None,
     out: Annotated[
         Path,
         path_option(help="Where the baseline goes. An older one of these prompts is replaced."),
@@ -35,8 +43,8 @@ def pin(
         bool, switch("--renew", "Pin afresh the prompts and settings of that baseline.")
     ] = False,
     force: Annotated[bool, switch("--force", "Replace any other file.", FILES)] = False,
-    arm: options.Arm = None,
-    verbose: options.Verbose = False,
+    arm: Arm = None,
+    verbose: Verbose = False,
     **flags: Any,
 ) -> None:
     """Record a server's answers as a baseline for `check`.
@@ -46,8 +54,8 @@ def pin(
     """
     from askagain.cli import live_run, output
     from askagain.cli.watcher import Watcher
-    from askagain.gate import pin_summary
     from askagain.gate.pins import summary_of
+    from askagain.gate.summary import summary_of_a_pinned_endpoint, summary_of_a_pinned_run
     from askagain.wording.commands import path_word
 
     arguments.refuse_mixing(flags, run, arm)
@@ -57,7 +65,7 @@ def pin(
                 "--add and --renew ask a server. Give --base-url in place of the file."
             )
         baseline = askagain.pin(run, out, arm=arm, force=force)
-        output.say_summary(pin_summary.of_a_run(baseline, str(out), arm))
+        output.say_summary(summary_of_a_pinned_run(baseline, str(out), arm))
         return
     endpoint = arguments.endpoint_from(flags, or_else="a run file")
     prompts = arguments.prompts_if_given(flags)
@@ -68,4 +76,4 @@ def pin(
         Watcher(verbose),
     )
     check = [*arguments.command_for("check", endpoint, flags), f"--baseline {path_word(str(out))}"]
-    output.say_summary(pin_summary.of_an_endpoint(summary_of(baseline), str(out), check))
+    output.say_summary(summary_of_a_pinned_endpoint(summary_of(baseline), str(out), check))

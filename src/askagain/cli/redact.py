@@ -1,8 +1,8 @@
 import typer
 
 import askagain
-from askagain.cli import options
 from askagain.cli.command import RUN_FILES, Command
+from askagain.cli.options import Force, Out, RunFile
 from askagain.errors import InputError
 
 app = typer.Typer()
@@ -11,7 +11,7 @@ app = typer.Typer()
 @app.command(
     cls=Command, rich_help_panel=RUN_FILES, epilog="askagain redact run.json --out shared.json"
 )
-def redact(run: options.RunFile, out: options.Out, force: options.Force = False) -> None:
+def redact(run: RunFile, out: Out, force: Force = False) -> None:
     """Copy a run file without its prompts, responses, tokens and outcome values. Rates stay."""
     from askagain.cli import output
     from askagain.render.blocks import Paragraph

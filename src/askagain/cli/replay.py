@@ -5,9 +5,9 @@ from typing import Annotated, Any
 import typer
 
 import askagain
-from askagain.cli import arguments, options
+from askagain.cli import arguments
 from askagain.cli.command import CHANGES, MOST_USED, Command
-from askagain.cli.declared import option_of, reworded, takes
+from askagain.cli.options import Force, Ignore, Out, option_of, reworded, takes
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.option_names import option
@@ -42,9 +42,9 @@ def replay(
             rich_help_panel=MOST_USED,
         ),
     ] = None,
-    ignore: options.Ignore = None,
-    out: options.Out = Path("replay.json"),
-    force: options.Force = False,
+    ignore: Ignore = None,
+    out: Out = Path("replay.json"),
+    force: Force = False,
     **flags: Any,
 ) -> None:
     """See a failure again: run the program against one recorded run's answers.

@@ -5,10 +5,18 @@ from typing import Annotated, Any
 import typer
 
 import askagain
-from askagain.cli import options
 from askagain.cli.command import RUN_FILES, path_option, switch
-from askagain.cli.declared import option_of, takes
 from askagain.cli.embedder import EMBEDDER_OPTIONS, SIMILARITY, CommandWithEmbedder, embedder_from
+from askagain.cli.options import (
+    Arm,
+    CompareArm,
+    RunFile,
+    Verbose,
+    free_name,
+    name_for_a_diagnosis,
+    option_of,
+    takes,
+)
 from askagain.options import Settings
 
 app = typer.Typer()
@@ -22,7 +30,7 @@ app = typer.Typer()
     most_used=["--out-dir", "--json"],
 )
 def report(
-    run: options.RunFile,
+    run: RunFile,
     compare: Annotated[
         list[Path] | None, path_option("RUN_B", help="Set the run against this one. Repeatable.")
     ] = None,
@@ -31,8 +39,8 @@ def report(
         path_option("DIR", help="Where the files go; run.report/ beside run.json by default."),
     ] = None,
     as_json: Annotated[bool, switch("--json", "Print report.json and write nothing.")] = False,
-    arm: options.Arm = None,
-    compare_arm: options.CompareArm = None,
+    arm: Arm = None,
+    compare_arm: CompareArm = None,
     model_label: Annotated[
         str | None, typer.Option(metavar="LABEL", help="Show the model under this name.")
     ] = None,
@@ -42,7 +50,7 @@ def report(
     similarity: Annotated[
         bool, switch("--similarity", "Measure how alike the answers are.", SIMILARITY)
     ] = False,
-    verbose: options.Verbose = False,
+    verbose: Verbose = False,
     **flags: Any,
 ) -> None:
     """Recompute a run file's report, and write it as JSON, Markdown, HTML and a PNG card."""
@@ -74,7 +82,7 @@ def report(
     results.refuse_replacing([run, *(compare or [])], folder)
     askagain.write_report(result, folder)
     stem = run.stem if result.against else "after"
-    after = options.free_name(run, stem) if result.symptom else options.name_for_a_diagnosis()
+    after = free_name(run, stem) if result.symptom else name_for_a_diagnosis()
     names = Names(str(run), folder=str(folder), after=after)
     results.show(result, names, verbose)
 

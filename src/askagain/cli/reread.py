@@ -4,9 +4,9 @@ from typing import Annotated, Any
 import typer
 
 from askagain import limits
-from askagain.cli import arguments, options
+from askagain.cli import arguments
 from askagain.cli.command import MOST_USED, START_HERE, Command, path_option, switch
-from askagain.cli.declared import option_of, options_of, reworded, takes
+from askagain.cli.options import Force, Out, Resume, Verbose, option_of, options_of, reworded, takes
 from askagain.endpoint.target import Endpoint
 from askagain.options import Settings
 
@@ -39,11 +39,11 @@ def reread(
     limit: Annotated[
         int, typer.Option(metavar="N", help="How many of a run's answers, the odd ones first.")
     ] = limits.REREAD_USUALLY,
-    out: options.Out = Path("reread.json"),
+    out: Out = Path("reread.json"),
     as_json: Annotated[bool, switch("--json", "Print report.json.")] = False,
-    resume: options.Resume = False,
-    force: options.Force = False,
-    verbose: options.Verbose = False,
+    resume: Resume = False,
+    force: Force = False,
+    verbose: Verbose = False,
     **flags: Any,
 ) -> None:
     """Would this server have said that? Have it read an answer again, token by token."""

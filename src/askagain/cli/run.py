@@ -6,10 +6,19 @@ from typing import Annotated, Any
 import typer
 
 import askagain
-from askagain.cli import arguments, options
+from askagain.cli import arguments
 from askagain.cli.command import START_HERE, Command, choice_option
-from askagain.cli.declared import options_of, takes
-from askagain.dialects import MODULES
+from askagain.cli.options import (
+    DryRun,
+    Force,
+    Out,
+    Resume,
+    Verbose,
+    name_for_a_diagnosis,
+    options_of,
+    takes,
+)
+from askagain.dialects import DIALECTS
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.options import PromptOptions, Settings
@@ -32,11 +41,11 @@ _SECOND = "Second endpoint"
     most_used="--base-url --model --set --prompt --limit --n --k --max-tokens".split(),
 )
 def run(
-    out: options.Out = Path("run.json"),
-    resume: options.Resume = False,
-    force: options.Force = False,
-    dry_run: options.DryRun = False,
-    verbose: options.Verbose = False,
+    out: Out = Path("run.json"),
+    resume: Resume = False,
+    force: Force = False,
+    dry_run: DryRun = False,
+    verbose: Verbose = False,
     compare_endpoint: Annotated[
         str | None,
         typer.Option(
@@ -52,7 +61,7 @@ def run(
         str | None,
         choice_option(
             "--compare-api",
-            list(MODULES),
+            list(DIALECTS),
             help="Its API, if not the same.",
             rich_help_panel=_SECOND,
         ),
@@ -102,6 +111,6 @@ def run(
         str(out),
         url=endpoint.public_url,
         again=arguments.connection_words(flags),
-        after=options.name_for_a_diagnosis(),
+        after=name_for_a_diagnosis(),
     )
     live_run.conclude(live_run.drive(measure, watcher), names, verbose)

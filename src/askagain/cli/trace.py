@@ -6,9 +6,19 @@ import typer
 
 import askagain
 from askagain import limits
-from askagain.cli import arguments, options
+from askagain.cli import arguments
 from askagain.cli.command import CHANGES, Command, switch
-from askagain.cli.declared import option_of, reworded, takes
+from askagain.cli.options import (
+    Force,
+    Ignore,
+    Out,
+    Resume,
+    Verbose,
+    name_for_a_diagnosis,
+    option_of,
+    reworded,
+    takes,
+)
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
 from askagain.options import LIMITS, Settings
@@ -44,14 +54,14 @@ def trace(
             rich_help_panel=LIMITS,
         ),
     ] = float(limits.PROGRAM_SECONDS),
-    ignore: options.Ignore = None,
-    out: options.Out = Path("trace.json"),
-    resume: options.Resume = False,
-    force: options.Force = False,
+    ignore: Ignore = None,
+    out: Out = Path("trace.json"),
+    resume: Resume = False,
+    force: Force = False,
     show_output: Annotated[
         bool, switch("--show-output", "Let the program's own output through.")
     ] = False,
-    verbose: options.Verbose = False,
+    verbose: Verbose = False,
     **flags: Any,
 ) -> None:
     """Does my agent flake? Run any program N times, and find where its runs part.
@@ -94,7 +104,7 @@ def trace(
             str(out),
             url=endpoint.public_url,
             again=again,
-            after=options.name_for_a_diagnosis(),
+            after=name_for_a_diagnosis(),
             program=without_secrets(program),
         ),
         verbose,

@@ -6,9 +6,9 @@ import typer
 
 import askagain
 from askagain import limits
-from askagain.cli import arguments, options
+from askagain.cli import arguments
 from askagain.cli.command import MOST_USED, START_HERE, Command, switch
-from askagain.cli.declared import options_of, reworded, takes
+from askagain.cli.options import Force, Only, Out, Resume, Verbose, options_of, reworded, takes
 from askagain.endpoint.target import Endpoint
 from askagain.errors import INTERRUPTED, EndpointError
 from askagain.options import DIAGNOSED_PROMPTS, LIMITS, PromptOptions, Settings, declared_in
@@ -45,7 +45,7 @@ def tune(
     thorough: Annotated[
         bool, switch("--thorough", "Diagnose as `diagnose --thorough` does.")
     ] = False,
-    only: options.Only = None,
+    only: Only = None,
     ready_timeout: Annotated[
         float,
         typer.Option(
@@ -53,10 +53,10 @@ def tune(
         ),
     ] = float(limits.READY_SECONDS),
     as_json: Annotated[bool, switch("--json", "Print report.json.")] = False,
-    out: options.Out = Path("tune.json"),
-    resume: options.Resume = False,
-    force: options.Force = False,
-    verbose: options.Verbose = False,
+    out: Out = Path("tune.json"),
+    resume: Resume = False,
+    force: Force = False,
+    verbose: Verbose = False,
     **flags: Any,
 ) -> None:
     """Which settings make it repeat? Start the server, try them, and name the cheapest.

@@ -5,10 +5,9 @@ from typing import Annotated, Any
 import typer
 
 import askagain
-from askagain.cli import options
 from askagain.cli.command import RUN_FILES, path_option
-from askagain.cli.declared import option_of, takes
 from askagain.cli.embedder import EMBEDDER_OPTIONS, CommandWithEmbedder, embedder_from
+from askagain.cli.options import RunFile, option_of, takes
 from askagain.options import Settings
 
 app = typer.Typer()
@@ -21,7 +20,7 @@ app = typer.Typer()
 )
 @takes(option_of(Settings, "grader"), *EMBEDDER_OPTIONS)
 def verify(
-    run: options.RunFile,
+    run: RunFile,
     report: Annotated[
         Path | None, path_option(help="Also check that this report.json follows from the run.")
     ] = None,

@@ -125,7 +125,7 @@ class Watcher:
 
     def _begin(self, run: Run) -> None:
         self._title = _TITLES.get(run.kind, "Asking")
-        self._whole = None if run.is_in_volleys or run.trace else WholeRun(run)
+        self._whole = None if run.is_in_batches or run.trace else WholeRun(run)
         self._is_audit = run.kind == "audit"
 
     def _progress(self, event: Progress) -> None:

@@ -16,14 +16,12 @@ from askagain.analysis.conditions import (
     run_conditions,
 )
 from askagain.analysis.contrasts import Pairing, contrast, paired_interval
-from askagain.analysis.page.assembly import add_compared_page
-from askagain.comparison.answers import Answers, answers_of, used_cache
-from askagain.comparison.confounds import confound_warnings, confounds_of
+from askagain.analysis.page import add_compared_page
+from askagain.comparison.answers import AnswerPair, Answers, answers_of, used_cache
 from askagain.comparison.matching import content_keys, matches
-from askagain.comparison.pairs import AnswerPair
-from askagain.comparison.verdict import distance_of
+from askagain.comparison.verdict import confound_warnings, confounds_of, distance_of
 from askagain.errors import InputError
-from askagain.evaluations.differences import Pair, score_difference, total_difference
+from askagain.evaluations.scores import Pair, score_difference, total_difference
 from askagain.schema.base import Level
 from askagain.schema.comparisons import Comparison, PromptHistory
 from askagain.schema.formatting import counted, prompt_excerpt

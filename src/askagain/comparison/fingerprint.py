@@ -1,18 +1,82 @@
 """A fingerprint: each prompt alone and in a fixed order, cold, warm, and then cold again."""
 
 from askagain import limits
-from askagain.comparison.reaching_prompts import reaching_prompts, with_long_answers
-from askagain.difference.requests import samples
+from askagain.dialects import dialect_named
+from askagain.dialects.dialect import CannotSendError
+from askagain.dialects.neutral import conversation, function_tool
+from askagain.difference.judge import samples
 from askagain.errors import InputError
 from askagain.option_names import option
 from askagain.options import CachePolicy, Settings
 from askagain.outcomes.scoring import choose_scoring
-from askagain.runner.experiment import Done, Experiment, Outlook
+from askagain.runner.events import Outlook
+from askagain.runner.experiment import Done, Experiment
 from askagain.runner.routing import in_dialect
 from askagain.runner.settings import check_single, single_overrides
+from askagain.schema.batches import Batch, Setup
 from askagain.schema.plan import SEED_FIELDS, Arm, Prompt, PromptSet, Role, Step
 from askagain.schema.run import Run
-from askagain.schema.volleys import Setup, Volley
+
+# What a fingerprint asks beside its short answers, since some faults show only there.
+#
+# The text is model-written.
+
+LONG_ANSWER = 96
+_LONG_ANSWERS = 3
+_LONG_PROMPT_CONTEXT = 800
+_GOODS = "rope lamps flour nails paper candles boots".split()
+_LEDGER = "\n".join(
+    f"Crate {number} holds {_GOODS[number % 7]} and weighs {number * 37 % 90 + 10} kg."
+    for number in range(1, 37)
+)
+LONG_PROMPT = Prompt(
+    id="askagain/long-prompt",
+    family="askagain/long-prompt",
+    body={"messages": conversation(f"{_LEDGER}\nWhat does crate 3 hold?")},
+)
+TOOL_PROMPT = Prompt(
+    id="askagain/tool-call",
+    family="askagain/tool-call",
+    body={
+        "messages": conversation("Look up the weather in Lisbon."),
+        "tools": [
+            function_tool(
+                name="get_weather",
+                description="The current weather in a city.",
+                parameters={
+                    "type": "object",
+                    "properties": {"city": {"type": "string"}},
+                    "required": ["city"],
+                },
+            )
+        ],
+        "max_tokens": LONG_ANSWER,
+    },
+)
+
+
+def with_long_answers(prompts: PromptSet) -> PromptSet:
+    """A few, spread over the set."""
+    every = -(-len(prompts.prompts) // _LONG_ANSWERS)
+    longer = [
+        each.model_copy(update={"body": each.body | {"max_tokens": LONG_ANSWER}})
+        if index % every == every - 1
+        else each
+        for index, each in enumerate(prompts.prompts)
+    ]
+    return prompts.model_copy(update={"prompts": longer})
+
+
+def reaching_prompts(run: Run) -> list[Prompt]:
+    """Those that this server can take, as far as is known."""
+    has_room = (run.server.context or _LONG_PROMPT_CONTEXT) >= _LONG_PROMPT_CONTEXT
+    prompts = [LONG_PROMPT] if has_room else []
+    try:
+        dialect_named(run.api or "").encode(TOOL_PROMPT.body)
+    except CannotSendError:
+        return prompts
+    return prompts if "tools" in run.server.refuses else [*prompts, TOOL_PROMPT]
+
 
 NOT_FOR_FINGERPRINTS = ("k", "mode", "control", "control_n", "filler", "cache")
 COLD: Role = "main"
@@ -50,15 +114,15 @@ class Fingerprint(Experiment):
         self._left = (self._repeats + 1) * len(ids) - len(run.responses)
         if sweep == self._repeats:
             return Done("planned")
-        volleys = [volley(COLD, ids[index], sweep)]
-        volleys += [] if sweep else [volley(WARM, ids[index], 0)]
+        volleys = [batch(COLD, ids[index], sweep)]
+        volleys += [] if sweep else [batch(WARM, ids[index], 0)]
         arms = [self.arm(COLD, "bypass", self._repeats), self.arm(WARM, "asis", 1)]
         return Step(volleys=volleys) if run.steps else self.first_step(run, arms, volleys)
 
     def outlook(self) -> Outlook:
         return Outlook("", max(self._left - 1, 1))
 
-    def first_step(self, run: Run, arms: list[Arm], volleys: list[Volley]) -> Step:
+    def first_step(self, run: Run, arms: list[Arm], volleys: list[Batch]) -> Step:
         system, api = self.settings.get("system"), run.api or ""
         prompts = [in_dialect(prompt, api, system) for prompt in self._prompts_for(run)]
         for arm in arms:
@@ -85,8 +149,8 @@ class Fingerprint(Experiment):
         )
 
 
-def volley(arm: str, prompt_id: str, repeat: int) -> Volley:
-    return Volley(arm=arm, side="anchor", requests=[(prompt_id, repeat)])
+def batch(arm: str, prompt_id: str, repeat: int) -> Batch:
+    return Batch(arm=arm, side="anchor", requests=[(prompt_id, repeat)])
 
 
 def with_short_answers(prompts: PromptSet, given: Settings, builtin_cap: int) -> PromptSet:

@@ -9,7 +9,7 @@ too. A one-byte checksum keeps another value in the same place from passing for 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from askagain.comparison.matching import Keys, content_keys, matches
-from askagain.dialects.texts import texts_of
+from askagain.dialects.request_parts import texts_of
 from askagain.outcomes.builtin import builtin
 from askagain.schema.base import short_digest
 from askagain.schema.baseline import HiddenSpan

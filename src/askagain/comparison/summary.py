@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from askagain.comparison import distances
-from askagain.comparison.details import details
+from askagain.difference.size_words import gap_text
 from askagain.evaluations.summary import (
     condition_checks,
     flip_rows,
@@ -13,23 +12,130 @@ from askagain.evaluations.summary import (
     score_rows,
     single_run_checks,
 )
+from askagain.render.blocks import Table
 from askagain.render.summary import MINOR, Bar, Caveat, Chart, Check, Example, Section, Summary
 from askagain.schema.base import Json
-from askagain.schema.comparisons import Comparison, Sameness
-from askagain.schema.formatting import counted, listed, percent
+from askagain.schema.comparisons import ChangedAnswer, Comparison, Distance, ForkReading, Sameness
+from askagain.schema.formatting import clipped, counted, listed, p_text, percent, value_text
+from askagain.schema.rates import Difference
 from askagain.schema.report import Report
 from askagain.schema.traces import TraceReport
 from askagain.tracing.summary import path_text
 from askagain.wording import sections
-from askagain.wording.caveats import doubts_of
 from askagain.wording.commands import Names, files_steps
-from askagain.wording.conditions import differences_text, server_title
-from askagain.wording.reach import reach_sentence
-from askagain.wording.tables import table_of
+from askagain.wording.conditions import differences_text, reach_sentence, server_title
+from askagain.wording.sections import doubts_of, quiet
+from askagain.wording.tables import NONE, table_of
+
+HEADS: dict[Sameness, str] = {
+    "identical": "Identical",
+    "rounding": "Only rounding",
+    "different": "Different",
+    "undecided": "Undecided",
+}
+_READINGS: dict[ForkReading, str] = {
+    "near_tie": "a near tie",
+    "not_rounding": "beyond what rounding could tip",
+    "unknown": "",
+}
+_LEGEND = "The gap is how far the logprobs of the same tokens typically moved."
+_VECTOR_LEGEND = "The gap is how far a vector moved, as a share of its length, or a score."
+
+
+def distance_sentence(distance: Distance) -> str:
+    head, asked = HEADS[distance.verdict], counted(distance.answered, "prompt")
+    if distance.verdict == "identical":
+        return f"{head} on {asked}. {distance.why}"
+    if distance.changed and not distance.is_sampled:
+        return f"{head}: the answer changed on {distance.changed:,} of {asked}. {distance.why}"
+    sampled = " whose answers are sampled" if distance.is_sampled else ""
+    return f"{head}, on {asked}{sampled}. {distance.why}"
+
+
+def gap_chart(distances: dict[str, Distance], origin: str) -> Chart | None:
+    """Each one's gap from the origin, and last the most that rounding gives any of them."""
+    floors = [each.floor for each in distances.values() if each.floor]
+    if not floors or not any(each.gap for each in distances.values()):
+        return None
+    first, *others = distances.values()
+    unit = first.size.unit if first.size else "nats"
+    bars = [
+        Bar(name, each.gap, gap_text(each.gap, unit), each.gap_ci, _range(each))
+        for name, each in distances.items()
+        if each.gap is not None
+    ]
+    bars.append(Bar("rounding alone", max(floors), gap_text(max(floors), unit)))
+    if unit != "nats":
+        return Chart(f"gap from {origin}", bars, legend=_VECTOR_LEGEND)
+    return Chart(f"gap from {origin}", bars, "" if others else _sizes(first), _LEGEND)
+
+
+def distance_figures(distance: Distance) -> dict[str, str]:
+    """Those that were measured, by name."""
+    gaps = {
+        "gap": distance.gap,
+        "gap of rounding alone": distance.floor,
+        "gap of the first side from itself": distance.floor_a,
+        "gap of the other side from itself": distance.floor_b,
+    }
+    unit = distance.size.unit if distance.size else "nats"
+    known = {name: gap_text(gap, unit) for name, gap in gaps.items() if gap is not None}
+    if distance.basis == "logprobs":
+        known |= {"95% range of the gap": _range(distance), "agreement": _sizes(distance)}
+    if distance.kernel_p is not None:
+        known["kernel test of the words"] = p_text(distance.kernel_p)
+    return known
+
+
+def change_example(change: ChangedAnswer, labels: tuple[str, str]) -> Example:
+    """A baseline of digests has no earlier answer to show."""
+    texts = zip(labels, (change.a, change.b), strict=True)
+    return Example(
+        [(label, text) for label, text in texts if text is not None],
+        change.prompt or change.prompt_id,
+        change.prompt_id,
+        caption=f"Outcome: {' → '.join(change.outcomes)}." if change.outcomes else "",
+        reading=_READINGS[change.reading],
+    )
+
+
+def _range(distance: Distance) -> str:
+    if not distance.gap_ci:
+        return ""
+    low, high = distance.gap_ci
+    return f"{low:.2f}–{high:.2f}" if high >= 0.01 else f"{low:.1g}–{high:.1g}"
+
+
+def _sizes(distance: Distance) -> str:
+    said = f"The likeliest token is the same at {percent(distance.top1_agreement or 0)} of places"
+    return said + ("." if distance.kl is None else f"; KL at least {distance.kl:.2g}.")
+
+
+def details(other: Comparison) -> Section:
+    figures = {"verdict": distance_sentence(other), **distance_figures(other)}
+    if other.score and (like := other.score.ci_like_items):
+        points = " to ".join(f"{100 * end:+.1f}" for end in like)
+        figures["difference in score, on items like these"] = f"{points} points"
+    figures["seconds a response"] = _both(other.latency, other.side)
+    figures["tokens a second, for one request"] = _both(other.tokens_per_second, other.side)
+    for each in (*other.differences, *other.confounds):
+        a, b = (NONE if v is None else clipped(value_text(v), 80) for v in (each.a, each.b))
+        figures[f"condition {each.name}"] = f"A {a}, {other.side} {b}"
+    figures[f"run {other.side} sha256"] = other.run_sha256
+    table = Table(["Figure", "Value"], [list(row) for row in figures.items()])
+    return Section(f"A against {other.side}", [table, quiet("Neither is ranked for quality.")])
+
+
+def _both(speed: Difference | None, side: str) -> str:
+    if speed is None:
+        return "unknown"
+    less = f"{speed.difference:+.3g} ({speed.ci[0]:+.3g} to {speed.ci[1]:+.3g})"
+    return f"A {speed.a:.3g}, {side} {speed.b:.3g}; A minus {side} is {less}"
+
 
 # Throughput on one machine wanders by as much as this.
 _NOTABLE = 0.1
-_MOST_SAMPLED = 12
+_MAX_SAMPLED = 12
 _RENDERED = "One prompt, as each model gets it:"
 _TELLING_SECONDS = 0.5
 _SERIES: dict[Sameness, str] = {
@@ -57,13 +163,13 @@ def summary(report: Report, second: Comparison, names: Names) -> Summary:
         verdict=own.verdict + doubts_of(report.warnings),
         caveats=[caveat for each in others for caveat in _caveats(report, each)],
         steps=files_steps(names),
-        chart=distances.gap_chart({each.side: each for each in others}, "A") or own.chart,
+        chart=gap_chart({each.side: each for each in others}, "A") or own.chart,
         examples=[]
         if second.score and second.score.flips
         else _examples([each for each in others if each not in by_chance]),
         sections=[
             Section("Step by step", report.step_trees, is_open=True),
-            Section("Sampled answers, side by side", _examples(by_chance)[:_MOST_SAMPLED]),
+            Section("Sampled answers, side by side", _examples(by_chance)[:_MAX_SAMPLED]),
             Section("Every response", report.details, is_open=True),
             *map(details, others),
             *(replace(section, title=f"{section.title}, of A") for section in of_a),
@@ -74,11 +180,11 @@ def summary(report: Report, second: Comparison, names: Names) -> Summary:
 
 
 def _pair(report: Report, other: Comparison, titles: dict[str, str]) -> Summary:
-    verdict, chart = distances.sentence(other), None
+    verdict, chart = distance_sentence(other), None
     verdict += _reach([other])
     checks: list[Check] = []
     if report.trace and other.trace:
-        verdict = f"{distances.HEADS[other.verdict]}. {other.why}"
+        verdict = f"{HEADS[other.verdict]}. {other.why}"
         checks += _paths(report.trace, other.trace)
     if score := other.score:
         checks += (
@@ -191,7 +297,7 @@ def _examples(others: Sequence[Comparison]) -> list[Example]:
         if each.rendered
     ]
     return rendered + [
-        distances.change_example(change, ("A", other.side))
+        change_example(change, ("A", other.side))
         for other in sorted(others, key=lambda each: each.verdict != "different")
         for change in other.changes
     ]

@@ -14,7 +14,7 @@ from askagain.schema.findings import Pair, Reproduction, Traffic
 from askagain.schema.formatting import clipped, counted, listed
 from askagain.schema.report import Report
 
-_MOST_ROWS = 6
+_MAX_ROWS = 6
 
 
 def handover_files(report: Report, verdict: str) -> dict[str, str]:
@@ -66,7 +66,7 @@ def _issue(report: Report) -> Iterator[Block]:
     ]
     yield Paragraph(clipped("; ".join(facts), 400) + ".", "Server")
     if rows := [[TITLES[f.code], f.evidence] for f in causes(report)]:
-        yield Table(["Condition", "Evidence"], rows[:_MOST_ROWS])
+        yield Table(["Condition", "Evidence"], rows[:_MAX_ROWS])
     for finding in causes(report):
         if finding.kind == "corruption" and finding.size:
             yield Paragraph(in_brief(finding.size), f"Size, {TITLES[finding.code].lower()}")

@@ -135,7 +135,7 @@ def answer_in(data: bytes, row: int = 0) -> Answer:
     return Answer(text, found.get("tokens", []), max(counts, default=0))
 
 
-def volley(
+def batch(
     url: str, traffic: dict[str, list[int]], tag: str, at_once: bool, row: int = 0
 ) -> list[Answer]:
     for index in traffic["before"]:
@@ -239,10 +239,10 @@ def reproduces(url: str, case: dict[str, Any]) -> bool:
     while rounds < case["rounds"] and (rounds < least or hits < needed or case["is_noisy"]):
         rounds, tag, provoked = rounds + 1, secrets.token_hex(4), case["provoked"]
         calm = [] if case["reread"] else case["calm"] or [provoked]
-        usuals = [volley(url, each, tag, False)[0] for each in calm if case["is_lasting"]]
+        usuals = [batch(url, each, tag, False)[0] for each in calm if case["is_lasting"]]
         at_once = bool(provoked["beside"] + provoked["cancelled"])
-        answers = volley(url, provoked, tag, at_once, case["row"])
-        usuals = usuals or [volley(url, each, tag, False)[0] for each in calm]
+        answers = batch(url, provoked, tag, at_once, case["row"])
+        usuals = usuals or [batch(url, each, tag, False)[0] for each in calm]
         if not any(each.text.strip() or each.tokens for each in answers + usuals):
             raise OSError("the answers were empty")
         if needs_logprobs and not all(each.tokens or each.vector for each in answers + usuals):
@@ -256,7 +256,7 @@ def reproduces(url: str, case: dict[str, Any]) -> bool:
         hits += far > case["floor"]
         if case["is_noisy"]:
             strays += (
-                distance(volley(url, case["calm"][0], tag, False)[0], usuals[0]) > case["floor"]
+                distance(batch(url, case["calm"][0], tag, False)[0], usuals[0]) > case["floor"]
             )
     is_shown = hits - strays > 2 * (hits + strays) ** 0.5 if case["is_noisy"] else hits >= needed
     controls = f", against {strays} with nothing to provoke it" if case["is_noisy"] else ""

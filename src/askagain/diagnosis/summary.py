@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from askagain.diagnosis.reread.summary import shaded_section
 from askagain.diagnosis.verdict import TITLES, causes, gist, verdict
 from askagain.difference.size_words import in_brief, too_small
 from askagain.render.summary import MINOR, Caveat, Check, Example, Section, Step, Summary
+from askagain.reread.summary import shaded_section
 from askagain.schema.findings import (
     Against,
     Finding,
@@ -15,16 +15,16 @@ from askagain.schema.findings import (
     FixVerdict,
     Pair,
     Symptom,
-    gravest,
+    most_severe,
 )
 from askagain.schema.formatting import counted, value_text
 from askagain.schema.report import Report
 from askagain.wording import sections
-from askagain.wording.caveats import doubts_of
 from askagain.wording.commands import Names, diagnose_step, files_steps, path_word, url_option
 from askagain.wording.conditions import differences_text, server_title
-from askagain.wording.forks import first_fork
 from askagain.wording.plots import plots_section
+from askagain.wording.rates import first_fork
+from askagain.wording.sections import doubts_of
 
 _FIX_MARKS: dict[FixVerdict, str] = {
     "fixed": "✓",
@@ -33,7 +33,7 @@ _FIX_MARKS: dict[FixVerdict, str] = {
     "undecided": "?",
 }
 _AS_TRIED = {"alone": "varying alone", "generation": "rereading"}
-_MOST_NAMED = 8
+_MAX_NAMED = 8
 _TUNE = "askagain tune -- YOUR SERVER COMMAND --port {port}"
 _NOTE = sections.quiet("Intervals and bounds in findings are 95%, on these prompts only.")
 
@@ -149,7 +149,7 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
     if unsure := _titles_with(report, "inconclusive"):
         yield Caveat("Unsure", ", ".join(unsure), mark="?")
     untested = ", ".join(titles := _titles_with(report, "untested"))
-    if len(titles) > _MOST_NAMED:
+    if len(titles) > _MAX_NAMED:
         untested = f"{counted(len(titles), 'possible cause')}, which -v names"
     if untried := "; ".join(filter(None, [untested, *report.not_tried])):
         yield Caveat("Not tried", untried, mark=MINOR)
@@ -168,7 +168,7 @@ def _fix_caveats(report: Report, against: Against) -> Iterator[Caveat]:
 
 def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
     found, against = causes(report), report.against
-    advised = gravest(found)
+    advised = most_severe(found)
     # Dropping what reuses a twin's text is narrower than turning the whole cache off.
     is_narrowed = any(finding.twin and finding.setting for finding in advised)
     wider = [
@@ -240,5 +240,5 @@ def _sections(report: Report) -> Iterator[Section]:
     yield shaded_section(report.reread)
     yield replace(tried, is_open=not again)
     yield sections.every_response(report)
-    yield plots_section(report, most_ladders=1)
+    yield plots_section(report, max_ladders=1)
     yield from sections.measurements(report, of_these_prompts=True)

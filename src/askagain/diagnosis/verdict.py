@@ -7,8 +7,7 @@ from askagain.difference.size_words import BUG_OR_SETTING, what_moves
 from askagain.schema.findings import Against, DifferenceKind, Finding, FixVerdict, Layer, Symptom
 from askagain.schema.formatting import counted, listed
 from askagain.schema.report import Report
-from askagain.wording.reach import reach_sentence
-from askagain.wording.speed import cost_sentence
+from askagain.wording.conditions import cost_sentence, reach_sentence
 
 TITLES = {code: factor.title for code, factor in FACTORS.items()} | {
     "alone": "Even alone",
@@ -49,7 +48,7 @@ _BUGS: dict[Layer | None, str] = {"sampler": "'s sampler", "parser": "'s parser"
 
 
 def causes(report: Report) -> list[Finding]:
-    """What was found, the gravest first. A queue is no fault."""
+    """What was found, the most severe first. A queue is no fault."""
     found = [f for f in report.findings if f.status == "found" and f.code != "queued"]
     if report.against and any(finding.code == "cache" for finding in found):
         # A cache that is still at work is why the first response stands alone.

@@ -1,10 +1,10 @@
-"""The APIs that askagain speaks, one module each. They do no I/O.
+"""The APIs that askagain speaks. They do no I/O.
 
 Importing this package loads none of them, so that `--help` can list their names.
 """
 
 from functools import cache
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -12,29 +12,29 @@ if TYPE_CHECKING:
 
 DEFAULT_API = "chat"
 
-MODULES = {
-    "chat": "askagain.dialects.chat",
-    "completions": "askagain.dialects.completions",
-    "responses": "askagain.dialects.responses",
-    "messages": "askagain.dialects.messages",
-    "ollama": "askagain.dialects.ollama_chat",
-    "ollama-generate": "askagain.dialects.ollama_generate",
-    "embeddings": "askagain.dialects.embeddings",
-    "ollama-embed": "askagain.dialects.ollama_embed",
-    "ollama-embeddings": "askagain.dialects.ollama_embeddings",
-    "tei-embed": "askagain.dialects.tei_embed",
-    "rerank": "askagain.dialects.rerank",
-    "tei-rerank": "askagain.dialects.tei_rerank",
+DIALECTS = {
+    "chat": "askagain.dialects.chat:Chat",
+    "completions": "askagain.dialects.chat:Completions",
+    "responses": "askagain.dialects.responses:Responses",
+    "messages": "askagain.dialects.messages:Messages",
+    "ollama": "askagain.dialects.ollama:OllamaChat",
+    "ollama-generate": "askagain.dialects.ollama:OllamaGenerate",
+    "embeddings": "askagain.dialects.embeddings:Embeddings",
+    "ollama-embed": "askagain.dialects.embeddings:OllamaEmbed",
+    "ollama-embeddings": "askagain.dialects.embeddings:OllamaEmbeddings",
+    "tei-embed": "askagain.dialects.embeddings:TeiEmbed",
+    "rerank": "askagain.dialects.embeddings:Rerank",
+    "tei-rerank": "askagain.dialects.embeddings:TeiRerank",
 }
-"""By the value of --api, the module that defines its DIALECT."""
+"""By the value of --api, the module and the class that speak it."""
 
 
 def dialect_named(api: str) -> "Dialect":
-    return _dialect_in(MODULES[api])
+    return _dialect_in(DIALECTS[api])
 
 
 def all_dialects() -> dict[str, "Dialect"]:
-    return {api: dialect_named(api) for api in MODULES}
+    return {api: dialect_named(api) for api in DIALECTS}
 
 
 def api_at(path: str) -> str | None:
@@ -47,6 +47,6 @@ def api_at(path: str) -> str | None:
 
 
 @cache
-def _dialect_in(module: str) -> "Dialect":
-    dialect: Dialect = import_module(module).DIALECT
+def _dialect_in(location: str) -> "Dialect":
+    dialect: Dialect = resolve_name(location)()
     return dialect

@@ -42,7 +42,7 @@ class Dialect(ABC):
     """Settings that only some APIs take, and this one does."""
     lacks: tuple[str, ...] = ()
     """By their common names, parameters that this API does not have."""
-    least_cap = 1
+    min_cap = 1
     """The lowest token cap that its definition allows."""
     headers: Mapping[str, str] = MappingProxyType({})
     """Sent with every request."""
@@ -162,11 +162,11 @@ class Dialect(ABC):
         caps = [fields.get(key) for key in CAP_FIELDS]
         return max((cap for cap in caps if isinstance(cap, int) and cap > 0), default=None)
 
-    def least_cap_for(self, parameters: Json) -> int:
-        return self.least_cap
+    def min_cap_for(self, parameters: Json) -> int:
+        return self.min_cap
 
     def with_cap(self, parameters: Json, cap: int) -> Json:
         """Another token cap, in the spelling that the parameters use. Uncapped ones stay so."""
         fields = self.common_form(parameters)
-        cap = max(cap, min(self.least_cap_for(parameters), self.cap(parameters) or 1))
+        cap = max(cap, min(self.min_cap_for(parameters), self.cap(parameters) or 1))
         return self.wire_form(fields | {key: cap for key in CAP_FIELDS if key in fields})

@@ -9,7 +9,7 @@ from typing import Any
 from askagain.dialects import neutral
 from askagain.dialects.dialect import CannotSendError, Certainty, Dialect
 from askagain.dialects.neutral import SYSTEM_ROLES, less, objects_in
-from askagain.dialects.ollama_form import for_other_apis
+from askagain.dialects.ollama_fields import for_other_apis
 from askagain.dialects.reply import Reply
 from askagain.errors import InputError
 from askagain.option_names import option_at
@@ -128,12 +128,12 @@ class Messages(Dialect):
             neutral.put(body, "output_config", "effort", effort)
         return body
 
-    def least_cap_for(self, parameters: Json) -> int:
+    def min_cap_for(self, parameters: Json) -> int:
         """A cap must leave room for the thinking that the request asks for."""
         thinking = parameters.get("thinking")
         if isinstance(thinking, dict) and isinstance(budget := thinking.get("budget_tokens"), int):
-            return max(budget + 1, self.least_cap)
-        return self.least_cap
+            return max(budget + 1, self.min_cap)
+        return self.min_cap
 
     def decode(self, payload: Json, reply: Reply) -> None:
         kind = payload["type"] if reply.is_streamed else None
@@ -312,6 +312,3 @@ def _input(whole: Json, pieces: list[str]) -> Any:
     with contextlib.suppress(ValueError):
         return json.loads(text) if text else whole
     return text
-
-
-DIALECT = Messages()

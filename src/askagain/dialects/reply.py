@@ -1,18 +1,97 @@
-"""A response in the making, which a dialect adds to as payloads arrive."""
+"""Assembling a response as its payloads arrive, and joining or splitting its choices."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from askagain.dialects.rows import described, joined
 from askagain.engines.replies import FAILED_FINISH_REASONS
 from askagain.schema.base import Json, canonical
-from askagain.schema.response import Failure, Reason, Response, ToolCall
+from askagain.schema.response import Failure, Reason, Response, ToolCall, packed, unpacked
+from askagain.schema.text import well_formed
 from askagain.schema.tokens import Tokens
-from askagain.schema.unicode import well_formed
-from askagain.schema.vectors import packed
+
+_BETWEEN = "\n\n"
+_VALUES_SHOWN = 3
+
+
+def joined(rows: Sequence[Response]) -> Response:
+    """It differs from another exactly where one of its items does."""
+    first = rows[0]
+    endings = [each.finish_reason for each in rows if each.capped or each.filtered]
+    whole = {
+        "rows": tuple(map(_bare, rows)),
+        "content": _BETWEEN.join(f"[{at}] {each.content}" for at, each in enumerate(rows, 1)),
+        "reasoning": _BETWEEN.join(each.reasoning for each in rows if each.reasoning),
+        "tool_calls": tuple(call for each in rows for call in each.tool_calls),
+        "call_ids": tuple(call_id for each in rows for call_id in each.call_ids),
+        "finish_reason": next(iter(endings), first.finish_reason),
+        "error": next((each.error for each in rows if each.error), None),
+        "tokens": _tokens_of(rows),
+    }
+    if all(each.empty for each in rows):
+        whole["content"] = ""
+    return first.model_copy(update=whole)
+
+
+def split(response: Response, count: int, *, are_scores: bool) -> list[Response]:
+    """Each has the times of the whole, and an even share of its tokens."""
+    shares = {
+        name: -(-total // count) if (total := getattr(response, name)) else total
+        for name in ("prompt_tokens", "completion_tokens", "cached_tokens")
+    }
+    # An id that came several times would pass for a response cache's.
+    base = response.model_copy(update={"rows": (), "id": None, **shares})
+    items: list[dict[str, object]]
+    if response.vectors:
+        items = [
+            {"vectors": (vector,), "content": described([vector], are_scores=are_scores)}
+            for vector in response.vectors
+        ]
+    else:
+        items = [_own_fields(row) for row in response.rows or [response]]
+    lacking = response.error or Failure(
+        reason="missing", message=f"the server gave {len(items)} of {count} items"
+    )
+    failed = base.model_copy(update={"error": lacking, "content": "", "tokens": None})
+    answered = [] if response.error else [base.model_copy(update=each) for each in items[:count]]
+    return answered + [failed.model_copy() for _ in range(count - len(answered))]
+
+
+def described(vectors: Sequence[bytes], *, are_scores: bool) -> str:
+    """The text that stands for them. It ends in a digest, so it changes if any bit does."""
+    mark = hashlib.sha256(b"/".join(vectors)).hexdigest()[:12]
+    if are_scores:
+        scores = {at: unpacked(each)[0] for at, each in enumerate(vectors, 1) if each}
+        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+        return " > ".join(f"[{at}] {scores[at]:.4g}" for at in ranked) + f" #{mark}"
+    openings = (" ".join(f"{v:+.5f}" for v in unpacked(each)[:_VALUES_SHOWN]) for each in vectors)
+    return " ".join(f"[{opening} …]" for opening in openings) + f" #{mark}"
+
+
+def _bare(row: Response) -> Response:
+    return Response().model_copy(update=_own_fields(row) | {"completion_tokens": None})
+
+
+def _own_fields(row: Response) -> dict[str, object]:
+    names = ("content", "reasoning", "tool_calls", "call_ids", "finish_reason", "tokens")
+    fields = {name: getattr(row, name) for name in names}
+    return fields | ({"completion_tokens": len(row.tokens.text)} if row.tokens else {})
+
+
+def _tokens_of(rows: Sequence[Response]) -> Tokens | None:
+    """An entry with no alternatives stands between two items, so that no fork spans them."""
+    columns: dict[str, list[object]] = {"text": [], "logprob": [], "top": []}
+    for at, row in enumerate(rows, 1):
+        if not (row.tokens and row.tokens.text):
+            return None
+        columns["text"] += [f"{_BETWEEN if at > 1 else ''}[{at}] ", *row.tokens.text]
+        columns["logprob"] += [0.0, *row.tokens.logprob]
+        columns["top"] += [[], *row.tokens.top]
+    return Tokens.model_validate(columns)
+
 
 # What OpenAI and vLLM send for minus infinity.
 _LOGPROB_FLOOR = -9999.0
@@ -38,7 +117,7 @@ class Reply:
     def __init__(self, request: Json | None = None, alternatives: int = 2, rows: int = 1) -> None:
         """`rows` is the number of choices that the request asks for."""
         self.request = request or {}
-        self._most_rows = rows
+        self._max_rows = rows
         self._later_rows: dict[int, Reply] = {}
         self._alternatives = alternatives
         self.held: Json = {}
@@ -77,7 +156,7 @@ class Reply:
 
     def row(self, index: int) -> "Reply | None":
         """Where that choice goes. None for one that was not asked for."""
-        if index not in self._later_rows and 0 < index < self._most_rows:
+        if index not in self._later_rows and 0 < index < self._max_rows:
             self._later_rows[index] = Reply(self.request, self._alternatives)
             self._later_rows[index].is_streamed = self.is_streamed
         return self._later_rows.get(index) if index else self

@@ -5,7 +5,7 @@ from typing import Any
 from askagain.dialects import neutral
 from askagain.dialects.dialect import CannotSendError, Certainty, Dialect
 from askagain.dialects.neutral import less, objects_in
-from askagain.dialects.ollama_form import for_other_apis
+from askagain.dialects.ollama_fields import for_other_apis
 from askagain.dialects.reply import PartialToolCall, Reply
 from askagain.engines.replies import error_in
 from askagain.schema.base import Json
@@ -24,7 +24,7 @@ class Responses(Dialect):
     route = "/responses"
     content_fields = ("input", "instructions", "tools", "previous_response_id")
     image_mark = '"type":"input_image"'
-    least_cap = 16
+    min_cap = 16
 
     def encode(self, body: Json) -> Json:
         body = for_other_apis(body)
@@ -279,6 +279,3 @@ def _take_output(items: list[Json], reply: Reply) -> None:
     for item in thoughts:
         if item.get("encrypted_content"):
             reply.keep_opaque(item["encrypted_content"])
-
-
-DIALECT = Responses()

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from askagain.schema.response import Response
-from askagain.schema.sequences import shared_length
+from askagain.schema.text import shared_length
 from askagain.schema.tokens import Tokens
 
 _NOT_IN_THE_TEXT = re.compile(r"\s*|</?think>|<\|\w+\|>|</s>")
@@ -57,7 +57,7 @@ def is_spelled_by_its_tokens(response: Response, stops: Sequence[str]) -> bool:
     return any(e.endswith(content) if has_reasoned else e == content for e in endings)
 
 
-def said_by(response: Response) -> str:
+def generated_text(response: Response) -> str:
     """Reasoning comes first. Until its closing tag arrives, it may read as text."""
     return response.reasoning + response.text
 
@@ -98,7 +98,11 @@ def lined_up(a: Response, b: Response) -> tuple[Tokens, Tokens] | None:
         return a.tokens, b.tokens
     in_text = has_skips(a) or has_skips(b)
     ours, theirs = (entries_by_offset(each, in_text=in_text) for each in (a, b))
-    spelled = [said_by(a), said_by(b)] if in_text else map("".join, (a.tokens.text, b.tokens.text))
+    spelled = (
+        [generated_text(a), generated_text(b)]
+        if in_text
+        else map("".join, (a.tokens.text, b.tokens.text))
+    )
     parting = shared_length(list(spelled))
     shared = sorted(offset for offset in ours.keys() & theirs.keys() if offset <= parting)
     if not shared:
@@ -119,7 +123,7 @@ def _has_blanks(response: Response) -> bool:
 def _found_in_text(response: Response) -> list[int | None] | None:
     """An entry has a place where matching from the start and from the end agree on it."""
     assert response.tokens
-    text = said_by(response)
+    text = generated_text(response)
     pieces = ["" if _NOT_IN_THE_TEXT.fullmatch(each) else each for each in response.tokens.text]
     earliest, at = [], 0
     for piece in pieces:

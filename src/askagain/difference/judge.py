@@ -1,21 +1,32 @@
-"""The one judge of what kind a difference is. Each kind is a claim, and needs evidence.
+"""The one judge of what kind a difference is, and what a request allows its answers to do.
 
-One pair of answers can show a leak, a collapse or an impossible choice. Only the size, over many
-places, can show rounding.
+Each kind is a claim, and needs evidence. One pair of answers can show a leak, a collapse or an
+impossible choice. Only the size, over many token positions, can show rounding.
 """
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
-from askagain.difference.margins import NEAR_TIE_NATS
-from askagain.difference.measuring import AnswerDifference
+from askagain.difference.divergence import NEAR_TIE_NATS, AnswerDifference
+from askagain.difference.positions import Tempering
+from askagain.engines.catalogue import engine_named
+from askagain.engines.request_fields import PENALTIES
+from askagain.schema.base import Json
 from askagain.schema.findings import DifferenceKind, Layer
+from askagain.schema.response import Response
+from askagain.schema.run import Run
 from askagain.schema.sizes import Size
+
+# The one judge of what kind a difference is. Each kind is a claim, and needs evidence.
+#
+# One pair of answers can show a leak, a collapse or an impossible choice. Only the size, over many
+# places, can show rounding.
 
 _WIDE_NATS = 1.5
 _JITTERS_FOR_WIDE = 5
-_MOST_ROUNDING_NATS = 1.0
+_MAX_ROUNDING_NATS = 1.0
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,7 @@ def judge(difference: AnswerDifference, allowed: Allowances) -> DifferenceKind:
     is_redrawn = allowed.samples and allowed.has_a_seed and difference.has_the_same_odds
     if difference.is_reparsed or is_redrawn:
         return "corruption"
-    is_small = 0 < difference.gap <= _MOST_ROUNDING_NATS
+    is_small = 0 < difference.gap <= _MAX_ROUNDING_NATS
     if not difference.in_text:
         return "rounding" if is_small else "unknown"
     if allowed.samples:
@@ -75,7 +86,7 @@ def judge(difference: AnswerDifference, allowed: Allowances) -> DifferenceKind:
     swing = choice.swing - 2 * allowed.jitter
     if max(margin, swing) > allowed.wide or (choice.is_far_out and not is_penalised):
         return "corruption"
-    near_tie = max(NEAR_TIE_NATS, 2 * min(allowed.jitter, _MOST_ROUNDING_NATS))
+    near_tie = max(NEAR_TIE_NATS, 2 * min(allowed.jitter, _MAX_ROUNDING_NATS))
     return "rounding" if margin <= near_tie and choice.is_listed else "unknown"
 
 
@@ -100,4 +111,47 @@ def overall(kinds: Iterable[DifferenceKind]) -> DifferenceKind | None:
     grave: tuple[DifferenceKind, ...] = ("leak", "corruption")
     return next(
         (kind for kind in grave if counts[kind]), max(counts, key=counts.__getitem__, default=None)
+    )
+
+
+_ANSWERS_SEARCHED, _TOKENS_SEARCHED = 12, 64
+
+
+def samples(parameters: Json) -> bool:
+    temperature = parameters.get("temperature")
+    return isinstance(temperature, int | float) and temperature > 0
+
+
+def tempering_of(run: Run, parameters: Json) -> Tempering:
+    engine = engine_named(run.server.engine)
+    # Below this, such engines decode greedily and leave the logits as they are.
+    if not samples(parameters) or parameters["temperature"] < 0.001:
+        return Tempering()
+    return Tempering(parameters["temperature"], bool(engine and engine.tempers_logprobs))
+
+
+def sets_a_penalty(parameters: Json) -> bool:
+    return any(parameters.get(name) not in (None, off) for name, off in PENALTIES.items())
+
+
+def server_penalises(run: Run) -> bool:
+    """By what it says of itself, or because greedy answers, alone, pass over a repeated token."""
+    server, engine = run.server, engine_named(run.server.engine)
+    if server.repeat_penalty not in (None, 1) or (engine and engine.penalises(server.version)):
+        return True
+    greedy = {arm.name for arm in run.arms if arm.k == 1 and _is_greedy(arm.parameters())}
+    alone = (each for each in run.responses if each.arm in greedy and each.tokens)
+    return any(map(_passes_over_a_repeat, islice(alone, _ANSWERS_SEARCHED if greedy else 0)))
+
+
+def _is_greedy(parameters: Json) -> bool:
+    return parameters.get("temperature") == 0
+
+
+def _passes_over_a_repeat(response: Response) -> bool:
+    assert response.tokens
+    tokens = response.tokens
+    return any(
+        top and top[0][1] > tokens.logprob[at] and top[0][0] in tokens.text[:at]
+        for at, top in enumerate(tokens.first_top(_TOKENS_SEARCHED))
     )

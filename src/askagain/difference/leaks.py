@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from askagain.difference.alignment import said_by
+from askagain.difference.alignment import generated_text
 from askagain.schema.base import canonical
 from askagain.schema.plan import Prompt
 from askagain.schema.response import Response
@@ -17,8 +17,8 @@ ANOTHER_PROMPT = "(words of another of your prompts)"
 # So many words in a row do not come by chance. A shorter prompt must be there whole.
 _STRETCH = 8
 _SHORTEST_PROMPT = 5
-_MOST_STRETCHES = 100_000
-_MOST_WORDS = 2000
+_MAX_STRETCHES = 100_000
+_MAX_WORDS = 2000
 _WORD = re.compile(r"\w+")
 
 _Words = tuple[str, ...]
@@ -30,14 +30,16 @@ class Leaks:
         self._texts: dict[str, str] = {}
 
     def canary_in(self, response: Response, prompt: Prompt) -> tuple[str, ...]:
-        is_there = CANARY in said_by(response).lower() and CANARY not in self._text_of(prompt)
+        is_there = CANARY in generated_text(response).lower() and CANARY not in self._text_of(
+            prompt
+        )
         return (CANARY,) if is_there else ()
 
     def prompt_in(self, response: Response, prompt: Prompt, usual: Response) -> tuple[str, ...]:
         """Evidence of a leak only in an answer that its logprobs show to be unlikely."""
-        for stretch in _stretches(said_by(response)) if len(self._prompts) > 1 else ():
+        for stretch in _stretches(generated_text(response)) if len(self._prompts) > 1 else ():
             if self._owners.get(stretch, prompt.family) not in (None, prompt.family):
-                own = _WORD.findall(f"{self._text_of(prompt)} {said_by(usual).lower()}")
+                own = _WORD.findall(f"{self._text_of(prompt)} {generated_text(usual).lower()}")
                 if " ".join(stretch) not in " ".join(own):
                     return (ANOTHER_PROMPT,)
         return ()
@@ -48,7 +50,7 @@ class Leaks:
         owners: dict[_Words, str | None] = {}
         for prompt in self._prompts:
             words = _words(prompt.text)
-            if len(owners) > _MOST_STRETCHES:
+            if len(owners) > _MAX_STRETCHES:
                 break
             if len(words) >= _SHORTEST_PROMPT:
                 for at in range(max(len(words) - _STRETCH, 0) + 1):
@@ -64,7 +66,7 @@ class Leaks:
 
 
 def _words(text: str) -> _Words:
-    return tuple(_WORD.findall(text.lower())[:_MOST_WORDS])
+    return tuple(_WORD.findall(text.lower())[:_MAX_WORDS])
 
 
 def _stretches(text: str) -> Iterator[_Words]:

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from askagain.difference.alignment import said_by
+from askagain.difference.alignment import generated_text
 from askagain.schema.response import Response
 
 Repetition = Literal["collapse", "loop"]
@@ -31,7 +31,7 @@ def loops_by_itself(text: str) -> bool:
 
 def has_collapsed(response: Response) -> bool:
     """In any of its items."""
-    return any(is_rubbish(said_by(each)) for each in response.rows or [response])
+    return any(is_rubbish(generated_text(each)) for each in response.rows or [response])
 
 
 def is_rubbish(text: str) -> bool:

@@ -9,27 +9,27 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median, median_low
 
-from askagain.difference.places import Place
+from askagain.difference.positions import TokenPosition
 from askagain.schema.formatting import counted
 from askagain.schema.sizes import Size, SizeKind, SizeUnit, Stretch
 from askagain.stats import TAIL
 from askagain.stats.intervals import Interval, mean_interval
 
-LEAST_FLOOR = 0.07
+MIN_FLOOR = 0.07
 """In nats: what batching, a warm cache or another kernel did on sound servers."""
-LEAST_VECTOR_FLOOR = 0.02
+MIN_VECTOR_FLOOR = 0.02
 """Of a vector's length, which is a cosine of 0.9998."""
 BEYOND = 2
 """A gap of so many floors is more than rounding. It is a convention."""
 LOGITS_A_PROBABILITY = 4
 """A probability moves by at most a quarter of its logit."""
 _NARROW_WITHIN = 1.5
-_FEWEST_PLACES, _FEWEST_UNITS, _PROMPTS_AS_UNITS, _TOKENS_A_UNIT = 16, 3, 4, 4
+_MIN_POSITIONS, _MIN_UNITS, _PROMPTS_AS_UNITS, _TOKENS_A_UNIT = 16, 3, 4, 4
 # Gaps are averaged as logarithms. This keeps those near zero from outweighing the rest.
 _SHIFT = 0.02
 # A place scores the logarithm of its gap over the limit, within these bounds. A stretch's score is
 # their sum, so one wild token can raise a doubt, and it takes four to accuse.
-_LEAST_SCORE, _MOST_SCORE = -1.0, 1.5
+_MIN_SCORE, _MAX_SCORE = -1.0, 1.5
 _DOUBT, _PROOF = 1.5, 6.0
 # Nearer the limit, some stretch would score that much by chance.
 _STANDS_OUT = 3
@@ -61,7 +61,7 @@ class Series:
     """Its vectors differ in length or in dimensions, and not only in direction."""
 
     @classmethod
-    def of(cls, prompt: str, places: Sequence[Place]) -> "Series":
+    def of(cls, prompt: str, places: Sequence[TokenPosition]) -> "Series":
         gaps = tuple((place.position, place.gap) for place in places)
         return cls(prompt, gaps, bool(places) and all(place.is_narrow for place in places))
 
@@ -71,17 +71,17 @@ class Series:
         first = next((at for at, (_, gap) in enumerate(self.gaps) if gap), len(self.gaps))
         return self.gaps[first:]
 
-    def standing_out(self, limit: float = BEYOND * LEAST_FLOOR) -> Span | None:
+    def outlier_span(self, limit: float = BEYOND * MIN_FLOOR) -> Span | None:
         """Its highest-scoring stretch, if that is enough for a doubt."""
         if self.unit != "nats":
             at, gap = max(self.gaps, key=lambda each: each[1])
-            return Span(_PROOF, at, at, gap) if _is_far(self, LEAST_VECTOR_FLOOR) else None
+            return Span(_PROOF, at, at, gap) if _is_far(self, MIN_VECTOR_FLOOR) else None
         best, score, start, plain_by = (0.0, 0, 0), 0.0, 0, None
         for at, (_, gap) in enumerate(self.gaps):
             if score <= 0:
                 score, start = 0.0, at
-            ratio = math.log(gap / limit) if gap else _LEAST_SCORE
-            score += min(max(ratio, _LEAST_SCORE), _MOST_SCORE)
+            ratio = math.log(gap / limit) if gap else _MIN_SCORE
+            score += min(max(ratio, _MIN_SCORE), _MAX_SCORE)
             if plain_by is None and score >= 2 * _DOUBT:
                 plain_by = self.gaps[at][0]
             best = max(best, (score, start, at), key=lambda each: each[0])
@@ -104,9 +104,9 @@ def size_of(
     if distinct[0].unit != "nats":
         return _of_vectors(distinct, paths, tail)
     # A bug spoils one path, so the middle one is taken.
-    floor = max(median_low([_typical(path)[0] for path in paths] or [0]), LEAST_FLOOR)
+    floor = max(median_low([_typical(path)[0] for path in paths] or [0]), MIN_FLOOR)
     # No sound server that was measured rounds by more, so a higher floor excuses nothing.
-    trusted = floor if floor <= BEYOND * LEAST_FLOOR else LEAST_FLOOR
+    trusted = floor if floor <= BEYOND * MIN_FLOOR else MIN_FLOOR
     is_narrow = all(each.is_narrow for each in distinct)
     gap, ci = _typical(distinct, tail)
     size = Size(
@@ -133,13 +133,13 @@ def size_of(
 def _of_vectors(series: Sequence[Series], paths: Sequence[Sequence[Series]], tail: float) -> Size:
     """A vector is already a mean over many values, so a single one can decide."""
     own = median_low([median(_moves(path)) for path in paths] or [0])
-    floor = min(max(own, LEAST_VECTOR_FLOOR), BEYOND * LEAST_VECTOR_FLOOR)
+    floor = min(max(own, MIN_VECTOR_FLOOR), BEYOND * MIN_VECTOR_FLOOR)
     far = [each for each in series if _is_far(each, floor)]
     moves = _moves(far or series) or [0.0]
     is_partial = any(each.is_partial for each in series)
     is_near = max(moves) <= BEYOND * floor and not is_partial
     doubt = "other documents came back" if is_partial else "it is near the limit"
-    ci = mean_interval([(each, 1) for each in moves], tail) if moves[_FEWEST_UNITS - 1 :] else None
+    ci = mean_interval([(each, 1) for each in moves], tail) if moves[_MIN_UNITS - 1 :] else None
     return Size(
         kind="corruption" if far else "rounding" if is_near else "unknown",
         gap=fmean(moves),
@@ -172,10 +172,10 @@ def _kind(size: Size, series: Sequence[Series], *, is_proven: bool) -> tuple[Siz
     if size.stretch:
         answers = counted(size.stretch.responses, "answer")
         return "unknown", f"a few tokens of {answers} moved by {size.stretch.gap:.2g} nats"
-    if size.places < _FEWEST_PLACES:
+    if size.places < _MIN_POSITIONS:
         return "unknown", f"only {counted(size.places, 'token')} could be compared"
     largest = max(gap for each in series for _, gap in each.gaps)
-    if largest <= LEAST_FLOOR or (size.ci and size.ci[1] <= size.resolution):
+    if largest <= MIN_FLOOR or (size.ci and size.ci[1] <= size.resolution):
         return "rounding", ""
     return "unknown", "it may be on either side of the limit"
 
@@ -194,7 +194,7 @@ def _typical(series: Sequence[Series], tail: float = TAIL) -> tuple[float, Inter
         unit = prompt, 0 if by_prompt else position // _TOKENS_A_UNIT
         units.setdefault(unit, []).append(fmean(logs))
     gap = _from_log(fmean(value for values in units.values() for value in values))
-    if len(units) < _FEWEST_UNITS:
+    if len(units) < _MIN_UNITS:
         return gap, None
     low, high = mean_interval([(math.fsum(each), len(each)) for each in units.values()], tail)
     return gap, (_from_log(low), _from_log(high))
@@ -205,7 +205,7 @@ def _from_log(value: float) -> float:
 
 
 def _spans(series: Iterable[Series], limit: float) -> list[Span]:
-    return [span for each in series if (span := each.standing_out(limit))]
+    return [span for each in series if (span := each.outlier_span(limit))]
 
 
 def _scores(series: Iterable[Series], limit: float) -> list[float]:

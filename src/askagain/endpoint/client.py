@@ -1,12 +1,13 @@
 """Sending requests, with httpx."""
 
 import asyncio
+import base64
 import hmac
 import json
 import secrets
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self, cast
 from urllib.parse import unquote, urlunsplit
@@ -19,8 +20,6 @@ from askagain import limits
 from askagain.dialects import dialect_named
 from askagain.dialects.dialect import Dialect
 from askagain.endpoint.assembly import Assembly
-from askagain.endpoint.deadlines import Deadlines
-from askagain.endpoint.keys import teach
 from askagain.endpoint.target import Endpoint, split_url
 from askagain.endpoint.transport import Transport, proxy_for
 from askagain.engines.replies import (
@@ -34,14 +33,48 @@ from askagain.errors import InputError
 from askagain.option_names import option
 from askagain.schema.base import Json, short_digest
 from askagain.schema.response import Failure, Reason, Response
+from askagain.secrecy import names
 from askagain.secrecy.scrubber import Scrubber
 from askagain.version import __version__
+
+
+class Deadlines:
+    """One timer that is re-armed when it fires, since moving a timer for every chunk is costly."""
+
+    def __init__(self, endpoint: Endpoint, timeout: asyncio.Timeout) -> None:
+        self.last_byte: float | None = None
+        self.expired = ""
+        self._endpoint, self._timeout = endpoint, timeout
+        self._loop = asyncio.get_running_loop()
+        self._start = self._loop.time()
+        self._check()
+
+    def cancel(self) -> None:
+        if not self.expired:
+            self._timer.cancel()
+
+    def _check(self) -> None:
+        limit, now = self._endpoint, self._loop.time()
+        whole = (self._start + limit.timeout, "not finished after", "timeout")
+        if self.last_byte is None:
+            first_due = self._start + limit.first_byte_timeout
+            silence = (first_due, "no first byte after", "first_byte_timeout")
+        else:
+            silence = (self.last_byte + limit.idle_timeout, "silent for", "idle_timeout")
+        due, what, name = min(whole, silence)
+        if due <= now:
+            self.expired = f"{what} {getattr(limit, name):g} s ({option(name)})"
+            self._timeout.reschedule(now)
+        else:
+            # A first byte could arrive at any moment and start the shorter idle timeout.
+            self._timer = self._loop.call_at(min(due, now + limit.idle_timeout), self._check)
+
 
 THRIFTY_FROM_K = 32
 
 _GATHER_SECONDS = 0.5
 _GONE_SECONDS = 2
-_MOST_HEADERS = 24
+_MAX_HEADERS = 24
 # They go with the answer or the hour, whoever gave it.
 _USUAL_HEADERS = "content-length content-type date etag transfer-encoding connection".split()
 _ERROR_BODY_BYTES = 65_536
@@ -210,7 +243,7 @@ class Client:
         return isinstance(answer, Failure) and answer.reason in ("connect", "connection_lost")
 
     def _digests_of(self, headers: dict[str, str]) -> dict[str, str]:
-        telling = [name for name in headers if name not in _USUAL_HEADERS][:_MOST_HEADERS]
+        telling = [name for name in headers if name not in _USUAL_HEADERS][:_MAX_HEADERS]
         return {
             name[:60]: hmac.digest(self._header_key, headers[name].encode(), "sha256").hex()[:8]
             for name in telling
@@ -297,3 +330,42 @@ def _trust(ca_bundle: str | Path | None) -> ssl.SSLContext:
         raise InputError(
             f"Cannot load certificates from {ca_bundle or 'SSL_CERT_FILE'}. Name a PEM file."
         ) from None
+
+
+def teach(scrubber: Scrubber, endpoint: Endpoint) -> None:
+    for name, key in _keys(endpoint):
+        scrubber.learn(name, key)
+    for name, value in _sent_values(endpoint):
+        if names.is_a_word(value):
+            scrubber.learn_private(value)
+        else:
+            scrubber.learn(name, value)
+    url = split_url(endpoint.base_url)
+    host = url.netloc.rpartition("@")[2]
+    scrubber.learn_private(host, url.hostname or "", unquote(url.username or ""))
+
+
+def holds_key(endpoint: Endpoint, text: str) -> bool:
+    keys = (key for _, key in _keys(endpoint) if len(key) >= names.SHORTEST_IN_TEXT)
+    return any(key in text for key in keys if not names.is_a_word(key))
+
+
+def _keys(endpoint: Endpoint) -> Iterator[tuple[str, str]]:
+    url = split_url(endpoint.base_url)
+    if key := endpoint.api_key():
+        yield "api_key", key
+    if url.username:
+        user, password = unquote(url.username), unquote(url.password or "")
+        yield "password", password or user
+        yield "login", base64.b64encode(f"{user}:{password}".encode()).decode()
+    for name, value in _sent_values(endpoint):
+        if names.names_a_secret(name):
+            yield name, names.less_scheme(value)
+
+
+def _sent_values(endpoint: Endpoint) -> list[tuple[str, str]]:
+    pairs = list(endpoint.headers.items())
+    for part in split_url(endpoint.base_url).query.split("&"):
+        name, _, value = part.partition("=")
+        pairs += [(unquote(name), reading) for reading in names.readings(value)]
+    return [(name, value) for name, value in pairs if value and not names.is_plain(name)]

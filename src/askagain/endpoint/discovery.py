@@ -7,8 +7,7 @@ from itertools import compress
 from pathlib import PurePosixPath
 from typing import Any
 
-from askagain.endpoint.client import Client
-from askagain.endpoint.keys import holds_key
+from askagain.endpoint.client import Client, holds_key
 from askagain.endpoint.target import DEFAULT_KEY_VARIABLE, ends_in_api
 from askagain.engines.catalogue import (
     ENGINES,

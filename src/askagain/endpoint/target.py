@@ -1,4 +1,4 @@
-"""Where an endpoint is and how to reach it."""
+"""Where an endpoint is, how to reach it, and which parts of that are secret."""
 
 import hashlib
 import ipaddress
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import SplitResult, urlsplit, urlunsplit
 
 from askagain import limits
-from askagain.dialects import DEFAULT_API, MODULES, all_dialects, api_at
+from askagain.dialects import DEFAULT_API, DIALECTS, all_dialects, api_at
 from askagain.errors import InputError
 from askagain.files.paths import shareable
 from askagain.option_names import option
@@ -90,8 +90,8 @@ class Endpoint:
 
     def __post_init__(self) -> None:
         split_url(self.base_url)
-        if self.api not in MODULES:
-            raise InputError(f"{option('api')} must be one of {', '.join(MODULES)}.")
+        if self.api not in DIALECTS:
+            raise InputError(f"{option('api')} must be one of {', '.join(DIALECTS)}.")
         for name, each in declared_in(Endpoint).items():
             if each.kind is float and not 0 < getattr(self, name) < 1e9:
                 raise InputError(f"{option(name)} must be a number above 0.")

@@ -8,10 +8,9 @@ from askagain.render.summary import MINOR, Bar, Chart, Check, Summary
 from askagain.schema.formatting import counted, listed, p_text, percent, span
 from askagain.schema.report import Report
 from askagain.schema.scores import Score, ScoreDifference
-from askagain.wording.caveats import doubts_of
 from askagain.wording.commands import Names
 from askagain.wording.conditions import arm_titles
-from askagain.wording.sections import tabled
+from askagain.wording.sections import doubts_of, tabled
 from askagain.wording.tables import Cells, table_of
 
 _GRADES = {1.0: "pass", 0.0: "fail"}

@@ -4,15 +4,16 @@ from askagain.analysis.arm_reports import arm_report, headline_level
 from askagain.analysis.arm_results import results_by_arm
 from askagain.audit.experiment import Audit
 from askagain.comparison.answers import answers_of
-from askagain.comparison.fingerprint import COLD, Fingerprint, volley
+from askagain.comparison.fingerprint import COLD, Fingerprint, batch
 from askagain.comparison.hidden_text import hidden_spans
-from askagain.difference.alignment import said_by
+from askagain.difference.alignment import generated_text
 from askagain.gate.hidden_text import with_the_same_secrets_hidden
+from askagain.gate.max_rate import began_cold, looks_for, sequential_gate
 from askagain.gate.policy import Policy
-from askagain.gate.rate_limits import began_cold, looks_for, sequential_gate
 from askagain.options import Settings
 from askagain.runner.cost import Cost, highest_cost
-from askagain.runner.experiment import Done, Outlook
+from askagain.runner.events import Outlook
+from askagain.runner.experiment import Done
 from askagain.runner.settings import check_single
 from askagain.schema.base import Level
 from askagain.schema.plan import PromptSet, Step
@@ -31,21 +32,21 @@ class BaselineCheck(Fingerprint):
     def next(self, run: Run) -> Step | Done:
         if not run.steps:
             arms = [self.arm(COLD, "bypass", 2)]
-            return self.first_step(run, arms, [volley(COLD, self._order[0], 0)])
+            return self.first_step(run, arms, [batch(COLD, self._order[0], 0)])
         ((prompt_id, repeat),) = run.steps[-1].volleys[0].requests
         latest = run.model_copy(update={"responses": run.responses[-1 - repeat :]})
         latest = self.scored(latest)
-        if self._has_hidden_text or any(OPENING in said_by(r) for r in latest.responses):
+        if self._has_hidden_text or any(OPENING in generated_text(r) for r in latest.responses):
             latest, baseline = with_the_same_secrets_hidden(latest, self._policy.pins.baseline)
             self._policy.use_baseline(baseline)
         if answers := answers_of(results_by_arm(latest)[COLD]).get(prompt_id):
             self._policy.take(prompt_id, answers)
         if not repeat and self._policy.wants_another(prompt_id):
-            return Step(volleys=[volley(COLD, prompt_id, 1)])
+            return Step(volleys=[batch(COLD, prompt_id, 1)])
         later = self._order[self._order.index(prompt_id) + 1 :]
         if not later or self._policy.has_failed:
             return Done("decided")
-        return Step(volleys=[volley(COLD, later[0], 0)])
+        return Step(volleys=[batch(COLD, later[0], 0)])
 
     def outlook(self) -> Outlook:
         return Outlook("", max(len(self._order) - len(self._policy.now) - 1, 1))

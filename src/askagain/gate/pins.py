@@ -1,4 +1,4 @@
-"""A baseline as one side of a comparison. One of digests is a side without logprobs."""
+"""Making a baseline from a run, and reading one as a side of a comparison."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -6,16 +6,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
-from askagain.analysis.arm_results import results_by_arm, variant_key
-from askagain.analysis.blind_spots import reach_of
+from askagain.analysis.arm_results import ArmResults, results_by_arm, variant_key
+from askagain.analysis.backends import replay_evidence
+from askagain.analysis.blind_spots import Observed, false_answers, is_one_right_answer, reach_of
+from askagain.analysis.conditions import comparable_conditions
+from askagain.analysis.drift import change_on_resume
 from askagain.analysis.traffic import spent_in
-from askagain.comparison.answers import Answers, answers_of
-from askagain.comparison.hidden_text import hidden_alike
+from askagain.analysis.warnings.faults import not_finite
+from askagain.comparison.answers import AnswerPair, Answers, answers_of, used_cache
+from askagain.comparison.hidden_text import hidden_alike, hidden_spans
 from askagain.comparison.matching import Keys, content_keys
-from askagain.comparison.pairs import AnswerPair
-from askagain.difference.alignment import said_by
+from askagain.difference.alignment import generated_text
+from askagain.errors import EndpointError, InputError
+from askagain.option_names import option_at
 from askagain.schema.base import Level, short_digest
-from askagain.schema.baseline import Baseline, PinSummary
+from askagain.schema.baseline import Baseline, PinnedPrompt, PinSummary
 from askagain.schema.response import Response
 from askagain.secrecy.plans import without_credentials
 from askagain.stats.stopping import allowance
@@ -51,7 +56,7 @@ class Expected:
         return expected if self.misses else min(expected, max(prompts - 1, 0) // 2)
 
     @property
-    def most_shifts(self) -> int:
+    def max_shifts(self) -> int:
         """So many steady prompts may settle on a new answer. It takes a restart seen to do so."""
         seen = allowance(len(self.repeating), self.shifts, self.tries)
         return min(seen, self.most) if self.shifts else 0
@@ -146,7 +151,7 @@ class Pins:
         return Expected(variant_key(level), counts, frozenset(repeating), misses, len(repeating))
 
     def _of_answers(self, level: Level | None) -> Expected:
-        key = variant_key(level) if level else said_by
+        key = variant_key(level) if level else generated_text
         counts, repeating, misses, steady, shifts = {}, set(), [], set(), 0
         for prompt_id, answers in self.answers.items():
             if own := digested(map(key, self._may_meet(answers))):
@@ -208,8 +213,67 @@ def summary_of(baseline: Baseline) -> PinSummary:
         is_cache_bypassed=pins.is_bypassed,
         is_sampled=pins.is_sampled,
         has_logprobs=bool(pins.weighable),
-        text_allowance=pins.expected().most_shifts if pins.can_match_text else None,
-        outcome_allowance=pins.outcomes.most_shifts if pins.outcomes else None,
+        text_allowance=pins.expected().max_shifts if pins.can_match_text else None,
+        outcome_allowance=pins.outcomes.max_shifts if pins.outcomes else None,
         spent=spent_in(pins.runs[-1]),
         reach=reach_of(pins.runs[-1].responses),
     )
+
+
+def baseline_of(results: ArmResults, *, with_text: bool = False) -> Baseline:
+    run = results.run
+    if reason := results.withheld("text"):
+        raise EndpointError(f"This run cannot be pinned: {reason}. Measure again.")
+    if sighting := not_finite(run):
+        raise EndpointError(f"This run cannot be pinned. {sighting.evidence} {sighting.remedy}")
+    observed = Observed.of(results)
+    if (false := false_answers(observed)) and not is_one_right_answer(observed):
+        raise EndpointError(f"This run cannot be pinned: {false.evidence}. {false.remedy}")
+    faults = {
+        "it is redacted": run.redacted,
+        "it does not match its digest": not run.intact,
+        f"it is partial, so finish it with {option_at('resume', True)}": run.status != "complete",
+        "most of its responses are empty": (
+            2 * sum(r.empty for r in results.scorable) > len(results.scorable)
+        ),
+        "a response cache answered": replay_evidence(results),
+        "the server's answers changed when it was resumed": change_on_resume(
+            run, {results.arm.name: results}
+        ),
+    }
+    if fault := next((fault for fault, holds in faults.items() if holds), None):
+        raise InputError(
+            f"This run cannot be pinned: {fault}. A baseline needs a sound, complete run."
+        )
+    keys = content_keys(results.prompts.values())
+    hidden = hidden_spans(run.model_copy(update={"responses": results.scorable}))
+    levels = [level for level in results.levels if not results.withheld(level)]
+    return Baseline(
+        simulated=run.simulated,
+        outcome=run.outcome,
+        conditions=comparable_conditions(run, results.arm),
+        cached=used_cache(run, results.arm),
+        prompts=[
+            PinnedPrompt(
+                id=prompt_id,
+                key=keys[prompt_id].neutral,
+                sent_key=keys[prompt_id].sent if results.prompts[prompt_id].neutral else None,
+                variants={
+                    level: dict(
+                        sorted(
+                            digested(map(results.key(level), results.by_prompt[prompt_id])).items()
+                        )
+                    )
+                    for level in levels
+                    if prompt_id in results.counts(level)
+                },
+                texts=_texts(results.by_prompt[prompt_id]) if with_text else {},
+                hidden=hidden.get(prompt_id, []),
+            )
+            for prompt_id in results.counts("text")
+        ],
+    )
+
+
+def _texts(responses: list[Response]) -> dict[str, int]:
+    return dict(Counter(response.text for response in responses).most_common())

@@ -8,21 +8,118 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from askagain.analysis import ALPHA
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.contrasts import Pairing
-from askagain.comparison.answers import Answers, used_cache
-from askagain.comparison.pairs import AnswerPair, gravest_first, quoted
+from askagain.analysis.contrasts import Pairing, blind_spot, changed_prompts
+from askagain.analysis.rates import fixed_rate, observation
+from askagain.comparison.answers import AnswerPair, Answers, most_severe_first, quoted, used_cache
 from askagain.comparison.verdict import by_logprobs, measured
 from askagain.difference.repetition import has_collapsed
-from askagain.gate import repeats
 from askagain.gate.pins import Expected, Pins
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, Gate, GateStatus
 from askagain.schema.comparisons import ChangedAnswer, Distance, Sameness
-from askagain.schema.formatting import clipped, counted, listed
+from askagain.schema.formatting import clipped, counted, listed, percent
+from askagain.schema.plan import Arm
+from askagain.stats.permutation import two_arm_test
+
+_MAX_DROPPED = 0.1
+
+
+def repeat_gates(everything: list[Pairing], settled: list[Pairing]) -> list[Gate]:
+    """`settled` are the same pairings, less cold first responses."""
+    if not everything:
+        return []
+    unique = [each for each in everything if _never_repeats(each)]
+    if len(unique) > max(1, _MAX_DROPPED * len(everything)) or unique == everything:
+        unique = []
+    dropped = [each.prompt_id for each in unique]
+    pairings = [each for each in everything if each.prompt_id not in dropped]
+    test = two_arm_test([(each.a, each.b) for each in pairings])
+    blind = None if test.p_changed <= ALPHA else blind_spot(pairings, ALPHA)
+    steady_and_new = [
+        each.prompt_id for each in pairings if len(each.a) == len(each.b) == 1 and _is_new(each)
+    ]
+    if steady_and_new and test.p_changed > ALPHA:
+        blind = blind or (
+            f"{listed(steady_and_new)} now always got an answer that is not the pinned one, which"
+            " so few tries cannot tell from chance; raise N"
+        )
+    passed = f"No change was seen on {counted(len(pairings), 'prompt')}, beyond their own variation"
+    if dropped:
+        passed += f"; {listed(dropped)} never repeated, and cannot be checked"
+    changed = _gate(
+        "changed",
+        test.p_changed,
+        blind,
+        ("The answers are not those of the baseline", passed),
+        changed_prompts(pairings, test),
+    )
+    return [changed, *noisier([each for each in settled if each.prompt_id not in dropped], blind)]
+
+
+def noisier(pairings: list[Pairing], blind: str | None = None) -> list[Gate]:
+    if not pairings:
+        return []
+    now = [observation("", each.a) for each in pairings]
+    then = [observation("", each.b) for each in pairings]
+    rates = (
+        f"{percent(fixed_rate(now)[0])} of pairs differ, against {percent(fixed_rate(then)[0])}"
+        " when pinned"
+    )
+    rises = {
+        e.prompt_id: a.rate - b.rate
+        for e, a, b in zip(pairings, now, then, strict=True)
+        if a.rate > b.rate
+    }
+    gate = _gate(
+        "noisier",
+        two_arm_test([(each.a, each.b) for each in pairings]).p_a_noisier,
+        blind,
+        (f"The answers vary more: {rates}", f"The answers were not seen to vary more: {rates}"),
+        sorted(rises, key=rises.__getitem__, reverse=True),
+    )
+    return [gate]
+
+
+def _gate(
+    name: str, p: float, blind: str | None, said: tuple[str, str], prompts: list[str]
+) -> Gate:
+    failed, passed = said
+    if p <= ALPHA:
+        message = f"{failed}, most on: {listed(prompts)}."
+        return Gate(name=name, status="fail", message=message, prompts=prompts, p_value=p)
+    if blind:
+        return Gate(name=name, status="inconclusive", message=f"No verdict: {blind}.", p_value=p)
+    return Gate(name=name, status="pass", message=f"{passed}.", p_value=p)
+
+
+def less_cold(answers: Answers, arm: Arm) -> Answers:
+    """Less a first response that may have been the only cold one."""
+    first, *later = answers.main
+    counts = [response.cached_tokens for response in later]
+    if None in (first.cached_tokens, *counts):
+        is_cold = arm.cache != "bypass" and len(later) > 1
+    else:
+        is_cold = any((first.cached_tokens or 0) < (count or 0) for count in counts)
+    return replace(answers, main=later) if is_cold and not first.repeat else answers
+
+
+def _is_new(pairing: Pairing) -> bool:
+    return pairing.a.keys().isdisjoint(pairing.b)
+
+
+def _never_repeats(pairing: Pairing) -> bool:
+    return _is_new(pairing) and set(pairing.a.values()) == set(pairing.b.values()) == {1}
+
+
+# What passes: a policy over the comparison of a run with its baseline.
+#
+# It goes by the best evidence that both sides have. That is their logprobs, or else a test on the
+# run's repeats, or else, for a run that asks each prompt once, how many answers are new.
 
 # So many give a failure its size.
-_FEWEST_ASKED = 5
+_MIN_ASKED = 5
 # Before its end, a check looks after every prompt, so each look must be very sure.
 _EARLY_TAIL = 0.0005
 _PROMPT_SHOWN = 400
@@ -88,7 +185,7 @@ class Policy:
     @property
     def has_failed(self) -> bool:
         """Whatever the other prompts would show."""
-        if len(self.now) < _FEWEST_ASKED:
+        if len(self.now) < _MIN_ASKED:
             return False
         return any(gate.status == "fail" for gate in self.gates(self.distance(is_early=True)))
 
@@ -110,10 +207,10 @@ class Policy:
             gates.append(Gate(name="changed", status=status, message=distance.why, prompts=grave))
         name = "text" if distance else "changed"
         if self._repeated and not distance:
-            gates += repeats.gates(self._pairings(), self._settled())
+            gates += repeat_gates(self._pairings(), self._settled())
         else:
             gates += self._by_new_answers(name)
-            gates += repeats.noisier(self._settled()) if self._repeated else []
+            gates += noisier(self._settled()) if self._repeated else []
         for gate in gates if not distance else ():
             self._allow_for_a_restart(gate)
         return gates
@@ -127,7 +224,7 @@ class Policy:
                 changes.append(self._change_from_digests(prompt_id))
             elif self._misses_outcome(prompt_id) or (pair.has_changed and not pair.a.is_free):
                 changes.append(pair.as_change())
-        return gravest_first(changes)
+        return most_severe_first(changes)
 
     def unchecked(self) -> list[str]:
         """Pinned prompts that have too few answers now."""
@@ -195,7 +292,7 @@ class Policy:
         )
         status: GateStatus = "fail" if len(missed) > expected.most else "pass"
         shifted = [name for name in missed if self._has_shifted(name, expected)]
-        if len(shifted) > expected.most_shifts and status == "pass":
+        if len(shifted) > expected.max_shifts and status == "pass":
             status, missed = "fail", shifted
             said = (
                 f"The {noun} is new on {len(shifted):,} of {counted(len(self.now), 'prompt')} that"
@@ -244,7 +341,7 @@ class Policy:
     def _settled(self) -> list[Pairing]:
         assert self._repeated
         arm = self._repeated.arm
-        return self._paired({n: repeats.less_cold(each, arm) for n, each in self.now.items()}, 2)
+        return self._paired({n: less_cold(each, arm) for n, each in self.now.items()}, 2)
 
     def _paired(self, now: dict[str, Answers], least: int) -> list[Pairing]:
         pairings = []

@@ -14,8 +14,7 @@ from typing import Any
 from askagain.errors import InputError
 from askagain.option_names import option
 from askagain.options import Grader
-from askagain.outcomes.builtin import Outcome, Scorer, builtin
-from askagain.outcomes.structured import normal_form
+from askagain.outcomes.builtin import Outcome, Scorer, builtin, normal_form
 from askagain.schema.response import Response
 from askagain.schema.run import OutcomeFunction, Run
 from askagain.secrecy.scrubber import Scrubber

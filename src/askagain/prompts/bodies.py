@@ -1,25 +1,206 @@
-"""Finding the prompt, or the whole request, in a JSON record."""
+"""Finding the prompt or the whole request in a JSON record, and the API that it is for."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 from askagain import limits
-from askagain.dialects import DEFAULT_API
-from askagain.dialects.neutral import less
-from askagain.dialects.ollama_form import has_ollama_fields
+from askagain.dialects import DEFAULT_API, all_dialects, api_at, dialect_named
+from askagain.dialects.neutral import conversation, less
+from askagain.dialects.ollama_fields import has_ollama_fields
 from askagain.files.records import parse_json
 from askagain.files.tables import column_key
+from askagain.files.text import Source
 from askagain.option_names import option, option_at
 from askagain.options import sent_settings
-from askagain.prompts.apis import MAYBE_EMBEDDINGS, own_form_draft, written_for
-from askagain.prompts.drafts import Draft, NoPromptError, named, text_draft
-from askagain.prompts.turns import are_turns, example_draft, messages_of
-from askagain.schema.base import Json
+from askagain.schema.base import Json, canonical
 from askagain.schema.json_paths import follow, steps_of
-from askagain.schema.plan import CAP_FIELDS
+from askagain.schema.plan import CAP_FIELDS, Written
+
+_CONTENT_ONLY = {"messages", "tools"}
+
+
+class NoPromptError(ValueError):
+    """A record is well formed and holds no prompt. A file may have a few of those."""
+
+    def __init__(self, cause: str, remedy: str = "Fill it in or remove it.") -> None:
+        super().__init__(f"{cause}. {remedy}")
+        self.cause = cause
+
+
+@dataclass
+class Draft:
+    body: Json
+    """In the neutral form."""
+    written: Written | None = None
+    id: str | None = None
+    family: str | None = None
+    line: int = 0
+    notes: list[str] = field(default_factory=list)
+    is_command: bool = False
+    suspicion: int = 0
+    """In the run that it is from: how many other answers it got, or 1 at a trace's split."""
+
+    @property
+    def whole(self) -> bool:
+        return self.is_command or not self.body.keys() <= _CONTENT_ONLY
+
+    @property
+    def identity(self) -> str:
+        """The model is replaced when the request is sent, so it does not make a prompt distinct."""
+        return canonical(((self.written and self.written.body) or self.body) | {"model": None})
+
+
+@dataclass(frozen=True)
+class Skipped:
+    line: int
+    why: NoPromptError
+
+
+def row_of(source: Source, line: int, read: Callable[..., Draft], *given: Any) -> Draft | Skipped:
+    try:
+        draft = read(*given)
+    except NoPromptError as why:
+        return Skipped(line, why)
+    except ValueError as error:
+        raise source.error(line, str(error)) from None
+    draft.line = line
+    return draft
+
+
+def text_draft(text: Any, system: Any = None) -> Draft:
+    if not isinstance(text, str) or not text.strip():
+        raise NoPromptError("the prompt is empty or is not text")
+    return Draft({"messages": conversation(text, system if isinstance(system, str) else None)})
+
+
+def named(keys: Iterable[str]) -> str:
+    return ", ".join(key[:60] for key in list(keys)[:12]) or "no keys"
+
+
+_ALIASES = {"embedding": "embeddings", "reranking": "rerank"}
+"""llama.cpp's other names for these routes."""
+_ROUTES_READ = ", ".join(dialect.usual_path for dialect in all_dialects().values())
+
+MAYBE_EMBEDDINGS = (
+    "A body with a model and an input may be an embeddings call or a Responses body. Unless"
+    " the API is chosen, its input is sent as a chat's prompt."
+)
+
+
+def written_for(fields: Json, path: str) -> tuple[Written | None, list[str]]:
+    """And notes. `path` is a batch line's or a curl command's. Raises ValueError with a remedy."""
+    last = path.rstrip("/").rpartition("/")[2][:60]
+    _refuse_what_cannot_repeat(fields)
+    if path and (api := api_at(path)):
+        return Written(api=api), []
+    if last in _ALIASES:
+        if "content" in fields:
+            fields["input"] = fields.pop("content")
+        api = _ALIASES[last]
+        return Written(api=api), [f"/{last} goes to {dialect_named(api).usual_path}, its equal."]
+    written = _by_fields(fields)
+    if not last:
+        return written, []
+    if "messages" not in fields and "prompt" not in fields:
+        raise ValueError(
+            f"askagain does not speak the route /{last}. Write the request for one of"
+            f" {_ROUTES_READ}."
+        )
+    # llama.cpp's /completion, for one, takes the body of /v1/completions.
+    api = written.api if written else "chat" if "messages" in fields else "completions"
+    note = f"askagain does not speak the route /{last}, so the body's fields chose its API."
+    return Written(api=api), [note]
+
+
+def own_form_draft(fields: Json, written: Written) -> Draft | None:
+    """None if that API's bodies are in the neutral form."""
+    dialect = dialect_named(written.api)
+    dialect.check_items(fields)
+    if dialect.item_count(fields) > limits.ITEMS:
+        raise ValueError(f"the body asks for over {limits.ITEMS:,} answers at once. Shorten it.")
+    try:
+        neutral = dialect.neutral(fields)
+    except (LookupError, TypeError, AttributeError):
+        raise ValueError(
+            f"this is not a whole request for {dialect.usual_path}. Mend it, or check its route."
+        ) from None
+    if neutral is None:
+        return None
+    said = [m.get("content") for m in neutral["messages"] if m["role"] != "system"]
+    if not any(each.strip() if isinstance(each, str) else each for each in said):
+        raise NoPromptError("the prompt is empty")
+    return Draft(neutral, written.model_copy(update={"body": fields}))
+
+
+def _by_fields(fields: Json) -> Written | None:
+    said = {api: dialect.recognises(fields) for api, dialect in all_dialects().items()}
+    # Later dialects are the more particular: a body with Ollama's options has a prompt too.
+    found = [api for api, certainty in said.items() if certainty]
+    return Written(api=found[-1], is_certain=said[found[-1]] == "certain") if found else None
+
+
+def _refuse_what_cannot_repeat(fields: Json) -> None:
+    if "input" not in fields or "model" not in fields:
+        return
+    if fields.get("conversation"):
+        raise ValueError(
+            "each request would add to the conversation, so no two would be the same. Put its"
+            " turns in the input, or use previous_response_id."
+        )
+    if fields.get("background") is True:
+        raise ValueError("a background response has no answer to read. Remove background.")
+
+
+_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bard": "assistant"}
+_ROLES |= {"bing": "assistant", "model": "assistant", "observation": "tool"}
+_ROLES |= {role: role for role in ("system", "developer", "user", "assistant", "tool", "function")}
+_SPELLINGS = {"role": "role", "from": "role", "content": "content", "value": "content"}
+
+
+def are_turns(value: Any) -> bool:
+    if not isinstance(value, list) or not value or not isinstance(value[0], dict):
+        return False
+    return any(_SPELLINGS.get(key.strip().lower()) == "role" for key in value[0])
+
+
+def messages_of(turns: Any) -> list[Json]:
+    if turns in ([], None):
+        raise NoPromptError("there are no messages")
+    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+        raise ValueError("the messages must be a list of objects with a role and content.")
+    messages = []
+    for turn in turns:
+        message = {_SPELLINGS.get(key.strip().lower(), key): value for key, value in turn.items()}
+        role = str(message.get("role") or "").strip()
+        if not role or ("from" in turn and role.lower() not in _ROLES):
+            raise ValueError(
+                f"a message has the role {role[:40]!r}. Use system, user or assistant."
+            )
+        if role.lower() == "user" and not (message.get("content") or message.get("images")):
+            raise NoPromptError("a user message has no content")
+        if "from" in turn:
+            message = {"role": role, "content": message.get("content")}
+        messages.append(message | {"role": _ROLES.get(role.lower(), role)})
+    return messages
+
+
+def example_draft(body: Json, system: Any = None) -> Draft:
+    """Training data ends in the answer, which is no part of the prompt."""
+    messages = [{k: v for k, v in turn.items() if k != "weight"} for turn in body["messages"]]
+    if system and isinstance(system, str):
+        messages.insert(0, {"role": "system", "content": system})
+    draft = Draft(body | {"messages": messages})
+    while messages and messages[-1]["role"] == "assistant":
+        messages.pop()
+        draft.notes = ["The final assistant turn of each conversation was dropped."]
+    if not any(turn["role"] == "user" for turn in messages):
+        raise NoPromptError("the conversation has no user turn", "Add one or remove it.")
+    return draft
+
 
 PROMPT_NAMES = ("prompt", "question", "instruction", "input", "query", "text", "message", "content")
 
@@ -33,7 +214,7 @@ _REQUEST_FIELDS = [
     " reasoning_effort options".split(),
 ]
 _OTHER_KEYS = "id family system body custom_id url turns conversations conversation instructions"
-_SPELLINGS = {
+_KEY_SPELLINGS = {
     column_key(name): name for name in (*_REQUEST_FIELDS, *PROMPT_NAMES, *_OTHER_KEYS.split())
 } | {"promptid": "id"}
 _BODY_OPENING = re.compile(
@@ -233,7 +414,7 @@ def _paths_to_text(value: Any, path: str) -> Iterator[str]:
 
 
 def _respelled(record: Json) -> Json:
-    fields = {_SPELLINGS.get(column_key(key), key): value for key, value in record.items()}
+    fields = {_KEY_SPELLINGS.get(column_key(key), key): value for key, value in record.items()}
     if len(fields) < len(record):
         raise ValueError(f"two keys among {named(record)} mean the same. Keep one.")
     return fields

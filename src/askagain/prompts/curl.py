@@ -1,17 +1,179 @@
-"""Finding the curl commands in a script or a bug report, and telling those from prompts."""
+"""Reading requests from curl commands. Their hosts and headers are never used."""
 
+import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from askagain.files.shell import in_bash_form, read_command
+from askagain.dialects import api_at
+from askagain.files.records import parse_json
+from askagain.files.shell import UNKNOWN, Command, in_bash_form, read_command
 from askagain.files.text import Source, with_plain_breaks
-from askagain.option_names import format_at
-from askagain.prompts.bodies import request_draft
-from askagain.prompts.curl_calls import CurlOptions, calls_in
-from askagain.prompts.drafts import Draft, Skipped, row_of
-from askagain.prompts.other_kinds import KEY_HEADER
+from askagain.option_names import either, format_at, option
+from askagain.prompts.bodies import Draft, Skipped, request_draft, row_of
+from askagain.prompts.unreadable_files import KEY_HEADER
 from askagain.schema.base import Json
+
+# From `curl --help all`, of curl 8.23.
+_LETTERS_WITH_VALUE = "ACDEFHKPQTUXYbcdemortuwxyz"
+_NAMES_WITH_VALUE = (
+    "abstract-unix-socket alt-svc aws-sigv4 cacert capath cert cert-type ciphers config"
+    " connect-timeout connect-to continue-at cookie cookie-jar create-file-mode crlfile curves"
+    " data data-ascii data-binary data-raw data-urlencode delegation dns-interface dns-ipv4-addr"
+    " dns-ipv6-addr dns-servers doh-url dump-header ech egd-file engine etag-compare etag-save"
+    " expect100-timeout form form-string ftp-account ftp-alternative-to-user ftp-method ftp-port"
+    " ftp-ssl-ccc-mode happy-eyeballs-timeout-ms haproxy-clientip header hostpubmd5 hostpubsha256"
+    " hsts interface ip-tos ipfs-gateway json keepalive-cnt keepalive-time key key-type knownhosts"
+    " krb libcurl limit-rate local-port login-options mail-auth mail-from mail-rcpt max-filesize"
+    " max-redirs max-time netrc-file noproxy oauth2-bearer output output-dir parallel-max"
+    " parallel-max-host pass pinnedpubkey preproxy proto proto-default proto-redir proxy"
+    " proxy-cacert proxy-capath proxy-cert proxy-cert-type proxy-ciphers proxy-crlfile"
+    " proxy-header proxy-key proxy-key-type proxy-pass proxy-pinnedpubkey proxy-service-name"
+    " proxy-tls13-ciphers proxy-tlsauthtype proxy-tlspassword proxy-tlsuser proxy-user proxy1.0"
+    " pubkey quote random-file range rate referer request request-target resolve retry retry-delay"
+    " retry-max-time sasl-authzid service-name sigalgs socks4 socks4a socks5 socks5-gssapi-service"
+    " socks5-hostname speed-limit speed-time ssl-sessions stderr telnet-option tftp-blksize"
+    " time-cond tls-max tls13-ciphers tlsauthtype tlspassword tlsuser trace trace-ascii"
+    " trace-config unix-socket upload-file upload-flags url url-query user user-agent variable"
+    " vlan-priority write-out"
+).split()
+_NAMES_OF_LETTERS = {"d": "data", "F": "form", "T": "upload-file", ":": "next"}
+_EXPANDED = re.compile(r"\{\{[\w:]+\}\}")
+
+
+def options_in(arguments: list[str]) -> Iterator[tuple[str, str]]:
+    """Each one's name, without dashes, and its value. A word that belongs to none is a `url`."""
+    words = iter(arguments)
+    for typed in words:
+        # Editors make a dash of one hyphen or two.
+        word = re.sub(r"^[–—]", "-" if len(typed) == 2 else "--", typed)
+        if word.startswith("--"):
+            yield _long_option(word, words)
+        elif word.startswith("-"):
+            yield from _short_options(word, words)
+        else:
+            yield "url", word
+
+
+def _long_option(word: str, following: Iterator[str]) -> tuple[str, str]:
+    spelled, has_value, value = word.removeprefix("--").partition("=")
+    name = spelled.removeprefix("expand-")
+    if name in _NAMES_WITH_VALUE and not has_value:
+        value = next(following, "")
+    return name, value if name == spelled else _EXPANDED.sub(UNKNOWN, value)
+
+
+def _short_options(word: str, following: Iterator[str]) -> Iterator[tuple[str, str]]:
+    for end, letter in enumerate(word[1:], 2):
+        name = _NAMES_OF_LETTERS.get(letter, letter)
+        if letter in _LETTERS_WITH_VALUE:
+            yield name, word[end:] or next(following, "")
+            return
+        yield name, ""
+
+
+_PROGRAM = re.compile(r"(?:\S*/)?curl(?:\.exe)?", re.IGNORECASE)
+_FORM_OPTIONS = ("data-urlencode", "form", "form-string")
+_DATA_OPTIONS = ("data", "data-ascii", "data-binary", "data-raw", "json", *_FORM_OPTIONS)
+_MODEL_FIELD = re.compile('"(model|messages|prompt|input|inputs|contents|sampling_params)"')
+_UNKNOWN_VALUE = (
+    "the body holds a shell variable or a command, and nothing is run. Write its value in its"
+    " place."
+)
+
+
+@dataclass
+class CurlOptions:
+    standard_input: str | None
+    operands: list[str] = field(default_factory=list)
+    """The URL, and any other word that belongs to no option."""
+    data: list[tuple[str, str]] = field(default_factory=list)
+    """Each option that adds to the body, and its value."""
+
+    @property
+    def path(self) -> str:
+        urls = [each for each in self.operands if re.match(rf"\w+://|{UNKNOWN}", each)]
+        paths = [re.sub(r"(?s)^(\w+://)?[^/]*|[?#].*", "", url) for url in urls or self.operands]
+        path = next((each for each in paths if api_at(each)), paths[0] if paths else "")
+        return "" if path.endswith(UNKNOWN) else path
+
+    @property
+    def is_for_a_model(self) -> bool:
+        is_known = api_at(self.path) or self.path.endswith("/generate")
+        return bool(is_known or any(_MODEL_FIELD.search(value) for _, value in self.data))
+
+    def body(self) -> Json:
+        """Raises ValueError with the cause and the remedy."""
+        text = self._text()
+        try:
+            body = parse_json(text)
+        except json.JSONDecodeError as error:
+            raise ValueError(_UNKNOWN_VALUE if UNKNOWN in text else self._fault(error)) from None
+        if not isinstance(body, dict):
+            raise ValueError("the body is not a JSON object. Mend it.")
+        if UNKNOWN in str(body.get("model")):
+            # The server's own model takes its place.
+            body["model"] = None
+        if UNKNOWN in json.dumps(body, ensure_ascii=False):
+            raise ValueError(_UNKNOWN_VALUE)
+        return body
+
+    def _text(self) -> str:
+        text = ""
+        for name, value in self.data:
+            joint = "&" if text and name != "json" else ""
+            text += joint + self._piece(name, value)
+        return text
+
+    def _piece(self, name: str, value: str) -> str:
+        if name in _FORM_OPTIONS:
+            raise ValueError(f"--{name} sends a form, and a model takes JSON. Give it with -d.")
+        if name == "data-raw" or not value.startswith("@"):
+            return value
+        if value != "@-" or self.standard_input is None:
+            # A command that someone sent must not choose which local file is read.
+            raise ValueError(
+                "the body is in another file, or comes from a program. Give it as a file to"
+                f" {either('--set', 'askagain')}, and name its route with {option('api')}."
+            )
+        if name in ("data", "data-ascii"):
+            return re.sub(r"[\r\n]", "", self.standard_input)
+        return self.standard_input
+
+    def _fault(self, error: json.JSONDecodeError) -> str:
+        if error.doc.startswith(("‘", "“")) or len(self.operands) > 2:
+            return (
+                "the body is not quoted as one word. Put it in straight single quotes, and write"
+                " an apostrophe in it as '\\''."
+            )
+        remedy = "Mend it, or save the body alone as a JSON file, which needs no shell quoting."
+        if error.doc[error.pos : error.pos + 1] in tuple("“”‘’\xa0"):
+            remedy = "Replace the curly quotes or no-break spaces that an editor put there."
+        return f"the body is not valid JSON at its line {error.lineno} ({error.msg}). {remedy}"
+
+
+def calls_in(command: Command) -> Iterator[CurlOptions]:
+    """Those that send a body."""
+    for stage, words in enumerate(command.stages):
+        starts = [at for at, word in enumerate(words) if _PROGRAM.fullmatch(word)]
+        if starts:
+            calls = _calls(words[starts[0] + 1 :], command.input_of(stage))
+            yield from (call for call in calls if call.data)
+
+
+def _calls(arguments: list[str], standard_input: str | None) -> list[CurlOptions]:
+    calls = [CurlOptions(standard_input)]
+    for name, value in options_in(arguments):
+        if name == "next":
+            calls.append(CurlOptions(standard_input))
+        elif name == "url":
+            calls[-1].operands.append(value)
+        elif name == "upload-file":
+            calls[-1].data.append(("data-binary", f"@{value}"))
+        elif name in _DATA_OPTIONS:
+            calls[-1].data.append((name, value))
+    return calls
+
 
 _LINE_WITH_CURL = re.compile(
     r"^(?P<before>[^\n]{0,2000}?)(?<![\w.-])(?P<curl>curl)(?:\.exe)?(?=\s|\\\n)",

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
-from typing import get_args
+from typing import Any, get_args
 
 from askagain.errors import InputError
 from askagain.files.records import json_records, looks_like_json
@@ -11,11 +11,71 @@ from askagain.files.tables import Table, column_key, find_table, looks_like_head
 from askagain.files.text import Source, with_plain_breaks
 from askagain.option_names import either, format_at, option
 from askagain.options import PromptOptions, declared_in
-from askagain.prompts import from_runs, other_kinds
-from askagain.prompts.bodies import PROMPT_NAMES, draft_of, value_draft
+from askagain.prompts import from_runs
+from askagain.prompts.bodies import (
+    PROMPT_NAMES,
+    Draft,
+    Skipped,
+    draft_of,
+    row_of,
+    text_draft,
+    value_draft,
+)
 from askagain.prompts.curl import read_curl
-from askagain.prompts.drafts import Draft, Skipped, row_of, text_draft
-from askagain.prompts.frames import rows_in
+from askagain.prompts.unreadable_files import (
+    refuse_by_content,
+    refuse_by_name,
+    refuse_keys,
+    refuse_recording,
+)
+from askagain.schema.base import Json
+
+_WRAPPERS = ("prompts", "requests", "data", "items", "questions")
+
+
+def rows_in(document: Json, column: str | None) -> list[Any]:
+    """Just the document, if it is one record."""
+    values = list(document.values())
+    if _is_split(document):
+        return [
+            dict(zip(map(str, document["columns"]), row, strict=True)) for row in document["data"]
+        ]
+    if _is_numbered(document):
+        return values
+    if values and all(_is_numbered(each) and each.keys() == values[0].keys() for each in values):
+        return [{name: cells[row] for name, cells in document.items()} for row in values[0]]
+    if "messages" in document or _leads_into(column, document):
+        return [document]
+    lists = [v for k, v in document.items() if column_key(k) in _WRAPPERS and isinstance(v, list)]
+    if len(lists) == 1:
+        return lists[0]
+    if _are_columns(document, column):
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    return [document]
+
+
+def _is_split(document: Json) -> bool:
+    names, rows = document.get("columns"), document.get("data")
+    if not (isinstance(names, list) and isinstance(rows, list)):
+        return False
+    return all(isinstance(row, list) and len(row) == len(names) for row in rows)
+
+
+def _is_numbered(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value) and all(key.isdecimal() for key in value)
+
+
+def _leads_into(column: str | None, document: Json) -> bool:
+    return any(str(column).startswith(f"{key}[") for key in document)
+
+
+def _are_columns(document: Json, column: str | None) -> bool:
+    if not all(isinstance(each, list) and each for each in document.values()):
+        return False
+    wanted = [column_key(column)] if column else PROMPT_NAMES
+    has_texts = any(column_key(k) in wanted and isinstance(v[0], str) for k, v in document.items())
+    return has_texts and len({len(each) for each in document.values()}) == 1
+
 
 FORMATS = get_args(declared_in(PromptOptions)["file_format"].kind)
 
@@ -35,21 +95,21 @@ def read_drafts(source: Source, column: str | None, file_format: str | None) -> 
     is_table = file_format == "csv" or (not file_format and source.suffix in (".csv", ".tsv"))
     source = source.unfenced()
     if not column or not _JSON_OPENING.match(source.text):
-        other_kinds.refuse_recording(source)
+        refuse_recording(source)
     is_json = looks_like_json(source)
     may_be_curl = not (file_format or is_table or (is_json and _JSON_OPENING.match(source.text)))
     is_certain = file_format == "curl"
     if (is_certain or may_be_curl) and (requests := read_curl(source, is_certain=is_certain)):
         return iter(requests)
     if not file_format:
-        other_kinds.refuse_by_name(source)
+        refuse_by_name(source)
     if file_format == "json" or (not file_format and is_json):
         return _from_json(source, column)
     if not is_table:
-        other_kinds.refuse_by_content(source)
+        refuse_by_content(source)
     if table := _table(source, column, is_table=is_table or bool(column)):
         return _from_table(table, column)
-    other_kinds.refuse_keys(source)
+    refuse_keys(source)
     return _from_lines(source)
 
 

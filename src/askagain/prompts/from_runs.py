@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from pydantic import ValidationError
 
-from askagain.dialects import MODULES, dialect_named
+from askagain.dialects import DIALECTS, dialect_named
 from askagain.option_names import option
-from askagain.prompts.bodies import request_draft
-from askagain.prompts.drafts import Draft
+from askagain.prompts.bodies import Draft, request_draft
 from askagain.schema.base import Json
 from askagain.schema.plan import FRESH_SALT
 from askagain.schema.run import Run
@@ -59,7 +58,7 @@ def _requests(run: Run) -> Iterator[Draft]:
             texts.setdefault(response.prompt_id, set()).add(response.text)
     for prompt in (each for each in run.prompts_of(arm) if each.body):
         body, group = prompt.body, arm.group_of(prompt.id)
-        if group and run.api in MODULES:
+        if group and run.api in DIALECTS:
             bypass = run.server.cache_switch if arm.cache == "bypass" else None
             sent = {k: v for k, v in group.parameters.items() if k != bypass and v != FRESH_SALT}
             body = dialect_named(run.api).request(prompt, sent)
@@ -70,4 +69,4 @@ def _requests(run: Run) -> Iterator[Draft]:
 
 
 def _route(api: str | None) -> str:
-    return dialect_named(api).usual_path if api in MODULES else ""
+    return dialect_named(api).usual_path if api in DIALECTS else ""

@@ -12,8 +12,7 @@ from askagain.files.tables import family_key
 from askagain.files.text import read_source
 from askagain.option_names import either, option
 from askagain.prompts import builtin
-from askagain.prompts.bodies import draft_of
-from askagain.prompts.drafts import Draft, Skipped, text_draft
+from askagain.prompts.bodies import Draft, Skipped, draft_of, text_draft
 from askagain.prompts.formats import read_drafts
 from askagain.schema.base import Json, short_digest
 from askagain.schema.plan import Prompt, PromptSet

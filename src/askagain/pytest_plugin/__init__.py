@@ -9,7 +9,7 @@ from askagain.pytest_plugin.models import NO_ENDPOINT, ModelSpec, configured_mod
 from askagain.pytest_plugin.table import CaseTable
 
 if TYPE_CHECKING:
-    from askagain.pytest_plugin.asking import Asker
+    from askagain.pytest_plugin.fixture import Asker
 
 __all__ = ["ModelSpec"]
 
@@ -81,7 +81,7 @@ def askagain_model(askagain_configured: ModelSpec) -> ModelSpec:
 @pytest.fixture
 def askagain(request: pytest.FixtureRequest, askagain_configured: ModelSpec) -> Iterator["Asker"]:
     """Call it with a prompt or a function, to repeat that N times and get the sample."""
-    from askagain.pytest_plugin.asking import Asker
+    from askagain.pytest_plugin.fixture import Asker
 
     asker = Asker(
         askagain_configured,

@@ -7,7 +7,7 @@ from rich.cells import cell_len, set_cell_size
 
 from askagain.render.blocks import one_line
 from askagain.schema.formatting import spelled_gap
-from askagain.schema.sequences import shared_length
+from askagain.schema.text import shared_length
 
 _BEFORE, _AFTER = 28, 160
 

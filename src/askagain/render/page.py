@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 from askagain.render.blocks import visible
 from askagain.render.summary import Example, Summary
 from askagain.schema.formatting import clipped
-from askagain.schema.words import Diff, diff_of
+from askagain.schema.text import Diff, diff_of
 
 _WHOLE_UP_TO = 650
 _BEFORE, _AFTER = 150, 400

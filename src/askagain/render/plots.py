@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 Point = tuple[float, float]
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 380, 36, 206
-_MOST_SERIES = 6
+_MAX_SERIES = 6
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Plot:
         return f"{100 * value:g}%" if self.is_share else f"{value:g}"
 
     def __post_init__(self) -> None:
-        self.series = self.series[:_MOST_SERIES]
+        self.series = self.series[:_MAX_SERIES]
         xs = [x for each in self.series for x, _ in each.points]
         tops = [y for s in self.series for y in [p[1] for p in s.points] + [r[2] for r in s.ranges]]
         self.x_ticks = self.ticks or _round_ticks(min(0, *xs), max(xs))

@@ -158,7 +158,7 @@ class Summary:
     """Such as Simulated. They go wherever the verdict goes."""
     subject: Sequence[str] = ()
     caveats: Sequence[Caveat] = ()
-    """The gravest first."""
+    """The most severe first."""
     steps: Sequence[Step] = ()
     chart: Chart | None = None
     checks: Sequence[Check] = ()

@@ -10,7 +10,7 @@ from askagain.analysis.backends import backend_namer
 from askagain.analysis.conditions import run_conditions
 from askagain.analysis.contrasts import arm_contrasts
 from askagain.analysis.forks import forks_of
-from askagain.analysis.page.assembly import add_page
+from askagain.analysis.page import add_page
 from askagain.analysis.rates import mean_rate, observed
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
 from askagain.analysis.warnings.registry import run_warnings
@@ -18,15 +18,15 @@ from askagain.diagnosis.findings.commands import recheck_options
 from askagain.diagnosis.findings.conclusions import conclusions_of, reproduction_for
 from askagain.diagnosis.findings.evidence import Evidence
 from askagain.diagnosis.findings.so_far import SoFar
-from askagain.diagnosis.reread.verdicts import reread_conclusions
 from askagain.evaluations.scores import score_of, totals_of, why_no_score
+from askagain.reread.verdicts import reread_conclusions
 from askagain.schema.base import Level
 from askagain.schema.findings import Conclusions, Reproduction
 from askagain.schema.plan import AuditRole
 from askagain.schema.rates import Rate
 from askagain.schema.report import Headline, Report, ReportOptions
 from askagain.schema.run import Run
-from askagain.tracing.paths import trace_report
+from askagain.tracing.report import trace_report
 from askagain.tuning.results import with_tuning
 from askagain.version import __version__
 

@@ -3,9 +3,9 @@
 from askagain.audit import summary as audit
 from askagain.comparison import summary as comparison
 from askagain.diagnosis import summary as diagnosis
-from askagain.diagnosis.reread import summary as reread
 from askagain.evaluations import summary as evaluations
 from askagain.render.summary import Summary
+from askagain.reread import summary as reread
 from askagain.schema.report import Report
 from askagain.tracing import summary as tracing
 from askagain.tuning import summary as tuning

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from askagain.dialects.dialect import Dialect
-from askagain.runner.filler import LONGEST_INPUT_BYTES, filler_cap, likely_filler, most_filler
+from askagain.runner.filler import LONGEST_INPUT_BYTES, filler_cap, likely_filler, max_filler
 from askagain.runner.order import turns
 from askagain.runner.requests import dialect_of
 from askagain.schema.base import Json, canonical
@@ -55,7 +55,7 @@ def _cost(run: Run) -> Cost:
     requests = inputs = filler = 0
     outputs: int | None = 0
     dialect, bodies = dialect_of(run), {prompt.id: prompt.body for prompt in run.prompts}
-    sizes = {prompt_id: most_input(dialect, body) for prompt_id, body in bodies.items()}
+    sizes = {prompt_id: max_input(dialect, body) for prompt_id, body in bodies.items()}
     for arm in run.arms:
         ids = [prompt.id for prompt in run.prompts_of(arm)]
         requests += arm.n * len(ids)
@@ -69,7 +69,7 @@ def _cost(run: Run) -> Cost:
     likely = likely_input(inputs, requests) + (outputs or 0)
     for arm, repeats in turns(run):
         count, cap = prompts[arm.name], filler_cap(arm)
-        filler += filler_allowance(cap, most_filler(arm, count, len(repeats)))
+        filler += filler_allowance(cap, max_filler(arm, count, len(repeats)))
         likely += likely_filler(arm, count, len(repeats)) * (_LIKELY_FILLER_INPUT + 3 * cap // 4)
     return Cost(requests, inputs, outputs, filler, None if outputs is None else likely)
 
@@ -83,13 +83,13 @@ def filler_allowance(cap: int, requests: int = 1) -> int:
     return requests * (cap + LONGEST_INPUT_BYTES + _TEMPLATE_TOKENS)
 
 
-def most_tokens(dialect: Dialect, body: Json) -> int:
+def max_tokens_of(dialect: Dialect, body: Json) -> int:
     """What to set aside for a request before its usage is known."""
     outputs = (dialect.cap(body) or _UNCAPPED_GUESS) * dialect.item_count(body)
-    return outputs + most_input(dialect, body)
+    return outputs + max_input(dialect, body)
 
 
-def most_input(dialect: Dialect, body: Json) -> int:
+def max_input(dialect: Dialect, body: Json) -> int:
     text = canonical(dialect.content_of(body))
     images = text.count(dialect.image_mark)
     return (
@@ -107,7 +107,7 @@ def charge(exchange: Exchange, set_aside: int) -> int:
 
 def spent_in(run: Run) -> int:
     inputs = (
-        {prompt.id: most_input(dialect_of(run), prompt.body) for prompt in run.prompts}
+        {prompt.id: max_input(dialect_of(run), prompt.body) for prompt in run.prompts}
         if run.responses or run.resent
         else {}
     )

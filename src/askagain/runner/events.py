@@ -81,3 +81,14 @@ Listener = Callable[[Event], None]
 
 def ignore(_: Event) -> None:
     """The listener of a caller who gives none."""
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """Where a run of volleys stands."""
+
+    activity: str
+    requests_left: int
+    """An estimate."""
+    confirmed: tuple[Finding, ...] = ()
+    may_end_sooner: bool = False

@@ -1,7 +1,8 @@
-"""What the runner needs to know of an experiment."""
+"""The runner's two seams: an experiment decides what to send, and a target answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,13 +12,15 @@ from askagain.files.paths import shareable
 from askagain.options import Settings
 from askagain.outcomes.scoring import Scoring, scored
 from askagain.runner.cost import Cost, highest_cost
+from askagain.runner.events import Listener, Outlook
+from askagain.runner.order import Dispatch
+from askagain.runner.recorder import Recorder
 from askagain.runner.routing import in_dialect
 from askagain.runner.settings import with_defaults
 from askagain.schema.base import Json
-from askagain.schema.findings import Finding
 from askagain.schema.plan import Arm, PromptSet, Spec, Step
 from askagain.schema.response import Response
-from askagain.schema.run import Ending, Kind, Run
+from askagain.schema.run import Ending, Kind, Run, Status
 from askagain.secrecy.plans import hidden_inputs
 from askagain.secrecy.scrubber import Scrubber
 
@@ -29,17 +32,6 @@ class Done:
     """The run is complete."""
 
     reason: Ending
-
-
-@dataclass(frozen=True)
-class Outlook:
-    """Where a run of volleys stands."""
-
-    activity: str
-    requests_left: int
-    """An estimate."""
-    confirmed: tuple[Finding, ...] = ()
-    may_end_sooner: bool = False
 
 
 class Experiment(ABC):
@@ -86,7 +78,7 @@ class Experiment(ABC):
         """For volleys: the kinds of request that the preflight tries, once, for all to come."""
         return []
 
-    def opening_volleys(self, run: Run) -> int:
+    def opening_batches(self, run: Run) -> int:
         """Of a search: how many of its first volleys go before any trial request."""
         return 1
 
@@ -96,7 +88,7 @@ class Experiment(ABC):
 
     def as_sent(self, step: Step, run: Run) -> Step:
         """The step with its prompts as the run's API takes them. A step of volleys has them so."""
-        if step.is_in_volleys:
+        if step.is_in_batches:
             return step
         system, api = self.settings.get("system"), run.api or ""
         prompts = [in_dialect(prompt, api, system) for prompt in step.prompts]
@@ -112,3 +104,46 @@ class Experiment(ABC):
         The first step is asked for with a run that has no steps, before the server is known and
         again after. It must name the headline arm. Prompts are given in the neutral form.
         """
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Why a run ends early."""
+
+    status: Status
+    detail: str
+
+
+class Target(ABC):
+    """Its methods are in the order in which a run calls them."""
+
+    def describe(self, experiment: Experiment, draft: Run) -> None:
+        """Note on the draft what is known without any contact. Raises InputError."""
+        return
+
+    @asynccontextmanager
+    async def started(
+        self, experiment: Experiment, draft: Run, listener: Listener
+    ) -> AsyncIterator[None]:
+        """Make contact, and note on the draft who answers. Leaving it lets go of everything."""
+        yield
+
+    async def begin(self, experiment: Experiment, draft: Run) -> Run:
+        """The new run, with the first step that suits this target."""
+        return draft
+
+    def reopen(self, earlier: Run) -> None:
+        """In place of `begin`: take out of an unfinished run whatever is to be done again."""
+        return
+
+    async def admit(self, run: Run, step: Step) -> None:
+        """Get ready for a later step, which the run already has."""
+        return
+
+    @abstractmethod
+    async def send(self, run: Run, dispatch: Dispatch, recorder: Recorder) -> Stop | None:
+        """Give the recorder each result that the dispatch lacks. Returns when all has ended."""
+
+    def finish(self, run: Run) -> Run:
+        """The run to be written, from its journal. Its status is set."""
+        return run

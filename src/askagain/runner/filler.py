@@ -38,7 +38,7 @@ def filler_cap(arm: Arm) -> int:
     return max(_SHORTEST_CAP, *(group.cap or _UNCAPPED for group in arm.requests))
 
 
-def most_filler(arm: Arm, prompts: int, repeats: int) -> int:
+def max_filler(arm: Arm, prompts: int, repeats: int) -> int:
     """How many full-length filler requests a turn may pay for, so that its cost has a bound.
 
     That is several times what the idle slots need when filler takes as long as a measured request.

@@ -3,11 +3,10 @@
 import asyncio
 
 from askagain.runner.events import Confirmed, Listener, Planned
-from askagain.runner.experiment import Done, Experiment
-from askagain.runner.order import batches
+from askagain.runner.experiment import Done, Experiment, Stop, Target
+from askagain.runner.order import dispatches
 from askagain.runner.planning import check_size
 from askagain.runner.recorder import Recorder
-from askagain.runner.target import Stop, Target
 from askagain.schema.run import Run
 from askagain.store.journal import Journal, StepEntry
 
@@ -33,8 +32,8 @@ async def run_experiment(
     while True:
         recorder.outlook = experiment.outlook()
         async with turn:
-            for batch in batches(run, steps_sent):
-                if stop := await target.send(run, batch, recorder):
+            for dispatch in dispatches(run, steps_sent):
+                if stop := await target.send(run, dispatch, recorder):
                     return stop
         steps_sent = len(run.steps)
         await recorder.sync()
@@ -52,5 +51,5 @@ async def run_experiment(
         check_size(run)
         await target.admit(run, step)
         journal.append(StepEntry(**dict(step), preflight=run.preflight))
-        if not step.is_in_volleys:
+        if not step.is_in_batches:
             listener(Planned(run, experiment.ceiling(run), tuple(run.steps[-1].repeats)))

@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from askagain.schema.batches import Batch
 from askagain.schema.plan import Arm
 from askagain.schema.readings import Reread
 from askagain.schema.run import Run
-from askagain.schema.volleys import Volley
 
 Wanted = Mapping[str, Sequence[int]]
 """By prompt, the repeats to send, in rising order."""
@@ -27,12 +27,12 @@ class Turn(NamedTuple):
     repeats: range
 
 
-Batch = Turn | Volley | Reread
+Dispatch = Turn | Batch | Reread
 """What a target is given at a time. All of its traffic ends before the next begins."""
 
 
-def batches(run: Run, first_step: int) -> Iterator[Batch]:
-    if run.is_in_volleys:
+def dispatches(run: Run, first_step: int) -> Iterator[Dispatch]:
+    if run.is_in_batches:
         return (each for step in run.steps[first_step:] for each in step.volleys or step.rereads)
     return turns(run, first_step)
 

@@ -1,15 +1,16 @@
-"""From an experiment to a run with its first step, with no server."""
+"""From an experiment to a run with its first step, or to an earlier run of the same plan."""
 
 from collections.abc import Iterable
 
 from askagain import limits
+from askagain.dialects.neutral import less
 from askagain.errors import InputError
-from askagain.option_names import option
-from askagain.runner.experiment import Experiment
+from askagain.option_names import option, option_at
+from askagain.runner.experiment import Experiment, Target
+from askagain.runner.recorder import now
 from askagain.runner.requests import request_groups
-from askagain.runner.target import Target
-from askagain.schema.plan import Step
-from askagain.schema.run import Run
+from askagain.schema.plan import Arm, Prompt, Step
+from askagain.schema.run import Break, Run
 from askagain.version import __version__
 
 
@@ -68,3 +69,92 @@ def check_size(run: Run) -> None:
             f" {limits.N:,} of one prompt. Lower {option('n')}, or sample the prompts with"
             f" {option('limit')}."
         )
+
+
+# The requests follow from the rest, and the other three are compared in their own ways.
+_NOT_COMPARED = ("requests", "overrides", "n", "prompts")
+# They may change on a resume, since they do not change what is sent.
+_LIMITS = ("max_total_tokens", "max_rps", "record_base_url", "label")
+
+
+def resumed(
+    earlier: Run, torn_line: bool, experiment: Experiment, target: Target, draft: Run
+) -> Run:
+    if not earlier.steps or (draft.is_search and not earlier.is_in_batches):
+        raise InputError(
+            "That run was not made by this command, or was begun by an askagain that went about it"
+            " in another way. Report what there is, or start afresh with"
+            f" {option_at('force', True)}."
+        )
+    wanted = draft
+    if draft.kind == earlier.kind:
+        wanted = with_first_step(experiment, draft.model_copy(update={"server": earlier.server}))
+    if changes := plan_changes(earlier, wanted) + _server_changes(earlier, draft):
+        raise InputError(
+            f"{option_at('resume', True)} needs the same plan, and this differs in:"
+            f" {', '.join(changes)}. Ask for the same again, choose another {option('out')}, or"
+            f" start afresh with {option_at('force', True)}."
+        )
+    if earlier.status != "complete":
+        target.reopen(earlier)
+        earlier.breaks.append(
+            Break(resumed_at=now(), responses=len(earlier.responses), torn_line=torn_line)
+        )
+        earlier.status, earlier.status_detail, earlier.figures = "interrupted", "", None
+    return earlier
+
+
+def plan_changes(earlier: Run, wanted: Run) -> list[str]:
+    before, after = _identity(earlier), _identity(wanted)
+    changes = [name for name in before | after if before.get(name) != after.get(name)]
+    if "the arms' name" in changes:
+        return [name for name in changes if not name.startswith("the arms'")] + ["the arms"]
+    return changes
+
+
+def _identity(run: Run) -> dict[str, object]:
+    """What decides the first step. The later ones follow from the responses."""
+    if run.is_in_batches:
+        settings = less(run.spec.settings if run.spec else {}, *_LIMITS)
+        users = [prompt for prompt in run.prompts if not prompt.own]
+        repeated = run.earlier and run.earlier.run_sha256
+        return _subject(run, users) | settings | {"the diagnosis that it repeats": repeated}
+    repeats = run.steps[0].repeats if run.steps else {}
+    arms = [run.arm(name) for name in repeats]
+    fields = [name for name in Arm.model_fields if name not in _NOT_COMPARED]
+    used = {prompt.id for arm in arms for prompt in run.prompts_of(arm)}
+    overrides = {key for arm in arms for key in arm.overrides}
+    return _subject(run, [prompt for prompt in run.prompts if prompt.id in used]) | {
+        "the arms' n": list(repeats.values()),
+        **{f"the arms' {name}": [getattr(arm, name) for arm in arms] for name in fields},
+        **{key: [arm.overrides.get(key, "unset") for arm in arms] for key in overrides},
+    }
+
+
+def _subject(run: Run, prompts: list[Prompt]) -> dict[str, object]:
+    return {
+        "the command": run.kind,
+        "the endpoint": run.endpoint
+        and run.endpoint.model_dump(exclude={"base_url", "is_loopback"}),
+        # A program chooses these itself.
+        "the API": None if run.trace else run.api,
+        "the model": None if run.trace else run.model,
+        "the program": run.spec and run.spec.settings.get("command_hash"),
+        "the function": run.set_name if run.kind == "function" else None,
+        "the prompts": [(p.id, p.family, p.body, p.whole) for p in prompts],
+        "the answers to read": [
+            r.text for r in run.responses if run.kind == "reread" and r.arm == "given"
+        ],
+        "the outcome function": run.outcome,
+        "the shuffle seed": run.shuffle_seed,
+        "the default token cap": run.default_max_tokens,
+    }
+
+
+def _server_changes(earlier: Run, wanted: Run) -> list[str]:
+    facts = {
+        name: (getattr(earlier.server, name), getattr(wanted.server, name))
+        for name in ("version", "weights", "slots")
+    }
+    changed = (name for name, (a, b) in facts.items() if a and b and a != b)
+    return [f"the server's {name}" for name in changed if name not in earlier.server.unsteady]

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from askagain.runner.events import Listener, Progress
-from askagain.runner.experiment import Outlook
+from askagain.runner.events import Listener, Outlook, Progress
 from askagain.runner.order import Repeat, Turn, Wanted
+from askagain.schema.batches import Batch
 from askagain.schema.failures import is_hopeless
 from askagain.schema.readings import Reading
 from askagain.schema.response import Exchange, Failure, Response
 from askagain.schema.run import Run
-from askagain.schema.volleys import Volley
 from askagain.store.journal import Journal, ProgramEntry
 
 
@@ -71,7 +70,7 @@ class Recorder:
         self._journal, self._listener, self._kept_in = journal, listener, kept_in
         self._filler_sent = len(so_far.filler)
         self._progress = Progress("", 0, 1, 0, 0, 0, None)
-        self._is_in_volleys = so_far.is_in_volleys
+        self._is_in_batches = so_far.is_in_batches
         self._part = len(so_far.breaks)
         ends = (each.end or 0 for each in [*so_far.responses, *so_far.resent, *so_far.filler])
         self.zero = time.monotonic() - max(ends, default=0)
@@ -101,14 +100,14 @@ class Recorder:
             wanted[prompt_id] = [r for r in repeats if r not in earlier] if earlier else repeats
         return wanted
 
-    def begin_volley(self, volley: Volley) -> list[Repeat]:
+    def begin_batch(self, batch: Batch) -> list[Repeat]:
         """Returns those of its requests that have no result yet."""
-        name = volley.arm
+        name = batch.arm
         self._turn = _Turn(name, self._turns[name], 0, self._tallies[name].done, time.monotonic())
         self._turns[name] += 1
         return [
             Repeat(prompt_id, number)
-            for prompt_id, number in volley.requests
+            for prompt_id, number in batch.requests
             if number not in self._done_earlier.get((name, prompt_id), ())
         ]
 
@@ -166,7 +165,7 @@ class Recorder:
         self._listener(self._progress)
 
     def report_whole(self, in_flight: int) -> None:
-        """Volleys are short, so their progress is that of the whole run."""
+        """Batches are short, so their progress is that of the whole run."""
         tallies, left = self._tallies.values(), self.outlook.requests_left
         done = sum(tally.done for tally in tallies)
         sent = done - self._done_at_first
@@ -185,7 +184,7 @@ class Recorder:
 
     def report_end(self) -> None:
         """Of volleys, whose total was an estimate until now."""
-        if self._is_in_volleys:
+        if self._is_in_batches:
             self.outlook = replace(self.outlook, requests_left=0)
             self.report_whole(0)
 

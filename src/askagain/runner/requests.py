@@ -30,7 +30,7 @@ def dialect_of(run: Run) -> Dialect:
 
 def min_cap_of(run: Run) -> int:
     """Return the lowest token cap that the run's API and server take."""
-    return max(dialect_of(run).least_cap, run.server.min_cap or 1)
+    return max(dialect_of(run).min_cap, run.server.min_cap or 1)
 
 
 def shape_of(prompt: Prompt) -> str:

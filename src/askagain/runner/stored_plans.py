@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from askagain.dialects import MODULES
+from askagain.dialects import DIALECTS
 from askagain.errors import InputError
 from askagain.options import Settings, sent_settings
 from askagain.outcomes.scoring import choose_scoring
@@ -29,7 +29,7 @@ def prompts_of(run: Run) -> PromptSet:
     prompts = [
         prompt.model_copy(
             update={
-                "written": Written(api=run.api, body=prompt.body) if run.api in MODULES else None
+                "written": Written(api=run.api, body=prompt.body) if run.api in DIALECTS else None
             }
         )
         for prompt in run.prompts

@@ -13,7 +13,7 @@ from typing import Any
 
 from askagain.dialects.dialect import Dialect
 from askagain.dialects.neutral import SYSTEM_ROLES, less, objects_in
-from askagain.dialects.texts import mark, text_length, text_places
+from askagain.dialects.request_parts import mark, text_length, text_places
 from askagain.difference.leaks import CANARY
 from askagain.engines.request_fields import ORDINARY
 from askagain.schema.base import Json

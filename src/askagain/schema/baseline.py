@@ -105,7 +105,7 @@ class CheckResult(Model):
 
     @property
     def status(self) -> GateStatus:
-        """The gravest of the gates' statuses."""
+        """The most severe of the gates' statuses."""
         seen = {gate.status for gate in self.gates}
         return next(status for status in _EXIT_CODES if status in seen)
 

@@ -49,7 +49,7 @@ class Distance(Model):
     is_sampled: bool = False
     changed: int = Field(0, description="Prompts on which no answer recurs on the other side.")
     not_rounding: int = Field(0, description="Those whose fork rounding does not explain.")
-    changes: list[ChangedAnswer] = Field([], description="The gravest first; at most 200.")
+    changes: list[ChangedAnswer] = Field([], description="The most severe first; at most 200.")
 
 
 class ConditionDifference(Model):

@@ -1,8 +1,8 @@
-"""What a diagnosis concludes."""
+"""What a diagnosis concludes, what the check of a fix keeps of it, and what a tuning adds."""
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 from pydantic.json_schema import SkipJsonSchema
 
 from askagain.schema.base import Json, Model, sparse
@@ -10,7 +10,28 @@ from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.readings import RereadAnswer
 from askagain.schema.response import Response
 from askagain.schema.sizes import Reach, Retrieval, Size
-from askagain.schema.tunings import TuningReport
+
+
+class TuningRow(Model):
+    settings: str = Field(description="Empty: the command as given.")
+    verdict: Literal["fixed", "partly", "not_fixed", "undecided", "not_started"]
+    throughput_ratio: float | None = Field(None, description="Over that of the command as given.")
+    first_token_ratio: float | None = None
+    mended: list[str] = Field([], description="The findings that did not show again.")
+    new: list[str] = Field([], description="What a whole diagnosis found under it.")
+    starts: int = Field(description="On how many it was tried.")
+    detail: str = Field("", description="The last line of its log, or why nothing was decided.")
+
+
+class TuningReport(Model):
+    best: str | None = Field(description="The settings that held on two starts. Null: none did.")
+    command: list[str] | None = Field(None, description="With those, less its keys and folders.")
+    rows: list[TuningRow] = Field(description="The first is the command as given.")
+    codes: list[str] = Field(description="The findings that a launch setting could bear on.")
+    noise: float = Field(description="A ratio of throughputs within this factor of 1 is none.")
+    first_token_noise: float
+    is_finished: bool
+
 
 FindingStatus = Literal["found", "inconclusive", "not_seen", "untested"]
 DifferenceKind = Literal["rounding", "sampling", "corruption", "leak", "mismatch", "unknown"]
@@ -57,7 +78,7 @@ class Finding(Model):
     blind_spot: str | None = sparse(None, "Why a difference might not have shown.")
 
 
-def gravest(findings: list[Finding]) -> list[Finding]:
+def most_severe(findings: list[Finding]) -> list[Finding]:
     """Of those found, the bugs if there are any. Beside one, rounding would only distract."""
     found = [each for each in findings if each.status == "found"]
     return [each for each in found if each.kind in ("leak", "corruption", "mismatch")] or found
@@ -74,7 +95,7 @@ class Symptom(Model):
     has_collapsed: bool = sparse(False, "Some answer fell into repetition, or held a leak.")
     size: Size | None = sparse(None, "Over all that moved, whatever it went with.")
     pair: Pair | None = None
-    layer: Layer | None = Field(None, description="Where the gravest difference arises.")
+    layer: Layer | None = Field(None, description="Where the most severe difference arises.")
     blind_spots: list[str] = sparse([], "Why a difference might not have shown.")
     has_no_answers: bool = sparse(False, "All were rubbish, or one text whatever was asked.")
     reach: Reach | None = sparse(None, "Of the answers that were compared.")
@@ -115,11 +136,13 @@ class Conclusions(Model):
     against: Against | None = None
     retrieval: Retrieval | None = sparse(None, "Of embeddings or rerank.")
     tuning: TuningReport | None = sparse(None, "Of `tune`.")
-    reread: list[RereadAnswer] = sparse([], "The answers that were read again, the gravest first.")
+    reread: list[RereadAnswer] = sparse(
+        [], "The answers that were read again, the most severe first."
+    )
 
 
 class Traffic(Model):
-    """The bodies of one volley, as they are sent."""
+    """The bodies of one batch, as they are sent."""
 
     before: list[Json] = Field(description="One at a time, and first.")
     beside: list[Json] = Field(description="In flight together with the measured ones.")
@@ -160,3 +183,39 @@ class Reproduction(Model):
     marks: dict[str, str] = Field(description="The placeholders in the bodies, and the canary.")
     cases: list[Case]
     sanity: list[Json] = Field(description="Two requests that any sound server answers unalike.")
+
+
+class Claim(Model):
+    """A finding of an earlier diagnosis, which this one repeats."""
+
+    code: str
+    hits: NonNegativeInt = 0
+    tries: NonNegativeInt = 0
+    varied_alone: bool = False
+    begins_at: int | None = sparse(None, "Where it showed only in a rereading: from which token.")
+    gap: float | None = sparse(None, "Where it was its size that put it beyond rounding.")
+    at_once: int = sparse(1, "The fewest requests that were in flight when it showed.")
+    needs_logprobs: bool = sparse(False, "It showed only in them.")
+    is_in_state: bool = sparse(False, "Any restart clears it, and its trigger is unknown.")
+    is_shared_answer: bool = sparse(False, "A twin that asked otherwise got the same answer.")
+    sound_answer: str | None = sparse(None, "Of `lasting`: a digest of the answer before it.")
+
+
+class Speed(Model):
+    """Of the user's own requests, with the prompt cache as they would meet it."""
+
+    tokens_per_second: float | None = Field(description="In all, with several at once.")
+    first_token_seconds: float | None = Field(description="The median, with several at once.")
+    request_seconds: float | None = Field(description="Of the first request, repeated alone.")
+
+
+class Earlier(Model):
+    run_sha256: str
+    claims: list[Claim]
+    tokens_per_second: float | None = Field(None, description="As in `speed`.")
+    advised: list[str] | None = sparse(None, "Each finding's setting, or else its advice.")
+    conditions: Json | None = sparse(None, "What its server said of itself, and its sampling.")
+    file: str | None = sparse(None, "Its file's name.")
+    speed: Speed | None = sparse(None, "What a fix's cost is measured against.")
+    unsure: list[str] = sparse([], "The codes that it could neither confirm nor clear.")
+    answers: list[Response] = sparse([], "A few usual ones, to know the same model by.")

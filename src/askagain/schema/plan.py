@@ -8,8 +8,8 @@ from pydantic.json_schema import SkipJsonSchema
 from askagain import limits
 from askagain.options import CachePolicy, Mode
 from askagain.schema.base import Json, Model, sparse
+from askagain.schema.batches import Batch, Probe, Rows, Setup
 from askagain.schema.readings import Reread
-from askagain.schema.volleys import Probe, Rows, Setup, Volley
 
 AuditRole = Literal["main", "control", "condition"]
 SamplingRole = Literal["greedy", "one_seed", "many_seeds"]
@@ -159,12 +159,12 @@ class Step(Model):
         None, description="The arms take turns of so many repeats. Null: each runs to its end."
     )
     headline_arm: str | None = Field(None, description="Null: as before.")
-    volleys: list[Volley] = Field([], description="In order. They are then all that is sent.")
+    volleys: list[Batch] = Field([], description="In order. They are then all that is sent.")
     probe: Probe | None = None
     rereads: list[Reread] = Field([], description="Of earlier responses, in place of volleys.")
 
     @property
-    def is_in_volleys(self) -> bool:
+    def is_in_batches(self) -> bool:
         """Its prompts are in their final form, and need no trial request."""
         return bool(self.volleys or self.rereads)
 
@@ -174,7 +174,7 @@ class StepTaken(Model):
 
     repeats: dict[str, PositiveInt] = Field(description="By arm, in order: its N after this step.")
     turn: PositiveInt | None = None
-    volleys: list[Volley] = sparse([], "In the order in which they were sent.")
+    volleys: list[Batch] = sparse([], "In the order in which they were sent.")
     probe: Probe | None = sparse(None, "What the volleys are for.")
     rereads: list[Reread] = sparse([], "Of earlier responses, in place of volleys.")
 

@@ -8,9 +8,21 @@ from functools import cache
 from typing import NamedTuple
 
 from askagain.schema.base import Model
+from askagain.schema.batches import Batch, Probe, Setup
 from askagain.schema.comparisons import ConditionDifference
-from askagain.schema.earlier import Claim, Earlier, Speed
-from askagain.schema.findings import Against, Conclusions, Finding, Pair, Recheck, Symptom
+from askagain.schema.findings import (
+    Against,
+    Claim,
+    Conclusions,
+    Earlier,
+    Finding,
+    Pair,
+    Recheck,
+    Speed,
+    Symptom,
+    TuningReport,
+    TuningRow,
+)
 from askagain.schema.plan import Arm, Prompt, RequestGroup, Spec, StepTaken, Written
 from askagain.schema.readings import Continuation, Reading, Reread, RereadAnswer
 from askagain.schema.response import Exchange, Failure, Response, ToolCall
@@ -29,8 +41,6 @@ from askagain.schema.run import (
 from askagain.schema.sizes import Reach, Retrieval, Size, Stretch
 from askagain.schema.tokens import Tokens
 from askagain.schema.traces import Call, ProgramRun, RawReply, Replayed, Trace
-from askagain.schema.tunings import TuningReport, TuningRow
-from askagain.schema.volleys import Probe, Setup, Volley
 
 
 class Fields(NamedTuple):
@@ -112,7 +122,7 @@ FIELDS: dict[type[Model], Fields] = {
         plain="cap cache stream logprobs sampling vary_seed k company in_turn long_words before"
         " fresh openings kept twin rows"
     ),
-    Volley: Fields(plain="arm side is_led_in", private="requests"),
+    Batch: Fields(plain="arm side is_led_in", private="requests"),
     Probe: Fields(plain="number factor purpose anchors floor alpha only_with steadies covers"),
     Earlier: Fields(
         plain="run_sha256 tokens_per_second advised unsure",

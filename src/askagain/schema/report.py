@@ -7,8 +7,9 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from askagain.schema.base import Json, Level, Model
+from askagain.schema.batches import Setup
 from askagain.schema.comparisons import Comparison, PromptHistory
-from askagain.schema.findings import Against, Finding, Reproduction, Symptom
+from askagain.schema.findings import Against, Finding, Reproduction, Symptom, TuningReport
 from askagain.schema.pages import Branch, Detail
 from askagain.schema.rates import ArmReport, Contrast, Interval, LevelReport, Rate, Unit
 from askagain.schema.readings import RereadAnswer
@@ -16,8 +17,6 @@ from askagain.schema.run import Change, Kind, OutcomeFunction, Status
 from askagain.schema.scores import Score, Totals
 from askagain.schema.sizes import Retrieval, Size
 from askagain.schema.traces import TraceReport
-from askagain.schema.tunings import TuningReport
-from askagain.schema.volleys import Setup
 
 Reading = Literal["near_tie", "wide_margin", "sampling", "drift_only", "unknown"]
 Blocked = Literal["gates", "outcome_gates"]
@@ -118,7 +117,7 @@ class Report(Model):
     not_tried: list[str] = Field([], description="What a diagnosis left out, and how to try it.")
     against: Against | None = None
     tuning: TuningReport | None = None
-    reread: list[RereadAnswer] = Field([], description="Answers read again, the gravest first.")
+    reread: list[RereadAnswer] = Field([], description="Answers read again, the most severe first.")
     size: Size | None = Field(None, description="Of an audit: how far its logprobs moved.")
     retrieval: Retrieval | None = Field(None, description="Of embeddings or rerank.")
     trace: TraceReport | None = None

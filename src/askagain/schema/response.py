@@ -1,13 +1,56 @@
 """What came back for one request."""
 
-from typing import Annotated, Literal
+import base64
+import math
+import struct
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer, PlainValidator
 
 from askagain.schema.base import Model, sparse
+from askagain.schema.batches import BackgroundKind
 from askagain.schema.tokens import Tokens
-from askagain.schema.vectors import Vector
-from askagain.schema.volleys import Company
+
+
+class NotFiniteError(ValueError):
+    """NaN or infinity, which JSON may also spell as null."""
+
+
+def packed(values: Sequence[float | None]) -> bytes:
+    """Raises ValueError for anything but finite numbers."""
+    if None in values:
+        raise NotFiniteError("a vector holds finite 32-bit floats")
+    try:
+        return _checked(struct.pack(f"<{len(values)}f", *values))
+    except struct.error:
+        raise ValueError("not numbers") from None
+
+
+def unpacked(vector: bytes) -> tuple[float, ...]:
+    return struct.unpack(f"<{len(vector) // 4}f", vector)
+
+
+def from_base64(text: Any) -> bytes:
+    if not isinstance(text, str | bytes):
+        raise ValueError("a vector is text in base64")
+    return _checked(text if isinstance(text, bytes) else base64.b64decode(text, validate=True))
+
+
+def _checked(vector: bytes) -> bytes:
+    if len(vector) % 4:
+        raise ValueError("a vector holds 32-bit floats")
+    if not all(map(math.isfinite, unpacked(vector))):
+        raise NotFiniteError("a vector holds finite 32-bit floats")
+    return vector
+
+
+Vector = Annotated[
+    bytes,
+    PlainValidator(from_base64, json_schema_input_type=str),
+    PlainSerializer(lambda vector: base64.b64encode(vector).decode(), return_type=str),
+]
+
 
 Reason = Literal[
     "connect",
@@ -77,7 +120,7 @@ class Exchange(Model):
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
     error: Failure | None = None
-    company: Company | None = Field(None, description="Its kind, if it was beside a volley.")
+    company: BackgroundKind | None = Field(None, description="Its kind, if it was beside a batch.")
 
     @property
     def seconds(self) -> float | None:
@@ -107,7 +150,7 @@ class Response(Exchange):
     headers: dict[str, str] = Field(
         {}, description="In a diagnosis: by name, a digest that tells only which values are equal."
     )
-    preemptions: Count | None = Field(None, description="That the server counted in its volley.")
+    preemptions: Count | None = Field(None, description="That the server counted in its batch.")
     cached_tokens: Count | None = None
     reasoning_tokens: Count | None = None
     id: str | None = None

@@ -5,8 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, field_validator, model_validator
 
 from askagain.schema.base import Json, Level, Model, sparse
-from askagain.schema.earlier import Earlier
-from askagain.schema.findings import Conclusions
+from askagain.schema.findings import Conclusions, Earlier
 from askagain.schema.plan import Arm, Prompt, Spec, Step, StepTaken
 from askagain.schema.readings import Reading
 from askagain.schema.response import Count, Exchange, Response
@@ -202,18 +201,18 @@ class Run(Sealed):
         return self.kind == "import" and len(self.arms) > 1
 
     @property
-    def is_in_volleys(self) -> bool:
+    def is_in_batches(self) -> bool:
         return bool(self.steps and self.steps[0].volleys)
 
     @property
     def is_search(self) -> bool:
         """A diagnosis that chose each step from the last, as one stored by release 0.1 did not."""
-        return self.kind == "diagnosis" and self.is_in_volleys
+        return self.kind == "diagnosis" and self.is_in_batches
 
     @property
     def planned_requests(self) -> int:
-        if self.is_in_volleys:
-            return sum(len(volley.requests) for step in self.steps for volley in step.volleys)
+        if self.is_in_batches:
+            return sum(len(batch.requests) for step in self.steps for batch in step.volleys)
         return sum(arm.n * len(self.prompts_of(arm)) for arm in self.arms)
 
     def add_step(self, step: Step) -> None:
@@ -226,12 +225,12 @@ class Run(Sealed):
         self.prompts = self.prompts + step.prompts
         self.arms = self.arms + step.arms
         self.headline_arm = step.headline_arm or self.headline_arm
-        for volley in step.volleys:
-            arm = self.arm(volley.arm)
-            ids, numbers = zip(*volley.requests, strict=True)
+        for batch in step.volleys:
+            arm = self.arm(batch.arm)
+            ids, numbers = zip(*batch.requests, strict=True)
             arm.prompts = list(dict.fromkeys([*(arm.prompts or ()), *ids]))
             arm.n = max(arm.n, 1 + max(numbers))
-        sent = [] if step.is_in_volleys else [*map(self.arm, step.more), *step.arms]
+        sent = [] if step.is_in_batches else [*map(self.arm, step.more), *step.arms]
         taken = StepTaken(
             repeats={arm.name: arm.n for arm in sent},
             turn=step.turn,
@@ -241,7 +240,7 @@ class Run(Sealed):
         )
         self.steps = [*self.steps, taken]
 
-    def _check_volleys(self, prompts: set[str]) -> None:
+    def _check_batches(self, prompts: set[str]) -> None:
         arms = {arm.name for arm in self.arms if arm.setup}
         for step in self.steps:
             named = [
@@ -250,7 +249,7 @@ class Run(Sealed):
             ]
             asked = (prompt_id for each in step.volleys for prompt_id, _ in each.requests)
             if not (arms.issuperset(named) and prompts.issuperset(asked)):
-                raise ValueError("a volley names an arm or prompt that is not in the run")
+                raise ValueError("a batch names an arm or prompt that is not in the run")
 
     @model_validator(mode="after")
     def _linked(self) -> Self:
@@ -263,7 +262,7 @@ class Run(Sealed):
             raise ValueError("a step names an arm that is not in the run")
         if any(each.arm not in arms or each.prompt_id not in prompts for each in self.resent):
             raise ValueError("a resent request names an arm or prompt that is not in the run")
-        self._check_volleys(prompts)
+        self._check_batches(prompts)
         steps = (step for each in (self.trace.runs if self.trace else ()) for step in each.steps)
         if not prompts.issuperset(step.response.prompt_id for step in steps):
             raise ValueError("a traced call names a request that is not in the run")

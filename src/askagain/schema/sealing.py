@@ -2,17 +2,52 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pydantic import PrivateAttr
 from pydantic_core import to_json
 
 from askagain.schema.base import Json, Model, canonical
-from askagain.schema.floats import whole_floats
 from askagain.schema.plan import Prompt
 from askagain.schema.response import Response
 from askagain.schema.shared_turns import packed
 from askagain.schema.tokens import Tokens
+
+Place = list[str | int]
+
+
+def whole_floats(value: Any, place: Place) -> Iterator[Place]:
+    """Where they are in a request, whose numbers have no types to say so."""
+    if isinstance(value, float) and value.is_integer():
+        yield place
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if not isinstance(item, str):
+                yield from whole_floats(item, [*place, key])
+
+
+def restore_at(document: Any, places: Any) -> None:
+    """A place that leads nowhere is passed over. The digest will tell."""
+    for place in places if isinstance(places, list) else ():
+        with suppress(LookupError, TypeError, ValueError, OverflowError):
+            *path, last = place
+            holder = document
+            for key in path:
+                holder = holder[key]
+            if type(holder[last]) is int:
+                holder[last] = float(holder[last])
+
+
+def restored_like(stored: Any, typed: Any) -> Any:
+    """The stored value, with a float wherever its validated form has the same number as one."""
+    if isinstance(stored, dict) and isinstance(typed, dict):
+        return {key: restored_like(value, typed.get(key)) for key, value in stored.items()}
+    if isinstance(stored, list) and isinstance(typed, list) and len(stored) == len(typed):
+        return list(map(restored_like, stored, typed))
+    is_respelled = type(stored) is int and isinstance(typed, float) and stored == typed
+    return typed if is_respelled else stored
+
 
 _EXCHANGES = ("responses", "resent", "filler")
 _REQUEST_HOLDERS = ("spec", "arms", "prompts")

@@ -14,7 +14,7 @@ from askagain.schema.plan import Prompt
 
 _LISTS = ("messages", "input", "tools")
 _OWN = -1
-_MOST_ITEMS = 50_000_000
+_MAX_ITEMS = 50_000_000
 
 _Key = tuple[str, bytes]
 _Place = tuple[int, int]
@@ -87,7 +87,7 @@ def unpacked(records: Any) -> Any:
                 items: list[Any] = []
                 for source, start, stop in pieces:
                     items += (body if source == _OWN else whole[source]["body"])[field][start:stop]
-                    if count + len(items) > _MOST_ITEMS:
+                    if count + len(items) > _MAX_ITEMS:
                         raise ValueError
                 body[field], count = items, count + len(items)
         except (AttributeError, LookupError, TypeError, ValueError):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from askagain.schema.base import Json
-from askagain.schema.floats import Place
+from askagain.schema.sealing import Place
 
 RUN_FORMAT = "askagain-run"
 JOURNAL_FORMAT = "askagain-journal"

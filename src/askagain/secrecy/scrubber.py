@@ -5,8 +5,9 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -15,8 +16,8 @@ from askagain.schema.base import Json, Model
 from askagain.schema.formatting import listed
 from askagain.schema.privacy import fields_to_scrub
 from askagain.schema.response import Failure, Response, ToolCall
+from askagain.schema.text import well_formed
 from askagain.schema.tokens import Tokens
-from askagain.schema.unicode import well_formed
 from askagain.secrecy import fields, names
 from askagain.secrecy.placeholders import (
     OPENING,
@@ -26,7 +27,34 @@ from askagain.secrecy.placeholders import (
     variable_for,
     without_persons,
 )
-from askagain.secrecy.tokens import Span, with_spans_hidden
+
+Span = tuple[int, int, str]
+"""Where a secret starts and ends in a text, and its placeholder."""
+
+
+def fragments_with_spans_replaced(fragments: Sequence[str], spans: Sequence[Span]) -> list[str]:
+    """Replace spans of the joined text, each in the fragment in which it starts."""
+    characters = list("".join(fragments))
+    for start, end, replacement in spans:
+        characters[start:end] = [replacement] + [""] * (end - start - 1)
+    ends = accumulate(map(len, fragments), initial=0)
+    return ["".join(characters[start:end]) for start, end in pairwise(ends)]
+
+
+def with_spans_hidden(tokens: Tokens, spans: Sequence[Span]) -> Tokens:
+    """Make a secret's first token its placeholder, and the rest of its tokens empty.
+
+    The alternatives there would spell it too, so they keep only their rank. So would the ids.
+    """
+    texts, tops = fragments_with_spans_replaced(tokens.text, spans), []
+    for token, text, top in zip(tokens.text, texts, tokens.top, strict=True):
+        ranked = [
+            (text if other == token else f"[hidden choice {rank}]", logprob)
+            for rank, (other, logprob) in enumerate(top, 1)
+        ]
+        tops.append(top if text == token else ranked)
+    return Tokens(text=texts, logprob=tokens.logprob, top=tops)
+
 
 _LONGEST_MESSAGE = 400
 # An answer that its token cap cuts may end with the start of a secret.

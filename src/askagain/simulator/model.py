@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
-from askagain.simulator.behaviour import Behaviour
-from askagain.simulator.plants import Effects
+from askagain.simulator.plants import Behaviour, Effects
 
 _WORDS = (
     "river stone lamp window garden paper copper cloud harbour meadow engine thread winter bridge"

@@ -18,12 +18,9 @@ from aiohttp import web
 
 from askagain.errors import InputError
 from askagain.option_names import option
-from askagain.simulator.apis import APIS, vectors
-from askagain.simulator.apis.api import Api
-from askagain.simulator.behaviour import Behaviour
-from askagain.simulator.faults import fail
+from askagain.simulator.apis import APIS, PATHS, Api, embedding, reply_to, texts_of
 from askagain.simulator.model import Answer, answer, continued
-from askagain.simulator.plants import Asked, Effects, Plants
+from askagain.simulator.plants import Asked, Behaviour, Effects, Plants
 
 MODEL = "simulated-model"
 
@@ -90,7 +87,7 @@ class Simulator:
         app = web.Application(client_max_size=2**26)
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/metrics", self._metrics)
-        for path in vectors.PATHS:
+        for path in PATHS:
             app.router.add_post(path, self._embed)
         for api in APIS:
             app.router.add_post(api.path, partial(self._complete, api))
@@ -133,7 +130,7 @@ class Simulator:
     async def _embed(self, request: web.Request) -> web.StreamResponse:
         try:
             sent = await request.json()
-            texts = vectors.texts_of(request.path, sent)
+            texts = texts_of(request.path, sent)
             items = [
                 Asked({"temperature": 0, "messages": []}, t, row) for row, t in enumerate(texts)
             ]
@@ -144,10 +141,10 @@ class Simulator:
         async def reply() -> web.StreamResponse:
             await asyncio.sleep(self.behaviour.seconds / 2)
             weights, effects_on = self.behaviour.weights, self._plants.effects_on
-            made = [vectors.embedding(each.prompt, weights, effects_on(each)) for each in items]
+            made = [embedding(each.prompt, weights, effects_on(each)) for each in items]
             await asyncio.sleep(self.behaviour.seconds / 2)
             tokens = sum(each.tokens + 1 for each in items)
-            return web.json_response(vectors.reply_to(request.path, sent, made, tokens))
+            return web.json_response(reply_to(request.path, sent, made, tokens))
 
         return await self._in_flight(request, APIS[0], sent, first, reply)
 
@@ -246,3 +243,31 @@ def _refusal(api: Api, error: Exception) -> web.Response:
 
 def _prompt_of(messages: Any, body: dict[str, Any]) -> str:
     return _OWN_ID.sub("", json.dumps([messages, body.get("tools")]))
+
+
+_PAGE = "<html><head><title>502 Bad Gateway</title></head><body>simulated</body></html>"
+_MESSAGE = "a simulated fault"
+
+
+async def fail(fault: str, request: web.Request, api: Api, model: str) -> web.StreamResponse:
+    if fault in ("429", "500"):
+        return web.json_response(api.error(_MESSAGE), status=int(fault))
+    if fault == "html":
+        return web.Response(text=_PAGE, content_type="text/html")
+    identity = {"id": "sim-fault", "created": 0, "model": model}
+    answer = Answer(["cut short", "and so on " * 5000], [], "stop", identity=identity)
+    response = web.StreamResponse(headers={"Content-Type": api.stream_type})
+    await response.prepare(request)
+    await response.write(api.opening(answer) + api.piece(answer, 0, 1))
+    if fault == "reset" and request.transport:
+        request.transport.abort()
+    elif fault == "stall":
+        await asyncio.Event().wait()
+    elif fault == "error_then_done":
+        await response.write(api.error_in_stream(_MESSAGE))
+    elif fault == "endless":
+        more = api.piece(answer, 1, 2)
+        while True:
+            await response.write(more)
+            await asyncio.sleep(0)
+    return response

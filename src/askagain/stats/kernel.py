@@ -10,7 +10,7 @@ from askagain.stats.permutation import monte_carlo_p
 Words = Sequence[str]
 
 _DRAWS = 1999
-_MOST_PROMPTS = 300
+_MAX_PROMPTS = 300
 
 
 def kernel_p(prompts: Iterable[tuple[Sequence[Words], Sequence[Words]]]) -> float:
@@ -26,7 +26,7 @@ def kernel_p(prompts: Iterable[tuple[Sequence[Words], Sequence[Words]]]) -> floa
         shuffled = is_in_a[random.random((_DRAWS, len(kernel))).argsort()]
         observed += float(_discrepancy(kernel, is_in_a[None].astype(float))[0])
         null += _discrepancy(kernel, shuffled.astype(float))
-        if (used := used + 1) == _MOST_PROMPTS:
+        if (used := used + 1) == _MAX_PROMPTS:
             break
     return monte_carlo_p(null, observed)
 

@@ -9,7 +9,7 @@ from scipy import special
 from askagain.stats.intervals import clopper_pearson
 
 _ERROR = 0.05
-_MOST_LOOKS = 5
+_MAX_LOOKS = 5
 _ALLOWED = 0.99
 
 
@@ -30,7 +30,7 @@ class Look(NamedTuple):
 
 def looks_up_to(most: int, prompts: int, limit: float) -> Sequence[Look]:
     """Doubling. A look at which even a zero could not pass hands its share on to the next."""
-    sizes = [*(2**power for power in range(1, (most - 1).bit_length())), most][-_MOST_LOOKS:]
+    sizes = [*(2**power for power in range(1, (most - 1).bit_length())), most][-_MAX_LOOKS:]
     share, unspent, looks = _ERROR / len(sizes), 0.0, []
     for repeats in sizes:
         look = Look(repeats, share + unspent, share)

@@ -8,12 +8,10 @@ from askagain.errors import InputError
 from askagain.files.text import read_bytes
 from askagain.files.writing import write_text
 from askagain.schema.baseline import Baseline
-from askagain.schema.floats import restore_at
 from askagain.schema.run import Run
-from askagain.schema.sealing import seal
+from askagain.schema.sealing import restore_at, seal
 from askagain.schema.upgrades import BASELINE_FORMAT
-from askagain.store.documents import checked_version, validated
-from askagain.store.parsing import parse_document
+from askagain.store.parsing import checked_version, parse_document, validated
 from askagain.store.runfile import lines_of
 
 _NAMED_WITHIN = 200

@@ -12,8 +12,7 @@ from askagain.option_names import option, option_at
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal
 from askagain.store.journal import journal_path, read_journal
-from askagain.store.loading import read_run
-from askagain.store.runfile import write_run
+from askagain.store.runfile import read_run, write_run
 
 
 @dataclass(frozen=True)

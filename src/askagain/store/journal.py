@@ -27,13 +27,13 @@ from askagain.schema.upgrades import (
     newest_version,
     upgraded_journal_line,
 )
-from askagain.store.documents import (
+from askagain.store.parsing import (
     checked_version,
     collector_paused,
+    parse_document,
     upgrading,
     validated,
 )
-from askagain.store.parsing import parse_document
 
 JOURNAL_START = b'{"format":"askagain-journal"'
 
@@ -160,8 +160,8 @@ def _apply(run: Run, line: bytes, version: int, name: str) -> None:
     else:
         step = validated(StepEntry, entry.get("step"), name)
         known = {arm.name for arm in run.arms}
-        in_volleys = {volley.arm for volley in step.volleys} - {arm.name for arm in step.arms}
-        if not step.more.keys() | in_volleys <= known:
+        in_batches = {batch.arm for batch in step.volleys} - {arm.name for arm in step.arms}
+        if not step.more.keys() | in_batches <= known:
             raise InputError(f"{name} names an arm that is not in the run. Get an unedited copy.")
         run.add_step(step)
         run.preflight = step.preflight

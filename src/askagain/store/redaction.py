@@ -142,8 +142,8 @@ def _spec(spec: Spec) -> Spec:
 
 def _step(step: StepTaken, prompt_id: _Numbering) -> StepTaken:
     volleys = [
-        _shared(volley, requests=[(prompt_id(each), repeat) for each, repeat in volley.requests])
-        for volley in step.volleys
+        _shared(batch, requests=[(prompt_id(each), repeat) for each, repeat in batch.requests])
+        for batch in step.volleys
     ]
     return _shared(step, volleys=volleys)
 

@@ -1,10 +1,11 @@
-"""Reading and writing the run file, a response at a time."""
+"""Reading and writing run files, a response at a time, and opening journals and reports by path."""
 
 import copy
 import io
 import json
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,15 +13,34 @@ from pydantic import RootModel, ValidationError
 
 from askagain import limits
 from askagain.errors import InputError
+from askagain.files.text import opened, read_bytes
 from askagain.files.writing import write_atomically
+from askagain.option_names import option_at
 from askagain.schema.base import Json, canonical
-from askagain.schema.floats import restore_at, restored_like
 from askagain.schema.response import Response
 from askagain.schema.run import Run
-from askagain.schema.sealing import digest, head_of, records_of, seal, working_copy
+from askagain.schema.sealing import (
+    digest,
+    head_of,
+    records_of,
+    restore_at,
+    restored_like,
+    seal,
+    working_copy,
+)
 from askagain.schema.upgrades import RUN_FORMAT, likely_floats, upgraded
-from askagain.store.documents import checked_version, damaged_at, upgrading, validated
-from askagain.store.parsing import parse_in_pieces
+from askagain.store.journal import JOURNAL_START, journal_path, parse_journal
+from askagain.store.parsing import (
+    check_format,
+    checked_version,
+    collector_paused,
+    damaged_at,
+    largest_run_file,
+    parse_document,
+    parse_in_pieces,
+    upgrading,
+    validated,
+)
 
 _LONG_LISTS = ("arms", "prompts", "responses", "resent", "filler", "readings")
 _Responses = RootModel[list[Response]]
@@ -98,3 +118,42 @@ def lines_of(run: Run) -> Iterator[str]:
         else:
             yield compact(value)
     yield "\n}\n"
+
+
+def read_run(path: Path) -> Run:
+    """A run file, plain or gzip, or a journal."""
+    if path.name and not path.exists() and journal_path(path).is_file():
+        raise InputError(
+            f"{path} has not been written, but its journal exists. Finish the run with"
+            f" {option_at('resume', True)}, or read what there is by naming {journal_path(path)}."
+        )
+    limit = largest_run_file()
+    refusal = InputError(
+        f"{path} holds more than the limit of {limit // limits.MIB:,} MiB, which is a third of the"
+        f" memory here and at most {limits.RUN_FILE_BYTES // limits.MIB:,}. Use a larger machine,"
+        " or measure fewer or shorter answers, or without logprobs."
+    )
+    with opened(path, limit, refusal) as file, collector_paused():
+        if not file.peek(len(JOURNAL_START)).startswith(JOURNAL_START):
+            return parse_run(file, str(path))
+        run, _ = parse_journal(iter(file), str(path))
+    seal(run)
+    run._is_from_journal = True
+    return run
+
+
+def newer_journal(path: Path, started_at: str | None) -> Path | None:
+    """Beside a run file, the journal of a later try that has not ended."""
+    journal = journal_path(path) if path.name else path
+    if not journal.is_file():
+        return None
+    with journal.open("rb") as file, suppress(ValueError, LookupError, TypeError):
+        if json.loads(file.readline())["run"]["started_at"] < started_at:
+            return None
+    return journal
+
+
+def read_report(path: Path) -> Json:
+    document = parse_document(read_bytes(path, limits.RUN_FILE_BYTES), str(path))
+    check_format(document, str(path), "askagain-report")
+    return document

@@ -1,20 +1,115 @@
-"""The forks of a trace, as a report tells them."""
+"""What a report says of each step at which runs diverge: their answers, or their requests."""
 
+import json
 from collections import Counter
-from typing import get_args
+from typing import Any, get_args
 
-from askagain.dialects.tool_results import latest_results
-from askagain.difference.alignment import said_by
+from askagain.analysis.retrieval import retrieval_of
+from askagain.dialects.request_parts import latest_results, without_ids
+from askagain.difference.alignment import generated_text
+from askagain.difference.size import size_of
+from askagain.difference.vectors import series_between
 from askagain.schema.base import Json, canonical
+from askagain.schema.formatting import clipped
 from askagain.schema.run import Run
-from askagain.schema.traces import Branching, Deciding, Follows, Parting, ProgramRun
-from askagain.tracing.deciding import Ends, decision_of
-from askagain.tracing.endings import end_in, with_an_outcome
-from askagain.tracing.forks import Fork, first_of_each, forks_of
-from askagain.tracing.harmless import Masks
-from askagain.tracing.splits import split_of, ways_of
+from askagain.schema.traces import Branching, Deciding, Follows, Parting, ProgramRun, Split, Way
+from askagain.tracing.forks import Ends, Fork, decision_of, first_of_each, forks_of
+from askagain.tracing.masks import Masks
+from askagain.tracing.outcomes import end_in, with_an_outcome
 
-_MOST_TOLD = 200
+_MAX_WAYS = 6
+_MAX_QUOTED = 20_000
+_NO_CALL = "(the program ended here)"
+_ABSENT = "(not there)"
+
+_Place = tuple[str | int, ...]
+
+
+def split_of(run: Run, parting: Parting, masks: Masks | None = None) -> Split:
+    """With `masks`, it looks past what differs harmlessly."""
+    step, calls = parting.steps_before + 1, parting.calls
+    if parting.cause == "endpoint":
+        responses = [call.response for call in calls if call]
+        is_visible = len({response.text for response in responses}) > 1
+        texts = Counter(r.text if is_visible else generated_text(r) for r in responses)
+        ways = [] if run.redacted else ways_of(texts)
+        split = Split(step=step, cause="endpoint", ways=ways, distinct=len(texts))
+        responses = [call.response for call in calls if call]
+        usual = max(responses, key=lambda each: texts[each.text])
+        split.size = size_of(filter(None, (series_between(each, usual) for each in responses)))
+        split.retrieval = retrieval_of({usual.prompt_id: usual}, responses, run.prompts)
+        return split
+    counts = Counter(call and call.response.prompt_id for call in calls)
+    split = Split(step=step, cause="request", distinct=len(counts))
+    if run.redacted:
+        return split
+    prompts = {prompt.id: prompt for prompt in run.prompts}
+    if None in counts:
+        asked = Counter(prompts[c.response.prompt_id].text if c else _NO_CALL for c in calls)
+        split.ways = ways_of(asked)
+        return split
+    bodies = {name: without_ids(prompts[str(name)].body) for name, _ in counts.most_common()}
+    compared = {canonical(e): e for e in map(masks.value, bodies.values())} if masks else bodies
+    first, second = list((compared if len(compared) > 1 else bodies).values())[:2]
+    place, split.is_reordered = first_difference(first, second)
+    split.where = place_text(place) or None
+    parts: Counter[str] = Counter()
+    for name, body in bodies.items():
+        parts[_shown(body, place, split.is_reordered)] += counts[name]
+    split.ways, split.distinct = ways_of(parts), len(parts)
+    return split
+
+
+def ways_of(counts: Counter[str]) -> list[Way]:
+    commonest = counts.most_common(_MAX_WAYS)
+    return [Way(count=count, text=clipped(text, _MAX_QUOTED)) for text, count in commonest]
+
+
+def first_difference(a: Any, b: Any, place: _Place = ()) -> tuple[_Place, bool]:
+    """Its place, and whether that only holds the same things in another order."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        inner = [(key, a.get(key, _ABSENT), b.get(key, _ABSENT)) for key in a | b]
+    elif isinstance(a, list) and isinstance(b, list):
+        is_reordered = sorted(map(canonical, a)) == sorted(map(canonical, b))
+        if is_reordered and a != b:
+            return place, True
+        inner = [(i, value_at(a, (i,)), value_at(b, (i,))) for i in range(max(len(a), len(b)))]
+    else:
+        return place, False
+    for step, ours, theirs in inner:
+        if json.dumps(ours) != json.dumps(theirs):
+            return first_difference(ours, theirs, (*place, step))
+    return place, bool(place)
+
+
+def place_text(place: _Place) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)[1:]
+
+
+def value_at(value: Any, place: _Place) -> Any:
+    try:
+        for step in place:
+            value = value[step]
+    except (LookupError, TypeError):
+        return _ABSENT
+    return value
+
+
+def _shown(body: Any, place: _Place, is_reordered: bool) -> str:
+    value = value_at(body, place)
+    if is_reordered and isinstance(value, list | dict):
+        return ", ".join(map(_name, value))
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _name(item: Any) -> str:
+    """Of a tool, or else all of the item."""
+    names = (value_at(item, place) for place in (("function", "name"), ("name",), ("content",), ()))
+    name = next(name for name in names if name is not _ABSENT)
+    return name if isinstance(name, str) else json.dumps(name, ensure_ascii=False)
+
+
+_MAX_TOLD = 200
 
 
 def branchings_of(run: Run) -> tuple[list[Branching], Deciding | None]:
@@ -23,7 +118,7 @@ def branchings_of(run: Run) -> tuple[list[Branching], Deciding | None]:
     masks, runs = Masks(run.trace.ignored), with_an_outcome(run.trace)
     results = {prompt.id: _results_text(prompt.body, masks) for prompt in run.prompts}
     forks = forks_of(runs, results, masks)
-    told = [_told(run, fork, results, masks) for fork in list(first_of_each(forks))[:_MOST_TOLD]]
+    told = [_told(run, fork, results, masks) for fork in list(first_of_each(forks))[:_MAX_TOLD]]
     ends: dict[Follows, Ends] = {
         sense: {each.repeat: end_in(sense, each, masks) for each in runs}
         for sense in get_args(Follows)
@@ -78,7 +173,7 @@ def _told(run: Run, fork: Fork, results: dict[str, str], masks: Masks) -> Branch
 
         def text(each: ProgramRun) -> str:
             step = each.steps[index]
-            return step.action if fork.kind == "action" else said_by(step.response)
+            return step.action if fork.kind == "action" else generated_text(step.response)
 
         texts = Counter(map(text, runs))
         told.ways, told.distinct = ways_of(texts), len(texts)

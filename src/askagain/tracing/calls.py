@@ -4,7 +4,7 @@ import hashlib
 import json
 
 from askagain.dialects import dialect_named
-from askagain.dialects.call_ids import without_ids
+from askagain.dialects.request_parts import without_ids
 from askagain.endpoint.assembly import Assembly
 from askagain.engines.replies import error_text
 from askagain.files.records import check_value
@@ -12,11 +12,11 @@ from askagain.schema.base import Json
 from askagain.schema.plan import Prompt
 from askagain.schema.response import Failure, Response
 from askagain.schema.run import Run
+from askagain.schema.text import well_formed
 from askagain.schema.traces import ANSWER, TASK, Call
-from askagain.schema.unicode import well_formed
 from askagain.secrecy.placeholders import OPENING
 from askagain.secrecy.scrubber import Scrubber
-from askagain.tracing.harmless import A_TIMESTAMP, Masks
+from askagain.tracing.masks import A_TIMESTAMP, Masks
 from askagain.tracing.raw_replies import with_secrets_hidden
 from askagain.tracing.relay import Passed
 

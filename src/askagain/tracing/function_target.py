@@ -12,8 +12,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from askagain.errors import InputError
-from askagain.evaluations.importing.envelopes import unwrapped
-from askagain.outcomes.structured import normal_form
+from askagain.evaluations.importing.api_replies import unwrapped
+from askagain.outcomes.builtin import normal_form
 from askagain.runner.events import Listener
 from askagain.runner.experiment import Experiment
 from askagain.runner.recorder import Recorder

@@ -20,14 +20,13 @@ from askagain.schema.traces import BY_ACTIONS, Call, ProgramRun, Trace
 from askagain.store.journal import ProgramEntry
 from askagain.tracing.branchings import branchings_of
 from askagain.tracing.calls import CallReader, hide_secrets_in_reply
-from askagain.tracing.counting import settled, summary_of
-from askagain.tracing.endings import end_of
-from askagain.tracing.harmless import Masks
-from askagain.tracing.older_traces import lined_up
+from askagain.tracing.masks import Masks
+from askagain.tracing.outcomes import end_of, settled, summary_of
 from askagain.tracing.programs import Exit, Program
 from askagain.tracing.relay import Lane, Relay
 from askagain.tracing.repeats import RepeatedTarget
-from askagain.tracing.replaying.tape import Recording, Tape
+from askagain.tracing.replay import Recording, Tape
+from askagain.tracing.steps import lined_up
 
 _PRINTED_KEPT = 2000
 

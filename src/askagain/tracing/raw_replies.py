@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 
 from askagain.schema.traces import RawReply
 from askagain.secrecy.placeholders import OPENING
-from askagain.secrecy.scrubber import Scrubber
-from askagain.secrecy.tokens import Span, fragments_with_spans_replaced
+from askagain.secrecy.scrubber import Scrubber, Span, fragments_with_spans_replaced
 
 _DATA_LINE = re.compile(r"^data: ?(.*?)\r?$", re.MULTILINE)
 # These say which choice, tool call or block a fragment belongs to.

@@ -8,10 +8,9 @@ from contextlib import asynccontextmanager
 from askagain.options import Settings
 from askagain.runner.cost import Cost
 from askagain.runner.events import Listener
-from askagain.runner.experiment import Done, Experiment
-from askagain.runner.order import Batch, Turn
+from askagain.runner.experiment import Done, Experiment, Target
+from askagain.runner.order import Dispatch, Turn
 from askagain.runner.recorder import Recorder
-from askagain.runner.target import Target
 from askagain.schema.plan import Arm, Prompt, PromptSet, Step
 from askagain.schema.response import Response
 from askagain.schema.run import Kind, Run
@@ -57,9 +56,9 @@ class RepeatedTarget(Target):
         self.scrubber.learn_environment()
         yield
 
-    async def send(self, run: Run, batch: Batch, recorder: Recorder) -> None:
-        assert isinstance(batch, Turn)
-        ((prompt_id, wanted),) = recorder.begin_turn(batch, batch.arm.prompts or []).items()
+    async def send(self, run: Run, dispatch: Dispatch, recorder: Recorder) -> None:
+        assert isinstance(dispatch, Turn)
+        ((prompt_id, wanted),) = recorder.begin_turn(dispatch, dispatch.arm.prompts or []).items()
         repeats, left = iter(wanted), len(wanted)
 
         async def work() -> None:
@@ -73,7 +72,7 @@ class RepeatedTarget(Target):
 
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(batch.arm.k or 1):
+                for _ in range(dispatch.arm.k or 1):
                     group.create_task(work())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None

@@ -21,10 +21,10 @@ from askagain.schema.traces import (
     TraceReport,
 )
 from askagain.wording import sections
-from askagain.wording.caveats import doubts_of
 from askagain.wording.commands import Names, diagnose_step, files_steps
 from askagain.wording.conditions import server_title
 from askagain.wording.rates import share_bar
+from askagain.wording.sections import doubts_of
 
 _WAYS, _STEPS_SHOWN = 3, 3
 _LONG_PATH, _LONG_CALL = 120, 60

@@ -6,7 +6,7 @@ from askagain.diagnosis.findings.evidence import Result
 from askagain.diagnosis.findings.not_found import none_of
 from askagain.diagnosis.findings.pairs import most_telling, pair_of
 from askagain.diagnosis.findings.so_far import SoFar
-from askagain.difference.measuring import floor_over
+from askagain.difference.divergence import floor_over
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import counted
 from askagain.stats.intervals import share_at_most

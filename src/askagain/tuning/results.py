@@ -9,13 +9,19 @@ from askagain.diagnosis.findings.conclusions import conclusions_of
 from askagain.diagnosis.findings.evidence import Evidence
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.diagnosis.findings.speed import speed_of
-from askagain.schema.earlier import Speed
-from askagain.schema.findings import Conclusions, Finding, Recheck, gravest
+from askagain.schema.findings import (
+    Conclusions,
+    Finding,
+    Recheck,
+    Speed,
+    TuningReport,
+    TuningRow,
+    most_severe,
+)
 from askagain.schema.run import Run, Start, Tuning
-from askagain.schema.tunings import TuningReport, TuningRow
 from askagain.tuning.restarts import between, restart_finding
 from askagain.tuning.trial import RESTART
-from askagain.wording.speed import NOTABLE
+from askagain.wording.conditions import NOTABLE
 
 # They are in the request or around the engine, or happen only once.
 _NOT_FOR_SETTINGS = "sampling seed_ignored temperature_ignored replayed queued first".split()
@@ -210,7 +216,9 @@ class Results:
 
 
 def _faults_in(concluded: Conclusions) -> list[str]:
-    return [each.code for each in gravest(concluded.findings) if each.code not in _NOT_FOR_SETTINGS]
+    return [
+        each.code for each in most_severe(concluded.findings) if each.code not in _NOT_FOR_SETTINGS
+    ]
 
 
 def _doubts(concluded: Conclusions) -> list[str]:

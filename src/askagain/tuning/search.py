@@ -121,7 +121,7 @@ def _needed(useful: list[Setting], search: Search) -> list[Setting]:
     return [each for at, each in enumerate(useful) if mends[at] - set().union(*mends[at + 1 :])]
 
 
-def most_starts(settings: int, *, may_differ_by_start: bool = True) -> int:
+def max_starts(settings: int, *, may_differ_by_start: bool = True) -> int:
     """With so many settings to try alone."""
     tried = settings + (_TOGETHER if settings > 1 else 0)
     return _AS_GIVEN + tried + (tried if may_differ_by_start else min(tried, _CONFIRMED))

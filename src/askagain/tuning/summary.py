@@ -9,13 +9,12 @@ from askagain.diagnosis.verdict import TITLES, causes
 from askagain.engines.catalogue import engine_named
 from askagain.render.blocks import Table
 from askagain.render.summary import MINOR, Caveat, Check, Step, Summary
-from askagain.schema.findings import Symptom
+from askagain.schema.findings import Symptom, TuningReport, TuningRow
 from askagain.schema.formatting import listed
 from askagain.schema.report import Report
-from askagain.schema.tunings import TuningReport, TuningRow
 from askagain.tuning.commands import PORT
 from askagain.wording.commands import Names, files_steps
-from askagain.wording.reach import reach_sentence
+from askagain.wording.conditions import reach_sentence
 
 _AS_GIVEN = "as given"
 _USUAL_PORT = 8000

@@ -6,7 +6,7 @@ from askagain.diagnosis.findings.evidence import Evidence, Result, is_answer
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.diagnosis.search.costing import own_traffic, send_timed
 from askagain.diagnosis.search.facts import USUAL_K
-from askagain.diagnosis.search.planner import PlannedVolley, Steps
+from askagain.diagnosis.search.planner import PlannedBatch, Steps
 from askagain.diagnosis.search.probing import Prober, Question
 from askagain.diagnosis.search.recheck import Recheck
 from askagain.options import Settings
@@ -34,7 +34,7 @@ class Trial(Recheck):
         for known in calm_answers(self.so_far_before):
             probe = prober.probe(Question(RESTART, known.setup, known.setup, ()), "show", 0)
             prompts = [planner.prompt(known.source)] * 2
-            yield from planner.send([PlannedVolley("anchor", known.setup, prompts)], probe)
+            yield from planner.send([PlannedBatch("anchor", known.setup, prompts)], probe)
 
     def time(self, prober: Prober) -> Steps[None]:
         """The same for every setting, and longer than a diagnosis can afford."""

@@ -1,16 +1,18 @@
-"""A server, and the conditions that it was asked under, in words."""
+"""A server, the conditions that it was asked under, and how far a verdict holds, in words."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
 
 from askagain.options import sent_settings
 from askagain.schema.base import Json
+from askagain.schema.batches import Setup
 from askagain.schema.comparisons import ConditionDifference
+from askagain.schema.findings import Against
 from askagain.schema.formatting import clipped, counted, value_text
 from askagain.schema.plan import SEED_FIELDS, Arm
 from askagain.schema.rates import ArmReport
 from askagain.schema.report import Report
-from askagain.schema.volleys import Setup
+from askagain.schema.sizes import Reach
 
 _NAMES = {"engine_version": "build", "k": "requests at once"}
 
@@ -103,3 +105,38 @@ def _provocations(setup: Setup) -> Iterator[str]:
         yield "streamed" if setup.stream else "not streamed"
     if setup.logprobs is False:
         yield "without logprobs"
+
+
+def reach_sentence(reach: Reach | None) -> str:
+    """With a space before it. Empty where the server counted no tokens."""
+    if reach is None or not (reach.answer_tokens and reach.prompt_tokens):
+        return ""
+    tools = ", with a tool call" if reach.has_tool_call else ""
+    return (
+        f" It covers answers of up to {counted(reach.answer_tokens, 'token')} and prompts of up to"
+        f" {reach.prompt_tokens:,}{tools}."
+    )
+
+
+NOTABLE = 1.2
+"""Two timings of one server on a shared machine may be so far apart."""
+_TELLING_SECONDS = 0.05
+
+
+def cost_sentence(against: Against) -> str:
+    """Empty where nothing was timed on both sides."""
+    costs, (then, now) = [], against.request_seconds or (0, 0)
+    if (ratio := against.throughput_ratio) and ratio * NOTABLE < 1:
+        speeds = f"{against.tokens_per_second_before:,.1f} → {against.tokens_per_second_now:,.1f}"
+        costs.append(f"it costs about {1 - ratio:.0%} of throughput ({speeds} tokens/s)")
+    if (wait := against.first_token_ratio) and wait > NOTABLE:
+        costs.append(f"the first token takes {times(wait)} as long")
+    if now > NOTABLE * then and now - then > _TELLING_SECONDS:
+        costs.append(f"one request alone takes {now:.2g} s, against {then:.2g}")
+    if costs:
+        return f"On your requests, {'; '.join(costs)}."
+    return "No cost in speed was seen on your requests." if ratio else ""
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.{1 if ratio < 10 else 0}f} times"

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from askagain.dialects import MODULES, dialect_named
+from askagain.dialects import DIALECTS, dialect_named
 from askagain.render.blocks import Block, Code, Heading, Paragraph, Table
 from askagain.schema.baseline import Spent
 from askagain.schema.formatting import clipped, counted, value_text
 from askagain.schema.plan import Arm
 from askagain.schema.run import Run
-from askagain.wording.caveats import BURST, SIMULATED
 from askagain.wording.conditions import arm_traits
+from askagain.wording.sections import BURST, SIMULATED
 
 _GROUPS_SHOWN = 3
 
@@ -22,7 +22,7 @@ def short_plan(run: Run, label: str) -> Iterator[Block]:
     sampling = f"temperature {value_text(lead.parameters().get('temperature'))}"
     cap = f"up to {lead.cap} tokens" if isinstance(lead.cap, int) else "" if lead.cap else "no cap"
     facts = [f"{run.model or 'your model'}{engine}", counted(len(prompts), "prompt"), sampling, cap]
-    if run.api in MODULES and dialect_named(run.api).gives != "text":
+    if run.api in DIALECTS and dialect_named(run.api).gives != "text":
         del facts[2:]
     if run.kind == "reread":
         facts[1:] = [counted(sum(each.arm != lead.name for each in run.responses), "answer")]

@@ -11,10 +11,10 @@ from askagain.wording.conditions import arm_titles
 _PROBES = ("written", "probe", "ladder", "first", "greedy", "one_seed", "many_seeds")
 
 
-def plots_section(report: Report, *, most_ladders: int | None = None) -> Section:
+def plots_section(report: Report, *, max_ladders: int | None = None) -> Section:
     figures = [
         Figures([*_divergence(report), *_in_flight(report)]),
-        Figures(list(_ladder(report, most_ladders)), "ladder.svg"),
+        Figures(list(_ladder(report, max_ladders)), "ladder.svg"),
     ]
     return Section("Plots", [each for each in figures if each.plots], is_open=True)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.cuts import cuts_of, is_rejected, worst_rate
+from askagain.analysis.failed_responses import cuts_of, is_rejected, worst_rate
 from askagain.analysis.warnings import Seen
 from askagain.schema.formatting import clipped, counted, listed, percent
 from askagain.schema.rates import ArmReport

@@ -8,15 +8,14 @@ from typing import NamedTuple
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.audit_size import audit_size
 from askagain.analysis.backends import are_comparable
-from askagain.analysis.positions import variants_of
+from askagain.analysis.forks import variants_of
 from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.whole_run import Arms, Results
-from askagain.difference.alignment import said_by
-from askagain.difference.judge import Allowances, jitter_of, judge
+from askagain.difference.alignment import generated_text
+from askagain.difference.divergence import AnswerDifference, difference_of
+from askagain.difference.judge import Allowances, jitter_of, judge, server_penalises, sets_a_penalty
 from askagain.difference.leaks import Leaks
-from askagain.difference.measuring import AnswerDifference, difference_of
 from askagain.difference.repetition import loops_by_itself
-from askagain.difference.requests import server_penalises, sets_a_penalty
 from askagain.difference.size_words import BUG_OR_SETTING, in_brief, what_moves
 from askagain.schema.base import Json
 from askagain.schema.formatting import counted, listed
@@ -25,7 +24,7 @@ from askagain.schema.response import Response
 from askagain.schema.run import Run
 
 # Weighing a fork unpacks its logprobs, and a few are enough to warn.
-_MOST_WEIGHED = 300
+_MAX_WEIGHED = 300
 _DIAGNOSE = (
     "Run `askagain diagnose` on such a prompt, for its condition and a script that shows it."
 )
@@ -120,8 +119,10 @@ def _in_pairs(run: Run, by_arm: Results) -> Sighting | None:
     ]
     if not differences:
         return None
-    alone = {said_by(r) for each in by_arm.values() if each.arm.k == 1 for r in each.scorable}
-    usual = {said_by(answer) for (_, _, answer, _), _ in differences}
+    alone = {
+        generated_text(r) for each in by_arm.values() if each.arm.k == 1 for r in each.scorable
+    }
+    usual = {generated_text(answer) for (_, _, answer, _), _ in differences}
     allowed = Allowances(
         jitter=jitter_of(difference for _, difference in differences),
         loops=any(map(loops_by_itself, alone | usual)),
@@ -171,7 +172,7 @@ def _leaks(run: Run, by_arm: Results) -> list[tuple[str, ...]]:
 
 
 def _differences(run: Run, by_arm: Results) -> Iterator[tuple[_Stray, AnswerDifference]]:
-    for stray in islice(_strays(by_arm), 0 if run.redacted else _MOST_WEIGHED):
+    for stray in islice(_strays(by_arm), 0 if run.redacted else _MAX_WEIGHED):
         _, response, usual, _ = stray
         if difference := difference_of(response, usual, samples=False):
             yield stray, difference

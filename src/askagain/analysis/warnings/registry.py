@@ -4,16 +4,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.warnings import (
-    Seen,
-    Sighting,
-    answers,
-    blindness,
-    failures,
-    faults,
-    tool_calls,
-    unmet_conditions,
-    whole_run,
+from askagain.analysis.warnings import Seen, Sighting, failures, faults, whole_run
+from askagain.analysis.warnings.arms import (
+    cache_not_bypassed,
+    client_bottleneck,
+    empty_responses,
+    false_answers,
+    few_prompts,
+    first_response_differs,
+    grader_errors,
+    invalid_tool_calls,
+    low_concurrency,
+    mostly_censored,
+    no_load,
+    no_outcome,
+    queued,
+    replayed,
+    rows_differ,
+    same_answer_everywhere,
 )
 from askagain.schema.formatting import listed
 from askagain.schema.plan import Role
@@ -146,19 +154,17 @@ _KINDS = (
         since_method=2,
     ),
     WarningKind("resent", in_arm=failures.resent, since_method=2),
-    WarningKind(
-        "replayed", in_arm=answers.replayed, blocks="gates", doubt="a response cache answered"
-    ),
+    WarningKind("replayed", in_arm=replayed, blocks="gates", doubt="a response cache answered"),
     WarningKind(
         "empty_responses",
-        in_arm=answers.empty_responses,
+        in_arm=empty_responses,
         blocks="gates",
         doubt="some responses were empty",
         roles_in_search=("written",),
     ),
     WarningKind(
         "false_answers",
-        in_arm=blindness.false_answers,
+        in_arm=false_answers,
         blocks="gates",
         doubt="the answers are no real answers",
         in_programs=False,
@@ -167,7 +173,7 @@ _KINDS = (
     ),
     WarningKind(
         "no_load",
-        in_arm=blindness.no_load,
+        in_arm=no_load,
         blocks="gates",
         doubt="the load was never there",
         in_programs=False,
@@ -176,49 +182,49 @@ _KINDS = (
     ),
     WarningKind(
         "rows_differ",
-        in_arm=answers.rows_differ,
+        in_arm=rows_differ,
         blocks="gates",
         doubt="items of one request were missing or unlike their equals",
         in_probes=False,
         since_method=4,
     ),
-    WarningKind("invalid_tool_calls", in_run=tool_calls.invalid_tool_calls, since_method=3),
-    WarningKind("no_outcome", in_arm=answers.no_outcome, blocks="outcome_gates"),
-    WarningKind("grader_errors", in_arm=answers.grader_errors, blocks="outcome_gates"),
+    WarningKind("invalid_tool_calls", in_run=invalid_tool_calls, since_method=3),
+    WarningKind("no_outcome", in_arm=no_outcome, blocks="outcome_gates"),
+    WarningKind("grader_errors", in_arm=grader_errors, blocks="outcome_gates"),
     WarningKind(
         "same_answer_everywhere",
-        in_arm=answers.same_answer_everywhere,
+        in_arm=same_answer_everywhere,
         doubt="different prompts got the same answer or outcome",
         in_probes=False,
     ),
     WarningKind(
         "low_concurrency",
-        in_arm=unmet_conditions.low_concurrency,
+        in_arm=low_concurrency,
         roles_in_search=(),
         in_programs=False,
     ),
-    WarningKind("client_bottleneck", in_arm=unmet_conditions.client_bottleneck, roles_in_search=()),
+    WarningKind("client_bottleneck", in_arm=client_bottleneck, roles_in_search=()),
     WarningKind(
         "queued",
-        in_arm=unmet_conditions.queued,
+        in_arm=queued,
         doubt="the server queued the requests",
         roles_in_search=(),
     ),
-    WarningKind("cache_not_bypassed", in_arm=unmet_conditions.cache_not_bypassed),
+    WarningKind("cache_not_bypassed", in_arm=cache_not_bypassed),
     WarningKind(
         "first_response_differs",
-        in_arm=answers.first_response_differs,
+        in_arm=first_response_differs,
         summary="It is mostly the first response that differs, as with a cold prompt cache.",
         in_probes=False,
         in_programs=False,
     ),
     WarningKind(
         "mostly_censored",
-        in_arm=answers.mostly_censored,
+        in_arm=mostly_censored,
         in_probes=False,
         summary="Most answers were cut at the token cap, so whole ones may differ more.",
     ),
-    WarningKind("few_prompts", in_arm=answers.few_prompts, in_probes=False, in_programs=False),
+    WarningKind("few_prompts", in_arm=few_prompts, in_probes=False, in_programs=False),
 )
 WARNINGS = {kind.code: kind for kind in _KINDS}
 

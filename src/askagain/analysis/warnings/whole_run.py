@@ -1,10 +1,9 @@
 """Signs that hold for a run as a whole."""
 
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.moments import moment_of_change
-from askagain.analysis.resumes import change_on_resume
+from askagain.analysis.drift import change_on_resume, moment_of_change
 from askagain.analysis.warnings import Sighting
-from askagain.dialects import DEFAULT_API, MODULES, dialect_named
+from askagain.dialects import DEFAULT_API, DIALECTS, dialect_named
 from askagain.engines.catalogue import advice_for, engine_named
 from askagain.schema.formatting import clipped, counted, listed, percent
 from askagain.schema.rates import ArmReport, Rate
@@ -62,7 +61,7 @@ def parameter_dropped(run: Run, _: Results, __: Arms) -> Sighting | None:
     ignored = (
         [n for n in engine.ignored_fields.get(run.api or "", ()) if n in sent] if engine else []
     )
-    lacks = dialect_named(run.api).lacks if run.api in MODULES else ()
+    lacks = dialect_named(run.api).lacks if run.api in DIALECTS else ()
     undefined = [name for name in lacks if name in sent]
     dropped = {c.field: c.reason for c in run.preflight if c.action == "dropped"}
     if not (dropped or ignored or undefined):

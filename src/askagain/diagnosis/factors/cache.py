@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from askagain.diagnosis.factors.factor import Factor, Facts
-from askagain.schema.volleys import Before, Setup
+from askagain.schema.batches import Before, Setup
 
 # Longer than a cache block of vLLM on a CPU, and then than one of its hybrid models.
 _OPENING = 200

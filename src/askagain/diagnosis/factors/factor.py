@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from askagain.schema.batches import Rows, Setup
 from askagain.schema.run import Run
-from askagain.schema.volleys import Rows, Setup
 
 Depth = Literal["light", "deep", "thorough"]
 """A search is light once it has a cause to report, and deep until then."""
 
 _RESPONSES: dict[Depth, int] = {"light": 2, "deep": 8, "thorough": 24}
-_MOST_FOR_COVERAGE = 24
+_MAX_FOR_COVERAGE = 24
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Factor:
     def responses(self, setup: Setup, facts: Facts) -> int:
         """How many to screen. Where only text can show it, every prompt must have its turn."""
         is_sensitive = facts.depth == "light" and facts.base.logprobs
-        coverage = 0 if is_sensitive else min(facts.prompts, _MOST_FOR_COVERAGE)
+        coverage = 0 if is_sensitive else min(facts.prompts, _MAX_FOR_COVERAGE)
         return max(_RESPONSES[facts.depth], coverage)
 
     def steadier(self, facts: Facts, *, in_text: bool) -> Iterator[tuple[Setup, Setup]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from askagain.diagnosis.factors.factor import Depth, Factor, Facts
-from askagain.schema.volleys import Setup
+from askagain.schema.batches import Setup
 
 _OPENINGS: dict[Depth, tuple[int, ...]] = {
     "light": (250,),

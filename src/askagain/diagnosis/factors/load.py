@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from askagain.diagnosis.factors.factor import Depth, Factor, Facts
+from askagain.schema.batches import Setup
 from askagain.schema.run import Run
-from askagain.schema.volleys import Setup
 
 _RESPONSES: dict[Depth, int] = {"light": 12, "deep": 16, "thorough": 32}
 _TOKENS_HELD: dict[Depth, tuple[int, ...]] = {

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from askagain.diagnosis.factors.factor import Factor, Facts
+from askagain.schema.batches import Setup
 from askagain.schema.run import Run
-from askagain.schema.volleys import Setup
 
 
 class Logprobs(Factor):

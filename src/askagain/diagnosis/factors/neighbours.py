@@ -1,11 +1,11 @@
 """Other requests in flight that are unlike the measured one."""
 
 from askagain.diagnosis.factors.factor import Depth, Factor, Facts
+from askagain.schema.batches import BackgroundKind, Setup
 from askagain.schema.formatting import listed
 from askagain.schema.run import Run
-from askagain.schema.volleys import Company, Setup
 
-KINDS: dict[Company, str] = {
+KINDS: dict[BackgroundKind, str] = {
     "sampling": "other sampling values",
     "unseeded": "no seed",
     "schema": "a JSON schema",

@@ -1,7 +1,7 @@
 """A cached opening followed by a new question, as a shared system prompt gives."""
 
 from askagain.diagnosis.factors.factor import Depth, Factor, Facts
-from askagain.schema.volleys import Setup
+from askagain.schema.batches import Setup
 
 # Engines cache whole blocks, of 16 to 256 tokens. Doubling meets exactly one block of each size.
 _OPENINGS: dict[Depth, tuple[int, ...]] = {

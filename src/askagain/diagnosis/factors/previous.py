@@ -2,7 +2,7 @@
 
 from askagain.diagnosis.factors.factor import Factor, Facts
 from askagain.runner.twins import twin_words
-from askagain.schema.volleys import Setup
+from askagain.schema.batches import Setup
 
 
 class Previous(Factor):

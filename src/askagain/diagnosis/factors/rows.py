@@ -1,7 +1,7 @@
 """The other items of one request: a list of prompts or texts, or several choices."""
 
 from askagain.diagnosis.factors.factor import Depth, Factor, Facts
-from askagain.schema.volleys import Setup
+from askagain.schema.batches import Setup
 
 _LISTS: dict[Depth, int] = {"light": 1, "deep": 3, "thorough": 8}
 

@@ -1,8 +1,8 @@
 """A streamed reply against a plain one."""
 
 from askagain.diagnosis.factors.factor import Factor, Facts
+from askagain.schema.batches import Setup
 from askagain.schema.run import Run
-from askagain.schema.volleys import Setup
 
 
 class Stream(Factor):

@@ -4,8 +4,8 @@ from askagain.diagnosis.factors import FACTORS
 from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.diagnosis.findings.twins import ASKING_OTHERWISE, is_over_reused
-from askagain.dialects import DEFAULT_API, MODULES, dialect_named
-from askagain.difference.requests import samples
+from askagain.dialects import DEFAULT_API, DIALECTS, dialect_named
+from askagain.difference.judge import samples
 from askagain.engines.catalogue import GENERAL_ADVICE, Engine, engine_named
 from askagain.engines.settings import NO_REUSE, advised_setting
 from askagain.schema.findings import Finding, Layer
@@ -97,7 +97,7 @@ def _on_sampling(so_far: SoFar) -> str:
         )
         least = f"{steadier['temperature']:f}"
         return f"This server samples even at temperature 0. Send temperature {least}{also}."
-    dialect = dialect_named(run.api if run.api in MODULES else DEFAULT_API)
+    dialect = dialect_named(run.api if run.api in DIALECTS else DEFAULT_API)
     place = f", inside {dialect.nested_in}" if dialect.nested_in else ""
     if "temperature" in dialect.misplaced_in(sent.arm.requests[0].parameters):
         return (

@@ -13,20 +13,27 @@ from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.diagnosis.findings.speed import speed_of
 from askagain.diagnosis.findings.twins import ASKING_OTHERWISE, are_told_apart
-from askagain.difference.alignment import said_by
-from askagain.difference.measuring import LOOP, OUTSIZED
+from askagain.difference.alignment import generated_text
+from askagain.difference.divergence import LOOP, OUTSIZED
 from askagain.difference.size import Series
 from askagain.difference.size_words import gap_text, in_brief
 from askagain.schema.base import Json, short_digest
 from askagain.schema.comparisons import ConditionDifference
-from askagain.schema.earlier import Claim, Earlier
-from askagain.schema.findings import Against, Finding, FixVerdict, Recheck, gravest
+from askagain.schema.findings import (
+    Against,
+    Claim,
+    Earlier,
+    Finding,
+    FixVerdict,
+    Recheck,
+    most_severe,
+)
 from askagain.schema.formatting import counted, percent
 from askagain.schema.run import Run
 from askagain.schema.sizes import Size, SizeKind
 from askagain.stats.intervals import share_at_least, share_at_most
 
-_LEAST_TRIES, _MOST_TRIES = 12, 200
+_MIN_TRIES, _MAX_TRIES = 12, 200
 _HITS_TO_SETTLE = 3
 _REREAD_TO_CLEAR = 2
 _OBSERVED = ("seed_ignored", "temperature_ignored", "backends", "replayed")
@@ -41,7 +48,7 @@ _SAMPLING = ("temperature", "seed", "top_p", "top_k")
 
 def earlier_of(so_far: SoFar, findings: list[Finding]) -> Earlier:
     """A queue is no fault, and it is what some fixes are."""
-    found = [finding for finding in gravest(findings) if finding.code != "queued"]
+    found = [finding for finding in most_severe(findings) if finding.code != "queued"]
     speed = speed_of(so_far.evidence)
     return Earlier(
         run_sha256=so_far.evidence.run.sha256,
@@ -59,7 +66,9 @@ def _claim(so_far: SoFar, finding: Finding) -> Claim:
     claim = Claim(code=finding.code, is_in_state=finding.is_in_state)
     claim.is_shared_answer = finding.twin == ASKING_OTHERWISE
     if finding.code == LASTING and (change := lasting_change(so_far)):
-        claim.sound_answer = short_digest(said_by(change.after.usual or change.before.response))
+        claim.sound_answer = short_digest(
+            generated_text(change.after.usual or change.before.response)
+        )
     if basis := next((b for b in bases_of(so_far)[::-1] if finding.code in b.codes), None):
         claim.hits, claim.tries = basis.confirmed.hits, basis.confirmed.tries
         claim.varied_alone = not so_far.is_steady(basis.floor)
@@ -77,8 +86,8 @@ def _claim(so_far: SoFar, finding: Finding) -> Claim:
 def tries_to_clear(claim: Claim) -> int:
     """With no hit in so many, it is rarer than it was, beyond the doubt in both."""
     before = _least_share(claim)
-    enough = (n for n in range(_LEAST_TRIES, _MOST_TRIES) if share_at_most(0, n) < before)
-    return next(enough, _MOST_TRIES) * (3 if claim.varied_alone else 1)
+    enough = (n for n in range(_MIN_TRIES, _MAX_TRIES) if share_at_most(0, n) < before)
+    return next(enough, _MAX_TRIES) * (3 if claim.varied_alone else 1)
 
 
 def is_settled(probed: ProbeResults) -> bool:
@@ -174,10 +183,10 @@ def _of_a_lasting_change(so_far: SoFar, claim: Claim) -> Recheck:
     """The requests as written have been sent again, in the same order."""
     first = so_far.evidence.run.prompts[0].id
     written = [r for r in so_far.evidence.results if r.arm.role == "written" and r.source == first]
-    if claim.sound_answer not in {short_digest(said_by(each.response)) for each in written}:
+    if claim.sound_answer not in {short_digest(generated_text(each.response)) for each in written}:
         said = "The answer is not the one from before the change. Restart the server first."
         return Recheck(code=claim.code, verdict="undecided", evidence=said)
-    if len({said_by(result.response) for result in written[1:]}) > 1:
+    if len({generated_text(result.response) for result in written[1:]}) > 1:
         return Recheck(code=claim.code, verdict="undecided", evidence="The answer varied.")
     said = f"The answer held in {len(written)} tries, before and after the other requests."
     return Recheck(code=claim.code, verdict="fixed", evidence=said)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from askagain.analysis.blind_spots import BlindSpot, Observed, blind_spot, false_answers
 from askagain.diagnosis.findings.evidence import Evidence, Result, is_answer
-from askagain.difference.alignment import said_by
+from askagain.difference.alignment import generated_text
 from askagain.difference.repetition import is_rubbish
-from askagain.engines.refusals import was_accepted
+from askagain.engines.replies import was_accepted
 from askagain.schema.formatting import counted
 from askagain.schema.response import Failure
 
@@ -64,7 +64,7 @@ def blind_spot_in(
 def no_real_answers(evidence: Evidence) -> BlindSpot | None:
     """Not one calm answer is an answer, so there is nothing to set another against."""
     calm = [r.response for r in evidence.results if r.arm.role == "reference"]
-    texts = {said_by(response) for response in calm if is_answer(response)}
+    texts = {generated_text(response) for response in calm if is_answer(response)}
     if len(texts) > 1 and not all(map(is_rubbish, texts)):
         return None
     return false_answers(Observed(evidence.run, calm))

@@ -10,15 +10,14 @@ from askagain.diagnosis.findings.evidence import ProbeResults, Result, Unit, hit
 from askagain.diagnosis.findings.lasting import LASTING, Change
 from askagain.diagnosis.findings.sizes import GENERATION
 from askagain.diagnosis.findings.so_far import SoFar
-from askagain.dialects import DEFAULT_API, MODULES, dialect_named
+from askagain.dialects import DEFAULT_API, DIALECTS, dialect_named
+from askagain.difference.divergence import LOGPROBS_ONLY, LOOP, OUTSIZED
+from askagain.difference.judge import samples
 from askagain.difference.leaks import CANARY
-from askagain.difference.measuring import LOGPROBS_ONLY, LOOP, OUTSIZED
-from askagain.difference.requests import samples
 from askagain.difference.size import BEYOND, Series
 from askagain.engines.catalogue import engine_named
 from askagain.engines.request_fields import CACHE_SWITCHES
-from askagain.runner.company import FRESH_TAG
-from askagain.runner.volley_bodies import Bodies, with_text_replaced
+from askagain.runner.batch_bodies import FRESH_TAG, Bodies, with_text_replaced
 from askagain.schema.base import Json
 from askagain.schema.findings import Case, Reproduction, Traffic
 from askagain.schema.plan import FRESH_SALT, Arm, Prompt
@@ -27,7 +26,7 @@ from askagain.schema.sizes import Size
 from askagain.secrecy.placeholders import without_persons
 from askagain.stats.intervals import share_at_least
 
-LEAST_HITS = 2
+MIN_HITS = 2
 """A rehearsal with fewer has not confirmed its traffic."""
 
 FOR_A_SURE_FAULT = 3
@@ -36,7 +35,7 @@ _ROUND_TAG = "<the same tag all round>"
 _MISS = 0.002
 _SANE_TOKENS = 24
 _UNRELATED = ("Name three rivers.", "What is two times nine?")
-_MOST_ROUNDS = 300
+_MAX_ROUNDS = 300
 _OTHER_CONDITIONS = {
     "alone": "even one at a time",
     GENERATION: "between a calm answer and its own rereading",
@@ -50,7 +49,7 @@ _OTHER_CONDITIONS = {
 @dataclass(frozen=True)
 class Showing:
     unit: Unit
-    """A volley that showed it."""
+    """A batch that showed it."""
     usuals: list[str]
     hits: int
     tries: int
@@ -100,7 +99,7 @@ def _by_size(basis: Basis, size: Size | None, measured: list[tuple[Result, Serie
     """A bug that no rehearsal caught by its size is shown by the response that moved most."""
     if size is None or size.kind != "corruption" or basis.floor >= OUTSIZED:
         return basis
-    spans = [(r, span) for r, each in measured if (span := each.standing_out(BEYOND * size.floor))]
+    spans = [(r, span) for r, each in measured if (span := each.outlier_span(BEYOND * size.floor))]
     if not spans:
         return basis
     best, _ = max(spans, key=lambda each: each[1].score)
@@ -131,7 +130,7 @@ def reproduction_of(so_far: SoFar, bases: list[Basis]) -> Reproduction | None:
         for basis in bases
         if "messages" in basis.least.unit[0].prompt.body or not basis.is_reread
     ]
-    if not bases or (run.api or DEFAULT_API) not in MODULES:
+    if not bases or (run.api or DEFAULT_API) not in DIALECTS:
         return None
     dialect, spec = dialect_named(run.api or DEFAULT_API), run.spec
     # The key goes as a bearer token too, since vLLM takes only that on every API.
@@ -169,13 +168,11 @@ def _of_test(so_far: SoFar, codes: tuple[str, ...], test: ProbeResults) -> Basis
     rehearsals = [
         each
         for each in probes[probes.index(test) :]
-        if each.probe.purpose == "rehearse"
-        and _group(each) == codes
-        and len(each.hits) >= LEAST_HITS
+        if each.probe.purpose == "rehearse" and _group(each) == codes and len(each.hits) >= MIN_HITS
     ]
     shown = rehearsals[-1] if rehearsals else test
     floor = shown.probe.floor
-    confirmed = test if len(hits_among(test.tried, floor)) >= LEAST_HITS else shown
+    confirmed = test if len(hits_among(test.tried, floor)) >= MIN_HITS else shown
     screens = [e for e in probes[: probes.index(test)] if e.probe.purpose == "screen" and e.tried]
     reach = screens[-1].tried[0][0].setup.cap if screens else None
     return Basis(codes, floor, _showing(confirmed, floor), _showing(shown, floor), reach)
@@ -245,7 +242,7 @@ def _case(so_far: SoFar, basis: Basis) -> Case:
         is_noisy=is_noisy,
         hits=showing.hits,
         tries=showing.tries,
-        rounds=min(rounds, _MOST_ROUNDS),
+        rounds=min(rounds, _MAX_ROUNDS),
         reread=_for_rereading(run, result) if basis.is_reread else None,
     )
 

@@ -31,7 +31,7 @@ from askagain.schema.findings import (
     Finding,
     Reproduction,
     Symptom,
-    gravest,
+    most_severe,
 )
 from askagain.schema.plan import SamplingRole
 from askagain.schema.sizes import Retrieval
@@ -42,7 +42,7 @@ CODES = tuple(
 )
 """In the order of a report's findings. A new one goes last."""
 
-_BY_GRAVITY: tuple[DifferenceKind, ...] = (
+_BY_SEVERITY: tuple[DifferenceKind, ...] = (
     "leak",
     "corruption",
     "mismatch",
@@ -82,7 +82,7 @@ def conclusions_of(so_far: SoFar) -> Conclusions:
 
 
 def reproduction_for(so_far: SoFar, findings: list[Finding]) -> Reproduction | None:
-    found = {finding.code for finding in gravest(findings)}
+    found = {finding.code for finding in most_severe(findings)}
     if "sampling" in found - so_far.found:
         found.add("alone")
     bases: list[Basis] = [basis for basis in bases_of(so_far) if found & set(basis.codes)]
@@ -204,7 +204,7 @@ def _symptom(so_far: SoFar, findings: list[Finding]) -> Symptom:
         overall in ("leak", "corruption") or not kinds or (size and size.stretch)
     ):
         kinds.add(overall)
-    symptom.kind = next(kind for kind in _BY_GRAVITY if kind in kinds)
+    symptom.kind = next(kind for kind in _BY_SEVERITY if kind in kinds)
     leading = [f for f in findings if f.status == "found" and f.kind == symptom.kind]
     symptom.layer = (
         next((f.layer for f in leading if f.layer), None) if leading else layer_among(moved)

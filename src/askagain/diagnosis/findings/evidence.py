@@ -10,19 +10,19 @@ from statistics import fmean
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.backends import are_comparable
-from askagain.difference.alignment import said_by
+from askagain.difference.alignment import generated_text
+from askagain.difference.divergence import AnswerDifference, difference_of
+from askagain.difference.judge import samples, tempering_of
 from askagain.difference.leaks import Leaks
-from askagain.difference.measuring import AnswerDifference, difference_of
-from askagain.difference.places import places_reread
+from askagain.difference.positions import positions_reread
 from askagain.difference.repetition import has_collapsed
-from askagain.difference.requests import samples, tempering_of
 from askagain.difference.size import Series
 from askagain.schema.base import Json
+from askagain.schema.batches import Batch, BatchRole, Probe, Setup
 from askagain.schema.plan import Arm, Prompt, StepTaken
 from askagain.schema.readings import Reading
 from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Run
-from askagain.schema.volleys import Probe, Setup, Volley, VolleyRole
 from askagain.stats.betting import Bet
 
 # The commonest of the earliest. One that moved with the server would favour the nearer side.
@@ -36,7 +36,7 @@ class Result:
     response: Response
     prompt: Prompt
     arm: Arm
-    side: VolleyRole
+    side: BatchRole
     probe: Probe | None
     usual: Response | None = None
     difference: AnswerDifference | None = None
@@ -75,7 +75,7 @@ class Result:
 
 
 Unit = list[Result]
-"""The responses of one volley that could be compared."""
+"""The responses of one batch that could be compared."""
 
 
 @dataclass
@@ -145,9 +145,9 @@ class Evidence:
         wanted = {each.key for each in step.rereads}
         self.readings |= {each.key: each for each in self.run.readings if each.key in wanted}
         results: list[list[Result]] = []
-        for volley, after in zip(step.volleys, [*step.volleys[1:], None], strict=False):
-            follow = after if after and after.side == "follow" != volley.side else None
-            results.append(list(self._results(volley, follow, step.probe)))
+        for batch, after in zip(step.volleys, [*step.volleys[1:], None], strict=False):
+            follow = after if after and after.side == "follow" != batch.side else None
+            results.append(list(self._results(batch, follow, step.probe)))
         everything = [result for each in results for result in each]
         # Only now, so that all units of a trial meet the same usual answer.
         for result in everything:
@@ -157,8 +157,8 @@ class Evidence:
             units = {
                 side: [
                     [result for result in each if result.difference]
-                    for volley, each in zip(step.volleys, results, strict=True)
-                    if volley.side == side
+                    for batch, each in zip(step.volleys, results, strict=True)
+                    if batch.side == side
                 ]
                 for side in ("tried", "control")
             }
@@ -177,7 +177,7 @@ class Evidence:
         response, key = result.response, result.response.key
         if key in self.readings and key not in self._reread_series:
             tempering = tempering_of(self.run, result.parameters)
-            places = places_reread(response, self.readings[key], tempering)
+            places = positions_reread(response, self.readings[key], tempering)
             self._reread_series[key] = Series.of(response.prompt_id, places)
         series = self._reread_series.get(key)
         return series if series and series.gaps else None
@@ -209,25 +209,23 @@ class Evidence:
             )
         return replace(result, usual=usual, difference=difference)
 
-    def _results(
-        self, volley: Volley, follow: Volley | None, probe: Probe | None
-    ) -> Iterable[Result]:
-        arm = self.run.arm(volley.arm)
-        for index, (prompt_id, repeat) in enumerate(volley.requests):
-            response = self._responses.get((volley.arm, prompt_id, repeat))
+    def _results(self, batch: Batch, follow: Batch | None, probe: Probe | None) -> Iterable[Result]:
+        arm = self.run.arm(batch.arm)
+        for index, (prompt_id, repeat) in enumerate(batch.requests):
+            response = self._responses.get((batch.arm, prompt_id, repeat))
             if response is None:
                 continue
-            result = Result(response, self._prompts[prompt_id], arm, volley.side, probe)
+            result = Result(response, self._prompts[prompt_id], arm, batch.side, probe)
             if result.is_drawn:
-                pools = [self._draws.setdefault((volley.arm, prompt_id, index), [])]
+                pools = [self._draws.setdefault((batch.arm, prompt_id, index), [])]
             elif follow:
                 asked = follow.requests[index : index + 1]
                 pools = [[r for each in asked if (r := self._responses.get((follow.arm, *each)))]]
             else:
-                names = probe.anchors if probe and volley.side != "anchor" else [volley.arm]
+                names = probe.anchors if probe and batch.side != "anchor" else [batch.arm]
                 pools = [self.usual_answers(name, prompt_id) for name in names]
             # What came before a cut shows a difference, though it is no answer.
-            if (is_answer(response) or has_collapsed(response)) and volley.side != "follow":
+            if (is_answer(response) or has_collapsed(response)) and batch.side != "follow":
                 usuals = filter(None, (_usual_among(response, pool) for pool in pools))
                 options = [self.compared(result, usual) for usual in usuals]
                 result = min(
@@ -236,7 +234,7 @@ class Evidence:
             # The first response of all may be unlike the rest, so it is not taken as usual.
             if result.is_drawn:
                 pools[0] += [response] if is_answer(response) else []
-            elif (volley.side == "anchor" or not probe) and response is not self.run.responses[0]:
+            elif (batch.side == "anchor" or not probe) and response is not self.run.responses[0]:
                 self._remember(response)
             yield result
 
@@ -267,8 +265,8 @@ def hits_among(units: Iterable[Unit], floor: float) -> list[Unit]:
 
 def _usual_among(response: Response, pool: Sequence[Response]) -> Response | None:
     earliest = [r for r in pool if is_answer(r) and are_comparable(r, response)][:_USUAL_AMONG]
-    counts = Counter(map(said_by, earliest))
-    return max(earliest, key=lambda each: counts[said_by(each)], default=None)
+    counts = Counter(map(generated_text, earliest))
+    return max(earliest, key=lambda each: counts[generated_text(each)], default=None)
 
 
 def _score(unit: Unit, floor: float) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from askagain.diagnosis.findings.evidence import Evidence, Result, is_answer
-from askagain.difference.alignment import said_by
+from askagain.difference.alignment import generated_text
 
 LASTING = "lasting"
 REPEATS_OF_A_CHANGE = 3
@@ -46,7 +46,7 @@ def answers_since_a_break(evidence: Evidence, stray: Result) -> int:
 
     def told(result: Result) -> Hashable:
         tokens = result.response.tokens
-        return said_by(result.response) if stray.in_text or not tokens else tokens.digest()
+        return generated_text(result.response) if stray.in_text or not tokens else tokens.digest()
 
     alike = _repeats_of(stray, evidence.results)
     answers = (told(result) for result in alike if is_answer(result.response))
@@ -58,7 +58,7 @@ def written_change(evidence: Evidence) -> Change | None:
     """Of the first request as written: every answer from some point on is one that is new."""
     written = [r for r in evidence.results if r.arm.role == "written" and is_answer(r.response)]
     own = [r for r in written if r.source == written[0].source and not r.setup.rows]
-    texts = [said_by(result.response) for result in own]
+    texts = [generated_text(result.response) for result in own]
     at = texts.index(texts[-1]) if texts else 0
     is_lasting = len(set(texts[at:])) == 1 and len(texts) - at >= REPEATS_OF_A_CHANGE
     if at < 2 or not is_lasting or own[0].response.part != own[-1].response.part:

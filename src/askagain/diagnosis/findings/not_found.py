@@ -8,7 +8,7 @@ from askagain.diagnosis.findings.blindness import blind_spot_in, failures_before
 from askagain.diagnosis.findings.evidence import ProbeResults, Result
 from askagain.diagnosis.findings.limits_of_search import LEFT_OUT
 from askagain.diagnosis.findings.so_far import SoFar, is_left_out
-from askagain.difference.measuring import LOGPROBS_ONLY
+from askagain.difference.divergence import LOGPROBS_ONLY
 from askagain.engines.catalogue import engine_named
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import counted, listed, percent

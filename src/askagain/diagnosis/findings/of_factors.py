@@ -9,8 +9,8 @@ from askagain.diagnosis.findings.not_found import not_found
 from askagain.diagnosis.findings.pairs import most_telling, pair_of
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.diagnosis.findings.twins import is_over_reused
+from askagain.difference.divergence import LOOP
 from askagain.difference.judge import layer_of, verdict
-from askagain.difference.measuring import LOOP
 from askagain.difference.size_words import in_full, what_moves
 from askagain.schema.findings import DifferenceKind, Finding, Layer
 from askagain.schema.formatting import counted, p_text

@@ -7,7 +7,7 @@ from askagain.diagnosis.findings.lasting import LASTING, Change, written_change
 from askagain.diagnosis.findings.of_factors import kind_among
 from askagain.diagnosis.findings.pairs import pair_of
 from askagain.diagnosis.findings.so_far import SoFar
-from askagain.difference.alignment import said_by
+from askagain.difference.alignment import generated_text
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import counted, listed
 from askagain.schema.plan import Prompt
@@ -81,7 +81,7 @@ def _is_like_cold(so_far: SoFar, first: Result) -> bool | None:
     cold = so_far.evidence.usual_answers("reference", first.source)
     if not (so_far.can_bypass and cold) or first.response.cached_tokens:
         return None
-    return said_by(first.response).startswith(said_by(cold[0]).rstrip("\ufffd) \n"))
+    return generated_text(first.response).startswith(generated_text(cold[0]).rstrip("\ufffd) \n"))
 
 
 def lasting_change(so_far: SoFar) -> Change | None:
@@ -98,7 +98,7 @@ def lasting_change(so_far: SoFar) -> Change | None:
         return change
     # A cache may keep another rounding for as long as it keeps the prompt.
     ends = {result.response.finish_reason for result in (change.before, change.after)}
-    texts = sorted((said_by(r.response) for r in (change.before, change.after)), key=len)
+    texts = sorted((generated_text(r.response) for r in (change.before, change.after)), key=len)
     runs_on = len(ends) > 1 and texts[1].startswith(texts[0])
     return change if runs_on and not is_like_cold else None
 

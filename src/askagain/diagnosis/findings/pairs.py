@@ -3,27 +3,31 @@
 from collections.abc import Iterable
 
 from askagain.diagnosis.findings.evidence import Result
-from askagain.difference.alignment import said_by
+from askagain.difference.alignment import generated_text
 from askagain.schema.findings import Pair
 from askagain.schema.formatting import clipped
-from askagain.schema.sequences import shared_length
+from askagain.schema.text import shared_length
 
 _LEAD_IN = 28
 _EXCERPT = 200
 
 
 def most_telling(results: Iterable[Result]) -> Result | None:
-    """The gravest, then one with the user's own prompt, then the longest."""
+    """The most severe, then one with the user's own prompt, then the longest."""
 
     def rank(result: Result) -> tuple[int, bool, int]:
-        return int(result.distance), not result.prompt.source, len(said_by(result.response))
+        return int(result.distance), not result.prompt.source, len(generated_text(result.response))
 
     return max((result for result in results if result.in_text), key=rank, default=None)
 
 
 def pair_of(result: Result, labels: tuple[str, str]) -> Pair:
     assert result.usual and result.difference
-    usual, odd, difference = said_by(result.usual), said_by(result.response), result.difference
+    usual, odd, difference = (
+        generated_text(result.usual),
+        generated_text(result.response),
+        result.difference,
+    )
     start = max(shared_length([usual, odd]) - _LEAD_IN, 0)
     if start:
         # At a word, where the text has words.
@@ -39,7 +43,7 @@ def pair_of(result: Result, labels: tuple[str, str]) -> Pair:
         odd_label=labels[1],
         odd=excerpt(odd),
         fork=difference.fork + 1
-        if difference.fork is not None and difference.is_fork_exact
+        if difference.fork is not None and difference.is_divergence_point_exact
         else None,
         margin=difference.margin,
         responses=(result.usual, result.response),

@@ -8,11 +8,10 @@ from askagain.diagnosis.findings.evidence import Result, is_answer
 from askagain.diagnosis.findings.so_far import SoFar
 from askagain.diagnosis.findings.twins import ASKING_OTHERWISE
 from askagain.difference.size import size_of
-from askagain.schema.earlier import Claim, Earlier
-from askagain.schema.findings import Finding
+from askagain.schema.findings import Claim, Earlier, Finding
 from askagain.schema.response import Response
 
-_MOST_ANSWERS = 3
+_MAX_ANSWERS = 3
 # With these, the calm answers were themselves at fault, or of no one model.
 _OF_THE_CALM_ANSWER = ("sampling", "lasting", "backends", "replayed")
 
@@ -33,7 +32,7 @@ def telling_answers(so_far: SoFar, found: list[Finding]) -> list[Response]:
         and not (result.prompt.own or result.distance or result.probe)
     ]
     first = [result for result in calm if result.arm is calm[0].arm]
-    return list({result.source: result.response for result in first}.values())[:_MOST_ANSWERS]
+    return list({result.source: result.response for result in first}.values())[:_MAX_ANSWERS]
 
 
 def why_unproven(so_far: SoFar, earlier: Earlier, claim: Claim) -> str | None:

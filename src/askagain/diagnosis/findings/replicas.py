@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from askagain.diagnosis.findings.evidence import Evidence, Result, is_answer
-from askagain.difference.alignment import said_by
-from askagain.difference.measuring import LOOP
+from askagain.difference.alignment import generated_text
+from askagain.difference.divergence import LOOP
 from askagain.difference.size import size_of
 from askagain.difference.vectors import has_a_zero_vector
 from askagain.schema.formatting import listed
@@ -14,7 +14,7 @@ from askagain.schema.sizes import Size
 BACKENDS = "backends"
 REPEATS = 12
 
-_MOST_GROUPS, _MOST_ODD = 4, 2
+_MAX_GROUPS, _MAX_ODD = 4, 2
 _PROMPTS_BY_TEXT = 3
 
 Group = list[Result]
@@ -56,22 +56,25 @@ def replicas_in(evidence: Evidence) -> Replicas | None:
 def groups_in(results: Sequence[Result]) -> list[Group]:
     """Empty unless nearly all are in a few groups. Each backend's first answer may be cold."""
     answered = [result for result in results if is_answer(result.response)]
-    keys: list[Callable[[Result], Hashable]] = [_exactly, lambda each: said_by(each.response)]
+    keys: list[Callable[[Result], Hashable]] = [
+        _exactly,
+        lambda each: generated_text(each.response),
+    ]
     for key in keys:
         alike: dict[Hashable, Group] = {}
         for result in answered:
             alike.setdefault(key(result), []).append(result)
         groups = sorted((each for each in alike.values() if each[1:]), key=len, reverse=True)
         is_exact = all(len(set(map(_exactly, each))) <= 2 for each in groups)
-        is_all = sum(map(len, groups)) >= REPEATS - _MOST_ODD
-        if 1 < len(groups) <= _MOST_GROUPS and is_exact and is_all:
+        is_all = sum(map(len, groups)) >= REPEATS - _MAX_ODD
+        if 1 < len(groups) <= _MAX_GROUPS and is_exact and is_all:
             return groups
     return []
 
 
 def _exactly(result: Result) -> Hashable:
     tokens = result.response.tokens
-    return said_by(result.response), tokens and tokens.digest()
+    return generated_text(result.response), tokens and tokens.digest()
 
 
 def _unlike(results: Group) -> list[tuple[Result, Result]]:
@@ -98,13 +101,13 @@ def _by_origin(results: Sequence[Result], groups: Sequence[Group]) -> Iterator[s
     grouped = [(number[id(r)], r.response) for r in results if id(r) in number]
     for name in grouped[0][1].headers:
         pairs = {(response.headers.get(name), at) for at, response in grouped}
-        if len(pairs) == len(dict(pairs)) <= _MOST_GROUPS and None not in dict(pairs):
+        if len(pairs) == len(dict(pairs)) <= _MAX_GROUPS and None not in dict(pairs):
             yield f"the header {name} goes with them"
     lengths = {(response.prompt_tokens, at) for at, response in grouped}
     if len(lengths) == len(dict(lengths)) == len(groups):
         yield "they count the prompt's tokens otherwise"
     turns = [number.get(id(result)) for result in results]
-    for period in range(2, _MOST_GROUPS + 1):
+    for period in range(2, _MAX_GROUPS + 1):
         if turns[period:] == turns[:-period] and None not in turns:
             yield "they come by turns"
             break

@@ -1,13 +1,13 @@
 """The answers of a diagnosis that its page shows token by token."""
 
 from askagain.diagnosis.findings.so_far import SoFar
-from askagain.diagnosis.reread.verdicts import shown_by_gaps
 from askagain.difference.size import size_of
 from askagain.difference.size_words import in_brief
+from askagain.reread.verdicts import shown_by_gaps
 from askagain.schema.formatting import prompt_excerpt
 from askagain.schema.readings import RereadAnswer
 
-_MOST_SHOWN = 3
+_MAX_SHOWN = 3
 
 
 def most_telling_rereadings(so_far: SoFar) -> list[RereadAnswer]:
@@ -30,4 +30,4 @@ def most_telling_rereadings(so_far: SoFar) -> list[RereadAnswer]:
                     shown=shown_by_gaps(result.response, series),
                 )
             )
-    return sorted(answers, key=lambda each: -(each.size.gap if each.size else 0))[:_MOST_SHOWN]
+    return sorted(answers, key=lambda each: -(each.size.gap if each.size else 0))[:_MAX_SHOWN]

@@ -5,7 +5,7 @@ Both claim that a setting has no effect, so each needs the sign that only an ign
 
 from askagain.diagnosis.findings.evidence import is_answer
 from askagain.diagnosis.findings.so_far import SoFar
-from askagain.difference.alignment import said_by
+from askagain.difference.alignment import generated_text
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import counted, p_text
 from askagain.schema.plan import Role
@@ -28,7 +28,7 @@ def temperature_ignored(so_far: SoFar) -> Finding:
     )
     if len(hot) < ENOUGH_TO_CLEAR:
         return _untested(code, so_far, "temperature")
-    texts, usual = list(map(said_by, hot)), set(map(said_by, greedy))
+    texts, usual = list(map(generated_text, hot)), set(map(generated_text, greedy))
     if len(set(texts)) == len(texts):
         said = f"At temperature 1 with different seeds, all {len(hot)} responses differed."
         return Finding(code=code, status="not_seen", evidence=said)

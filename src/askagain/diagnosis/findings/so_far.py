@@ -13,16 +13,22 @@ from askagain.diagnosis.findings.evidence import Evidence, ProbeResults, Result,
 from askagain.diagnosis.findings.lasting import Change, watched_change
 from askagain.diagnosis.findings.replicas import Replicas, replicas_in
 from askagain.diagnosis.findings.sizes import Sizes
-from askagain.difference.alignment import said_by
-from askagain.difference.judge import Allowances, jitter_of, judge
-from askagain.difference.measuring import LOOP, floor_over
+from askagain.difference.alignment import generated_text
+from askagain.difference.divergence import LOOP, floor_over
+from askagain.difference.judge import (
+    Allowances,
+    jitter_of,
+    judge,
+    samples,
+    server_penalises,
+    sets_a_penalty,
+)
 from askagain.difference.repetition import loops_by_itself
-from askagain.difference.requests import samples, server_penalises, sets_a_penalty
+from askagain.schema.batches import Setup
 from askagain.schema.findings import DifferenceKind
 from askagain.schema.plan import SEED_FIELDS, SamplingRole
 from askagain.schema.rates import Load
 from askagain.schema.run import Run
-from askagain.schema.volleys import Setup
 
 _SERIAL = 1.5
 _FORKS_FOR_SAMPLING = 3
@@ -145,7 +151,7 @@ class SoFar:
     @cached_property
     def allowances(self) -> Allowances:
         answers = {
-            said_by(result.response)
+            generated_text(result.response)
             for result in self.evidence.results
             if result.arm.role == "reference"
             and result.side != "tried"

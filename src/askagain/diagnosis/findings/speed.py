@@ -3,7 +3,7 @@
 from statistics import median
 
 from askagain.diagnosis.findings.evidence import Evidence, is_answer
-from askagain.schema.earlier import Speed
+from askagain.schema.findings import Speed
 from askagain.schema.response import Response
 
 SPEED = "speed"

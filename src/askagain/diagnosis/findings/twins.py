@@ -5,14 +5,13 @@ from collections.abc import Hashable
 
 from askagain.diagnosis.findings.evidence import Evidence, Result, is_answer
 from askagain.runner.twins import LINE_ADDED, characters_after_the_added_line
-from askagain.schema.response import Response
-from askagain.schema.vectors import unpacked
+from askagain.schema.response import Response, unpacked
 
 TWINS = "twins"
 ASKING_OTHERWISE = "with another ending or image"
 """The twin of a finding that two requests shared one answer."""
 
-_MOST_CHARACTERS_A_TOKEN = 16
+_MAX_CHARACTERS_A_TOKEN = 16
 _TELLING_TOKENS, _TELLING_WORDS = 3, 8
 
 
@@ -22,9 +21,7 @@ def is_over_reused(result: Result) -> bool:
     if result.setup.twin != LINE_ADDED or not (result.setup.fresh and response.cached_tokens):
         return False
     read = (response.prompt_tokens or 0) - response.cached_tokens
-    return (
-        0 <= read * _MOST_CHARACTERS_A_TOKEN < characters_after_the_added_line(result.prompt.body)
-    )
+    return 0 <= read * _MAX_CHARACTERS_A_TOKEN < characters_after_the_added_line(result.prompt.body)
 
 
 def shared_answer(evidence: Evidence) -> Result | None:

@@ -4,8 +4,8 @@ from collections.abc import Container
 
 from askagain.options import Settings
 from askagain.runner.settings import single_overrides
+from askagain.schema.batches import Setup
 from askagain.schema.plan import Arm, Role
-from askagain.schema.volleys import Setup
 
 _NAMED_ROLES: tuple[Role, ...] = ("reference", "load", "warm", "stream")
 

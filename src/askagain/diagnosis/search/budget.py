@@ -7,10 +7,10 @@ from typing import NoReturn
 
 from askagain.diagnosis.findings.evidence import Evidence
 from askagain.dialects.dialect import Dialect
-from askagain.runner.cost import Cost, charge, likely_input, most_input, most_tokens
+from askagain.runner.cost import Cost, charge, likely_input, max_input, max_tokens_of
 from askagain.schema.base import Json
+from askagain.schema.batches import BackgroundKind
 from askagain.schema.response import Response
-from askagain.schema.volleys import Company
 
 USUAL_REACH = 256
 """The tokens of an answer that are looked at, unless it is known to differ later."""
@@ -54,7 +54,7 @@ def budget_for(
     """`bodies` are the user's requests as first sent, and `repeats` what they asked for of each."""
     caps = [dialect.cap(body) for body in bodies]
     cap = max(reach, LONG_REACH if thorough else 0, *(each or 0 for each in caps))
-    longest = max(most_input(dialect, body) for body in bodies)
+    longest = max(max_input(dialect, body) for body in bodies)
     asked = 6 * (repeats + 2) * len(bodies)
     times = _THOROUGH_TIMES if thorough else 1
     # Most requests are shorter than the longest, in both directions.
@@ -89,7 +89,7 @@ class Account:
     _counted: tuple[int, int] = (0, 0)
     _most_in: int = 0
     _most_out: int = 0
-    _most_filler: dict[Company | None, int] = field(default_factory=dict)
+    _most_filler: dict[BackgroundKind | None, int] = field(default_factory=dict)
     """What one request of the last step could cost, for where the server gave no count."""
 
     def _run_out(self) -> NoReturn:
@@ -109,12 +109,12 @@ class Account:
             self.share = share
 
     def admit(
-        self, measured: Sequence[Json], unmeasured: Sequence[tuple[Company | None, Json]]
+        self, measured: Sequence[Json], unmeasured: Sequence[tuple[BackgroundKind | None, Json]]
     ) -> None:
         self._settle()
-        inputs = [most_input(self.dialect, body) for body in measured]
+        inputs = [max_input(self.dialect, body) for body in measured]
         outputs = [self.dialect.cap(body) or 0 for body in measured]
-        filler = [(kind, most_tokens(self.dialect, body)) for kind, body in unmeasured]
+        filler = [(kind, max_tokens_of(self.dialect, body)) for kind, body in unmeasured]
         budget = self.budget
         beside = self._reread + sum(most for _, most in filler)
         wanted = len(measured), sum(inputs), sum(outputs), beside
@@ -156,7 +156,7 @@ class Account:
                 self._run_out()
 
     def _work_of(self, body: Json) -> float:
-        read = likely_input(most_input(self.dialect, body), 1)
+        read = likely_input(max_input(self.dialect, body), 1)
         return read / READ_FOR_ONE_GENERATED + (self.dialect.cap(body) or 0)
 
     @property

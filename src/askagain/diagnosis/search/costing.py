@@ -4,10 +4,10 @@ from itertools import cycle, islice
 
 from askagain.diagnosis.factors.factor import Facts
 from askagain.diagnosis.findings.speed import SPEED
-from askagain.diagnosis.search.planner import PlannedVolley, Steps
+from askagain.diagnosis.search.planner import PlannedBatch, Steps
 from askagain.diagnosis.search.probing import Prober, Question
+from askagain.schema.batches import Setup
 from askagain.schema.plan import Prompt
-from askagain.schema.volleys import Setup
 
 # askagain's own prompts stand for nobody's traffic, so a few tokens will do.
 _OF_THE_DEFAULT = 8
@@ -36,4 +36,4 @@ def send_timed(prober: Prober, setup: Setup, prompts: list[Prompt]) -> Steps[Non
     # The load may be held lower than it was.
     size = setup.k if setup.k > 1 else len(prompts)
     volleys = [prompts[at : at + size] for at in range(0, len(prompts), size)]
-    yield from prober.planner.send([PlannedVolley("follow", setup, v) for v in volleys], probe)
+    yield from prober.planner.send([PlannedBatch("follow", setup, v) for v in volleys], probe)

@@ -11,7 +11,7 @@ from askagain.diagnosis.search.facts import HIGH_K
 from askagain.diagnosis.search.items import items_in
 from askagain.diagnosis.search.planner import Planner, Steps
 from askagain.diagnosis.search.replayed import Replayed
-from askagain.diagnosis.search.reproducing import opening_volleys
+from askagain.diagnosis.search.reproducing import opening_batches
 from askagain.diagnosis.search.stages import diagnosis_steps
 from askagain.errors import InputError
 from askagain.files.paths import shareable
@@ -23,10 +23,10 @@ from askagain.runner.requests import dialect_of, request_group
 from askagain.runner.routing import in_dialect
 from askagain.runner.settings import check_single, values_of
 from askagain.schema.base import Json
+from askagain.schema.batches import Setup
 from askagain.schema.formatting import listed
 from askagain.schema.plan import Arm, Prompt, PromptSet
 from askagain.schema.run import Ending, Run
-from askagain.schema.volleys import Setup
 
 _MAX_TOKENS = 32
 
@@ -86,8 +86,8 @@ class Diagnosis(Replayed):
         dialect, max_items = dialect_of(run), run.server.max_items
         return [item for prompt in whole for item in items_in(prompt, dialect, max_items)]
 
-    def opening_volleys(self, run: Run) -> int:
-        return opening_volleys([prompt for prompt in run.prompts if not prompt.own])
+    def opening_batches(self, run: Run) -> int:
+        return opening_batches([prompt for prompt in run.prompts if not prompt.own])
 
     def steps(self, planner: Planner) -> Steps[Ending]:
         return diagnosis_steps(planner, thorough=self._scope.is_thorough, only=self._scope.only)

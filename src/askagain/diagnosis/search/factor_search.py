@@ -8,16 +8,16 @@ from askagain.diagnosis.factors.factor import Depth, Factor, Facts
 from askagain.diagnosis.findings.over_time import first_result
 from askagain.diagnosis.search import implied, joint_factors, outlook, reproducing
 from askagain.diagnosis.search.facts import USUAL_K, facts_of
-from askagain.diagnosis.search.planner import PlannedVolley, Steps
+from askagain.diagnosis.search.planner import PlannedBatch, Steps
 from askagain.diagnosis.search.probing import ConfirmedFactor, Lead, Prober, Question, batches_of
 from askagain.diagnosis.search.replica_check import check_replicas
 from askagain.diagnosis.search.steadying import steadying_cause
 from askagain.diagnosis.search.twin_search import ask_twins, twin_leads
 from askagain.diagnosis.search.watching import Watch
-from askagain.difference.alignment import said_by
-from askagain.difference.measuring import LOOP, OUTSIZED
+from askagain.difference.alignment import generated_text
+from askagain.difference.divergence import LOOP, OUTSIZED
+from askagain.schema.batches import Setup
 from askagain.schema.plan import Prompt
-from askagain.schema.volleys import Setup
 
 REPEATED_BY_N = ("cache", "stream", "load")
 
@@ -112,7 +112,7 @@ class FactorSearch:
             self.base = cause.lead.question.control.but(fresh=False, before=self.base.before)
             prompts = batches_of(self.prompts, self.base, 4)
             yield from planner.send(
-                [PlannedVolley("anchor", self.base, each * 2) for each in prompts[:2]]
+                [PlannedBatch("anchor", self.base, each * 2) for each in prompts[:2]]
             )
             whole = self.base.but(cap=self.reach)
             self.watch = Watch(self.prober, whole, self.prompts[0], planner.so_far.noise_floor)
@@ -291,7 +291,10 @@ class FactorSearch:
         prompt = self._planner.prompt(lead.hits[0].source)
         more = yield from self.prober.screen(lead.question, [[prompt]] * 4, least=4)
         hits = [r for r in lead.hits + (more.hits if more else []) if r.source == prompt.id]
-        if len({said_by(result.response) for result in hits}) > 1 or hits[0].distance >= LOOP:
+        if (
+            len({generated_text(result.response) for result in hits}) > 1
+            or hits[0].distance >= LOOP
+        ):
             yield from self._look_back()
             yield from self.confirm(lead)
 

@@ -3,19 +3,19 @@
 from askagain import limits
 from askagain.diagnosis.factors.factor import Depth, Facts
 from askagain.diagnosis.search.planner import Planner
-from askagain.dialects.texts import text_length
+from askagain.dialects.request_parts import text_length
 from askagain.engines.catalogue import Engine, engine_named
 from askagain.options import Settings
 from askagain.runner.settings import single_overrides, values_of
 from askagain.runner.twins import extra_fields
+from askagain.schema.batches import Setup
 from askagain.schema.plan import Prompt
 from askagain.schema.run import Run
-from askagain.schema.volleys import Setup
 
 USUAL_K, HIGH_K = 8, 32
 _TOKENS_A_WORD = 1.25
 _SPARE_TOKENS = 64
-_LEAST_ROOM = 4
+_MIN_ROOM = 4
 
 
 def load_range(run: Run, settings: Settings, *, thorough: bool) -> tuple[int, int]:
@@ -70,4 +70,4 @@ def _room(planner: Planner, base: Setup) -> int:
     plain = (result for result in planner.evidence.results if not result.prompt.source)
     used = max((result.response.prompt_tokens or 0 for result in plain), default=0)
     left = context - used - (base.cap or 0) - _SPARE_TOKENS
-    return min(max(int(left / _TOKENS_A_WORD), _LEAST_ROOM), limits.WORDS)
+    return min(max(int(left / _TOKENS_A_WORD), _MIN_ROOM), limits.WORDS)

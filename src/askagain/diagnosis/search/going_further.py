@@ -4,7 +4,7 @@ from askagain.diagnosis.factors import FACTORS
 from askagain.diagnosis.search import outlook, reproducing
 from askagain.diagnosis.search.budget import LONG_REACH
 from askagain.diagnosis.search.factor_search import REPEATED_BY_N, FactorSearch
-from askagain.diagnosis.search.planner import PlannedVolley, Steps
+from askagain.diagnosis.search.planner import PlannedBatch, Steps
 from askagain.diagnosis.search.probing import batches_of
 
 # With no fault in so many responses, one in a hundred is ruled out.
@@ -27,7 +27,7 @@ def _look_for_rare_faults(search: FactorSearch) -> Steps[None]:
         search.prompts, search.base, _FOR_RARE_FAULTS - len(planner.so_far.calm)
     ):
         prompts = sorted((batch[0] for batch in alone), key=search.prompts.index)
-        yield from planner.send([PlannedVolley("anchor", search.base, prompts)])
+        yield from planner.send([PlannedBatch("anchor", search.base, prompts)])
     if busy and (lead := (yield from search.screen(load, busy, responses=_FOR_RARE_FAULTS))):
         yield from search.confirm(lead)
     elif busy and facts.can_bypass and search.wants("cache"):
@@ -45,7 +45,7 @@ def _try_long_answers(search: FactorSearch) -> Steps[None]:
     search.prompts = search.prompts[:2]
     factors = [FACTORS[code] for code in REPEATED_BY_N if search.wants(code)]
     search.begin("trying long answers", factors)
-    yield from planner.send([PlannedVolley("anchor", search.base, [p] * 6) for p in search.prompts])
+    yield from planner.send([PlannedBatch("anchor", search.base, [p] * 6) for p in search.prompts])
     yield from search.steady()
     for factor in factors:
         for setup in list(factor.setups(search.facts()))[:1]:

@@ -8,8 +8,8 @@ from askagain.diagnosis.factors.factor import Depth, Facts
 from askagain.diagnosis.search.planner import Steps
 from askagain.diagnosis.search.probing import Lead, Prober, Question, batches_of
 from askagain.diagnosis.search.reproducing import lists_among
+from askagain.schema.batches import Setup
 from askagain.schema.plan import Prompt
-from askagain.schema.volleys import Setup
 
 Codes = tuple[str, ...]
 

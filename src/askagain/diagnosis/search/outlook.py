@@ -9,7 +9,7 @@ from askagain.diagnosis.search.joint_factors import Codes, combined, responses_f
 from askagain.diagnosis.search.planner import Planner
 from askagain.diagnosis.search.probing import batches_of
 from askagain.diagnosis.search.sizing import LONG_ANSWER
-from askagain.schema.volleys import Setup
+from askagain.schema.batches import Setup
 
 _SAMPLER_CHECKS, _REREADING, _TIMING = 130, 380, 150
 _COMPANY_PROMPT = 25

@@ -13,13 +13,13 @@ from askagain.diagnosis.search.arms import arm_for
 from askagain.diagnosis.search.budget import Account
 from askagain.diagnosis.search.variants import variant_of
 from askagain.options import Settings
+from askagain.runner.batch_bodies import Bodies
 from askagain.runner.cost import Cost
 from askagain.runner.requests import dialect_of, min_cap_of, request_groups
-from askagain.runner.volley_bodies import Bodies
 from askagain.schema.base import Json, short_digest
+from askagain.schema.batches import BackgroundKind, Batch, BatchRole, Probe, Setup
 from askagain.schema.plan import Arm, Prompt, Role, Step
 from askagain.schema.readings import Reread
-from askagain.schema.volleys import Company, Probe, Setup, Volley, VolleyRole
 
 T = TypeVar("T")
 Steps = Generator[Step, None, T]
@@ -30,10 +30,10 @@ _AT_FIRST = 150
 
 
 @dataclass(frozen=True)
-class PlannedVolley:
-    """One volley, before it has an arm."""
+class PlannedBatch:
+    """One batch, before it has an arm."""
 
-    side: VolleyRole
+    side: BatchRole
     setup: Setup
     prompts: Sequence[Prompt]
     follow: Setup | None = None
@@ -134,20 +134,20 @@ class Planner:
         return self._arms[setup]
 
     def send(
-        self, volleys: Sequence[PlannedVolley], probe: Probe | None = None
+        self, volleys: Sequence[PlannedBatch], probe: Probe | None = None
     ) -> Steps[list[Result]]:
         """Raises OutOfBudgetError. Returns the step's results."""
-        sendings: list[tuple[VolleyRole, Arm, list[Prompt]]] = []
-        for volley in volleys:
-            prompts = [self._as_sent(prompt, volley.setup) for prompt in volley.prompts]
-            sendings.append((volley.side, self.arm(volley.setup), prompts))
-            if volley.follow:
-                sendings.append(("follow", self.arm(volley.follow), prompts))
+        sendings: list[tuple[BatchRole, Arm, list[Prompt]]] = []
+        for batch in volleys:
+            prompts = [self._as_sent(prompt, batch.setup) for prompt in batch.prompts]
+            sendings.append((batch.side, self.arm(batch.setup), prompts))
+            if batch.follow:
+                sendings.append(("follow", self.arm(batch.follow), prompts))
         self._admit(sendings)
         step, self._new = self._new, Step()
         step.probe = probe
         step.volleys = [
-            Volley(
+            Batch(
                 arm=arm.name,
                 side=side,
                 requests=[self._numbered(arm, prompt) for prompt in prompts],
@@ -188,7 +188,7 @@ class Planner:
                     self.arm(setup).name, self._as_sent(prompt, setup).id
                 )
                 lacking = least - sum(answer.part == part for answer in answers)
-                volleys += [PlannedVolley("anchor", setup, [prompt])] * max(lacking, 0)
+                volleys += [PlannedBatch("anchor", setup, [prompt])] * max(lacking, 0)
         if volleys:
             yield from self.send(volleys)
 
@@ -221,9 +221,9 @@ class Planner:
         self._repeats[arm.name, prompt.id] += 1
         return prompt.id, self._repeats[arm.name, prompt.id] - 1
 
-    def _admit(self, sendings: list[tuple[VolleyRole, Arm, list[Prompt]]]) -> None:
+    def _admit(self, sendings: list[tuple[BatchRole, Arm, list[Prompt]]]) -> None:
         measured: list[Json] = []
-        unmeasured: list[tuple[Company | None, Json]] = []
+        unmeasured: list[tuple[BackgroundKind | None, Json]] = []
         for _, arm, prompts in sendings:
             self._turns[arm.name] += 1
             bodies = Bodies(self.dialect, arm, self.prompts, (), min_cap_of(self.run))

@@ -8,14 +8,14 @@ from math import ceil
 
 from askagain.analysis import ALPHA
 from askagain.diagnosis.findings.evidence import ProbeResults, Result
-from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
-from askagain.difference.measuring import LOGPROBS_ONLY, LOOP
+from askagain.diagnosis.search.planner import PlannedBatch, Planner, Steps
+from askagain.difference.divergence import LOGPROBS_ONLY, LOOP
 from askagain.runner.requests import min_cap_of
+from askagain.schema.batches import BatchRole, Probe, Purpose, Setup
 from askagain.schema.plan import Prompt
-from askagain.schema.volleys import Probe, Purpose, Setup, VolleyRole
 from askagain.stats.betting import alpha_of, binomial_tail
 
-MOST_COPIES = 16
+MAX_COPIES = 16
 _SLACK_TOKENS = 4
 _DRY_BEFORE_CHANGE = 3
 _CLEARLY_MORE, _PERHAPS_MORE = 0.02, 0.1
@@ -46,11 +46,11 @@ class Question:
     def with_load(self, k: int) -> "Question":
         return replace(self, tried=self.tried.but(k=k))
 
-    def volley(self, side: VolleyRole, prompts: Sequence[Prompt]) -> PlannedVolley:
+    def batch(self, side: BatchRole, prompts: Sequence[Prompt]) -> PlannedBatch:
         setup = self.tried if side == "tried" else self.control
         if not self.usuals:
-            return PlannedVolley(side, setup, prompts, follow=setup)
-        return PlannedVolley(side, setup, prompts, follow=self.usuals[0] if setup.fresh else None)
+            return PlannedBatch(side, setup, prompts, follow=setup)
+        return PlannedBatch(side, setup, prompts, follow=self.usuals[0] if setup.fresh else None)
 
 
 @dataclass(frozen=True)
@@ -98,9 +98,9 @@ class Prober:
         probe: Probe,
         *,
         controls: int = 0,
-        beside: Sequence[PlannedVolley] = (),
+        beside: Sequence[PlannedBatch] = (),
     ) -> Steps[list[Result]]:
-        """One tried volley, at a random place among the others. Returns the tried results."""
+        """One tried batch, at a random place among the others. Returns the tried results."""
         planner = self.planner
         if question.tried.rows:
             # The control has the same items, one at a time, so that the two can be weighed alike.
@@ -109,8 +109,8 @@ class Prober:
             # Where answers stray by themselves, one answer is too little to call the usual one.
             least = 1 if planner.so_far.is_steady(LOGPROBS_ONLY) else 3
             yield from planner.learn_usual(question.usuals, prompts, least)
-        volleys = [question.volley("tried", prompts), *beside]
-        volleys += [question.volley("control", prompts)] * controls
+        volleys = [question.batch("tried", prompts), *beside]
+        volleys += [question.batch("control", prompts)] * controls
         planner.chance.shuffle(volleys)
         usuals = [planner.arm(setup).name for setup in question.usuals]
         results = yield from planner.send(volleys, probe.model_copy(update={"anchors": usuals}))
@@ -146,7 +146,7 @@ class Prober:
             probe = probe.model_copy(
                 update={"floor": max(explained, self.planner.so_far.noise_floor)}
             )
-            beside = [PlannedVolley("anchor", calm, batch[:1])] if calm and count % 3 == 0 else []
+            beside = [PlannedBatch("anchor", calm, batch[:1])] if calm and count % 3 == 0 else []
             results += yield from self.put(question, batch, probe, beside=beside)
             lead = self._lead(question, results, explained, is_last=count == len(batches))
             so_far = self.planner.so_far
@@ -227,12 +227,16 @@ class Prober:
             elif difference.fork is None:
                 return cap
             else:
-                slack = 1 if difference.is_fork_exact else _SLACK_TOKENS + difference.fork // 4
+                slack = (
+                    1
+                    if difference.is_divergence_point_exact
+                    else _SLACK_TOKENS + difference.fork // 4
+                )
                 needed.append(difference.fork + 1 + slack)
         # Each fresh prompt forks in a place of its own.
         if question.tried.fresh and max(needed, default=0) > 1:
             needed.append(2 * max(needed) + _SLACK_TOKENS)
-        least = max(self.planner.dialect.least_cap_for(result.parameters) for result in hits)
+        least = max(self.planner.dialect.min_cap_for(result.parameters) for result in hits)
         least = max(least, min_cap_of(self.planner.run))
         return min(max(*needed, least), cap) if cap else max(*needed, least)
 
@@ -255,11 +259,11 @@ class Prober:
 
 def copies_at(k: int) -> int:
     """How many of K slots may hold one measured request. The rest are for its company."""
-    return min(max(k // 2, 1), MOST_COPIES)
+    return min(max(k // 2, 1), MAX_COPIES)
 
 
 def batches_of(prompts: Sequence[Prompt], setup: Setup, responses: int) -> list[list[Prompt]]:
-    """The prompts in turn, as many to a volley as leave room for every kind of company."""
+    """The prompts in turn, as many to a batch as leave room for every kind of company."""
     size = copies_at(setup.k)
     if setup.company == ("alike",):
         size = max(size, min(len(prompts), setup.k - 2))
@@ -270,5 +274,5 @@ def batches_of(prompts: Sequence[Prompt], setup: Setup, responses: int) -> list[
 
 
 def _controls(question: Question, copies: int) -> int:
-    """More where they are cheap beside the tried volley."""
+    """More where they are cheap beside the tried batch."""
     return 5 if question.tried.k > question.control.k and copies == 1 else 2

@@ -35,10 +35,10 @@ from askagain.options import Settings
 from askagain.runner.cost import Cost
 from askagain.runner.settings import values_of
 from askagain.runner.stored_plans import settings_of
-from askagain.schema.earlier import Claim
+from askagain.schema.batches import Setup
+from askagain.schema.findings import Claim
 from askagain.schema.plan import Arm, Prompt, PromptSet
 from askagain.schema.run import Ending, Run
-from askagain.schema.volleys import Setup
 
 _WHOLE_ANSWER_EVERY = 4
 _TRIES_OF_A_CLAIM = 20

@@ -9,7 +9,8 @@ from askagain.diagnosis.search.planner import Planner, Steps
 from askagain.errors import InputError
 from askagain.option_names import option_at
 from askagain.runner.cost import Cost
-from askagain.runner.experiment import Done, Experiment, Outlook
+from askagain.runner.events import Outlook
+from askagain.runner.experiment import Done, Experiment
 from askagain.schema.findings import Finding
 from askagain.schema.plan import Prompt, Step, StepTaken
 from askagain.schema.run import Ending, Run

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from askagain.diagnosis.findings.replicas import BACKENDS, REPEATS, groups_in
-from askagain.diagnosis.search.planner import PlannedVolley, Steps
+from askagain.diagnosis.search.planner import PlannedBatch, Steps
 from askagain.diagnosis.search.probing import Prober, Question
+from askagain.schema.batches import Setup
 from askagain.schema.plan import Prompt
-from askagain.schema.volleys import Setup
 
 _OTHER_PROMPTS, _THEIR_REPEATS = 3, 4
 _WITH_LOGPROBS = 16
@@ -19,9 +19,9 @@ def check_replicas(prober: Prober, base: Setup, prompts: Sequence[Prompt]) -> St
     cap = min(base.cap or _WITH_LOGPROBS, _WITH_LOGPROBS) if base.logprobs else base.cap
     setup = base.but(before=(), cap=cap)
     probe = prober.probe(Question(BACKENDS, setup, setup, ()), "screen", 0)
-    first = yield from planner.send([PlannedVolley("anchor", setup, [prompts[0]] * REPEATS)], probe)
+    first = yield from planner.send([PlannedBatch("anchor", setup, [prompts[0]] * REPEATS)], probe)
     for prompt in prompts[1:][:_OTHER_PROMPTS]:
         is_open = groups_in(first) or planner.run.server.unsteady or planner.run.earlier
         if is_open and not planner.so_far.replicas:
-            volley = PlannedVolley("anchor", setup, [prompt] * _THEIR_REPEATS)
-            yield from planner.send([volley], probe)
+            batch = PlannedBatch("anchor", setup, [prompt] * _THEIR_REPEATS)
+            yield from planner.send([batch], probe)

@@ -7,12 +7,12 @@ from askagain.diagnosis.findings.evidence import is_answer
 from askagain.diagnosis.findings.lasting import REPEATS_OF_A_CHANGE
 from askagain.diagnosis.findings.over_time import first_result
 from askagain.diagnosis.search.budget import USUAL_REACH
-from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
-from askagain.difference.alignment import said_by
+from askagain.diagnosis.search.planner import PlannedBatch, Planner, Steps
+from askagain.difference.alignment import generated_text
+from askagain.schema.batches import Setup
 from askagain.schema.plan import Prompt
-from askagain.schema.volleys import Setup
 
-_LEAST_REPEATS = 3
+_MIN_REPEATS = 3
 _TO_SEE_A_STRAY = 6
 _PAST_A_FORK = 16
 _PAST_HIDDEN_THINKING = 64
@@ -22,7 +22,7 @@ def written_setup(prompt: Prompt) -> Setup:
     return Setup(rows=prompt.rows)
 
 
-def opening_volleys(prompts: list[Prompt]) -> int:
+def opening_batches(prompts: list[Prompt]) -> int:
     return 2 * len(_requests(prompts))
 
 
@@ -34,12 +34,12 @@ def as_written(planner: Planner) -> Steps[None]:
     planner.activity = "repeating the request as written"
     first, *others = requests = _requests(planner.prompts)
     repeats = ceil(_TO_SEE_A_STRAY / len(requests)) if first.verbatim else 0
-    repeats = max(repeats, _LEAST_REPEATS, planner.settings.get("n", 0))
+    repeats = max(repeats, _MIN_REPEATS, planner.settings.get("n", 0))
     order = [first, first, *(each for other in others for each in (other, first))]
     order += [first] * max(repeats - 2 - len(others), 1)
     order += [other for other in others for _ in range(repeats - 1)]
     results = yield from planner.send([_written(planner, prompt) for prompt in order])
-    texts = [said_by(r.response) for r in results if r.source == first.id]
+    texts = [generated_text(r.response) for r in results if r.source == first.id]
     if not first.rows and texts and texts[-1] not in texts[:2]:
         yield from planner.send([_written(planner, first)] * (REPEATS_OF_A_CHANGE - 1))
 
@@ -54,10 +54,10 @@ def _requests(prompts: list[Prompt]) -> list[Prompt]:
     return [prompts[0], *(prompt for prompt in heads if prompt.verbatim)]
 
 
-def _written(planner: Planner, prompt: Prompt) -> PlannedVolley:
+def _written(planner: Planner, prompt: Prompt) -> PlannedBatch:
     setup = written_setup(prompt)
     planner.arm(setup, "written")
-    return PlannedVolley("anchor", setup, planner.list_with(prompt) if prompt.rows else [prompt])
+    return PlannedBatch("anchor", setup, planner.list_with(prompt) if prompt.rows else [prompt])
 
 
 def reference(planner: Planner) -> Steps[tuple[Setup, list[Prompt]]]:
@@ -74,7 +74,7 @@ def reference(planner: Planner) -> Steps[tuple[Setup, list[Prompt]]]:
     is_quick = is_quick and not any(result.distance for result in planner.evidence.results)
     first = planner.prompts[:1] if is_quick else planner.prompts
     repeats = n or (2 if is_quick else max(ceil(_TO_SEE_A_STRAY / len(first)), 2))
-    yield from planner.send([PlannedVolley("anchor", base, [prompt] * repeats) for prompt in first])
+    yield from planner.send([PlannedBatch("anchor", base, [prompt] * repeats) for prompt in first])
     answers = (r for r in planner.evidence.results if r.setup == base and is_answer(r.response))
     if not any(answers) or no_real_answers(planner.evidence):
         yield from planner.learn_usual([base], planner.prompts[len(first) :], 2)
@@ -90,7 +90,7 @@ def _as_written_again(planner: Planner, base: Setup) -> Steps[None]:
 
     def texts(setup: Setup) -> list[str]:
         own = (r for r in planner.evidence.results if r.source == first.id and r.setup == setup)
-        return [said_by(result.response) for result in own if is_answer(result.response)]
+        return [generated_text(result.response) for result in own if is_answer(result.response)]
 
     written, calm = set(texts(written_setup(first))), set(texts(base))
     if first.rows or len(written) != 1 or len(calm) != 1 or min(written).startswith(min(calm)):
@@ -114,7 +114,7 @@ def _reach(planner: Planner) -> int:
     caps = [group.cap for group in groups]
     if (given := planner.settings.get("max_tokens")) is not None:
         return given
-    needed = [USUAL_REACH, *(planner.dialect.least_cap_for(group.parameters) for group in groups)]
+    needed = [USUAL_REACH, *(planner.dialect.min_cap_for(group.parameters) for group in groups)]
     for result in [*planner.evidence.results, *filter(None, [first_result(planner.evidence)])]:
         response = result.response
         if result.difference and result.difference.fork is not None:

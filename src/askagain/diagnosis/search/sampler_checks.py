@@ -2,15 +2,15 @@
 
 from askagain.diagnosis.findings.evidence import Result, is_answer
 from askagain.diagnosis.findings.sampler import ENOUGH_TO_CLEAR, ENOUGH_TO_FIND
-from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
+from askagain.diagnosis.search.planner import PlannedBatch, Planner, Steps
 from askagain.diagnosis.search.probing import Lead, Prober, Question
-from askagain.difference.alignment import said_by
-from askagain.difference.measuring import LOGPROBS_ONLY
+from askagain.difference.alignment import generated_text
+from askagain.difference.divergence import LOGPROBS_ONLY
 from askagain.runner.requests import min_cap_of
 from askagain.runner.routing import in_dialect
 from askagain.runner.settings import values_of
+from askagain.schema.batches import Setup
 from askagain.schema.plan import Prompt, SamplingRole
-from askagain.schema.volleys import Setup
 
 # A user's prompt may have one likely answer at any temperature. This has none.
 _TEXT = "Invent a strange name for a boat. Then invent five more."
@@ -48,7 +48,7 @@ def check_sampler(prober: Prober, base: Setup) -> Steps[None]:
         return
     if _distinct(answers) < ENOUGH_TO_CLEAR:
         volleys = [
-            PlannedVolley("anchor", each, [prompt]) for each in (hot, setup("greedy", cap, 0, None))
+            PlannedBatch("anchor", each, [prompt]) for each in (hot, setup("greedy", cap, 0, None))
         ]
         yield from planner.send(volleys * ENOUGH_TO_FIND)
     if (
@@ -65,12 +65,14 @@ def check_sampler(prober: Prober, base: Setup) -> Steps[None]:
 
 
 def _answers(planner: Planner, setup: Setup, prompt: Prompt) -> Steps[list[Result]]:
-    results = yield from planner.send([PlannedVolley("anchor", setup, [prompt] * ENOUGH_TO_CLEAR)])
+    results = yield from planner.send([PlannedBatch("anchor", setup, [prompt] * ENOUGH_TO_CLEAR)])
     return [result for result in results if is_answer(result.response)]
 
 
 def _distinct(results: list[Result]) -> int:
-    return len({said_by(result.response) for result in results if is_answer(result.response)})
+    return len(
+        {generated_text(result.response) for result in results if is_answer(result.response)}
+    )
 
 
 def _may_go_on(answers: list[Result], cap: int) -> bool:

@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 from math import ceil, log
 
 from askagain.diagnosis.factors import FACTORS
-from askagain.diagnosis.findings.cases import LEAST_HITS, floor_beyond
+from askagain.diagnosis.findings.cases import MIN_HITS, floor_beyond
 from askagain.diagnosis.findings.evidence import ProbeResults, Result, hits_among
 from askagain.diagnosis.search.planner import Steps
 from askagain.diagnosis.search.probing import ConfirmedFactor, Prober, Question, copies_at
-from askagain.dialects.texts import text_length
-from askagain.difference.measuring import LOGPROBS_ONLY, LOOP, OUTSIZED
+from askagain.dialects.request_parts import text_length
+from askagain.difference.divergence import LOGPROBS_ONLY, LOOP, OUTSIZED
+from askagain.schema.batches import Purpose, Setup
 from askagain.schema.plan import Prompt
-from askagain.schema.volleys import Purpose, Setup
 
 _MISS = 0.05
-_LEAST_TRIES, _MOST_TRIES = 3, 30
+_MIN_TRIES, _MAX_TRIES = 3, 30
 _REHEARSALS = 3
-_MOST_REHEARSED = 3
+_MAX_REHEARSED = 3
 _SHOWN_AMONG = 6
 # Of the stretches that score so much, the shortest will do.
 _PLAIN_SCORE = 6
@@ -72,21 +72,21 @@ def hand_over(prober: Prober, cause: ConfirmedFactor) -> Steps[int]:
         return question.tried.k
     _, *smaller = yield from _shrunk(prober, whole, codes)
     # One hit may have been luck, so a rehearsal that fails goes back a step.
-    candidates = smaller[::-1][:_MOST_REHEARSED]
+    candidates = smaller[::-1][:_MAX_REHEARSED]
     if floor != cause.lead.floor:
         candidates.append(whole)
     # Rounding is common, and its test is reproduction enough.
     is_grave = floor != cause.lead.floor
     for attempt in candidates if is_grave else candidates[:2]:
-        hits, most = (_REHEARSALS, 3 * tries) if is_grave else (LEAST_HITS, tries + 1)
-        if len((yield from attempt.run(prober, "rehearse", hits, most)).hits) >= LEAST_HITS:
+        hits, most = (_REHEARSALS, 3 * tries) if is_grave else (MIN_HITS, tries + 1)
+        if len((yield from attempt.run(prober, "rehearse", hits, most)).hits) >= MIN_HITS:
             break
     return min(attempt.question.tried.k for attempt in [whole, *smaller])
 
 
 def _tries(hits: int, tried: int) -> int:
     share = (hits + 1) / (tried + 2)
-    return min(max(ceil(log(_MISS) / log(1 - share)), _LEAST_TRIES), _MOST_TRIES)
+    return min(max(ceil(log(_MISS) / log(1 - share)), _MIN_TRIES), _MAX_TRIES)
 
 
 def _aimed_at_size(prober: Prober, cause: ConfirmedFactor, floor: float) -> _Attempt | None:
@@ -142,7 +142,7 @@ def rehearse_alone(prober: Prober) -> Steps[None]:
     floor = beyond or (LOGPROBS_ONLY if hits[0].in_text else 0.0)
     question = Question("alone", setup, setup, ())
     question = question.changed(cap=prober.cap_past(hits, floor, question))
-    attempt = _Attempt(question, prober.planner.prompt(source), 1, floor, _MOST_TRIES)
+    attempt = _Attempt(question, prober.planner.prompt(source), 1, floor, _MAX_TRIES)
     yield from attempt.run(prober, "rehearse", _REHEARSALS, attempt.tries)
 
 
@@ -162,7 +162,7 @@ def _showing(
 
 
 def _aim(prober: Prober, cause: ConfirmedFactor) -> float:
-    """The floor under the gravest thing that the test saw, so that rounding cannot pass for it."""
+    """The floor under the worst that the test saw."""
     so_far = prober.planner.so_far
     moved = (result for unit in cause.probed.tried for result in unit if result.distance)
     grave = [

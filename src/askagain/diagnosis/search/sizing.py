@@ -8,12 +8,12 @@ from askagain import limits
 from askagain.diagnosis.factors.factor import Facts
 from askagain.diagnosis.findings.evidence import Result, is_answer
 from askagain.diagnosis.findings.sizes import GENERATION
-from askagain.diagnosis.search.planner import PlannedVolley, Steps
+from askagain.diagnosis.search.planner import PlannedBatch, Steps
 from askagain.diagnosis.search.probing import Prober, Question, batches_of
-from askagain.difference.measuring import LOOP
+from askagain.difference.divergence import LOOP
+from askagain.schema.batches import Probe, Setup
 from askagain.schema.plan import Prompt
 from askagain.schema.sizes import Size
-from askagain.schema.volleys import Probe, Setup
 
 LONG_ANSWER, _THOROUGH_ANSWER = 64, 256
 _OPENING_WORDS = 200
@@ -108,7 +108,7 @@ class Sizer:
         self, setup: Setup, prompt: Prompt, probe: Probe, batch: int = 0
     ) -> Steps[None]:
         planner, long = self.prober.planner, setup.but(cap=self._cap, fresh=True)
-        results = yield from planner.send([PlannedVolley("tried", long, [prompt])], probe)
+        results = yield from planner.send([PlannedBatch("tried", long, [prompt])], probe)
         yield from planner.reread(list(filter(_has_tokens, results)), _STRIDE, self._cap, batch)
 
     def _long_answer_under(self, question: Question, prompt: Prompt, probe: Probe) -> Steps[None]:

@@ -8,7 +8,7 @@ from askagain.diagnosis.factors.factor import Facts
 from askagain.diagnosis.findings.evidence import Result, Unit
 from askagain.diagnosis.search.planner import Steps
 from askagain.diagnosis.search.probing import ConfirmedFactor, Lead, Prober, Question
-from askagain.difference.measuring import LOGPROBS_ONLY
+from askagain.difference.divergence import LOGPROBS_ONLY
 
 _SCREEN_TRIALS = 4
 _CLEARLY_LESS = 0.3

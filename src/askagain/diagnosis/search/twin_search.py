@@ -6,10 +6,10 @@ from itertools import zip_longest
 
 from askagain.diagnosis.factors.factor import Depth, Facts
 from askagain.diagnosis.findings.twins import TWINS, is_over_reused
-from askagain.diagnosis.search.planner import PlannedVolley, Planner, Steps
+from askagain.diagnosis.search.planner import PlannedBatch, Planner, Steps
 from askagain.diagnosis.search.probing import Lead, Prober, Question
-from askagain.dialects.texts import texts_of
-from askagain.difference.measuring import floor_over
+from askagain.dialects.request_parts import texts_of
+from askagain.difference.divergence import floor_over
 from askagain.runner.twins import OTHER_ENDING, OTHER_IMAGE, twins_of, with_other_queries
 from askagain.schema.base import Json, canonical
 from askagain.schema.plan import Prompt
@@ -42,7 +42,7 @@ def twin_leads(prober: Prober, facts: Facts, prompts: Sequence[Prompt]) -> Steps
                 cold = Question("previous", tried, warm.but(before=()), usuals)
                 return Lead(cold, [result], 1, so_far.noise_floor)
             if result.distance > floor:
-                seen = yield from planner.send([question.volley("control", [prompt])], probe)
+                seen = yield from planner.send([question.batch("control", [prompt])], probe)
                 by_cache = floor_over((r.difference for r in seen if r.difference), forks_too=True)
                 if result.distance > by_cache:
                     return Lead(question, [result], 1, max(floor, by_cache))
@@ -60,7 +60,7 @@ def ask_twins(prober: Prober, facts: Facts, prompt: Prompt) -> Steps[None]:
     twins = [planner.adopt(_as_prompt(prompt, body)) for body in asked]
     if twins:
         probe = prober.probe(Question(TWINS, setup, setup, ()), "show", 0)
-        yield from planner.send([PlannedVolley("follow", setup, [prompt, *twins])], probe)
+        yield from planner.send([PlannedBatch("follow", setup, [prompt, *twins])], probe)
 
 
 def _must_show_its_ending(planner: Planner, facts: Facts, prompt: Prompt) -> bool:

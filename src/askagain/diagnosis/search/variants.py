@@ -4,8 +4,8 @@ import copy
 
 from askagain.dialects.dialect import CannotSendError, Dialect
 from askagain.dialects.neutral import SYSTEM_ROLES, objects_in, parts_of, with_system_message
-from askagain.dialects.texts import mark, text_places
-from askagain.runner.company import OTHER_QUESTION, plain_words
+from askagain.dialects.request_parts import mark, text_places
+from askagain.runner.batch_bodies import OTHER_QUESTION, plain_words
 from askagain.schema.base import Json
 from askagain.schema.plan import Prompt
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 from askagain.diagnosis.findings.evidence import Result, is_answer
 from askagain.diagnosis.findings.lasting import LASTING, REPEATS_OF_A_CHANGE, answers_since_a_break
-from askagain.diagnosis.search.planner import PlannedVolley, Steps
+from askagain.diagnosis.search.planner import PlannedBatch, Steps
 from askagain.diagnosis.search.probing import Prober, Question
-from askagain.difference.alignment import said_by
+from askagain.difference.alignment import generated_text
+from askagain.schema.batches import Purpose, Setup
 from askagain.schema.plan import Prompt
-from askagain.schema.volleys import Purpose, Setup
 
 _GLANCE = 2
 # Noise gives two odd answers and then a few usual ones often enough.
@@ -35,7 +35,7 @@ class Watch:
         has_changed = bool(seen) and seen[0].distance > self.floor and not planner.evidence.rebased
         if has_changed:
             seen += yield from self._ask(setup, "watch", REPEATS_OF_A_CHANGE)
-            is_steady = len({said_by(result.response) for result in seen}) == 1
+            is_steady = len({generated_text(result.response) for result in seen}) == 1
             has_changed = is_steady and all(result.distance > self.floor for result in seen)
         if has_changed:
             yield from self._ask(setup, "rebase", 1)
@@ -71,6 +71,6 @@ class Watch:
 
     def _ask(self, setup: Setup, purpose: Purpose, times: int) -> Steps[list[Result]]:
         probe = self.prober.probe(Question(LASTING, setup, setup, ()), purpose, self.floor)
-        volley = PlannedVolley("anchor", setup, [self.prompt] * times)
-        results = yield from self.prober.planner.send([volley], probe)
+        batch = PlannedBatch("anchor", setup, [self.prompt] * times)
+        results = yield from self.prober.planner.send([batch], probe)
         return [result for result in results if is_answer(result.response)]

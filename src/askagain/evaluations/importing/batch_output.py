@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from askagain.evaluations.importing.envelopes import unwrapped
-from askagain.evaluations.importing.rows import Batch, Row, failed, label
+from askagain.evaluations.importing.api_replies import unwrapped
+from askagain.evaluations.importing.rows import Row, RowSet, failed, label
 from askagain.schema.base import Json
 
 
@@ -12,7 +12,7 @@ def recognises(first: Json) -> bool:
     return "custom_id" in first and has_reply
 
 
-def read(name: str, records: Sequence[Json]) -> Batch:
+def read(name: str, records: Sequence[Json]) -> RowSet:
     rows = []
     for number, record in enumerate(records, 1):
         result = record.get("result") or {}
@@ -22,4 +22,4 @@ def read(name: str, records: Sequence[Json]) -> Batch:
         response = response or failed(result.get("type"))
         place, prompt_id = f"{name}, record {number}", label(record["custom_id"])
         rows.append(Row(place, prompt_id, response, conditions={"model": response.model}))
-    return Batch(name, rows, identity=label(records[0].get("id")) or None)
+    return RowSet(name, rows, identity=label(records[0].get("id")) or None)

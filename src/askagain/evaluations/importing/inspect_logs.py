@@ -12,8 +12,8 @@ from typing import Any
 from askagain import limits
 from askagain.errors import InputError
 from askagain.evaluations.importing.rows import (
-    Batch,
     Row,
+    RowSet,
     failed,
     grade_of,
     label,
@@ -44,7 +44,7 @@ def recognises(first: Json) -> bool:
     return isinstance(first.get("eval"), dict) and ("samples" in first or "plan" in first)
 
 
-def read(name: str, records: Sequence[Json]) -> Batch:
+def read(name: str, records: Sequence[Json]) -> RowSet:
     (log,) = records
     return _batch(name, log, log.get("samples") or [])
 
@@ -60,7 +60,7 @@ def is_zipped(data: bytes) -> bool:
     return data.startswith(b"PK\x03\x04") and any(each.encode() in data for each in _HEADERS)
 
 
-def read_zipped(name: str, data: bytes) -> Batch:
+def read_zipped(name: str, data: bytes) -> RowSet:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = {member.filename: member for member in archive.infolist()}
@@ -76,7 +76,7 @@ def read_zipped(name: str, data: bytes) -> Batch:
         raise InputError(f"{name} is a damaged archive ({error}). Get a new copy.") from None
 
 
-def _batch(name: str, log: Json, samples: Iterable[Json]) -> Batch:
+def _batch(name: str, log: Json, samples: Iterable[Json]) -> RowSet:
     about = log["eval"]
     config = (about.get("model_generate_config") or {}) | (
         (log.get("plan") or {}).get("config") or {}
@@ -117,7 +117,7 @@ def _batch(name: str, log: Json, samples: Iterable[Json]) -> Batch:
         notes.append("The score is the mean over epochs, where Inspect's own has another reducer.")
     if log.get("status", "success") != "success":
         notes.append(f"The evaluation in {name} did not finish.")
-    return Batch(name, rows, notes, about.get("eval_id"))
+    return RowSet(name, rows, notes, about.get("eval_id"))
 
 
 def _scores(sample: Json) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from askagain.evaluations.importing.rows import Batch, Row, grade_of, label, last_turn, text_of
+from askagain.evaluations.importing.rows import Row, RowSet, grade_of, label, last_turn, text_of
 from askagain.schema.base import Json
 from askagain.schema.response import Response
 
@@ -23,7 +23,7 @@ def is_summary(name: str) -> bool:
     return bool(re.fullmatch(rf"results_{_DATE}\.json(\.gz)?", Path(name).name))
 
 
-def read(name: str, records: Sequence[Json]) -> Batch:
+def read(name: str, records: Sequence[Json]) -> RowSet:
     path = Path(name)
     named = _FILE_NAME.fullmatch(path.name)
     task = named[1] if named else ""
@@ -35,7 +35,7 @@ def read(name: str, records: Sequence[Json]) -> Batch:
     ]
     metrics = records[0].get("metrics") or []
     notes = [f"The score is {metrics[0]}, the first metric."] if metrics[1:] else []
-    return Batch(name, rows, notes, date=named[2] if named else None)
+    return RowSet(name, rows, notes, date=named[2] if named else None)
 
 
 def _model(results: Path) -> str | None:

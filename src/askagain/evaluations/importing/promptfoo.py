@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from askagain.evaluations.importing.envelopes import unwrapped
-from askagain.evaluations.importing.rows import Batch, Row, failed, label, last_turn, text_of
+from askagain.evaluations.importing.api_replies import unwrapped
+from askagain.evaluations.importing.rows import Row, RowSet, failed, label, last_turn, text_of
 from askagain.schema.base import Json, short_digest
 from askagain.schema.response import Response
 
@@ -15,7 +15,7 @@ def recognises(first: Json) -> bool:
     return "testIdx" in first or (isinstance(results, dict) and "results" in results)
 
 
-def read(name: str, records: Sequence[Json]) -> Batch:
+def read(name: str, records: Sequence[Json]) -> RowSet:
     is_document = "testIdx" not in records[0]
     results = records[0]["results"]["results"] if is_document else records
     rows = [_row(f"{name}, result {number}", each) for number, each in enumerate(results, 1)]
@@ -26,7 +26,7 @@ def read(name: str, records: Sequence[Json]) -> Batch:
         # Two providers without labels can differ only in their settings.
         if len(columns[label(row.conditions)]) > 1:
             row.conditions["column"] = row.fields["column"]
-    return Batch(name, rows, identity=records[0].get("evalId"))
+    return RowSet(name, rows, identity=records[0].get("evalId"))
 
 
 def _row(place: str, result: Json) -> Row:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from askagain.evaluations.importing.rows import Batch, Row, failed, label, repeat_of, text_of
+from askagain.evaluations.importing.rows import Row, RowSet, failed, label, repeat_of, text_of
 from askagain.schema.base import Json
 from askagain.schema.response import Response, ToolCall
 
@@ -11,7 +11,7 @@ def recognises(first: Json) -> bool:
     return first.get("schema") == "rashomon-run/1"
 
 
-def read(name: str, records: Sequence[Json]) -> Batch:
+def read(name: str, records: Sequence[Json]) -> RowSet:
     (run,) = records
     config = run.get("config") or {}
     shared = {key: config.get(key) for key in ("model", "temperature", "mode")}
@@ -30,7 +30,7 @@ def read(name: str, records: Sequence[Json]) -> Batch:
     ]
     # The control may have run first, and the first arm leads the report.
     rows.sort(key=lambda row: row.conditions["arm"] == "k1")
-    return Batch(name, rows, identity=run.get("run_sha256"))
+    return RowSet(name, rows, identity=run.get("run_sha256"))
 
 
 def _response(request: Json) -> Response:

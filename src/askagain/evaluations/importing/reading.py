@@ -21,7 +21,7 @@ from askagain.evaluations.importing import (
     rashomon,
     tables,
 )
-from askagain.evaluations.importing.rows import Batch
+from askagain.evaluations.importing.rows import RowSet
 from askagain.files.recordings import recording_kind
 from askagain.files.records import json_records, looks_like_json
 from askagain.files.text import Source, read_bytes, refuse_binary, source_of
@@ -42,14 +42,14 @@ _OWN_FILE = re.compile(rb'\s*\{\s*"format":\s*"askagain-')
 
 def read_paths(
     paths: Sequence[str | Path], columns: tables.Columns, encoding: str | None
-) -> list[Batch]:
+) -> list[RowSet]:
     """Files and folders. What only lies beside the results gives a batch with no rows."""
     batches = []
     for path in map(str, paths):
         files = _files_in(Path(path)) if path != "-" and Path(path).is_dir() else [path]
         for file in files:
             is_wanted = file == path or _RESULTS_NAME.fullmatch(file)
-            batches.append(_read_file(file, columns, encoding) if is_wanted else Batch(file, []))
+            batches.append(_read_file(file, columns, encoding) if is_wanted else RowSet(file, []))
     if not any(batch.rows for batch in batches):
         raise InputError(
             f"There are no responses in {listed(list(map(str, paths)), 2)}. Give an evaluation's"
@@ -94,7 +94,7 @@ def importable_kind(path: Path) -> str | None:
     return None
 
 
-def read_rows(given: Any, columns: tables.Columns) -> Batch:
+def read_rows(given: Any, columns: tables.Columns) -> RowSet:
     """Mappings, or a dataframe of pandas or Polars."""
     if hasattr(given, "to_dicts"):
         given = given.to_dicts()
@@ -109,11 +109,11 @@ def _files_in(folder: Path) -> list[str]:
     return [str(folder / path) for path in found if not any(p[0] == "." for p in path.parts)]
 
 
-def _read_file(path: str, columns: tables.Columns, encoding: str | None) -> Batch:
+def _read_file(path: str, columns: tables.Columns, encoding: str | None) -> RowSet:
     """With `columns`, any JSON is read as plain rows."""
     data = read_bytes(path, limits.INPUT_FILE_BYTES)
     if _OWN_FILE.match(data) or lm_eval.is_summary(path) or inspect_logs.is_index(path, data):
-        return Batch(path, [])
+        return RowSet(path, [])
     if inspect_logs.is_zipped(data):
         with _as(path, _INSPECT_LOG):
             batch = inspect_logs.read_zipped(path, data)
@@ -142,12 +142,12 @@ def _tool_of(first: Json) -> str | None:
     return None if "prompt_id" in first else next(kinds, None)
 
 
-def _from_json(source: Source, columns: tables.Columns) -> Batch:
+def _from_json(source: Source, columns: tables.Columns) -> RowSet:
     numbered = _document(source) or list(json_records(source))
     records = [record for _, record in numbered]
     if records and isinstance(records[0], dict) and not columns and (kind := _tool_of(records[0])):
         with _as(source.name, kind):
-            batch: Batch = _READERS[kind].read(source.name, records)
+            batch: RowSet = _READERS[kind].read(source.name, records)
         return batch
     placed = ((f"{source.name}, line {line}", record) for line, record in numbered)
     return tables.from_records(source.name, placed, columns)

@@ -6,16 +6,17 @@ from typing import Any
 
 from askagain.errors import InputError
 from askagain.evaluations.importing import COLUMNS
-from askagain.evaluations.importing.envelopes import is_printed_envelope, unwrapped
-from askagain.evaluations.importing.numbers import plain_number, thousands_mark
+from askagain.evaluations.importing.api_replies import is_printed_envelope, unwrapped
 from askagain.evaluations.importing.rows import (
-    Batch,
     Row,
+    RowSet,
     failed,
     grade_of,
     label,
+    plain_number,
     repeat_of,
     text_of,
+    thousands_mark,
 )
 from askagain.files.tables import column_key, find_table, plain_label
 from askagain.files.text import Source
@@ -45,7 +46,7 @@ Columns = dict[str, str]
 """Our column names to the file's, where they differ."""
 
 
-def from_records(name: str, records: Iterable[tuple[str, Any]], columns: Columns) -> Batch:
+def from_records(name: str, records: Iterable[tuple[str, Any]], columns: Columns) -> RowSet:
     """Each record comes with its place."""
     rows = [_row(place, record, columns) for place, record in records]
     _respell_outcomes(rows)
@@ -65,7 +66,7 @@ def from_records(name: str, records: Iterable[tuple[str, Any]], columns: Columns
             f"In {name}, NA is taken as an answer ({count:,}×). If it stands for none, give those"
             " rows an error."
         )
-    return Batch(name, rows, notes)
+    return RowSet(name, rows, notes)
 
 
 def is_table(source: Source) -> bool:

@@ -7,15 +7,14 @@ from typing import Any
 from askagain import limits
 from askagain.dialects.dialect import Dialect
 from askagain.dialects.neutral import less
-from askagain.difference.alignment import is_end_marker, said_by
+from askagain.difference.alignment import generated_text, is_end_marker
 from askagain.endpoint.client import Client
 from askagain.engines.catalogue import Engine, engine_named
 from askagain.engines.request_fields import CACHE_SWITCHES, CONSTRAINTS, ORDINARY, PENALTIES
-from askagain.runner.cost import Spending, charge, most_tokens
+from askagain.runner.cost import Spending, charge, max_tokens_of
+from askagain.runner.experiment import Stop
 from askagain.runner.requests import min_cap_of, with_fresh_salt
-from askagain.runner.sending.pace import Pace
-from askagain.runner.sending.sender import send_when_let, stop_at_limit
-from askagain.runner.target import Stop
+from askagain.runner.sending.sender import Pace, send_when_let, stop_at_limit
 from askagain.schema.base import Json
 from askagain.schema.plan import CAP_FIELDS, FRESH_SALT, Prompt
 from askagain.schema.readings import UNLISTED, Continuation, Reading, Reread, Way
@@ -112,7 +111,7 @@ class RereadingSession:
         return cold, cold if CACHE_SWITCHES[switch] == FRESH_SALT else {}
 
     async def ask(self, body: Json, dialect: Dialect) -> Response:
-        tokens = most_tokens(dialect, body)
+        tokens = max_tokens_of(dialect, body)
         if not self.spending.affords(tokens):
             raise StopError(stop_at_limit(self.spending))
         set_aside = self.spending.set_aside(tokens)
@@ -141,7 +140,7 @@ class RereadingSession:
         if not (name := self.engine.token_ids_field) or self.engine.ignores(name, self.run.api):
             return None
         client, body = self.client, self.original_request | {name: True}
-        tokens = most_tokens(client.dialect, body)
+        tokens = max_tokens_of(client.dialect, body)
         if not self.spending.affords(tokens):
             raise StopError(stop_at_limit(self.spending))
         await self.pace.wait_for_turn()
@@ -182,7 +181,7 @@ class RereadingSession:
         pieces = reply.tokens.text if reply.tokens else []
         text = "".join(piece for piece in pieces if not is_end_marker(piece))
         self._continuation = Continuation(
-            text=text if pieces else said_by(reply),
+            text=text if pieces else generated_text(reply),
             has_ended=not reply.capped,
             top=first_top(reply),
         )

@@ -1,9 +1,9 @@
-"""An endpoint as a target: what it serves, what it accepts, and the sending of its batches."""
+"""An endpoint as a target: what it serves, what it accepts, and the sending of its dispatches."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from askagain.endpoint.client import Client
+from askagain.endpoint.client import Client, holds_key, teach
 from askagain.endpoint.discovery import (
     Listing,
     choose_model,
@@ -13,34 +13,29 @@ from askagain.endpoint.discovery import (
     unsteady_facts,
     unusable,
 )
-from askagain.endpoint.keys import holds_key, teach
 from askagain.endpoint.target import Endpoint
 from askagain.engines.catalogue import SIMULATOR
 from askagain.errors import InputError
 from askagain.option_names import either, option
 from askagain.runner.cost import Spending, spent_in
 from askagain.runner.events import Listener, Progress
-from askagain.runner.experiment import Experiment
-from askagain.runner.order import Batch
+from askagain.runner.experiment import Experiment, Stop, Target
+from askagain.runner.order import Dispatch
 from askagain.runner.planning import with_first_step
 from askagain.runner.recorder import Recorder
-from askagain.runner.rereading.reader import read
+from askagain.runner.rereading.methods import read
 from askagain.runner.rereading.session import RereadingSession, StopError
 from askagain.runner.resources import allow_connections
-from askagain.runner.sending.opening import send_opening
-from askagain.runner.sending.pace import Pace
-from askagain.runner.sending.preflight import Preflight
-from askagain.runner.sending.rendering import rendered
-from askagain.runner.sending.scheduler import Scheduler
-from askagain.runner.sending.source import Source
-from askagain.runner.sending.volley_sender import VolleySender
-from askagain.runner.target import Stop, Target
+from askagain.runner.sending.batch_sender import BatchSender, send_opening
+from askagain.runner.sending.preflight import Preflight, rendered
+from askagain.runner.sending.scheduler import Scheduler, Source
+from askagain.runner.sending.sender import Pace
 from askagain.schema.base import canonical
+from askagain.schema.batches import Batch
 from askagain.schema.failures import take_back_outage
 from askagain.schema.plan import Step
 from askagain.schema.readings import Reread
 from askagain.schema.run import Run
-from askagain.schema.volleys import Volley
 
 
 class EndpointTarget(Target):
@@ -82,7 +77,7 @@ class EndpointTarget(Target):
         self._pace = Pace(experiment.settings.get("max_rps"), announce)
         self._spending = Spending(experiment.settings.get("max_total_tokens"), 0)
         async with Client(self.endpoint, experiment.scrubber) as self._client:
-            self._volleys = VolleySender(self._client, self._spending, self._pace)
+            self._batches = BatchSender(self._client, self._spending, self._pace)
             self._listing = await self._list_models()
             named = {str(p.body["model"]) for p in draft.prompts if p.body.get("model")}
             suggested = {draft.model} if draft.model else named
@@ -111,18 +106,18 @@ class EndpointTarget(Target):
     async def admit(self, run: Run, step: Step) -> None:
         allow_connections(max(arm.k or 1 for arm in run.arms))
         # A trial request between two volleys would disturb what they measure.
-        if not step.is_in_volleys:
+        if not step.is_in_batches:
             await self._preflight(run).prepare(run, step.arms)
 
-    async def send(self, run: Run, batch: Batch, recorder: Recorder) -> Stop | None:
+    async def send(self, run: Run, dispatch: Dispatch, recorder: Recorder) -> Stop | None:
         self._pace.on_pause = recorder.report_wait
-        if isinstance(batch, Volley):
-            return await self._volleys.send(run, batch, recorder)
-        if isinstance(batch, Reread):
-            return await self._reread(run, batch, recorder)
-        prompts = run.prompts_of(batch.arm)
-        ids = [each.id for each in prompts if not recorder.is_hopeless(batch.arm.name, each.id)]
-        source = Source(run, batch.arm, recorder.begin_turn(batch, ids))
+        if isinstance(dispatch, Batch):
+            return await self._batches.send(run, dispatch, recorder)
+        if isinstance(dispatch, Reread):
+            return await self._reread(run, dispatch, recorder)
+        prompts = run.prompts_of(dispatch.arm)
+        ids = [each.id for each in prompts if not recorder.is_hopeless(dispatch.arm.name, each.id)]
+        source = Source(run, dispatch.arm, recorder.begin_turn(dispatch, ids))
         return await Scheduler(self._client, source, recorder, self._spending, self._pace).run()
 
     def finish(self, run: Run) -> Run:
@@ -186,6 +181,6 @@ class EndpointTarget(Target):
     async def _opening(self, experiment: Experiment, draft: Run) -> Run | None:
         """None if the very first request fails. The preflight then finds out why."""
         run = with_first_step(experiment, draft)
-        volleys = experiment.opening_volleys(run)
+        volleys = experiment.opening_batches(run)
         await send_opening(run, volleys, self._client, self._pace, self._spending)
         return run if run.responses else None

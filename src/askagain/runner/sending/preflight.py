@@ -1,21 +1,29 @@
 """Trial requests, with an unmeasured prompt, that find what the server accepts."""
 
 import asyncio
+from typing import Any
 
-from askagain.difference.alignment import said_by
+from askagain.difference.alignment import generated_text
 from askagain.endpoint.client import THRIFTY_FROM_K, Client
 from askagain.endpoint.discovery import Listing, unusable
-from askagain.engines import refusals
-from askagain.engines.catalogue import engine_named, engine_with_fingerprint
-from askagain.engines.refusals import Remedy, is_refusal
+from askagain.engines.catalogue import OLLAMA, engine_named, engine_with_fingerprint
+from askagain.engines.replies import (
+    TOOLS_ADVICE,
+    Remedy,
+    is_about_tools,
+    is_refusal,
+    may_name_a_field,
+    names_field,
+    respelling,
+    was_accepted,
+)
 from askagain.engines.request_fields import CACHE_SWITCHES, CONSTRAINTS, TOKEN_IDS_FIELD
 from askagain.errors import EndpointError
 from askagain.option_names import option_at
 from askagain.options import sent_settings
 from askagain.runner.requests import request_group, request_groups, shape_of, with_fresh_salt
-from askagain.runner.sending.pace import Pace
-from askagain.runner.sending.sender import send_when_let
-from askagain.schema.base import Json
+from askagain.runner.sending.sender import Pace, send_when_let
+from askagain.schema.base import Json, canonical
 from askagain.schema.plan import SEED_FIELDS, Arm, Prompt
 from askagain.schema.response import Failure, Response
 from askagain.schema.run import Change, Run
@@ -52,7 +60,7 @@ class Preflight:
             server.model = response.model
             # A format or a tool may leave any prompt only one answer.
             if shape_of(prompt) == "plain" and CONSTRAINTS.isdisjoint(self._fields(arm, prompt)):
-                server.trial_answer = said_by(response).strip()[:_TRIAL_KEPT] or None
+                server.trial_answer = generated_text(response).strip()[:_TRIAL_KEPT] or None
             server.logprobs = bool(response.tokens and response.tokens.text)
             if server.engine is None and (engine := engine_with_fingerprint(response.fingerprint)):
                 server.engine = engine.name
@@ -79,7 +87,7 @@ class Preflight:
         dialect = self._client.dialect
         parameters = dialect.parameters_of(body)
         failure = (await self._send(body | dialect.with_cap(parameters, 1))).error
-        is_refused = failure and failure.rejects_request and not refusals.was_accepted(failure)
+        is_refused = failure and failure.rejects_request and not was_accepted(failure)
         if is_refused and not (await self._send(body)).error:
             self._run.server.min_cap = dialect.cap(parameters)
 
@@ -126,7 +134,7 @@ class Preflight:
         while (kind := self._kind(arm, prompt)) not in self._passed:
             response = await self._send(self._body(arm, prompt))
             failure = response.error
-            if failure is None or refusals.was_accepted(failure):
+            if failure is None or was_accepted(failure):
                 self._passed.add(kind)
                 # The last guess was the cause, unless the server was failing for a moment.
                 doubtful = (
@@ -172,27 +180,27 @@ class Preflight:
 
     def _named_change(self, failure: Failure, fields: Json, prompt: Prompt) -> Change | None:
         """The change that the server's message calls for. Raises where none may be made."""
-        if not refusals.may_name_a_field(failure):
+        if not may_name_a_field(failure):
             return None
         said = failure.message
-        if remedy := refusals.respelling(said, fields):
+        if remedy := respelling(said, fields):
             return _change(prompt, remedy, said)
         for field in _OPTIONAL:
-            if fields.get(field, False) is not False and refusals.names_field(said, field):
+            if fields.get(field, False) is not False and names_field(said, field):
                 return _change(prompt, Remedy(field, "dropped"), said)
         for field in ("temperature", *SEED_FIELDS):
-            if field in fields and refusals.names_field(said, field):
+            if field in fields and names_field(said, field):
                 name = "seed" if field in SEED_FIELDS else field
                 raise _SamplingRefused(
                     f"The server refuses the {name} ({said.rstrip('.')}). Leaving it out changes "
                     f"the question, so that is your choice: pass {option_at(name, None)}."
                 )
-        if prompt.body.get("tools") and refusals.is_about_tools(said):
+        if prompt.body.get("tools") and is_about_tools(said):
             if fields.get("stream") and "stream" in said.lower():
                 return _change(prompt, Remedy("stream", "dropped"), said)
             raise EndpointError(
                 f"The server refuses tools ({said.rstrip('.')}). Use a set without tools, such as "
-                f"open40, or enable them: {refusals.TOOLS_ADVICE}."
+                f"open40, or enable them: {TOOLS_ADVICE}."
             )
         return None
 
@@ -251,3 +259,31 @@ def _kind(prompt: Prompt, fields: Json) -> str:
 
 def _change(prompt: Prompt, remedy: Remedy, reason: str) -> Change:
     return Change(shape=shape_of(prompt), reason=reason, **remedy._asdict())
+
+
+_SECONDS = 30
+_LONGEST = 20_000
+
+
+async def rendered(client: Client, run: Run, prompt: Prompt) -> str | None:
+    body: Json = {k: v for k, v in prompt.neutral_body.items() if k in ("messages", "tools")}
+    is_chat = client.dialect.gives == "text" and "prompt" not in prompt.body
+    if not is_chat or len(canonical(body)) > _LONGEST:
+        return None
+    body["model"] = run.model
+
+    async def at(path: str, sent: Json, *keys: str) -> Any:
+        found = await client.fetch(client.root_path + path, sent, seconds=_SECONDS)
+        for key in keys:
+            found = found.get(key) if isinstance(found, dict) else None
+        return found
+
+    text = None
+    if run.server.engine == "llama.cpp":
+        text = await at("/apply-template", body, "prompt")
+    elif run.server.engine == OLLAMA:
+        only = {"_debug_render_only": True, "stream": False, "options": {"num_predict": 1}}
+        text = await at("/api/chat", body | only, "_debug_info", "rendered_template")
+    elif run.server.engine in ("vLLM", "SGLang") and (ids := await at("/tokenize", body, "tokens")):
+        text = await at("/detokenize", {"model": run.model, "tokens": ids}, "prompt")
+    return client.scrubber.text(text[:_LONGEST]) if isinstance(text, str) else None

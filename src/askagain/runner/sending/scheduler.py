@@ -3,15 +3,51 @@
 import asyncio
 import time
 
-from askagain.endpoint.client import Client
+from askagain.endpoint.client import THRIFTY_FROM_K, Client
+from askagain.runner.batch_bodies import with_seed_raised
 from askagain.runner.cost import Spending, charge, filler_allowance
-from askagain.runner.order import Repeat
+from askagain.runner.experiment import Stop
+from askagain.runner.filler import filler_body, filler_cap, max_filler
+from askagain.runner.order import Repeat, RequestQueue, Wanted
 from askagain.runner.recorder import Recorder
-from askagain.runner.sending.pace import Pace
-from askagain.runner.sending.sender import Sender
-from askagain.runner.sending.source import Source
-from askagain.runner.target import Stop
+from askagain.runner.requests import dialect_of, with_fresh_salt
+from askagain.runner.sending.sender import Pace, Sender
+from askagain.schema.base import Json
+from askagain.schema.plan import Arm
 from askagain.schema.response import Failure
+from askagain.schema.run import Run
+
+
+class Source:
+    def __init__(self, run: Run, arm: Arm, wanted: Wanted) -> None:
+        self.k = arm.k or 1
+        self.is_burst = arm.mode == "burst"
+        self.is_crowded = self.k >= THRIFTY_FROM_K
+        self.order = RequestQueue(arm, wanted, run.shuffle_seed or 0)
+        self.prompts = len(wanted)
+        self.filler_cap = filler_cap(arm)
+        self.max_filler = max_filler(arm, len(wanted), max(map(len, wanted.values()), default=0))
+        self.arm, self._dialect = arm, dialect_of(run)
+        self._prompts = {prompt.id: prompt for prompt in run.prompts_of(arm)}
+        self._parameters = {
+            prompt_id: group.parameters
+            for group in arm.requests
+            for prompt_id in group.prompts or self._prompts
+        }
+
+    def body(self, repeat: Repeat) -> Json:
+        parameters = with_fresh_salt(self._parameters[repeat.prompt_id])
+        if self.arm.vary_seed:
+            parameters = with_seed_raised(self._dialect, parameters, repeat.number)
+        return self._dialect.request(self._prompts[repeat.prompt_id], parameters)
+
+    def filler(self, number: int) -> Json:
+        return filler_body(self.arm, self._dialect, number)
+
+    def probe(self, number: int) -> Json:
+        """Filler of full length, to learn whether the server still answers."""
+        return filler_body(self.arm, self._dialect, number, self.filler_cap)
+
 
 _FAILURES_BEFORE_PROBE = 3
 _PROMPTS_REFUSED_TO_STOP = 20
@@ -26,7 +62,7 @@ class Scheduler:
         self._source, self._order, self._sink = source, source.order, sink
         self._sender = Sender(client, source, sink, spending, pace)
         self._filler_price = filler_allowance(source.filler_cap)
-        self._filler_tokens = self._filler_price * source.most_filler
+        self._filler_tokens = self._filler_price * source.max_filler
         # Spare slots start first, so that the first measured request already meets the load.
         self._spare = max(source.k - self._order.ready, 0)
         self._failures = 0

@@ -1,4 +1,4 @@
-"""Getting one request its result: within the token limit, and through waits and outages."""
+"""Sending one request: within the token limit and the rate limit, and through outages."""
 
 import asyncio
 import contextlib
@@ -10,16 +10,77 @@ from askagain import limits
 from askagain.dialects.dialect import Dialect
 from askagain.endpoint.client import Client
 from askagain.option_names import option_at
-from askagain.runner.cost import Spending, most_tokens
+from askagain.runner.cost import Spending, max_tokens_of
+from askagain.runner.experiment import Stop
 from askagain.runner.order import Repeat
 from askagain.runner.recorder import Recorder
-from askagain.runner.sending.lag import LagMeter
-from askagain.runner.sending.pace import Pace
-from askagain.runner.target import Stop
 from askagain.schema.base import Json
+from askagain.schema.batches import BackgroundKind
 from askagain.schema.response import Failure, Response
 from askagain.schema.run import Status
-from askagain.schema.volleys import Company
+
+_INTERVAL = 0.01
+# A timer on an idle loop is up to this late anyway.
+_TIMER_SLACK = 0.0015
+
+
+class LagMeter:
+    """While the loop lags, requests wait in the client and the server does not see them."""
+
+    def __init__(self) -> None:
+        self._last = 0.0
+        self._due = time.monotonic() + _INTERVAL
+
+    @property
+    def lag(self) -> float:
+        return max(self._last, time.monotonic() - self._due, _TIMER_SLACK) - _TIMER_SLACK
+
+    async def watch(self) -> None:
+        while True:
+            self._due = time.monotonic() + _INTERVAL
+            await asyncio.sleep(_INTERVAL)
+            self._last = time.monotonic() - self._due
+
+
+_SHORTEST_PAUSE = 0.1
+
+
+class Pace:
+    def __init__(self, max_rps: float | None, on_pause: Callable[[float], None]) -> None:
+        self.on_pause = on_pause
+        self._gap = 1 / max_rps if max_rps else 0
+        self._next_turn = self._paused_until = 0.0
+        self._pauses = 0
+        """Since the last answer."""
+
+    @property
+    def delay(self) -> float:
+        """Until a request may start."""
+        return max(max(self._next_turn, self._paused_until) - time.monotonic(), 0)
+
+    def take_turn(self) -> None:
+        self._next_turn = time.monotonic() + self._gap
+
+    async def wait_for_turn(self) -> None:
+        while delay := self.delay:
+            await asyncio.sleep(delay)
+        self.take_turn()
+
+    def pause(self, asked: float) -> float:
+        """Hold every request back. Returns for how long; 0 where that would be past the limits."""
+        now, seconds = time.monotonic(), max(asked, _SHORTEST_PAUSE)
+        is_new = now >= self._paused_until
+        if seconds > limits.WAIT_SECONDS or (is_new and self._pauses >= limits.WAITS_IN_A_ROW):
+            return 0
+        self._paused_until = max(self._paused_until, now + seconds)
+        if is_new:
+            self._pauses += 1
+            self.on_pause(seconds)
+        return seconds
+
+    def note_answer(self) -> None:
+        self._pauses = 0
+
 
 _PROBE_WAITS = (0, 0.3, 1)
 # How a request ends when the server's process does.
@@ -85,7 +146,9 @@ class Sender:
             await self.wait_for_turn()
         return None
 
-    async def fill(self, body_of: Callable[[int], Json], kind: Company | None = None) -> Response:
+    async def fill(
+        self, body_of: Callable[[int], Json], kind: BackgroundKind | None = None
+    ) -> Response:
         body = body_of(self.sink.next_filler_number())
         response = await self._send(body, hangs_up=kind == "cancelled")
         response.company = kind
@@ -127,7 +190,7 @@ class Sender:
 
     async def _send(self, body: Json, *, hangs_up: bool = False) -> Response:
         is_limited = self.spending.max_tokens is not None
-        tokens = most_tokens(self._client.dialect, body) if is_limited else 0
+        tokens = max_tokens_of(self._client.dialect, body) if is_limited else 0
         set_aside = self.spending.set_aside(tokens)
         self.in_flight += 1
         began, lag = time.monotonic(), self.meter.lag
@@ -184,7 +247,7 @@ class Sender:
         """Wait for requests in flight to return what was set aside for them, if that helps."""
         if self.spending.max_tokens is None:
             return not self.stop
-        tokens = most_tokens(self._client.dialect, body)
+        tokens = max_tokens_of(self._client.dialect, body)
         while not self.stop and not self.spending.affords(tokens):
             if self.in_flight:
                 await self.changed()

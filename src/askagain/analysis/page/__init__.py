@@ -1,1 +1,0 @@
-"""What the HTML page shows beyond the report's figures."""

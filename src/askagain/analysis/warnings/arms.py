@@ -1,0 +1,341 @@
+"""Signs that an arm's answers say less than its rate suggests, or that its condition failed."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from askagain.analysis import blind_spots
+from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.backends import replay_evidence
+from askagain.analysis.blind_spots import Observed
+from askagain.analysis.drift import first_responses
+from askagain.analysis.rates import MIN_FAMILIES
+from askagain.analysis.warnings import Seen, Sighting
+from askagain.dialects import DIALECTS, dialect_named
+from askagain.dialects.neutral import objects_in
+from askagain.engines.catalogue import advice_for
+from askagain.schema.base import Json, canonical
+from askagain.schema.formatting import clipped, counted, listed, percent
+from askagain.schema.rates import ArmReport
+from askagain.schema.response import Response
+from askagain.schema.run import Run
+
+_SAME_ANSWER = 0.8
+
+
+def lacks_outcomes(report: ArmReport) -> bool:
+    classes = report.levels["outcome"].outcome_classes if "outcome" in report.levels else {}
+    return 2 * (classes.get("answered", 0) + classes.get("grader_error", 0)) < sum(classes.values())
+
+
+def replayed(results: ArmResults, _: ArmReport) -> Seen:
+    evidence = replay_evidence(results)
+    remedy = advice_for("replayed", results.run.server.engine)
+    return (
+        (f"{evidence}, so a response cache answered and agreement means nothing", remedy)
+        if evidence
+        else None
+    )
+
+
+def empty_responses(results: ArmResults, _: ArmReport) -> Seen:
+    empty = [response for response in results.scorable if response.empty]
+    if (
+        not empty
+        or results.arm.one_token
+        or results.arm.role in ("greedy", "one_seed", "many_seeds")
+    ):
+        return None
+    evidence = (
+        f"{len(empty):,} of {len(results.scorable):,} responses have nothing visible, and empty"
+        " responses agree with each other"
+    )
+    if spent := sum(r.capped and bool(r.reasoning or r.reasoning_tokens) for r in empty):
+        return (
+            f"{evidence}; in {spent:,}, reasoning used up the token cap",
+            "Raise --max-tokens, or turn the model's thinking off.",
+        )
+    return evidence, "Check that the prompts fit the server's context, and raise --max-tokens."
+
+
+def no_outcome(_: ArmResults, report: ArmReport) -> Seen:
+    if not lacks_outcomes(report):
+        return None
+    classes = ", ".join(
+        f"{n} {name}" for name, n in report.levels["outcome"].outcome_classes.items()
+    )
+    return (
+        (
+            f"most responses have no outcome ({classes}), so agreeing outcomes mean little and the"
+            " text rate leads"
+        ),
+        "Raise --max-tokens, or choose an --outcome that fits the answers.",
+    )
+
+
+def grader_errors(results: ArmResults, _: ArmReport) -> Seen:
+    errors = Counter(str(r.outcome) for r in results.scorable if r.outcome_class == "grader_error")
+    if not errors:
+        return None
+    return (
+        (
+            f"the grader failed on {counted(errors.total(), 'response')} ({listed(list(errors))}),"
+            " which the outcome rate leaves out"
+        ),
+        "Fill in the blank grades or outcomes, and import again."
+        if results.run.outcome and results.run.outcome.source == "imported"
+        else "Rescore with `askagain report --grader` or --outcome; no new requests are needed.",
+    )
+
+
+def same_answer_everywhere(results: ArmResults, _: ArmReport) -> Seen:
+    usual = [
+        counts.most_common(1)[0][0]
+        for p, counts in results.counts("text").items()
+        if not results.by_prompt[p][0].empty
+    ]
+    shared = max(Counter(usual).values(), default=0)
+    if shared >= max(2, _SAME_ANSWER * len(usual)):
+        return (
+            (
+                f"{shared:,} of {len(usual):,} different prompts got the very same answer, so"
+                " agreement shows little"
+            ),
+            (
+                "Read it: it may be a refusal, a canned reply, or an opening cut short by"
+                " --max-tokens."
+            ),
+        )
+    outcomes = {(r.outcome_class, r.outcome) for r in results.scorable}
+    if len(usual) >= MIN_FAMILIES and [kind for kind, _ in outcomes] == ["answered"]:
+        return (
+            (
+                f"every response to all {len(usual):,} prompts has the same outcome, so agreeing"
+                " outcomes may show little"
+            ),
+            "Check that the outcome function can tell these answers apart.",
+        )
+    return None
+
+
+def rows_differ(results: ArmResults, _: ArmReport) -> Seen:
+    """Every repeat may hold the same odd item, so no rate would show it."""
+    if results.run.api not in DIALECTS or results.run.trace or results.arm.setup:
+        return None
+    dialect, odd = dialect_named(results.run.api), set()
+    for response in {(each.prompt_id, each.text): each for each in results.scorable}.values():
+        group = results.arm.group_of(response.prompt_id)
+        body = results.prompts[response.prompt_id].body
+        if not (group and body) or dialect.item_count(body | group.parameters) == 1:
+            continue
+        asked = dialect.items_of(body | group.parameters)
+        given = response.vectors or [row.text for row in response.rows or [response]]
+        if len(given) < len(asked):
+            said = f"the server gave {len(given):,} of the {len(asked):,} items that were asked for"
+            return said, "Send each item in a request of its own."
+        if group.flat().get("temperature", 0 if response.vectors else 1) == 0:
+            answers = set(zip(map(canonical, asked), given, strict=False))
+            odd |= {response.prompt_id} if len(answers) > len(dict(answers)) else set()
+    if not odd:
+        return None
+    return (
+        f"on {counted(len(odd), 'prompt')}, equal items of one request got different answers",
+        "`askagain diagnose` sets each item against itself alone.",
+    )
+
+
+def first_response_differs(results: ArmResults, report: ArmReport) -> Seen:
+    text = report.levels["text"]
+    if not text.rate or text.rate_without_first is None or text.rate_without_first > text.rate / 2:
+        return None
+    first = first_responses([results], "text")
+    is_plain = not first.later_differ and 2 * first.alone >= first.prompts
+    is_bypassed = results.arm.cache == "bypass" and results.run.server.cache_switch
+    if is_bypassed or not (first.p_value <= 0.05 or is_plain):
+        return None
+    return (
+        (
+            f"the first response stands alone on {first.alone:,} of"
+            f" {counted(first.prompts, 'prompt')}, and without first responses the text rate falls"
+            f" from {percent(text.rate)} to {percent(text.rate_without_first)}, which is consistent"
+            " with a cold prompt cache"
+        ),
+        "Run `askagain diagnose`, or repeat with --cache bypass.",
+    )
+
+
+def mostly_censored(_: ArmResults, report: ArmReport) -> Seen:
+    text = report.levels["text"]
+    if 2 * text.censored_pairs <= text.pairs:
+        return None
+    return (
+        (
+            f"{text.censored_pairs:,} of {text.pairs:,} pairs agree only as far as the token cap,"
+            " so the rate is a lower bound for longer output"
+        ),
+        "Raise --max-tokens to see whole answers.",
+    )
+
+
+def few_prompts(results: ArmResults, report: ArmReport) -> Seen:
+    text = report.levels["text"]
+    if not text.these_prompts_only or results.arm.name != results.run.headline_arm:
+        return None
+    return (
+        f"there are only {counted(text.prompts, 'prompt')} in {counted(text.families, 'family')},"
+        " so the intervals hold for these prompts only".replace("are only 1 ", "is only 1 "),
+        f"For prompts like them, measure at least {MIN_FAMILIES} families, and better 20.",
+    )
+
+
+def false_answers(results: ArmResults, _: ArmReport) -> Seen:
+    return blind_spots.false_answers(Observed.of(results))
+
+
+def no_load(results: ArmResults, _: ArmReport) -> Seen:
+    return blind_spots.missing_load(Observed.of(results))
+
+
+_SCHEMA_FIELDS = ("parameters", "input_schema")
+
+
+def invalid_tool_calls(run: Run, *_: object) -> Sighting | None:
+    responses = run.responses
+    if run.trace:
+        responses = [step.response for each in run.trace.runs for step in each.steps]
+    # The cap may have cut a call's name or its arguments.
+    calling = [r for r in responses if r.tool_calls and not (r.error or r.capped)]
+    if not calling:
+        return None
+    offered = {p.id: _schemas(p.neutral_body) for p in run.prompts if p.neutral_body.get("tools")}
+    faults = Counter(
+        fault
+        for r in calling
+        if r.prompt_id in offered
+        for fault in _faults(r, offered[r.prompt_id])
+    )
+    if not faults:
+        return None
+    total = counted(sum(len(response.tool_calls) for response in calling), "tool call")
+    named = listed([f"{count}× {fault}" for fault, count in faults.most_common()], 3)
+    return Sighting(
+        f"Of {total}, {faults.total():,} would not run: {named}.",
+        "They count as answers here. Check the server's chat template and tool-call parser.",
+    )
+
+
+def _schemas(body: Json) -> dict[str, str]:
+    """By name, as JSON, in whichever API's form the tools are."""
+    tools = (
+        tool.get("function") or tool.get("custom") or tool for tool in objects_in(body["tools"])
+    )
+    return {
+        str(tool.get("name")): json.dumps(
+            next((tool[f] for f in _SCHEMA_FIELDS if f in tool), None)
+        )
+        for tool in objects_in(list(tools))
+    }
+
+
+def _faults(response: Response, schemas: dict[str, str]) -> Iterator[str]:
+    for call in response.tool_calls:
+        if call.name not in schemas:
+            yield f"there is no tool {clipped(call.name, 40)}"
+        elif broken := _broken(schemas[call.name], call.arguments):
+            yield f"the arguments of {clipped(call.name, 40)} {broken}"
+
+
+@lru_cache(maxsize=1024)
+def _broken(schema_text: str, arguments: str) -> str | None:
+    # Slow to import, and most runs have no tools.
+    import jsonschema
+    import referencing
+    from referencing.exceptions import Unresolvable
+
+    schema: Any = json.loads(schema_text)
+    if not isinstance(schema, dict):
+        return None
+    try:
+        value = json.loads(arguments.strip() or "{}")
+    except (ValueError, RecursionError):
+        return "are not JSON"
+    try:
+        kind = jsonschema.validators.validator_for(schema)
+        kind.check_schema(schema)
+        # With an empty registry, no reference is ever fetched.
+        error = next(kind(schema, registry=referencing.Registry()).iter_errors(value), None)
+    except (jsonschema.SchemaError, Unresolvable, RecursionError, TypeError):
+        return None
+    return f"break its schema ({error.validator})" if error else None
+
+
+_LOW_CONCURRENCY = 0.75
+_LAGGING = 0.1
+
+
+def low_concurrency(results: ArmResults, report: ArmReport) -> Seen:
+    arm, achieved = results.arm, report.in_flight_mean
+    if achieved is None or arm.k in (None, 1) or achieved >= _LOW_CONCURRENCY * (arm.k or 1):
+        return None
+    if (report.client_lag_share or 0) > _LAGGING:
+        remedy = "The client was the bottleneck: lower --k, or run it on a freer machine."
+    elif arm.mode == "burst":
+        remedy = "A burst holds at most N and drains between prompts: raise --n, or use sweep mode."
+    elif not arm.filler:
+        remedy = "Without filler, slots idle for want of prompts: allow filler, or add prompts."
+    else:
+        remedy = "Raise --max-rps or --max-total-tokens if one was set, or lower --k."
+    return (
+        (
+            f"only {achieved:.1f} of the {arm.k} requested requests were in flight on average, so"
+            " this understates the load"
+        ),
+        remedy,
+    )
+
+
+def client_bottleneck(results: ArmResults, report: ArmReport) -> Seen:
+    if (report.client_lag_share or 0) <= _LAGGING or results.arm.k == 1:
+        return None
+    effect = "which is not counted as in flight and lengthens the latencies"
+    if report.is_saturated:
+        effect = "so the load on the server is unknown, and the latencies are mostly the client's"
+    return (
+        (
+            f"the client's event loop lagged for {percent(report.client_lag_share or 0)} of the"
+            f" requests' time, {effect}"
+        ),
+        "Lower --k, pass --no-logprobs, or run the client on a freer machine.",
+    )
+
+
+def queued(results: ArmResults, report: ArmReport) -> Seen:
+    if not report.queued:
+        return None
+    slots = results.run.server.slots
+    facts = [f"the server has {counted(slots, 'slot')}"] if slots else []
+    if report.generating_mean is not None and not results.arm.one_token:
+        facts.append(f"only {report.generating_mean:.1f} were generating at once")
+    return (
+        (
+            f"{report.in_flight_mean:.1f} requests were in flight but {' and '.join(facts)}, so the"
+            " rest waited and that load was not tested"
+        ),
+        advice_for("queued", results.run.server.engine),
+    )
+
+
+def cache_not_bypassed(results: ArmResults, _: ArmReport) -> Seen:
+    warm = sum(bool(response.cached_tokens) for response in results.scorable)
+    if results.arm.cache != "bypass" or (results.run.server.cache_switch and not warm):
+        return None
+    cause = (
+        f"{counted(warm, 'response')} used cached tokens"
+        if warm
+        else "the server has no known switch for it"
+    )
+    return f"the prompt cache was not bypassed: {cause}", advice_for(
+        "cache", results.run.server.engine, results.run.api
+    )

@@ -1,0 +1,272 @@
+"""How far one response diverges from the reference answer to its prompt."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from askagain import limits
+from askagain.difference.alignment import generated_text, has_skips, lined_up
+from askagain.difference.positions import Tempering, positions_between
+from askagain.difference.repetition import Repetition, repetition_in
+from askagain.difference.size import Series, Span
+from askagain.difference.vectors import series_between
+from askagain.schema.readings import UNLISTED
+from askagain.schema.response import Response
+from askagain.schema.text import shared_length
+from askagain.schema.tokens import Tokens
+
+# Forks on real engines sat within 0.21 nats, and one step of a bfloat16 logit can be 0.25.
+NEAR_TIE_NATS = 0.5
+
+
+@dataclass(frozen=True)
+class Choice:
+    """In nats. A rival that is not listed counts as level with the last token that is."""
+
+    margin: float
+    """The larger of the two leads, each of an answer's own token over the other's."""
+    swing: float
+    """How far the one token moved against the other."""
+    is_listed: bool
+    """At least one answer lists the other's token."""
+    is_far_out: bool
+    """Full lists show that a token is nowhere near the other's choice."""
+    is_off_top: bool
+    """One of the two took a token that it ranked well below another."""
+
+
+def choice_at(a: Tokens, b: Tokens, at: int) -> Choice | None:
+    """None where the logprobs do not describe it."""
+    sides = [
+        (tokens.text[at], tokens.logprob[at], {t: v for t, v in tokens.top_at(at) if v > UNLISTED})
+        for tokens in (a, b)
+        if at < len(tokens.text)
+    ]
+    if not sides or any(len(top) < 2 for _, _, top in sides):
+        return None
+    is_off_top = any(max(top.values()) - own > NEAR_TIE_NATS for _, own, top in sides)
+    if len(sides) == 1:
+        # Most servers do not describe the token that ends an answer. At best it was the runner-up.
+        ((token, own, top),) = sides
+        lead = own - max(value for other, value in top.items() if other != token)
+        return Choice(abs(lead), 0, is_listed=True, is_far_out=False, is_off_top=is_off_top)
+    leads, unlisted_leads = [], []
+    for (_, own, top), (rival, _, _) in (sides, sides[::-1]):
+        leads.append(own - top.get(rival, min(top.values())))
+        if rival not in top:
+            unlisted_leads.append(leads[-1])
+    is_listed = len(unlisted_leads) < 2
+    is_full = all(len(top) >= limits.ALTERNATIVES for _, _, top in sides)
+    return Choice(
+        margin=max(map(abs, leads)),
+        swing=abs(sum(leads)),
+        is_listed=is_listed,
+        is_far_out=is_full and (not is_listed or max(unlisted_leads, default=0) > NEAR_TIE_NATS),
+        is_off_top=is_off_top,
+    )
+
+
+# A distance is a change of logprobs in nats, or else one of these. repro.py has the same scale.
+LOGPROBS_ONLY = 0.99
+"""The most for a response with the usual text. Other text is 1 and the margin at its fork."""
+OUTSIZED = 30.0
+"""A stretch of its logprobs moved far past rounding. That stretch's gap is added."""
+LOOP = 50.0
+LEAK = 100.0
+
+# Where logprobs are missing, the margin counts as none, so that such a response never looks
+# further off than its like with logprobs. Sampling has no margin to speak of.
+_SAMPLED_MARGIN = 1.0
+_WIDEST, _LARGEST_GAP = 20.0, 10.0
+# The logprob of a token as unlikely as this moves by much and means little.
+_NEGLIGIBLE = -15
+_EXACT = 0.0001
+
+
+@dataclass(frozen=True)
+class AnswerDifference:
+    in_text: bool
+    gap: float = 0.0
+    """The most that a logprob moved, before any fork."""
+    gap_from: int | None = None
+    """The first token at which one did, from 0."""
+    fork: int | None = None
+    """The token at which the texts part, from 0. Without logprobs it is an estimate."""
+    is_divergence_point_exact: bool = False
+    choice: Choice | None = None
+    """At the fork. None where the logprobs do not describe it."""
+    is_sampled: bool = False
+    repetition: Repetition | None = None
+    """That the usual answer does not have."""
+    leaked: tuple[str, ...] = ()
+    series: Series | None = None
+    """The gap at each place up to the fork. None without logprobs."""
+    is_reparsed: bool = False
+    """The same tokens were generated, and yet the message is another."""
+
+    @property
+    def is_of_vectors(self) -> bool:
+        return self.series is not None and self.series.unit != "nats"
+
+    @property
+    def has_the_same_odds(self) -> bool:
+        """Up to the fork and at it, so only the draw can have differed."""
+        is_shown = (
+            self.is_divergence_point_exact and self.choice is not None and self.choice.is_listed
+        )
+        gaps = self.series.gaps if self.series and is_shown else ()
+        return bool(gaps) and gaps[-1][0] == self.fork and all(gap < _EXACT for _, gap in gaps)
+
+    @cached_property
+    def outsized(self) -> Span | None:
+        return self.series.outlier_span() if self.series else None
+
+    @property
+    def margin(self) -> float | None:
+        """Sampling has none to speak of."""
+        return self.choice.margin if self.choice and not self.is_sampled else None
+
+    @property
+    def is_off_top(self) -> bool:
+        return bool(self.choice and self.choice.is_off_top)
+
+    @property
+    def is_near_tie(self) -> bool:
+        return self.margin is not None and self.margin <= NEAR_TIE_NATS
+
+    @property
+    def is_unlikely(self) -> bool:
+        """The logprobs show that the model would not have said this by itself."""
+        return self.in_text and self.margin is not None and not self.is_near_tie
+
+    @property
+    def is_degenerate(self) -> bool:
+        """A small model may well talk in circles after a near tie, but it does not write !!!!."""
+        return self.repetition == "collapse" or (self.repetition == "loop" and not self.is_near_tie)
+
+    @property
+    def distance(self) -> float:
+        if self.leaked:
+            return LEAK
+        if self.is_degenerate:
+            return LOOP
+        if self.outsized:
+            return OUTSIZED + min(self.outsized.gap, _LARGEST_GAP)
+        if self.is_reparsed:
+            return 1 + _WIDEST
+        if not self.in_text:
+            return min(self.gap, LOGPROBS_ONLY)
+        margin = _SAMPLED_MARGIN if self.is_sampled else self.margin or 0
+        return 1 + min(max(margin, self.gap), _WIDEST)
+
+
+def difference_of(
+    response: Response,
+    usual: Response,
+    *,
+    samples: bool,
+    by_logprobs: bool = True,
+    leaked: tuple[str, ...] = (),
+    tempering: Tempering | None = None,
+) -> AnswerDifference | None:
+    """None where both are empty, since that is no agreement."""
+    if series := series_between(response, usual):
+        gap = max(gap for _, gap in series.gaps)
+        return AnswerDifference(response.vectors != usual.vectors, gap, series=series)
+    ours, theirs = generated_text(response), generated_text(usual)
+    a, b = (lined_up(response, usual) if by_logprobs else None) or (None, None)
+    if a and b:
+        series = Series.of(response.prompt_id, positions_between(response, usual, tempering))
+        found = replace(_from_logprobs(a, b), series=series)
+    elif ours.strip() or theirs.strip():
+        found = AnswerDifference(False)
+    else:
+        return None
+    if ours == theirs:
+        return AnswerDifference(
+            False, found.gap, found.gap_from, leaked=leaked, series=found.series
+        )
+    # A server may leave the tokens of a tool call or of reasoning undescribed.
+    is_partly_told = (
+        response.tool_calls or usual.tool_calls or response.reasoning != usual.reasoning
+    )
+    is_exact = found.is_divergence_point_exact and a is response.tokens
+    has_ended = a and b and found.fork in (len(a.text), len(b.text))
+    return replace(
+        found,
+        in_text=True,
+        fork=found.fork
+        if is_exact and found.fork is not None
+        else _estimated_fork(response, usual),
+        is_divergence_point_exact=is_exact,
+        choice=None if has_ended and is_partly_told else found.choice,
+        is_sampled=samples,
+        repetition=None if repetition_in(theirs) else repetition_in(ours),
+        leaked=leaked,
+        is_reparsed=_is_reparsed(response, usual),
+    )
+
+
+def _is_reparsed(a: Response, b: Response) -> bool:
+    if a.capped != b.capped:
+        return False
+    if len(a.tool_calls) != len(b.tool_calls) and not a.capped:
+        # A call takes many tokens, so an equal count is no chance.
+        return bool(a.completion_tokens) and a.completion_tokens == b.completion_tokens
+    is_plain = not (a.tool_calls or b.tool_calls) and a.reasoning == b.reasoning
+    is_alike = a.tokens and b.tokens and a.tokens.text == b.tokens.text != []
+    is_whole = len(a.tokens.text if a.tokens else "") >= (a.completion_tokens or 0) - 1
+    return bool(is_plain and is_alike and is_whole) and not (has_skips(a) or has_skips(b))
+
+
+def floor_over(differences: Iterable[AnswerDifference], *, forks_too: bool = False) -> float:
+    """The distance past which a response is more than a larger one of these.
+
+    With `forks_too`, the forks at near ties that a drift in logprobs leads to are also under it.
+    """
+    most = max((difference.distance for difference in differences), default=0.0)
+    if most >= LOOP or not most:
+        return most
+    if most >= OUTSIZED:
+        return OUTSIZED + min(3 * (most - OUTSIZED), _LARGEST_GAP)
+    if most <= LOGPROBS_ONLY and not forks_too:
+        return min(3 * most, LOGPROBS_ONLY)
+    nats = most if most <= LOGPROBS_ONLY else most - 1
+    return 1 + max(2 * nats, NEAR_TIE_NATS)
+
+
+def _from_logprobs(a: Tokens, b: Tokens) -> AnswerDifference:
+    if a.text == b.text and a.logprob == b.logprob and a.packed_top == b.packed_top:
+        return AnswerDifference(False)
+    at = shared_length([a.text, b.text])
+    tops_a, tops_b = a.first_top(at), b.first_top(at)
+    gaps = [
+        _gap(
+            {**dict(tops_a[i]), a.text[i]: a.logprob[i]},
+            {**dict(tops_b[i]), b.text[i]: b.logprob[i]},
+        )
+        for i in range(at)
+    ]
+    has_fork = a.text != b.text
+    return AnswerDifference(
+        in_text=has_fork,
+        gap=max(gaps, default=0.0),
+        gap_from=next((index for index, gap in enumerate(gaps) if gap), None),
+        fork=at if has_fork else None,
+        is_divergence_point_exact=has_fork,
+        choice=choice_at(a, b, at),
+    )
+
+
+def _gap(a: dict[str, float], b: dict[str, float]) -> float:
+    shared = (token for token in a.keys() & b.keys() if min(a[token], b[token]) > _NEGLIGIBLE)
+    return max((abs(a[token] - b[token]) for token in shared), default=0.0)
+
+
+def _estimated_fork(response: Response, usual: Response) -> int:
+    text = generated_text(usual)
+    characters = shared_length([generated_text(response), text])
+    if not usual.completion_tokens:
+        return characters // 3
+    hidden = 0 if usual.reasoning else usual.reasoning_tokens or 0
+    return hidden + (usual.completion_tokens - hidden) * characters // max(len(text), 1)

@@ -1,0 +1,145 @@
+"""What `pin` and `check` tell the user."""
+
+from collections.abc import Iterator, Sequence
+
+from askagain.comparison.summary import change_example, distance_figures, gap_chart
+from askagain.dialects import dialect_named
+from askagain.render.blocks import Block, Paragraph
+from askagain.render.summary import MINOR, Caveat, Check, Section, Step, Summary, TestCase
+from askagain.schema.baseline import Baseline, CheckResult, Gate, GateStatus, PinSummary
+from askagain.schema.formatting import counted, listed, p_text
+from askagain.wording.commands import path_word
+from askagain.wording.conditions import reach_sentence, server_title
+from askagain.wording.plan import spent_text
+from askagain.wording.sections import caveats_of
+
+_VERDICTS: dict[GateStatus, str] = {
+    "pass": "Passed",
+    "fail": "Failed",
+    "inconclusive": "Inconclusive",
+    "unusable": "Unusable",
+}
+_MARKS: dict[GateStatus, str] = {"pass": "✓", "fail": "✗", "inconclusive": "?", "unusable": "!"}
+# An inconclusive gate is an error, because CI systems show a skip as green.
+_FAULTS = {"fail": "failure", "inconclusive": "error", "unusable": "error"}
+_NO_CHANGE = ("max_rate", "collapsed", "corruption", "leak")
+"""Gates whose failure no new pin should accept."""
+_TITLES = {"changed": "Answers", "max_rate": "Rate", "noisier": "Noise", "exact": "Exact match"}
+
+
+def summary_of_a_check(result: CheckResult, pin_again: Sequence[str] = ()) -> Summary:
+    """`pin_again` are the words of the command that would accept a change."""
+    gates, distance = result.gates, result.distance
+    deciding = next(gate for gate in gates if gate.status == result.status)
+    checks = [_check(gate) for gate in gates if gate is not deciding]
+    checks += [Check(MINOR, "Spent", spent_text(result.spent))] if result.spent else []
+    coded = {warning.coded for warning in result.warnings}
+    notes = [Caveat("Note", note, mark=MINOR) for note in result.notes if note not in coded]
+    has_changed = any(gate.status == "fail" and gate.name not in _NO_CHANGE for gate in gates)
+    may_be_meant = pin_again and has_changed and all(g.status != "inconclusive" for g in gates)
+    return Summary(
+        verdict=_verdict(result, deciding) + _reach(result, deciding),
+        labels=["Simulated"] if result.simulated else [],
+        caveats=caveats_of(result.warnings, notes),
+        steps=[Step("If that is meant", words=pin_again)] if may_be_meant else [],
+        chart=gap_chart({"this server": distance}, "the baseline") if distance else None,
+        checks=checks,
+        examples=[change_example(each, ("was", "now")) for each in result.changes],
+        sections=[Section(f"Gates, on arm {result.arm}, by {result.level}", list(_gates(result)))],
+        tests=[_test(result, gate) for gate in gates],
+    )
+
+
+def _verdict(result: CheckResult, gate: Gate) -> str:
+    head, changed, distance = _VERDICTS[result.status], len(result.changes), result.distance
+    if gate.name == "changed" and distance and 0 < changed <= distance.changed:
+        count = f"{changed:,} of {counted(distance.answered, 'prompt')}"
+        return f"{head}: the answer changed on {count}. {gate.message}"
+    if result.status == "pass" and changed and not gate.prompts:
+        return f"{head}. {gate.message} But {counted(changed, 'prompt')} got no pinned answer."
+    return f"{head}. {gate.message}"
+
+
+def _reach(result: CheckResult, gate: Gate) -> str:
+    return reach_sentence(result.reach) if gate.status == "pass" else ""
+
+
+def _check(gate: Gate) -> Check:
+    title = _TITLES.get(gate.name, gate.name.replace("_", " ").capitalize())
+    return Check(_MARKS[gate.status], title, gate.message)
+
+
+def _gates(result: CheckResult) -> Iterator[Block]:
+    for gate in result.gates:
+        p = "" if gate.p_value is None else f" ({p_text(gate.p_value)})"
+        yield Paragraph(gate.message + p, f"{gate.name}, {gate.status}")
+    figures = distance_figures(result.distance) if result.distance else {}
+    yield from (Paragraph(value, name) for name, value in figures.items())
+    yield from (Paragraph(each.message, each.code, "warning") for each in result.warnings)
+
+
+def _test(result: CheckResult, gate: Gate) -> TestCase:
+    group, fault = f"askagain.{result.arm}.{result.level}", _FAULTS.get(gate.status)
+    said = gate.message + _reach(result, gate)
+    return TestCase(group, gate.name, gate.status, said, fault, bool(fault and gate.prompts))
+
+
+_CACHED = Caveat(
+    "Warning",
+    "The engine's prompt cache was in use, so a restart alone may change some answers, and a check"
+    " cannot then decide.",
+    "`askagain pin --base-url` avoids that.",
+)
+
+
+def summary_of_a_pinned_run(baseline: Baseline, out: str, arm: str | None) -> Summary:
+    pinned = counted(len(baseline.prompts), "prompt")
+    varied = sum(len(prompt.variants["text"]) > 1 for prompt in baseline.prompts)
+    check = ["askagain check run.json", f"--baseline {path_word(out)}"]
+    check += [f"--arm {path_word(arm)}"] if arm else []
+    return Summary(
+        verdict=f"Pinned {pinned} in {out}; {varied:,} had more than one text.",
+        labels=["Simulated"] if baseline.simulated else [],
+        caveats=[_CACHED] if baseline.cached else [],
+        steps=[Step("For a new run", words=check)],
+    )
+
+
+def summary_of_a_pinned_endpoint(pinned: PinSummary, out: str, check: Sequence[str]) -> Summary:
+    times = f", {pinned.pins} times over," if pinned.pins > 1 else ""
+    return Summary(
+        subject=[f"{server_title(pinned.conditions)} · {pinned.conditions['set']}"],
+        verdict=f"Pinned {counted(pinned.prompts, 'prompt')}{times} in {out}. It holds them and"
+        f" their answers as text, and no key or URL.{reach_sentence(pinned.reach)}",
+        labels=["Simulated"] if pinned.simulated else [],
+        caveats=list(_caveats(pinned)),
+        steps=[Step("Check with", words=check)],
+        checks=list(_checks(pinned)),
+    )
+
+
+def _checks(pinned: PinSummary) -> Iterator[Check]:
+    if pinned.has_logprobs:
+        gives = dialect_named(pinned.conditions["api"]).gives
+        what = "Logprobs" if gives == "text" else gives.capitalize()
+        yield Check("✓", what, "A check can tell rounding from a real change.")
+    elif pinned.text_allowance is not None:
+        allowed = counted(pinned.text_allowance, "steady answer")
+        yield Check(
+            MINOR, "No logprobs", f"So a check matches text, and allows {allowed} to change."
+        )
+    if pinned.outcome_allowance is not None:
+        yield Check(MINOR, "Outcomes", f"A check allows {pinned.outcome_allowance:,} to change.")
+    if pinned.varied and not pinned.is_sampled:
+        yield Check(MINOR, "Noise", f"{counted(pinned.varied, 'prompt')} got more than one text.")
+    yield Check(MINOR, "Spent", spent_text(pinned.spent))
+
+
+def _caveats(pinned: PinSummary) -> Iterator[Caveat]:
+    if pinned.is_sampled:
+        yield Caveat("Sampled", "A check weighs the token probabilities, and not the sampler.")
+    if pinned.dropped:
+        yield Caveat("Dropped", f"These never repeated: {listed(pinned.dropped)}.")
+    if pinned.pins < 3 and not (pinned.has_logprobs and pinned.is_cache_bypassed):
+        said = "It may move answers here. After one, or on another day, pin again with --add."
+        yield Caveat("A restart", said)

@@ -1,0 +1,294 @@
+"""Replaying one recorded run: matching each request to a recorded call, and giving its reply."""
+
+import json
+import re
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+from itertools import chain, islice
+from typing import Any
+
+from askagain.dialects import dialect_named
+from askagain.dialects.neutral import less
+from askagain.dialects.request_parts import without_ids
+from askagain.errors import InputError
+from askagain.option_names import option
+from askagain.schema.base import Json, canonical
+from askagain.schema.formatting import clipped, counted
+from askagain.schema.run import Run
+from askagain.schema.text import shared_length
+from askagain.schema.traces import Call, RawReply, Replayed
+from askagain.secrecy.placeholders import OPENING, PLACEHOLDER
+from askagain.secrecy.scrubber import Scrubber, Span
+from askagain.tracing.branchings import branchings_of, first_difference, place_text, value_at
+from askagain.tracing.calls import body_of
+from askagain.tracing.masks import A_DATE, A_TIMESTAMP, AN_ID, Masks
+from askagain.tracing.outcomes import live_end
+from askagain.tracing.raw_replies import with_text_replaced
+from askagain.tracing.rebuilt_replies import rebuilt_reply
+from askagain.tracing.relay import error_reply
+from askagain.tracing.steps import lined_up
+
+_HOW_IT_IS_SERVED = ("stream", "stream_options", "background")
+_THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
+_THOUGHT = re.compile(r"\A.*</think>", re.DOTALL)
+
+
+def as_compared(body: Json) -> Json:
+    """Of each of the model's turns, only its words and its calls are kept."""
+    kept = less(body, *_HOW_IT_IS_SERVED)
+    for field in ("messages", "input"):
+        if isinstance(turns := kept.get(field), list):
+            kept[field] = [turn for each in turns for turn in _turn(each)]
+    return kept
+
+
+def _turn(turn: Any) -> Iterator[Any]:
+    if not isinstance(turn, dict):
+        yield turn
+    elif turn.get("role") == "assistant" or turn.get("type") in ("function_call", *_THOUGHTS):
+        yield from [{"role": "assistant", "content": said}] if (said := list(_said(turn))) else ()
+    else:
+        # These point into the model's turns, whose ids are not always kept.
+        yield less(turn, "tool_call_id", "call_id")
+
+
+def _said(part: Any) -> Iterator[str]:
+    if isinstance(part, str):
+        yield from filter(None, [_THOUGHT.sub("", part).strip()])
+    elif isinstance(part, list):
+        yield from (text for each in part for text in _said(each))
+    elif isinstance(part, dict) and part.get("type") not in _THOUGHTS:
+        for key in ("content", "text", "tool_calls", "function", "name"):
+            yield from _said(part.get(key))
+        if (arguments := part.get("arguments", part.get("input"))) is not None:
+            with suppress(TypeError, ValueError, RecursionError):
+                arguments = json.loads(arguments or "{}")
+            yield canonical(arguments)
+
+
+_BEFORE_A_DIFFERENCE, _SHOWN = 30, 160
+_CANDIDATES_COMPARED = 8
+_ID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|[0-9a-f]{16,64}")
+
+Outline = tuple[str, str]
+"""A request's API and its body, less the ids, times and dates that may differ on a replay."""
+Masked = tuple[str, str]
+"""One of those ids, times or dates: its kind and its text."""
+
+
+@dataclass(frozen=True, eq=False)
+class Recorded:
+    step: int
+    """Counted from 1. A call that failed has the number of the step after it."""
+    call: Call
+    body: Json
+
+
+class Recording:
+    def __init__(self, trace: Run, number: int, live_from: int | None, ignored: list[str]) -> None:
+        if trace.trace is None or trace.redacted:
+            raise InputError("Only a trace that is not redacted holds answers to replay.")
+        whole = lined_up(trace).trace
+        assert whole
+        run = next((each for each in whole.runs if each.repeat + 1 == number), None)
+        if run is None:
+            raise InputError(f"That trace has runs 1 to {len(whole.runs)}. Mend {option('run')}.")
+        if live_from is not None and not 1 <= live_from <= len(run.steps):
+            steps = counted(len(run.steps), "step")
+            raise InputError(f"Run {number} has {steps}. Mend {option('live_from')}.")
+        self.run, self.live_from, self.ignored = run, live_from, [*whole.ignored, *ignored]
+        # A replay may come on another day.
+        self.masks = Masks(self.ignored, (AN_ID, A_TIMESTAMP, A_DATE))
+        self._trace, self.engine = lined_up(trace), trace.server.engine
+        bodies = {prompt.id: prompt.body for prompt in trace.prompts}
+        numbers = {id(call): step for step, call in enumerate(run.steps, 1)}
+        self.calls: list[Recorded] = []
+        step = len(run.steps) + 1
+        for call in sorted([*run.steps, *run.failed], key=lambda c: -(c.response.start or 0)):
+            step = numbers.get(id(call), step)
+            self.calls.append(Recorded(step, call, bodies.get(call.response.prompt_id, {})))
+        self.calls.reverse()
+        self.api = self.calls[0].call.api if self.calls else trace.api or "chat"
+
+    @property
+    def replayed(self) -> Replayed:
+        """Its end is taken in the sense in which the trace's runs differed."""
+        _, deciding = branchings_of(self._trace)
+        sense = deciding.follows if deciding else "failure" if self.run.exit_code else "output"
+        end = live_end(sense, self.run, self.live_from or 0, self.ignored)
+        return Replayed(
+            run=self.run.repeat + 1, live_from=self.live_from or 0, sense=sense, end=end
+        )
+
+
+class _Unplayed:
+    """The recorded calls that have not been asked for yet, indexed so that finding one is quick."""
+
+    def __init__(self) -> None:
+        self.calls: dict[Recorded, tuple[Outline, list[Masked]]] = {}
+        """In the order in which they began."""
+        self._index: dict[tuple[Outline, Masked | None], OrderedDict[Recorded, None]] = {}
+
+    def add(self, recorded: Recorded, outline: Outline, masked: list[Masked]) -> None:
+        self.calls[recorded] = outline, masked
+        for value in (None, *masked):
+            self._index.setdefault((outline, value), OrderedDict())[recorded] = None
+
+    def take(self, outline: Outline, masked: list[Masked]) -> Recorded | None:
+        """Remove and return the call with this outline that shares the most ids and dates."""
+        groups = filter(None, (self._index.get((outline, value)) for value in (None, *masked)))
+        # The rarest value that is shared says most about which call is meant.
+        candidates = islice(min(groups, key=len, default=()), _CANDIDATES_COMPARED)
+        wanted = set(masked)
+        recorded = max(
+            candidates, key=lambda call: len(wanted.intersection(self.calls[call][1])), default=None
+        )
+        if recorded:
+            for value in {None, *self.calls.pop(recorded)[1]}:
+                del self._index[outline, value][recorded]
+        return recorded
+
+
+class Tape:
+    """Plays a recording once, and notes where the program departs from it."""
+
+    def __init__(self, recording: Recording, scrubber: Scrubber) -> None:
+        self._recording, self._scrubber, self._masks = recording, scrubber, recording.masks
+        self._unplayed = _Unplayed()
+        live: list[Recorded] = []
+        for recorded in recording.calls:
+            if recording.live_from is not None and recorded.step >= recording.live_from:
+                live.append(recorded)
+            else:
+                outline = self._outline(recorded.call.api, recorded.body)
+                self._unplayed.add(recorded, outline, self._masked_in(recorded.body))
+        self._live_outlines = {self._outline(call.call.api, call.body) for call in live}
+        # No live answer can have shaped these requests, so they too must be as recorded.
+        first_end = min((call.call.response.end or 0 for call in live), default=0)
+        self._first_live = {
+            self._outline(call.call.api, call.body): call
+            for call in live
+            if (call.call.response.start or 0) <= first_end
+        }
+        self._asked: set[Outline] = set()
+        self._is_live = False
+        self._first_unknown: Json | None = None
+        self._new_ids: dict[str, str] = {}
+        self.fault: str | None = None
+        """Why the replay cannot go on."""
+
+    def reply_to(self, api: str, request: bytes) -> RawReply | None:
+        """Return the recorded reply to a request, or None where the real endpoint is to answer."""
+        body = self._scrubber.value(self._scrubber.fields(body_of(request)))
+        outline, masked = self._outline(api, body), self._masked_in(body)
+        self._asked.add(outline)
+        recorded = self._unplayed.take(outline, masked)
+        if recorded is None and not self.fault and self._goes_live(outline, body):
+            return None
+        self.fault = self.fault or (
+            _lack_in(recorded, body) if recorded else self._difference(body)
+        )
+        if self.fault or recorded is None:
+            return error_reply(HTTPStatus.BAD_REQUEST, "askagain has no recorded answer to this")
+        self._note_new_ids(self._masked_in(recorded.body), masked)
+        reply = _raw_reply(recorded, body) or rebuilt_reply(api, body, recorded.call.response)
+        if OPENING in reply.body:
+            reply = with_text_replaced(reply, self._secret_spans)
+        return with_text_replaced(reply, self._id_spans) if self._new_ids else reply
+
+    def fault_at_the_end(self) -> str | None:
+        """Say how the program, which has ended, departed from the recording, if it did."""
+        if self.fault or not (due := self._next_due()):
+            return self.fault
+        if self._first_unknown is not None:
+            return self._difference(self._first_unknown)
+        # A live answer may end the program before it has sent a parallel call.
+        if self._is_live and due not in self._unplayed.calls:
+            return None
+        return f"The program ended before step {due.step} of the recorded run."
+
+    def _goes_live(self, outline: Outline, body: Json) -> bool:
+        if outline in (self._live_outlines if self._is_live else self._first_live):
+            self._is_live = True
+            return True
+        if self._is_live and not self._unplayed.calls:
+            self._first_unknown = self._first_unknown or body
+            return True
+        return False
+
+    def _next_due(self) -> Recorded | None:
+        """Find the first recorded call that must still come. A retry need not come as often."""
+        unplayed = (
+            recorded
+            for recorded, (outline, _) in self._unplayed.calls.items()
+            if not (recorded.call.response.error and outline in self._asked)
+        )
+        live = (call for outline, call in self._first_live.items() if outline not in self._asked)
+        return next(chain(unplayed, live), None)
+
+    def _outline(self, api: str, body: Json) -> Outline:
+        return api, self._masks.request(as_compared(body))
+
+    def _masked_in(self, body: Json) -> list[Masked]:
+        return self._masks.found_in(json.dumps(without_ids(as_compared(body))))
+
+    def _note_new_ids(self, recorded: list[Masked], sent: list[Masked]) -> None:
+        """Note the ids that the program made up anew this time, since the answers must use them."""
+        if len(recorded) == len(sent):
+            for (kind, old), (_, new) in zip(recorded, sent, strict=True):
+                if kind == AN_ID and old != new:
+                    self._new_ids[old] = new
+
+    def _id_spans(self, text: str) -> list[Span]:
+        matches = (match for match in _ID.finditer(text) if match[0] in self._new_ids)
+        return [(*match.span(), self._new_ids[match[0]]) for match in matches]
+
+    def _secret_spans(self, text: str) -> list[Span]:
+        return [(*m.span(), self._scrubber.unhidden(m[0])) for m in PLACEHOLDER.finditer(text)]
+
+    def _difference(self, body: Json) -> str:
+        if (due := self._next_due()) is None:
+            steps = counted(len(self._recording.run.steps), "step")
+            return f"The program made a further call, after the {steps} of the recorded run."
+        bodies = map(as_compared, (due.body, body))
+        then, now = (self._masks.value(without_ids(each)) for each in bodies)
+        place, _ = first_difference(then, now)
+        values = (value_at(each, place) for each in (then, now))
+        texts = [each if isinstance(each, str) else json.dumps(each) for each in values]
+        start = max(shared_length(texts) - _BEFORE_A_DIFFERENCE, 0)
+        was, sent = (
+            json.dumps(clipped(text[start:], _SHOWN), ensure_ascii=False) for text in texts
+        )
+        return (
+            f"At step {due.step} the program sent another request. In"
+            f" {place_text(place) or 'its route'}, the recorded run has {was} and this one {sent}."
+            f" If that is harmless, name it with {option('ignore')}."
+        )
+
+
+def _raw_reply(recorded: Recorded, request: Json) -> RawReply | None:
+    """Return the provider's own reply, unless it is a stream and none is wanted, or the reverse."""
+    streams_by_default = dialect_named(recorded.call.api).streams_lines
+    then, now = (bool(body.get("stream", streams_by_default)) for body in (recorded.body, request))
+    return recorded.call.reply if then == now else None
+
+
+def _lack_in(recorded: Recorded, request: Json) -> str | None:
+    """Say what a reply that has to be rebuilt would lack, if anything."""
+    if _raw_reply(recorded, request):
+        return None
+    call, response = recorded.call, recorded.call.response
+    has_items = response.rows or response.vectors or response.error
+    is_the_servers = any(each.name.endswith("_search_call") for each in response.tool_calls)
+    if not recorded.body:
+        lack = "the request"
+    elif not has_items and dialect_named(call.api).item_count(recorded.body) > 1:
+        lack = "the choices after the first"
+    elif is_the_servers:
+        lack = "what the server's own tools gave"
+    else:
+        return None
+    return f"The trace holds too little to replay step {recorded.step}: it lacks {lack}."

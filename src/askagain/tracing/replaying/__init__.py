@@ -1,1 +1,0 @@
-"""Running a program against the answers of a recorded run."""
