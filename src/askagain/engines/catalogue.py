@@ -1,4 +1,7 @@
-"""How to recognise each engine, what it takes, and what to advise for it."""
+"""How to recognise each engine, what it accepts, and what to advise for it.
+
+Advice is keyed by the code of a finding, which names one cause of differences, such as "load".
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -13,11 +16,12 @@ LLAMA_CPP = "llama.cpp"
 
 # vLLM reserves memory to sample 256 sequences at once, which is about what 256 scored tokens take.
 _SCORED_AT_ONCE, _SCORED_IN_CHUNKS = 256, 4096
+_OLLAMA_IGNORES = ("max_completion_tokens", "top_k", "min_p", "tool_choice", "num_ctx")
 
 
 @dataclass(frozen=True)
 class ModelList:
-    """An engine's own list of models, where that says more of each than /v1/models does."""
+    """An engine's own list of models, if that says more about each than /v1/models does."""
 
     path: str
     facts: dict[str, tuple[str, ...]]
@@ -26,49 +30,59 @@ class ModelList:
 
 @dataclass(frozen=True)
 class Engine:
+    """What is known about one inference engine."""
+
     name: str
     owned_by: str | None = None
+    """The value of `owned_by` in the engine's entries at /v1/models."""
     port: int = 8000
-    """Its usual one."""
+    """The engine's default port."""
     fingerprint: str | None = None
+    """A regular expression that matches the fingerprint in the engine's responses."""
     metadata_path: str | None = None
+    """The route at which the engine describes itself."""
     signature: str | None = None
     """A key at `metadata_path` that identifies the engine by itself."""
     metadata: dict[str, str] = field(default_factory=dict)
     """The allowlist: our name for a fact, and its key. Paths and launch commands stay behind."""
     model_list: ModelList | None = None
     cache_switch: str | None = None
+    """The request field that bypasses the prompt cache."""
     cache_block: str = ""
     """A sentence on how long a prompt must be for any of it to be cached."""
     token_ids_field: str | None = None
+    """The request field that asks for token ids."""
     ignored_fields: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """By API, those that are accepted with status 200, and without effect."""
+    """By API, the request fields that are accepted with status 200 but have no effect."""
     penalises_before: tuple[int, ...] = ()
-    """Earlier versions have a repetition penalty by default."""
+    """The first version that has no repetition penalty by default."""
     tempers_logprobs: bool = False
-    """Its logprobs are from after the temperature and the penalties."""
+    """Whether logprobs are taken after the temperature and the penalties are applied."""
     rereads_by: tuple[Way, ...] = ()
-    """Its own ways to read an answer again, the best first. Any server may continue a turn."""
+    """The engine's own ways to reread an answer, the best first. Any server may continue a turn."""
     scores_in_chunks_since: tuple[int, ...] | None = None
-    """From this version on, scoring a prompt takes a bounded amount of memory."""
+    """The first version in which scoring a prompt takes a bounded amount of memory."""
     scores_wrongly_in: tuple[tuple[int, int], ...] = ()
-    """These versions can give wrong prompt logprobs with status 200."""
+    """The versions that can give wrong prompt logprobs with status 200."""
     continuing: Json = field(default_factory=lambda: CONTINUING)
-    """The fields that have it go on with a last assistant turn."""
+    """The request fields that make the engine continue a last assistant turn."""
     preempts: bool = True
-    """It may set a request aside when the tokens held outgrow its memory."""
+    """Whether the engine may set a request aside when the tokens held outgrow its memory."""
     preemption_counter: str | None = None
-    """At /metrics."""
+    """The name of the counter of preempted requests at /metrics."""
     advice: dict[str, str] = field(default_factory=dict)
+    """By finding code, the advice that replaces the general advice on this engine."""
     ways_round: dict[str, str] = field(default_factory=dict)
-    """By code, what avoids a bug there. A setting for rounding keeps the faulty path in use."""
+    """By finding code, a workaround for a bug. A setting for rounding keeps the faulty path."""
     advice_by_api: dict[tuple[str, str], str] = field(default_factory=dict)
-    """By code and API, where the usual advice does not work on that API."""
+    """By finding code and API, the advice for an API on which `advice` does not work."""
 
     def ignores(self, name: str, api: str | None) -> bool:
+        """Tell whether the engine silently ignores this request field on this API."""
         return name in self.ignored_fields.get(api or "", ())
 
     def penalises(self, version: str | None) -> bool:
+        """Tell whether this version applies a repetition penalty by default."""
         return _version_numbers(version) < self.penalises_before
 
     def max_scored_tokens(self, version: str | None) -> int:
@@ -86,9 +100,6 @@ class Engine:
 
 def _version_numbers(version: str | None) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d{1,9}", version or "")[:3])
-
-
-_OLLAMA_IGNORES = ("max_completion_tokens", "top_k", "min_p", "tool_choice", "num_ctx")
 
 
 GENERAL_ADVICE = {
@@ -300,29 +311,37 @@ ENGINES = (
 
 
 def engine_named(name: str | None) -> Engine | None:
+    """Return the engine of this name, or None if it is unknown."""
     return next((engine for engine in ENGINES if engine.name == name), None)
 
 
 def engine_with_fingerprint(fingerprint: str | None) -> Engine | None:
+    """Return the engine that gives responses this fingerprint, or None."""
     matching = (
-        e for e in ENGINES if e.fingerprint and re.fullmatch(e.fingerprint, fingerprint or "")
+        engine
+        for engine in ENGINES
+        if engine.fingerprint and re.fullmatch(engine.fingerprint, fingerprint or "")
     )
     return next(matching, None)
 
 
 def advice_for(code: str, engine_name: str | None, api: str | None = None) -> str:
+    """Return the most specific advice for a finding: for the API, the engine, or any server."""
     engine = engine_named(engine_name) or Engine("unknown")
-    usual = engine.advice.get(code, GENERAL_ADVICE[code])
-    return engine.advice_by_api.get((code, api or ""), usual)
+    default = engine.advice.get(code, GENERAL_ADVICE[code])
+    return engine.advice_by_api.get((code, api or ""), default)
 
 
 def spellings_of_model(name: str) -> tuple[str, ...]:
-    """Ollama lists a model with its tag, and Gemini under a prefix."""
+    """Return the names that a model may be listed under. Ollama adds a tag, and Gemini a prefix."""
     return name, f"{name}:latest", f"models/{name}"
 
 
 def facts_of_listed_model(entry: Json) -> Json:
-    """From an entry of /v1/models: vLLM's context length, and llama.cpp's with its size."""
+    """Return the context length and weights' size from an entry of /v1/models.
+
+    vLLM gives the context length, and llama.cpp gives both.
+    """
     meta = entry["meta"] if isinstance(entry.get("meta"), dict) else {}
     return {
         "context": entry.get("max_model_len") or meta.get("n_ctx"),

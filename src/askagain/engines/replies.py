@@ -12,32 +12,42 @@ from askagain.schema.response import Failure
 
 _REPLAY_HEADER = "x-litellm-cache-key"
 # A header that names these speaks of the prompt cache, behind which the model still answers.
-_OF_PROMPTS = ("prompt", "prefix", "kv", "radix")
+_PROMPT_CACHE_WORDS = ("prompt", "prefix", "kv", "radix")
 
 DEPLOYMENT_HEADER = "x-litellm-model-id"
-"""LiteLLM rewrites `model` to the alias that was asked for, and names the backend here."""
+"""The header in which LiteLLM names the backend. It rewrites `model` to the requested alias."""
 
 CLOSING_SERVERS = ("llama.cpp",)
-"""By their Server header, those that offer keep-alive and then close after a stream."""
+"""The Server headers of servers that offer keep-alive and then close after a stream."""
 
 FAILED_FINISH_REASONS = frozenset(
     {"abort", "aborted", "error", "server_interrupted", "insufficient_system_resource"}
 )
 
 OPAQUE_CALL_FIELD = "extra_content"
-"""Gemini's thought signature, on a tool call."""
+"""The field of a tool call that holds Gemini's thought signature."""
+
+TOOLS_ADVICE = (
+    "llama-server --jinja; vLLM --enable-auto-tool-choice with a --tool-call-parser; for Ollama, a"
+    " model that supports tools"
+)
 
 
 def is_replayed(headers: Mapping[str, str]) -> bool:
-    """Gateways each have a name of their own, such as x-cache or helicone-cache."""
+    """Tell whether the headers say that a response cache answered in place of the model.
+
+    Each gateway has its own name for the header, such as x-cache or helicone-cache.
+    """
     return _REPLAY_HEADER in headers or any(
-        "cache" in name and "hit" in value.lower() and not any(w in name for w in _OF_PROMPTS)
+        "cache" in name
+        and "hit" in value.lower()
+        and not any(w in name for w in _PROMPT_CACHE_WORDS)
         for name, value in headers.items()
     )
 
 
 def usage_in(payload: Json) -> Json:
-    """A chat completion's token counts, by their names in a Response."""
+    """Return a chat completion's token counts, under their names in a `Response`."""
     usage = payload.get("usage") or (payload.get("x_groq") or {}).get("usage")
     if not usage:
         return {}
@@ -57,14 +67,17 @@ def usage_in(payload: Json) -> Json:
 
 
 def finish_reason_in(choice: Json) -> Any:
-    """LiteLLM and OpenRouter may call an aborted response stopped, and keep the truth beside it."""
+    """Return a choice's finish reason, preferring the provider's own if that is a failure.
+
+    LiteLLM and OpenRouter may call an aborted response stopped, and keep the truth beside it.
+    """
     beside = choice.get("provider_specific_fields") or choice
     native = str(beside.get("native_finish_reason")).lower()
     return native if native in FAILED_FINISH_REASONS else choice.get("finish_reason")
 
 
 def wait_in(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a refusal asks for, in OpenAI's header or in HTTP's."""
+    """Return the seconds of waiting that OpenAI's header or HTTP's asks for, or None."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         if re.fullmatch(r"[0-9]{1,11}(\.[0-9]+)?", headers.get(name, "").strip()):
             return float(headers[name]) * unit
@@ -78,17 +91,20 @@ def wait_in(headers: Mapping[str, str]) -> float | None:
 
 
 def cached_tokens_in_timings(payload: Json) -> Any:
-    """llama.cpp gives them here even when no usage is asked for."""
+    """Return the cached tokens in llama.cpp's timings, which come even if no usage is asked for."""
     return (payload.get("timings") or {}).get("cache_n")
 
 
 def token_ids_in(choice: Json) -> Any:
-    """vLLM's spelling, then SGLang's."""
+    """Return a choice's token ids, under vLLM's name for them or else SGLang's."""
     return choice.get("token_ids") or choice.get("response_token_ids")
 
 
 def reasoning_in(message: Json) -> list[Any]:
-    """Some servers send the same text under two of these names, so only one is read."""
+    """Return the parts of a message's reasoning text.
+
+    Some servers send the same text under two names, so only one is read.
+    """
     text = message.get("reasoning_content") or message.get("reasoning") or message.get("thinking")
     if text:
         return [text]
@@ -97,7 +113,7 @@ def reasoning_in(message: Json) -> list[Any]:
 
 
 def error_in(payload: Any) -> str | None:
-    """The error that a JSON payload reports, if it is one. Status 200 does not rule that out."""
+    """Return the error that a JSON payload reports, if any. Status 200 does not rule one out."""
     if isinstance(payload, list) and payload:
         payload = payload[0]
     if not isinstance(payload, dict):
@@ -111,7 +127,7 @@ def error_in(payload: Any) -> str | None:
 
 
 def error_text(body: bytes) -> str:
-    """The cause in a body that came with an error status, or that is no JSON at all."""
+    """Return the cause given in a body that came with an error status, or that is not JSON."""
     text = body.decode("utf-8", "replace").strip()
     try:
         payload = json.loads(text)
@@ -125,6 +141,7 @@ def error_text(body: bytes) -> str:
 
 
 def _described(error: Any) -> str:
+    """Return an error value's message, with the provider's cause and the parameter, if given."""
     if not isinstance(error, dict):
         return error if isinstance(error, str) else json.dumps(error, ensure_ascii=False)
     fields: Json = error
@@ -134,57 +151,64 @@ def _described(error: Any) -> str:
     if isinstance(metadata := fields.get("metadata"), dict):
         raw = metadata.get("raw") or metadata.get("reasons")
         cause = error_text(raw.encode(errors="replace")) if isinstance(raw, str) else raw
-        said = [str(each) for each in (metadata.get("provider_name"), cause) if each]
-        text = ": ".join([text, *said])
+        details = [str(detail) for detail in (metadata.get("provider_name"), cause) if detail]
+        text = ": ".join([text, *details])
     parameter = fields.get("param")
     return f"{text} ({parameter})" if isinstance(parameter, str) and parameter not in text else text
 
 
-TOOLS_ADVICE = (
-    "llama-server --jinja; vLLM --enable-auto-tool-choice with a --tool-call-parser; for Ollama, a"
-    " model that supports tools"
-)
-
-
 class Remedy(NamedTuple):
+    """A change to one request field that may make the server accept the request."""
+
     field: str
     action: Literal["dropped", "renamed", "added"]
     to: str | None = None
 
 
 def is_refusal(failure: Failure) -> bool:
-    """Whether the server objected to the request itself. llama.cpp does that with a 500."""
+    """Tell whether the server objected to the request itself. llama.cpp does that with a 500."""
     return failure.status in (400, 422, 500, 501) or failure.reason == "server_error"
 
 
 def may_name_a_field(failure: Failure) -> bool:
-    """OpenAI's reasoning models refuse logprobs with a 403."""
+    """Tell whether the failure's message may name a request field that the server refuses.
+
+    Besides ordinary refusals, OpenAI's reasoning models refuse logprobs with a 403.
+    """
     return is_refusal(failure) or (failure.status == 403 and "logprobs" in failure.message)
 
 
 def was_accepted(failure: Failure) -> bool:
-    """Groq answers with an error when the model's tool call is malformed."""
+    """Tell whether the server accepted the request despite the failure.
+
+    Groq answers with an error when the model's tool call is malformed.
+    """
     return bool(re.search("tool_use_failed|failed_generation", failure.message))
 
 
-def names_field(said: str, field: str) -> bool:
+def names_field(message: str, field: str) -> bool:
+    """Tell whether an error message names the field, however it joins the field's words."""
     pattern = field.replace("_", "[_ ]?") + "(?:ing)?"
-    return bool(re.search(rf"(?<![a-z_]){pattern}(?![a-z_])", said, re.I))
+    return bool(re.search(rf"(?<![a-z_]){pattern}(?![a-z_])", message, re.I))
 
 
-def is_about_tools(said: str) -> bool:
-    return bool(re.search(r"\btool|function.call|jinja", said, re.I))
+def is_about_tools(message: str) -> bool:
+    """Tell whether an error message is about tool calling."""
+    return bool(re.search(r"\btool|function.call|jinja", message, re.I))
 
 
-def respelling(said: str, fields: Json) -> Remedy | None:
-    """For a server that wants the same request in other words: OpenAI's cap, or Mistral's ways."""
-    if "max_tokens" in fields and "max_completion_tokens" in said and "too large" not in said:
+def respelling(message: str, fields: Json) -> Remedy | None:
+    """Return the change for a server that wants the same request in other words, or None.
+
+    That covers OpenAI's name for the token cap, and Mistral's rules for the seed and `top_p`.
+    """
+    if "max_tokens" in fields and "max_completion_tokens" in message and "too large" not in message:
         return Remedy("max_tokens", "renamed", "max_completion_tokens")
-    if "max_completion_tokens" in fields and names_field(said, "max_completion_tokens"):
+    if "max_completion_tokens" in fields and names_field(message, "max_completion_tokens"):
         return Remedy("max_completion_tokens", "renamed", "max_tokens")
-    is_seed_unknown = "extra_forbidden" in said or "random_seed" in said
-    if "seed" in fields and names_field(said, "seed") and is_seed_unknown:
+    is_seed_unknown = "extra_forbidden" in message or "random_seed" in message
+    if "seed" in fields and names_field(message, "seed") and is_seed_unknown:
         return Remedy("seed", "renamed", "random_seed")
-    if "top_p" not in fields and "top_p must be 1" in said:
+    if "top_p" not in fields and "top_p must be 1" in message:
         return Remedy("top_p", "added", "1")
     return None

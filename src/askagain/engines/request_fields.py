@@ -4,16 +4,17 @@ from askagain.schema.base import Json
 from askagain.schema.plan import FRESH_SALT
 
 CACHE_SWITCHES: Json = {"cache_prompt": False, "cache_salt": FRESH_SALT}
-"""They keep one request from reading the prompt cache, with these values."""
+"""The fields that keep one request from reading the prompt cache, with the values that do so."""
 
 TOKEN_IDS_FIELD = "return_token_ids"
+"""The field that asks vLLM to return token ids."""
 
 PROMPT_BOUND = frozenset(
     "tool_choice parallel_tool_calls functions function_call response_format format stop grammar"
     " json_schema structured_outputs guided_json guided_regex guided_choice guided_grammar"
     " continue_final_message add_generation_prompt id_slot n top_n".split()
 )
-"""They bind the answer to one prompt, or cut it short, so filler goes without them."""
+"""Fields that bind the answer to one prompt or cut it short. Background requests omit them."""
 
 PENALTIES: Json = {
     "presence_penalty": 0,
@@ -22,19 +23,19 @@ PENALTIES: Json = {
     "repetition_penalty": 1,
     "logit_bias": {},
 }
-"""They change which token wins after the logprobs are taken, except at these values."""
+"""Fields that change which token wins after the logprobs are taken, with their neutral values."""
 
 CONTINUING: Json = {"continue_final_message": True, "add_generation_prompt": False}
-"""They have vLLM and SGLang go on with a last assistant turn."""
+"""The fields that make vLLM and SGLang continue a last assistant turn."""
 
 CONSTRAINTS = frozenset(
     "response_format format grammar json_schema structured_outputs guided_json guided_regex"
     " guided_choice guided_grammar ignore_eos min_tokens bad_words".split()
 )
-"""They rule tokens out after the logprobs are taken."""
+"""Fields that rule tokens out after the logprobs are taken."""
 
 ORDINARY = frozenset(
     "model stream stream_options max_tokens max_completion_tokens logprobs top_logprobs temperature"
     " top_p top_k min_p seed random_seed n user metadata store encoding_format keep_alive".split()
 ).union(CACHE_SWITCHES, [TOKEN_IDS_FIELD])
-"""No cache's key needs them. Any other field may be one that a key has missed."""
+"""Fields that no cache's key needs. Any other field may be one that a key has missed."""

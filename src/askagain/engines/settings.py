@@ -1,8 +1,13 @@
-"""The launch settings of each engine that bear on whether its answers repeat."""
+"""The launch settings of each engine that bear on whether its answers repeat.
+
+A finding is a diagnosis's conclusion about one cause of differences. It is named by a code, such as
+"load" or "cache".
+"""
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+# The codes of findings, grouped by the part of an engine that may cause them.
 _BATCHING = ("load", "neighbours", "rows")
 _CACHING = ("cache", "prefix", "previous")
 _KERNELS = ("alone", "generation", "length", "restart")
@@ -10,14 +15,16 @@ _KERNELS = ("alone", "generation", "length", "restart")
 
 @dataclass(frozen=True)
 class Setting:
+    """One change to an engine's launch command."""
+
     text: str = ""
     """Flags and NAME=value variables to add, as a shell would split them."""
     mends: tuple[str, ...] = ()
-    """The findings that it may mend."""
+    """The codes of the findings that the setting may fix."""
     replaces: tuple[str, ...] = ()
-    """Flags to take away, with * as a wildcard. With no `text`, the command must have one."""
+    """Flags to remove, with * as a wildcard. If `text` is empty, the command must have one."""
     is_advised: bool = False
-    """A diagnosis names it for the first of those findings, where that is rounding."""
+    """Whether a diagnosis advises it for the first finding in `mends`, if that is rounding."""
 
     def replaces_flag(self, flag: str) -> bool:
         """Tell whether this setting takes the flag away, in any spelling that an engine accepts."""
@@ -35,8 +42,9 @@ def plain_flag(word: str) -> str:
     return word.replace("_", "-") if word.startswith("--") else word
 
 
-def _without(flags: str, mends: tuple[str, ...]) -> Setting:
-    return Setting("", mends, tuple(flags.split()))
+def _without(flags: str, fixes: tuple[str, ...]) -> Setting:
+    """Return a setting that only removes flags."""
+    return Setting("", fixes, tuple(flags.split()))
 
 
 SETTINGS: dict[str, tuple[Setting, ...]] = {
@@ -93,12 +101,13 @@ SETTINGS: dict[str, tuple[Setting, ...]] = {
         Setting("--max-batch-requests 1", _BATCHING, ("--max-batch-requests",), is_advised=True),
     ),
 }
-"""By engine, the narrowest first."""
+"""The settings of each engine, by its name, with the narrowest change first."""
 
 NO_REUSE = {"llama.cpp": "--cache-reuse 0"}
-"""What keeps the cache from reusing text that stood after other words, and keeps the rest."""
+"""By engine, the flag that keeps the cache but stops it reusing text that followed other words."""
 
 
 def advised_setting(engine: str | None, code: str) -> str | None:
-    advised = (each for each in SETTINGS.get(engine or "", ()) if each.is_advised)
-    return next((each.text for each in advised if each.mends[0] == code), None)
+    """Return the flags or variables to advise for a finding on this engine, if there are any."""
+    advised = (setting for setting in SETTINGS.get(engine or "", ()) if setting.is_advised)
+    return next((setting.text for setting in advised if setting.mends[0] == code), None)
