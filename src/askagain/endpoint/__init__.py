@@ -1,1 +1,1 @@
-"""HTTP, and the dialects that servers speak over it."""
+"""Talking to a server over HTTP: its address, the client, and finding out what it serves."""

@@ -1,4 +1,8 @@
-"""From the bytes of a body to a response: framing, then the dialect's decoding."""
+"""Turning the bytes of an HTTP body into a response.
+
+`Framer` cuts the body into JSON payloads, however its bytes arrive. `Assembly` gives each payload
+to the dialect, the wire format of one API, to decode.
+"""
 
 import json
 import re
@@ -13,21 +17,21 @@ from askagain.engines.replies import error_in, error_text
 from askagain.schema.base import Json
 from askagain.schema.response import Failure, NotFiniteError, Response
 
-# Cutting a body into JSON payloads, however its bytes arrive.
-#
-# Lines are cut as bytes: only CR and LF end one, so U+2028 inside a string and a character split
-# between two reads are both safe.
-
 _BOM = b"\xef\xbb\xbf"
 _EVENT_FIELD = re.compile(rb"(data|event|id|retry)?:")
 
 Framing = Literal["events", "lines", "document"]
+_MAX_QUOTED_BYTES = 20_000
 
 
 class Framer:
-    """Reads server-sent events, JSON lines or one document, telling which from the first bytes.
+    """Cuts server-sent events, JSON lines or one document into payloads.
 
-    Proxies mislabel content types, and some servers ignore `stream`.
+    It tells which from the first bytes, since proxies mislabel content types and some servers
+    ignore `stream`.
+
+    Lines are cut as bytes: only CR and LF end one, so U+2028 inside a string and a character split
+    between two reads are both safe.
     """
 
     def __init__(self, json_lines: bool) -> None:
@@ -39,6 +43,7 @@ class Framer:
         self._is_error = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        """Take the next bytes of the body, and return the payloads that they complete."""
         if self.framing is None:
             chunk = (b"".join(self._pending) + chunk).removeprefix(_BOM).lstrip()
             self._pending = []
@@ -57,13 +62,17 @@ class Framer:
         return self._events(lines)
 
     def finish(self) -> list[bytes]:
-        """What the end of the body completes. An unfinished event may still carry an error."""
+        """Return the payloads that the body's end completes.
+
+        An unfinished event is among them, since it may still carry an error.
+        """
         rest, self._pending = b"".join(self._pending), []
         if self.framing == "events":
             return self._events([rest, b""])
         return [rest] if rest.strip() else []
 
     def _lines(self, chunk: bytes) -> list[bytes]:
+        """Return the lines that this chunk completes, and keep any unfinished one."""
         if not chunk:
             return []
         if self._after_cr:
@@ -79,6 +88,7 @@ class Framer:
         return lines
 
     def _events(self, lines: list[bytes]) -> list[bytes]:
+        """Return the data of each event that these lines complete, with errors wrapped as JSON."""
         payloads = []
         for line in lines:
             if line.startswith(b"data:"):
@@ -98,11 +108,11 @@ class Framer:
         return payloads
 
 
-_LONGEST_QUOTED = 20_000
-
-
 class Assembly:
-    """Feed it the body of a 200 reply. It raises nothing: a fault becomes the response's error."""
+    """Builds a response from the body of a 200 reply.
+
+    It raises nothing: a fault becomes the response's error.
+    """
 
     def __init__(self, dialect: Dialect, request: Json | None = None) -> None:
         request = request or {}
@@ -111,15 +121,18 @@ class Assembly:
         self._framer = Framer(json_lines=dialect.streams_lines)
 
     def feed(self, chunk: bytes) -> None:
+        """Take the next bytes of the body."""
         for payload in self._framer.feed(chunk):
             self._take(payload)
 
     def finish(self) -> Response:
+        """Decode what is left of the body, and return the response."""
         for payload in self._framer.finish():
             self._take(payload)
         return self.reply.response()
 
     def _take(self, payload: bytes) -> None:
+        """Decode one payload into the reply, or record why it could not be."""
         reply = self.reply
         if payload == b"[DONE]":
             reply.done = True
@@ -128,7 +141,7 @@ class Assembly:
             parsed = _parse(payload)
         except (ValueError, RecursionError):
             reply.fail(
-                "malformed", f"expected JSON and got {error_text(payload[:_LONGEST_QUOTED])}"
+                "malformed", f"expected JSON and got {error_text(payload[:_MAX_QUOTED_BYTES])}"
             )
             return
         reply.is_streamed = self._framer.framing != "document"
@@ -138,14 +151,15 @@ class Assembly:
             else:
                 self._dialect.decode(parsed, reply)
         except NotFiniteError:
-            said = "NaN in place of a number, which is a bug in the server"
-            reply.failure = Failure(reason="malformed", message=said, is_not_finite=True)
+            message = "NaN in place of a number, which is a bug in the server"
+            reply.failure = Failure(reason="malformed", message=message, is_not_finite=True)
         except (AttributeError, TypeError, ValueError, LookupError, OverflowError, RecursionError):
-            quoted = payload[:_LONGEST_QUOTED].decode("utf-8", "replace")
+            quoted = payload[:_MAX_QUOTED_BYTES].decode("utf-8", "replace")
             reply.fail("malformed", f"not a completion: {quoted}")
 
 
 def _alternatives(dialect: Dialect, request: Json) -> int:
+    """Return how many top logprobs to keep for each token, given what the request asks for."""
     fields = dialect.common_form(dialect.parameters_of(request))
     # Legacy completions give the count in `logprobs`.
     asked = fields.get("top_logprobs", fields.get("logprobs"))

@@ -1,4 +1,8 @@
-"""Sending requests, with httpx."""
+"""The HTTP client, which sends requests to an endpoint and turns each reply into a `Response`.
+
+A dialect is the wire format of one API. The scrubber keeps secrets out of whatever is stored or
+shown.
+"""
 
 import asyncio
 import base64
@@ -37,9 +41,24 @@ from askagain.secrecy import names
 from askagain.secrecy.scrubber import Scrubber
 from askagain.version import __version__
 
+# From this many requests in flight, they are sent with `low_overhead`.
+HIGH_CONCURRENCY_K = 32
+# With `low_overhead`, how long a stream's chunks may gather between reads.
+_GATHER_SECONDS = 0.5
+_GONE_SECONDS = 2
+_MAX_HEADERS = 24
+# These headers depend on the answer or the time, and say nothing of which backend answered.
+_GENERIC_HEADERS = "content-length content-type date etag transfer-encoding connection".split()
+_ERROR_BODY_BYTES = 65_536
+TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
+
 
 class Deadlines:
-    """One timer that is re-armed when it fires, since moving a timer for every chunk is costly."""
+    """Enforces a request's first-byte, idle and total timeouts.
+
+    It uses one timer that is re-armed when it fires, since moving a timer for every chunk is
+    costly.
+    """
 
     def __init__(self, endpoint: Endpoint, timeout: asyncio.Timeout) -> None:
         self.last_byte: float | None = None
@@ -50,10 +69,12 @@ class Deadlines:
         self._check()
 
     def cancel(self) -> None:
+        """Stop the timer."""
         if not self.expired:
             self._timer.cancel()
 
     def _check(self) -> None:
+        """Expire the request if a deadline has passed, or else set the timer again."""
         limit, now = self._endpoint, self._loop.time()
         whole = (self._start + limit.timeout, "not finished after", "timeout")
         if self.last_byte is None:
@@ -70,24 +91,15 @@ class Deadlines:
             self._timer = self._loop.call_at(min(due, now + limit.idle_timeout), self._check)
 
 
-THRIFTY_FROM_K = 32
-
-_GATHER_SECONDS = 0.5
-_GONE_SECONDS = 2
-_MAX_HEADERS = 24
-# They go with the answer or the hour, whoever gave it.
-_USUAL_HEADERS = "content-length content-type date etag transfer-encoding connection".split()
-_ERROR_BODY_BYTES = 65_536
-TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
-
-
 class Client:
+    """An HTTP client for one endpoint. Use it as an async context manager."""
+
     def __init__(self, endpoint: Endpoint, scrubber: Scrubber | None = None) -> None:
-        """`scrubber` knows the secrets of the requests that are to come."""
+        """Set up the client. `scrubber` knows the secrets in the requests that are to come."""
         self.endpoint = endpoint
         self.dialect = dialect_named(endpoint.api)
         self.scrubber = scrubber or Scrubber()
-        teach(self.scrubber, endpoint)
+        register_secrets(self.scrubber, endpoint)
         url = split_url(endpoint.base_url)
         self._url = url._replace(netloc=url.netloc.rpartition("@")[2])
         self.base_path = self._url.path or "/v1"
@@ -107,13 +119,17 @@ class Client:
         proxy = proxy_for(self._url) if endpoint.use_proxy else None
         # Loading the system's certificates is slow, and plain HTTP has no use for them.
         is_plain = url.scheme == "http" and proxy is None and endpoint.ca_bundle is None
-        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else _trust(endpoint.ca_bundle)
+        ssl_context = (
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            if is_plain
+            else _ssl_context(endpoint.ca_bundle)
+        )
         self._http = httpx.AsyncClient(
             auth=(unquote(url.username), unquote(url.password or "")) if url.username else None,
-            transport=Transport(trust, proxy, endpoint.connect_timeout),
+            transport=Transport(ssl_context, proxy, endpoint.connect_timeout),
         )
-        self._is_orderly = True
-        self.notes_headers = False
+        self._closes_cleanly = True
+        self.records_headers = False
         # It is never stored, so nobody can confirm a guess at a header's value.
         self._header_key = secrets.token_bytes(16)
         self._urls: dict[str, httpx.URL] = {}
@@ -126,11 +142,14 @@ class Client:
 
     @property
     def root_path(self) -> str:
-        """Where an engine's own routes are."""
+        """Return the path under which an engine's own routes are."""
         return self.base_path.removesuffix("/v1")
 
     def add_bearer(self) -> bool:
-        """Send the key as a bearer token too, as vLLM wants it on every API. False if no use."""
+        """Send the key as a bearer token too, as vLLM wants it on every API.
+
+        Return False if there is no key, or an Authorization header is sent already.
+        """
         key = self.endpoint.api_key()
         if key is None or "Authorization" in self._headers:
             return False
@@ -141,21 +160,21 @@ class Client:
         self,
         body: Json,
         *,
-        thrifty: bool = False,
+        low_overhead: bool = False,
         hangs_up: bool = False,
         dialect: Dialect | None = None,
     ) -> Response:
         """Send one request, once, and read its reply to the end. Times are `time.monotonic()`.
 
-        `thrifty` keeps connections and reads in batches, which high K needs. Both lose a response
-        to a server that closes abruptly, so they stop at the first sign of one. `hangs_up` closes
-        the connection at the first token, as a user does who cancels.
+        `low_overhead` keeps connections and reads several chunks at a time, which high concurrency
+        needs. Both lose a response to a server that closes abruptly, so they stop at the first sign
+        of one. `hangs_up` closes the connection at the first token, as a user does who cancels.
         """
         dialect = dialect or self.dialect
         path = (self.base_path if dialect.is_under_v1 else self.root_path) + dialect.route
         request = self._request("POST", path, body)
         assembly, reply, first_token = Assembly(dialect, body), None, None
-        if thrifty and self._is_orderly:
+        if low_overhead and self._closes_cleanly:
             seconds = min(_GATHER_SECONDS, self.endpoint.idle_timeout / 4)
             request.extensions |= {
                 "reuse": True,
@@ -173,7 +192,7 @@ class Client:
                     if reply is not None:
                         await reply.aclose()
         except TRANSPORT_ERRORS as error:
-            self._is_orderly &= bool(deadlines.expired)
+            self._closes_cleanly &= bool(deadlines.expired)
             if not assembly.reply.done:
                 assembly.reply.fail(
                     *(("timeout", deadlines.expired) if deadlines.expired else cause_of(error))
@@ -184,22 +203,23 @@ class Client:
         response.first_token = first_token if body.get("stream") else None
         if reply is not None:
             headers = dict(reply.headers.items())
-            self._is_orderly &= headers.get("server") not in CLOSING_SERVERS
+            self._closes_cleanly &= headers.get("server") not in CLOSING_SERVERS
             if response.error and reply.is_error:
                 response.error.retry_after = wait_in(headers)
             if not response.provider and (deployment := headers.get(DEPLOYMENT_HEADER)):
                 response.provider = f"deployment {short_digest(deployment)[:8]}"
-            if self.notes_headers:
+            if self.records_headers:
                 response.headers = self._digests_of(headers)
             response.cache_hit = is_replayed(headers)
         self.scrubber.clean(response)
         return response
 
     async def fetch(self, path: str, body: Json | None = None, *, seconds: float) -> Any | Failure:
-        """The JSON at a path of this host: a POST if there is a body, else a GET."""
+        """Return the JSON at a path of this host, or a `Failure`. POST if there is a body."""
         return await self._fetch(path, body, seconds, json.loads)
 
     async def fetch_text(self, path: str, *, seconds: float) -> Any | Failure:
+        """Return the text at a path of this host, or a `Failure`."""
         return await self._fetch(path, None, seconds, bytes.decode)
 
     async def _fetch(
@@ -211,7 +231,9 @@ class Client:
             async with asyncio.timeout(seconds):
                 reply = await self._http.send(request, stream=True)
                 try:
-                    data = await _start_of(reply, int(self.endpoint.max_response_mib * limits.MIB))
+                    data = await _read_up_to(
+                        reply, int(self.endpoint.max_response_mib * limits.MIB)
+                    )
                 finally:
                     await reply.aclose()
             if reply.is_success:
@@ -231,22 +253,26 @@ class Client:
     async def forward(
         self, method: str, path: str, query: str, headers: list[tuple[str, str]], content: bytes
     ) -> httpx.Response:
-        """Someone else's request, with their headers and none of ours. Close what it returns."""
+        """Send another program's request with its own headers and none of ours.
+
+        The caller must close the response.
+        """
         url = self._url._replace(path=path, query="&".join(filter(None, [self._url.query, query])))
         raw = [(name.encode(), value.encode(errors="replace")) for name, value in headers]
         request = httpx.Request(method, urlunsplit(url), headers=raw, content=content)
         return await self._http.send(request, stream=True)
 
     async def is_gone(self) -> bool:
-        """Whether nothing answers at the server's address. It costs no completion."""
+        """Tell whether nothing answers at the server's address. This costs no completion."""
         answer = await self.fetch(self.base_path + "/models", seconds=_GONE_SECONDS)
         return isinstance(answer, Failure) and answer.reason in ("connect", "connection_lost")
 
     def _digests_of(self, headers: dict[str, str]) -> dict[str, str]:
-        telling = [name for name in headers if name not in _USUAL_HEADERS][:_MAX_HEADERS]
+        """Return a short keyed digest of each header that may tell backends apart."""
+        distinctive = [name for name in headers if name not in _GENERIC_HEADERS][:_MAX_HEADERS]
         return {
             name[:60]: hmac.digest(self._header_key, headers[name].encode(), "sha256").hex()[:8]
-            for name in telling
+            for name in distinctive
         }
 
     def _request(self, method: str, path: str, body: Json | None) -> httpx.Request:
@@ -262,20 +288,20 @@ class Client:
     async def _read(
         self, reply: httpx.Response, assembly: Assembly, deadlines: Deadlines, hangs_up: bool
     ) -> float | None:
-        """Returns the time of the first token."""
+        """Feed the reply's body to the assembly, and return the time of the first token."""
         if not reply.is_success:
-            text = error_text(await _start_of(reply, _ERROR_BODY_BYTES))
+            text = error_text(await _read_up_to(reply, _ERROR_BODY_BYTES))
             assembly.reply.fail("http_error", text, reply.status_code)
             return None
-        room, first_token = self.endpoint.max_response_mib * limits.MIB, None
+        bytes_left, first_token = self.endpoint.max_response_mib * limits.MIB, None
         # The stream itself is two layers of generators cheaper for every chunk.
         is_encoded = "content-encoding" in reply.headers
         async for chunk in (
             reply.aiter_bytes() if is_encoded else cast(httpx.AsyncByteStream, reply.stream)
         ):
             deadlines.last_byte = now = time.monotonic()
-            room -= len(chunk)
-            if room < 0:
+            bytes_left -= len(chunk)
+            if bytes_left < 0:
                 limit = self.endpoint.max_response_mib
                 assembly.reply.fail(
                     "too_large", f"the response passed {limit:g} MiB ({option('max_response_mib')})"
@@ -290,17 +316,21 @@ class Client:
         return first_token
 
 
-async def _start_of(reply: httpx.Response, most: int) -> bytes:
+async def _read_up_to(reply: httpx.Response, max_bytes: int) -> bytes:
+    """Read the body until it ends or passes `max_bytes`."""
     data = bytearray()
     async for chunk in reply.aiter_bytes():
         data += chunk
-        if len(data) > most:
+        if len(data) > max_bytes:
             break
     return bytes(data)
 
 
 def cause_of(error: Exception) -> tuple[Reason, str]:
-    """`connect` means that the request certainly never reached the server."""
+    """Return the failure reason and the message for a transport error.
+
+    The reason `connect` means that the request certainly never reached the server.
+    """
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return "connect", "the server's TLS certificate is not trusted"
     if isinstance(error, aiohttp.ClientSSLError):
@@ -319,7 +349,7 @@ def cause_of(error: Exception) -> tuple[Reason, str]:
     return "connection_lost", f"the connection broke ({type(error).__name__})"
 
 
-def _trust(ca_bundle: str | Path | None) -> ssl.SSLContext:
+def _ssl_context(ca_bundle: str | Path | None) -> ssl.SSLContext:
     try:
         if ca_bundle is None:
             return httpx.create_ssl_context()
@@ -332,7 +362,8 @@ def _trust(ca_bundle: str | Path | None) -> ssl.SSLContext:
         ) from None
 
 
-def teach(scrubber: Scrubber, endpoint: Endpoint) -> None:
+def register_secrets(scrubber: Scrubber, endpoint: Endpoint) -> None:
+    """Tell the scrubber the endpoint's keys, header and query values, host and user name."""
     for name, key in _keys(endpoint):
         scrubber.learn(name, key)
     for name, value in _sent_values(endpoint):
@@ -346,11 +377,13 @@ def teach(scrubber: Scrubber, endpoint: Endpoint) -> None:
 
 
 def holds_key(endpoint: Endpoint, text: str) -> bool:
+    """Tell whether the text holds one of the endpoint's keys, other than short or plain words."""
     keys = (key for _, key in _keys(endpoint) if len(key) >= names.SHORTEST_IN_TEXT)
     return any(key in text for key in keys if not names.is_a_word(key))
 
 
 def _keys(endpoint: Endpoint) -> Iterator[tuple[str, str]]:
+    """Yield the name and value of each credential in the endpoint's key, URL and headers."""
     url = split_url(endpoint.base_url)
     if key := endpoint.api_key():
         yield "api_key", key
@@ -364,6 +397,7 @@ def _keys(endpoint: Endpoint) -> Iterator[tuple[str, str]]:
 
 
 def _sent_values(endpoint: Endpoint) -> list[tuple[str, str]]:
+    """List the name and value of each header and query parameter that may be private."""
     pairs = list(endpoint.headers.items())
     for part in split_url(endpoint.base_url).query.split("&"):
         name, _, value = part.partition("=")

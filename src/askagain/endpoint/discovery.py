@@ -1,4 +1,4 @@
-"""Asking a server what it serves and what it is. Only allowlisted facts are kept."""
+"""Asking a server for its models and its engine. Only allowlisted facts are kept."""
 
 import re
 from collections import Counter
@@ -23,30 +23,35 @@ from askagain.schema.response import Failure
 from askagain.schema.run import Server
 
 _METADATA_SECONDS = 10
-_READINGS = 4
+# How many times a route is asked, to see whether its facts vary.
+_STEADINESS_REQUESTS = 4
 
 
 @dataclass(frozen=True)
 class Listing:
-    """The server's models by name; empty where it does not say."""
+    """The server's models by name, which is empty if it does not list them, and any failure."""
 
     models: dict[str, Json]
     failure: Failure | None = None
 
     def find(self, name: str) -> Json | None:
+        """Return the entry of a model under any spelling or alias of its name, or None."""
         for spelling in spellings_of_model(name):
             if spelling in self.models:
                 return self.models[spelling]
-        aliased = (m for m in self.models.values() if name in _list(m.get("aliases")))
+        aliased = (
+            entry for entry in self.models.values() if name in _as_list(entry.get("aliases"))
+        )
         return next(aliased, None)
 
     def describe(self) -> str:
+        """Return the first models' names for a message, and how many more there are."""
         more = f" and {len(self.models) - 20} more" if len(self.models) > 20 else ""
         return ", ".join(name[:100] for name in list(self.models)[:20]) + more
 
 
 async def list_models(client: Client) -> Listing:
-    """Also settles whether the routes are under `/v1`."""
+    """Ask the server for its models, and settle whether the client's routes are under `/v1`."""
     seconds = client.endpoint.connect_timeout + min(_METADATA_SECONDS, client.endpoint.timeout)
     failure = None
     for path in _base_paths(client):
@@ -63,32 +68,45 @@ async def list_models(client: Client) -> Listing:
                 # Something is there, though it will not list its models.
                 client.base_path = path if path.endswith("/api") else client.base_path
                 break
-        elif entries := _list(answer.get("data") if isinstance(answer, dict) else answer):
+        elif entries := _as_list(answer.get("data") if isinstance(answer, dict) else answer):
             client.base_path = path
-            named = [e for e in entries if isinstance(e, dict) and isinstance(e.get("id"), str)]
+            named = [
+                item
+                for item in entries
+                if isinstance(item, dict) and isinstance(item.get("id"), str)
+            ]
             ids = [entry["id"] for entry in named]
-            usable = [each.isprintable() and not holds_key(client.endpoint, each) for each in ids]
+            usable = [
+                model_id.isprintable() and not holds_key(client.endpoint, model_id)
+                for model_id in ids
+            ]
             return Listing(dict(compress(zip(ids, named, strict=True), usable)))
     return Listing({}, failure)
 
 
 def _base_paths(client: Client) -> list[str]:
+    """List the paths under which the API may be, in the order in which to try them."""
     given = client.base_path
     paths = [given, given.removesuffix("/v1") if given.endswith("/v1") else given + "/v1"]
     if ends_in_api(client.endpoint.base_url) and client.dialect.is_under_v1:
-        # That is Open WebUI's base, and OpenRouter's less /v1. Ollama's own routes are there too.
+        # That is Open WebUI's base, and OpenRouter's without /v1. Ollama's routes are there too.
         return [f"{client.root_path}/api", f"{client.root_path}/api/v1", *paths]
     return paths
 
 
 async def unlisted_model(client: Client) -> set[str]:
-    """TEI has no list, and names its one model at /info."""
+    """Return the model named at /info, if any. TEI has no list, and names its one model there."""
     name = (await _metadata(client, "/info")).get("model_id")
     return {client.scrubber.text(PurePosixPath(name).name)[:80]} if isinstance(name, str) else set()
 
 
-def choose_model(listing: Listing, asked: str | None, suggested: set[str], its_option: str) -> str:
-    """The model that was asked for, else a suggested one that is served, else the only one."""
+def choose_model(
+    listing: Listing, asked: str | None, suggested: set[str], model_option: str
+) -> str:
+    """Return the model that was asked for, else a suggested one that is served, else the only one.
+
+    If there is no single choice, raise an error that tells the user to set `model_option`.
+    """
     if asked:
         return asked
     served = {name for name in suggested if listing.find(name) or not listing.models}
@@ -97,24 +115,28 @@ def choose_model(listing: Listing, asked: str | None, suggested: set[str], its_o
             return candidates.pop()
     if listing.models:
         raise InputError(
-            f"The server has several models: {listing.describe()}. Choose one with {its_option}."
+            f"The server has several models: {listing.describe()}. Choose one with {model_option}."
         )
     why = f" ({listing.failure.described})" if listing.failure else ""
     raise EndpointError(
         f"The server lists no models{why}. Check that the URL is right and that a"
-        f" model is loaded, or name one with {its_option}."
+        f" model is loaded, or name one with {model_option}."
     )
 
 
 async def identify(client: Client, listing: Listing, model: str) -> Server:
+    """Work out which engine the server is, and collect its facts, such as version and slots."""
     entry = listing.find(model)
     server = Server(model_listed=entry is not None if listing.models else None)
     if entry is None and len(listing.models) == 1:
         entry = next(iter(listing.models.values()))
     entry = entry or {}
-    _keep(server, client, **facts_of_listed_model(entry))
-    owner = next((e for e in ENGINES if e.owned_by and e.owned_by == entry.get("owned_by")), None)
-    for engine in [owner] if owner else [e for e in ENGINES if e.signature]:
+    _store_facts(server, client, **facts_of_listed_model(entry))
+    owner = next(
+        (known for known in ENGINES if known.owned_by and known.owned_by == entry.get("owned_by")),
+        None,
+    )
+    for engine in [owner] if owner else [known for known in ENGINES if known.signature]:
         facts = await _metadata(client, engine.metadata_path)
         if owner or engine.signature in facts:
             await _describe(server, client, engine, facts, model)
@@ -123,28 +145,31 @@ async def identify(client: Client, listing: Listing, model: str) -> Server:
 
 
 async def unsteady_facts(client: Client, server: Server, model: str) -> list[str]:
-    """Those that come otherwise when asked again, as from replicas behind one address.
+    """Name the server's facts that change when asked again, as with replicas behind one address.
 
-    Each route is asked several times in a row, so that a balancer's turns cannot hide one.
+    Each route is asked several times in a row, so that a balancer's turns cannot hide a replica.
     """
     engine = engine_named(server.engine)
     readings: list[Json] = []
-    for _ in range(_READINGS if server.model_listed is not None else 0):
+    for _ in range(_STEADINESS_REQUESTS if server.model_listed is not None else 0):
         if (listing := await list_models(client)).models:
             entry = listing.find(model) or next(iter(listing.models.values()))
             readings.append(facts_of_listed_model(entry))
-    for _ in range(_READINGS if engine and engine.metadata_path else 0):
+    for _ in range(_STEADINESS_REQUESTS if engine and engine.metadata_path else 0):
         assert engine
         if facts := await _metadata(client, engine.metadata_path):
             readings.append(
-                {k: _at(facts, tuple(v.split("."))) for k, v in engine.metadata.items()}
+                {
+                    fact: _value_at(facts, tuple(path.split(".")))
+                    for fact, path in engine.metadata.items()
+                }
             )
-    seen = {(name, repr(value)) for each in readings for name, value in each.items()}
+    seen = {(name, repr(value)) for reading in readings for name, value in reading.items()}
     return sorted(name for name, count in Counter(name for name, _ in seen).items() if count > 1)
 
 
 async def preemptions(client: Client, server: Server) -> int | None:
-    """So far, by the engine's own counter."""
+    """Return the engine's own count of preempted requests so far, or None if it has none."""
     engine = engine_named(server.engine)
     if not (engine and engine.preemption_counter):
         return None
@@ -155,15 +180,15 @@ async def preemptions(client: Client, server: Server) -> int | None:
 
 
 def unusable(failure: Failure, client: Client, listing: Listing | None = None) -> EndpointError:
-    """The cause and the remedy for a failure that leaves nothing to measure."""
-    said, status = failure.described, failure.status or 0
+    """Return an error with the cause and the remedy of a failure that leaves nothing to measure."""
+    cause, status = failure.described, failure.status or 0
     if failure.reason == "connect":
         remedy = "Check that it is running, and that the URL and any proxy variable are right."
-        if "certificate" in said:
+        if "certificate" in cause:
             remedy = f"Give its certificate authority with {option('ca_bundle')}."
-        elif "TLS" in said:
+        elif "TLS" in cause:
             remedy = "If the server speaks plain HTTP, start the URL with http://."
-        return EndpointError(f"Cannot connect to the server: {said}. {remedy}")
+        return EndpointError(f"Cannot connect to the server: {cause}. {remedy}")
     if status in (401, 403):
         variable = client.endpoint.api_key_env
         sent = "the key" if client.endpoint.api_key() else "a request without a key"
@@ -172,8 +197,8 @@ def unusable(failure: Failure, client: Client, listing: Listing | None = None) -
         else:
             options = either("--api-key-env or --compare-api-key-env", "`api_key_env`")
             remedy = f"Name a variable that holds a valid key, with {options}."
-        return EndpointError(f"The server refused {sent} ({said}). {remedy}")
-    if status == 404 and "model" not in said.lower():
+        return EndpointError(f"The server refused {sent} ({cause}). {remedy}")
+    if status == 404 and "model" not in cause.lower():
         remedy = f"Check the URL and {option('api')}."
     elif (
         listing
@@ -196,37 +221,43 @@ def unusable(failure: Failure, client: Client, listing: Listing | None = None) -
             f"Check {option('model')} and the server's log; {either('--dry-run', 'plan()')}"
             " shows the request."
         )
-    return EndpointError(f"The server did not answer a trial request ({said}). {remedy}")
+    return EndpointError(f"The server did not answer a trial request ({cause}). {remedy}")
 
 
 async def _describe(
     server: Server, client: Client, engine: Engine, facts: Json, model: str
 ) -> None:
+    """Record on `server` the engine's name, and the allowlisted facts from its own routes."""
     server.engine = engine.name
     for ours, theirs in engine.metadata.items():
-        _keep(server, client, **{ours: _at(facts, tuple(theirs.split(".")))})
+        _store_facts(server, client, **{ours: _value_at(facts, tuple(theirs.split(".")))})
     if engine.model_list is None:
         return
-    for entry in _list((await _metadata(client, engine.model_list.path)).get("models")):
-        if _at(entry, ("name",)) in spellings_of_model(model):
+    for entry in _as_list((await _metadata(client, engine.model_list.path)).get("models")):
+        if _value_at(entry, ("name",)) in spellings_of_model(model):
             paths = engine.model_list.facts
-            _keep(server, client, **{ours: _at(entry, keys) for ours, keys in paths.items()})
+            _store_facts(
+                server, client, **{ours: _value_at(entry, keys) for ours, keys in paths.items()}
+            )
 
 
-def _at(value: Any, keys: tuple[str, ...]) -> Any:
+def _value_at(value: Any, keys: tuple[str, ...]) -> Any:
+    """Follow the keys into nested objects, and return None if one is missing."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 async def _metadata(client: Client, path: str | None) -> Json:
+    """Fetch the JSON object at one of the engine's own routes, or return {} if there is none."""
     answer = (
         await client.fetch(client.root_path + path, seconds=_METADATA_SECONDS) if path else None
     )
     return answer if isinstance(answer, dict) else {}
 
 
-def _keep(server: Server, client: Client, **facts: Any) -> None:
+def _store_facts(server: Server, client: Client, **facts: Any) -> None:
+    """Set each plausible fact on `server`. Text is scrubbed of secrets and cut short."""
     for name, value in facts.items():
         if name in ("slots", "context", "max_items"):
             if isinstance(value, int) and 0 < value < 2**62:
@@ -238,5 +269,5 @@ def _keep(server: Server, client: Client, **facts: Any) -> None:
             setattr(server, name, client.scrubber.text(value)[:80])
 
 
-def _list(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []

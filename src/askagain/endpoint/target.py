@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 
 _OTHER_ROUTES = ("/models", "/api")
-_WORDS = re.compile(r"[A-Z]{1,12}\d?(_[A-Z]{1,12}\d?)*")
+# A variable's name is shown only if it looks like this, since other text may be the key itself.
+_VARIABLE_NAME = re.compile(r"[A-Z]{1,12}\d?(_[A-Z]{1,12}\d?)*")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -55,7 +56,7 @@ class Endpoint:
     api_key_env: Annotated[
         str | None, Option(ENDPOINT, "The environment variable that holds the key.", metavar="VAR")
     ] = DEFAULT_KEY_VARIABLE
-    """None sends no key."""
+    """The environment variable that holds the key. With None, no key is sent."""
     headers: Annotated[
         Mapping[str, str],
         Option(
@@ -70,7 +71,7 @@ class Endpoint:
         Option(ENDPOINT, "Trust the certificates in this PEM file.", metavar="FILE"),
     ] = None
     use_proxy: bool = True
-    """Honour HTTP_PROXY, HTTPS_PROXY and NO_PROXY."""
+    """Whether to honour HTTP_PROXY, HTTPS_PROXY and NO_PROXY."""
     connect_timeout: Annotated[float, Option(LIMITS, "Seconds to connect.", metavar="SECONDS")] = (
         limits.CONNECT_SECONDS
     )
@@ -92,8 +93,8 @@ class Endpoint:
         split_url(self.base_url)
         if self.api not in DIALECTS:
             raise InputError(f"{option('api')} must be one of {', '.join(DIALECTS)}.")
-        for name, each in declared_in(Endpoint).items():
-            if each.kind is float and not 0 < getattr(self, name) < 1e9:
+        for name, declared in declared_in(Endpoint).items():
+            if declared.kind is float and not 0 < getattr(self, name) < 1e9:
                 raise InputError(f"{option(name)} must be a number above 0.")
         for name, value in self.headers.items():
             if not _HEADER_NAME.fullmatch(name) or not (value.isascii() and value.isprintable()):
@@ -101,21 +102,23 @@ class Endpoint:
 
     @property
     def is_api_chosen(self) -> bool:
+        """Tell whether the API was set, rather than left for the prompts or the URL to decide."""
         return not isinstance(self.api, _Unchosen)
 
     @property
     def pasted_api(self) -> str | None:
-        """The one whose route the URL was given with."""
+        """Return the API whose route the base URL ends in, if any."""
         return api_at(re.split("[?#]", self.base_url.strip().rpartition("://")[2])[0])
 
     @property
     def public_url(self) -> str | None:
-        """As it was typed, or None where it may hold a secret that the server needs."""
+        """Return the URL as it was typed, or None if it may hold a secret that the server needs."""
         typed = self.base_url.strip()
         return None if re.search("[@?#]", typed) or (self.api_key() or "#") in typed else typed
 
     @property
     def is_loopback(self) -> bool:
+        """Tell whether the URL's host is this machine."""
         host = split_url(self.base_url).hostname or ""
         try:
             address = ipaddress.ip_address(host)
@@ -124,11 +127,17 @@ class Endpoint:
         return address.is_loopback or address.is_unspecified
 
     def api_key(self) -> str | None:
+        """Read the key from the environment, or return None if no key is to be sent.
+
+        Raise InputError if the key is malformed, or if a variable other than the default is unset.
+        """
         if self.api_key_env is None:
             return None
         key = os.environ.get(self.api_key_env, "").strip()
         # Someone who passed the key itself must not see it echoed.
-        name = self.api_key_env if _WORDS.fullmatch(self.api_key_env) else "named for the key"
+        name = (
+            self.api_key_env if _VARIABLE_NAME.fullmatch(self.api_key_env) else "named for the key"
+        )
         variable = f"The environment variable {name}"
         if not key and self.api_key_env != DEFAULT_KEY_VARIABLE:
             raise InputError(
@@ -140,7 +149,7 @@ class Endpoint:
         return key or None
 
     def connection_options(self) -> dict[str, Any]:
-        """Those that are not the default, less what a run stores elsewhere or must not store."""
+        """Return the non-default options, except those stored elsewhere or unsafe to store."""
         given = {
             name: getattr(self, name)
             for name in declared_in(Endpoint)
@@ -155,6 +164,7 @@ class Endpoint:
         return given
 
     def address(self, with_url: bool) -> "Address":
+        """Return the address that a run stores: hashes of host and path, and the URL if wanted."""
         # `--help` loads this module, and must not wait for the schema.
         from askagain.schema.base import short_digest
         from askagain.schema.run import Address
@@ -171,7 +181,10 @@ class Endpoint:
 
 
 def split_url(text: str) -> SplitResult:
-    """The URL with a scheme and without a pasted route. It is never quoted: it may hold a key."""
+    """Parse a base URL, adding a scheme if it has none and removing any pasted route.
+
+    The error for an invalid URL never quotes it, since it may hold a key.
+    """
     text = text.strip()
     try:
         if "://" not in text:
@@ -188,12 +201,16 @@ def split_url(text: str) -> SplitResult:
 
 
 def ends_in_api(base_url: str) -> bool:
-    """`split_url` takes that off, though on some servers it is the base."""
+    """Tell whether the URL ends in /api, which `split_url` removes but some servers need."""
     return bool(re.search(r"[^/]/api/*$", re.split("[?#]", base_url.strip())[0]))
 
 
 def _without_route(path: str) -> str:
-    own = (route for each in all_dialects().values() for route in (each.route, *each.other_routes))
+    own = (
+        route
+        for dialect in all_dialects().values()
+        for route in (dialect.route, *dialect.other_routes)
+    )
     return min((path.removesuffix(route) for route in (*own, *_OTHER_ROUTES)), key=len)
 
 

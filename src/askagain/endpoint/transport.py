@@ -18,18 +18,22 @@ from askagain import limits
 from askagain.errors import InputError
 
 _KEEP_ALIVE_SECONDS = 1
+# After a read of this many bytes, the next one follows without a wait.
 _LARGE_READ = 32_768
 
 
 class Transport(httpx.AsyncBaseTransport):
+    """Sends httpx's requests through aiohttp, with no limit on connections and no cookies."""
+
     def __init__(
-        self, trust: ssl.SSLContext, proxy: yarl.URL | None, connect_seconds: float
+        self, ssl_context: ssl.SSLContext, proxy: yarl.URL | None, connect_seconds: float
     ) -> None:
-        self._trust, self._proxy = trust, proxy
+        self._ssl_context, self._proxy = ssl_context, proxy
         self._timeout = aiohttp.ClientTimeout(connect=connect_seconds)
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        """Send the request, and return the response with its body still to be streamed."""
         reply = await self._session(request.extensions.get("reuse", False)).request(
             request.method,
             yarl.URL(str(request.url), encoded=True),
@@ -48,9 +52,10 @@ class Transport(httpx.AsyncBaseTransport):
             await session.close()
 
     def _session(self, reuse: bool) -> aiohttp.ClientSession:
+        """Return the session that keeps its connections, or the one that closes them."""
         if reuse not in self._sessions:
             connector = aiohttp.TCPConnector(
-                ssl=self._trust,
+                ssl=self._ssl_context,
                 limit=0,
                 force_close=not reuse,
                 keepalive_timeout=_KEEP_ALIVE_SECONDS if reuse else None,
@@ -66,7 +71,10 @@ class Transport(httpx.AsyncBaseTransport):
 
 
 class _Body(httpx.AsyncByteStream):
-    """Waking for every chunk is most of a client's work. The end of the body always wakes it."""
+    """A response body that can let chunks gather before it reads them.
+
+    Waking for every chunk is most of a client's work. The end of the body always wakes it.
+    """
 
     def __init__(self, reply: aiohttp.ClientResponse, patience: Callable[[], float]) -> None:
         self._reply, self._patience = reply, patience
@@ -87,7 +95,7 @@ class _Body(httpx.AsyncByteStream):
 
 
 def proxy_for(url: SplitResult) -> yarl.URL | None:
-    """From HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY."""
+    """Return the URL's proxy from HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY, or None."""
     proxies = urllib.request.getproxies()
     given = proxies.get(url.scheme) or proxies.get("all")
     if not given or any(map(urllib.request.proxy_bypass, (url.netloc, url.hostname or ""))):
