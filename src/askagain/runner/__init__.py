@@ -1,1 +1,1 @@
-"""The one loop: it plans, sends and records a run. It emits events and never prints."""
+"""The loop that plans, sends and records a run. It emits events and never prints."""

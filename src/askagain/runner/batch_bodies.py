@@ -1,5 +1,9 @@
 """The request bodies of one batch: the measured ones, those before them, and the background load.
 
+A batch is a few requests that start together, and its arm's `Setup` says how they are sent. The
+unmeasured requests are full of a canary word, which shows if their text leaks into a measured
+answer.
+
 The text of the unmeasured requests is model-written. A stored diagnosis names only their kinds, so
 a change here changes what its repro.py sends.
 """
@@ -24,12 +28,8 @@ from askagain.schema.plan import SEED_FIELDS, Arm, Prompt, RequestGroup
 from askagain.schema.response import Response
 from askagain.schema.run import Run
 
-# The unmeasured requests of a diagnosis. The text is model-written.
-#
-# A stored diagnosis names only their kinds, so a change here changes what its repro.py sends.
-
 FRESH_TAG = "<fresh tag>"
-"""Stands where each request gets characters of its own, so that no cache can answer it."""
+"""A placeholder that each request fills with its own characters, so that no cache can answer it."""
 
 OTHER_QUESTION = f"{CANARY.title()} asks: {CANARY}, how do {CANARY} bees swarm, {CANARY}?"
 
@@ -37,7 +37,7 @@ _TEXT = f"{CANARY.title()} {FRESH_TAG}: describe {CANARY} tides at {CANARY} leng
 _BRIEF_TEXT = f"Describe {CANARY} {FRESH_TAG} tides, {CANARY}"
 _PLAIN_EVERY = 3
 PLAIN_SLOT = _PLAIN_EVERY - 1
-"""Its request has no system message, which a few templates refuse."""
+"""A slot whose background request has no system message, since a few templates refuse one."""
 
 _WORDS = (
     "The old road runs from the mill to the coast and on past the low farms where the people keep"
@@ -60,17 +60,24 @@ _CHANGES: dict[BackgroundKind, Json] = {
         }
     },
 }
+# Background requests get this many more tokens, so that they outlast the measured request.
+_BACKGROUND_EXTRA_TOKENS = 3
+# The token cap of an unrelated request that is served before the measured one.
+_PREVIOUS_TOKENS = 8
+# Stands in for the token cap of a measured request that has none.
+_UNCAPPED = 256
 
 
 def plain_words(count: int) -> str:
-    """Each is about one token."""
+    """Return `count` words of plain prose, each of which is about one token."""
     return " ".join(islice(cycle(_WORDS), count))
 
 
 def messages_of(kind: BackgroundKind, long_words: int, slot: int) -> list[Json]:
-    """An engine splits a batch by its shortest prompt, so most of the company is shorter than any.
+    """Return the messages of the background request of this kind in this slot.
 
-    A system message of its own keeps a chat template from adding a longer one.
+    An engine splits a batch by its shortest prompt, so most of the background load is shorter than
+    any other prompt. A system message of its own keeps a chat template from adding a longer one.
     """
     if kind == "alike" and slot % _PLAIN_EVERY != PLAIN_SLOT:
         return conversation(_BRIEF_TEXT, system=CANARY.title())
@@ -82,19 +89,17 @@ def messages_of(kind: BackgroundKind, long_words: int, slot: int) -> list[Json]:
     return conversation(f"{_TEXT}, in {CANARY} JSON" if kind == "schema" else _TEXT)
 
 
-def changes_of(kind: BackgroundKind) -> Json:
-    """How its parameters differ from the measured request's. Null removes one."""
+def parameter_changes(kind: BackgroundKind) -> Json:
+    """Return the parameters in which this kind of background request differs from a measured one.
+
+    A value of None removes the parameter.
+    """
     return _CHANGES.get(kind, {})
-
-
-_COMPANY_OUTLASTS = 3
-_PREVIOUS_TOKENS = 8
-_UNCAPPED = 256
 
 
 @dataclass(frozen=True)
 class Bodies:
-    """An arm's bodies. Their cache salts and fresh tags are still placeholders."""
+    """Builds an arm's request bodies. Their cache salts and fresh tags are still placeholders."""
 
     dialect: Dialect
     arm: Arm
@@ -106,30 +111,33 @@ class Bodies:
 
     @classmethod
     def of(cls, run: Run, arm: Arm) -> Self:
+        """Return the builder for an arm, using what the run's preflight learned of the server."""
         users = [prompt for prompt in run.prompts if not prompt.own]
         refused = {change.field for change in run.preflight if change.action == "dropped"}
         return cls(dialect_named(run.api or DEFAULT_API), arm, users, refused, min_cap_of(run))
 
     @property
     def setup(self) -> Setup:
+        """Return the arm's setup, which every arm that is sent in batches has."""
         assert self.arm.setup
         return self.arm.setup
 
     def measured(self, prompt: Prompt, repeat: int = 0) -> Json:
+        """Return the body of the measured request for one repeat of a prompt."""
         parameters = self._group(prompt).parameters
         if self.arm.vary_seed:
             parameters = with_seed_raised(self.dialect, parameters, repeat)
         return self.dialect.request(prompt, parameters)
 
     def all_measured(self, prompts: Sequence[Prompt]) -> list[Json]:
-        """One for each prompt, or one for them all where they go as its items."""
+        """Return a body for each prompt, or one body if they go as the items of one request."""
         bodies = list(map(self.measured, prompts))
         if self.setup.rows == "choices":
             return [bodies[0] | {"n": len(bodies)}]
         return [self.dialect.as_list(bodies)] if self.setup.rows else bodies
 
-    def results_in(self, response: Response, repeats: Sequence[Repeat]) -> list[Response]:
-        """The reverse: a response for each of those that the request was for."""
+    def split_response(self, response: Response, repeats: Sequence[Repeat]) -> list[Response]:
+        """Return a response for each repeat that the request was for, undoing `all_measured`."""
         are_scores = self.dialect.gives == "scores"
         items = (
             split(response, len(repeats), are_scores=are_scores) if self.setup.rows else [response]
@@ -139,7 +147,7 @@ class Bodies:
         return items
 
     def before(self, prompts: Sequence[Prompt]) -> list[tuple[Before, Json]]:
-        """What is served first, one at a time."""
+        """Return the kind and body of each request that is served, one at a time, before these."""
         distinct = list({prompt.id: prompt for prompt in prompts}.values())
         bodies: list[tuple[Before, Json]] = []
         for kind in self.setup.before:
@@ -151,35 +159,41 @@ class Bodies:
                 continue
             # Under load, a request's own copy matters only for what it leaves in the cache.
             elif self.setup.k == 1 or self.setup.cache == "asis":
-                bodies += [(kind, self._lead_in(prompt, kind)) for prompt in distinct]
+                bodies += [(kind, self._warm_up(prompt, kind)) for prompt in distinct]
         return bodies
 
     def beside(self, prompts: Sequence[Prompt], turn: int) -> list[tuple[BackgroundKind, Json]]:
-        """The company. Where there is no room for every kind, `turn` moves them round."""
+        """Return the kind and body of each request of the background load.
+
+        If the free slots cannot hold every kind, `turn` rotates which kinds are sent.
+        """
         measured = 1 if self.setup.rows else len(prompts)
-        room, kinds = max(self.setup.k - measured, 0), self.setup.company
-        start = turn * room if room < len(kinds) else 0
-        lead = prompts[0]
-        cap = (self._group(lead).cap or _UNCAPPED) + _COMPANY_OUTLASTS
+        free_slots, kinds = max(self.setup.k - measured, 0), self.setup.company
+        start = turn * free_slots if free_slots < len(kinds) else 0
+        first = prompts[0]
+        cap = (self._group(first).cap or _UNCAPPED) + _BACKGROUND_EXTRA_TOKENS
         others = cycle(
-            [each for each in self.users if each.id != (lead.source or lead.id)] or [lead]
+            [prompt for prompt in self.users if prompt.id != (first.source or first.id)] or [first]
         )
 
         def body(kind: BackgroundKind, slot: int) -> Json:
             if kind == "own":
                 return self.measured(next(others))
             if kind == "twin":
-                return less(self.measured(lead), *extra_fields(lead.body, self.dialect))
-            return self.filler(lead, kind, cap, slot)
+                return less(self.measured(first), *extra_fields(first.body, self.dialect))
+            return self.filler(first, kind, cap, slot)
 
-        kinds_in_turn = islice(cycle(kinds), start, start + room)
+        kinds_in_turn = islice(cycle(kinds), start, start + free_slots)
         return [(kind, body(kind, slot)) for slot, kind in enumerate(kinds_in_turn)]
 
     def filler(self, like: Prompt, kind: BackgroundKind, cap: int, slot: int = PLAIN_SLOT) -> Json:
-        """It streams, which shows how many the server works on at once."""
+        """Return a background request that takes its parameters from the prompt `like`.
+
+        It streams, which shows how many requests the server works on at once.
+        """
         fields = self.dialect.common_form(self._group(like).parameters)
         fields = {key: value for key, value in fields.items() if key not in PROMPT_BOUND}
-        fields |= less(changes_of(kind), *self.refused)
+        fields |= less(parameter_changes(kind), *self.refused)
         streaming = {"stream": True, "stream_options": {"include_usage": True}}
         if "stream" not in self.refused:
             fields |= less(streaming, *self.refused)
@@ -188,14 +202,17 @@ class Bodies:
         content = self.dialect.content_of(self.dialect.encode({"messages": messages}))
         return self.dialect.with_cap(parameters, max(cap, self.min_cap)) | content
 
-    def _lead_in(self, prompt: Prompt, kind: Before) -> Json:
-        """It is there for its prompt, so one token of its answer will do."""
+    def _warm_up(self, prompt: Prompt, kind: Before) -> Json:
+        """Return a request that is sent only for its prompt, and so has the lowest token cap."""
         parameters = self.dialect.with_cap(self._group(prompt).parameters, self.min_cap)
         content = prompt.primer if kind == "opening" else None
         return parameters | (content or self.dialect.content_of(prompt.body))
 
     def _twin(self, prompt: Prompt) -> Json | None:
-        """It is sent as the request is, but for what sets it apart."""
+        """Return the prompt's near-duplicate that the setup names, or None if there is none.
+
+        It has the measured request's parameters, except for those that set it apart.
+        """
         twin = twins_of(prompt, self.users, self.dialect).get(self.setup.twin or "")
         if twin is None:
             return None
@@ -210,14 +227,15 @@ class Bodies:
 
 
 def with_seed_raised(dialect: Dialect, parameters: Json, offset: int) -> Json:
+    """Return the parameters with `offset` added to the seed, if they have one."""
     fields = dialect.common_form(parameters)
     return dialect.wire_form(fields | {k: fields[k] + offset for k in SEED_FIELDS if k in fields})
 
 
 def with_text_replaced(value: Any, old: str, new: str) -> Any:
-    """In every string of a JSON value."""
+    """Replace `old` with `new` in every string of a JSON value, other than its keys."""
     if isinstance(value, dict):
-        return {key: with_text_replaced(each, old, new) for key, each in value.items()}
+        return {key: with_text_replaced(item, old, new) for key, item in value.items()}
     if isinstance(value, list):
-        return [with_text_replaced(each, old, new) for each in value]
+        return [with_text_replaced(item, old, new) for item in value]
     return value.replace(old, new) if isinstance(value, str) else value

@@ -1,4 +1,7 @@
-"""What a plan can cost in tokens, and the limits on spending."""
+"""What a plan can cost in tokens, and the limit on spending.
+
+Filler means the unscored requests that keep the server under load. Its tokens count too.
+"""
 
 import re
 from dataclasses import dataclass
@@ -11,43 +14,53 @@ from askagain.schema.base import Json, canonical
 from askagain.schema.response import Exchange
 from askagain.schema.run import Run
 
+# The allowances for what a chat template adds to a request, and for each image.
 _TEMPLATE_TOKENS = 64
 _IMAGE_TOKENS = 4096
 _BASE64 = re.compile(r"[A-Za-z0-9+/=]{200,}")
+# The output tokens to set aside for a request that has no token cap.
 _UNCAPPED_GUESS = 4096
-_BYTES_A_TOKEN, _LIKELY_TEMPLATE, _LIKELY_FILLER_INPUT = 4, 20, 70
+# Typical values, which serve for estimates and never for bounds.
+_BYTES_PER_TOKEN, _LIKELY_TEMPLATE, _LIKELY_FILLER_INPUT = 4, 20, 70
 
 
 @dataclass(frozen=True)
 class Cost:
-    """Upper bounds. Input is counted as a token per byte, which no tokenizer exceeds for text."""
+    """Upper bounds on a run's cost.
+
+    Input is counted as a token per byte, which no tokenizer exceeds for text.
+    """
 
     requests: int
     input_tokens: int
     output_tokens: int | None
-    """None when some request has no token cap."""
+    """The bound on output tokens, or None if some request has no token cap."""
     filler_tokens: int
     likely_tokens: int | None = None
-    """An estimate, not a bound: as if every answer ran to its cap."""
+    """An estimate of the total, not a bound. It assumes that every answer runs to its cap."""
     likely_without_a_cause: int | None = None
-    """The same for a diagnosis that finds no cause, and so searches to the end."""
+    """The estimated total for a diagnosis that finds no cause, and so searches to the end."""
 
     @property
     def total_tokens(self) -> int | None:
+        """Return the bound on all tokens, or None if some request has no token cap."""
         if self.output_tokens is None:
             return None
         return self.input_tokens + self.output_tokens + self.filler_tokens
 
 
 def highest_cost(plans: list[Run]) -> Cost:
+    """Return the highest value of each cost figure among the plans."""
     costs = [_cost(plan) for plan in plans]
     outputs = [cost.output_tokens for cost in costs]
     return Cost(
         requests=max(cost.requests for cost in costs),
         input_tokens=max(cost.input_tokens for cost in costs),
-        output_tokens=None if None in outputs else max(each or 0 for each in outputs),
+        output_tokens=None if None in outputs else max(output or 0 for output in outputs),
         filler_tokens=max(cost.filler_tokens for cost in costs),
-        likely_tokens=None if None in outputs else max(c.likely_tokens or 0 for c in costs),
+        likely_tokens=None
+        if None in outputs
+        else max(plan_cost.likely_tokens or 0 for plan_cost in costs),
     )
 
 
@@ -59,10 +72,11 @@ def _cost(run: Run) -> Cost:
     for arm in run.arms:
         ids = [prompt.id for prompt in run.prompts_of(arm)]
         requests += arm.n * len(ids)
-        inputs += arm.n * sum(sizes[each] for each in ids)
+        inputs += arm.n * sum(sizes[prompt_id] for prompt_id in ids)
         for group in arm.requests:
             count = arm.n * sum(
-                dialect.item_count(bodies[each] | group.parameters) for each in group.prompts or ids
+                dialect.item_count(bodies[prompt_id] | group.parameters)
+                for prompt_id in group.prompts or ids
             )
             outputs = None if outputs is None or group.cap is None else outputs + count * group.cap
     prompts = {arm.name: len(run.prompts_of(arm)) for arm in run.arms}
@@ -74,22 +88,24 @@ def _cost(run: Run) -> Cost:
     return Cost(requests, inputs, outputs, filler, None if outputs is None else likely)
 
 
-def likely_input(most: int, requests: int) -> int:
-    """From the bound on the input of so many requests."""
-    return (most - requests * _TEMPLATE_TOKENS) // _BYTES_A_TOKEN + requests * _LIKELY_TEMPLATE
+def likely_input(bound: int, requests: int) -> int:
+    """Estimate the input tokens of `requests` requests from the upper bound on their input."""
+    return (bound - requests * _TEMPLATE_TOKENS) // _BYTES_PER_TOKEN + requests * _LIKELY_TEMPLATE
 
 
 def filler_allowance(cap: int, requests: int = 1) -> int:
+    """Return the most tokens that this many filler requests with this token cap can cost."""
     return requests * (cap + LONGEST_INPUT_BYTES + _TEMPLATE_TOKENS)
 
 
 def max_tokens_of(dialect: Dialect, body: Json) -> int:
-    """What to set aside for a request before its usage is known."""
+    """Return the tokens to set aside for a request before its usage is known."""
     outputs = (dialect.cap(body) or _UNCAPPED_GUESS) * dialect.item_count(body)
     return outputs + max_input(dialect, body)
 
 
 def max_input(dialect: Dialect, body: Json) -> int:
+    """Return an upper bound on a request's input tokens."""
     text = canonical(dialect.content_of(body))
     images = text.count(dialect.image_mark)
     return (
@@ -98,7 +114,11 @@ def max_input(dialect: Dialect, body: Json) -> int:
 
 
 def charge(exchange: Exchange, set_aside: int) -> int:
-    """What a request cost. Without a usage count, that is all that it could have cost."""
+    """Return the tokens that a request cost.
+
+    Without a usage count, that is all that was set aside for it, unless it failed to connect or got
+    an HTTP error, which costs nothing.
+    """
     is_free = exchange.error and exchange.error.reason in ("connect", "http_error")
     return (exchange.prompt_tokens or 0) + (exchange.completion_tokens or 0) or (
         0 if is_free else set_aside
@@ -106,6 +126,7 @@ def charge(exchange: Exchange, set_aside: int) -> int:
 
 
 def spent_in(run: Run) -> int:
+    """Return the tokens that the run has spent, including filler, resends and rereadings."""
     inputs = (
         {prompt.id: max_input(dialect_of(run), prompt.body) for prompt in run.prompts}
         if run.responses or run.resent
@@ -113,30 +134,34 @@ def spent_in(run: Run) -> int:
     )
     caps = {arm.name: filler_cap(arm) for arm in run.arms}
     measured = sum(
-        charge(r, caps[r.arm] + inputs[r.prompt_id]) for r in [*run.responses, *run.resent]
+        charge(response, caps[response.arm] + inputs[response.prompt_id])
+        for response in [*run.responses, *run.resent]
     )
-    filler = sum(charge(each, filler_allowance(caps[each.arm])) for each in run.filler)
-    return measured + filler + sum(each.tokens_spent for each in run.readings)
+    filler = sum(charge(exchange, filler_allowance(caps[exchange.arm])) for exchange in run.filler)
+    return measured + filler + sum(reading.tokens_spent for reading in run.readings)
 
 
 @dataclass
 class Spending:
-    """The token limit. Filler counts toward it."""
+    """The tokens spent, held against the token limit. Filler counts toward it."""
 
     max_tokens: int | None
     spent: int
-    """With what is set aside for requests in flight."""
+    """The tokens spent, including those that are set aside for requests in flight."""
     overrun: int = 0
     """The most by which a request has cost more than its cap allows, as hidden thinking can."""
 
     def set_aside(self, tokens: int) -> int:
+        """Reserve tokens for a request, plus the largest overrun, and return their sum."""
         self.spent += tokens + self.overrun
         return tokens + self.overrun
 
     def settle(self, exchange: Exchange, tokens: int, set_aside: int) -> None:
+        """Replace a request's reservation with its real cost. `tokens` is its expected maximum."""
         cost = charge(exchange, tokens)
         self.spent += cost - set_aside
         self.overrun = max(self.overrun, cost - tokens)
 
     def affords(self, tokens: int) -> bool:
+        """Tell whether a request of this many tokens fits under the limit."""
         return self.max_tokens is None or self.spent + tokens + self.overrun <= self.max_tokens

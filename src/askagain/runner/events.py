@@ -1,4 +1,4 @@
-"""What a caller hears while a run goes on."""
+"""The events that a caller's listener receives while a run goes on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,27 +15,29 @@ class Planned:
 
     run: Run
     cost: Cost
-    """The most that the run can cost, with the steps that may yet come."""
+    """The most that the run can cost, including the steps that may yet come."""
     new_arms: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Progress:
+    """How far the run has come in the arm that is being sent."""
+
     arm: str
     done: int
     total: int
     in_flight: int
     disagreeing: int
-    """Prompts of this arm whose texts have differed so far."""
+    """The number of this arm's prompts whose answers have differed so far."""
     unscorable: int
     seconds_left: float | None
-    """For this arm."""
+    """The estimated time left for this arm, or in a diagnosis for the whole run."""
     waiting: float = 0
     """Seconds of a wait that the server has just asked for. In the preflight, `arm` is empty."""
     activity: str = ""
     """What a diagnosis is doing. Its counts are of the whole run, and `total` is an estimate."""
     may_end_sooner: bool = False
-    """The estimates are for a diagnosis that finds no cause. One that does takes far less."""
+    """Whether the estimates assume that no cause is found. Finding one takes far less."""
 
 
 @dataclass(frozen=True)
@@ -58,21 +60,21 @@ class ProgramFailed:
     """A traced program crashed or called no model."""
 
     run: int
-    """Counted from 1."""
+    """Which run of the program failed, counted from 1."""
     last_words: str
-    """The last line of its standard error, which is not stored."""
+    """The last line of the program's standard error, which is not stored."""
 
 
 @dataclass(frozen=True)
 class Starting:
-    """`tune` is starting the server. It is said again while the server loads."""
+    """`tune` is starting the server. The event is repeated while the server loads."""
 
     number: int
     most: int
-    """How many starts there may be in all. It falls once the findings are known."""
+    """The maximum number of starts in all. It falls once the findings are known."""
     settings: str
     seconds: float | None = None
-    """For how long it has been loading."""
+    """How long the server has been loading."""
 
 
 Event = Planned | Progress | Confirmed | Finished | ProgramFailed | Starting
@@ -80,15 +82,15 @@ Listener = Callable[[Event], None]
 
 
 def ignore(_: Event) -> None:
-    """The listener of a caller who gives none."""
+    """Discard the event. This is the listener of a caller who gives none."""
 
 
 @dataclass(frozen=True)
 class Outlook:
-    """Where a run of volleys stands."""
+    """Where a run of batches stands: what it is doing, and what it has confirmed."""
 
     activity: str
     requests_left: int
-    """An estimate."""
+    """An estimate of the requests still to be sent."""
     confirmed: tuple[Finding, ...] = ()
     may_end_sooner: bool = False

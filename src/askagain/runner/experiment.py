@@ -1,4 +1,8 @@
-"""The runner's two seams: an experiment decides what to send, and a target answers."""
+"""The runner's two interfaces: an experiment decides what to send, and a target answers.
+
+A draft is a run that is planned but not begun. The preflight is the trial requests that learn what
+the server accepts. An arm is one condition of sending.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
@@ -29,34 +33,37 @@ Capability = Literal["cache_switch", "sampling", "tools"]
 
 @dataclass(frozen=True)
 class Done:
-    """The run is complete."""
+    """An experiment's decision that the run is complete."""
 
     reason: Ending
 
 
 class Experiment(ABC):
+    """Decides what a run sends, one step at a time."""
+
     kind: Kind
     needs: frozenset[Capability] = frozenset()
     """What the preflight must learn of the server."""
     is_adaptive = True
-    """`next` reads the responses, so they are kept in memory."""
+    """Whether `next` reads the responses, which must then be kept in memory."""
     as_written = False
-    """A body goes to its own route even where that is only likely, and keeps its mistakes."""
+    """Whether a body goes to the API that it only seems written for, and keeps its mistakes."""
     scoring: Scoring | None = None
-    """Applied when the run ends."""
+    """The scoring that is applied to the responses when the run ends."""
     answers: Sequence[Response] = ()
-    """Those that the run begins with, from elsewhere."""
+    """Responses from elsewhere that the run begins with."""
 
     def __init__(self, prompts: PromptSet, given: Settings) -> None:
-        """`given` has been checked. Raises InputError for what this experiment cannot take."""
+        """Take checked settings, and raise InputError for any that this experiment cannot use."""
         self.scrubber = Scrubber()
         self.prompts, self.given = hidden_inputs(prompts, given, self.scrubber)
         self.settings = with_defaults(self.given)
         self.default_max_tokens = prompts.max_tokens
         self.usual_model: str | None = None
-        """That of a stored plan. It is taken if none is asked for and the server has it."""
+        """The model of a stored plan. It is used if none is asked for and the server has it."""
 
     def spec(self) -> Spec:
+        """Return the settings and the prompts' origin, in the form that the run file stores."""
         settings: Json = dict(self.given)
         if "grader" in self.given:
             grader = self.given["grader"]
@@ -71,23 +78,26 @@ class Experiment(ABC):
         return
 
     def ceiling(self, run: Run) -> Cost:
-        """The most that the run can cost, with the steps that may yet come."""
+        """Return the most that the run can cost, including the steps that may yet come."""
         return highest_cost([run])
 
     def trial_arms(self, run: Run) -> list[Arm]:
-        """For volleys: the kinds of request that the preflight tries, once, for all to come."""
+        """Return the arms that the preflight tries, once, on behalf of all the batches to come."""
         return []
 
     def opening_batches(self, run: Run) -> int:
-        """Of a search: how many of its first volleys go before any trial request."""
+        """Return how many of a search's first batches are sent before any trial request."""
         return 1
 
     def outlook(self) -> Outlook:
-        """For volleys: as of the latest `next`."""
+        """Return where a run of batches stands, as of the latest call of `next`."""
         return Outlook("", 1)
 
     def as_sent(self, step: Step, run: Run) -> Step:
-        """The step with its prompts as the run's API takes them. A step of volleys has them so."""
+        """Return the step with its prompts in the form of the run's API.
+
+        A step of batches has them in that form already.
+        """
         if step.is_in_batches:
             return step
         system, api = self.settings.get("system"), run.api or ""
@@ -95,14 +105,16 @@ class Experiment(ABC):
         return step.model_copy(update={"prompts": prompts})
 
     def scored(self, run: Run) -> Run:
+        """Return the run with its responses scored, if the experiment has a scoring."""
         return scored(run, self.scoring, self.scrubber) if self.scoring else run
 
     @abstractmethod
     def next(self, run: Run) -> Step | Done:
-        """What to send, given the run so far. It depends on the run alone: no I/O, and no clock.
+        """Decide what to send next. The decision depends on the run alone: no I/O, and no clock.
 
         The first step is asked for with a run that has no steps, before the server is known and
-        again after. It must name the headline arm. Prompts are given in the neutral form.
+        again after. It must name the headline arm. Prompts are given in the neutral form, which is
+        that of a chat request.
         """
 
 
@@ -115,25 +127,28 @@ class Stop:
 
 
 class Target(ABC):
-    """Its methods are in the order in which a run calls them."""
+    """Whatever answers a run's requests. Its methods are in the order in which a run calls them."""
 
     def describe(self, experiment: Experiment, draft: Run) -> None:
-        """Note on the draft what is known without any contact. Raises InputError."""
+        """Record on the draft what is known without any contact. May raise InputError."""
         return
 
     @asynccontextmanager
     async def started(
         self, experiment: Experiment, draft: Run, listener: Listener
     ) -> AsyncIterator[None]:
-        """Make contact, and note on the draft who answers. Leaving it lets go of everything."""
+        """Make contact, and record on the draft who answers. Release everything on leaving."""
         yield
 
     async def begin(self, experiment: Experiment, draft: Run) -> Run:
-        """The new run, with the first step that suits this target."""
+        """Return the new run, with the first step that suits this target."""
         return draft
 
     def reopen(self, earlier: Run) -> None:
-        """In place of `begin`: take out of an unfinished run whatever is to be done again."""
+        """Remove from an unfinished run whatever is to be done again.
+
+        A resumed run calls this in place of `begin`.
+        """
         return
 
     async def admit(self, run: Run, step: Step) -> None:
@@ -142,8 +157,11 @@ class Target(ABC):
 
     @abstractmethod
     async def send(self, run: Run, dispatch: Dispatch, recorder: Recorder) -> Stop | None:
-        """Give the recorder each result that the dispatch lacks. Returns when all has ended."""
+        """Send the dispatch's requests that have no result yet, and give each to the recorder.
+
+        Return when all traffic has ended, with a `Stop` if the run cannot go on.
+        """
 
     def finish(self, run: Run) -> Run:
-        """The run to be written, from its journal. Its status is set."""
+        """Return the run to be written, given the one read from the journal with its status set."""
         return run

@@ -1,7 +1,7 @@
 """Run a command, and end it with all that it started, however askagain itself ends.
 
-This file runs as a process of its own. It stops the command when askagain, its parent, is gone,
-even by SIGKILL, or when askagain deletes the file `running` from their private folder.
+This file runs as a process of its own, the keeper. It stops the command when askagain, its parent,
+is gone, even by SIGKILL, or when askagain deletes the file `running` from their private folder.
 """
 
 import contextlib
@@ -20,24 +20,26 @@ from typing import Any, NamedTuple
 
 import psutil
 
+# The keeper's exit codes for a process that could not be ended, and a command that did not start.
 LEFT_RUNNING, NOT_FOUND = 199, 127
 CONTAINER_FILE = "{container file}"
-"""In a command, it stands for the file into which a container's id is to be written."""
+"""A placeholder in a command for the file into which a container's id is to be written."""
 
 _SERVER_GRACE_SECONDS, _PROGRAM_GRACE_SECONDS = 20, 2
-_PAUSE = 0.05
+_POLL_SECONDS = 0.05
+# PR_SET_CHILD_SUBREAPER in Linux's prctl.h.
 _SET_CHILD_SUBREAPER = 36
 
 
-class Orders(NamedTuple):
+class KeeperConfig(NamedTuple):
     """What askagain tells the keeper, in its first argument."""
 
     parent: int
     folder: str
     is_a_server: bool
-    """A server gets longer to shut down, and may outlive a wrapper that started it."""
+    """Whether the command is a server, which gets longer to end and may outlive its wrapper."""
     removal: Sequence[str]
-    """The command that removes the container, less its id."""
+    """The command that removes the container, without the container's id."""
 
 
 @contextlib.contextmanager
@@ -56,10 +58,10 @@ def kept(
     with tempfile.TemporaryDirectory(prefix="askagain-") as folder:
         running = Path(folder, "running")
         running.touch()
-        orders = json.dumps(Orders(os.getpid(), folder, is_a_server, removal))
+        config = json.dumps(KeeperConfig(os.getpid(), folder, is_a_server, removal))
         words = [word.replace(CONTAINER_FILE, str(Path(folder, "container"))) for word in command]
         process = subprocess.Popen(
-            [sys.executable, "-P", __file__, orders, *words], env=environment, **popen
+            [sys.executable, "-P", __file__, config, *words], env=environment, **popen
         )
         try:
             yield process
@@ -68,7 +70,8 @@ def kept(
             process.wait()
 
 
-def _keep(orders: Orders, command: list[str]) -> int:
+def _keep(config: KeeperConfig, command: list[str]) -> int:
+    """Run the command until it ends or must stop, clean up after it, and return the exit code."""
     if sys.platform == "linux":
         # A process that leaves its parent then becomes this one's child, and is still found.
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -78,51 +81,54 @@ def _keep(orders: Orders, command: list[str]) -> int:
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), lambda *_: is_over.set())
     try:
-        askagain, process = psutil.Process(orders.parent), subprocess.Popen(command)
+        askagain, process = psutil.Process(config.parent), subprocess.Popen(command)
     except (OSError, psutil.Error) as error:
         print(f"Cannot start {command[0]}: {getattr(error, 'strerror', error)}", file=sys.stderr)
         return NOT_FOUND
 
     def is_wanted() -> bool:
-        return _is_running(askagain) and Path(orders.folder, "running").exists()
+        return _is_running(askagain) and Path(config.folder, "running").exists()
 
     def is_at_work() -> bool:
         # A wrapper may end and leave its server running.
-        has_handed_over = orders.is_a_server and process.poll() == 0 and bool(_alive())
+        has_handed_over = config.is_a_server and process.poll() == 0 and bool(_live_descendants())
         return process.poll() is None or has_handed_over
 
-    while not is_over.wait(_PAUSE) and is_wanted() and is_at_work():
+    while not is_over.wait(_POLL_SECONDS) and is_wanted() and is_at_work():
         pass
-    container_file = Path(orders.folder, "container")
-    _remove_container(container_file, orders.removal)
-    if left := _end_all(_SERVER_GRACE_SECONDS if orders.is_a_server else _PROGRAM_GRACE_SECONDS):
+    container_file = Path(config.folder, "container")
+    _remove_container(container_file, config.removal)
+    if left := _end_all(_SERVER_GRACE_SECONDS if config.is_a_server else _PROGRAM_GRACE_SECONDS):
         pids = ", ".join(str(survivor.pid) for survivor in left)
         print(f"\nProcess {pids} could not be ended.", file=sys.stderr)
         return LEFT_RUNNING
     # The client may have made its container only as it was ended.
-    _remove_container(container_file, orders.removal)
+    _remove_container(container_file, config.removal)
     if not _is_running(askagain):
-        shutil.rmtree(orders.folder, ignore_errors=True)
+        shutil.rmtree(config.folder, ignore_errors=True)
     code = process.wait()
-    if code < 0 and not orders.is_a_server:
+    if code < 0 and not config.is_a_server:
         _die_by_signal(-code)
-    return min(abs(code), 1) if orders.is_a_server else code
+    return min(abs(code), 1) if config.is_a_server else code
 
 
 def _die_by_signal(number: int) -> None:
+    """End this process with the signal that ended the command, so that askagain sees the same."""
     with contextlib.suppress(OSError):
         signal.signal(number, signal.SIG_DFL)
     os.kill(os.getpid(), number)
 
 
 def _remove_container(name_file: Path, removal: Sequence[str]) -> None:
+    """Remove the container whose id is in `name_file`, if there is one."""
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         if name := name_file.read_text(encoding="ascii").strip():
             name_file.unlink()
             subprocess.run([*removal, name], capture_output=True, timeout=3 * _SERVER_GRACE_SECONDS)
 
 
-def _alive() -> list[psutil.Process]:
+def _live_descendants() -> list[psutil.Process]:
+    """List this process's descendants that are not zombies."""
     alive = []
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
@@ -132,21 +138,21 @@ def _alive() -> list[psutil.Process]:
 
 def _end_all(grace_seconds: float) -> list[psutil.Process]:
     """End every descendant, and return those that survive, such as another user's."""
-    asked: set[psutil.Process] = set()
-    for pause in range(round(2 * grace_seconds / _PAUSE)):
-        # One that has lost its parent may no longer be found, so none is forgotten.
-        left = {*_alive(), *filter(_is_running, asked)}
+    signalled: set[psutil.Process] = set()
+    for attempt in range(round(2 * grace_seconds / _POLL_SECONDS)):
+        # An orphan may no longer be found as a descendant, so signalled processes are remembered.
+        left = {*_live_descendants(), *filter(_is_running, signalled)}
         if not left:
             return []
         for process in left:
             with contextlib.suppress(psutil.Error):
-                if pause * _PAUSE > grace_seconds:
+                if attempt * _POLL_SECONDS > grace_seconds:
                     process.kill()
-                elif process not in asked:
+                elif process not in signalled:
                     process.terminate()
-        asked |= left
-        threading.Event().wait(_PAUSE)
-    return _alive()
+        signalled |= left
+        threading.Event().wait(_POLL_SECONDS)
+    return _live_descendants()
 
 
 def _is_running(process: psutil.Process) -> bool:
@@ -156,4 +162,4 @@ def _is_running(process: psutil.Process) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(_keep(Orders(*json.loads(sys.argv[1])), sys.argv[2:]))
+    sys.exit(_keep(KeeperConfig(*json.loads(sys.argv[1])), sys.argv[2:]))

@@ -1,4 +1,7 @@
-"""The one loop: send the experiment's step to the target, ask for the next, and journal that."""
+"""The main loop: send the experiment's step to the target, ask for the next, and journal that.
+
+The experiment decides what to send, one step at a time. The target, such as an endpoint, answers.
+"""
 
 import asyncio
 
@@ -14,21 +17,22 @@ from askagain.store.journal import Journal, StepEntry
 async def run_experiment(
     experiment: Experiment,
     target: Target,
-    so_far: Run,
+    initial: Run,
     journal: Journal,
     listener: Listener,
     turn: asyncio.Lock,
 ) -> Done | Stop:
-    """Send all that has no result yet. `so_far` has a first step at least, and is left as it is.
+    """Send every request that has no result yet, until the experiment is done or the run stops.
 
-    `turn` is held for each step, so runs that share it take turns.
+    `initial` must have at least its first step, and is not changed. The lock `turn` is held for
+    each step, so runs that share it take turns.
     """
-    listener(Planned(so_far, experiment.ceiling(so_far)))
-    run = so_far.model_copy(
-        update={"arms": [arm.model_copy() for arm in so_far.arms], "responses": [], "filler": []}
+    listener(Planned(initial, experiment.ceiling(initial)))
+    run = initial.model_copy(
+        update={"arms": [arm.model_copy() for arm in initial.arms], "responses": [], "filler": []}
     )
-    recorder = Recorder(journal, so_far, listener, kept_in=run if experiment.is_adaptive else None)
-    steps_sent = findings_told = 0
+    recorder = Recorder(journal, initial, listener, keep_in=run if experiment.is_adaptive else None)
+    steps_sent = findings_reported = 0
     while True:
         recorder.outlook = experiment.outlook()
         async with turn:
@@ -39,9 +43,9 @@ async def run_experiment(
         await recorder.sync()
 
         decision = experiment.next(run)
-        for finding in experiment.outlook().confirmed[findings_told:]:
+        for finding in experiment.outlook().confirmed[findings_reported:]:
             listener(Confirmed(finding))
-            findings_told += 1
+            findings_reported += 1
         if isinstance(decision, Done):
             recorder.report_end()
             return decision

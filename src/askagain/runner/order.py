@@ -1,4 +1,8 @@
-"""Which arm has its turn, and which of its measured requests may go next."""
+"""The order of sending: which arm has its turn, and which of its measured requests may go next.
+
+An arm is one condition of sending. In a sweep, it sends each prompt once, in shuffled order. In a
+burst, it sends all the repeats of one prompt together.
+"""
 
 import hashlib
 import heapq
@@ -12,10 +16,12 @@ from askagain.schema.readings import Reread
 from askagain.schema.run import Run
 
 Wanted = Mapping[str, Sequence[int]]
-"""By prompt, the repeats to send, in rising order."""
+"""The repeat numbers to send, in rising order, by prompt id."""
 
 
 class Repeat(NamedTuple):
+    """One measured request: a prompt, and which repeat of it this is."""
+
     prompt_id: str
     number: int
 
@@ -28,16 +34,20 @@ class Turn(NamedTuple):
 
 
 Dispatch = Turn | Batch | Reread
-"""What a target is given at a time. All of its traffic ends before the next begins."""
+"""The unit of work that a target is given. All of its traffic ends before the next one begins."""
 
 
 def dispatches(run: Run, first_step: int) -> Iterator[Dispatch]:
+    """Iterate over the dispatches of the run's steps, from the index `first_step` on."""
     if run.is_in_batches:
-        return (each for step in run.steps[first_step:] for each in step.volleys or step.rereads)
+        return (
+            dispatch for step in run.steps[first_step:] for dispatch in step.volleys or step.rereads
+        )
     return turns(run, first_step)
 
 
 def turns(run: Run, first_step: int = 0) -> Iterator[Turn]:
+    """Yield the arms' turns in the order of sending, from the step of index `first_step` on."""
     reached: dict[str, int] = {}
     for number, step in enumerate(run.steps):
         wanted = [(name, range(reached.get(name, 0), n)) for name, n in step.repeats.items()]
@@ -68,10 +78,11 @@ class RequestQueue:
 
     @property
     def ready(self) -> int:
-        """How many requests could be sent now."""
+        """Return how many requests could be sent at this moment."""
         return len(self._burst) if self._burst_open else len(self._ready)
 
     def take(self) -> Repeat:
+        """Remove and return the next request. At least one must be ready."""
         if self._burst_open:
             return self._burst.popleft()
         sweep, _, prompt_id = heapq.heappop(self._ready)
@@ -81,6 +92,7 @@ class RequestQueue:
         return Repeat(prompt_id, sweep)
 
     def finish(self, repeat: Repeat) -> None:
+        """Mark a request as finished, which may make others ready."""
         self.unfinished -= 1
         if self._arm.mode == "burst":
             self._burst_open -= 1
@@ -95,6 +107,7 @@ class RequestQueue:
         self._burst.clear()
 
     def _queue(self, prompt_id: str) -> None:
+        """Queue the prompt's next repeat, if it has one left."""
         sweep = next(self._left[prompt_id], None)
         if sweep is not None:
             # Ordering by digest is a fresh shuffle for each sweep that a resumed run repeats.

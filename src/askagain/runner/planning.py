@@ -1,4 +1,7 @@
-"""From an experiment to a run with its first step, or to an earlier run of the same plan."""
+"""Making a run with an experiment's first step, or resuming an earlier run of the same plan.
+
+A draft is a run that is planned but not begun. An arm is one condition of sending.
+"""
 
 from collections.abc import Iterable
 
@@ -13,9 +16,18 @@ from askagain.schema.plan import Arm, Prompt, Step
 from askagain.schema.run import Break, Run
 from askagain.version import __version__
 
+# Arm fields that a resume does not compare directly. The requests follow from the other fields, and
+# the other three are compared in their own ways.
+_NOT_COMPARED = ("requests", "overrides", "n", "prompts")
+# These settings may change on a resume, since they do not change what is sent.
+_LIMITS = ("max_total_tokens", "max_rps", "record_base_url", "label")
+
 
 def draft_of(experiment: Experiment, target: Target) -> Run:
-    """The run as it would begin on a target of which nothing is known. Checks what it can."""
+    """Return the run as it would begin on a target of which nothing is known.
+
+    Whatever can be checked without contacting the target is checked.
+    """
     # Not valid until it has its first step.
     blank = Run.model_construct(
         tool_version=__version__,
@@ -35,7 +47,7 @@ def draft_of(experiment: Experiment, target: Target) -> Run:
 
 
 def with_first_step(experiment: Experiment, known: Run) -> Run:
-    """A copy with no other step than the first, planned on what is known of the server."""
+    """Return a copy of the run with only its first step, planned on what is known of the server."""
     lists = ("steps", "arms", "prompts", "responses", "resent", "filler")
     run = known.model_copy(update={name: [] for name in lists})
     step = experiment.next(run)
@@ -47,9 +59,11 @@ def with_first_step(experiment: Experiment, known: Run) -> Run:
 
 
 def drop_alike(run: Run, others: Iterable[Run]) -> None:
-    """A field that one endpoint refuses goes to none, so that all get the same requests."""
+    """Drop from this run each field that another's endpoint refused, so all send the same."""
     for change in [change for other in others for change in other.preflight]:
-        is_own = any((c.shape, c.field) == (change.shape, change.field) for c in run.preflight)
+        is_own = any(
+            (own.shape, own.field) == (change.shape, change.field) for own in run.preflight
+        )
         if change.action == "dropped" and not is_own:
             reason = "it was the other endpoint that refused it"
             run.preflight.append(change.model_copy(update={"reason": reason}))
@@ -57,11 +71,13 @@ def drop_alike(run: Run, others: Iterable[Run]) -> None:
 
 
 def fix_requests(run: Run) -> None:
+    """Work out the exact request parameters of every arm, and store them on it."""
     for arm in run.arms:
         arm.requests = request_groups(run, arm)
 
 
 def check_size(run: Run) -> None:
+    """Raise InputError if the plan has too many requests, in all or of one prompt."""
     requests = run.planned_requests
     if requests > limits.REQUESTS or max(arm.n for arm in run.arms) > limits.N:
         raise InputError(
@@ -71,15 +87,13 @@ def check_size(run: Run) -> None:
         )
 
 
-# The requests follow from the rest, and the other three are compared in their own ways.
-_NOT_COMPARED = ("requests", "overrides", "n", "prompts")
-# They may change on a resume, since they do not change what is sent.
-_LIMITS = ("max_total_tokens", "max_rps", "record_base_url", "label")
-
-
 def resumed(
     earlier: Run, torn_line: bool, experiment: Experiment, target: Target, draft: Run
 ) -> Run:
+    """Return the earlier run ready to go on, or raise InputError if its plan or server differs.
+
+    `torn_line` says whether the last line of its journal was cut short.
+    """
     if not earlier.steps or (draft.is_search and not earlier.is_in_batches):
         raise InputError(
             "That run was not made by this command, or was begun by an askagain that went about it"
@@ -105,6 +119,7 @@ def resumed(
 
 
 def plan_changes(earlier: Run, wanted: Run) -> list[str]:
+    """Name each respect in which the wanted run's plan differs from the earlier run's."""
     before, after = _identity(earlier), _identity(wanted)
     changes = [name for name in before | after if before.get(name) != after.get(name)]
     if "the arms' name" in changes:
@@ -113,7 +128,10 @@ def plan_changes(earlier: Run, wanted: Run) -> list[str]:
 
 
 def _identity(run: Run) -> dict[str, object]:
-    """What decides the first step. The later ones follow from the responses."""
+    """Return the values that decide the first step, by the name that a user is shown.
+
+    The later steps follow from the responses.
+    """
     if run.is_in_batches:
         settings = less(run.spec.settings if run.spec else {}, *_LIMITS)
         users = [prompt for prompt in run.prompts if not prompt.own]
@@ -132,6 +150,7 @@ def _identity(run: Run) -> dict[str, object]:
 
 
 def _subject(run: Run, prompts: list[Prompt]) -> dict[str, object]:
+    """Return the values that identify what the run measures, by the name that a user is shown."""
     return {
         "the command": run.kind,
         "the endpoint": run.endpoint
@@ -141,9 +160,13 @@ def _subject(run: Run, prompts: list[Prompt]) -> dict[str, object]:
         "the model": None if run.trace else run.model,
         "the program": run.spec and run.spec.settings.get("command_hash"),
         "the function": run.set_name if run.kind == "function" else None,
-        "the prompts": [(p.id, p.family, p.body, p.whole) for p in prompts],
+        "the prompts": [
+            (prompt.id, prompt.family, prompt.body, prompt.whole) for prompt in prompts
+        ],
         "the answers to read": [
-            r.text for r in run.responses if run.kind == "reread" and r.arm == "given"
+            response.text
+            for response in run.responses
+            if run.kind == "reread" and response.arm == "given"
         ],
         "the outcome function": run.outcome,
         "the shuffle seed": run.shuffle_seed,
@@ -152,9 +175,12 @@ def _subject(run: Run, prompts: list[Prompt]) -> dict[str, object]:
 
 
 def _server_changes(earlier: Run, wanted: Run) -> list[str]:
+    """Name the server's facts that have changed, except those that vary from request to request."""
     facts = {
         name: (getattr(earlier.server, name), getattr(wanted.server, name))
         for name in ("version", "weights", "slots")
     }
-    changed = (name for name, (a, b) in facts.items() if a and b and a != b)
+    changed = (
+        name for name, (before, after) in facts.items() if before and after and before != after
+    )
     return [f"the server's {name}" for name in changed if name not in earlier.server.unsteady]

@@ -1,4 +1,8 @@
-"""The scheduler's sink: it journals each result as it ends, and reports progress."""
+"""The recorder, which journals each result as it ends and reports progress.
+
+An arm is one condition of sending, and a turn is the requests that it sends before the next arm
+takes over. Filler is any unmeasured request that is sent among the measured ones.
+"""
 
 import asyncio
 import time
@@ -18,11 +22,12 @@ from askagain.store.journal import Journal, ProgramEntry
 
 
 def now() -> str:
+    """Return the current UTC time in ISO 8601, to the second."""
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def count_from(exchange: Exchange, zero: float) -> None:
-    """Put its times on the run's own clock."""
+def make_times_relative(exchange: Exchange, zero: float) -> None:
+    """Change the exchange's monotonic times to seconds since `zero`, the run's own clock."""
     for name in ("start", "first_token", "end"):
         if (moment := getattr(exchange, name)) is not None:
             setattr(exchange, name, round(moment - zero, 6))
@@ -30,14 +35,14 @@ def count_from(exchange: Exchange, zero: float) -> None:
 
 @dataclass
 class _Tally:
-    """Of one arm."""
+    """The running counts of one arm's responses."""
 
     done: int = 0
     unscorable: int = 0
     first_texts: dict[str, int] = field(default_factory=dict)
     disagreeing: set[str] = field(default_factory=set)
     unanswered: dict[str, list[Failure]] = field(default_factory=dict)
-    """The failures of each prompt that has had nothing else."""
+    """The failures of each prompt that has never been answered, by prompt id."""
 
     def count(self, response: Response) -> None:
         self.done += 1
@@ -54,42 +59,51 @@ class _Tally:
 
 @dataclass(frozen=True)
 class _Turn:
+    """The turn or batch that is being sent."""
+
     arm: str
     number: int
     later: int
-    """The arm's requests that come after this turn."""
+    """The number of the arm's requests that come after this turn."""
     done_before: int
     began: float
 
 
 class Recorder:
+    """Writes results to the journal, counts them, and tells the listener of progress."""
+
     def __init__(
-        self, journal: Journal, so_far: Run, listener: Listener, kept_in: Run | None
+        self, journal: Journal, initial: Run, listener: Listener, keep_in: Run | None
     ) -> None:
-        """Only counts stay in memory, unless there is a run to keep the results in."""
-        self._journal, self._listener, self._kept_in = journal, listener, kept_in
-        self._filler_sent = len(so_far.filler)
+        """Start from the results in `initial`.
+
+        Only counts stay in memory, unless `keep_in` is a run to add the results to.
+        """
+        self._journal, self._listener, self._kept_in = journal, listener, keep_in
+        self._filler_sent = len(initial.filler)
         self._progress = Progress("", 0, 1, 0, 0, 0, None)
-        self._is_in_batches = so_far.is_in_batches
-        self._part = len(so_far.breaks)
-        ends = (each.end or 0 for each in [*so_far.responses, *so_far.resent, *so_far.filler])
+        self._is_in_batches = initial.is_in_batches
+        self._part = len(initial.breaks)
+        ends = (
+            exchange.end or 0 for exchange in [*initial.responses, *initial.resent, *initial.filler]
+        )
         self.zero = time.monotonic() - max(ends, default=0)
         """The moment from which the run's own clock counts."""
         self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
         self._turns: Counter[str] = Counter()
         self._done_earlier: dict[tuple[str, str], set[int]] = {}
-        for response in so_far.responses:
+        for response in initial.responses:
             key = response.arm, response.prompt_id
             self._done_earlier.setdefault(key, set()).add(response.repeat)
             self._tallies[response.arm].count(response)
         self.outlook = Outlook("", 1)
-        self._began, self._done_at_first = time.monotonic(), len(so_far.responses)
-        if kept_in:
-            kept_in.responses, kept_in.filler = list(so_far.responses), list(so_far.filler)
-            kept_in.readings = list(so_far.readings)
+        self._began, self._done_at_first = time.monotonic(), len(initial.responses)
+        if keep_in:
+            keep_in.responses, keep_in.filler = list(initial.responses), list(initial.filler)
+            keep_in.readings = list(initial.readings)
 
     def begin_turn(self, turn: Turn, ids: Sequence[str]) -> Wanted:
-        """Returns those of these prompts' repeats that have no result yet."""
+        """Start a turn, and return the repeats of these prompts that have no result yet."""
         arm, repeats, name = turn.arm, turn.repeats, turn.arm.name
         later, done = (arm.n - repeats.stop) * len(ids), self._tallies[name].done
         self._turn = _Turn(name, self._turns[name], later, done, time.monotonic())
@@ -97,11 +111,13 @@ class Recorder:
         wanted: dict[str, Sequence[int]] = {}
         for prompt_id in ids:
             earlier = self._done_earlier.get((name, prompt_id))
-            wanted[prompt_id] = [r for r in repeats if r not in earlier] if earlier else repeats
+            wanted[prompt_id] = (
+                [number for number in repeats if number not in earlier] if earlier else repeats
+            )
         return wanted
 
     def begin_batch(self, batch: Batch) -> list[Repeat]:
-        """Returns those of its requests that have no result yet."""
+        """Start a batch, and return those of its requests that have no result yet."""
         name = batch.arm
         self._turn = _Turn(name, self._turns[name], 0, self._tallies[name].done, time.monotonic())
         self._turns[name] += 1
@@ -113,42 +129,51 @@ class Recorder:
 
     @property
     def has_answers(self) -> bool:
+        """Tell whether any request of the current arm has succeeded."""
         tally = self._tallies[self._turn.arm]
         return tally.done > tally.unscorable
 
     def is_hopeless(self, arm: str, prompt_id: str) -> bool:
+        """Tell whether a prompt has only failed in this arm, often enough to stop sending it."""
         failures = self._tallies[arm].unanswered.get(prompt_id)
         return failures is not None and is_hopeless(failures)
 
     def next_filler_number(self) -> int:
+        """Return a number that no earlier filler request of this run has had."""
         self._filler_sent += 1
         return self._filler_sent
 
     def response(self, response: Response) -> None:
+        """Record the result of a measured request."""
         self._journal.append(self._stamped(response))
         self._tallies[response.arm].count(response)
         if self._kept_in:
             self._kept_in.responses.append(response)
 
     def reading(self, reading: Reading) -> None:
+        """Record the server's rereading of an answer, and report progress."""
         self._journal.append(reading)
         if self._kept_in:
             self._kept_in.readings.append(reading)
         self._listener(replace(self._progress, activity=self.outlook.activity))
 
     def program_run(self, entry: ProgramEntry) -> None:
+        """Record one run of a traced program."""
         self._journal.append(entry)
 
     def resent(self, response: Response) -> None:
+        """Record a failed attempt that is no result, because its request is to be sent again."""
         self._journal.append_resent(self._stamped(response))
 
     def filler(self, response: Response) -> None:
+        """Record a filler request, without its answer."""
         exchange = Exchange(**{name: getattr(response, name) for name in Exchange.model_fields})
         self._journal.append(self._stamped(exchange))
         if self._kept_in:
             self._kept_in.filler.append(exchange)
 
     def report(self, unfinished: int, in_flight: int) -> None:
+        """Report the current arm's progress. `unfinished` counts the requests left in this turn."""
         turn, tally = self._turn, self._tallies[self._turn.arm]
         left, seconds_left = unfinished + turn.later, None
         if sent := tally.done - turn.done_before:
@@ -164,8 +189,8 @@ class Recorder:
         )
         self._listener(self._progress)
 
-    def report_whole(self, in_flight: int) -> None:
-        """Batches are short, so their progress is that of the whole run."""
+    def report_overall(self, in_flight: int) -> None:
+        """Report the progress of the whole run, since a batch is too short to have its own."""
         tallies, left = self._tallies.values(), self.outlook.requests_left
         done = sum(tally.done for tally in tallies)
         sent = done - self._done_at_first
@@ -183,18 +208,21 @@ class Recorder:
         self._listener(self._progress)
 
     def report_end(self) -> None:
-        """Of volleys, whose total was an estimate until now."""
+        """Report the final count of a run of batches, whose total was an estimate while it ran."""
         if self._is_in_batches:
             self.outlook = replace(self.outlook, requests_left=0)
-            self.report_whole(0)
+            self.report_overall(0)
 
     def report_wait(self, seconds: float) -> None:
+        """Report that the server has asked for a wait of this many seconds."""
         self._listener(replace(self._progress, waiting=seconds))
 
     async def sync(self) -> None:
+        """Flush the journal to disk without blocking the event loop."""
         await asyncio.to_thread(self._journal.sync)
 
     def _stamped(self, exchange: Exchange) -> Exchange:
+        """Label the exchange with the current arm, part and turn, and put it on the run's clock."""
         exchange.arm, exchange.part, exchange.turn = self._turn.arm, self._part, self._turn.number
-        count_from(exchange, self.zero)
+        make_times_relative(exchange, self.zero)
         return exchange

@@ -1,6 +1,7 @@
-"""From a prompt and an arm to the parameters that are sent.
+"""Working out the parameters that a prompt is sent with in an arm.
 
-An option wins over the prompt's body, and the body over the defaults.
+An arm is one condition of sending. An option wins over the prompt's body, and the body over the
+defaults. The changes that the preflight found the server to need are applied last.
 """
 
 import json
@@ -25,6 +26,7 @@ _COMPANIONS = {"logprobs": ("top_logprobs",), "stream": ("stream_options",)}
 
 
 def dialect_of(run: Run) -> Dialect:
+    """Return the wire format of the run's API."""
     return dialect_named(run.api or DEFAULT_API)
 
 
@@ -34,16 +36,20 @@ def min_cap_of(run: Run) -> int:
 
 
 def shape_of(prompt: Prompt) -> str:
-    """A change that the preflight makes holds for all the prompts of one shape."""
+    """Return the prompt's shape: whether it has tools, a response format, both or neither.
+
+    A change that the preflight makes holds for all the prompts of one shape.
+    """
     kinds = {"tools": "tools", "functions": "tools", "response_format": "response format"}
     body = prompt.neutral_body
     return ", ".join(dict.fromkeys(v for k, v in kinds.items() if body.get(k))) or "plain"
 
 
 def request_group(run: Run, arm: Arm, prompt: Prompt) -> RequestGroup:
+    """Return the exact parameters that this prompt is sent with in this arm."""
     dialect = dialect_of(run)
     own = dialect.parameters_of(prompt.body)
-    # A diagnosis adds no default to such a request, and mends nothing: that may be the very fault.
+    # A diagnosis neither adds defaults to a verbatim request nor fixes it: it may hold the fault.
     is_verbatim = prompt.verbatim and run.kind == "diagnosis" and arm.setup is not None
     misplaced = dialect.misplaced_in(own) if is_verbatim else {}
     given = dialect.common_form(less(own, *misplaced))
@@ -62,7 +68,7 @@ def request_group(run: Run, arm: Arm, prompt: Prompt) -> RequestGroup:
         given |= {"logprobs": True} if arm.logprobs else {"logprobs": None, "top_logprobs": None}
 
     fields = (
-        _instruments(arm, given) if is_verbatim else _defaults(run, arm, prompt, given)
+        _companion_fields(arm, given) if is_verbatim else _defaults(run, arm, prompt, given)
     ) | given
     if arm.cache == "bypass" and (switch := run.server.cache_switch):
         fields[switch] = CACHE_SWITCHES[switch]
@@ -82,7 +88,7 @@ def request_group(run: Run, arm: Arm, prompt: Prompt) -> RequestGroup:
 
 
 def request_groups(run: Run, arm: Arm) -> list[RequestGroup]:
-    """The arm's prompts, grouped by the parameters that they are sent with."""
+    """Group the arm's prompts by the parameters that they are sent with."""
     dialect = dialect_of(run)
     by_input: dict[str, RequestGroup] = {}
     groups: dict[str, tuple[RequestGroup, list[str]]] = {}
@@ -101,17 +107,17 @@ def request_groups(run: Run, arm: Arm) -> list[RequestGroup]:
 
 
 def distinct_requests(run: Run) -> dict[str, list[str]]:
-    """By arm, as JSON, the bodies that no earlier arm sends."""
+    """Return, by arm name, the JSON of each request body that no earlier arm sends."""
     dialect = dialect_of(run)
     seen: set[str] = set()
     requests = {}
     for arm in run.arms:
         prompts = {prompt.id: prompt for prompt in run.prompts_of(arm)}
         bodies = [
-            json.dumps(dialect.request(prompts[each], group.parameters), separators=(",", ":"))
+            json.dumps(dialect.request(prompts[prompt_id], group.parameters), separators=(",", ":"))
             for group in arm.requests
-            for each in group.prompts or prompts
-            if each in prompts
+            for prompt_id in group.prompts or prompts
+            if prompt_id in prompts
         ]
         requests[arm.name] = [body for body in bodies if body not in seen]
         seen.update(bodies)
@@ -119,6 +125,7 @@ def distinct_requests(run: Run) -> dict[str, list[str]]:
 
 
 def with_fresh_salt(parameters: Json) -> Json:
+    """Return the parameters with a random value in place of each cache salt placeholder."""
     return parameters | {
         key: secrets.token_hex(16) for key, value in parameters.items() if value == FRESH_SALT
     }
@@ -131,8 +138,8 @@ def _group(dialect: Dialect, fields: Json) -> RequestGroup:
     )
 
 
-def _instruments(arm: Arm, given: Json) -> Json:
-    """What must go with the fields that the arm itself turns on."""
+def _companion_fields(arm: Arm, given: Json) -> Json:
+    """Return the fields that must accompany the logprobs or streaming that the arm turns on."""
     fields: Json = {"top_logprobs": limits.ALTERNATIVES} if arm.logprobs else {}
     if given.get("stream") and arm.role != "written":
         fields["stream_options"] = {"include_usage": True}
@@ -140,6 +147,7 @@ def _instruments(arm: Arm, given: Json) -> Json:
 
 
 def _defaults(run: Run, arm: Arm, prompt: Prompt, given: Json) -> Json:
+    """Return the fields that are sent unless an option or the prompt's body sets them."""
     defaults: Json = {"temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
     if not any(key in given for key in CAP_FIELDS):
         defaults["max_tokens"] = run.default_max_tokens or DEFAULT_MAX_TOKENS
@@ -147,7 +155,7 @@ def _defaults(run: Run, arm: Arm, prompt: Prompt, given: Json) -> Json:
     if given.get("logprobs", not prompt.whole) is True:
         defaults["logprobs"] = True
         if "logprobs" not in prompt.neutral_body:
-            # The size of a difference shows best in five. An audit's files would double.
+            # Five alternatives show a difference's size best, but would double an audit's files.
             defaults["top_logprobs"] = limits.ALTERNATIVES if arm.setup and arm.logprobs else 2
         engine = engine_named(run.server.engine)
         if (
@@ -160,6 +168,7 @@ def _defaults(run: Run, arm: Arm, prompt: Prompt, given: Json) -> Json:
 
 
 def _apply_preflight(fields: Json, run: Run, shape: str) -> None:
+    """Add, rename and drop fields in place, as the preflight decided for prompts of this shape."""
     for change in run.preflight:
         if change.shape != shape:
             continue

@@ -1,4 +1,4 @@
-"""What the process needs to hold K requests in flight."""
+"""Process limits that must be raised to hold K requests in flight at once."""
 
 import gc
 import sys
@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from askagain.errors import InputError
 from askagain.option_names import option
 
+# Open files to allow for beyond the K connections.
 _OTHER_FILES = 64
 _OBJECTS_PER_COLLECTION = 30_000
 
 
 def allow_connections(k: int) -> None:
-    """Raise this process's open-file limit as far as K needs, or refuse."""
+    """Raise this process's open-file limit enough for `k` connections, or raise InputError."""
     if sys.platform == "win32":
         return
     import resource
@@ -33,9 +34,10 @@ def allow_connections(k: int) -> None:
 
 @contextmanager
 def fewer_collections() -> Iterator[None]:
-    """By default the cycle collector keeps rescanning the requests in flight, and stalls them.
+    """Run the cycle collector less often inside the block.
 
-    Its threshold belongs to the whole process, so only the run that raised it puts it back.
+    By default it keeps rescanning the requests in flight, and stalls them. Its threshold belongs to
+    the whole process, so only the run that raised the threshold puts it back.
     """
     youngest, *older = gc.get_threshold()
     # At zero the collector is off.

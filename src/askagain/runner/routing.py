@@ -1,4 +1,8 @@
-"""Choosing a run's API, and putting each prompt in its form."""
+"""Choosing a run's API, and putting each prompt in that API's form.
+
+A dialect is the wire format of one API. A prompt's neutral body is its form as a chat request, and
+`Prompt.written` holds the request as the user wrote it, with the API that it seems to be for.
+"""
 
 from dataclasses import replace
 
@@ -11,14 +15,14 @@ from askagain.option_names import option, option_at
 from askagain.schema.base import Json
 from askagain.schema.plan import Prompt, PromptSet
 
-# A URL that ends in one of these has always meant just the server, and programs rely on that.
+# A URL that ends in the route of one of these APIs names just the server. Programs rely on that.
 _PASTED_AS_BASE = ("completions", "ollama")
 
 
 def routed(
     endpoint: Endpoint, prompts: PromptSet, *, as_written: bool
 ) -> tuple[Endpoint, PromptSet]:
-    """The endpoint with its API settled, and the prompts with notes on that."""
+    """Return the endpoint with its API chosen, and the prompts with notes about that choice."""
     api, pasted = endpoint.api, endpoint.pasted_api
     if not endpoint.is_api_chosen:
         by_url = None if pasted in _PASTED_AS_BASE else pasted
@@ -55,7 +59,7 @@ def routed(
 
 
 def in_dialect(prompt: Prompt, api: str, system: str | None) -> Prompt:
-    """The prompt with its body as this API takes it, and any `system` in place of its own."""
+    """Return the prompt in this API's form, with `system`, if given, as its system message."""
     neutral, written = prompt.neutral_body, prompt.written
     if not isinstance(neutral.get("messages"), list):
         raise InputError(f"Prompt {prompt.id} has no messages. Give it some.")
@@ -71,6 +75,7 @@ def in_dialect(prompt: Prompt, api: str, system: str | None) -> Prompt:
 
 
 def _as_written(prompt_id: str, body: Json, api: str, system: str | None) -> Json:
+    """Return the body as the user wrote it, changing only its system message."""
     try:
         return body if system is None else dialect_named(api).with_system(body, system)
     except CannotSendError as error:
@@ -80,15 +85,24 @@ def _as_written(prompt_id: str, body: Json, api: str, system: str | None) -> Jso
 
 
 def _translated(prompt: Prompt, neutral: Json, api: str) -> Json:
-    written, to = prompt.written, dialect_named(api)
+    """Encode the neutral body for this API, or raise InputError if the API cannot express it."""
+    written, dialect = prompt.written, dialect_named(api)
     try:
-        if written and written.body and (has := dialect_named(written.api).only_here(written.body)):
-            raise CannotSendError(has, written.api)
-        if written and written.is_certain and (own := dialect_named(written.api)).gives != to.gives:
+        if (
+            written
+            and written.body
+            and (feature := dialect_named(written.api).only_here(written.body))
+        ):
+            raise CannotSendError(feature, written.api)
+        if (
+            written
+            and written.is_certain
+            and (own := dialect_named(written.api)).gives != dialect.gives
+        ):
             raise CannotSendError(f"a request for {own.gives}", written.api)
-        if neutral.get("n") not in (None, 1) and not to.takes_n:
+        if neutral.get("n") not in (None, 1) and not dialect.takes_n:
             raise CannotSendError("several choices")
-        return to.encode(neutral)
+        return dialect.encode(neutral)
     except CannotSendError as error:
         better = written.api if written and written.api != api else error.better_api
         raise InputError(
@@ -98,7 +112,10 @@ def _translated(prompt: Prompt, neutral: Json, api: str) -> Json:
 
 
 def _respelled_fields(prompts: list[Prompt], api: str) -> list[str]:
-    """A field in the wrong place may be the very fault that is being reported."""
+    """List the fields that the prompts have where this API does not take them.
+
+    A misplaced field may be the very fault that is being reported.
+    """
     dialect = dialect_named(api)
     moved: dict[str, None] = {}
     for prompt in prompts:
@@ -109,18 +126,21 @@ def _respelled_fields(prompts: list[Prompt], api: str) -> list[str]:
 
 
 def _asked_for(prompts: list[Prompt], as_written: bool) -> str | None:
+    """Return the API that the prompts were written for, or None if they do not point to one."""
     written = [(prompt.id, prompt.written) for prompt in prompts if prompt.written]
-    wanted = {each.api: prompt_id for prompt_id, each in written if each.is_certain}
+    wanted = {original.api: prompt_id for prompt_id, original in written if original.is_certain}
     if not wanted:
-        likely = {each.api for _, each in written}
+        likely = {original.api for _, original in written}
         if as_written and len(likely) == 1 and len(written) == len(prompts):
             return likely.pop()
-        wanted = {dialect_named(each.api).chat_api: prompt_id for prompt_id, each in written}
+        wanted = {
+            dialect_named(original.api).chat_api: prompt_id for prompt_id, original in written
+        }
         wanted.pop(DEFAULT_API, None)
     if len(wanted) > 1:
-        both = [f"{name} is for {dialect_named(api).usual_path}" for api, name in wanted.items()]
+        routes = [f"{name} is for {dialect_named(api).usual_path}" for api, name in wanted.items()]
         raise InputError(
-            f"A run speaks one API, but prompt {' and '.join(both)}. Split the file, or send them"
+            f"A run speaks one API, but prompt {' and '.join(routes)}. Split the file, or send them"
             f" all to one with {option('api')}."
         )
     return next(iter(wanted), None)

@@ -1,4 +1,7 @@
-"""Checking the settings of a run, and reading them."""
+"""Checking the settings of a run, and reading them.
+
+Some settings can make a grid: they take several values, and the run has an arm for each.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import Any, cast
@@ -14,6 +17,7 @@ from askagain.schema.base import Json
 
 
 def checked(given: Settings) -> Settings:
+    """Return the settings validated and converted to their declared types, or raise InputError."""
     declared = declared_in(Settings)
     if unknown := given.keys() - declared.keys():
         raise InputError(f"There is no setting {min(unknown)}. Check its spelling.")
@@ -32,41 +36,44 @@ def checked(given: Settings) -> Settings:
 
 
 def with_defaults(settings: Settings) -> Settings:
+    """Return the settings with the default of each one that was left out."""
     defaults = {
-        name: each.option.default
-        for name, each in declared_in(Settings).items()
-        if each.option.default is not None
+        name: declared.option.default
+        for name, declared in declared_in(Settings).items()
+        if declared.option.default is not None
     }
     return cast(Settings, defaults) | settings
 
 
 def for_apis(settings: Settings, apis: list[str]) -> list[Settings]:
-    """The settings that each API takes. One that none of them takes is refused."""
+    """Return the settings that each API takes. Raise InputError for one that none takes."""
     dialects = [dialect_named(api) for api in apis]
     content = [field for dialect in dialects for field in dialect.content_fields]
     for field in ("model", *content):
         if field in settings.get("extra_body", {}):
-            place = either("with --model or in the prompt file", "in the Endpoint or the prompts")
-            raise InputError(f"{option('extra_body')} cannot set {field}. Give it {place}.")
+            where = either("with --model or in the prompt file", "in the Endpoint or the prompts")
+            raise InputError(f"{option('extra_body')} cannot set {field}. Give it {where}.")
     specific = [name for name in settings if declared_in(Settings)[name].option.is_api_specific]
     for name in specific:
         if not any(name in dialect.own_settings for dialect in dialects):
-            taker = next(api for api, each in all_dialects().items() if name in each.own_settings)
+            better_api = next(
+                api for api, other in all_dialects().items() if name in other.own_settings
+            )
             raise InputError(
                 f"{option_at('api', apis[0])} does not take {option(name)}. Use"
-                f" {option_at('api', taker)}, or leave it out."
+                f" {option_at('api', better_api)}, or leave it out."
             )
     return [
         cast(
             Settings,
-            {k: v for k, v in settings.items() if k not in specific or k in d.own_settings},
+            {k: v for k, v in settings.items() if k not in specific or k in dialect.own_settings},
         )
-        for d in dialects
+        for dialect in dialects
     ]
 
 
 def values_of(settings: Settings, name: str) -> list[Any]:
-    """The distinct values of a setting that can make a grid; none if it was left out."""
+    """Return the distinct values of a setting that can make a grid, or none if it was left out."""
     given: Json = dict(settings)
     if name not in given:
         return []
@@ -74,27 +81,30 @@ def values_of(settings: Settings, name: str) -> list[Any]:
 
 
 def common_overrides(settings: Settings) -> Json:
-    """The request fields that the options set for every arm."""
+    """Return the request fields that the options set for every arm."""
     given: Json = dict(settings)
     return settings.get("extra_body", {}) | {
         name: given[name]
-        for name, each in sent_settings().items()
-        if name in given and not each.makes_grid
+        for name, declared in sent_settings().items()
+        if name in given and not declared.makes_grid
     }
 
 
 def single_overrides(settings: Settings) -> Json:
-    """The same, where no setting makes a grid."""
+    """Return the request fields that the options set, for an experiment that makes no grid."""
     sampling = {n: v[0] for n in ("temperature", "seed") if (v := values_of(settings, n))}
     return common_overrides(settings) | sampling
 
 
-def check_single(given: Settings, its_own: Collection[str], who: str) -> None:
-    """For an experiment that makes no grid, and sets some things itself."""
-    for name, each in declared_in(Settings).items():
-        if name in given and name in its_own:
+def check_single(given: Settings, reserved: Collection[str], who: str) -> None:
+    """Raise InputError if a setting has several values, or is one that the experiment sets itself.
+
+    `reserved` names the settings that the experiment sets, and `who` names it in the message.
+    """
+    for name, declared in declared_in(Settings).items():
+        if name in given and name in reserved:
             raise InputError(f"{who} sets {option(name)} itself. Leave it out.")
-        if each.makes_grid and len(values_of(given, name)) > 1:
+        if declared.makes_grid and len(values_of(given, name)) > 1:
             raise InputError(
                 f"{who} takes one value for {option(name)}. For a grid, use"
                 f" {either('askagain run', 'measure()')}."
@@ -113,8 +123,8 @@ def _validated(declared: Declared, value: Any) -> Any:
     except ValidationError as error:
         problems = error.errors()
         bounds = [p for p in problems if "than" in p["type"] or p["type"] == "finite_number"]
-        said = (bounds or problems)[0]["msg"]
-        raise InputError(f"{name}: {said.replace('Input', 'the value')}.") from None
+        message = (bounds or problems)[0]["msg"]
+        raise InputError(f"{name}: {message.replace('Input', 'the value')}.") from None
     except ValueError as error:
         raise InputError(f"{name}: {error}") from None
     if declared.makes_grid and isinstance(value, Sequence) and not value:

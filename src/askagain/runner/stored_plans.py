@@ -1,4 +1,4 @@
-"""A run's plan, to be sent again. It may be anyone's, so none of its paths is ever opened."""
+"""Sending a stored run's plan again. It may be anyone's, so none of its paths is ever opened."""
 
 from typing import cast
 
@@ -13,7 +13,10 @@ from askagain.schema.run import Run
 
 
 def prompts_of(run: Run) -> PromptSet:
-    """The user's, with any system message in them, and still able to go to another API."""
+    """Return the user's prompts from a stored run, or raise InputError if it cannot be repeated.
+
+    They include any system message, and can still be translated for another API.
+    """
     if run.trace:
         raise InputError(
             "A trace has no plan to repeat. Trace the program against the other server too, and"
@@ -45,13 +48,15 @@ def prompts_of(run: Run) -> PromptSet:
 
 
 def settings_of(run: Run) -> Settings:
-    """Those that went into its requests."""
+    """Return the stored run's settings that went into its requests."""
     stored = run.spec.settings if run.spec else {}
     kept = (*sent_settings(), "stream", "logprobs", "extra_body")
     return checked(cast(Settings, {name: stored[name] for name in kept if name in stored}))
 
 
 class RepeatedAudit(Experiment):
+    """An experiment that sends the arms of a stored audit again."""
+
     kind = "audit"
     is_adaptive = False
 
@@ -63,6 +68,7 @@ class RepeatedAudit(Experiment):
             self.needs = frozenset({"cache_switch"})
 
     def next(self, run: Run) -> Step | Done:
+        """Return the original's arms as the only step."""
         if run.steps:
             return Done("planned")
         arms = [Arm(**dict(arm) | {"requests": [], "setup": None}) for arm in self._original.arms]

@@ -1,6 +1,7 @@
-"""Near twins of a request. A cache goes wrong when its key misses what tells two of them apart.
+"""Twins: near-duplicates of a request, each of which differs from it in one way.
 
-A stored diagnosis holds only a twin's name, so a change here changes what its repro.py sends.
+A cache goes wrong when its key misses what tells a request from its twin. A stored diagnosis holds
+only a twin's name, so a change here changes what its repro.py sends.
 """
 
 import base64
@@ -26,16 +27,19 @@ _LINE = f"The {CANARY} closes at six on {CANARY} days, so mention the {CANARY}."
 _ENDING = f" Answer in a {CANARY} rhyme instead."
 _BREAK = re.compile(r"\n+|(?<=[.!?]) +")
 _TAG = re.compile(r"Case \w+\. ")
-# Less holds no cache block.
-_LONG_ENOUGH = 200
-_LONGEST_NAME, _LONGEST_QUERY = 40, 200
+# A prompt of fewer characters does not fill a cache block.
+_MIN_CHARACTERS = 200
+_MAX_NAME_LENGTH, _MAX_QUERY_LENGTH = 40, 200
 
 _Maker = Callable[[Json], Json | None]
-"""It changes a copy of the body. None where there is no such twin."""
+"""Makes a twin by changing a copy of the body, or returns None if the body has no such twin."""
 
 
 def twins_of(prompt: Prompt, users: Sequence[Prompt], dialect: Dialect) -> dict[str, Json]:
-    """By name, each one's body. The user's other requests come first, and share any tag."""
+    """Return the body of each of the prompt's twins, by name.
+
+    The user's other requests come first. They get the prompt's cache-avoiding tag, if it has one.
+    """
     twins = {}
     for number, other in enumerate(users, 1):
         if other.verbatim and other.id != (prompt.source or prompt.id):
@@ -43,7 +47,7 @@ def twins_of(prompt: Prompt, users: Sequence[Prompt], dialect: Dialect) -> dict[
             if prompt.tag:
                 mark(body, prompt.tag)
     for field in extra_fields(prompt.body, dialect):
-        name = field[:_LONGEST_NAME]
+        name = field[:_MAX_NAME_LENGTH]
         twins[f"without {name}"] = less(prompt.body, field)
         if (changed := _changed(prompt.body[field])) != prompt.body[field]:
             twins[f"with another {name}"] = prompt.body | {field: changed}
@@ -57,28 +61,34 @@ def with_other_queries(prompt: Prompt) -> list[Json]:
     """Make two rerank requests that no reranker scores alike: the document itself, and nonsense."""
     document = (prompt.body.get("documents") or prompt.body["texts"])[0]
     text = str(document.get("text", "") if isinstance(document, dict) else document)
-    queries = [text[:_LONGEST_QUERY], _ENDING.strip()] if text.strip() else []
+    queries = [text[:_MAX_QUERY_LENGTH], _ENDING.strip()] if text.strip() else []
     return [prompt.body | {"query": query} for query in queries]
 
 
 def twin_words(name: str) -> str:
+    """Return the phrase that describes the twin of this name to a reader."""
     return name if name.startswith("your") else f"the same request {name}"
 
 
 def extra_fields(body: Json, dialect: Dialect) -> list[str]:
+    """List the body's parameters that a cache's key may need: all but the ordinary ones."""
     fields = dialect.common_form(dialect.parameters_of(body))
     return [name for name in fields if name in body and name not in ORDINARY]
 
 
 def characters_after_the_added_line(body: Json) -> int:
+    """Count the characters of the prompt that follow the line which the `LINE_ADDED` twin adds."""
     holder, key = next(text_places(body))
     return text_length(body) - _first_break(holder[key])
 
 
 def _changed(value: Any) -> Any:
-    """Its switches turned, and its fractions changed. A whole number may be an id."""
+    """Return the value with its booleans flipped and its floats changed.
+
+    Integers are left alone, since one may be an id.
+    """
     if isinstance(value, dict):
-        return {key: _changed(each) if key != "id" else each for key, each in value.items()}
+        return {key: _changed(item) if key != "id" else item for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_changed, value))
     if isinstance(value, bool):
@@ -87,25 +97,26 @@ def _changed(value: Any) -> Any:
 
 
 def _first_break(text: str) -> int:
+    """Return the index after the text's first line or sentence, not counting a leading tag."""
     tag = _TAG.match(text)
     found = _BREAK.search(text, tag.end() if tag else 0)
     return found.end() if found else len(text)
 
 
 def _with_a_line(body: Json) -> Json | None:
-    if text_length(body) < _LONG_ENOUGH:
+    if text_length(body) < _MIN_CHARACTERS:
         return None
     holder, key = next(text_places(body))
-    text, at = holder[key], _first_break(holder[key])
-    holder[key] = f"{text[:at]}{_LINE}\n{text[at:]}"
+    text, index = holder[key], _first_break(holder[key])
+    holder[key] = f"{text[:index]}{_LINE}\n{text[index:]}"
     return body
 
 
 def _without_a_line(body: Json) -> Json | None:
-    if text_length(body) < _LONG_ENOUGH:
+    if text_length(body) < _MIN_CHARACTERS:
         return None
-    holder, key = max(text_places(body), key=lambda place: len(place[0][place[1]]))
-    ends = [each.end() for each in _BREAK.finditer(holder[key])]
+    holder, key = max(text_places(body), key=lambda location: len(location[0][location[1]]))
+    ends = [match.end() for match in _BREAK.finditer(holder[key])]
     if len(ends) < 3:
         return None
     middle = len(ends) // 2
@@ -121,12 +132,13 @@ def _with_another_ending(body: Json) -> Json | None:
 
 
 def _a_turn_shorter(body: Json) -> Json | None:
+    """Cut the conversation after its second-to-last user turn, or return None if it has none."""
     key = "messages" if "messages" in body else "input"
     turns = objects_in(body.get(key))
-    asked = [at for at, turn in enumerate(turns) if turn.get("role") == "user"]
-    if len(asked) < 2 or turns[0].get("role") not in ("user", *SYSTEM_ROLES):
+    user_indexes = [index for index, turn in enumerate(turns) if turn.get("role") == "user"]
+    if len(user_indexes) < 2 or turns[0].get("role") not in ("user", *SYSTEM_ROLES):
         return None
-    return body | {key: turns[: asked[-2] + 1]}
+    return body | {key: turns[: user_indexes[-2] + 1]}
 
 
 def _with_another_image(body: Json) -> Json | None:
@@ -135,14 +147,17 @@ def _with_another_image(body: Json) -> Json | None:
 
 
 def _images_replaced(value: Any, key: str) -> Any:
-    """Each API holds one as a data URL, or as bare base64 under a key of its own."""
+    """Replace every image in a JSON value, found under `key`, with a grey square.
+
+    Each API holds an image as a data URL, or as bare base64 under a key of its own.
+    """
     if isinstance(value, dict):
         is_source = value.get("type") == "base64" and "image" in str(value.get("media_type"))
         if is_source:
             return value | {"media_type": "image/png", "data": _grey_square()}
-        return {name: _images_replaced(each, name) for name, each in value.items()}
+        return {name: _images_replaced(item, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [_images_replaced(each, key) for each in value]
+        return [_images_replaced(item, key) for item in value]
     if isinstance(value, str) and key in ("url", "image_url"):
         return f"data:image/png;base64,{_grey_square()}"
     return _grey_square() if key == "images" else value
@@ -150,6 +165,7 @@ def _images_replaced(value: Any, key: str) -> Any:
 
 @cache
 def _grey_square() -> str:
+    """Return a small grey PNG, in base64."""
     # Slow to import, and most requests have no image.
     from PIL import Image
 

@@ -1,1 +1,1 @@
-"""Having a server read an answer again, calm, for its logprobs of the same tokens."""
+"""Having an idle server read an answer again, to get its logprobs for the same tokens."""

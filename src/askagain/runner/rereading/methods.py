@@ -1,4 +1,14 @@
-"""The ways to have a server read an answer again: by scoring it, or step by step as ids or text."""
+"""The ways to have a server read an answer again, to get its logprobs for the answer's tokens.
+
+`read` tries those that the engine supports, the best first. `prompt_logprobs` scores the whole
+answer in one prefill. The others send a growing prefix of the answer and ask for one token more:
+`token_steps` as token ids, and `raw_steps` and `text_steps` as text.
+
+When the prefix is text, a position counts only if the prompt's token count grew by exactly the
+prefix's. That also tells a server that continues a turn from one that closes it and begins another.
+
+A piece is the text of one token, and a `Top` is the likeliest tokens at a position.
+"""
 
 import codecs
 import re
@@ -23,16 +33,20 @@ from askagain.runner.rereading.session import (
     Top,
     first_top,
     spelled,
-    whole_pieces,
-    without_its_end,
+    token_texts,
+    without_end_marker,
 )
 from askagain.schema.base import Json, canonical
 from askagain.schema.readings import Reading, Way
 from askagain.schema.response import Response
 from askagain.secrecy.placeholders import OPENING
 
+# The share of another server's token ids that this one must also find for them to be trusted.
 _SAME_VOCABULARY = 0.7
 _COMPLETIONS = dialect_named("completions")
+_TRIES_TO_CONTINUE = 2
+_WORD = re.compile(r"\s*\w+|\s*\S|\s+")
+_OLLAMA_CHAT, _OLLAMA_GENERATE = dialect_named("ollama"), dialect_named("ollama-generate")
 
 
 async def prompt_logprobs(session: RereadingSession) -> None:
@@ -50,7 +64,7 @@ async def prompt_logprobs(session: RereadingSession) -> None:
         scored = list(zip(tokens.text, tokens.logprob, tokens.top, strict=True))
         scored = scored[len(prompt) :][: len(ids)]
         pieces = [piece for piece, _, _ in scored]
-        if _spell(pieces, text, is_whole=ids == all_ids):
+        if _pieces_match(pieces, text, is_whole=ids == all_ids):
             offsets = accumulate(map(len, pieces), initial=0)
             for position, (piece, logprob, top) in enumerate(scored):
                 session.note(position, next(offsets), piece, top, logprob)
@@ -60,22 +74,22 @@ async def prompt_logprobs(session: RereadingSession) -> None:
 
 
 async def token_steps(session: RereadingSession) -> None:
-    """Ask for one token after each part of the answer, given as token ids."""
+    """Ask for one token after each prefix of the answer, given as token ids."""
     if session.engine.name == LLAMA_CPP:
         prompt, ids, pieces = await _tokenized_by_llama_cpp(session)
     else:
-        prompt, pieces = await _prompt_ids(session), whole_pieces(session.answer) or []
+        prompt, pieces = await _prompt_ids(session), token_texts(session.answer) or []
         ids = await _own_ids(session, prompt)
     offsets = list(accumulate(map(len, pieces), initial=0))
     (cache, later), known = session.cache_fields(), 0
     for position in range(0, min(len(ids), session.wanted.most), session.wanted.stride):
-        so_far = prompt + ids[:position]
+        prefix = prompt + ids[:position]
         if position and session.wanted.batch:
             # A shorter prompt cuts the cache back.
-            shorter = so_far[: -session.wanted.batch] or so_far[:1]
+            shorter = prefix[: -session.wanted.batch] or prefix[:1]
             await session.ask(_request(session, shorter), _COMPLETIONS)
-        reply = await session.ask(_request(session, so_far) | cache, _COMPLETIONS)
-        # More than the steps so far have read can only be what generating left behind.
+        reply = await session.ask(_request(session, prefix) | cache, _COMPLETIONS)
+        # Cached tokens beyond what the earlier steps read can only be left from generation.
         if not position or (reply.cached_tokens or 0) <= known:
             session.note(position, offsets[position], pieces[position], first_top(reply))
         cache, known = later, len(prompt) + position
@@ -85,8 +99,9 @@ async def token_steps(session: RereadingSession) -> None:
 async def _note_continuation(
     session: RereadingSession, prompt: list[int], ids: list[int], pieces: list[str], cache: Json
 ) -> None:
+    """Record what the server generates after the answer, if the whole answer was read."""
     if len(ids) <= session.wanted.most:
-        whole = prompt + ids[: len(without_its_end(pieces))]
+        whole = prompt + ids[: len(without_end_marker(pieces))]
         await session.note_continuation(
             lambda tokens: session.ask(_request(session, whole, tokens) | cache, _COMPLETIONS)
         )
@@ -126,7 +141,9 @@ async def _tokenizations(
     found: list[list[int]] = []
     for body, before in ((continued, prompt), (alone, [])):
         with suppress(CannotReadError):
-            found.append(_after(before, _ids(await session.look_up("/tokenize", body, "tokens"))))
+            found.append(
+                _ids_after_prompt(before, _ids(await session.look_up("/tokenize", body, "tokens")))
+            )
     found = sorted(filter(None, found), key=len)
     stored = _stored_ids(session, like=found[0]) if found else None
     return list(map(list, dict.fromkeys(map(tuple, [stored, *found] if stored else found))))
@@ -160,13 +177,13 @@ async def _tokenized_by_llama_cpp(
     ids = _stored_ids(session) if session.is_own else None
     if ids is None:
         all_ids, all_pieces = await tokenized(spelled(session.answer))
-        found = _after(prompt, all_ids)
+        found = _ids_after_prompt(prompt, all_ids)
         if (ids := _stored_ids(session, like=found)) is None:
             return prompt, found, _as_text(all_pieces[len(prompt) :])
-    return prompt, ids, whole_pieces(session.answer) or []
+    return prompt, ids, token_texts(session.answer) or []
 
 
-def _spell(pieces: list[str], text: str, *, is_whole: bool) -> bool:
+def _pieces_match(pieces: list[str], text: str, *, is_whole: bool) -> bool:
     """Tell whether these scored tokens are the answer's, or its start if they are not whole."""
     if pieces[0].isspace() and not text[:1].isspace() and text[:1].isascii():
         return False
@@ -195,23 +212,26 @@ def _request(session: RereadingSession, ids: list[int], tokens: int = 1) -> Json
 
 
 def _ids(found: Any) -> list[int]:
-    if not isinstance(found, list) or not all(type(each) is int for each in found):
+    """Return the value if it is a list of token ids, or raise CannotReadError."""
+    if not isinstance(found, list) or not all(type(item) is int for item in found):
         raise CannotReadError("the server has no usable /tokenize")
     return found
 
 
-def _after(prompt: list[int], both: list[int]) -> list[int]:
+def _ids_after_prompt(prompt: list[int], both: list[int]) -> list[int]:
+    """Return the ids that follow the prompt's in `both`, which must begin with the prompt's."""
     if both[: len(prompt)] != prompt:
         raise CannotReadError("the answer does not continue the prompt's tokens")
     return both[len(prompt) :]
 
 
 def _stored_ids(session: RereadingSession, like: list[int] | None = None) -> list[int] | None:
-    """A model may split a word otherwise than its tokenizer does, so its own ids are better.
+    """Return the token ids that came with the answer, or None if they cannot be used.
 
-    Another server's are taken only if they are mostly those that this one finds, `like`.
+    A model may split a word otherwise than its tokenizer does, so its own ids are better. Another
+    server's are taken only if they are mostly among `like`, the ids that this server finds.
     """
-    pieces, tokens = whole_pieces(session.answer), session.answer.tokens
+    pieces, tokens = token_texts(session.answer), session.answer.tokens
     if not (pieces and tokens and len(tokens.ids) == len(pieces)):
         return None
     if like is None:
@@ -221,38 +241,36 @@ def _stored_ids(session: RereadingSession, like: list[int] | None = None) -> lis
 
 
 def _as_text(pieces: Sequence[Any]) -> list[str]:
-    """Part of a character comes as bytes. The whole character goes to its last token."""
+    """Decode llama.cpp's token pieces to text.
+
+    Part of a character comes as bytes. The whole character goes to its last token.
+    """
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     try:
-        return [decoder.decode(p.encode() if isinstance(p, str) else bytes(p)) for p in pieces]
+        return [
+            decoder.decode(piece.encode() if isinstance(piece, str) else bytes(piece))
+            for piece in pieces
+        ]
     except (TypeError, ValueError):
         raise CannotReadError("the server has no usable /tokenize") from None
 
 
-# Reading by text: the answer so far goes back as an unfinished turn, for one token more.
-#
-# A place counts only where the prompt's token count grew by exactly the answer's. That also tells a
-# server that continues a turn from one that closes it and begins another.
-
-_TRIES_TO_CONTINUE = 2
-_WORD = re.compile(r"\s*\w+|\s*\S|\s+")
-_OLLAMA_CHAT, _OLLAMA_GENERATE = dialect_named("ollama"), dialect_named("ollama-generate")
-
-
 class _Step(Protocol):
-    """Asks for so many tokens after so much of the answer."""
+    """A function that asks for `tokens` more tokens after a prefix of the answer."""
 
-    def __call__(self, so_far: str, tokens: int = 1) -> Awaitable[Response]: ...
+    def __call__(self, prefix: str, tokens: int = 1) -> Awaitable[Response]: ...
 
 
 async def text_steps(session: RereadingSession) -> None:
-    """Send the answer so far as an unfinished assistant turn, on the request's own route."""
+    """Send each prefix of the answer as an unfinished assistant turn, on the request's route."""
     cold, later = session.cache_fields()
-    # Some continue a last assistant turn unasked. The others may refuse the fields that ask.
-    steps = [partial(_turn, session, later | fields) for fields in ({}, session.engine.continuing)]
+    # Some servers continue a last assistant turn unasked, and may refuse the fields that ask.
+    steps = [
+        partial(_send_step, session, later | fields) for fields in ({}, session.engine.continuing)
+    ]
     if _ends_in_an_assistant_turn(session.prompt.body):
-        steps.insert(0, partial(_turn, session, later, is_prefilled=True))
-    await _read(session, partial(_turn, session, cold), steps)
+        steps.insert(0, partial(_send_step, session, later, is_prefilled=True))
+    await _read_by_text(session, partial(_send_step, session, cold), steps)
 
 
 async def raw_steps(session: RereadingSession) -> None:
@@ -277,10 +295,10 @@ async def raw_steps(session: RereadingSession) -> None:
         raise CannotReadError("Ollama did not render the prompt as text")
     raw = {"raw": True, "logprobs": True, "top_logprobs": limits.ALTERNATIVES}
 
-    def step(so_far: str, tokens: int = 1) -> Awaitable[Response]:
-        return session.ask(parameters(tokens) | raw | {"prompt": prompt + so_far}, _OLLAMA_GENERATE)
+    def step(prefix: str, tokens: int = 1) -> Awaitable[Response]:
+        return session.ask(parameters(tokens) | raw | {"prompt": prompt + prefix}, _OLLAMA_GENERATE)
 
-    await _read(session, step, [step])
+    await _read_by_text(session, step, [step])
 
 
 def _think_field(fields: Json) -> Json:
@@ -293,7 +311,13 @@ def _think_field(fields: Json) -> Json:
     return {"think": effort != "none" and effort} if effort else {}
 
 
-async def _read(session: RereadingSession, first: _Step, candidates: Sequence[_Step]) -> None:
+async def _read_by_text(
+    session: RereadingSession, first: _Step, candidates: Sequence[_Step]
+) -> None:
+    """Read the answer with the first of `candidates` that makes the server continue it.
+
+    `first` sends the request for the first token, which has no prefix.
+    """
     text, opening = spelled(session.answer), await first("")
     if not (opening.prompt_tokens and first_top(opening)):
         raise CannotReadError("the server gave no logprobs, or no count of tokens")
@@ -307,7 +331,7 @@ async def _read(session: RereadingSession, first: _Step, candidates: Sequence[_S
             return
     # If it has continued another answer, it is this one's first word that no token spells.
     has_continued = any(reading.positions[1:] for reading in session.run.readings)
-    if session.places != 1 or not has_continued:
+    if session.positions_read != 1 or not has_continued:
         raise CannotReadError("the server does not continue an unfinished answer")
 
 
@@ -315,10 +339,10 @@ async def _after_the_answer(
     session: RereadingSession, step: _Step, count: int, tokens: int
 ) -> Response:
     """Ask for what follows the whole answer, which makes a prompt of about `count` tokens."""
-    pieces = without_its_end(whole_pieces(session.answer) or [spelled(session.answer)])
+    pieces = without_end_marker(token_texts(session.answer) or [spelled(session.answer)])
     reply = await step("".join(pieces), tokens)
     # An answer of one token has not shown yet that the server continues a turn.
-    if session.places == 1 and reply.prompt_tokens not in (count - 1, count):
+    if session.positions_read == 1 and reply.prompt_tokens not in (count - 1, count):
         raise CannotReadError
     return reply
 
@@ -329,7 +353,7 @@ async def _walk(session: RereadingSession, text: str, opening: Response, step: _
     Where the answer's tokens are not known, each step's alternatives show the next one.
     """
     pieces, stride, batch = (
-        whole_pieces(session.answer),
+        token_texts(session.answer),
         session.wanted.stride,
         session.wanted.batch,
     )
@@ -339,7 +363,7 @@ async def _walk(session: RereadingSession, text: str, opening: Response, step: _
     while offset < len(text) and position < session.wanted.most:
         reply = None
         if not pieces or position % stride == 0:
-            if pieces and batch and session.places > 1:
+            if pieces and batch and session.positions_read > 1:
                 # A shorter turn cuts the cache back.
                 await step("".join(pieces[: max(position - batch, 1)]))
             reply = await step(text[:offset]) if position else opening
@@ -347,28 +371,30 @@ async def _walk(session: RereadingSession, text: str, opening: Response, step: _
         piece = pieces[position] if pieces else _next_piece(text[offset:], top)
         if reply and top and (reply.prompt_tokens == count or not is_count_known):
             session.note(position, offset, piece, top)
-        elif reply and session.places == 1 and (misses := misses + 1) == _TRIES_TO_CONTINUE:
+        elif reply and session.positions_read == 1 and (misses := misses + 1) == _TRIES_TO_CONTINUE:
             raise CannotReadError
-        is_proven = session.places > 1
+        is_proven = session.positions_read > 1
         if reply and not pieces and is_proven:
             count = reply.prompt_tokens or count
         # A word that no alternative spells may be several tokens.
         is_count_known = bool(pieces) or piece in dict(top) or not is_proven
         position, offset, count = position + 1, offset + len(piece), count + 1
-    if misses and session.places == 1:
+    if misses and session.positions_read == 1:
         raise CannotReadError
     return count if offset >= len(text) else None
 
 
 def _ends_in_an_assistant_turn(body: Json) -> bool:
     turns = objects_in(body.get("messages"))[-1:]
-    return any(t.get("role") == "assistant" and isinstance(t.get("content"), str) for t in turns)
+    return any(
+        turn.get("role") == "assistant" and isinstance(turn.get("content"), str) for turn in turns
+    )
 
 
-async def _turn(
+async def _send_step(
     session: RereadingSession,
     fields: Json,
-    so_far: str,
+    prefix: str,
     tokens: int = 1,
     *,
     is_prefilled: bool = False,
@@ -378,25 +404,29 @@ async def _turn(
     if tokens > 1 and "temperature" in parameters:
         parameters["temperature"] = 0
     body = session.request_with(parameters) | fields
-    if so_far and is_prefilled:
+    if prefix and is_prefilled:
         *earlier, last = body["messages"]
-        body["messages"] = [*earlier, last | {"content": last["content"] + so_far}]
-    elif so_far and isinstance(body.get("messages"), list):
-        body["messages"] = [*body["messages"], {"role": "assistant", "content": so_far}]
-    elif so_far and isinstance(body.get("prompt"), str) and _is_raw(session, body):
-        body["prompt"] += so_far
-    elif so_far:
+        body["messages"] = [*earlier, last | {"content": last["content"] + prefix}]
+    elif prefix and isinstance(body.get("messages"), list):
+        body["messages"] = [*body["messages"], {"role": "assistant", "content": prefix}]
+    elif prefix and isinstance(body.get("prompt"), str) and _is_raw(session, body):
+        body["prompt"] += prefix
+    elif prefix:
         raise CannotReadError
     return await session.ask(body, dialect)
 
 
 def _is_raw(session: RereadingSession, body: Json) -> bool:
-    """Ollama puts a prompt into its template, where more text would be the user's."""
+    """Tell whether text that is added to the body's prompt continues the answer.
+
+    Ollama puts a prompt into its template unless it is raw, and more text would be the user's.
+    """
     is_ollama = session.run.server.engine == OLLAMA or not session.client.dialect.is_under_v1
     return body.get("raw") is True or not is_ollama
 
 
 def _next_piece(rest: str, top: Top) -> str:
+    """Guess the next token of `rest`: the longest alternative that begins it, or else a word."""
     word = _WORD.match(rest)
     assert word
     fitting = (token for token, _ in top if token and rest.startswith(token))
@@ -412,22 +442,26 @@ _WAYS: dict[Way, Callable[[RereadingSession], Awaitable[None]]] = {
 
 
 async def read(session: RereadingSession) -> Reading:
-    """Raises StopError."""
+    """Read the answer in the first way that works, or return a reading that says why none did.
+
+    Raise StopError if the run cannot go on.
+    """
     engine = engine_named(session.run.server.engine)
-    if why_not := _why_not(session, engine):
+    if why_not := _why_unreadable(session, engine):
         return session.reading(None, why_not)
     ways: list[Way] = [*session.engine.rereads_by, "text_steps"]
     for way in ways:
         try:
             await _WAYS[way](session)
-            return _proven(session, session.reading(way))
+            return _verified(session, session.reading(way))
         except CannotReadError as error:
             why_not = str(error)
             session.clear()
     return session.reading(None, why_not)
 
 
-def _why_not(session: RereadingSession, engine: Engine | None) -> str:
+def _why_unreadable(session: RereadingSession, engine: Engine | None) -> str:
+    """Return the reason why the answer must not be read again, or "" if there is none."""
     # The alternatives at each step would spell it out.
     if OPENING in generated_text(session.answer):
         return "part of it is hidden as a secret"
@@ -439,19 +473,20 @@ def _why_not(session: RereadingSession, engine: Engine | None) -> str:
 
 def _have_nothing_in_common(ours: Top, theirs: Top) -> bool:
     """Tell whether neither list has the other's first token, as after two different prompts."""
-    a, b = ([skeleton(token) for token, _ in top] for top in (ours, theirs))
-    return a[0] not in b and b[0] not in a
+    our_tokens, their_tokens = ([skeleton(token) for token, _ in top] for top in (ours, theirs))
+    return our_tokens[0] not in their_tokens and their_tokens[0] not in our_tokens
 
 
-def _proven(session: RereadingSession, reading: Reading) -> Reading:
+def _verified(session: RereadingSession, reading: Reading) -> Reading:
+    """Return the reading, or raise CannotReadError if its first position shows it to be invalid."""
     if not any(reading.tokens.top):
         raise CannotReadError("the server gave no logprobs")
     ours, theirs = reading.tokens.top[0], session.first_top_of_the_request
     if ours and theirs and reading.positions[0] == 0 and _have_nothing_in_common(ours, theirs):
         raise CannotReadError("the prompt could not be given again token for token")
     # The first token comes from the prompt alone, whatever generating does after it.
-    first = [each for each in positions_reread(session.answer, reading) if each.position == 0]
-    is_calm = session.is_own and session.run.arm(session.wanted.arm).role == "reference"
-    if is_calm and first and not first[0].shared:
+    first = [row for row in positions_reread(session.answer, reading) if row.position == 0]
+    is_idle = session.is_own and session.run.arm(session.wanted.arm).role == "reference"
+    if is_idle and first and not first[0].shared:
         raise CannotReadError("the server spells its tokens otherwise when it reads")
     return reading

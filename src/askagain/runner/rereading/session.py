@@ -1,4 +1,8 @@
-"""One answer that is being read again, and the requests that are spent on it."""
+"""The state of one answer that a server is reading again, and the requests that are spent on it.
+
+Rereading gets the server's logprobs for the tokens of an existing answer. The answer is either the
+server's own or was given from elsewhere. A piece is the text of one token.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -14,7 +18,7 @@ from askagain.engines.request_fields import CACHE_SWITCHES, CONSTRAINTS, ORDINAR
 from askagain.runner.cost import Spending, charge, max_tokens_of
 from askagain.runner.experiment import Stop
 from askagain.runner.requests import min_cap_of, with_fresh_salt
-from askagain.runner.sending.sender import Pace, send_when_let, stop_at_limit
+from askagain.runner.sending.sender import Pace, send_paced, stop_at_limit
 from askagain.schema.base import Json
 from askagain.schema.plan import CAP_FIELDS, FRESH_SALT, Prompt
 from askagain.schema.readings import UNLISTED, Continuation, Reading, Reread, Way
@@ -23,13 +27,14 @@ from askagain.schema.run import Run
 from askagain.schema.tokens import Tokens
 
 Top = list[tuple[str, float]]
+"""The likeliest tokens at one position, each with its logprob."""
 
 # Enough to get past trailing whitespace, which an editor may have trimmed from the answer.
 _TOKENS_PAST_THE_END = 4
 
 
 class CannotReadError(Exception):
-    """This way does not work here. The message says why, in askagain's own words."""
+    """One way of rereading does not work here. The message says why, in askagain's own words."""
 
 
 class StopError(Exception):
@@ -41,6 +46,8 @@ class StopError(Exception):
 
 @dataclass
 class RereadingSession:
+    """Sends the requests that reread one answer, and collects the logprobs at each position."""
+
     client: Client
     pace: Pace
     spending: Spending
@@ -54,22 +61,23 @@ class RereadingSession:
     _continuation: Continuation | None = None
     _requests: int = 0
     _tokens_spent: int = 0
-    _places: list[tuple[int, int, str, float, Top]] = field(default_factory=list)
+    _positions: list[tuple[int, int, str, float, Top]] = field(default_factory=list)
 
     @property
     def is_own(self) -> bool:
-        """This server wrote the answer, so its ids and its count of the prompt must hold."""
+        """Tell whether this server wrote the answer, so that its ids and prompt count must hold."""
         return self.run.arm(self.wanted.arm).role != "given"
 
     @property
     def sent(self) -> Json:
-        """The answer's parameters, by their common names."""
+        """Return the parameters that the answer was requested with, by their common names."""
         arm = self.run.arm(self.wanted.arm)
         group = arm.group_of(self.prompt.source or self.prompt.id) or arm.requests[0]
         return self.client.dialect.common_form(group.parameters)
 
     @property
     def engine(self) -> Engine:
+        """Return the server's engine, or one with default properties if it is unknown."""
         return engine_named(self.run.server.engine) or Engine("unknown")
 
     @property
@@ -78,12 +86,13 @@ class RereadingSession:
         return less(self.sent, *ORDINARY, *PENALTIES, "stop", "id_slot")
 
     def step_parameters(self, tokens: int = 1) -> Json:
-        """Return the parameters of a step, less those that would bind it to a whole answer."""
+        """Return the parameters of a step, without those that would bind it to a whole answer."""
         binds_to_a_tool = self.sent.get("tool_choice") != "none"
         forcing = ("tool_choice", "function_call") if binds_to_a_tool else ()
         return less(self._with_cap(tokens), *CONSTRAINTS, *forcing)
 
     def _with_cap(self, tokens: int) -> Json:
+        """Return the answer's parameters, changed to ask for `tokens` tokens with logprobs."""
         fields = self.sent
         cap = next((name for name in CAP_FIELDS if name in fields), CAP_FIELDS[0])
         kept = less(fields, *CACHE_SWITCHES, "stream_options", "n", "stop", "id_slot", "min_tokens")
@@ -95,39 +104,47 @@ class RereadingSession:
         }
 
     def request_with(self, parameters: Json) -> Json:
+        """Return the body for the answer's prompt with these parameters, given by common names."""
         dialect = self.client.dialect
         return dialect.request(self.prompt, dialect.wire_form(parameters))
 
     @property
     def original_request(self) -> Json:
-        """Return the request as the answer's was, cold and for one token."""
+        """Return the answer's request, changed to bypass the cache and to ask for one token."""
         return self.request_with(self._with_cap(1)) | self.cache_fields()[0]
 
     def cache_fields(self) -> tuple[Json, Json]:
-        """For the first request, which is cold, and for the rest, which may build on it."""
+        """Return the cache fields of the first request, and those of the later ones.
+
+        The first request bypasses the cache, and the later ones may build on what it leaves there.
+        """
         if not (switch := self.run.server.cache_switch):
             return {}, {}
         cold = with_fresh_salt({switch: CACHE_SWITCHES[switch]})
         return cold, cold if CACHE_SWITCHES[switch] == FRESH_SALT else {}
 
     async def ask(self, body: Json, dialect: Dialect) -> Response:
+        """Send a request within the token limit, and return its response.
+
+        Raise StopError at the limit or if the server is gone, and CannotReadError if it fails.
+        """
         tokens = max_tokens_of(dialect, body)
         if not self.spending.affords(tokens):
             raise StopError(stop_at_limit(self.spending))
         set_aside = self.spending.set_aside(tokens)
-        response = await send_when_let(self.client, self.pace, body, dialect)
+        response = await send_paced(self.client, self.pace, body, dialect)
         self.spending.settle(response, tokens, set_aside)
         self._requests += 1
         self._tokens_spent += charge(response, tokens)
         if response.error and response.error.reason == "connect":
-            said = f"The server stopped answering: {response.error.described}."
-            raise StopError(Stop("failed", said))
+            message = f"The server stopped answering: {response.error.described}."
+            raise StopError(Stop("failed", message))
         if response.error:
             raise CannotReadError(f"a request for it failed ({response.error.label})")
         return response
 
     async def look_up(self, path: str, body: Json, key: str) -> Any:
-        """At one of the engine's own routes."""
+        """Post to one of the engine's own routes, and return the value of `key` in its reply."""
         await self.pace.wait_for_turn()
         client = self.client
         found = await client.fetch(client.root_path + path, body, seconds=client.endpoint.timeout)
@@ -189,19 +206,27 @@ class RereadingSession:
     def note(
         self, position: int, offset: int, token: str, top: Top, logprob: float | None = None
     ) -> None:
+        """Record the answer's token and the top tokens at one position.
+
+        `offset` is the position in characters. Without `logprob`, the token's is looked up in
+        `top`.
+        """
         own = dict(top).get(token, UNLISTED) if logprob is None else logprob
-        self._places.append((position, offset, token, own, top))
+        self._positions.append((position, offset, token, own, top))
 
     @property
-    def places(self) -> int:
-        return len(self._places)
+    def positions_read(self) -> int:
+        """Return how many token positions have been recorded."""
+        return len(self._positions)
 
     def clear(self) -> None:
-        self._places.clear()
+        """Forget what was read, so that another way can be tried. The tokens spent still count."""
+        self._positions.clear()
         self._continuation = None
 
     def reading(self, way: Way | None, why_not: str = "") -> Reading:
-        columns = list(map(list, zip(*self._places, strict=True))) or [[]] * 5
+        """Return what was recorded as a `Reading`. If `way` is None, `why_not` gives the reason."""
+        columns = list(map(list, zip(*self._positions, strict=True))) or [[]] * 5
         positions, offsets, text, logprob, top = columns
         tokens = Tokens.model_validate({"text": text, "logprob": logprob, "top": top})
         return Reading(
@@ -219,12 +244,15 @@ class RereadingSession:
 
 
 def first_top(response: Response) -> Top:
-    """Empty where the server did not describe the token, as llama.cpp may not."""
+    """Return the top tokens at the response's first position.
+
+    The list is empty if the server did not describe the token, as llama.cpp may not.
+    """
     return response.tokens.top[0] if response.tokens and response.tokens.text else []
 
 
-def whole_pieces(answer: Response) -> list[str] | None:
-    """The text of each token, if the server described them all."""
+def token_texts(answer: Response) -> list[str] | None:
+    """Return the text of each of the answer's tokens, or None unless the server described all."""
     tokens = answer.tokens
     if not (tokens and tokens.text):
         return None
@@ -235,14 +263,14 @@ def whole_pieces(answer: Response) -> list[str] | None:
     return tokens.text if is_whole and answer.content in "".join(tokens.text) else None
 
 
-def without_its_end(pieces: list[str]) -> list[str]:
+def without_end_marker(pieces: list[str]) -> list[str]:
     """Drop a last token that ends the turn, which only some servers describe."""
     return pieces[:-1] if pieces and is_end_marker(pieces[-1]) else pieces
 
 
 def spelled(answer: Response) -> str:
-    """As the model wrote it."""
-    if pieces := whole_pieces(answer):
+    """Return the answer's text as the model wrote it. Raise CannotReadError if that is unknown."""
+    if pieces := token_texts(answer):
         return "".join(pieces)
     if answer.reasoning or answer.reasoning_tokens or answer.tool_calls:
         raise CannotReadError("its reasoning or tool calls are not known token for token")

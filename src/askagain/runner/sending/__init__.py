@@ -1,1 +1,1 @@
-"""An endpoint as the target of a run: its preflight, and the schedule of its requests."""
+"""An endpoint as the target of a run: the trial requests, and the scheduling of measured ones."""

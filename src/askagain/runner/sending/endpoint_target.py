@@ -1,9 +1,13 @@
-"""An endpoint as a target: what it serves, what it accepts, and the sending of its dispatches."""
+"""An HTTP endpoint as a run's target: finding what it serves and accepts, and sending to it.
+
+A draft is a run that is planned but not begun. The preflight is the trial requests that learn what
+the server accepts. A dispatch is one unit of work: an arm's turn, a batch, or an answer to reread.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from askagain.endpoint.client import Client, holds_key, teach
+from askagain.endpoint.client import Client, holds_key, register_secrets
 from askagain.endpoint.discovery import (
     Listing,
     choose_model,
@@ -26,7 +30,7 @@ from askagain.runner.recorder import Recorder
 from askagain.runner.rereading.methods import read
 from askagain.runner.rereading.session import RereadingSession, StopError
 from askagain.runner.resources import allow_connections
-from askagain.runner.sending.batch_sender import BatchSender, send_opening
+from askagain.runner.sending.batch_sender import BatchSender, send_opening_batches
 from askagain.runner.sending.preflight import Preflight, rendered
 from askagain.runner.sending.scheduler import Scheduler, Source
 from askagain.runner.sending.sender import Pace
@@ -39,12 +43,15 @@ from askagain.schema.run import Run
 
 
 class EndpointTarget(Target):
+    """The target that sends a run's requests to an endpoint."""
+
     def __init__(self, endpoint: Endpoint, model_option: str | None = None) -> None:
-        """`model_option` is how the user names this endpoint's model, if not in the usual way."""
+        """Set the endpoint. `model_option` is the option that names its model, if not `model`."""
         self.endpoint = endpoint
         self._model_option = model_option or option("model")
 
     def describe(self, experiment: Experiment, draft: Run) -> None:
+        """Record the endpoint on the draft. Raise InputError if its key is in the requests."""
         endpoint, settings = self.endpoint, experiment.settings
         assert draft.spec
         draft.spec.connection = endpoint.connection_options()
@@ -54,7 +61,7 @@ class EndpointTarget(Target):
         draft.endpoint.is_loopback = draft.kind == "diagnosis" and endpoint.is_loopback
         draft.shuffle_seed = settings["shuffle_seed"]
         for answer in experiment.answers:
-            teach(experiment.scrubber, endpoint)
+            register_secrets(experiment.scrubber, endpoint)
             experiment.scrubber.clean(answer)
         given = [[prompt.body for prompt in experiment.prompts.prompts], draft.spec.settings]
         if holds_key(endpoint, experiment.scrubber.revealed(canonical(given))):
@@ -68,10 +75,12 @@ class EndpointTarget(Target):
     async def started(
         self, experiment: Experiment, draft: Run, listener: Listener
     ) -> AsyncIterator[None]:
+        """Open the client, choose the model, and identify the engine."""
+
         def announce(seconds: float) -> None:
             listener(Progress("", 0, 1, 0, 0, 0, None, waiting=seconds))
 
-        plan = [[p.body for p in draft.prompts], [arm.overrides for arm in draft.arms]]
+        plan = [[prompt.body for prompt in draft.prompts], [arm.overrides for arm in draft.arms]]
         experiment.scrubber.require(canonical(plan))
         allow_connections(max(arm.k or 1 for arm in draft.arms))
         self._pace = Pace(experiment.settings.get("max_rps"), announce)
@@ -79,7 +88,9 @@ class EndpointTarget(Target):
         async with Client(self.endpoint, experiment.scrubber) as self._client:
             self._batches = BatchSender(self._client, self._spending, self._pace)
             self._listing = await self._list_models()
-            named = {str(p.body["model"]) for p in draft.prompts if p.body.get("model")}
+            named = {
+                str(prompt.body["model"]) for prompt in draft.prompts if prompt.body.get("model")
+            }
             suggested = {draft.model} if draft.model else named
             if not (suggested or self._listing.models or self._client.dialect.gives == "text"):
                 suggested = await unlisted_model(self._client)
@@ -88,48 +99,58 @@ class EndpointTarget(Target):
             )
             draft.server = await identify(self._client, self._listing, draft.model)
             if draft.kind == "diagnosis":
-                self._client.notes_headers = True
+                self._client.records_headers = True
                 draft.server.unsteady = await unsteady_facts(
                     self._client, draft.server, draft.model
                 )
             yield
 
     async def begin(self, experiment: Experiment, draft: Run) -> Run:
+        """Run the preflight, and return the new run with its first step."""
         run = await self._preflighted(experiment, draft)
         self._spending.spent = spent_in(run)
         return run
 
     def reopen(self, earlier: Run) -> None:
+        """Withdraw the failures of a final outage, so that those requests are sent again."""
         take_back_outage(earlier)
         self._spending.spent = spent_in(earlier)
 
     async def admit(self, run: Run, step: Step) -> None:
+        """Allow enough connections for the step, and run the preflight for any new arms."""
         allow_connections(max(arm.k or 1 for arm in run.arms))
-        # A trial request between two volleys would disturb what they measure.
+        # A trial request between two batches would disturb what they measure.
         if not step.is_in_batches:
             await self._preflight(run).prepare(run, step.arms)
 
     async def send(self, run: Run, dispatch: Dispatch, recorder: Recorder) -> Stop | None:
+        """Send a batch, a rereading or an arm's turn, and return a `Stop` if the run must end."""
         self._pace.on_pause = recorder.report_wait
         if isinstance(dispatch, Batch):
             return await self._batches.send(run, dispatch, recorder)
         if isinstance(dispatch, Reread):
             return await self._reread(run, dispatch, recorder)
         prompts = run.prompts_of(dispatch.arm)
-        ids = [each.id for each in prompts if not recorder.is_hopeless(dispatch.arm.name, each.id)]
+        ids = [
+            prompt.id
+            for prompt in prompts
+            if not recorder.is_hopeless(dispatch.arm.name, prompt.id)
+        ]
         source = Source(run, dispatch.arm, recorder.begin_turn(dispatch, ids))
         return await Scheduler(self._client, source, recorder, self._spending, self._pace).run()
 
     def finish(self, run: Run) -> Run:
+        """Return the run, without counting the failures of the outage that ended it as results."""
         if run.status == "failed":
             take_back_outage(run)
         return run
 
     async def _reread(self, run: Run, wanted: Reread, recorder: Recorder) -> Stop | None:
-        if any(each.key == wanted.key for each in run.readings):
+        """Have the server read an answer again, unless the run already has that reading."""
+        if any(reading.key == wanted.key for reading in run.readings):
             return None
-        prompt = next(each for each in run.prompts if each.id == wanted.prompt_id)
-        answer = next(each for each in run.responses if each.key == wanted.key)
+        prompt = next(prompt for prompt in run.prompts if prompt.id == wanted.prompt_id)
+        answer = next(response for response in run.responses if response.key == wanted.key)
         session = RereadingSession(
             self._client, self._pace, self._spending, run, wanted, prompt, answer
         )
@@ -140,6 +161,7 @@ class EndpointTarget(Target):
         return None
 
     async def _list_models(self) -> Listing:
+        """List the server's models, trying again after each wait that it asks for."""
         listing = await list_models(self._client)
         while listing.failure and listing.failure.retry_after is not None:
             if not self._pace.pause(listing.failure.retry_after):
@@ -152,6 +174,7 @@ class EndpointTarget(Target):
         return Preflight(self._client, run, self._listing, self._pace)
 
     async def _preflighted(self, experiment: Experiment, draft: Run) -> Run:
+        """Learn what the experiment needs to know of the server, and return the planned run."""
         preflight = self._preflight(draft)
         opening = await self._opening(experiment, draft) if draft.is_search else None
         trials = experiment.trial_arms(draft)
@@ -179,8 +202,11 @@ class EndpointTarget(Target):
         return run
 
     async def _opening(self, experiment: Experiment, draft: Run) -> Run | None:
-        """None if the very first request fails. The preflight then finds out why."""
+        """Send a search's first batches before any trial request, and return the run with them.
+
+        Return None if the very first request fails. The preflight then finds out why.
+        """
         run = with_first_step(experiment, draft)
-        volleys = experiment.opening_batches(run)
-        await send_opening(run, volleys, self._client, self._pace, self._spending)
+        batch_count = experiment.opening_batches(run)
+        await send_opening_batches(run, batch_count, self._client, self._pace, self._spending)
         return run if run.responses else None

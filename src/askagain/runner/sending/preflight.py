@@ -1,10 +1,14 @@
-"""Trial requests, with an unmeasured prompt, that find what the server accepts."""
+"""The preflight: trial requests, with an unmeasured prompt, that find what the server accepts.
+
+A field that the server refuses is dropped or renamed, and the change is recorded on the run. An arm
+is one condition of sending. This file also asks an engine how its chat template renders a prompt.
+"""
 
 import asyncio
 from typing import Any
 
 from askagain.difference.alignment import generated_text
-from askagain.endpoint.client import THRIFTY_FROM_K, Client
+from askagain.endpoint.client import HIGH_CONCURRENCY_K, Client
 from askagain.endpoint.discovery import Listing, unusable
 from askagain.engines.catalogue import OLLAMA, engine_named, engine_with_fingerprint
 from askagain.engines.replies import (
@@ -22,29 +26,37 @@ from askagain.errors import EndpointError
 from askagain.option_names import option_at
 from askagain.options import sent_settings
 from askagain.runner.requests import request_group, request_groups, shape_of, with_fresh_salt
-from askagain.runner.sending.sender import Pace, send_when_let
+from askagain.runner.sending.sender import Pace, send_paced
 from askagain.schema.base import Json, canonical
 from askagain.schema.plan import SEED_FIELDS, Arm, Prompt
 from askagain.schema.response import Failure, Response
 from askagain.schema.run import Change, Run
 
-# In the order in which they are given up.
-_OURS = (TOKEN_IDS_FIELD, "logprobs", "top_logprobs", "stream_options", "stream")
-_OPTIONAL = (*_OURS, *(name for name, each in sent_settings().items() if each.option.may_drop))
+# The fields that askagain adds for its own measurements, in the order in which they are given up.
+_OWN_FIELDS = (TOKEN_IDS_FIELD, "logprobs", "top_logprobs", "stream_options", "stream")
+_OPTIONAL = (
+    *_OWN_FIELDS,
+    *(name for name, declared in sent_settings().items() if declared.option.may_drop),
+)
 _TRIAL_TOKENS = 16
 _TRIAL_TEXT = "This is a connection test. Name one thing that floats."
-_TRIAL_KEPT = 60
+# The characters of the trial's answer that are stored.
+_TRIAL_ANSWER_LENGTH = 60
 _REUSE_TRIALS = 3
+# Seconds to wait before each attempt at a trial request.
 _WAITS = (0, 0.5, 2)
-_TRANSIENT = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
+_RENDER_SECONDS = 30
+_MAX_RENDERED_LENGTH = 20_000
 
 
 class _SamplingRefused(EndpointError):
+    # The server refuses the temperature or the seed, which only the user may leave out.
     pass
 
 
 class Preflight:
-    """Records on the run what it learns, and gives each arm its exact requests."""
+    """Sends trial requests, records what it learns, and gives each arm its exact requests."""
 
     def __init__(self, client: Client, run: Run, listing: Listing, pace: Pace) -> None:
         self._client, self._run, self._listing = client, run, listing
@@ -55,18 +67,24 @@ class Preflight:
     async def learn(self, arm: Arm, prompt: Prompt) -> None:
         """Find out who answers, and whether it returns logprobs."""
         server = self._run.server
-        response = await self._settle(arm.model_copy(update={"cache": "asis"}), prompt)
+        response = await self._negotiate(arm.model_copy(update={"cache": "asis"}), prompt)
         if response:
             server.model = response.model
             # A format or a tool may leave any prompt only one answer.
             if shape_of(prompt) == "plain" and CONSTRAINTS.isdisjoint(self._fields(arm, prompt)):
-                server.trial_answer = generated_text(response).strip()[:_TRIAL_KEPT] or None
+                server.trial_answer = (
+                    generated_text(response).strip()[:_TRIAL_ANSWER_LENGTH] or None
+                )
             server.logprobs = bool(response.tokens and response.tokens.text)
             if server.engine is None and (engine := engine_with_fingerprint(response.fingerprint)):
                 server.engine = engine.name
 
     async def find_cache_switch(self, arm: Arm, prompt: Prompt) -> None:
-        """A known engine's switch is taken unless the counts refute it; others need proof."""
+        """Find the request field that bypasses the prompt cache, and record it on the run.
+
+        A known engine's field is accepted unless the counts of cached tokens refute it. On any
+        other server, those counts must prove that the field works.
+        """
         engine = engine_named(self._run.server.engine)
         if engine and not engine.cache_switch:
             return
@@ -98,36 +116,42 @@ class Preflight:
                 self._run.server.refuses += fields
                 continue
             try:
-                await self._settle(
+                await self._negotiate(
                     arm.model_copy(update={"overrides": arm.overrides | fields}), prompt
                 )
             except _SamplingRefused:
                 self._run.server.refuses += fields
 
     async def try_tools(self, arm: Arm, prompt: Prompt) -> None:
-        """Note whether this request is answered, so that a run can go on without it."""
+        """Note whether this request with tools is refused, so that a run can go on without it."""
         parameters = with_fresh_salt(request_group(self._run, arm, prompt).parameters)
         if (await self._send(self._client.dialect.request(prompt, parameters))).error:
             self._run.server.refuses.append("tools")
 
     async def prepare(self, run: Run, arms: list[Arm]) -> None:
-        """`run` is the one that holds these arms and their prompts, and replaces a draft."""
+        """Try each kind of request in these arms, and store their exact requests on them.
+
+        `run` holds these arms and their prompts, and replaces the draft that the preflight had.
+        """
         self._run = run
         for arm in arms:
             prompts = self._run.prompts_of(arm)
             for prompt in {_kind(prompt, prompt.body): prompt for prompt in prompts}.values():
-                await self._settle(arm, prompt)
+                await self._negotiate(arm, prompt)
         for arm in arms:
             arm.requests = request_groups(self._run, arm)
-        if crowded := next((arm for arm in arms if (arm.k or 1) >= THRIFTY_FROM_K), None):
+        if busy_arm := next((arm for arm in arms if (arm.k or 1) >= HIGH_CONCURRENCY_K), None):
             # If kept connections fail, the client learns it here and not on measured requests.
             for _ in range(_REUSE_TRIALS):
                 await self._pace.wait_for_turn()
-                body = self._body(crowded, self._run.prompts_of(crowded)[0])
-                await self._client.complete(body, thrifty=True)
+                body = self._body(busy_arm, self._run.prompts_of(busy_arm)[0])
+                await self._client.complete(body, low_overhead=True)
 
-    async def _settle(self, arm: Arm, prompt: Prompt) -> Response | None:
-        """Change the request until it is accepted. None if such a request already was."""
+    async def _negotiate(self, arm: Arm, prompt: Prompt) -> Response | None:
+        """Change the request until it is accepted, and return the response.
+
+        Return None if a request of the same kind was already accepted.
+        """
         self._respell_for_engine(arm, prompt)
         guesses: list[Change] = []
         unexplained = None
@@ -154,7 +178,7 @@ class Preflight:
                 continue
             if change is None:
                 unexplained = unexplained or failure
-                guess = next((name for name in _OURS if fields.get(name)), None)
+                guess = next((name for name in _OWN_FIELDS if fields.get(name)), None)
                 if guess is None or not is_refusal(failure):
                     raise unusable(unexplained, self._client, self._listing)
                 change = _change(prompt, Remedy(guess, "dropped"), failure.message)
@@ -179,33 +203,33 @@ class Preflight:
         return accepted
 
     def _named_change(self, failure: Failure, fields: Json, prompt: Prompt) -> Change | None:
-        """The change that the server's message calls for. Raises where none may be made."""
+        """Return the change that the server's message calls for. Raise if it may not be made."""
         if not may_name_a_field(failure):
             return None
-        said = failure.message
-        if remedy := respelling(said, fields):
-            return _change(prompt, remedy, said)
+        error = failure.message
+        if remedy := respelling(error, fields):
+            return _change(prompt, remedy, error)
         for field in _OPTIONAL:
-            if fields.get(field, False) is not False and names_field(said, field):
-                return _change(prompt, Remedy(field, "dropped"), said)
+            if fields.get(field, False) is not False and names_field(error, field):
+                return _change(prompt, Remedy(field, "dropped"), error)
         for field in ("temperature", *SEED_FIELDS):
-            if field in fields and names_field(said, field):
+            if field in fields and names_field(error, field):
                 name = "seed" if field in SEED_FIELDS else field
                 raise _SamplingRefused(
-                    f"The server refuses the {name} ({said.rstrip('.')}). Leaving it out changes "
+                    f"The server refuses the {name} ({error.rstrip('.')}). Leaving it out changes "
                     f"the question, so that is your choice: pass {option_at(name, None)}."
                 )
-        if prompt.body.get("tools") and is_about_tools(said):
-            if fields.get("stream") and "stream" in said.lower():
-                return _change(prompt, Remedy("stream", "dropped"), said)
+        if prompt.body.get("tools") and is_about_tools(error):
+            if fields.get("stream") and "stream" in error.lower():
+                return _change(prompt, Remedy("stream", "dropped"), error)
             raise EndpointError(
-                f"The server refuses tools ({said.rstrip('.')}). Use a set without tools, such as "
+                f"The server refuses tools ({error.rstrip('.')}). Use a set without tools, such as "
                 f"open40, or enable them: {TOOLS_ADVICE}."
             )
         return None
 
     def _respell_for_engine(self, arm: Arm, prompt: Prompt) -> None:
-        """A cap that is silently ignored would let a response run on."""
+        """Rename a token cap that the engine silently ignores, or a response would run on."""
         engine, field = engine_named(self._run.server.engine), "max_completion_tokens"
         is_sent = field in request_group(self._run, arm, prompt).parameters
         if engine and is_sent and engine.ignores(field, self._run.api):
@@ -218,10 +242,11 @@ class Preflight:
         return _kind(prompt, self._fields(arm, prompt))
 
     def _fields(self, arm: Arm, prompt: Prompt) -> Json:
-        """The parameters that would be sent, under their common names."""
+        """Return the parameters that would be sent, under their common names."""
         return self._client.dialect.common_form(request_group(self._run, arm, prompt).parameters)
 
     def _body(self, arm: Arm, prompt: Prompt, repeats: int = 1) -> Json:
+        """Return a trial request with this prompt's parameters and tools, but the trial's text."""
         dialect, group = self._client.dialect, request_group(self._run, arm, prompt)
         text = _TRIAL_TEXT * repeats
         if "response_format" in dialect.common_form(group.parameters):
@@ -236,22 +261,22 @@ class Preflight:
         return with_fresh_salt(parameters) | dialect.plain_content(text) | tools
 
     async def _send(self, body: Json) -> Response:
-        """Trials are not measured, so unlike measured requests they may be tried again."""
+        """Send a trial request, and retry a transient failure, since trials are not measured."""
         for wait in _WAITS:
             await asyncio.sleep(wait)
-            response = await send_when_let(self._client, self._pace, body)
+            response = await send_paced(self._client, self._pace, body)
             failure = response.error
             if failure is None or failure.retry_after is not None:
                 break
             if failure.reason in ("connect", "timeout", "too_large"):
                 break
-            if failure.status and failure.status not in _TRANSIENT:
+            if failure.status and failure.status not in _TRANSIENT_STATUSES:
                 break
         return response
 
 
 def _kind(prompt: Prompt, fields: Json) -> str:
-    """Requests of one kind are accepted or refused alike, so one trial serves them all."""
+    """Return a key shared by requests that are accepted or refused alike, and so need one trial."""
     temperature = fields.get("temperature")
     switches = [fields.get(name) for name in ("stream", "logprobs", "top_p")]
     return repr((shape_of(prompt), sorted(fields), switches, temperature == 0, temperature == 1))
@@ -261,29 +286,30 @@ def _change(prompt: Prompt, remedy: Remedy, reason: str) -> Change:
     return Change(shape=shape_of(prompt), reason=reason, **remedy._asdict())
 
 
-_SECONDS = 30
-_LONGEST = 20_000
-
-
 async def rendered(client: Client, run: Run, prompt: Prompt) -> str | None:
+    """Return the prompt as the engine's chat template renders it, or None if that is unknown."""
     body: Json = {k: v for k, v in prompt.neutral_body.items() if k in ("messages", "tools")}
     is_chat = client.dialect.gives == "text" and "prompt" not in prompt.body
-    if not is_chat or len(canonical(body)) > _LONGEST:
+    if not is_chat or len(canonical(body)) > _MAX_RENDERED_LENGTH:
         return None
     body["model"] = run.model
 
-    async def at(path: str, sent: Json, *keys: str) -> Any:
-        found = await client.fetch(client.root_path + path, sent, seconds=_SECONDS)
+    async def fetch_value(path: str, sent: Json, *keys: str) -> Any:
+        found = await client.fetch(client.root_path + path, sent, seconds=_RENDER_SECONDS)
         for key in keys:
             found = found.get(key) if isinstance(found, dict) else None
         return found
 
     text = None
     if run.server.engine == "llama.cpp":
-        text = await at("/apply-template", body, "prompt")
+        text = await fetch_value("/apply-template", body, "prompt")
     elif run.server.engine == OLLAMA:
-        only = {"_debug_render_only": True, "stream": False, "options": {"num_predict": 1}}
-        text = await at("/api/chat", body | only, "_debug_info", "rendered_template")
-    elif run.server.engine in ("vLLM", "SGLang") and (ids := await at("/tokenize", body, "tokens")):
-        text = await at("/detokenize", {"model": run.model, "tokens": ids}, "prompt")
-    return client.scrubber.text(text[:_LONGEST]) if isinstance(text, str) else None
+        render_only = {"_debug_render_only": True, "stream": False, "options": {"num_predict": 1}}
+        text = await fetch_value(
+            "/api/chat", body | render_only, "_debug_info", "rendered_template"
+        )
+    elif run.server.engine in ("vLLM", "SGLang") and (
+        ids := await fetch_value("/tokenize", body, "tokens")
+    ):
+        text = await fetch_value("/detokenize", {"model": run.model, "tokens": ids}, "prompt")
+    return client.scrubber.text(text[:_MAX_RENDERED_LENGTH]) if isinstance(text, str) else None

@@ -1,9 +1,13 @@
-"""Sending one turn: K slots, each taking a measured request from the source, or else filler."""
+"""Sending one turn: K concurrent slots, each of which takes a measured request, or else filler.
+
+A turn is the repeats that an arm, one condition of sending, sends before the next arm takes over.
+Filler is unscored requests that keep K in flight when too few measured ones are ready.
+"""
 
 import asyncio
 import time
 
-from askagain.endpoint.client import THRIFTY_FROM_K, Client
+from askagain.endpoint.client import HIGH_CONCURRENCY_K, Client
 from askagain.runner.batch_bodies import with_seed_raised
 from askagain.runner.cost import Spending, charge, filler_allowance
 from askagain.runner.experiment import Stop
@@ -17,12 +21,20 @@ from askagain.schema.plan import Arm
 from askagain.schema.response import Failure
 from askagain.schema.run import Run
 
+_FAILURES_BEFORE_PROBE = 3
+_PROMPTS_REFUSED_TO_STOP = 20
+_FILLER_FAILURE_PAUSE = 0.05
+# Seconds between progress reports, each of which also flushes the journal.
+_TICK = 0.25
+
 
 class Source:
+    """The requests of one turn: their order, their bodies and the allowance of filler."""
+
     def __init__(self, run: Run, arm: Arm, wanted: Wanted) -> None:
         self.k = arm.k or 1
         self.is_burst = arm.mode == "burst"
-        self.is_crowded = self.k >= THRIFTY_FROM_K
+        self.is_high_concurrency = self.k >= HIGH_CONCURRENCY_K
         self.order = RequestQueue(arm, wanted, run.shuffle_seed or 0)
         self.prompts = len(wanted)
         self.filler_cap = filler_cap(arm)
@@ -36,26 +48,24 @@ class Source:
         }
 
     def body(self, repeat: Repeat) -> Json:
+        """Return the body of a measured request."""
         parameters = with_fresh_salt(self._parameters[repeat.prompt_id])
         if self.arm.vary_seed:
             parameters = with_seed_raised(self._dialect, parameters, repeat.number)
         return self._dialect.request(self._prompts[repeat.prompt_id], parameters)
 
     def filler(self, number: int) -> Json:
+        """Return the body of the filler request with this number."""
         return filler_body(self.arm, self._dialect, number)
 
     def probe(self, number: int) -> Json:
-        """Filler of full length, to learn whether the server still answers."""
+        """Return filler of full length, to learn whether the server still answers."""
         return filler_body(self.arm, self._dialect, number, self.filler_cap)
 
 
-_FAILURES_BEFORE_PROBE = 3
-_PROMPTS_REFUSED_TO_STOP = 20
-_FILLER_FAILURE_PAUSE = 0.05
-_TICK = 0.25
-
-
 class Scheduler:
+    """Keeps K requests in flight until all the measured requests of a turn have ended."""
+
     def __init__(
         self, client: Client, source: Source, sink: Recorder, spending: Spending, pace: Pace
     ) -> None:
@@ -66,13 +76,13 @@ class Scheduler:
         # Spare slots start first, so that the first measured request already meets the load.
         self._spare = max(source.k - self._order.ready, 0)
         self._failures = 0
-        """In a row."""
+        """The number of measured requests that have failed in a row."""
         self._failed_at = -1.0
         """When a request last failed in a way that an outage could explain."""
         self._refused: set[str] = set()
 
     async def run(self) -> Stop | None:
-        """Returns when every request, filler included, has ended."""
+        """Send the turn, and wait for every request to end. Return a `Stop` if the run must end."""
         if not self._order.unfinished:
             return None
         sender = self._sender
@@ -85,7 +95,7 @@ class Scheduler:
                 slots = []
                 for _ in range(self._source.k):
                     slots.append(group.create_task(self._slot()))
-                    if self._source.is_crowded and not self._source.is_burst:
+                    if self._source.is_high_concurrency and not self._source.is_burst:
                         # Requests that start together end together, and then queue in the client.
                         await asyncio.sleep(0)
                 await asyncio.wait(slots)
@@ -101,12 +111,14 @@ class Scheduler:
         return sender.stop
 
     async def _tick(self) -> None:
+        """Report progress and flush the journal at intervals, until the turn is finished."""
         while self._order.unfinished:
             self._sink.report(self._order.unfinished, self._sender.in_flight)
             await self._sink.sync()
             await asyncio.sleep(_TICK)
 
     async def _slot(self) -> None:
+        """Send one request after another, measured or filler, until the turn ends."""
         sender, price = self._sender, self._filler_price
         while self._order.unfinished and not sender.stop:
             # Filler must leave room for a measured request under the token limit.
@@ -139,6 +151,7 @@ class Scheduler:
             self._sender.notify()
 
     async def _fill(self) -> None:
+        """Send one filler request, and charge it to the turn's allowance."""
         price = self._filler_price
         self._filler_tokens -= price
         response = await self._sender.fill(self._source.filler)
@@ -148,6 +161,7 @@ class Scheduler:
             await asyncio.sleep(_FILLER_FAILURE_PAUSE)
 
     async def _after_failure(self, prompt_id: str, failure: Failure) -> None:
+        """Give up on the prompt or the run if it keeps failing, and check for an outage."""
         self._failures += 1
         if not failure.rejects_request:
             self._failed_at = time.monotonic()
@@ -155,8 +169,8 @@ class Scheduler:
             self._refused.add(prompt_id)
             is_all = len(self._refused) >= min(self._source.prompts, _PROMPTS_REFUSED_TO_STOP)
             if is_all and self._failures >= _PROMPTS_REFUSED_TO_STOP:
-                said = f"Every measured request failed, the last with: {failure.described}."
-                self._sender.end("failed", said)
+                message = f"Every measured request failed, the last with: {failure.described}."
+                self._sender.end("failed", message)
         if self._sink.is_hopeless(self._source.arm.name, prompt_id):
             self._order.drop(prompt_id)
         if self._failures >= _FAILURES_BEFORE_PROBE:

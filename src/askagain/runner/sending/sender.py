@@ -1,4 +1,8 @@
-"""Sending one request: within the token limit and the rate limit, and through outages."""
+"""Sending one request: within the token limit and the rate limit, and through outages.
+
+A measured request is one whose answer is compared. Filler is an unmeasured request that adds load,
+and a probe is one that finds out whether the server still answers.
+"""
 
 import asyncio
 import contextlib
@@ -19,56 +23,71 @@ from askagain.schema.batches import BackgroundKind
 from askagain.schema.response import Failure, Response
 from askagain.schema.run import Status
 
-_INTERVAL = 0.01
+# Seconds between measurements of the event loop's lag.
+_LAG_INTERVAL = 0.01
 # A timer on an idle loop is up to this late anyway.
 _TIMER_SLACK = 0.0015
+_MIN_PAUSE = 0.1
+# Seconds to wait before each probe. The run fails when they have all gone unanswered.
+_PROBE_WAITS = (0, 0.3, 1)
+# The ways in which a request fails when the server's process dies.
+_CRASH_REASONS = ("connect", "connection_lost", "no_finish_reason", "malformed", "server_error")
 
 
 class LagMeter:
-    """While the loop lags, requests wait in the client and the server does not see them."""
+    """Measures how late the event loop runs.
+
+    While the loop lags, requests wait in the client and the server does not see them.
+    """
 
     def __init__(self) -> None:
         self._last = 0.0
-        self._due = time.monotonic() + _INTERVAL
+        self._due = time.monotonic() + _LAG_INTERVAL
 
     @property
     def lag(self) -> float:
+        """Return the seconds by which the loop is late, beyond a timer's normal slack."""
         return max(self._last, time.monotonic() - self._due, _TIMER_SLACK) - _TIMER_SLACK
 
     async def watch(self) -> None:
+        """Keep measuring the lag until cancelled."""
         while True:
-            self._due = time.monotonic() + _INTERVAL
-            await asyncio.sleep(_INTERVAL)
+            self._due = time.monotonic() + _LAG_INTERVAL
+            await asyncio.sleep(_LAG_INTERVAL)
             self._last = time.monotonic() - self._due
 
 
-_SHORTEST_PAUSE = 0.1
-
-
 class Pace:
+    """Spaces requests to the rate limit, and holds them back when the server asks for a wait."""
+
     def __init__(self, max_rps: float | None, on_pause: Callable[[float], None]) -> None:
         self.on_pause = on_pause
         self._gap = 1 / max_rps if max_rps else 0
         self._next_turn = self._paused_until = 0.0
         self._pauses = 0
-        """Since the last answer."""
+        """The number of pauses since the last answer."""
 
     @property
     def delay(self) -> float:
-        """Until a request may start."""
+        """Return the seconds until a request may start."""
         return max(max(self._next_turn, self._paused_until) - time.monotonic(), 0)
 
     def take_turn(self) -> None:
+        """Record that a request is starting, which delays the next one."""
         self._next_turn = time.monotonic() + self._gap
 
     async def wait_for_turn(self) -> None:
+        """Wait until a request may start, and record that one does."""
         while delay := self.delay:
             await asyncio.sleep(delay)
         self.take_turn()
 
     def pause(self, asked: float) -> float:
-        """Hold every request back. Returns for how long; 0 where that would be past the limits."""
-        now, seconds = time.monotonic(), max(asked, _SHORTEST_PAUSE)
+        """Hold every request back for the seconds that the server asked for.
+
+        Return the length of the pause, or 0 if it would be too long or one too many in a row.
+        """
+        now, seconds = time.monotonic(), max(asked, _MIN_PAUSE)
         is_new = now >= self._paused_until
         if seconds > limits.WAIT_SECONDS or (is_new and self._pauses >= limits.WAITS_IN_A_ROW):
             return 0
@@ -79,37 +98,34 @@ class Pace:
         return seconds
 
     def note_answer(self) -> None:
+        """Record that the server answered, which ends a series of pauses."""
         self._pauses = 0
 
 
-_PROBE_WAITS = (0, 0.3, 1)
-# How a request ends when the server's process does.
-_AS_IF_KILLED = ("connect", "connection_lost", "no_finish_reason", "malformed", "server_error")
-
-
-async def send_when_let(
+async def send_paced(
     client: Client, pace: Pace, body: Json, dialect: Dialect | None = None
 ) -> Response:
-    """An unmeasured request. It is sent once, unless the server names a wait."""
+    """Send an unmeasured request at the allowed pace, and again only if the server names a wait."""
     while True:
         await pace.wait_for_turn()
         response = await client.complete(body, dialect=dialect)
         if response.error is None:
             pace.note_answer()
-        asked = response.error.retry_after if response.error else None
-        if asked is None or not pace.pause(asked):
+        retry_after = response.error.retry_after if response.error else None
+        if retry_after is None or not pace.pause(retry_after):
             return response
 
 
 def stop_at_limit(spending: Spending) -> Stop:
+    """Return the `Stop` for a run whose next request could pass the token limit."""
     limit = option_at("max_total_tokens", spending.max_tokens)
     return Stop("stopped", f"The next request could pass {limit}; raise that to go on.")
 
 
 class Requests(Protocol):
-    """Where a sender gets its bodies."""
+    """The source of a sender's request bodies."""
 
-    is_crowded: bool
+    is_high_concurrency: bool
 
     def body(self, repeat: Repeat) -> Json: ...
 
@@ -117,7 +133,7 @@ class Requests(Protocol):
 
 
 class Sender:
-    """Shared by the slots of one turn."""
+    """Sends the requests of one turn or batch. All of its concurrent slots share it."""
 
     def __init__(
         self, client: Client, source: Requests, sink: Recorder, spending: Spending, pace: Pace
@@ -128,18 +144,21 @@ class Sender:
         self.in_flight = 0
         self.stop: Stop | None = None
         self.last_answered = 0.0
-        """When the latest request to be answered was sent."""
+        """The latest start time of any request that was answered."""
         self._changed = asyncio.Event()
         self._probing = asyncio.Lock()
         self._gone_at = 0.0
 
     async def measure(self, repeat: Repeat) -> Response | None:
-        """The result, not yet recorded. None if the run stops first."""
+        """Send a measured request, and again after a requested wait or an outage.
+
+        Return its result, which is not yet recorded, or None if the run stops first.
+        """
         resends = 0
         while await self._afford(body := self._source.body(repeat)):
             response = await self._send(body)
             response.prompt_id, response.repeat = repeat
-            if resends == limits.RESENDS or not await self._is_no_result(response):
+            if resends == limits.RESENDS or not await self._should_resend(response):
                 return response
             self.sink.resent(response)
             resends += 1
@@ -149,6 +168,7 @@ class Sender:
     async def fill(
         self, body_of: Callable[[int], Json], kind: BackgroundKind | None = None
     ) -> Response:
+        """Send and record a filler request. `body_of` makes its body from a fresh number."""
         body = body_of(self.sink.next_filler_number())
         response = await self._send(body, hangs_up=kind == "cancelled")
         response.company = kind
@@ -157,10 +177,10 @@ class Sender:
 
     async def probe(self) -> None:
         """Tell a dead server from a few bad prompts, with unmeasured requests in this slot."""
-        asked = time.monotonic()
+        began = time.monotonic()
         async with self._probing:
             waits = list(_PROBE_WAITS)
-            while not self.stop and self.last_answered < asked:
+            while not self.stop and self.last_answered < began:
                 await asyncio.sleep(waits[0])
                 await self.wait_for_turn()
                 if self.stop or (failure := (await self.fill(self._source.probe)).error) is None:
@@ -171,19 +191,22 @@ class Sender:
                     self.end("failed", f"The server stopped answering: {failure.described}.")
 
     def end(self, status: Status, detail: str) -> None:
+        """Stop the run with this status, unless it is already stopping."""
         self.stop = self.stop or Stop(status, detail)
         self.notify()
 
     def end_at_limit(self) -> None:
+        """Stop the run at the token limit, unless it is already stopping."""
         self.stop = self.stop or stop_at_limit(self.spending)
         self.notify()
 
     def notify(self) -> None:
+        """Wake every slot that is waiting in `changed`."""
         self._changed.set()
         self._changed.clear()
 
     async def changed(self, within: float | None = None) -> None:
-        """Wait for a notification, or for so many seconds."""
+        """Wait for a notification, or for at most `within` seconds."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(within):
                 await self._changed.wait()
@@ -195,7 +218,7 @@ class Sender:
         self.in_flight += 1
         began, lag = time.monotonic(), self.meter.lag
         response = await self._client.complete(
-            body, thrifty=self._source.is_crowded, hangs_up=hangs_up
+            body, low_overhead=self._source.is_high_concurrency, hangs_up=hangs_up
         )
         self.in_flight -= 1
         response.lag = round(lag + self.meter.lag, 4)
@@ -210,6 +233,7 @@ class Sender:
         return response
 
     def _pause(self, failure: Failure, asked: float) -> float:
+        """Pause as the server asked and return the seconds, or fail the run if that is too much."""
         if seconds := self.pace.pause(asked):
             return seconds
         limit = (
@@ -223,12 +247,12 @@ class Sender:
         )
         return 0.0
 
-    async def _is_no_result(self, response: Response) -> bool:
-        """Whether the server named a wait, or was down. In an outage, this waits for its end."""
+    async def _should_resend(self, response: Response) -> bool:
+        """Tell whether the server named a wait or was down. In an outage, wait for its end."""
         failure = response.error
         if failure is None or failure.retry_after is not None:
             return failure is not None
-        if failure.reason not in _AS_IF_KILLED:
+        if failure.reason not in _CRASH_REASONS:
             return False
         if self._gone_at < (response.start or 0):
             if not await self._client.is_gone():
@@ -239,12 +263,16 @@ class Sender:
         return True
 
     async def wait_for_turn(self) -> None:
+        """Wait until the pace lets a request start, or until the run stops."""
         while (delay := self.pace.delay) and not self.stop:
             await self.changed(delay)
         self.pace.take_turn()
 
     async def _afford(self, body: Json) -> bool:
-        """Wait for requests in flight to return what was set aside for them, if that helps."""
+        """Tell whether the request may be sent, and stop the run if the token limit rules it out.
+
+        First wait for requests in flight to return what was set aside for them, if that helps.
+        """
         if self.spending.max_tokens is None:
             return not self.stop
         tokens = max_tokens_of(self._client.dialect, body)
