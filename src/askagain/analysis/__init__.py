@@ -1,6 +1,7 @@
-"""From a run to a report, with warnings and findings as data. No I/O."""
+"""Pure functions that turn a run into the figures and warnings of a report. They do no I/O."""
 
 METHOD_VERSION = 5
-"""Raised whenever the same run file would give other figures or built-in outcomes."""
+"""Incremented whenever the same run file would give other figures or built-in outcomes."""
 
 ALPHA = 0.01
+"""The significance level of the hypothesis tests."""

@@ -1,10 +1,14 @@
-"""The figures of each arm, which every kind of run has."""
+"""The figures of each arm, which every kind of run reports.
+
+An arm is one condition under which the prompts were sent. A level is the part of a response that is
+compared: its outcome, text, reasoning or logprobs.
+"""
 
 from collections import Counter
 
 from askagain.analysis import METHOD_VERSION
 from askagain.analysis.arm_results import ArmResults, results_by_arm
-from askagain.analysis.backends import Namer, backend_rates
+from askagain.analysis.backends import BackendNamer, backend_rates
 from askagain.analysis.conditions import arm_parameters
 from askagain.analysis.drift import part_rates
 from askagain.analysis.forks import drift_of
@@ -16,7 +20,8 @@ from askagain.schema.rates import ArmReport, Rate
 from askagain.schema.run import Figure, Figures, Run
 
 
-def arm_report(results: ArmResults, namer: Namer | None) -> ArmReport:
+def arm_report(results: ArmResults, namer: BackendNamer | None) -> ArmReport:
+    """Build the report of one arm: its settings, load, errors and rates at each level."""
     arm = results.arm
     errors = (response.error for response in results.responses if response.error)
     reasons = Counter(error.label for error in errors)
@@ -49,6 +54,7 @@ def arm_report(results: ArmResults, namer: Namer | None) -> ArmReport:
 
 
 def headline_level(arm: ArmReport) -> Level:
+    """Choose the level to report first: the outcome where it is usable, otherwise the text."""
     outcome = arm.levels.get("outcome")
     is_usable = (
         outcome and not lacks_outcomes(arm) and outcome.withheld == arm.levels["text"].withheld
@@ -57,6 +63,7 @@ def headline_level(arm: ArmReport) -> Level:
 
 
 def figures_of(run: Run) -> Figures:
+    """Return the disagreement rate of every arm at every level, with the method version."""
     rates = []
     for name, results in results_by_arm(run).items():
         for level in results.levels:

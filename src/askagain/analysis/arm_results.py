@@ -1,4 +1,9 @@
-"""An arm's responses by prompt, and what makes two of them the same variant."""
+"""An arm's responses grouped by prompt, and the rules for when two responses are the same.
+
+An arm is one condition under which the prompts were sent. A level is the part of a response that is
+compared: its outcome, text, reasoning or logprobs. Responses to one prompt that are equal at a
+level are one variant. A response is scorable if it neither failed nor was cut by a content filter.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
@@ -11,13 +16,15 @@ from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Run
 from askagain.schema.tokens import Tokens
 
+# An arm in which a larger share of the responses failed gets no rate.
 MAX_UNSCORABLE = 0.05
 
 Counts = Counter[Hashable]
+"""The number of responses of each variant."""
 
 
 class ArmResults:
-    """The responses and filler of one arm."""
+    """The responses of one arm, and its filler: the requests that only kept up the load."""
 
     def __init__(
         self,
@@ -30,11 +37,19 @@ class ArmResults:
         self.run, self.arm = run, arm
         self.responses, self.filler, self.resent = responses, filler, resent
         self.prompts = {prompt.id: prompt for prompt in run.prompts_of(arm)}
-        answered = [r for r in responses if r.error is None and r.prompt_id in self.prompts]
+        answered = [
+            response
+            for response in responses
+            if response.error is None and response.prompt_id in self.prompts
+        ]
         self.unscorable = len(responses) - len(answered)
         self.filtered = [response for response in answered if response.filtered]
-        """A content filter cut them, so they are not the model's answers."""
-        self.scorable = [r for r in answered if not r.filtered] if self.filtered else answered
+        """The responses that a content filter cut, which are not the model's answers."""
+        self.scorable = (
+            [response for response in answered if not response.filtered]
+            if self.filtered
+            else answered
+        )
         self.by_prompt: dict[str, list[Response]] = {prompt_id: [] for prompt_id in self.prompts}
         for response in sorted(self.scorable, key=lambda response: response.repeat):
             self.by_prompt[response.prompt_id].append(response)
@@ -43,7 +58,7 @@ class ArmResults:
 
     @cached_property
     def failed(self) -> dict[str, list[Response]]:
-        """By prompt."""
+        """Return the failed responses by prompt id."""
         failed: dict[str, list[Response]] = {}
         for response in self.responses if self.unscorable else ():
             if response.error and response.prompt_id in self.prompts:
@@ -52,117 +67,143 @@ class ArmResults:
 
     @cached_property
     def left_out(self) -> dict[str, list[Response]]:
-        """Prompts that failed every time, if they are few enough for the fault to be theirs."""
+        """Return the failures of the prompts that failed every time, by prompt id.
+
+        The result is empty if these are more than half of the prompts, since the fault is then
+        unlikely to lie with them.
+        """
         hopeless = {
             prompt_id: failed
             for prompt_id, failed in self.failed.items()
             if len(failed) > 1
             and not self.by_prompt[prompt_id]
-            and all(r.error and r.error.may_be_the_prompts for r in failed)
+            and all(response.error and response.error.may_be_the_prompts for response in failed)
         }
         return hopeless if 2 * len(hopeless) <= len(self.prompts) else {}
 
     @cached_property
     def dropped(self) -> set[str]:
-        """Prompts that were sent no more after their first failures."""
+        """Return the ids of the prompts that were not sent again after their first failures."""
         return {
             prompt_id
             for prompt_id, failed in self.failed.items()
-            if is_hopeless([r.error for r in failed if r.error])
+            if is_hopeless([response.error for response in failed if response.error])
         }
 
     @property
     def planned(self) -> int:
-        """An import had no plan, so it is all there."""
-        return len(self.responses) if self.arm.k is None else self._wanted.total()
+        """Return the number of planned requests. An import had no plan, so it is complete."""
+        return len(self.responses) if self.arm.k is None else self._planned_by_prompt.total()
 
     @cached_property
-    def _wanted(self) -> Counter[str]:
-        """By prompt, how many results the plan asks for."""
+    def _planned_by_prompt(self) -> Counter[str]:
+        """Return how many results the plan asks for, by prompt id."""
         if self.arm.setup is None:
             return Counter(dict.fromkeys(self.prompts, self.arm.n))
-        volleys = (v for step in self.run.steps for v in step.volleys if v.arm == self.arm.name)
-        return Counter(prompt_id for batch in volleys for prompt_id, _ in batch.requests)
+        batches = (
+            batch for step in self.run.steps for batch in step.volleys if batch.arm == self.arm.name
+        )
+        return Counter(prompt_id for batch in batches for prompt_id, _ in batch.requests)
 
     @cached_property
     def unfinished(self) -> list[str]:
-        """Prompts with fewer results than the plan asks for."""
+        """Return the ids of the prompts that have fewer results than the plan asks for."""
         sizes = Counter(
-            prompt_id for prompt_id, _ in {(r.prompt_id, r.repeat) for r in self.responses}
+            prompt_id
+            for prompt_id, _ in {
+                (response.prompt_id, response.repeat) for response in self.responses
+            }
         )
-        return [p for p in self.prompts if sizes[p] < self._wanted[p] and p not in self.dropped]
+        return [
+            prompt_id
+            for prompt_id in self.prompts
+            if sizes[prompt_id] < self._planned_by_prompt[prompt_id]
+            and prompt_id not in self.dropped
+        ]
 
     @cached_property
     def levels(self) -> list[Level]:
-        """Those that could be measured."""
-        has = {
+        """Return the levels that could be measured in this arm."""
+        is_measured = {
             "outcome": self.run.outcome is not None,
             "text": True,
-            "reasoning": any(r.reasoning for r in self.scorable),
-            "logprobs": any(r.tokens and r.tokens.text for r in self.scorable),
+            "reasoning": any(response.reasoning for response in self.scorable),
+            "logprobs": any(response.tokens and response.tokens.text for response in self.scorable),
         }
-        return [level for level in LEVELS if has[level]]
+        return [level for level in LEVELS if is_measured[level]]
 
     @property
     def too_many_errors(self) -> str | None:
-        total, unscorable = self._counted
+        """Return a clause that says that too many responses failed, or None if few enough did."""
+        total, unscorable = self._error_totals
         if unscorable > MAX_UNSCORABLE * total:
             return f"{unscorable:,} of {total:,} responses were unscorable, which is over 5%"
         return None
 
     @property
-    def _counted(self) -> tuple[int, int]:
-        """The responses and the unscorable ones, less those of prompts that are left out."""
+    def _error_totals(self) -> tuple[int, int]:
+        """Count all responses and the unscorable ones, without the prompts that are left out."""
         left_out = sum(map(len, self.left_out.values()))
         return len(self.responses) - left_out, self.unscorable - left_out
 
     def withheld(self, level: Level) -> str | None:
-        """Why the level has no rate, if it has none."""
+        """Return the reason why the level has no rate, or None if it has one."""
         if self.too_many_errors:
             return self.too_many_errors
         if level == "outcome":
-            total, unscorable = self._counted
-            failed = sum(r.outcome_class == "grader_error" for r in self.scorable)
+            total, unscorable = self._error_totals
+            failed = sum(response.outcome_class == "grader_error" for response in self.scorable)
             if unscorable + failed > MAX_UNSCORABLE * total:
                 return f"the grader failed on {failed:,} of {total:,} responses"
         return None if self.counts(level) else "no prompt has two scorable responses"
 
     def why_no_rate(self, level: Level) -> str | None:
-        """As `withheld`, and also where there was nothing to compare."""
+        """Return the reason from `withheld`, or else that every response was empty, or None."""
         is_blank = level in ("outcome", "text") and self.is_blank
         blank = f"all {len(self.scorable):,} responses were empty" if is_blank else None
         return self.withheld(level) or blank
 
     def can_contrast_with(self, other: "ArmResults", level: Level) -> bool:
-        """Whether the two can be contrasted at a level that this one has."""
+        """Tell whether the two arms can be compared at `level`, which this arm must have."""
         if level not in other.levels or self.withheld(level) or other.withheld(level):
             return False
         return not (self.why_no_rate(level) and other.why_no_rate(level))
 
     @cached_property
     def is_blank(self) -> bool:
-        """Every response is the same nothing."""
+        """Tell whether every response is empty, with a single variant for each prompt."""
         if not self.scorable or not all(response.empty for response in self.scorable):
             return False
         return all(len(counts) == 1 for counts in self.counts("text").values())
 
     def counts(self, level: Level, *, without_first: bool = False) -> dict[str, Counts]:
-        """Variant counts of the prompts that have at least two responses at this level."""
+        """Return the variant counts of each prompt with at least two responses at this level."""
         if (level, without_first) not in self._counts:
             counted = (
-                (prompt_id, self.count(level, [r for r in rs if r.repeat] if without_first else rs))
-                for prompt_id, rs in self.by_prompt.items()
+                (
+                    prompt_id,
+                    self.count(
+                        level,
+                        [response for response in responses if response.repeat]
+                        if without_first
+                        else responses,
+                    ),
+                )
+                for prompt_id, responses in self.by_prompt.items()
             )
-            self._counts[level, without_first] = {p: c for p, c in counted if c.total() > 1}
+            self._counts[level, without_first] = {
+                prompt_id: counts for prompt_id, counts in counted if counts.total() > 1
+            }
         return self._counts[level, without_first]
 
     def count(self, level: Level, responses: Iterable[Response]) -> Counts:
+        """Count the variants among `responses`, skipping those that have none at this level."""
         counts = Counter(map(self.key(level), responses))
         counts.pop(None, None)
         return counts
 
     def key(self, level: Level) -> Callable[[Response], Hashable]:
-        """Gives a response's variant, or None where it has none at this level."""
+        """Return a function that gives a response's variant at this level, or else None."""
         return self._logprobs_key if level == "logprobs" else variant_key(level)
 
     def _logprobs_key(self, response: Response) -> Hashable:
@@ -176,6 +217,7 @@ class ArmResults:
 
 
 def results_by_arm(run: Run) -> dict[str, ArmResults]:
+    """Split the run's responses and filler requests by arm name."""
     responses: dict[str, list[Response]] = {arm.name: [] for arm in run.arms}
     filler: dict[str, list[Exchange]] = {arm.name: [] for arm in run.arms}
     for response in run.responses:
@@ -188,7 +230,7 @@ def results_by_arm(run: Run) -> dict[str, ArmResults]:
             arm,
             responses[arm.name],
             filler[arm.name],
-            [r for r in run.resent if r.arm == arm.name],
+            [response for response in run.resent if response.arm == arm.name],
         )
         for arm in run.arms
     }
@@ -207,11 +249,16 @@ def _text_key(response: Response) -> Hashable:
 
 
 def variant_key(level: Level) -> Callable[[Response], Hashable]:
-    """A baseline holds digests of what these give, so they are part of its format."""
+    """Return a function that gives a response's variant at this level, or None if it has none.
+
+    A baseline stores digests of these keys, so they are part of its file format.
+    """
     keys: dict[Level, Callable[[Response], Hashable]] = {
         "outcome": _outcome_key,
         "text": _text_key,
         "reasoning": lambda response: response.reasoning,
-        "logprobs": lambda r: r.tokens.digest() if r.tokens and r.tokens.text else None,
+        "logprobs": lambda response: (
+            response.tokens.digest() if response.tokens and response.tokens.text else None
+        ),
     }
     return keys[level]

@@ -1,4 +1,8 @@
-"""How far logprobs moved in an audit: its answers against the control's, and the control's own."""
+"""How far logprobs or vectors moved in an audit, measured against the control arm.
+
+The control arm sends the same prompts one at a time. Its differences from itself show how much
+movement is harmless. A `Series` holds the differences between one pair of responses.
+"""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -15,65 +19,78 @@ from askagain.difference.vectors import series_between
 from askagain.schema.base import Level
 from askagain.schema.sizes import Retrieval, Size
 
-# Unpacking logprobs is slow, and so many places give a narrow interval.
+# Unpacking logprobs is slow, and this many responses already give a narrow interval.
 _MAX_RESPONSES = 400
-# A warning and the report both ask.
-_known: WeakKeyDictionary[ArmResults, Size | None] = WeakKeyDictionary()
+# The size is cached, because a warning and the report both need it.
+_cached_sizes: WeakKeyDictionary[ArmResults, Size | None] = WeakKeyDictionary()
 
 
 def audit_size(results: ArmResults, control: ArmResults | None) -> Size | None:
-    """None where nothing moved."""
-    if results not in _known:
-        _known[results] = _measured(results, control)
-    return _known[results]
+    """Return how far the arm's logprobs or vectors moved, or None if nothing moved."""
+    if results not in _cached_sizes:
+        _cached_sizes[results] = _measure_size(results, control)
+    return _cached_sizes[results]
 
 
-def _measured(results: ArmResults, control: ArmResults | None) -> Size | None:
-    series = list(islice(_series(results, control), _MAX_RESPONSES))
-    if not any(each.moved for each in series):
+def _measure_size(results: ArmResults, control: ArmResults | None) -> Size | None:
+    all_series = list(islice(_series(results, control), _MAX_RESPONSES))
+    if not any(series.moved for series in all_series):
         return None
     harmless = [list(islice(_series(control, None), _MAX_RESPONSES))] if control else []
-    return size_of(series, harmless)
+    return size_of(all_series, harmless)
 
 
 def audit_retrieval(results: ArmResults, control: ArmResults | None) -> Retrieval | None:
+    """Return what the differing vectors would do to a search, or None if there are no vectors."""
     if not (results.scorable and results.scorable[0].vectors):
         return None
-    calm = control or results
-    usual = {p: variants_of(calm, "text", p)[0][0] for p, each in calm.by_prompt.items() if each}
-    return retrieval_of(usual, results.scorable, results.run.prompts)
+    idle = control or results
+    references = {
+        prompt_id: variants_of(idle, "text", prompt_id)[0][0]
+        for prompt_id, responses in idle.by_prompt.items()
+        if responses
+    }
+    return retrieval_of(references, results.scorable, results.run.prompts)
 
 
 def _series(results: ArmResults, control: ArmResults | None) -> Iterator[Series]:
-    """A variant of each prompt in turn, so that a limit leaves no prompt out."""
+    """Yield one series for each prompt in turn, so that a limit leaves no prompt out."""
     level = _level(results)
     if level not in results.levels or results.run.redacted or results.withheld(level):
         return
     by_prompt = [
-        _of_prompt(results, control, prompt_id)
+        _prompt_series(results, control, prompt_id)
         for prompt_id in islice(results.counts(level), 10 * _MAX_RESPONSES)
     ]
     while by_prompt:
-        taken = [(each, series) for each in by_prompt if (series := next(each, None))]
+        taken = [(iterator, series) for iterator in by_prompt if (series := next(iterator, None))]
         yield from (series for _, series in taken)
-        by_prompt = [each for each, _ in taken]
+        by_prompt = [iterator for iterator, _ in taken]
 
 
-def _of_prompt(results: ArmResults, control: ArmResults | None, prompt_id: str) -> Iterator[Series]:
-    """The rarest first, since a rare fault is among them."""
+def _prompt_series(
+    results: ArmResults, control: ArmResults | None, prompt_id: str
+) -> Iterator[Series]:
+    """Yield a series for each variant of the prompt that differs from the reference response.
+
+    The rarest variants come first, since a rare fault would be among them.
+    """
     variants = [group[0] for group in variants_of(results, _level(results), prompt_id)]
     idle = control.by_prompt.get(prompt_id) if control else None
-    usual = idle[-1] if idle else variants[0]
+    reference = idle[-1] if idle else variants[0]
     group = results.arm.group_of(prompt_id)
     tempering = tempering_of(results.run, group.flat() if group else {})
     for response in reversed(variants):
-        is_other = (response.tokens, response.vectors) != (usual.tokens, usual.vectors)
-        if is_other and are_comparable(response, usual):
-            yield series_between(response, usual) or Series.of(
-                prompt_id, positions_between(response, usual, tempering)
+        differs = (response.tokens, response.vectors) != (reference.tokens, reference.vectors)
+        if differs and are_comparable(response, reference):
+            yield series_between(response, reference) or Series.of(
+                prompt_id, positions_between(response, reference, tempering)
             )
 
 
 def _level(results: ArmResults) -> Level:
-    """The text that stands for a vector changes whenever that does."""
+    """Return the level at which variants are told apart.
+
+    For vectors this is the text, because the text that stands for a vector changes with it.
+    """
     return "text" if results.scorable and results.scorable[0].vectors else "logprobs"

@@ -1,4 +1,7 @@
-"""Who really answered: several backends, or a response cache."""
+"""Detection of what really answered the requests: several backends, or a response cache.
+
+A backend is identified by the provider, model and fingerprint that a response reports.
+"""
 
 from collections.abc import Callable, Hashable
 
@@ -11,12 +14,19 @@ from askagain.schema.run import Run
 _IDENTITY = ("provider", "model", "fingerprint")
 _MAX_LISTED = 20
 
-Namer = Callable[[Response], str]
+BackendNamer = Callable[[Response], str]
 
 
-def backend_namer(run: Run) -> Namer | None:
-    """Names a response's backend by the fields that changed in the run. None if none did."""
-    seen = {(r.provider, r.model, r.fingerprint) for r in run.responses if r.error is None}
+def backend_namer(run: Run) -> BackendNamer | None:
+    """Return a function that names a response's backend by the fields that changed in the run.
+
+    Return None if no field changed.
+    """
+    seen = {
+        (response.provider, response.model, response.fingerprint)
+        for response in run.responses
+        if response.error is None
+    }
     changed = [
         name
         for name, values in zip(_IDENTITY, zip(*seen, strict=True), strict=False)
@@ -28,14 +38,15 @@ def backend_namer(run: Run) -> Namer | None:
 
 
 def are_comparable(a: Response, b: Response) -> bool:
-    """From one backend, as far as they say, and with no resume between them."""
+    """Tell whether two responses report the same backend and have no resume between them."""
     names = zip(
         (a.provider, a.model, a.fingerprint), (b.provider, b.model, b.fingerprint), strict=True
     )
     return a.part == b.part and all(x == y or None in (x, y) for x, y in names)
 
 
-def backend_rates(results: ArmResults, namer: Namer | None) -> list[BackendRate]:
+def backend_rates(results: ArmResults, namer: BackendNamer | None) -> list[BackendRate]:
+    """Return the text disagreement rate within each backend, for those that answered most."""
     if namer is None:
         return []
     groups: dict[str, dict[str, list[Response]]] = {}
@@ -54,19 +65,24 @@ def backend_rates(results: ArmResults, namer: Namer | None) -> list[BackendRate]
 
 
 def replay_evidence(results: ArmResults) -> str | None:
+    """Return the evidence that a response cache answered, as a clause, or None."""
     if hits := sum(response.cache_hit for response in results.scorable):
         return f"a cache header marked {hits:,} of {len(results.scorable):,} responses as hits"
     repeats = [response for responses in results.by_prompt.values() for response in responses[1:]]
-    free = sum(r.completion_tokens == 0 and not r.empty for r in repeats)
+    free = sum(response.completion_tokens == 0 and not response.empty for response in repeats)
     if 2 * free > len(repeats):
         return f"{free:,} of {len(repeats):,} repeats had text and a usage of zero tokens"
     # Both are needed, because Ollama's three-digit ids collide by chance.
-    askers: dict[Hashable, list[str]] = {}
+    prompts_by_identity: dict[Hashable, list[str]] = {}
     for response in results.scorable:
         if response.id and response.created:
-            askers.setdefault((response.id, response.created), []).append(response.prompt_id)
+            prompts_by_identity.setdefault((response.id, response.created), []).append(
+                response.prompt_id
+            )
     # An id that different prompts share is a constant, and no sign of a cache.
-    copies = sum(len(ids) - 1 for ids in askers.values() if len(ids) > 1 and len(set(ids)) == 1)
+    copies = sum(
+        len(ids) - 1 for ids in prompts_by_identity.values() if len(ids) > 1 and len(set(ids)) == 1
+    )
     if 2 * copies > len(repeats):
         return f"{copies:,} of {len(repeats):,} repeats had the id and creation time of another"
     return None

@@ -1,7 +1,8 @@
-"""Whether a difference would have shown.
+"""Checks of whether a difference between answers would have shown.
 
-"Fixed", "passed", "identical" and "not seen" each claim that it would. Every command asks here:
-whether the answers are answers, whether the condition held, and whether a failure hides anything.
+"Fixed", "passed", "identical" and "not seen" each claim that it would. Every command checks here
+whether the answers are real answers, whether the intended load was reached, and whether a failure
+hides anything. A blind spot is a reason why agreement would prove nothing.
 """
 
 from collections import Counter
@@ -23,59 +24,75 @@ from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Run
 from askagain.schema.sizes import Reach
 
-# Two texts may share a vector by differing only in case, or past where they are cut.
+# Two texts may share a vector by differing only in case, or only past where they are cut.
 _TEXTS_FOR_CONSTANT = 3
 PROMPTS_FOR_CONSTANT = 5
+# The share of the background requests that must succeed for the load to count.
 _MIN_SERVED = 0.75
 
 
 class BlindSpot(NamedTuple):
+    """A reason why a difference might not have shown, and what to do about it."""
+
     evidence: str
-    """A clause, in askagain's own words."""
+    """What was observed, as a clause in askagain's own words."""
     remedy: str
 
     @property
     def said(self) -> str:
+        """Return the evidence as a sentence."""
         return f"{self.evidence[0].upper()}{self.evidence[1:]}."
 
     @property
     def sentences(self) -> str:
+        """Return the evidence as a sentence, followed by the remedy."""
         return f"{self.said} {self.remedy}"
 
 
 @dataclass(frozen=True)
 class Observed:
-    """What came back under one condition, and what that condition was to be."""
+    """The responses received under one condition, and what that condition was meant to be."""
 
     run: Run
     responses: Sequence[Response]
-    """The measured ones, failures included."""
+    """The measured responses, including the failed ones."""
     beside: Sequence[Exchange] = ()
+    """The unmeasured requests that were sent to create load."""
     resent: Sequence[Response] = ()
     at_once: int = 1
+    """The number of requests that were meant to be in flight together."""
     needs_logprobs: bool = False
 
     @classmethod
     def of(cls, results: ArmResults) -> Self:
+        """Describe the responses and the intended concurrency of one arm."""
         arm = results.arm
         # With nothing to fill the slots, an arm can hold only so many.
-        most = arm.n if arm.mode == "burst" else len(results.prompts)
-        at_once = arm.k if arm.filler else min(arm.k or 1, most)
+        max_in_flight = arm.n if arm.mode == "burst" else len(results.prompts)
+        at_once = arm.k if arm.filler else min(arm.k or 1, max_in_flight)
         return cls(results.run, results.responses, results.filler, results.resent, at_once or 1)
 
     @property
     def answers(self) -> list[Response]:
-        return [each for each in self.responses if each.error is None and not each.filtered]
+        """Return the responses that neither failed nor were cut by a content filter."""
+        return [
+            response
+            for response in self.responses
+            if response.error is None and not response.filtered
+        ]
 
 
 def blind_spot(observed: Observed) -> BlindSpot | None:
-    """The first reason why agreement here would show nothing."""
+    """Return the first reason why agreement here would show nothing, or None."""
     checks = (lost_responses, empty_answers, false_answers, missing_load, missing_logprobs)
     return next(filter(None, (check(observed) for check in checks)), None)
 
 
 def lost_responses(observed: Observed) -> BlindSpot | None:
-    """Each counts as if it had differed. One that was sent again did not meet the same load."""
+    """Report failed, filtered and resent requests, each of which counts as if it had differed.
+
+    A resent request counts only under load, because its second try did not meet the same load.
+    """
     resent = len(observed.resent) if observed.at_once > 1 else 0
     lost = len(observed.responses) - len(observed.answers) + resent
     if not lost:
@@ -88,9 +105,10 @@ def lost_responses(observed: Observed) -> BlindSpot | None:
 
 
 def empty_answers(observed: Observed) -> BlindSpot | None:
-    answers = [row for each in observed.answers for row in each.rows or [each]]
+    """Report a blind spot if more than half of the answers are empty."""
+    answers = [row for response in observed.answers for row in response.rows or [response]]
     # The first token of an answer may well be blank.
-    empty = sum(not generated_text(each).strip() and not each.capped for each in answers)
+    empty = sum(not generated_text(answer).strip() and not answer.capped for answer in answers)
     if 2 * empty <= len(answers):
         return None
     return BlindSpot(
@@ -100,9 +118,9 @@ def empty_answers(observed: Observed) -> BlindSpot | None:
 
 
 def false_answers(observed: Observed) -> BlindSpot | None:
-    """Text that agrees with itself whatever the model computed."""
+    """Report answers that would agree with each other whatever the model computed."""
     answers = observed.answers
-    by_text = {generated_text(each): each for each in answers}
+    by_text = {generated_text(answer): answer for answer in answers}
     texts = Counter(map(generated_text, answers))
     collapsed = sum(count for text, count in texts.items() if has_collapsed(by_text[text]))
     if collapsed > MAX_UNSCORABLE * len(answers):
@@ -110,12 +128,14 @@ def false_answers(observed: Observed) -> BlindSpot | None:
             f"{collapsed:,} of {counted(len(answers), 'answer')} collapse into repetition",
             "Read them: that is a fault of the server or of its weights.",
         )
-    if _are_no_vectors(observed.run, list(by_text.values())):
+    if _are_degenerate_vectors(observed.run, list(by_text.values())):
         return BlindSpot(
             "the server gave vectors of zeros, or one vector or score for every item",
             "That is a fault of the server, or the wrong kind of model.",
         )
-    if len(texts) == 1 and (_is_said_to_anything(observed) or _is_said_to_many(observed)):
+    if len(texts) == 1 and (
+        _matches_trial_answer(observed) or _is_shared_by_many_prompts(observed)
+    ):
         return BlindSpot(
             "the server gave one and the same answer to every prompt",
             "Read it: it may be an error sent as an answer. If it is right, add a prompt that has"
@@ -125,33 +145,38 @@ def false_answers(observed: Observed) -> BlindSpot | None:
 
 
 def is_one_right_answer(observed: Observed) -> bool:
-    """A user may choose to pin it: the trial's prompt, at least, got another."""
-    texts = {generated_text(each) for each in observed.answers}
-    is_plain = not any(each.vectors or has_collapsed(each) for each in observed.answers)
-    has_another = bool(observed.run.server.trial_answer) and not _is_said_to_anything(observed)
+    """Tell whether all prompts share one answer that may still be right, so a user may pin it.
+
+    This requires that the preflight's trial prompt, at least, got a different answer.
+    """
+    texts = {generated_text(answer) for answer in observed.answers}
+    is_plain = not any(answer.vectors or has_collapsed(answer) for answer in observed.answers)
+    has_another = bool(observed.run.server.trial_answer) and not _matches_trial_answer(observed)
     return len(texts) == 1 and is_plain and has_another
 
 
 def missing_load(observed: Observed) -> BlindSpot | None:
+    """Report that the background load failed, or that too few requests were in flight together."""
     if observed.at_once == 1:
         return None
-    company = [each for each in observed.beside if each.company]
-    failed = sum(each.error is not None for each in company)
-    if failed > (1 - _MIN_SERVED) * len(company):
+    background = [exchange for exchange in observed.beside if exchange.company]
+    failed = sum(exchange.error is not None for exchange in background)
+    if failed > (1 - _MIN_SERVED) * len(background):
         return BlindSpot(
-            f"{failed:,} of the {counted(len(company), 'request')} beside them failed",
+            f"{failed:,} of the {counted(len(background), 'request')} beside them failed",
             "See the server's log.",
         )
     peaks = in_flight_with(observed.answers, observed.beside)
-    if peaks and (held := median_low(peaks)) < max(observed.at_once / 2, 2):
+    if peaks and (peak := median_low(peaks)) < max(observed.at_once / 2, 2):
         return BlindSpot(
-            f"only {held:,} of the {observed.at_once:,} requests meant were in flight together",
+            f"only {peak:,} of the {observed.at_once:,} requests meant were in flight together",
             "Raise --max-rps if it is set, or lower --k.",
         )
     return None
 
 
 def missing_logprobs(observed: Observed) -> BlindSpot | None:
+    """Report that logprobs were needed and that at least half of the answers lack them."""
     answers = observed.answers
     if not observed.needs_logprobs or 2 * sum(map(_has_logprobs, answers)) > len(answers):
         return None
@@ -159,7 +184,7 @@ def missing_logprobs(observed: Observed) -> BlindSpot | None:
 
 
 def in_flight_with(responses: Sequence[Response], others: Iterable[Exchange]) -> list[int]:
-    """For each timed response, the most that were out at once meanwhile, and got their answer."""
+    """Return the peak number of successful requests in flight during each timed response."""
     spans = _spans(responses)
     if not len(spans):
         return []
@@ -171,16 +196,20 @@ def in_flight_with(responses: Sequence[Response], others: Iterable[Exchange]) ->
 
 
 def reach_of(responses: Iterable[Response]) -> Reach:
-    answers = [each for each in responses if each.error is None]
+    """Return the maximum answer and prompt lengths seen, and whether any answer called a tool."""
+    answers = [response for response in responses if response.error is None]
     return Reach(
-        answer_tokens=max((each.completion_tokens or 0 for each in answers), default=0) or None,
-        prompt_tokens=max((each.prompt_tokens or 0 for each in answers), default=0) or None,
-        has_tool_call=any(each.tool_calls for each in answers),
+        answer_tokens=max((answer.completion_tokens or 0 for answer in answers), default=0) or None,
+        prompt_tokens=max((answer.prompt_tokens or 0 for answer in answers), default=0) or None,
+        has_tool_call=any(answer.tool_calls for answer in answers),
     )
 
 
-def _is_said_to_anything(observed: Observed) -> bool:
-    """A few prompts may share an answer, and many an opening, but not with the trial's prompt."""
+def _matches_trial_answer(observed: Observed) -> bool:
+    """Tell whether the first answer is also what the preflight's trial prompt got.
+
+    A few prompts may share an answer, and many may share an opening, but not with the trial prompt.
+    """
     text, trial = (
         generated_text(observed.answers[0]).strip(),
         observed.run.server.trial_answer or "",
@@ -188,10 +217,11 @@ def _is_said_to_anything(observed: Observed) -> bool:
     return bool(text and trial) and text.startswith(trial) and (text == trial or " " in trial)
 
 
-def _is_said_to_many(observed: Observed) -> bool:
+def _is_shared_by_many_prompts(observed: Observed) -> bool:
+    """Tell whether the one answer is whole, is not blank, and was given to many prompts."""
     first = observed.answers[0]
     sources = {prompt.id: prompt.source or prompt.id for prompt in observed.run.prompts}
-    prompts = {sources.get(each.prompt_id) for each in observed.answers}
+    prompts = {sources.get(answer.prompt_id) for answer in observed.answers}
     return (
         bool(generated_text(first).strip())
         and len(prompts) >= PROMPTS_FOR_CONSTANT
@@ -199,13 +229,14 @@ def _is_said_to_many(observed: Observed) -> bool:
     )
 
 
-def _are_no_vectors(run: Run, answers: Sequence[Response]) -> bool:
-    vectors = {vector for each in answers for vector in each.vectors if vector}
+def _are_degenerate_vectors(run: Run, answers: Sequence[Response]) -> bool:
+    """Tell whether a vector is all zeros, or many different items got one and the same vector."""
+    vectors = {vector for answer in answers for vector in answer.vectors if vector}
     if has_a_zero_vector(vectors):
         return True
     if len(vectors) != 1 or run.api not in DIALECTS:
         return False
-    asked = {each.prompt_id for each in answers}
+    asked = {answer.prompt_id for answer in answers}
     bodies = (prompt.body for prompt in run.prompts if prompt.id in asked and prompt.body)
     items = {canonical(item) for body in bodies for item in dialect_named(run.api).items_of(body)}
     is_a_score = len(values_of(*vectors)) == 1
@@ -217,6 +248,11 @@ def _has_logprobs(response: Response) -> bool:
 
 
 def _spans(exchanges: Iterable[Exchange]) -> np.ndarray:
-    served = (each for each in exchanges if each.error is None)
-    timed = [(e.start, e.end) for e in served if e.start is not None and e.end is not None]
+    """Return the start and end times of the successful requests, one row for each."""
+    served = (exchange for exchange in exchanges if exchange.error is None)
+    timed = [
+        (exchange.start, exchange.end)
+        for exchange in served
+        if exchange.start is not None and exchange.end is not None
+    ]
     return np.array(timed, float).reshape(-1, 2)

@@ -1,4 +1,4 @@
-"""The conditions of a run, and how those of two runs differ. Null is unknown."""
+"""The conditions of a run, and how those of two runs differ. A value of None means unknown."""
 
 from askagain.dialects import DIALECTS, dialect_named
 from askagain.schema.base import Json
@@ -17,6 +17,7 @@ _INCIDENTAL = (
 
 
 def run_conditions(run: Run, model_label: str | None = None) -> Json:
+    """Return the conditions that hold for the whole run, such as its model, engine and prompts."""
     server, address = run.server, run.endpoint
     prompts = run.prompts_of(run.arm(run.headline_arm))
     if run.is_search:
@@ -46,12 +47,15 @@ def run_conditions(run: Run, model_label: str | None = None) -> Json:
 
 
 def arm_parameters(arm: Arm) -> Json:
-    """The model is a condition of the run, where it can be relabelled."""
+    """Return the arm's request parameters without the model.
+
+    The model is a condition of the run, where it can be relabelled.
+    """
     return {key: value for key, value in arm.parameters().items() if key != "model"}
 
 
 def comparable_conditions(run: Run, arm: Arm, model_label: str | None = None) -> Json:
-    """Those that could bear on the answers, so neither dates nor addresses."""
+    """Return the conditions that could affect the answers, which excludes dates and addresses."""
     schedule = {"k": arm.k, "n": arm.n, "mode": arm.mode, "cache": arm.cache}
     parameters = arm_parameters(arm)
     # Baselines hold nested parameters under their own names, so those stay as they are.
@@ -62,6 +66,7 @@ def comparable_conditions(run: Run, arm: Arm, model_label: str | None = None) ->
 
 
 def differences(a: Json, b: Json) -> list[ConditionDifference]:
+    """List the conditions that have different values in `a` and `b`."""
     return [
         ConditionDifference(name=key, a=a.get(key), b=b.get(key))
         for key in a | b

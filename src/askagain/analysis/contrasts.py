@@ -1,4 +1,8 @@
-"""Two arms, two endpoints, or a run and a baseline, on the prompts that they share."""
+"""Statistical comparison of two sides on the prompts that they share.
+
+The sides are two arms (conditions of sending), two endpoints, or a run and a baseline. A contrast
+tests whether their answers differ, and whether one side varies more than the other.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,10 +19,12 @@ from askagain.stats.intervals import discoveries
 from askagain.stats.pairs import cross_rate
 
 _MAX_UNMATCHED = 0.1
-_FALSE_NAMES = 0.05
+_FALSE_DISCOVERY_RATE = 0.05
 
 
 class Pairing(NamedTuple):
+    """The variant counts of one prompt on side A and on side B."""
+
     prompt_id: str
     family: str
     a: Counts
@@ -28,10 +34,11 @@ class Pairing(NamedTuple):
 def contrast(
     a: str, b: str, level: Level, pairings: Sequence[Pairing], without_first: bool = False
 ) -> Contrast:
-    test = permutation.two_arm_test([(each.a, each.b) for each in pairings])
+    """Test whether the sides named `a` and `b` answer differently, and whether one varies more."""
+    test = permutation.two_arm_test([(pairing.a, pairing.b) for pairing in pairings])
     blind = None if test.p_changed <= ALPHA else blind_spot(pairings, ALPHA)
-    within_a = mean_rate([observation(each.family, each.a) for each in pairings])
-    within_b = mean_rate([observation(each.family, each.b) for each in pairings])
+    within_a = mean_rate([observation(pairing.family, pairing.a) for pairing in pairings])
+    within_b = mean_rate([observation(pairing.family, pairing.b) for pairing in pairings])
     cross = mean_rate(cross_observations(pairings))
 
     def verdict(p: float) -> Verdict:
@@ -57,20 +64,25 @@ def contrast(
 
 
 def arm_contrasts(results: ArmResults, reference: ArmResults) -> list[Contrast]:
+    """Contrast an arm with its reference arm at every level at which both can be compared."""
     # A first response is often cold while all of the later arm's are warm, which passes for load.
     without_first = results.arm.cache != "bypass" and results.arm.n > 2
     contrasts = []
     for level in results.levels:
         if not results.can_contrast_with(reference, level):
             continue
-        ran_first = _began(reference) < _began(results) and reference.arm.cache != "bypass"
-        theirs = reference.counts(
+        ran_first = (
+            _running_order(reference) < _running_order(results) and reference.arm.cache != "bypass"
+        )
+        reference_counts = reference.counts(
             level, without_first=without_first and ran_first and reference.arm.n > 2
         )
         pairings = [
-            Pairing(prompt_id, results.prompts[prompt_id].family, counts, theirs[prompt_id])
+            Pairing(
+                prompt_id, results.prompts[prompt_id].family, counts, reference_counts[prompt_id]
+            )
             for prompt_id, counts in results.counts(level, without_first=without_first).items()
-            if prompt_id in theirs
+            if prompt_id in reference_counts
         ]
         if pairings:
             contrasts.append(
@@ -80,20 +92,25 @@ def arm_contrasts(results: ArmResults, reference: ArmResults) -> list[Contrast]:
 
 
 def cross_observations(pairings: Sequence[Pairing]) -> list[Observation]:
+    """Return each prompt's share of differing pairs that take one response from each side."""
     return [
-        Observation(each.family, cross_rate(each.a, each.b), min(each.a.total(), each.b.total()))
-        for each in pairings
+        Observation(
+            pairing.family,
+            cross_rate(pairing.a, pairing.b),
+            min(pairing.a.total(), pairing.b.total()),
+        )
+        for pairing in pairings
     ]
 
 
 def blind_spot(pairings: Sequence[Pairing], alpha: float) -> str | None:
-    """Why finding nothing here would mean nothing. None if a change could have shown."""
-    sides = [(each.a, each.b) for each in pairings]
-    unmatched = [each for each in pairings if each.a.keys().isdisjoint(each.b)]
+    """Return why finding no change would mean nothing, or None if a change could have shown."""
+    sides = [(pairing.a, pairing.b) for pairing in pairings]
+    unmatched = [pairing for pairing in pairings if pairing.a.keys().isdisjoint(pairing.b)]
     is_many = len(unmatched) > _MAX_UNMATCHED * len(pairings)
     if is_many or (unmatched and permutation.smallest_p(sides, if_all_new=False) > alpha):
-        varies = any(len(each.a) > 1 and len(each.b) > 1 for each in unmatched)
-        names = listed(list(dict.fromkeys(each.prompt_id for each in unmatched)), 4)
+        varies = any(len(pairing.a) > 1 and len(pairing.b) > 1 for pairing in unmatched)
+        names = listed(list(dict.fromkeys(pairing.prompt_id for pairing in unmatched)), 4)
         return (
             f"on {len(unmatched):,} of {counted(len(pairings), 'prompt')} ({names}) no response"
             " recurs on the other side, and exact matching cannot tell that from chance; "
@@ -105,20 +122,26 @@ def blind_spot(pairings: Sequence[Pairing], alpha: float) -> str | None:
 
 
 def changed_prompts(pairings: Sequence[Pairing], test: permutation.TwoArmTest) -> list[str]:
-    """Those that stand out alone, or failing that, those that weigh most."""
-    ps = test.prompt_ps
-    chosen = discoveries(ps, _FALSE_NAMES)
-    chosen = chosen or [index for index, p in enumerate(ps) if p <= 2 * min(ps) and p < 1 - 1e-9]
+    """Return the prompts whose change is significant alone, or else those that contribute most."""
+    p_values = test.prompt_ps
+    chosen = discoveries(p_values, _FALSE_DISCOVERY_RATE)
+    chosen = chosen or [
+        index for index, p in enumerate(p_values) if p <= 2 * min(p_values) and p < 1 - 1e-9
+    ]
     return [pairings[index].prompt_id for index in chosen]
 
 
 def paired_interval(differences: Sequence[tuple[str, float]]) -> intervals.Interval | None:
-    """For the mean of per-prompt differences. None where resampling families would say nothing."""
+    """Return a bootstrap interval for the mean of per-prompt differences.
+
+    Each difference comes with its prompt's family. Return None where resampling the families would
+    say nothing.
+    """
     families = by_family(Observation(family, value, 0) for family, value in differences).values()
     if len(families) < MIN_FAMILIES:
         return None
     low, high = intervals.plain_bootstrap(
-        [(math.fsum(o.rate for o in f), len(f)) for f in families]
+        [(math.fsum(member.rate for member in members), len(members)) for members in families]
     )
     return (low, high) if high - low > 1e-12 else None
 
@@ -126,11 +149,12 @@ def paired_interval(differences: Sequence[tuple[str, float]]) -> intervals.Inter
 def _rate_difference(pairings: Sequence[Pairing], a: Rate, b: Rate) -> Difference:
     assert a.rate is not None and b.rate is not None and a.ci and b.ci
     differences = [
-        (e.family, observation("", e.a).rate - observation("", e.b).rate) for e in pairings
+        (pairing.family, observation("", pairing.a).rate - observation("", pairing.b).rate)
+        for pairing in pairings
     ]
     ci = paired_interval(differences) or intervals.difference_interval(a.rate, a.ci, b.rate, b.ci)
     return Difference(a=a.rate, b=b.rate, difference=a.rate - b.rate, ci=ci)
 
 
-def _began(results: ArmResults) -> int:
+def _running_order(results: ArmResults) -> int:
     return [arm.name for arm in results.run.arms].index(results.arm.name)

@@ -1,4 +1,4 @@
-"""Whether an arm's failures may hide a difference between its answers."""
+"""Checks of whether an arm's failed requests may hide a difference between its answers."""
 
 import math
 from typing import NamedTuple
@@ -12,41 +12,50 @@ from askagain.stats.intervals import Interval
 from askagain.stats.permutation import poisson_tail
 
 
-class Cuts(NamedTuple):
-    parted: dict[str, int]
-    """By prompt, the failed responses whose text was already unlike every whole one."""
+class FailureSigns(NamedTuple):
+    """The signs that failed responses differed from the successful ones."""
+
+    diverged: dict[str, int]
+    """The number of failed responses that had diverged from every whole answer, by prompt id."""
     clustered: dict[str, int]
-    """By prompt, the failures, where they gather on a few prompts more than chance allows."""
+    """The number of failures by prompt id, if they cluster more than chance allows."""
 
 
-def cuts_of(results: ArmResults) -> Cuts:
-    failed = {p: each for p, each in results.failed.items() if p not in results.left_out}
+def failure_signs(results: ArmResults) -> FailureSigns:
+    """Find failed responses that had already diverged, and prompts on which failures cluster."""
+    failed = {
+        prompt_id: failures
+        for prompt_id, failures in results.failed.items()
+        if prompt_id not in results.left_out
+    }
     tries = {prompt_id: list(responses) for prompt_id, responses in failed.items()}
     for response in results.resent:
         # Its repeat was measured again, so it only matters where nothing else differs.
         if len(results.counts("text").get(response.prompt_id, ())) == 1:
             tries.setdefault(response.prompt_id, []).append(response)
-    parted = {
+    diverged = {
         prompt_id: len(parted_cuts([*results.by_prompt[prompt_id], *cut], results.run.redacted))
         for prompt_id, cut in tries.items()
     }
-    repeated = {prompt_id: len(each) for prompt_id, each in failed.items() if len(each) > 1}
-    return Cuts(
-        {prompt_id: count for prompt_id, count in parted.items() if count},
+    repeated = {
+        prompt_id: len(failures) for prompt_id, failures in failed.items() if len(failures) > 1
+    }
+    return FailureSigns(
+        {prompt_id: count for prompt_id, count in diverged.items() if count},
         repeated if repeated and _p_clustered(results) <= ALPHA else {},
     )
 
 
 def worst_rate(results: ArmResults, level: Level) -> tuple[float, Interval]:
-    """On these prompts, if each response that has no whole answer had had one of its own."""
-    parted = cuts_of(results).parted
-    lost = {prompt_id: len(each) for prompt_id, each in results.failed.items()}
+    """Return the rate on these prompts and its interval, if every lost answer had been unique."""
+    diverged = failure_signs(results).diverged
+    lost = {prompt_id: len(failures) for prompt_id, failures in results.failed.items()}
     for response in results.filtered:
         lost[response.prompt_id] = lost.get(response.prompt_id, 0) + 1
     observations: list[Observation] = []
     for prompt_id, responses in results.by_prompt.items():
         counts = results.count(level, responses)
-        unknown = max(lost.get(prompt_id, 0), parted.get(prompt_id, 0))
+        unknown = max(lost.get(prompt_id, 0), diverged.get(prompt_id, 0))
         counts.update((None, number) for number in range(unknown))
         if counts.total() > 1 and not is_rejected(results, prompt_id):
             observations.append(observation("", counts))
@@ -54,13 +63,18 @@ def worst_rate(results: ArmResults, level: Level) -> tuple[float, Interval]:
 
 
 def is_rejected(results: ArmResults, prompt_id: str) -> bool:
-    """The server refused the prompt outright each time, so there were no answers to differ."""
+    """Tell whether the server refused the prompt every time, so that no answers could differ."""
     failed = results.left_out.get(prompt_id, [])
-    return bool(failed) and all(r.error and r.error.rejects_request for r in failed)
+    return bool(failed) and all(
+        response.error and response.error.rejects_request for response in failed
+    )
 
 
 def _p_clustered(results: ArmResults) -> float:
-    """Of so many pairs of failures that share a prompt, if failures fall at random. Poisson."""
+    """Return the chance that this many pairs of failures share a prompt if they fall at random.
+
+    The number of such pairs is approximated by a Poisson distribution.
+    """
     sizes, failures = [], []
     for prompt_id, responses in results.by_prompt.items():
         if prompt_id not in results.left_out:

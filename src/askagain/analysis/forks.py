@@ -1,4 +1,9 @@
-"""Where a prompt's responses diverge, and how close the choice was there."""
+"""Where a prompt's responses diverge, and how close the choice of token was there.
+
+A variant is a distinct response at one level: outcome, text, reasoning or logprobs. A `Fork` is the
+report's record of a divergence point. The margin is the logprob gap between the top two tokens
+there, and drift is how far the logprobs of the same tokens differ between responses.
+"""
 
 import hashlib
 import heapq
@@ -35,13 +40,27 @@ from askagain.schema.tokens import Tokens
 from askagain.secrecy.placeholders import PLACEHOLDER, without_persons
 from askagain.stats.pairs import pair_rate
 
+# The positions at which the divergence curve is evaluated.
 POSITIONS = (16, 64, 256, 512, 1024)
 
 Spelling = Callable[[Response], Sequence[Any]]
+"""A function that gives a response as a sequence of token ids, token texts or characters."""
+
+_MAX_DIVERGENCES = 5
+_MAX_VARIANTS = 6
+_READINGS: dict[DifferenceKind | None, Reading] = {
+    "rounding": "near_tie",
+    "corruption": "wide_margin",
+}
+_EXCERPT = 160
+_MAX_CURL_LENGTH = 20_000
 
 
 def has_all_tokens(response: Response) -> bool:
-    """llama.cpp leaves out a token that ends inside a character, and its end-of-text token."""
+    """Tell whether the recorded tokens cover the whole response.
+
+    llama.cpp leaves out a token that ends inside a character, and its end-of-text token.
+    """
     tokens = response.tokens
     known = max(len(tokens.ids), len(tokens.text)) if tokens else 0
     if response.completion_tokens:
@@ -52,8 +71,14 @@ def has_all_tokens(response: Response) -> bool:
 
 
 def token_spelling(responses: Sequence[Response]) -> Spelling:
-    """Ids where all have them, since pieces of characters print alike."""
-    if all(r.tokens and len(r.tokens.ids) >= max(1, len(r.tokens.text)) for r in responses):
+    """Return a function that gives a response's token ids, or else its token texts.
+
+    Ids are used if all the responses have them, since different pieces of characters print alike.
+    """
+    if all(
+        response.tokens and len(response.tokens.ids) >= max(1, len(response.tokens.text))
+        for response in responses
+    ):
         return lambda response: response.tokens.ids if response.tokens else []
     return _token_texts
 
@@ -62,18 +87,21 @@ def _token_texts(response: Response) -> list[str]:
     return response.tokens.text if response.tokens else []
 
 
-def entries(response: Response, most: int) -> Sequence[Any]:
-    """The first tokens, each with all that was recorded about it."""
+def entries(response: Response, max_tokens: int) -> Sequence[Any]:
+    """Return the first tokens, each with its logprob and its top alternatives."""
     tokens = response.tokens
     return (
-        list(zip(tokens.text, tokens.logprob, tokens.first_top(most), strict=False))
+        list(zip(tokens.text, tokens.logprob, tokens.first_top(max_tokens), strict=False))
         if tokens
         else []
     )
 
 
 def shared_entries(responses: Sequence[Response]) -> int:
-    """How many all begin with. They are unpacked one response at a time, being large."""
+    """Count the leading logprob entries that all the responses share.
+
+    The entries are large, so they are unpacked one response at a time.
+    """
     first, *others = responses
     shared = entries(first, len(first.tokens.text) if first.tokens else 0)
     for response in others:
@@ -82,7 +110,7 @@ def shared_entries(responses: Sequence[Response]) -> int:
 
 
 def variants_of(results: ArmResults, level: Level, prompt_id: str) -> list[list[Response]]:
-    """The prompt's responses by variant, commonest first."""
+    """Group the prompt's responses by variant, the most common first."""
     groups: dict[Hashable, list[Response]] = {}
     key = results.key(level)
     for response in results.by_prompt[prompt_id]:
@@ -92,15 +120,22 @@ def variants_of(results: ArmResults, level: Level, prompt_id: str) -> list[list[
 
 
 def divergence_curve(results: ArmResults, level: Level) -> Curve | None:
-    """It ends where the longest response does."""
+    """Return the share of pairs that have diverged by each position.
+
+    The curve ends where the longest response does, or at the last of `POSITIONS`.
+    """
     if level == "outcome" or results.run.redacted:
         return None
     by_prompt = results.counts(level)
-    differing = [variants_of(results, level, p) for p, c in by_prompt.items() if len(c) > 1]
-    unit, spell = _measure(results, level, differing)
+    differing = [
+        variants_of(results, level, prompt_id)
+        for prompt_id, counts in by_prompt.items()
+        if len(counts) > 1
+    ]
+    unit, spell = _unit_and_spelling(results, level, differing)
 
     def openings(response: Response) -> list[Hashable]:
-        """A digest of the response up to each position."""
+        """Return a digest of the response up to each position."""
         if level == "logprobs" and response.tokens:
             return [response.tokens.digest(position) for position in positions]
         spelled = spell(response)
@@ -119,14 +154,16 @@ def divergence_curve(results: ArmResults, level: Level) -> Curve | None:
         for share, counts in zip(shares, prefixes, strict=True):
             share.append(pair_rate(counts.values()))
     points = [
-        (p, math.fsum(share) / len(by_prompt)) for p, share in zip(positions, shares, strict=True)
+        (position, math.fsum(share) / len(by_prompt))
+        for position, share in zip(positions, shares, strict=True)
     ]
     return Curve(unit=unit, points=points)
 
 
-def _measure(
+def _unit_and_spelling(
     results: ArmResults, level: Level, differing: list[list[list[Response]]]
 ) -> tuple[Unit, Spelling]:
+    """Choose the unit of the divergence curve, and a function that splits a response into it."""
     is_complete = all(map(has_all_tokens, results.scorable))
     if level == "logprobs":
         return ("tokens" if is_complete else "logprob entries"), _token_texts
@@ -134,24 +171,20 @@ def _measure(
     if is_complete and (level == "reasoning" or "reasoning" not in results.levels):
         spell = token_spelling(results.scorable)
         if all(
-            len({tuple(spell(g[0])) for g in variants}) == len(variants) for variants in differing
+            len({tuple(spell(group[0])) for group in variants}) == len(variants)
+            for variants in differing
         ):
             return "tokens", spell
-    return "characters", (lambda r: r.reasoning) if level == "reasoning" else (lambda r: r.text)
-
-
-_FORKS = 5
-_VARIANTS = 6
-_READINGS: dict[DifferenceKind | None, Reading] = {
-    "rounding": "near_tie",
-    "corruption": "wide_margin",
-}
-_EXCERPT = 160
-_LONGEST_CURL = 20_000
+    return "characters", (lambda response: response.reasoning) if level == "reasoning" else (
+        lambda response: response.text
+    )
 
 
 def forks_of(results: ArmResults) -> list[Fork]:
-    """The least stable prompts, then those in which only the logprobs moved."""
+    """Return the divergence points of the least stable prompts.
+
+    Prompts in which only the logprobs moved come last.
+    """
     if results.run.redacted or results.withheld("text"):
         return []
     forks: list[Fork] = []
@@ -159,94 +192,113 @@ def forks_of(results: ArmResults) -> list[Fork]:
     for level in (level for level in results.levels if level != "outcome"):
         counts = results.counts(level)
         rates = {
-            p: pair_rate(c.values()) for p, c in counts.items() if len(c) > 1 and p not in differing
+            prompt_id: pair_rate(variants.values())
+            for prompt_id, variants in counts.items()
+            if len(variants) > 1 and prompt_id not in differing
         }
         differing |= rates.keys()
-        room = max(_FORKS - len(forks), level == "logprobs")
-        worst = heapq.nlargest(room, rates, key=lambda p: (_outcome_differs(results, p), rates[p]))
-        forks += [_fork(results, level, prompt_id) for prompt_id in worst]
+        room = max(_MAX_DIVERGENCES - len(forks), level == "logprobs")
+        worst = heapq.nlargest(
+            room,
+            rates,
+            key=lambda prompt_id: (_outcome_differs(results, prompt_id), rates[prompt_id]),
+        )
+        forks += [_divergence_point(results, level, prompt_id) for prompt_id in worst]
     return forks
 
 
 def drift_of(results: ArmResults) -> Drift | None:
+    """Measure how far logprobs differ between responses that have the same text."""
     if "logprobs" not in results.levels or results.withheld("logprobs") or results.run.redacted:
         return None
     drifts = []
     for prompt_id, counts in results.counts("logprobs").items():
         if len(counts) > 1:
             same_text = [
-                g
-                for g in variants_of(results, "text", prompt_id)
-                if len(results.count("logprobs", g)) > 1
+                group
+                for group in variants_of(results, "text", prompt_id)
+                if len(results.count("logprobs", group)) > 1
             ]
-            drifts += [max(_drift(_traces(group)) for group in same_text)] if same_text else []
+            drifts += (
+                [max(_drift(_token_records(group)) for group in same_text)] if same_text else []
+            )
     return Drift(prompts=len(drifts), largest=max(drifts, default=0))
 
 
 def margin_at(responses: Sequence[Response]) -> float | None:
-    """The top two tokens' gap where these responses part; the widest, if they disagree on it."""
-    traces = _traces(responses)
-    if len(traces) < 2:
+    """Return the logprob gap between the top two tokens where these responses diverge.
+
+    If the responses disagree on the gap, return the widest.
+    """
+    records = _token_records(responses)
+    if len(records) < 2:
         return None
-    at = shared_length([tokens.text for tokens in traces])
-    distinct = {id(tokens): tokens for tokens in traces if at < len(tokens.text)}
-    logprobs = ([logprob for _, logprob in tokens.top_at(at)] for tokens in distinct.values())
-    return max((each[0] - each[1] for each in logprobs if len(each) > 1), default=None)
+    index = shared_length([tokens.text for tokens in records])
+    distinct = {id(tokens): tokens for tokens in records if index < len(tokens.text)}
+    logprobs = ([logprob for _, logprob in tokens.top_at(index)] for tokens in distinct.values())
+    return max((top[0] - top[1] for top in logprobs if len(top) > 1), default=None)
 
 
 def curl_line(results: ArmResults, prompt_id: str) -> str | None:
+    """Return a curl command that sends the prompt as this arm did, or None if there can be none."""
     group, api = results.arm.group_of(prompt_id), results.run.api
     if group is None or api is None or api not in DIALECTS or results.run.redacted:
         return None
     dialect = dialect_named(api)
     parameters = {
-        k: "change-me-each-time" if v == FRESH_SALT else v for k, v in group.parameters.items()
+        name: "change-me-each-time" if value == FRESH_SALT else value
+        for name, value in group.parameters.items()
     }
     # ASCII JSON holds no control character, so the quoted line is safe to print and to paste.
     request = without_persons(dialect.request(results.prompts[prompt_id], parameters))
     body = json.dumps(request, separators=(",", ":"))
-    if len(body) > _LONGEST_CURL:
+    if len(body) > _MAX_CURL_LENGTH:
         return None
     headers = {**dialect.auth_headers("$OPENAI_API_KEY"), **dialect.headers}
-    keyed = " ".join(f'-H "{name}: {value}"' for name, value in headers.items())
+    header_flags = " ".join(f'-H "{name}: {value}"' for name, value in headers.items())
     # BASE_URL is as --base-url takes it, so with or without /v1, unless it has a path of its own.
     has_own_path = results.run.endpoint and results.run.endpoint.path_hash and dialect.is_under_v1
     url = f"$BASE_URL{dialect.route}" if has_own_path else f"${{BASE_URL%/v1}}{dialect.usual_path}"
     data = PLACEHOLDER.sub(r"""'"${\1:?}"'""", shlex.quote(body))
-    return f"curl \"{url}\" {keyed} -H 'Content-Type: application/json' --data-raw {data}"
+    return f"curl \"{url}\" {header_flags} -H 'Content-Type: application/json' --data-raw {data}"
 
 
-def _fork(results: ArmResults, level: Level, prompt_id: str) -> Fork:
-    # Reasoning comes first, so where it differs, that is where the responses part.
+def _divergence_point(results: ArmResults, level: Level, prompt_id: str) -> Fork:
+    """Describe where the prompt's variants diverge, and how each one continues."""
+    # Reasoning comes first, so where it differs, that is where the responses diverge.
     if level == "text" and len(results.count("reasoning", results.by_prompt[prompt_id])) > 1:
         level = "reasoning"
     variants = variants_of(results, level, prompt_id)
     firsts = [group[0] for group in variants]
-    texts = [r.reasoning if level == "reasoning" else r.text for r in firsts]
-    traces = _traces(firsts) if all(r.tokens and r.tokens.text for r in firsts) else []
+    texts = [response.reasoning if level == "reasoning" else response.text for response in firsts]
+    records = (
+        _token_records(firsts)
+        if all(response.tokens and response.tokens.text for response in firsts)
+        else []
+    )
     if level == "logprobs":
-        at = shared_entries(firsts)
+        index = shared_entries(firsts)
     else:
-        at = shared_length([tokens.text for tokens in traces] or [""])
+        index = shared_length([tokens.text for tokens in records] or [""])
     cut = shared_length(texts)
     unit: Unit = "characters"
     position = cut
     if level == "logprobs":
-        unit, position = "tokens" if all(map(has_all_tokens, firsts)) else "logprob entries", at
+        unit, position = "tokens" if all(map(has_all_tokens, firsts)) else "logprob entries", index
     elif all(map(has_all_tokens, firsts)):
         unit, position = "tokens", shared_length(list(map(token_spelling(firsts), firsts)))
-    elif results.run.kind == "function" and (lists := _items(texts)):
+    elif results.run.kind == "function" and (lists := _list_items(texts)):
         unit, position = "items", shared_length(lists)
         cut = len("[" + ",".join(lists[0][:position]))
         cut += all(text[cut : cut + 1] == "," for text in texts)
     if (
-        traces
-        and texts[0].startswith(before := "".join(traces[0].text[:at]))
+        records
+        and texts[0].startswith(before := "".join(records[0].text[:index]))
         and len(before) <= cut
     ):
         cut = len(before)
-    margin = None if level == "logprobs" or not traces else margin_at(firsts)
-    everyone = _traces([response for group in variants for response in group])
+    margin = None if level == "logprobs" or not records else margin_at(firsts)
+    everyone = _token_records([response for group in variants for response in group])
     return Fork(
         arm=results.arm.name,
         prompt_id=prompt_id,
@@ -256,24 +308,24 @@ def _fork(results: ArmResults, level: Level, prompt_id: str) -> Fork:
         distinct=len(variants),
         variants=[
             Variant(
-                count=len(variants[index]),
-                text=clipped(texts[index][cut:], _EXCERPT),
-                token="".join(traces[index].text[at : at + 1]) if traces else None,
+                count=len(variants[rank]),
+                text=clipped(texts[rank][cut:], _EXCERPT),
+                token="".join(records[rank].text[index : index + 1]) if records else None,
             )
-            for index in range(min(len(variants), _VARIANTS))
+            for rank in range(min(len(variants), _MAX_VARIANTS))
         ],
         shared_prefix="…" + texts[0][cut - _EXCERPT : cut] if cut > _EXCERPT else texts[0][:cut],
         position=position + 1,
         unit=unit,
         margin=margin,
-        drift=_drift(everyone) if traces and (at or level == "logprobs") else None,
+        drift=_drift(everyone) if records and (index or level == "logprobs") else None,
         reading=_reading(results, level, variants),
         curl=curl_line(results, prompt_id),
     )
 
 
-def _items(texts: Sequence[str]) -> list[list[str]] | None:
-    """Where every text is a list as a function's value is stored."""
+def _list_items(texts: Sequence[str]) -> list[list[str]] | None:
+    """Split each text into its items if all are JSON lists, as a function's value is stored."""
     try:
         values = [json.loads(text) for text in texts]
     except (ValueError, RecursionError):
@@ -285,16 +337,20 @@ def _items(texts: Sequence[str]) -> list[list[str]] | None:
 
 
 def _reading(results: ArmResults, level: Level, variants: list[list[Response]]) -> Reading:
-    """Of the variants that are shown, against the commonest."""
+    """Classify the divergence by judging the variants that are shown against the most common."""
     if level == "logprobs":
         return "drift_only"
-    usual, *others = (group[0] for group in variants[:_VARIANTS])
-    group = results.arm.group_of(usual.prompt_id)
-    if group and group.flat().get("temperature") != 0 and not usual.vectors:
+    reference, *others = (group[0] for group in variants[:_MAX_VARIANTS])
+    group = results.arm.group_of(reference.prompt_id)
+    if group and group.flat().get("temperature") != 0 and not reference.vectors:
         return "sampling"
     alike, unlike = (
-        [found for each in responses if (found := difference_of(each, usual, samples=False))]
-        for responses in (variants[0][1:_VARIANTS], others)
+        [
+            difference
+            for response in responses
+            if (difference := difference_of(response, reference, samples=False))
+        ]
+        for responses in (variants[0][1:_MAX_VARIANTS], others)
     )
     # The warning of corruption tells whether the model repeats itself, from the whole run.
     allowed = Allowances(
@@ -302,19 +358,22 @@ def _reading(results: ArmResults, level: Level, variants: list[list[Response]]) 
         loops=True,
         has_penalty=sets_a_penalty(group.flat() if group else {}) or server_penalises(results.run),
     )
-    return _READINGS.get(overall(judge(each, allowed) for each in unlike), "unknown")
+    return _READINGS.get(overall(judge(difference, allowed) for difference in unlike), "unknown")
 
 
-def _traces(responses: Sequence[Response]) -> list[Tokens]:
-    """None at all where one has holes, since an index is then no place."""
+def _token_records(responses: Sequence[Response]) -> list[Tokens]:
+    """Return the recorded tokens of the responses that have any.
+
+    Return none at all if a response has missing tokens, since an index is then not a position.
+    """
     if any(map(has_holes, responses)):
         return []
     return [response.tokens for response in responses if response.tokens and response.tokens.text]
 
 
-def _drift(traces: Sequence[Tokens]) -> float:
-    """The most that a logprob differs between responses, over the tokens that they share."""
-    distinct = list({id(tokens): tokens for tokens in traces}.values())
+def _drift(records: Sequence[Tokens]) -> float:
+    """Return the largest logprob difference between responses, over the tokens that they share."""
+    distinct = list({id(tokens): tokens for tokens in records}.values())
     shared = shared_length([tokens.text for tokens in distinct] or [""])
     columns = zip(*(tokens.logprob[:shared] for tokens in distinct), strict=True)
     return max((max(column) - min(column) for column in columns), default=0.0)

@@ -1,4 +1,7 @@
-"""The parts of a report that only the HTML page shows: trees of answers, and of a trace's steps."""
+"""The parts of a report that only the HTML page shows: trees of answers and of a trace's steps.
+
+A variant is a distinct answer to a prompt. An arm is one condition under which prompts were sent.
+"""
 
 import heapq
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,54 +19,61 @@ from askagain.schema.text import shared_length, words_of
 from askagain.schema.traces import ProgramRun, Trace
 from askagain.stats.pairs import pair_rate
 
-COMMONEST = 8
+_COMMON_VARIANTS = 8
 
-_ROOM = 4_000_000
-# Prompts and rare answers have room of their own, so that they never crowd out a common answer.
-_SPARE_ROOM = 2_000_000
+# The budgets are numbers of characters on the page.
+_TEXT_BUDGET = 4_000_000
+# Prompts and rare answers have a budget of their own, so they never crowd out a common answer.
+_SPARE_BUDGET = 2_000_000
 _MARKUP, _PROMPT_OPENING = 200, 600
+
+_MAX_PROMPTS = 60
+
+_MAX_REPEATS = 64
+_ABRIDGED_LENGTH = 600
+
+_MIN_PROMPTS = 4
 
 
 class Answers:
+    """The numbering of each prompt's variants, and the page's remaining budget for text."""
+
     def __init__(self) -> None:
         self._numbers: dict[str, dict[str, int]] = {}
-        self._room, self._spare_room = _ROOM, _SPARE_ROOM
+        self._budget, self._spare_budget = _TEXT_BUDGET, _SPARE_BUDGET
 
     def number(self, prompt: str, response: Response) -> int:
-        """From 1, in the order in which they are first asked for."""
+        """Return the number of the response's variant, counting from 1 in order of first use."""
         numbers = self._numbers.setdefault(prompt, {})
         return numbers.setdefault(response.text, len(numbers) + 1)
 
     def prompt(self, text: str) -> str:
-        return text if self._has_spare_room(text) else clipped(text, _PROMPT_OPENING)
+        """Return the prompt's whole text if the budget allows, and otherwise its opening."""
+        return text if self._spend_spare_budget(text) else clipped(text, _PROMPT_OPENING)
 
     def of(self, prompt: str, groups: Iterable[list[Response]]) -> list[Answer]:
+        """Return an answer for each group of equal responses, as far as the budget allows."""
         answers = []
         for rank, group in enumerate(groups):
-            text, is_rare = group[0].text, rank >= COMMONEST
+            text, is_rare = group[0].text, rank >= _COMMON_VARIANTS
             if not is_rare:
-                self._room -= len(text)
-            elif not self._has_spare_room(text):
+                self._budget -= len(text)
+            elif not self._spend_spare_budget(text):
                 break
             answers.append(
                 Answer(
                     variant=self.number(prompt, group[0]),
                     count=len(group),
-                    text=text if is_rare or self._room >= 0 else None,
+                    text=text if is_rare or self._budget >= 0 else None,
                     capped=any(response.capped for response in group),
                 )
             )
         return answers
 
-    def _has_spare_room(self, text: str) -> bool:
-        self._spare_room -= len(text) + _MARKUP
-        return self._spare_room >= 0
-
-
-PROMPTS = 60
-
-_REPEATS = 64
-_STRETCH = 600
+    def _spend_spare_budget(self, text: str) -> bool:
+        """Charge the text to the spare budget, and tell whether it fitted."""
+        self._spare_budget -= len(text) + _MARKUP
+        return self._spare_budget >= 0
 
 
 @dataclass(frozen=True)
@@ -73,14 +83,17 @@ class _Leaf:
     words: list[str]
 
 
-def least_stable(results: ArmResults, most: int) -> list[str]:
-    """By outcome where there is one, and then by text."""
+def least_stable(results: ArmResults, max_prompts: int) -> list[str]:
+    """Return the ids of the prompts that vary most, by outcome if there is one and then by text."""
     levels = [results.counts(level) for level in ("outcome", "text") if level in results.levels]
 
     def rates(prompt_id: str) -> list[float]:
-        return [pair_rate(c[prompt_id].values()) if prompt_id in c else 0.0 for c in levels]
+        return [
+            pair_rate(counts[prompt_id].values()) if prompt_id in counts else 0.0
+            for counts in levels
+        ]
 
-    return heapq.nlargest(most, results.prompts, key=rates)
+    return heapq.nlargest(max_prompts, results.prompts, key=rates)
 
 
 def detail_of(
@@ -92,9 +105,15 @@ def detail_of(
     quotes: bool,
     known_as: Mapping[str, str] | None = None,
 ) -> Detail:
-    """`known_as` gives the ids that these prompts have in the run that they are compared with."""
+    """Build the page's section for one arm, with the prompts whose ids are in `shown`.
+
+    `known_as` gives the ids that these prompts have in the run that they are compared with.
+
+    Answers are quoted only if `quotes` is true.
+    """
     prompts = [
-        _prompt_detail(results, each, (known_as or {}).get(each), answers, quotes) for each in shown
+        _prompt_detail(results, prompt_id, (known_as or {}).get(prompt_id), answers, quotes)
+        for prompt_id in shown
     ]
     return Detail(
         title=title,
@@ -114,18 +133,20 @@ def _prompt_detail(
     cut = (response for response in results.filtered if response.prompt_id == prompt_id)
     lost = [*results.failed.get(prompt_id, ()), *cut]
     cells: dict[int, int | None] = dict.fromkeys(response.repeat for response in lost)
-    cells |= {r.repeat: answers.number(name, r) for group in variants for r in group}
+    cells |= {
+        response.repeat: answers.number(name, response) for group in variants for response in group
+    }
     detail = PromptDetail(
         id=prompt_id,
         prompt=answers.prompt(results.prompts[prompt_id].text),
-        cells=[cells[repeat] for repeat in sorted(cells)[:_REPEATS]],
+        cells=[cells[repeat] for repeat in sorted(cells)[:_MAX_REPEATS]],
         distinct=len(variants),
         curl=curl_line(results, prompt_id),
     )
     if variants and quotes and not results.run.redacted:
         leaves = [
             _Leaf(answers.number(name, group[0]), group, words_of(group[0].text))
-            for group in variants[:COMMONEST]
+            for group in variants[:_COMMON_VARIANTS]
         ]
         detail.tree, detail.in_tree = _branch(leaves, 0), len(leaves)
         detail.answers = answers.of(name, variants)
@@ -133,37 +154,42 @@ def _prompt_detail(
 
 
 def _branch(leaves: list[_Leaf], start: int) -> Branch:
+    """Build the tree of these answers from word `start` on, branching where they diverge."""
     end = shared_length([leaf.words for leaf in leaves])
     branch = Branch(
         text=_abridged("".join(leaves[0].words[start:end])),
         count=sum(len(leaf.responses) for leaf in leaves),
     )
-    ways: dict[str, list[_Leaf]] = {}
+    by_next_word: dict[str, list[_Leaf]] = {}
     for leaf in leaves:
-        ways.setdefault("".join(leaf.words[end : end + 1]), []).append(leaf)
-    if len(ways) == 1:
+        by_next_word.setdefault("".join(leaf.words[end : end + 1]), []).append(leaf)
+    if len(by_next_word) == 1:
         branch.variant = leaves[0].variant
         return branch
     firsts = [leaf.responses[0] for leaf in leaves]
-    # Where the reasoning differs, the tokens part there and not at this fork.
+    # Where the reasoning differs, the tokens diverge there and not at this branch.
     if len({response.reasoning for response in firsts}) == 1:
         branch.margin = margin_at(firsts)
-    branch.children = [_branch(way, end) for way in ways.values()]
-    if len({word.strip() for word in ways}) < len(ways):
+    branch.children = [_branch(group, end) for group in by_next_word.values()]
+    if len({word.strip() for word in by_next_word}) < len(by_next_word):
         for child in branch.children:
             child.text = spelled_gap(child.text)
     return branch
 
 
 def _abridged(text: str) -> str:
-    if len(text) <= _STRETCH + 50:
+    """Cut the middle out of a long text."""
+    if len(text) <= _ABRIDGED_LENGTH + 50:
         return text
-    half = _STRETCH // 2
-    return f"{text[:half]} [… {len(text) - _STRETCH:,} characters …] {text[-half:]}"
+    half = _ABRIDGED_LENGTH // 2
+    return f"{text[:half]} [… {len(text) - _ABRIDGED_LENGTH:,} characters …] {text[-half:]}"
 
 
 def step_tree(trace: Trace, root: str) -> Branch:
-    """A call that used no tool is a step too, so the numbers are those of the verdict."""
+    """Build the tree of the steps that the runs of a traced program took.
+
+    A call that used no tool is a step too, so that the step numbers match those of the verdict.
+    """
     return _step_branch([[root, *_labels(run)] for run in trace.runs] or [[root]], 0)
 
 
@@ -174,38 +200,40 @@ def _labels(run: ProgramRun) -> list[str]:
 
 def _step_branch(runs: list[list[str]], start: int) -> Branch:
     end = shared_length(runs)
-    ways: dict[str, list[list[str]]] = {}
+    by_next_step: dict[str, list[list[str]]] = {}
     for labels in runs:
-        ways.setdefault("".join(labels[end : end + 1]), []).append(labels)
-    commonest = sorted(ways.values(), key=len, reverse=True)
-    children = [_step_branch(way, end) for way in commonest] if len(ways) > 1 else []
+        by_next_step.setdefault("".join(labels[end : end + 1]), []).append(labels)
+    groups = sorted(by_next_step.values(), key=len, reverse=True)
+    children = [_step_branch(group, end) for group in groups] if len(by_next_step) > 1 else []
     return Branch(text=" → ".join(runs[0][start:end]), count=len(runs), children=children)
 
 
-_MIN_PROMPTS = 4
+def add_page(report: Report, arms: Sequence[ArmResults], *, quotes: bool) -> None:
+    """Add each arm's answers, and a trace's step tree, to the report.
 
-
-def add_page(report: Report, telling: Sequence[ArmResults], *, quotes: bool) -> None:
-    """`telling` are the arms, with those first in which there is most to see."""
-    answers, lead = Answers(), telling[0]
-    if lead.run.trace:
-        report.step_trees = [step_tree(lead.run.trace, "start")]
-    leading = least_stable(lead, PROMPTS)
-    control = next((e for e in telling if e.arm.role == "control" and not report.is_grid), None)
+    `arms` must be ordered with the most informative first.
+    """
+    answers, main = Answers(), arms[0]
+    if main.run.trace:
+        report.step_trees = [step_tree(main.run.trace, "start")]
+    main_prompts = least_stable(main, _MAX_PROMPTS)
+    control = next(
+        (results for results in arms if results.arm.role == "control" and not report.is_grid), None
+    )
     by_arm = {}
-    # The control goes first, so that its usual answer is number 1.
-    for results in sorted(telling, key=lambda each: each is not control):
-        if results is lead or results is control:
+    # The control goes first, so that its most common answer is number 1.
+    for results in sorted(arms, key=lambda results: results is not control):
+        if results is main or results is control:
             # The same prompts, so that the two can stand side by side.
-            shown = [each for each in leading if each in results.prompts]
+            shown = [prompt_id for prompt_id in main_prompts if prompt_id in results.prompts]
         elif results.arm.setup is None or results.counts("text"):
-            most = max(_MIN_PROMPTS, PROMPTS // len(telling))
-            shown = least_stable(results, most)
+            max_prompts = max(_MIN_PROMPTS, _MAX_PROMPTS // len(arms))
+            shown = least_stable(results, max_prompts)
         else:
             continue
         name = results.arm.name
         by_arm[name] = detail_of(results, name, shown, answers, quotes=quotes)
-    report.details = [by_arm[each.arm.name] for each in telling if each.arm.name in by_arm]
+    report.details = [by_arm[results.arm.name] for results in arms if results.arm.name in by_arm]
 
 
 def add_compared_page(
@@ -215,16 +243,21 @@ def add_compared_page(
     *,
     quotes: bool,
 ) -> None:
-    """`matched` gives each side's id for A's prompts. The most severe changes lead."""
+    """Add each side's answers to the report of a comparison, the most severe changes first.
+
+    `matched` maps the ids of side A's prompts to each side's own ids.
+    """
     comparisons = report.comparisons or filter(None, [report.comparison])
-    changed = [change.prompt_id for each in comparisons for change in each.changes]
-    unsteady = least_stable(sides[0], len(sides[0].prompts))
-    ranked = dict.fromkeys([*changed, *(each for each in unsteady if each in matched[1])])
-    answers, order = Answers(), list(ranked)[:PROMPTS]
+    changed = [change.prompt_id for comparison in comparisons for change in comparison.changes]
+    unstable = least_stable(sides[0], len(sides[0].prompts))
+    ranked = dict.fromkeys(
+        [*changed, *(prompt_id for prompt_id in unstable if prompt_id in matched[1])]
+    )
+    answers, order = Answers(), list(ranked)[:_MAX_PROMPTS]
     for name, side, shared in zip(ascii_uppercase, sides, matched, strict=False):
         if side.run.trace:
             report.step_trees = [*report.step_trees, step_tree(side.run.trace, name)]
-        known_as = {shared[each]: each for each in order if each in shared}
+        known_as = {shared[prompt_id]: prompt_id for prompt_id in order if prompt_id in shared}
         report.details.append(
             detail_of(side, name, list(known_as), answers, quotes=quotes, known_as=known_as)
         )

@@ -1,4 +1,9 @@
-"""The rates of one arm at one level, each with its intervals."""
+"""The disagreement rates of one arm at one level, each with its confidence intervals.
+
+A prompt's rate is the share of pairs of its responses that differ, and an arm's rate is the mean
+over its prompts. A level is the part of a response that is compared, such as its text. A family is
+a group of related prompts, which the bootstrap resamples together.
+"""
 
 import math
 from collections import Counter
@@ -21,6 +26,7 @@ from askagain.stats import intervals
 from askagain.stats.intervals import wilson
 from askagain.stats.pairs import agreeing_pairs, pair_count, pair_rate
 
+# With fewer families, an interval holds only for the prompts that were measured.
 MIN_FAMILIES = 5
 
 
@@ -33,33 +39,43 @@ class Observation(NamedTuple):
 
 
 def observed(results: ArmResults, counts: Mapping[str, Counts]) -> list[Observation]:
-    return [observation(results.prompts[p].family, c) for p, c in counts.items()]
+    """Return an observation for each prompt in `counts`."""
+    return [
+        observation(results.prompts[prompt_id].family, variants)
+        for prompt_id, variants in counts.items()
+    ]
 
 
 def observation(family: str, counts: Counts) -> Observation:
+    """Return the observation for one prompt, given its variant counts."""
     return Observation(
         family, pair_rate(counts.values()) if len(counts) > 1 else 0.0, counts.total() // 2
     )
 
 
 def by_family(observations: Iterable[Observation]) -> dict[str, list[Observation]]:
+    """Group the observations by prompt family."""
     families: dict[str, list[Observation]] = {}
-    for each in observations:
-        families.setdefault(each.family, []).append(each)
+    for member in observations:
+        families.setdefault(member.family, []).append(member)
     return families
 
 
 def fixed_rate(observations: Sequence[Observation]) -> tuple[float, intervals.Interval]:
-    rate = math.fsum(each.rate for each in observations) / len(observations)
-    return rate, intervals.fixed_interval(rate, [each.independent_pairs for each in observations])
+    """Return the mean rate, and an interval that holds for these prompts only."""
+    rate = math.fsum(prompt.rate for prompt in observations) / len(observations)
+    return rate, intervals.fixed_interval(
+        rate, [prompt.independent_pairs for prompt in observations]
+    )
 
 
 def mean_rate(observations: Sequence[Observation]) -> Rate:
+    """Return the mean rate with its intervals, or an empty `Rate` if there are no observations."""
     if not observations:
         return Rate()
     rate, fixed = fixed_rate(observations)
     families = [
-        (math.fsum(each.rate for each in members), len(members))
+        (math.fsum(member.rate for member in members), len(members))
         for members in by_family(observations).values()
     ]
     is_few = len(families) < MIN_FAMILIES
@@ -80,8 +96,13 @@ def mean_rate(observations: Sequence[Observation]) -> Rate:
 
 
 def level_report(results: ArmResults, level: Level) -> LevelReport:
+    """Build all the figures of one arm at one level, or say why it has no rate."""
     counts = results.counts(level)
-    classes = Counter(str(r.outcome_class) for r in results.scorable) if level == "outcome" else {}
+    classes = (
+        Counter(str(response.outcome_class) for response in results.scorable)
+        if level == "outcome"
+        else {}
+    )
     if reason := results.why_no_rate(level):
         return LevelReport(withheld=reason, prompts=len(counts), outcome_classes=classes)
     observations = observed(results, counts)
@@ -89,12 +110,12 @@ def level_report(results: ArmResults, level: Level) -> LevelReport:
     per_prompt = [
         PromptRate(
             id=prompt_id,
-            responses=(size := c.total()),
-            variants=len(c),
-            majority_share=max(c.values()) / size,
-            rate=each.rate,
+            responses=(size := variants.total()),
+            variants=len(variants),
+            majority_share=max(variants.values()) / size,
+            rate=observed_rate.rate,
         )
-        for (prompt_id, c), each in zip(counts.items(), observations, strict=True)
+        for (prompt_id, variants), observed_rate in zip(counts.items(), observations, strict=True)
     ]
     disagreeing = sum(prompt.variants > 1 for prompt in per_prompt)
     censored, uncensored = _censoring(results, level)
@@ -126,12 +147,15 @@ def level_report(results: ArmResults, level: Level) -> LevelReport:
 
 
 def _unusual(counts: Counts) -> Unusual:
-    total, usual = counts.total(), max(counts.values())
-    if usual == total:
+    """Count a single prompt's responses that are not its most common one, with an interval."""
+    total, most_common = counts.total(), max(counts.values())
+    if most_common == total:
         return Unusual(count=0, responses=total, ci=(0, intervals.unusual_at_most(total)))
-    low, high = intervals.clopper_pearson(total - usual, total)
-    # Some response is always the commonest, even where none is usual.
-    return Unusual(count=total - usual, responses=total, ci=(low, high if usual > 1 else 1))
+    low, high = intervals.clopper_pearson(total - most_common, total)
+    # Some response is always the most common, even where no two are equal.
+    return Unusual(
+        count=total - most_common, responses=total, ci=(low, high if most_common > 1 else 1)
+    )
 
 
 def _family_rate(family: str, members: list[Observation]) -> FamilyRate:
@@ -140,28 +164,31 @@ def _family_rate(family: str, members: list[Observation]) -> FamilyRate:
 
 
 def _censoring(results: ArmResults, level: Level) -> tuple[int, list[Observation]]:
-    """How many pairs agree as far as the token cap, and each prompt's rate without them."""
+    """Count the pairs that agree up to the token cap, and give each prompt's rate without them."""
     censored, observations = 0, []
     for prompt_id, counts in results.counts(level).items():
         capped = [response for response in results.by_prompt[prompt_id] if response.capped]
-        own = agreeing_pairs(results.count(level, capped).values()) if capped else 0
-        censored += own
+        capped_pairs = agreeing_pairs(results.count(level, capped).values()) if capped else 0
+        censored += capped_pairs
         size = counts.total()
-        if left := pair_count(size) - own:
+        if remaining := pair_count(size) - capped_pairs:
             differing = pair_count(size) - agreeing_pairs(counts.values())
             family = results.prompts[prompt_id].family
-            observations.append(Observation(family, differing / left, min(size // 2, left)))
+            observations.append(
+                Observation(family, differing / remaining, min(size // 2, remaining))
+            )
     return censored, observations
 
 
 def _cap_only(results: ArmResults) -> Rate:
-    """The pairs in which one response answered and the other ran out of tokens first."""
+    """Return the rate of pairs in which one response answered and the other ran out of tokens."""
     observations = []
     for prompt_id, counts in results.counts("outcome").items():
         responses = results.by_prompt[prompt_id]
-        answered = sum(r.outcome_class == "answered" for r in responses)
+        answered = sum(response.outcome_class == "answered" for response in responses)
         cut = sum(
-            r.capped and r.outcome_class not in ("answered", "grader_error") for r in responses
+            response.capped and response.outcome_class not in ("answered", "grader_error")
+            for response in responses
         )
         size, family = counts.total(), results.prompts[prompt_id].family
         observations.append(Observation(family, answered * cut / pair_count(size), size // 2))

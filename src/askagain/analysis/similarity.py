@@ -1,4 +1,4 @@
-"""How alike the answers to one prompt are, against the answers to different prompts."""
+"""How similar the answers to one prompt are, compared with the answers to different prompts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,43 +18,49 @@ _MAX_RESPONSES = 2000
 _MAX_PER_PROMPT = 40
 _MAX_DIFFERENT_PAIRS = 100_000
 _NGRAM = 3
-_LONGEST_MEAN_WORD = 15
+_MAX_MEAN_WORD_LENGTH = 15
 _BINS = 20
 _ALIKE = 0.8
 
 
 @dataclass(frozen=True)
 class Embedded:
+    """The embedding of each answer's text, and the model that produced them."""
+
     model: str
     revision: str | None
     vectors: Mapping[str, Sequence[float]]
 
 
 def compared_responses(results: ArmResults) -> list[Response]:
-    """A seeded sample where there are too many for a matrix of all pairs."""
+    """Return the responses to compare: a seeded sample if a matrix of all pairs is too large."""
     if results.run.redacted or results.withheld("text"):
         return []
     random = np.random.RandomState(SEED)
     groups = [responses for responses in results.by_prompt.values() if len(responses) > 1]
-    each = min(_MAX_PER_PROMPT, max(map(len, groups)))
+    per_prompt = min(_MAX_PER_PROMPT, max(map(len, groups)))
     return [
         groups[group][index]
-        for group in sorted(random.permutation(len(groups))[: _MAX_RESPONSES // each])
-        for index in sorted(random.permutation(len(groups[group]))[:each])
+        for group in sorted(random.permutation(len(groups))[: _MAX_RESPONSES // per_prompt])
+        for index in sorted(random.permutation(len(groups[group]))[:per_prompt])
     ]
 
 
 def similarities(results: ArmResults, embedded: Embedded | None) -> dict[str, Similarity]:
+    """Measure the Jaccard similarity of the answers, and the cosine one if they are embedded."""
     responses = compared_responses(results)
     if not responses:
         return {}
     notes = []
     if len(responses) < sum(counts.total() for counts in results.counts("text").values()):
         notes.append(f"A seeded sample of {len(responses):,} responses was compared.")
-    texts = {text: index for index, text in enumerate(dict.fromkeys(r.text for r in responses))}
+    texts = {
+        text: index
+        for index, text in enumerate(dict.fromkeys(response.text for response in responses))
+    }
     rows = np.array([texts[response.text] for response in responses])
-    unspaced = {r.prompt_id for r in responses if _is_unspaced(r.text)}
-    grams = {r.text for r in responses if r.prompt_id in unspaced}
+    unspaced = {response.prompt_id for response in responses if _is_unspaced(response.text)}
+    grams = {response.text for response in responses if response.prompt_id in unspaced}
     basis, gram_notes = "lower-cased words", []
     if unspaced:
         basis = (
@@ -67,7 +73,7 @@ def similarities(results: ArmResults, embedded: Embedded | None) -> dict[str, Si
             f" compared by character {_NGRAM}-grams."
         ]
     matrix = similarity.jaccard_matrix(
-        [_grams(t) if t in grams else set(t.lower().split()) for t in texts]
+        [_grams(text) if text in grams else set(text.lower().split()) for text in texts]
     )
     found = {
         "jaccard": _measure(
@@ -86,14 +92,15 @@ def similarities(results: ArmResults, embedded: Embedded | None) -> dict[str, Si
 
 
 def sameness_warning(found: dict[str, Similarity]) -> RunWarning | None:
-    for name, each in found.items():
-        other = each.different_prompts
-        if other and other.mean >= _ALIKE and each.same_prompt.mean - other.mean < 0.1:
+    """Warn if answers to different prompts are nearly as similar as answers to one prompt."""
+    for name, measure in found.items():
+        other = measure.different_prompts
+        if other and other.mean >= _ALIKE and measure.same_prompt.mean - other.mean < 0.1:
             sighting = Sighting(
                 f"Answers to different prompts are nearly as alike ({name} {other.mean:.2f}) as"
-                f" answers to one prompt ({each.same_prompt.mean:.2f}).",
+                f" answers to one prompt ({measure.same_prompt.mean:.2f}).",
                 "Read them: the model may be giving one answer to everything.",
-                (each.arm,),
+                (measure.arm,),
             )
             return WARNINGS["same_answer_everywhere"].warning(sighting)
     return None
@@ -107,9 +114,13 @@ def _measure(
     basis: str,
     notes: list[str],
 ) -> Similarity:
-    prompts = np.unique([r.prompt_id for r in responses], return_inverse=True)[1]
+    """Summarise a similarity matrix for same-prompt pairs and for different-prompt pairs.
+
+    `floor` is the lowest value that the similarity can take.
+    """
+    prompts = np.unique([response.prompt_id for response in responses], return_inverse=True)[1]
     units = np.unique(
-        [results.prompts[r.prompt_id].family for r in responses], return_inverse=True
+        [results.prompts[response.prompt_id].family for response in responses], return_inverse=True
     )[1]
     if units.max() + 1 < MIN_FAMILIES:
         units, notes = (
@@ -161,16 +172,18 @@ def _distribution(values: Floats, left: Ints, right: Ints, floor: float) -> Dist
 
 
 def _is_unspaced(text: str) -> bool:
+    """Tell whether the text cannot be split into words at its spaces."""
     words = text.split()
     letters = sum(map(len, words))
     # A short Chinese, Japanese or Thai sentence is no longer than a long word.
     is_script = 2 * sum(
-        "\u0e00" <= c <= "\u0eff" or "\u3040" <= c <= "\u9fff" for c in text[:200]
+        "\u0e00" <= char <= "\u0eff" or "\u3040" <= char <= "\u9fff" for char in text[:200]
     ) > min(letters, 200)
-    return is_script or letters > _LONGEST_MEAN_WORD * max(len(words), 2)
+    return is_script or letters > _MAX_MEAN_WORD_LENGTH * max(len(words), 2)
 
 
 def _grams(text: str) -> set[str]:
+    """Return the character n-grams of the text, ignoring case and whitespace."""
     squeezed = "".join(text.lower().split())
     return {
         squeezed[start : start + _NGRAM] for start in range(max(len(squeezed) - _NGRAM, 0) + 1)

@@ -1,4 +1,8 @@
-"""The load that an arm put on the server, and how fast the server answered."""
+"""The load that an arm put on the server, and how fast the server answered.
+
+An arm is one condition under which the prompts were sent. Filler requests are not measured, and
+only keep up the load. Lag is the time that a request waited for the client's event loop.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -15,18 +19,19 @@ Span = tuple[float, float]
 
 _TIMELINE_POINTS = 240
 _RESOLUTION = 0.004
-# "Far fewer": about half of those in flight, or less.
+# Requests count as queued only if about half of those in flight, or fewer, are being served.
 _QUEUED_SHARE = 0.55
-# With more of the requests' time spent in the client, what the server saw is anyone's guess.
+# If more of the requests' time than this is spent in the client, the server's load is unknown.
 _SATURATED = 0.5
 
 
 def load_of(results: ArmResults) -> Load:
+    """Measure the arm's concurrency, latency and throughput, and whether the server queued it."""
     everything = [*results.responses, *results.resent, *results.filler]
     used = [
-        (e.prompt_tokens or 0) + e.completion_tokens
-        for e in everything
-        if e.completion_tokens is not None
+        (exchange.prompt_tokens or 0) + exchange.completion_tokens
+        for exchange in everything
+        if exchange.completion_tokens is not None
     ]
     load = Load(
         filler_requests=len(results.filler),
@@ -36,8 +41,8 @@ def load_of(results: ArmResults) -> Load:
     times = _Times(results)
     if not times.duration:
         return load
-    sent = times.held(times.start, times.end)
-    at_server = _mean(times.held(*times.at_server()))
+    sent = times.concurrency_shares(times.start, times.end)
+    at_server = _mean(times.concurrency_shares(*times.at_server()))
     load.client_lag_share = 1 - at_server / _mean(sent) if _mean(sent) else 0.0
     is_known = load.client_lag_share <= _SATURATED or results.arm.k == 1
     load.in_flight_mean = at_server if is_known else None
@@ -46,8 +51,8 @@ def load_of(results: ArmResults) -> Load:
         latency = (times.end - times.start)[answered]
         load.latency_median, load.latency_p95 = map(float, np.quantile(latency, [0.5, 0.95]))
     if times.tokens[answered].any():
-        inside = times.inside(times.end) - times.inside(times.start)
-        share = inside / np.maximum(times.end - times.start, 1e-9)
+        in_window = times.window_time(times.end) - times.window_time(times.start)
+        share = in_window / np.maximum(times.end - times.start, 1e-9)
         load.tokens_per_second = float(times.tokens[answered] @ share[answered]) / times.duration
         load.server_tokens_per_second = float(times.tokens @ share) / times.duration
     streamed = ~np.isnan(times.first)
@@ -55,25 +60,25 @@ def load_of(results: ArmResults) -> Load:
     load.queued = is_known and slots is not None and slots <= _QUEUED_SHARE * in_flight
     if (streamed & answered).any():
         load.first_token_median = float(np.median((times.first - times.start)[streamed & answered]))
-    # The company of a batch streams even where the measured request does not.
+    # The background load of a batch streams even where the measured request does not.
     if (streamed & (times.succeeded if results.arm.setup else answered)).any() and is_known:
         firsts = times.first_tokens()
         known = ~np.isnan(firsts)
-        generating = times.held(firsts[known], times.end[known])
+        generating = times.concurrency_shares(firsts[known], times.end[known])
         load.generating_mean = _mean(generating)
         # The client reads one response at a time, so the briefest never seem to overlap.
         span = float(np.median((times.end - times.first)[streamed]))
         if not results.arm.one_token and span > _RESOLUTION + float(np.median(times.lag)):
-            load.queued = load.queued or _is_rationed(generating, in_flight)
+            load.queued = load.queued or _is_queued(generating, in_flight)
     return load
 
 
 def in_flight_timeline(results: ArmResults) -> list[tuple[float, float]]:
-    """The mean in flight over equal slices of the arm's time."""
+    """Return the mean number of requests in flight over equal slices of the arm's time."""
     times = _Times(results)
     if load_of(results).in_flight_mean is None:
         return []
-    moments, counts = _steps(*map(times.inside, times.at_server()))
+    moments, counts = _open_counts(*map(times.window_time, times.at_server()))
     area = np.concatenate([[0], np.cumsum(counts[:-1] * np.diff(moments))])
     edges = np.linspace(0, times.duration, _TIMELINE_POINTS + 1)
     means = np.diff(np.interp(edges, moments, area)) / np.diff(edges)
@@ -81,9 +86,9 @@ def in_flight_timeline(results: ArmResults) -> list[tuple[float, float]]:
 
 
 class _Times:
-    """An arm's timed requests, and the windows in which measured requests were out.
+    """An arm's timed requests, and the windows in which measured requests were in flight.
 
-    Each turn of the arm has a window, less any pause. The time between them does not count.
+    Each turn of the arm has a window, without any pause. The time between windows does not count.
     """
 
     def __init__(self, results: ArmResults) -> None:
@@ -93,23 +98,30 @@ class _Times:
         self.succeeded = succeeded > 0
         self.measured = np.arange(len(table)) < len(measured)
         turns = part * (turn.max(initial=0) + 1) + turn
-        owns = [self.measured & (turns == each) for each in np.unique(turns[self.measured])]
-        spans = [(self.start[own].min(), self.end[own].max()) for own in owns]
+        turn_masks = [
+            self.measured & (turns == number) for number in np.unique(turns[self.measured])
+        ]
+        spans = [(self.start[mask].min(), self.end[mask].max()) for mask in turn_masks]
         exchanges = [*results.responses, *results.resent, *results.filler]
         pauses = _merged(
-            (e.end, e.end + e.pause) for e in exchanges if e.pause and e.end is not None
+            (exchange.end, exchange.end + exchange.pause)
+            for exchange in exchanges
+            if exchange.pause and exchange.end is not None
         )
-        self._windows = [window for span in spans for window in _less(span, pauses)]
+        self._windows = [window for span in spans for window in _without_pauses(span, pauses)]
         self.duration = float(sum(max(end - start, 0) for start, end in self._windows))
         self.paused = float(sum(end - start for start, end in pauses))
 
     def at_server(self) -> tuple[Floats, Floats]:
-        """Each request less the time that it may have spent waiting for the client's own loop."""
+        """Return the start and end of each request, without the time it may have lost to lag."""
         start = np.minimum(self.start + self.lag / 2, self.end)
         return start, np.maximum(self.end - self.lag / 2, start)
 
     def first_tokens(self) -> Floats:
-        """A plain response is taken to have generated as fast as the streamed ones, to its end."""
+        """Return the time of each request's first token, estimated if it was not streamed.
+
+        Such a response is assumed to have generated as fast as the streamed ones, up to its end.
+        """
         streamed = ~np.isnan(self.first)
         timed = streamed & (self.tokens > 1)
         if not timed.any():
@@ -118,22 +130,25 @@ class _Times:
         guessed = np.maximum(self.end - pace * np.maximum(self.tokens - 1, 0), self.start)
         return np.asarray(np.where(streamed | ~self.succeeded, self.first, guessed), float)
 
-    def inside(self, moments: Floats) -> Floats:
-        """How much window time had passed at each moment."""
+    def window_time(self, moments: Floats) -> Floats:
+        """Return how much time had passed inside the windows at each moment."""
         passed = np.zeros(len(moments))
         for start, end in self._windows:
             passed += np.clip(moments, start, end) - start
         return passed
 
-    def held(self, starts: Floats, ends: Floats) -> Floats:
-        """For each count from 0 up, the share of the time that so many intervals were open."""
-        moments, counts = _steps(self.inside(starts), self.inside(np.maximum(ends, starts)))
+    def concurrency_shares(self, starts: Floats, ends: Floats) -> Floats:
+        """Return the share of the time in which 0, 1, 2 and more of the intervals were open."""
+        moments, counts = _open_counts(
+            self.window_time(starts), self.window_time(np.maximum(ends, starts))
+        )
         shares = np.bincount(counts[:-1], np.diff(moments), minlength=1) / self.duration
         shares[0] += 1 - shares.sum()
         return np.asarray(shares, float)
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:
+    """Merge the spans that overlap."""
     merged: list[Span] = []
     for start, end in sorted(spans):
         if merged and start <= merged[-1][1]:
@@ -143,7 +158,7 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
     return merged
 
 
-def _less(span: Span, pauses: list[Span]) -> Iterator[Span]:
+def _without_pauses(span: Span, pauses: list[Span]) -> Iterator[Span]:
     start, end = span
     for pause_start, pause_end in pauses:
         if pause_end > start and pause_start < end:
@@ -153,38 +168,40 @@ def _less(span: Span, pauses: list[Span]) -> Iterator[Span]:
 
 
 def _timed(exchanges: Sequence[Exchange]) -> list[tuple[float | None, ...]]:
+    """Return a row of the `_Times` table for each request that has a start and an end."""
     return [
         (
-            e.start,
-            e.first_token,
-            e.end,
-            e.lag,
-            e.completion_tokens or 0,
-            e.error is None,
-            e.part,
-            e.turn,
+            exchange.start,
+            exchange.first_token,
+            exchange.end,
+            exchange.lag,
+            exchange.completion_tokens or 0,
+            exchange.error is None,
+            exchange.part,
+            exchange.turn,
         )
-        for e in exchanges
-        if e.start is not None and e.end is not None
+        for exchange in exchanges
+        if exchange.start is not None and exchange.end is not None
     ]
 
 
-def _steps(starts: Floats, ends: Floats) -> tuple[Floats, Ints]:
-    """The moments at which the number open changes, and the number from each one on."""
+def _open_counts(starts: Floats, ends: Floats) -> tuple[Floats, Ints]:
+    """Return the moments at which the number of open intervals changes, and each new number."""
     moments = np.concatenate([starts, ends])
     order = np.argsort(moments, kind="stable")
     return moments[order], np.cumsum(np.where(order < len(starts), 1, -1))
 
 
 def _mean(shares: Floats) -> float:
+    """Return the mean count, given the share of the time spent at each count from 0 up."""
     return float(shares @ np.arange(len(shares)))
 
 
-def _is_rationed(generating: Floats, in_flight: float) -> bool:
-    """Whether few were generating because of a queue, rather than a slow first token.
+def _is_queued(generating: Floats, in_flight: float) -> bool:
+    """Tell whether few requests were generating because of a queue, not a slow first token.
 
-    Without a queue each request generates regardless of the others, so their number spreads like
-    a binomial. A queue holds it at the number of slots, or with one slot allows no overlap.
+    Without a queue each request generates regardless of the others, so their number spreads like a
+    binomial. A queue holds it at the number of slots, or with one slot allows no overlap.
     """
     mean, counts = _mean(generating), np.arange(len(generating))
     if in_flight < 1.5 or not 0.1 <= mean <= _QUEUED_SHARE * in_flight:
@@ -196,18 +213,25 @@ def _is_rationed(generating: Floats, in_flight: float) -> bool:
 
 
 def spent_in(*runs: Run) -> Spent:
-    """The trial requests of a preflight are not recorded, so they are not in it."""
-    measured = [each for run in runs for each in [*run.responses, *run.resent]]
-    filler = [each for run in runs for each in run.filler]
-    counts = [(e.prompt_tokens or 0) + (e.completion_tokens or 0) for e in [*measured, *filler]]
-    readings = [each for run in runs for each in run.readings]
-    counts += [each.tokens_spent for each in readings]
+    """Total the requests, tokens and seconds that the runs used.
+
+    The trial requests of a preflight are not recorded, so they are not included.
+    """
+    measured = [response for run in runs for response in [*run.responses, *run.resent]]
+    filler = [exchange for run in runs for exchange in run.filler]
+    counts = [
+        (exchange.prompt_tokens or 0) + (exchange.completion_tokens or 0)
+        for exchange in [*measured, *filler]
+    ]
+    readings = [reading for run in runs for reading in run.readings]
+    counts += [reading.tokens_spent for reading in readings]
     ends = [
-        max((each.end or 0 for each in [*run.responses, *run.filler]), default=0) for run in runs
+        max((exchange.end or 0 for exchange in [*run.responses, *run.filler]), default=0)
+        for run in runs
     ]
     return Spent(
         requests=len(measured),
-        other_requests=len(filler) + sum(each.requests for each in readings),
+        other_requests=len(filler) + sum(reading.requests for reading in readings),
         tokens=sum(counts) or None,
         seconds=sum(ends) or None,
     )

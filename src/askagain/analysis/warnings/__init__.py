@@ -7,7 +7,7 @@ Seen = tuple[str, str] | None
 
 
 class Sighting(NamedTuple):
-    """What a check of a whole run found, in sentences."""
+    """What a check of a whole run found: the evidence and the remedy, as sentences."""
 
     evidence: str
     remedy: str

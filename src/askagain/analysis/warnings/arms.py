@@ -1,4 +1,8 @@
-"""Signs that an arm's answers say less than its rate suggests, or that its condition failed."""
+"""Checks that an arm's answers mean what its rate suggests, and that its condition held.
+
+An arm is one condition under which the prompts were sent. Each check returns the evidence and a
+remedy, or None if it finds nothing. `registry.py` turns these into warnings.
+"""
 
 import json
 from collections import Counter
@@ -22,15 +26,22 @@ from askagain.schema.rates import ArmReport
 from askagain.schema.response import Response
 from askagain.schema.run import Run
 
-_SAME_ANSWER = 0.8
+_SAME_ANSWER_SHARE = 0.8
+
+_SCHEMA_FIELDS = ("parameters", "input_schema")
+
+_MIN_CONCURRENCY_SHARE = 0.75
+_MAX_LAG_SHARE = 0.1
 
 
 def lacks_outcomes(report: ArmReport) -> bool:
+    """Tell whether most responses gave no answer that an outcome could be taken from."""
     classes = report.levels["outcome"].outcome_classes if "outcome" in report.levels else {}
     return 2 * (classes.get("answered", 0) + classes.get("grader_error", 0)) < sum(classes.values())
 
 
 def replayed(results: ArmResults, _: ArmReport) -> Seen:
+    """Warn that a response cache answered instead of the model."""
     evidence = replay_evidence(results)
     remedy = advice_for("replayed", results.run.server.engine)
     return (
@@ -41,6 +52,7 @@ def replayed(results: ArmResults, _: ArmReport) -> Seen:
 
 
 def empty_responses(results: ArmResults, _: ArmReport) -> Seen:
+    """Warn of responses with nothing visible, since they agree with each other."""
     empty = [response for response in results.scorable if response.empty]
     if (
         not empty
@@ -52,7 +64,10 @@ def empty_responses(results: ArmResults, _: ArmReport) -> Seen:
         f"{len(empty):,} of {len(results.scorable):,} responses have nothing visible, and empty"
         " responses agree with each other"
     )
-    if spent := sum(r.capped and bool(r.reasoning or r.reasoning_tokens) for r in empty):
+    if spent := sum(
+        response.capped and bool(response.reasoning or response.reasoning_tokens)
+        for response in empty
+    ):
         return (
             f"{evidence}; in {spent:,}, reasoning used up the token cap",
             "Raise --max-tokens, or turn the model's thinking off.",
@@ -61,10 +76,11 @@ def empty_responses(results: ArmResults, _: ArmReport) -> Seen:
 
 
 def no_outcome(_: ArmResults, report: ArmReport) -> Seen:
+    """Warn that most responses have no outcome."""
     if not lacks_outcomes(report):
         return None
     classes = ", ".join(
-        f"{n} {name}" for name, n in report.levels["outcome"].outcome_classes.items()
+        f"{count} {name}" for name, count in report.levels["outcome"].outcome_classes.items()
     )
     return (
         (
@@ -76,7 +92,12 @@ def no_outcome(_: ArmResults, report: ArmReport) -> Seen:
 
 
 def grader_errors(results: ArmResults, _: ArmReport) -> Seen:
-    errors = Counter(str(r.outcome) for r in results.scorable if r.outcome_class == "grader_error")
+    """Warn of responses on which the grader failed."""
+    errors = Counter(
+        str(response.outcome)
+        for response in results.scorable
+        if response.outcome_class == "grader_error"
+    )
     if not errors:
         return None
     return (
@@ -91,16 +112,17 @@ def grader_errors(results: ArmResults, _: ArmReport) -> Seen:
 
 
 def same_answer_everywhere(results: ArmResults, _: ArmReport) -> Seen:
-    usual = [
+    """Warn that most prompts got the same answer, or that all got the same outcome."""
+    answers = [
         counts.most_common(1)[0][0]
-        for p, counts in results.counts("text").items()
-        if not results.by_prompt[p][0].empty
+        for prompt_id, counts in results.counts("text").items()
+        if not results.by_prompt[prompt_id][0].empty
     ]
-    shared = max(Counter(usual).values(), default=0)
-    if shared >= max(2, _SAME_ANSWER * len(usual)):
+    shared = max(Counter(answers).values(), default=0)
+    if shared >= max(2, _SAME_ANSWER_SHARE * len(answers)):
         return (
             (
-                f"{shared:,} of {len(usual):,} different prompts got the very same answer, so"
+                f"{shared:,} of {len(answers):,} different prompts got the very same answer, so"
                 " agreement shows little"
             ),
             (
@@ -108,11 +130,11 @@ def same_answer_everywhere(results: ArmResults, _: ArmReport) -> Seen:
                 " --max-tokens."
             ),
         )
-    outcomes = {(r.outcome_class, r.outcome) for r in results.scorable}
-    if len(usual) >= MIN_FAMILIES and [kind for kind, _ in outcomes] == ["answered"]:
+    outcomes = {(response.outcome_class, response.outcome) for response in results.scorable}
+    if len(answers) >= MIN_FAMILIES and [kind for kind, _ in outcomes] == ["answered"]:
         return (
             (
-                f"every response to all {len(usual):,} prompts has the same outcome, so agreeing"
+                f"every response to all {len(answers):,} prompts has the same outcome, so agreeing"
                 " outcomes may show little"
             ),
             "Check that the outcome function can tell these answers apart.",
@@ -121,11 +143,16 @@ def same_answer_everywhere(results: ArmResults, _: ArmReport) -> Seen:
 
 
 def rows_differ(results: ArmResults, _: ArmReport) -> Seen:
-    """Every repeat may hold the same odd item, so no rate would show it."""
+    """Warn that a request with several items lost some, or that its equal items differed.
+
+    Every repeat may hold the same outlier item, so no rate would show it.
+    """
     if results.run.api not in DIALECTS or results.run.trace or results.arm.setup:
         return None
-    dialect, odd = dialect_named(results.run.api), set()
-    for response in {(each.prompt_id, each.text): each for each in results.scorable}.values():
+    dialect, differing = dialect_named(results.run.api), set()
+    for response in {
+        (answer.prompt_id, answer.text): answer for answer in results.scorable
+    }.values():
         group = results.arm.group_of(response.prompt_id)
         body = results.prompts[response.prompt_id].body
         if not (group and body) or dialect.item_count(body | group.parameters) == 1:
@@ -133,27 +160,30 @@ def rows_differ(results: ArmResults, _: ArmReport) -> Seen:
         asked = dialect.items_of(body | group.parameters)
         given = response.vectors or [row.text for row in response.rows or [response]]
         if len(given) < len(asked):
-            said = f"the server gave {len(given):,} of the {len(asked):,} items that were asked for"
-            return said, "Send each item in a request of its own."
+            evidence = (
+                f"the server gave {len(given):,} of the {len(asked):,} items that were asked for"
+            )
+            return evidence, "Send each item in a request of its own."
         if group.flat().get("temperature", 0 if response.vectors else 1) == 0:
             answers = set(zip(map(canonical, asked), given, strict=False))
-            odd |= {response.prompt_id} if len(answers) > len(dict(answers)) else set()
-    if not odd:
+            differing |= {response.prompt_id} if len(answers) > len(dict(answers)) else set()
+    if not differing:
         return None
     return (
-        f"on {counted(len(odd), 'prompt')}, equal items of one request got different answers",
+        f"on {counted(len(differing), 'prompt')}, equal items of one request got different answers",
         "`askagain diagnose` sets each item against itself alone.",
     )
 
 
 def first_response_differs(results: ArmResults, report: ArmReport) -> Seen:
+    """Warn that mostly the first response to each prompt differs, as with a cold prompt cache."""
     text = report.levels["text"]
     if not text.rate or text.rate_without_first is None or text.rate_without_first > text.rate / 2:
         return None
     first = first_responses([results], "text")
-    is_plain = not first.later_differ and 2 * first.alone >= first.prompts
+    is_obvious = not first.later_differ and 2 * first.alone >= first.prompts
     is_bypassed = results.arm.cache == "bypass" and results.run.server.cache_switch
-    if is_bypassed or not (first.p_value <= 0.05 or is_plain):
+    if is_bypassed or not (first.p_value <= 0.05 or is_obvious):
         return None
     return (
         (
@@ -167,6 +197,7 @@ def first_response_differs(results: ArmResults, report: ArmReport) -> Seen:
 
 
 def mostly_censored(_: ArmResults, report: ArmReport) -> Seen:
+    """Warn that most pairs agree only as far as the token cap."""
     text = report.levels["text"]
     if 2 * text.censored_pairs <= text.pairs:
         return None
@@ -180,6 +211,7 @@ def mostly_censored(_: ArmResults, report: ArmReport) -> Seen:
 
 
 def few_prompts(results: ArmResults, report: ArmReport) -> Seen:
+    """Warn that the headline arm has too few prompt families to generalise from."""
     text = report.levels["text"]
     if not text.these_prompts_only or results.arm.name != results.run.headline_arm:
         return None
@@ -191,30 +223,38 @@ def few_prompts(results: ArmResults, report: ArmReport) -> Seen:
 
 
 def false_answers(results: ArmResults, _: ArmReport) -> Seen:
+    """Warn of answers that would agree whatever the model computed."""
     return blind_spots.false_answers(Observed.of(results))
 
 
 def no_load(results: ArmResults, _: ArmReport) -> Seen:
+    """Warn that the intended load never reached the server."""
     return blind_spots.missing_load(Observed.of(results))
 
 
-_SCHEMA_FIELDS = ("parameters", "input_schema")
-
-
 def invalid_tool_calls(run: Run, *_: object) -> Sighting | None:
+    """Warn of tool calls that name an unknown tool or have invalid arguments."""
     responses = run.responses
     if run.trace:
-        responses = [step.response for each in run.trace.runs for step in each.steps]
+        responses = [step.response for program_run in run.trace.runs for step in program_run.steps]
     # The cap may have cut a call's name or its arguments.
-    calling = [r for r in responses if r.tool_calls and not (r.error or r.capped)]
+    calling = [
+        response
+        for response in responses
+        if response.tool_calls and not (response.error or response.capped)
+    ]
     if not calling:
         return None
-    offered = {p.id: _schemas(p.neutral_body) for p in run.prompts if p.neutral_body.get("tools")}
+    offered = {
+        prompt.id: _schemas(prompt.neutral_body)
+        for prompt in run.prompts
+        if prompt.neutral_body.get("tools")
+    }
     faults = Counter(
         fault
-        for r in calling
-        if r.prompt_id in offered
-        for fault in _faults(r, offered[r.prompt_id])
+        for response in calling
+        if response.prompt_id in offered
+        for fault in _tool_call_faults(response, offered[response.prompt_id])
     )
     if not faults:
         return None
@@ -227,28 +267,30 @@ def invalid_tool_calls(run: Run, *_: object) -> Sighting | None:
 
 
 def _schemas(body: Json) -> dict[str, str]:
-    """By name, as JSON, in whichever API's form the tools are."""
+    """Return each tool's argument schema as JSON, by tool name, whichever API's form it has."""
     tools = (
         tool.get("function") or tool.get("custom") or tool for tool in objects_in(body["tools"])
     )
     return {
         str(tool.get("name")): json.dumps(
-            next((tool[f] for f in _SCHEMA_FIELDS if f in tool), None)
+            next((tool[field] for field in _SCHEMA_FIELDS if field in tool), None)
         )
         for tool in objects_in(list(tools))
     }
 
 
-def _faults(response: Response, schemas: dict[str, str]) -> Iterator[str]:
+def _tool_call_faults(response: Response, schemas: dict[str, str]) -> Iterator[str]:
+    """Yield a clause for each of the response's tool calls that would not run."""
     for call in response.tool_calls:
         if call.name not in schemas:
             yield f"there is no tool {clipped(call.name, 40)}"
-        elif broken := _broken(schemas[call.name], call.arguments):
-            yield f"the arguments of {clipped(call.name, 40)} {broken}"
+        elif violation := _schema_violation(schemas[call.name], call.arguments):
+            yield f"the arguments of {clipped(call.name, 40)} {violation}"
 
 
 @lru_cache(maxsize=1024)
-def _broken(schema_text: str, arguments: str) -> str | None:
+def _schema_violation(schema_text: str, arguments: str) -> str | None:
+    """Say how the arguments break the schema, or return None if they fit or it is unusable."""
     # Slow to import, and most runs have no tools.
     import jsonschema
     import referencing
@@ -262,24 +304,21 @@ def _broken(schema_text: str, arguments: str) -> str | None:
     except (ValueError, RecursionError):
         return "are not JSON"
     try:
-        kind = jsonschema.validators.validator_for(schema)
-        kind.check_schema(schema)
+        validator = jsonschema.validators.validator_for(schema)
+        validator.check_schema(schema)
         # With an empty registry, no reference is ever fetched.
-        error = next(kind(schema, registry=referencing.Registry()).iter_errors(value), None)
+        error = next(validator(schema, registry=referencing.Registry()).iter_errors(value), None)
     except (jsonschema.SchemaError, Unresolvable, RecursionError, TypeError):
         return None
     return f"break its schema ({error.validator})" if error else None
 
 
-_LOW_CONCURRENCY = 0.75
-_LAGGING = 0.1
-
-
 def low_concurrency(results: ArmResults, report: ArmReport) -> Seen:
+    """Warn that far fewer requests were in flight on average than were asked for."""
     arm, achieved = results.arm, report.in_flight_mean
-    if achieved is None or arm.k in (None, 1) or achieved >= _LOW_CONCURRENCY * (arm.k or 1):
+    if achieved is None or arm.k in (None, 1) or achieved >= _MIN_CONCURRENCY_SHARE * (arm.k or 1):
         return None
-    if (report.client_lag_share or 0) > _LAGGING:
+    if (report.client_lag_share or 0) > _MAX_LAG_SHARE:
         remedy = "The client was the bottleneck: lower --k, or run it on a freer machine."
     elif arm.mode == "burst":
         remedy = "A burst holds at most N and drains between prompts: raise --n, or use sweep mode."
@@ -297,7 +336,8 @@ def low_concurrency(results: ArmResults, report: ArmReport) -> Seen:
 
 
 def client_bottleneck(results: ArmResults, report: ArmReport) -> Seen:
-    if (report.client_lag_share or 0) <= _LAGGING or results.arm.k == 1:
+    """Warn that the client's event loop lagged enough to distort the load and the latencies."""
+    if (report.client_lag_share or 0) <= _MAX_LAG_SHARE or results.arm.k == 1:
         return None
     effect = "which is not counted as in flight and lengthens the latencies"
     if report.is_saturated:
@@ -312,6 +352,7 @@ def client_bottleneck(results: ArmResults, report: ArmReport) -> Seen:
 
 
 def queued(results: ArmResults, report: ArmReport) -> Seen:
+    """Warn that the server queued the requests instead of serving them together."""
     if not report.queued:
         return None
     slots = results.run.server.slots
@@ -328,6 +369,7 @@ def queued(results: ArmResults, report: ArmReport) -> Seen:
 
 
 def cache_not_bypassed(results: ArmResults, _: ArmReport) -> Seen:
+    """Warn that the arm was meant to bypass the prompt cache and could not."""
     warm = sum(bool(response.cached_tokens) for response in results.scorable)
     if results.arm.cache != "bypass" or (results.run.server.cache_switch and not warm):
         return None

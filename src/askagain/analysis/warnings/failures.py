@@ -1,9 +1,13 @@
-"""Requests that gave no whole answer, and what that does to an arm's rates."""
+"""Checks for requests that gave no whole answer, and for what that does to an arm's rates.
+
+An arm is one condition under which the prompts were sent. Each check returns the evidence and a
+remedy, or None if it finds nothing. `registry.py` turns these into warnings.
+"""
 
 from collections import Counter
 
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.failed_responses import cuts_of, is_rejected, worst_rate
+from askagain.analysis.failed_responses import failure_signs, is_rejected, worst_rate
 from askagain.analysis.warnings import Seen
 from askagain.schema.formatting import clipped, counted, listed, percent
 from askagain.schema.rates import ArmReport
@@ -11,12 +15,17 @@ from askagain.schema.response import Response
 
 
 def unscorable(results: ArmResults, report: ArmReport) -> Seen:
-    failed = [r for r in results.responses if r.error and r.prompt_id not in results.left_out]
+    """Warn of failed responses, apart from those of prompts that failed every time."""
+    failed = [
+        response
+        for response in results.responses
+        if response.error and response.prompt_id not in results.left_out
+    ]
     if not failed:
         return None
     effect = "No rate is given for it." if results.withheld("text") else "They are in no rate."
-    is_rationed = any(response.error and response.error.status == 429 for response in failed)
-    remedy = "Pace the run with --max-rps." if is_rationed else "See the server's log."
+    is_rate_limited = any(response.error and response.error.status == 429 for response in failed)
+    remedy = "Pace the run with --max-rps." if is_rate_limited else "See the server's log."
     if results.run.kind in ("trace", "function"):
         remedy = "Run it once by itself, to see why it fails."
     elif results.run.kind == "import":
@@ -28,6 +37,7 @@ def unscorable(results: ArmResults, report: ArmReport) -> Seen:
 
 
 def rejected_prompts(results: ArmResults, _: ArmReport) -> Seen:
+    """Warn of prompts that the server refused every time."""
     ids = [prompt_id for prompt_id in results.left_out if is_rejected(results, prompt_id)]
     if not ids:
         return None
@@ -38,6 +48,7 @@ def rejected_prompts(results: ArmResults, _: ArmReport) -> Seen:
 
 
 def failing_prompts(results: ArmResults, _: ArmReport) -> Seen:
+    """Warn of prompts that failed every time without being refused outright."""
     ids = [prompt_id for prompt_id in results.left_out if not is_rejected(results, prompt_id)]
     if not ids:
         return None
@@ -48,16 +59,17 @@ def failing_prompts(results: ArmResults, _: ArmReport) -> Seen:
 
 
 def cut_responses(results: ArmResults, _: ArmReport) -> Seen:
+    """Warn that failed responses may hide differences, and give the worst-case rate."""
     if not (results.failed or results.resent) or results.withheld("text"):
         return None
-    parted, clustered = cuts_of(results)
+    diverged, clustered = failure_signs(results)
     signs = []
-    if parted:
+    if diverged:
         signs.append(
-            f"{counted(sum(parted.values()), 'response')} had already parted from the whole answers"
-            f" when cut, on {listed(list(parted))}"
+            f"{counted(sum(diverged.values()), 'response')} had already parted from the whole"
+            f" answers when cut, on {listed(list(diverged))}"
         )
-    if clustered and not clustered.keys() <= parted.keys():
+    if clustered and not clustered.keys() <= diverged.keys():
         signs.append(
             f"{sum(clustered.values()):,} failures gather on {counted(len(clustered), 'prompt')}"
             f" ({listed(list(clustered))}), as when some answers run long"
@@ -72,6 +84,7 @@ def cut_responses(results: ArmResults, _: ArmReport) -> Seen:
 
 
 def content_filter(results: ArmResults, report: ArmReport) -> Seen:
+    """Warn of responses that a content filter cut."""
     if not results.filtered:
         return None
     prompts = list(dict.fromkeys(response.prompt_id for response in results.filtered))
@@ -83,6 +96,7 @@ def content_filter(results: ArmResults, report: ArmReport) -> Seen:
 
 
 def resent(results: ArmResults, report: ArmReport) -> Seen:
+    """Warn that requests were sent again, or that the run had to pause."""
     if not (results.resent or report.paused_seconds):
         return None
     signs = []
@@ -97,6 +111,7 @@ def resent(results: ArmResults, report: ArmReport) -> Seen:
 
 
 def _left_out(results: ArmResults, ids: list[str]) -> str:
+    """Describe the prompts that are left out of the rates, and why they failed."""
     failed = [response for prompt_id in ids for response in results.left_out[prompt_id]]
     return (
         f"{counted(len(ids), 'prompt')}, on each try: {listed(ids)} ({_causes(failed)}). The rates"
@@ -105,8 +120,9 @@ def _left_out(results: ArmResults, ids: list[str]) -> str:
 
 
 def _causes(failed: list[Response]) -> str:
+    """List the errors with their counts, and quote the first error message."""
     errors = [response.error for response in failed if response.error]
     reasons = Counter(error.label for error in errors).most_common()
     example = next((error.message for error in errors if error.message), "")
-    said = f"; the first said: {clipped(example, 160).rstrip('.')}" if example else ""
-    return ", ".join(f"{count} {reason}" for reason, count in reasons) + said
+    quote = f"; the first said: {clipped(example, 160).rstrip('.')}" if example else ""
+    return ", ".join(f"{count} {reason}" for reason, count in reasons) + quote

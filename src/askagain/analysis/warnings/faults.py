@@ -1,4 +1,8 @@
-"""Differences that are no rounding: a corrupted answer, or words from another request."""
+"""Checks for differences that rounding cannot explain: corruption, NaN and leaked words.
+
+An outlier is a response that differs from its prompt's reference response. A canary is a made-up
+word in a background request, which shows a leak if it appears in another request's answer.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,19 +27,21 @@ from askagain.schema.plan import Prompt
 from askagain.schema.response import Response
 from askagain.schema.run import Run
 
-# Weighing a fork unpacks its logprobs, and a few are enough to warn.
-_MAX_WEIGHED = 300
+# Judging a divergence unpacks its logprobs, and a few are enough to warn.
+_MAX_JUDGED = 300
 _DIAGNOSE = (
     "Run `askagain diagnose` on such a prompt, for its condition and a script that shows it."
 )
 
 
-class _Stray(NamedTuple):
+class _Outlier(NamedTuple):
+    """A response that differs from the reference response to the same prompt."""
+
     results: ArmResults
     response: Response
-    usual: Response
+    reference: Response
     sent: Json
-    """The parameters of both."""
+    """The request parameters, which both responses share."""
 
     @property
     def prompt(self) -> Prompt:
@@ -43,10 +49,11 @@ class _Stray(NamedTuple):
 
 
 def leak(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
+    """Warn of responses that hold words from another request."""
     found = [] if run.redacted else _leaks(run, by_arm)
-    # A diagnosis knows each response's usual answer, so it may have seen more.
+    # A diagnosis knows each response's reference answer, so it may have seen more.
     diagnosed = set(run.conclusions.symptom.leaked if run.conclusions else ())
-    words = {word for each in found for word in each}
+    words = {word for leaked in found for word in leaked}
     count = len(found) if words >= diagnosed else None
     words |= diagnosed
     if not words:
@@ -61,14 +68,17 @@ def leak(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
 
 
 def foreign_words(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
-    """With no logprobs to show that they were unlikely, a model may have found them itself."""
+    """Warn of outliers that hold words from another prompt, where no logprobs can confirm a leak.
+
+    Without logprobs to show that the words were unlikely, the model may have chosen them itself.
+    """
     leaks = Leaks(run)
     prompts = [
-        stray.response.prompt_id
-        for stray, difference in _differences(run, by_arm)
+        outlier.response.prompt_id
+        for outlier, difference in _differences(run, by_arm)
         if difference.in_text
         and difference.margin is None
-        and leaks.prompt_in(stray.response, stray.prompt, stray.usual)
+        and leaks.prompt_in(outlier.response, outlier.prompt, outlier.reference)
     ]
     if not prompts:
         return None
@@ -94,38 +104,46 @@ def not_finite(run: Run, *_: object) -> Sighting | None:
 
 
 def corruption(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
+    """Warn of answers, logprobs or vectors that differ by more than rounding explains."""
     # A diagnosis sizes each of its findings.
-    return _in_pairs(run, by_arm) or (None if run.conclusions else _by_size(by_arm))
+    return _corruption_in_pairs(run, by_arm) or (
+        None if run.conclusions else _corruption_by_size(by_arm)
+    )
 
 
-def _by_size(by_arm: Results) -> Sighting | None:
+def _corruption_by_size(by_arm: Results) -> Sighting | None:
+    """Report the first arm whose logprobs or vectors moved beyond rounding."""
     for name, results in by_arm.items():
         size = audit_size(results, by_arm.get(results.arm.reference or ""))
         if size and size.kind == "corruption":
-            said = (
+            evidence = (
                 f"The {what_moves(size)} moved beyond rounding: {BUG_OR_SETTING}. {in_brief(size)}"
             )
-            return Sighting(said, _DIAGNOSE, (name,))
+            return Sighting(evidence, _DIAGNOSE, (name,))
     return None
 
 
-def _in_pairs(run: Run, by_arm: Results) -> Sighting | None:
+def _corruption_in_pairs(run: Run, by_arm: Results) -> Sighting | None:
+    """Report outliers that collapsed into repetition or diverged at a wide margin."""
     leaks = Leaks(run)
     # A canary explains a wide margin, and has a warning of its own.
     differences = [
-        (stray, difference)
-        for stray, difference in _differences(run, by_arm)
-        if not leaks.canary_in(stray.response, stray.prompt)
+        (outlier, difference)
+        for outlier, difference in _differences(run, by_arm)
+        if not leaks.canary_in(outlier.response, outlier.prompt)
     ]
     if not differences:
         return None
-    alone = {
-        generated_text(r) for each in by_arm.values() if each.arm.k == 1 for r in each.scorable
+    idle_texts = {
+        generated_text(response)
+        for results in by_arm.values()
+        if results.arm.k == 1
+        for response in results.scorable
     }
-    usual = {generated_text(answer) for (_, _, answer, _), _ in differences}
+    references = {generated_text(answer) for (_, _, answer, _), _ in differences}
     allowed = Allowances(
         jitter=jitter_of(difference for _, difference in differences),
-        loops=any(map(loops_by_itself, alone | usual)),
+        loops=any(map(loops_by_itself, idle_texts | references)),
         # A server that takes unlikely tokens even when it is idle is sampling.
         samples=any(
             difference.is_off_top and results.arm.k == 1
@@ -158,46 +176,52 @@ def _in_pairs(run: Run, by_arm: Results) -> Sighting | None:
 
 
 def _leaks(run: Run, by_arm: Results) -> list[tuple[str, ...]]:
+    """Return the leaked words of each response that has any."""
     leaks, found = Leaks(run), {}
     for results in by_arm.values():
         for response in results.scorable if run.filler else ():
             found[id(response)] = leaks.canary_in(response, results.prompts[response.prompt_id])
-    for (results, response, usual, _), difference in (
+    for (results, response, reference, _), difference in (
         () if run.is_search else _differences(run, by_arm)
     ):
         if difference.is_unlikely and not found.get(id(response)):
             prompt = results.prompts[response.prompt_id]
-            found[id(response)] = leaks.prompt_in(response, prompt, usual)
+            found[id(response)] = leaks.prompt_in(response, prompt, reference)
     return [words for words in found.values() if words]
 
 
-def _differences(run: Run, by_arm: Results) -> Iterator[tuple[_Stray, AnswerDifference]]:
-    for stray in islice(_strays(by_arm), 0 if run.redacted else _MAX_WEIGHED):
-        _, response, usual, _ = stray
-        if difference := difference_of(response, usual, samples=False):
-            yield stray, difference
+def _differences(run: Run, by_arm: Results) -> Iterator[tuple[_Outlier, AnswerDifference]]:
+    """Yield a limited number of outliers, each with its difference from the reference."""
+    for outlier in islice(_outliers(by_arm), 0 if run.redacted else _MAX_JUDGED):
+        _, response, reference, _ = outlier
+        if difference := difference_of(response, reference, samples=False):
+            yield outlier, difference
 
 
-def _strays(by_arm: Results) -> Iterator[_Stray]:
-    """At temperature 0, one of each variant but the usual. Where no two agree, none is usual."""
+def _outliers(by_arm: Results) -> Iterator[_Outlier]:
+    """Yield one response of each variant that differs from the reference, at temperature 0.
+
+    The reference comes from the reference arm if there is one, and is otherwise the most common
+    variant. A prompt is skipped unless two responses agree on its reference.
+    """
     for level in ("text", "logprobs"):
-        for results in (each for each in by_arm.values() if level in each.levels):
+        for results in (results for results in by_arm.values() if level in results.levels):
             for prompt_id, counts in results.counts(level).items():
                 group = results.arm.group_of(prompt_id) if len(counts) > 1 else None
                 if group is None or (sent := group.flat()).get("temperature") != 0:
                     continue
-                usual, *others = variants_of(results, level, prompt_id)
+                most_common, *others = variants_of(results, level, prompt_id)
                 idle = by_arm.get(results.arm.reference or "")
-                answers = (idle.by_prompt.get(prompt_id, []) if idle else []) or usual
-                if len(answers) < 2 or (
-                    answers is not usual and answers[0].text != answers[1].text
+                references = (idle.by_prompt.get(prompt_id, []) if idle else []) or most_common
+                if len(references) < 2 or (
+                    references is not most_common and references[0].text != references[1].text
                 ):
                     continue
-                for response, *_ in [usual, *others]:
-                    is_new = (response.text != answers[0].text) == (level == "text")
+                for response, *_ in [most_common, *others]:
+                    is_new = (response.text != references[0].text) == (level == "text")
                     if (
                         is_new
-                        and response is not answers[0]
-                        and are_comparable(response, answers[0])
+                        and response is not references[0]
+                        and are_comparable(response, references[0])
                     ):
-                        yield _Stray(results, response, answers[0], sent)
+                        yield _Outlier(results, response, references[0], sent)

@@ -1,4 +1,8 @@
-"""Every warning, in the order in which they are shown, and what each does to a verdict."""
+"""Every warning, in the order in which they are shown, and what each does to a verdict.
+
+A gate is a pass-or-fail condition on a run, such as --max-rate. An arm is one condition under which
+the prompts were sent.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,33 +36,40 @@ from askagain.schema.run import Run
 
 @dataclass(frozen=True)
 class WarningKind:
-    """One with no check of a run or an arm is raised by a comparison."""
+    """A kind of warning: its check, the runs that it applies to, and its effect on a verdict.
+
+    A kind with neither `in_run` nor `in_arm` is raised by a comparison.
+    """
 
     code: str
     in_run: Callable[[Run, whole_run.Results, whole_run.Arms], Sighting | None] | None = None
     in_arm: Callable[[ArmResults, ArmReport], Seen] | None = None
     blocks: Blocked | None = None
-    """With this warning agreement is no evidence, so these gates cannot pass."""
+    """The gates that cannot pass, because agreement is no evidence under this warning."""
     is_bounded: bool = False
-    """It blocks no --max-rate that holds even if every lost response had differed."""
+    """Whether a --max-rate may still pass, if it holds even had every lost response differed."""
     doubt: str | None = None
     """A clause that the headline must add."""
     fails: bool = False
-    """It shows a fault of the server, which fails any gate."""
+    """Whether the warning shows a fault of the server, which fails any gate."""
     is_error: bool = False
-    """It fails a pytest test by itself, as does one that blocks every gate."""
+    """Whether the warning fails a pytest test by itself, as does one that blocks every gate."""
     in_probes: bool = True
-    """A diagnosis or a fingerprint has short answers on purpose, and deals with cold ones."""
+    """Whether it applies to a diagnosis or a fingerprint.
+
+    These have short answers on purpose, and deal with a cold cache themselves.
+    """
     in_programs: bool = True
-    """A traced program or a function is one task, under a load that is its own affair."""
+    """Whether it applies to a traced program or a function, which is one task with its own load."""
     roles_in_search: tuple[Role, ...] | None = None
-    """Of a diagnosis's arms, those that it holds for. None: all."""
+    """The roles of the arms of a diagnosis that the warning applies to. None means all."""
     summary: str | None = None
-    """In place of its evidence, on the first screen."""
+    """A sentence to show instead of the evidence on the first screen."""
     since_method: int = 1
-    """A report of an earlier method version may lack it."""
+    """The method version that introduced the warning. An earlier report may lack it."""
 
     def warning(self, sighting: Sighting) -> RunWarning:
+        """Build the report's warning from what the check found."""
         return RunWarning(
             code=self.code,
             message=f"{sighting.evidence} {sighting.remedy}",
@@ -232,6 +243,7 @@ WARNINGS = {kind.code: kind for kind in _KINDS}
 def run_warnings(
     run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport]
 ) -> list[RunWarning]:
+    """Run every check that applies to this kind of run, and return the warnings in order."""
     is_probe = run.kind in ("diagnosis", "fingerprint")
     is_program = run.kind in ("trace", "function")
     kinds = [
@@ -251,7 +263,7 @@ def run_warnings(
 def _in_arms(
     kind: WarningKind, run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport]
 ) -> Sighting | None:
-    """The evidence of the headline arm, or else of the first arm that has any."""
+    """Check each arm, and return the headline arm's evidence, or else the first that is found."""
     assert kind.in_arm
     order = sorted(by_arm, key=lambda name: name != run.headline_arm)
     if run.is_search and kind.roles_in_search is not None:

@@ -1,4 +1,8 @@
-"""Signs that hold for a run as a whole."""
+"""Checks of a run as a whole, such as whether it is complete and whether its server changed.
+
+Each check returns a `Sighting` with the evidence and a remedy, or None if it finds nothing.
+`registry.py` turns these into warnings.
+"""
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.drift import change_on_resume, moment_of_change
@@ -14,6 +18,7 @@ Results = dict[str, ArmResults]
 
 
 def digest_mismatch(run: Run, _: Results, __: Arms) -> Sighting | None:
+    """Warn that the run file does not match its digest."""
     if run.intact:
         return None
     return Sighting(
@@ -23,6 +28,7 @@ def digest_mismatch(run: Run, _: Results, __: Arms) -> Sighting | None:
 
 
 def partial_run(run: Run, _: Results, arms: Arms) -> Sighting | None:
+    """Warn that the run stopped before it was complete."""
     if run.status == "complete":
         return None
     is_a_check = run.spec is not None and "max_rate" in run.spec.settings
@@ -39,6 +45,7 @@ def partial_run(run: Run, _: Results, arms: Arms) -> Sighting | None:
 
 
 def model_not_listed(run: Run, _: Results, __: Arms) -> Sighting | None:
+    """Warn that the server answered for a model that it does not list."""
     if run.server.model_listed is not False:
         return None
     return Sighting(
@@ -49,6 +56,7 @@ def model_not_listed(run: Run, _: Results, __: Arms) -> Sighting | None:
 
 
 def parameter_dropped(run: Run, _: Results, __: Arms) -> Sighting | None:
+    """Warn of request fields that the server refused, ignores or may ignore."""
     engine = engine_named(run.server.engine)
     sent = {key for arm in run.arms for group in arm.requests for key in group.parameters}
     sent |= {
@@ -59,11 +67,15 @@ def parameter_dropped(run: Run, _: Results, __: Arms) -> Sighting | None:
         for inner in (value if isinstance(value, dict) else ())
     }
     ignored = (
-        [n for n in engine.ignored_fields.get(run.api or "", ()) if n in sent] if engine else []
+        [name for name in engine.ignored_fields.get(run.api or "", ()) if name in sent]
+        if engine
+        else []
     )
     lacks = dialect_named(run.api).lacks if run.api in DIALECTS else ()
     undefined = [name for name in lacks if name in sent]
-    dropped = {c.field: c.reason for c in run.preflight if c.action == "dropped"}
+    dropped = {
+        change.field: change.reason for change in run.preflight if change.action == "dropped"
+    }
     if not (dropped or ignored or undefined):
         return None
     causes = [
@@ -81,12 +93,13 @@ def parameter_dropped(run: Run, _: Results, __: Arms) -> Sighting | None:
 
 
 def backends(run: Run, _: Results, arms: Arms) -> Sighting | None:
+    """Warn that more than one backend answered, and give the rate within each."""
     mixed = {name: arm for name, arm in arms.items() if arm.backends}
     if not mixed:
         return None
-    names = {each.backend for arm in mixed.values() for each in arm.backends}
+    names = {rate.backend for arm in mixed.values() for rate in arm.backends}
     shown = run.headline_arm if run.headline_arm in mixed else next(iter(mixed))
-    rates = [_rate_within(clipped(each.backend, 80), each.text) for each in mixed[shown].backends]
+    rates = [_rate_within(clipped(rate.backend, 80), rate.text) for rate in mixed[shown].backends]
     return Sighting(
         f"The fingerprint, model or provider changed, so {len(names)} backends answered. "
         f"Text rate within each, in arm {shown}: {listed(rates, 4)}.",
@@ -96,13 +109,14 @@ def backends(run: Run, _: Results, arms: Arms) -> Sighting | None:
 
 
 def changed_on_resume(run: Run, by_arm: Results, arms: Arms) -> Sighting | None:
+    """Warn that the answers changed when the run was resumed."""
     change = change_on_resume(run, by_arm)
     if change is None:
         return None
     rates = [
-        _rate_within(f"{name}, part {each.part + 1}", each.text)
+        _rate_within(f"{name}, part {rate.part + 1}", rate.text)
         for name in change.arms
-        for each in arms[name].parts
+        for rate in arms[name].parts
     ]
     return Sighting(
         f"After the run was resumed, {change.changed:,} of {counted(change.prompts, 'prompt')} had"
@@ -114,6 +128,7 @@ def changed_on_resume(run: Run, by_arm: Results, arms: Arms) -> Sighting | None:
 
 
 def changed_during_run(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
+    """Warn that the answers changed at one moment of the run and stayed changed."""
     for name, results in by_arm.items():
         if moment := moment_of_change(results):
             prompts = f"{moment.changed:,} of {counted(len(results.prompts), 'prompt')}"
