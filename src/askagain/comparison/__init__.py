@@ -1,1 +1,1 @@
-"""`compare`: how far apart two servers are, and whether rounding explains that."""
+"""The `compare` command: how far apart two servers are, and whether rounding explains that."""

@@ -1,4 +1,8 @@
-"""What each side of a comparison answered to a prompt, and how the two sides' answers differ."""
+"""What each side of a comparison answered to a prompt, and how the two sides' answers differ.
+
+A variant is a distinct answer text. A `Series` holds the logprob or vector differences between one
+pair of responses. A reading says whether rounding explains a changed answer.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -29,109 +33,8 @@ from askagain.schema.plan import SEED_FIELDS, Arm, Prompt
 from askagain.schema.response import Response
 from askagain.schema.run import Run
 
-_MAX_WEIGHED = 3
+_MAX_COMPARED = 3
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p", *SEED_FIELDS)
-
-
-@dataclass(frozen=True)
-class Answers:
-    prompt: Prompt
-    main: list[Response]
-    others: list[Response]
-    """To the same request under other harmless conditions, such as a warm cache."""
-    parameters: Json
-    has_penalty: bool
-    cap: int | None
-    tempering: Tempering
-    has_floor: bool = True
-
-    @property
-    def is_sampled(self) -> bool:
-        return samples(self.parameters)
-
-    @property
-    def is_seeded(self) -> bool:
-        return any(name in self.parameters for name in SEED_FIELDS)
-
-    @property
-    def is_free(self) -> bool:
-        """It samples, and no seed holds it."""
-        return self.is_sampled and not self.is_seeded
-
-    @cached_property
-    def variants(self) -> list[Response]:
-        """One response of each text, the commonest first."""
-        counts = Counter(map(generated_text, self.main))
-        examples = {generated_text(response): response for response in reversed(self.main)}
-        return [examples[text] for text, _ in counts.most_common()]
-
-    @cached_property
-    def from_itself(self) -> list[Series]:
-        """Between its repeats, and between its conditions."""
-        main = spread(self.main) if self.has_floor else []
-        pairs = [*combinations(main, 2), *product(main, spread(self.others))]
-        return [
-            series_between(*pair)
-            or Series.of(self.prompt.id, positions_between(*pair, self.tempering))
-            for pair in pairs
-        ]
-
-    @property
-    def is_steady(self) -> bool:
-        """In every token and every logprob."""
-        return (
-            len({each.vectors or (each.tokens and each.tokens.digest()) for each in self.main}) == 1
-        )
-
-    @property
-    def prompt_tokens(self) -> int | None:
-        return max((each.prompt_tokens or 0 for each in self.main), default=0) or None
-
-
-def answers_of(results: ArmResults) -> dict[str, Answers]:
-    """By prompt, where it has an answer."""
-    run, arm = results.run, results.arm
-    alike = [
-        each
-        for each in results_by_arm(run).values()
-        if each.arm.role in ("main", "control", "condition", "warm", "reference")
-        and each.arm.name != arm.name
-        and _sampling(each.arm) == _sampling(arm)
-    ]
-    answers, penalises = {}, server_penalises(run)
-    for prompt_id, responses in results.by_prompt.items():
-        if responses:
-            group = arm.group_of(prompt_id)
-            parameters = group.flat() if group else {}
-            answers[prompt_id] = Answers(
-                results.prompts[prompt_id],
-                responses,
-                [r for each in alike for r in each.by_prompt.get(prompt_id, ())],
-                parameters,
-                penalises or sets_a_penalty(parameters),
-                group.cap if group else None,
-                tempering_of(run, parameters),
-            )
-    return answers
-
-
-def used_cache(run: Run, arm: Arm) -> bool:
-    """By the server's counts. With none, a known engine is taken to cache unless it is bypassed."""
-    counts = {r.cached_tokens for r in run.responses if r.arm == arm.name} - {None}
-    if counts:
-        return any(counts)
-    is_bypassed = arm.cache == "bypass" and run.server.cache_switch
-    return engine_named(run.server.engine) is not None and not is_bypassed
-
-
-def spread(responses: Sequence[Response]) -> Sequence[Response]:
-    """A few, from across the run."""
-    return responses[:: -(-len(responses) // _MAX_WEIGHED) or 1]
-
-
-def _sampling(arm: Arm) -> Json:
-    return {name: value for name, value in arm.parameters().items() if name in _SAMPLING}
-
 
 _MAX_VARIANTS = 4
 _MAX_QUOTED = 4000
@@ -143,43 +46,172 @@ _BY_SEVERITY: tuple[ForkReading, ...] = ("near_tie", "unknown", "not_rounding")
 
 
 @dataclass(frozen=True)
+class Answers:
+    """One side's responses to one prompt, and the parameters that they were requested with."""
+
+    prompt: Prompt
+    main: list[Response]
+    others: list[Response]
+    """The responses to the same request under other harmless conditions, such as a warm cache."""
+    parameters: Json
+    has_penalty: bool
+    cap: int | None
+    tempering: Tempering
+    has_floor: bool = True
+
+    @property
+    def is_sampled(self) -> bool:
+        """Tell whether the request samples its tokens instead of decoding greedily."""
+        return samples(self.parameters)
+
+    @property
+    def is_seeded(self) -> bool:
+        """Tell whether the request sets a seed."""
+        return any(name in self.parameters for name in SEED_FIELDS)
+
+    @property
+    def is_free(self) -> bool:
+        """Tell whether the request samples without a seed."""
+        return self.is_sampled and not self.is_seeded
+
+    @cached_property
+    def variants(self) -> list[Response]:
+        """Return one response for each distinct text, the most common first."""
+        counts = Counter(map(generated_text, self.main))
+        examples = {generated_text(response): response for response in reversed(self.main)}
+        return [examples[text] for text, _ in counts.most_common()]
+
+    @cached_property
+    def own_series(self) -> list[Series]:
+        """Return this side's differences from itself, between repeats and between conditions."""
+        main = spread(self.main) if self.has_floor else []
+        pairs = [*combinations(main, 2), *product(main, spread(self.others))]
+        return [
+            series_between(*pair)
+            or Series.of(self.prompt.id, positions_between(*pair, self.tempering))
+            for pair in pairs
+        ]
+
+    @property
+    def is_steady(self) -> bool:
+        """Tell whether all the responses agree in every token and logprob, or in every vector."""
+        return (
+            len(
+                {
+                    response.vectors or (response.tokens and response.tokens.digest())
+                    for response in self.main
+                }
+            )
+            == 1
+        )
+
+    @property
+    def prompt_tokens(self) -> int | None:
+        """Return the prompt's length in tokens, or None if the server did not count it."""
+        return max((response.prompt_tokens or 0 for response in self.main), default=0) or None
+
+
+def answers_of(results: ArmResults) -> dict[str, Answers]:
+    """Return the arm's answers by prompt id, for the prompts that have any."""
+    run, arm = results.run, results.arm
+    similar_arms = [
+        other
+        for other in results_by_arm(run).values()
+        if other.arm.role in ("main", "control", "condition", "warm", "reference")
+        and other.arm.name != arm.name
+        and _sampling(other.arm) == _sampling(arm)
+    ]
+    answers, penalises = {}, server_penalises(run)
+    for prompt_id, responses in results.by_prompt.items():
+        if responses:
+            group = arm.group_of(prompt_id)
+            parameters = group.flat() if group else {}
+            answers[prompt_id] = Answers(
+                results.prompts[prompt_id],
+                responses,
+                [
+                    response
+                    for other in similar_arms
+                    for response in other.by_prompt.get(prompt_id, ())
+                ],
+                parameters,
+                penalises or sets_a_penalty(parameters),
+                group.cap if group else None,
+                tempering_of(run, parameters),
+            )
+    return answers
+
+
+def used_cache(run: Run, arm: Arm) -> bool:
+    """Tell whether the arm used the prompt cache, going by the server's cached-token counts.
+
+    Without counts, a known engine is assumed to cache unless the cache was bypassed.
+    """
+    counts = {response.cached_tokens for response in run.responses if response.arm == arm.name} - {
+        None
+    }
+    if counts:
+        return any(counts)
+    is_bypassed = arm.cache == "bypass" and run.server.cache_switch
+    return engine_named(run.server.engine) is not None and not is_bypassed
+
+
+def spread(responses: Sequence[Response]) -> Sequence[Response]:
+    """Pick a few responses, evenly spaced across the run."""
+    return responses[:: -(-len(responses) // _MAX_COMPARED) or 1]
+
+
+def _sampling(arm: Arm) -> Json:
+    return {name: value for name, value in arm.parameters().items() if name in _SAMPLING}
+
+
+@dataclass(frozen=True)
 class AnswerPair:
+    """The answers of sides A and B to the same prompt."""
+
     a: Answers
     b: Answers
 
     @property
     def is_sampled(self) -> bool:
+        """Tell whether either side samples its tokens."""
         return self.a.is_sampled or self.b.is_sampled
 
     @property
     def is_blank(self) -> bool:
-        """Two empty answers are no agreement."""
-        return not any(generated_text(r).strip() for r in [*self.a.variants, *self.b.variants])
+        """Tell whether both sides gave only empty answers, which does not count as agreement."""
+        return not any(
+            generated_text(response).strip() for response in [*self.a.variants, *self.b.variants]
+        )
 
     @property
     def is_emptied(self) -> bool:
-        """One side says nothing at all, and the other does."""
-        said = [any(generated_text(r).strip() for r in side.variants) for side in (self.a, self.b)]
-        return said[0] != said[1]
+        """Tell whether exactly one side gave only empty answers."""
+        has_text = [
+            any(generated_text(response).strip() for response in side.variants)
+            for side in (self.a, self.b)
+        ]
+        return has_text[0] != has_text[1]
 
     @cached_property
     def places(self) -> list[list[TokenPosition]]:
-        """Of those that have logprobs."""
+        """Return the compared token positions of a few pairs of responses that have logprobs."""
         ours, theirs = self.a.tempering, self.b.tempering
         tempering = Tempering(ours.temperature, ours.is_known and theirs.is_known)
         pairs = product(spread(self.a.main), spread(self.b.main))
-        return [places for a, b in pairs if (places := positions_between(a, b, tempering))]
+        return [positions for a, b in pairs if (positions := positions_between(a, b, tempering))]
 
     @cached_property
     def series(self) -> list[Series]:
+        """Return the differences between the sides, in their vectors or else in their logprobs."""
         pairs = product(spread(self.a.main), spread(self.b.main))
-        if of_vectors := [each for a, b in pairs if (each := series_between(a, b))]:
-            return of_vectors
-        return [Series.of(self.a.prompt.id, places) for places in self.places]
+        if vector_series := [series for a, b in pairs if (series := series_between(a, b))]:
+            return vector_series
+        return [Series.of(self.a.prompt.id, positions) for positions in self.places]
 
     @cached_property
     def has_changed(self) -> bool:
-        """No answer of one side recurs on the other."""
+        """Tell whether no answer of one side recurs on the other, allowing for different caps."""
         if not set(map(generated_text, self.a.variants)).isdisjoint(
             map(generated_text, self.b.variants)
         ):
@@ -189,23 +221,24 @@ class AnswerPair:
 
     @cached_property
     def is_identical(self) -> bool:
+        """Tell whether both sides gave one answer, with the same logprobs or vectors."""
         if len(self.a.variants) > 1 or len(self.b.variants) > 1 or self.has_changed:
             return False
         if self.a.main[0].vectors:
             return True
         tokens = [response.tokens for response in [*self.a.main, *self.b.main]]
-        if not all(each and each.text for each in tokens):
+        if not all(record and record.text for record in tokens):
             return False
-        shortest = min(len(each.text) for each in tokens if each)
-        return len({each.digest(shortest) for each in tokens if each}) == 1
+        shortest = min(len(record.text) for record in tokens if record)
+        return len({record.digest(shortest) for record in tokens if record}) == 1
 
     @cached_property
     def reading(self) -> ForkReading:
-        """Of a changed answer, by the two variants that are nearest."""
+        """Classify a changed answer by the two variants that are nearest to each other."""
         if self.is_emptied:
             return "not_rounding"
         if self.a.main[0].vectors:
-            is_far = all(each.outlier_span() for each in self.series)
+            is_far = all(series.outlier_span() for series in self.series)
             return "not_rounding" if is_far else "near_tie"
         if self.is_sampled:
             return "unknown"
@@ -213,25 +246,35 @@ class AnswerPair:
 
     @cached_property
     def is_weighed(self) -> bool:
-        """Of a changed answer: whether the logprobs show the choice that changed it."""
+        """Tell whether a changed answer has a reading, or logprobs that show the changed choice."""
         found = (difference_of(b, a, samples=self.is_sampled) for a, b in self._variant_pairs)
         is_shown = any(
-            d and d.margin is not None and d.choice and d.choice.is_listed for d in found
+            difference
+            and difference.margin is not None
+            and difference.choice
+            and difference.choice.is_listed
+            for difference in found
         )
         return is_shown or self.reading != "unknown"
 
     def _reading(self, a: Response, b: Response) -> ForkReading:
+        """Classify the divergence of two responses, taking the more severe of both directions."""
         if _is_cut_copy(a, b):
             return "not_rounding"
         allowed = Allowances(MIN_FLOOR, has_penalty=self.a.has_penalty and self.b.has_penalty)
         # Either of the two may be the one that has collapsed.
         both_ways = (difference_of(*pair, samples=False) for pair in ((a, b), (b, a)))
-        readings = (_READINGS.get(judge(each, allowed), "unknown") for each in both_ways if each)
+        readings = (
+            _READINGS.get(judge(difference, allowed), "unknown")
+            for difference in both_ways
+            if difference
+        )
         return max(readings, key=_BY_SEVERITY.index, default="unknown")
 
     def as_change(self) -> ChangedAnswer:
+        """Describe the change for the report, quoting each side's most common answer."""
         a, b = self.a.variants[0], self.b.variants[0]
-        old, new = (each.outcome or each.outcome_class for each in (a, b))
+        old, new = (response.outcome or response.outcome_class for response in (a, b))
         return ChangedAnswer(
             prompt_id=self.a.prompt.id,
             prompt=clipped(self.a.prompt.text, _MAX_QUOTED),
@@ -247,18 +290,21 @@ class AnswerPair:
 
 
 def most_severe_first(changes: list[ChangedAnswer]) -> list[ChangedAnswer]:
-    return sorted(changes, key=lambda each: (not each.outcomes, -_BY_SEVERITY.index(each.reading)))
+    """Sort changes with a changed outcome first, and then by the severity of their reading."""
+    return sorted(
+        changes, key=lambda change: (not change.outcomes, -_BY_SEVERITY.index(change.reading))
+    )
 
 
 def quoted(response: Response, other: Response | None = None) -> str:
-    """With the reasoning only where that is all that differs."""
+    """Return the answer to quote, with its reasoning only if it is empty or reads like `other`."""
     is_alike = response.empty or (other is not None and other.text == response.text)
     return clipped(generated_text(response) if is_alike else response.text, _MAX_QUOTED)
 
 
 def _is_cut_copy(a: Response, b: Response) -> bool:
-    """One is the other, cut at a lower token cap."""
-    shorter, longer = sorted((a, b), key=lambda each: len(generated_text(each)))
+    """Tell whether one response is the other, cut short at a lower token cap."""
+    shorter, longer = sorted((a, b), key=lambda response: len(generated_text(response)))
     is_cut_sooner = (shorter.completion_tokens or 0) < (longer.completion_tokens or 0)
     opening = generated_text(shorter).rstrip("\ufffd")
     return (

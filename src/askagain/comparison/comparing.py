@@ -1,4 +1,7 @@
-"""Runs side by side. It says how they differ, never which is better."""
+"""The report that compares two or more runs. It says how they differ, never which is better.
+
+Each run is a side, named A, B and so on, and every later side is compared with A.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -35,43 +38,61 @@ Speed = Callable[[Response], float | None]
 
 
 def same_outcome(a: OutcomeFunction | None, b: OutcomeFunction | None) -> bool:
+    """Tell whether two runs took their outcomes with the same function."""
     return a is not None and b is not None and (a.sha256 or a.name) == (b.sha256 or b.name)
 
 
 class Side(NamedTuple):
+    """One run of a comparison: the results of its compared arm, and its own report."""
+
     results: ArmResults
     report: Report
 
 
 def compared(sides: Sequence[Side], *, with_details: bool) -> Report:
-    """The report of the first, with its contrasts replaced by those with the second."""
+    """Compare each later side with the first, and return the first's report with the results.
+
+    The report's own contrasts are replaced by those between the first side and the second.
+    """
     if any(side.results.run.redacted for side in sides):
         raise InputError("A redacted run has no prompts to match. Compare the original run files.")
-    if len({any(r.vectors for r in s.results.scorable) for s in sides if s.results.scorable}) > 1:
+    if (
+        len(
+            {
+                any(response.vectors for response in side.results.scorable)
+                for side in sides
+                if side.results.scorable
+            }
+        )
+        > 1
+    ):
         raise InputError("One run holds vectors and another text. Compare runs of one kind.")
     first, named = sides[0], list(zip(ascii_uppercase, sides, strict=False))
     answers = [answers_of(side.results) for side in sides]
-    matched = [_shared(first.results, side.results, name) for name, side in named]
+    matched = [_shared_prompts(first.results, side.results, name) for name, side in named]
     warnings = [
-        w.model_copy(
+        warning.model_copy(
             update={
-                key: f"Run {name}: {getattr(w, key)}" for key in ("message", "evidence", "summary")
+                key: f"Run {name}: {getattr(warning, key)}"
+                for key in ("message", "evidence", "summary")
             }
         )
         for name, side in named
-        for w in side.report.warnings
+        for warning in side.report.warnings
     ]
-    # After a leak, any answer may hold a stranger's text.
+    # After a leak, any answer may hold text from someone else's request.
     quotes = all(warning.code != "leak" for warning in warnings)
     comparisons, all_contrasts = [], []
     for (name, side), theirs, shared in list(zip(named, answers, matched, strict=True))[1:]:
         a, b = first.results, side.results
         pairs = [
-            AnswerPair(answers[0][p], theirs[q])
-            for p, q in shared.items()
-            if p in answers[0] and q in theirs
+            AnswerPair(answers[0][in_a], theirs[in_b])
+            for in_a, in_b in shared.items()
+            if in_a in answers[0] and in_b in theirs
         ]
-        all_contrasts.append([c for level in a.levels if (c := _contrast(a, b, shared, level))])
+        all_contrasts.append(
+            [found for level in a.levels if (found := _contrast(a, b, shared, level))]
+        )
         comparisons.append(_comparison(first, side, shared, pairs, all_contrasts[-1]))
         comparisons[-1].side = name
         comparisons[-1].changes = comparisons[-1].changes if quotes else []
@@ -100,7 +121,10 @@ def compared(sides: Sequence[Side], *, with_details: bool) -> Report:
 
 
 def add_conditions(comparison: Comparison, a: Run, b: Run) -> None:
-    """Of two imports with several conditions each: the score in each that both have, and in all."""
+    """Add the score difference in each condition that two imports share, and over all of them.
+
+    Nothing is added unless at least two conditions have a score on both sides.
+    """
     pairs, in_b = {}, results_by_arm(b)
     for name, ours in results_by_arm(a).items():
         if (theirs := in_b.get(name)) is None:
@@ -114,7 +138,8 @@ def add_conditions(comparison: Comparison, a: Run, b: Run) -> None:
         comparison.unscored_conditions = [name for name in names if name not in scores]
 
 
-def _shared(a: ArmResults, b: ArmResults, name: str) -> dict[str, str]:
+def _shared_prompts(a: ArmResults, b: ArmResults, name: str) -> dict[str, str]:
+    """Map the ids of A's prompts to those of the same prompts in `b`, or raise if none match."""
     shared = matches(content_keys(a.prompts.values()), content_keys(b.prompts.values()))
     if not shared:
         raise InputError(
@@ -131,24 +156,31 @@ def _comparison(
     pairs: list[AnswerPair],
     contrasts: list[Contrast],
 ) -> Comparison:
+    """Compare one side with the first: the verdict, the conditions, the speed and the score."""
     (a, report_a), (b, report_b) = first, other
     distance = distance_of(pairs, used_cache=used_cache(a.run, a.arm) or used_cache(b.run, b.arm))
-    is_other_path = any(c.level == "outcome" and c.changed == "found" for c in contrasts)
+    is_other_path = any(
+        found.level == "outcome" and found.changed == "found" for found in contrasts
+    )
     if report_a.trace and report_b.trace and is_other_path:
         distance.verdict = "different"
         distance.why = "The paths differ more between the sides than within them."
-    one_sided = sum(bool(a.by_prompt[p]) != bool(b.by_prompt[q]) for p, q in shared.items())
+    one_sided = sum(
+        bool(a.by_prompt[in_a]) != bool(b.by_prompt[in_b]) for in_a, in_b in shared.items()
+    )
     if one_sided and distance.verdict in ("identical", "rounding"):
         distance.why = f"Only one side answered {counted(one_sided, 'more prompt')}. {distance.why}"
         distance.verdict = "undecided"
-    if distance.verdict in ("identical", "rounding") and (blind := _blind(first) or _blind(other)):
+    if distance.verdict in ("identical", "rounding") and (
+        blind := _blind_spot_of(first) or _blind_spot_of(other)
+    ):
         distance.verdict, distance.why = "undecided", f"On one side, {blind.evidence}."
-    if doubt := _doubt(first) or _doubt(other):
+    if doubt := _why_no_verdict(first) or _why_no_verdict(other):
         distance.verdict, distance.why = "undecided", doubt
     is_outcome = report_a.headline.level == report_b.headline.level == "outcome"
     conditions_a = comparable_conditions(a.run, a.arm, report_a.options.model_label)
     conditions_b = comparable_conditions(b.run, b.arm, report_b.options.model_label)
-    unlike = differences(conditions_a, conditions_b)
+    differing = differences(conditions_a, conditions_b)
     ours, theirs = (side.report.arms[side.results.arm.name] for side in (first, other))
     speeds = ours.server_tokens_per_second, theirs.server_tokens_per_second
     return Comparison(
@@ -156,14 +188,16 @@ def _comparison(
         run_sha256=report_b.run_sha256,
         arm_a=a.arm.name,
         arm_b=b.arm.name,
-        level="outcome" if is_outcome and any(c.level == "outcome" for c in contrasts) else "text",
+        level="outcome"
+        if is_outcome and any(found.level == "outcome" for found in contrasts)
+        else "text",
         prompts=len(shared),
         only_in_a=len(a.prompts) - len(shared),
         only_in_b=len(b.prompts) - len(shared),
         conditions=run_conditions(b.run) | conditions_b,
         cap_b=b.arm.cap,
-        differences=unlike,
-        confounds=confounds_of(pairs, unlike),
+        differences=differing,
+        confounds=confounds_of(pairs, differing),
         latency=_speed(a, b, shared, lambda response: response.seconds),
         tokens_per_second=_speed(a, b, shared, _tokens_per_second),
         throughput=(speeds[0], speeds[1]) if speeds[0] and speeds[1] else None,
@@ -176,22 +210,26 @@ def _comparison(
 
 
 def _rendered(a: Run, b: Run, shared: dict[str, str]) -> tuple[str, str] | None:
+    """Return one prompt as each server's chat template renders it, if the two differ."""
     if not (a.server.rendered and b.server.rendered):
         return None
     (in_a, ours), (in_b, theirs) = a.server.rendered, b.server.rendered
     return (ours, theirs) if shared.get(in_a) == in_b and ours != theirs else None
 
 
-def _blind(side: Side) -> BlindSpot | None:
-    """An answer to the same prompt stands in for a lost one, unless that had parted from it."""
+def _blind_spot_of(side: Side) -> BlindSpot | None:
+    """Return why a difference might not have shown on this side, or None.
+
+    Another answer to the same prompt stands in for a lost one, unless that had already diverged.
+    """
     observed = Observed.of(side.results)
-    has_parted = any(warning.code == "cut_responses" for warning in side.report.warnings)
+    has_diverged = any(warning.code == "cut_responses" for warning in side.report.warnings)
     whole = replace(observed, responses=observed.answers, resent=())
-    return blind_spot(observed if has_parted else whole)
+    return blind_spot(observed if has_diverged else whole)
 
 
-def _doubt(side: Side) -> str | None:
-    """Why its answers can bear no verdict."""
+def _why_no_verdict(side: Side) -> str | None:
+    """Return why this side's answers cannot support a verdict, or None."""
     if why := side.results.too_many_errors:
         return f"On one side, {why}."
     if any(warning.code == "replayed" for warning in side.report.warnings):
@@ -202,14 +240,14 @@ def _doubt(side: Side) -> str | None:
 def _history(
     answers: list[dict[str, Answers]], matched: list[dict[str, str]]
 ) -> Iterator[PromptHistory]:
-    """Each run against the last one before it that had an answer."""
+    """Yield the prompts whose answer changed, comparing each run with the last that answered."""
     for prompt_id, first in answers[0].items():
-        had = [
+        answered = [
             (name, theirs[shared[prompt_id]])
             for name, theirs, shared in zip(ascii_uppercase, answers, matched, strict=False)
             if shared.get(prompt_id) in theirs
         ]
-        changed = [name for (_, a), (name, b) in pairwise(had) if AnswerPair(a, b).has_changed]
+        changed = [name for (_, a), (name, b) in pairwise(answered) if AnswerPair(a, b).has_changed]
         if changed and not first.is_sampled:
             prompt = prompt_excerpt(first.prompt.text)
             yield PromptHistory(prompt_id=prompt_id, prompt=prompt, changed_in=changed)
@@ -232,10 +270,18 @@ def _contrast(
 
 
 def _speed(a: ArmResults, b: ArmResults, shared: dict[str, str], speed: Speed) -> Difference | None:
-    def values(results: ArmResults, prompt_id: str) -> list[float]:
-        return [v for r in results.by_prompt[prompt_id] if (v := speed(r)) is not None]
+    """Return the difference in mean speed over the shared prompts, with its interval."""
 
-    rows = [(a.prompts[p].family, values(a, p), values(b, q)) for p, q in shared.items()]
+    def values(results: ArmResults, prompt_id: str) -> list[float]:
+        return [
+            value
+            for response in results.by_prompt[prompt_id]
+            if (value := speed(response)) is not None
+        ]
+
+    rows = [
+        (a.prompts[in_a].family, values(a, in_a), values(b, in_b)) for in_a, in_b in shared.items()
+    ]
     rows = [row for row in rows if row[1] and row[2]]
     if not rows:
         return None
@@ -246,9 +292,14 @@ def _speed(a: ArmResults, b: ArmResults, shared: dict[str, str], speed: Speed) -
         spreads = [
             plain_bootstrap(
                 [
-                    (mean + (v - fmean(vs)) * math.sqrt(len(vs) / max(len(vs) - 1, 1)), 1)
-                    for vs in side
-                    for v in vs
+                    (
+                        mean
+                        + (value - fmean(prompt_values))
+                        * math.sqrt(len(prompt_values) / max(len(prompt_values) - 1, 1)),
+                        1,
+                    )
+                    for prompt_values in side
+                    for value in prompt_values
                 ]
             )
             for mean, side in (

@@ -1,4 +1,9 @@
-"""A fingerprint: each prompt alone and in a fixed order, cold, warm, and then cold again."""
+"""The fingerprint experiment, which records a server's answers for a later comparison.
+
+It sends each prompt alone and in a fixed order: cold (bypassing the prompt cache), warm, and then
+cold again. The default prompts have short answers, so a few long answers, a long prompt and a tool
+call are added, since some faults show only there. The text of the added prompts is model-written.
+"""
 
 from askagain import limits
 from askagain.dialects import dialect_named
@@ -17,12 +22,10 @@ from askagain.schema.batches import Batch, Setup
 from askagain.schema.plan import SEED_FIELDS, Arm, Prompt, PromptSet, Role, Step
 from askagain.schema.run import Run
 
-# What a fingerprint asks beside its short answers, since some faults show only there.
-#
-# The text is model-written.
-
+# The token cap of a long answer.
 LONG_ANSWER = 96
 _LONG_ANSWERS = 3
+# The context, in tokens, that a server needs for the long prompt.
 _LONG_PROMPT_CONTEXT = 800
 _GOODS = "rope lamps flour nails paper candles boots".split()
 _LEDGER = "\n".join(
@@ -54,21 +57,28 @@ TOOL_PROMPT = Prompt(
     },
 )
 
+NOT_FOR_FINGERPRINTS = ("k", "mode", "control", "control_n", "filler", "cache")
+COLD: Role = "main"
+WARM: Role = "warm"
+
+_REPEATS, _SAMPLED_REPEATS = 2, 10
+_OWN_PROMPTS_CAP = 64
+
 
 def with_long_answers(prompts: PromptSet) -> PromptSet:
-    """A few, spread over the set."""
+    """Raise the token cap of a few prompts, evenly spaced over the set."""
     every = -(-len(prompts.prompts) // _LONG_ANSWERS)
     longer = [
-        each.model_copy(update={"body": each.body | {"max_tokens": LONG_ANSWER}})
+        prompt.model_copy(update={"body": prompt.body | {"max_tokens": LONG_ANSWER}})
         if index % every == every - 1
-        else each
-        for index, each in enumerate(prompts.prompts)
+        else prompt
+        for index, prompt in enumerate(prompts.prompts)
     ]
     return prompts.model_copy(update={"prompts": longer})
 
 
-def reaching_prompts(run: Run) -> list[Prompt]:
-    """Those that this server can take, as far as is known."""
+def coverage_prompts(run: Run) -> list[Prompt]:
+    """Return the long prompt and the tool prompt, unless the server is known not to take them."""
     has_room = (run.server.context or _LONG_PROMPT_CONTEXT) >= _LONG_PROMPT_CONTEXT
     prompts = [LONG_PROMPT] if has_room else []
     try:
@@ -78,16 +88,8 @@ def reaching_prompts(run: Run) -> list[Prompt]:
     return prompts if "tools" in run.server.refuses else [*prompts, TOOL_PROMPT]
 
 
-NOT_FOR_FINGERPRINTS = ("k", "mode", "control", "control_n", "filler", "cache")
-COLD: Role = "main"
-WARM: Role = "warm"
-
-_REPEATS, _SAMPLED_REPEATS = 2, 10
-_OWN_PROMPTS_CAP = 64
-
-
 class Fingerprint(Experiment):
-    """A step is one prompt, so that several servers can take turns."""
+    """The experiment that sends one prompt in each step, so that several servers can take turns."""
 
     kind = "fingerprint"
     needs = frozenset({"cache_switch"})
@@ -104,36 +106,44 @@ class Fingerprint(Experiment):
         if prompts.is_default:
             self.needs |= {"tools"}
         sent = [prompt.body | single_overrides(given) for prompt in prompts.prompts]
-        is_free = any(samples(b) and all(b.get(s) is None for s in SEED_FIELDS) for b in sent)
-        self._repeats = given.get("n", _SAMPLED_REPEATS if is_free else _REPEATS)
+        is_unseeded = any(
+            samples(body) and all(body.get(field) is None for field in SEED_FIELDS) for body in sent
+        )
+        self._repeats = given.get("n", _SAMPLED_REPEATS if is_unseeded else _REPEATS)
         self._left = 1
 
     def next(self, run: Run) -> Step | Done:
+        """Plan the next prompt's cold request, followed in the first sweep by a warm one."""
         ids = [prompt.id for prompt in self._prompts_for(run)]
         sweep, index = divmod(len(run.steps), len(ids))
         self._left = (self._repeats + 1) * len(ids) - len(run.responses)
         if sweep == self._repeats:
             return Done("planned")
-        volleys = [batch(COLD, ids[index], sweep)]
-        volleys += [] if sweep else [batch(WARM, ids[index], 0)]
+        batches = [batch(COLD, ids[index], sweep)]
+        batches += [] if sweep else [batch(WARM, ids[index], 0)]
         arms = [self.arm(COLD, "bypass", self._repeats), self.arm(WARM, "asis", 1)]
-        return Step(volleys=volleys) if run.steps else self.first_step(run, arms, volleys)
+        return Step(volleys=batches) if run.steps else self.first_step(run, arms, batches)
 
     def outlook(self) -> Outlook:
+        """Estimate how many requests remain."""
         return Outlook("", max(self._left - 1, 1))
 
-    def first_step(self, run: Run, arms: list[Arm], volleys: list[Batch]) -> Step:
+    def first_step(self, run: Run, arms: list[Arm], batches: list[Batch]) -> Step:
+        """Build the first step, which also declares the prompts and the arms."""
         system, api = self.settings.get("system"), run.api or ""
         prompts = [in_dialect(prompt, api, system) for prompt in self._prompts_for(run)]
         for arm in arms:
             arm.prompts = [prompt.id for prompt in prompts]
-        return Step(prompts=prompts, arms=arms, volleys=volleys, headline_arm=COLD)
+        return Step(prompts=prompts, arms=arms, volleys=batches, headline_arm=COLD)
 
     def _prompts_for(self, run: Run) -> list[Prompt]:
-        return self.prompts.prompts + (reaching_prompts(run) if self.prompts.is_default else [])
+        return self.prompts.prompts + (coverage_prompts(run) if self.prompts.is_default else [])
 
     def arm(self, name: Role, cache: CachePolicy, n: int) -> Arm:
-        """Not streamed, since some servers then leave logprobs out."""
+        """Build an arm that sends one request at a time under this cache policy.
+
+        It does not stream by default, since some servers then leave logprobs out.
+        """
         logprobs = self.given.get("logprobs", True)
         return Arm(
             name=name,
@@ -150,13 +160,17 @@ class Fingerprint(Experiment):
 
 
 def batch(arm: str, prompt_id: str, repeat: int) -> Batch:
+    """Build a batch that holds a single request."""
     return Batch(arm=arm, side="anchor", requests=[(prompt_id, repeat)])
 
 
 def with_short_answers(prompts: PromptSet, given: Settings, builtin_cap: int) -> PromptSet:
-    """A few tokens tell servers apart, but an outcome or a tool call needs the whole answer."""
+    """Lower the token cap of the prompts, unless an outcome or a tool call needs whole answers.
+
+    A few tokens are enough to tell servers apart.
+    """
     outcome = given.get("grader") or given.get("outcome", prompts.outcome)
-    if outcome not in (None, "none") or any("tools" in p.body for p in prompts.prompts):
+    if outcome not in (None, "none") or any("tools" in prompt.body for prompt in prompts.prompts):
         return prompts
     if not prompts.builtin:
         return prompts.model_copy(update={"max_tokens": _OWN_PROMPTS_CAP})

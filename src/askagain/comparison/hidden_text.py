@@ -1,4 +1,4 @@
-"""Comparing runs that hid different secrets.
+"""Consistent hiding of secrets across the runs of a comparison.
 
 What a run hides depends on the environment that it was made in. If one run has a placeholder where
 another has the secret itself, their texts differ although the server said the same. So before two
@@ -21,7 +21,7 @@ from askagain.secrecy.placeholders import OPENING, PLACEHOLDER
 from askagain.secrecy.scrubber import Scrubber, checksum_of
 
 _CONTEXT_CHARACTERS = 8
-_LONGEST_SECRET = 4096
+_MAX_SECRET_LENGTH = 4096
 _END_OF_TEXT = "\0"
 # A secret is found only once those before it in the text are hidden, which takes a round each.
 _MAX_ROUNDS = 8
@@ -113,15 +113,17 @@ def _score_again(run: Run, responses: Iterable[Response]) -> None:
 
 
 def _texts_by_prompt(run: Run) -> dict[str, dict[str, None]]:
+    """Return the distinct texts of each prompt and of its responses, in order, by prompt id."""
     texts = {prompt.id: dict.fromkeys(texts_of(prompt.body)) for prompt in run.prompts}
     for response in run.responses:
         arguments = (call.arguments for call in response.tool_calls)
-        said = [response.reasoning, response.content, *arguments, response.outcome or ""]
-        texts[response.prompt_id] |= dict.fromkeys(said)
+        response_texts = [response.reasoning, response.content, *arguments, response.outcome or ""]
+        texts[response.prompt_id] |= dict.fromkeys(response_texts)
     return texts
 
 
 def _spans_in(text: str, checksums: Mapping[str, str]) -> Iterator[HiddenSpan]:
+    """Describe each placeholder in the text by its offset and digests of the text around it."""
     for match in PLACEHOLDER.finditer(text):
         after = (text[match.end() :] + _END_OF_TEXT).partition(OPENING)[0][:_CONTEXT_CHARACTERS]
         yield HiddenSpan(
@@ -144,7 +146,7 @@ def _secret_at(span: HiddenSpan, text: str, checksums: Mapping[str, str]) -> str
     if hidden := PLACEHOLDER.match(text, span.offset):
         is_another = len({span.checksum, checksums.get(hidden[1])} - {None}) > 1
         return None if hidden[1] == span.variable or is_another else hidden[0]
-    rest = text[span.offset :][: _LONGEST_SECRET + span.after_length] + _END_OF_TEXT
+    rest = text[span.offset :][: _MAX_SECRET_LENGTH + span.after_length] + _END_OF_TEXT
     for length in range(1, len(rest)):
         if short_digest(rest[length : length + span.after_length]) == span.after:
             secret = rest[:length]

@@ -1,4 +1,7 @@
-"""Finding the same prompt in another run or in a baseline. Its keys are part of that format."""
+"""Keys that find the same prompt in another run or in a baseline.
+
+Baselines store these keys, so they are part of that file format.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -13,23 +16,25 @@ _CONTENT = ("messages", "prompt", "tools", "tool_choice", "response_format")
 
 
 class Keys(NamedTuple):
+    """Two digests that identify a prompt by its content."""
+
     neutral: str
-    """The same whichever API the prompt was sent to."""
+    """The key that is the same whichever API the prompt was sent to."""
     sent: str
-    """Of the body as sent, which is all that version 1 files kept."""
+    """The key of the body as it was sent, which is all that version 1 files kept."""
 
 
 def content_keys(prompts: Iterable[Prompt]) -> dict[str, Keys]:
-    """By id. An import without text has only its ids."""
+    """Return the keys of each prompt by its id. An import without text is keyed by its ids."""
     listed = list(prompts)
     neutral = _keys(listed, [prompt.neutral_body for prompt in listed])
     is_respelled = any(prompt.neutral for prompt in listed)
     sent = _keys(listed, [prompt.body for prompt in listed]) if is_respelled else neutral
-    return {p.id: Keys(*keys) for p, *keys in zip(listed, neutral, sent, strict=True)}
+    return {prompt.id: Keys(*keys) for prompt, *keys in zip(listed, neutral, sent, strict=True)}
 
 
 def matches(ours: Mapping[str, Keys], theirs: Mapping[T, Keys]) -> dict[str, T]:
-    """For each of our prompts that they have too, which of theirs it is."""
+    """Map the id of each of our prompts that they also have to their name for it."""
     by_neutral = {keys.neutral: name for name, keys in theirs.items()}
     taken = {keys.neutral for keys in ours.values()}
     by_sent = {keys.sent: name for name, keys in theirs.items() if keys.neutral not in taken}
@@ -54,5 +59,12 @@ def _keys(prompts: list[Prompt], bodies: list[Json]) -> list[str]:
 
 
 def _content(prompt: Prompt, body: Json) -> Json:
-    """A field that the neutral body lacks is an API's own name for something, so it counts."""
-    return {k: v for k, v in body.items() if k in _CONTENT or k not in prompt.neutral_body}
+    """Return the fields of the body that make up the prompt's content.
+
+    A field that the neutral body lacks is an API's own name for something, so it counts.
+    """
+    return {
+        name: value
+        for name, value in body.items()
+        if name in _CONTENT or name not in prompt.neutral_body
+    }

@@ -1,4 +1,8 @@
-"""Two or more servers: how far apart they are, and the answers that changed."""
+"""The summary of a comparison: how far apart the servers are, and the answers that changed.
+
+The sides are named A, B and so on. The gap is how far the logprobs of the same tokens, or the
+vectors, typically moved between two sides. The floor is the gap that rounding alone gives.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -41,8 +45,21 @@ _READINGS: dict[ForkReading, str] = {
 _LEGEND = "The gap is how far the logprobs of the same tokens typically moved."
 _VECTOR_LEGEND = "The gap is how far a vector moved, as a share of its length, or a score."
 
+# Throughput on one machine wanders by as much as this.
+_NOTABLE_SPEED_DIFFERENCE = 0.1
+_MAX_SAMPLED = 12
+_RENDERED = "One prompt, as each model gets it:"
+_MIN_TIMED_SECONDS = 0.5
+_SERIES: dict[Sameness, str] = {
+    "different": "Different from A",
+    "undecided": "Undecided",
+    "rounding": "Only rounding",
+    "identical": "Identical to A",
+}
+
 
 def distance_sentence(distance: Distance) -> str:
+    """State the verdict, the number of prompts that it rests on, and its reason."""
     head, asked = HEADS[distance.verdict], counted(distance.answered, "prompt")
     if distance.verdict == "identical":
         return f"{head} on {asked}. {distance.why}"
@@ -53,25 +70,25 @@ def distance_sentence(distance: Distance) -> str:
 
 
 def gap_chart(distances: dict[str, Distance], origin: str) -> Chart | None:
-    """Each one's gap from the origin, and last the most that rounding gives any of them."""
-    floors = [each.floor for each in distances.values() if each.floor]
-    if not floors or not any(each.gap for each in distances.values()):
+    """Chart each side's gap from `origin`, followed by the largest gap that rounding gives."""
+    floors = [distance.floor for distance in distances.values() if distance.floor]
+    if not floors or not any(distance.gap for distance in distances.values()):
         return None
     first, *others = distances.values()
     unit = first.size.unit if first.size else "nats"
     bars = [
-        Bar(name, each.gap, gap_text(each.gap, unit), each.gap_ci, _range(each))
-        for name, each in distances.items()
-        if each.gap is not None
+        Bar(name, distance.gap, gap_text(distance.gap, unit), distance.gap_ci, _gap_range(distance))
+        for name, distance in distances.items()
+        if distance.gap is not None
     ]
     bars.append(Bar("rounding alone", max(floors), gap_text(max(floors), unit)))
     if unit != "nats":
         return Chart(f"gap from {origin}", bars, legend=_VECTOR_LEGEND)
-    return Chart(f"gap from {origin}", bars, "" if others else _sizes(first), _LEGEND)
+    return Chart(f"gap from {origin}", bars, "" if others else _agreement_sentence(first), _LEGEND)
 
 
 def distance_figures(distance: Distance) -> dict[str, str]:
-    """Those that were measured, by name."""
+    """Return the figures that were measured, as text, by name."""
     gaps = {
         "gap": distance.gap,
         "gap of rounding alone": distance.floor,
@@ -81,14 +98,17 @@ def distance_figures(distance: Distance) -> dict[str, str]:
     unit = distance.size.unit if distance.size else "nats"
     known = {name: gap_text(gap, unit) for name, gap in gaps.items() if gap is not None}
     if distance.basis == "logprobs":
-        known |= {"95% range of the gap": _range(distance), "agreement": _sizes(distance)}
+        known |= {
+            "95% range of the gap": _gap_range(distance),
+            "agreement": _agreement_sentence(distance),
+        }
     if distance.kernel_p is not None:
         known["kernel test of the words"] = p_text(distance.kernel_p)
     return known
 
 
 def change_example(change: ChangedAnswer, labels: tuple[str, str]) -> Example:
-    """A baseline of digests has no earlier answer to show."""
+    """Show a changed answer from both sides. A baseline of digests has no earlier one to show."""
     texts = zip(labels, (change.a, change.b), strict=True)
     return Example(
         [(label, text) for label, text in texts if text is not None],
@@ -99,74 +119,72 @@ def change_example(change: ChangedAnswer, labels: tuple[str, str]) -> Example:
     )
 
 
-def _range(distance: Distance) -> str:
+def _gap_range(distance: Distance) -> str:
     if not distance.gap_ci:
         return ""
     low, high = distance.gap_ci
     return f"{low:.2f}–{high:.2f}" if high >= 0.01 else f"{low:.1g}–{high:.1g}"
 
 
-def _sizes(distance: Distance) -> str:
-    said = f"The likeliest token is the same at {percent(distance.top1_agreement or 0)} of places"
-    return said + ("." if distance.kl is None else f"; KL at least {distance.kl:.2g}.")
+def _agreement_sentence(distance: Distance) -> str:
+    sentence = (
+        f"The likeliest token is the same at {percent(distance.top1_agreement or 0)} of places"
+    )
+    return sentence + ("." if distance.kl is None else f"; KL at least {distance.kl:.2g}.")
 
 
 def details(other: Comparison) -> Section:
+    """Build the table of all the figures that compare one side with A."""
     figures = {"verdict": distance_sentence(other), **distance_figures(other)}
     if other.score and (like := other.score.ci_like_items):
         points = " to ".join(f"{100 * end:+.1f}" for end in like)
         figures["difference in score, on items like these"] = f"{points} points"
-    figures["seconds a response"] = _both(other.latency, other.side)
-    figures["tokens a second, for one request"] = _both(other.tokens_per_second, other.side)
-    for each in (*other.differences, *other.confounds):
-        a, b = (NONE if v is None else clipped(value_text(v), 80) for v in (each.a, each.b))
-        figures[f"condition {each.name}"] = f"A {a}, {other.side} {b}"
+    figures["seconds a response"] = _speeds_text(other.latency, other.side)
+    figures["tokens a second, for one request"] = _speeds_text(other.tokens_per_second, other.side)
+    for condition in (*other.differences, *other.confounds):
+        a, b = (
+            NONE if value is None else clipped(value_text(value), 80)
+            for value in (condition.a, condition.b)
+        )
+        figures[f"condition {condition.name}"] = f"A {a}, {other.side} {b}"
     figures[f"run {other.side} sha256"] = other.run_sha256
     table = Table(["Figure", "Value"], [list(row) for row in figures.items()])
     return Section(f"A against {other.side}", [table, quiet("Neither is ranked for quality.")])
 
 
-def _both(speed: Difference | None, side: str) -> str:
+def _speeds_text(speed: Difference | None, side: str) -> str:
     if speed is None:
         return "unknown"
-    less = f"{speed.difference:+.3g} ({speed.ci[0]:+.3g} to {speed.ci[1]:+.3g})"
-    return f"A {speed.a:.3g}, {side} {speed.b:.3g}; A minus {side} is {less}"
-
-
-# Throughput on one machine wanders by as much as this.
-_NOTABLE = 0.1
-_MAX_SAMPLED = 12
-_RENDERED = "One prompt, as each model gets it:"
-_TELLING_SECONDS = 0.5
-_SERIES: dict[Sameness, str] = {
-    "different": "Different from A",
-    "undecided": "Undecided",
-    "rounding": "Only rounding",
-    "identical": "Identical to A",
-}
+    difference = f"{speed.difference:+.3g} ({speed.ci[0]:+.3g} to {speed.ci[1]:+.3g})"
+    return f"A {speed.a:.3g}, {side} {speed.b:.3g}; A minus {side} is {difference}"
 
 
 def summary(report: Report, second: Comparison, names: Names) -> Summary:
+    """Build the summary of a comparison of two or more runs."""
     others = report.comparisons or [second]
-    sides = {"A": report.conditions} | {each.side: each.conditions for each in others}
+    sides = {"A": report.conditions} | {other.side: other.conditions for other in others}
     typed = dict(zip(sides, names.sides or report.file_names, strict=False))
     titles = {
         side: " · ".join(filter(None, [typed.get(side), server_title(conditions)]))
         for side, conditions in sides.items()
     }
-    own = _series(report, titles) if report.comparisons else _pair(report, second, titles)
+    own = (
+        _series_summary(report, titles)
+        if report.comparisons
+        else _pair_summary(report, second, titles)
+    )
     of_a = [sections.tabled("Scores", score_rows(report)), *sections.measurements(report)]
     # Sampled answers always change, which shows nothing unless the sides are different.
-    by_chance = [each for each in others if each.is_sampled and each.verdict != "different"]
+    by_chance = [other for other in others if other.is_sampled and other.verdict != "different"]
     own = replace(
         own,
         verdict=own.verdict + doubts_of(report.warnings),
-        caveats=[caveat for each in others for caveat in _caveats(report, each)],
+        caveats=[caveat for other in others for caveat in _caveats(report, other)],
         steps=files_steps(names),
-        chart=gap_chart({each.side: each for each in others}, "A") or own.chart,
+        chart=gap_chart({other.side: other for other in others}, "A") or own.chart,
         examples=[]
         if second.score and second.score.flips
-        else _examples([each for each in others if each not in by_chance]),
+        else _examples([other for other in others if other not in by_chance]),
         sections=[
             Section("Step by step", report.step_trees, is_open=True),
             Section("Sampled answers, side by side", _examples(by_chance)[:_MAX_SAMPLED]),
@@ -174,14 +192,15 @@ def summary(report: Report, second: Comparison, names: Names) -> Summary:
             *map(details, others),
             *(replace(section, title=f"{section.title}, of A") for section in of_a),
         ],
-        digests=[each.run_sha256 for each in others],
+        digests=[other.run_sha256 for other in others],
     )
     return sections.completed(own, report, report.warnings)
 
 
-def _pair(report: Report, other: Comparison, titles: dict[str, str]) -> Summary:
+def _pair_summary(report: Report, other: Comparison, titles: dict[str, str]) -> Summary:
+    """Build the verdict, chart and checks for a comparison of exactly two runs."""
     verdict, chart = distance_sentence(other), None
-    verdict += _reach([other])
+    verdict += _coverage_sentence([other])
     checks: list[Check] = []
     if report.trace and other.trace:
         verdict = f"{HEADS[other.verdict]}. {other.why}"
@@ -196,61 +215,69 @@ def _pair(report: Report, other: Comparison, titles: dict[str, str]) -> Summary:
             checks = [*condition_checks(other.scores), *(checks if score.is_single else ())]
         bars = [Bar("A", score.a, percent(score.a)), Bar("B", score.b, percent(score.b))]
         chart = Chart(f"score on {counted(score.items, 'item')}", bars)
-    contrast = next((each for each in report.contrasts if each.level == other.level), None)
+    contrast = next((found for found in report.contrasts if found.level == other.level), None)
     if contrast and contrast.noisier == "found":
         a, b = (percent(side.rate or 0) for side in (contrast.within_a, contrast.within_b))
-        said = f"Two identical requests differ {a} of the time on A, {b} on B."
-        checks.append(Check(MINOR, "Repeats", said))
+        sentence = f"Two identical requests differ {a} of the time on A, {b} on B."
+        checks.append(Check(MINOR, "Repeats", sentence))
     if other.throughput:
-        checks.append(Check(MINOR, "Speed", _speed(other, *other.throughput)))
+        checks.append(Check(MINOR, "Speed", _speed_sentence(other, *other.throughput)))
     flips = table_of(flip_rows(other.score)) if other.score else None
     subject = [f"{side}: {title}" for side, title in titles.items()]
     return Summary(subject=subject, verdict=verdict, chart=chart, checks=checks, table=flips)
 
 
-def _reach(others: Sequence[Comparison]) -> str:
-    alike = (each for each in others if each.verdict in ("identical", "rounding"))
-    return next((reach_sentence(each.reach) for each in alike), "")
+def _coverage_sentence(others: Sequence[Comparison]) -> str:
+    """Say what lengths the first verdict of "identical" or "rounding" covers, if there is one."""
+    alike = (other for other in others if other.verdict in ("identical", "rounding"))
+    return next((reach_sentence(other.reach) for other in alike), "")
 
 
-def _speed(other: Comparison, a: float, b: float) -> str:
-    said = f"{'A' if a > b else 'B'} is faster"
-    if other.latency and other.latency.a * other.answered < _TELLING_SECONDS:
-        said = "Too brief to tell"
-    elif max(a, b) < (1 + _NOTABLE) * min(a, b):
-        said = "Much the same"
+def _speed_sentence(other: Comparison, a: float, b: float) -> str:
+    """Say which side is faster, given the throughput of each in tokens a second."""
+    verdict = f"{'A' if a > b else 'B'} is faster"
+    if other.latency and other.latency.a * other.answered < _MIN_TIMED_SECONDS:
+        verdict = "Too brief to tell"
+    elif max(a, b) < (1 + _NOTABLE_SPEED_DIFFERENCE) * min(a, b):
+        verdict = "Much the same"
     figures = f"A {a:,.1f}, B {b:,.1f} tokens/s in all"
-    return f"{said}: {figures}. Separate runs on a shared machine may mislead."
+    return f"{verdict}: {figures}. Separate runs on a shared machine may mislead."
 
 
-def _series(report: Report, titles: dict[str, str]) -> Summary:
+def _series_summary(report: Report, titles: dict[str, str]) -> Summary:
+    """Build the verdict, checks and table for a comparison of three or more runs."""
     others = report.comparisons
-    sides = {kind: [each.side for each in others if each.verdict == kind] for kind in _SERIES}
+    sides = {kind: [other.side for other in others if other.verdict == kind] for kind in _SERIES}
     checks = []
-    for each in others:
-        changed = f"{each.changed:,} of {counted(each.answered, 'answer')} changed"
-        facts = [titles[each.side], _date(each.conditions), "" if each.is_sampled else changed]
-        facts += [_own_figures(each.rates[1], each.throughput and each.throughput[1])]
-        facts += [score_change(each.score, each.side)] if each.score else []
-        mark = "✗" if each.verdict == "different" else MINOR
-        checks.append(Check(mark, f"{each.side}: {each.verdict}", " · ".join(filter(None, facts))))
+    for other in others:
+        changed = f"{other.changed:,} of {counted(other.answered, 'answer')} changed"
+        facts = [titles[other.side], _date(other.conditions), "" if other.is_sampled else changed]
+        facts += [_own_figures(other.rates[1], other.throughput and other.throughput[1])]
+        facts += [score_change(other.score, other.side)] if other.score else []
+        mark = "✗" if other.verdict == "different" else MINOR
+        checks.append(
+            Check(mark, f"{other.side}: {other.verdict}", " · ".join(filter(None, facts)))
+        )
     own = _own_figures(others[0].rates[0], others[0].throughput and others[0].throughput[0])
     return Summary(
         subject=[" · ".join(filter(None, [f"A: {titles['A']}", _date(report.conditions), own]))],
-        verdict=" ".join(f"{_SERIES[k]}: {listed(each)}." for k, each in sides.items() if each)
-        + _reach(others),
+        verdict=" ".join(
+            f"{_SERIES[kind]}: {listed(letters)}." for kind, letters in sides.items() if letters
+        )
+        + _coverage_sentence(others),
         checks=checks,
         table=table_of(
             {
-                "prompt": e.prompt or e.prompt_id,
-                "unlike the run before, in": ", ".join(e.changed_in),
+                "prompt": history.prompt or history.prompt_id,
+                "unlike the run before, in": ", ".join(history.changed_in),
             }
-            for e in report.history
+            for history in report.history
         ),
     )
 
 
 def _own_figures(rate: float | None, throughput: float | None) -> str:
+    """Describe one side's own disagreement rate and throughput."""
     figures = [] if rate is None else [f"repeats differ {percent(rate)}"]
     return ", ".join(figures + ([f"{throughput:,.1f} tokens/s"] if throughput else []))
 
@@ -261,16 +288,18 @@ def _date(conditions: Json) -> str:
 
 
 def _paths(a: TraceReport, b: TraceReport) -> Iterator[Check]:
+    """Yield how often each side's traced program took each path, the most common first."""
     ours, theirs = ({path_text(path): path.count for path in side.all_paths} for side in (a, b))
-    for path in sorted(ours | theirs, key=lambda each: -ours.get(each, 0) - theirs.get(each, 0)):
+    for path in sorted(ours | theirs, key=lambda text: -ours.get(text, 0) - theirs.get(text, 0)):
         yield Check(MINOR, f"A {ours.get(path, 0)}×, B {theirs.get(path, 0)}×", path)
 
 
 def _caveats(report: Report, other: Comparison) -> Iterator[Caveat]:
+    """Yield what limits the comparison with one side, such as prompts that only one answered."""
     side = other.side
     if other.unscored_conditions:
-        said = f"{listed(other.unscored_conditions, 4)}: no score on both A and {side}."
-        yield Caveat("Left out", said)
+        sentence = f"{listed(other.unscored_conditions, 4)}: no score on both A and {side}."
+        yield Caveat("Left out", sentence)
     if report.is_grid and not other.scores:
         yield Caveat(
             "Only", f"{other.arm_a}, against {other.arm_b} of {side}.", "--arm picks another."
@@ -282,22 +311,25 @@ def _caveats(report: Report, other: Comparison) -> Iterator[Caveat]:
             f" answer from both A and {side}. The verdict is on those.",
         )
     if other.confounds:
-        said = f"On {side}: {differences_text(other.confounds, 2)}."
-        yield Caveat("Also differs", said, mark=MINOR)
+        sentence = f"On {side}: {differences_text(other.confounds, 2)}."
+        yield Caveat("Also differs", sentence, mark=MINOR)
     if other.only_in_a or other.only_in_b:
-        said = f"{other.only_in_a:,} only in A, and {other.only_in_b:,} only in {side}."
-        yield Caveat("Prompts left", said, mark=MINOR)
+        sentence = f"{other.only_in_a:,} only in A, and {other.only_in_b:,} only in {side}."
+        yield Caveat("Prompts left", sentence, mark=MINOR)
 
 
 def _examples(others: Sequence[Comparison]) -> list[Example]:
-    """Another template explains the answers, so it comes before them."""
+    """Return the changed answers, after any prompt that two servers render differently.
+
+    A different chat template explains the answers, so it comes first.
+    """
     rendered = [
-        Example(list(zip(("A", each.side), each.rendered, strict=True)), caption=_RENDERED)
-        for each in others
-        if each.rendered
+        Example(list(zip(("A", other.side), other.rendered, strict=True)), caption=_RENDERED)
+        for other in others
+        if other.rendered
     ]
     return rendered + [
         change_example(change, ("A", other.side))
-        for other in sorted(others, key=lambda each: each.verdict != "different")
+        for other in sorted(others, key=lambda other: other.verdict != "different")
         for change in other.changes
     ]

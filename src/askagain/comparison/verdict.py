@@ -1,4 +1,9 @@
-"""Whether two sides are identical, differ by rounding or differ, and what else may explain that."""
+"""The verdict on two sides: identical, different only by rounding, different, or undecided.
+
+The gap is how far the logprobs of the same tokens, or the vectors, typically moved between the
+sides. The floor is the gap that rounding alone gives. A confound is a difference in conditions,
+such as another chat template, that may explain the result.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -29,24 +34,40 @@ _WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]|[^\s\u0e00-\u0eff\u2e80-\u9fff
 
 _Verdict = tuple[Sameness, str]
 
+# These conditions say how much was requested and in what form, and not which server answered.
+_HARMLESS = frozenset(
+    "set prompts families outcome n mode label thorough stream logprobs top_logprobs include"
+    " return_token_ids cache_prompt cache_salt".split()
+)
+# A server that does not report one of these may well have the same value as the other.
+_SELF_DESCRIBED = ("engine_version", "slots", "context", "quantisation", "weights")
+
 
 def distance_of(pairs: Sequence[AnswerPair], *, used_cache: bool) -> Distance:
-    """`used_cache`: a side's repeats may be copies of one rounding."""
-    paired = [each for each in pairs if not each.is_blank]
+    """Measure how far apart the sides are, and give the verdict.
+
+    `used_cache` says that a side used its prompt cache, so that its repeats may be copies of one
+    rounding.
+    """
+    paired = [pair for pair in pairs if not pair.is_blank]
     distance = measured(paired)
-    is_free = [each.is_sampled and not (each.a.is_seeded and each.b.is_seeded) for each in paired]
-    if distance.basis == "text" or any(is_free):
+    is_unseeded = [
+        pair.is_sampled and not (pair.a.is_seeded and pair.b.is_seeded) for pair in paired
+    ]
+    if distance.basis == "text" or any(is_unseeded):
         distance.kernel_p = _kernel_p(paired)
     if not paired:
         distance.why = "No prompt has an answer on both sides."
     elif distance.basis == "text":
-        is_copied = not any(is_free) and (used_cache or distance.is_sampled)
+        is_copied = not any(is_unseeded) and (used_cache or distance.is_sampled)
         distance.verdict, distance.why = _by_text(distance, is_copied)
     elif distance.kernel_p is not None and distance.kernel_p <= ALPHA:
         distance.verdict, distance.why = _by_text(distance, is_copied=False)
     else:
         distance.verdict, distance.why = by_logprobs(distance, paired)
-        unjudged = sum(e.has_changed and not (e.is_weighed or e.is_sampled) for e in paired)
+        unjudged = sum(
+            pair.has_changed and not (pair.is_weighed or pair.is_sampled) for pair in paired
+        )
         if unjudged and distance.verdict == "rounding":
             distance.verdict = "undecided"
             distance.why = (
@@ -57,32 +78,33 @@ def distance_of(pairs: Sequence[AnswerPair], *, used_cache: bool) -> Distance:
 
 
 def measured(paired: Sequence[AnswerPair], tail: float = TAIL) -> Distance:
-    """The figures, with no verdict yet."""
-    changed = [each for each in paired if each.has_changed]
+    """Return the figures of the distance between the sides, with the verdict left undecided."""
+    changed = [pair for pair in paired if pair.has_changed]
     distance = Distance(
         verdict="undecided",
         basis="text",
         answered=len(paired),
-        is_sampled=any(each.is_sampled for each in paired),
+        is_sampled=any(pair.is_sampled for pair in paired),
         changed=len(changed),
-        not_rounding=sum(each.reading == "not_rounding" for each in changed),
-        changes=most_severe_first([each.as_change() for each in changed])[:_MAX_CHANGES],
+        not_rounding=sum(pair.reading == "not_rounding" for pair in changed),
+        changes=most_severe_first([pair.as_change() for pair in changed])[:_MAX_CHANGES],
     )
-    weighed = [each for each in paired if each.series]
-    if not weighed or 2 * len(weighed) < len(paired):
+    comparable = [pair for pair in paired if pair.series]
+    if not comparable or 2 * len(comparable) < len(paired):
         return distance
-    _add_gap(distance, weighed, tail)
-    if weighed[0].a.main[0].vectors:
-        distance.basis, distance.retrieval = "vectors", _retrieval(weighed)
+    _add_gap(distance, comparable, tail)
+    if comparable[0].a.main[0].vectors:
+        distance.basis, distance.retrieval = "vectors", _retrieval(comparable)
     else:
         distance.basis = "logprobs"
-        _add_sizes(distance, weighed)
+        _add_agreement(distance, comparable)
     return distance
 
 
 def by_logprobs(distance: Distance, paired: Sequence[AnswerPair]) -> _Verdict:
+    """Return the verdict and its reason, judging by the logprobs or the vectors."""
     size = distance.size
-    if not distance.is_sampled and all(each.is_identical for each in paired):
+    if not distance.is_sampled and all(pair.is_identical for pair in paired):
         what = "value" if distance.basis == "vectors" else "token and every logprob"
         return "identical", f"Every {what} was the same."
     if size and distance.basis == "vectors":
@@ -95,8 +117,8 @@ def by_logprobs(distance: Distance, paired: Sequence[AnswerPair]) -> _Verdict:
             return "different", f"The gap is {times} times what rounding gives."
         return "different", f"Some answers moved beyond rounding. {in_brief(size)}"
     if distance.not_rounding:
-        forks = counted(distance.not_rounding, "answer")
-        return "different", f"{forks} changed where rounding could not tip the choice."
+        answers = counted(distance.not_rounding, "answer")
+        return "different", f"{answers} changed where rounding could not tip the choice."
     if size is None:
         return "undecided", "No logprobs could be compared."
     if size.kind == "rounding":
@@ -105,6 +127,7 @@ def by_logprobs(distance: Distance, paired: Sequence[AnswerPair]) -> _Verdict:
 
 
 def _by_text(distance: Distance, is_copied: bool) -> _Verdict:
+    """Return the verdict and its reason, judging by the kernel test of the words alone."""
     p = distance.kernel_p
     if p is None:
         return "undecided", "With no logprobs, it takes two answers a side to each prompt."
@@ -117,37 +140,46 @@ def _by_text(distance: Distance, is_copied: bool) -> _Verdict:
 
 
 def _retrieval(pairs: Sequence[AnswerPair]) -> Retrieval | None:
-    usual = {each.a.prompt.id: each.a.variants[0] for each in pairs}
+    """Measure what B's vectors would do to a search among A's."""
+    references = {pair.a.prompt.id: pair.a.variants[0] for pair in pairs}
     others = (
-        response.model_copy(update={"prompt_id": each.a.prompt.id})
-        for each in pairs
-        for response in each.b.variants
+        response.model_copy(update={"prompt_id": pair.a.prompt.id})
+        for pair in pairs
+        for response in pair.b.variants
     )
-    return retrieval_of(usual, others, [each.a.prompt for each in pairs])
+    return retrieval_of(references, others, [pair.a.prompt for pair in pairs])
 
 
-def _add_sizes(distance: Distance, weighed: Sequence[AnswerPair]) -> None:
-    """Positions are pooled, since a mean of each prompt's share would overweight early forks."""
-    positions = [position for each in weighed for pair in each.places for position in pair]
-    weights = [1 / len(each.places) for each in weighed for pair in each.places for _ in pair]
+def _add_agreement(distance: Distance, pairs: Sequence[AnswerPair]) -> None:
+    """Add the top-token agreement, the number of shared alternatives and the KL divergence.
+
+    Positions are pooled, since a mean of each prompt's share would overweight early divergences.
+    """
+    positions = [position for pair in pairs for compared in pair.places for position in compared]
+    weights = [1 / len(pair.places) for pair in pairs for compared in pair.places for _ in compared]
     distance.positions = round(sum(weights))
-    distance.top1_agreement = fmean([each.agrees for each in positions], weights)
-    distance.shared_tokens = fmean([len(each.shared) for each in positions], weights)
+    distance.top1_agreement = fmean([position.agrees for position in positions], weights)
+    distance.shared_tokens = fmean([len(position.shared) for position in positions], weights)
     distance.first_token_agreement = fmean(
-        fmean(pair[0].agrees for pair in each.places) for each in weighed
+        fmean(compared[0].agrees for compared in pair.places) for pair in pairs
     )
-    distance.kl = _mean(_mean(p.kl for pair in each.places for p in pair) for each in weighed)
+    distance.kl = _mean(
+        _mean(position.kl for compared in pair.places for position in compared) for pair in pairs
+    )
 
 
-def _add_gap(distance: Distance, weighed: Sequence[AnswerPair], tail: float) -> None:
-    """A side's gap from itself is a harmless path, unless the other side never moves."""
-    own_a = [series for each in weighed for series in each.a.from_itself]
-    own_b = [series for each in weighed for series in each.b.from_itself]
+def _add_gap(distance: Distance, pairs: Sequence[AnswerPair], tail: float) -> None:
+    """Add the gap between the sides, its interval and the floor.
+
+    A side's gap from itself counts as harmless, unless the other side never moves.
+    """
+    own_a = [series for pair in pairs for series in pair.a.own_series]
+    own_b = [series for pair in pairs for series in pair.b.own_series]
     distance.floor_a, distance.floor_b = (
         size.gap if (size := size_of(own)) else None for own in (own_a, own_b)
     )
     harmless = [own_a, own_b] if distance.floor_a and distance.floor_b != 0 else []
-    size = size_of((series for each in weighed for series in each.series), harmless, tail)
+    size = size_of((series for pair in pairs for series in pair.series), harmless, tail)
     assert size
     distance.size, distance.gap, distance.gap_ci = size, size.gap, size.ci
     distance.floor = size.floor
@@ -161,40 +193,44 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 def _kernel_p(paired: Sequence[AnswerPair]) -> float | None:
-    usable = [each for each in paired if min(len(each.a.main), len(each.b.main)) > 1]
-    sides = ((_words_of(each.a.main), _words_of(each.b.main)) for each in usable)
+    """Test whether the sides' words differ, on the prompts with at least two answers a side."""
+    usable = [pair for pair in paired if min(len(pair.a.main), len(pair.b.main)) > 1]
+    sides = ((_words_of(pair.a.main), _words_of(pair.b.main)) for pair in usable)
     return kernel_p(sides) if usable else None
 
 
 def _words_of(responses: list[Response]) -> list[Sequence[str]]:
-    return [_words(generated_text(each))[:_KERNEL_WORDS] for each in responses[:_KERNEL_RESPONSES]]
+    return [
+        _words(generated_text(response))[:_KERNEL_WORDS]
+        for response in responses[:_KERNEL_RESPONSES]
+    ]
 
 
 def _words(text: str) -> list[str]:
-    """A character counts as a word in the scripts of East Asia, which have no spaces."""
+    """Split text into words, taking each character of an unspaced East Asian script as one."""
     return _WORD.findall(text)
-
-
-# They say how much was asked, or how the question was put, and not who answered.
-_HARMLESS = frozenset(
-    "set prompts families outcome n mode label thorough stream logprobs top_logprobs include"
-    " return_token_ids cache_prompt cache_salt".split()
-)
-# A server that does not tell one of these may well have the other's.
-_SELF_DESCRIBED = ("engine_version", "slots", "context", "quantisation", "weights")
 
 
 def confounds_of(
     pairs: Sequence[AnswerPair], differences: Sequence[ConditionDifference]
 ) -> list[ConditionDifference]:
-    unknown = {e.name for e in differences if e.name in _SELF_DESCRIBED and None in (e.a, e.b)}
-    if any(each.name == "engine" for each in differences):
+    """Return the differences in conditions or backend that could explain different answers."""
+    unknown = {
+        difference.name
+        for difference in differences
+        if difference.name in _SELF_DESCRIBED and None in (difference.a, difference.b)
+    }
+    if any(difference.name == "engine" for difference in differences):
         # One gives a digest of its weights and another their size, even for the same file.
         unknown.add("weights")
-    found = [each for each in differences if each.name not in _HARMLESS | unknown]
+    found = [difference for difference in differences if difference.name not in _HARMLESS | unknown]
     for name in ("fingerprint", "provider"):
-        ours: Json = dict.fromkeys(getattr(r, name) for each in pairs for r in each.a.main)
-        theirs: Json = dict.fromkeys(getattr(r, name) for each in pairs for r in each.b.main)
+        ours: Json = dict.fromkeys(
+            getattr(response, name) for pair in pairs for response in pair.a.main
+        )
+        theirs: Json = dict.fromkeys(
+            getattr(response, name) for pair in pairs for response in pair.b.main
+        )
         a, b = (", ".join(filter(None, side)) for side in (ours, theirs))
         if a and b and ours.keys() != theirs.keys():
             found.append(ConditionDifference(name=name, a=a, b=b))
@@ -204,7 +240,10 @@ def confounds_of(
 def confound_warnings(
     pairs: Sequence[AnswerPair], a: str, b: str, engine: str | None
 ) -> list[RunWarning]:
-    """`a` and `b` are what the sides are called, and `engine` is that of `b`."""
+    """Warn of a different chat template, tokenizer or repetition penalty.
+
+    `a` and `b` are what the sides are called, and `engine` is that of `b`.
+    """
     warnings = _prompt_tokens_warning(pairs, a, b, engine), _penalty_warning(pairs, a, b)
     return [warning for warning in warnings if warning]
 
@@ -212,16 +251,17 @@ def confound_warnings(
 def _prompt_tokens_warning(
     pairs: Sequence[AnswerPair], a: str, b: str, engine: str | None
 ) -> RunWarning | None:
-    counts = [(each.a.prompt_tokens, each.b.prompt_tokens) for each in pairs]
+    """Warn that the sides count a different number of tokens in the same prompts."""
+    counts = [(pair.a.prompt_tokens, pair.b.prompt_tokens) for pair in pairs]
     changes = [theirs - ours for ours, theirs in counts if ours and theirs]
     if not (unequal := [change for change in changes if change]):
         return None
-    usual = median_low(unequal)
+    extra = median_low(unequal)
     about = "" if len(set(unequal)) == 1 else "about "
     return WARNINGS["prompt_tokens_differ"].warning(
         Sighting(
             f"{len(unequal):,} of {counted(len(changes), 'prompt')} are {about}"
-            f"{counted(abs(usual), 'token')} {'longer' if usual > 0 else 'shorter'} on {b} than on"
+            f"{counted(abs(extra), 'token')} {'longer' if extra > 0 else 'shorter'} on {b} than on"
             f" {a}: another chat template or tokenizer.",
             advice_for("template", engine),
         )
@@ -229,9 +269,10 @@ def _prompt_tokens_warning(
 
 
 def _penalty_warning(pairs: Sequence[AnswerPair], a: str, b: str) -> RunWarning | None:
-    changed = [(each.a, each.b) for each in pairs if each.has_changed and not each.is_sampled]
+    """Warn that a repetition penalty on one side changed some answers."""
+    changed = [(pair.a, pair.b) for pair in pairs if pair.has_changed and not pair.is_sampled]
     for name, sides in ((a, changed), (b, [pair[::-1] for pair in changed])):
-        if count := sum(_parts_by_a_penalty(*pair) for pair in sides):
+        if count := sum(_diverges_by_a_penalty(*pair) for pair in sides):
             return WARNINGS["penalty_differs"].warning(
                 Sighting(
                     f"In {count:,} of {counted(len(changed), 'changed answer')}, {name} passed over"
@@ -243,14 +284,20 @@ def _penalty_warning(pairs: Sequence[AnswerPair], a: str, b: str) -> RunWarning 
     return None
 
 
-def _parts_by_a_penalty(side: Answers, other: Answers) -> bool:
-    """Logprobs are from before a penalty, so they show the token that it displaced."""
+def _diverges_by_a_penalty(side: Answers, other: Answers) -> bool:
+    """Tell whether `side` passed over its likeliest token where `other` chose it.
+
+    Logprobs are computed before a penalty, so they show the token that it displaced.
+    """
     both = lined_up(side.variants[0], other.variants[0]) if side.has_penalty else None
     if both is None:
         return False
     ours, theirs = both
-    at = shared_length([ours.text, theirs.text])
-    if at == min(len(ours.text), len(theirs.text)):
+    position = shared_length([ours.text, theirs.text])
+    if position == min(len(ours.text), len(theirs.text)):
         return False
-    top = dict(ours.top_at(at))
-    return theirs.text[at] in top and top[theirs.text[at]] == max(top.values()) > ours.logprob[at]
+    top = dict(ours.top_at(position))
+    return (
+        theirs.text[position] in top
+        and top[theirs.text[position]] == max(top.values()) > ours.logprob[position]
+    )
