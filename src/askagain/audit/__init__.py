@@ -1,1 +1,1 @@
-"""`run`: how often answers differ, under load and alone."""
+"""The `run` command: how often answers differ, under load and one request at a time."""

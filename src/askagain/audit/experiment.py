@@ -1,4 +1,9 @@
-"""An audit: one step, with a main arm and its control, or a grid."""
+"""The audit experiment, which sends every prompt several times in a single step.
+
+An arm is one condition of sending. An audit has a main arm and usually a control arm, which sends
+one request at a time. A grid has an arm for each combination of concurrency (`k`), temperature and
+seed.
+"""
 
 import itertools
 
@@ -12,10 +17,13 @@ from askagain.schema.base import Json
 from askagain.schema.plan import Arm, PromptSet, Step
 from askagain.schema.run import Run
 
+# The default number of repeats of each prompt in a control arm.
 CONTROL_N = 2
 
 
 class Audit(Experiment):
+    """An experiment whose arms are all planned before any response is seen."""
+
     kind = "audit"
     is_adaptive = False
 
@@ -26,6 +34,7 @@ class Audit(Experiment):
             self.needs = frozenset({"cache_switch"})
 
     def next(self, run: Run) -> Step | Done:
+        """Plan every arm in the first step, and finish after it."""
         if run.steps:
             return Done("planned")
         arms, headline_arm = _arms(self.settings, self.given)
@@ -33,7 +42,7 @@ class Audit(Experiment):
 
 
 def _arms(settings: Settings, given: Settings) -> tuple[list[Arm], str]:
-    """The arms in running order, and the name of the headline arm."""
+    """Return the arms in running order, and the name of the headline arm."""
     ks = values_of(settings, "k")
     axes = {
         name: values for name in ("temperature", "seed") if (values := values_of(settings, name))
@@ -86,4 +95,5 @@ def _arm(settings: Settings, name: str, k: int, sampling: Json) -> Arm:
 
 
 def _spelled(value: float | None) -> str:
+    """Format a temperature or a seed for the name of an arm."""
     return "none" if value is None else str(value).removesuffix(".0")

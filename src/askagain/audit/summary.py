@@ -1,4 +1,8 @@
-"""An audit, an import or a repeated function: how often answers differ, and one that did."""
+"""The summary of an audit, an import or a repeated function: how often answers differ.
+
+An arm is one condition of sending, and a grid is a run with several to compare. The headline is the
+arm and the level (outcome or text) that the verdict is about.
+"""
 
 from collections.abc import Iterator
 
@@ -18,63 +22,76 @@ from askagain.wording.sections import doubts_of, is_blind
 _FINER = {"text": "The wording", "reasoning": "Only the reasoning", "logprobs": "Only the logprobs"}
 _BLIND = "Nothing can be told: no two answers differed, and a difference might not have shown."
 
+_MAX_SIDE_BY_SIDE = 6
+_ROWS = Caveat("Not tried", "Whether an item of a list gets another answer alone.", mark=MINOR)
+
 
 def has_changed(report: Report) -> bool:
+    """Tell whether the server's answers changed at one moment of the run."""
     return any(warning.code == "changed_during_run" for warning in report.warnings)
 
 
 def verdict(report: Report) -> str:
+    """State whether the answers vary, or why that cannot be told."""
     if report.is_grid:
-        return _of_a_grid(report)
-    lead = report.lead
-    if lead.rate is None or lead.shown is None:
-        return f"No rate can be given: {lead.withheld}."
+        return _grid_verdict(report)
+    headline = report.lead
+    if headline.rate is None or headline.shown is None:
+        return f"No rate can be given: {headline.withheld}."
     noun = "outcome" if report.headline.level == "outcome" else "answer"
     if has_changed(report):
         return "The server's answers changed at one moment of the run, and stayed changed."
-    if lead.rate:
-        return f"{noun.capitalize()}s vary: {_varied(lead, noun)}."
+    if headline.rate:
+        return f"{noun.capitalize()}s vary: {_varied(headline, noun)}."
     if is_blind(report.warnings):
         return _BLIND
-    return " ".join([_none_seen(lead, noun), *_beneath(report.arms[report.headline.arm])])
+    return " ".join(
+        [_none_seen(headline, noun), *_finer_difference(report.arms[report.headline.arm])]
+    )
 
 
-def _varied(lead: LevelReport, noun: str) -> str:
-    if unusual := lead.unusual:
+def _varied(figures: LevelReport, noun: str) -> str:
+    """Say how many prompts varied, or how many responses did if there is only one prompt."""
+    if unusual := figures.unusual:
         if unusual.count == unusual.responses - 1:
             return f"all {unusual.responses:,} tries gave different {noun}s"
         were = "was" if unusual.count == 1 else "were"
         return f"{unusual.count:,} of {unusual.responses:,} {were} not the usual one"
-    return f"{lead.prompts_disagreeing:,} of {counted(lead.prompts, 'prompt')} got more than one"
-
-
-def _none_seen(lead: LevelReport, noun: str) -> str:
-    assert lead.shown
-    said = "No difference was seen" if noun == "answer" else "No outcome was seen to differ"
-    if unusual := lead.unusual:
-        return (
-            f"{said} in {unusual.responses:,} tries, though up to {percent(unusual.ci[1])} of"
-            f" {noun}s may still be unusual."
-        )
-    scope = "on these prompts" if lead.these_prompts_only else "on prompts like these"
     return (
-        f"{said} on {counted(lead.prompts, 'prompt')}, though {scope} two identical requests may"
-        f" still differ up to {percent(lead.shown[1])} of the time."
+        f"{figures.prompts_disagreeing:,} of {counted(figures.prompts, 'prompt')} got more than one"
     )
 
 
-def _beneath(arm: ArmReport) -> Iterator[str]:
-    """The first thing that did differ, where the headline did not."""
-    for level, each in arm.levels.items():
-        if level in _FINER and each.rate:
+def _none_seen(headline: LevelReport, noun: str) -> str:
+    """Say that no difference was seen, and how large a rate is still possible."""
+    assert headline.shown
+    opening = "No difference was seen" if noun == "answer" else "No outcome was seen to differ"
+    if unusual := headline.unusual:
+        return (
+            f"{opening} in {unusual.responses:,} tries, though up to {percent(unusual.ci[1])} of"
+            f" {noun}s may still be unusual."
+        )
+    scope = "on these prompts" if headline.these_prompts_only else "on prompts like these"
+    return (
+        f"{opening} on {counted(headline.prompts, 'prompt')}, though {scope} two identical"
+        f" requests may still differ up to {percent(headline.shown[1])} of the time."
+    )
+
+
+def _finer_difference(arm: ArmReport) -> Iterator[str]:
+    """Yield a sentence on the first finer level that differed, where the headline did not."""
+    for level, figures in arm.levels.items():
+        if level in _FINER and figures.rate:
             where = (
-                "" if each.unusual else f" on {counted(each.prompts_disagreeing or 0, 'prompt')}"
+                ""
+                if figures.unusual
+                else f" on {counted(figures.prompts_disagreeing or 0, 'prompt')}"
             )
             yield f"{_FINER[level]} differed{where}."
             return
 
 
-def _of_a_grid(report: Report) -> str:
+def _grid_verdict(report: Report) -> str:
     level = report.headline.level
     rates = [arm.levels[level].rate for arm in report.arms.values() if level in arm.levels]
     known, varied = sum(rate is not None for rate in rates), sum(map(bool, rates))
@@ -92,17 +109,21 @@ def _of_a_grid(report: Report) -> str:
     )
 
 
-_MAX_FACING = 6
-_ROWS = Caveat("Not tried", "Whether an item of a list gets another answer alone.", mark=MINOR)
-
-
 def summary(report: Report, names: Names) -> Summary:
-    lead = report.headline
-    contrast = next((c for c in report.contrasts if (c.a, c.level) == (lead.arm, lead.level)), None)
+    """Build the summary of the report: its verdict, chart, caveats, examples and next steps."""
+    headline = report.headline
+    contrast = next(
+        (
+            found
+            for found in report.contrasts
+            if (found.a, found.level) == (headline.arm, headline.level)
+        ),
+        None,
+    )
     # A grid has several controls, and where nothing varied there is no cause to name.
-    has_load = report.arms[lead.arm].k != 1 and not report.is_grid and not has_changed(report)
+    has_load = report.arms[headline.arm].k != 1 and not report.is_grid and not has_changed(report)
     load = contrast if report.lead.rate and has_load else None
-    said = _load_sentence(load) if load else ""
+    load_note = _load_sentence(load) if load else ""
     unsure = Caveat("Unsure", "Too close to say that load is the cause.", mark="?")
     own = Summary(
         subject=[" · ".join(_facts(report))],
@@ -110,10 +131,10 @@ def summary(report: Report, names: Names) -> Summary:
         caveats=[
             *_size_caveats(report),
             *([_ROWS] if report.has_rows else []),
-            *([unsure] if load and not said else []),
+            *([unsure] if load and not load_note else []),
         ],
         steps=[*_steps(report, names), *files_steps(names)],
-        chart=_chart(report, said),
+        chart=_chart(report, load_note),
         checks=sections.retrieval_checks(report),
         examples=first_fork(report),
         sections=[
@@ -129,30 +150,36 @@ def summary(report: Report, names: Names) -> Summary:
 
 
 def _size_caveats(report: Report) -> Iterator[Caveat]:
-    """One that is beyond rounding has a warning."""
+    """Yield a note on the size of the differences. A size beyond rounding has a warning instead."""
     size = report.size
     if size and size.kind == "unknown":
         yield Caveat("Size", f"{in_brief(size)} Unknown: {size.why}.", mark="?")
-    elif size and size.kind == "rounding" and all(w.code != "corruption" for w in report.warnings):
+    elif (
+        size
+        and size.kind == "rounding"
+        and all(warning.code != "corruption" for warning in report.warnings)
+    ):
         yield Caveat("Size", f"Like rounding. {in_brief(size)}", too_small(size), mark=MINOR)
 
 
 def _facts(report: Report) -> list[str]:
+    """Return the parts of the subject line, which says what was measured and how much."""
     arm, conditions = report.arms[report.headline.arm], report.conditions
     size = f"{counted(conditions['prompts'], 'prompt')} × {arm.n:,} tries"
     if report.kind == "function":
         return [f"{conditions['set']}()", f"{arm.n:,} calls"]
     if report.kind == "fingerprint":
         # A check stops once it is sure, so its plan overstates it.
-        size = counted(sum(each.requests for each in report.arms.values()), "request")
+        size = counted(sum(arm_report.requests for arm_report in report.arms.values()), "request")
     if report.kind == "import":
         return [conditions["set"], *filter(None, [conditions["model"]]), size]
     temperature = f"temperature {value_text(arm.parameters.get('temperature'))}"
-    is_told = not report.is_grid and "temperature" in arm.parameters
-    return [server_title(conditions), size, *([temperature] if is_told else [])]
+    shows_temperature = not report.is_grid and "temperature" in arm.parameters
+    return [server_title(conditions), size, *([temperature] if shows_temperature else [])]
 
 
 def _load_sentence(contrast: Contrast) -> str:
+    """Say how the answers under load differ from the idle ones, or nothing if that is unsure."""
     if contrast.noisier == "found":
         more = "under load than alone" if contrast.rate_difference.difference > 0 else "alone"
         return f"They vary more {more}."
@@ -161,23 +188,28 @@ def _load_sentence(contrast: Contrast) -> str:
 
 
 def _chart(report: Report, note: str) -> Chart | None:
+    """Chart the rate of each arm, or return None if no arm has one."""
     level, titles = report.headline.level, arm_titles(report)
-    rows = [(titles[n], arm.levels[level]) for n, arm in report.arms.items() if level in arm.levels]
+    rows = [
+        (titles[name], arm.levels[level])
+        for name, arm in report.arms.items()
+        if level in arm.levels
+    ]
     if level == "outcome" and not report.is_grid:
         rows.append(("in wording too", report.arms[report.headline.arm].levels["text"]))
-    if all(each.rate is None for _, each in rows):
+    if all(figures.rate is None for _, figures in rows):
         return None
-    if all(each.unusual or each.rate is None for _, each in rows):
+    if all(figures.unusual or figures.rate is None for _, figures in rows):
         caption = f"not the usual {'outcome' if level == 'outcome' else 'answer'}"
         bars = [
             rates.share_bar(name, unusual.count / unusual.responses, unusual.ci)
-            if (unusual := each.unusual)
+            if (unusual := figures.unusual)
             else rates.share_bar(name, None, None)
-            for name, each in rows
+            for name, figures in rows
         ]
     else:
         caption = "two outcomes differ" if level == "outcome" else "two identical requests differ"
-        bars = [rates.share_bar(name, each.rate, each.shown) for name, each in rows]
+        bars = [rates.share_bar(name, figures.rate, figures.shown) for name, figures in rows]
         if within := report.within_conditions:
             bars.insert(0, rates.share_bar("within a condition", within.rate, within.shown))
     return Chart(caption, bars, note, _legend(report))
@@ -191,6 +223,7 @@ def _legend(report: Report) -> str:
 
 
 def _steps(report: Report, names: Names) -> Iterator[Step]:
+    """Yield the commands that are worth running next."""
     if report.redacted:
         return
     if report.kind == "fingerprint":
@@ -199,27 +232,36 @@ def _steps(report: Report, names: Names) -> Iterator[Step]:
     is_sampled = bool(report.forks) and all(fork.reading == "sampling" for fork in report.forks)
     # Answers that were sampled with no seed were meant to differ.
     is_meant = is_sampled and arm.parameters.keys().isdisjoint(SEED_FIELDS)
-    is_varied = any(each.rate for each in arm.levels.values()) and not has_changed(report)
+    is_varied = any(figures.rate for figures in arm.levels.values()) and not has_changed(report)
     if report.kind == "audit" and ((is_varied and not is_meant) or report.has_rows):
         yield diagnose_step(names)
 
 
 def _side_by_side(report: Report) -> Iterator[Example]:
-    """An odd answer beside the control's usual one, or else beside its own arm's."""
+    """Yield outliers beside the control's most common answer, or else beside their own arm's."""
     titles = arm_titles(report)
-    varied = next((d for d in report.details if any(p.answers[1:] for p in d.prompts)), None)
+    varied = next(
+        (
+            detail
+            for detail in report.details
+            if any(prompt.answers[1:] for prompt in detail.prompts)
+        ),
+        None,
+    )
     if varied is None:
         return
-    controls = [d for d in report.details if report.arms[d.title].role == "control"]
+    controls = [detail for detail in report.details if report.arms[detail.title].role == "control"]
     control = controls[0] if controls and not report.is_grid else varied
-    usual = {prompt.id: prompt.answers[0] for prompt in control.prompts if prompt.answers}
-    for prompt in [each for each in varied.prompts if each.answers[1:]][:_MAX_FACING]:
-        calm, first = (
-            (control, usual[prompt.id]) if prompt.id in usual else (varied, prompt.answers[0])
+    references = {prompt.id: prompt.answers[0] for prompt in control.prompts if prompt.answers}
+    for prompt in [prompt for prompt in varied.prompts if prompt.answers[1:]][:_MAX_SIDE_BY_SIDE]:
+        reference_detail, reference = (
+            (control, references[prompt.id])
+            if prompt.id in references
+            else (varied, prompt.answers[0])
         )
-        odd = next(each for each in prompt.answers if each.variant != first.variant)
+        outlier = next(answer for answer in prompt.answers if answer.variant != reference.variant)
         answers = [
             (f"{titles[detail.title]}, {answer.count:,}×", answer.text or "(no room on the page)")
-            for detail, answer in ((calm, first), (varied, odd))
+            for detail, answer in ((reference_detail, reference), (varied, outlier))
         ]
         yield Example(answers, prompt.prompt or prompt.id, rarer=prompt.distinct - 2)
