@@ -1,4 +1,11 @@
-"""95% intervals. They are two-sided, but for the two bounds on a share."""
+"""Confidence intervals, and a few textbook statistics.
+
+Intervals are two-sided at 95% unless a function says otherwise. A family is a group of related
+prompts, which is resampled as one cluster.
+
+The functions that need scipy.stats import it themselves, because that takes half a second and not
+every command needs it.
+"""
 
 import math
 import warnings
@@ -22,21 +29,24 @@ _BLOCK_CELLS = 2_000_000
 
 @lru_cache(maxsize=4096)
 def clopper_pearson(x: float, n: float, below: float = TAIL, above: float = TAIL) -> Interval:
-    """The exact binomial interval, with these tails. Neither count needs to be whole."""
+    """Return the exact binomial interval for `x` out of `n`, with these tail probabilities.
+
+    Neither count needs to be whole.
+    """
     low = special.betaincinv(x, n - x + 1, below) if x > 0 else 0.0
     high = special.betaincinv(x + 1, n - x, 1 - above) if x < n else 1.0
     return float(low), float(high)
 
 
 def fixed_interval(rate: float, independent_pairs: Sequence[int]) -> Interval:
-    """For a mean over these very prompts, given each one's number of disjoint pairs."""
+    """Return an interval for the mean rate on these very prompts, given their disjoint pairs."""
     n = len(independent_pairs) ** 2 / math.fsum(1 / pairs for pairs in independent_pairs)
     return clopper_pearson(n * rate, n)
 
 
 def plain_bootstrap(families: Sequence[Family]) -> Interval:
-    """The percentile bootstrap of the mean, resampling whole families."""
-    sums, sizes, copies = _kinds(families)
+    """Return the percentile bootstrap interval of the mean, resampling whole families."""
+    sums, sizes, copies = _distinct_families(families)
     random = np.random.RandomState(SEED)
     means = []
     for draws in _blocks(len(sums)):
@@ -47,8 +57,8 @@ def plain_bootstrap(families: Sequence[Family]) -> Interval:
 
 
 def guarded_bootstrap(families: Sequence[Family]) -> Interval:
-    """A cluster bootstrap of a rate that allows for one family of a kind the sample missed."""
-    sums, sizes, copies = _kinds(families)
+    """Return a cluster bootstrap interval of a rate that allows for one unseen kind of family."""
+    sums, sizes, copies = _distinct_families(families)
     if np.all(sizes == sizes[0]) and np.all((sums == 0) | (sums == sizes)):
         return clopper_pearson(float(copies[sums > 0].sum()), len(families))
     unseen_size = (copies @ sizes**2) / (copies @ sizes)
@@ -66,7 +76,7 @@ def guarded_bootstrap(families: Sequence[Family]) -> Interval:
 
 
 def difference_interval(a: float, ci_a: Interval, b: float, ci_b: Interval) -> Interval:
-    """For a − b, from each one's own interval (Newcombe's square-and-add)."""
+    """Return an interval for a − b from each one's own interval (Newcombe's square-and-add)."""
     return (
         a - b - math.hypot(a - ci_a[0], ci_b[1] - b),
         a - b + math.hypot(ci_a[1] - a, b - ci_b[0]),
@@ -74,42 +84,44 @@ def difference_interval(a: float, ci_a: Interval, b: float, ci_b: Interval) -> I
 
 
 def jackknife_interval(estimate: float, left_out: Floats, tail: float = TAIL) -> Interval:
-    """A t interval from the estimates that each leave one unit out."""
+    """Return a t interval from the estimates that each leave one unit out."""
     units = len(left_out)
     error = math.sqrt((units - 1) * float(left_out.var()))
     half = float(special.stdtrit(units - 1, 1 - tail)) * error
     return estimate - half, estimate + half
 
 
-def _kinds(families: Sequence[Family]) -> Floats:
-    """Sums, sizes and copies of the distinct families, in an order that ignores the input's."""
+def _distinct_families(families: Sequence[Family]) -> Floats:
+    """Return the sums, sizes and copies of the distinct families, whatever the input's order."""
     counted = Counter((round(total, 12), size) for total, size in families)
     return np.array([(*kind, copies) for kind, copies in sorted(counted.items())], float).T
 
 
 def _blocks(width: int) -> Iterator[int]:
+    """Split the draws into blocks, so that no array of `width` columns grows too large."""
     step = max(1, _BLOCK_CELLS // width)
     return (min(step, DRAWS - done) for done in range(0, DRAWS, step))
 
 
 def share_at_most(x: int, n: int) -> float:
-    """A one-sided 95% bound. At zero it is 1 − 0.05^(1/n)."""
+    """Return a one-sided 95% upper bound on a share. At zero it is 1 − 0.05^(1/n)."""
     return clopper_pearson(x, n, above=2 * TAIL)[1]
 
 
 def share_at_least(x: int, n: int) -> float:
+    """Return a one-sided 95% lower bound on a share, given `x` out of `n`."""
     return 1 - share_at_most(n - x, n)
 
 
 def mean_interval(families: Sequence[Family], tail: float = TAIL) -> Interval:
-    """A t interval for the mean over the members of at least two families."""
+    """Return a t interval for the mean over the members of at least two families."""
     sums, sizes = np.array(families, float).T
     left_out = (sums.sum() - sums) / (sizes.sum() - sizes)
     return jackknife_interval(float(sums.sum() / sizes.sum()), left_out, tail)
 
 
 def unusual_at_most(n: int) -> float:
-    """A one-sided 95% bound on how often a response is not the usual one, when n were alike.
+    """Return a one-sided 95% upper bound on the share of outliers, after `n` equal responses.
 
     They may all have been one rare variant, which adds to 1 − 0.05^(1/n) only at a small n.
     """
@@ -121,13 +133,11 @@ def unusual_at_most(n: int) -> float:
     return high
 
 
-# The textbook procedures, from scipy.stats.
-#
-# Each function imports it, because that takes half a second and not every command needs it.
-
-
 def wilson(x: int, n: int) -> Interval:
-    """Written out, since every report needs it, and scipy.stats takes 45 MB."""
+    """Return the Wilson score interval for `x` out of `n`.
+
+    It is written out because every report needs it, and scipy.stats takes 45 MB.
+    """
     z = float(special.ndtri(1 - TAIL))
     middle, half = x + z * z / 2, z * math.sqrt(x * (n - x) / n + z * z / 4)
     return (middle - half) / (n + z * z) if x else 0.0, (middle + half) / (
@@ -136,6 +146,7 @@ def wilson(x: int, n: int) -> Interval:
 
 
 def ks_statistic(a: Floats, b: Floats) -> float:
+    """Return the two-sample Kolmogorov-Smirnov statistic."""
     from scipy import stats
 
     # The p-value is not used. The exact one is slow, and this one divides by zero on single values.
@@ -144,20 +155,20 @@ def ks_statistic(a: Floats, b: Floats) -> float:
 
 
 def welch_t(a: Floats, b: Floats) -> float | None:
-    """None where it is undefined."""
+    """Return Welch's t statistic, or None where it is undefined."""
     if min(len(a), len(b)) < 2 or max(np.ptp(a), np.ptp(b)) == 0:
         return None
     return float(_welch(a, b).statistic)
 
 
 def welch_half_width(a: Sequence[float], b: Sequence[float]) -> float:
-    """Of the difference between the means of two sets of runs."""
+    """Return half the width of Welch's interval for the difference between two means."""
     low, high = _welch(a, b).confidence_interval(1 - 2 * TAIL)
     return float(high - low) / 2
 
 
 def discoveries(ps: Sequence[float], false_share: float) -> list[int]:
-    """The indexes that Benjamini and Hochberg's rule selects, smallest p first."""
+    """Return the indexes that the Benjamini-Hochberg procedure selects, smallest p-value first."""
     from scipy import stats
 
     # A sum of chances can round to just over 1, which scipy refuses.

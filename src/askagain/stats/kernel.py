@@ -1,4 +1,4 @@
-"""A two-sample test for sampled text, by equal words at equal positions."""
+"""A two-sample permutation test for sampled text, based on equal words at equal positions."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,7 +14,10 @@ _MAX_PROMPTS = 300
 
 
 def kernel_p(prompts: Iterable[tuple[Sequence[Words], Sequence[Words]]]) -> float:
-    """Each prompt gives at least two responses a side. The sides are permuted within it."""
+    """Return the p-value of the hypothesis that both sides sample from the same distribution.
+
+    Each prompt gives at least two responses a side. The sides are permuted within each prompt.
+    """
     random = np.random.RandomState(SEED)
     observed, null, used = 0.0, np.zeros(_DRAWS), 0
     for a, b in prompts:
@@ -32,7 +35,7 @@ def kernel_p(prompts: Iterable[tuple[Sequence[Words], Sequence[Words]]]) -> floa
 
 
 def _kernel(responses: Sequence[Words]) -> Floats:
-    """The share of positions at which two agree. Past its end, a response has a blank."""
+    """Return the share of positions at which each two responses agree, padded to one length."""
     length = max(1, *map(len, responses))
     numbers: dict[str, int] = {}
     table = np.full((len(responses), length), -1)
@@ -42,7 +45,7 @@ def _kernel(responses: Sequence[Words]) -> Floats:
 
 
 def _discrepancy(kernel: Floats, in_a: Floats) -> Floats:
-    """The unbiased squared maximum mean discrepancy, for each row of side labels."""
+    """Return the unbiased squared maximum mean discrepancy for each row of side labels."""
     in_b = 1 - in_a
     a, b = in_a[0].sum(), in_b[0].sum()
     from_a = in_a @ kernel

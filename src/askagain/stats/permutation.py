@@ -1,4 +1,8 @@
-"""Permutation tests that swap arm labels within each prompt."""
+"""Permutation tests that swap the labels of two arms, A and B, within each prompt.
+
+An arm is one condition of sending, and a variant is a distinct answer to a prompt. The "changed"
+test asks whether the arms give different answers, and the "noisier" test whether one varies more.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -13,24 +17,30 @@ from scipy.special import gammainc
 from askagain.stats import DRAWS, SEED, Floats, Ints
 from askagain.stats.pairs import cross_rate, pair_rate
 
-# The agreeing pairs within A and within B, when a prompt's responses are split between them.
-#
-# `shared` holds the sizes of the variants that have several responses. `singles` counts the rest.
-
 MANY_VARIANTS = 64
-"""Past so many shared variants, equal ones are sampled together."""
+"""Above this many repeated variants, those of equal size are sampled together."""
 
 _MAX_STATES = 5_000
 _MAX_STEPS = 200_000
 
+Counts = Mapping[Any, int]
+
+_TIE = 1e-9
+_MAY_HAVE_CHANGED = 0.05
+
 
 def splits(shared: list[int], singles: int, size_a: int) -> tuple[Floats, ...]:
-    """The pairs in A, the pairs in B, and the chance of each such split."""
+    """Return the distribution of agreeing pairs when a prompt's responses are split at random.
+
+    The three arrays hold the agreeing pairs within A, those within B, and the probability of each
+    such split. `shared` holds the sizes of the variants that have several responses, and `singles`
+    counts the rest.
+    """
     return _enumerated(shared, singles, size_a) or _sampled(shared, singles, size_a)
 
 
 def _enumerated(shared: list[int], singles: int, size_a: int) -> tuple[Floats, ...] | None:
-    """Agreeing pairs within A and within B for every split, with its chance; None if too many."""
+    """Compute `splits` exactly, or return None if there are too many splits to enumerate."""
     ways, steps = {(0, 0, 0): 1}, 0
     for total in shared:
         steps += len(ways) * total
@@ -55,7 +65,7 @@ def _enumerated(shared: list[int], singles: int, size_a: int) -> tuple[Floats, .
 
 
 def _sampled(shared: list[int], singles: int, size_a: int) -> tuple[Floats, ...]:
-    """As `_enumerated`, from random splits."""
+    """Estimate `splits` from random splits."""
     draws = 2 * DRAWS
     urn = _Urn(sum(shared) + singles, size_a, draws)
     in_a, in_b = np.zeros(draws), np.zeros(draws)
@@ -73,14 +83,14 @@ def _sampled(shared: list[int], singles: int, size_a: int) -> tuple[Floats, ...]
 
 
 class _Urn:
-    """Deals responses out to A, in every draw at once."""
+    """An urn that deals responses out to A without replacement, in all random draws at once."""
 
     def __init__(self, responses: int, size_a: int, draws: int) -> None:
         self._random = np.random.RandomState(SEED)
         self._left, self._wanted = np.full(draws, responses), np.full(draws, size_a)
 
     def share_of(self, count: int | Ints) -> Ints:
-        """How many of the next so many responses go to A."""
+        """Return how many of the next `count` responses go to A in each draw."""
         self._left -= count
         # NumPy wants to draw at least one, from at least one.
         is_open = self._wanted > 0
@@ -93,7 +103,7 @@ class _Urn:
 
 
 def _taken_of_equals(urn: _Urn, total: int, variants: int) -> list[Ints]:
-    """For each number from 0 to `total`, how many of these variants give A that many responses.
+    """Count the variants of size `total` that give A each number of responses from 0 to `total`.
 
     Each round deals out one response of every variant.
     """
@@ -105,23 +115,19 @@ def _taken_of_equals(urn: _Urn, total: int, variants: int) -> list[Ints]:
     return holding
 
 
-Counts = Mapping[Any, int]
-
-_TIE = 1e-9
-_MAY_HAVE_CHANGED = 0.05
-
-
 @dataclass(frozen=True)
 class TwoArmTest:
+    """The p-values of the tests that the arms' answers differ and that one arm varies more."""
+
     p_changed: float
     p_a_noisier: float
     p_b_noisier: float
     prompt_ps: list[float]
-    """The changed test on each prompt alone."""
+    """The p-value of the changed test on each prompt alone."""
 
     @property
     def p_noisier(self) -> float:
-        """Two-sided."""
+        """Return the two-sided p-value of the test that one arm varies more."""
         return min(1.0, 2 * min(self.p_a_noisier, self.p_b_noisier))
 
 
@@ -161,10 +167,12 @@ def two_arm_test(prompts: Sequence[tuple[Counts, Counts]]) -> TwoArmTest:
 
 
 def _by_rank(counts: Counts) -> Counts:
+    """Relabel the variants by their rank, the most common first."""
     return dict(enumerate(sorted(counts.values(), reverse=True)))
 
 
 def _permuted(prompts: Sequence[tuple[Counts, Counts]]) -> TwoArmTest:
+    """Run both tests, summing each statistic over the prompts and sampling its distribution."""
     patterns: Counter[_Pattern] = Counter()
     prompt_ps, score, gap = [], 0.0, 0.0
     for a, b in prompts:
@@ -202,9 +210,9 @@ def _permuted(prompts: Sequence[tuple[Counts, Counts]]) -> TwoArmTest:
 
 
 def smallest_p(prompts: Sequence[tuple[Counts, Counts]], *, if_all_new: bool) -> float:
-    """The least p that any permutation gives in the changed test.
+    """Return the smallest p-value that any permutation gives in the changed test.
 
-    With `if_all_new`, for a sample in which B's responses, varying as they do, had all been new.
+    With `if_all_new`, assume that B's responses vary as they do but share no variant with A's.
     """
     p = 1.0
     for a, b in prompts:
@@ -216,7 +224,7 @@ def smallest_p(prompts: Sequence[tuple[Counts, Counts]], *, if_all_new: bool) ->
 
 
 def first_response_p(chances: Sequence[float], observed: int) -> float:
-    """The chance that at least `observed` first responses stand alone if order plays no part.
+    """Return the chance that at least `observed` first responses are unique if order is random.
 
     `chances` holds, per prompt, the share of its responses that no other one matches.
     """
@@ -228,10 +236,12 @@ def first_response_p(chances: Sequence[float], observed: int) -> float:
 
 
 def poisson_tail(at_least: int, mean: float) -> float:
+    """Return the probability that a Poisson count with this mean is `at_least` or more."""
     return float(gammainc(at_least, mean))
 
 
 def monte_carlo_p(null: Floats, observed: float) -> float:
+    """Return the share of null draws at least as large as `observed`, counting it as one more."""
     at_least = np.count_nonzero(null >= observed - _TIE * max(1.0, abs(observed)))
     return (1 + int(at_least)) / (1 + len(null))
 
@@ -244,6 +254,7 @@ def _pattern(a: Counts, b: Counts) -> _Pattern:
 
 @lru_cache(maxsize=512)
 def _null(pattern: _Pattern) -> _Null:
+    """Compute the permutation distribution of both test statistics for one prompt."""
     size_a = pattern.size_a
     size_b = sum(pattern.totals) - size_a
     shared = [total for total in pattern.totals if total > 1]

@@ -12,28 +12,33 @@ from askagain.stats.intervals import fixed_interval
 Grades = Sequence[float]
 
 Z = float(special.ndtri(1 - TAIL))
-_POWER = float(special.ndtri(0.8))
-_A_HINT, _TO_KNOW_THE_SPREAD = 0.25, 1
+_Z_POWER = float(special.ndtri(0.8))
+_HINT_ALPHA, _EXTRA_RUNS = 0.25, 1
 
 
 def run_sd(items: Sequence[Grades]) -> float:
-    """For pass and fail, an item's variance is half its share of differing pairs."""
-    return math.sqrt(fmean(_variance(each) for each in items if each[1:]) / len(items))
+    """Return the standard deviation of one run's mean score, if the items vary independently.
+
+    For pass-or-fail grades, an item's variance is half its share of differing pairs.
+    """
+    return math.sqrt(fmean(_variance(grades) for grades in items if grades[1:]) / len(items))
 
 
 def run_sd_at_most(items: Sequence[Grades]) -> float:
-    """Where no item's grade was seen to vary."""
-    _, rate = fixed_interval(0, [len(each) // 2 for each in items if each[1:]])
+    """Return an upper bound on `run_sd`, for use when no item's grade was seen to vary."""
+    _, rate = fixed_interval(0, [len(grades) // 2 for grades in items if grades[1:]])
     return math.sqrt(rate / (2 * len(items)))
 
 
 def error_of_mean(items: Sequence[Grades]) -> float:
-    """Of the score over all the repeats. It is never zero."""
-    return (run_sd(items) or run_sd_at_most(items)) * math.sqrt(fmean(1 / len(e) for e in items))
+    """Return the standard error of the score over all the repeats. It is never zero."""
+    return (run_sd(items) or run_sd_at_most(items)) * math.sqrt(
+        fmean(1 / len(grades) for grades in items)
+    )
 
 
 def moves_together(scores: Grades, sd: float) -> bool:
-    """Whether whole runs spread more than items that vary apart would have them, by χ² at 5%."""
+    """Tell whether the runs' scores spread more than independent items explain, by χ² at 5%."""
     freedom = len(scores) - 1
     if freedom < 1 or not sd:
         return False
@@ -41,26 +46,31 @@ def moves_together(scores: Grades, sd: float) -> bool:
 
 
 def may_move_together(sides: Sequence[tuple[Grades, float]]) -> bool:
-    """Each side's run scores and `run_sd`. So few runs show little, so a hint is enough."""
-    telling = [(len(scores) - 1, scores, sd) for scores, sd in sides if scores[1:] and sd]
-    spread = sum(freedom * variance(scores) / sd**2 for freedom, scores, sd in telling)
-    return bool(telling) and bool(special.chdtrc(sum(f for f, *_ in telling), spread) < _A_HINT)
+    """Tell whether there is a hint that the runs' scores spread more than `run_sd` explains.
+
+    `sides` holds each side's run scores and `run_sd`. So few runs show little, so a hint is enough.
+    """
+    usable = [(len(scores) - 1, scores, sd) for scores, sd in sides if scores[1:] and sd]
+    spread = sum(freedom * variance(scores) / sd**2 for freedom, scores, sd in usable)
+    return bool(usable) and bool(
+        special.chdtrc(sum(freedom for freedom, *_ in usable), spread) < _HINT_ALPHA
+    )
 
 
 def runs_to_find(difference: float, sd_a: float, sd_b: float) -> int:
-    """On each side, to call a true difference of that size real four times in five."""
-    runs = ((Z + _POWER) * math.hypot(sd_a, sd_b) / difference) ** 2
+    """Return the runs needed on each side to detect a true `difference` four times in five."""
+    runs = ((Z + _Z_POWER) * math.hypot(sd_a, sd_b) / difference) ** 2
     # The test also weighs the runs' own spread, which takes a few runs to know.
-    return math.ceil(runs) + _TO_KNOW_THE_SPREAD
+    return math.ceil(runs) + _EXTRA_RUNS
 
 
 def sign_test(up: int, down: int) -> float:
-    """Two-sided and exact. For pass and fail, it is McNemar's."""
+    """Return the exact two-sided p-value of the sign test. For pass or fail, it is McNemar's."""
     return min(2 * float(special.bdtr(min(up, down), up + down, 0.5)), 1) if up + down else 1
 
 
 def all_pass(item: Grades, k: int) -> float:
-    """The chance that k tries all pass, without bias."""
+    """Return an unbiased estimate of the probability that `k` tries of the item all pass."""
     return math.comb(sum(grade == 1 for grade in item), k) / math.comb(len(item), k)
 
 

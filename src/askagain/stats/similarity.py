@@ -13,7 +13,7 @@ _COLUMNS = 4096
 
 
 def jaccard_matrix(sets: Sequence[Set[str]]) -> Floats:
-    """Two empty sets are alike."""
+    """Return the Jaccard similarity of every two sets. Two empty sets have a similarity of 1."""
     seen = Counter(item for items in sets for item in items)
     column = {item: index for index, item in enumerate(i for i, n in seen.items() if n > 1)}
     members = [np.array([column[i] for i in items if i in column], np.intp) for items in sets]
@@ -30,7 +30,10 @@ def jaccard_matrix(sets: Sequence[Set[str]]) -> Floats:
 
 
 def cosine_matrix(vectors: Floats) -> Floats:
-    """A zero vector, which stands for an empty text, is like itself and nothing else."""
+    """Return the cosine similarity of every two rows.
+
+    A zero vector, which stands for an empty text, is similar to itself and to nothing else.
+    """
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     units = vectors / np.where(lengths > 0, lengths, 1)
     matrix: Floats = np.clip(units @ units.T, -1, 1)
@@ -39,7 +42,11 @@ def cosine_matrix(vectors: Floats) -> Floats:
 
 
 def mean_interval(values: Floats, left: Ints, right: Ints, floor: float) -> Interval:
-    """For the mean of pairs whose two ends lie in the units `left` and `right`."""
+    """Return a jackknife interval for the mean of values that each belong to a pair.
+
+    `left` and `right` give the unit, such as a prompt family, of each end of a pair. `floor` is the
+    lowest possible value.
+    """
     mean, width = float(values.mean()), int(max(left.max(), right.max())) + 1
     apart = left != right
     sums = np.bincount(left, values, width) + np.bincount(right[apart], values[apart], width)
@@ -56,7 +63,7 @@ def mean_interval(values: Floats, left: Ints, right: Ints, floor: float) -> Inte
 
 
 def label_permutation_p(matrix: Floats, left: Ints, right: Ints, draws: int = DRAWS) -> float:
-    """The chance of same-prompt pairs this alike if responses had their prompts at random."""
+    """Return the chance of same-prompt pairs this similar if prompts were assigned at random."""
     random, flat, size = np.random.RandomState(SEED), matrix.ravel(), len(matrix)
     null = np.empty(draws)
     for draw in range(draws):
@@ -65,12 +72,13 @@ def label_permutation_p(matrix: Floats, left: Ints, right: Ints, draws: int = DR
     return monte_carlo_p(null, float(matrix[left, right].sum()))
 
 
-def ecdf(values: Floats, at: Floats) -> Floats:
-    return np.searchsorted(np.sort(values), at, side="right") / len(values)
+def ecdf(values: Floats, points: Floats) -> Floats:
+    """Return the empirical cumulative distribution of `values` at each of the points."""
+    return np.searchsorted(np.sort(values), points, side="right") / len(values)
 
 
 def probability_higher(a: Floats, b: Floats) -> float:
-    """That a value from `a` exceeds one from `b`, a tie counting half."""
+    """Return the probability that a value from `a` exceeds one from `b`, a tie counting half."""
     ordered = np.sort(b)
     below = np.searchsorted(ordered, a, "left") + np.searchsorted(ordered, a, "right")
     return float(below.mean() / (2 * len(b)))
