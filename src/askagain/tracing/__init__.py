@@ -1,1 +1,1 @@
-"""`trace` and `repeat`: a program or a function as the target, and where its runs part."""
+"""`trace`, `replay` and `repeat`: run a program or a function repeatedly, and compare the runs."""

@@ -1,4 +1,4 @@
-"""From the bytes that passed to calls, with each distinct request kept once."""
+"""Parse the bytes that passed through the relay into calls, and keep each distinct request once."""
 
 import hashlib
 import json
@@ -18,54 +18,67 @@ from askagain.secrecy.placeholders import OPENING
 from askagain.secrecy.scrubber import Scrubber
 from askagain.tracing.masks import A_TIMESTAMP, Masks
 from askagain.tracing.raw_replies import with_secrets_hidden
-from askagain.tracing.relay import Passed
+from askagain.tracing.relay import CapturedCall
 
 _ERROR_BYTES = 65_536
 
 
 class CallReader:
+    """Reads the calls of a trace's runs, hides their secrets, and collects requests as prompts."""
+
     def __init__(self, scrubber: Scrubber, masks: Masks) -> None:
         self._scrubber, self._masks = scrubber, masks
         self._requests: dict[bytes, Prompt] = {}
         self.prompts: list[Prompt] = []
         self._clocks = Masks(kinds=[A_TIMESTAMP])
         self.outlines: dict[str, str] = {}
-        """By prompt id, a digest of the request less its timestamps."""
+        """A digest of each request without its timestamps, by prompt id."""
         self._gists: dict[str, str] = {}
+        """By prompt id, a label that requests share if they differ only in what is masked."""
         self._gist_numbers: dict[bytes, int] = {}
 
     def take_up(self, earlier: Run) -> None:
-        """Go on from the requests of a run that is resumed."""
+        """Load the requests of a run that is being resumed."""
         assert earlier.trace
-        calls = (call for each in earlier.trace.runs for call in [*each.steps, *each.failed])
+        calls = (call for run in earlier.trace.runs for call in [*run.steps, *run.failed])
         apis = {call.response.prompt_id: call.api for call in calls}
         self.prompts = [prompt for prompt in earlier.prompts if prompt.id != TASK]
         for prompt in (prompt for prompt in self.prompts if prompt.id in apis):
             self._remember(prompt, _identity(prompt.body, apis[prompt.id]))
 
-    def read(self, lane: list[Passed], zero: float) -> list[Call]:
-        """The calls of one run. A credential in any of them is hidden in all."""
-        bodies = [self._scrubber.fields(body_of(passed.request)) for passed in lane]
-        return [self._call(passed, body, zero) for passed, body in zip(lane, bodies, strict=True)]
+    def read(self, captured_calls: list[CapturedCall], zero: float) -> list[Call]:
+        """Parse the calls of one run, with times relative to `zero`.
 
-    def _call(self, passed: Passed, body: Json, zero: float) -> Call:
-        response = _response_of(passed, body)
+        A credential that is found in any of them is hidden in all.
+        """
+        bodies = [self._scrubber.fields(body_of(captured.request)) for captured in captured_calls]
+        return [
+            self._call(captured, body, zero)
+            for captured, body in zip(captured_calls, bodies, strict=True)
+        ]
+
+    def _call(self, captured: CapturedCall, body: Json, zero: float) -> Call:
+        response = _response_of(captured, body)
         self._scrubber.clean(response)
-        prompt = self._prompt_of(body, passed.api)
+        prompt = self._prompt_of(body, captured.api)
         response.prompt_id = prompt.id
-        response.start = round(passed.start - zero, 6)
-        response.end = round(max(passed.end, passed.start) - zero, 6)
+        response.start = round(captured.start - zero, 6)
+        response.end = round(max(captured.end, captured.start) - zero, 6)
         name = name_of(response)
-        call = Call(api=passed.api, name=name, gist=self._gists[prompt.id], response=response)
-        call.reply = passed.raw_reply()
+        call = Call(api=captured.api, name=name, gist=self._gists[prompt.id], response=response)
+        call.reply = captured.raw_reply()
         hide_secrets_in_reply(call, prompt, self._scrubber)
         return call
 
     def _prompt_of(self, body: Json, api: str) -> Prompt:
-        """An earlier run may have sent it before one of its words was known to be a secret."""
+        """Return the prompt for a request, and add one if the request is new.
+
+        The request is also looked up as it came, because an earlier run may have sent it before one
+        of its words was known to be a secret.
+        """
         hidden = self._scrubber.value(body)
         forms = [hidden] if hidden == body else [hidden, body]
-        identities = [_identity(each, api) for each in forms]
+        identities = [_identity(form, api) for form in forms]
         for identity in identities:
             if prompt := self._requests.get(_digest(identity)):
                 return prompt
@@ -89,10 +102,12 @@ def hide_secrets_in_reply(call: Call, request: Prompt, scrubber: Scrubber) -> No
 
 
 def name_of(response: Response) -> str:
+    """Name a step after the tools that its response calls, or `ANSWER` if it calls none."""
     return " + ".join(call.name for call in response.tool_calls) or ANSWER
 
 
 def _identity(body: Json, api: str) -> str:
+    """Return a text that is equal for requests that differ only in their ids."""
     return json.dumps([api, without_ids(body)])
 
 
@@ -101,7 +116,7 @@ def _digest(identity: str) -> bytes:
 
 
 def body_of(request: bytes) -> Json:
-    """Whatever is not a JSON object that could be stored is kept as its text."""
+    """Parse a request body. Keep it as text under "raw" unless it is a storable JSON object."""
     try:
         body = json.loads(request)
         check_value(body)
@@ -112,16 +127,17 @@ def body_of(request: bytes) -> Json:
     )
 
 
-def _response_of(passed: Passed, body: Json) -> Response:
-    if passed.status and passed.status >= 300:
-        said = error_text(b"".join(passed.chunks)[:_ERROR_BYTES])
-        return Response(error=Failure(reason="http_error", message=said, status=passed.status))
-    assembly = Assembly(dialect_named(passed.api), body)
-    for chunk in passed.chunks:
+def _response_of(captured: CapturedCall, body: Json) -> Response:
+    """Parse a captured reply into a response, or into its error."""
+    if captured.status and captured.status >= 300:
+        message = error_text(b"".join(captured.chunks)[:_ERROR_BYTES])
+        return Response(error=Failure(reason="http_error", message=message, status=captured.status))
+    assembly = Assembly(dialect_named(captured.api), body)
+    for chunk in captured.chunks:
         assembly.feed(chunk)
     response = assembly.finish()
     # A program may hang up as soon as it has the whole answer.
-    if response.error and passed.failure:
-        response.error = passed.failure
+    if response.error and captured.failure:
+        response.error = captured.failure
     response.opaque = ()
     return response

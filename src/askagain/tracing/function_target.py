@@ -23,18 +23,23 @@ from askagain.tracing.repeats import RepeatedTarget
 
 
 class FunctionTarget(RepeatedTarget):
-    """By repeat, it also keeps the values and exceptions themselves, which no run holds."""
+    """A target that calls a function.
+
+    It also keeps the returned values and the exceptions by repeat number, since a run does not hold
+    those objects.
+    """
 
     def __init__(self, function: Callable[[], object]) -> None:
         self.function = function
         self.values: dict[int, Any] = {}
         self.errors: dict[int, Exception] = {}
-        self._wanted: asyncio.Queue[asyncio.Future[object] | None] | None = None
+        self._pending_calls: asyncio.Queue[asyncio.Future[object] | None] | None = None
 
     @asynccontextmanager
     async def started(
         self, experiment: Experiment, draft: Run, listener: Listener
     ) -> AsyncIterator[None]:
+        """Keep a pool of threads open for the run, one for each concurrent call."""
         async with super().started(experiment, draft, listener):
             self._threads = ThreadPoolExecutor(draft.arms[0].k)
             try:
@@ -43,25 +48,26 @@ class FunctionTarget(RepeatedTarget):
                 self._threads.shutdown(wait=False)
 
     def in_this_thread(self, work: Coroutine[Any, Any, Run]) -> Run:
-        """Carry out a run of this target, and stop the event loop for each call.
+        """Carry out a run of this target in this thread, pausing the event loop for each call.
 
         A plain function may be bound to its thread, or start an event loop of its own. Whatever
         ends this early, such as Ctrl-C, cancels the run, which then writes what it has.
         """
-        wanted = self._wanted = asyncio.Queue()
+        pending = self._pending_calls = asyncio.Queue()
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             task = runner.get_loop().create_task(work)
-            task.add_done_callback(lambda _: wanted.put_nowait(None))
-            while call := runner.run(wanted.get()):
+            task.add_done_callback(lambda _: pending.put_nowait(None))
+            while call := runner.run(pending.get()):
                 call.set_result(result_of(self.function))
             return task.result()
 
     async def once(self, repeat: int, recorder: Recorder) -> Response:
+        """Call the function once, and turn its value or its exception into a response."""
         loop, start = asyncio.get_running_loop(), time.monotonic()
-        if self._wanted is None:
+        if self._pending_calls is None:
             call = loop.run_in_executor(self._threads, result_of, self.function)
         else:
-            self._wanted.put_nowait(call := loop.create_future())
+            self._pending_calls.put_nowait(call := loop.create_future())
         value = await call
         if inspect.isawaitable(value):
             try:
@@ -82,6 +88,7 @@ class FunctionTarget(RepeatedTarget):
         return response
 
     def finish(self, run: Run) -> Run:
+        """Finish the run, but refuse a complete one in which the function only returned None."""
         texts = {response.text for response in run.responses if not response.error}
         is_none = self.values and all(value is None for value in self.values.values())
         if is_none and len(texts) == 1 and run.status == "complete":
@@ -90,7 +97,7 @@ class FunctionTarget(RepeatedTarget):
 
 
 def result_of(function: Callable[[], object]) -> object:
-    """Its value, or its exception."""
+    """Call the function, and return its value or the exception that it raised."""
     try:
         return function()
     except Exception as error:
@@ -98,7 +105,7 @@ def result_of(function: Callable[[], object]) -> object:
 
 
 def _copy(value: Any) -> Any:
-    """The function may go on changing what it returned."""
+    """Copy a value if possible, since the function may go on changing what it returned."""
     try:
         return copy.deepcopy(value)
     except (TypeError, copy.Error):
@@ -106,6 +113,7 @@ def _copy(value: Any) -> Any:
 
 
 def _response_of(value: Any) -> Response:
+    """Turn a function's value into a response that can be compared."""
     if isinstance(value, str):
         # Not validated: it may hold half a surrogate pair until it is scrubbed.
         return Response().model_copy(update={"content": value})
@@ -120,7 +128,7 @@ def _response_of(value: Any) -> Response:
 
 
 def _ordered(value: Any) -> Any:
-    """A set has no order, so none may show as a difference."""
+    """Sort every set within a value, so that a set's arbitrary order is no difference."""
     if hasattr(value, "model_dump"):
         value = value.model_dump()
     if isinstance(value, dict):

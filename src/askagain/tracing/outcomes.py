@@ -1,4 +1,9 @@
-"""How each run of a traced program ended, and the one response that stands for it in the rates."""
+"""Work out how each run of a traced program ended, and summarise it as one response.
+
+The rates are computed from those summaries. A run's path is the sequence of tools that it called,
+and its actions are those calls with their arguments. A call is lost if it failed and no retry
+succeeded.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -22,13 +27,16 @@ from askagain.tracing.programs import Exit
 from askagain.tracing.steps import aligned, lined_up, note_actions
 
 
-def end_of(ended: Exit | None, calls: list[Call], outlines: Mapping[str, str]) -> End:
-    """`outlines` has each request less its timestamps, by its prompt's id."""
-    if ended is None:
+def end_of(program_exit: Exit | None, calls: list[Call], outlines: Mapping[str, str]) -> End:
+    """Classify how a run ended. `program_exit` is None if the run was interrupted.
+
+    `outlines` maps each prompt id to a digest of the request without its timestamps.
+    """
+    if program_exit is None:
         return "interrupted"
-    if ended.code is None:
+    if program_exit.code is None:
         return "hung"
-    if ended.code:
+    if program_exit.code:
         return "crashed"
     if not calls:
         return "no_call"
@@ -36,9 +44,9 @@ def end_of(ended: Exit | None, calls: list[Call], outlines: Mapping[str, str]) -
 
 
 def _lost_a_call(calls: list[Call], outline: Callable[[str], str]) -> bool:
-    """One that failed is lost unless a request with the same outline was answered after it."""
+    """Tell whether a call failed, and no request with the same outline was answered after it."""
     answered = set()
-    for call in sorted(calls, key=lambda each: -(each.response.end or 0)):
+    for call in sorted(calls, key=lambda call: -(call.response.end or 0)):
         if not call.response.error:
             answered.add(outline(call.response.prompt_id))
         elif outline(call.response.prompt_id) not in answered:
@@ -47,7 +55,11 @@ def _lost_a_call(calls: list[Call], outline: Callable[[str], str]) -> bool:
 
 
 def with_an_outcome(trace: Trace) -> list[ProgramRun]:
-    """A failing exit status is an outcome, unless a lost call explains it or no run did better."""
+    """Return the runs whose end counts as an outcome.
+
+    A failing exit status is an outcome too, unless a lost call explains it or, outside a replay, no
+    run finished.
+    """
     runs = [
         run
         for run in trace.runs
@@ -58,23 +70,29 @@ def with_an_outcome(trace: Trace) -> list[ProgramRun]:
 
 
 def _was_served(run: ProgramRun) -> bool:
+    """Tell whether the run lost no call."""
     return not _lost_a_call([*run.steps, *run.failed], str)
 
 
 def final_answer(run: ProgramRun) -> str:
-    """Its last responses, in no order, and what it printed."""
-    said = [response.text for response in run.final]
-    return "\n".join([*sorted(said), *([run.printed] if run.printed not in ("", *said) else [])])
+    """Join the run's final responses, sorted, and its output unless that repeats one of them."""
+    texts = [response.text for response in run.final]
+    return "\n".join([*sorted(texts), *([run.printed] if run.printed not in ("", *texts) else [])])
 
 
 def end_in(sense: Follows, run: ProgramRun, masks: Masks) -> str:
+    """Return the run's end in one sense: its output, its exit status or its actions."""
     if sense == "output":
-        return masks.less_ignored(final_answer(run))
+        return masks.without_ignored(final_answer(run))
     return str(run.exit_code) if sense == "failure" else PATH_JOINT.join(run.actions)
 
 
 def live_end(sense: Follows, run: ProgramRun, live_from: int, ignored: Sequence[str]) -> str:
-    """A replayed id is the same in every run and so is not set aside, as it was when recorded."""
+    """Return the run's end in one sense, counting only the actions from step `live_from` on.
+
+    Ids in the actions are masked here. A replayed id is the same in every run, so it is not set
+    aside as it was when recorded.
+    """
     if sense != "path":
         return end_in(sense, run, Masks(ignored))
     live = run.model_copy(update={"steps": run.steps[max(live_from - 1, 0) :]})
@@ -82,7 +100,11 @@ def live_end(sense: Follows, run: ProgramRun, live_from: int, ignored: Sequence[
 
 
 def note_calls_lost_in_common(runs: Sequence[ProgramRun]) -> None:
-    """A time that two runs both send is no clock's, so a call with another time is no retry."""
+    """Mark a finished run "call_failed" if another run also sent a request that it lost.
+
+    A time that two runs both send does not come from a clock, so a call with another time is no
+    retry.
+    """
     senders = Counter(name for run in runs for name in _requests([*run.steps, *run.failed]))
     for run in runs:
         unanswered = _requests(run.failed) - _requests(run.steps)
@@ -91,31 +113,39 @@ def note_calls_lost_in_common(runs: Sequence[ProgramRun]) -> None:
 
 
 def _requests(calls: Sequence[Call]) -> set[str]:
+    """Return the prompt ids of the calls."""
     return {call.response.prompt_id for call in calls}
 
 
 def counted_by(run: Run, function: str) -> Run:
-    """A copy with one response for each run of the program, as that outcome function has it."""
+    """Return a copy with one response for each program run, under the named outcome function."""
     assert run.trace
     trace, masks = run.trace, Masks(run.trace.ignored)
     ended = {response.repeat: response for response in run.responses}
-    told = {each.repeat for each in with_an_outcome(trace)}
+    repeats_with_outcome = {program_run.repeat for program_run in with_an_outcome(trace)}
     responses = []
-    for each in (each for each in trace.runs if each.repeat in ended):
-        summary = summary_of(each, ended[each.repeat])
-        if function == BY_ACTIONS and each.repeat in told:
-            status = [f"(exit {each.exit_code})"] if each.exit_code else []
-            summary = summary_of(each.model_copy(update={"end": "finished"}), summary)
-            summary.outcome = PATH_JOINT.join([*(each.actions or [NO_TOOLS]), *status])
-            if each.final[1:] or each.printed or trace.ignored:
-                summary.content, summary.tool_calls = masks.less_ignored(final_answer(each)), ()
+    for program_run in (program_run for program_run in trace.runs if program_run.repeat in ended):
+        summary = summary_of(program_run, ended[program_run.repeat])
+        if function == BY_ACTIONS and program_run.repeat in repeats_with_outcome:
+            status = [f"(exit {program_run.exit_code})"] if program_run.exit_code else []
+            summary = summary_of(program_run.model_copy(update={"end": "finished"}), summary)
+            summary.outcome = PATH_JOINT.join([*(program_run.actions or [NO_TOOLS]), *status])
+            if program_run.final[1:] or program_run.printed or trace.ignored:
+                summary.content, summary.tool_calls = (
+                    masks.without_ignored(final_answer(program_run)),
+                    (),
+                )
         responses.append(summary)
     outcome = OutcomeFunction(name=function, source="trace")
     return run.model_copy(update={"responses": responses, "outcome": outcome})
 
 
 def counted_alike(runs: Sequence[Run], other: OutcomeFunction | None = None) -> list[Run]:
-    """By their actions, unless a baseline or another trace holds too little for that."""
+    """Recount traces under one outcome function, so that they can be compared.
+
+    They are counted by their actions, unless a baseline (whose function is `other`) or one of the
+    traces holds too little for that.
+    """
     own = {run.outcome.name for run in runs if _can_be_recounted(run) and run.outcome}
     function = BY_NAMES if len(own) > 1 else BY_ACTIONS
     function = other.name if other and other.source == "trace" else function
@@ -132,20 +162,25 @@ def _can_be_recounted(run: Run) -> bool:
 
 
 def settled(run: Run) -> Run:
-    """A trace as its journal has it, with its runs in order and their parallel calls lined up."""
+    """Complete, in place, a trace as its journal has it, and return it.
+
+    Sort its runs, align their parallel calls, and derive the responses, the API and the model.
+    """
     assert run.trace
     ended = {response.repeat: response for response in run.responses}
-    runs = run.trace.runs = sorted(run.trace.runs, key=lambda each: each.repeat)
-    as_begun = [sorted(each.steps, key=lambda call: call.response.start or 0) for each in runs]
-    for each, steps in zip(runs, aligned(as_begun), strict=True):
-        each.steps = steps
-        each.end = each.end if each.repeat in ended else "interrupted"
+    runs = run.trace.runs = sorted(run.trace.runs, key=lambda program_run: program_run.repeat)
+    in_start_order = [
+        sorted(program_run.steps, key=lambda call: call.response.start or 0) for program_run in runs
+    ]
+    for program_run, steps in zip(runs, aligned(in_start_order), strict=True):
+        program_run.steps = steps
+        program_run.end = program_run.end if program_run.repeat in ended else "interrupted"
     note_calls_lost_in_common(runs)
     function = run.outcome.name if run.outcome else BY_NAMES
     if function == BY_ACTIONS:
         run.trace.set_aside = note_actions(runs, run.prompts, Masks(run.trace.ignored))
     run.responses = counted_by(run, function).responses
-    calls = [call for each in runs for call in [*each.steps, *each.failed]]
+    calls = [call for program_run in runs for call in [*program_run.steps, *program_run.failed]]
     models = (prompt.body.get("model") for prompt in run.prompts)
     run.api = calls[0].api if calls else run.api
     run.model = ", ".join(sorted({name for name in models if isinstance(name, str)})) or None
@@ -153,6 +188,7 @@ def settled(run: Run) -> Run:
 
 
 def summary_of(run: ProgramRun, timed: Response) -> Response:
+    """Build the one response that stands for a program run. `timed` supplies its times."""
     responses = [step.response for step in run.steps]
     summary = Response(
         arm="main",
@@ -161,8 +197,8 @@ def summary_of(run: ProgramRun, timed: Response) -> Response:
         part=timed.part,
         start=timed.start,
         end=timed.end,
-        prompt_tokens=sum(each.prompt_tokens or 0 for each in responses) or None,
-        completion_tokens=sum(each.completion_tokens or 0 for each in responses) or None,
+        prompt_tokens=sum(response.prompt_tokens or 0 for response in responses) or None,
+        completion_tokens=sum(response.completion_tokens or 0 for response in responses) or None,
         error=_failure(run),
     )
     if summary.error:

@@ -1,4 +1,4 @@
-"""A program as a target: each repeat runs it once, behind the relay."""
+"""A program as a target: each repeat runs it once, and a local relay records its model calls."""
 
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -28,10 +28,12 @@ from askagain.tracing.repeats import RepeatedTarget
 from askagain.tracing.replay import Recording, Tape
 from askagain.tracing.steps import lined_up
 
-_PRINTED_KEPT = 2000
+_MAX_PRINTED_CHARACTERS = 2000
 
 
 class ProgramTarget(RepeatedTarget):
+    """A target that runs the user's program and records its calls to the endpoint."""
+
     def __init__(
         self,
         endpoint: Endpoint,
@@ -39,11 +41,12 @@ class ProgramTarget(RepeatedTarget):
         ignored: Sequence[str] = (),
         recording: Recording | None = None,
     ) -> None:
-        """Each run gets its first answers from the `recording`."""
+        """Set up the target. With a `recording`, each run gets its first answers from that."""
         self._endpoint, self._program, self._recording = endpoint, program, recording
         self._ignored, self._masks = list(ignored), Masks(ignored)
 
     def describe(self, experiment: Experiment, draft: Run) -> None:
+        """Record the endpoint, an empty trace and a digest of the command in the draft run."""
         assert draft.spec
         draft.api, draft.endpoint = self._endpoint.api, self._endpoint.address(with_url=False)
         draft.outcome = OutcomeFunction(name=BY_ACTIONS, source="trace")
@@ -60,6 +63,7 @@ class ProgramTarget(RepeatedTarget):
     async def started(
         self, experiment: Experiment, draft: Run, listener: Listener
     ) -> AsyncIterator[None]:
+        """Start the relay and identify the server."""
         # Any key here may be another provider's. With a model named, a refused list is no fault.
         keyless = replace(self._endpoint, api_key_env=None, headers={}, model="any")
         async with (
@@ -75,31 +79,34 @@ class ProgramTarget(RepeatedTarget):
             yield
 
     def reopen(self, earlier: Run) -> None:
+        """Prepare to resume: drop the program runs that did not end, and load the requests."""
         assert earlier.trace
         ended = {response.repeat for response in earlier.responses}
-        earlier.trace.runs = [each for each in earlier.trace.runs if each.repeat in ended]
+        earlier.trace.runs = [run for run in earlier.trace.runs if run.repeat in ended]
         self._reader.take_up(earlier)
 
     async def once(self, repeat: int, recorder: Recorder) -> Response:
-        lane, start, ended = self._relay.open_lane(), time.monotonic(), None
+        """Run the program once, journal its calls, and return the response that summarises it."""
+        lane, start, program_exit = self._relay.open_lane(), time.monotonic(), None
         tape = Tape(self._recording, self.scrubber) if self._recording else None
         lane.recorded = tape.reply_to if tape else None
         try:
-            ended = await self._program.run(lane.root, self._endpoint.api, self._engine)
+            program_exit = await self._program.run(lane.root, self._endpoint.api, self._engine)
         finally:
             end = time.monotonic()
             try:
                 await self._relay.close_lane(lane)
             finally:
-                if ended or lane.calls:
-                    run = self._record(repeat, ended, lane, recorder)
+                if program_exit or lane.calls:
+                    run = self._record(repeat, program_exit, lane, recorder)
         if tape and (fault := tape.fault_at_the_end()):
             raise ReplayError(fault)
-        if run.end in ("crashed", "no_call") and ended.last_words:
-            self.listener(ProgramFailed(repeat + 1, self.scrubber.message(ended.last_words)))
+        if run.end in ("crashed", "no_call") and program_exit.last_words:
+            self.listener(ProgramFailed(repeat + 1, self.scrubber.message(program_exit.last_words)))
         return summary_of(run, Response(start=start, end=end))
 
     def finish(self, run: Run) -> Run:
+        """Hide the secrets that were learned late, align the runs, and note the suspect step."""
         assert run.trace
         # A later run may have given away a secret that an earlier reply holds.
         prompts = {prompt.id: prompt for prompt in run.prompts}
@@ -109,29 +116,39 @@ class ProgramTarget(RepeatedTarget):
         run = settled(super().finish(run))
         assert run.trace
         branchings, deciding = branchings_of(lined_up(run))
-        lead = deciding or next((each for each in branchings if each.kind != "harmless"), None)
-        run.trace.suspect = lead.step if lead else None
+        candidate = deciding or next(
+            (branching for branching in branchings if branching.kind != "harmless"), None
+        )
+        run.trace.suspect = candidate.step if candidate else None
         return run
 
     def _record(
-        self, repeat: int, ended: Exit | None, lane: Lane, recorder: Recorder
+        self, repeat: int, program_exit: Exit | None, lane: Lane, recorder: Recorder
     ) -> ProgramRun:
+        """Parse the calls of one program run, and write the run to the journal."""
         known = len(self._reader.prompts)
         calls = self._reader.read(lane.calls, recorder.zero)
         run = ProgramRun(
             repeat=repeat,
-            end=end_of(ended, calls, self._reader.outlines),
-            printed=self._kept(ended.printed, calls) if ended else "",
-            exit_code=ended.code if ended else None,
+            end=end_of(program_exit, calls, self._reader.outlines),
+            printed=self._stored_output(program_exit.printed, calls) if program_exit else "",
+            exit_code=program_exit.code if program_exit else None,
             steps=[call for call in calls if not call.response.error],
             failed=[call for call in calls if call.response.error],
         )
         recorder.program_run(ProgramEntry(prompts=self._reader.prompts[known:], run=run))
         return run
 
-    def _kept(self, printed: str, calls: list[Call]) -> str:
-        """Of long output, the end, and a digest by which a change before that still shows."""
-        said = "\n".join(call.response.content for call in calls)
-        text = self._masks.printed(self.scrubber.without_keys(printed, said), said).strip()
-        is_long = len(text) > _PRINTED_KEPT
-        return f"(#{short_digest(text)[:8]}) …{text[-_PRINTED_KEPT:]}" if is_long else text
+    def _stored_output(self, printed: str, calls: list[Call]) -> str:
+        """Return the program's output as it is stored: masked, and without keys.
+
+        Long output is cut to its end, with a digest by which a change before that still shows.
+        """
+        model_text = "\n".join(call.response.content for call in calls)
+        text = self._masks.printed(
+            self.scrubber.without_keys(printed, model_text), model_text
+        ).strip()
+        is_long = len(text) > _MAX_PRINTED_CHARACTERS
+        return (
+            f"(#{short_digest(text)[:8]}) …{text[-_MAX_PRINTED_CHARACTERS:]}" if is_long else text
+        )

@@ -1,4 +1,4 @@
-"""One run of the user's program, as a child that never outlives the trace."""
+"""Run the user's program as a child process that never outlives the trace."""
 
 import asyncio
 import contextlib
@@ -30,29 +30,33 @@ _LAST_BYTES, _PRINTED_BYTES = 2000, 1_000_000
 
 @dataclass(frozen=True)
 class Exit:
+    """How one run of the program ended."""
+
     code: int | None
-    """None: it ran out of time."""
+    """The exit status, or None if the program ran out of time."""
     last_words: str
-    """The end of its standard error. It may hold anything, so it is shown and never stored."""
+    """The last line of standard error. It may hold anything, so it is shown and never stored."""
     printed: str
-    """Its standard output."""
+    """The program's standard output, or the end of it if it is very long."""
 
 
 @dataclass(frozen=True)
 class Program:
+    """The user's command, its time limit, and whether its output is shown."""
+
     command: Sequence[str]
     seconds: float
     shows_output: bool
 
     @property
     def name(self) -> str:
-        """Only names of files, since an argument may be a key."""
+        """Return a short name made only of file names, since an argument may be a key."""
         script = [word for word in self.command[1:2] if PurePath(word).suffix[1:].isalpha()]
         names = [PurePath(word).name for word in [self.command[0], *script]]
         return " ".join(name for name in names if "=" not in name and " " not in name)[:80]
 
     async def run(self, root: str, api: str, engine: str | None) -> Exit:
-        """`root` is the relay's address for this run."""
+        """Run the program until it exits or times out. `root` is the relay's URL for this run."""
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             process = await self._start(
                 root,
@@ -68,32 +72,38 @@ class Program:
             except TimeoutError:
                 code = None
             finally:
-                await _end(process)
-                printed = _ending(output, _PRINTED_BYTES)
+                await _terminate(process)
+                printed = _read_tail(output, _PRINTED_BYTES)
                 if self.shows_output:
                     sys.stderr.write(printed)
-            return Exit(code, _ending(errors, _LAST_BYTES).strip().rpartition("\n")[2], printed)
+            return Exit(code, _read_tail(errors, _LAST_BYTES).strip().rpartition("\n")[2], printed)
 
     def attached(
         self, root: str, api: str, engine: str | None
     ) -> AbstractContextManager[subprocess.Popen[bytes]]:
-        """Run it on this terminal, so that a debugger works. It ends with all that it started."""
+        """Run the program on this terminal, so that a debugger works.
+
+        Leaving the context ends the program and all that it started.
+        """
         if shutil.which(self.command[0]) is None:
             raise self._cannot_start("there is no such program, or it may not be run")
-        environment = os.environ | _pointed_at(root, api, engine)
+        environment = os.environ | _relay_variables(root, api, engine)
         return keeper.kept(self._words(root, api), environment, is_a_server=False)
 
     async def _start(
-        self, root: str, api: str, engine: str | None, **how: Any
+        self, root: str, api: str, engine: str | None, **options: Any
     ) -> asyncio.subprocess.Process:
         try:
             return await asyncio.create_subprocess_exec(
-                *self._words(root, api), env=os.environ | _pointed_at(root, api, engine), **how
+                *self._words(root, api),
+                env=os.environ | _relay_variables(root, api, engine),
+                **options,
             )
         except OSError as error:
             raise self._cannot_start(error.strerror) from None
 
     def _words(self, root: str, api: str) -> list[str]:
+        """Return the command with `{url}` replaced by the relay's base URL."""
         url = f"{root}/v1" if api != "messages" and dialect_named(api).is_under_v1 else root
         return [word.replace("{url}", url) for word in self.command]
 
@@ -104,8 +114,11 @@ class Program:
         )
 
 
-def _pointed_at(root: str, api: str, engine: str | None) -> dict[str, str]:
-    """No other provider's client is sent this way, since it would bring its key."""
+def _relay_variables(root: str, api: str, engine: str | None) -> dict[str, str]:
+    """Return the environment variables that point this API's clients at the relay.
+
+    No other provider's client is redirected, since it would bring its key.
+    """
     if api == "messages":
         variables = dict.fromkeys(_ANTHROPIC, root)
     else:
@@ -119,7 +132,7 @@ def _pointed_at(root: str, api: str, engine: str | None) -> dict[str, str]:
     return variables
 
 
-async def _end(process: asyncio.subprocess.Process) -> None:
+async def _terminate(process: asyncio.subprocess.Process) -> None:
     """End the program and all that it started, which may have outlived it."""
     if sys.platform == "win32":
         with contextlib.suppress(ProcessLookupError):
@@ -135,6 +148,7 @@ async def _end(process: asyncio.subprocess.Process) -> None:
     await process.wait()
 
 
-def _ending(file: IO[bytes], size: int) -> str:
+def _read_tail(file: IO[bytes], size: int) -> str:
+    """Read the last `size` bytes of a file as text."""
     file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
     return file.read().decode(errors="replace")

@@ -58,7 +58,7 @@ class _Event:
 
     text: str
     root: list[Any]
-    """It holds the JSON value or, where there is none, the text."""
+    """A list of one item, so that it can be replaced: the JSON value, or else the text."""
     is_json: bool
     is_changed: bool = False
 
@@ -68,9 +68,11 @@ class _Event:
         return isinstance(value, dict) and bool(value.get("error") or value.get("type") == "error")
 
     def strings(self) -> Iterator["_String"]:
+        """Yield the event's non-empty string values, each of which can be replaced in place."""
         return _strings_in(self, self.root, 0, () if self.is_json else (id(self),))
 
     def serialised(self) -> str:
+        """Return the event as text, which is the original text unless the event was changed."""
         if not self.is_changed:
             return self.text
         if not self.is_json:
@@ -96,6 +98,7 @@ class _String(NamedTuple):
         return str(self.holder[self.key])
 
     def replace(self, text: str) -> None:
+        """Replace the string in its event, with any token data that would spell the old text."""
         if text == self.text:
             return
         self.holder[self.key], self.event.is_changed = text, True
@@ -107,11 +110,14 @@ class _String(NamedTuple):
         elif self.path[-1:] == ("tokens",):
             with suppress(LookupError, TypeError, AttributeError):
                 logprobs = self.parent["top_logprobs"][self.key].values()
-                ranked = {f"[hidden choice {rank}]": v for rank, v in enumerate(logprobs, 1)}
+                ranked = {
+                    f"[hidden choice {rank}]": logprob for rank, logprob in enumerate(logprobs, 1)
+                }
                 self.parent["top_logprobs"][self.key] = ranked
 
 
 def _events_of(body: str) -> list[_Event]:
+    """Split a body into events: one JSON document, JSON lines or server-sent events."""
     if (whole := _event(body, body)).is_json:
         return [whole]
     if not _DATA_LINE.search(body):
@@ -134,6 +140,7 @@ def _body_of(events: Sequence[_Event]) -> str:
 def _strings_in(
     event: _Event, holder: Any, key: Any, path: tuple[Hashable, ...], parent: Any = None
 ) -> Iterator[_String]:
+    """Yield the strings under `holder[key]`, with paths that the fragments of one text share."""
     value = holder[key]
     if isinstance(value, str):
         if value and not (value.isspace() and not event.is_json):
@@ -152,6 +159,7 @@ def _strings_in(
 
 
 def _replace_spans(events: Sequence[_Event], find: FindSpans) -> None:
+    """Join the fragments at each path, and replace the spans that `find` gives for that text."""
     by_path: dict[Hashable, list[_String]] = {}
     for event in events:
         for string in event.strings():
@@ -165,6 +173,7 @@ def _replace_spans(events: Sequence[_Event], find: FindSpans) -> None:
 
 
 def _respell_token(entry: Any, text: str) -> None:
+    """Give a logprob entry another token text, with bytes to match and no id."""
     if isinstance(entry, dict):
         entry["token"] = text
         entry.pop("id", None)
@@ -173,6 +182,7 @@ def _respell_token(entry: Any, text: str) -> None:
 
 
 def _hide_echoed_fields(event: _Event, scrubber: Scrubber) -> None:
+    """Hide the credentials in the request fields that a reply repeats."""
     value = event.root[0]
     for holder in (value, value.get("response")) if isinstance(value, dict) else ():
         if isinstance(holder, dict):

@@ -1,8 +1,8 @@
-"""A reply rebuilt from a parsed response, for where a trace has no raw reply that fits.
+"""Rebuild a provider's reply from a parsed response, where a trace has no raw reply that fits.
 
-Traces before version 4 stored none, and a program may now stream what it was sent whole, or the
-reverse. A rebuilt reply has the text, reasoning, tool calls and vectors, and no other field of the
-provider's.
+Traces before version 4 stored none, and a replayed program may ask for a stream where it was sent a
+whole reply, or the reverse. A rebuilt reply has the text, reasoning, tool calls and vectors, and no
+other field of the provider's.
 """
 
 import base64
@@ -26,9 +26,9 @@ def rebuilt_reply(api: str, request: Json, response: Response) -> RawReply:
     if error := response.error:
         return error_reply(error.status or HTTPStatus.BAD_GATEWAY, error.message)
     if response.vectors:
-        return _reply("application/json", json.dumps(_of_vectors(api, request, response)))
+        return _reply("application/json", json.dumps(_vector_reply(api, request, response)))
     if api not in _TEXT_APIS:
-        # Ollama's stream may be one line, which is the whole.
+        # Ollama's stream may be one line, which is the whole reply.
         line = json.dumps(_ollama(response, is_chat=api == "ollama")) + "\n"
         return _reply(
             "application/x-ndjson" if request.get("stream", True) else "application/json", line
@@ -48,13 +48,16 @@ def _reply(content_type: str, body: str) -> RawReply:
     return RawReply(status=HTTPStatus.OK, content_type=content_type, body=body)
 
 
-def _usage(said: Response) -> Json:
-    inputs, outputs = said.prompt_tokens or 0, said.completion_tokens or 0
+def _usage(response: Response) -> Json:
+    """Build the `usage` field of the chat, completions and embeddings APIs."""
+    inputs, outputs = response.prompt_tokens or 0, response.completion_tokens or 0
     counts = {"prompt_tokens": inputs, "completion_tokens": outputs}
     return {"usage": counts | {"total_tokens": inputs + outputs}}
 
 
-def _chat(said: Response) -> Json:
+def _chat(response: Response) -> Json:
+    """Build a Chat Completions reply."""
+
     def choice(row: Response) -> Json:
         calls = [
             {"id": call_id, "type": "function", "function": call.model_dump()}
@@ -65,53 +68,58 @@ def _chat(said: Response) -> Json:
         message |= {"reasoning_content": row.reasoning} if row.reasoning else {}
         return {"message": message, "logprobs": row.tokens and {"content": _logprobs(row)}}
 
-    return _with_choices(said, "chat.completion", list(map(choice, said.rows or [said])))
+    return _with_choices(
+        response, "chat.completion", list(map(choice, response.rows or [response]))
+    )
 
 
-def _chat_events(whole: Json) -> Iterator[Json]:
-    chunk = {key: whole[key] for key in ("id", "created", "model")}
+def _chat_events(document: Json) -> Iterator[Json]:
+    """Yield a Chat Completions reply as the chunks of a stream."""
+    chunk = {key: document[key] for key in ("id", "created", "model")}
     chunk["object"] = "chat.completion.chunk"
-    for choice in whole["choices"]:
-        delta, place = dict(choice["message"]), {"index": choice["index"], "finish_reason": None}
+    for choice in document["choices"]:
+        delta, common = dict(choice["message"]), {"index": choice["index"], "finish_reason": None}
         if calls := delta.get("tool_calls"):
-            delta["tool_calls"] = [call | {"index": at} for at, call in enumerate(calls)]
-        yield chunk | {"choices": [place | {"delta": delta, "logprobs": choice["logprobs"]}]}
-        last: Json = place | {"delta": {}, "finish_reason": choice["finish_reason"]}
-        yield chunk | {"choices": [last], "usage": whole["usage"]}
+            delta["tool_calls"] = [call | {"index": index} for index, call in enumerate(calls)]
+        yield chunk | {"choices": [common | {"delta": delta, "logprobs": choice["logprobs"]}]}
+        last: Json = common | {"delta": {}, "finish_reason": choice["finish_reason"]}
+        yield chunk | {"choices": [last], "usage": document["usage"]}
 
 
-def _completion(said: Response) -> Json:
-    choices = [{"text": row.content, "logprobs": None} for row in said.rows or [said]]
-    return _with_choices(said, "text_completion", choices)
+def _completion(response: Response) -> Json:
+    """Build a reply of the Completions API."""
+    choices = [{"text": row.content, "logprobs": None} for row in response.rows or [response]]
+    return _with_choices(response, "text_completion", choices)
 
 
-def _response(said: Response) -> Json:
+def _response(response: Response) -> Json:
+    """Build a reply of the Responses API."""
     items: list[Json] = []
-    if said.reasoning:
+    if response.reasoning:
         items.append(
-            {"type": "reasoning", "summary": [{"type": "summary_text", "text": said.reasoning}]}
+            {"type": "reasoning", "summary": [{"type": "summary_text", "text": response.reasoning}]}
         )
-    if said.content or not said.tool_calls:
-        part = {"type": "output_text", "text": said.content, "annotations": []}
+    if response.content or not response.tool_calls:
+        part = {"type": "output_text", "text": response.content, "annotations": []}
         items.append({"type": "message", "role": "assistant", "content": [part]})
     items += [
         {"type": "function_call", "call_id": call_id} | call.model_dump()
-        for call, call_id in _calls(said)
+        for call, call_id in _calls(response)
     ]
-    counts = _counts(said) | {
-        "total_tokens": _usage(said)["usage"]["total_tokens"],
-        "input_tokens_details": {"cached_tokens": said.cached_tokens or 0},
-        "output_tokens_details": {"reasoning_tokens": said.reasoning_tokens or 0},
+    counts = _counts(response) | {
+        "total_tokens": _usage(response)["usage"]["total_tokens"],
+        "input_tokens_details": {"cached_tokens": response.cached_tokens or 0},
+        "output_tokens_details": {"reasoning_tokens": response.reasoning_tokens or 0},
     }
-    whole = _named(said)
-    return whole | {
+    document = _id_and_model(response)
+    return document | {
         "object": "response",
-        "created_at": said.created or 0,
-        "status": "incomplete" if said.capped else "completed",
-        "incomplete_details": {"reason": "max_output_tokens"} if said.capped else None,
+        "created_at": response.created or 0,
+        "status": "incomplete" if response.capped else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if response.capped else None,
         "output": [
-            item | {"id": f"{whole['id']}-{at}", "status": "completed"}
-            for at, item in enumerate(items)
+            item | {"id": f"{document['id']}-{index}", "status": "completed"}
+            for index, item in enumerate(items)
         ],
         "parallel_tool_calls": True,
         "tool_choice": "auto",
@@ -120,141 +128,169 @@ def _response(said: Response) -> Json:
     }
 
 
-def _response_events(whole: Json) -> Iterator[Json]:
-    begun: Json = {"response": whole | {"status": "in_progress", "output": []}}
+def _response_events(document: Json) -> Iterator[Json]:
+    """Yield a reply of the Responses API as the events of a stream."""
+    begun: Json = {"response": document | {"status": "in_progress", "output": []}}
     events = [("created", begun)]
-    for at, item in enumerate(whole["output"]):
-        events += [(kind, each | {"output_index": at}) for kind, each in _item_events(item)]
-    events.append((whole["status"], {"response": whole}))
+    for index, item in enumerate(document["output"]):
+        events += [(kind, fields | {"output_index": index}) for kind, fields in _item_events(item)]
+    events.append((document["status"], {"response": document}))
     for number, (kind, fields) in enumerate(events):
         yield {"type": f"response.{kind}", "sequence_number": number} | fields
 
 
 def _item_events(item: Json) -> Iterator[tuple[str, Json]]:
+    """Yield the type and the fields of each event that streams one output item."""
     empty = {key: type(item[key])() for key in ("content", "arguments") if key in item}
     yield "output_item.added", {"item": item | empty}
-    place: Json = {"item_id": item["id"]}
+    location: Json = {"item_id": item["id"]}
     if item["type"] == "function_call":
-        yield "function_call_arguments.delta", place | {"delta": item["arguments"]}
-        yield "function_call_arguments.done", place | {"arguments": item["arguments"]}
+        yield "function_call_arguments.delta", location | {"delta": item["arguments"]}
+        yield "function_call_arguments.done", location | {"arguments": item["arguments"]}
     for part in item.get("content", ()):
-        place |= {"content_index": 0, "logprobs": []}
-        yield "content_part.added", place | {"part": part | {"text": ""}}
-        yield "output_text.delta", place | {"delta": part["text"]}
-        yield "output_text.done", place | {"text": part["text"]}
-        yield "content_part.done", place | {"part": part}
+        location |= {"content_index": 0, "logprobs": []}
+        yield "content_part.added", location | {"part": part | {"text": ""}}
+        yield "output_text.delta", location | {"delta": part["text"]}
+        yield "output_text.done", location | {"text": part["text"]}
+        yield "content_part.done", location | {"part": part}
     yield "output_item.done", {"item": item}
 
 
-def _message(said: Response) -> Json:
+def _message(response: Response) -> Json:
+    """Build a reply of Anthropic's Messages API."""
     blocks: list[Json] = []
-    if said.reasoning:
-        blocks.append({"type": "thinking", "thinking": said.reasoning, "signature": ""})
-    blocks += [{"type": "text", "text": said.content}] if said.content else []
+    if response.reasoning:
+        blocks.append({"type": "thinking", "thinking": response.reasoning, "signature": ""})
+    blocks += [{"type": "text", "text": response.content}] if response.content else []
     blocks += [
-        {"type": "tool_use", "id": call_id, "name": call.name, "input": _parsed(call)}
-        for call, call_id in _calls(said)
+        {"type": "tool_use", "id": call_id, "name": call.name, "input": _parsed_arguments(call)}
+        for call, call_id in _calls(response)
     ]
-    return _named(said) | {
+    return _id_and_model(response) | {
         "type": "message",
         "role": "assistant",
         "content": blocks,
-        "stop_reason": _STOP_REASONS.get(said.finish_reason or "", "end_turn"),
+        "stop_reason": _STOP_REASONS.get(response.finish_reason or "", "end_turn"),
         "stop_sequence": None,
-        "usage": _counts(said),
+        "usage": _counts(response),
     }
 
 
-def _message_events(whole: Json) -> Iterator[Json]:
-    yield {"type": "message_start", "message": whole | {"content": [], "stop_reason": None}}
-    for at, block in enumerate(whole["content"]):
+def _message_events(document: Json) -> Iterator[Json]:
+    """Yield a reply of the Messages API as the events of a stream."""
+    yield {"type": "message_start", "message": document | {"content": [], "stop_reason": None}}
+    for index, block in enumerate(document["content"]):
         kind = block["type"]
         if kind == "tool_use":
             opening = block | {"input": {}}
             delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
         else:
             opening, delta = block | {kind: ""}, {"type": f"{kind}_delta", kind: block[kind]}
-        yield {"type": "content_block_start", "index": at, "content_block": opening}
-        yield {"type": "content_block_delta", "index": at, "delta": delta}
-        yield {"type": "content_block_stop", "index": at}
-    ending = {key: whole[key] for key in ("stop_reason", "stop_sequence")}
-    yield {"type": "message_delta", "delta": ending, "usage": whole["usage"]}
+        yield {"type": "content_block_start", "index": index, "content_block": opening}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    ending = {key: document[key] for key in ("stop_reason", "stop_sequence")}
+    yield {"type": "message_delta", "delta": ending, "usage": document["usage"]}
     yield {"type": "message_stop"}
 
 
-def _ollama(said: Response, *, is_chat: bool) -> Json:
-    thought = {"thinking": said.reasoning} if said.reasoning else {}
-    calls = [{"function": {"name": c.name, "arguments": _parsed(c)}} for c in said.tool_calls]
-    turn: Json = {"role": "assistant", "content": said.content} | thought
+def _ollama(response: Response, *, is_chat: bool) -> Json:
+    """Build a reply of Ollama's chat or generate API."""
+    thought = {"thinking": response.reasoning} if response.reasoning else {}
+    calls = [
+        {"function": {"name": call.name, "arguments": _parsed_arguments(call)}}
+        for call in response.tool_calls
+    ]
+    turn: Json = {"role": "assistant", "content": response.content} | thought
     turn |= {"tool_calls": calls} if calls else {}
     return {
-        "model": said.model,
+        "model": response.model,
         "created_at": "1970-01-01T00:00:00Z",
-        **({"message": turn} if is_chat else {"response": said.content} | thought),
+        **({"message": turn} if is_chat else {"response": response.content} | thought),
         "done": True,
-        "done_reason": "length" if said.capped else "stop",
-        "prompt_eval_count": said.prompt_tokens,
-        "eval_count": said.completion_tokens,
+        "done_reason": "length" if response.capped else "stop",
+        "prompt_eval_count": response.prompt_tokens,
+        "eval_count": response.completion_tokens,
     }
 
 
-def _with_choices(said: Response, kind: str, choices: list[Json]) -> Json:
-    placed = [
-        choice | {"index": at, "finish_reason": row.finish_reason or "stop"}
-        for at, (choice, row) in enumerate(zip(choices, said.rows or [said], strict=True))
+def _with_choices(response: Response, kind: str, choices: list[Json]) -> Json:
+    """Wrap the choices in a reply of the given kind, each with its index and finish reason."""
+    numbered = [
+        choice | {"index": index, "finish_reason": row.finish_reason or "stop"}
+        for index, (choice, row) in enumerate(
+            zip(choices, response.rows or [response], strict=True)
+        )
     ]
-    whole = {"object": kind, "created": said.created or 0, "choices": placed}
-    return _named(said) | whole | _usage(said)
+    document = {"object": kind, "created": response.created or 0, "choices": numbered}
+    return _id_and_model(response) | document | _usage(response)
 
 
-def _named(said: Response) -> Json:
-    return {"id": said.id or f"replayed-{said.prompt_id}", "model": said.model or ""}
+def _id_and_model(response: Response) -> Json:
+    """Build a reply's `id` and `model` fields."""
+    return {"id": response.id or f"replayed-{response.prompt_id}", "model": response.model or ""}
 
 
-def _counts(said: Response) -> Json:
-    return {"input_tokens": said.prompt_tokens or 0, "output_tokens": said.completion_tokens or 0}
+def _counts(response: Response) -> Json:
+    """Build the token counts of the Responses and Messages APIs."""
+    return {
+        "input_tokens": response.prompt_tokens or 0,
+        "output_tokens": response.completion_tokens or 0,
+    }
 
 
-def _calls(said: Response) -> Iterator[tuple[ToolCall, str]]:
-    for at, (call, call_id) in enumerate(zip_longest(said.tool_calls, said.call_ids)):
-        yield call, call_id or f"call_{said.prompt_id}_{at}"
+def _calls(response: Response) -> Iterator[tuple[ToolCall, str]]:
+    """Yield each tool call with its id, which is made up if none was stored."""
+    for index, (call, call_id) in enumerate(zip_longest(response.tool_calls, response.call_ids)):
+        yield call, call_id or f"call_{response.prompt_id}_{index}"
 
 
-def _parsed(call: ToolCall) -> Any:
+def _parsed_arguments(call: ToolCall) -> Any:
+    """Parse a tool call's arguments, or return an empty object if they are not JSON."""
     with suppress(ValueError):
         return json.loads(call.arguments)
     return {}
 
 
-def _logprobs(said: Response) -> list[Json]:
-    assert said.tokens
+def _logprobs(response: Response) -> list[Json]:
+    """Build the logprob entries of a chat choice."""
+    assert response.tokens
 
     def entry(token: str, logprob: float | None) -> Json:
         return {"token": token, "logprob": logprob, "bytes": None}
 
-    listed = zip(said.tokens.text, said.tokens.logprob, said.tokens.top, strict=False)
-    return [entry(t, p) | {"top_logprobs": [entry(*each) for each in top]} for t, p, top in listed]
+    listed = zip(response.tokens.text, response.tokens.logprob, response.tokens.top, strict=False)
+    return [
+        entry(token, logprob) | {"top_logprobs": [entry(*alternative) for alternative in top]}
+        for token, logprob, top in listed
+    ]
 
 
-def _of_vectors(api: str, request: Json, response: Response) -> Any:
-    values = [list(unpacked(each)) for each in response.vectors]
+def _vector_reply(api: str, request: Json, response: Response) -> Any:
+    """Build the reply of an embedding or reranking API."""
+    values = [list(unpacked(vector)) for vector in response.vectors]
     if "rerank" in api:
         key = "relevance_score" if api == "rerank" else "score"
-        ranked = sorted(((v[0], at) for at, v in enumerate(values) if v), reverse=True)
-        results = [{"index": at, key: score} for score, at in ranked]
+        ranked = sorted(
+            ((vector[0], index) for index, vector in enumerate(values) if vector), reverse=True
+        )
+        results = [{"index": index, key: score} for score, index in ranked]
         return {"model": response.model, "results": results} if api == "rerank" else results
     if api == "embeddings":
-        encoded = [base64.b64encode(each).decode() for each in response.vectors]
+        encoded = [base64.b64encode(vector).decode() for vector in response.vectors]
         given: list[Any] = encoded if request.get("encoding_format") == "base64" else values
-        data = [{"object": "embedding", "index": at, "embedding": v} for at, v in enumerate(given)]
+        data = [
+            {"object": "embedding", "index": index, "embedding": vector}
+            for index, vector in enumerate(given)
+        ]
         return {"object": "list", "model": response.model, "data": data} | _usage(response)
-    whole = {"model": response.model, "embeddings": values}
-    return {"tei-embed": values, "ollama-embeddings": {"embedding": values[0]}}.get(api, whole)
+    document = {"model": response.model, "embeddings": values}
+    return {"tei-embed": values, "ollama-embeddings": {"embedding": values[0]}}.get(api, document)
 
 
 _TEXT_APIS: dict[str, tuple[Callable[[Response], Json], Callable[[Json], Iterator[Json]]]] = {
     "chat": (_chat, _chat_events),
-    "completions": (_completion, lambda whole: iter([whole])),
+    "completions": (_completion, lambda document: iter([document])),
     "responses": (_response, _response_events),
     "messages": (_message, _message_events),
 }

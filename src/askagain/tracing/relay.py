@@ -1,4 +1,8 @@
-"""A pass-through on loopback, which notes the model calls that go by. It stores no header."""
+"""A pass-through proxy on loopback that records the model calls of a traced program.
+
+Each run of the program gets a lane: a secret URL prefix, and the calls made under it. No request
+header is stored.
+"""
 
 import asyncio
 import json
@@ -21,19 +25,19 @@ from askagain.schema.traces import RawReply
 from askagain.secrecy.names import names_a_secret
 from askagain.secrecy.scrubber import Scrubber
 
-_OF_ONE_HOP = frozenset(
+_HOP_BY_HOP_HEADERS = frozenset(
     "connection keep-alive proxy-authorization proxy-authenticate te trailer transfer-encoding"
     " upgrade host content-length content-encoding expect".split()
 )
 _UNSAFE_PATH = re.compile(r"(^|/)\.\.?(/|$)|\\")
-_ONE_RESPONSE = re.compile(r"/responses/([\w-]+)$")
+_RESPONSE_PATH = re.compile(r"/responses/([\w-]+)$")
 _DRAIN_SECONDS = 2
 _SHOULD_RETRY = {"true": True, "false": False}
 
 
 @dataclass
-class Passed:
-    """A model call, as bytes. Reading them waits, so that it delays no token."""
+class CapturedCall:
+    """A model call as raw bytes. It is parsed later, so that parsing delays no token."""
 
     api: str
     request: bytes
@@ -67,18 +71,20 @@ def error_reply(status: int, message: str) -> RawReply:
 
 @dataclass
 class Lane:
-    """For one run of the program, under a path that nobody else knows."""
+    """The calls of one run of the program, made under a path that nobody else knows."""
 
     root: str
-    calls: list[Passed] = field(default_factory=list)
+    calls: list[CapturedCall] = field(default_factory=list)
     in_flight: set["asyncio.Task[object]"] = field(default_factory=set)
     recorded: Callable[[str, bytes], RawReply | None] | None = None
-    """Given a call's API and body, it may answer in the server's place."""
+    """A function of a call's API and body that may return a reply in the server's place."""
 
 
 class Relay:
+    """An HTTP server on loopback that forwards requests to the endpoint and records model calls."""
+
     def __init__(self, client: Client | None, scrubber: Scrubber) -> None:
-        """With no client, only what is recorded is served."""
+        """Set up the relay. With no client, it serves only recorded replies."""
         self._client, self._scrubber = client, scrubber
         self._lanes: dict[str, Lane] = {}
 
@@ -98,17 +104,19 @@ class Relay:
         await self._runner.cleanup()
 
     def open_lane(self) -> Lane:
+        """Create a lane under a new secret path."""
         secret = secrets.token_hex(16)
         self._lanes[secret] = Lane(f"http://127.0.0.1:{self._port}/{secret}")
         return self._lanes[secret]
 
     async def close_lane(self, lane: Lane) -> None:
-        """Its path is refused from now on."""
+        """Refuse further requests on the lane, and wait briefly for those in flight."""
         del self._lanes[lane.root.rpartition("/")[2]]
         if lane.in_flight:
             await asyncio.wait(lane.in_flight, timeout=_DRAIN_SECONDS)
 
     async def _serve(self, request: web.Request) -> web.StreamResponse:
+        """Answer a request from the recording or the endpoint, and capture it if it is a call."""
         lane = self._lanes.get(request.match_info["secret"])
         if lane is None or _UNSAFE_PATH.search(request.match_info["path"]):
             raise web.HTTPNotFound
@@ -119,64 +127,69 @@ class Relay:
         api = api_at(path) if request.method == "POST" else None
         if api and len(lane.calls) >= limits.TRACED_CALLS:
             return _error(f"askagain traces at most {limits.TRACED_CALLS:,} calls a run", 400)
-        passed = Passed(api or "", await request.read(), time.monotonic())
+        captured = CapturedCall(api or "", await request.read(), time.monotonic())
         if request.headers.get("Upgrade", "").lower() == "websocket":
-            passed.api = api_at(path) or "responses"
-            lane.calls.append(passed)
+            captured.api = api_at(path) or "responses"
+            lane.calls.append(captured)
             refusal = error_reply(
                 HTTPStatus.UPGRADE_REQUIRED, "askagain traces HTTP, and no WebSocket"
             )
-            return await _send(refusal, request, passed)
-        lane.calls += [passed] if api else []
-        if api and lane.recorded and (reply := lane.recorded(api, passed.request)):
-            return await _send(reply, request, passed)
+            return await _send(refusal, request, captured)
+        lane.calls += [captured] if api else []
+        if api and lane.recorded and (reply := lane.recorded(api, captured.request)):
+            return await _send(reply, request, captured)
         if self._client is None:
             return _error("askagain replays model calls only", 404)
         # A Response that is made in the background has its answer in a later GET.
         begun = _begun_in_the_background(lane, path) if request.method == "GET" else None
-        passed.api = begun.api if begun else passed.api
+        captured.api = begun.api if begun else captured.api
         task = asyncio.current_task()
         assert task
         lane.in_flight.add(task)
         try:
             return await self._pass_on(
-                self._client, request, _upstream(self._client, path, api), passed
+                self._client, request, _upstream(self._client, path, api), captured
             )
         finally:
-            passed.end = time.monotonic()
+            captured.end = time.monotonic()
             lane.in_flight.discard(task)
-            if begun and passed.status == HTTPStatus.OK:
-                begun.chunks, begun.end = passed.chunks, passed.end
-                begun.content_type = passed.content_type
+            if begun and captured.status == HTTPStatus.OK:
+                begun.chunks, begun.end = captured.chunks, captured.end
+                begun.content_type = captured.content_type
 
     async def _pass_on(
-        self, client: Client, request: web.Request, path: str, passed: Passed
+        self, client: Client, request: web.Request, path: str, captured: CapturedCall
     ) -> web.StreamResponse:
+        """Forward a request to the endpoint, and stream the reply back while capturing it."""
         headers = [
             (name, value)
             for name, value in request.headers.items()
-            if name.lower() not in (*_OF_ONE_HOP, "accept-encoding")
+            if name.lower() not in (*_HOP_BY_HOP_HEADERS, "accept-encoding")
         ]
         # A compressing server holds chunks back.
         headers.append(("Accept-Encoding", "identity"))
         query, response = request.rel_url.raw_query_string, None
         try:
-            reply = await client.forward(request.method, path, query, headers, passed.request)
+            reply = await client.forward(request.method, path, query, headers, captured.request)
             try:
-                passed.status = reply.status_code
-                passed.content_type = reply.headers.get("Content-Type", "")
-                passed.should_retry = _SHOULD_RETRY.get(reply.headers.get("X-Should-Retry"))
-                kept = [(k, v) for k, v in reply.headers.multi_items() if k not in _OF_ONE_HOP]
+                captured.status = reply.status_code
+                captured.content_type = reply.headers.get("Content-Type", "")
+                captured.should_retry = _SHOULD_RETRY.get(reply.headers.get("X-Should-Retry"))
+                kept = [
+                    (name, value)
+                    for name, value in reply.headers.multi_items()
+                    if name not in _HOP_BY_HOP_HEADERS
+                ]
                 response = web.StreamResponse(status=reply.status_code, headers=kept)
                 await response.prepare(request)
                 async for chunk in reply.aiter_bytes():
-                    self._keep(chunk, passed)
+                    self._keep(chunk, captured)
                     await response.write(chunk)
             finally:
                 await reply.aclose()
         except TRANSPORT_ERRORS as error:
             reason, message = cause_of(error)
-            passed.failure = passed.failure or Failure(reason=reason, message=message)
+            captured.failure = captured.failure or Failure(reason=reason, message=message)
             if response is None:
                 return _error(f"askagain could not reach the endpoint: {message}", 502)
             # The program must see a broken stream as broken.
@@ -184,18 +197,20 @@ class Relay:
                 request.transport.abort()
         return response
 
-    def _keep(self, chunk: bytes, passed: Passed) -> None:
-        passed.size += len(chunk)
-        if not passed.api:
+    def _keep(self, chunk: bytes, captured: CapturedCall) -> None:
+        """Store a chunk of a model call's reply, or fail the call once the reply is too large."""
+        captured.size += len(chunk)
+        if not captured.api:
             return
-        if passed.size <= limits.RESPONSE_MIB * limits.MIB:
-            passed.chunks.append(chunk)
+        if captured.size <= limits.RESPONSE_MIB * limits.MIB:
+            captured.chunks.append(chunk)
         else:
-            said = f"the response passed {limits.RESPONSE_MIB} MiB"
-            passed.failure = Failure(reason="too_large", message=said)
+            message = f"the response passed {limits.RESPONSE_MIB} MiB"
+            captured.failure = Failure(reason="too_large", message=message)
 
 
 def _upstream(client: Client, path: str, api: str | None) -> str:
+    """Map a path that the program asked for to the path on the endpoint."""
     if api and not dialect_named(api).is_under_v1:
         return client.root_path + path.removeprefix("/v1")
     # Clients disagree on whether their variable ends in /v1.
@@ -204,27 +219,30 @@ def _upstream(client: Client, path: str, api: str | None) -> str:
     return client.root_path + path
 
 
-def _begun_in_the_background(lane: Lane, path: str) -> Passed | None:
-    if not (asked := _ONE_RESPONSE.search(path)):
+def _begun_in_the_background(lane: Lane, path: str) -> CapturedCall | None:
+    """Find the call that began the background Response that `path` polls, if there is one."""
+    if not (match := _RESPONSE_PATH.search(path)):
         return None
-    named = json.dumps(asked[1]).encode()
+    quoted_id = json.dumps(match[1]).encode()
     begun = (
-        each for each in lane.calls if each.api == "responses" and b"background" in each.request
+        call for call in lane.calls if call.api == "responses" and b"background" in call.request
     )
-    return next((each for each in begun if named in b"".join(each.chunks)), None)
+    return next((call for call in begun if quoted_id in b"".join(call.chunks)), None)
 
 
-async def _send(reply: RawReply, request: web.Request, passed: Passed) -> web.StreamResponse:
-    """Answer in the server's place."""
+async def _send(
+    reply: RawReply, request: web.Request, captured: CapturedCall
+) -> web.StreamResponse:
+    """Send a reply in the server's place, and capture it as the call's own."""
     body = reply.body.encode(errors="replace")
-    passed.status, passed.chunks, passed.end = reply.status, [body], time.monotonic()
-    passed.content_type, passed.should_retry = reply.content_type, reply.should_retry
+    captured.status, captured.chunks, captured.end = reply.status, [body], time.monotonic()
+    captured.content_type, captured.should_retry = reply.content_type, reply.should_retry
     headers = {"Content-Type": reply.content_type} if reply.content_type else {}
     if reply.should_retry is not None:
         headers["X-Should-Retry"] = json.dumps(reply.should_retry)
     if not reply.is_cut:
         return web.Response(status=reply.status, headers=headers, body=body)
-    passed.failure = Failure(reason="connection_lost", message="the recorded reply was cut")
+    captured.failure = Failure(reason="connection_lost", message="the recorded reply was cut")
     response = web.StreamResponse(status=reply.status, headers=headers)
     await response.prepare(request)
     await response.write(body)

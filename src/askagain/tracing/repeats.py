@@ -1,4 +1,4 @@
-"""Doing one thing N times, K at once: the experiment and the targets of `trace` and `repeat`."""
+"""Do one thing N times, K at once: the experiment and the base target of `trace` and `repeat`."""
 
 import asyncio
 from abc import abstractmethod
@@ -17,7 +17,7 @@ from askagain.schema.run import Kind, Run
 
 
 class Repeats(Experiment):
-    """Its one prompt is empty, since the target sends its own requests."""
+    """An experiment of N repeats. Its one prompt is empty: the target sends its own requests."""
 
     is_adaptive = False
 
@@ -30,33 +30,38 @@ class Repeats(Experiment):
         self._arm = Arm(name="main", role="main", n=n, k=min(k, n), prompts=[prompt_id])
 
     def next(self, run: Run) -> Step | Done:
+        """Plan all the repeats as one step, and stop after it."""
         if run.steps:
             return Done("planned")
         return Step(prompts=self.prompts.prompts, arms=[self._arm], headline_arm=self._arm.name)
 
     def as_sent(self, step: Step, run: Run) -> Step:
+        """Return the step unchanged, since it has no request to adapt."""
         return step
 
     def ceiling(self, run: Run) -> Cost:
+        """Count one request for each repeat. What the user's code will spend is unknown."""
         return Cost(requests=self._arm.n, input_tokens=0, output_tokens=None, filler_tokens=0)
 
 
 class RepeatedTarget(Target):
-    """Code of the user's. Its failures are results, so nothing that has ended is done again."""
+    """A target that runs the user's code. Its failures are results, so none is tried again."""
 
     @abstractmethod
     async def once(self, repeat: int, recorder: Recorder) -> Response:
-        """With times from `time.monotonic()`, and no secret in it."""
+        """Run one repeat, and return a response with no secrets and `time.monotonic()` times."""
 
     @asynccontextmanager
     async def started(
         self, experiment: Experiment, draft: Run, listener: Listener
     ) -> AsyncIterator[None]:
+        """Keep the scrubber and the listener, and learn the environment's secrets."""
         self.scrubber, self.listener = experiment.scrubber, listener
         self.scrubber.learn_environment()
         yield
 
     async def send(self, run: Run, dispatch: Dispatch, recorder: Recorder) -> None:
+        """Run the repeats that are still missing, K at once, and record each response."""
         assert isinstance(dispatch, Turn)
         ((prompt_id, wanted),) = recorder.begin_turn(dispatch, dispatch.arm.prompts or []).items()
         repeats, left = iter(wanted), len(wanted)
@@ -78,7 +83,10 @@ class RepeatedTarget(Target):
             raise errors.exceptions[0] from None
 
     def finish(self, run: Run) -> Run:
-        """A secret that a later repeat gave away may be in an earlier one too."""
+        """Scrub the whole run again, and sort its responses.
+
+        A secret that a later repeat gave away may be in an earlier one too.
+        """
         self.scrubber.value([*run.prompts, *run.responses, run.trace])
         run.responses.sort(key=lambda response: response.repeat)
         return run

@@ -1,4 +1,9 @@
-"""Replaying one recorded run: matching each request to a recorded call, and giving its reply."""
+"""Replay one recorded run: match each request to a recorded call, and return that call's reply.
+
+A `Recording` is one run of a trace, and a `Tape` plays it once. Requests are matched by their
+outline, which leaves out ids, times and dates. From the step `live_from` on, the real endpoint
+answers.
+"""
 
 import json
 import re
@@ -22,7 +27,7 @@ from askagain.schema.text import shared_length
 from askagain.schema.traces import Call, RawReply, Replayed
 from askagain.secrecy.placeholders import OPENING, PLACEHOLDER
 from askagain.secrecy.scrubber import Scrubber, Span
-from askagain.tracing.branchings import branchings_of, first_difference, place_text, value_at
+from askagain.tracing.branchings import branchings_of, first_difference, format_path, value_at
 from askagain.tracing.calls import body_of
 from askagain.tracing.masks import A_DATE, A_TIMESTAMP, AN_ID, Masks
 from askagain.tracing.outcomes import live_end
@@ -31,75 +36,90 @@ from askagain.tracing.rebuilt_replies import rebuilt_reply
 from askagain.tracing.relay import error_reply
 from askagain.tracing.steps import lined_up
 
-_HOW_IT_IS_SERVED = ("stream", "stream_options", "background")
-_THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
-_THOUGHT = re.compile(r"\A.*</think>", re.DOTALL)
+_DELIVERY_FIELDS = ("stream", "stream_options", "background")
+_REASONING_TYPES = ("reasoning", "thinking", "redacted_thinking")
+_INLINE_REASONING = re.compile(r"\A.*</think>", re.DOTALL)
+_CONTEXT_CHARACTERS, _SHOWN_CHARACTERS = 30, 160
+_CANDIDATES_COMPARED = 8
+_ID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|[0-9a-f]{16,64}")
+
+Outline = tuple[str, str]
+"""A request's API and its body, without the ids, times and dates that may differ on a replay."""
+Masked = tuple[str, str]
+"""The kind and the text of an id, a time or a date in a request."""
 
 
 def as_compared(body: Json) -> Json:
-    """Of each of the model's turns, only its words and its calls are kept."""
-    kept = less(body, *_HOW_IT_IS_SERVED)
+    """Reduce a request to what a replay compares.
+
+    Drop the fields that say how it is served. Of each of the model's turns, keep only its words and
+    its tool calls.
+    """
+    kept = less(body, *_DELIVERY_FIELDS)
     for field in ("messages", "input"):
         if isinstance(turns := kept.get(field), list):
-            kept[field] = [turn for each in turns for turn in _turn(each)]
+            kept[field] = [turn for original in turns for turn in _compared_turn(original)]
     return kept
 
 
-def _turn(turn: Any) -> Iterator[Any]:
+def _compared_turn(turn: Any) -> Iterator[Any]:
+    """Yield a turn in the form that is compared, or nothing for a model's turn with no content."""
     if not isinstance(turn, dict):
         yield turn
-    elif turn.get("role") == "assistant" or turn.get("type") in ("function_call", *_THOUGHTS):
-        yield from [{"role": "assistant", "content": said}] if (said := list(_said(turn))) else ()
+    elif turn.get("role") == "assistant" or turn.get("type") in (
+        "function_call",
+        *_REASONING_TYPES,
+    ):
+        yield from (
+            [{"role": "assistant", "content": texts}] if (texts := list(_contents_of(turn))) else ()
+        )
     else:
         # These point into the model's turns, whose ids are not always kept.
         yield less(turn, "tool_call_id", "call_id")
 
 
-def _said(part: Any) -> Iterator[str]:
+def _contents_of(part: Any) -> Iterator[str]:
+    """Yield the texts, tool names and arguments in a part of a model's turn, without reasoning."""
     if isinstance(part, str):
-        yield from filter(None, [_THOUGHT.sub("", part).strip()])
+        yield from filter(None, [_INLINE_REASONING.sub("", part).strip()])
     elif isinstance(part, list):
-        yield from (text for each in part for text in _said(each))
-    elif isinstance(part, dict) and part.get("type") not in _THOUGHTS:
+        yield from (text for item in part for text in _contents_of(item))
+    elif isinstance(part, dict) and part.get("type") not in _REASONING_TYPES:
         for key in ("content", "text", "tool_calls", "function", "name"):
-            yield from _said(part.get(key))
+            yield from _contents_of(part.get(key))
         if (arguments := part.get("arguments", part.get("input"))) is not None:
             with suppress(TypeError, ValueError, RecursionError):
                 arguments = json.loads(arguments or "{}")
             yield canonical(arguments)
 
 
-_BEFORE_A_DIFFERENCE, _SHOWN = 30, 160
-_CANDIDATES_COMPARED = 8
-_ID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|[0-9a-f]{16,64}")
-
-Outline = tuple[str, str]
-"""A request's API and its body, less the ids, times and dates that may differ on a replay."""
-Masked = tuple[str, str]
-"""One of those ids, times or dates: its kind and its text."""
-
-
 @dataclass(frozen=True, eq=False)
 class Recorded:
+    """One call of the recorded run, with the body of its request."""
+
     step: int
-    """Counted from 1. A call that failed has the number of the step after it."""
+    """The step's number, from 1. A call that failed has the number of the step after it."""
     call: Call
     body: Json
 
 
 class Recording:
+    """One run of a trace, chosen by its number from 1, and prepared for replay."""
+
     def __init__(self, trace: Run, number: int, live_from: int | None, ignored: list[str]) -> None:
         if trace.trace is None or trace.redacted:
             raise InputError("Only a trace that is not redacted holds answers to replay.")
-        whole = lined_up(trace).trace
-        assert whole
-        run = next((each for each in whole.runs if each.repeat + 1 == number), None)
+        full_trace = lined_up(trace).trace
+        assert full_trace
+        run = next((run for run in full_trace.runs if run.repeat + 1 == number), None)
         if run is None:
-            raise InputError(f"That trace has runs 1 to {len(whole.runs)}. Mend {option('run')}.")
+            raise InputError(
+                f"That trace has runs 1 to {len(full_trace.runs)}. Mend {option('run')}."
+            )
         if live_from is not None and not 1 <= live_from <= len(run.steps):
             steps = counted(len(run.steps), "step")
             raise InputError(f"Run {number} has {steps}. Mend {option('live_from')}.")
-        self.run, self.live_from, self.ignored = run, live_from, [*whole.ignored, *ignored]
+        self.run, self.live_from, self.ignored = run, live_from, [*full_trace.ignored, *ignored]
         # A replay may come on another day.
         self.masks = Masks(self.ignored, (AN_ID, A_TIMESTAMP, A_DATE))
         self._trace, self.engine = lined_up(trace), trace.server.engine
@@ -107,7 +127,7 @@ class Recording:
         numbers = {id(call): step for step, call in enumerate(run.steps, 1)}
         self.calls: list[Recorded] = []
         step = len(run.steps) + 1
-        for call in sorted([*run.steps, *run.failed], key=lambda c: -(c.response.start or 0)):
+        for call in sorted([*run.steps, *run.failed], key=lambda call: -(call.response.start or 0)):
             step = numbers.get(id(call), step)
             self.calls.append(Recorded(step, call, bodies.get(call.response.prompt_id, {})))
         self.calls.reverse()
@@ -115,7 +135,7 @@ class Recording:
 
     @property
     def replayed(self) -> Replayed:
-        """Its end is taken in the sense in which the trace's runs differed."""
+        """Describe the recorded run, and its end in the sense in which the runs differed."""
         _, deciding = branchings_of(self._trace)
         sense = deciding.follows if deciding else "failure" if self.run.exit_code else "output"
         end = live_end(sense, self.run, self.live_from or 0, self.ignored)
@@ -129,10 +149,11 @@ class _Unplayed:
 
     def __init__(self) -> None:
         self.calls: dict[Recorded, tuple[Outline, list[Masked]]] = {}
-        """In the order in which they began."""
+        """Each call's outline and masked values, in the order in which the calls began."""
         self._index: dict[tuple[Outline, Masked | None], OrderedDict[Recorded, None]] = {}
 
     def add(self, recorded: Recorded, outline: Outline, masked: list[Masked]) -> None:
+        """Index a call by its outline, both alone and with each of its masked values."""
         self.calls[recorded] = outline, masked
         for value in (None, *masked):
             self._index.setdefault((outline, value), OrderedDict())[recorded] = None
@@ -178,7 +199,7 @@ class Tape:
         self._first_unknown: Json | None = None
         self._new_ids: dict[str, str] = {}
         self.fault: str | None = None
-        """Why the replay cannot go on."""
+        """The reason why the replay cannot go on, or None while it can."""
 
     def reply_to(self, api: str, request: bytes) -> RawReply | None:
         """Return the recorded reply to a request, or None where the real endpoint is to answer."""
@@ -211,6 +232,7 @@ class Tape:
         return f"The program ended before step {due.step} of the recorded run."
 
     def _goes_live(self, outline: Outline, body: Json) -> bool:
+        """Decide whether the real endpoint is to answer a request that has no recorded reply."""
         if outline in (self._live_outlines if self._is_live else self._first_live):
             self._is_live = True
             return True
@@ -243,28 +265,35 @@ class Tape:
                     self._new_ids[old] = new
 
     def _id_spans(self, text: str) -> list[Span]:
+        """Find the recorded ids in a text, each with the new id that replaces it."""
         matches = (match for match in _ID.finditer(text) if match[0] in self._new_ids)
         return [(*match.span(), self._new_ids[match[0]]) for match in matches]
 
     def _secret_spans(self, text: str) -> list[Span]:
-        return [(*m.span(), self._scrubber.unhidden(m[0])) for m in PLACEHOLDER.finditer(text)]
+        """Find the placeholders in a text, each with its secret where that is known."""
+        return [
+            (*match.span(), self._scrubber.unhidden(match[0]))
+            for match in PLACEHOLDER.finditer(text)
+        ]
 
     def _difference(self, body: Json) -> str:
+        """Say how a request differs from the recorded one that was due."""
         if (due := self._next_due()) is None:
             steps = counted(len(self._recording.run.steps), "step")
             return f"The program made a further call, after the {steps} of the recorded run."
         bodies = map(as_compared, (due.body, body))
-        then, now = (self._masks.value(without_ids(each)) for each in bodies)
-        place, _ = first_difference(then, now)
-        values = (value_at(each, place) for each in (then, now))
-        texts = [each if isinstance(each, str) else json.dumps(each) for each in values]
-        start = max(shared_length(texts) - _BEFORE_A_DIFFERENCE, 0)
+        recorded, current = (self._masks.value(without_ids(request)) for request in bodies)
+        path, _ = first_difference(recorded, current)
+        values = (value_at(request, path) for request in (recorded, current))
+        texts = [value if isinstance(value, str) else json.dumps(value) for value in values]
+        start = max(shared_length(texts) - _CONTEXT_CHARACTERS, 0)
         was, sent = (
-            json.dumps(clipped(text[start:], _SHOWN), ensure_ascii=False) for text in texts
+            json.dumps(clipped(text[start:], _SHOWN_CHARACTERS), ensure_ascii=False)
+            for text in texts
         )
         return (
             f"At step {due.step} the program sent another request. In"
-            f" {place_text(place) or 'its route'}, the recorded run has {was} and this one {sent}."
+            f" {format_path(path) or 'its route'}, the recorded run has {was} and this one {sent}."
             f" If that is harmless, name it with {option('ignore')}."
         )
 
@@ -272,8 +301,10 @@ class Tape:
 def _raw_reply(recorded: Recorded, request: Json) -> RawReply | None:
     """Return the provider's own reply, unless it is a stream and none is wanted, or the reverse."""
     streams_by_default = dialect_named(recorded.call.api).streams_lines
-    then, now = (bool(body.get("stream", streams_by_default)) for body in (recorded.body, request))
-    return recorded.call.reply if then == now else None
+    was_streamed, is_streamed = (
+        bool(body.get("stream", streams_by_default)) for body in (recorded.body, request)
+    )
+    return recorded.call.reply if was_streamed == is_streamed else None
 
 
 def _lack_in(recorded: Recorded, request: Json) -> str | None:
@@ -282,12 +313,14 @@ def _lack_in(recorded: Recorded, request: Json) -> str | None:
         return None
     call, response = recorded.call, recorded.call.response
     has_items = response.rows or response.vectors or response.error
-    is_the_servers = any(each.name.endswith("_search_call") for each in response.tool_calls)
+    used_server_tools = any(
+        tool_call.name.endswith("_search_call") for tool_call in response.tool_calls
+    )
     if not recorded.body:
         lack = "the request"
     elif not has_items and dialect_named(call.api).item_count(recorded.body) > 1:
         lack = "the choices after the first"
-    elif is_the_servers:
+    elif used_server_tools:
         lack = "what the server's own tools gave"
     else:
         return None

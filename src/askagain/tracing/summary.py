@@ -1,4 +1,8 @@
-"""A traced program: its paths, and where its runs part."""
+"""Tell the user about a traced program: its paths, and the steps at which its runs diverge.
+
+A step of a trace is one model call, and a path is the sequence of tools that a run called. The
+class `Step`, however, is a next step that is suggested to the user.
+"""
 
 import shlex
 from collections.abc import Iterator
@@ -26,7 +30,7 @@ from askagain.wording.conditions import server_title
 from askagain.wording.rates import share_bar
 from askagain.wording.sections import doubts_of
 
-_WAYS, _STEPS_SHOWN = 3, 3
+_WAYS_SHOWN, _STEPS_SHOWN = 3, 3
 _LONG_PATH, _LONG_CALL = 120, 60
 _MOSTLY = 0.6
 _WEBSOCKET = "HTTP 426"
@@ -53,14 +57,15 @@ _HINTS: dict[End, Caveat] = {
 
 
 def summary(report: Report, trace: TraceReport, names: Names) -> Summary:
+    """Build the summary of a trace's report."""
     server = [server_title(report.conditions)] if report.conditions["model"] else []
     size = f"{counted(trace.runs, 'run')}, {counted(trace.calls, 'call')}"
-    paths = [{"Runs": f"{each.count:,}", "Path": path_text(each)} for each in trace.all_paths]
+    paths = [{"Runs": f"{path.count:,}", "Path": path_text(path)} for path in trace.all_paths]
     own = Summary(
         subject=[" · ".join([report.conditions["set"], *server, size])],
         verdict=_verdict(trace) + ("" if report.lead.rate is None else doubts_of(report.warnings)),
         caveats=list(_caveats(trace)),
-        steps=[*_steps(report, trace, names), *files_steps(names)],
+        steps=[*_next_steps(report, trace, names), *files_steps(names)],
         chart=_chart(trace),
         checks=[*_path_checks(trace), *_step_checks(trace)],
         examples=list(_examples(trace)),
@@ -73,12 +78,12 @@ def summary(report: Report, trace: TraceReport, names: Names) -> Summary:
         ],
     )
     # The verdict counts the runs that failed.
-    warnings = [each for each in report.warnings if each.code != "unscorable"]
+    warnings = [warning for warning in report.warnings if warning.code != "unscorable"]
     return sections.completed(own, report, warnings)
 
 
 def path_text(path: Path, *, with_end: bool = True) -> str:
-    """With how it ended, where that was badly."""
+    """Format a path. With `with_end`, add how its runs ended if they ended badly."""
     steps = path.actions or path.steps
     if isinstance(path, FailedRuns) and with_end:
         steps = [*steps, f"({': '.join(filter(None, [_ENDS[path.end], path.detail]))})"]
@@ -86,34 +91,38 @@ def path_text(path: Path, *, with_end: bool = True) -> str:
 
 
 def _verdict(trace: TraceReport) -> str:
+    """Say how many runs failed or varied, and what explains that."""
     has_rates = trace.path_rate.rate is not None
-    finished, said = sum(path.count for path in trace.paths), []
+    finished, sentences = sum(path.count for path in trace.paths), []
     if failed := trace.runs - finished:
         how = "failed" if has_rates else "did not finish well"
-        said.append(f"{failed:,} of {counted(trace.runs, 'run')} {how}.")
-    paths = {path_text(each, with_end=False) for each in trace.all_paths if has_rates}
-    paths = paths or {path_text(each) for each in trace.paths}
+        sentences.append(f"{failed:,} of {counted(trace.runs, 'run')} {how}.")
+    paths = {path_text(path, with_end=False) for path in trace.all_paths if has_rates}
+    paths = paths or {path_text(path) for path in trace.paths}
     if (len(paths) > 1 or trace.final_answers > 1) and not failed:
         answers = counted(trace.final_answers, "final answer")
-        said.append(f"Runs vary: {counted(len(paths), 'path')} and {answers} in {finished:,} runs.")
-    if like := trace.replayed:
-        said.append(_likeness(like))
+        sentences.append(
+            f"Runs vary: {counted(len(paths), 'path')} and {answers} in {finished:,} runs."
+        )
+    if likeness := trace.replayed:
+        sentences.append(_likeness(likeness))
     elif deciding := trace.deciding:
-        said.append(_decision(deciding))
+        sentences.append(_decision(deciding))
     elif has_rates and trace.ends_follow:
-        said.append(_WITHOUT_A_STEP[trace.ends_follow])
+        sentences.append(_WITHOUT_A_STEP[trace.ends_follow])
     elif has_rates and failed:
-        said.append("The others ended alike.")
+        sentences.append("The others ended alike.")
     elif trace.split and finished > 1 and len(paths) == trace.final_answers == 1:
-        said.append("Runs vary on the way, but came by one path to one answer.")
+        sentences.append("Runs vary on the way, but came by one path to one answer.")
     elif not trace.split and finished > 1:
-        said.append(
+        sentences.append(
             f"No difference was seen in {finished:,} runs, which does not prove that there is none."
         )
-    return " ".join(said) or "Too few runs finished to be compared."
+    return " ".join(sentences) or "Too few runs finished to be compared."
 
 
 def _decision(deciding: Deciding) -> str:
+    """Say which step decides how the runs end, and how sure that is."""
     sent = "the same things in another order" if deciding.is_reordered else "another request"
     how = f"the program itself sent {sent}"
     if deciding.cause == "endpoint":
@@ -135,39 +144,45 @@ def _decision(deciding: Deciding) -> str:
 
 
 def _likeness(like: Likeness) -> str:
+    """Say how many runs ended as the replayed run did, and what follows from that."""
     share = f"{like.alike:,} of {like.runs:,} ended as run {like.run} did ({span(like.ci)})"
     if like.alike == like.runs:
-        told = "so it was mostly settled by then" if like.ci[0] > _MOSTLY else "which is too few"
-        return f"Live from step {like.live_from}, {share}, {told}."
+        conclusion = (
+            "so it was mostly settled by then" if like.ci[0] > _MOSTLY else "which is too few"
+        )
+        return f"Live from step {like.live_from}, {share}, {conclusion}."
     return f"Live from step {like.live_from}, {share}, so it was still open there."
 
 
 def _caveats(trace: TraceReport) -> Iterator[Caveat]:
-    ends = {each.end for each in trace.failures}
+    ends = {failure.end for failure in trace.failures}
     yield from (hint for end, hint in _HINTS.items() if end in ends)
-    if any(_WEBSOCKET in each.detail for each in trace.failures):
+    if any(_WEBSOCKET in failure.detail for failure in trace.failures):
         yield Caveat("WebSocket", "Only HTTP can be traced. Turn the client's WebSocket mode off.")
     if trace.set_aside:
-        said = f"Fresh in every run: {listed(trace.set_aside, 4)}."
+        message = f"Fresh in every run: {listed(trace.set_aside, 4)}."
         yield Caveat(
-            "Set aside", said, mark=MINOR, unquoted="Arguments that are fresh in every run."
+            "Set aside", message, mark=MINOR, unquoted="Arguments that are fresh in every run."
         )
     if trace.outputs > 1 and trace.outputs == trace.runs and not trace.branchings:
         yield Caveat("Output", "Every run printed something else. --ignore sets a part aside.")
     if trace.split and (size := trace.split.size):
         effect = trace.split.retrieval
-        said = in_full(size) + (f" {retrieval_sentence(effect)}" if effect else "")
-        yield Caveat("Size", said, mark="✗" if size.kind == "corruption" else MINOR)
+        message = in_full(size) + (f" {retrieval_sentence(effect)}" if effect else "")
+        yield Caveat("Size", message, mark="✗" if size.kind == "corruption" else MINOR)
     if trace.failed_calls:
         calls = counted(trace.failed_calls, "call")
         yield Caveat("Errors", f"{calls} got no answer, and are no steps.")
 
 
-def _steps(report: Report, trace: TraceReport, names: Names) -> Iterator[Step]:
-    split = trace.deciding or next((e for e in trace.branchings if e.kind != "harmless"), None)
-    odd = trace.deciding.odd_run if trace.deciding else next(iter(trace.failed_runs), None)
-    if odd and not report.redacted and trace.calls:
-        words = ["askagain replay", shlex.quote(names.run or "trace.json"), f"--run {odd}"]
+def _next_steps(report: Report, trace: TraceReport, names: Names) -> Iterator[Step]:
+    """Yield what the user may do next: replay a run, hold a request steady, or diagnose."""
+    split = trace.deciding or next(
+        (branching for branching in trace.branchings if branching.kind != "harmless"), None
+    )
+    outlier = trace.deciding.odd_run if trace.deciding else next(iter(trace.failed_runs), None)
+    if outlier and not report.redacted and trace.calls:
+        words = ["askagain replay", shlex.quote(names.run or "trace.json"), f"--run {outlier}"]
         program = names.program or ["YOUR", "COMMAND"]
         words.append(f"-- {shlex.join(program)}")
         yield Step("See it again", words=words, is_private=bool(names.program))
@@ -178,35 +193,42 @@ def _steps(report: Report, trace: TraceReport, names: Names) -> Iterator[Step]:
 
 
 def _step_checks(trace: TraceReport) -> Iterator[Check]:
-    lead = trace.deciding
-    others = [e for e in trace.branchings if not lead or (e.step, e.kind) != (lead.step, lead.kind)]
-    for each in others[:_STEPS_SHOWN] if lead or others[1:] else ():
-        yield Check(MINOR, f"Step {each.step}", _what_parted(each))
+    """Yield a line for each of the first few branchings, other than the deciding one."""
+    deciding = trace.deciding
+    others = [
+        branching
+        for branching in trace.branchings
+        if not deciding or (branching.step, branching.kind) != (deciding.step, deciding.kind)
+    ]
+    for branching in others[:_STEPS_SHOWN] if deciding or others[1:] else ():
+        yield Check(MINOR, f"Step {branching.step}", _what_differs(branching))
     if more := others[_STEPS_SHOWN:]:
         yield Check(MINOR, "Also", f"{counted(len(more), 'more step')}, which -v shows.")
 
 
-def _what_parted(each: Branching) -> str:
-    place = f" in {each.where}" if each.where else ""
+def _what_differs(branching: Branching) -> str:
+    """Say what differs at a branching."""
+    location = f" in {branching.where}" if branching.where else ""
     return {
-        "harmless": f"{each.what}{place}, which is set aside",
-        "request": f"the program sent something else{place}",
-        "wording": f"the answer came in {each.distinct:,} wordings",
-        "action": f"the endpoint chose among {each.distinct:,} calls",
-    }[each.kind]
+        "harmless": f"{branching.what}{location}, which is set aside",
+        "request": f"the program sent something else{location}",
+        "wording": f"the answer came in {branching.distinct:,} wordings",
+        "action": f"the endpoint chose among {branching.distinct:,} calls",
+    }[branching.kind]
 
 
-def _row(each: Branching) -> dict[str, str]:
-    ways = "; ".join(f"{way.count}× {clipped(way.text, _LONG_CALL)}" for way in each.ways)
-    return {"Step": str(each.step), "What differs": _what_parted(each), "Ways": ways}
+def _row(branching: Branching) -> dict[str, str]:
+    """Build a branching's row for the table of steps at which runs diverge."""
+    ways = "; ".join(f"{way.count}× {clipped(way.text, _LONG_CALL)}" for way in branching.ways)
+    return {"Step": str(branching.step), "What differs": _what_differs(branching), "Ways": ways}
 
 
 def _examples(trace: TraceReport) -> Iterator[Example]:
-    lead = trace.deciding or next(iter(trace.branchings), trace.split)
-    if lead and lead.ways:
-        yield _example(lead)
+    split = trace.deciding or next(iter(trace.branchings), trace.split)
+    if split and split.ways:
+        yield _example(split)
     if trace.printed and not trace.deciding:
-        ways = [(f"{way.count}×", way.text) for way in trace.printed[:_WAYS]]
+        ways = [(f"{way.count}×", way.text) for way in trace.printed[:_WAYS_SHOWN]]
         yield Example(ways, caption="The program printed:", is_private=True)
 
 
@@ -216,12 +238,13 @@ def _chart(trace: TraceReport) -> Chart | None:
     shares = {"in path": trace.path_rate, "in final answer": trace.answer_rate}
     return Chart(
         "two runs differ",
-        [share_bar(name, each.rate, each.shown) for name, each in shares.items()],
+        [share_bar(name, rate.rate, rate.shown) for name, rate in shares.items()],
         legend="Two runs differ in path when their tool calls, arguments or exit statuses do.",
     )
 
 
 def _path_checks(trace: TraceReport) -> Iterator[Check]:
+    """Yield a line for each path, with the number of runs that took it."""
     texts = list(map(path_text, trace.all_paths))
     if any(len(text) > _LONG_PATH for text in texts):
         opening, rests = parting(texts)
@@ -232,8 +255,9 @@ def _path_checks(trace: TraceReport) -> Iterator[Check]:
 
 
 def _example(split: Split) -> Example:
+    """Quote the most common variants at a step."""
     what = "the endpoint answered" if split.cause == "endpoint" else "the program sent"
-    ways = split.ways[:_WAYS]
+    ways = split.ways[:_WAYS_SHOWN]
     return Example(
         [(f"{way.count}×", way.text) for way in ways],
         caption=f"At step {split.step} {what}" + (f", in {split.where}:" if split.where else ":"),
