@@ -1,1 +1,1 @@
-"""`pin` and `check`: holding a run against a baseline or a limit."""
+"""`pin` and `check`: compare a run with pinned answers (a baseline) or with a maximum rate."""

@@ -1,4 +1,9 @@
-"""All the gates of one check: against a baseline, against a largest rate, and by its warnings."""
+"""Check a run against a baseline, a maximum rate and its own warnings.
+
+A gate is one test within a check: it passes, fails, or is inconclusive or unusable. A baseline
+holds pinned answers. A level is what is compared, such as the text or the outcome. A fingerprint is
+the short run that a live `pin` or `check` makes.
+"""
 
 from collections.abc import Iterator
 
@@ -40,10 +45,13 @@ from askagain.secrecy.plans import without_credentials
 _BY_LOGPROBS = (None, "logprobs")
 
 
-def hold_against(
+def check_against_baseline(
     result: CheckResult, results: ArmResults, baseline: Baseline, level: Level | None, exact: bool
 ) -> None:
-    """Adds the gates, changes and notes. `level` is the one that was asked for."""
+    """Compare an arm with a baseline, and add the gates, changes and notes to `result`.
+
+    `level` is the one that the user asked for, if any.
+    """
     run, pins = results.run, Pins(baseline)
     shared = _shared_prompts(results, pins, result.level)
     is_repeated = run.kind != "fingerprint"
@@ -61,13 +69,19 @@ def hold_against(
     result.distance = policy.distance()
     gates, result.changes = policy.gates(result.distance), policy.changes()
     if run.trace and result.level == "outcome" and level is None:
-        # A program may take its usual path to another answer.
+        # A program may take its pinned path to another answer.
         final = policy_at("text")
-        gates = _of("path", "", gates) + _of("final answer", "answer_", final.gates(None))
+        gates = _labelled("path", "", gates) + _labelled(
+            "final answer", "answer_", final.gates(None)
+        )
         result.changes += final.changes()
     if not any(gate.status == "fail" for gate in gates):
         # A prompt that the server refuses, now and when pinned, has no answers to check.
-        unpinned = [p for p in results.prompts if p not in shared and not is_rejected(results, p)]
+        unpinned = [
+            prompt_id
+            for prompt_id in results.prompts
+            if prompt_id not in shared and not is_rejected(results, prompt_id)
+        ]
         gates += _coverage(unpinned, policy.unchecked())
     if all(gate.status == "pass" for gate in gates):
         wants_logprobs = bool(results.arm.logprobs and pins.weighable) and level in _BY_LOGPROBS
@@ -84,11 +98,11 @@ def hold_against(
         ]
     pairs = list(policy.pairs.values())
     if 2 * sum(map(_is_replayed, pairs)) > len(pairs):
-        said = "A response cache gave the pinned responses back, ids and all. Turn it off."
-        gates = [Gate(name="replayed", status="inconclusive", message=said)]
+        message = "A response cache gave the pinned responses back, ids and all. Turn it off."
+        gates = [Gate(name="replayed", status="inconclusive", message=message)]
     if not gates:
-        said = "The baseline's answers repeat too little for one try of each to be checked."
-        gates = [Gate(name="changed", status="inconclusive", message=said)]
+        message = "The baseline's answers repeat too little for one try of each to be checked."
+        gates = [Gate(name="changed", status="inconclusive", message=message)]
     result.gates += gates
     for warning in confound_warnings(pairs, "the pinned one", "this server", run.server.engine):
         result.add_warning(warning)
@@ -101,9 +115,9 @@ def hold_against(
         result.notes.append(f"Not checked, since they never repeated: {listed(pins.dropped)}.")
     unlike = differences(baseline.conditions, comparable_conditions(run, results.arm))
     result.notes += [
-        f"{each.name}: {value_text(each.a)} when pinned, {value_text(each.b)} now."
-        for each in [*confounds_of(pairs, []), *unlike]
-        if is_repeated or each.name != "n"
+        f"{change.name}: {value_text(change.a)} when pinned, {value_text(change.b)} now."
+        for change in [*confounds_of(pairs, []), *unlike]
+        if is_repeated or change.name != "n"
     ]
 
 
@@ -116,7 +130,10 @@ def is_as_pinned(results: ArmResults, baseline: Baseline) -> bool:
 
 
 def _shared_prompts(results: ArmResults, pins: Pins, level: Level) -> dict[str, str]:
-    """By the id that a prompt has in the run, its id in the baseline."""
+    """Map each shared prompt's id in the run to its id in the baseline.
+
+    Raise `InputError` if the two cannot be compared at this level.
+    """
     if results.run.redacted:
         raise InputError("A redacted run cannot be held against a baseline. Check the original.")
     shared = matches(content_keys(results.prompts.values()), pins.keys)
@@ -125,8 +142,10 @@ def _shared_prompts(results: ArmResults, pins: Pins, level: Level) -> dict[str, 
             "The run and the baseline have no prompt in common. Measure the pinned prompts, or pin"
             " again."
         )
-    is_other = level == "outcome" and not same_outcome(pins.baseline.outcome, results.run.outcome)
-    if is_other or pins.expected(level).counts.keys().isdisjoint(shared.values()):
+    has_other_outcome = level == "outcome" and not same_outcome(
+        pins.baseline.outcome, results.run.outcome
+    )
+    if has_other_outcome or pins.expected(level).counts.keys().isdisjoint(shared.values()):
         raise InputError(
             f"The baseline was not pinned at this run's {level} level. Use"
             f" {option_at('level', 'text')}, or pin again."
@@ -134,13 +153,15 @@ def _shared_prompts(results: ArmResults, pins: Pins, level: Level) -> dict[str, 
     return shared
 
 
-def _of(what: str, prefix: str, gates: list[Gate]) -> list[Gate]:
+def _labelled(what: str, prefix: str, gates: list[Gate]) -> list[Gate]:
+    """Prefix each gate's name and message, in place, to say what it judged."""
     for gate in gates:
         gate.name, gate.message = prefix + gate.name, f"By {what}: {gate.message}"
     return gates
 
 
 def _coverage(unpinned: list[str], unchecked: list[str]) -> list[Gate]:
+    """Return an inconclusive gate for prompts with no pin, and one for those left unchecked."""
     gaps = [
         (unpinned, "had no pin", "Pin again if the prompts have changed."),
         (unchecked, "of the baseline got too few answers", "Measure them all, or pin again."),
@@ -158,14 +179,21 @@ def _coverage(unpinned: list[str], unchecked: list[str]) -> list[Gate]:
 
 
 def _is_replayed(pair: AnswerPair) -> bool:
+    """Tell whether a prompt got its pinned responses back, ids and all, as from a cache."""
+
     def stamp(response: Response) -> tuple[str | None, int | None, str]:
         return response.id, response.created, response.text
 
-    pinned = {stamp(r) for r in pair.a.main + pair.a.others if r.id and r.created}
+    pinned = {
+        stamp(response)
+        for response in pair.a.main + pair.a.others
+        if response.id and response.created
+    }
     return len(pinned) > 1 and pinned.issuperset(map(stamp, pair.b.main))
 
 
 def results_of_arm(run: Run, arm: str | None) -> ArmResults:
+    """Return the results of the named arm, or of the headline arm by default."""
     by_arm = results_by_arm(run)
     if arm is not None and arm not in by_arm:
         raise InputError(f"The run has no arm {arm!r}. Choose from: {listed(list(by_arm), 30)}.")
@@ -173,15 +201,17 @@ def results_of_arm(run: Run, arm: str | None) -> ArmResults:
 
 
 def gated_results(run: Run, arm: str | None) -> ArmResults:
+    """Return the results of the arm to check. An import with several conditions must name it."""
     if run.has_imported_conditions and arm is None:
         raise InputError(
             f"The import has several conditions, and a gate takes one. Choose with {option('arm')}:"
-            f" {listed([each.name for each in run.arms], 30)}."
+            f" {listed([known_arm.name for known_arm in run.arms], 30)}."
         )
     return results_of_arm(run, arm)
 
 
 def check_options(max_rate: float | None, baseline: object, *, exact: bool) -> None:
+    """Raise `InputError` unless the options make a valid check."""
     if exact and baseline is None:
         raise InputError(
             f"{option('exact')} needs {option('baseline')}. Write one with"
@@ -204,6 +234,7 @@ def check_run(
     level: Level | None,
     arm: str | None,
 ) -> CheckResult:
+    """Run every gate that the options ask for on one arm of a run, and return the result."""
     check_options(max_rate, baseline, exact=exact)
     compared = without_credentials(run)
     if baseline is not None:
@@ -213,52 +244,55 @@ def check_run(
     # A fingerprint may ask each prompt only once, which gives no rate and needs none.
     is_live = run.kind == "fingerprint" and max_rate is None
     has_outcomes = is_live and baseline and same_outcome(run.outcome, baseline.outcome)
-    checked = level or ("outcome" if has_outcomes else headline_level(report))
+    checked_level = level or ("outcome" if has_outcomes else headline_level(report))
     withheld = results.too_many_errors if is_live else results.withheld("text")
-    if checked not in report.levels and not withheld:
+    if checked_level not in report.levels and not withheld:
         raise InputError(
-            f"The run has no {checked} level. Choose from: {', '.join(report.levels)}."
+            f"The run has no {checked_level} level. Choose from: {', '.join(report.levels)}."
         )
     result = CheckResult(
         run_sha256=run.actual_sha256,
         simulated=run.simulated or bool(baseline and baseline.simulated),
         arm=results.arm.name,
-        level=checked,
+        level=checked_level,
         gates=[],
         reach=reach_of(results.responses),
     )
-    if withheld := withheld or (None if is_live else results.withheld(checked)):
+    if withheld := withheld or (None if is_live else results.withheld(checked_level)):
         result.gates.append(
             Gate(name="scorable", status="unusable", message=f"The rate is withheld: {withheld}.")
         )
         return result
-    if not is_live and (why := results.why_no_rate(checked)):
+    if not is_live and (why := results.why_no_rate(checked_level)):
         result.gates.append(
             Gate(name="rate", status="inconclusive", message=f"There is none: {why}.")
         )
     elif max_rate is not None:
-        result.gates += _rate_gates(results, report.levels[checked], checked, max_rate)
+        result.gates += _rate_gates(results, report.levels[checked_level], checked_level, max_rate)
     if baseline is not None:
-        hold_against(result, results, baseline, level, exact)
+        check_against_baseline(result, results, baseline, level, exact)
         withhold_failure_by_unknown_secrets(result, compared, baseline)
-    if run.trace and checked == "outcome" and max_rate is not None and level is None:
+    if run.trace and checked_level == "outcome" and max_rate is not None and level is None:
         result.notes.append(
             f"The limit is on paths. For final answers: {option_at('level', 'text')}."
         )
     if max_rate is not None or exact:
         result.gates += _lost_gates(result, results, 0 if exact else max_rate or 0)
     is_pinned = baseline is not None and max_rate is None and is_as_pinned(results, baseline)
-    _heed_warnings(result, results, report, level, None if baseline else max_rate, is_pinned)
+    _apply_warnings(result, results, report, level, None if baseline else max_rate, is_pinned)
     return result
 
 
 def _rate_gates(
     results: ArmResults, figures: LevelReport, level: Level, max_rate: float
 ) -> Iterator[Gate]:
-    given = results.run.spec.settings if results.run.spec else {}
+    """Yield the gate on the maximum rate, and another if too few responses are in a pair."""
+    settings = results.run.spec.settings if results.run.spec else {}
     # A run that stopped when this limit was decided must be judged by the rule that stopped it.
-    is_sequential = max_rate and given.get("max_rate") == max_rate
-    stopped = sequential_gate(results, level, max_rate, given.get("n")) if is_sequential else None
+    is_sequential = max_rate and settings.get("max_rate") == max_rate
+    stopped = (
+        sequential_gate(results, level, max_rate, settings.get("n")) if is_sequential else None
+    )
     yield stopped or rate_gate(figures, max_rate, results.arm.n)
     covered = sum(counts.total() for counts in results.counts(level).values())
     total = len(results.responses) - sum(map(len, results.left_out.values()))
@@ -271,14 +305,16 @@ def _rate_gates(
 
 
 def _lost_gates(result: CheckResult, results: ArmResults, limit: float) -> Iterator[Gate]:
-    """A pass must hold even if each lost response had differed."""
-    tried = [r for r in results.responses if not is_rejected(results, r.prompt_id)]
-    lost = lost_responses(Observed(results.run, tried))
+    """Yield an inconclusive gate if a pass would not hold had each lost response differed."""
+    accepted = [
+        response for response in results.responses if not is_rejected(results, response.prompt_id)
+    ]
+    lost = lost_responses(Observed(results.run, accepted))
     if lost and result.status == "pass" and worst_rate(results, result.level)[1][1] > limit:
         yield Gate(name="lost", status="inconclusive", message=lost.sentences)
 
 
-def _heed_warnings(
+def _apply_warnings(
     result: CheckResult,
     results: ArmResults,
     report: ArmReport,
@@ -286,9 +322,10 @@ def _heed_warnings(
     only_limit: float | None,
     is_pinned: bool,
 ) -> None:
-    """`only_limit` is the largest rate, where nothing else is checked.
+    """Add each of the run's warnings to `result`: as a failure, an inconclusive gate or a warning.
 
-    Where `is_pinned`, each answer is one that the user chose to keep.
+    `only_limit` is the maximum rate, where nothing else is checked. With `is_pinned`, each answer
+    is one that the user chose to keep.
     """
     run = results.run
     blocking, failing = [], []
@@ -297,19 +334,19 @@ def _heed_warnings(
         if WARNINGS[warning.code].is_bounded and only_limit:
             _, (_, highest) = worst_rate(results, result.level)
             blocks = highest > only_limit
-        said = f"{warning.summary} {warning.remedy}"
+        message = f"{warning.summary} {warning.remedy}"
         is_excused = is_pinned and (
             len(results.prompts) < PROMPTS_FOR_CONSTANT or is_one_right_answer(Observed.of(results))
         )
         if WARNINGS[warning.code].fails and not is_pinned:
-            failing.append(Gate(name=warning.code, status="fail", message=said))
+            failing.append(Gate(name=warning.code, status="fail", message=message))
         elif blocks and not (is_excused and warning.code == "false_answers"):
-            blocking.append(Gate(name=warning.code, status="inconclusive", message=said))
+            blocking.append(Gate(name=warning.code, status="inconclusive", message=message))
         else:
             result.add_warning(warning)
     # A failure says more than that nothing could have passed.
-    at = len(result.gates) if result.status == "fail" else 0
-    result.gates[at:at] = blocking
+    index = len(result.gates) if result.status == "fail" else 0
+    result.gates[index:index] = blocking
     if blocking and result.status == "inconclusive":
         for gate in result.gates:
             gate.status = "inconclusive"

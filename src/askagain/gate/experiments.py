@@ -1,4 +1,4 @@
-"""The experiments of a live check. Each stops as soon as its verdict is certain."""
+"""The experiments of a live check, which asks an endpoint and stops once its verdict is certain."""
 
 from askagain.analysis.arm_reports import arm_report, headline_level
 from askagain.analysis.arm_results import results_by_arm
@@ -22,7 +22,7 @@ from askagain.secrecy.placeholders import OPENING
 
 
 class BaselineCheck(Fingerprint):
-    """Each pinned prompt once, and once more where its answer could fail the check."""
+    """A check that asks each pinned prompt once, and again if its answer could fail the check."""
 
     def __init__(self, prompts: PromptSet, given: Settings, policy: Policy) -> None:
         super().__init__(prompts, given)
@@ -30,13 +30,16 @@ class BaselineCheck(Fingerprint):
         self._has_hidden_text = any(map(hidden_spans, policy.pins.runs))
 
     def next(self, run: Run) -> Step | Done:
+        """Pass the latest answers to the policy, and then ask again, move on or stop."""
         if not run.steps:
             arms = [self.arm(COLD, "bypass", 2)]
             return self.first_step(run, arms, [batch(COLD, self._order[0], 0)])
         ((prompt_id, repeat),) = run.steps[-1].volleys[0].requests
         latest = run.model_copy(update={"responses": run.responses[-1 - repeat :]})
         latest = self.scored(latest)
-        if self._has_hidden_text or any(OPENING in generated_text(r) for r in latest.responses):
+        if self._has_hidden_text or any(
+            OPENING in generated_text(response) for response in latest.responses
+        ):
             latest, baseline = with_the_same_secrets_hidden(latest, self._policy.pins.baseline)
             self._policy.use_baseline(baseline)
         if answers := answers_of(results_by_arm(latest)[COLD]).get(prompt_id):
@@ -49,11 +52,12 @@ class BaselineCheck(Fingerprint):
         return Step(volleys=[batch(COLD, later[0], 0)])
 
     def outlook(self) -> Outlook:
+        """Estimate what is left to send from the prompts that have not been answered."""
         return Outlook("", max(len(self._order) - len(self._policy.now) - 1, 1))
 
 
 class RateCheck(Audit):
-    """An audit with no control, whose N doubles until the rate is told from a limit."""
+    """An audit with no control, whose N grows until the rate is clearly above or below a limit."""
 
     is_adaptive = True
 
@@ -67,16 +71,19 @@ class RateCheck(Audit):
         self.settings |= {"control": False, "n": self._looks[0].repeats}
 
     def annotate(self, draft: Run) -> None:
+        """Store the limit in the run, so that it is later judged by the rule that stopped it."""
         assert draft.spec
         draft.spec.settings["max_rate"] = self._limit
 
     def ceiling(self, run: Run) -> Cost:
+        """Return the cost of running to the highest N."""
         longest = run.model_copy(update={"arms": [arm.model_copy() for arm in run.arms]})
         if more := self._looks[-1].repeats + bool(self._limit) - run.arms[0].n:
             longest.add_step(Step(more={run.headline_arm: more}))
         return highest_cost([longest])
 
     def next(self, run: Run) -> Step | Done:
+        """Stop if the rate is decided or N is at its highest, or else add repeats."""
         if not run.steps:
             return super().next(run)
         results = results_by_arm(self.scored(run))[run.headline_arm]

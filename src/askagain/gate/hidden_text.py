@@ -1,4 +1,7 @@
-"""Holding a run against a baseline that was pinned with other secrets in the environment."""
+"""Compare a run with a baseline that was pinned with other secrets in the environment.
+
+A stored answer has placeholders in place of known secrets, so one answer can be stored in two ways.
+"""
 
 from collections import Counter
 
@@ -20,7 +23,9 @@ def with_the_same_secrets_hidden(run: Run, baseline: Baseline) -> tuple[Run, Bas
         is_same = all(old is new for old, new in zip(baseline.runs, pinned, strict=True))
         return run, baseline if is_same else baseline.model_copy(update={"runs": pinned})
     spans = {prompt.id: prompt.hidden for prompt in baseline.prompts if prompt.hidden}
-    keys = {p.id: Keys(p.key, p.sent_key or p.key) for p in baseline.prompts}
+    keys = {
+        prompt.id: Keys(prompt.key, prompt.sent_key or prompt.key) for prompt in baseline.prompts
+    }
     for _ in {span.variable for hidden in spans.values() for span in hidden}:
         run = with_spans_hidden(run, spans, keys)
     return run, _with_digests_as_hidden(baseline, run)
@@ -38,7 +43,9 @@ def withhold_failure_by_unknown_secrets(result: CheckResult, run: Run, baseline:
             text = scrubber.unhidden(response.reasoning + response.text)
             unknown[response.prompt_id] |= set(PLACEHOLDER.findall(text)) - pinned
     if all(unknown.values()):
-        variables = sorted({name.removeprefix(PREFIX) for v in unknown.values() for name in v})
+        variables = sorted(
+            {name.removeprefix(PREFIX) for names in unknown.values() for name in names}
+        )
         for gate in result.gates:
             if gate.status == "fail" and gate.name in ("changed", "exact"):
                 gate.status = "inconclusive"
@@ -50,7 +57,11 @@ def withhold_failure_by_unknown_secrets(result: CheckResult, run: Run, baseline:
 
 def _with_digests_as_hidden(baseline: Baseline, run: Run) -> Baseline:
     """Rename each pinned digest of an answer in the clear to that of the same answer, hidden."""
-    hidden = [r for r in run.responses if OPENING in r.reasoning + r.text + (r.outcome or "")]
+    hidden = [
+        response
+        for response in run.responses
+        if OPENING in response.reasoning + response.text + (response.outcome or "")
+    ]
     if not hidden:
         return baseline
     clear = with_secrets_back(run, hidden, Scrubber.of_environment())

@@ -1,4 +1,9 @@
-"""Making a baseline from a run, and reading one as a side of a comparison."""
+"""Make a baseline from a run, and read one as a side of a comparison.
+
+A baseline holds pinned answers: either whole runs, called fingerprints, or only a digest of each
+variant (each distinct answer). A miss is an answer that matches none of the other pinned ones; how
+often that happened while pinning sets how many new answers a check allows.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -30,11 +35,11 @@ _ENOUGH_TO_REPEAT = 3
 
 @dataclass(frozen=True)
 class Expected:
-    """The pinned variants at one level, and how often a try was none of the others."""
+    """The pinned variants at one level, and how often a try matched none of the others."""
 
     key: Callable[[Response], object]
     counts: dict[str, Counter[str]]
-    """By prompt, and then by digest."""
+    """How often each variant was pinned, by prompt id and then by digest."""
     repeating: frozenset[str]
     """The prompts that can be matched exactly."""
     misses: float
@@ -45,11 +50,12 @@ class Expected:
     """How often a prompt held still within each pin, and yet one pin had another answer."""
 
     def digests(self, responses: Iterable[Response]) -> Counter[str]:
+        """Count the responses by the digest of their variant."""
         return digested(map(self.key, responses))
 
     @cached_property
-    def most(self) -> int:
-        """So many prompts may have a new answer by chance."""
+    def max_misses(self) -> int:
+        """Return how many prompts may have a new answer by chance."""
         prompts = len(self.repeating)
         expected = allowance(prompts, self.misses, self.tries)
         # With a few prompts, doubt alone would allow them all to change.
@@ -57,151 +63,209 @@ class Expected:
 
     @property
     def max_shifts(self) -> int:
-        """So many steady prompts may settle on a new answer. It takes a restart seen to do so."""
+        """Return how many steady prompts may settle on a new answer.
+
+        That is none, unless such a shift was seen between pins, as after a restart.
+        """
         seen = allowance(len(self.repeating), self.shifts, self.tries)
-        return min(seen, self.most) if self.shifts else 0
+        return min(seen, self.max_misses) if self.shifts else 0
 
     @property
     def is_usable(self) -> bool:
-        return bool(self.repeating) and 2 * self.most <= len(self.repeating)
+        """Tell whether some prompts repeat, and chance may change at most half of those."""
+        return bool(self.repeating) and 2 * self.max_misses <= len(self.repeating)
 
 
 def digested(variants: Iterable[object]) -> Counter[str]:
+    """Count the variants by their digests, skipping None."""
     counts = Counter(variant for variant in variants if variant is not None)
     return Counter({short_digest(variant): count for variant, count in counts.items()})
 
 
 class Pins:
-    """Prompts go by the ids that the baseline has for them."""
+    """A baseline, read for comparison. Prompts go by the ids that the baseline has for them."""
 
     def __init__(self, baseline: Baseline) -> None:
         self.baseline = baseline
         self.runs = hidden_alike([without_credentials(run) for run in baseline.runs])
         self.is_bypassed = all(run.server.cache_switch for run in self.runs)
-        self.keys = {p.id: Keys(p.key, p.sent_key or p.key) for p in baseline.prompts}
+        self.keys = {
+            prompt.id: Keys(prompt.key, prompt.sent_key or prompt.key)
+            for prompt in baseline.prompts
+        }
         self.answers: dict[str, Answers] = {}
-        """Of all its fingerprints together. Empty where it holds only digests."""
-        self._takes: dict[str, list[Answers]] = {}
+        """Each prompt's answers from all fingerprints. Empty if the baseline has only digests."""
+        self._answers_by_run: dict[str, list[Answers]] = {}
         self._expected: dict[Level | None, Expected] = {}
         if self.runs:
             self.keys = content_keys(self.runs[0].prompts)
-        takes = [answers_of(results_by_arm(run)[run.headline_arm]) for run in self.runs]
+        by_run = [answers_of(results_by_arm(run)[run.headline_arm]) for run in self.runs]
         for prompt_id in self.keys:
-            if own := [take[prompt_id] for take in takes if prompt_id in take]:
-                main = [response for take in own for response in take.main]
-                others = [response for take in own for response in take.others]
-                self._takes[prompt_id] = own
+            if own := [answers[prompt_id] for answers in by_run if prompt_id in answers]:
+                main = [response for answers in own for response in answers.main]
+                others = [response for answers in own for response in answers.others]
+                self._answers_by_run[prompt_id] = own
                 self.answers[prompt_id] = replace(own[0], main=main, others=others)
 
     def expected(self, level: Level | None = None) -> Expected:
-        """With no level, all that was said, as far as the baseline holds that."""
+        """Return the pinned variants at a level.
+
+        With no level, a variant is all the generated text, as far as the baseline holds that.
+        """
         if level not in self._expected:
-            made = self._of_answers(level) if self.runs else self._of_digests(level or "text")
+            made = (
+                self._expected_from_answers(level)
+                if self.runs
+                else self._expected_from_digests(level or "text")
+            )
             self._expected[level] = made
         return self._expected[level]
 
     @property
     def outcomes(self) -> Expected | None:
+        """Return the pinned outcomes, or None if the baseline has no outcome function."""
         return self.expected("outcome") if self.baseline.outcome else None
 
     @cached_property
     def weighable(self) -> set[str]:
-        """The prompts that their logprobs can decide. None, unless that is most of them."""
+        """Return the prompts that logprobs or vectors can decide.
+
+        The set is empty unless those are more than half of all prompts.
+        """
         found = {
             prompt_id
             for prompt_id, answers in self.answers.items()
-            if all(r.vectors or (r.tokens and r.tokens.text) for r in answers.main)
+            if all(
+                response.vectors or (response.tokens and response.tokens.text)
+                for response in answers.main
+            )
             and (prompt_id in self.expected().repeating or _only_rounds(answers))
         }
         return found if 2 * len(found) > len(self.answers) else set()
 
     @cached_property
     def checkable(self) -> list[str]:
-        """By one try, in the order in which they are asked."""
+        """Return the prompts that one try can check, in the order in which they are asked."""
         by_text = self.expected().repeating if self.weighable or self.can_match_text else ()
-        can = self.weighable.union(by_text, self.outcomes.repeating if self.outcomes else ())
-        return [prompt_id for prompt_id in self.keys if prompt_id in can]
+        usable = self.weighable.union(by_text, self.outcomes.repeating if self.outcomes else ())
+        return [prompt_id for prompt_id in self.keys if prompt_id in usable]
 
     @property
     def dropped(self) -> list[str]:
+        """Return the prompts that one try cannot check."""
         checkable = set(self.checkable)
         return [prompt_id for prompt_id in self.keys if prompt_id not in checkable]
 
     @property
     def is_sampled(self) -> bool:
+        """Tell whether any pinned prompt was sampled without a seed."""
         return any(answers.is_free for answers in self.answers.values())
 
     @property
     def can_match_text(self) -> bool:
+        """Tell whether the pinned texts repeat well enough to be matched exactly."""
         text = self.expected()
         return text.is_usable and 2 * len(text.repeating) >= len(text.counts)
 
     @property
     def can_decide(self) -> bool:
+        """Tell whether a check could reach a verdict, by logprobs, text or outcome."""
         return bool(
             self.weighable or self.can_match_text or (self.outcomes and self.outcomes.is_usable)
         )
 
-    def _of_digests(self, level: Level) -> Expected:
-        """Their order is lost, so each try is held against the rest."""
-        pinned = (p for p in self.baseline.prompts if p.variants.get(level))
+    def _expected_from_digests(self, level: Level) -> Expected:
+        """Build the expectation from digests.
+
+        Their order is lost, so each try faces all the rest.
+        """
+        pinned = (prompt for prompt in self.baseline.prompts if prompt.variants.get(level))
         counts = {prompt.id: Counter(prompt.variants[level]) for prompt in pinned}
-        repeating = [name for name, each in counts.items() if not _is_all_unique(each)]
-        misses = sum(list(counts[n].values()).count(1) / counts[n].total() for n in repeating)
+        repeating = [name for name, variants in counts.items() if not _is_all_unique(variants)]
+        misses = sum(
+            list(counts[name].values()).count(1) / counts[name].total() for name in repeating
+        )
         return Expected(variant_key(level), counts, frozenset(repeating), misses, len(repeating))
 
-    def _of_answers(self, level: Level | None) -> Expected:
+    def _expected_from_answers(self, level: Level | None) -> Expected:
+        """Build the expectation from the responses of the pinned runs."""
         key = variant_key(level) if level else generated_text
         counts, repeating, misses, steady, shifts = {}, set(), [], set(), 0
         for prompt_id, answers in self.answers.items():
-            if own := digested(map(key, self._may_meet(answers))):
+            if own := digested(map(key, self._possible_responses(answers))):
                 counts[prompt_id] = own
-            missed = self._misses(self._takes[prompt_id], key)
-            is_lost = len(missed) >= _ENOUGH_TO_REPEAT and all(missed)
+            missed = self._misses(self._answers_by_run[prompt_id], key)
+            always_misses = len(missed) >= _ENOUGH_TO_REPEAT and all(missed)
             everything = Counter(map(key, answers.main + answers.others))
-            if own and not (is_lost or _is_all_unique(everything)):
+            if own and not (always_misses or _is_all_unique(everything)):
                 repeating.add(prompt_id)
                 misses += missed
-                takes = self._takes[prompt_id]
+                by_run = self._answers_by_run[prompt_id]
                 if len(own) == 1:
                     steady.add(prompt_id)
-                elif takes[1:] and all(len(set(map(key, each.main))) == 1 for each in takes):
+                elif by_run[1:] and all(
+                    len(set(map(key, run_answers.main))) == 1 for run_answers in by_run
+                ):
                     shifts += sum(missed)
         return Expected(
             key, counts, frozenset(repeating), sum(misses), len(misses), frozenset(steady), shifts
         )
 
-    def _may_meet(self, answers: Answers) -> list[Response]:
-        """Where the cache cannot be bypassed, a check may meet it warm."""
+    def _possible_responses(self, answers: Answers) -> list[Response]:
+        """Return the pinned responses that a check may get again.
+
+        Where the cache cannot be bypassed, a check may meet it warm, so the warm responses count
+        too.
+        """
         return answers.main if self.is_bypassed else answers.main + answers.others
 
-    def _misses(self, takes: list[Answers], key: Callable[[Response], object]) -> list[bool]:
-        """Each fingerprint against the others, or a single one's last answer against the rest."""
-        if len(takes) == 1:
-            last = takes[0].main[-1]
-            return [key(last) not in {key(r) for r in self._may_meet(takes[0]) if r is not last}]
+    def _misses(self, by_run: list[Answers], key: Callable[[Response], object]) -> list[bool]:
+        """Tell, for each fingerprint, whether its answers match none of the other fingerprints'.
+
+        With a single fingerprint, compare its last answer with the rest.
+        """
+        if len(by_run) == 1:
+            last = by_run[0].main[-1]
+            return [
+                key(last)
+                not in {
+                    key(response)
+                    for response in self._possible_responses(by_run[0])
+                    if response is not last
+                }
+            ]
         return [
-            {key(r) for r in take.main}.isdisjoint(
-                key(r) for other in takes if other is not take for r in self._may_meet(other)
+            {key(response) for response in answers.main}.isdisjoint(
+                key(response)
+                for other in by_run
+                if other is not answers
+                for response in self._possible_responses(other)
             )
-            for take in takes
+            for answers in by_run
         ]
 
 
 def _is_all_unique(counts: Counter[str] | Counter[object]) -> bool:
+    """Tell whether no variant came twice, in enough tries for that to count."""
     return _ENOUGH_TO_REPEAT <= counts.total() == len(counts)
 
 
 def _only_rounds(answers: Answers) -> bool:
-    """Or samples, which leaves the token probabilities as they are."""
+    """Tell whether the variants differ only by rounding or by sampling.
+
+    Sampling leaves the token probabilities as they are.
+    """
     pairs = (
         AnswerPair(replace(answers, main=[a], others=[]), replace(answers, main=[b], others=[]))
         for a, b in combinations(answers.variants, 2)
     )
-    return answers.is_sampled or all(p.is_weighed and p.reading != "not_rounding" for p in pairs)
+    return answers.is_sampled or all(
+        pair.is_weighed and pair.reading != "not_rounding" for pair in pairs
+    )
 
 
 def summary_of(baseline: Baseline) -> PinSummary:
+    """Describe a baseline that holds runs: what it can check, and what it cost."""
     pins = Pins(baseline)
     return PinSummary(
         simulated=baseline.simulated,
@@ -221,6 +285,10 @@ def summary_of(baseline: Baseline) -> PinSummary:
 
 
 def baseline_of(results: ArmResults, *, with_text: bool = False) -> Baseline:
+    """Make a baseline of digests from one arm, or raise an error if the run is unfit to pin.
+
+    With `with_text`, also keep the answers' texts.
+    """
     run = results.run
     if reason := results.withheld("text"):
         raise EndpointError(f"This run cannot be pinned: {reason}. Measure again.")
@@ -234,7 +302,7 @@ def baseline_of(results: ArmResults, *, with_text: bool = False) -> Baseline:
         "it does not match its digest": not run.intact,
         f"it is partial, so finish it with {option_at('resume', True)}": run.status != "complete",
         "most of its responses are empty": (
-            2 * sum(r.empty for r in results.scorable) > len(results.scorable)
+            2 * sum(response.empty for response in results.scorable) > len(results.scorable)
         ),
         "a response cache answered": replay_evidence(results),
         "the server's answers changed when it was resumed": change_on_resume(
@@ -276,4 +344,5 @@ def baseline_of(results: ArmResults, *, with_text: bool = False) -> Baseline:
 
 
 def _texts(responses: list[Response]) -> dict[str, int]:
+    """Count the responses by text, with the most common first."""
     return dict(Counter(response.text for response in responses).most_common())

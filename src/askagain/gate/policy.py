@@ -1,7 +1,10 @@
-"""What passes: a policy over the comparison of a run with its baseline.
+"""Decide whether a run passes against its baseline of pinned answers.
 
-It goes by the best evidence that both sides have. That is their logprobs, or else a test on the
-run's repeats, or else, for a run that asks each prompt once, how many answers are new.
+The policy goes by the best evidence that both sides have. That is their logprobs, or else a test on
+the run's repeats, or else, for a run that asks each prompt once, how many answers are new.
+
+A gate is one test with its verdict. A prompt is weighed if logprobs or vectors judge it. A pairing
+holds one prompt's variant counts in the run (`a`) and in the baseline (`b`).
 """
 
 from collections import Counter
@@ -23,22 +26,39 @@ from askagain.schema.formatting import clipped, counted, listed, percent
 from askagain.schema.plan import Arm
 from askagain.stats.permutation import two_arm_test
 
+# The share of prompts that may be left out of a test because their answers never repeat.
 _MAX_DROPPED = 0.1
+# A check asks this many prompts before it fails early, to show how large the failure is.
+_MIN_PROMPTS_TO_FAIL_EARLY = 5
+# Before its end, a check looks after every prompt, so each look must be very sure.
+_EARLY_TAIL = 0.0005
+_PROMPT_SHOWN = 400
+_STATUS: dict[Sameness, GateStatus] = {
+    "identical": "pass",
+    "rounding": "pass",
+    "different": "fail",
+    "undecided": "inconclusive",
+}
 
 
-def repeat_gates(everything: list[Pairing], settled: list[Pairing]) -> list[Gate]:
-    """`settled` are the same pairings, less cold first responses."""
-    if not everything:
+def repeat_gates(all_pairings: list[Pairing], settled: list[Pairing]) -> list[Gate]:
+    """Test whether repeated answers differ from the pinned ones, and whether they vary more.
+
+    `settled` are the same pairings without cold first responses.
+    """
+    if not all_pairings:
         return []
-    unique = [each for each in everything if _never_repeats(each)]
-    if len(unique) > max(1, _MAX_DROPPED * len(everything)) or unique == everything:
+    unique = [pairing for pairing in all_pairings if _never_repeats(pairing)]
+    if len(unique) > max(1, _MAX_DROPPED * len(all_pairings)) or unique == all_pairings:
         unique = []
-    dropped = [each.prompt_id for each in unique]
-    pairings = [each for each in everything if each.prompt_id not in dropped]
-    test = two_arm_test([(each.a, each.b) for each in pairings])
+    dropped = [pairing.prompt_id for pairing in unique]
+    pairings = [pairing for pairing in all_pairings if pairing.prompt_id not in dropped]
+    test = two_arm_test([(pairing.a, pairing.b) for pairing in pairings])
     blind = None if test.p_changed <= ALPHA else blind_spot(pairings, ALPHA)
     steady_and_new = [
-        each.prompt_id for each in pairings if len(each.a) == len(each.b) == 1 and _is_new(each)
+        pairing.prompt_id
+        for pairing in pairings
+        if len(pairing.a) == len(pairing.b) == 1 and _is_new(pairing)
     ]
     if steady_and_new and test.p_changed > ALPHA:
         blind = blind or (
@@ -55,26 +75,30 @@ def repeat_gates(everything: list[Pairing], settled: list[Pairing]) -> list[Gate
         ("The answers are not those of the baseline", passed),
         changed_prompts(pairings, test),
     )
-    return [changed, *noisier([each for each in settled if each.prompt_id not in dropped], blind)]
+    return [
+        changed,
+        *noise_gates([pairing for pairing in settled if pairing.prompt_id not in dropped], blind),
+    ]
 
 
-def noisier(pairings: list[Pairing], blind: str | None = None) -> list[Gate]:
+def noise_gates(pairings: list[Pairing], blind: str | None = None) -> list[Gate]:
+    """Return the gate on whether the answers vary more than when pinned, if there are pairings."""
     if not pairings:
         return []
-    now = [observation("", each.a) for each in pairings]
-    then = [observation("", each.b) for each in pairings]
+    in_run = [observation("", pairing.a) for pairing in pairings]
+    pinned = [observation("", pairing.b) for pairing in pairings]
     rates = (
-        f"{percent(fixed_rate(now)[0])} of pairs differ, against {percent(fixed_rate(then)[0])}"
-        " when pinned"
+        f"{percent(fixed_rate(in_run)[0])} of pairs differ, against"
+        f" {percent(fixed_rate(pinned)[0])} when pinned"
     )
     rises = {
-        e.prompt_id: a.rate - b.rate
-        for e, a, b in zip(pairings, now, then, strict=True)
+        pairing.prompt_id: a.rate - b.rate
+        for pairing, a, b in zip(pairings, in_run, pinned, strict=True)
         if a.rate > b.rate
     }
     gate = _gate(
         "noisier",
-        two_arm_test([(each.a, each.b) for each in pairings]).p_a_noisier,
+        two_arm_test([(pairing.a, pairing.b) for pairing in pairings]).p_a_noisier,
         blind,
         (f"The answers vary more: {rates}", f"The answers were not seen to vary more: {rates}"),
         sorted(rises, key=rises.__getitem__, reverse=True),
@@ -83,19 +107,25 @@ def noisier(pairings: list[Pairing], blind: str | None = None) -> list[Gate]:
 
 
 def _gate(
-    name: str, p: float, blind: str | None, said: tuple[str, str], prompts: list[str]
+    name: str, p_value: float, blind: str | None, messages: tuple[str, str], prompts: list[str]
 ) -> Gate:
-    failed, passed = said
-    if p <= ALPHA:
+    """Turn a p-value into a gate. `messages` are those for a failure and for a pass.
+
+    `blind` is a reason why a change would not have shown, and makes a pass inconclusive.
+    """
+    failed, passed = messages
+    if p_value <= ALPHA:
         message = f"{failed}, most on: {listed(prompts)}."
-        return Gate(name=name, status="fail", message=message, prompts=prompts, p_value=p)
+        return Gate(name=name, status="fail", message=message, prompts=prompts, p_value=p_value)
     if blind:
-        return Gate(name=name, status="inconclusive", message=f"No verdict: {blind}.", p_value=p)
-    return Gate(name=name, status="pass", message=f"{passed}.", p_value=p)
+        return Gate(
+            name=name, status="inconclusive", message=f"No verdict: {blind}.", p_value=p_value
+        )
+    return Gate(name=name, status="pass", message=f"{passed}.", p_value=p_value)
 
 
-def less_cold(answers: Answers, arm: Arm) -> Answers:
-    """Less a first response that may have been the only cold one."""
+def without_cold_first(answers: Answers, arm: Arm) -> Answers:
+    """Drop the first response if it may have been the only one with a cold cache."""
     first, *later = answers.main
     counts = [response.cached_tokens for response in later]
     if None in (first.cached_tokens, *counts):
@@ -106,33 +136,17 @@ def less_cold(answers: Answers, arm: Arm) -> Answers:
 
 
 def _is_new(pairing: Pairing) -> bool:
+    """Tell whether the run and the baseline share no variant."""
     return pairing.a.keys().isdisjoint(pairing.b)
 
 
 def _never_repeats(pairing: Pairing) -> bool:
+    """Tell whether no variant came twice, within or across the two sides."""
     return _is_new(pairing) and set(pairing.a.values()) == set(pairing.b.values()) == {1}
 
 
-# What passes: a policy over the comparison of a run with its baseline.
-#
-# It goes by the best evidence that both sides have. That is their logprobs, or else a test on the
-# run's repeats, or else, for a run that asks each prompt once, how many answers are new.
-
-# So many give a failure its size.
-_MIN_ASKED = 5
-# Before its end, a check looks after every prompt, so each look must be very sure.
-_EARLY_TAIL = 0.0005
-_PROMPT_SHOWN = 400
-_STATUS: dict[Sameness, GateStatus] = {
-    "identical": "pass",
-    "rounding": "pass",
-    "different": "fail",
-    "undecided": "inconclusive",
-}
-
-
 class Policy:
-    """It takes a prompt at a time, so that a live check can stop early."""
+    """Judges answers against a baseline a prompt at a time, so a live check can stop early."""
 
     def __init__(
         self,
@@ -143,14 +157,14 @@ class Policy:
         repeated: ArmResults | None = None,
         counts_lost: bool = False,
     ) -> None:
-        """`repeated` is the arm that is checked, unless that is a fingerprint's.
+        """Set up the policy. `repeated` is the arm that is checked, unless it is a fingerprint's.
 
-        With `counts_lost`, each of its failures is taken for an answer of its own.
+        With `counts_lost`, each failed response of that arm is taken for an answer of its own.
         """
         self._counts_lost = counts_lost
         self.pins, self._is_exact, self._level, self._repeated = pins, exact, level, repeated
         self.now: dict[str, Answers] = {}
-        """By the id that the baseline has for the prompt."""
+        """The answers under check, by the id that the baseline has for their prompt."""
         self.pairs: dict[str, AnswerPair] = {}
 
     def use_baseline(self, baseline: Baseline) -> None:
@@ -160,37 +174,43 @@ class Policy:
 
     @property
     def _expected(self) -> Expected:
+        """Return the pinned variants at the level that is checked."""
         is_by_size = self._level == "logprobs" and self._by_size
         return self.pins.expected(None if is_by_size else self._level)
 
     def take(self, prompt_id: str, answers: Answers) -> None:
-        """All of a prompt's answers so far, with their outcomes."""
+        """Record all of a prompt's answers so far, which must carry their outcomes."""
         self.now[prompt_id] = answers
         if pinned := self.pins.answers.get(prompt_id):
             # The floor is the baseline's alone, or a server could hide a change by being noisy.
             self.pairs[prompt_id] = AnswerPair(pinned, replace(answers, others=[], has_floor=False))
 
     def wants_another(self, prompt_id: str) -> bool:
-        """One stray response must not fail a check."""
+        """Tell whether to ask the prompt again, since one outlier must not fail a check."""
         if prompt_id not in self.now:
             return True
         pair = self.pairs[prompt_id]
-        is_grave = (
+        is_severe = (
             self._is_weighed(prompt_id) and pair.has_changed and pair.reading == "not_rounding"
         )
-        is_grave = is_grave or self._has_collapsed(prompt_id)
+        is_severe = is_severe or self._has_collapsed(prompt_id)
         is_missed = self._misses_text(prompt_id) or self._misses_outcome(prompt_id)
-        return not self._is_exact and (is_grave or is_missed)
+        return not self._is_exact and (is_severe or is_missed)
 
     @property
     def has_failed(self) -> bool:
-        """Whatever the other prompts would show."""
-        if len(self.now) < _MIN_ASKED:
+        """Tell whether the check has failed, whatever the remaining prompts would show."""
+        if len(self.now) < _MIN_PROMPTS_TO_FAIL_EARLY:
             return False
         return any(gate.status == "fail" for gate in self.gates(self.distance(is_early=True)))
 
     def distance(self, *, is_early: bool = False) -> Distance | None:
-        paired = [each for name, each in self.pairs.items() if self._is_weighed(name)]
+        """Measure how far the logprobs are from the pinned ones.
+
+        Return None unless at least half of the prompts are weighed. `is_early` demands more
+        certainty, for a look before the end.
+        """
+        paired = [pair for name, pair in self.pairs.items() if self._is_weighed(name)]
         if not paired or 2 * len(paired) < len(self.now):
             return None
         distance = measured(paired, _EARLY_TAIL) if is_early else measured(paired)
@@ -198,25 +218,28 @@ class Policy:
         return distance
 
     def gates(self, distance: Distance | None) -> list[Gate]:
+        """Return the gates for the answers so far, by logprobs where there is a `distance`."""
         if self._is_exact:
             return [self._exact()]
         gates = list(self._collapsed())
         if distance:
-            grave = [each.prompt_id for each in distance.changes if each.reading != "near_tie"]
+            severe = [
+                change.prompt_id for change in distance.changes if change.reading != "near_tie"
+            ]
             status = _STATUS[distance.verdict]
-            gates.append(Gate(name="changed", status=status, message=distance.why, prompts=grave))
+            gates.append(Gate(name="changed", status=status, message=distance.why, prompts=severe))
         name = "text" if distance else "changed"
         if self._repeated and not distance:
             gates += repeat_gates(self._pairings(), self._settled())
         else:
             gates += self._by_new_answers(name)
-            gates += noisier(self._settled()) if self._repeated else []
+            gates += noise_gates(self._settled()) if self._repeated else []
         for gate in gates if not distance else ():
             self._allow_for_a_restart(gate)
         return gates
 
     def changes(self) -> list[ChangedAnswer]:
-        """Of the prompts that have no pinned variant now."""
+        """Describe the prompts whose answers match no pinned variant, the most severe first."""
         changes = []
         for prompt_id in filter(self._is_new, self.now):
             pair = self.pairs.get(prompt_id)
@@ -227,7 +250,7 @@ class Policy:
         return most_severe_first(changes)
 
     def unchecked(self) -> list[str]:
-        """Pinned prompts that have too few answers now."""
+        """Return the pinned prompts that got too few answers to be checked."""
         if self._repeated:
             tested = {pairing.prompt_id for pairing in self._pairings()}
             return [name for name in self._expected.counts if self._id_now(name) not in tested]
@@ -235,21 +258,24 @@ class Policy:
 
     @property
     def _by_size(self) -> bool:
+        """Tell whether a difference can be judged by its size in the logprobs."""
         return bool(self.pins.weighable) and not (self._repeated and self._is_exact)
 
     def _is_weighed(self, prompt_id: str) -> bool:
+        """Tell whether logprobs or vectors judge this prompt."""
         levels = (None, "logprobs", "text") if self._repeated else (None, "logprobs")
         if not (self._by_size and self._level in levels and prompt_id in self.pins.weighable):
             return False
         return bool(self.pairs[prompt_id].series or self.pairs[prompt_id].is_emptied)
 
     def _is_new(self, prompt_id: str, expected: Expected | None = None) -> bool:
+        """Tell whether none of the prompt's answers is a pinned variant."""
         expected = expected or self._expected
-        now, then = expected.digests(self.now[prompt_id].main), expected.counts.get(prompt_id)
-        return bool(now and then and now.keys().isdisjoint(then))
+        current, pinned = expected.digests(self.now[prompt_id].main), expected.counts.get(prompt_id)
+        return bool(current and pinned and current.keys().isdisjoint(pinned))
 
     def _misses_text(self, prompt_id: str) -> bool:
-        """A new text, which no logprobs have judged."""
+        """Tell whether the prompt has a new text that no logprobs have judged."""
         if self._level == "outcome" or prompt_id not in self._expected.repeating:
             return False
         if self._is_weighed(prompt_id):
@@ -258,108 +284,136 @@ class Policy:
         return self._is_new(prompt_id)
 
     def _misses_outcome(self, prompt_id: str) -> bool:
+        """Tell whether a prompt whose pinned outcome repeats has a new outcome."""
         outcomes = self.pins.outcomes if self._level in (None, "outcome") else None
         if outcomes is None or prompt_id not in outcomes.repeating:
             return False
         return self._is_new(prompt_id, outcomes)
 
     def _has_collapsed(self, prompt_id: str) -> bool:
-        is_rubbish_now = all(map(has_collapsed, self.now[prompt_id].main))
-        return is_rubbish_now and self._is_new(prompt_id)
+        """Tell whether all of the prompt's answers are new and collapse into repetition."""
+        all_collapsed = all(map(has_collapsed, self.now[prompt_id].main))
+        return all_collapsed and self._is_new(prompt_id)
 
     def _collapsed(self) -> Iterator[Gate]:
+        """Yield a failing gate if any prompt's answers have collapsed."""
         if prompts := list(filter(self._has_collapsed, self.now)):
-            said = f"On {counted(len(prompts), 'prompt')} the answer collapses into repetition."
-            yield Gate(name="collapsed", status="fail", message=said, prompts=prompts)
+            message = f"On {counted(len(prompts), 'prompt')} the answer collapses into repetition."
+            yield Gate(name="collapsed", status="fail", message=message, prompts=prompts)
 
     def _by_new_answers(self, name: str) -> Iterator[Gate]:
+        """Yield the gates that count the prompts with a new text or a new outcome."""
         pins, level, is_alone = self.pins, self._level, name == "changed"
         if level != "outcome":
             missed = list(filter(self._misses_text, self.now))
             if pins.can_match_text and (missed or is_alone):
-                yield self._within(name, "answer", missed, self._expected)
+                yield self._allowance_gate(name, "answer", missed, self._expected)
             elif is_alone and not (pins.outcomes and level is None):
-                said = "No logprobs were weighed, and the pinned text repeats too little to match."
-                yield Gate(name=name, status="inconclusive", message=said)
+                message = (
+                    "No logprobs were weighed, and the pinned text repeats too little to match."
+                )
+                yield Gate(name=name, status="inconclusive", message=message)
         if pins.outcomes and level in (None, "outcome"):
             missed = list(filter(self._misses_outcome, self.now))
-            yield self._within("outcomes", "outcome", missed, pins.outcomes)
+            yield self._allowance_gate("outcomes", "outcome", missed, pins.outcomes)
 
-    def _within(self, name: str, noun: str, missed: list[str], expected: Expected) -> Gate:
-        said = (
+    def _allowance_gate(self, name: str, noun: str, missed: list[str], expected: Expected) -> Gate:
+        """Build the gate on whether more prompts are new than the pinned noise allows."""
+        message = (
             f"The {noun} is new on {len(missed):,} of {counted(len(self.now), 'prompt')}, and"
-            f" the noise seen while pinning allows {expected.most:,}."
+            f" the noise seen while pinning allows {expected.max_misses:,}."
         )
-        status: GateStatus = "fail" if len(missed) > expected.most else "pass"
+        status: GateStatus = "fail" if len(missed) > expected.max_misses else "pass"
         shifted = [name for name in missed if self._has_shifted(name, expected)]
         if len(shifted) > expected.max_shifts and status == "pass":
             status, missed = "fail", shifted
-            said = (
+            message = (
                 f"The {noun} is new on {len(shifted):,} of {counted(len(self.now), 'prompt')} that"
                 " never varied, it repeats, and nothing shows that rounding explains it."
             )
         elif missed and status == "pass" and not self.pins.runs:
             status = "inconclusive"
-            said += " Digests cannot show that it is only noise; `askagain pin --base-url` can."
-        return Gate(name=name, status=status, message=said, prompts=missed)
+            message += " Digests cannot show that it is only noise; `askagain pin --base-url` can."
+        return Gate(name=name, status=status, message=message, prompts=missed)
 
     def _has_shifted(self, prompt_id: str, expected: Expected) -> bool:
-        """A prompt that never varied has another answer, again and again, and at no near tie."""
-        now, pair = expected.digests(self.now[prompt_id].main), self.pairs.get(prompt_id)
-        repeats = len(now) == 1 and now.total() > 1
+        """Tell whether a prompt that never varied repeats one answer that no near tie explains.
+
+        The caller has found that answer to be new.
+        """
+        current, pair = expected.digests(self.now[prompt_id].main), self.pairs.get(prompt_id)
+        repeats = len(current) == 1 and current.total() > 1
         return bool(
             pair and prompt_id in expected.steady and repeats and pair.reading != "near_tie"
         )
 
     def _exact(self) -> Gate:
-        pairings = self._pairings(least=1)
+        """Build the gate that allows only pinned variants, and no change in steady logprobs."""
+        pairings = self._pairings(min_responses=1)
         outside = {
-            each.prompt_id: count
-            for each in pairings
-            if (count := sum(n for variant, n in each.a.items() if variant not in each.b))
+            pairing.prompt_id: count
+            for pairing in pairings
+            if (
+                count := sum(
+                    times for variant, times in pairing.a.items() if variant not in pairing.b
+                )
+            )
         }
         moved = [
             name
             for name, pair in self.pairs.items()
             if self._is_weighed(name) and pair.a.is_steady and not pair.is_identical
         ]
-        total = sum(each.a.total() for each in pairings)
+        total = sum(pairing.a.total() for pairing in pairings)
         if outside:
-            said = f"{sum(outside.values()):,} of {total:,} responses are not pinned variants, on:"
-            said += f" {listed(list(outside))}."
+            message = (
+                f"{sum(outside.values()):,} of {total:,} responses are not pinned variants, on:"
+            )
+            message += f" {listed(list(outside))}."
         elif moved:
-            said = f"The logprobs changed on {len(moved):,} of {counted(len(self.now), 'prompt')},"
-            said += " and no change is allowed."
+            message = (
+                f"The logprobs changed on {len(moved):,} of {counted(len(self.now), 'prompt')},"
+            )
+            message += " and no change is allowed."
         else:
-            said = f"Nothing changed in {counted(total, 'response')}."
+            message = f"Nothing changed in {counted(total, 'response')}."
         status: GateStatus = "fail" if outside or moved else "pass"
-        return Gate(name="exact", status=status, message=said, prompts=list(outside) or moved)
+        return Gate(name="exact", status=status, message=message, prompts=list(outside) or moved)
 
-    def _pairings(self, least: int = 2) -> list[Pairing]:
-        return self._paired(self.now, least)
+    def _pairings(self, min_responses: int = 2) -> list[Pairing]:
+        return self._paired(self.now, min_responses)
 
     def _settled(self) -> list[Pairing]:
+        """Return the pairings without cold first responses."""
         assert self._repeated
         arm = self._repeated.arm
-        return self._paired({n: less_cold(each, arm) for n, each in self.now.items()}, 2)
+        return self._paired(
+            {name: without_cold_first(answers, arm) for name, answers in self.now.items()}, 2
+        )
 
-    def _paired(self, now: dict[str, Answers], least: int) -> list[Pairing]:
+    def _paired(self, by_prompt: dict[str, Answers], min_responses: int) -> list[Pairing]:
+        """Pair the variant counts of each prompt that has enough responses on both sides."""
         pairings = []
-        for name, answers in now.items():
-            ours, theirs = self._expected.digests(answers.main), self._expected.counts.get(name)
+        for name, answers in by_prompt.items():
+            current, pinned = self._expected.digests(answers.main), self._expected.counts.get(name)
             if self._counts_lost and self._repeated:
                 lost = self._repeated.failed.get(answers.prompt.id, ())
-                ours.update(f"lost {number}" for number in range(len(lost)))
-            if theirs and min(ours.total(), theirs.total()) >= least:
+                current.update(f"lost {number}" for number in range(len(lost)))
+            if pinned and min(current.total(), pinned.total()) >= min_responses:
                 prompt_id = answers.prompt.id
-                pairings.append(Pairing(prompt_id, prompt_id, Counter(ours), Counter(theirs)))
+                pairings.append(Pairing(prompt_id, prompt_id, Counter(current), Counter(pinned)))
         return pairings
 
     def _id_now(self, prompt_id: str) -> str | None:
+        """Return the run's id for a pinned prompt, or None if it has no answers."""
         return self.now[prompt_id].prompt.id if prompt_id in self.now else None
 
     def _allow_for_a_restart(self, gate: Gate) -> None:
-        """A cache makes a run's repeats copies of one rounding, but the tests need independence."""
+        """Make a "changed" gate inconclusive, in place, if a restart could explain the change.
+
+        A prompt cache makes a run's repeats copies of one rounding, but the tests need
+        independence.
+        """
         results = self._repeated
         is_cached = bool(results and used_cache(results.run, results.arm))
         is_cached |= self.pins.baseline.cached and bool(results or not self.pins.runs)
@@ -376,13 +430,14 @@ class Policy:
             )
 
     def _change_from_digests(self, prompt_id: str) -> ChangedAnswer:
+        """Describe a changed answer where the baseline holds no responses to compare it with."""
         answers = self.now[prompt_id]
-        pinned = next(each for each in self.pins.baseline.prompts if each.id == prompt_id)
-        usual = answers.variants[0]
+        pinned = next(prompt for prompt in self.pins.baseline.prompts if prompt.id == prompt_id)
+        most_common = answers.variants[0]
         is_path = self._level == "outcome" and self._repeated and self._repeated.run.trace
         return ChangedAnswer(
             prompt_id=answers.prompt.id,
             prompt=clipped(answers.prompt.text, _PROMPT_SHOWN),
             a=next(iter(pinned.texts), None),
-            b=(answers.main[0].outcome if is_path else None) or quoted(usual),
+            b=(answers.main[0].outcome if is_path else None) or quoted(most_common),
         )

@@ -1,4 +1,7 @@
-"""What `pin` and `check` tell the user."""
+"""Build the summaries that `pin` and `check` show to the user.
+
+A gate is one test within a check, and a baseline holds the pinned answers.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -22,35 +25,46 @@ _VERDICTS: dict[GateStatus, str] = {
 _MARKS: dict[GateStatus, str] = {"pass": "✓", "fail": "✗", "inconclusive": "?", "unusable": "!"}
 # An inconclusive gate is an error, because CI systems show a skip as green.
 _FAULTS = {"fail": "failure", "inconclusive": "error", "unusable": "error"}
-_NO_CHANGE = ("max_rate", "collapsed", "corruption", "leak")
+_NOT_FIXED_BY_PINNING = ("max_rate", "collapsed", "corruption", "leak")
 """Gates whose failure no new pin should accept."""
 _TITLES = {"changed": "Answers", "max_rate": "Rate", "noisier": "Noise", "exact": "Exact match"}
+_CACHED = Caveat(
+    "Warning",
+    "The engine's prompt cache was in use, so a restart alone may change some answers, and a check"
+    " cannot then decide.",
+    "`askagain pin --base-url` avoids that.",
+)
 
 
 def summary_of_a_check(result: CheckResult, pin_again: Sequence[str] = ()) -> Summary:
-    """`pin_again` are the words of the command that would accept a change."""
+    """Summarise a check. `pin_again` holds the words of the command that would accept a change."""
     gates, distance = result.gates, result.distance
     deciding = next(gate for gate in gates if gate.status == result.status)
     checks = [_check(gate) for gate in gates if gate is not deciding]
     checks += [Check(MINOR, "Spent", spent_text(result.spent))] if result.spent else []
     coded = {warning.coded for warning in result.warnings}
     notes = [Caveat("Note", note, mark=MINOR) for note in result.notes if note not in coded]
-    has_changed = any(gate.status == "fail" and gate.name not in _NO_CHANGE for gate in gates)
-    may_be_meant = pin_again and has_changed and all(g.status != "inconclusive" for g in gates)
+    has_changed = any(
+        gate.status == "fail" and gate.name not in _NOT_FIXED_BY_PINNING for gate in gates
+    )
+    may_be_meant = (
+        pin_again and has_changed and all(gate.status != "inconclusive" for gate in gates)
+    )
     return Summary(
-        verdict=_verdict(result, deciding) + _reach(result, deciding),
+        verdict=_verdict(result, deciding) + _lengths_covered(result, deciding),
         labels=["Simulated"] if result.simulated else [],
         caveats=caveats_of(result.warnings, notes),
         steps=[Step("If that is meant", words=pin_again)] if may_be_meant else [],
         chart=gap_chart({"this server": distance}, "the baseline") if distance else None,
         checks=checks,
-        examples=[change_example(each, ("was", "now")) for each in result.changes],
+        examples=[change_example(change, ("was", "now")) for change in result.changes],
         sections=[Section(f"Gates, on arm {result.arm}, by {result.level}", list(_gates(result)))],
         tests=[_test(result, gate) for gate in gates],
     )
 
 
 def _verdict(result: CheckResult, gate: Gate) -> str:
+    """State the check's status, with the message of the gate that decided it."""
     head, changed, distance = _VERDICTS[result.status], len(result.changes), result.distance
     if gate.name == "changed" and distance and 0 < changed <= distance.changed:
         count = f"{changed:,} of {counted(distance.answered, 'prompt')}"
@@ -60,7 +74,8 @@ def _verdict(result: CheckResult, gate: Gate) -> str:
     return f"{head}. {gate.message}"
 
 
-def _reach(result: CheckResult, gate: Gate) -> str:
+def _lengths_covered(result: CheckResult, gate: Gate) -> str:
+    """Say, for a gate that passed, up to what lengths of prompt and answer the check holds."""
     return reach_sentence(result.reach) if gate.status == "pass" else ""
 
 
@@ -70,29 +85,24 @@ def _check(gate: Gate) -> Check:
 
 
 def _gates(result: CheckResult) -> Iterator[Block]:
+    """Yield a paragraph for each gate, each figure of the distance and each warning."""
     for gate in result.gates:
-        p = "" if gate.p_value is None else f" ({p_text(gate.p_value)})"
-        yield Paragraph(gate.message + p, f"{gate.name}, {gate.status}")
+        p_value = "" if gate.p_value is None else f" ({p_text(gate.p_value)})"
+        yield Paragraph(gate.message + p_value, f"{gate.name}, {gate.status}")
     figures = distance_figures(result.distance) if result.distance else {}
     yield from (Paragraph(value, name) for name, value in figures.items())
-    yield from (Paragraph(each.message, each.code, "warning") for each in result.warnings)
+    yield from (Paragraph(warning.message, warning.code, "warning") for warning in result.warnings)
 
 
 def _test(result: CheckResult, gate: Gate) -> TestCase:
+    """Turn a gate into a test case for a CI report."""
     group, fault = f"askagain.{result.arm}.{result.level}", _FAULTS.get(gate.status)
-    said = gate.message + _reach(result, gate)
-    return TestCase(group, gate.name, gate.status, said, fault, bool(fault and gate.prompts))
-
-
-_CACHED = Caveat(
-    "Warning",
-    "The engine's prompt cache was in use, so a restart alone may change some answers, and a check"
-    " cannot then decide.",
-    "`askagain pin --base-url` avoids that.",
-)
+    message = gate.message + _lengths_covered(result, gate)
+    return TestCase(group, gate.name, gate.status, message, fault, bool(fault and gate.prompts))
 
 
 def summary_of_a_pinned_run(baseline: Baseline, out: str, arm: str | None) -> Summary:
+    """Summarise a baseline that was pinned from a stored run and written to `out`."""
     pinned = counted(len(baseline.prompts), "prompt")
     varied = sum(len(prompt.variants["text"]) > 1 for prompt in baseline.prompts)
     check = ["askagain check run.json", f"--baseline {path_word(out)}"]
@@ -106,6 +116,7 @@ def summary_of_a_pinned_run(baseline: Baseline, out: str, arm: str | None) -> Su
 
 
 def summary_of_a_pinned_endpoint(pinned: PinSummary, out: str, check: Sequence[str]) -> Summary:
+    """Summarise a baseline that was pinned from an endpoint. `check` is the command to use it."""
     times = f", {pinned.pins} times over," if pinned.pins > 1 else ""
     return Summary(
         subject=[f"{server_title(pinned.conditions)} · {pinned.conditions['set']}"],
@@ -119,6 +130,7 @@ def summary_of_a_pinned_endpoint(pinned: PinSummary, out: str, check: Sequence[s
 
 
 def _checks(pinned: PinSummary) -> Iterator[Check]:
+    """Yield lines on how a later check will judge, and on the noise and cost of pinning."""
     if pinned.has_logprobs:
         gives = dialect_named(pinned.conditions["api"]).gives
         what = "Logprobs" if gives == "text" else gives.capitalize()
@@ -141,5 +153,5 @@ def _caveats(pinned: PinSummary) -> Iterator[Caveat]:
     if pinned.dropped:
         yield Caveat("Dropped", f"These never repeated: {listed(pinned.dropped)}.")
     if pinned.pins < 3 and not (pinned.has_logprobs and pinned.is_cache_bypassed):
-        said = "It may move answers here. After one, or on another day, pin again with --add."
-        yield Caveat("A restart", said)
+        message = "It may move answers here. After one, or on another day, pin again with --add."
+        yield Caveat("A restart", message)
