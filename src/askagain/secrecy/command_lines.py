@@ -49,6 +49,7 @@ class _Hider:
         self.scrubber = Scrubber.of_environment()
 
     def words(self, words: Sequence[str]) -> list[str]:
+        """Return the words with their secrets hidden, reading each value by the flag before it."""
         hidden, flag = [], ""
         for word in words:
             if FLAG.match(word) and " " not in word.partition("=")[0]:
@@ -62,6 +63,10 @@ class _Hider:
         return hidden
 
     def _value_of(self, flag: str, value: str) -> str:
+        """Hide the secrets in the value of a flag or a variable.
+
+        `flag` is empty if there is none.
+        """
         if not value:
             return value
         if _names_a_key(flag):
@@ -76,6 +81,7 @@ class _Hider:
         return self._text(value)
 
     def _text(self, text: str) -> str:
+        """Hide the secrets in free text: in JSON, assignments and URLs, and by their shape."""
         if text.lstrip().startswith(("{", "[")) and (hidden := self._json_text(text)):
             return hidden
         name, equals, value = text.partition("=")
@@ -89,6 +95,7 @@ class _Hider:
         return " ".join(self.words(text.split(" "))) if " " in text.strip() else text
 
     def _named_values(self, text: str) -> str:
+        """Hide each value that follows a secret's name, as in `token=...` or `password: ...`."""
         pieces, position = [], 0
         for match in _NAMED_VALUE.finditer(text):
             if match.start() >= position and _names_a_key(match["name"]):
@@ -106,6 +113,7 @@ class _Hider:
         return text if hidden == document else json.dumps(hidden, ensure_ascii=False)
 
     def _json(self, value: Any, *, is_secret: bool) -> Any:
+        """Hide the secrets in a JSON value. `is_secret` says that its key marks it as one."""
         if isinstance(value, dict):
             return {
                 key: self._json(
@@ -123,11 +131,15 @@ class _Hider:
         return self._value_of("", value) if isinstance(value, str) else value
 
     def _hide(self, secret: str) -> str:
+        """Teach a secret to the scrubber, and return the marker that replaces it."""
         if _HIDDEN not in secret:
             self.scrubber.learn("key", secret)
         return _HIDDEN
 
 
 def _names_a_key(name: str) -> bool:
-    """Be stricter than for the environment: a command's MODEL_KEY is as likely a key as a name."""
+    """Tell whether a flag or a variable of a command holds a secret.
+
+    This is stricter than for the environment: a command's MODEL_KEY is as likely a key as a name.
+    """
     return name in _SHORT_KEY_FLAGS or names_a_secret(name) or name.lower().endswith("model_key")

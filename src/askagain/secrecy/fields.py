@@ -1,4 +1,4 @@
-"""The fields of a request that hold credentials, or that say who is asking."""
+"""Hide the fields of a request that hold credentials, or that say who is asking."""
 
 import re
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from askagain.secrecy.names import is_plain, names_a_secret, secrets_within
 from askagain.secrecy.placeholders import OPENING
 
 Hide = Callable[[str, str], str]
-"""From a secret's name and value to its placeholder."""
+"""A function from a secret's name and value to its placeholder."""
 
 PERSON = "user"
 
@@ -26,15 +26,16 @@ _KEY_IN_A_PATH = re.compile(r"(?<=/)(?=[\w=-]*\d)[\w=-]{24,}(?=[/?]|$)")
 
 
 def with_fields_hidden(body: Json, hide: Hide) -> Json:
+    """Return a copy of a request with placeholders for its credentials and user ids."""
     return dict(_hidden(body, (), hide))
 
 
 def _hidden(value: Any, path: tuple[str, ...], hide: Hide) -> Any:
-    """`path` has the keys that lead to the value, and no indices."""
+    """Hide the secrets in a JSON value. `path` has the keys that lead to it, and no indices."""
     if isinstance(value, dict):
-        return {key: _hidden(each, (*path, key), hide) for key, each in value.items()}
+        return {key: _hidden(item, (*path, key), hide) for key, item in value.items()}
     if isinstance(value, list):
-        return [_hidden(each, path, hide) for each in value]
+        return [_hidden(item, path, hide) for item in value]
     if not isinstance(value, str) or not value or OPENING in value:
         return value
     if path in _PERSONS:
@@ -48,13 +49,16 @@ def _hidden(value: Any, path: tuple[str, ...], hide: Hide) -> Any:
 
 
 def _holds_a_credential(path: tuple[str, ...]) -> bool:
+    """Tell whether a field is named as a secret, or is a private one within headers or a secret."""
     *holders, name = path
-    is_within = any(names_a_secret(each) or each.lower().endswith("headers") for each in holders)
+    is_within = any(
+        names_a_secret(holder) or holder.lower().endswith("headers") for holder in holders
+    )
     return names_a_secret(name) or (is_within and not is_plain(name))
 
 
 def _url_hidden(url: str, name: str, hide: Hide, *, is_a_server: bool) -> str:
-    """The rest of it stays, since it tells one prompt from another."""
+    """Hide only the secrets in a URL. The rest stays, since it tells one prompt from another."""
     parts = {secret: part for part, secret in secrets_within(url)}
     if is_a_server:
         parts |= dict.fromkeys(_KEY_IN_A_PATH.findall(url), "path")

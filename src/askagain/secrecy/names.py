@@ -1,4 +1,4 @@
-"""Telling a secret by what it is called: a variable, a header, a field or a part of a URL."""
+"""Recognise a secret by what it is called: a variable, a header, a field or a part of a URL."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from itertools import pairwise
 from urllib.parse import unquote, unquote_plus
 
 SHORTEST_IN_TEXT = 8
-"""A shorter value, such as "ollama" or "EMPTY", turns up in text by chance."""
+"""The length below which a value, such as "ollama" or "EMPTY", turns up in text by chance."""
 
 _WORDS = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SECRET = re.compile(
@@ -64,7 +64,10 @@ def names_a_secret(name: str) -> bool:
 
 
 def is_plain(name: str) -> bool:
-    """Of headers and query parameters, whose values are otherwise all private."""
+    """Tell whether a header or a query parameter is known to be harmless.
+
+    All others are private.
+    """
     return bool(_PLAIN.fullmatch(name)) and not names_a_secret(name)
 
 
@@ -91,16 +94,17 @@ def is_in_a_credentials_position(text: str, start: int, end: int) -> bool:
 
 
 def is_a_word(value: str) -> bool:
+    """Tell whether the value looks like an ordinary word of up to 12 letters."""
     return bool(_PLAIN_WORD.fullmatch(value))
 
 
 def less_scheme(value: str) -> str:
-    """A header's credentials without the word before them, such as Bearer."""
+    """Return a header's credentials without the word before them, such as Bearer."""
     return value.partition(" ")[2] or value
 
 
 def secrets_within(text: str) -> Iterator[tuple[str, str]]:
-    """Each with a name: the password of a URL, and the keys of a query, a DSN or some JSON."""
+    """Yield the name and value of each URL password, and each key in a query, a DSN or JSON."""
     for user, password in _LOGIN.findall(text):
         if password:
             yield "password", password
@@ -110,7 +114,7 @@ def secrets_within(text: str) -> Iterator[tuple[str, str]]:
 
 
 def readings(value: str) -> list[str]:
-    """As written in a URL, and as a server may read it: to some, + is a space."""
+    """Return a value as written in a URL, and as a server may decode it: to some, + is a space."""
     return list(dict.fromkeys([value, unquote(value), unquote_plus(value)]))
 
 

@@ -1,4 +1,8 @@
-"""The one scrubber, for requests, responses, traces, imports and a function's values."""
+"""The scrubber, which hides secrets in requests, responses, traces, imports and function values.
+
+It replaces each secret with a placeholder that names an environment variable, such as `[hidden
+$ASKAGAIN_API_KEY]`, and puts the value back when a request is sent.
+"""
 
 import hashlib
 import json
@@ -31,6 +35,13 @@ from askagain.secrecy.placeholders import (
 Span = tuple[int, int, str]
 """Where a secret starts and ends in a text, and its placeholder."""
 
+_LONGEST_MESSAGE = 400
+# An answer that its token cap cuts may end with the start of a secret.
+_SHORTEST_START = 12
+# No figure rests on an error's words, so there a key is hidden by its shape too.
+KEY_SHAPE = re.compile(r"\b(?:sk|gsk|hf|xai|gh[pous]|xox[bp])[-_][\w-]{16,}|(?<=Bearer )\S{16,}")
+_URL = re.compile(r"\b[a-z][\w+]{,30}://[^\s'\"]+")
+
 
 def fragments_with_spans_replaced(fragments: Sequence[str], spans: Sequence[Span]) -> list[str]:
     """Replace spans of the joined text, each in the fragment in which it starts."""
@@ -56,37 +67,31 @@ def with_spans_hidden(tokens: Tokens, spans: Sequence[Span]) -> Tokens:
     return Tokens(text=texts, logprob=tokens.logprob, top=tops)
 
 
-_LONGEST_MESSAGE = 400
-# An answer that its token cap cuts may end with the start of a secret.
-_SHORTEST_START = 12
-# No figure rests on an error's words, so there a key is hidden by its shape too.
-KEY_SHAPE = re.compile(r"\b(?:sk|gsk|hf|xai|gh[pous]|xox[bp])[-_][\w-]{16,}|(?<=Bearer )\S{16,}")
-_URL = re.compile(r"\b[a-z][\w+]{,30}://[^\s'\"]+")
-
-
 class Scrubber:
-    """A secret keeps its first placeholder, whatever is learned later, and shares it with no other.
+    """Learns secrets, replaces them with placeholders, and puts them back.
 
-    So texts that were equal stay equal, those that differed still differ, and no figure moves.
+    A secret keeps its first placeholder, whatever is learned later, and shares it with no other. So
+    texts that were equal stay equal, those that differed still differ, and no figure moves.
     """
 
     def __init__(self) -> None:
         self._variables: dict[str, str] = {}
-        """By each spelling that is looked for in text."""
+        """The variable for each spelling of a secret that is hidden anywhere in a text."""
         self._positional: dict[str, str] = {}
-        """The same, for secrets that are hidden only where they stand as a credential."""
+        """The variable for each spelling that is hidden only where it stands as a credential."""
         self._hidden_in_text: set[str] = set()
         self._private: set[str] = set()
-        """Those too, and whatever else an error must not repeat."""
+        """The credentials, and any other values, that an error message must not repeat."""
         self._values: dict[str, str] = {}
-        """By variable."""
+        """The value of each variable."""
         self._found: dict[str, str] = {}
-        """Those that it has hidden, or that a plan was given. No other is ever put back."""
+        """The values that were hidden or that a plan required, by variable. No other is sent."""
         self._named: dict[tuple[str, str], str] = {}
         self._uses: Counter[str] = Counter()
 
     @classmethod
     def of_environment(cls) -> "Scrubber":
+        """Make a scrubber that knows the environment's secrets."""
         scrubber = cls()
         scrubber.learn_environment()
         return scrubber
@@ -121,6 +126,7 @@ class Scrubber:
         return {name: checksum_of(self._values[name]) for name in sorted(self._hidden_in_text)}
 
     def _look_for(self, name: str, value: str, variables: dict[str, str]) -> None:
+        """Add each spelling of a secret to `variables`, under the variable that stands for it."""
         for way, spelling in _spellings(value).items():
             if spelling not in variables:
                 known = self._positional.get(spelling) or self._variables.get(spelling)
@@ -128,33 +134,39 @@ class Scrubber:
                 self._forget_patterns()
 
     def learn_private(self, *values: str) -> None:
-        """They are hidden in errors, and left alone in what a model wrote."""
+        """Learn values that are hidden in errors, and left alone in what a model wrote."""
         if new := set(values) - self._private - {""}:
             self._private |= new
             self._forget_patterns()
 
     def fields(self, body: Json) -> Json:
-        """A request with placeholders in the fields that hold credentials. It learns those."""
+        """Return a request with placeholders in its credential fields, and learn their values."""
         return fields.with_fields_hidden(body, self._hide_field)
 
     def text(self, text: str) -> str:
+        """Return the text, well formed, with each known secret replaced by its placeholder."""
         text = well_formed(text)
         return with_spans_replaced(text, self.spans(text))
 
-    def without_keys(self, text: str, said: str) -> str:
-        """What a program prints, less all that is shaped or named like a key and was not `said`."""
+    def without_keys(self, text: str, model_text: str) -> str:
+        """Hide the secrets in a program's output, and whatever is shaped or named like a key.
+
+        A value that is only named like a key stays if it is also in `model_text`.
+        """
         text = KEY_SHAPE.sub("[hidden]", self.text(text))
         # Python prints a dictionary with single quotes.
         named = {value for _, value in names.secrets_within(text.replace("'", '"'))}
         keys = [
-            each
-            for each in named
-            if names.is_telling(each) and each not in said and not each.startswith("[hidden")
+            value
+            for value in named
+            if names.is_telling(value)
+            and value not in model_text
+            and not value.startswith("[hidden")
         ]
         return _any_of(keys).sub("[hidden]", text)
 
     def message(self, text: str) -> str:
-        """Error text, fit to be stored and short enough to show."""
+        """Return an error's text as one line that is safe to store and short enough to show."""
         text = " ".join(self.error_text(text[: 50 * _LONGEST_MESSAGE]).split())
         return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE] + "…"
 
@@ -165,13 +177,13 @@ class Scrubber:
         return _URL.sub("[url]", KEY_SHAPE.sub("[hidden]", with_spans_replaced(text, credentials)))
 
     def clean(self, model: Model) -> None:
-        """In place, every field that is not known to be plain."""
+        """Scrub, in place, every field of a model that is not known to be plain."""
         for name in fields_to_scrub(type(model)):
             if (value := getattr(model, name)) and (clean := self.value(value)) is not value:
                 setattr(model, name, clean)
 
     def value(self, value: Any) -> Any:
-        """Any JSON, as a copy, or a model, in place."""
+        """Scrub any value, and return it. JSON and tokens are copied; a model changes in place."""
         match value:
             case str():
                 return self.text(value)
@@ -207,12 +219,13 @@ class Scrubber:
             )
 
     def revealed(self, text: str, spell: Callable[[str], str] = str) -> str:
+        """Put back the secrets that may be sent, each written as `spell` gives it."""
         if OPENING not in text:
             return text
         return PLACEHOLDER.sub(lambda match: spell(self._found.get(match[1], match[0])), text)
 
     def as_sent(self, body: Json) -> bytes:
-        """Its JSON, with the secrets back in it."""
+        """Serialise a request as JSON, with the secrets back in it."""
         text = json.dumps(body, separators=(",", ":"))
         if OPENING in text:
             body = without_persons(body, lambda hidden: self.revealed(hidden) != hidden)
@@ -220,12 +233,15 @@ class Scrubber:
         return text.encode()
 
     def as_it_came(self, response: Response) -> Response:
-        """With the secrets back in its text, for the user's own code to read."""
+        """Return the response with its secrets put back, for the user's own code to read."""
         if OPENING not in response.reasoning + response.text:
             return response
 
         plain = self.unhidden
-        calls = (ToolCall(name=c.name, arguments=plain(c.arguments)) for c in response.tool_calls)
+        calls = (
+            ToolCall(name=call.name, arguments=plain(call.arguments))
+            for call in response.tool_calls
+        )
         texts = {"content": plain(response.content), "reasoning": plain(response.reasoning)}
         return response.model_copy(update=texts | {"tool_calls": tuple(calls)})
 
@@ -234,12 +250,16 @@ class Scrubber:
         return PLACEHOLDER.sub(lambda match: self._values.get(match[1], match[0]), text)
 
     def _hide_field(self, name: str, value: str) -> str:
-        """It is named for its field alone, so that two runs of one prompt still match."""
+        """Learn a field's secret, and return its placeholder.
+
+        The placeholder is named for the field alone, so that two runs of one prompt still match.
+        """
         variable = self._variable(name, value)
         self._learn_field(variable, value)
         return self._placeholder(variable)
 
     def _learn_field(self, variable: str, value: str) -> None:
+        """Learn a field's value and the secrets within it. A user id is hidden only in errors."""
         if PERSON.fullmatch(placeholder(variable)):
             self.learn_private(value)
             return
@@ -247,10 +267,12 @@ class Scrubber:
             self.learn(f"{variable}_{name}", secret)
 
     def _placeholder(self, variable: str) -> str:
+        """Return a variable's placeholder, and allow its value to be put back in requests."""
         self._found.setdefault(variable, self._values[variable])
         return placeholder(variable)
 
     def _variable(self, name: str, value: str) -> str:
+        """Return the variable for a secret, numbered if another value already has its name."""
         first = variable_for(name)
         if (first, value) not in self._named:
             variable = first
@@ -274,6 +296,7 @@ class Scrubber:
         return sorted((start, end, self._placeholder(variable)) for start, end, variable in found)
 
     def _credential_spans(self, text: str) -> list[Span]:
+        """Find the positional secrets that stand as a credential, each with its variable."""
         return [
             (*match.span(), self._positional[match[0]])
             for match in (self._in_positions.finditer(text) if self._positional else ())
@@ -281,12 +304,15 @@ class Scrubber:
         ]
 
     def _secret_spans(self, text: str) -> list[Span]:
+        """Find the secrets that are hidden anywhere, including one cut off by the text's end."""
         if not self._variables or not self._starts.search(text):
             return []
         spans = [(*m.span(), self._variables[m[0]]) for m in self._in_text.finditer(text)]
         for match in self._starts.finditer(text, spans[-1][1] if spans else 0):
             rest = text[match.start() :]
-            if whole := next((each for each in self._variables if each.startswith(rest)), None):
+            if whole := next(
+                (secret for secret in self._variables if secret.startswith(rest)), None
+            ):
                 variable = self._variable(f"{self._variables[whole]}_first_{len(rest)}", rest)
                 return [*spans, (match.start(), len(text), variable)]
         return spans
@@ -327,11 +353,15 @@ def with_spans_replaced(text: str, spans: Iterable[Span]) -> str:
 
 
 def _start_of(secret: str) -> str:
-    """How a URL or a document begins is no secret, so only all of one counts."""
+    """Return the start of a secret by which it is recognised when it is cut off.
+
+    How a URL or a document begins is no secret, so only all of one counts.
+    """
     return secret if re.search(r"[\s:{]", secret) else secret[:_SHORTEST_START]
 
 
 def _spellings(secret: str) -> dict[str, str]:
+    """Return the ways in which a secret may be escaped or encoded, by the name of each."""
     return {
         "": secret,
         "in_json": _in_json(secret),
@@ -347,7 +377,7 @@ def _in_json(text: str) -> str:
 
 
 def _any_of(secrets: Iterable[str]) -> re.Pattern[str]:
-    """The longest first. A short one counts only as a whole word."""
+    """Compile a pattern for any of the secrets, longest first. A short one must be a whole word."""
     alternatives = [
         re.escape(secret)
         if len(secret) >= names.SHORTEST_IN_TEXT
