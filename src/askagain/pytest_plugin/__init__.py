@@ -15,6 +15,7 @@ __all__ = ["ModelSpec"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add the options and ini settings that choose the models to test."""
     group = parser.getgroup("askagain")
     url = "the endpoint for tests that use the askagain fixture"
     model = "a model to test, as NAME[,base_url=URL][,api_key_env=VAR][,api=API][,id=LABEL]"
@@ -33,6 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Register the marker and the table of results, and reject badly configured models early."""
     config.addinivalue_line(
         "markers", "askagain: asks a model; set on every test that uses the askagain fixture"
     )
@@ -41,6 +43,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Run each test that uses an askagain fixture once for each configured model."""
     if "askagain_configured" in metafunc.fixturenames:
         models = [
             pytest.param(model, id=model.id, marks=pytest.mark.askagain)
@@ -50,7 +53,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
-    """Properties travel with a test's reports, so the table also works under xdist."""
+    """Label a test with its model and its case, for the table of results.
+
+    Properties travel with a test's reports, so the table also works under xdist.
+    """
     callspec = getattr(item, "callspec", None)
     if (
         callspec
@@ -94,7 +100,7 @@ def askagain(request: pytest.FixtureRequest, askagain_configured: ModelSpec) -> 
 
 
 def _case_name(item: pytest.Item, model: ModelSpec) -> str:
-    """The test's id less the model's."""
+    """Return the test's id without the model's id among its parameters."""
     name, _, parameters = item.nodeid.partition("[")
     shown = model.id.encode("unicode_escape").decode()
     others = f"-{parameters.removesuffix(']')}-".replace(f"-{shown}-", "-", 1).strip("-")

@@ -29,9 +29,13 @@ from askagain.tracing.function_target import FunctionTarget
 from askagain.wording.rates import fork_example, fork_text
 
 T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+PromptValue = str | Json | list[Json]
 
+# Exactly N requests: a test should not pay for a control or for filler unless it asks.
+_DEFAULTS: Settings = {"mode": "burst", "control": False}
 _VARIANTS_SHOWN = 6
-_SHOWN = 400
+_SHOWN_CHARACTERS = 400
 _NONE_HINT = (
     "The predicate returned None every time, which counts as a failure. Have it return true or"
     " false; an assert in it is not enough."
@@ -39,11 +43,13 @@ _NONE_HINT = (
 
 
 def fail(lines: list[str]) -> NoReturn:
+    """Fail the test with these lines as its message."""
     # Without a traceback, which would print the arguments that led here.
     raise pytest.fail.Exception("\n".join(map(one_line, lines)), pytrace=False) from None
 
 
 def _checked(work: Callable[[], T]) -> T:
+    """Call `work`, and fail the test if it raises an askagain error."""
     try:
         return work()
     except AskagainError as error:
@@ -51,7 +57,10 @@ def _checked(work: Callable[[], T]) -> T:
 
 
 class Sample(Generic[T]):
-    """Making one fails the test if a response is an error, empty, replayed or unparsable."""
+    """The N answers to one prompt, or of one function, with assertions on them.
+
+    Making one fails the test if a response is an error, empty, replayed or unparsable.
+    """
 
     def __init__(
         self,
@@ -65,38 +74,46 @@ class Sample(Generic[T]):
         self.run = run
         self.report = analyse(run, details=False)
         self.responses = sorted(
-            (r for r in run.responses if r.arm == run.headline_arm), key=lambda r: r.repeat
+            (response for response in run.responses if response.arm == run.headline_arm),
+            key=lambda response: response.repeat,
         )
         self.texts = [response.text for response in self.responses]
         self._pin_path, self._update_pin, self._scores = pin_path, update_pin, scores
         if unsound := [
-            f"{w.code}: {w.message}"
-            for w in self.report.warnings
+            f"{warning.code}: {warning.message}"
+            for warning in self.report.warnings
             # A test may well want the answer that the server gives to everything.
-            if (w.blocks == "gates" and w.code != "false_answers") or WARNINGS[w.code].is_error
+            if (warning.blocks == "gates" and warning.code != "false_answers")
+            or WARNINGS[warning.code].is_error
         ]:
             fail(unsound)
         self.values = cast(
             list[T],
-            [self._parsed(r, schema) for r in self.responses] if schema else returned or self.texts,
+            [self._parsed(response, schema) for response in self.responses]
+            if schema
+            else returned or self.texts,
         )
         """The parsed objects if a schema was given; else a function's own values, or the texts."""
 
     def assert_stable(self, level: Level | None = None) -> None:
-        """No two responses differ. That bounds the rate; it does not prove it zero."""
+        """Assert that no two responses differ. That bounds the rate; it does not prove it zero."""
         result = _checked(lambda: check(self.run, max_rate=0, level=level))
         if result.status != "pass":
             figures = self.report.arms[result.arm].levels.get(result.level)
             variants = figures.per_prompt[0].variants if figures and figures.per_prompt else 1
             what = "answers" if result.level == "text" else f"variants of the {result.level}"
-            said = f"{variants} different {what} in {len(self.texts)} tries."
+            detail = f"{variants} different {what} in {len(self.texts)} tries."
             doubts = [gate.message for gate in result.gates if gate.status not in ("pass", "fail")]
-            head = "The responses are not stable" + (f": {said}" if variants > 1 else ".")
+            head = "The responses are not stable" + (f": {detail}" if variants > 1 else ".")
             counted, *listing = self._variants()
             fail([head, *doubts, *([] if counted[:-1] in head else [counted]), *listing])
 
     def assert_matches_pin(self, level: Level | None = None, *, exact: bool = True) -> None:
-        """Every response is a pinned variant; or, without `exact`, neither changed nor noisier."""
+        """Assert that every response is one of the pinned answers.
+
+        Without `exact`, assert only that the answers have neither changed nor become noisier. With
+        `--askagain-update`, write the pin first.
+        """
         if not self._update_pin and not self._pin_path.exists():
             fail([f"There is no pin {self._pin_path.name}. Write it with --askagain-update."])
         if self._update_pin:
@@ -106,7 +123,7 @@ class Sample(Generic[T]):
         if result.status == "pass":
             return
         old = baseline.prompts[0].texts
-        lines = [f"{count:>5}×  {clipped(text, _SHOWN)}" for text, count in old.items()]
+        lines = [f"{count:>5}×  {clipped(text, _SHOWN_CHARACTERS)}" for text, count in old.items()]
         new = set(self.texts) - old.keys() if old and result.level == "text" else set()
         fail(
             [
@@ -120,7 +137,7 @@ class Sample(Generic[T]):
         )
 
     def assert_passes(self, predicate: Callable[[T], object], at_least: int | None = None) -> None:
-        """The predicate holds for at least so many values; by default, for all."""
+        """Assert that the predicate holds for `at_least` values, or by default for all."""
         total = len(self.values)
         needed = total if at_least is None else at_least
         if not 1 <= needed <= total:
@@ -131,10 +148,11 @@ class Sample(Generic[T]):
         if passed < needed:
             failing = {text for text, ok in zip(self.texts, verdicts, strict=True) if not ok}
             hint = [_NONE_HINT] if all(verdict is None for verdict in verdicts) else []
-            said = f"{passed} of {total} responses passed, and {needed} must."
-            fail([said, *hint, *self._variants(failing)])
+            message = f"{passed} of {total} responses passed, and {needed} must."
+            fail([message, *hint, *self._variants(failing)])
 
     def _parsed(self, response: Response, schema: type[BaseModel]) -> BaseModel:
+        """Parse a response with the schema, or fail the test."""
         try:
             return schema.model_validate_json(response.content)
         except ValidationError as error:
@@ -151,29 +169,28 @@ class Sample(Generic[T]):
             )
 
     def _variants(self, failing: Collection[str] = ()) -> list[str]:
-        """The failing ones are marked, and come first."""
+        """List the distinct answers and where they diverge. The failing ones come first, marked."""
         counts = Counter(self.texts).most_common()
-        counts.sort(key=lambda each: each[0] not in failing)
+        counts.sort(key=lambda item: item[0] not in failing)
         answers = "The same answer" if len(counts) == 1 else f"{len(counts)} different answers"
         lines = [f"{answers} in {len(self.texts)} tries:"]
         lines += [
-            f"{'✗' if text in failing else ' '}{count:>4}×  {clipped(text, _SHOWN)}"
+            f"{'✗' if text in failing else ' '}{count:>4}×  {clipped(text, _SHOWN_CHARACTERS)}"
             for text, count in counts[:_VARIANTS_SHOWN]
         ]
-        for fork in self.report.forks[:1]:
-            lines.append(f"Fork: {fork_text(fork)}")
-            lines += example_lines(fork_example(fork)) if fork.reading != "drift_only" else []
+        for divergence in self.report.forks[:1]:
+            lines.append(f"Fork: {fork_text(divergence)}")
+            lines += (
+                example_lines(fork_example(divergence))
+                if divergence.reading != "drift_only"
+                else []
+            )
         return lines
 
 
-M = TypeVar("M", bound=BaseModel)
-PromptValue = str | Json | list[Json]
-
-# Exactly N requests: a test should not pay for a control or for filler unless it asks.
-_DEFAULTS: Settings = {"mode": "burst", "control": False}
-
-
 class Asker:
+    """The `askagain` fixture's value: call it with a prompt or a function to get a `Sample`."""
+
     def __init__(
         self, model: ModelSpec, test_file: Path, test_name: str, update_pins: bool
     ) -> None:
@@ -210,14 +227,16 @@ class Asker:
         schema: type[M] | None = None,
         **settings: Unpack[Settings],
     ) -> Sample[Any]:
-        """`prompt` is a text, a list of messages or a request body; `settings` are `measure`'s.
+        """Send a prompt, or call a function, N times and return the sample.
+
+        `prompt` is a text, a list of messages or a request body; `settings` are `measure`'s.
 
         With a pydantic model as `schema`, that JSON schema is requested and the values are parsed.
         A function needs no endpoint, and takes `n`, `k`, `outcome` and `grader`.
         """
         __tracebackhide__ = True
         if callable(prompt):
-            return self._of_a_function(prompt, schema, settings)
+            return self._sample_function(prompt, schema, settings)
         settings = _DEFAULTS | settings
         if schema:
             name = re.sub(r"[^\w-]", "_", schema.__name__, flags=re.ASCII)
@@ -238,24 +257,26 @@ class Asker:
             fail([str(error)])
         return self._sample(run, schema, None)
 
-    def _of_a_function(
+    def _sample_function(
         self, function: Callable[[], object], schema: type[M] | None, settings: Settings
     ) -> Sample[Any]:
-        how: Json = dict(settings)
-        if others := how.keys() - {"n", "k", "outcome", "grader"}:
+        """Call a function N times. If any call raised, raise the first such exception again."""
+        options: Json = dict(settings)
+        if others := options.keys() - {"n", "k", "outcome", "grader"}:
             fail([f"A function sends its own requests, so {min(others)} would do nothing."])
-        calls = FunctionTarget(function)
+        target = FunctionTarget(function)
         try:
-            run = repeated(calls, **how)
+            run = repeated(target, **options)
         except InputError as error:
-            if not calls.errors:
+            if not target.errors:
                 fail([str(error)])
-        for number, raised in sorted(calls.errors.items())[:1]:
-            raised.add_note(f"That was try {number + 1}; {len(calls.errors)} raised in all.")
+        for number, raised in sorted(target.errors.items())[:1]:
+            raised.add_note(f"That was try {number + 1}; {len(target.errors)} raised in all.")
             raise raised
-        return self._sample(run, schema, [value for _, value in sorted(calls.values.items())])
+        return self._sample(run, schema, [value for _, value in sorted(target.values.items())])
 
     def _sample(self, run: Run, schema: type[M] | None, values: list[Any] | None) -> Sample[Any]:
+        """Wrap a run in a sample. Each sample of a test gets a pin file of its own."""
         self._asked += 1
         number = f"-{self._asked}" if self._asked > 1 else ""
         pin = self._pin_stem.with_name(f"{self._pin_stem.name}{number}.json")

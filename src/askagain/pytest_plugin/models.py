@@ -14,6 +14,8 @@ _FIELDS = ("base_url", "api_key_env", "api", "id")
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """A model to test and its endpoint. `id` is its label in test ids and in the results table."""
+
     id: str
     name: str | None
     base_url: str | None = field(repr=False)
@@ -22,6 +24,7 @@ class ModelSpec:
 
 
 def configured_models(config: pytest.Config) -> list[ModelSpec]:
+    """Read the models from the command line or the ini file. With none, return one default."""
     base_url = config.getoption("askagain_base_url") or config.getini("askagain_base_url") or None
     lines = config.getoption("askagain_model") or config.getini("askagain_models") or [""]
     models = [_parsed(line, base_url, config.getini("askagain_api_key_env")) for line in lines]
@@ -33,6 +36,7 @@ def configured_models(config: pytest.Config) -> list[ModelSpec]:
 
 
 def _parsed(line: str, base_url: str | None, api_key_env: str) -> ModelSpec:
+    """Parse `NAME[,key=value]...` into a model, with the shared URL and key as defaults."""
     name, *parts = (part.strip() for part in line.split(","))
     given = {
         key.strip(): value.strip() for key, _, value in (part.partition("=") for part in parts)

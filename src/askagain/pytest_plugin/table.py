@@ -4,11 +4,14 @@ import pytest
 
 
 class CaseTable:
+    """A plugin that collects each test case's result for each model, and prints them as a table."""
+
     def __init__(self) -> None:
         self._outcomes: dict[tuple[str, str], str] = {}
         self._scores: dict[tuple[str, str], str] = {}
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Record the outcome and the score of a test that ran against a model."""
         properties = dict(report.user_properties)
         if "askagain_model" not in properties:
             return
@@ -22,6 +25,7 @@ class CaseTable:
             self._scores[cell] = str(score)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        """Print the table, with a row for each case and a column for each model."""
         if not self._outcomes:
             return
         cases, models = (sorted(set(names)) for names in zip(*self._outcomes, strict=True))
@@ -29,7 +33,11 @@ class CaseTable:
             [case, *(self._cell(case, model) for model in models)] for case in cases
         ]
         columns = [
-            [outcome for (_, of), outcome in self._outcomes.items() if of == model]
+            [
+                outcome
+                for (_, tested_model), outcome in self._outcomes.items()
+                if tested_model == model
+            ]
             for model in models
         ]
         rows.append(
