@@ -1,5 +1,6 @@
-"""The APIs that askagain speaks. They do no I/O.
+"""The APIs that askagain speaks, each through a dialect.
 
+A dialect is a class that builds one API's request bodies and decodes its replies, and does no I/O.
 Importing this package loads none of them, so that `--help` can list their names.
 """
 
@@ -26,27 +27,32 @@ DIALECTS = {
     "rerank": "askagain.dialects.embeddings:Rerank",
     "tei-rerank": "askagain.dialects.embeddings:TeiRerank",
 }
-"""By the value of --api, the module and the class that speak it."""
+"""The module and class of the dialect for each value of --api."""
 
 
 def dialect_named(api: str) -> "Dialect":
-    return _dialect_in(DIALECTS[api])
+    """Return the dialect for a value of --api, importing it on first use."""
+    return _load_dialect(DIALECTS[api])
 
 
 def all_dialects() -> dict[str, "Dialect"]:
+    """Return every dialect, keyed by its value of --api."""
     return {api: dialect_named(api) for api in DIALECTS}
 
 
 def api_at(path: str) -> str | None:
-    """The API whose route this path ends in."""
+    """Return the API with the longest route that this path ends in, or None if there is none."""
     routes = {dialect.route: api for api, dialect in all_dialects().items()}
     routes |= {dialect.usual_path: api for api, dialect in all_dialects().items()}
-    routes |= {route: api for api, each in all_dialects().items() for route in each.other_routes}
+    routes |= {
+        route: api for api, dialect in all_dialects().items() for route in dialect.other_routes
+    }
     matching = [route for route in routes if path.rstrip("/").endswith(route)]
     return routes[max(matching, key=len)] if matching else None
 
 
 @cache
-def _dialect_in(location: str) -> "Dialect":
+def _load_dialect(location: str) -> "Dialect":
+    """Import the class at `module:Class` and return its one shared instance."""
     dialect: Dialect = resolve_name(location)()
     return dialect

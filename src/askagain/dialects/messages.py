@@ -1,4 +1,9 @@
-"""Anthropic's Messages: a system prompt apart, and turns made of blocks."""
+"""The dialect for Anthropic's Messages API.
+
+That API keeps the system prompt apart from the turns, and a turn is a list of content blocks. This
+file converts between it and the neutral form, which is that of chat completions, and decodes its
+replies.
+"""
 
 import contextlib
 import json
@@ -18,9 +23,9 @@ from askagain.schema.base import Json
 _OWN_FIELDS = ("stop_sequences", "anthropic_version", "output_config")
 _TOOL_BLOCKS = ("tool_use", "tool_result")
 _SHARED_BLOCKS = ("text", "image", *_TOOL_BLOCKS)
-_DATED = re.compile(r"_\d{8}$")
-"""The types of Anthropic's own tools."""
-_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+_DATED_TOOL_TYPE = re.compile(r"_\d{8}$")
+"""Matches the date that ends the type of each of Anthropic's own tools."""
+_TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 _STOP_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -32,6 +37,8 @@ _STOP_REASONS = {
 
 
 class Messages(Dialect):
+    """Anthropic's /v1/messages."""
+
     route = "/messages"
     content_fields = ("messages", "system", "tools")
     image_mark = '"type":"image"'
@@ -39,9 +46,11 @@ class Messages(Dialect):
     headers = MappingProxyType({"anthropic-version": "2023-06-01"})
 
     def auth_headers(self, key: str) -> dict[str, str]:
+        """Return the key in Anthropic's `x-api-key` header."""
         return {"x-api-key": key}
 
     def encode(self, body: Json) -> Json:
+        """Convert a neutral body to a system prompt, turns of blocks and Anthropic's tools."""
         body = for_other_apis(body)
         turns = neutral.without_system(body["messages"])
         opening = body["messages"][: len(body["messages"]) - len(turns)]
@@ -51,11 +60,15 @@ class Messages(Dialect):
             raise CannotSendError("functions in their old form")
         content: Json = {}
         try:
-            if blocks := [_block(p) for each in opening for p in neutral.parts_of(each["content"])]:
+            if blocks := [
+                _encode_block(part)
+                for turn in opening
+                for part in neutral.parts_of(turn["content"])
+            ]:
                 content["system"] = neutral.content_from(blocks)
-            content["messages"] = _turns(turns)
+            content["messages"] = _encode_turns(turns)
             if body.get("tools"):
-                content["tools"] = [_tool(tool["function"]) for tool in body["tools"]]
+                content["tools"] = [_encode_tool(tool["function"]) for tool in body["tools"]]
         except (LookupError, TypeError, ValueError):
             raise CannotSendError(
                 "a part other than text, images, and tool calls with JSON arguments"
@@ -63,6 +76,7 @@ class Messages(Dialect):
         return content | less(body, "messages", "tools")
 
     def recognises(self, body: Json) -> Certainty | None:
+        """Return "certain" if a body has Anthropic's own fields and none that only chat has."""
         if not (turns := objects_in(body.get("messages"))):
             return None
         tools = objects_in(body.get("tools"))
@@ -72,13 +86,20 @@ class Messages(Dialect):
         is_own = (
             (body.get("system") and ("model" in body or "max_tokens" in body))
             or any(body.get(name) for name in _OWN_FIELDS)
-            or any("input_schema" in t or _DATED.search(str(t.get("type"))) for t in tools)
-            or any("source" in b or b.get("type") in _TOOL_BLOCKS for b in _blocks_in(turns))
+            or any(
+                "input_schema" in tool or _DATED_TOOL_TYPE.search(str(tool.get("type")))
+                for tool in tools
+            )
+            or any(
+                "source" in block or block.get("type") in _TOOL_BLOCKS
+                for block in _blocks_in(turns)
+            )
         )
         return "certain" if is_own and not is_chat else None
 
     def neutral(self, body: Json) -> Json:
-        messages = [each for turn in body["messages"] for each in _neutral_messages(turn)]
+        """Convert the system prompt, turns, tools and parameters to the neutral form."""
+        messages = [message for turn in body["messages"] for message in _neutral_messages(turn)]
         if system := neutral.parts_of(body.get("system")):
             messages.insert(0, {"role": "system", "content": neutral.content_from(system)})
         content = {"messages": messages}
@@ -87,33 +108,41 @@ class Messages(Dialect):
         return content | self.common_form(self.parameters_of(body))
 
     def only_here(self, body: Json) -> str | None:
+        """Name the first block type, tool type or field that only this API accepts, if any."""
         blocks = _blocks_in(body["messages"])
-        own = [b.get("type") for b in [*blocks, *_blocks_in(blocks)]]
+        own = [block.get("type") for block in [*blocks, *_blocks_in(blocks)]]
         own = [kind for kind in own if kind not in _SHARED_BLOCKS]
-        own += [t.get("type") for t in objects_in(body.get("tools")) if "input_schema" not in t]
+        own += [
+            tool.get("type") for tool in objects_in(body.get("tools")) if "input_schema" not in tool
+        ]
         own += [name for name in ("thinking", "mcp_servers", "container") if body.get(name)]
         return str(own[0]) if own else None
 
     def with_system(self, body: Json, system: str) -> Json:
+        """Return the body with its `system` field replaced."""
         return body | {"system": system}
 
     def common_form(self, parameters: Json) -> Json:
-        fields = {"stop" if key == "stop_sequences" else key: v for key, v in parameters.items()}
+        """Convert stop sequences, tool choice and `output_config` to their common forms."""
+        fields = {
+            "stop" if key == "stop_sequences" else key: value for key, value in parameters.items()
+        }
         if isinstance(choice := fields.get("tool_choice"), dict):
             if choice.get("type") == "tool":
                 fields["tool_choice"] = neutral.function_tool(name=choice.get("name"))
             else:
-                fields["tool_choice"] = _CHOICES.get(str(choice.get("type")), choice)
+                fields["tool_choice"] = _TOOL_CHOICES.get(str(choice.get("type")), choice)
             if choice.get("disable_parallel_tool_use"):
                 fields["parallel_tool_calls"] = False
-        if isinstance(wanted := neutral.take(fields, "output_config", "format"), dict):
-            schema = {"name": "answer", "schema": wanted.get("schema")}
+        if isinstance(output_format := neutral.take(fields, "output_config", "format"), dict):
+            schema = {"name": "answer", "schema": output_format.get("schema")}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         if effort := neutral.take(fields, "output_config", "effort"):
             fields["reasoning_effort"] = effort
         return fields
 
     def wire_form(self, fields: Json) -> Json:
+        """Convert common parameters to Anthropic's, dropping logprobs and stream options."""
         names = {"stop": "stop_sequences", "max_completion_tokens": "max_tokens"}
         sent = less(fields, "stream_options", "logprobs", "top_logprobs")
         body = {names.get(key, key): value for key, value in sent.items()}
@@ -121,29 +150,32 @@ class Messages(Dialect):
             body["stop_sequences"] = [stop]
         is_serial = body.pop("parallel_tool_calls", None) is False
         if body.get("tool_choice") or is_serial:
-            body["tool_choice"] = _choice(body.get("tool_choice") or "auto", is_serial=is_serial)
-        if schema := _schema(body.pop("response_format", None)):
+            body["tool_choice"] = _encode_tool_choice(
+                body.get("tool_choice") or "auto", is_serial=is_serial
+            )
+        if schema := _response_schema(body.pop("response_format", None)):
             neutral.put(body, "output_config", "format", {"type": "json_schema", "schema": schema})
         if effort := body.pop("reasoning_effort", None):
             neutral.put(body, "output_config", "effort", effort)
         return body
 
     def min_cap_for(self, parameters: Json) -> int:
-        """A cap must leave room for the thinking that the request asks for."""
+        """Return the lowest token cap that leaves room for the requested thinking budget."""
         thinking = parameters.get("thinking")
         if isinstance(thinking, dict) and isinstance(budget := thinking.get("budget_tokens"), int):
             return max(budget + 1, self.min_cap)
         return self.min_cap
 
     def decode(self, payload: Json, reply: Reply) -> None:
+        """Add one stream event, or a whole message, to the reply."""
         kind = payload["type"] if reply.is_streamed else None
         if kind is None:
-            _begin(payload, reply)
+            _begin_message(payload, reply)
             for index, block in enumerate(payload["content"]):
                 _begin_block(block, index, reply)
-            _end(payload.get("stop_reason"), reply)
+            _end_message(payload.get("stop_reason"), reply)
         elif kind == "message_start":
-            _begin(payload["message"], reply)
+            _begin_message(payload["message"], reply)
         elif kind == "content_block_start":
             _begin_block(payload["content_block"], payload.get("index"), reply)
         elif kind == "content_block_delta":
@@ -152,22 +184,26 @@ class Messages(Dialect):
             _hold_usage(payload, reply)
             reason = (payload.get("delta") or {}).get("stop_reason")
             if reason or reply.knows("finish_reason"):
-                _end(reason, reply)
+                _end_message(reason, reply)
         elif kind == "message_stop":
             reply.done = True
 
 
 def _blocks_in(holders: list[Json]) -> list[Json]:
+    """Return the content blocks of the given turns or blocks."""
     return [block for holder in holders for block in objects_in(holder.get("content"))]
 
 
-def _turns(messages: list[Json]) -> list[Json]:
-    """The results of one turn's calls go back together, in one user turn."""
+def _encode_turns(messages: list[Json]) -> list[Json]:
+    """Convert neutral messages to Anthropic's turns.
+
+    The results of one turn's tool calls go back together, in one user turn.
+    """
     turns: list[Json] = []
     follows_result = False
     for message in messages:
         role, content = message["role"], message.get("content")
-        blocks = [_block(part) for part in neutral.parts_of(content)]
+        blocks = [_encode_block(part) for part in neutral.parts_of(content)]
         if role == "tool":
             result = {"type": "tool_result", "tool_use_id": message["tool_call_id"]}
             blocks = [result | {"content": neutral.content_from(blocks) or ""}]
@@ -184,7 +220,8 @@ def _turns(messages: list[Json]) -> list[Json]:
     return turns
 
 
-def _block(part: Json) -> Json:
+def _encode_block(part: Json) -> Json:
+    """Convert a neutral text or image part to a content block."""
     if part["type"] == "text":
         return part
     url = part["image_url"]["url"]
@@ -193,12 +230,14 @@ def _block(part: Json) -> Json:
     return {"type": "image", "source": inline if is_inline else {"type": "url", "url": url}}
 
 
-def _tool(function: Json) -> Json:
+def _encode_tool(function: Json) -> Json:
+    """Convert a neutral function definition to a tool with an `input_schema`."""
     schema = function.get("parameters") or {"type": "object", "properties": {}}
     return less(function, "parameters") | {"input_schema": schema}
 
 
-def _choice(choice: Any, *, is_serial: bool) -> Any:
+def _encode_tool_choice(choice: Any, *, is_serial: bool) -> Any:
+    """Convert a neutral `tool_choice` to Anthropic's. `is_serial` forbids parallel calls."""
     if isinstance(choice, str):
         choice = {"type": "any" if choice == "required" else choice}
     elif isinstance(choice, dict) and isinstance(choice.get("function"), dict):
@@ -208,22 +247,27 @@ def _choice(choice: Any, *, is_serial: bool) -> Any:
     return choice
 
 
-def _schema(wanted: Any) -> Any:
-    if not isinstance(wanted, dict) or wanted.get("type") == "text":
+def _response_schema(response_format: Any) -> Any:
+    """Return the JSON schema of a `response_format`, or None for plain text.
+
+    Raise InputError if it asks for JSON without a schema, which this API cannot do.
+    """
+    if not isinstance(response_format, dict) or response_format.get("type") == "text":
         return None
-    if not isinstance(wanted.get("json_schema"), dict):
+    if not isinstance(response_format.get("json_schema"), dict):
         raise InputError(
             f"{option_at('api', 'messages')} can ask for JSON only with a schema. Give"
             f" response_format a json_schema, or use {option_at('api', 'chat')}."
         )
-    return wanted["json_schema"].get("schema")
+    return response_format["json_schema"].get("schema")
 
 
 def _neutral_messages(turn: Json) -> list[Json]:
+    """Convert one turn to neutral messages: one for each tool result, then one for the rest."""
     messages, parts, calls = [], [], []
     for block in neutral.parts_of(turn["content"]):
         if block["type"] == "tool_result":
-            result = [_neutral_part(each) for each in neutral.parts_of(block.get("content"))]
+            result = [_neutral_part(part) for part in neutral.parts_of(block.get("content"))]
             content = neutral.content_from(result) or ""
             messages.append(
                 {"role": "tool", "tool_call_id": block["tool_use_id"], "content": content}
@@ -240,6 +284,7 @@ def _neutral_messages(turn: Json) -> list[Json]:
 
 
 def _neutral_part(block: Json) -> Json:
+    """Convert an image block to a neutral part, and return any other block as it is."""
     source = block["source"] if block["type"] == "image" else {}
     if "data" in source:
         return neutral.image_part(f"data:{source['media_type']};base64,{source['data']}")
@@ -247,6 +292,7 @@ def _neutral_part(block: Json) -> Json:
 
 
 def _neutral_tool(tool: Json) -> Json:
+    """Convert a tool with an `input_schema` to a function tool, and return others as they are."""
     if "input_schema" not in tool:
         return tool
     return neutral.function_tool(
@@ -257,13 +303,17 @@ def _neutral_tool(tool: Json) -> Json:
     )
 
 
-def _begin(message: Json, reply: Reply) -> None:
+def _begin_message(message: Json, reply: Reply) -> None:
+    """Record the id, model and usage with which a message starts."""
     reply.name(id=message.get("id"), model=message.get("model"))
     _hold_usage(message, reply)
 
 
 def _hold_usage(holder: Json, reply: Reply) -> None:
-    """It is counted at the end, since a stream that is cut cost more than its start says."""
+    """Keep the latest usage figures until the message ends.
+
+    They are counted only then, since a stream that is cut off cost more than its start says.
+    """
     usage = {key: count for key, count in (holder.get("usage") or {}).items() if count is not None}
     if not any(count for key, count in usage.items() if key.endswith("input_tokens")):
         # Some servers repeat the input's counts as zeros.
@@ -272,6 +322,7 @@ def _hold_usage(holder: Json, reply: Reply) -> None:
 
 
 def _begin_block(block: Json, index: Any, reply: Reply) -> None:
+    """Start a tool call for a tool-use block, or add any other block's content to the reply."""
     if block["type"].endswith("tool_use"):
         reply.begin_call(block["name"], block.get("id"), index)
         reply.held.setdefault("inputs", {})[index] = (block.get("input") or {}, [])
@@ -280,6 +331,7 @@ def _begin_block(block: Json, index: Any, reply: Reply) -> None:
 
 
 def _add_to_block(delta: Json, index: Any, reply: Reply) -> None:
+    """Add the text, thinking, tool input or opaque data of a block or delta to the reply."""
     reply.add_content(delta.get("text") or "")
     reply.add_reasoning(delta.get("thinking") or "")
     if delta.get("partial_json"):
@@ -289,11 +341,12 @@ def _add_to_block(delta: Json, index: Any, reply: Reply) -> None:
         reply.keep_opaque(opaque)
 
 
-def _end(reason: Any, reply: Reply) -> None:
+def _end_message(reason: Any, reply: Reply) -> None:
+    """Complete the tool calls, and record the token counts and the finish reason."""
     inputs = reply.held.pop("inputs", {})
     for call in reply.calls:
         if call.index in inputs:
-            reply.add_arguments(call, _input(*inputs[call.index]))
+            reply.add_arguments(call, _tool_input(*inputs[call.index]))
     usage = reply.held.get("usage", {})
     fresh, cached = usage.get("input_tokens"), usage.get("cache_read_input_tokens")
     stored = usage.get("cache_creation_input_tokens") or 0
@@ -306,8 +359,12 @@ def _end(reason: Any, reply: Reply) -> None:
     reply.stop(_STOP_REASONS.get(reason, reason))
 
 
-def _input(whole: Json, pieces: list[str]) -> Any:
-    """A stream spells it as the model did, and a plain reply has an object. They must agree."""
+def _tool_input(whole: Json, pieces: list[str]) -> Any:
+    """Return a tool call's input as an object, or as text if its pieces are not valid JSON.
+
+    A stream spells the input as the model did, while a plain reply has an object. Parsing the text
+    makes the two agree.
+    """
     text = "".join(pieces)
     with contextlib.suppress(ValueError):
         return json.loads(text) if text else whole

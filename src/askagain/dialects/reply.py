@@ -1,4 +1,9 @@
-"""Assembling a response as its payloads arrive, and joining or splitting its choices."""
+"""Assembling a response as its payloads arrive, and joining or splitting its items.
+
+A `Reply` is the mutable state that a dialect decodes into, and a `Response` is the finished record.
+A request may ask for several answers, called items. Generated items (an API's choices) are stored
+as the `rows` of one response.
+"""
 
 import hashlib
 import json
@@ -13,31 +18,52 @@ from askagain.schema.response import Failure, Reason, Response, ToolCall, packed
 from askagain.schema.text import well_formed
 from askagain.schema.tokens import Tokens
 
-_BETWEEN = "\n\n"
+# The text between two items in the content of a joined response.
+_ITEM_SEPARATOR = "\n\n"
+# How many leading values of a vector appear in the text that stands for it.
 _VALUES_SHOWN = 3
 
+# What OpenAI and vLLM send for minus infinity.
+_LOGPROB_FLOOR = -9999.0
+# Ollama cuts a stream after about 30 equal tokens, so this many at the end indicate a cut.
+_EQUAL_TOKENS = 25
+# Some templates open the block themselves. A tag in quotes is one that the answer talks about.
+_THINK = re.compile(
+    r"""\s*<think>(.*?)(?:</think>|\Z)|(.*?)\n?(?:(?<![`'"])</think>|</think>(?![`'"]))""",
+    re.DOTALL,
+)
 
-def joined(rows: Sequence[Response]) -> Response:
-    """It differs from another exactly where one of its items does."""
+
+def join_items(rows: Sequence[Response]) -> Response:
+    """Join the responses for several items into one.
+
+    The result differs from another joined response exactly where one of its items does.
+    """
     first = rows[0]
-    endings = [each.finish_reason for each in rows if each.capped or each.filtered]
+    endings = [row.finish_reason for row in rows if row.capped or row.filtered]
     whole = {
-        "rows": tuple(map(_bare, rows)),
-        "content": _BETWEEN.join(f"[{at}] {each.content}" for at, each in enumerate(rows, 1)),
-        "reasoning": _BETWEEN.join(each.reasoning for each in rows if each.reasoning),
-        "tool_calls": tuple(call for each in rows for call in each.tool_calls),
-        "call_ids": tuple(call_id for each in rows for call_id in each.call_ids),
+        "rows": tuple(map(_answer_only, rows)),
+        "content": _ITEM_SEPARATOR.join(
+            f"[{number}] {row.content}" for number, row in enumerate(rows, 1)
+        ),
+        "reasoning": _ITEM_SEPARATOR.join(row.reasoning for row in rows if row.reasoning),
+        "tool_calls": tuple(call for row in rows for call in row.tool_calls),
+        "call_ids": tuple(call_id for row in rows for call_id in row.call_ids),
         "finish_reason": next(iter(endings), first.finish_reason),
-        "error": next((each.error for each in rows if each.error), None),
-        "tokens": _tokens_of(rows),
+        "error": next((row.error for row in rows if row.error), None),
+        "tokens": _joined_tokens(rows),
     }
-    if all(each.empty for each in rows):
+    if all(row.empty for row in rows):
         whole["content"] = ""
     return first.model_copy(update=whole)
 
 
 def split(response: Response, count: int, *, are_scores: bool) -> list[Response]:
-    """Each has the times of the whole, and an even share of its tokens."""
+    """Split a response into `count` responses, one for each item.
+
+    Each has the times of the whole and an even share of its token counts. An item that the server
+    did not answer becomes a failed response.
+    """
     shares = {
         name: -(-total // count) if (total := getattr(response, name)) else total
         for name in ("prompt_tokens", "completion_tokens", "cached_tokens")
@@ -47,65 +73,66 @@ def split(response: Response, count: int, *, are_scores: bool) -> list[Response]
     items: list[dict[str, object]]
     if response.vectors:
         items = [
-            {"vectors": (vector,), "content": described([vector], are_scores=are_scores)}
+            {"vectors": (vector,), "content": describe_vectors([vector], are_scores=are_scores)}
             for vector in response.vectors
         ]
     else:
         items = [_own_fields(row) for row in response.rows or [response]]
-    lacking = response.error or Failure(
+    failure = response.error or Failure(
         reason="missing", message=f"the server gave {len(items)} of {count} items"
     )
-    failed = base.model_copy(update={"error": lacking, "content": "", "tokens": None})
-    answered = [] if response.error else [base.model_copy(update=each) for each in items[:count]]
+    failed = base.model_copy(update={"error": failure, "content": "", "tokens": None})
+    answered = [] if response.error else [base.model_copy(update=item) for item in items[:count]]
     return answered + [failed.model_copy() for _ in range(count - len(answered))]
 
 
-def described(vectors: Sequence[bytes], *, are_scores: bool) -> str:
-    """The text that stands for them. It ends in a digest, so it changes if any bit does."""
-    mark = hashlib.sha256(b"/".join(vectors)).hexdigest()[:12]
+def describe_vectors(vectors: Sequence[bytes], *, are_scores: bool) -> str:
+    """Return the text that stands for vectors or scores.
+
+    It ends in a digest, so it changes if any bit does.
+    """
+    digest = hashlib.sha256(b"/".join(vectors)).hexdigest()[:12]
     if are_scores:
-        scores = {at: unpacked(each)[0] for at, each in enumerate(vectors, 1) if each}
+        scores = {number: unpacked(vector)[0] for number, vector in enumerate(vectors, 1) if vector}
         ranked = sorted(scores, key=scores.__getitem__, reverse=True)
-        return " > ".join(f"[{at}] {scores[at]:.4g}" for at in ranked) + f" #{mark}"
-    openings = (" ".join(f"{v:+.5f}" for v in unpacked(each)[:_VALUES_SHOWN]) for each in vectors)
-    return " ".join(f"[{opening} …]" for opening in openings) + f" #{mark}"
+        return " > ".join(f"[{number}] {scores[number]:.4g}" for number in ranked) + f" #{digest}"
+    openings = (
+        " ".join(f"{value:+.5f}" for value in unpacked(vector)[:_VALUES_SHOWN])
+        for vector in vectors
+    )
+    return " ".join(f"[{opening} …]" for opening in openings) + f" #{digest}"
 
 
-def _bare(row: Response) -> Response:
+def _answer_only(row: Response) -> Response:
+    """Return a response with only the item's own answer, and no times or token counts."""
     return Response().model_copy(update=_own_fields(row) | {"completion_tokens": None})
 
 
 def _own_fields(row: Response) -> dict[str, object]:
+    """Return the fields that belong to one item and not to the request as a whole."""
     names = ("content", "reasoning", "tool_calls", "call_ids", "finish_reason", "tokens")
     fields = {name: getattr(row, name) for name in names}
     return fields | ({"completion_tokens": len(row.tokens.text)} if row.tokens else {})
 
 
-def _tokens_of(rows: Sequence[Response]) -> Tokens | None:
-    """An entry with no alternatives stands between two items, so that no fork spans them."""
+def _joined_tokens(rows: Sequence[Response]) -> Tokens | None:
+    """Concatenate the tokens of all items, or return None if any item has none.
+
+    An entry with no alternatives precedes each item, so that no divergence point spans two items.
+    """
     columns: dict[str, list[object]] = {"text": [], "logprob": [], "top": []}
-    for at, row in enumerate(rows, 1):
+    for number, row in enumerate(rows, 1):
         if not (row.tokens and row.tokens.text):
             return None
-        columns["text"] += [f"{_BETWEEN if at > 1 else ''}[{at}] ", *row.tokens.text]
+        columns["text"] += [f"{_ITEM_SEPARATOR if number > 1 else ''}[{number}] ", *row.tokens.text]
         columns["logprob"] += [0.0, *row.tokens.logprob]
         columns["top"] += [[], *row.tokens.top]
     return Tokens.model_validate(columns)
 
 
-# What OpenAI and vLLM send for minus infinity.
-_LOGPROB_FLOOR = -9999.0
-_EQUAL_TOKENS = 25
-# Some templates open the block themselves. A tag in quotes is one that the answer talks about.
-_THINK = re.compile(
-    r"""\s*<think>(.*?)(?:</think>|\Z)|(.*?)\n?(?:(?<![`'"])</think>|</think>(?![`'"]))""",
-    re.DOTALL,
-)
-
-
 @dataclass
 class PartialToolCall:
-    """A tool call in the making."""
+    """A tool call whose name and arguments may still be arriving."""
 
     index: Any = None
     id: Any = None
@@ -114,24 +141,31 @@ class PartialToolCall:
 
 
 class Reply:
+    """A response that is being assembled from the events, lines or document that a server sends."""
+
     def __init__(self, request: Json | None = None, alternatives: int = 2, rows: int = 1) -> None:
-        """`rows` is the number of choices that the request asks for."""
+        """Start an empty reply to a request.
+
+        `alternatives` is how many top logprobs to keep for each token, and `rows` is the number of
+        choices that the request asks for.
+        """
         self.request = request or {}
         self._max_rows = rows
         self._later_rows: dict[int, Reply] = {}
         self._alternatives = alternatives
         self.held: Json = {}
-        """What a dialect keeps from one event for a later one."""
+        """State that a dialect keeps from one event for a later one."""
         self.is_streamed = False
         self.generating = False
+        """Whether any generated text, token or tool call has arrived."""
         self.done = False
-        """The server has said that the stream is over."""
+        """Whether the server has said that the stream is over."""
         self.is_whole = False
-        """It came as one document with an answer in it, so it needs no finish reason."""
+        """Whether an answer came as one document, which needs no finish reason."""
         self.failure: Failure | None = None
         self.calls: list[PartialToolCall] = []
         self.token_ids: list[int] = []
-        """Those sent apart from the logprobs. They win, since logprobs may leave tokens out."""
+        """Token ids sent apart from the logprobs. They win, since logprobs may omit tokens."""
         self._fields: Json = {}
         self._content: list[str] = []
         self._reasoning: list[str] = []
@@ -140,44 +174,52 @@ class Reply:
 
     @property
     def has_answer(self) -> bool:
+        """Tell whether any visible text or tool call has arrived."""
         return bool(self._content or self.calls)
 
     @property
     def has_content(self) -> bool:
+        """Tell whether any visible text has arrived."""
         return bool(self._content)
 
     @property
     def has_reasoning(self) -> bool:
+        """Tell whether any reasoning text has arrived."""
         return bool(self._reasoning)
 
     @property
     def has_tokens(self) -> bool:
+        """Tell whether any token has arrived with its logprob."""
         return bool(self._tokens["text"])
 
     def row(self, index: int) -> "Reply | None":
-        """Where that choice goes. None for one that was not asked for."""
+        """Return the reply that collects the choice at `index`, or None if it was not asked for."""
         if index not in self._later_rows and 0 < index < self._max_rows:
             self._later_rows[index] = Reply(self.request, self._alternatives)
             self._later_rows[index].is_streamed = self.is_streamed
         return self._later_rows.get(index) if index else self
 
     def set_vectors(self, vectors: Sequence[bytes], *, are_scores: bool = False) -> None:
+        """Store vectors as the whole answer, with a text that stands for them as the content."""
         self._fields["vectors"] = tuple(vectors)
-        self.add_content(described(vectors, are_scores=are_scores))
+        self.add_content(describe_vectors(vectors, are_scores=are_scores))
         self.is_whole = True
 
     def set_scores(self, scores: Sequence[float | None]) -> None:
-        """None for a document that the server left out."""
+        """Store rerank scores as the whole answer. None marks a document that was left out."""
         vectors = [b"" if score is None else packed([score]) for score in scores]
         self.set_vectors(vectors, are_scores=True)
 
     def add_content(self, text: Any) -> None:
+        """Append a piece of the visible text. Raise TypeError if it is not a string."""
         self._add(self._content, text)
 
     def add_reasoning(self, text: Any) -> None:
+        """Append a piece of the reasoning. Raise TypeError if it is not a string."""
         self._add(self._reasoning, text)
 
     def begin_call(self, name: Any = "", call_id: Any = None, index: Any = None) -> PartialToolCall:
+        """Start a tool call and return it, so that its arguments can be added."""
         if not isinstance(name, str):
             raise TypeError
         self.calls.append(PartialToolCall(index, call_id, name))
@@ -185,13 +227,14 @@ class Reply:
         return self.calls[-1]
 
     def add_arguments(self, call: PartialToolCall, arguments: Any) -> None:
-        """A piece of their text, or all of them as an object."""
+        """Append a piece of a tool call's argument text, or all its arguments as an object."""
         if arguments is not None:
             is_text = isinstance(arguments, str)
             text = arguments if is_text else json.dumps(arguments, ensure_ascii=False)
             self._add(call.arguments, text)
 
     def add_token(self, text: Any, logprob: Any, top: Iterable[tuple[Any, Any]]) -> None:
+        """Append a token with its logprob and the most likely of the alternatives in `top`."""
         ranked = sorted((-_finite(value), str(other)) for other, value in top)[: self._alternatives]
         value = _finite(logprob)
         self._tokens["text"].append(str(text))
@@ -200,7 +243,7 @@ class Reply:
         self.generating = True
 
     def add_token_entries(self, entries: Iterable[Json] | None) -> None:
-        """Logprobs in the shape that most APIs share: token, logprob and top_logprobs."""
+        """Append tokens in the shape that most APIs share: token, logprob and top_logprobs."""
         for entry in entries or ():
             top = [(other["token"], other["logprob"]) for other in entry.get("top_logprobs") or ()]
             self.add_token(entry["token"], entry["logprob"], top)
@@ -208,38 +251,44 @@ class Reply:
                 self._tokens["ids"].append(entry["id"])
 
     def keep_opaque(self, value: Any) -> None:
-        """Data that a provider wants back in the next turn, such as a signature."""
+        """Keep data that a provider wants back in the next turn, such as a signature."""
         self._opaque.append(canonical(value))
 
     def name(self, **identity: Any) -> None:
-        """Who answered: id, model, fingerprint or provider. The first word on each stands."""
+        """Record the id, model, fingerprint or provider. The first value of each is kept."""
         for key, value in identity.items():
             if value and key not in self._fields and isinstance(value, str):
                 self._fields[key] = value
 
     def count(self, **counts: Any) -> None:
-        """Token counts and `created`, by their names in a Response. The last word stands."""
+        """Record token counts and `created`, by their names in a Response. The last value wins."""
         for key, count in counts.items():
             if isinstance(count, int | float) and 0 <= count < 2**62:
                 self._fields[key] = int(count)
 
     def knows(self, key: str) -> bool:
+        """Tell whether this field of the response has been recorded."""
         return key in self._fields
 
     def stop(self, reason: Any) -> None:
-        """Give the reason in neutral words: stop, length, tool_calls or content_filter."""
+        """Record the finish reason, unless one that means failure is already recorded.
+
+        Give it in neutral words: stop, length, tool_calls or content_filter.
+        """
         if reason and self._fields.get("finish_reason") not in FAILED_FINISH_REASONS:
             self._fields["finish_reason"] = str(reason)
 
     def fail(self, reason: Reason, message: str, status: int | None = None) -> None:
-        """The first fault is the cause; later ones follow from it."""
+        """Record a failure. Only the first is kept, since later ones follow from it."""
         self.failure = self.failure or Failure(reason=reason, message=message, status=status)
 
     def response(self) -> Response:
+        """Build the finished response, joining the choices if there are several."""
         later = [self._later_rows[index]._own_response() for index in sorted(self._later_rows)]
-        return joined([self._own_response(), *later]) if later else self._own_response()
+        return join_items([self._own_response(), *later]) if later else self._own_response()
 
     def _own_response(self) -> Response:
+        """Build the response for this choice alone, as a failure if it did not end properly."""
         finish_reason = self._fields.get("finish_reason")
         if finish_reason in FAILED_FINISH_REASONS:
             self.fail("server_error", f"the server ended the response with {finish_reason!r}")
@@ -247,7 +296,7 @@ class Reply:
             self.stop("repetition")
         elif not finish_reason and not self.is_whole:
             self.fail("no_finish_reason", "the response ended without a finish reason")
-        content, reasoning = _parted("".join(self._content), "".join(self._reasoning))
+        content, reasoning = _split_think_block("".join(self._content), "".join(self._reasoning))
         fields = self._fields | {"content": content, "reasoning": reasoning, "error": self.failure}
         if self.calls:
             fields["tool_calls"] = tuple(
@@ -266,12 +315,16 @@ class Reply:
 
     @property
     def _was_cut_for_repeating(self) -> bool:
-        """Ollama ends a stream, with no finish reason, after about 30 equal tokens."""
+        """Tell whether the reply ends in a long run of one token and has not failed.
+
+        Ollama ends a stream, with no finish reason, after about 30 equal tokens.
+        """
         last = (self._content or self._reasoning)[-_EQUAL_TOKENS:]
-        is_one_token = len(last) == _EQUAL_TOKENS and len({each.strip() for each in last}) == 1
+        is_one_token = len(last) == _EQUAL_TOKENS and len({piece.strip() for piece in last}) == 1
         return is_one_token and self.failure is None
 
     def _packed_tokens(self) -> Tokens:
+        """Build the `Tokens` record, repairing any text that cannot be encoded."""
         tokens: Json = self._tokens
         try:
             "".join(tokens["text"]).encode()
@@ -279,7 +332,10 @@ class Reply:
         except ValueError:
             # A token may hold half a surrogate pair.
             texts = [well_formed(text) for text in tokens["text"]]
-            top = [[(well_formed(text), p) for text, p in each] for each in tokens["top"]]
+            top = [
+                [(well_formed(text), logprob) for text, logprob in alternatives]
+                for alternatives in tokens["top"]
+            ]
             return Tokens(**tokens | {"text": texts, "top": top})
 
     def _add(self, into: list[str], text: Any) -> None:
@@ -290,8 +346,8 @@ class Reply:
             self.generating = True
 
 
-def _parted(content: str, reasoning: str) -> tuple[str, str]:
-    """The visible text and the reasoning, where the server left a think block in the text."""
+def _split_think_block(content: str, reasoning: str) -> tuple[str, str]:
+    """Return the visible text and the reasoning, separating a think block left in the text."""
     if "think>" in content and (think := _THINK.match(content)):
         is_opened = think[1] is not None
         if is_opened or not (reasoning or "<think>" in think[2]):
@@ -300,6 +356,7 @@ def _parted(content: str, reasoning: str) -> tuple[str, str]:
 
 
 def _finite(logprob: Any) -> float:
+    """Return a logprob as a float, with the floor in place of a missing or non-finite one."""
     value = _LOGPROB_FLOOR if logprob is None else float(logprob)
     # Adding zero turns −0.0 into 0.0, which would otherwise be written as another value.
     return value + 0.0 if abs(value) < 1e99 else _LOGPROB_FLOOR
