@@ -1,4 +1,7 @@
-"""Telling a prompt file's format from its content, and reading it."""
+"""Detecting a prompt file's format, and reading it as JSON, curl commands, a table or lines.
+
+Each row becomes a `Draft`, which is a prompt as it was read, or `Skipped` if it holds no prompt.
+"""
 
 import itertools
 import re
@@ -17,7 +20,7 @@ from askagain.prompts.bodies import (
     Draft,
     Skipped,
     draft_of,
-    row_of,
+    draft_or_skipped,
     text_draft,
     value_draft,
 )
@@ -30,52 +33,8 @@ from askagain.prompts.unreadable_files import (
 )
 from askagain.schema.base import Json
 
-_WRAPPERS = ("prompts", "requests", "data", "items", "questions")
-
-
-def rows_in(document: Json, column: str | None) -> list[Any]:
-    """Just the document, if it is one record."""
-    values = list(document.values())
-    if _is_split(document):
-        return [
-            dict(zip(map(str, document["columns"]), row, strict=True)) for row in document["data"]
-        ]
-    if _is_numbered(document):
-        return values
-    if values and all(_is_numbered(each) and each.keys() == values[0].keys() for each in values):
-        return [{name: cells[row] for name, cells in document.items()} for row in values[0]]
-    if "messages" in document or _leads_into(column, document):
-        return [document]
-    lists = [v for k, v in document.items() if column_key(k) in _WRAPPERS and isinstance(v, list)]
-    if len(lists) == 1:
-        return lists[0]
-    if _are_columns(document, column):
-        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
-    return [document]
-
-
-def _is_split(document: Json) -> bool:
-    names, rows = document.get("columns"), document.get("data")
-    if not (isinstance(names, list) and isinstance(rows, list)):
-        return False
-    return all(isinstance(row, list) and len(row) == len(names) for row in rows)
-
-
-def _is_numbered(value: Any) -> bool:
-    return isinstance(value, dict) and bool(value) and all(key.isdecimal() for key in value)
-
-
-def _leads_into(column: str | None, document: Json) -> bool:
-    return any(str(column).startswith(f"{key}[") for key in document)
-
-
-def _are_columns(document: Json, column: str | None) -> bool:
-    if not all(isinstance(each, list) and each for each in document.values()):
-        return False
-    wanted = [column_key(column)] if column else PROMPT_NAMES
-    has_texts = any(column_key(k) in wanted and isinstance(v[0], str) for k, v in document.items())
-    return has_texts and len({len(each) for each in document.values()}) == 1
-
+# The keys under which a JSON document may hold its list of records.
+_WRAPPER_KEYS = ("prompts", "requests", "data", "items", "questions")
 
 FORMATS = get_args(declared_in(PromptOptions)["file_format"].kind)
 
@@ -86,7 +45,66 @@ _JSON_OPENING = re.compile(r'\s*(\{|\[\s*[\[{"]|")')
 Rows = Iterator[Draft | Skipped]
 
 
+def rows_in(document: Json, column: str | None) -> list[Any]:
+    """Return the records in a JSON object, or just the object if it is one record.
+
+    The records may be a list under a key such as `prompts`, or a table in one of the layouts that
+    pandas writes.
+    """
+    values = list(document.values())
+    if _is_split(document):
+        return [
+            dict(zip(map(str, document["columns"]), row, strict=True)) for row in document["data"]
+        ]
+    if _is_numbered(document):
+        return values
+    if values and all(_is_numbered(value) and value.keys() == values[0].keys() for value in values):
+        return [{name: cells[row] for name, cells in document.items()} for row in values[0]]
+    if "messages" in document or _leads_into(column, document):
+        return [document]
+    lists = [
+        value
+        for key, value in document.items()
+        if column_key(key) in _WRAPPER_KEYS and isinstance(value, list)
+    ]
+    if len(lists) == 1:
+        return lists[0]
+    if _are_columns(document, column):
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    return [document]
+
+
+def _is_split(document: Json) -> bool:
+    """Tell whether a document has pandas's split layout: `columns`, and rows under `data`."""
+    names, rows = document.get("columns"), document.get("data")
+    if not (isinstance(names, list) and isinstance(rows, list)):
+        return False
+    return all(isinstance(row, list) and len(row) == len(names) for row in rows)
+
+
+def _is_numbered(value: Any) -> bool:
+    """Tell whether a value is an object whose keys are all row numbers."""
+    return isinstance(value, dict) and bool(value) and all(key.isdecimal() for key in value)
+
+
+def _leads_into(column: str | None, document: Json) -> bool:
+    """Tell whether `column` is a path that indexes a key of the document, as `data[0]` does."""
+    return any(str(column).startswith(f"{key}[") for key in document)
+
+
+def _are_columns(document: Json, column: str | None) -> bool:
+    """Tell whether a document is lists of equal length, one of which holds the prompts."""
+    if not all(isinstance(cells, list) and cells for cells in document.values()):
+        return False
+    wanted = [column_key(column)] if column else PROMPT_NAMES
+    has_texts = any(
+        column_key(key) in wanted and isinstance(cells[0], str) for key, cells in document.items()
+    )
+    return has_texts and len({len(cells) for cells in document.values()}) == 1
+
+
 def read_drafts(source: Source, column: str | None, file_format: str | None) -> Rows:
+    """Read a file's rows in the given format, or in the one that its name and content show."""
     if file_format not in (None, *FORMATS):
         name = either("--format", "`file_format`")
         raise InputError(f"{name} is {file_format!r}. Choose from {', '.join(FORMATS)}.")
@@ -114,6 +132,7 @@ def read_drafts(source: Source, column: str | None, file_format: str | None) -> 
 
 
 def _from_json(source: Source, column: str | None) -> Rows:
+    """Yield the rows of a JSON file, which may also be a run file or a single conversation."""
     records = list(json_records(source))
     if len(records) == 1 and from_runs.is_run_file(records[0][1]):
         try:
@@ -126,21 +145,26 @@ def _from_json(source: Source, column: str | None) -> Rows:
     elif len(records) == 1 and isinstance(only := records[0][1], dict):
         records = [(records[0][0], record) for record in rows_in(only, column)]
     for line, record in records:
-        yield row_of(source, line, draft_of, record, column)
+        yield draft_or_skipped(source, line, draft_of, record, column)
 
 
 def _is_turn(record: object) -> bool:
+    """Tell whether a record is a chat message, with a role and content."""
     return isinstance(record, dict) and {"role", "content"} <= set(map(column_key, record))
 
 
 def _from_lines(source: Source) -> Rows:
+    """Yield each line that is not blank as a prompt."""
     for number, line in enumerate(re.split(r"\r\n|\r|\n", source.text), 1):
         if text := line.strip().strip("\ufeff\x1a"):
-            yield row_of(source, number, text_draft, text)
+            yield draft_or_skipped(source, number, text_draft, text)
 
 
 def _table(source: Source, column: str | None, *, is_table: bool) -> Table | None:
-    """None for plain text, whose sentences may hold commas too."""
+    """Return the table in a file, or None for plain text, whose sentences may hold commas too.
+
+    `is_table` means that the file's suffix or the user's options already mark it as a table.
+    """
     wanted = {column_key(column)} if column else {*_SURE_NAMES, *_LIKELY_NAMES}
 
     def is_header(names: list[str]) -> bool:
@@ -161,7 +185,7 @@ def _table(source: Source, column: str | None, *, is_table: bool) -> Table | Non
 
 
 def _is_regular(table: Table) -> bool:
-    """Whether a file that nothing else marks as a table has the shape of one."""
+    """Tell whether a file that nothing else marks as a table has the shape of one."""
     if len(table.header) == 1:
         is_first = table.source.text.lstrip().startswith(table.header[0])
         return is_first and table.source.suffix != ".txt"
@@ -176,10 +200,13 @@ def _is_regular(table: Table) -> bool:
 
 
 def _from_table(table: Table, column: str | None) -> Rows:
+    """Yield each row's prompt, with its id, family and system message if there are such columns."""
     index = _prompt_column(table, column)
     others = {name: table.index(name) for name in ("id", "prompt_id", "family", "system")}
     unused = [
-        n for i, n in enumerate(table.header) if n and i != index and i not in others.values()
+        name
+        for position, name in enumerate(table.header)
+        if name and position != index and position not in others.values()
     ]
     notes = (
         ["The table's cells are not quoted, so its quotes are text."] if table.keeps_quotes else []
@@ -191,9 +218,13 @@ def _from_table(table: Table, column: str | None) -> Rows:
             f"The prompts are column {table.header[index]}; not sent: {', '.join(unused)}."
         )
     for line, cells in table.rows():
-        row = {n: cells[i].strip() for n, i in others.items() if i is not None and i < len(cells)}
+        row = {
+            name: cells[position].strip()
+            for name, position in others.items()
+            if position is not None and position < len(cells)
+        }
         text = with_plain_breaks(table.cell(line, cells, index)).strip()
-        draft = row_of(table.source, line, value_draft, text, row.get("system"))
+        draft = draft_or_skipped(table.source, line, value_draft, text, row.get("system"))
         if isinstance(draft, Draft):
             draft.id, draft.family = row.get("id") or row.get("prompt_id"), row.get("family")
             draft.notes = notes + draft.notes
@@ -201,6 +232,7 @@ def _from_table(table: Table, column: str | None) -> Rows:
 
 
 def _prompt_column(table: Table, column: str | None) -> int:
+    """Return the index of the column with the prompts. Raise InputError if that is unclear."""
     for names in [(column,)] if column else [_SURE_NAMES, _LIKELY_NAMES]:
         found = [index for name in names if (index := table.index(name)) is not None]
         if len(found) == 1:

@@ -1,4 +1,8 @@
-"""The requests of a trace or an audit, as prompts."""
+"""Reading the requests in a run file back as prompts.
+
+The run is either an audit, which repeats prompts, or a trace, which records the requests of a
+program step by step. An arm is one condition of sending in a run.
+"""
 
 from collections.abc import Iterator
 
@@ -15,11 +19,15 @@ from askagain.schema.upgrades import RUN_FORMAT
 
 
 def is_run_file(record: object) -> bool:
+    """Tell whether a JSON value names the format of askagain's run files."""
     return isinstance(record, dict) and record.get("format") == RUN_FORMAT
 
 
 def run_drafts(document: Json) -> Iterator[Draft]:
-    """Raises ValueError with the cause and the remedy."""
+    """Return a draft prompt for each request of an audit, or for each step of a trace.
+
+    Raise ValueError with the cause and the remedy if the run cannot supply prompts.
+    """
     try:
         run = Run.model_validate(document)
     except ValidationError:
@@ -32,16 +40,21 @@ def run_drafts(document: Json) -> Iterator[Draft]:
 
 
 def _steps(run: Run, trace: Trace) -> Iterator[Draft]:
-    """The commonest request of each step."""
-    bodies, parting = {prompt.id: prompt.body for prompt in run.prompts}, trace.parting()
-    suspect = trace.suspect or (parting and parting.steps_before + 1)
+    """Yield the most common request of each step, and mark the suspect step.
+
+    That is the step that the trace names, or else the first at which its runs diverged.
+    """
+    bodies, divergence = {prompt.id: prompt.body for prompt in run.prompts}, trace.parting()
+    suspect = trace.suspect or (divergence and divergence.steps_before + 1)
     for index in range(trace.longest):
         call = trace.usual_call(index)
         draft = request_draft(bodies[call.response.prompt_id], _route(call.api))
         draft.id, draft.family, draft.is_command = f"step-{index + 1}", TASK, True
         draft.suspicion = int(suspect == index + 1)
-        asked = {each and (each.gist or each.response.prompt_id) for each in trace.calls_at(index)}
-        if draft.suspicion and parting and parting.cause == "request" and len(asked) > 1:
+        requests = {
+            other and (other.gist or other.response.prompt_id) for other in trace.calls_at(index)
+        }
+        if draft.suspicion and divergence and divergence.cause == "request" and len(requests) > 1:
             draft.notes.append(
                 f"At step {index + 1} it was the program that sent another request, so the endpoint"
                 " may have no part in that split."
@@ -50,17 +63,21 @@ def _steps(run: Run, trace: Trace) -> Iterator[Draft]:
 
 
 def _requests(run: Run) -> Iterator[Draft]:
-    """As the headline arm sent them, less its way round the prompt cache."""
+    """Yield the requests as the headline arm sent them, without its prompt cache bypass."""
     arm = run.arm(run.headline_arm)
     texts: dict[str, set[str]] = {}
     for response in run.responses:
         if response.arm == arm.name and not response.error:
             texts.setdefault(response.prompt_id, set()).add(response.text)
-    for prompt in (each for each in run.prompts_of(arm) if each.body):
+    for prompt in (prompt for prompt in run.prompts_of(arm) if prompt.body):
         body, group = prompt.body, arm.group_of(prompt.id)
         if group and run.api in DIALECTS:
             bypass = run.server.cache_switch if arm.cache == "bypass" else None
-            sent = {k: v for k, v in group.parameters.items() if k != bypass and v != FRESH_SALT}
+            sent = {
+                key: value
+                for key, value in group.parameters.items()
+                if key != bypass and value != FRESH_SALT
+            }
             body = dialect_named(run.api).request(prompt, sent)
         draft = request_draft(body, _route(run.api))
         draft.id, draft.family = prompt.id, prompt.family
@@ -69,4 +86,5 @@ def _requests(run: Run) -> Iterator[Draft]:
 
 
 def _route(api: str | None) -> str:
+    """Return the standard path of an API, or "" if the API is not known."""
     return dialect_named(api).usual_path if api in DIALECTS else ""

@@ -1,4 +1,8 @@
-"""From a name, a file or Python values to a set of distinct prompts."""
+"""Loading a set of distinct prompts from a built-in set's name, a file or Python values.
+
+A draft is a prompt as it was read, before duplicates are merged and ids are assigned. A family is a
+group of related prompts, which do not count as independent.
+"""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -20,7 +24,8 @@ from askagain.schema.plan import Prompt, PromptSet
 PromptSource = str | Path | Sequence[str | Json | list[Json]] | PromptSet
 """A built-in set's name, a file, or a list of texts, conversations and request bodies."""
 
-_LONGEST_QUOTED = 2000
+# Inline prompts are recorded in the set's origin only up to this total length.
+_MAX_ORIGIN_CHARACTERS = 2000
 
 
 def load_prompts(
@@ -39,14 +44,18 @@ def load_prompts(
         prompts = builtin.builtin_set(source)
     elif isinstance(source, str | Path):
         prompts = _from_file(source, column, file_format, encoding, sampled=limit is not None)
-        how = {"column": column, "file_format": file_format, "encoding": encoding}
+        read_options = {"column": column, "file_format": file_format, "encoding": encoding}
         if str(source) != "-":
-            prompts.origin = {"source": shareable(source)} | {k: v for k, v in how.items() if v}
+            prompts.origin = {"source": shareable(source)} | {
+                key: value for key, value in read_options.items() if value
+            }
     else:
         source = list(source)
-        prompts = _distinct("inline", itertools.starmap(_from_value, enumerate(source, 1)), [])
-        if all(isinstance(each, str) for each in source):
-            is_short = sum(map(len, source)) <= _LONGEST_QUOTED
+        prompts = _distinct_prompts(
+            "inline", itertools.starmap(_from_value, enumerate(source, 1)), []
+        )
+        if all(isinstance(item, str) for item in source):
+            is_short = sum(map(len, source)) <= _MAX_ORIGIN_CHARACTERS
             prompts.origin = {"prompt": list(source)} if is_short else None
     if limit is not None:
         prompts = _sample(prompts, limit, sample_seed)
@@ -62,6 +71,7 @@ def _from_file(
     encoding: str | None,
     sampled: bool,
 ) -> PromptSet:
+    """Read a file's prompts. If a sample will be taken, ten times as many rows are allowed."""
     try:
         exists = str(path) == "-" or Path(path).exists()
     except (OSError, ValueError):
@@ -72,19 +82,22 @@ def _from_file(
             f" To send it as a prompt, {either('use --prompt', 'put it in a list')}."
         )
     source = read_source(path, encoding)
-    most = limits.PROMPTS * (10 if sampled else 1)
-    rows = list(itertools.islice(read_drafts(source, column, file_format), most + 1))
-    if len(rows) > most:
+    max_rows = limits.PROMPTS * (10 if sampled else 1)
+    rows = list(itertools.islice(read_drafts(source, column, file_format), max_rows + 1))
+    if len(rows) > max_rows:
         raise _too_many(source.name)
     drafts = [row for row in rows if isinstance(row, Draft)]
     skipped = [row for row in rows if isinstance(row, Skipped)]
     if skipped and not drafts:
         raise source.error(skipped[0].line, str(skipped[0].why))
-    prompts = _distinct(source.name, drafts, source.notes + _skipping(skipped, len(rows)))
+    prompts = _distinct_prompts(
+        source.name, drafts, source.notes + _skipped_notes(skipped, len(rows))
+    )
     return prompts.model_copy(update={"name": Path(source.name).name})
 
 
-def _skipping(skipped: list[Skipped], rows: int) -> list[str]:
+def _skipped_notes(skipped: list[Skipped], rows: int) -> list[str]:
+    """Return a note on the rows that held no prompt, or no note if there are none."""
     if not skipped:
         return []
     shown = [f"line {row.line} ({row.why.cause})" for row in skipped[:3]]
@@ -93,6 +106,7 @@ def _skipping(skipped: list[Skipped], rows: int) -> list[str]:
 
 
 def _from_value(number: int, value: object) -> Draft:
+    """Build a draft from the Python value that is prompt `number`, counted from 1."""
     try:
         check_value(value)
         draft = text_draft(value) if isinstance(value, str) else draft_of(value)
@@ -102,7 +116,11 @@ def _from_value(number: int, value: object) -> Draft:
     return draft
 
 
-def _distinct(name: str, drafts: Iterable[Draft], notes: list[str]) -> PromptSet:
+def _distinct_prompts(name: str, drafts: Iterable[Draft], notes: list[str]) -> PromptSet:
+    """Merge identical drafts into a prompt set, and give each prompt an id and a family.
+
+    Prompts whose answers varied in an earlier run are listed as suspects, the most variable first.
+    """
     by_body: dict[str, Draft] = {}
     lines: dict[str, int] = {}
     merged = 0
@@ -139,12 +157,18 @@ def _distinct(name: str, drafts: Iterable[Draft], notes: list[str]) -> PromptSet
                 written=draft.written,
             )
         )
-    suspicions = {p.id: d.suspicion for p, d in zip(prompts, by_body.values(), strict=True)}
-    suspects = sorted((p for p in prompts if suspicions[p.id]), key=lambda p: -suspicions[p.id])
+    suspicions = {
+        prompt.id: draft.suspicion for prompt, draft in zip(prompts, by_body.values(), strict=True)
+    }
+    suspects = sorted(
+        (prompt for prompt in prompts if suspicions[prompt.id]),
+        key=lambda prompt: -suspicions[prompt.id],
+    )
     return PromptSet(name=name, prompts=prompts, notes=notes, suspects=suspects)
 
 
 def _sample(prompts: PromptSet, limit: int, seed: int) -> PromptSet:
+    """Return a seeded sample of at most `limit` prompts, in their original order."""
     if limit < 1:
         raise InputError(f"{option('limit')} must be at least 1.")
     total = len(prompts.prompts)
@@ -166,6 +190,7 @@ def _sample(prompts: PromptSet, limit: int, seed: int) -> PromptSet:
 
 
 def _too_many(name: str) -> InputError:
+    """Build the error for a source that has more prompts than the limit."""
     return InputError(
         f"{name} has more than the limit of {limits.PROMPTS:,} prompts. Split it, or take a "
         f"sample with {option('limit')}, which reads up to {10 * limits.PROMPTS:,}."

@@ -1,4 +1,4 @@
-"""The system message that a file holds."""
+"""Reading the system message from the file that the `system_file` setting names."""
 
 from askagain.errors import InputError
 from askagain.files.text import read_source, with_plain_breaks
@@ -8,7 +8,11 @@ from askagain.schema.plan import PromptSet
 
 
 def with_system_file(prompts: PromptSet, settings: Settings) -> tuple[PromptSet, Settings]:
-    """The settings with its text as `system`, and the prompts with any note on it."""
+    """Return the prompts and the settings, with the system file's text set as `system`.
+
+    The prompts gain a note if the file's encoding was guessed. Without a system file, both are
+    returned unchanged.
+    """
     if "system_file" not in settings:
         return prompts, settings
     if "system" in settings:
