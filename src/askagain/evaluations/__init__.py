@@ -1,1 +1,1 @@
-"""`import`: results that were collected elsewhere, and how far their score moves."""
+"""Importing results that were collected elsewhere, and measuring how far their score moves."""

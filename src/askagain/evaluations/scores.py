@@ -1,4 +1,9 @@
-"""The score of graded responses, its noise, and whether two scores differ by more than that."""
+"""The score of graded responses, its noise, and whether two scores differ by more than that.
+
+An item is a prompt with its grades, each from 0 to 1, and it is flaky if they vary. A run here is
+one repeat of all the items. A family is a group of related prompts, which do not count as
+independent. In a comparison, A and B are the two sides.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,14 +18,18 @@ from askagain.stats import TAIL, score_noise
 from askagain.stats.intervals import Interval, mean_interval, welch_half_width, wilson
 
 _MAX_FLAKY, _MAX_K = 200, 32
+_MAX_FLIPS = 400
 
 Grades = dict[str, dict[int, float]]
-"""By prompt and repeat."""
+"""Grades by prompt id, and then by repeat number."""
+
+_Items = list[list[float]]
 
 
 def score_of(results: ArmResults) -> Score | None:
+    """Compute an arm's score and its noise, or return None if no item has two grades."""
     grades = grades_of(results)
-    if not any(len(each) > 1 for each in grades.values()):
+    if not any(len(item) > 1 for item in grades.values()):
         return None
     items, runs = items_of(grades), run_scores_of(grades)
     sd = score_noise.run_sd(items)
@@ -52,12 +61,14 @@ def score_of(results: ArmResults) -> Score | None:
         runs_move_together=together,
         pass_k=list(_pass_k(results, grades)),
         flaky=len(flaky),
-        flaky_items=sorted(flaky, key=lambda e: abs(e.passes / e.tries - 0.5))[:_MAX_FLAKY],
+        flaky_items=sorted(flaky, key=lambda item: abs(item.passes / item.tries - 0.5))[
+            :_MAX_FLAKY
+        ],
     )
 
 
 def why_no_score(results: ArmResults) -> str | None:
-    """Where there are grades."""
+    """Explain why an arm that has grades gets no score, or return None if that is not so."""
     graded = sum(response.grade is not None for response in results.scorable)
     if not graded or grades_of(results):
         return None
@@ -68,18 +79,19 @@ def why_no_score(results: ArmResults) -> str | None:
 
 
 def totals_of(scores: Sequence[Score]) -> Totals | None:
-    if not (items := sum(each.items for each in scores)):
+    """Total the scores of several conditions, weighting each by its number of items."""
+    if not (items := sum(score.items for score in scores)):
         return None
     return Totals(
-        mean=sum(each.mean * each.items for each in scores) / items,
+        mean=sum(score.mean * score.items for score in scores) / items,
         items=items,
-        always_pass=sum(round(each.always_pass * each.items) for each in scores),
-        flaky=sum(each.flaky for each in scores),
+        always_pass=sum(round(score.always_pass * score.items) for score in scores),
+        flaky=sum(score.flaky for score in scores),
     )
 
 
 def _pass_k(results: ArmResults, grades: Grades) -> Iterator[AllPass]:
-    """As far as nearly all the items have so many tries."""
+    """Yield pass^k, the chance that k tries all pass, while nearly all items have k tries."""
     for k in range(1, _MAX_K + 1):
         by_name = {
             name: score_noise.all_pass(list(item.values()), k)
@@ -91,23 +103,26 @@ def _pass_k(results: ArmResults, grades: Grades) -> Iterator[AllPass]:
             return
         rate = fmean(chances)
         # Near 0 or 1 the spread of the items understates the doubt.
-        ends = [*wilson(round(rate * len(chances)), len(chances)), rate]
-        ends += like_items_interval(results, by_name) or ()
-        yield AllPass(k=k, rate=rate, ci=(max(min(ends), 0), min(max(ends), 1)))
+        bounds = [*wilson(round(rate * len(chances)), len(chances)), rate]
+        bounds += like_items_interval(results, by_name) or ()
+        yield AllPass(k=k, rate=rate, ci=(max(min(bounds), 0), min(max(bounds), 1)))
 
 
 def like_items_interval(results: ArmResults, values: dict[str, float]) -> Interval | None:
-    """Of the mean of a value by prompt, on items like these. None with too few families."""
+    """Return a confidence interval for the mean of a per-prompt value, on items like these.
+
+    Return None if there are too few families.
+    """
     families: dict[str, list[float]] = {}
     for name, value in values.items():
         families.setdefault(results.prompts[name].family, []).append(value)
     if len(families) < MIN_FAMILIES:
         return None
-    return mean_interval([(math.fsum(each), len(each)) for each in families.values()])
+    return mean_interval([(math.fsum(family), len(family)) for family in families.values()])
 
 
 def grades_of(results: ArmResults) -> Grades:
-    """None at all where errors or missing grades could bend the score."""
+    """Return an arm's grades, or none at all if errors or missing grades could bias the score."""
     graded = [response for response in results.scorable if response.grade is not None]
     if results.too_many_errors or len(graded) < (1 - MAX_UNSCORABLE) * len(results.scorable):
         return {}
@@ -118,123 +133,144 @@ def grades_of(results: ArmResults) -> Grades:
 
 
 def items_of(grades: Grades) -> list[list[float]]:
+    """Return a list of grades for each item."""
     return [list(item.values()) for item in grades.values()]
 
 
 def run_scores_of(grades: Grades) -> list[float]:
+    """Return the mean grade of each repeat in which every item was graded."""
     items = list(grades.values())
     repeats = sorted(set.intersection(*map(set, items)))
     return [fmean(item[repeat] for item in items) for repeat in repeats]
 
 
-_MAX_FLIPS = 400
-
-_Items = list[list[float]]
-
-
 class Pair(NamedTuple):
+    """The results of the two sides of a comparison, and how their prompts correspond."""
+
     a: ArmResults
     b: ArmResults
     shared: dict[str, str]
-    """B's prompt for each of A's."""
+    """The id of B's prompt for each of A's prompt ids."""
 
 
 def score_difference(
     a: ArmResults, b: ArmResults, shared: dict[str, str]
 ) -> ScoreDifference | None:
-    ours, theirs = _matched(Pair(a, b, shared))
-    if not ours:
+    """Compare B's score with A's on the items that both have graded, or return None if none."""
+    grades_a, grades_b = _matched_grades(Pair(a, b, shared))
+    if not grades_a:
         return None
-    result = _difference(ours, theirs, {name: a.prompts[name].text for name in ours})
-    changes = {name: fmean(theirs[name].values()) - fmean(ours[name].values()) for name in ours}
-    if like := like_items_interval(a, changes):
+    result = _difference(grades_a, grades_b, {name: a.prompts[name].text for name in grades_a})
+    changes = {
+        name: fmean(grades_b[name].values()) - fmean(grades_a[name].values()) for name in grades_a
+    }
+    if interval := like_items_interval(a, changes):
         # Other items cannot be known better than these.
-        result.ci_like_items = min(like[0], result.ci[0]), max(like[1], result.ci[1])
+        result.ci_like_items = min(interval[0], result.ci[0]), max(interval[1], result.ci[1])
     return result
 
 
 def total_difference(pairs: dict[str, Pair]) -> ScoreDifference | None:
-    """Over the items of several conditions, each under its condition's name."""
-    ours: Grades = {}
-    theirs: Grades = {}
+    """Compare the scores over the items of several conditions, or return None without any.
+
+    Each item's id is prefixed with the name of its condition.
+    """
+    grades_a: Grades = {}
+    grades_b: Grades = {}
     texts = {}
     for condition, pair in pairs.items():
-        a, b = _matched(pair)
+        a, b = _matched_grades(pair)
         for name in a:
             item = f"{condition}: {name}"
-            ours[item], theirs[item], texts[item] = a[name], b[name], pair.a.prompts[name].text
-    return _difference(ours, theirs, texts) if ours else None
+            grades_a[item], grades_b[item], texts[item] = (
+                a[name],
+                b[name],
+                pair.a.prompts[name].text,
+            )
+    return _difference(grades_a, grades_b, texts) if grades_a else None
 
 
-def _matched(pair: Pair) -> tuple[Grades, Grades]:
-    """Of the items that both have graded, under A's names."""
-    ours, theirs = grades_of(pair.a), grades_of(pair.b)
-    shared = {p: q for p, q in pair.shared.items() if p in ours and q in theirs}
-    return {p: ours[p] for p in shared}, {p: theirs[q] for p, q in shared.items()}
+def _matched_grades(pair: Pair) -> tuple[Grades, Grades]:
+    """Return each side's grades for the items that both have graded, under A's ids."""
+    grades_a, grades_b = grades_of(pair.a), grades_of(pair.b)
+    shared = {
+        id_a: id_b for id_a, id_b in pair.shared.items() if id_a in grades_a and id_b in grades_b
+    }
+    return {id_a: grades_a[id_a] for id_a in shared}, {
+        id_a: grades_b[id_b] for id_a, id_b in shared.items()
+    }
 
 
-def _difference(ours: Grades, theirs: Grades, texts: dict[str, str]) -> ScoreDifference:
-    items = [items_of(ours), items_of(theirs)]
+def _difference(grades_a: Grades, grades_b: Grades, texts: dict[str, str]) -> ScoreDifference:
+    """Compare two sides' grades, by a paired test if a side has one run and else by their noise."""
+    items = [items_of(grades_a), items_of(grades_b)]
     before, after = ([fmean(item) for item in side] for side in items)
-    changes = [y - x for x, y in zip(before, after, strict=True)]
+    changes = [mean_b - mean_a for mean_a, mean_b in zip(before, after, strict=True)]
     result = ScoreDifference(
         a=fmean(before),
         b=fmean(after),
         difference=fmean(after) - fmean(before),
-        items=len(ours),
+        items=len(grades_a),
         ci=(-1, 1),
         ci_like_items=None,
         beyond_noise=False,
         runs_move_together=False,
         is_single=not all(any(item[1:] for item in side) for side in items),
-        gained=sum(each > 0 for each in changes),
-        lost=sum(each < 0 for each in changes),
+        gained=sum(change > 0 for change in changes),
+        lost=sum(change < 0 for change in changes),
     )
     if result.is_single:
-        sds = _paired(result, items, changes)
+        sds = _test_paired(result, items, changes)
         flips = (
-            Flip(id=name, prompt=prompt_excerpt(texts[name]), a=x, b=y)
-            for name, x, y in zip(ours, before, after, strict=True)
-            if x != y
+            Flip(id=name, prompt=prompt_excerpt(texts[name]), a=mean_a, b=mean_b)
+            for name, mean_a, mean_b in zip(grades_a, before, after, strict=True)
+            if mean_a != mean_b
         )
-        result.flips = sorted(flips, key=lambda each: each.b - each.a)[:_MAX_FLIPS]
+        result.flips = sorted(flips, key=lambda flip: flip.b - flip.a)[:_MAX_FLIPS]
     else:
-        sds = _by_noise(result, items, [run_scores_of(ours), run_scores_of(theirs)])
+        sds = _test_against_noise(result, items, [run_scores_of(grades_a), run_scores_of(grades_b)])
     if not result.beyond_noise:
-        result.sought = max(abs(result.difference), 1 / len(ours))
+        result.sought = max(abs(result.difference), 1 / len(grades_a))
         result.runs_needed = score_noise.runs_to_find(result.sought, *sds)
     return result
 
 
-def _by_noise(result: ScoreDifference, items: list[_Items], runs: _Items) -> list[float]:
-    """Returns the spread of one run's score on each side."""
-    half = score_noise.Z * math.hypot(*map(score_noise.error_of_mean, items))
+def _test_against_noise(result: ScoreDifference, items: list[_Items], runs: _Items) -> list[float]:
+    """Set the interval and the verdict of `result` from the noise between repeats.
+
+    Return the standard deviation of one run's score on each side.
+    """
+    half_width = score_noise.Z * math.hypot(*map(score_noise.error_of_mean, items))
     sds = list(map(score_noise.run_sd, items))
     has_runs = min(map(len, runs)) > 1
     result.runs_move_together = has_runs and any(map(score_noise.moves_together, runs, sds))
     is_hinted = has_runs and score_noise.may_move_together(list(zip(runs, sds, strict=True)))
     sds = [sd or score_noise.run_sd_at_most(side) for sd, side in zip(sds, items, strict=True)]
     if is_hinted or result.runs_move_together:
-        half = max(half, welch_half_width(*runs))
+        half_width = max(half_width, welch_half_width(*runs))
         sds = [max(sd, stdev(scores)) for sd, scores in zip(sds, runs, strict=True)]
-    result.ci = result.difference - half, result.difference + half
-    result.beyond_noise = abs(result.difference) > half
+    result.ci = result.difference - half_width, result.difference + half_width
+    result.beyond_noise = abs(result.difference) > half_width
     return sds
 
 
-def _paired(result: ScoreDifference, items: list[_Items], changes: list[float]) -> list[float]:
-    """Every change is taken for noise, since one run cannot show that any is not."""
+def _test_paired(result: ScoreDifference, items: list[_Items], changes: list[float]) -> list[float]:
+    """Set the p-value, the interval and the verdict of `result` by a test paired by item.
+
+    Every change is taken for noise, since one run cannot show that any is not. Return the standard
+    deviation of one run's score on each side.
+    """
     # With no change at all, noise of three items' worth could still have gone unseen.
-    error = math.sqrt(sum(each**2 for each in changes) or 3) / len(changes)
-    half = score_noise.Z * error
+    error = math.sqrt(sum(change**2 for change in changes) or 3) / len(changes)
+    half_width = score_noise.Z * error
     has_repeats = any(item[1:] for side in items for item in side)
-    if has_repeats or len({abs(each) for each in changes if each}) > 1:
+    if has_repeats or len({abs(change) for change in changes if change}) > 1:
         result.p_value = math.erfc(abs(result.difference) / error / math.sqrt(2))
     else:
         # Where every flip is of one size, only their number matters, and that test is exact.
         result.p_value = score_noise.sign_test(result.gained, result.lost)
-    result.beyond_noise = result.p_value < 2 * TAIL and abs(result.difference) > half
-    half = half if result.beyond_noise else max(half, abs(result.difference))
-    result.ci = result.difference - half, result.difference + half
+    result.beyond_noise = result.p_value < 2 * TAIL and abs(result.difference) > half_width
+    half_width = half_width if result.beyond_noise else max(half_width, abs(result.difference))
+    result.ci = result.difference - half_width, result.difference + half_width
     repeats = [fmean(1 / len(item) for item in side) for side in items]
     return [error / math.sqrt(sum(repeats))] * 2

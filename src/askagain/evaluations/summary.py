@@ -1,4 +1,8 @@
-"""An audit whose responses are graded: the score, its noise, and the items that flake."""
+"""The summary of an audit whose responses are graded, and the wording of score comparisons.
+
+It gives the score, its noise from run to run, and the items that flake, which are the prompts whose
+grade varies between repeats. In a comparison, A is the side that the other is compared with.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,6 +21,7 @@ _GRADES = {1.0: "pass", 0.0: "fail"}
 
 
 def summary(report: Report, names: Names) -> Summary:
+    """Build the audit's summary, with the score in its verdict, chart, table and checks."""
     plain, score = audit.summary(report, names), report.score
     verdict = plain.verdict
     if score and not report.is_grid and report.lead.rate is not None:
@@ -28,8 +33,8 @@ def summary(report: Report, names: Names) -> Summary:
             f" {totals.flaky:,} flake. {verdict}"
         )
     flaky = [
-        {"passed": f"{each.passes:g} of {each.tries}", "item": each.id, "prompt": each.prompt}
-        for each in (score.flaky_items if score else ())
+        {"passed": f"{item.passes:g} of {item.tries}", "item": item.id, "prompt": item.prompt}
+        for item in (score.flaky_items if score else ())
     ]
     return replace(
         plain,
@@ -42,6 +47,7 @@ def summary(report: Report, names: Names) -> Summary:
 
 
 def score_change(change: ScoreDifference, side: str) -> str:
+    """Describe how a side's score differs from A's, and whether that is beyond the noise."""
     size = f"{_points(abs(change.difference))} {'higher' if change.difference > 0 else 'lower'}"
     noise = _points(change.ci[1] - change.difference)
     figures = f"{side} scores {percent(change.b)} and A {percent(change.a)}"
@@ -54,26 +60,30 @@ def score_change(change: ScoreDifference, side: str) -> str:
     )
 
 
-def over_conditions(said: str, changes: dict[str, ScoreDifference]) -> str:
-    """A total can hide one condition that fell while another rose."""
-    said = f"Over all {len(changes):,} conditions, {said}"
+def over_conditions(verdict: str, changes: dict[str, ScoreDifference]) -> str:
+    """Extend a verdict on the total with the conditions that moved beyond their own noise.
+
+    A total can hide one condition that fell while another rose.
+    """
+    verdict = f"Over all {len(changes):,} conditions, {verdict}"
     if moved := [name for name, change in changes.items() if change.beyond_noise]:
-        said += (
+        verdict += (
             f" Taken alone, {listed(moved, 3)} moved beyond the noise, which one condition in 20"
             " does by chance."
         )
-    return said
+    return verdict
 
 
 def condition_checks(changes: dict[str, ScoreDifference]) -> Iterator[Check]:
-    """Those beyond their noise first."""
-    for name, change in sorted(changes.items(), key=lambda each: not each[1].beyond_noise):
+    """Yield a check for each condition, with those that moved beyond their noise first."""
+    for name, change in sorted(changes.items(), key=lambda entry: not entry[1].beyond_noise):
         mark, how = ("!", "beyond") if change.beyond_noise else (MINOR, "within")
-        said = f"{name}: A {percent(change.a)}, B {percent(change.b)}; {how} the noise."
-        yield Check(mark, "Condition", said)
+        message = f"{name}: A {percent(change.a)}, B {percent(change.b)}; {how} the noise."
+        yield Check(mark, "Condition", message)
 
 
 def single_run_checks(change: ScoreDifference) -> Iterator[Check]:
+    """Yield the checks for a comparison of single runs: what flipped, and what it cannot show."""
     flips = (
         f"{change.lost:,} worse and {change.gained:,} better, of {counted(change.items, 'item')}"
     )
@@ -87,12 +97,14 @@ def single_run_checks(change: ScoreDifference) -> Iterator[Check]:
 
 
 def flip_rows(change: ScoreDifference) -> Iterator[Cells]:
-    for each in change.flips:
-        grades = (_GRADES.get(grade, f"{grade:.2g}") for grade in (each.a, each.b))
-        yield {"A → B": " → ".join(grades), "item": each.id, "prompt": each.prompt}
+    """Yield a table row for each item whose grade changed."""
+    for flip in change.flips:
+        grades = (_GRADES.get(grade, f"{grade:.2g}") for grade in (flip.a, flip.b))
+        yield {"A → B": " → ".join(grades), "item": flip.id, "prompt": flip.prompt}
 
 
 def score_rows(report: Report) -> Iterator[Cells]:
+    """Yield a table row with the score and the noise of each arm that has a score."""
     by_arm = report.scores or ({report.headline.arm: report.score} if report.score else {})
     for name, score in by_arm.items():
         yield {
@@ -101,34 +113,39 @@ def score_rows(report: Report) -> Iterator[Cells]:
             "From run to run": _noise(score),
             "Least real difference": _points(score.least_real_difference),
             "Always pass (95%)": f"{percent(score.always_pass)} ({span(score.always_pass_ci)})",
-            "pass^k": ", ".join(f"{each.k}: {percent(each.rate)}" for each in score.pass_k[1:8]),
+            "pass^k": ", ".join(
+                f"{all_pass.k}: {percent(all_pass.rate)}" for all_pass in score.pass_k[1:8]
+            ),
             "Flake": f"{score.flaky:,} of {score.items:,}",
         }
 
 
 def _verdict(score: Score) -> str:
-    said = f"The score is {percent(score.mean)}"
+    """State the score and how far it may move from run to run."""
+    opening = f"The score is {percent(score.mean)}"
     if score.items == 1:
-        return f"{said}, over {score.repeats:,} tries of one item."
+        return f"{opening}, over {score.repeats:,} tries of one item."
     if score.run_sd_at_most is not None:
         return (
-            f"{said}. No item flaked, but it may still move by up to"
+            f"{opening}. No item flaked, but it may still move by up to"
             f" {_points(score.run_sd_at_most)} from run to run."
         )
     return (
-        f"{said}, give or take {_points(_spread(score))} from run to run. Two runs must"
+        f"{opening}, give or take {_points(_spread(score))} from run to run. Two runs must"
         f" differ by {_points(score.least_real_difference)} for that to be more than noise."
     )
 
 
 def _pass_k(score: Score) -> Iterator[Check]:
+    """Yield a check on how often all k tries pass, for the largest k, if that is above 1."""
     if score.pass_k[1:]:
-        most = score.pass_k[-1]
-        said = f"All of {most.k} tries pass on {percent(most.rate)} of items ({span(most.ci)})."
-        yield Check(MINOR, f"pass^{most.k}", said)
+        last = score.pass_k[-1]
+        text = f"All of {last.k} tries pass on {percent(last.rate)} of items ({span(last.ci)})."
+        yield Check(MINOR, f"pass^{last.k}", text)
 
 
 def _items_chart(score: Score) -> Chart:
+    """Chart how many items always pass, how many flake, and how many do neither."""
     always = round(score.always_pass * score.items)
     counts = {
         "always pass": always,
@@ -144,6 +161,7 @@ def _items_chart(score: Score) -> Chart:
 
 
 def _scores_chart(report: Report) -> Chart:
+    """Chart each condition's score with its noise."""
     titles = arm_titles(report)
     bars = [
         Bar(titles[name], score.mean, percent(score.mean), spread_text=_noise(score))
@@ -153,14 +171,17 @@ def _scores_chart(report: Report) -> Chart:
 
 
 def _points(share: float) -> str:
+    """Format a share as percentage points."""
     return f"{100 * share:.1f} points"
 
 
 def _spread(score: Score) -> float:
+    """Return one run's standard deviation, as observed if whole runs move together."""
     return score.observed_sd if score.runs_move_together and score.observed_sd else score.run_sd
 
 
 def _noise(score: Score) -> str:
+    """Format the noise from run to run, or its upper bound if no item flaked."""
     if score.run_sd_at_most is not None:
         return f"up to ± {_points(score.run_sd_at_most)}"
     return f"± {_points(_spread(score))}"

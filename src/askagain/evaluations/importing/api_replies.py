@@ -1,4 +1,8 @@
-"""An API's whole reply, saved in place of the answer. Its ids and times differ by design."""
+"""Extracting the answer from an API's whole reply that was saved in place of it.
+
+Such a reply is called an envelope here. Its ids and times differ by design, so only the answer
+inside it may be compared.
+"""
 
 import json
 import re
@@ -25,12 +29,12 @@ _PRINTED = re.compile(
 
 
 def is_printed_envelope(value: Any) -> bool:
-    """As Python prints one, which is no JSON."""
+    """Tell whether a value is an API reply as Python prints it, which is not JSON."""
     return isinstance(value, str) and bool(_PRINTED.match(value))
 
 
 def unwrapped(value: Any) -> Response | None:
-    """None for anything that is not an envelope."""
+    """Decode an API reply, as an object or as JSON text, or return None if the value is not one."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
         try:
             value = json.loads(value)
@@ -45,13 +49,16 @@ def unwrapped(value: Any) -> Response | None:
     if "body" in value and _STATUS.fullmatch(code := label(value.get("status_code"))):
         if (status := int(code)) < 300:
             return unwrapped(value["body"]) or _malformed()
-        said = error_in(value["body"]) or ""
-        return Response(error=Failure(reason="http_error", status=status, message=said[:300]))
+        message = error_in(value["body"]) or ""
+        return Response(error=Failure(reason="http_error", status=status, message=message[:300]))
     return _decoded(api, value) if (api := _api_of(value)) else None
 
 
 def _as_chat(value: Any) -> Any:
-    """A part of a reply, or another library's form of one. Anything else stays as it is."""
+    """Convert part of a reply, or LangChain's or Gemini's form of one, to a chat completion.
+
+    Anything else is returned as it is.
+    """
     if isinstance(value, list) and value and all(map(_is_call, value)):
         return {"choices": [{"message": {"tool_calls": value}}]}
     if not isinstance(value, dict):
@@ -60,7 +67,7 @@ def _as_chat(value: Any) -> Any:
         return {"choices": [{"message": value}]}
     if value.get("type") == "ai" and "response_metadata" in value:
         # LangChain's.
-        calls = [_call(each) for each in objects_in(value.get("tool_calls"))]
+        calls = [_call(call) for call in objects_in(value.get("tool_calls"))]
         return {"choices": [{"message": {"content": value.get("content"), "tool_calls": calls}}]}
     content = next(iter(objects_in(value.get("candidates"))), {}).get("content")
     if isinstance(content, dict) and content.get("role") == "model":
@@ -75,15 +82,18 @@ def _as_chat(value: Any) -> Any:
 
 
 def _is_call(item: Any) -> bool:
+    """Tell whether a value has the shape of a chat completion's tool call."""
     is_shaped = isinstance(item, dict) and item.keys() <= {"id", "type", "index", "function"}
     return is_shaped and isinstance(item.get("function"), dict)
 
 
-def _call(named: Json) -> Json:
-    return {"function": {"name": named.get("name"), "arguments": named.get("args")}}
+def _call(call: Json) -> Json:
+    """Convert a call with `name` and `args` to a chat completion's tool call."""
+    return {"function": {"name": call.get("name"), "arguments": call.get("args")}}
 
 
 def _api_of(value: Json) -> str | None:
+    """Return the API whose replies have this shape, or None if there is none."""
     choice = next(iter(objects_in(value.get("choices"))), {})
     if isinstance(choice.get("message"), dict) or {"text", "finish_reason"} <= choice.keys():
         return "chat"
@@ -101,6 +111,7 @@ def _api_of(value: Json) -> str | None:
 
 
 def _decoded(api: str, payload: Json) -> Response:
+    """Decode a reply with its API's dialect, giving a malformed response if that fails."""
     try:
         # The request is not known, so it is taken to have asked for what came.
         texts = [""] * len(payload.get("embeddings") or objects_in(payload.get("data")))

@@ -1,4 +1,4 @@
-"""The output of OpenAI's and Anthropic's batch APIs. The custom id names the prompt."""
+"""Reading the output of OpenAI's and Anthropic's batch APIs. The custom id names the prompt."""
 
 from collections.abc import Sequence
 
@@ -8,11 +8,13 @@ from askagain.schema.base import Json
 
 
 def recognises(first: Json) -> bool:
+    """Tell whether a file's first record is a line of a batch's output."""
     has_reply = any(isinstance(first.get(key), dict) for key in ("response", "result", "error"))
     return "custom_id" in first and has_reply
 
 
 def read(name: str, records: Sequence[Json]) -> RowSet:
+    """Read one row from each record, with a failed response where there is no reply."""
     rows = []
     for number, record in enumerate(records, 1):
         result = record.get("result") or {}

@@ -1,4 +1,4 @@
-"""The samples of lm-evaluation-harness, as --log-samples writes them. A file is one repeat."""
+"""Reading lm-evaluation-harness's samples, as --log-samples writes them. A file is one repeat."""
 
 import json
 import re
@@ -15,19 +15,21 @@ _FILE_NAME = re.compile(rf"samples_(.+)_({_DATE})\.jsonl(\.gz)?")
 
 
 def recognises(first: Json) -> bool:
+    """Tell whether a file's first record is one of the harness's samples."""
     return "doc_id" in first and "resps" in first
 
 
 def is_summary(name: str) -> bool:
-    """The file of totals that the harness writes beside its samples."""
+    """Tell whether this names the file of totals that the harness writes beside its samples."""
     return bool(re.fullmatch(rf"results_{_DATE}\.json(\.gz)?", Path(name).name))
 
 
 def read(name: str, records: Sequence[Json]) -> RowSet:
+    """Read the rows of a samples file, taking the task and the date from its name."""
     path = Path(name)
-    named = _FILE_NAME.fullmatch(path.name)
-    task = named[1] if named else ""
-    model = _model(path.with_name(f"results_{named[2]}.json")) if named else None
+    match = _FILE_NAME.fullmatch(path.name)
+    task = match[1] if match else ""
+    model = _model(path.with_name(f"results_{match[2]}.json")) if match else None
     rows = [
         row
         for number, record in enumerate(records, 1)
@@ -35,15 +37,16 @@ def read(name: str, records: Sequence[Json]) -> RowSet:
     ]
     metrics = records[0].get("metrics") or []
     notes = [f"The score is {metrics[0]}, the first metric."] if metrics[1:] else []
-    return RowSet(name, rows, notes, date=named[2] if named else None)
+    return RowSet(name, rows, notes, date=match[2] if match else None)
 
 
 def _model(results: Path) -> str | None:
-    """The samples do not name it, but the results beside them do."""
+    """Read the model's name from the results file, if it exists. The samples do not name it."""
     return json.loads(results.read_bytes()).get("model_name") if results.is_file() else None
 
 
 def _rows(place: str, record: Json, task: str, model: str | None) -> Iterator[Row]:
+    """Yield a row for each answer in one sample."""
     prompt, settings = _first_request(record.get("arguments") or {})
     requests = record["resps"]
     # Several requests are the choices of one question, and their likelihoods are one answer.
@@ -69,7 +72,10 @@ def _rows(place: str, record: Json, task: str, model: str | None) -> Iterator[Ro
 
 
 def _first_request(arguments: Any) -> tuple[Any, Json]:
-    """Its prompt and settings. Older versions write lists where newer ones write objects."""
+    """Return the prompt and the settings of a sample's first request.
+
+    Older versions of the harness write lists where newer ones write objects.
+    """
 
     def items(value: Any) -> list[Any]:
         return list(value.values() if isinstance(value, dict) else value)

@@ -1,4 +1,8 @@
-"""promptfoo's output, as JSON or JSON Lines. Each repeat of a test has a number of its own."""
+"""Reading promptfoo's output, as JSON or JSON Lines.
+
+promptfoo gives each repeat of a test a number of its own, so a prompt's id is made from the test's
+content instead.
+"""
 
 from collections.abc import Sequence
 
@@ -7,18 +11,21 @@ from askagain.evaluations.importing.rows import Row, RowSet, failed, label, last
 from askagain.schema.base import Json, short_digest
 from askagain.schema.response import Response
 
+# The `failureReason` of a result whose provider failed, as opposed to an assertion.
 _PROVIDER_ERROR = 2
 
 
 def recognises(first: Json) -> bool:
+    """Tell whether a file's first record is promptfoo's whole output or one of its results."""
     results = first.get("results")
     return "testIdx" in first or (isinstance(results, dict) and "results" in results)
 
 
 def read(name: str, records: Sequence[Json]) -> RowSet:
+    """Read one row from each result."""
     is_document = "testIdx" not in records[0]
     results = records[0]["results"]["results"] if is_document else records
-    rows = [_row(f"{name}, result {number}", each) for number, each in enumerate(results, 1)]
+    rows = [_row(f"{name}, result {number}", result) for number, result in enumerate(results, 1)]
     columns: dict[str, set[str]] = {}
     for row in rows:
         columns.setdefault(label(row.conditions), set()).add(row.fields["column"])
@@ -30,6 +37,7 @@ def read(name: str, records: Sequence[Json]) -> RowSet:
 
 
 def _row(place: str, result: Json) -> Row:
+    """Build the row for one result, graded by its success if the test has assertions."""
     test, prompt, provider = result.get("testCase") or {}, result["prompt"], result["provider"]
     variables = result.get("vars") or {}
     key = short_digest([variables, test.get("assert"), test.get("description"), prompt.get("raw")])
@@ -51,7 +59,10 @@ def _row(place: str, result: Json) -> Row:
 
 
 def _response(result: Json) -> Response:
-    """`error` is set for a failed assertion too, which is a grade and no error."""
+    """Build the response from a result's output, or a failed one if the provider gave none.
+
+    The result's `error` is set for a failed assertion too, which is a grade and not an error.
+    """
     given = result.get("response") or {}
     output = given.get("output")
     if output is None or given.get("error") or result.get("failureReason") == _PROVIDER_ERROR:

@@ -1,4 +1,8 @@
-"""What every reader gives the builder."""
+"""The rows that every reader of imported results produces, and the parsing of their cells.
+
+A row is one response to one prompt. Its conditions are the settings, such as the model, under which
+it was collected.
+"""
 
 import json
 import re
@@ -17,11 +21,22 @@ _GRADE_WORDS = {
     "p": 0.5,
 }
 
+_WHOLE = r"0|[1-9]\d*|[1-9]\d{0,2}(?P<group>[,.'’ \xa0\u202f])\d{3}(?:(?P=group)\d{3})*"
+_NUMBER = re.compile(
+    rf"(?P<sign>[-+−]?)(?=[.,]?\d)(?P<whole>{_WHOLE}|)"
+    r"(?:(?!(?P=group))(?P<mark>\.|,(?=\d))(?P<fraction>\d*))?"
+    r"(?P<exponent>[eE][-+]?\d{1,2})?",
+    re.ASCII,
+)
+_AMBIGUOUS_NUMBER = re.compile(r"[-+−]?[1-9]\d{0,2}(?P<mark>[.,])\d{3}", re.ASCII)
+
 
 @dataclass
 class Row:
+    """One imported response, with its prompt and the conditions under which it was collected."""
+
     place: str
-    """The file and the line or sample, for a message."""
+    """The file and the line or sample that the row came from, for use in messages."""
     prompt_id: str
     response: Response
     repeat: float | None = None
@@ -29,11 +44,12 @@ class Row:
     family: str = ""
     outcome: str = ""
     conditions: Json = field(default_factory=dict)
-    """Rows that differ in one are never pooled."""
+    """Settings such as the model. Rows that differ in a condition are never pooled."""
     fields: Json = field(default_factory=dict)
-    """What else a user may group by."""
+    """The other values by which a user may group the rows."""
 
     def error(self, cause: str) -> InputError:
+        """Build an error that names where this row came from."""
         return InputError(f"{self.place}: {cause}")
 
 
@@ -47,26 +63,30 @@ class RowSet:
     identity: str | None = None
     """The tool's own id for the evaluation, which shows a copy in another format."""
     digest: str | None = None
-    """Of the file's bytes."""
+    """The SHA-256 digest of the file's bytes."""
     date: str | None = None
     """When the tool ran, which tells two runs apart where their files are the same."""
 
 
 def label(value: Any) -> str:
+    """Return a cell as trimmed text: "" for None, `7` for 7.0, and JSON for other values."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return "" if value is None else value.strip() if isinstance(value, str) else canonical(value)
 
 
 def text_of(value: Any) -> str:
+    """Return a string unchanged, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def failed(message: Any) -> Response:
+    """Build a failed response for a row that has no answer."""
     return Response(error=Failure(reason="missing", message=label(message)))
 
 
 def repeat_of(place: str, value: Any) -> float | None:
+    """Parse a repeat number, or return None if it is blank. Raise InputError if it is not whole."""
     if not (repeat := label(value)):
         return None
     if not (number := plain_number(repeat)).isdecimal():
@@ -75,7 +95,10 @@ def repeat_of(place: str, value: Any) -> float | None:
 
 
 def grade_of(value: Any) -> float | None:
-    """None for what is no grade from 0 to 1. The letters are Inspect's."""
+    """Parse a number, percentage or word as a grade from 0 to 1, or return None if it is not one.
+
+    The letters C, I, P and N are Inspect's grades.
+    """
     word = label(value).lower()
     # No grade is in the thousands, so a comma is a decimal one.
     digits = plain_number(word.removesuffix("%").strip().replace(",", "."))
@@ -88,38 +111,34 @@ def grade_of(value: Any) -> float | None:
 
 
 def last_turn(value: Any) -> str:
-    """Of a prompt that may be a conversation, or a conversation as JSON."""
+    """Return the text of a prompt, or of its last turn that is not the assistant's.
+
+    The prompt may be a text, a conversation, or a conversation as JSON.
+    """
     if isinstance(value, str) and value.lstrip().startswith("[{"):
         try:
             value = json.loads(value)
         except ValueError:
             return str(value)
     if isinstance(value, list) and value:
-        turns = [t for t in value if not isinstance(t, dict) or t.get("role") != "assistant"]
+        turns = [
+            turn for turn in value if not isinstance(turn, dict) or turn.get("role") != "assistant"
+        ]
         last = (turns or value)[-1]
         return last_turn(last.get("content", last.get("text")) if isinstance(last, dict) else last)
     return label(value)
 
 
-_WHOLE = r"0|[1-9]\d*|[1-9]\d{0,2}(?P<group>[,.'’ \xa0\u202f])\d{3}(?:(?P=group)\d{3})*"
-_NUMBER = re.compile(
-    rf"(?P<sign>[-+−]?)(?=[.,]?\d)(?P<whole>{_WHOLE}|)"
-    r"(?:(?!(?P=group))(?P<mark>\.|,(?=\d))(?P<fraction>\d*))?"
-    r"(?P<exponent>[eE][-+]?\d{1,2})?",
-    re.ASCII,
-)
-_EITHER_WAY = re.compile(r"[-+−]?[1-9]\d{0,2}(?P<mark>[.,])\d{3}", re.ASCII)
-
-
 def plain_number(text: str, thousands: str | None = None) -> str:
-    """`3,0`, `3E+00` and `3.00` are `3`. Other text stays as it is, and so does `007`.
+    """Normalise the spelling of a number, so that `3,0`, `3E+00` and `3.00` all become `3`.
 
-    `1,000` stays too, and `1.000` is `1`, unless that is known to be the mark of `thousands`.
+    Other text stays as it is, and so does `007`. `1,000` stays too, and `1.000` becomes `1`, unless
+    `thousands` says that their mark separates thousands.
     """
-    if either_way := _EITHER_WAY.fullmatch(text):
-        if either_way["mark"] == thousands:
-            text = text.replace(either_way["mark"], "")
-        elif either_way["mark"] == ",":
+    if ambiguous := _AMBIGUOUS_NUMBER.fullmatch(text):
+        if ambiguous["mark"] == thousands:
+            text = text.replace(ambiguous["mark"], "")
+        elif ambiguous["mark"] == ",":
             return text
     if not (number := _NUMBER.fullmatch(text)):
         return text
@@ -130,16 +149,19 @@ def plain_number(text: str, thousands: str | None = None) -> str:
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
-def readings(text: str) -> list[str]:
-    """The two numbers that a text like `1,000` may be. Empty for any other."""
-    if "," not in text or not _EITHER_WAY.fullmatch(text):
+def possible_numbers(text: str) -> list[str]:
+    """Return the two numbers that a text like `1,000` may mean, or an empty list for other text."""
+    if "," not in text or not _AMBIGUOUS_NUMBER.fullmatch(text):
         return []
     return [plain_number(text.replace(",", mark)) for mark in (".", "")]
 
 
 def thousands_mark(cells: Iterable[str]) -> str | None:
-    """The other mark, where all the cells that can only be decimals have the same one."""
-    numbers = (_NUMBER.fullmatch(cell) for cell in cells if not _EITHER_WAY.fullmatch(cell))
+    """Infer the thousands separator from the cells that can only be decimals.
+
+    If they all have the same decimal mark, return the other mark. Otherwise return None.
+    """
+    numbers = (_NUMBER.fullmatch(cell) for cell in cells if not _AMBIGUOUS_NUMBER.fullmatch(cell))
     marks = {number["mark"] for number in numbers if number and number["fraction"]}
     if marks == {","}:
         return "."

@@ -1,4 +1,8 @@
-"""Rows with named columns: CSV, JSON Lines, or Python's own."""
+"""Reading results from rows with named columns: CSV, JSON Lines, or Python mappings.
+
+A table needs a prompt id and either a response or a grade. A record's place is the file and line
+that it came from, for use in messages.
+"""
 
 import json
 from collections.abc import Container, Iterable, Iterator
@@ -43,15 +47,15 @@ _GRADED = "the grade of"
 _NO_ERROR = ("false", "0", "none", "null", "n/a")
 
 Columns = dict[str, str]
-"""Our column names to the file's, where they differ."""
+"""The file's name for each of askagain's columns, where the two differ."""
 
 
 def from_records(name: str, records: Iterable[tuple[str, Any]], columns: Columns) -> RowSet:
-    """Each record comes with its place."""
+    """Build a row set from pairs of a place and a record, with notes on doubtful columns."""
     rows = [_row(place, record, columns) for place, record in records]
     _respell_outcomes(rows)
     notes = []
-    given = (row for row in rows if _filled(row.fields.get("grade")))
+    given = (row for row in rows if _cell_text(row.fields.get("grade")))
     if "grade" not in columns and any(row.response.grade is None for row in given):
         notes.append(f"In {name}, grade is not always true, false or from 0 to 1, so it is unused.")
         for row in rows:
@@ -70,6 +74,7 @@ def from_records(name: str, records: Iterable[tuple[str, Any]], columns: Columns
 
 
 def is_table(source: Source) -> bool:
+    """Tell whether a file has a response or grade column, or the suffix of a CSV or TSV file."""
     has_names = find_table(
         source, lambda names: not {"response", "grade"}.isdisjoint(map(column_key, names))
     )
@@ -77,6 +82,7 @@ def is_table(source: Source) -> bool:
 
 
 def table_records(source: Source, columns: Columns) -> Iterator[tuple[str, Json]]:
+    """Yield the place and the record of each row. Raise InputError if a column is missing."""
     names = {column: columns.get(column, column) for column in COLUMNS}
     names["response"] = _path_of(names["response"])[0]
     needed, either_of = column_key(names["prompt_id"]), {names["response"], names["grade"]}
@@ -92,13 +98,17 @@ def table_records(source: Source, columns: Columns) -> Iterator[tuple[str, Json]
     )
     if table is None:
         raise InputError(f"{source.name} is empty. It needs prompt_id and response columns.")
-    found = {ours: i for ours, name in names.items() if (i := table.index(name)) is not None}
+    found = {
+        column: index for column, name in names.items() if (index := table.index(name)) is not None
+    }
     if "response" in columns and (whole := table.index(columns["response"])) is not None:
         found["response"] = whole
     required = _required(found, columns)
     for column in (*required, *columns):
         if column not in found:
-            raise source.error(table.header_line, _missing(column, names[column], table.header))
+            raise source.error(
+                table.header_line, _missing_column_message(column, names[column], table.header)
+            )
     for line, cells in table.rows():
         for column in required:
             table.cell(line, cells, found[column])
@@ -107,10 +117,12 @@ def table_records(source: Source, columns: Columns) -> Iterator[tuple[str, Json]
 
 
 def column_option(column: str) -> str:
+    """Return the flag or the Python argument that names a column, for use in a message."""
     return either(flag_of(f"{column}_column"), f"columns[{column!r}]")
 
 
 def _row(place: str, record: Any, columns: Columns) -> Row:
+    """Build a row from one record. Raise InputError if a needed value is missing or invalid."""
     if not isinstance(record, dict):
         raise InputError(f"{place}: expected an object with prompt_id and response.")
     fields = {column_key(str(key)): value for key, value in record.items()}
@@ -120,24 +132,26 @@ def _row(place: str, record: Any, columns: Columns) -> Row:
         given |= _response_at(fields, columns["response"])
     is_of_grades = "response" not in _required(given, columns)
     if is_of_grades:
-        given["response"] = _verdict_text(given)
+        given["response"] = _grade_as_response(given)
     for column in (*_REQUIRED, *columns):
         if column not in given and not (column == "response" and given.get("error")):
             name = columns.get(column, column)
-            raise InputError(f"{place}: {_missing(column, name, list(map(str, record)))}")
+            raise InputError(
+                f"{place}: {_missing_column_message(column, name, list(map(str, record)))}"
+            )
     row = Row(
         place,
         prompt_id=plain_label(label(given["prompt_id"])),
         response=_response(place, given),
         prompt=label(given.get("prompt")),
         family=label(given.get("family")),
-        outcome=_filled(given.get("outcome")),
+        outcome=_cell_text(given.get("outcome")),
         fields=fields,
     )
     if not row.prompt_id:
         raise row.error(f"the {columns.get('prompt_id', 'prompt_id')} is empty. Fill it in.")
     row.repeat = repeat_of(place, given.get("repeat"))
-    if grade := _filled(given.get("grade")):
+    if grade := _cell_text(given.get("grade")):
         row.response.grade = grade_of(grade)
         if row.response.grade is None and (is_of_grades or "grade" in columns):
             raise row.error(
@@ -146,29 +160,34 @@ def _row(place: str, record: Any, columns: Columns) -> Row:
             )
     for condition, spellings in _CONDITIONS.items():
         own = (fields[key] for key in spellings if key in fields and key not in keys.values())
-        row.conditions[condition] = _filled(next(own, None))
+        row.conditions[condition] = _cell_text(next(own, None))
     row.conditions["model"] = row.conditions["model"] or row.response.model
     return row
 
 
 def _required(present: Container[str], columns: Columns) -> tuple[str, ...]:
-    """A table of grades needs no responses."""
+    """Return the columns that a table must have. A table of grades needs no responses."""
     is_of_grades = "grade" in present and "response" not in present and "response" not in columns
     return ("prompt_id", "grade") if is_of_grades else _REQUIRED
 
 
-def _verdict_text(given: Json) -> str | None:
-    """It stands for the response, so that two differ where their grades do."""
-    grade = grade_of(_filled(given["grade"]))
+def _grade_as_response(given: Json) -> str | None:
+    """Return a text that stands for the response, so that two differ where their grades do."""
+    grade = grade_of(_cell_text(given["grade"]))
     return None if grade is None else f"({_GRADED} {label(given.get('prompt_id'))}: {grade:g})"
 
 
 def _path_of(name: str) -> list[str]:
+    """Split a column name into the steps of a JSON path, or return it as the only step."""
     return steps_of(name) or [name]
 
 
 def _response_at(fields: Json, path: str) -> Json:
-    """A cell may hold JSON as text. Where the path leads nowhere in it, there is no answer."""
+    """Return the response at a path into a cell, which may hold its JSON as text.
+
+    If the path leads nowhere in the cell, the result has an error and no answer. If the column is
+    missing, the result is empty.
+    """
     first, *steps = _path_of(path)
     if (key := column_key(first)) not in fields:
         return {}
@@ -180,7 +199,8 @@ def _response_at(fields: Json, path: str) -> Json:
 
 
 def _response(place: str, given: Json) -> Response:
-    text, error = given.get("response"), _filled(given.get("error") or None)
+    """Build the response from a row's cells, unwrapping a whole API reply saved as JSON."""
+    text, error = given.get("response"), _cell_text(given.get("error") or None)
     if text is None or (error and plain_number(error).lower() not in _NO_ERROR):
         return failed(error)
     if is_printed_envelope(text):
@@ -192,20 +212,22 @@ def _response(place: str, given: Json) -> Response:
 
 
 def _respell_outcomes(rows: list[Row]) -> None:
+    """Normalise numeric outcomes in place, using the thousands separator that the table shows."""
     cells = (cell for row in rows for cell in (row.outcome, label(row.fields.get("grade"))))
     mark = thousands_mark(cells)
     for row in rows:
         row.outcome = plain_number(row.outcome, mark)
 
 
-def _filled(cell: Any) -> str:
-    """NA is nothing."""
+def _cell_text(cell: Any) -> str:
+    """Return a cell as text, or "" if it is a marker for a missing value, such as NA."""
     text = label(cell)
     return "" if text in _BLANK else text
 
 
-def _missing(column: str, name: str, present: list[str]) -> str:
+def _missing_column_message(column: str, name: str, present: list[str]) -> str:
+    """Say that a column is missing, which columns exist, and how to name the right one."""
     return (
-        f"there is no {name} among {', '.join(each[:40] for each in present[:12])}. "
+        f"there is no {name} among {', '.join(header[:40] for header in present[:12])}. "
         f"Name the right one with {column_option(column)}."
     )
