@@ -1,4 +1,4 @@
-"""Naming a recording of HTTP traffic, which would otherwise pass for a table."""
+"""Recognising a recording of HTTP traffic, which would otherwise pass for a table."""
 
 import re
 
@@ -16,5 +16,6 @@ _OPENINGS = {
 
 
 def recording_kind(source: Source) -> str | None:
+    """Name the kind of recording that a file starts like, or return None if it is not one."""
     head = source.text[:4096]
     return next((kind for kind, opening in _OPENINGS.items() if re.match(opening, head)), None)

@@ -1,4 +1,4 @@
-"""From text to JSON values, each with its line."""
+"""Parsing text into JSON values, each with its line number."""
 
 import json
 import math
@@ -13,9 +13,11 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 _JSON_START = re.compile(r'\s*(\{|\[\s*[\[\]{"])')
 _OBJECT_LINE = re.compile(r'^\s*\{\s*"[^"\n]*"\s*:.*\},?\s*$', re.MULTILINE)
 _STRING_LINES = re.compile(r'(?:\s*+"(?:[^"\\\n]|\\.)*+"[ \t\r]*+(?:\n|\Z))++\s*')
+_TOO_DEEP = f"the JSON is nested deeper than the limit of {limits.JSON_DEPTH}. Flatten it."
 
 
 def looks_like_json(source: Source) -> bool:
+    """Tell whether a file should be read as JSON, judging by its suffix and its text."""
     head = source.text[:65536]
     if source.suffix in (".json", ".jsonl", ".ndjson"):
         return True
@@ -29,12 +31,12 @@ def looks_like_json(source: Source) -> bool:
 
 
 def json_records(source: Source) -> Iterator[tuple[int, Any]]:
-    """The values of a JSON document, of JSON Lines, or of one top-level array."""
+    """Yield the line and value of each record in a JSON document, JSON Lines or one array."""
     text = source.text
-    position, line, counted = _skip(text, 0), 1, 0
+    position, line, counted = _skip_space(text, 0), 1, 0
     in_array = text.startswith("[", position) and _is_one_value(text, position)
     if in_array:
-        position = _skip(text, position + 1)
+        position = _skip_space(text, position + 1)
     while position < len(text) and not (in_array and text[position] == "]"):
         line, counted = line + text.count("\n", counted, position), position
         try:
@@ -52,13 +54,13 @@ def json_records(source: Source) -> Iterator[tuple[int, Any]]:
         except ValueError as error:
             raise source.error(line, str(error)) from None
         yield line, value
-        position = _skip(text, position)
+        position = _skip_space(text, position)
         if text.startswith(",", position):
-            position = _skip(text, position + 1)
+            position = _skip_space(text, position + 1)
 
 
 def parse_json(text: str) -> Any:
-    """One JSON value. Raises ValueError for what could not be stored and sent again."""
+    """Parse one JSON value. Raise ValueError if it could not be stored and sent again."""
     try:
         value = _DECODER.decode(text)
     except RecursionError:
@@ -84,6 +86,7 @@ def check_value(value: Any, depth: int = 0) -> None:
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build an object, raising ValueError if a key is given twice with different values."""
     merged: dict[str, Any] = {}
     for key, value in pairs:
         if merged.setdefault(key, value) is not value and merged[key] != value:
@@ -92,16 +95,17 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _is_one_value(text: str, position: int) -> bool:
+    """Tell whether the text from `position` to its end is exactly one JSON value."""
     try:
-        return _skip(text, json.JSONDecoder().raw_decode(text, position)[1]) == len(text)
+        return _skip_space(text, json.JSONDecoder().raw_decode(text, position)[1]) == len(text)
     except (ValueError, RecursionError):
         return False
 
 
-def _skip(text: str, position: int) -> int:
+def _skip_space(text: str, position: int) -> int:
+    """Return the position after any whitespace and byte order marks."""
     match = _SPACE.match(text, position)
     return match.end() if match else position
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
-_TOO_DEEP = f"the JSON is nested deeper than the limit of {limits.JSON_DEPTH}. Flatten it."

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 UNKNOWN = "\U0010fffd"
-"""Stands where the shell would put a variable's value or a command's output."""
+"""A placeholder for where the shell would put a variable's value or a command's output."""
 
 # Text that was copied from a page may have lost its line breaks, or its backslashes.
 _GAP = re.compile(r"[^\S\n]+|[\\^`][^\S\n]*\n+|\\[^\S\n]+(?=-)|\n(?=[^\S\n]*--?[A-Za-z])")
@@ -36,15 +36,17 @@ _ANSI_ESCAPES = re.compile(
 
 @dataclass
 class Command:
+    """One shell command, split into stages: the programs of a pipeline or a list."""
+
     stages: list[list[str]] = field(default_factory=lambda: [[]])
     """The words of each program in a pipeline or a list."""
     inputs: dict[int, str] = field(default_factory=dict)
-    """By stage: its here-document or here-string."""
+    """The here-document or here-string of each stage that has one, by the stage's index."""
     end: int = 0
-    """Where it ends in the text."""
+    """The position in the text at which the command ends."""
 
     def input_of(self, stage: int) -> str | None:
-        """None where only running a program would tell."""
+        """Return a stage's standard input, or None if only running a program would tell."""
         if stage in self.inputs or stage == 0:
             return self.inputs.get(stage)
         match self.stages[stage - 1]:
@@ -56,7 +58,11 @@ class Command:
 
 
 def read_command(text: str, position: int, *, expands: bool = True) -> Command:
-    """The command that starts there. Raises ValueError with the cause and the remedy."""
+    """Read the command that starts at `position`.
+
+    `expands` says whether `$` and backticks are special inside double quotes. Raise ValueError with
+    the cause and the remedy if a quote or a here-document is not closed.
+    """
     command, documents, redirection = Command(), {}, None
     while position < len(text):
         if match := _GAP.match(text, position):
@@ -73,7 +79,7 @@ def read_command(text: str, position: int, *, expands: bool = True) -> Command:
             command.stages.append([])
             position = match.end()
         else:
-            word, position = _word(text, position, expands=expands)
+            word, position = _read_word(text, position, expands=expands)
             if redirection is None:
                 command.stages[-1].append(word)
             elif redirection == "<<<":
@@ -83,14 +89,19 @@ def read_command(text: str, position: int, *, expands: bool = True) -> Command:
         last = re.compile(rf"\n[ \t]*{document['end']}[ \t]*$", re.MULTILINE).search(text, position)
         if last is None:
             raise ValueError(f"the here-document does not end. Add the line {document['end']}.")
-        command.inputs[stage] = _document(text[position + 1 : last.start()], document["quote"])
+        command.inputs[stage] = _here_document_text(
+            text[position + 1 : last.start()], document["quote"]
+        )
         position = last.end()
     command.end = position
     return command
 
 
 def in_bash_form(text: str) -> tuple[str, bool]:
-    """Text for cmd.exe or PowerShell, or from a quotation, as for bash; and whether $ expands."""
+    """Rewrite text for cmd.exe or PowerShell, or from a `>` quotation, as bash would take it.
+
+    Return the text, and whether `$` expands in it.
+    """
     if re.search(r"\n>[ \t]*[-\"{]", text):
         text = re.sub(r"(?m)^> ?", "", text)
     if re.search(r"curl\.exe | `\n", text):
@@ -103,11 +114,12 @@ def in_bash_form(text: str) -> tuple[str, bool]:
     return re.sub(r"\^(.)", r"\1", text.replace("^\n\n", "\n")) if has_carets else text, False
 
 
-def _word(text: str, position: int, *, expands: bool) -> tuple[str, int]:
+def _read_word(text: str, position: int, *, expands: bool) -> tuple[str, int]:
+    """Read one word, and return it without its quoting and with the position after it."""
     pieces = []
     while True:
         if match := _SUBSTITUTED_DOCUMENT.match(text, position):
-            pieces.append(_document(match["text"], match["quote"]))
+            pieces.append(_here_document_text(match["text"], match["quote"]))
         elif not _CONTINUATION.match(text, position) and (match := _PIECE.match(text, position)):
             pieces.append(_unquoted(match, expands=expands))
         else:
@@ -121,6 +133,7 @@ def _word(text: str, position: int, *, expands: bool) -> tuple[str, int]:
 
 
 def _unquoted(piece: re.Match[str], *, expands: bool) -> str:
+    """Return the text of one piece of a word, with UNKNOWN for a variable or an argument."""
     kind = str(piece.lastgroup)
     if kind == "double":
         return (
@@ -131,11 +144,13 @@ def _unquoted(piece: re.Match[str], *, expands: bool) -> str:
     return UNKNOWN if kind in ("variable", "argument") else piece[kind]
 
 
-def _document(text: str, quote: str) -> str:
+def _here_document_text(text: str, quote: str) -> str:
+    """Return a here-document's text, which is literal only if its delimiter was quoted."""
     return text if quote else _expanded(text, "$`\\")
 
 
 def _expanded(text: str, escapable: str) -> str:
+    """Resolve backslash escapes, and put UNKNOWN in place of variables and commands."""
     pattern = rf"\\(?:\n|(?P<kept>[{re.escape(escapable)}]))|(?P<variable>{_VARIABLE})"
     return re.sub(
         pattern, lambda found: UNKNOWN if found["variable"] else found["kept"] or "", text
@@ -143,7 +158,11 @@ def _expanded(text: str, escapable: str) -> str:
 
 
 def _ansi_character(escape: re.Match[str]) -> str:
-    """A run of bytes is UTF-8 to a shell. Firefox means one character by each."""
+    """Decode one escape, or a run of byte escapes, from a `$'...'` string.
+
+    A shell reads a run of bytes as UTF-8, but Firefox means one character by each byte. So bytes
+    that are not valid UTF-8 are read as Firefox means them.
+    """
     characters = codecs.decode(escape[0], "unicode_escape")
     try:
         return characters if escape[1] else characters.encode("latin-1").decode()
