@@ -1,1 +1,1 @@
-"""Pydantic models of all that is stored or reported."""
+"""Pydantic models of everything that is stored or reported."""

@@ -1,4 +1,8 @@
-"""A pinned baseline, and the result of checking a run."""
+"""Baselines, and the results of pinning, checking and verifying.
+
+A baseline holds pinned answers, which a later run is checked against. A gate is one test in such a
+check.
+"""
 
 from typing import Any, Literal
 
@@ -12,46 +16,67 @@ from askagain.schema.sizes import Reach
 from askagain.schema.upgrades import BASELINE_FORMAT, upgraded
 
 GateStatus = Literal["pass", "fail", "inconclusive", "unusable"]
+# In order of severity, on which `CheckResult.status` relies.
 _EXIT_CODES: dict[GateStatus, int] = {"unusable": 3, "fail": 1, "inconclusive": 4, "pass": 0}
 
 
 class HiddenSpan(Model):
-    """Where a text has a placeholder. It lets the secret be found in a run that did not hide it."""
+    """The position of a placeholder that hides a secret in a text.
+
+    It lets the secret be found in a run that did not hide it.
+    """
 
     variable: str
-    offset: NonNegativeInt = Field(description="In characters.")
-    before: str = Field(description="A digest of the text before it.")
-    after: str = Field(description="A digest of the few characters after it.")
+    offset: NonNegativeInt = Field(
+        description="The placeholder's offset in the text, in characters."
+    )
+    before: str = Field(description="A digest of the text before the placeholder.")
+    after: str = Field(description="A digest of the few characters after the placeholder.")
     after_length: NonNegativeInt
     checksum: str | None = Field(description="One byte of the secret's digest, if that is known.")
 
 
 class PinnedPrompt(Model):
+    """The answers that were pinned for one prompt."""
+
     id: str
-    key: str = Field(description="A digest of the neutral content. Runs are matched on it.")
-    sent_key: str | None = Field(None, description="Of the content as sent, where that differs.")
-    variants: dict[Level, dict[str, PositiveInt]] = Field(description="Counts by digest.")
-    texts: dict[str, PositiveInt] = sparse({}, "Counts by text. Only a pytest pin has them.")
-    hidden: list[HiddenSpan] = sparse([], "Where its answers held a secret.")
+    key: str = Field(
+        description="A digest of the prompt's API-neutral content. Runs are matched on it."
+    )
+    sent_key: str | None = Field(
+        None, description="A digest of the content as it was sent, where that differs from `key`."
+    )
+    variants: dict[Level, dict[str, PositiveInt]] = Field(
+        description="For each level, the count of each distinct answer, keyed by its digest."
+    )
+    texts: dict[str, PositiveInt] = sparse(
+        {}, "The count of each distinct text. Only a pytest pin has them."
+    )
+    hidden: list[HiddenSpan] = sparse([], "Where the prompt's answers held a secret.")
 
 
 class Baseline(Model):
+    """Pinned answers, which a later run is checked against."""
+
     format: Literal["askagain-baseline"] = "askagain-baseline"
     version: Literal[4] = 4
     simulated: bool = False
     outcome: OutcomeFunction | None = None
     conditions: Json
     prompts: list[PinnedPrompt] = Field(min_length=1)
-    cached: bool = sparse(False, "The engine's prompt cache was in use.")
-    runs: list[Run] = sparse([], "Of a pinned endpoint: its fingerprints, text and all.")
+    cached: bool = sparse(False, "Whether the engine's prompt cache was in use.")
+    runs: list[Run] = sparse([], "The fingerprint runs of a pinned endpoint, with their full text.")
 
     @model_validator(mode="before")
     @classmethod
     def _of_any_version(cls, given: Any) -> Any:
+        """Upgrade a document of an earlier format version before it is validated."""
         return upgraded(given, BASELINE_FORMAT) if isinstance(given, dict) else given
 
 
 class Gate(Model):
+    """The result of one test in a check."""
+
     name: str
     status: GateStatus
     message: str
@@ -60,9 +85,13 @@ class Gate(Model):
 
 
 class Spent(Model):
+    """The requests, tokens and time that a run used."""
+
     requests: int
-    other_requests: int = Field(description="Unscored ones, which made the load.")
-    tokens: int | None = Field(description="By the server's count. Null if it gave none.")
+    other_requests: int = Field(description="The number of unscored requests, which made the load.")
+    tokens: int | None = Field(
+        description="The tokens used, by the server's count. Null if it gave none."
+    )
     seconds: float | None
 
 
@@ -73,8 +102,8 @@ class PinSummary(Model):
     conditions: Json
     pins: int
     prompts: int
-    dropped: list[str] = Field(description="Prompts that never repeated.")
-    varied: int = Field(description="Prompts that got more than one text.")
+    dropped: list[str] = Field(description="The prompts whose answer never repeated.")
+    varied: int = Field(description="The number of prompts that got more than one text.")
     is_cache_bypassed: bool
     is_sampled: bool
     has_logprobs: bool
@@ -85,36 +114,46 @@ class PinSummary(Model):
 
 
 class CheckResult(Model):
+    """The result of checking a run: the status of each gate, and the evidence."""
+
     run_sha256: str
     simulated: bool
     arm: str
     level: Level
     gates: list[Gate]
     notes: list[str] = []
-    distance: Distance | None = Field(None, description="From a pinned endpoint.")
-    changes: list[ChangedAnswer] = Field([], description="Prompts with no pinned answer now.")
+    distance: Distance | None = Field(
+        None, description="How far the run is from a pinned endpoint."
+    )
+    changes: list[ChangedAnswer] = Field(
+        [], description="The prompts that got none of their pinned answers."
+    )
     spent: Spent | None = None
     reach: Reach | None = None
     warnings: list[RunWarning] = Field(
-        [], description="Those that block nothing. Each is a note too."
+        [], description="The warnings that block no gate. Each is also in `notes`."
     )
 
     def add_warning(self, warning: RunWarning) -> None:
+        """Record a warning, both in `warnings` and as a note."""
         self.warnings.append(warning)
         self.notes.append(warning.coded)
 
     @property
     def status(self) -> GateStatus:
-        """The most severe of the gates' statuses."""
+        """Return the most severe of the gates' statuses."""
         seen = {gate.status for gate in self.gates}
         return next(status for status in _EXIT_CODES if status in seen)
 
     @property
     def exit_code(self) -> int:
+        """Return 0 for a pass, 1 for a failure, 3 if unusable, or 4 if inconclusive."""
         return _EXIT_CODES[self.status]
 
 
 class Verification(Model):
+    """What was found by recomputing figures and digests from a run file."""
+
     checked: list[str] = []
     problems: list[str] = []
     unchecked: list[str] = Field([], description="What was asked for and could not be checked.")
@@ -122,9 +161,11 @@ class Verification(Model):
 
     @property
     def ok(self) -> bool:
+        """Tell whether everything could be checked, and no problem was found."""
         return not (self.problems or self.unchecked)
 
     @property
     def exit_code(self) -> int:
+        """Return 1 if there is a problem, 4 if something could not be checked, or else 0."""
         status: GateStatus = "inconclusive" if self.unchecked else "pass"
         return _EXIT_CODES["fail" if self.problems else status]

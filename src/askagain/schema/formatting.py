@@ -6,7 +6,7 @@ from askagain.schema.base import canonical
 
 
 def percent(share: float) -> str:
-    """Never rounds to 0% or 100% what is neither."""
+    """Format a fraction as a percentage, adding decimals rather than round it to 0% or 100%."""
     if share in (0, 1):
         return f"{share:.0%}"
     for decimals in range(1, 7):
@@ -17,43 +17,49 @@ def percent(share: float) -> str:
 
 
 def span(interval: tuple[float, float]) -> str:
+    """Format an interval of fractions as "1.0% to 2.5%"."""
     return f"{percent(interval[0])} to {percent(interval[1])}"
 
 
 def p_text(p: float) -> str:
+    """Format a p-value as "p = 0.03", or as "p < 0.0001" if it would round to zero."""
     if p < 0.00005:
         return "p < 0.0001"
     return f"p = {p:.4f}" if p < 0.01 else f"p = {p:.2f}"
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun in the right number, such as "1 prompt" or "2 families"."""
     plural = noun[:-1] + "ies" if noun.endswith("ly") else noun + "s"
     return f"{count:,} {noun if count == 1 else plural}"
 
 
-def listed(names: list[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (
-        f" and {len(names) - most:,} more" if len(names) > most else ""
+def listed(names: list[str], max_names: int = 8) -> str:
+    """Join up to `max_names` names with commas, and say how many more there are."""
+    return ", ".join(names[:max_names]) + (
+        f" and {len(names) - max_names:,} more" if len(names) > max_names else ""
     )
 
 
 def value_text(value: Any) -> str:
+    """Format a setting's value: a string as it is, None as "not set", and the rest as JSON."""
     if value is None:
         return "not set"
     return value if isinstance(value, str) else canonical(value).removesuffix(".0")
 
 
-def clipped(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+def clipped(text: str, max_length: int) -> str:
+    """Cut text to `max_length` characters, ending it with an ellipsis if any were cut."""
+    return text if len(text) <= max_length else text[: max_length - 1] + "…"
 
 
 def prompt_excerpt(text: str) -> str:
-    """As much of a prompt as a report holds to name it."""
+    """Return as much of a prompt as a report holds to identify it."""
     return clipped(text, 200)
 
 
 def spelled_gap(text: str) -> str:
-    """With its opening whitespace made visible."""
+    """Return the text with its leading whitespace made visible."""
     rest = text.lstrip()
     gap = text[: len(text) - len(rest)].encode("unicode_escape").decode()
     return gap.replace(" ", "␣") + rest

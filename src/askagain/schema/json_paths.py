@@ -1,4 +1,4 @@
-"""Paths into a JSON value."""
+"""Parsing and following paths into a JSON value."""
 
 import re
 from collections.abc import Callable
@@ -8,7 +8,10 @@ _STEP = re.compile(r"\.?([^.\[\]]+)|\[(-?\d{1,18})\]")
 
 
 def steps_of(path: str) -> list[str] | None:
-    """Of `a.b[0].c`, `$.a.b.0.c` or `/a/b/0/c`. None if it is no path."""
+    """Split a path into its keys and indexes, or return None if it is not a path.
+
+    It may be written as `a.b[0].c`, `$.a.b.0.c` or `/a/b/0/c`.
+    """
     if path.startswith("/"):
         return [step.replace("~1", "/").replace("~0", "~") for step in path.split("/")[1:]]
     path = path.removeprefix("$")
@@ -18,15 +21,18 @@ def steps_of(path: str) -> list[str] | None:
 
 
 def follow(value: Any, steps: list[str], spelling: Callable[[str], str] = str) -> Any:
-    """Raises LookupError where it leads nowhere. Keys match if their `spelling` is the same."""
+    """Return the value at a path, or raise LookupError if there is none.
+
+    A step that is not itself a key matches the one key that `spelling` maps to the same string.
+    """
     for step in steps:
         if isinstance(value, list) and re.fullmatch(r"-?\d{1,18}", step):
             value = value[int(step)]
         elif isinstance(value, dict) and step in value:
             value = value[step]
         elif isinstance(value, dict):
-            alike = [key for key in value if spelling(key) == spelling(step)]
-            value = value[alike[0] if len(alike) == 1 else step]
+            matches = [key for key in value if spelling(key) == spelling(step)]
+            value = value[matches[0] if len(matches) == 1 else step]
         else:
             raise LookupError(step)
     return value

@@ -1,4 +1,7 @@
-"""What only the HTML page shows. A variant's number is the same in every condition."""
+"""The parts of a report that only the HTML page shows.
+
+A variant is one distinct answer to a prompt. Its number is the same in every condition.
+"""
 
 from askagain.schema.base import Model
 
@@ -14,27 +17,33 @@ class Branch(Model):
 
 
 class Answer(Model):
+    """One variant of a prompt's answer, and the number of responses that gave it."""
+
     variant: int
     count: int
     text: str | None
-    """Null once the page has no more room for whole answers."""
+    """The whole answer, or null once the page has no more room for whole answers."""
     capped: bool
 
 
 class PromptDetail(Model):
+    """The responses to one prompt under one condition."""
+
     id: str
     prompt: str
     cells: list[int | None]
-    """The variant of each repeat; null if unscorable."""
+    """The variant of each repeat, or null for a repeat that could not be scored."""
     distinct: int
     tree: Branch | None = None
     in_tree: int = 0
-    """How many of the variants the tree has."""
+    """The number of variants that `tree` includes."""
     answers: list[Answer] = []
     curl: str | None = None
 
 
 class Detail(Model):
+    """The responses under one condition, and the number of requests in flight over time."""
+
     title: str
     one_token: bool
     total_prompts: int

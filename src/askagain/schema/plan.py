@@ -1,4 +1,9 @@
-"""What a run sends: prompts and arms."""
+"""What a run sends: its prompts, arms and steps.
+
+An arm is one condition of sending: N repeats of each prompt, K requests at a time. A step is what
+an experiment decides to send next. A prompt's neutral body is its content as a chat request, which
+is the same for every API.
+"""
 
 from typing import Any, Literal
 
@@ -35,40 +40,58 @@ FRESH_SALT = "<fresh for each request>"
 
 
 class Written(Model):
-    """A request as its author wrote it, for an API that its route or its fields show."""
+    """A request as its author wrote it, with the API that its route or its fields indicate."""
 
     api: str
     body: Json | None = None
-    """Null: the neutral body says it all."""
+    """The original body, or null if the prompt's neutral body holds all of it."""
     is_certain: bool = True
 
 
 class Prompt(Model):
+    """The content of one request, which a run sends repeatedly."""
+
     id: str
     family: str
     body: Json = Field(
         description="The user's request, as the run's API takes it. Empty if unknown."
     )
-    whole: bool = Field(False, description="A user's whole request body, not just messages.")
-    neutral: Json | None = Field(None, description="As a chat request, where `body` differs.")
-    own: bool = Field(False, description="askagain added it, for a test of its own.")
-    verbatim: bool = sparse(False, "A curl line, or a body that names its model.")
+    whole: bool = Field(
+        False, description="Whether this is a user's whole request body, and not just messages."
+    )
+    neutral: Json | None = Field(
+        None, description="The prompt as a chat request, where `body` differs from that."
+    )
+    own: bool = Field(
+        False, description="Whether askagain added the prompt, for a test of its own."
+    )
+    verbatim: bool = sparse(
+        False, "Whether the prompt came from a curl line, or from a body that names its model."
+    )
     source: str | None = sparse(None, "The user's prompt that a diagnosis made this one from.")
-    tag: str | None = sparse(None, "What was put into it so that no cache has seen it.")
-    primer: Json | None = sparse(None, "The content of another question after the same opening.")
-    siblings: list[str] = sparse([], "In a diagnosis: all the items of the request it is from.")
-    rows: Rows | None = sparse(None, "How that request asked for them.")
+    tag: str | None = sparse(
+        None, "The text that was put into the prompt so that no cache has seen it."
+    )
+    primer: Json | None = sparse(
+        None, "The content of a request that asks something else after the same opening."
+    )
+    siblings: list[str] = sparse(
+        [], "In a diagnosis, all the items of the request that this prompt came from."
+    )
+    rows: Rows | None = sparse(
+        None, "How the request that this prompt came from asked for its several items."
+    )
     written: SkipJsonSchema[Written | None] = Field(None, exclude=True)
-    """Only until the run's API is known, so no file holds it."""
+    """The original request. It is kept only until the run's API is known, so no file holds it."""
 
     @property
     def neutral_body(self) -> Json:
-        """The same whichever API it was sent to."""
+        """Return the body in a form that is the same whichever API it was sent to."""
         return self.body if self.neutral is None else self.neutral
 
     @property
     def text(self) -> str:
-        """The last turn, for display."""
+        """Return the text of the last message, for display."""
         messages = self.neutral_body.get("messages")
         last = messages[-1] if isinstance(messages, list) and messages else None
         content = last.get("content") if isinstance(last, dict) else None
@@ -79,28 +102,36 @@ class Prompt(Model):
 
 
 class PromptSet(Model):
+    """A named list of prompts, with the defaults that go with them."""
+
     name: str
     prompts: list[Prompt]
     builtin: bool = False
     outcome: str | None = None
     max_tokens: int | None = None
     notes: list[str] = []
-    origin: Json | None = Field(None, description="The options that would load it again.")
-    is_default: bool = Field(False, description="The user chose none, so others may be added.")
-    suspects: list[Prompt] = Field([], description="From a run file: where its answers parted.")
+    origin: Json | None = Field(None, description="The options that would load this set again.")
+    is_default: bool = Field(
+        False, description="Whether the user chose no prompts, so that others may be added."
+    )
+    suspects: list[Prompt] = Field(
+        [], description="For a set loaded from a run file, the prompts whose answers diverged."
+    )
 
 
 class RequestGroup(Model):
     """The exact parameters that some prompts were sent with."""
 
-    prompts: list[str] | None = Field(None, description="Null: all the arm's prompts.")
-    parameters: Json = Field(description="The body less its content and tools.")
+    prompts: list[str] | None = Field(
+        None, description="The ids of the prompts, or null for all of the arm's prompts."
+    )
+    parameters: Json = Field(description="The request body without its content and tools.")
     added: list[str] = Field([], description="Fields that neither a body nor an option gave.")
     cap: int | None = Field(None, description="The token cap, however the API spells it.")
     nested_in: str | None = Field(None, description="The parameter that holds sampling values.")
 
     def flat(self) -> Json:
-        """The parameters, with the sampling values at the top."""
+        """Return the parameters with any nested sampling values moved to the top level."""
         nested = self.parameters.get(self.nested_in or "")
         if not isinstance(nested, dict):
             return self.parameters
@@ -108,7 +139,10 @@ class RequestGroup(Model):
 
 
 class Arm(Model):
-    """One condition. Null means unknown, as in an import, or left to the prompts' bodies."""
+    """One condition of sending: N repeats of each prompt, K requests at a time.
+
+    A null field is unknown, as in an import, or is left to the prompts' bodies.
+    """
 
     name: str
     n: int = Field(ge=1, le=limits.N)
@@ -119,28 +153,41 @@ class Arm(Model):
     stream: bool | None = None
     logprobs: bool | None = None
     overrides: Json = Field({}, description="Fields set by options. Null omits the field.")
-    vary_seed: bool = Field(False, description="Repeat r is sent with the seed plus r.")
-    prompts: list[str] | None = Field(None, description="Null: all the run's prompts.")
+    vary_seed: bool = Field(False, description="Whether repeat r is sent with the seed plus r.")
+    prompts: list[str] | None = Field(
+        None, description="The ids of the arm's prompts, or null for all of the run's prompts."
+    )
     reference: str | None = Field(None, description="The arm that this one is contrasted with.")
     role: Role | None = Field(None, description="What the arm is for.")
-    series: str | None = Field(None, description="Arms of one series differ only in K.")
-    stage: int = Field(1, description="In a staged diagnosis: 2 for the larger second try.")
-    one_token: bool = Field(False, description="In a diagnosis: a probe of prefill only.")
-    setup: Setup | None = sparse(None, "Of an arm that is sent in volleys. Its N is the highest.")
+    series: str | None = Field(None, description="A label shared by arms that differ only in K.")
+    stage: int = Field(
+        1, description="The stage of a staged diagnosis: 2 for the larger second attempt."
+    )
+    one_token: bool = Field(
+        False,
+        description="In a diagnosis, whether answers are one token long, to probe prefill only.",
+    )
+    setup: Setup | None = sparse(
+        None,
+        "How the arm is sent, if it is sent in batches. Its N is then the highest of any prompt.",
+    )
     requests: list[RequestGroup] = []
 
     def group_of(self, prompt_id: str) -> RequestGroup | None:
-        matching = (g for g in self.requests if g.prompts is None or prompt_id in g.prompts)
+        """Return the group whose parameters a prompt was sent with, or None if it has none."""
+        matching = (
+            group for group in self.requests if group.prompts is None or prompt_id in group.prompts
+        )
         return next(matching, None)
 
     @property
     def cap(self) -> int | str | None:
-        """The token cap, or "varies" where prompts differ in it."""
+        """Return the token cap, or "varies" if prompts differ in it."""
         caps = {group.cap for group in self.requests}
         return "varies" if len(caps) > 1 else next(iter(caps), None)
 
     def parameters(self) -> Json:
-        """Each parameter's value, or "varies" where prompts differ in it."""
+        """Return each request parameter's value, or "varies" for one in which prompts differ."""
         groups = [group.flat() for group in self.requests]
         merged: dict[str, Any] = {}
         for key in dict.fromkeys(key for group in groups for key in group):
@@ -152,41 +199,71 @@ class Arm(Model):
 class Step(Model):
     """What an experiment sends next."""
 
-    prompts: list[Prompt] = Field([], description="New to the run. Earlier arms do not take them.")
-    arms: list[Arm] = Field([], description="New to the run, in running order.")
-    more: dict[str, PositiveInt] = Field({}, description="By name, more repeats of earlier arms.")
-    turn: PositiveInt | None = Field(
-        None, description="The arms take turns of so many repeats. Null: each runs to its end."
+    prompts: list[Prompt] = Field(
+        [], description="Prompts that are new to the run. Earlier arms do not take them."
     )
-    headline_arm: str | None = Field(None, description="Null: as before.")
-    volleys: list[Batch] = Field([], description="In order. They are then all that is sent.")
+    arms: list[Arm] = Field([], description="Arms that are new to the run, in running order.")
+    more: dict[str, PositiveInt] = Field(
+        {}, description="The number of further repeats for earlier arms, by arm name."
+    )
+    turn: PositiveInt | None = Field(
+        None,
+        description=(
+            "The number of repeats in each turn, if the arms take turns. If null, each arm runs to"
+            " its end."
+        ),
+    )
+    headline_arm: str | None = Field(
+        None, description="The arm that the headline is about. Null leaves it unchanged."
+    )
+    volleys: list[Batch] = Field(
+        [], description="The batches to send, in order. If there are any, nothing else is sent."
+    )
     probe: Probe | None = None
-    rereads: list[Reread] = Field([], description="Of earlier responses, in place of volleys.")
+    rereads: list[Reread] = Field(
+        [], description="Earlier responses for the server to read again, in place of batches."
+    )
 
     @property
     def is_in_batches(self) -> bool:
-        """Its prompts are in their final form, and need no trial request."""
+        """Tell whether the step consists of batches or rereads.
+
+        Its prompts are then in their final form, and need no trial request.
+        """
         return bool(self.volleys or self.rereads)
 
 
 class StepTaken(Model):
-    """What a step leaves in the run, beside its prompts and arms."""
+    """The record that a step leaves in the run, besides its prompts and arms."""
 
-    repeats: dict[str, PositiveInt] = Field(description="By arm, in order: its N after this step.")
+    repeats: dict[str, PositiveInt] = Field(
+        description="Each arm's N after this step, by arm name, in running order."
+    )
     turn: PositiveInt | None = None
-    volleys: list[Batch] = sparse([], "In the order in which they were sent.")
-    probe: Probe | None = sparse(None, "What the volleys are for.")
-    rereads: list[Reread] = sparse([], "Of earlier responses, in place of volleys.")
+    volleys: list[Batch] = sparse([], "The batches, in the order in which they were sent.")
+    probe: Probe | None = sparse(None, "What the batches are for.")
+    rereads: list[Reread] = sparse(
+        [], "Earlier responses for the server to read again, in place of batches."
+    )
 
 
 class Spec(Model):
-    """What was asked for, under its Python names, so that the run can be repeated."""
+    """The options that were given, under their Python names, so that the run can be repeated."""
 
-    settings: Json = Field({}, description="Those that were given. Null text was redacted.")
-    prompts: Json | None = Field(None, description="Empty: the default ones. Null: not known.")
+    settings: Json = Field(
+        {}, description="The settings that were given. A text that is null was redacted."
+    )
+    prompts: Json | None = Field(
+        None,
+        description=(
+            "The options that load the prompts. Empty for the default prompts, and null if unknown."
+        ),
+    )
     connection: Json = Field({}, description="The endpoint's options, where not the default.")
     header_names: list[str] = []
     out: str | None = sparse(
         None, "Where a diagnosis was written, for the command that repeats it."
     )
-    nonce: str | None = sparse(None, "It keeps a diagnosis's fresh prompts unlike another's.")
+    nonce: str | None = sparse(
+        None, "A value that makes one diagnosis's fresh prompts differ from another's."
+    )

@@ -1,4 +1,8 @@
-"""An answer that the server has read again, calm."""
+"""Rereading: having an idle server score the tokens of an answer that was given earlier.
+
+A `Reread` asks for that, a `Reading` holds the logprobs that came back, and a `RereadAnswer` is the
+verdict.
+"""
 
 from typing import Literal, Self
 
@@ -9,22 +13,28 @@ from askagain.schema.sizes import Size, SizeKind
 from askagain.schema.tokens import Tokens
 
 Way = Literal["prompt_logprobs", "token_steps", "raw_steps", "text_steps"]
+"""The method by which the server was made to score an answer's tokens."""
 UNLISTED = -9999.0
-"""Stands for the logprob of a token that the server did not list."""
+"""The stand-in for the logprob of a token that the server did not list."""
 
 
 class Reread(Model):
-    """Which response to read again."""
+    """Which response the server is to read again, and how much of it."""
 
     arm: str
     prompt_id: str
     repeat: NonNegativeInt
-    stride: PositiveInt = Field(1, description="Where each place costs a request: every so many.")
-    batch: NonNegativeInt = Field(0, description="The tokens that such a request reads afresh.")
-    most: PositiveInt = Field(description="The most tokens to read.")
+    stride: PositiveInt = Field(
+        1, description="The step between the positions that are read, where each costs a request."
+    )
+    batch: NonNegativeInt = Field(
+        0, description="The number of tokens that the request for one position reads afresh."
+    )
+    most: PositiveInt = Field(description="The maximum number of tokens to read.")
 
     @property
     def key(self) -> tuple[str, str, int]:
+        """Return the arm, prompt id and repeat that identify the response."""
         return self.arm, self.prompt_id, self.repeat
 
 
@@ -33,21 +43,35 @@ class Continuation(Model):
 
     text: str = ""
     has_ended: bool | None = Field(
-        None, description="Within a few tokens. Null: the request failed."
+        None,
+        description="Whether generation ended within a few tokens. Null if the request failed.",
     )
     top: list[tuple[str, float]] = Field([], description="The likeliest tokens after the answer.")
 
 
 class Reading(Reread):
-    way: Way | None = Field(None, description="Null: it could not be read.")
-    why_not: str = ""
-    positions: list[NonNegativeInt] = Field([], description="Of each place, in tokens from 0.")
-    offsets: list[NonNegativeInt] = Field([], description="The same, in characters.")
-    tokens: Tokens = Field(
-        default_factory=Tokens, description="At each place: the answer's token, and the top ones."
+    """The logprobs that the server gave to an answer's tokens when it read them again."""
+
+    way: Way | None = Field(
+        None, description="The method of reading. Null if the answer could not be read."
     )
-    prompt_tokens: NonNegativeInt | None = Field(None, description="By this server's count.")
-    continuation: Continuation | None = sparse(None, "Of an answer that was given and read whole.")
+    why_not: str = ""
+    positions: list[NonNegativeInt] = Field(
+        [], description="The positions that were read, in tokens from 0."
+    )
+    offsets: list[NonNegativeInt] = Field(
+        [], description="The positions that were read, in characters."
+    )
+    tokens: Tokens = Field(
+        default_factory=Tokens,
+        description="The answer's token and the top tokens, at each position that was read.",
+    )
+    prompt_tokens: NonNegativeInt | None = Field(
+        None, description="The prompt's length in tokens, by this server's count."
+    )
+    continuation: Continuation | None = sparse(
+        None, "What the server generates next, for an answer that was supplied and read whole."
+    )
     requests: NonNegativeInt = 0
     tokens_spent: NonNegativeInt = 0
 
@@ -59,16 +83,24 @@ class Reading(Reread):
 
 
 class RereadAnswer(Model):
-    """Whether a server would have given an answer."""
+    """The verdict on whether a server would have given an answer."""
 
     prompt_id: str
     prompt: str
     repeat: int
-    kind: SizeKind = Field(description="Rounding: it would have. Corruption: it would not.")
+    kind: SizeKind = Field(
+        description="Rounding if the server would have given the answer, and corruption if not."
+    )
     basis: Literal["logprobs", "ranks", "before_fork"] | None
     evidence: str
     size: Size | None = None
-    wrong_from: int | None = Field(None, description="The token, from 1.")
+    wrong_from: int | None = Field(
+        None, description="The token at which the answer goes wrong, counted from 1."
+    )
     shown: list[tuple[str, float | None]] = Field(
-        [], description="The answer in pieces, each with its gap, or its lag behind the top token."
+        [],
+        description=(
+            "The answer in pieces, each with its logprob gap, or with how far it lags behind the"
+            " top token."
+        ),
     )

@@ -1,4 +1,8 @@
-"""The run file: the only thing that passes from measuring to analysis."""
+"""The run file: the only thing that passes from measuring to analysis.
+
+A run holds prompts, arms and responses. An arm is one condition of sending. The preflight is the
+trial requests, sent before measuring, that learn what the server accepts.
+"""
 
 from typing import Any, Literal, Self
 
@@ -20,15 +24,21 @@ Ending = Literal["planned", "decided", "budget"]
 
 
 class Address(Model):
+    """Where the endpoint is, as hashes unless the user asked to record its URL."""
+
     scheme: str
     host_hash: str
-    path_hash: str | None = Field(None, description="Tells deployments on one host apart.")
-    base_url: str | None = Field(None, description="Only with --record-base-url.")
-    is_loopback: bool = sparse(False, "In a diagnosis: the server is on this machine.")
+    path_hash: str | None = Field(
+        None, description="A hash of the URL's path, which tells deployments on one host apart."
+    )
+    base_url: str | None = Field(
+        None, description="The URL itself, stored only with --record-base-url."
+    )
+    is_loopback: bool = sparse(False, "In a diagnosis, whether the server is on this machine.")
 
 
 class Server(Model):
-    """Allowlisted metadata, and what the preflight learned."""
+    """The server's allowlisted metadata, and what the preflight learned about it."""
 
     engine: str | None = None
     version: str | None = None
@@ -36,19 +46,31 @@ class Server(Model):
     context: int | None = None
     quantisation: str | None = None
     weights: str | None = Field(None, description="The server's digest or size of the weights.")
-    model: str | None = Field(None, description="The name in the preflight's response.")
+    model: str | None = Field(
+        None, description="The model's name in the response to the preflight."
+    )
     model_listed: bool | None = None
     cache_switch: str | None = Field(None, description="The field that bypasses the prompt cache.")
     logprobs: bool = False
-    repeat_penalty: float | None = sparse(None, "The server's own, where it tells of one.")
+    repeat_penalty: float | None = sparse(
+        None, "The server's own repeat penalty, if it reports one."
+    )
     refuses: list[str] = Field([], description="Fields that askagain tried, and could not send.")
-    max_items: Count | None = sparse(None, "The most inputs that it takes in one request.")
-    min_cap: Count | None = sparse(None, "A token cap that it takes, where it refuses a cap of 1.")
-    unsteady: list[str] = sparse([], "The facts that it gave otherwise when asked again.")
+    max_items: Count | None = sparse(
+        None, "The maximum number of inputs that the server takes in one request."
+    )
+    min_cap: Count | None = sparse(
+        None, "A token cap that the server takes, if it refuses a cap of 1."
+    )
+    unsteady: list[str] = sparse(
+        [], "The facts that the server reported differently when asked again."
+    )
     rendered: tuple[str, str] | None = sparse(
         None, "A prompt's id, and its text as the model gets it."
     )
-    trial_answer: str | None = sparse(None, "How its answer to the preflight's own prompt began.")
+    trial_answer: str | None = sparse(
+        None, "The start of the server's answer to the preflight's own prompt."
+    )
 
 
 class Change(Model):
@@ -62,13 +84,15 @@ class Change(Model):
 
 
 class OutcomeFunction(Model):
+    """The function that reduces each answer to an outcome, such as its final number."""
+
     name: str
     source: Literal["builtin", "grader", "imported", "trace"] = "builtin"
-    sha256: str | None = Field(None, description="Of a grader's file.")
+    sha256: str | None = Field(None, description="The digest of a grader's file.")
 
 
 class Break(Model):
-    """The run was resumed here."""
+    """A point at which the run was resumed."""
 
     resumed_at: str
     responses: int
@@ -76,6 +100,8 @@ class Break(Model):
 
 
 class Figure(Model):
+    """The rate of one arm at one level of comparison, with its intervals."""
+
     arm: str
     level: Level
     rate: float | None
@@ -93,22 +119,38 @@ class Figures(Model):
 
 
 class Start(Model):
-    """One more start of a tuned server."""
+    """One further start of a server that is being tuned."""
 
-    settings: list[str] = Field(description="Empty: the command as given.")
-    command: list[str] = Field(description="Less its keys and folders. It is never run.")
-    failure: str | None = Field(None, description="Why it did not start, or did not last.")
+    settings: list[str] = Field(
+        description="The settings of this start. Empty for the command as it was given."
+    )
+    command: list[str] = Field(
+        description="The server's command, without its keys and folders. It is never run."
+    )
+    failure: str | None = Field(
+        None, description="Why the server did not start, or did not stay up."
+    )
     run: "Run | None" = None
-    diagnosis: "Run | None" = Field(None, description="A whole one, of settings that had held.")
+    diagnosis: "Run | None" = Field(
+        None, description="A full diagnosis of this start, made if its settings had held."
+    )
 
 
 class Tuning(Model):
-    command: list[str] = Field(description="As given, less its keys and folders.")
-    starts: list[Start] = Field([], description="After the one that was diagnosed.")
+    """The record of restarting a server with other settings, to make it repeatable."""
+
+    command: list[str] = Field(
+        description="The server's command as given, without its keys and folders."
+    )
+    starts: list[Start] = Field(
+        [], description="The server's starts after the one that was diagnosed."
+    )
     is_finished: bool = False
 
 
 class Run(Sealed):
+    """The prompts, arms and responses of one measurement."""
+
     format: Literal["askagain-run"] = "askagain-run"
     version: Literal[4] = 4
     tool_version: str
@@ -135,87 +177,114 @@ class Run(Sealed):
     breaks: list[Break] = []
     figures: Figures | None = None
     earlier: Earlier | None = sparse(None, "The diagnosis that this one repeats.")
-    conclusions: Conclusions | None = sparse(None, "Of a redacted diagnosis, which lacks its text.")
+    conclusions: Conclusions | None = sparse(
+        None, "The conclusions of a redacted diagnosis, which lacks the text to derive them from."
+    )
     trace: Trace | None = sparse(None, "The calls of a traced program.")
     tuning: Tuning | None = sparse(None, "The settings that were tried after this diagnosis.")
     secret_checksums: dict[str, str] = sparse(
-        {}, "By variable, one byte of the digest of each secret that is hidden in a text."
+        {}, "One byte of the digest of each secret that is hidden in a text, by variable name."
     )
     steps: list[StepTaken] = []
     arms: list[Arm]
     prompts: list[Prompt]
     responses: list[Response] = []
     resent: list[Response] = Field(
-        [], description="Tries that an outage took, or that were told to wait. They are no results."
+        [],
+        description=(
+            "Attempts that were lost to an outage, or were told to wait. They are not results."
+        ),
     )
     readings: list[Reading] = sparse([], "Answers that the server read again.")
     filler: list[Exchange] = Field([], description="Unscored requests, health probes included.")
     whole_floats: list[list[str | int]] = Field(
-        [], description="In a file: where a request holds a number such as 1.0, which jq respells."
+        [],
+        description=(
+            "In a file, the paths at which a request holds a number such as 1.0, which jq rewrites"
+            " as 1."
+        ),
     )
-    sha256: str = Field("", description="Catches accidents and edits, not a forger.")
+    sha256: str = Field(
+        "", description="The run's digest. It catches accidents and edits, not a forger."
+    )
 
     _is_from_journal: bool = PrivateAttr(False)
     _unpack = field_validator("prompts", mode="before")(unpacked)
 
     @property
     def is_from_journal(self) -> bool:
-        """A journal has no digest, so this run's was taken as it was read."""
+        """Tell whether the run was read from a journal.
+
+        A journal has no digest, so this run's digest was computed as it was read.
+        """
         return self._is_from_journal
 
     def arm(self, name: str) -> Arm:
+        """Return the arm with this name."""
         return next(arm for arm in self.arms if arm.name == name)
 
     def prompts_of(self, arm: Arm) -> list[Prompt]:
+        """Return the prompts that an arm sends, in the run's order."""
         if arm.prompts is None:
             return self.prompts
         wanted = set(arm.prompts)
         return [prompt for prompt in self.prompts if prompt.id in wanted]
 
     def rows(self) -> list[Json]:
-        """A plain row for each response, as `pandas.DataFrame` and `import_responses` take them."""
+        """Return a dict for each response, as `pandas.DataFrame` and `import_responses` take."""
         prompts = {prompt.id: prompt for prompt in self.prompts}
         return [
             {
-                "arm": each.arm,
-                "prompt_id": each.prompt_id,
-                "family": prompts[each.prompt_id].family,
-                "prompt": prompts[each.prompt_id].text,
-                "repeat": each.repeat,
-                "response": None if each.error else each.text,
-                "reasoning": each.reasoning,
-                "outcome": each.outcome if each.outcome_class == "answered" else each.outcome_class,
-                "grade": each.grade,
-                "error": each.error and (each.error.described or each.error.reason),
-                "finish_reason": each.finish_reason,
-                "prompt_tokens": each.prompt_tokens,
-                "completion_tokens": each.completion_tokens,
-                "seconds": each.seconds,
+                "arm": response.arm,
+                "prompt_id": response.prompt_id,
+                "family": prompts[response.prompt_id].family,
+                "prompt": prompts[response.prompt_id].text,
+                "repeat": response.repeat,
+                "response": None if response.error else response.text,
+                "reasoning": response.reasoning,
+                "outcome": response.outcome
+                if response.outcome_class == "answered"
+                else response.outcome_class,
+                "grade": response.grade,
+                "error": response.error and (response.error.described or response.error.reason),
+                "finish_reason": response.finish_reason,
+                "prompt_tokens": response.prompt_tokens,
+                "completion_tokens": response.completion_tokens,
+                "seconds": response.seconds,
             }
-            for each in self.responses
+            for response in self.responses
         ]
 
     @property
     def has_imported_conditions(self) -> bool:
-        """No one of them is the headline by design, as an audit's is."""
+        """Tell whether the run is an import with several conditions.
+
+        None of them is then the headline by design, as one arm of an audit is.
+        """
         return self.kind == "import" and len(self.arms) > 1
 
     @property
     def is_in_batches(self) -> bool:
+        """Tell whether the run's steps list batches of requests, rather than repeats of arms."""
         return bool(self.steps and self.steps[0].volleys)
 
     @property
     def is_search(self) -> bool:
-        """A diagnosis that chose each step from the last, as one stored by release 0.1 did not."""
+        """Tell whether the run is a diagnosis that chose each step from the results so far.
+
+        A diagnosis that was stored by release 0.1 did not.
+        """
         return self.kind == "diagnosis" and self.is_in_batches
 
     @property
     def planned_requests(self) -> int:
+        """Return the number of measured requests that have been planned so far."""
         if self.is_in_batches:
             return sum(len(batch.requests) for step in self.steps for batch in step.volleys)
         return sum(arm.n * len(self.prompts_of(arm)) for arm in self.arms)
 
     def add_step(self, step: Step) -> None:
+        """Add a step's prompts, arms and repeats to the run, and record the step."""
         if step.prompts:
             earlier = [prompt.id for prompt in self.prompts]
             for arm in self.arms:
@@ -241,18 +310,20 @@ class Run(Sealed):
         self.steps = [*self.steps, taken]
 
     def _check_batches(self, prompts: set[str]) -> None:
+        """Raise ValueError if a batch or probe names an arm or prompt that is not in the run."""
         arms = {arm.name for arm in self.arms if arm.setup}
         for step in self.steps:
             named = [
-                *(each.arm for each in step.volleys),
+                *(batch.arm for batch in step.volleys),
                 *(step.probe.anchors if step.probe else ()),
             ]
-            asked = (prompt_id for each in step.volleys for prompt_id, _ in each.requests)
+            asked = (prompt_id for batch in step.volleys for prompt_id, _ in batch.requests)
             if not (arms.issuperset(named) and prompts.issuperset(asked)):
                 raise ValueError("a batch names an arm or prompt that is not in the run")
 
     @model_validator(mode="after")
-    def _linked(self) -> Self:
+    def _check_and_link(self) -> Self:
+        """Check that all references resolve, and fill in shared tokens and vectors."""
         arms, prompts = {arm.name for arm in self.arms}, {prompt.id for prompt in self.prompts}
         if len(arms) < len(self.arms) or len(prompts) < len(self.prompts):
             raise ValueError("two arms or two prompts have the same name")
@@ -260,10 +331,16 @@ class Run(Sealed):
             raise ValueError("the headline or a reference names an arm that is not in the run")
         if not all(arms >= step.repeats.keys() for step in self.steps):
             raise ValueError("a step names an arm that is not in the run")
-        if any(each.arm not in arms or each.prompt_id not in prompts for each in self.resent):
+        if any(
+            attempt.arm not in arms or attempt.prompt_id not in prompts for attempt in self.resent
+        ):
             raise ValueError("a resent request names an arm or prompt that is not in the run")
         self._check_batches(prompts)
-        steps = (step for each in (self.trace.runs if self.trace else ()) for step in each.steps)
+        steps = (
+            step
+            for program_run in (self.trace.runs if self.trace else ())
+            for step in program_run.steps
+        )
         if not prompts.issuperset(step.response.prompt_id for step in steps):
             raise ValueError("a traced call names a request that is not in the run")
         self.whole_floats = []
@@ -285,6 +362,7 @@ class Run(Sealed):
     @model_validator(mode="wrap")
     @classmethod
     def _of_any_version(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """Validate a run of any known version. One that is upgraded keeps its original digest."""
         if not isinstance(given, dict) or not is_outdated(given, RUN_FORMAT):
             return validate(given)
         run = validate(upgraded(given, RUN_FORMAT))

@@ -1,4 +1,8 @@
-"""A run as a document, its digest, and whether the run still matches that."""
+"""A run as a JSON document, its digest, and whether the run still matches that digest.
+
+To seal a run is to compute its SHA-256 digest and store that in it. A tool such as jq rewrites 1.0
+as 1, which would change the digest, so such whole floats are restored when a file is read.
+"""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -15,32 +19,42 @@ from askagain.schema.shared_turns import packed
 from askagain.schema.tokens import Tokens
 
 Place = list[str | int]
+"""A path of keys and indexes into a JSON document."""
+
+_EXCHANGES = ("responses", "resent", "filler")
+_REQUEST_HOLDERS = ("spec", "arms", "prompts")
 
 
-def whole_floats(value: Any, place: Place) -> Iterator[Place]:
-    """Where they are in a request, whose numbers have no types to say so."""
+def whole_floats(value: Any, path: Place) -> Iterator[Place]:
+    """Yield the path of each float with a whole value, such as 1.0, extending `path`.
+
+    The numbers in a request have no declared types that would say which are floats.
+    """
     if isinstance(value, float) and value.is_integer():
-        yield place
+        yield path
     elif isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if not isinstance(item, str):
-                yield from whole_floats(item, [*place, key])
+                yield from whole_floats(item, [*path, key])
 
 
-def restore_at(document: Any, places: Any) -> None:
-    """A place that leads nowhere is passed over. The digest will tell."""
-    for place in places if isinstance(places, list) else ():
+def restore_floats(document: Any, paths: Any) -> None:
+    """Turn the integers at these paths back into floats, in place.
+
+    A path that leads nowhere is skipped, since the digest will show any damage.
+    """
+    for path in paths if isinstance(paths, list) else ():
         with suppress(LookupError, TypeError, ValueError, OverflowError):
-            *path, last = place
+            *parents, last = path
             holder = document
-            for key in path:
+            for key in parents:
                 holder = holder[key]
             if type(holder[last]) is int:
                 holder[last] = float(holder[last])
 
 
 def restored_like(stored: Any, typed: Any) -> Any:
-    """The stored value, with a float wherever its validated form has the same number as one."""
+    """Return `stored` with a float wherever its validated form, `typed`, has an equal float."""
     if isinstance(stored, dict) and isinstance(typed, dict):
         return {key: restored_like(value, typed.get(key)) for key, value in stored.items()}
     if isinstance(stored, list) and isinstance(typed, list) and len(stored) == len(typed):
@@ -49,21 +63,20 @@ def restored_like(stored: Any, typed: Any) -> Any:
     return typed if is_respelled else stored
 
 
-_EXCHANGES = ("responses", "resent", "filler")
-_REQUEST_HOLDERS = ("spec", "arms", "prompts")
-
-
 class Seal(NamedTuple):
     """What a run's content was when it was read or sealed."""
 
     digest: str
-    """Of the document in its own version, so it cannot be computed again from an upgraded run."""
+    """The digest of the document in its own format version.
+
+    It cannot be computed again from an upgraded run.
+    """
     fingerprint: str | None
-    """Of the run in memory. None for a working copy, which never leaves askagain."""
+    """A hash of the run in memory, or None for a working copy, which never leaves askagain."""
 
 
 class Sealed(Model):
-    """What a run is to this module, which it therefore need not import."""
+    """The base class of `Run`: what this module needs of a run, so that it need not import one."""
 
     if TYPE_CHECKING:
         kind: Any
@@ -75,7 +88,10 @@ class Sealed(Model):
 
     @property
     def actual_sha256(self) -> str:
-        """The digest of the content now. An edit, in the file or in memory, changes it."""
+        """Return the digest of the current content, or "" if the run was never sealed.
+
+        An edit, in the file or in memory, changes it.
+        """
         if self._seal and (
             not self._seal.fingerprint or self._seal.fingerprint == _fingerprint(self)
         ):
@@ -85,6 +101,7 @@ class Sealed(Model):
 
     @property
     def intact(self) -> bool:
+        """Tell whether the content still matches the stored digest."""
         return self.actual_sha256 == self.sha256
 
 
@@ -92,9 +109,10 @@ S = TypeVar("S", bound=Sealed)
 
 
 def digest(document: Json, responses: Iterable[bytes] | None = None) -> str:
-    """SHA-256 of the document less `sha256`, as compact ASCII JSON with sorted keys.
+    """Return the SHA-256 of the document without `sha256`, as compact ASCII JSON with sorted keys.
 
-    `responses` stand in for the document's own, each already in that form.
+    If `responses` are given, they stand in for the document's own, and must already be in that
+    form.
     """
     hasher = hashlib.sha256(b"{")
     for index, key in enumerate(sorted(document.keys() - {"sha256"})):
@@ -111,20 +129,26 @@ def digest(document: Json, responses: Iterable[bytes] | None = None) -> str:
 
 
 def head_of(run: Sealed) -> Json:
-    """The run's document with no responses in it, and no digest."""
+    """Return the run's document with an empty list of responses, and no digest."""
     is_trace = run.kind == "trace"
-    apart = {*_EXCHANGES, "whole_floats", "sha256", *(["prompts"] if is_trace else [])}
-    head = run.model_dump(mode="json", exclude=apart)
+    excluded = {*_EXCHANGES, "whole_floats", "sha256", *(["prompts"] if is_trace else [])}
+    head = run.model_dump(mode="json", exclude=excluded)
     head |= {"prompts": packed(run.prompts)} if is_trace else {}
     head["responses"] = []
     for name in ("resent", "filler"):
-        head[name] = [e.model_dump(mode="json", exclude_defaults=True) for e in getattr(run, name)]
-    places = [place for name in _REQUEST_HOLDERS for place in whole_floats(head[name], [name])]
-    return head | {"whole_floats": places}
+        head[name] = [
+            exchange.model_dump(mode="json", exclude_defaults=True)
+            for exchange in getattr(run, name)
+        ]
+    paths = [path for name in _REQUEST_HOLDERS for path in whole_floats(head[name], [name])]
+    return head | {"whole_floats": paths}
 
 
 def records_of(run: Sealed) -> Iterator[Json]:
-    """One at a time. Defaults are left out, and equal tokens or vectors are stored once."""
+    """Yield each response as it is stored.
+
+    Defaults are left out, and equal tokens or vectors are stored only once.
+    """
     first_with: dict[bytes, int] = {}
     first_with_vectors: dict[tuple[bytes, ...], int] = {}
     for index, response in enumerate(run.responses):
@@ -142,27 +166,30 @@ def records_of(run: Sealed) -> Iterator[Json]:
 
 
 def digest_of(run: Sealed) -> str:
+    """Compute the digest of the run as it would be written in the current format."""
     return digest(head_of(run), (canonical(record).encode() for record in records_of(run)))
 
 
 def seal(run: Sealed) -> None:
+    """Store the digest of the run's current content in the run."""
     run.sha256 = digest_of(run)
     watch(run, run.sha256)
 
 
-def watch(run: Sealed, its_digest: str) -> None:
-    """The run has this digest for as long as nobody changes it."""
-    run._seal = Seal(its_digest, _fingerprint(run))
+def watch(run: Sealed, known_digest: str) -> None:
+    """Record that the run has this digest for as long as nobody changes it."""
+    run._seal = Seal(known_digest, _fingerprint(run))
 
 
-def working_copy(run: S, its_digest: str) -> S:
-    """A copy that keeps this digest when analysis rescores it or picks another headline."""
+def working_copy(run: S, known_digest: str) -> S:
+    """Return a copy that keeps this digest when analysis rescores it or picks another headline."""
     copy = run.model_copy()
-    copy._seal = Seal(its_digest, None)
+    copy._seal = Seal(known_digest, None)
     return copy
 
 
 def _fingerprint(run: Sealed) -> str:
+    """Return a hash of the run in memory, by which a change to it is noticed."""
     head = run.model_dump_json(exclude={"prompts", "responses", "sha256"})
     hasher = hashlib.sha256(head.encode())
     hasher.update(to_json(packed(run.prompts) if run.kind == "trace" else run.prompts))

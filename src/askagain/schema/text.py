@@ -8,6 +8,13 @@ from typing import Any, Literal
 from askagain.schema.formatting import spelled_gap
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# The number of words after the common prefix that a diff tries to match.
+_DIFF_WORDS = 3000
+_LETTER = r"[^\W\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff]"
+# In a script without spaces, and in a run too long to be a word, each character stands alone.
+_WORD = re.compile(rf"\s*(?:(?<!{_LETTER}){_LETTER}{{1,24}}(?!{_LETTER})|\S)|\s+")
+
+Diff = list[tuple[Literal["same", "added", "removed"], str]]
 
 
 def well_formed(text: str) -> str:
@@ -19,27 +26,25 @@ def well_formed(text: str) -> str:
 
 
 def shared_length(sequences: Sequence[Sequence[Any]]) -> int:
-    """Of the prefix that all share, which is that of the first and last in sorted order."""
+    """Return the length of the prefix that all the sequences share.
+
+    It is the common prefix of the first and the last in sorted order.
+    """
     first, last = min(sequences), max(sequences)  # type: ignore[type-var]
     pairs = enumerate(zip(first, last, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(first), len(last)))
 
 
-Diff = list[tuple[Literal["same", "added", "removed"], str]]
-
-_DIFF_WORDS = 3000
-_LETTER = r"[^\W\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff]"
-# In a script without spaces, and in a run too long to be a word, each character stands alone.
-_WORD = re.compile(rf"\s*(?:(?<!{_LETTER}){_LETTER}{{1,24}}(?!{_LETTER})|\S)|\s+")
-
-
 def words_of(text: str) -> list[str]:
-    """Each with the whitespace before it, so that they join to the text again."""
+    """Split text into words, each with the whitespace before it, so that they join back to it."""
     return _WORD.findall(text)
 
 
 def diff_of(old: str, new: str) -> Diff:
-    """It holds all of both. Far past the fork, they are no longer matched."""
+    """Return a word-by-word diff that holds all of both texts.
+
+    Far past the divergence point, words are not matched, and the rest is compared as one piece.
+    """
     a, b = words_of(old), words_of(new)
     start = shared_length([a, b])
     end = start + _DIFF_WORDS
@@ -53,6 +58,7 @@ def diff_of(old: str, new: str) -> Diff:
 
 
 def _change(removed: str, added: str) -> Diff:
+    """Return a removal and an addition, with whitespace made visible if only that differs."""
     if removed.split() == added.split():
-        removed, added = ("".join(map(spelled_gap, words_of(each))) for each in (removed, added))
+        removed, added = ("".join(map(spelled_gap, words_of(text))) for text in (removed, added))
     return [("removed", removed), ("added", added)]
