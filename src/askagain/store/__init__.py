@@ -1,1 +1,1 @@
-"""Run files, journals, baselines, imports and redaction."""
+"""Reading and writing run files, journals and baselines, and redacting a run."""

@@ -1,4 +1,7 @@
-"""Where a run goes: its file, the journal beside that, and the lock on both."""
+"""Where a run is written: its file, the journal beside that file, and the lock on both.
+
+The journal records responses as they arrive, so that an interrupted run can be resumed.
+"""
 
 import contextlib
 import tempfile
@@ -17,14 +20,16 @@ from askagain.store.runfile import read_run, write_run
 
 @dataclass(frozen=True)
 class Destination:
+    """The paths that a run is written to, and the one that it resumes from."""
+
     out: Path | None
-    """None: the run is only returned, and its journal is temporary."""
+    """The run file. If None, the run is only returned, and its journal is temporary."""
     journal: Path
     earlier: Path | None
     """The journal or run file to resume."""
 
     def read_earlier(self) -> tuple[Run, bool]:
-        """The run to resume, and whether its last line was torn."""
+        """Return the run to resume, and whether its journal's last line was cut short."""
         assert self.earlier
         if self.earlier == self.journal:
             return read_journal(self.journal)
@@ -37,7 +42,7 @@ class Destination:
         return run, False
 
     def write(self, run: Run) -> None:
-        """Seal the run. The journal goes once the run is safe."""
+        """Seal the run with its digest, write it if it has a path, and then delete the journal."""
         try:
             if self.out:
                 write_run(run, self.out)
@@ -51,6 +56,7 @@ class Destination:
         self.journal.unlink()
 
     def clear(self) -> None:
+        """Delete the run file and the journal, if they exist."""
         for path in (self.out, self.journal):
             if path:
                 path.unlink(missing_ok=True)
@@ -58,7 +64,10 @@ class Destination:
 
 @contextlib.contextmanager
 def claimed(out: str | Path | None, *, resume: bool, force: bool) -> Iterator[Destination]:
-    """Take the lock. No existing file is touched."""
+    """Lock `out` and yield it as a destination, without touching any existing file.
+
+    Raise InputError if a run or journal is already there and neither `resume` nor `force` is set.
+    """
     resuming, forcing = option_at("resume", True), option_at("force", True)
     if resume and (force or out is None):
         raise InputError(
@@ -72,7 +81,7 @@ def claimed(out: str | Path | None, *, resume: bool, force: bool) -> Iterator[De
     path = Path(out)
     with exclusive(path):
         journal = journal_path(path)
-        existing = next((each for each in (journal, path) if each.exists()), None)
+        existing = next((file for file in (journal, path) if file.exists()), None)
         if existing and not (resume or force):
             raise InputError(
                 f"{existing} already exists. Choose another {option('out')}, finish a partial run"
@@ -83,7 +92,10 @@ def claimed(out: str | Path | None, *, resume: bool, force: bool) -> Iterator[De
 
 @contextlib.contextmanager
 def exclusive(run_path: Path) -> Iterator[None]:
-    """Be the only writer of a run. The lock dies with the process, however that ends."""
+    """Hold the lock that makes this process the only writer of a run.
+
+    The lock is released when the process ends, however it ends.
+    """
     if run_path.exists() and not run_path.is_file():
         raise InputError(f"{run_path} is not a regular file. Give {option('out')} a file name.")
     import filelock  # Slow to import, and reading a run takes no lock.

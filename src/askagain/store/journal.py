@@ -1,4 +1,8 @@
-"""The journal: a run less its responses on the first line, then a line for each event."""
+"""The journal: an append-only record of a run in progress, from which the run can be resumed.
+
+The first line holds the run without its responses. Each further line holds one event, such as a
+response or a new step of the experiment.
+"""
 
 import contextlib
 import itertools
@@ -39,7 +43,7 @@ JOURNAL_START = b'{"format":"askagain-journal"'
 
 
 class StepEntry(Step):
-    """A step after the first, with all that the preflight has changed so far."""
+    """A step after the first, with every change that the preflight has made to requests so far."""
 
     preflight: list[Change] = Field(default_factory=list)
 
@@ -61,12 +65,15 @@ _KINDS: dict[type[BaseModel], bytes] = {
 
 
 def journal_path(run_path: Path) -> Path:
+    """Return the path of the journal that belongs to a run file."""
     return run_path.with_name(run_path.name + ".journal")
 
 
 class Journal:
+    """A journal file that is open for appending."""
+
     def __init__(self, path: Path, run: Run) -> None:
-        """Begin with the run so far. An older journal is replaced whole or not at all."""
+        """Start the journal with the run so far, atomically replacing any older journal."""
         self.path = path
         version = newest_version(JOURNAL_FORMAT)
         head = {"format": JOURNAL_FORMAT, "version": version, "run": head_of(run)}
@@ -81,9 +88,11 @@ class Journal:
         self._write(_line(_KINDS[type(entry)], entry))
 
     def append_resent(self, entry: Exchange) -> None:
+        """Record an attempt that is not a result, because its request is sent again."""
         self._write(_line(b"resent", entry))
 
     def remove_if_empty(self) -> None:
+        """Close and delete the journal if it holds nothing but its first line."""
         if self._is_empty:
             self.close()
             self.path.unlink()
@@ -102,11 +111,12 @@ class Journal:
             ) from None
 
     def sync(self) -> None:
-        """Push what was appended to the disk, against a power cut."""
+        """Flush what was appended to the disk, so that it survives a power cut."""
         with contextlib.suppress(OSError, ValueError):
             os.fsync(self._file.fileno())
 
     def close(self) -> None:
+        """Close the file and leave it on disk."""
         self._file.close()
 
 
@@ -115,7 +125,10 @@ def _line(kind: bytes, entry: BaseModel) -> bytes:
 
 
 def parse_journal(lines: Iterator[bytes], name: str) -> tuple[Run, bool]:
-    """The run that a journal holds, and whether its last line was torn."""
+    """Return the run that a journal holds, and whether its last line was cut short.
+
+    A damaged line anywhere else raises InputError.
+    """
     with collector_paused():
         head = parse_document(next(lines, b""), name)
         version = checked_version(head, name, JOURNAL_FORMAT)
@@ -138,11 +151,13 @@ def parse_journal(lines: Iterator[bytes], name: str) -> tuple[Run, bool]:
 
 
 def read_journal(path: Path) -> tuple[Run, bool]:
+    """Return the run in a journal file, and whether its last line was cut short."""
     with path.open("rb") as file:
         return parse_journal(iter(file), str(path))
 
 
 def _apply(run: Run, line: bytes, version: int, name: str) -> None:
+    """Add the event on one journal line to the run."""
     with upgrading(name):
         entry = upgraded_journal_line(parse_document(line, name), version)
     if "response" in entry:

@@ -1,4 +1,8 @@
-"""A run with its text replaced by variant numbers."""
+"""Redacting a run, so that it can be shared without its prompts or answers.
+
+Each distinct text, or variant, is replaced by a number. `schema/privacy.py` lists the fields that
+may be copied as they are.
+"""
 
 from collections.abc import Callable, Hashable
 from typing import Any, Literal, TypeVar, get_origin
@@ -16,6 +20,7 @@ from askagain.schema.traces import ANSWER, Call, Trace
 M = TypeVar("M", bound=Model)
 
 REDACTED = "(redacted)"
+# Request parameters that are kept if their value is a number, a boolean or null.
 _KEPT_NUMBERS = {
     *sent_settings(),
     *SEED_FIELDS,
@@ -27,7 +32,10 @@ _FINISH_REASONS = ("stop", "tool_calls", "content_filter", None)
 
 
 class _Numbering:
-    """Numbers in order of appearance. Unlike digests, they let nobody confirm a guess."""
+    """Labels for values, numbered in order of first appearance.
+
+    Unlike digests, they let nobody confirm a guess at the value.
+    """
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
@@ -38,91 +46,100 @@ class _Numbering:
 
 
 def redacted(run: Run) -> Run:
-    """Equal things stay equal and different things different, so every rate is unchanged."""
-    prompt_id, family, variant = _Numbering("p"), _Numbering("f"), _Numbering("#")
-    parted = _parted(run)
+    """Return a copy of the run with its private text replaced by numbered labels.
 
-    def hidden(response: Response) -> Response:
+    Equal things stay equal and different things stay different, so every rate is unchanged.
+    """
+    prompt_id, family, variant = _Numbering("p"), _Numbering("f"), _Numbering("#")
+    diverged = _diverged_failures(run)
+
+    def redact_response(response: Response) -> Response:
         copy = _response(response, prompt_id(response.prompt_id), variant)
         if response.error:
-            # Numbers cannot show that one text begins like another.
-            copy.content, copy.reasoning = PARTED if id(response) in parted else "", ""
+            # A label cannot show whether a partial text is a prefix of a complete one.
+            copy.content, copy.reasoning = PARTED if id(response) in diverged else "", ""
         return copy
 
-    return _shared(
+    return _shareable(
         run,
         redacted=True,
         set_name=REDACTED,
         spec=run.spec and _spec(run.spec),
         outcome=run.outcome and _outcome(run.outcome),
-        preflight=[_shared(change, shape=REDACTED) for change in run.preflight],
+        preflight=[_shareable(change, shape=REDACTED) for change in run.preflight],
         prompts=[
-            _shared(p, id=prompt_id(p.id), family=family(p.family), body={}) for p in run.prompts
+            _shareable(prompt, id=prompt_id(prompt.id), family=family(prompt.family), body={})
+            for prompt in run.prompts
         ],
         arms=[_arm(arm, prompt_id) for arm in run.arms],
         steps=[_step(step, prompt_id) for step in run.steps],
-        responses=[hidden(response) for response in run.responses],
-        resent=[hidden(response) for response in run.resent],
-        trace=run.trace and _trace(run.trace, hidden),
+        responses=[redact_response(response) for response in run.responses],
+        resent=[redact_response(response) for response in run.resent],
+        trace=run.trace and _trace(run.trace, redact_response),
     )
 
 
-def _trace(trace: Trace, hidden: Callable[[Response], Response]) -> Trace:
+def _trace(trace: Trace, redact_response: Callable[[Response], Response]) -> Trace:
+    """Redact a trace, numbering its tool names, tool calls and printed output."""
     tool, action, output = _Numbering("tool"), _Numbering("call"), _Numbering("#")
 
     def calls(given: list[Call]) -> list[Call]:
         return [
-            _shared(
+            _shareable(
                 call,
                 name=call.name if call.name == ANSWER else tool(call.name),
                 action=call.action if call.action in ("", ANSWER) else action(call.action),
-                response=hidden(call.response),
+                response=redact_response(call.response),
             )
             for call in given
         ]
 
     return Trace(
         runs=[
-            _shared(
-                each,
-                printed=each.printed and output(each.printed),
-                steps=calls(each.steps),
-                failed=calls(each.failed),
+            _shareable(
+                program_run,
+                printed=program_run.printed and output(program_run.printed),
+                steps=calls(program_run.steps),
+                failed=calls(program_run.failed),
             )
-            for each in trace.runs
+            for program_run in trace.runs
         ]
     )
 
 
-def _parted(run: Run) -> set[int]:
+def _diverged_failures(run: Run) -> set[int]:
+    """Return the `id()` of each failed response whose partial text diverged from the others."""
     groups: dict[tuple[str, str], list[Response]] = {}
     for response in [*run.responses, *run.resent]:
         groups.setdefault((response.arm, response.prompt_id), []).append(response)
     return {id(cut) for group in groups.values() for cut in parted_cuts(group, run.redacted)}
 
 
-def _shared(model: M, **stand_ins: Any) -> M:
-    """A copy with only the fields that may be shared, and stand-ins for some of the others."""
+def _shareable(model: M, **stand_ins: Any) -> M:
+    """Return a copy with only the fields that may be shared, plus the given stand-ins."""
     kept = {
-        name: _shared_value(getattr(model, name))
+        name: _shareable_value(getattr(model, name))
         for name in shared_fields(type(model))
         if name not in stand_ins
     }
     return type(model)(**kept, **stand_ins)
 
 
-def _shared_value(value: Any) -> Any:
+def _shareable_value(value: Any) -> Any:
     if isinstance(value, list):
-        return [_shared_value(item) for item in value]
-    return _shared(value) if isinstance(value, Model) else value
+        return [_shareable_value(item) for item in value]
+    return _shareable(value) if isinstance(value, Model) else value
 
 
 def _outcome(function: OutcomeFunction) -> OutcomeFunction:
+    """Redact an outcome function, hiding its name if that may hold the user's text."""
     holds_user_text = function.source not in ("builtin", "trace") or ":" in function.name
-    return _shared(function, name=REDACTED if holds_user_text else function.name)
+    return _shareable(function, name=REDACTED if holds_user_text else function.name)
 
 
 def _spec(spec: Spec) -> Spec:
+    """Redact the requested options, keeping a string only if it is one of fixed choices."""
+
     def without_text(values: Json) -> Json:
         return {
             name: None if isinstance(value, str | dict) and not is_a_choice(name) else value
@@ -141,27 +158,34 @@ def _spec(spec: Spec) -> Spec:
 
 
 def _step(step: StepTaken, prompt_id: _Numbering) -> StepTaken:
-    volleys = [
-        _shared(batch, requests=[(prompt_id(each), repeat) for each, repeat in batch.requests])
+    """Redact a step, renaming the prompts in its batches."""
+    batches = [
+        _shareable(
+            batch,
+            requests=[(prompt_id(original_id), repeat) for original_id, repeat in batch.requests],
+        )
         for batch in step.volleys
     ]
-    return _shared(step, volleys=volleys)
+    return _shareable(step, volleys=batches)
 
 
 def _arm(arm: Arm, prompt_id: _Numbering) -> Arm:
+    """Redact an arm, renaming its prompts and filtering its request parameters."""
+
     def renamed(ids: list[str] | None) -> list[str] | None:
-        return None if ids is None else [prompt_id(each) for each in ids]
+        return None if ids is None else [prompt_id(original_id) for original_id in ids]
 
     requests = [
-        _shared(group, prompts=renamed(group.prompts), parameters=_parameters(group.flat()))
+        _shareable(group, prompts=renamed(group.prompts), parameters=_parameters(group.flat()))
         for group in arm.requests
     ]
-    return _shared(
+    return _shareable(
         arm, prompts=renamed(arm.prompts), overrides=_parameters(arm.overrides), requests=requests
     )
 
 
 def _parameters(parameters: Json) -> Json:
+    """Keep only the model's name, the cache salt's placeholder and known numeric parameters."""
     return {
         key: value
         for key, value in parameters.items()
@@ -172,13 +196,14 @@ def _parameters(parameters: Json) -> Json:
 
 
 def _response(response: Response, prompt_id: str, variant: _Numbering) -> Response:
+    """Redact a response, replacing its text, reasoning, tokens, id and outcome by labels."""
     calls = tuple((call.name, call.arguments) for call in response.tool_calls)
     tokens = None
     if response.tokens and response.tokens.text:
         label = variant(response.tokens.digest())
         tokens = Tokens(text=[label], logprob=[0.0], top=[[]])
     finish = "content_filter" if response.filtered else response.finish_reason
-    return _shared(
+    return _shareable(
         response,
         prompt_id=prompt_id,
         content=response.content if response.empty else variant((response.content, calls)),

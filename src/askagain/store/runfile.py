@@ -1,4 +1,7 @@
-"""Reading and writing run files, a response at a time, and opening journals and reports by path."""
+"""Reading and writing run files, a response at a time, and opening journals and reports by path.
+
+A run file holds its own SHA-256 digest, by which an edit or damage is noticed.
+"""
 
 import copy
 import io
@@ -23,7 +26,7 @@ from askagain.schema.sealing import (
     digest,
     head_of,
     records_of,
-    restore_at,
+    restore_floats,
     restored_like,
     seal,
     working_copy,
@@ -42,12 +45,13 @@ from askagain.store.parsing import (
     validated,
 )
 
+# These lists are written with one item to a line.
 _LONG_LISTS = ("arms", "prompts", "responses", "resent", "filler", "readings")
 _Responses = RootModel[list[Response]]
 
 
 def parse_run(file: io.BufferedReader, name: str) -> Run:
-    """A working copy, with the digest of the document as it was stored."""
+    """Parse a run file into a working copy, which keeps the digest of the document as stored."""
     # The digest takes the keys in sorted order, so the responses must wait for the rest.
     with tempfile.SpooledTemporaryFile(16 * limits.MIB) as spool:
         responses: list[Response] = []
@@ -58,16 +62,16 @@ def parse_run(file: io.BufferedReader, name: str) -> Run:
             try:
                 responses.extend(_Responses.model_validate(records).root)
             except ValidationError as error:
-                # It may be no damage but a newer version, which the file could yet say.
-                index, *place = (first := error.errors(include_input=False)[0])["loc"]
-                where = ("responses", len(responses) + int(index), *place)
+                # Raised later, since the rest of the file may show it to be a newer version.
+                index, *location = (first := error.errors(include_input=False)[0])["loc"]
+                where = ("responses", len(responses) + int(index), *location)
                 damage.append(damaged_at(name, where, first["msg"]))
 
         head = parse_in_pieces(file, name, "responses", take)
         checked_version(head, name, RUN_FORMAT)
         if damage:
             raise damage[0]
-        restore_at(head, head.get("whole_floats"))
+        restore_floats(head, head.get("whole_floats"))
         with upgrading(name):
             current = upgraded(head, RUN_FORMAT)
         run = validated(Run, current | ({"responses": responses} if responses else {}), name)
@@ -75,12 +79,18 @@ def parse_run(file: io.BufferedReader, name: str) -> Run:
 
 
 def write_run(run: Run, path: Path) -> None:
-    """Seal the run and write it, readable by its owner only."""
+    """Seal the run with its digest and write it, readable by its owner only."""
     seal(run)
     write_atomically(path, (text.encode() for text in lines_of(run)), private=True)
 
 
 def _stored_digest(head: Json, spool: IO[bytes], run: Run) -> str:
+    """Return the digest of the document as stored, allowing for floats rewritten as integers.
+
+    A tool such as jq rewrites 1.0 as 1. If restoring such floats gives the digest that the run
+    claims, return that one.
+    """
+
     def lines() -> Iterator[bytes]:
         spool.seek(0)
         return (line[:-1] for line in spool)
@@ -92,9 +102,9 @@ def _stored_digest(head: Json, spool: IO[bytes], run: Run) -> str:
     if literal == run.sha256:
         return literal
     typed_head = restored_like(head, head_of(run))
-    for places in [[], *likely_floats(head)]:
+    for float_paths in [[], *likely_floats(head)]:
         guess = copy.deepcopy(typed_head)
-        restore_at(guess, places)
+        restore_floats(guess, float_paths)
         responses = (
             canonical(restored_like(record, response.model_dump(mode="json"))).encode()
             for record, response in zip(records(), run.responses, strict=True)
@@ -105,7 +115,7 @@ def _stored_digest(head: Json, spool: IO[bytes], run: Run) -> str:
 
 
 def lines_of(run: Run) -> Iterator[str]:
-    """One prompt or response to a line, so that the file suits grep and diff."""
+    """Yield the text of a run file, with one prompt or response to a line to suit grep and diff."""
     document = head_of(run) | {"responses": records_of(run), "sha256": run.sha256}
     compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
     for index, (key, value) in enumerate(document.items()):
@@ -121,7 +131,7 @@ def lines_of(run: Run) -> Iterator[str]:
 
 
 def read_run(path: Path) -> Run:
-    """A run file, plain or gzip, or a journal."""
+    """Read a run from a run file or a journal, either of which may be compressed with gzip."""
     if path.name and not path.exists() and journal_path(path).is_file():
         raise InputError(
             f"{path} has not been written, but its journal exists. Finish the run with"
@@ -143,7 +153,10 @@ def read_run(path: Path) -> Run:
 
 
 def newer_journal(path: Path, started_at: str | None) -> Path | None:
-    """Beside a run file, the journal of a later try that has not ended."""
+    """Return the journal beside a run file, unless it is from an earlier attempt than the run.
+
+    Such a journal belongs to a later attempt that has not ended. Return None if there is none.
+    """
     journal = journal_path(path) if path.name else path
     if not journal.is_file():
         return None
@@ -154,6 +167,7 @@ def newer_journal(path: Path, started_at: str | None) -> Path | None:
 
 
 def read_report(path: Path) -> Json:
+    """Read a report file as plain JSON, checking its format but not its fields."""
     document = parse_document(read_bytes(path, limits.RUN_FILE_BYTES), str(path))
     check_format(document, str(path), "askagain-report")
     return document
