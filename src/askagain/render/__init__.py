@@ -1,1 +1,1 @@
-"""Formats. Each draws a summary, and none knows which feature built it."""
+"""Output formats. Each draws a `Summary`, and none knows which feature built it."""

@@ -1,4 +1,7 @@
-"""A document as plain blocks. All their text is untrusted, and each format escapes it."""
+"""The blocks that a document is made of, in any format: headings, paragraphs, tables and so on.
+
+All their text is untrusted, and each format escapes it.
+"""
 
 import re
 from collections.abc import Sequence
@@ -13,11 +16,15 @@ _UNSAFE = re.compile(
 
 @dataclass(frozen=True)
 class Heading:
+    """The title of a section."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Paragraph:
+    """Running text, with an optional label in front of it."""
+
     text: str
     label: str = ""
     tone: Literal["plain", "lead", "warning", "quiet"] = "plain"
@@ -25,6 +32,8 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of text cells under a header."""
+
     header: list[str]
     rows: list[list[str]]
 
@@ -38,13 +47,15 @@ class Code:
 
 @dataclass(frozen=True)
 class Row:
+    """A status mark such as ✓, a title, and text beside them."""
+
     mark: str
     title: str
     text: str = ""
     lines: Sequence[str] = ()
-    """Beneath it, as they are."""
+    """Lines that are shown beneath the row, as they are."""
     commands: Sequence[str] = ()
-    """In place of text: lines that are never wrapped, so that they can be pasted."""
+    """Lines that are shown in place of `text`, and never wrapped, so that they can be pasted."""
 
 
 Block = Heading | Paragraph | Table | Code | Row
@@ -52,9 +63,10 @@ BLANK = Paragraph("")
 
 
 def visible(text: str) -> str:
-    """Spell out what a terminal or viewer would obey. Newlines and tabs stay."""
+    """Escape the characters that a terminal or viewer would obey, except newlines and tabs."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str) -> str:
+    """Escape the characters that a terminal or viewer would obey, including newlines and tabs."""
     return visible(text).replace("\n", "\\n").replace("\t", "\\t")

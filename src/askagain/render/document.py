@@ -1,4 +1,4 @@
-"""All of a summary as plain blocks, with the verdict first: for Markdown, and for -v."""
+"""A whole summary as plain blocks, with the verdict first, for Markdown and for `-v`."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ from askagain.render.summary import MINOR, Example, Part, Summary
 
 
 def in_full(summary: Summary) -> Iterator[Block]:
+    """Yield all of a summary as blocks, except what only the HTML page shows."""
     yield Paragraph(summary.headline, tone="lead")
     yield from (Paragraph(line, tone="quiet") for line in summary.subject)
     for caveat in summary.caveats:
@@ -20,26 +21,28 @@ def in_full(summary: Summary) -> Iterator[Block]:
         yield from (Paragraph(text, tone="quiet") for text in (chart.note, chart.legend) if text)
     for check in summary.checks:
         yield Paragraph(check.text, f"{check.mark} {check.title}".removeprefix(f"{MINOR} "))
-        yield from _plain(check.example) if check.example else []
+        yield from _as_blocks(check.example) if check.example else []
     yield from [summary.table] if summary.table else []
     for example in summary.examples:
-        yield from _plain(example)
+        yield from _as_blocks(example)
     yield from (Paragraph(note, "Note") for note in summary.notes)
     for section in summary.sections:
-        blocks = [block for part in section.parts for block in _plain(part)]
+        blocks = [block for part in section.parts for block in _as_blocks(part)]
         if blocks and not section.is_for_the_page:
             yield from (Heading(section.title), *blocks)
 
 
-def whole_lines(example: Example) -> list[str]:
+def full_example_lines(example: Example) -> list[str]:
+    """Return an example's prompt and answers as lines, without shortening them."""
     lines = [f"prompt: {example.prompt}"] if example.prompt else []
     lines += [f"{label}: {text}" for label, text in example.answers]
     return lines + ([f"and {example.rarer:,} rarer"] if example.rarer else [])
 
 
-def _plain(part: Part) -> Iterator[Block]:
+def _as_blocks(part: Part) -> Iterator[Block]:
+    """Yield the blocks for one part of a section, or none if it has no plain form."""
     if isinstance(part, Example):
         yield from [Paragraph(part.note, part.name)] if part.note or part.name else []
-        yield Code(whole_lines(part))
+        yield Code(full_example_lines(part))
     elif isinstance(part, Block):
         yield part

@@ -1,4 +1,4 @@
-"""Texts cut down to the place where they part."""
+"""Excerpts of texts around the point at which they diverge."""
 
 import re
 from collections.abc import Sequence
@@ -9,14 +9,22 @@ from askagain.render.blocks import one_line
 from askagain.schema.formatting import spelled_gap
 from askagain.schema.text import shared_length
 
+# How much is kept before the divergence point, in terminal cells, and after it, in characters.
 _BEFORE, _AFTER = 28, 160
 
 
 def parting(texts: Sequence[str]) -> tuple[str, list[str]]:
-    """The end of what they share, and how each goes on. All are on one line."""
+    """Return the end of the texts' common prefix, and how each text continues after it.
+
+    All are shortened and escaped to fit on one line. Whitespace is made visible where it is the
+    first difference.
+    """
     shared = texts[0][: shared_length(texts)] if texts[1:] else ""
     rests = [text[len(shared) :] for text in texts]
-    if any(rest[:1].isspace() for rest in rests) and len({r.lstrip()[:1] for r in rests}) == 1:
+    if (
+        any(rest[:1].isspace() for rest in rests)
+        and len({rest.lstrip()[:1] for rest in rests}) == 1
+    ):
         rests = list(map(spelled_gap, rests))
     opening = one_line(shared)
     if cell_len(opening) > _BEFORE:

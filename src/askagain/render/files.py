@@ -1,4 +1,4 @@
-"""Every file that is drawn from a summary, by name."""
+"""The set of files that are drawn from a summary."""
 
 from askagain.render.card import card_png
 from askagain.render.markdown import markdown_summary
@@ -7,6 +7,7 @@ from askagain.render.summary import Summary
 
 
 def drawn_files(summary: Summary) -> dict[str, bytes]:
+    """Return the Markdown report, HTML page, SVG plots and PNG card, keyed by file name."""
     texts = {
         "report.md": markdown_summary("askagain report", summary),
         "report.html": page_html(summary),

@@ -3,13 +3,17 @@
 from xml.etree import ElementTree
 
 from askagain.render.blocks import one_line
-from askagain.render.document import whole_lines
+from askagain.render.document import full_example_lines
 from askagain.render.summary import Summary
 
 
 def junit_xml(summary: Summary) -> str:
+    """Return the summary's tests as one JUnit suite, with its other findings as suite output."""
     faults = [test.fault for test in summary.tests]
-    examples = ["\n".join(map(one_line, [e.name, *whole_lines(e)])) for e in summary.examples]
+    examples = [
+        "\n".join(map(one_line, [example.name, *full_example_lines(example)]))
+        for example in summary.examples
+    ]
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
         root,
@@ -27,11 +31,11 @@ def junit_xml(summary: Summary) -> str:
         attributes = {"type": test.status, "message": message} if test.fault else {}
         text = "\n\n".join([message, *(examples if test.has_examples else ())])
         ElementTree.SubElement(case, test.fault or "system-out", attributes).text = text
-    asides = [f"{each.title}: {each.text}" for each in summary.caveats]
-    asides += [f"{each.title}: {each.text}" for each in summary.checks]
+    details = [f"{caveat.title}: {caveat.text}" for caveat in summary.caveats]
+    details += [f"{check.title}: {check.text}" for check in summary.checks]
     if chart := summary.chart:
-        asides += [f"{chart.caption}, {bar.label}: {bar.text}" for bar in chart.bars]
-    said = map(one_line, [summary.headline, *asides, *summary.notes])
-    ElementTree.SubElement(suite, "system-out").text = "\n".join([*said, *examples])
+        details += [f"{chart.caption}, {bar.label}: {bar.text}" for bar in chart.bars]
+    lines = map(one_line, [summary.headline, *details, *summary.notes])
+    ElementTree.SubElement(suite, "system-out").text = "\n".join([*lines, *examples])
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"

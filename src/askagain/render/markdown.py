@@ -14,19 +14,22 @@ _WORD_JOINER = "&#8288;"
 
 
 def markdown_summary(title: str, summary: Summary) -> str:
+    """Return a whole summary as Markdown, followed by links to its plots' image files."""
     pictures = (
-        f"\n![{each.file.removesuffix('.svg')} plot]({each.file})\n"
-        for each in summary.figures
-        if each.file
+        f"\n![{figure.file.removesuffix('.svg')} plot]({figure.file})\n"
+        for figure in summary.figures
+        if figure.file
     )
     return markdown(title, in_full(summary)) + "".join(pictures)
 
 
 def markdown(title: str, blocks: Iterable[Block]) -> str:
+    """Return blocks as a Markdown document under a title."""
     return "\n\n".join([f"# {title}", *map(_block, blocks)]) + "\n"
 
 
 def escaped(text: str) -> str:
+    """Escape text so that it is not read as markup, and so that GitHub makes no links in it."""
     text = _MARKUP.sub(lambda match: "\\" + match[0], one_line(text).strip())
     text = re.sub(r"^(\d+)([.)])(?=\s|$)", r"\1\\\2", text)
     return _AUTOLINK.sub(lambda match: match[0] + _WORD_JOINER, text)

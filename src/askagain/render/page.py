@@ -1,4 +1,4 @@
-"""A summary as one offline page, and its plots as SVG files. The page needs no script."""
+"""A summary as one offline HTML page that needs no script, and its plots as SVG files."""
 
 from functools import cache
 from typing import Any
@@ -11,17 +11,20 @@ from askagain.render.summary import Example, Summary
 from askagain.schema.formatting import clipped
 from askagain.schema.text import Diff, diff_of
 
-_WHOLE_UP_TO = 650
+# These are lengths of an answer, in characters. A longer answer than this is cut to the part before
+# and after the point at which it diverges.
+_MAX_SHOWN_WHOLE = 650
 _BEFORE, _AFTER = 150, 400
-_LONGEST_DIFFED = 200_000
+_MAX_DIFFED = 200_000
 
 
 def page_html(summary: Summary) -> str:
+    """Return the summary as a complete HTML document."""
     return _environment().get_template("report.html").render(summary=summary)
 
 
 def framed_page(summary: Summary) -> str:
-    """The page in a frame, so that its styles stay out of the notebook that shows it."""
+    """Return the page in an iframe, so that its styles stay out of the notebook that shows it."""
     return (
         f'<iframe title="askagain report" sandbox srcdoc="{escape(page_html(summary))}"'
         ' style="width: 100%; height: 40rem; border: 0"></iframe>'
@@ -29,18 +32,18 @@ def framed_page(summary: Summary) -> str:
 
 
 def svg_plots(summary: Summary) -> dict[str, str]:
-    """By file name."""
+    """Return the SVG of each figure that has a file name, keyed by that name."""
     template = _environment().get_template("plots.svg")
     return {
-        each.file: template.render(plots=each.plots, labels=summary.labels)
-        for each in summary.figures
-        if each.file
+        figure.file: template.render(plots=figure.plots, labels=summary.labels)
+        for figure in summary.figures
+        if figure.file
     }
 
 
 def _sides(example: Example) -> list[tuple[str, Diff]]:
-    """The first two answers, each with the words that the other lacks."""
-    texts = [clipped(text, _LONGEST_DIFFED) for _, text in example.answers[:2]]
+    """Return the first two answers with their labels, marking the words that the other lacks."""
+    texts = [clipped(text, _MAX_DIFFED) for _, text in example.answers[:2]]
     diff = diff_of(texts[0], texts[-1])
     return [
         (label, [(kind, text) for kind, text in diff if kind in ("same", own)])
@@ -48,9 +51,9 @@ def _sides(example: Example) -> list[tuple[str, Diff]]:
     ]
 
 
-def _near_the_fork(parts: Diff) -> Diff | None:
-    """None where all of it is short enough to show."""
-    if sum(len(text) for _, text in parts) <= _WHOLE_UP_TO:
+def _near_divergence(parts: Diff) -> Diff | None:
+    """Return the part of a diff around its first difference, or None if all of it can be shown."""
+    if sum(len(text) for _, text in parts) <= _MAX_SHOWN_WHOLE:
         return None
     shown: Diff = []
     room = _AFTER
@@ -71,15 +74,16 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.PackageLoader("askagain.render"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=_shown,
+        finalize=_escape_controls,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"near_the_fork": _near_the_fork, "sides": _sides}
+    environment.filters |= {"near_the_fork": _near_divergence, "sides": _sides}
     environment.tests["a"] = lambda part, name: type(part).__name__ == name
     return environment
 
 
-def _shown(value: Any) -> Any:
+def _escape_controls(value: Any) -> Any:
+    """Escape the control characters in a string that a template is about to output."""
     return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -1,4 +1,4 @@
-"""Blocks on a terminal. Text is never read as markup."""
+"""Printing blocks on a terminal. Their text is never read as Rich markup."""
 
 import io
 import os
@@ -22,12 +22,16 @@ _MARK_STYLES = {"✗": "red", "✓": "green", "!": "yellow", "?": "yellow", "~":
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """A reader that went away must not end a run, or change its exit code."""
+        """Discard further output.
+
+        A reader that went away must not end a run, or change its exit code.
+        """
         self.quiet = True
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
 def make_console(*, stderr: bool = False) -> Console:
+    """Return a console that interprets no markup, and has a fixed width when it is piped."""
     console = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
@@ -35,13 +39,14 @@ def make_console(*, stderr: bool = False) -> Console:
 
 
 def height_of(blocks: Iterable[Block]) -> int:
-    """In rows of a terminal that is 80 columns wide."""
+    """Return the number of lines that the blocks take on a terminal that is 80 columns wide."""
     screen = io.StringIO()
     show(blocks, Console(file=screen, width=WIDTH, force_terminal=True, color_system=None))
     return sum(-(-cell_len(line) // WIDTH) or 1 for line in screen.getvalue().splitlines())
 
 
 def show(blocks: Iterable[Block], console: Console) -> None:
+    """Print blocks to a console, with their control characters escaped."""
     for block in blocks:
         match block:
             case Heading():
@@ -74,6 +79,7 @@ def _show_row(row: Row, console: Console) -> None:
 
 
 def _labelled(block: Paragraph) -> str:
+    """Return a paragraph's label with its separator, or "" if it has no label."""
     return (
         one_line(block.label) + (" " if block.label.endswith("?") else ": ") if block.label else ""
     )
