@@ -1,1 +1,1 @@
-"""The parts of a summary that several features share."""
+"""The sentences, tables and plots that the summaries of several features share."""

@@ -1,4 +1,4 @@
-"""The commands that a summary ends with, complete, so that they work when pasted."""
+"""The next commands that a summary suggests, written in full so that they work when pasted."""
 
 import re
 import shlex
@@ -11,12 +11,12 @@ from askagain.render.summary import Step
 
 @dataclass(frozen=True)
 class Names:
-    """What the next commands need and a report does not hold."""
+    """The paths and options that the next commands need, and that a report does not hold."""
 
     run: str | None
-    """None for a run that came from no file."""
+    """The path of the run file, or None for a run that came from no file."""
     others: Sequence[str] = ()
-    """The runs that it is compared with."""
+    """The paths of the runs that this one is compared with."""
     sides: Sequence[str | None] = ()
     """What the user called each side of a comparison."""
     url: str | None = None
@@ -27,35 +27,42 @@ class Names:
     before: str | None = None
     """The diagnosis that a fix is checked against, where the user has named it."""
     after: str | None = None
-    """A free name for the next run, where its usual one will not do."""
+    """An unused file name for the next run, where the default name will not do."""
     server_command: Sequence[str] = ()
-    """The best of a tuning, with the folders that its run does not hold."""
+    """The best server command of a tuning, with the folders that its run file leaves out."""
     program: Sequence[str] = ()
-    """The command that was traced, which its run does not hold."""
+    """The command that was traced, which the run file does not hold."""
     is_shared: bool = False
-    """The summary is for the report's own files, which need not say where they are."""
+    """Whether the summary is for the report's own files, which need not say where they are."""
 
     @property
     def run_word(self) -> str:
+        """Return the run's path as a shell word, or a variable that stands for it."""
         return path_word(self.run) if self.run else '"$RUN_FILE"'
 
 
 def url_option(url: str | None) -> str:
+    """Return the `--base-url` option for a shell, with a variable if the URL is unknown."""
     return "--base-url " + (shlex.quote(url) if url else '"$BASE_URL"')
 
 
 def path_word(path: str) -> str:
+    """Quote a path for a shell, in a way that cannot be mistaken for an option."""
     return shlex.quote(re.sub("^-", "./-", path))
 
 
 def diagnose_step(names: Names) -> Step:
+    """Return the step that suggests `askagain diagnose` on this run's server and prompts."""
     words = [f"askagain diagnose {url_option(names.url)}", *names.again, f"--set {names.run_word}"]
     words += [f"--out {path_word(names.after)}"] if names.after else []
     return Step("Find out why", words=words)
 
 
 def files_steps(names: Names, title: str = "Everything") -> list[Step]:
-    """Where the report's files are, or how to write them."""
+    """Return a step that says where the report's files are, or how to write them.
+
+    Return none if the summary is for those files themselves.
+    """
     if names.is_shared:
         return []
     if names.folder:

@@ -1,4 +1,8 @@
-"""A server, the conditions that it was asked under, and how far a verdict holds, in words."""
+"""Words for a server, the conditions that it was tested under, and how far a verdict holds.
+
+An arm is one condition of sending, and a trait is a phrase for one aspect of it, such as "8 at a
+time".
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -16,24 +20,34 @@ from askagain.schema.sizes import Reach
 
 _NAMES = {"engine_version": "build", "k": "requests at once"}
 
+NOTABLE = 1.2
+"""The ratio by which two timings of one server on a shared machine may differ from noise alone."""
+_NOTABLE_SECONDS = 0.05
+
 
 def server_title(conditions: Json) -> str:
+    """Return a one-line name for a server from its label, model and engine."""
     engine = " ".join(filter(None, [conditions.get("engine"), conditions.get("engine_version")]))
     served = (conditions.get("model") or "unknown model") + (f" on {engine}" if engine else "")
     return " · ".join(filter(None, [conditions.get("label"), served]))
 
 
-def differences_text(differences: list[ConditionDifference], most_valued: int) -> str:
-    """Among more than `most_valued`, every name matters more than any value."""
-    said = []
-    for each in differences:
-        name = _NAMES.get(each.name, each.name.replace("_", " "))
-        a, b = (clipped(value_text(value), 20) for value in (each.a, each.b))
-        said.append(name if len(differences) > most_valued else f"{name} {a} → {b}")
-    return ", ".join(said)
+def differences_text(differences: list[ConditionDifference], max_with_values: int) -> str:
+    """List the conditions that differ between two runs, with both values of each.
+
+    If there are more than `max_with_values`, give only their names, since every name then matters
+    more than any value.
+    """
+    phrases = []
+    for difference in differences:
+        name = _NAMES.get(difference.name, difference.name.replace("_", " "))
+        a, b = (clipped(value_text(value), 20) for value in (difference.a, difference.b))
+        phrases.append(name if len(differences) > max_with_values else f"{name} {a} → {b}")
+    return ", ".join(phrases)
 
 
 def traits_by_arm(report: Report) -> dict[str, list[str]]:
+    """Return the traits of each arm, keyed by the arm's name."""
     return {
         name: list(arm_traits(arm, arm.parameters, report.setups.get(name)))
         for name, arm in report.arms.items()
@@ -41,25 +55,33 @@ def traits_by_arm(report: Report) -> dict[str, list[str]]:
 
 
 def arm_titles(report: Report, among: Collection[str] = ()) -> dict[str, str]:
-    """By name, what sets each arm apart from the others, or from those that it is `among`."""
+    """Return a title for each arm that says what sets it apart from the others.
+
+    The titles are keyed by arm name. If `among` names any arms, only those are titled and compared.
+    """
     traits = {
-        name: each for name, each in traits_by_arm(report).items() if name in among or not among
+        name: phrases
+        for name, phrases in traits_by_arm(report).items()
+        if name in among or not among
     }
-    holders = Counter(trait for each in traits.values() for trait in set(each))
+    holders = Counter(trait for phrases in traits.values() for trait in set(phrases))
     titles = {}
-    for name, each in traits.items():
-        arm, own = report.arms[name], [trait for trait in each if holders[trait] < len(traits)]
+    for name, phrases in traits.items():
+        arm, own = report.arms[name], [trait for trait in phrases if holders[trait] < len(traits)]
         if arm.k is None:
             titles[name] = name if arm.role == "condition" else "these repeats"
         else:
-            titles[name] = ", ".join(own or each[:1])
+            titles[name] = ", ".join(own or phrases[:1])
             if arm.role == "control" and not own and len(traits) > 1:
                 titles[name] += ", afterwards"
     return titles
 
 
 def arm_traits(arm: Arm | ArmReport, sent: Json, setup: Setup | None) -> Iterator[str]:
-    """What it sends and how, the load first. An import's are unknown."""
+    """Yield phrases for what an arm sends and how, starting with its load.
+
+    Yield none for imported responses, whose conditions are unknown.
+    """
     if arm.k is None:
         return
     yield f"{arm.k} at a time" if arm.k > 1 else "one at a time"
@@ -68,7 +90,7 @@ def arm_traits(arm: Arm | ArmReport, sent: Json, setup: Setup | None) -> Iterato
     if arm.role == "written":
         yield "as it was written"
     yield "asked to skip the cache" if arm.cache == "bypass" else "cache allowed"
-    yield from _provocations(setup) if setup else ()
+    yield from _setup_traits(setup) if setup else ()
     yield f"temperature {value_text(sent.get('temperature'))}"
     seeds = [f"seed {value_text(sent[field])}" for field in SEED_FIELDS if field in sent]
     yield from ["a new seed each time"] if arm.vary_seed else seeds or ["no seed"]
@@ -81,7 +103,8 @@ def arm_traits(arm: Arm | ArmReport, sent: Json, setup: Setup | None) -> Iterato
         yield f"up to {counted(arm.cap, 'token')}" if isinstance(arm.cap, int) else "several caps"
 
 
-def _provocations(setup: Setup) -> Iterator[str]:
+def _setup_traits(setup: Setup) -> Iterator[str]:
+    """Yield phrases for what a diagnosis did to provoke a difference, such as background load."""
     if setup.in_turn:
         yield "after the other requests instead of beside them"
     elif setup.k > 1 and setup.company == ("holding",):
@@ -108,7 +131,10 @@ def _provocations(setup: Setup) -> Iterator[str]:
 
 
 def reach_sentence(reach: Reach | None) -> str:
-    """With a space before it. Empty where the server counted no tokens."""
+    """Return a sentence on the maximum answer and prompt lengths that a verdict covers.
+
+    It starts with a space, so that it can be appended. It is empty if the server counted no tokens.
+    """
     if reach is None or not (reach.answer_tokens and reach.prompt_tokens):
         return ""
     tools = ", with a tool call" if reach.has_tool_call else ""
@@ -118,20 +144,18 @@ def reach_sentence(reach: Reach | None) -> str:
     )
 
 
-NOTABLE = 1.2
-"""Two timings of one server on a shared machine may be so far apart."""
-_TELLING_SECONDS = 0.05
-
-
 def cost_sentence(against: Against) -> str:
-    """Empty where nothing was timed on both sides."""
+    """Return a sentence on the speed that was lost since an earlier diagnosis.
+
+    It is empty if nothing was timed in both runs.
+    """
     costs, (then, now) = [], against.request_seconds or (0, 0)
     if (ratio := against.throughput_ratio) and ratio * NOTABLE < 1:
         speeds = f"{against.tokens_per_second_before:,.1f} → {against.tokens_per_second_now:,.1f}"
         costs.append(f"it costs about {1 - ratio:.0%} of throughput ({speeds} tokens/s)")
     if (wait := against.first_token_ratio) and wait > NOTABLE:
         costs.append(f"the first token takes {times(wait)} as long")
-    if now > NOTABLE * then and now - then > _TELLING_SECONDS:
+    if now > NOTABLE * then and now - then > _NOTABLE_SECONDS:
         costs.append(f"one request alone takes {now:.2g} s, against {then:.2g}")
     if costs:
         return f"On your requests, {'; '.join(costs)}."
@@ -139,4 +163,5 @@ def cost_sentence(against: Against) -> str:
 
 
 def times(ratio: float) -> str:
+    """Format a ratio as "2.5 times", without the decimal from 10 upwards."""
     return f"{ratio:.{1 if ratio < 10 else 0}f} times"

@@ -1,4 +1,7 @@
-"""A run's plan and likely cost, shown before its first measured request, and what it spent."""
+"""A run's plan and likely cost, shown before its first measured request, and what it spent.
+
+An arm is one condition of sending. Filler is unscored requests that only add load.
+"""
 
 from collections.abc import Iterator
 
@@ -15,41 +18,57 @@ _GROUPS_SHOWN = 3
 
 
 def short_plan(run: Run, label: str) -> Iterator[Block]:
-    """With the line of its cost, three or four lines."""
-    lead = _lead(run)
-    prompts = [p for p in run.prompts if not p.own] if run.is_search else run.prompts_of(lead)
+    """Yield the plan in brief: the model, prompts and schedule, and any cautions.
+
+    With the line from `short_cost`, it takes three or four lines.
+    """
+    main_arm = _main_arm(run)
+    prompts = (
+        [prompt for prompt in run.prompts if not prompt.own]
+        if run.is_search
+        else run.prompts_of(main_arm)
+    )
     engine = f" on {run.server.engine}" if run.server.engine else ""
-    sampling = f"temperature {value_text(lead.parameters().get('temperature'))}"
-    cap = f"up to {lead.cap} tokens" if isinstance(lead.cap, int) else "" if lead.cap else "no cap"
+    sampling = f"temperature {value_text(main_arm.parameters().get('temperature'))}"
+    cap = (
+        f"up to {main_arm.cap} tokens"
+        if isinstance(main_arm.cap, int)
+        else ""
+        if main_arm.cap
+        else "no cap"
+    )
     facts = [f"{run.model or 'your model'}{engine}", counted(len(prompts), "prompt"), sampling, cap]
     if run.api in DIALECTS and dialect_named(run.api).gives != "text":
         del facts[2:]
     if run.kind == "reread":
-        facts[1:] = [counted(sum(each.arm != lead.name for each in run.responses), "answer")]
+        facts[1:] = [
+            counted(sum(response.arm != main_arm.name for response in run.responses), "answer")
+        ]
     yield Paragraph(" · ".join(filter(None, facts)), label)
-    yield Paragraph(_schedule(run, lead), "Each")
-    yield from _cautions(run, lead)
+    yield Paragraph(_schedule(run, main_arm), "Each")
+    yield from _cautions(run, main_arm)
 
 
 def plan_details(run: Run, path: str) -> Iterator[Block]:
-    """What -v and --dry-run add to it."""
+    """Yield what `-v` and `--dry-run` add to the short plan: the arms and the request fields."""
     outcome = f"outcome {run.outcome.name}" if run.outcome else "no outcome function"
     yield Paragraph(f"set {run.set_name}, at {path}; {outcome}.", "Asked")
     if not run.is_search:
         yield arms_table(run, run.arms)
-    groups = _lead(run).requests
+    groups = _main_arm(run).requests
     for group in groups[:_GROUPS_SHOWN]:
-        whom = counted(len(group.prompts), "prompt") if group.prompts else "each prompt"
-        fields = (f"{key}={clipped(value_text(v), 120)}" for key, v in group.flat().items())
+        scope = counted(len(group.prompts), "prompt") if group.prompts else "each prompt"
+        fields = (f"{key}={clipped(value_text(value), 120)}" for key, value in group.flat().items())
         yield Paragraph(
             f"{', '.join(fields)}. Added by askagain: {', '.join(group.added) or 'nothing'}.",
-            f"{'First sent' if run.is_search else 'Sent'} with {whom}",
+            f"{'First sent' if run.is_search else 'Sent'} with {scope}",
         )
     if rest := groups[_GROUPS_SHOWN:]:
         yield Paragraph(f"There are {len(rest)} more sets of fields; --dry-run shows them all.")
 
 
 def arms_table(run: Run, arms: list[Arm]) -> Table:
+    """Return a table of each arm's number of requests and its conditions."""
     rows = []
     for arm in arms:
         traits = ", ".join(arm_traits(arm, arm.parameters(), arm.setup))
@@ -58,11 +77,13 @@ def arms_table(run: Run, arms: list[Arm]) -> Table:
     return Table(["Arm", "Requests", "Conditions"], rows)
 
 
-def _lead(run: Run) -> Arm:
+def _main_arm(run: Run) -> Arm:
+    """Return the arm that the plan describes: the first of a search or reread, or the headline."""
     return run.arms[0] if run.is_search or run.kind == "reread" else run.arm(run.headline_arm)
 
 
-def _schedule(run: Run, lead: Arm) -> str:
+def _schedule(run: Run, main_arm: Arm) -> str:
+    """Return a phrase for how often, and under what load, each prompt is sent."""
     if run.earlier:
         return "as it was sent when the earlier diagnosis found each cause"
     if run.is_search:
@@ -71,13 +92,14 @@ def _schedule(run: Run, lead: Arm) -> str:
         return "answer is read again by the server, alone, after one of its own"
     if run.kind == "fingerprint":
         return "one at a time, with the prompt cache bypassed where that can be done"
-    if lead.role == "condition":
-        return f"{lead.n} times under each of {len(run.arms)} conditions"
+    if main_arm.role == "condition":
+        return f"{main_arm.n} times under each of {len(run.arms)} conditions"
     stages = (f"{arm.n} times, {arm.k if arm.k != 1 else 'one'} at a time" for arm in run.arms)
     return "; then ".join(stages)
 
 
-def _cautions(run: Run, lead: Arm) -> Iterator[Block]:
+def _cautions(run: Run, main_arm: Arm) -> Iterator[Block]:
+    """Yield the changes that the preflight made to requests, and notes on how to read the run."""
     server = run.server
     for change in run.preflight:
         to = f" ({change.to})" if change.to else ""
@@ -87,11 +109,11 @@ def _cautions(run: Run, lead: Arm) -> Iterator[Block]:
     notes = list(run.notes)
     if run.simulated:
         notes.append(SIMULATED)
-    if lead.mode == "burst":
+    if main_arm.mode == "burst":
         notes.append(BURST)
     if server.model_listed is False:
         notes.append(f"The server does not list that model, and answers as {server.model}.")
-    if lead.cache == "bypass" and run.started_at and not server.cache_switch:
+    if main_arm.cache == "bypass" and run.started_at and not server.cache_switch:
         notes.append(
             "This server has no known way to bypass its prompt cache, so the cache stays as it is."
         )
@@ -101,21 +123,34 @@ def _cautions(run: Run, lead: Arm) -> Iterator[Block]:
 
 
 def short_cost(
-    run: Run, requests: int, likely: int | None, most: int | None, *, likely_at_most: int | None
+    run: Run,
+    requests: int,
+    likely: int | None,
+    max_total: int | None,
+    *,
+    likely_at_most: int | None,
 ) -> Block:
+    """Return one line with the number of requests, and the likely and maximum numbers of tokens.
+
+    `likely_at_most` makes the likely number a range: it is the estimate for a diagnosis that finds
+    no cause.
+    """
     count = counted(requests, "request")
     is_open_ended = run.is_search or requests > run.planned_requests
-    said = f"up to {count}" if is_open_ended else count
+    requests_text = f"up to {count}" if is_open_ended else count
     if likely is None:
-        return Paragraph(f"{said}; with no token cap, tokens have no bound", "Cost")
+        return Paragraph(f"{requests_text}; with no token cap, tokens have no bound", "Cost")
     about = " to ".join(
-        f"{int(float(f'{each:.2g}')):,}" for each in (likely, likely_at_most) if each is not None
+        f"{int(float(f'{estimate:.2g}')):,}"
+        for estimate in (likely, likely_at_most)
+        if estimate is not None
     )
-    ceiling = f"at most {most:,}" if most else "no bound, as there is no cap"
-    return Paragraph(f"{said}; about {about} tokens ({ceiling})", "Cost")
+    ceiling = f"at most {max_total:,}" if max_total else "no bound, as there is no cap"
+    return Paragraph(f"{requests_text}; about {about} tokens ({ceiling})", "Cost")
 
 
 def cost_block(run: Run, requests: int, inputs: int, outputs: int | None, filler: int) -> Block:
+    """Return a paragraph on the maximum cost, split into input, output and filler tokens."""
     count = counted(requests, "request")
     if run.is_search:
         count = f"It stops when decided, and at the latest at {count}"
@@ -127,19 +162,20 @@ def cost_block(run: Run, requests: int, inputs: int, outputs: int | None, filler
             f"at most {inputs + outputs + filler:,} tokens: {outputs:,} generated, {inputs:,} of"
             f" input (counted as one a byte, about four times too many) and {filler:,} for filler"
         )
-    said = f"{count}, and {tokens}. A few short trial requests come on top."
-    return Paragraph(said, "Budget" if run.is_search else "Ceiling")
+    text = f"{count}, and {tokens}. A few short trial requests come on top."
+    return Paragraph(text, "Budget" if run.is_search else "Ceiling")
 
 
 def spent_text(spent: Spent) -> str:
-    said = counted(spent.requests, "request")
-    said += f" and {spent.other_requests:,} more beside them" if spent.other_requests else ""
-    said += f", {counted(spent.tokens, 'token')}" if spent.tokens else ", tokens not counted"
-    return said + (f", {spent.seconds:,.0f} s." if spent.seconds and spent.seconds >= 1 else ".")
+    """Return a sentence on the requests, tokens and time that were spent."""
+    text = counted(spent.requests, "request")
+    text += f" and {spent.other_requests:,} more beside them" if spent.other_requests else ""
+    text += f", {counted(spent.tokens, 'token')}" if spent.tokens else ", tokens not counted"
+    return text + (f", {spent.seconds:,.0f} s." if spent.seconds and spent.seconds >= 1 else ".")
 
 
 def request_blocks(run: Run, requests: dict[str, list[str]]) -> Iterator[Block]:
-    """By arm, every distinct request, one to a line."""
+    """Yield each arm's distinct request bodies under a heading, one body to a line."""
     for name, bodies in requests.items():
         if bodies:
             title = f"Requests of arm {name}, each sent {run.arm(name).n} times"

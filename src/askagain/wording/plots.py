@@ -1,4 +1,9 @@
-"""What the plots of a run's rates and load show."""
+"""The data and captions for the plots of a run's rates and load.
+
+A rate is the share of pairs of answers to one prompt that differ. An arm is one condition of
+sending, and K is its number of concurrent requests. A ladder is a series of arms that differ only
+in K.
+"""
 
 from collections.abc import Iterator
 
@@ -8,18 +13,21 @@ from askagain.schema.rates import ArmReport
 from askagain.schema.report import Report
 from askagain.wording.conditions import arm_titles
 
+# Arms with these roles are left out of the divergence plot.
 _PROBES = ("written", "probe", "ladder", "first", "greedy", "one_seed", "many_seeds")
 
 
 def plots_section(report: Report, *, max_ladders: int | None = None) -> Section:
+    """Return the section with the plots of divergence, requests in flight and ladders."""
     figures = [
         Figures([*_divergence(report), *_in_flight(report)]),
         Figures(list(_ladder(report, max_ladders)), "ladder.svg"),
     ]
-    return Section("Plots", [each for each in figures if each.plots], is_open=True)
+    return Section("Plots", [figure for figure in figures if figure.plots], is_open=True)
 
 
 def _divergence(report: Report) -> Iterator[Plot]:
+    """Yield plots of the share of pairs that have diverged by each position, one for each unit."""
     by_unit: dict[str, dict[str, list[Point]]] = {}
     for name, arm in sorted(report.arms.items(), key=lambda item: item[0] != report.headline.arm):
         is_plain = arm.role not in _PROBES and arm.stage == 1 and not arm.one_token
@@ -39,8 +47,12 @@ def _divergence(report: Report) -> Iterator[Plot]:
 
 
 def _position_ticks(series: list[Series]) -> list[float]:
-    """An axis needs two ends, and close ticks would print over each other."""
-    xs = sorted({x for each in series for x, _ in each.points}, reverse=True)
+    """Return ticks for a logarithmic axis of positions.
+
+    There are at least two, since an axis needs two ends, and they are spaced so that they do not
+    print over each other.
+    """
+    xs = sorted({x for line in series for x, _ in line.points}, reverse=True)
     ticks = xs[:1]
     for x in xs:
         if 1.5 * x <= ticks[-1]:
@@ -50,15 +62,15 @@ def _position_ticks(series: list[Series]) -> list[float]:
     return sorted(ticks)
 
 
-def _ladder(report: Report, most: int | None) -> Iterator[Plot]:
-    """Rate and throughput against K, over arms that differ in nothing else."""
+def _ladder(report: Report, max_ladders: int | None) -> Iterator[Plot]:
+    """Yield plots of rate and throughput against K, over arms that differ in nothing else."""
     groups: dict[str, dict[int, ArmReport]] = {}
     last: dict[str, str] = {}
     for name, arm in report.arms.items():
         if arm.k and arm.series is not None:
             groups.setdefault(arm.series, {})[arm.k] = arm
             last[arm.series] = name
-    longest = sorted(groups, key=lambda label: -len(groups[label]))[:most]
+    longest = sorted(groups, key=lambda label: -len(groups[label]))[:max_ladders]
     groups = {label: dict(sorted(groups[label].items())) for label in longest}
     groups = {label: arms for label, arms in groups.items() if len(arms) > 1}
     is_probe = any(arm.one_token for arms in groups.values() for arm in arms.values())
@@ -69,23 +81,31 @@ def _ladder(report: Report, most: int | None) -> Iterator[Plot]:
     for label, arms in groups.items():
         rate, speed = Series(titles[last[label]], []), Series(titles[last[label]], [])
         for k, arm in arms.items():
-            if (each := arm.levels.get(level)) and each.shown:
-                rate.points.append((k, each.rate or 0))
-                rate.ranges.append((k, *each.shown))
+            if (level_report := arm.levels.get(level)) and level_report.shown:
+                rate.points.append((k, level_report.rate or 0))
+                rate.ranges.append((k, *level_report.shown))
             if arm.server_tokens_per_second:
                 speed.points.append((k, arm.server_tokens_per_second))
         rates += [rate] if rate.points else []
         speeds += [speed] if speed.points else []
     axis, ticks = "requests at once", sorted({float(k) for arms in groups.values() for k in arms})
     if rates:
-        said = "A line that rises means that answers vary more under load. Whiskers are 95% ranges."
-        yield Plot(f"Pairs that differ in {level}{probe}", said, axis, rates, ticks, is_share=True)
+        caption = (
+            "A line that rises means that answers vary more under load. Whiskers are 95% ranges."
+        )
+        yield Plot(
+            f"Pairs that differ in {level}{probe}", caption, axis, rates, ticks, is_share=True
+        )
     if speeds:
-        said = "What the server gains from taking more requests at once."
-        yield Plot(f"Tokens a second, in all{probe}", said, axis, speeds, ticks)
+        caption = "What the server gains from taking more requests at once."
+        yield Plot(f"Tokens a second, in all{probe}", caption, axis, speeds, ticks)
 
 
 def _in_flight(report: Report) -> Iterator[Plot]:
+    """Yield a plot of the requests in flight over time for each arm that had several at once.
+
+    Arms with one-token answers are left out.
+    """
     titles = arm_titles(report)
     for detail in report.details:
         if not detail.one_token and any(count > 1.5 for _, count in detail.in_flight):

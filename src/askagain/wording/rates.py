@@ -1,4 +1,8 @@
-"""Rates, their contrasts, and the place where answers diverge, in words."""
+"""Words for rates, for contrasts between them, and for the point at which answers diverge.
+
+A rate is the share of pairs of answers to one prompt that differ. A `Contrast` compares two
+conditions, and a `Fork` describes the divergence point of one prompt's answers.
+"""
 
 from dataclasses import replace
 
@@ -8,9 +12,16 @@ from askagain.schema.rates import Contrast, Interval, Rate
 from askagain.schema.report import Fork, Reading, Report
 from askagain.wording.conditions import arm_titles
 
+_READINGS: dict[Reading, str] = {
+    "near_tie": "a near tie",
+    "wide_margin": "a wide margin: not rounding",
+    "sampling": "sampled, so meant to differ",
+}
+_MAX_VARIANTS = 3
+
 
 def rate_text(rate: Rate) -> str:
-    """A rate with its one interval, or a zero with its labelled bound."""
+    """Format a rate with its interval, or a zero with its upper bound and what that rests on."""
     if rate.rate is None or rate.shown is None:
         return "no rate"
     scope = ", on these prompts only" if rate.these_prompts_only else ""
@@ -22,15 +33,19 @@ def rate_text(rate: Rate) -> str:
 
 
 def share_bar(label: str, share: float | None, spread: Interval | None) -> Bar:
+    """Return a chart's bar for a fraction and its interval, or an empty bar if either is None."""
     if share is None or spread is None:
         return Bar(label, 0, "no rate")
     low, high = map(percent, spread)
-    ranged = f"{low.removesuffix('%')}–{high}" if spread[0] else f"up to {high}"
-    return Bar(label, share, percent(share), spread, ranged)
+    range_text = f"{low.removesuffix('%')}–{high}" if spread[0] else f"up to {high}"
+    return Bar(label, share, percent(share), spread, range_text)
 
 
 def noisier_text(contrast: Contrast) -> str:
-    """The test is stricter than a 95% interval, so one is given only where the test agrees."""
+    """Answer in words whether one side of a contrast varies more than the other.
+
+    The test is stricter than a 95% interval, so the interval is given only where the test agrees.
+    """
     gap, p = contrast.rate_difference, p_text(contrast.p_noisier)
     figures = f"{contrast.a} {percent(gap.a)}, {contrast.b} {percent(gap.b)}"
     if contrast.noisier == "inconclusive":
@@ -45,6 +60,7 @@ def noisier_text(contrast: Contrast) -> str:
 
 
 def changed_text(contrast: Contrast) -> str:
+    """Answer in words whether the two sides of a contrast differ beyond their own noise."""
     p = p_text(contrast.p_value)
     if contrast.changed == "inconclusive":
         return f"These tries cannot tell: {contrast.why_inconclusive}."
@@ -56,49 +72,49 @@ def changed_text(contrast: Contrast) -> str:
     )
 
 
-_READINGS: dict[Reading, str] = {
-    "near_tie": "a near tie",
-    "wide_margin": "a wide margin: not rounding",
-    "sampling": "sampled, so meant to differ",
-}
-_VARIANTS = 3
-
-
-def fork_example(fork: Fork, most: int | None = None) -> Example:
-    variants = fork.variants[:most]
+def fork_example(divergence: Fork, max_variants: int | None = None) -> Example:
+    """Return a divergence as an example that shows at most `max_variants` of its answers."""
+    variants = divergence.variants[:max_variants]
     return Example(
-        [(f"{each.count:,}×", fork.shared_prefix + each.text) for each in variants],
-        fork.prompt,
-        rarer=fork.distinct - len(variants),
+        [(f"{variant.count:,}×", divergence.shared_prefix + variant.text) for variant in variants],
+        divergence.prompt,
+        rarer=divergence.distinct - len(variants),
     )
 
 
 def first_fork(report: Report) -> list[Example]:
-    """As the example of a summary, if any answers parted."""
-    fork = next((each for each in report.forks if each.reading != "drift_only"), None)
-    if fork is None:
+    """Return the report's first divergence in text as a list of one example, or an empty list."""
+    divergence = next(
+        (divergence for divergence in report.forks if divergence.reading != "drift_only"), None
+    )
+    if divergence is None:
         return []
-    caption = f"They part at item {fork.position}." if fork.unit == "items" else ""
+    caption = f"They part at item {divergence.position}." if divergence.unit == "items" else ""
     if report.is_grid:
-        caption = f"Under the condition {arm_titles(report)[fork.arm]}. {caption}".strip()
-    reading = "" if fork.unit == "items" else _READINGS.get(fork.reading, "")
-    return [replace(fork_example(fork, _VARIANTS), caption=caption, reading=reading)]
+        caption = f"Under the condition {arm_titles(report)[divergence.arm]}. {caption}".strip()
+    reading = "" if divergence.unit == "items" else _READINGS.get(divergence.reading, "")
+    return [replace(fork_example(divergence, _MAX_VARIANTS), caption=caption, reading=reading)]
 
 
-def fork_text(fork: Fork) -> str:
-    unit = "logprob entry" if fork.unit == "logprob entries" else fork.unit.removesuffix("s")
-    place = f"{unit} {fork.position}"
-    if fork.reading == "drift_only":
-        drift = f"{fork.drift or 0:.2g} nats"
-        return f"The text agrees, but the logprobs drift from {place}, by up to {drift}."
-    what = "variants of the reasoning" if fork.level == "reasoning" else "variants"
-    said = f"{fork.distinct} {what} in {fork.responses} responses part at {place}."
-    if fork.margin is not None:
-        said += f" The top two tokens were {fork.margin:.2g} nats apart."
-    if fork.reading in _READINGS:
-        said += f" It is {_READINGS[fork.reading]}."
-    if fork.drift:
-        said += f" Logprobs had drifted by up to {fork.drift:.2g} before it."
-    elif fork.drift is not None:
-        said += " The logprobs before it agree."
-    return said
+def fork_text(divergence: Fork) -> str:
+    """Describe where a prompt's answers diverge, and what the logprobs show there."""
+    unit = (
+        "logprob entry"
+        if divergence.unit == "logprob entries"
+        else divergence.unit.removesuffix("s")
+    )
+    position = f"{unit} {divergence.position}"
+    if divergence.reading == "drift_only":
+        drift = f"{divergence.drift or 0:.2g} nats"
+        return f"The text agrees, but the logprobs drift from {position}, by up to {drift}."
+    what = "variants of the reasoning" if divergence.level == "reasoning" else "variants"
+    text = f"{divergence.distinct} {what} in {divergence.responses} responses part at {position}."
+    if divergence.margin is not None:
+        text += f" The top two tokens were {divergence.margin:.2g} nats apart."
+    if divergence.reading in _READINGS:
+        text += f" It is {_READINGS[divergence.reading]}."
+    if divergence.drift:
+        text += f" Logprobs had drifted by up to {divergence.drift:.2g} before it."
+    elif divergence.drift is not None:
+        text += " The logprobs before it agree."
+    return text

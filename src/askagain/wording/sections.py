@@ -1,4 +1,8 @@
-"""The caveats and sections that every summary has, beside what its feature says."""
+"""The caveats and sections that every summary has, besides what its own feature says.
+
+A feature, such as an audit or a diagnosis, builds its part of a `Summary` and passes it to
+`completed`.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -19,9 +23,10 @@ BURST = (
     " the rates are not comparable."
 )
 
-_GRAVE = ("leak", "digest_mismatch", "partial_run")
+# The next four tables hold the codes of warnings.
+_SEVERE = ("leak", "digest_mismatch", "partial_run")
 _NAMES_A_CAUSE = ("prompt_tokens_differ", "penalty_differs")
-# Any other warning may quote a server or name a prompt.
+# The shareable card may show these warnings. Any other may quote a server or name a prompt.
 _IN_OUR_OWN_WORDS = (
     *_NAMES_A_CAUSE,
     *"digest_mismatch model_not_listed empty_responses no_outcome same_answer_everywhere".split(),
@@ -37,30 +42,50 @@ _TOPICS = {
     "resent": "requests that were sent again",
 }
 
+_MAX_ROWS = 200
+_LEGEND = (
+    "An arm is one condition. A level is what was compared: the outcome, the exact text, the"
+    " reasoning, or the model's token probabilities (logprobs)."
+)
+_FOOTNOTE = (
+    "Intervals are two-sided 95%. Seeing no disagreement does not prove that there is none. "
+    "A contrast is evidence about what was varied, not proof of a mechanism. "
+    "The command askagain verify recomputes these figures from the run file."
+)
+
 
 def caveats_of(warnings: Sequence[RunWarning], own: Sequence[Caveat] = ()) -> list[Caveat]:
-    """The most severe first. A feature's `own` follow the warnings that bear on the verdict."""
+    """Turn warnings into caveats, the most severe first.
+
+    A feature's `own` caveats follow the warnings that bear on the verdict, and precede the rest.
+    """
     # The range beside a rate says how few the prompts were.
-    shown = [each for each in warnings if each.code != "few_prompts"]
-    shown.sort(key=lambda each: (each.code not in _GRAVE, each.code not in _NAMES_A_CAUSE))
-    weighty = [w for w in shown if w.blocks or w.doubt or w.code in (*_GRAVE, *_NAMES_A_CAUSE)]
-    others = [each for each in shown if each not in weighty]
-    return [*map(_caveat, weighty), *own, *map(_caveat, others)]
+    shown = [warning for warning in warnings if warning.code != "few_prompts"]
+    shown.sort(
+        key=lambda warning: (warning.code not in _SEVERE, warning.code not in _NAMES_A_CAUSE)
+    )
+    important = [
+        warning
+        for warning in shown
+        if warning.blocks or warning.doubt or warning.code in (*_SEVERE, *_NAMES_A_CAUSE)
+    ]
+    others = [warning for warning in shown if warning not in important]
+    return [*map(_caveat, important), *own, *map(_caveat, others)]
 
 
 def doubts_of(warnings: Sequence[RunWarning]) -> str:
-    """The sentence that a verdict must end with, if any."""
-    doubts = dict.fromkeys(each.doubt for each in warnings if each.doubt)
+    """Return the sentence that a verdict must end with if warnings cast doubt on it, or ""."""
+    doubts = dict.fromkeys(warning.doubt for warning in warnings if warning.doubt)
     return f" But {' and '.join(doubts)}: see the warnings." if doubts else ""
 
 
 def is_blind(warnings: Sequence[RunWarning]) -> bool:
-    """Agreement is then no evidence."""
-    return any(each.blocks == "gates" for each in warnings)
+    """Tell whether a warning blocks every gate, in which case agreement is no evidence."""
+    return any(warning.blocks == "gates" for warning in warnings)
 
 
 def labels_of(report: Report) -> dict[str, str | None]:
-    """Each with the note that explains it."""
+    """Return the labels that qualify a verdict, each with the note that explains it, if any."""
     labels: dict[str, str | None] = {"Simulated": SIMULATED} if report.simulated else {}
     if any(warning.code == "partial_run" for warning in report.warnings):
         labels["Partial run"] = None
@@ -77,26 +102,17 @@ def _caveat(warning: RunWarning) -> Caveat:
         warning.summary or warning.evidence,
         warning.remedy,
         unquoted="" if warning.code in _IN_OUR_OWN_WORDS else f"The report warns of {topic}.",
-        is_grave=warning.code in _GRAVE,
+        is_grave=warning.code in _SEVERE,
     )
 
 
-_MAX_ROWS = 200
-_LEGEND = (
-    "An arm is one condition. A level is what was compared: the outcome, the exact text, the"
-    " reasoning, or the model's token probabilities (logprobs)."
-)
-_FOOTNOTE = (
-    "Intervals are two-sided 95%. Seeing no disagreement does not prove that there is none. "
-    "A contrast is evidence about what was varied, not proof of a mechanism. "
-    "The command askagain verify recomputes these figures from the run file."
-)
-
-
 def completed(own: Summary, report: Report, warnings: Sequence[RunWarning]) -> Summary:
-    """`warnings` are those of the report that the feature does not put in words of its own."""
+    """Return a feature's `own` summary with the labels, caveats and sections that all have.
+
+    `warnings` are those of the report that the feature does not put in words of its own.
+    """
     labels = labels_of(report)
-    evidence = [Paragraph(each.message, each.code, "warning") for each in report.warnings]
+    evidence = [Paragraph(warning.message, warning.code, "warning") for warning in report.warnings]
     explained = [Paragraph(note) for note in labels.values() if note]
     sections = [
         *own.sections,
@@ -116,7 +132,7 @@ def completed(own: Summary, report: Report, warnings: Sequence[RunWarning]) -> S
 
 
 def retrieval_checks(report: Report) -> list[Check]:
-    """Of embeddings or rerank, where any vector differed."""
+    """Return a check on how differing vectors or rerank scores affect a search, if any differ."""
     retrieval, size = report.retrieval, report.size or (report.symptom and report.symptom.size)
     if not (retrieval and size):
         return []
@@ -124,16 +140,21 @@ def retrieval_checks(report: Report) -> list[Check]:
 
 
 def quiet(text: str) -> Paragraph:
+    """Return a paragraph that is shown dimmed."""
     return Paragraph(text, tone="quiet")
 
 
 def tabled(title: str, rows: Iterable[tables.Cells], *after: Part) -> Section:
-    """With no rows it has no parts, and is left out."""
+    """Return a section with a table of the rows, followed by the parts in `after`.
+
+    With no rows, the section has no parts, and is left out of the summary.
+    """
     table = tables.table_of(rows)
     return Section(title, [table, *after] if table else [])
 
 
 def every_response(report: Report) -> Section:
+    """Return the HTML page's section that shows every response, under a title for each arm."""
     titles = arm_titles(report)
 
     def titled(detail: Detail) -> Detail:
@@ -145,7 +166,11 @@ def every_response(report: Report) -> Section:
 
 
 def measurements(report: Report, *, of_these_prompts: bool = False) -> Iterator[Section]:
-    """With `of_these_prompts`, no interval speaks of other prompts than those that were sent."""
+    """Yield the sections with a report's detailed figures.
+
+    With `of_these_prompts`, the intervals cover only the prompts that were sent, and not others
+    like them.
+    """
     levels = tables.levels_of(report, of_these_prompts=of_these_prompts)
     yield tabled("Arms", tables.arms(report), quiet(_LEGEND))
     yield tabled("Rates", tables.rates(levels))
@@ -154,32 +179,44 @@ def measurements(report: Report, *, of_these_prompts: bool = False) -> Iterator[
     yield tabled("Rates with some pairs left out", tables.partial_rates(levels))
     yield tabled("Divergence curve (descriptive, no interval)", tables.curves(levels))
     yield tabled("Outcomes", tables.outcomes(report))
-    yield tabled("Rates within each backend or resumed part", tables.shares_of_arms(report))
+    yield tabled(
+        "Rates within each backend or resumed part", tables.rates_by_backend_and_part(report)
+    )
     yield tabled("Load and speed", tables.load(report))
     yield Section("Least stable prompts", list(_least_stable(report)))
-    yield Section("Where answers part", list(_forks(report)))
+    yield Section("Where answers part", list(_divergences(report)))
 
 
 def _least_stable(report: Report) -> Iterator[Part]:
+    """Yield tables of the prompts, and families of prompts, whose answers differ most often."""
     for name, arm in report.arms.items():
-        for level, each in arm.levels.items():
-            if not each.rate or (name != report.headline.arm and level != report.headline.level):
+        for level, level_report in arm.levels.items():
+            if not level_report.rate or (
+                name != report.headline.arm and level != report.headline.level
+            ):
                 continue
-            most = min(_MAX_ROWS, each.prompts_disagreeing or 0)
-            said = f"by {level}, {most:,} of its {each.prompts:,} prompts."
-            yield Paragraph(said, f"Arm {name}")
-            families = tables.families(each, _MAX_ROWS) if each.families < each.prompts else ()
-            yield from filter(None, map(tables.table_of, (tables.prompts(each, most), families)))
+            count = min(_MAX_ROWS, level_report.prompts_disagreeing or 0)
+            text = f"by {level}, {count:,} of its {level_report.prompts:,} prompts."
+            yield Paragraph(text, f"Arm {name}")
+            families = (
+                tables.families(level_report, _MAX_ROWS)
+                if level_report.families < level_report.prompts
+                else ()
+            )
+            yield from filter(
+                None, map(tables.table_of, (tables.prompts(level_report, count), families))
+            )
 
 
-def _forks(report: Report) -> Iterator[Part]:
+def _divergences(report: Report) -> Iterator[Part]:
+    """Yield a description of each divergence, with its answers and any curl command for it."""
     if report.forks:
         arm = report.forks[0].arm
         yield quiet(f"In arm {arm}: {arm_titles(report)[arm]}.")
-    for fork in report.forks:
-        yield Paragraph(fork_text(fork), fork.prompt_id)
-        yield from [fork_example(fork)] if fork.reading != "drift_only" else []
-        yield from [Code([fork.curl])] if fork.curl else []
+    for divergence in report.forks:
+        yield Paragraph(fork_text(divergence), divergence.prompt_id)
+        yield from [fork_example(divergence)] if divergence.reading != "drift_only" else []
+        yield from [Code([divergence.curl])] if divergence.curl else []
     if (drift := report.arms[report.headline.arm].drift) and drift.prompts:
         yield quiet(
             f"Responses with the same text had different logprobs on {drift.prompts:,} of the"

@@ -1,4 +1,4 @@
-"""What `verify` found."""
+"""The output of `askagain verify`, which recomputes a report's figures from its run file."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ from askagain.schema.baseline import Verification
 
 
 def verification_blocks(result: Verification) -> Iterator[Block]:
+    """Yield the verdict of a verification, then what was unchecked, what differs and what held."""
     verdict = "Verified." if result.ok else "Not verified: something could not be checked."
     yield Paragraph("Verification failed." if result.problems else verdict, tone="lead")
     yield from (Paragraph(what, "Unchecked", "warning") for what in result.unchecked)
