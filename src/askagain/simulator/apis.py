@@ -1,4 +1,9 @@
-"""The APIs that the simulator serves. They share no code with the dialects, and so check them."""
+"""The wire formats that the simulator serves: text generation, embeddings and reranking.
+
+Each `Api` turns its requests into chat requests, and writes an `Answer` as a JSON document or a
+stream. None shares code with the client's parsers in `askagain.dialects`, so each is an independent
+check of them.
+"""
 
 import base64
 import json
@@ -13,70 +18,105 @@ from askagain.simulator.plants import Effects
 
 Json = dict[str, Any]
 
+# The Messages API's name for each of chat's finish reasons.
+_STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
+
+# The Responses API numbers its events, and its opening takes the numbers 0 to 2.
+_EVENTS_BEFORE_PIECES = 3
+
+EMBEDDING_PATHS = (
+    "/v1/embeddings",
+    "/api/embed",
+    "/api/embeddings",
+    "/embed",
+    "/v1/rerank",
+    "/rerank",
+)
+
+_DIMENSIONS = 32
+# How far a rounding difference, and a corruption, move a unit vector.
+_ROUNDING_NOISE, _CORRUPTION_NOISE = 0.002, 0.6
+
 
 class Api(ABC):
+    """One text generation API: how to read its requests and how to write its replies."""
+
     path: str
     stream_type = "text/event-stream"
 
     @abstractmethod
     def as_chat(self, body: Json) -> Json:
-        """So that one prompt gets one answer on every API. A bad body may raise anything."""
+        """Convert a request body to its chat form, so one prompt gets one answer on every API.
+
+        A malformed body may raise any exception.
+        """
 
     @abstractmethod
-    def document(self, answer: Answer) -> Json: ...
+    def document(self, answer: Answer) -> Json:
+        """Return the body of a reply that is not streamed."""
 
     def items(self, body: Json) -> list[Json]:
-        """A chat request for each answer that the body asks for."""
+        """Return one chat request for each answer that the body asks for."""
         return [self.as_chat(body)]
 
     def joint_document(self, answers: list[Answer]) -> Json:
+        """Return the body of one reply that is not streamed, given all of a request's answers."""
         return self.document(answers[0])
 
     def opening(self, answer: Answer) -> bytes:
+        """Return the stream events that come before any content."""
         return b""
 
     @abstractmethod
-    def piece(self, answer: Answer, start: int, end: int) -> bytes: ...
+    def piece(self, answer: Answer, start: int, end: int) -> bytes:
+        """Return the stream event that carries the tokens from `start` up to `end`."""
 
     @abstractmethod
-    def ending(self, answer: Answer) -> bytes: ...
+    def ending(self, answer: Answer) -> bytes:
+        """Return the events that end a stream."""
 
     def error(self, message: str) -> Json:
+        """Return the body of an error reply."""
         return {"error": {"message": message}}
 
     def error_in_stream(self, message: str) -> bytes:
+        """Return the events that report an error after a stream has begun."""
         return event(self.error(message)) + b"data: [DONE]\n\n"
 
     def events(self, answer: Answer, chunks: int) -> list[bytes]:
-        """The content in at most `chunks` writes, then one that ends the stream."""
+        """Split a stream into at most `chunks` writes of content, and one more that ends it."""
         size = math.ceil(len(answer.pieces) / chunks)
         first, *rest = (
-            self.piece(answer, at, at + size) for at in range(0, len(answer.pieces), size)
+            self.piece(answer, start, start + size) for start in range(0, len(answer.pieces), size)
         )
         return [self.opening(answer) + first, *rest, self.ending(answer)]
 
 
 def event(payload: Json) -> bytes:
+    """Encode a payload as a server-sent event."""
     return b"data: %s\n\n" % json.dumps(payload).encode()
 
 
 def named_event(kind: str, **fields: Any) -> bytes:
+    """Encode a server-sent event whose name and `type` field are both `kind`."""
     return b"event: %s\n" % kind.encode() + event({"type": kind, **fields})
 
 
 def chat_messages(system: Any, turns: Any) -> list[Json]:
-    """`turns` is a text or a list."""
+    """Build chat messages from a system prompt and `turns`, which is a text or a list."""
     listed = [{"role": "user", "content": turns}] if isinstance(turns, str) else turns
     before = [{"role": "system", "content": system}] if system else []
-    return [_plain(turn) for turn in before + listed]
+    return [_plain_turn(turn) for turn in before + listed]
 
 
 def chat_tool(tool: Json, schema_key: str) -> Json:
+    """Convert a tool to its chat form. `schema_key` names the key that holds its JSON schema."""
     function = {key: tool[key] for key in ("name", "description") if key in tool}
     return {"type": "function", "function": function | {"parameters": tool[schema_key]}}
 
 
-def _plain(turn: Json) -> Json:
+def _plain_turn(turn: Json) -> Json:
+    """Reduce a turn to its role and content, and unwrap content that is a single text part."""
     content = turn.get("content")
     if isinstance(content, list) and len(content) == 1 and "text" in content[0]:
         content = content[0]["text"]
@@ -84,8 +124,10 @@ def _plain(turn: Json) -> Json:
 
 
 class Chat(Api):
+    """OpenAI's Chat Completions API."""
+
     path = "/v1/chat/completions"
-    _whole, _chunk = "chat.completion", "chat.completion.chunk"
+    _whole_object, _chunk_object = "chat.completion", "chat.completion.chunk"
 
     def as_chat(self, body: Json) -> Json:
         return body
@@ -94,24 +136,27 @@ class Chat(Api):
         choice = self._choice(answer, 0, len(answer.pieces), "message")
         choice["finish_reason"] = answer.finish_reason
         return answer.identity | {
-            "object": self._whole,
+            "object": self._whole_object,
             "choices": [choice],
             "usage": _usage(answer),
         }
 
     def items(self, body: Json) -> list[Json]:
-        listed = body.get("prompt")
-        is_list = isinstance(listed, list) and isinstance(listed[0], str)
-        bodies = [body | {"prompt": each} for each in listed or ()] if is_list else [body]
-        return [self.as_chat(each) for each in bodies for _ in range(body.get("n") or 1)]
+        prompts = body.get("prompt")
+        is_list = isinstance(prompts, list) and isinstance(prompts[0], str)
+        bodies = [body | {"prompt": prompt} for prompt in prompts or ()] if is_list else [body]
+        return [self.as_chat(item) for item in bodies for _ in range(body.get("n") or 1)]
 
     def joint_document(self, answers: list[Answer]) -> Json:
         documents = list(map(self.document, answers))
         usage = documents[0]["usage"] | {
-            name: sum(each["usage"][name] for each in documents)
+            name: sum(document["usage"][name] for document in documents)
             for name in ("prompt_tokens", "completion_tokens", "total_tokens")
         }
-        return documents[0] | {"choices": [e["choices"][0] for e in documents], "usage": usage}
+        return documents[0] | {
+            "choices": [document["choices"][0] for document in documents],
+            "usage": usage,
+        }
 
     def piece(self, answer: Answer, start: int, end: int) -> bytes:
         return self._event(answer, choices=[self._choice(answer, start, end, "delta")])
@@ -122,9 +167,10 @@ class Chat(Api):
         return self._event(answer, choices=[last]) + counts + b"data: [DONE]\n\n"
 
     def _event(self, answer: Answer, **fields: object) -> bytes:
-        return event(answer.identity | {"object": self._chunk} | fields)
+        return event(answer.identity | {"object": self._chunk_object} | fields)
 
     def _no_text(self) -> Json:
+        """Return the content fields of a choice that carries no text."""
         return {"delta": {}}
 
     def _choice(self, answer: Answer, start: int, end: int, key: str) -> Json:
@@ -141,8 +187,10 @@ class Chat(Api):
 
 
 class Completions(Chat):
+    """OpenAI's legacy Completions API."""
+
     path = "/v1/completions"
-    _whole = _chunk = "text_completion"
+    _whole_object = _chunk_object = "text_completion"
 
     def as_chat(self, body: Json) -> Json:
         return body | {"messages": chat_messages(None, str(body["prompt"]))}
@@ -156,7 +204,7 @@ class Completions(Chat):
             "tokens": [entry["token"] for entry in entries],
             "token_logprobs": [entry["logprob"] for entry in entries],
             "top_logprobs": [
-                {t["token"]: t["logprob"] for t in e["top_logprobs"]} for e in entries
+                {top["token"]: top["logprob"] for top in entry["top_logprobs"]} for entry in entries
             ],
         }
         text = "" if answer.is_reasoning else answer.text(start, end)
@@ -173,10 +221,9 @@ def _usage(answer: Answer) -> Json:
     }
 
 
-_STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
-
-
 class Messages(Api):
+    """Anthropic's Messages API."""
+
     path = "/v1/messages"
 
     def as_chat(self, body: Json) -> Json:
@@ -223,6 +270,7 @@ class Messages(Api):
 
 
 def _message(answer: Answer, outputs: int) -> Json:
+    """Return a Messages API message with no content, whose usage counts `outputs` tokens."""
     return {
         "id": answer.identity["id"],
         "type": "message",
@@ -240,9 +288,10 @@ def _message(answer: Answer, outputs: int) -> Json:
 
 
 def _block(answer: Answer, *, is_done: bool) -> Json:
+    """Return the answer's content block for the Messages API. It is empty until `is_done`."""
     if answer.tool:
-        given = answer.arguments() if is_done else {}
-        return {"type": "tool_use", "id": answer.call_id, "name": answer.tool, "input": given}
+        arguments = answer.arguments() if is_done else {}
+        return {"type": "tool_use", "id": answer.call_id, "name": answer.tool, "input": arguments}
     text = answer.text() if is_done else ""
     if answer.is_reasoning:
         return {"type": "thinking", "thinking": text, "signature": ""}
@@ -250,6 +299,8 @@ def _block(answer: Answer, *, is_done: bool) -> Json:
 
 
 class OllamaChat(Api):
+    """Ollama's own chat API, which streams lines of JSON."""
+
     path = "/api/chat"
     stream_type = "application/x-ndjson"
 
@@ -265,13 +316,13 @@ class OllamaChat(Api):
         }
 
     def document(self, answer: Answer) -> Json:
-        return self._last(answer, 0)
+        return self._final_payload(answer, 0)
 
     def piece(self, answer: Answer, start: int, end: int) -> bytes:
         return _line(self._payload(answer, start, end))
 
     def ending(self, answer: Answer) -> bytes:
-        return _line(self._last(answer, len(answer.pieces)))
+        return _line(self._final_payload(answer, len(answer.pieces)))
 
     def error(self, message: str) -> Json:
         return {"error": message}
@@ -279,7 +330,7 @@ class OllamaChat(Api):
     def error_in_stream(self, message: str) -> bytes:
         return _line(self.error(message))
 
-    def _last(self, answer: Answer, start: int) -> Json:
+    def _final_payload(self, answer: Answer, start: int) -> Json:
         return self._payload(answer, start, len(answer.pieces)) | {
             "done": True,
             "done_reason": "length" if answer.finish_reason == "length" else "stop",
@@ -290,9 +341,9 @@ class OllamaChat(Api):
     def _payload(self, answer: Answer, start: int, end: int) -> Json:
         fields = {"model": answer.identity["model"], "done": False}
         logprobs = {"logprobs": answer.logprobs[start:end]} if answer.logprobs else {}
-        return fields | self._said(answer, start, end) | logprobs
+        return fields | self._content_fields(answer, start, end) | logprobs
 
-    def _said(self, answer: Answer, start: int, end: int) -> Json:
+    def _content_fields(self, answer: Answer, start: int, end: int) -> Json:
         message: Json = {"role": "assistant", "content": ""}
         if not answer.tool:
             message["thinking" if answer.is_reasoning else "content"] = answer.text(start, end)
@@ -303,13 +354,15 @@ class OllamaChat(Api):
 
 
 class OllamaGenerate(OllamaChat):
+    """Ollama's own API for a single prompt."""
+
     path = "/api/generate"
 
     def as_chat(self, body: Json) -> Json:
         messages = chat_messages(body.get("system"), str(body["prompt"]))
         return super().as_chat(body) | {"messages": messages, "tools": None}
 
-    def _said(self, answer: Answer, start: int, end: int) -> Json:
+    def _content_fields(self, answer: Answer, start: int, end: int) -> Json:
         key = "thinking" if answer.is_reasoning else "response"
         return {"response": "", key: answer.text(start, end)}
 
@@ -318,10 +371,9 @@ def _line(payload: Json) -> bytes:
     return json.dumps(payload).encode() + b"\n"
 
 
-_EVENTS_BEFORE_PIECES = 3
-
-
 class Responses(Api):
+    """OpenAI's Responses API."""
+
     path = "/v1/responses"
 
     def as_chat(self, body: Json) -> Json:
@@ -355,11 +407,13 @@ class Responses(Api):
         events = _event("created", 0, response=_response(answer, "in_progress"))
         events += _event("output_item.added", 1, output_index=0, item=item)
         if not answer.tool:
-            events += _event("content_part.added", 2, **_place(answer), part=_part(answer, 0))
+            events += _event(
+                "content_part.added", 2, **_item_location(answer), part=_part(answer, 0)
+            )
         return events
 
     def piece(self, answer: Answer, start: int, end: int) -> bytes:
-        fields = _place(answer) | {"delta": answer.text(start, end)}
+        fields = _item_location(answer) | {"delta": answer.text(start, end)}
         kind = "function_call_arguments" if answer.tool else _part(answer, 0)["type"]
         if kind == "output_text":
             fields["logprobs"] = answer.logprobs[start:end]
@@ -375,15 +429,18 @@ class Responses(Api):
 
 
 def _schema_format(body: Json) -> Json | None:
+    """Return the output format of a Responses API request, if it has a JSON schema."""
     wanted = (body.get("text") or {}).get("format") or {}
     return wanted if "schema" in wanted else None
 
 
 def _event(kind: str, number: int, **fields: object) -> bytes:
+    """Encode a Responses API event with its sequence number."""
     return named_event(f"response.{kind}", sequence_number=number, **fields)
 
 
 def _response(answer: Answer, status: str) -> Json:
+    """Return a Responses API response object with no output."""
     return {
         "id": answer.identity["id"],
         "object": "response",
@@ -398,13 +455,18 @@ def _response(answer: Answer, status: str) -> Json:
     }
 
 
-def _place(answer: Answer) -> Json:
-    place = {"item_id": f"item-{answer.identity['id']}", "output_index": 0}
-    return place if answer.tool else place | {"content_index": 0}
+def _item_location(answer: Answer) -> Json:
+    """Return the fields that say which output item a Responses API event belongs to."""
+    location = {"item_id": f"item-{answer.identity['id']}", "output_index": 0}
+    return location if answer.tool else location | {"content_index": 0}
 
 
 def _item(answer: Answer, *, is_done: bool) -> Json:
-    item = {"id": _place(answer)["item_id"], "status": "completed" if is_done else "in_progress"}
+    """Return the answer's output item for the Responses API. It is empty until `is_done`."""
+    item = {
+        "id": _item_location(answer)["item_id"],
+        "status": "completed" if is_done else "in_progress",
+    }
     if answer.tool:
         call = {"type": "function_call", "call_id": answer.call_id, "name": answer.tool}
         return item | call | {"arguments": answer.text() if is_done else ""}
@@ -415,6 +477,7 @@ def _item(answer: Answer, *, is_done: bool) -> Json:
 
 
 def _part(answer: Answer, end: int) -> Json:
+    """Return a Responses API content part that holds the first `end` tokens."""
     text = answer.text(0, end)
     if answer.is_reasoning:
         return {"type": "reasoning_text", "text": text}
@@ -429,41 +492,46 @@ def _with_bytes(entry: Json) -> Json:
     return entry | {"bytes": list(entry["token"].encode())}
 
 
-_WIDTH = 32
-_ROUNDING, _FAULT = 0.002, 0.6
-
-
 def embedding(text: str, weights: str, effects: Effects) -> list[float]:
-    """Texts that share words are near each other."""
-    values = [0.0] * _WIDTH
+    """Return a unit vector for a text. Texts that share words get nearby vectors."""
+    values = [0.0] * _DIMENSIONS
     for word in [*text.split(), text]:
-        values = _moved(values, f"{effects.weights or weights}/{word}", 1)
-    values = _unit(values)
+        values = _random_step(values, f"{effects.weights or weights}/{word}", 1)
+    values = _unit_vector(values)
     if effects.nudges or effects.is_corrupt:
-        size = _FAULT if effects.is_corrupt else _ROUNDING
-        values = _unit(_moved(values, f"{text}/{effects.nudges}", size))
+        size = _CORRUPTION_NOISE if effects.is_corrupt else _ROUNDING_NOISE
+        values = _unit_vector(_random_step(values, f"{text}/{effects.nudges}", size))
     return values
 
 
-def texts_of(path: str, body: Json) -> list[str]:
-    """A body that lacks them raises KeyError."""
+def texts_to_embed(path: str, body: Json) -> list[str]:
+    """Return the texts of an embedding or rerank request. Raise KeyError if it lacks them."""
     if "rerank" in path:
-        return [f"{body['query']} {each}" for each in body.get("documents") or body["texts"]]
-    given = body[{"/embed": "inputs", "/api/embeddings": "prompt"}.get(path, "input")]
-    return [given] if isinstance(given, str) else list(map(str, given))
+        return [
+            f"{body['query']} {document}" for document in body.get("documents") or body["texts"]
+        ]
+    inputs = body[{"/embed": "inputs", "/api/embeddings": "prompt"}.get(path, "input")]
+    return [inputs] if isinstance(inputs, str) else list(map(str, inputs))
 
 
-def reply_to(path: str, body: Json, vectors: list[list[float]], tokens: int) -> Any:
+def embedding_reply(path: str, body: Json, vectors: list[list[float]], tokens: int) -> Any:
+    """Return the body of the reply to an embedding or rerank request, in that path's format."""
     if "rerank" in path:
-        ranked = sorted(enumerate(8 * each[0] - 9 for each in vectors), key=lambda each: -each[1])
+        ranked = sorted(
+            enumerate(8 * vector[0] - 9 for vector in vectors), key=lambda pair: -pair[1]
+        )
         if "texts" in body:
             return [{"index": index, "score": score} for index, score in ranked]
         results = [{"index": index, "relevance_score": score} for index, score in ranked]
         return {"results": results[: body.get("top_n")], "usage": {"prompt_tokens": tokens}}
     in_base64 = body.get("encoding_format") == "base64"
     data = [
-        {"object": "embedding", "index": index, "embedding": _encoded(each) if in_base64 else each}
-        for index, each in enumerate(vectors)
+        {
+            "object": "embedding",
+            "index": index,
+            "embedding": _as_base64(vector) if in_base64 else vector,
+        }
+        for index, vector in enumerate(vectors)
     ]
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}
     return {
@@ -479,21 +547,19 @@ def reply_to(path: str, body: Json, vectors: list[list[float]], tokens: int) -> 
     }[path]
 
 
-PATHS = ("/v1/embeddings", "/api/embed", "/api/embeddings", "/embed", "/v1/rerank", "/rerank")
+def _random_step(values: list[float], seed: str, length: float) -> list[float]:
+    """Move a vector by `length`, in a direction that depends only on the seed."""
+    rng = random.Random(seed)
+    step = _unit_vector([rng.gauss() for _ in values])
+    return [value + length * component for value, component in zip(values, step, strict=True)]
 
 
-def _moved(values: list[float], seed: str, length: float) -> list[float]:
-    chance = random.Random(seed)
-    step = _unit([chance.gauss() for _ in values])
-    return [value + length * each for value, each in zip(values, step, strict=True)]
-
-
-def _unit(values: list[float]) -> list[float]:
+def _unit_vector(values: list[float]) -> list[float]:
     length = math.hypot(*values)
     return [value / length for value in values]
 
 
-def _encoded(values: list[float]) -> str:
+def _as_base64(values: list[float]) -> str:
     return base64.b64encode(struct.pack(f"<{len(values)}f", *values)).decode()
 
 

@@ -1,4 +1,8 @@
-"""The simulator's pretend model: words that depend only on the prompt and on what is planted."""
+"""The simulator's pretend model, whose words depend only on the request and on what is planted.
+
+Each answer has one near tie between two tokens. A nudge from a plant tips the tie, and the answer
+diverges from the reference answer at that position.
+"""
 
 import json
 import random
@@ -15,39 +19,49 @@ _WORDS = (
     " pepper violin tunnel saddle marble quiet bright narrow gentle early hollow steady distant"
     " carries follows gathers opens turns keeps finds crosses holds mends the a of and under beside"
 ).split()
-_STOCK_OPENING = 40
-_ENDLESS = 256
+_STOCK_OPENING_WORDS = 40
+# The length of an answer that ignores the end-of-sequence token, if the request has no cap.
+_ENDLESS_TOKENS = 256
+# The logprob gap between the top two tokens at a near tie.
 _NEAR_TIE = 0.04
+# How far nudges move each logprob, for each character of their names.
 _DRIFT = 0.003
-# It gives gaps of 0.3 to 0.6 nats, as bugs planted in a real model did.
-_FAULT = (0.25, 0.5)
-_SOUND_FOR = 12
+# This range gives gaps of 0.3 to 0.6 nats, as bugs planted in a real model did.
+_CORRUPTION_NATS = (0.25, 0.5)
+# The `generation` plant leaves the logprobs of this many first tokens alone.
+_SOUND_TOKENS = 12
+# Suffixes that make the alternative tokens after the top two.
 _ENDINGS = ("s", "ly", "ish")
 
 
 @dataclass
 class Answer:
+    """One generated answer, before an API formats it. Its `pieces` are its tokens."""
+
     pieces: list[str]
     logprobs: list[dict[str, Any]]
     finish_reason: str
     tool: str | None = None
-    """If set, the pieces spell this tool's arguments."""
+    """The name of the tool that is called, if any. The pieces then spell its arguments."""
     is_reasoning: bool = False
     identity: dict[str, Any] = field(default_factory=dict)
+    """The response's id, creation time, model and system fingerprint."""
     inputs: int = 0
+    """The number of prompt tokens."""
     cached: int = 0
     index: int = 0
-    """Among the choices of one response."""
+    """The index of this answer among the choices of one response."""
 
     @property
     def call_id(self) -> str:
         return f"call-{self.identity['id']}"
 
     def text(self, start: int = 0, end: int | None = None) -> str:
+        """Return the text of the tokens from `start` up to `end`."""
         return "".join(self.pieces[start:end])
 
     def arguments(self) -> Any:
-        """As an object, which is empty if the cap cut them short."""
+        """Return the tool's arguments as an object, which is empty if the cap cut them short."""
         return {} if self.finish_reason == "length" else json.loads(self.text())
 
 
@@ -59,74 +73,87 @@ def answer(
     *,
     is_reread: bool = False,
 ) -> Answer:
-    """When it `is_reread`, its words are the same and nothing disturbs its logprobs."""
+    """Generate the answer to a chat request, with the plants' effects applied.
+
+    With `is_reread`, the words are the same, but nothing disturbs their logprobs.
+    """
     is_changed = not behaviour.changed or any(text in prompt for text in behaviour.changed)
     weights = behaviour.weights if is_changed else Behaviour.weights
     weights = f"{effects.weights or weights}{body.get('lora') or ''}"
-    own = random.Random(f"{weights}/{prompt}")
-    is_fragile, fork = random.Random(prompt).random() < behaviour.fragile, own.randrange(3, 11)
+    reference_rng = random.Random(f"{weights}/{prompt}")
+    is_fragile, divergence = (
+        random.Random(prompt).random() < behaviour.fragile,
+        reference_rng.randrange(3, 11),
+    )
     nudges, draw = effects.nudges if is_fragile else [], effects.draw
     if "logprobs" in behaviour.plant:
-        fork = max(fork, behaviour.tokens * 5 // 6)
-    other = random.Random(f"{weights}/{prompt}/{nudges}/{draw}")
-    words = own.choices(_WORDS, k=max(behaviour.tokens, fork + 1))
+        divergence = max(divergence, behaviour.tokens * 5 // 6)
+    variant_rng = random.Random(f"{weights}/{prompt}/{nudges}/{draw}")
+    words = reference_rng.choices(_WORDS, k=max(behaviour.tokens, divergence + 1))
     rivals = [_WORDS[(_WORDS.index(word) + 1) % len(_WORDS)] for word in words]
-    chances = [own.uniform(0.1, 0.6) for _ in words]
-    number = own.randrange(100) + (other.randrange(1, 900) if nudges or draw is not None else 0)
+    surprisals = [reference_rng.uniform(0.1, 0.6) for _ in words]
+    number = reference_rng.randrange(100) + (
+        variant_rng.randrange(1, 900) if nudges or draw is not None else 0
+    )
     if draw is not None:
-        kept = _STOCK_OPENING if "stock_opening" in behaviour.plant else 0
-        words[kept:] = other.choices(_WORDS, k=len(words))[kept:]
+        kept = _STOCK_OPENING_WORDS if "stock_opening" in behaviour.plant else 0
+        words[kept:] = variant_rng.choices(_WORDS, k=len(words))[kept:]
     if effects.is_redrawn or (draw is None and (nudges or effects.is_corrupt)):
-        # A bug too parts an answer at its first close call.
-        words[fork], rivals[fork] = rivals[fork], words[fork]
-        words[fork + 1 :] = other.choices(_WORDS, k=len(words) - fork - 1)
+        # Corruption, like rounding, makes an answer diverge at its first near tie.
+        words[divergence], rivals[divergence] = rivals[divergence], words[divergence]
+        words[divergence + 1 :] = variant_rng.choices(_WORDS, k=len(words) - divergence - 1)
     words[2 : 2 + len(effects.leaked)] = effects.leaked
     length = behaviour.tokens
     if effects.is_endless:
-        length = (body.get("max_tokens") or _ENDLESS) + 1
-        # Token by token, so that no logprob depends on the cap.
+        length = (body.get("max_tokens") or _ENDLESS_TOKENS) + 1
+        # Draw token by token, so that no logprob depends on the cap.
         for _ in range(length):
-            words.append(own.choice(_WORDS))
-            rivals.append(own.choice(_WORDS))
-            chances.append(own.uniform(0.1, 0.6))
+            words.append(reference_rng.choice(_WORDS))
+            rivals.append(reference_rng.choice(_WORDS))
+            surprisals.append(reference_rng.uniform(0.1, 0.6))
     script = next((texts for key, texts in behaviour.script.items() if key in prompt), None)
     if script and draw is None:
-        words, rivals, fork = _scripted(script, is_nudged=len(nudges) % 2 == 1)
+        words, rivals, divergence = _scripted(script, is_nudged=len(nudges) % 2 == 1)
         nudges = nudges if script[1:] else []
-        length, chances = len(words), [chances[at % len(chances)] for at in range(len(words))]
+        length, surprisals = (
+            len(words),
+            [surprisals[i % len(surprisals)] for i in range(len(words))],
+        )
     pieces = [f" {word}" if index else word for index, word in enumerate(words[:length])]
     if effects.is_collapsed:
         pieces = ["!"] * len(pieces)
 
     tools, wanted = body.get("tools"), (body.get("response_format") or {}).get("json_schema")
-    tool = own.choice(tools)["function"] if tools else None
+    tool = reference_rng.choice(tools)["function"] if tools else None
     if tool or wanted:
         schema = tool.get("parameters", {}) if tool else (wanted or {}).get("schema", {})
         text = json.dumps(_instance(schema, schema, number))
-        pieces = [text[at : at + 8] for at in range(0, len(text), 8)]
+        pieces = [text[start : start + 8] for start in range(0, len(text), 8)]
     elif "number" in prompt and len(pieces) > 2:
         pieces[-2:] = ["\nAnswer:", f" {number}"]
 
     cap = body.get("max_tokens") or body.get("max_completion_tokens") or len(pieces)
     finish = "length" if cap < len(pieces) else "tool_calls" if tool else "stop"
-    listed = max(min(body.get("top_logprobs") or 2, 2 + len(_ENDINGS)), 2)
+    top_count = max(min(body.get("top_logprobs") or 2, 2 + len(_ENDINGS)), 2)
     logprobs = []
     for index, piece in enumerate(pieces[:cap] if body.get("logprobs") else ()):
-        at = index % len(words)
-        drift = 0 if effects.is_late and index < fork else _DRIFT * len("".join(nudges))
-        value = -chances[at] + (0 if is_reread else effects.jitter - drift)
-        # Two answers that were nudged in different ways part soon after the fork.
-        is_tie = index == fork or (nudges and not script and index > fork)
-        lags = {piece: 0.0, f" {rivals[at]}": _NEAR_TIE if is_tie else 2}
-        if effects.is_redrawn and index == fork:
+        position = index % len(words)
+        drift = 0 if effects.is_late and index < divergence else _DRIFT * len("".join(nudges))
+        value = -surprisals[position] + (0 if is_reread else effects.jitter - drift)
+        # Two answers with different nudges diverge from each other soon after the first near tie.
+        is_tie = index == divergence or (nudges and not script and index > divergence)
+        lags = {piece: 0.0, f" {rivals[position]}": _NEAR_TIE if is_tie else 2}
+        if effects.is_redrawn and index == divergence:
             lags = dict(zip(lags, reversed(lags.values()), strict=True))
-        for rank, ending in enumerate(_ENDINGS[: listed - 2]):
-            lags[f" {min(words[at], rivals[at])}{ending}"] = 3 + rank
-        is_faulty = effects.is_corrupt or ("generation" in behaviour.plant and index >= _SOUND_FOR)
+        for rank, ending in enumerate(_ENDINGS[: top_count - 2]):
+            lags[f" {min(words[position], rivals[position])}{ending}"] = 3 + rank
+        is_faulty = effects.is_corrupt or (
+            "generation" in behaviour.plant and index >= _SOUND_TOKENS
+        )
         if is_faulty and not is_reread:
-            moved = other.uniform(*_FAULT)
-            value -= moved / 2
-            lags = {token: lag + moved * (lag > _NEAR_TIE) for token, lag in lags.items()}
+            shift = variant_rng.uniform(*_CORRUPTION_NATS)
+            value -= shift / 2
+            lags = {token: lag + shift * (lag > _NEAR_TIE) for token, lag in lags.items()}
         top = [{"token": token, "logprob": round(value - lag, 6)} for token, lag in lags.items()]
         logprobs.append(top[0] | {"top_logprobs": top})
     if tool and effects.drops_call and finish != "length":
@@ -134,30 +161,44 @@ def answer(
     return Answer(pieces[:cap], logprobs, finish, tool["name"] if tool else None)
 
 
-def continued(answers: Sequence[Answer], begun: str) -> Answer:
-    """One token more of whichever answer began so, or else of the last."""
-    for each in answers:
-        lengths = list(accumulate(map(len, each.pieces)))
-        if each.text().startswith(begun) and len(begun) in lengths:
-            at = lengths.index(len(begun)) + 1
+def continued(answers: Sequence[Answer], prefix: str) -> Answer:
+    """Return the next token of the first answer that starts with `prefix`, or else of the last."""
+    for candidate in answers:
+        lengths = list(accumulate(map(len, candidate.pieces)))
+        if candidate.text().startswith(prefix) and len(prefix) in lengths:
+            position = lengths.index(len(prefix)) + 1
             break
     else:
-        at = len(begun.split())
-    ending = "length" if each.pieces[at:] else "stop"
-    return Answer(each.pieces[at:][:1] or [""], each.logprobs[at:][:1], ending, inputs=at)
+        position = len(prefix.split())
+    ending = "length" if candidate.pieces[position:] else "stop"
+    return Answer(
+        candidate.pieces[position:][:1] or [""],
+        candidate.logprobs[position:][:1],
+        ending,
+        inputs=position,
+    )
 
 
 def _scripted(script: Sequence[str], *, is_nudged: bool) -> tuple[list[str], list[str], int]:
-    """The words, the rival of each, and the place of the near tie."""
-    usual, second = script[0].split(), script[-1].split()
-    words, others = (second, usual) if is_nudged else (usual, second)
+    """Return a scripted answer's words, the runner-up to each, and the near tie's position."""
+    reference, second = script[0].split(), script[-1].split()
+    words, others = (second, reference) if is_nudged else (reference, second)
     pairs = enumerate(zip(words, others, strict=False))
-    fork = next((at for at, (ours, theirs) in pairs if ours != theirs), len(words))
-    return words, [others[at] if at == fork else _WORDS[0] for at in range(len(words))], fork
+    divergence = next(
+        (position for position, (ours, theirs) in pairs if ours != theirs), len(words)
+    )
+    return (
+        words,
+        [
+            others[position] if position == divergence else _WORDS[0]
+            for position in range(len(words))
+        ],
+        divergence,
+    )
 
 
 def _instance(schema: dict[str, Any], root: dict[str, Any], number: int, depth: int = 0) -> Any:
-    """A value that fits a JSON schema of the kind that tools and pydantic models have."""
+    """Return a value that fits a JSON schema of the kind that tools and pydantic models have."""
     if "$ref" in schema:
         schema = root["$defs"][schema["$ref"].rpartition("/")[2]]
     schema = schema.get("anyOf", [schema])[0]
@@ -166,7 +207,9 @@ def _instance(schema: dict[str, Any], root: dict[str, Any], number: int, depth: 
     kind = schema.get("type", "object")
     if kind == "object":
         members = schema.get("properties", {}) if depth < 5 else {}
-        return {name: _instance(each, root, number, depth + 1) for name, each in members.items()}
+        return {
+            name: _instance(member, root, number, depth + 1) for name, member in members.items()
+        }
     if kind == "array":
         return [_instance(schema.get("items", {}), root, number, depth + 1)]
     return {"boolean": number % 2 == 0, "integer": number, "number": number}.get(

@@ -1,4 +1,9 @@
-"""What can be planted in the simulator, and which plants act on a request."""
+"""The behaviours that can be planted in the simulator, and which of them act on a request.
+
+A plant is a cause of differing answers that is switched on deliberately. A fragile prompt has a
+near tie between two tokens, and a nudge tips that tie, which gives the prompt's second answer. A
+fault is a failed reply, such as a 429 or a stream that stalls.
+"""
 
 import json
 import random
@@ -53,9 +58,17 @@ FAULTS = ("429", "500", "reset", "stall", "error_then_done", "no_finish", "html"
 
 _RANDOM_PLANTS = {"alone", "load", "neighbours"}
 
+CHARACTERS_PER_TOKEN = 4
+_BLOCK_TOKENS = 32
+_LEAKED_WORDS = 5
+_REUSED_CHARACTERS = 256
+_IDLE_JITTER, _BUSY_JITTER = 0.00001, 0.1
+
 
 @dataclass(frozen=True)
 class Behaviour:
+    """A simulator's configuration: its plants, its faults, and its replies' length and pace."""
+
     plant: Collection[str] = ()
     flip: float = 0.3
     """The chance that a fragile prompt takes its second answer, where a random plant acts."""
@@ -68,14 +81,14 @@ class Behaviour:
     tokens: int = 24
     chunks: int = 6
     weights: str = "a"
-    """Another value gives other answers under the same model name."""
+    """A name for the model's weights. Another gives other answers under the same model name."""
     seed: int = 0
     long_from: int = 4096
     state_every: int = 20
     script: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """By a text in the prompt: its answer, and then its second answer if it has one."""
+    """Fixed answers, keyed by a text in the prompt: the first, then the second if there is one."""
     changed: tuple[str, ...] = ()
-    """If given, other `weights` act only on prompts that hold one of these texts."""
+    """If not empty, non-default `weights` affect only prompts that hold one of these texts."""
 
     def __post_init__(self) -> None:
         for name in self.plant:
@@ -97,153 +110,170 @@ class Behaviour:
 
     @property
     def true_rate(self) -> float:
-        """Of text at temperature 0 where a random plant acts, over prompts in general."""
+        """Return the chance that two answers to a prompt differ where a random plant acts.
+
+        This is the rate for text at temperature 0, averaged over prompts in general.
+        """
         if _RANDOM_PLANTS.isdisjoint(self.plant):
             return 0.0
         return self.fragile * 2 * self.flip * (1 - self.flip)
 
 
-CHARACTERS_A_TOKEN = 4
-_BLOCK = 32
-_LEAKED_WORDS = 5
-_REUSED = 256
-_QUIET, _LOUD = 0.00001, 0.1
-
-
 @dataclass(eq=False)
-class Asked:
-    """A request in flight, as chat would have it."""
+class ChatRequest:
+    """A request in flight, or one item of it, converted to the chat API's form."""
 
     body: dict[str, Any]
     prompt: str
     row: int = 0
-    """Its place among the items of its request."""
+    """The index of this item among the items of its HTTP request."""
 
     @property
     def tokens(self) -> int:
-        return len(self.prompt) // CHARACTERS_A_TOKEN
+        """Return the prompt's length in simulated tokens."""
+        return len(self.prompt) // CHARACTERS_PER_TOKEN
 
     @property
     def words(self) -> list[str]:
+        """Return the words of the last message."""
         return re.findall(r"\w+", json.dumps(self.body["messages"][-1:]).partition("content")[2])
 
 
 @dataclass
 class Effects:
+    """What the plants do to one answer."""
+
     nudges: list[str] = field(default_factory=list)
-    """Each tips a near tie the other way."""
+    """The names of the disturbances that act. Each tips a near tie the other way."""
     is_late: bool = False
-    """The nudges act only from five sixths of the answer on."""
+    """Whether the nudges act only from five sixths of the way through the answer."""
     draw: object = None
-    """What sampling depends on. None: it is greedy."""
+    """The value that seeds sampling, or None for greedy decoding."""
     jitter: float = 0.0
     is_corrupt: bool = False
     is_collapsed: bool = False
+    """Whether every token becomes an exclamation mark."""
     leaked: list[str] = field(default_factory=list)
+    """Words from another request that appear in the answer."""
     cached: int = 0
+    """How many prompt tokens are reported as cached."""
     is_second_backend: bool = False
     weights: str | None = None
-    """In place of the usual ones."""
+    """The weights to use in place of the configured ones."""
     is_endless: bool = False
     drops_call: bool = False
     is_redrawn: bool = False
-    """From its near tie on, it draws other tokens from the same odds."""
+    """Whether, from its near tie on, the answer draws other tokens from the same distribution."""
 
 
 class Plants:
-    def __init__(self, behaviour: Behaviour, chance: random.Random) -> None:
-        self._behaviour, self._chance = behaviour, chance
-        self.in_flight: list[Asked] = []
-        self._whole: set[str] = set()
-        self._blocks: set[int] = set()
-        self._previous: Asked | None = None
+    """The server state that plants depend on: requests in flight, the cache and the history."""
+
+    def __init__(self, behaviour: Behaviour, rng: random.Random) -> None:
+        self._behaviour, self._rng = behaviour, rng
+        self.in_flight: list[ChatRequest] = []
+        self._cached_prompts: set[str] = set()
+        self._cached_blocks: set[int] = set()
+        self._previous: ChatRequest | None = None
         self._served = 0
         self._adapters: dict[str, object] = {}
         self._ignores_eos = False
         self.preemptions = 0
 
-    def effects_on(self, asked: Asked) -> Effects:
-        behaviour, plant, body = self._behaviour, self._behaviour.plant, asked.body
+    def effects_on(self, request: ChatRequest) -> Effects:
+        """Decide what the plants do to this request, and record it in the cache and history."""
+        behaviour, plant, body = self._behaviour, self._behaviour.plant, request.body
         uses_cache = body.get("cache_prompt", True)
         is_warm, blocks = (
-            asked.prompt in self._whole and uses_cache,
-            self._take_blocks(asked) * uses_cache,
+            request.prompt in self._cached_prompts and uses_cache,
+            self._cache_blocks(request) * uses_cache,
         )
         others = [
-            each
-            for each in self.in_flight
-            if each is not asked and not asked.row and "queued" not in plant
+            other
+            for other in self.in_flight
+            if other is not request and not request.row and "queued" not in plant
         ]
         is_busy = len(others) + 1 >= behaviour.load_from
-        effects = Effects(cached=asked.tokens - 1 if is_warm else blocks * _BLOCK)
-        effects.is_second_backend = "backends" in plant and self._chance.random() < 0.5
+        effects = Effects(cached=request.tokens - 1 if is_warm else blocks * _BLOCK_TOKENS)
+        effects.is_second_backend = "backends" in plant and self._rng.random() < 0.5
 
-        def strikes(**conditions: object) -> bool:
+        def acts_by_chance(**conditions: object) -> bool:
+            """Return True with chance `flip` if a named plant is on and its condition holds."""
             acts = any(holds and name in plant for name, holds in conditions.items())
-            return acts and self._chance.random() < behaviour.flip
+            return acts and self._rng.random() < behaviour.flip
 
-        if strikes(
+        if acts_by_chance(
             alone=True,
             load=is_busy,
-            neighbours=any(each.prompt != asked.prompt for each in others),
-            length=asked.tokens > behaviour.long_from,
+            neighbours=any(other.prompt != request.prompt for other in others),
+            length=request.tokens > behaviour.long_from,
         ):
             effects.nudges.append("flip")
-        elif strikes(logprobs=body.get("logprobs")):
+        elif acts_by_chance(logprobs=body.get("logprobs")):
             effects.nudges, effects.is_late = ["flip"], True
         state = random.Random(f"{behaviour.seed}/{self._served // behaviour.state_every}")
-        steady = {
+        deterministic = {
             "cache": is_warm,
             "stream": not body.get("stream"),
             "backends": effects.is_second_backend,
             "prefix": blocks and not is_warm,
             "first": not self._served,
-            "rows": asked.row,
-            "restart": "restart" in plant and _is_shifted(behaviour, asked),
+            "rows": request.row,
+            "restart": "restart" in plant and _is_shifted_by_restart(behaviour, request),
             "drift": "drift" in plant and state.random() < behaviour.flip,
         }
-        effects.nudges += [name for name, acts in steady.items() if acts and name in plant]
+        effects.nudges += [name for name, acts in deterministic.items() if acts and name in plant]
         if "jitter" in plant:
-            effects.jitter = self._chance.uniform(-1, 0) * (_LOUD if is_busy else _QUIET)
-        effects.is_corrupt = strikes(corruption=is_busy, block=is_busy and blocks == 1)
-        effects.is_collapsed = strikes(
-            schema=any(map(_has_schema, others)) and not _has_schema(asked)
+            effects.jitter = self._rng.uniform(-1, 0) * (_BUSY_JITTER if is_busy else _IDLE_JITTER)
+        effects.is_corrupt = acts_by_chance(corruption=is_busy, block=is_busy and blocks == 1)
+        effects.is_collapsed = acts_by_chance(
+            schema=any(map(_has_schema, others)) and not _has_schema(request)
         )
-        strangers = [each for each in others if each.prompt != asked.prompt]
-        if strikes(leak=is_busy and strangers):
-            effects.leaked = self._some_words_of(self._chance.choice(strangers))
-        before = self._previous
+        strangers = [other for other in others if other.prompt != request.prompt]
+        if acts_by_chance(leak=is_busy and strangers):
+            effects.leaked = self._some_words_of(self._rng.choice(strangers))
+        previous = self._previous
         if (
             "previous" in plant
-            and "image" in asked.prompt
-            and before
-            and before.prompt != asked.prompt
+            and "image" in request.prompt
+            and previous
+            and previous.prompt != request.prompt
         ):
-            effects.leaked = self._some_words_of(before)
-        loses_seed = strikes(unseeded=any(_is_unseeded(each) for each in others))
+            effects.leaked = self._some_words_of(previous)
+        loses_seed = acts_by_chance(unseeded=any(_is_unseeded(other) for other in others))
         effects.draw = self._draw(body, loses_seed)
-        self._add_state(asked, effects, is_warm=is_warm)
-        effects.is_corrupt |= "wrong_rows" in plant and asked.row > 0
-        effects.drops_call = strikes(parser=is_busy and body.get("stream"))
-        held = sum(each.tokens for each in self.in_flight)
-        if strikes(preempt=others and held > behaviour.long_from):
+        self._add_state(request, effects, is_warm=is_warm)
+        effects.is_corrupt |= "wrong_rows" in plant and request.row > 0
+        effects.drops_call = acts_by_chance(parser=is_busy and body.get("stream"))
+        tokens_in_flight = sum(other.tokens for other in self.in_flight)
+        if acts_by_chance(preempt=others and tokens_in_flight > behaviour.long_from):
             effects.is_redrawn, self.preemptions = effects.draw is not None, self.preemptions + 1
-        self._whole.add(asked.prompt)
-        self._previous, self._served = asked, self._served + 1
+        self._cached_prompts.add(request.prompt)
+        self._previous, self._served = request, self._served + 1
         return effects
 
-    def _add_state(self, asked: Asked, effects: Effects, *, is_warm: bool) -> None:
-        """What earlier requests have left behind."""
-        plant, body, before = self._behaviour.plant, asked.body, self._previous
+    def _add_state(self, request: ChatRequest, effects: Effects, *, is_warm: bool) -> None:
+        """Add the effects of state that earlier requests have left behind."""
+        plant, body, previous = self._behaviour.plant, request.body, self._previous
         if not is_warm:
-            self._adapters[asked.prompt] = body.get("lora")
-        effects.is_corrupt |= "twin" in plant and self._adapters[asked.prompt] != body.get("lora")
+            self._adapters[request.prompt] = body.get("lora")
+        effects.is_corrupt |= "twin" in plant and self._adapters[request.prompt] != body.get("lora")
         effects.is_collapsed |= "woken" in plant and bool(is_warm)
-        has_same_end = before and before.prompt[-_REUSED:] == asked.prompt[-_REUSED:]
-        may_reuse = has_same_end and asked.prompt[_REUSED:] and body.get("cache_prompt", True)
-        if "reuse" in plant and may_reuse and before and len(before.prompt) > len(asked.prompt):
+        has_same_end = (
+            previous
+            and previous.prompt[-_REUSED_CHARACTERS:] == request.prompt[-_REUSED_CHARACTERS:]
+        )
+        may_reuse = (
+            has_same_end and request.prompt[_REUSED_CHARACTERS:] and body.get("cache_prompt", True)
+        )
+        if (
+            "reuse" in plant
+            and may_reuse
+            and previous
+            and len(previous.prompt) > len(request.prompt)
+        ):
             effects.nudges.append("reuse")
-            effects.cached = asked.tokens - 1
+            effects.cached = request.tokens - 1
         self._ignores_eos |= "sticky" in plant and bool(body.get("ignore_eos"))
         effects.is_endless = self._ignores_eos or bool(body.get("ignore_eos"))
         has_swapped = "swap" in plant and self._served >= self._behaviour.state_every
@@ -251,36 +281,37 @@ class Plants:
             effects.weights = f"{self._behaviour.weights}2"
 
     def _draw(self, body: dict[str, Any], loses_seed: bool) -> object:
+        """Return the value that seeds this request's sampling, or None if it is greedy."""
         plant, temperature = self._behaviour.plant, body.get("temperature", 1)
         if "zero_unset" in plant:
             temperature = temperature or 1
         if not temperature or temperature < 0.001 or "temperature_ignored" in plant:
             return None
         is_free = body.get("seed") is None or "seed_ignored" in plant or loses_seed
-        return self._chance.random() if is_free else body["seed"]
+        return self._rng.random() if is_free else body["seed"]
 
-    def _take_blocks(self, asked: Asked) -> int:
-        """How many of its first blocks were in the cache. All of them are, afterwards."""
-        size, chain, hits = _BLOCK * CHARACTERS_A_TOKEN, 0, 0
-        for start in range(0, len(asked.prompt) - size + 1, size):
-            chain = hash((chain, asked.prompt[start : start + size]))
-            hits += chain in self._blocks
-            self._blocks.add(chain)
+    def _cache_blocks(self, request: ChatRequest) -> int:
+        """Put the prompt's blocks in the prefix cache, and return how many were already there."""
+        size, chain, hits = _BLOCK_TOKENS * CHARACTERS_PER_TOKEN, 0, 0
+        for start in range(0, len(request.prompt) - size + 1, size):
+            chain = hash((chain, request.prompt[start : start + size]))
+            hits += chain in self._cached_blocks
+            self._cached_blocks.add(chain)
         return hits
 
-    def _some_words_of(self, other: Asked) -> list[str]:
+    def _some_words_of(self, other: ChatRequest) -> list[str]:
         words = other.words
-        start = self._chance.randrange(max(len(words) - _LEAKED_WORDS, 0) + 1)
+        start = self._rng.randrange(max(len(words) - _LEAKED_WORDS, 0) + 1)
         return words[start : start + _LEAKED_WORDS]
 
 
-def _is_shifted(behaviour: Behaviour, asked: Asked) -> bool:
-    return random.Random(f"{behaviour.seed}/{asked.prompt}").random() < behaviour.flip
+def _is_shifted_by_restart(behaviour: Behaviour, request: ChatRequest) -> bool:
+    return random.Random(f"{behaviour.seed}/{request.prompt}").random() < behaviour.flip
 
 
-def _has_schema(asked: Asked) -> bool:
-    return bool((asked.body.get("response_format") or {}).get("json_schema"))
+def _has_schema(request: ChatRequest) -> bool:
+    return bool((request.body.get("response_format") or {}).get("json_schema"))
 
 
-def _is_unseeded(asked: Asked) -> bool:
-    return bool(asked.body.get("temperature", 1)) and asked.body.get("seed") is None
+def _is_unseeded(request: ChatRequest) -> bool:
+    return bool(request.body.get("temperature", 1)) and request.body.get("seed") is None

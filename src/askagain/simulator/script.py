@@ -1,4 +1,7 @@
-"""Readable questions and answers for the demo. They are model-written."""
+"""Readable questions and answers for the demo. They are model-written.
+
+Each question maps to its reference answer, followed by its second answer if it can vary.
+"""
 
 SCRIPT = {
     "Is it safe to leave cooked rice out overnight?": (

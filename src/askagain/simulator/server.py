@@ -1,4 +1,8 @@
-"""The simulator's HTTP server, on loopback only."""
+"""The simulator's HTTP server, which listens on loopback only.
+
+It counts the requests in flight, asks `Plants` which planted behaviours act on each one, and paces
+the replies. It can also inject faults, such as a 429 or a stalled stream.
+"""
 
 import asyncio
 import contextlib
@@ -18,29 +22,44 @@ from aiohttp import web
 
 from askagain.errors import InputError
 from askagain.option_names import option
-from askagain.simulator.apis import APIS, PATHS, Api, embedding, reply_to, texts_of
+from askagain.simulator.apis import (
+    APIS,
+    EMBEDDING_PATHS,
+    Api,
+    embedding,
+    embedding_reply,
+    texts_to_embed,
+)
 from askagain.simulator.model import Answer, answer, continued
-from askagain.simulator.plants import Asked, Behaviour, Effects, Plants
+from askagain.simulator.plants import Behaviour, ChatRequest, Effects, Plants
 
 MODEL = "simulated-model"
 
-_REMEMBERED = 8
+# How many disturbed answers to each prompt are kept for rereading.
+_REMEMBERED_ANSWERS = 8
 _OWNER = "askagain-simulator"
 _OWN_ID = re.compile(r"sim-\d+-[0-9a-f]+")
+
+_ERROR_PAGE = "<html><head><title>502 Bad Gateway</title></head><body>simulated</body></html>"
+_FAULT_MESSAGE = "a simulated fault"
 
 
 @dataclass(frozen=True)
 class Arrival:
-    """A line of the simulator's own log. Its counts include the request itself."""
+    """One entry in the simulator's request log. Its counts include the request itself."""
 
     body: dict[str, Any]
     in_flight: int
     copies: int
+    """How many requests in flight had this same prompt."""
     fault: str | None
 
 
 class Simulator:
-    """Serves while its block lasts: `with` from a thread, `async with` in the caller's loop."""
+    """A simulated endpoint that serves for as long as its block lasts.
+
+    `with` runs it in a thread of its own, and `async with` in the caller's event loop.
+    """
 
     def __init__(
         self,
@@ -50,7 +69,7 @@ class Simulator:
     ) -> None:
         self.behaviour = behaviour or Behaviour()
         self.log: list[Arrival] = []
-        """Kept only without `on_arrival`."""
+        """The requests that have arrived. It stays empty if `on_arrival` is given."""
         self._on_arrival = on_arrival or self.log.append
         try:
             self._socket = socket.create_server(("127.0.0.1", port), backlog=4096)
@@ -65,8 +84,10 @@ class Simulator:
         self._requests = 0
         self._plants = Plants(self.behaviour, self._random)
         self._replays: dict[str, list[Answer]] = {}
-        self._disturbed: dict[str, deque[Effects]] = defaultdict(partial(deque, maxlen=_REMEMBERED))
-        """By prompt, what made its latest unusual answers, so that they can be read again."""
+        self._disturbed: dict[str, deque[Effects]] = defaultdict(
+            partial(deque, maxlen=_REMEMBERED_ANSWERS)
+        )
+        """The effects behind each prompt's latest outlier answers, so that they can be reread."""
         self._slot = asyncio.Lock()
         self._stop: Callable[[], object]
 
@@ -87,7 +108,7 @@ class Simulator:
         app = web.Application(client_max_size=2**26)
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/metrics", self._metrics)
-        for path in PATHS:
+        for path in EMBEDDING_PATHS:
             app.router.add_post(path, self._embed)
         for api in APIS:
             app.router.add_post(api.path, partial(self._complete, api))
@@ -102,6 +123,7 @@ class Simulator:
         await self._runner.cleanup()
 
     async def _serve(self, started: threading.Event) -> None:
+        """Serve until `_stop` is called, and set `started` once the server is listening."""
         loop, stopped = asyncio.get_running_loop(), asyncio.Event()
         self._stop = partial(loop.call_soon_threadsafe, stopped.set)
         async with self:
@@ -115,53 +137,59 @@ class Simulator:
         return web.Response(text=f"simulator:preemptions_total {self._plants.preemptions}.0\n")
 
     async def _complete(self, api: Api, request: web.Request) -> web.StreamResponse:
+        """Handle a text generation request."""
         try:
             sent = await request.json()
             bodies = enumerate(api.items(sent))
-            items = [Asked(body, _prompt_of(body["messages"], body), row) for row, body in bodies]
+            items = [
+                ChatRequest(body, _prompt_of(body["messages"], body), row) for row, body in bodies
+            ]
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            return _refusal(api, error)
+            return _bad_request(api, error)
         if items[0].body.get("model") != MODEL:
             return web.json_response(api.error("no such model"), status=404)
-        return await self._in_flight(
+        return await self._serve_in_flight(
             request, api, sent, items[0], partial(self._reply, request, api, items)
         )
 
     async def _embed(self, request: web.Request) -> web.StreamResponse:
+        """Handle an embedding or rerank request."""
         try:
             sent = await request.json()
-            texts = texts_of(request.path, sent)
+            texts = texts_to_embed(request.path, sent)
             items = [
-                Asked({"temperature": 0, "messages": []}, t, row) for row, t in enumerate(texts)
+                ChatRequest({"temperature": 0, "messages": []}, text, row)
+                for row, text in enumerate(texts)
             ]
             first = items[0]
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            return _refusal(APIS[0], error)
+            return _bad_request(APIS[0], error)
 
         async def reply() -> web.StreamResponse:
             await asyncio.sleep(self.behaviour.seconds / 2)
             weights, effects_on = self.behaviour.weights, self._plants.effects_on
-            made = [embedding(each.prompt, weights, effects_on(each)) for each in items]
+            vectors = [embedding(item.prompt, weights, effects_on(item)) for item in items]
             await asyncio.sleep(self.behaviour.seconds / 2)
-            tokens = sum(each.tokens + 1 for each in items)
-            return web.json_response(reply_to(request.path, sent, made, tokens))
+            tokens = sum(item.tokens + 1 for item in items)
+            return web.json_response(embedding_reply(request.path, sent, vectors, tokens))
 
-        return await self._in_flight(request, APIS[0], sent, first, reply)
+        return await self._serve_in_flight(request, APIS[0], sent, first, reply)
 
-    async def _in_flight(
+    async def _serve_in_flight(
         self,
         request: web.Request,
         api: Api,
         sent: dict[str, Any],
-        asked: Asked,
+        item: ChatRequest,
         reply: Callable[[], Awaitable[web.StreamResponse]],
     ) -> web.StreamResponse:
+        """Log a request and count it as in flight while it gets its reply, or a fault if due."""
         self._requests += 1
         fault = None if self._requests % self.behaviour.fault_every else self.behaviour.fault
         in_flight = self._plants.in_flight
-        in_flight.append(asked)
+        in_flight.append(item)
         try:
-            copies = sum(each.prompt == asked.prompt for each in in_flight)
+            copies = sum(other.prompt == item.prompt for other in in_flight)
             self._on_arrival(Arrival(sent, len(in_flight), copies, fault))
             if fault:
                 return await fail(fault, request, api, MODEL)
@@ -171,16 +199,17 @@ class Simulator:
             return web.Response()
         finally:
             # aiohttp ends the body after this, so a request is never counted past its end.
-            in_flight.remove(asked)
+            in_flight.remove(item)
 
     async def _reply(
-        self, request: web.Request, api: Api, items: list[Asked]
+        self, request: web.Request, api: Api, items: list[ChatRequest]
     ) -> web.StreamResponse:
+        """Answer each item of a request, streamed or whole, over the configured time."""
         behaviour, body, began = self.behaviour, items[0].body, time.monotonic()
         await asyncio.sleep(behaviour.seconds / (behaviour.chunks + 1))
         replies = [
-            self._reread(asked) or self._answer(asked, self._plants.effects_on(asked))
-            for asked in items
+            self._reread(item) or self._answer(item, self._plants.effects_on(item))
+            for item in items
         ]
         if "replayed" in behaviour.plant:
             replies = self._replays.setdefault(json.dumps(body), replies)
@@ -199,34 +228,39 @@ class Simulator:
             await response.write(event)
         return response
 
-    def _answer(self, asked: Asked, effects: Effects) -> Answer:
-        reply = answer(self.behaviour, asked.body, asked.prompt, effects)
+    def _answer(self, item: ChatRequest, effects: Effects) -> Answer:
+        """Generate the answer to one item, and remember any effects that disturbed it."""
+        reply = answer(self.behaviour, item.body, item.prompt, effects)
         if reply.logprobs and effects != Effects(cached=effects.cached):
-            self._disturbed[asked.prompt].append(effects)
+            self._disturbed[item.prompt].append(effects)
         if "empty" in self.behaviour.plant:
             reply.is_reasoning, reply.tool, reply.finish_reason = True, None, "length"
-        reply.inputs, reply.cached, reply.index = asked.tokens, effects.cached, asked.row
-        return self._signed(reply, effects)
+        reply.inputs, reply.cached, reply.index = item.tokens, effects.cached, item.row
+        return self._with_identity(reply, effects)
 
-    def _reread(self, asked: Asked) -> Answer | None:
-        """A last assistant turn is continued, where its logprobs are wanted."""
-        body, messages = asked.body, asked.body["messages"]
+    def _reread(self, item: ChatRequest) -> Answer | None:
+        """Continue a final assistant turn by one token, if the request asks for logprobs.
+
+        This is how a client has the server read an answer again. Return None for other requests.
+        """
+        body, messages = item.body, item.body["messages"]
         last = (
             messages[-1] if body.get("logprobs") and isinstance(messages, list) and messages else {}
         )
         if not isinstance(last, dict) or last.get("role") != "assistant":
             return None
-        before = Asked(body, _prompt_of(messages[:-1], body))
-        whole = body | {"max_tokens": None, "max_completion_tokens": None}
+        before = ChatRequest(body, _prompt_of(messages[:-1], body))
+        uncapped = body | {"max_tokens": None, "max_completion_tokens": None}
         answers = [
-            answer(self.behaviour, whole, before.prompt, effects, is_reread=True)
+            answer(self.behaviour, uncapped, before.prompt, effects, is_reread=True)
             for effects in [*self._disturbed.get(before.prompt, ()), Effects()]
         ]
         reply = continued([answers[-1], *answers], str(last.get("content")))
         reply.inputs += before.tokens
-        return self._signed(reply, Effects())
+        return self._with_identity(reply, Effects())
 
-    def _signed(self, reply: Answer, effects: Effects) -> Answer:
+    def _with_identity(self, reply: Answer, effects: Effects) -> Answer:
+        """Set the reply's id, creation time, model and system fingerprint, and return it."""
         reply.identity = {
             "id": f"sim-{self.port}-{self._random.getrandbits(48):x}",
             "created": int(time.time()),
@@ -236,24 +270,22 @@ class Simulator:
         return reply
 
 
-def _refusal(api: Api, error: Exception) -> web.Response:
-    lack = f"the body needs {error.args[0]}" if isinstance(error, KeyError) else None
-    return web.json_response(api.error(lack or "the body is malformed"), status=400)
+def _bad_request(api: Api, error: Exception) -> web.Response:
+    message = f"the body needs {error.args[0]}" if isinstance(error, KeyError) else None
+    return web.json_response(api.error(message or "the body is malformed"), status=400)
 
 
 def _prompt_of(messages: Any, body: dict[str, Any]) -> str:
+    """Serialise the messages and tools as one prompt, without ids that the simulator issued."""
     return _OWN_ID.sub("", json.dumps([messages, body.get("tools")]))
 
 
-_PAGE = "<html><head><title>502 Bad Gateway</title></head><body>simulated</body></html>"
-_MESSAGE = "a simulated fault"
-
-
 async def fail(fault: str, request: web.Request, api: Api, model: str) -> web.StreamResponse:
+    """Reply with the named fault: an error status, an HTML page or a broken stream."""
     if fault in ("429", "500"):
-        return web.json_response(api.error(_MESSAGE), status=int(fault))
+        return web.json_response(api.error(_FAULT_MESSAGE), status=int(fault))
     if fault == "html":
-        return web.Response(text=_PAGE, content_type="text/html")
+        return web.Response(text=_ERROR_PAGE, content_type="text/html")
     identity = {"id": "sim-fault", "created": 0, "model": model}
     answer = Answer(["cut short", "and so on " * 5000], [], "stop", identity=identity)
     response = web.StreamResponse(headers={"Content-Type": api.stream_type})
@@ -264,7 +296,7 @@ async def fail(fault: str, request: web.Request, api: Api, model: str) -> web.St
     elif fault == "stall":
         await asyncio.Event().wait()
     elif fault == "error_then_done":
-        await response.write(api.error_in_stream(_MESSAGE))
+        await response.write(api.error_in_stream(_FAULT_MESSAGE))
     elif fault == "endless":
         more = api.piece(answer, 1, 2)
         while True:
