@@ -1,4 +1,8 @@
-"""The built-in outcome functions, which reduce an answer to its number, JSON value or tool call."""
+"""The built-in outcome functions, which reduce an answer to the value that matters in it.
+
+That value is a number, a multiple-choice letter, a JSON value, a regex match or a tool call. It is
+written in a normal form, so that two spellings of one value compare equal.
+"""
 
 import json
 import re
@@ -11,6 +15,10 @@ from typing import Any
 from askagain.errors import InputError
 from askagain.schema.json_paths import follow, steps_of
 from askagain.schema.response import OutcomeClass, Response
+
+Outcome = tuple[OutcomeClass, str | None]
+"""A response's outcome class, such as "answered", and its value if it has one."""
+Scorer = Callable[[Response], Outcome]
 
 _DECIMAL = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 _NUMBER = re.compile(
@@ -33,16 +41,30 @@ _SPACED_THOUSANDS = re.compile(
     r"(?<![\d.,])\d{1,3}(?:(?:\\[,! ]|[ _'\u00a0\u2009\u202f])\d{3})+(?![\d/])"
 )
 _LIST_MARKER = re.compile(r"\d+[.)] +\S")
-_LONGEST = 400
+# A longer number is compared as text and is not evaluated.
+_MAX_NUMBER_CHARACTERS = 400
+
+_FENCE = re.compile(r"```(?:json)?[ \t]*\r?\n?(.*?)```", re.DOTALL | re.IGNORECASE)
+_DECODER = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, parse_constant=Decimal)
+
+_LETTER = r"[\s*_$(\[{]*+(?:\\(?:text|mathrm)\{)?\(?([A-J])(?![\w'’])"
+_STATED_CHOICE = re.compile(
+    rf"(?:(?i:\b(?:answer|option|choice)\b[*_ ]*(?:is\b|would be\b|[:=]):?(?:\s*option)?)|\\boxed)"
+    rf"{_LETTER}(?!(?<=[AI]) (?!because|since|as\b)[a-z])"
+)
+_LOWER_CHOICE = re.compile(r"(?i:\banswer\b[*_ ]*(?:is\b|:):?)[\s*]*\(?([a-j])\)?[.*]*\s*$")
+_LONE_CHOICE = re.compile(r"[\s*_(\[]*+([A-Ja-j])[\s*_)\].]*")
+_LEADING_CHOICE = re.compile(r"^[ *_]*\(?([A-J])[).:]\**(?:\s|$)", re.MULTILINE)
+_NAMED_CHOICE = re.compile(r"\(([A-J])\)|\b[Oo]ption ([A-J])\b")
 
 
 def final_number(text: str, *, finished: bool) -> str | None:
-    """The boxed answer, else the stated one, else the last number of a text that was finished.
+    """Return the boxed answer, else the stated one, else the last number of a finished text.
 
-    A text that was cut off ends on working, so its last number is not an answer.
+    A text that was cut off ends in the middle of its working, so its last number is not an answer.
     """
     if boxed := _BOXED.findall(text):
-        numbers = _numbers(boxed[-1].rsplit("=", 1)[-1])
+        numbers = _find_numbers(boxed[-1].rsplit("=", 1)[-1])
         if len(numbers) == 1 and not re.search(r"\\(sqrt|pi)", boxed[-1]):
             return numbers[0]
         return "".join(boxed[-1].split()) or None
@@ -53,24 +75,29 @@ def final_number(text: str, *, finished: bool) -> str | None:
             continue
         sentence = text[stated.end() : end.start() if end else None]
         result = sentence.split(" (")[0].rsplit("=", 1)[-1]
-        if numbers := _numbers(result) or _numbers(sentence):
+        if numbers := _find_numbers(result) or _find_numbers(sentence):
             # "42 apples from 6 trees", but "after 5 years there are 1200".
             return numbers[-1] if re.match(r"[\s*_$]*[A-Za-z]", result) else numbers[0]
-    numbers = _numbers(text) if finished else []
+    numbers = _find_numbers(text) if finished else []
     return numbers[-1] if numbers else None
 
 
-def _numbers(text: str) -> list[str]:
+def _find_numbers(text: str) -> list[str]:
+    """Return every number in a text, in normal form. LaTeX fractions count as numbers."""
     text = re.sub("[−–]", "-", text).replace("{,}", ",").replace("\\$", "$").replace("\\times", "×")
     text = _LATEX_FRACTION.sub(
-        lambda m: f"{m[1] + ' ' if m[1] else ''}{m[2] or m[3]}/{m[4] or m[5]}", text
+        lambda found: (
+            f"{found[1] + ' ' if found[1] else ''}{found[2] or found[3]}/{found[4] or found[5]}"
+        ),
+        text,
     )
-    text = _SPACED_THOUSANDS.sub(lambda m: re.sub(r"\D", "", m[0]), text)
+    text = _SPACED_THOUSANDS.sub(lambda found: re.sub(r"\D", "", found[0]), text)
     return [_normalised(match) for match in _NUMBER.finditer(text)]
 
 
 def _normalised(match: re.Match[str]) -> str:
-    if len(match[0]) > _LONGEST or match["symbolic"]:
+    """Return a matched number in normal form, or as text if it cannot be evaluated."""
+    if len(match[0]) > _MAX_NUMBER_CHARACTERS or match["symbolic"]:
         return re.sub(r"[\s\\({]", "", match[0]).replace("√", "sqrt").replace("π", "pi")
     denominator = Fraction((match["denominator"] or "1").replace(",", ""))
     if not denominator:
@@ -81,11 +108,11 @@ def _normalised(match: re.Match[str]) -> str:
             return match[0]
         value **= int(match["power"])
     value = value / denominator + int(match["whole"] or 0)
-    return _written(-value if match["minus"] else value)
+    return _format_fraction(-value if match["minus"] else value)
 
 
-def _written(value: Fraction) -> str:
-    """A decimal where one is exact and short, else a fraction in lowest terms."""
+def _format_fraction(value: Fraction) -> str:
+    """Write a value as a decimal if that is exact and short, else as a fraction in lowest terms."""
     if value.denominator == 1 or 10**20 % value.denominator:
         return str(value)
     whole, part = divmod(abs(value) * 10**20, 10**20)
@@ -93,12 +120,8 @@ def _written(value: Fraction) -> str:
     return f"{sign}{whole}.{int(part):020d}".rstrip("0")
 
 
-_FENCE = re.compile(r"```(?:json)?[ \t]*\r?\n?(.*?)```", re.DOTALL | re.IGNORECASE)
-_DECODER = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, parse_constant=Decimal)
-
-
 def parse(text: str) -> Any:
-    """Raises ValueError unless the whole text is JSON."""
+    """Parse a text as JSON with exact numbers. Raise ValueError unless the whole text is JSON."""
     try:
         return _DECODER.decode(text.strip())
     except (RecursionError, ArithmeticError):
@@ -106,7 +129,11 @@ def parse(text: str) -> Any:
 
 
 def find_json(text: str) -> Any:
-    """The whole text, else its last fenced block, else the value that its first bracket opens."""
+    """Return the JSON value in a text, or raise ValueError.
+
+    Try the whole text, then its fenced blocks from the last, then the value that its first bracket
+    opens.
+    """
     for candidate in [text, *reversed(_FENCE.findall(text))]:
         try:
             return parse(candidate)
@@ -122,6 +149,7 @@ def find_json(text: str) -> Any:
 
 
 def normal_form(value: Any) -> str:
+    """Write a value as compact JSON, with keys and sets sorted and one spelling for each number."""
     if hasattr(value, "tolist"):  # A grader's NumPy value.
         value = value.tolist()
     if isinstance(value, dict):
@@ -132,11 +160,11 @@ def normal_form(value: Any) -> str:
     if isinstance(value, set | frozenset):
         return "[" + ",".join(sorted(map(normal_form, value))) + "]"
     if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
-        return _number(Decimal(str(value)))
+        return _format_decimal(Decimal(str(value)))
     return json.dumps(value, ensure_ascii=False).encode("utf-8", "backslashreplace").decode()
 
 
-def _number(number: Decimal) -> str:
+def _format_decimal(number: Decimal) -> str:
     if not number:
         return "0"
     if not number.is_finite() or abs(number.adjusted()) > 400:
@@ -145,24 +173,11 @@ def _number(number: Decimal) -> str:
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
-Outcome = tuple[OutcomeClass, str | None]
-Scorer = Callable[[Response], Outcome]
-
-_LETTER = r"[\s*_$(\[{]*+(?:\\(?:text|mathrm)\{)?\(?([A-J])(?![\w'’])"
-_STATED_CHOICE = re.compile(
-    rf"(?:(?i:\b(?:answer|option|choice)\b[*_ ]*(?:is\b|would be\b|[:=]):?(?:\s*option)?)|\\boxed)"
-    rf"{_LETTER}(?!(?<=[AI]) (?!because|since|as\b)[a-z])"
-)
-_LOWER_CHOICE = re.compile(r"(?i:\banswer\b[*_ ]*(?:is\b|:):?)[\s*]*\(?([a-j])\)?[.*]*\s*$")
-_LONE_CHOICE = re.compile(r"[\s*_(\[]*+([A-Ja-j])[\s*_)\].]*")
-_LEADING_CHOICE = re.compile(r"^[ *_]*\(?([A-J])[).:]\**(?:\s|$)", re.MULTILINE)
-_NAMED_CHOICE = re.compile(r"\(([A-J])\)|\b[Oo]ption ([A-J])\b")
-
-
 def builtin(name: str) -> Scorer:
+    """Return the built-in outcome function for a name such as `number` or `json:items[0]`."""
     kind, colon, argument = name.partition(":")
-    if not colon and kind in _PLAIN:
-        return _PLAIN[kind]
+    if not colon and kind in _SCORERS_WITHOUT_ARGUMENT:
+        return _SCORERS_WITHOUT_ARGUMENT[kind]
     if kind == "json":
         if (steps := steps_of(argument)) is None:
             raise InputError(f"{argument!r} is not a JSON path. Write it as json:items[0].name.")
@@ -174,19 +189,20 @@ def builtin(name: str) -> Scorer:
             raise InputError(f"The outcome's pattern is invalid ({error}). Mend it.") from None
     raise InputError(
         f"{name!r} is not an outcome function. "
-        f"Choose from {', '.join(_PLAIN)}, json:PATH, regex:PATTERN and none."
+        f"Choose from {', '.join(_SCORERS_WITHOUT_ARGUMENT)}, json:PATH, regex:PATTERN and none."
     )
 
 
-def _found(value: str | None) -> Outcome:
+def _outcome_of(value: str | None) -> Outcome:
     return ("no_answer", None) if value is None else ("answered", value)
 
 
-def _tool_calls(most: int | None, response: Response) -> Outcome:
+def _tool_calls(max_calls: int | None, response: Response) -> Outcome:
+    """Return the first `max_calls` tool calls as the outcome, or all of them if it is None."""
     if not response.tool_calls:
         return "no_call", None
     calls = []
-    for call in response.tool_calls[:most]:
+    for call in response.tool_calls[:max_calls]:
         # Servers send no arguments at all for a function without parameters.
         arguments = call.arguments.strip() or ("" if response.capped else "{}")
         try:
@@ -202,23 +218,25 @@ def _tool_names(response: Response) -> Outcome:
 
 
 def _number_outcome(response: Response) -> Outcome:
-    return _found(final_number(response.content, finished=not response.capped))
+    return _outcome_of(final_number(response.content, finished=not response.capped))
 
 
 def _choice(response: Response) -> Outcome:
+    """Return the multiple-choice letter that the response picks as the outcome."""
     text = response.content
     if stated := _STATED_CHOICE.findall(text) or _LOWER_CHOICE.findall(text):
-        return _found(stated[-1].upper())
+        return _outcome_of(stated[-1].upper())
     if lone := _LONE_CHOICE.fullmatch(text):
-        return _found(lone[1].upper())
+        return _outcome_of(lone[1].upper())
     leading = set(_LEADING_CHOICE.findall(text))
     if len(leading) == 1 and (not response.capped or _LEADING_CHOICE.match(text.lstrip())):
-        return _found(leading.pop())
+        return _outcome_of(leading.pop())
     named = {in_brackets or worded for in_brackets, worded in _NAMED_CHOICE.findall(text)}
-    return _found(named.pop() if len(named) == 1 and not response.capped else None)
+    return _outcome_of(named.pop() if len(named) == 1 and not response.capped else None)
 
 
 def _json(steps: list[str], response: Response) -> Outcome:
+    """Return the value at a path in the response's JSON as the outcome."""
     if not response.content.strip():
         return "no_answer", None
     try:
@@ -231,16 +249,16 @@ def _json(steps: list[str], response: Response) -> Outcome:
 
 
 def _regex(pattern: re.Pattern[str], response: Response) -> Outcome:
-    """The first match: its group, all its groups if it has several, or the whole of it."""
+    """Return the first match as the outcome: its one group, all its groups, or else all of it."""
     match = pattern.search(response.content)
     if match is None:
         return "no_answer", None
     if pattern.groups > 1:
         return "answered", normal_form(match.groups())
-    return _found(match[pattern.groups])
+    return _outcome_of(match[pattern.groups])
 
 
-_PLAIN: dict[str, Scorer] = {
+_SCORERS_WITHOUT_ARGUMENT: dict[str, Scorer] = {
     "tool_call": partial(_tool_calls, 1),
     "tool_calls": partial(_tool_calls, None),
     "tool_names": _tool_names,

@@ -1,4 +1,8 @@
-"""Choosing an outcome function, a user's grader included, and applying it to a run."""
+"""Choosing an outcome function and applying it to a run.
+
+An outcome function reduces a response to the value that is compared. It is either built in, or a
+grader, which is the user's own Python function.
+"""
 
 import contextlib
 import hashlib
@@ -19,11 +23,14 @@ from askagain.schema.response import Response
 from askagain.schema.run import OutcomeFunction, Run
 from askagain.secrecy.scrubber import Scrubber
 
+# A grader that returns a boolean also gives the response a grade.
 _GRADES = {"true": 1.0, "false": 0.0}
 
 
 @dataclass(frozen=True)
 class Scoring:
+    """An outcome function: the description that a run file stores, and the code to call."""
+
     function: OutcomeFunction
     score: Scorer
 
@@ -31,12 +38,13 @@ class Scoring:
 def choose_scoring(
     outcome: str | None, grader: Grader | None, default: str | None = None
 ) -> Scoring | None:
+    """Return the grader, the named outcome function or else the default, or None for none."""
     if outcome and grader:
         raise InputError(
             f"{option('outcome')} and {option('grader')} each define the outcome. Give only one."
         )
     if callable(grader):
-        return _of_a_function(grader)
+        return _scoring_from_function(grader)
     if grader:
         return _load_grader(Path(grader))
     name = outcome or default
@@ -44,9 +52,10 @@ def choose_scoring(
 
 
 def scored(run: Run, scoring: Scoring | None, scrubber: Scrubber | None = None) -> Run:
-    """A copy of the run in which every scorable response has this function's outcome.
+    """Return a copy of the run in which every scorable response has this function's outcome.
 
-    A grader reads a response with any secret that the scrubber hid, so that no grade depends on it.
+    A grader sees the response with the secrets that the scrubber hid put back, so that no grade
+    depends on the scrubbing.
     """
     scrubber = scrubber or Scrubber.of_environment()
     responses, is_grader = [], scoring is not None and scoring.function.source == "grader"
@@ -61,17 +70,19 @@ def scored(run: Run, scoring: Scoring | None, scrubber: Scrubber | None = None) 
     return run.model_copy(update={"outcome": scoring and scoring.function, "responses": responses})
 
 
-def _of_a_function(function: Callable[[Response], Any]) -> Scoring:
+def _scoring_from_function(function: Callable[[Response], Any]) -> Scoring:
+    """Wrap a Python callable as a grader, identified by its name and a digest of its source."""
     name = getattr(function, "__name__", type(function).__name__)
     try:
         sha256 = hashlib.sha256(inspect.getsource(function).strip().encode()).hexdigest()
     except (OSError, TypeError):
         sha256 = None
     identity = OutcomeFunction(name=name, source="grader", sha256=sha256)
-    return Scoring(identity, partial(_graded, _checked(function, name)))
+    return Scoring(identity, partial(_apply_grader, _checked_grader(function, name)))
 
 
 def _load_grader(path: Path) -> Scoring:
+    """Execute a Python file, and wrap the `outcome` function that it defines as a grader."""
     try:
         code = path.read_bytes()
     except OSError as error:
@@ -90,12 +101,13 @@ def _load_grader(path: Path) -> Scoring:
         raise InputError(
             f"The grader {path} does not load: {type(error).__name__}: {error}. Mend it."
         ) from None
-    function = _checked(getattr(module, "outcome", None), path)
+    function = _checked_grader(getattr(module, "outcome", None), path)
     identity = OutcomeFunction(name=path.name, source="grader", sha256=sha256)
-    return Scoring(identity, partial(_graded, function))
+    return Scoring(identity, partial(_apply_grader, function))
 
 
-def _checked(function: Any, path: str | Path) -> Callable[[Response], Any]:
+def _checked_grader(function: Any, path: str | Path) -> Callable[[Response], Any]:
+    """Return the function, or raise InputError if it plainly cannot grade a response."""
     usage = (
         "Define `def outcome(response):`, which can read response.content, .text, .tool_calls, "
         ".reasoning, .finish_reason and .prompt_id."
@@ -118,7 +130,8 @@ def _checked(function: Any, path: str | Path) -> Callable[[Response], Any]:
     return function  # type: ignore[no-any-return]
 
 
-def _graded(function: Callable[[Response], Any], response: Response) -> Outcome:
+def _apply_grader(function: Callable[[Response], Any], response: Response) -> Outcome:
+    """Call a grader on a copy of the response. A failure becomes a `grader_error` outcome."""
     try:
         with contextlib.redirect_stdout(sys.stderr):
             value = function(response.model_copy(deep=True))
