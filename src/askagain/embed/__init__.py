@@ -8,8 +8,11 @@ from numpy.typing import ArrayLike
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 
-def joined(vectors: ArrayLike, weights: Sequence[int]) -> list[float]:
-    """One vector for a text that was embedded in chunks: their mean, weighted by length."""
+def mean_of_chunks(vectors: ArrayLike, weights: Sequence[int]) -> list[float]:
+    """Return one vector for a text that was embedded in chunks.
+
+    It is the mean of the chunks' normalised vectors, weighted by the lengths in `weights`.
+    """
     chunks = np.asarray(vectors, float)
     lengths = np.linalg.norm(chunks, axis=1, keepdims=True)
     mean: list[float] = np.average(

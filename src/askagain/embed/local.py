@@ -1,4 +1,7 @@
-"""A sentence-transformer exported to ONNX, by hub name or folder."""
+"""Embedding texts on this machine with a sentence-transformer that was exported to ONNX.
+
+A model's window is the maximum number of tokens that it reads at once.
+"""
 
 import hashlib
 import json
@@ -8,19 +11,21 @@ from pathlib import Path
 
 import numpy as np
 
-from askagain.embed import joined
+from askagain.embed import mean_of_chunks
 from askagain.errors import InputError
 from askagain.option_names import option
 
-# The quantised exports beside it give a text another vector in another batch.
+# Only these are used: with a quantised export, a text's vector depends on its batch.
 _FLOAT32_FILES = ("onnx/model.onnx", "model.onnx")
-_WINDOW = 128
+_DEFAULT_WINDOW = 128
 _CONFIG = "sentence_bert_config.json"
-# Its ONNX export lacks that file, and its tokenizer says 128.
+# This model's ONNX export lacks the config file, and its tokenizer says 128.
 _KNOWN_WINDOWS = {"all-MiniLM-L6-v2": 256}
 
 
 class LocalEmbedder:
+    """An ONNX sentence encoder on the CPU, loaded from a folder or by its Hugging Face name."""
+
     def __init__(self, name: str) -> None:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         if not sys.stderr.isatty():
@@ -54,30 +59,34 @@ class LocalEmbedder:
         self._window = (
             _configured_window(folder)
             or _KNOWN_WINDOWS.get(Path(self.model).name)
-            or (self._tokenizer.truncation or {}).get("max_length", _WINDOW)
+            or (self._tokenizer.truncation or {}).get("max_length", _DEFAULT_WINDOW)
         )
         # Left on, truncation would silently drop all past the window.
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
 
     def embed(self, text: str) -> list[float]:
+        """Return the text's vector. A text longer than the window is embedded in chunks."""
         encoding = self._tokenizer.encode(text)
-        own = [index for index, special in enumerate(encoding.special_tokens_mask) if not special]
-        start, end = (own[0], own[-1] + 1) if own else (0, 0)
+        content = [
+            index for index, special in enumerate(encoding.special_tokens_mask) if not special
+        ]
+        start, end = (content[0], content[-1] + 1) if content else (0, 0)
         before, ids, after = encoding.ids[:start], encoding.ids[start:end], encoding.ids[end:]
         room = self._window - len(before) - len(after)
-        chunks = [ids[at : at + room] for at in range(0, len(ids), room)] or [[]]
+        chunks = [ids[offset : offset + room] for offset in range(0, len(ids), room)] or [[]]
         vectors = [self._pooled(before + chunk + after) for chunk in chunks]
-        return joined(vectors, [max(len(chunk), 1) for chunk in chunks])
+        return mean_of_chunks(vectors, [max(len(chunk), 1) for chunk in chunks])
 
     def _pooled(self, ids: list[int]) -> list[float]:
+        """Run the model on one sequence, and average over tokens unless it pools them itself."""
         row = np.array([ids], np.int64)
         inputs = {
             "input_ids": row,
             "attention_mask": np.ones_like(row),
             "token_type_ids": np.zeros_like(row),
         }
-        wanted = {each.name for each in self._session.get_inputs()}
+        wanted = {model_input.name for model_input in self._session.get_inputs()}
         if not wanted <= inputs.keys():
             raise InputError(
                 f"{self.model} is not a sentence encoder. Choose another {option('embedder')}."
@@ -87,6 +96,7 @@ class LocalEmbedder:
 
 
 def _configured_window(folder: Path) -> int | None:
+    """Return the window from the model's sentence-transformers config, or None if it has none."""
     try:
         return int(json.loads((folder / _CONFIG).read_bytes())["max_seq_length"])
     except (OSError, ValueError, LookupError, TypeError):
@@ -94,6 +104,7 @@ def _configured_window(folder: Path) -> int | None:
 
 
 def _download(name: str) -> Path:
+    """Download a model's tokenizer, config and float32 weights, and return their folder."""
     from huggingface_hub import snapshot_download
 
     try:
