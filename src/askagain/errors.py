@@ -1,9 +1,12 @@
 """The errors that askagain raises on purpose. Each message gives the cause and the remedy."""
 
+# The exit code after an interrupt. Shells use 128 plus the number of SIGINT.
 INTERRUPTED = 130
 
 
 class AskagainError(Exception):
+    """The base class of askagain's errors. The command line exits with its `exit_code`."""
+
     exit_code = 2
 
 

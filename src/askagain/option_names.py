@@ -10,6 +10,7 @@ _ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 
 @contextmanager
 def on_command_line() -> Iterator[None]:
+    """Name options as command-line flags for as long as the block lasts."""
     token = _ON_COMMAND_LINE.set(True)
     try:
         yield
@@ -18,17 +19,23 @@ def on_command_line() -> Iterator[None]:
 
 
 def either(flag: str, python: str) -> str:
-    """For what the two ways in do not name alike."""
+    """Return `flag` on the command line and `python` elsewhere.
+
+    This is for options that the two interfaces do not name alike.
+    """
     return flag if _ON_COMMAND_LINE.get() else python
 
 
 def option(name: str) -> str:
-    """`--max-tokens`, or `max_tokens`."""
+    """Return an option's name as the user would write it: `--max-tokens` or `max_tokens`."""
     return either(flag_of(name), f"`{name}`")
 
 
 def option_at(name: str, value: Any) -> str:
-    """`--api chat`, or `api='chat'`; `--no-control`, or `control=False`."""
+    """Return an option with its value, as the user would write it.
+
+    For example, `--api chat` or `api='chat'`, and `--no-control` or `control=False`.
+    """
     if isinstance(value, bool):
         flag = flag_of(name if value else f"no_{name}")
     else:
@@ -37,9 +44,10 @@ def option_at(name: str, value: Any) -> str:
 
 
 def format_at(name: str) -> str:
-    """`--format text`, or `file_format='text'`."""
+    """Return the file format option with its value: `--format text` or `file_format='text'`."""
     return either(f"--format {name}", f"file_format={name!r}")
 
 
 def flag_of(name: str) -> str:
+    """Return the flag for a Python name, such as `--max-tokens` for `max_tokens`."""
     return "--" + name.replace("_", "-")

@@ -19,7 +19,7 @@ from askagain.option_names import flag_of
 ENDPOINT, PROMPTS, REQUEST, SCHEDULE = "Endpoint", "Prompts", "Request", "Schedule"
 OUTCOME, FILES, LIMITS = "Outcome", "Run file", "Limits"
 SECTIONS = (ENDPOINT, PROMPTS, REQUEST, SCHEDULE, OUTCOME, FILES, LIMITS)
-"""In the order of the help."""
+"""The sections of a command's help, in order."""
 
 DIAGNOSED_PROMPTS = 6
 """How many prompts of a set `askagain diagnose` takes, unless --limit says otherwise."""
@@ -32,21 +32,22 @@ Grader = str | Path | Callable[[Any], object]
 
 @dataclass(frozen=True)
 class Option:
-    """What goes with an option's name and type."""
+    """An option's help text, default and handling. It annotates the field that gives its name."""
 
     section: str
     help: str
     default: Any = None
     flag: str | None = None
-    """Where that is not its name with hyphens."""
+    """The command-line flag, if that is not the option's name with hyphens."""
     metavar: str | None = None
     is_sent: bool = False
-    """It is a number that goes into each request under its own name."""
+    """Whether the value is a number that goes into each request under the option's own name."""
     may_drop: bool = False
-    """If the server refuses it, the run goes on without it, and warns."""
+    """Whether the run goes on without the option, and warns, if the server refuses it."""
     is_api_specific: bool = False
-    """Only a dialect that lists it in `own_settings` takes it."""
+    """Whether the option applies only to API dialects that list it in `own_settings`."""
     is_audit_only: bool = False
+    """Whether the option is for `askagain run`, and not for `diagnose`, `tune` or `reread`."""
 
 
 _Repeats = Annotated[int, Interval(ge=2, le=limits.N)]
@@ -60,10 +61,10 @@ _SAMPLING = Option(REQUEST, "Sent only if given.", is_sent=True, may_drop=True)
 
 
 class Settings(TypedDict, total=False):
-    """Named as the options of `askagain run`. A sequence of values makes a grid.
+    """The settings of a run, named as the options of `askagain run` are.
 
-    A sampling value that is left out comes from the prompt's body, or else from the defaults.
-    `None` leaves it out of the request.
+    A sequence of values makes a grid. A sampling value that is left out comes from the prompt's
+    body, or else from the defaults. `None` leaves it out of the request.
     """
 
     system: Annotated[str, Option(PROMPTS, "The system message of every prompt.")]
@@ -221,25 +222,28 @@ class Declared:
 
     @property
     def flag(self) -> str:
+        """Return the option's command-line flag."""
         return self.option.flag or flag_of(self.name)
 
     @property
     def kind(self) -> Any:
-        """The type of one value: int, float, bool, str, a Literal, a list or a dict."""
+        """Return the type of one value: int, float, bool, str, a Literal, a list or a dict."""
         return _alternatives(self.annotation)[0]
 
     @property
     def takes_none(self) -> bool:
+        """Tell whether None is a valid value."""
         return NoneType in _alternatives(self.annotation)
 
     @property
     def makes_grid(self) -> bool:
-        return any(get_origin(each) is Sequence for each in _alternatives(self.annotation))
+        """Tell whether the option takes a sequence of values, which makes a grid."""
+        return any(get_origin(member) is Sequence for member in _alternatives(self.annotation))
 
 
 @cache
 def declared_in(holder: type) -> dict[str, Declared]:
-    """The options among the fields of Settings, PromptOptions or Endpoint."""
+    """Return the options among the fields of Settings, PromptOptions or Endpoint, by name."""
     return {
         name: Declared(name, annotation, option)
         for name, annotation in get_type_hints(holder, include_extras=True).items()
@@ -249,12 +253,18 @@ def declared_in(holder: type) -> dict[str, Declared]:
 
 
 def sent_settings() -> dict[str, Declared]:
-    return {name: each for name, each in declared_in(Settings).items() if each.option.is_sent}
+    """Return the settings that go into each request under their own names."""
+    return {
+        name: setting for name, setting in declared_in(Settings).items() if setting.option.is_sent
+    }
 
 
 def _alternatives(annotation: Any) -> list[Any]:
+    """Flatten a type annotation into the members of its union, without their metadata."""
     if get_origin(annotation) is Annotated:
         return _alternatives(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
-        return [each for member in get_args(annotation) for each in _alternatives(member)]
+        return [
+            alternative for member in get_args(annotation) for alternative in _alternatives(member)
+        ]
     return [annotation]

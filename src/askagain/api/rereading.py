@@ -1,4 +1,4 @@
-"""Having a server read answers again."""
+"""Rereading: having a server score given answers token by token, to see if it would give them."""
 
 from pathlib import Path
 from typing import Unpack
@@ -26,17 +26,20 @@ async def reread_async(
     source: Run | PromptSource,
     *,
     answer: str | Path | Response | None = None,
-    limit: int = limits.REREAD_USUALLY,
+    limit: int = limits.DEFAULT_REREAD_ANSWERS,
     out: str | Path | None = None,
     resume: bool = False,
     force: bool = False,
     on_event: Listener = ignore,
     **settings: Unpack[Settings],
 ) -> Run:
-    """Would this server have given those answers? `analyse` gives `symptom` and `reread`.
+    """Measure whether this server would have given these answers.
 
-    `source` is a run or a trace, of which `limit` answers are read. With `answer`, it is the one
-    request that got it. A `str` is the answer's text, and a `Path` a file with that or the reply.
+    `source` is a run or a trace, of which `limit` answers are read. With `answer`, `source` is the
+    one request that got that answer. A `str` is the answer's text, and a `Path` is a file that
+    holds the text or the server's whole reply.
+
+    Pass the run to `analyse`, whose report has the result in `symptom` and `reread`.
     """
     if not 1 <= limit <= limits.REREAD_ANSWERS:
         raise InputError(f"{option('limit')} must be from 1 to {limits.REREAD_ANSWERS:,}.")
@@ -44,7 +47,7 @@ async def reread_async(
     inputs += [answer] if isinstance(answer, Path) else []
     if out and Path(out).resolve() in [path.resolve() for path in inputs]:
         raise InputError(f"That would replace a file to read. Choose another {option('out')}.")
-    given = _given(source, answer, limit)
+    given = _answers_to_reread(source, answer, limit)
     endpoint, prompts, sent = for_endpoint(
         Rereading, endpoint, *checked_inputs(given.prompts, settings)
     )
@@ -55,7 +58,10 @@ async def reread_async(
 reread = blocking(reread_async)
 
 
-def _given(source: Run | PromptSource, answer: str | Path | Response | None, limit: int) -> Given:
+def _answers_to_reread(
+    source: Run | PromptSource, answer: str | Path | Response | None, limit: int
+) -> Given:
+    """Return the prompts and answers from a run, or from one request and its answer."""
     if answer is not None and not isinstance(source, Run):
         return from_request(load_prompts(source), answer)
     if answer is not None:

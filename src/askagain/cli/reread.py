@@ -1,3 +1,5 @@
+"""The `reread` command, which has a server score a given answer token by token."""
+
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -38,7 +40,7 @@ def reread(
     ] = None,
     limit: Annotated[
         int, typer.Option(metavar="N", help="How many of a run's answers, the odd ones first.")
-    ] = limits.REREAD_USUALLY,
+    ] = limits.DEFAULT_REREAD_ANSWERS,
     out: Out = Path("reread.json"),
     as_json: Annotated[bool, switch("--json", "Print report.json.")] = False,
     resume: Resume = False,
@@ -54,10 +56,10 @@ def reread(
     from askagain.wording.commands import Names
 
     endpoint = arguments.endpoint_from(flags)
-    how: dict[str, Any] = {"answer": answer, "limit": limit, **arguments.settings_from(flags)}
-    how |= {"out": out, "resume": resume, "force": force}
+    keywords: dict[str, Any] = {"answer": answer, "limit": limit, **arguments.settings_from(flags)}
+    keywords |= {"out": out, "resume": resume, "force": force}
     finished = live_run.drive(
-        lambda listen: reread_async(endpoint, file, on_event=listen, **how),
+        lambda listen: reread_async(endpoint, file, on_event=listen, **keywords),
         Watcher(verbose, resume=resume),
     )
     if as_json:
