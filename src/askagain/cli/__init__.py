@@ -1,7 +1,7 @@
-"""The command line. A command parses options, calls the API and renders.
+"""The command line. A command parses options, calls the API and renders the result.
 
-`--help` must not wait for the library. So commands call it as `askagain.name`, which is loaded on
-first use, and import anything else of it inside their bodies.
+`--help` must not wait for the library to load. So commands call it as `askagain.name`, which is
+loaded on first use, and import any other part of it inside their bodies.
 """
 
 import sys
@@ -19,7 +19,8 @@ _MODULES = (
     "demo run diagnose tune reread compare trace replay import_ pin check report verify redact"
     " sets simulate"
 ).split()
-"""One for each command, in the order of the help."""
+"""The module of each command, in the order of the help."""
+# The exit code that tells `git bisect run` to skip a commit.
 _CANNOT_TEST = 125
 
 app = typer.Typer(
@@ -55,6 +56,7 @@ def _askagain(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command line with these arguments, or with the process's own."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -70,8 +72,9 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _run(arguments: list[str]) -> None:
+    """Run the command, and turn an expected error into a message and an exit code."""
     try:
-        _check(arguments)
+        _refuse_bad_arguments(arguments)
         with on_command_line():
             app(arguments, prog_name="askagain")
     except (AskagainError, OSError) as error:
@@ -90,7 +93,7 @@ def _run(arguments: list[str]) -> None:
         sys.exit(INTERRUPTED)
 
 
-def _check(arguments: list[str]) -> None:
+def _refuse_bad_arguments(arguments: list[str]) -> None:
     if arguments[:1] in (["run"], ["diagnose"]) and arguments[1:] and arguments[1][:1] != "-":
         raise InputError("Name the server with an option, as in --base-url localhost:8080.")
     if any("\ud800" <= character <= "\udfff" for character in "".join(arguments)):

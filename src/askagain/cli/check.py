@@ -1,3 +1,5 @@
+"""The `check` command, which gates CI on a baseline of pinned answers or on a maximum rate."""
+
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -94,23 +96,26 @@ def check(
         if summary.is_dir() or not summary.exists():
             refuse_unwritable(summary)
     gates = {"max_rate": max_rate, "baseline": baseline, "exact": exact, "level": level}
-    with _never_stale(junit, markdown):
+    with _fresh_summaries(junit, markdown):
         arguments.refuse_mixing(flags, run, arm)
         if run and out:
             raise InputError("--out keeps the run of a check with --base-url. Leave it out.")
         if run:
-            result, pin = _of_a_run(run, arm, gates)
+            result, pin = _check_run_file(run, arm, gates)
         else:
-            result, pin = _of_an_endpoint(flags, gates, out, force, verbose)
+            result, pin = _check_endpoint(flags, gates, out, force, verbose)
     pin_again = [*pin, f"--out {path_word(str(baseline))}"] if baseline else []
     output.say_summary(summary_of_a_check(result, pin_again), verbose)
-    _write(result, junit, markdown)
+    _write_summaries(result, junit, markdown)
     sys.exit(result.exit_code)
 
 
 @contextmanager
-def _never_stale(junit: Path | None, markdown: Path | None) -> Iterator[None]:
-    """CI reads these whatever the exit code, so from the start they say that nothing passed."""
+def _fresh_summaries(junit: Path | None, markdown: Path | None) -> Iterator[None]:
+    """Keep the summary files from showing an earlier result if the check does not finish.
+
+    CI reads them whatever the exit code, so from the start they say that nothing passed.
+    """
     from askagain.schema.baseline import CheckResult, Gate
     from askagain.secrecy.scrubber import Scrubber
 
@@ -119,21 +124,21 @@ def _never_stale(junit: Path | None, markdown: Path | None) -> Iterator[None]:
         return CheckResult(run_sha256="", simulated=False, arm="main", level="text", gates=[gate])
 
     stale = (path if path and path.is_file() else None for path in (junit, markdown))
-    _write(unusable("The check did not get to its end."), *stale)
+    _write_summaries(unusable("The check did not get to its end."), *stale)
     try:
         yield
     except AskagainError as error:
-        _write(unusable(Scrubber.of_environment().text(str(error))), junit, markdown)
+        _write_summaries(unusable(Scrubber.of_environment().text(str(error))), junit, markdown)
         raise
 
 
-def _write(result: "CheckResult", junit: Path | None, markdown: Path | None) -> None:
+def _write_summaries(result: "CheckResult", junit: Path | None, markdown: Path | None) -> None:
     from askagain.files.writing import write_text
     from askagain.gate.summary import summary_of_a_check
     from askagain.render.junit import junit_xml
     from askagain.render.markdown import markdown_summary
 
-    # With no command to pin again, which may hold the server's address.
+    # The command to pin again is left out, because it may hold the server's address.
     summary = summary_of_a_check(result)
     if junit:
         write_text(junit, junit_xml(summary))
@@ -141,8 +146,10 @@ def _write(result: "CheckResult", junit: Path | None, markdown: Path | None) -> 
         write_text(markdown, markdown_summary("askagain check", summary))
 
 
-def _of_a_run(run: Path, arm: str | None, gates: dict[str, Any]) -> "tuple[CheckResult, list[str]]":
-    """With the words of the command that would pin it."""
+def _check_run_file(
+    run: Path, arm: str | None, gates: dict[str, Any]
+) -> "tuple[CheckResult, list[str]]":
+    """Check a run file. Return the result, and the words of the command that would pin it."""
     from askagain.store.baselines import holds_answers
     from askagain.wording.commands import path_word, url_option
 
@@ -153,17 +160,25 @@ def _of_a_run(run: Path, arm: str | None, gates: dict[str, Any]) -> "tuple[Check
     return result, [f"askagain pin {path_word(str(run))}", *arm_option]
 
 
-def _of_an_endpoint(
+def _check_endpoint(
     flags: arguments.Flags, gates: dict[str, Any], out: Path | None, force: bool, verbose: bool
 ) -> "tuple[CheckResult, list[str]]":
+    """Check a live server. Return the result, and the words of the command that would pin it."""
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
 
     endpoint = arguments.endpoint_from(flags, or_else="a run file")
     prompts = arguments.prompts_if_given(flags)
-    how: dict[str, Any] = {"out": out, "force": force, **gates, **arguments.settings_from(flags)}
+    keywords: dict[str, Any] = {
+        "out": out,
+        "force": force,
+        **gates,
+        **arguments.settings_from(flags),
+    }
     result = live_run.result_of(
-        lambda listen: askagain.check_endpoint_async(endpoint, prompts, on_event=listen, **how),
+        lambda listen: askagain.check_endpoint_async(
+            endpoint, prompts, on_event=listen, **keywords
+        ),
         Watcher(verbose, shows_plan=verbose or gates["max_rate"] is not None, shows_spent=False),
     )
     return result, [*arguments.command_for("pin", endpoint, flags), "--renew"]

@@ -21,8 +21,10 @@ _WIDEST_CHOICES = 60
 
 
 class Program(TyperGroup):
+    """The top-level `askagain` command, whose help groups the commands by job."""
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        """The commands come first, by job, each with its whole first paragraph."""
+        """Write the example, the commands by job with their first paragraphs, then the options."""
         jobs: dict[str, list[tuple[str, str]]] = {}
         for name, command in self.commands.items():
             assert isinstance(command, Command)
@@ -32,15 +34,16 @@ class Program(TyperGroup):
         _write_sections(formatter, jobs | _option_rows(self, ctx))
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        """It is the example, which came before the commands."""
+        """Write nothing, because the epilog is the example, which came before the commands."""
 
 
 class Command(TyperCommand):
-    """Its `epilog` is its example, and an option's `rich_help_panel` is its section."""
+    """A command whose `epilog` is its example. An option's `rich_help_panel` is its section."""
 
     allow_extra_args = True
 
     def invoke(self, ctx: Any) -> Any:
+        """Run the command, or refuse an extra argument without echoing it."""
         if ctx.args:
             # Not quoted: it may be the second half of a header, which is the key.
             raise InputError(
@@ -50,20 +53,27 @@ class Command(TyperCommand):
         return super().invoke(ctx)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        """Typer would put braces or brackets around each argument's metavar."""
-        arguments = [each for each in self.params if isinstance(each, TyperArgument)]
-        return ["[OPTIONS]", *(each.metavar or each.name.upper() for each in arguments)]
+        """Return the usage line's parts, without the brackets that Typer puts around metavars."""
+        arguments = [parameter for parameter in self.params if isinstance(parameter, TyperArgument)]
+        return [
+            "[OPTIONS]",
+            *(parameter.metavar or parameter.name.upper() for parameter in arguments),
+        ]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Write the example, and then the options by section."""
         _write_example(formatter, self.epilog)
         _write_sections(formatter, _option_rows(self, ctx))
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        """It is the example, which came before the options."""
+        """Write nothing, because the epilog is the example, which came before the options."""
 
 
-def choice_option(flag: str, choices: Sequence[str], **how: Any) -> Any:
-    """In place of a Literal, whose error quotes the value: --api is easily given a key."""
+def choice_option(flag: str, choices: Sequence[str], **keywords: Any) -> Any:
+    """Declare an option with fixed choices, whose error does not quote the value.
+
+    Typer's error for a Literal does quote it, and --api is easily given a key by mistake.
+    """
 
     def check(value: str | None) -> str | None:
         if value is not None and value not in choices:
@@ -72,21 +82,25 @@ def choice_option(flag: str, choices: Sequence[str], **how: Any) -> Any:
 
     metavar = f"[{'|'.join(choices)}]"
     if len(metavar) > _WIDEST_CHOICES:
-        metavar, how["help"] = "NAME", f"{', '.join(choices)}. {how['help']}"
-    return typer.Option(flag, callback=check, metavar=metavar, **how)
+        metavar, keywords["help"] = "NAME", f"{', '.join(choices)}. {keywords['help']}"
+    return typer.Option(flag, callback=check, metavar=metavar, **keywords)
 
 
 def switch(flag: str, help_text: str, section: str | None = None) -> Any:
-    """An option that is off unless it is given, and has no --no- form."""
+    """Declare an option that is off unless it is given, and has no --no- form."""
     return typer.Option(flag, help=help_text, rich_help_panel=section)
 
 
-def path_option(metavar: str = "FILE", **how: Any) -> Any:
-    """Typer would refuse a path that cannot be read, even one that is only written to."""
-    return typer.Option(metavar=metavar, readable=False, **how)
+def path_option(metavar: str = "FILE", **keywords: Any) -> Any:
+    """Declare an option that takes a path, which need not be readable.
+
+    Typer would refuse a path that cannot be read, even one that is only written to.
+    """
+    return typer.Option(metavar=metavar, readable=False, **keywords)
 
 
 def _option_rows(command: Any, ctx: Any) -> dict[str, list[tuple[str, str]]]:
+    """Return the help rows of a command's options, by section."""
     most_used = getattr(command.callback, "most_used", ())
     sections: dict[str, list[tuple[str, str]]] = {name: [] for name in _SECTIONS}
     for parameter in command.get_params(ctx):

@@ -1,4 +1,4 @@
-"""The `compare` command, whose arguments are run files and URLs with options of their own."""
+"""The `compare` command. Each argument is a side: a file, or a URL with options of its own."""
 
 import re
 import sys
@@ -17,7 +17,7 @@ from askagain.cli.arguments import Flags, endpoint_from
 from askagain.cli.command import CHANGES, Command, path_option, switch
 from askagain.cli.options import (
     COLUMN_OPTIONS,
-    TRIES,
+    TRIES_OPTION,
     Arm,
     CompareArm,
     DryRun,
@@ -32,13 +32,26 @@ from askagain.errors import InputError
 from askagain.files.paths import name_to_share
 from askagain.options import FILES, SCHEDULE, PromptOptions
 
-_OWN_OPTIONS = ("model", "api", "api_key_env", "label")
-_OPTION = re.compile(r",(?=[a-z_-]+=)")
+if TYPE_CHECKING:
+    from askagain.runner.events import Planned
+    from askagain.schema.run import Run
+
+app = typer.Typer()
+
+_URL_OPTIONS = ("model", "api", "api_key_env", "label")
+_OPTION_SEPARATOR = re.compile(r",(?=[a-z_-]+=)")
 _URL = re.compile(r"://|^[^/\\]*:\d+(/|$)|^localhost(/|$)|^[\w-]+(\.[\w-]+)+/(.*/)?v\d\w*/?$")
+
+_FOLDER = Path("compare.report")
+_SCORING = ("outcome", "grader")
+# The size of a default `askagain run`. Repeating a larger plan from a file needs --yes.
+_DEFAULT_REQUESTS, _DEFAULT_K, _DEFAULT_TOKENS = 400, 8, 500_000
 
 
 @dataclass(frozen=True)
 class UrlSide:
+    """A side of the comparison that is a live server."""
+
     endpoint: Endpoint
     label: str | None
 
@@ -46,26 +59,32 @@ class UrlSide:
 def sides_from(
     words: Sequence[str], flags: Flags, labels: Sequence[str], dry_run: bool
 ) -> list[Path | UrlSide]:
-    """The default key, and any header, go to the first URL alone."""
+    """Parse each argument as a file's path or as a server with its options.
+
+    The default key, and any header, go to the first URL alone.
+    """
     sides: list[Path | UrlSide] = []
     servers = 0
     for word in words:
-        url, *pairs = _OPTION.split(word)
+        url, *pairs = _OPTION_SEPARATOR.split(word)
         # What may hold a password or a key must not be echoed as a missing file.
         is_like_a_url = _URL.search(url) or pairs or re.search(r"[@?]|^\d+(\.\d+){3}$", url)
         if not is_like_a_url or ("://" not in url and Path(word).exists()):
             sides.append(Path(word))
             continue
-        own = {name.replace("-", "_"): v for name, _, v in (p.partition("=") for p in pairs)}
-        if own.keys() - _OWN_OPTIONS:
+        url_options = {
+            name.replace("-", "_"): value
+            for name, _, value in (pair.partition("=") for pair in pairs)
+        }
+        if url_options.keys() - _URL_OPTIONS:
             raise InputError(
-                f"A URL takes only {', '.join(_OWN_OPTIONS)}, as in"
+                f"A URL takes only {', '.join(_URL_OPTIONS)}, as in"
                 " localhost:8080,model=smol,api_key_env=MY_KEY."
             )
-        label = own.pop("label", None) or next(iter(labels[servers:]), None)
-        endpoint = endpoint_from({**flags, **own, "base_url": url}, dry_run=dry_run)
+        label = url_options.pop("label", None) or next(iter(labels[servers:]), None)
+        endpoint = endpoint_from({**flags, **url_options, "base_url": url}, dry_run=dry_run)
         if servers:
-            endpoint = replace(endpoint, api_key_env=own.get("api_key_env"), headers={})
+            endpoint = replace(endpoint, api_key_env=url_options.get("api_key_env"), headers={})
         sides.append(UrlSide(endpoint, label))
         servers += 1
     if len(labels) > servers:
@@ -74,18 +93,6 @@ def sides_from(
             " with."
         )
     return sides
-
-
-if TYPE_CHECKING:
-    from askagain.runner.events import Planned
-    from askagain.schema.run import Run
-
-app = typer.Typer()
-
-_FOLDER = Path("compare.report")
-_SCORING = ("outcome", "grader")
-# Those of a default audit.
-_USUAL_REQUESTS, _USUAL_K, _USUAL_TOKENS = 400, 8, 500_000
 
 
 @app.command(
@@ -98,7 +105,7 @@ _USUAL_REQUESTS, _USUAL_K, _USUAL_TOKENS = 400, 8, 500_000
     *options_of(Endpoint, without=["base_url"]),
     *options_of(PromptOptions),
     *setting_options("label"),
-    TRIES,
+    TRIES_OPTION,
     *COLUMN_OPTIONS,
     most_used="--set --model --label --json".split(),
 )
@@ -153,12 +160,14 @@ def compare(
     folder = out_dir or (None if as_json else _FOLDER)
     files = [side for side in parsed if isinstance(side, Path)]
     results.refuse_replacing(files, folder)
-    runs = _runs(parsed, folder, flags, columns, dry_run=dry_run, yes=yes, verbose=verbose)
+    runs = _load_or_measure(
+        parsed, folder, flags, columns, dry_run=dry_run, yes=yes, verbose=verbose
+    )
     scoring = {name: flags[name] for name in _SCORING} if files else {}
     report = askagain.compare(
         *runs, arm=arm, compare_arm=compare_arm, details=folder is not None, **scoring
     )
-    report.file_names = [name_to_share(s) if isinstance(s, Path) else None for s in parsed]
+    report.file_names = [name_to_share(side) if isinstance(side, Path) else None for side in parsed]
     if folder:
         askagain.write_report(report, folder)
     if as_json:
@@ -166,7 +175,7 @@ def compare(
     else:
         results.show(report, Names("", folder=str(folder), sides=_titles(parsed)), verbose)
     results.exit_if_unusable(
-        [r for r, s in zip(runs, parsed, strict=True) if isinstance(s, UrlSide)]
+        [run for run, side in zip(runs, parsed, strict=True) if isinstance(side, UrlSide)]
     )
 
 
@@ -174,7 +183,7 @@ def _titles(sides: Sequence[Path | UrlSide]) -> list[str | None]:
     return [side.name if isinstance(side, Path) else side.endpoint.public_url for side in sides]
 
 
-def _runs(
+def _load_or_measure(
     sides: Sequence[Path | UrlSide],
     folder: Path | None,
     flags: arguments.Flags,
@@ -184,7 +193,10 @@ def _runs(
     yes: bool,
     verbose: bool,
 ) -> "list[Run]":
-    """The files are opened first, so that a bad one costs no request."""
+    """Return a run for each side, by loading the files and measuring the servers.
+
+    The files are opened first, so that a bad one costs no request.
+    """
     from askagain.api import storing
     from askagain.api.running import measure_alike_async, plan_alike
     from askagain.cli import live_run
@@ -192,15 +204,18 @@ def _runs(
 
     named = dict(zip(ascii_uppercase, sides, strict=False))
     runs = {
-        n: storing.for_comparison(side, columns)
-        for n, side in named.items()
+        name: storing.for_comparison(side, columns)
+        for name, side in named.items()
         if isinstance(side, Path)
     }
     servers = {name: side for name, side in named.items() if isinstance(side, UrlSide)}
     if not servers:
         arguments.refuse_live_options(flags, "and every side is a file. Leave it out.", _SCORING)
         return list(runs.values())
-    like, endpoints = next(iter(runs.values()), None), [s.endpoint for s in servers.values()]
+    like, endpoints = (
+        next(iter(runs.values()), None),
+        [server.endpoint for server in servers.values()],
+    )
     prompts, settings = arguments.prompts_if_given(flags), arguments.settings_from(flags)
     if like:
         settings.pop("outcome", None)
@@ -229,12 +244,13 @@ def _runs(
 
 
 def _refuse_a_large_plan(planned: "Planned", is_allowed: bool) -> None:
+    """Raise InputError if a file's plan is larger than a default run, unless it is allowed."""
     k, cost = max(arm.k or 1 for arm in planned.run.arms), planned.cost
     excesses = {
-        f"{cost.requests:,} requests": cost.requests > _USUAL_REQUESTS,
-        f"{k:,} requests at once": k > _USUAL_K,
+        f"{cost.requests:,} requests": cost.requests > _DEFAULT_REQUESTS,
+        f"{k:,} requests at once": k > _DEFAULT_K,
         "no token cap": cost.total_tokens is None,
-        f"up to {cost.total_tokens or 0:,} tokens": (cost.total_tokens or 0) > _USUAL_TOKENS,
+        f"up to {cost.total_tokens or 0:,} tokens": (cost.total_tokens or 0) > _DEFAULT_TOKENS,
     }
     if not is_allowed and (found := [what for what, holds in excesses.items() if holds]):
         raise InputError(

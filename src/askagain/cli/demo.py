@@ -1,3 +1,5 @@
+"""The `demo` command, which measures, diagnoses and rechecks a simulated server."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +15,7 @@ app = typer.Typer()
 
 FOLDER = Path("askagain-demo")
 
-_SECONDS = 0.02
+_REPLY_SECONDS = 0.02
 
 
 @app.command(cls=Command, rich_help_panel=START_HERE)
@@ -24,30 +26,33 @@ def demo() -> None:
     from askagain.simulator.script import SCRIPT
 
     planted, prompts = ["load", "cache"], list(SCRIPT)
-    audit = _act("run", planted, askagain.measure_async, prompts=prompts)
-    diagnosis = _act("diagnosis", planted, askagain.diagnose_async, prompts=prompts[:2], k=8)
-    after = _act("after", [], askagain.diagnose_async, against=FOLDER / "diagnosis.json")
+    audit = _run_simulated("run", planted, askagain.measure_async, prompts=prompts)
+    diagnosis = _run_simulated(
+        "diagnosis", planted, askagain.diagnose_async, prompts=prompts[:2], k=8
+    )
+    after = _run_simulated("after", [], askagain.diagnose_async, against=FOLDER / "diagnosis.json")
     output.say(story(audit, diagnosis, after, str(FOLDER / "diagnosis.report" / "report.html")))
 
 
-def _act(name: str, plant: list[str], measure: Any, **how: Any) -> "Summary":
+def _run_simulated(name: str, plant: list[str], measure: Any, **keywords: Any) -> "Summary":
+    """Measure a simulator with these plants, write the run and report, and return the summary."""
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
     from askagain.reporting.summaries import summary_of
     from askagain.simulator import Behaviour, Simulator
     from askagain.simulator.script import SCRIPT
 
-    behaviour = Behaviour(plant, flip=0.5, seconds=_SECONDS, chunks=3, script=SCRIPT)
+    behaviour = Behaviour(plant, flip=0.5, seconds=_REPLY_SECONDS, chunks=3, script=SCRIPT)
     with Simulator(behaviour) as simulator:
         endpoint = askagain.Endpoint(simulator.url, api_key_env=None, use_proxy=False)
         out = FOLDER / f"{name}.json"
         live_run.result_of(
-            lambda listen: measure(endpoint, out=out, force=True, on_event=listen, **how),
+            lambda listen: measure(endpoint, out=out, force=True, on_event=listen, **keywords),
             Watcher(shows_plan=False, shows_findings=False),
         )
     report = askagain.analyse(out)
     askagain.write_report(report, FOLDER / f"{name}.report")
     if against := report.against:
-        # A pretend server is as fast as this machine happens to be, which no fix costs.
+        # The simulator's speed depends on this machine, so a change in it is no cost of the fix.
         against.throughput_ratio = against.first_token_ratio = against.request_seconds = None
     return summary_of(report)

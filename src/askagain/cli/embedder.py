@@ -30,10 +30,12 @@ EMBEDDER_OPTIONS = (
 
 
 class CommandWithEmbedder(Command):
+    """A command whose --embedder option may be given without a value."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Typer has no option whose value may be left out, so a bare --embedder is given one."""
-        options = [each for each in self.params if isinstance(each, TyperOption)]
-        with_value = {flag for each in options if not each.is_flag for flag in each.opts}
+        """Give a bare --embedder a value, since Typer has no option whose value is optional."""
+        options = [parameter for parameter in self.params if isinstance(parameter, TyperOption)]
+        with_value = {flag for option in options if not option.is_flag for flag in option.opts}
         words, rest = [], list(args)
         while rest and rest[0] != "--":
             word = rest.pop(0)
@@ -46,6 +48,7 @@ class CommandWithEmbedder(Command):
 
 
 def embedder_from(flags: Flags) -> str | Endpoint | None:
+    """Return the embedder that the flags choose: a local model's name, an endpoint or None."""
     embedder: str | None = flags["embedder"]
     model, api_key_env = flags["embedder_model"], flags["embedder_api_key_env"]
     if embedder and "://" in embedder:

@@ -1,3 +1,5 @@
+"""The `import` command, which turns another tool's evaluation results into a run file."""
+
 from pathlib import Path
 from typing import Annotated, Any
 

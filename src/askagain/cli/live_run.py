@@ -1,4 +1,4 @@
-"""A run in a terminal: signals, progress, the summary and the exit code."""
+"""Running a measurement in a terminal: signals, progress, the summary and the exit code."""
 
 import asyncio
 import contextlib
@@ -22,10 +22,14 @@ from askagain.wording.commands import Names
 
 T = TypeVar("T")
 Work = Callable[[Listener], Awaitable[T]]
+"""A function that starts a measurement, given the listener for its events."""
 
 
 def drive(measurement: Work[object], watcher: Watcher) -> list[Finished]:
-    """Exits if it is interrupted before it has a run."""
+    """Run a measurement until it ends or is interrupted, and return an event for each saved run.
+
+    Exit if it is interrupted before it has a run.
+    """
     with contextlib.closing(watcher), contextlib.suppress(asyncio.CancelledError):
         asyncio.run(_interruptible(measurement, watcher.hear))
     if not watcher.finished:
@@ -35,25 +39,28 @@ def drive(measurement: Work[object], watcher: Watcher) -> list[Finished]:
 
 
 def result_of(work: Work[T], watcher: Watcher) -> T:
-    """For work that is of no use in part. Exits if it is interrupted."""
+    """Run work that is useless unless it finishes, and return its result. Exit if interrupted."""
     with contextlib.closing(watcher), contextlib.suppress(asyncio.CancelledError):
         return asyncio.run(_interruptible(work, watcher.hear))
-    kept = [str(each.path) for each in watcher.finished if each.path]
+    kept = [str(event.path) for event in watcher.finished if event.path]
     tell("Interrupted." + (f" What was measured is in {' and '.join(kept)}." if kept else ""))
     sys.exit(INTERRUPTED)
 
 
 def conclude(finished: list[Finished], names: Names, verbose: bool) -> None:
     """Print the result and what to do next, then exit with the right code."""
-    runs = [each.run for each in finished]
+    runs = [event.run for event in finished]
     report = compare(*runs, details=False) if runs[1:] else analyse(runs[0], details=False)
     tell("")
-    results.show(report, replace(names, others=[str(e.path) for e in finished[1:]]), verbose)
+    results.show(
+        report, replace(names, others=[str(event.path) for event in finished[1:]]), verbose
+    )
     remedy = "Repeat the command with --resume to finish the run."
     results.exit_if_unusable(runs, [] if runs[1:] else [report], remedy)
 
 
 def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
+    """Print the requests that a plan would send, and what they would cost."""
     notes = ["Nothing was sent. The preflight may still drop fields that the server refuses."]
     if endpoints > 1:
         notes.append(f"Each of the {endpoints} endpoints gets these requests, at that cost.")
@@ -67,26 +74,30 @@ def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
 
 
 async def _interruptible(measurement: Work[T], listen: Listener) -> T:
-    """The first signal stops the run and saves it. The second ends the process, journal intact."""
+    """Await a measurement while handling signals.
+
+    The first signal stops the run and saves it. The second ends the process at once, and leaves the
+    journal intact.
+    """
     task, loop = asyncio.ensure_future(measurement(listen)), asyncio.get_running_loop()
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    # Under nohup it is ignored, and stays so.
+    signals = [signal.SIGINT, signal.SIGTERM]
+    # Under nohup, SIGHUP is ignored, and it must stay so.
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        numbers.append(signal.SIGHUP)
+        signals.append(signal.SIGHUP)
 
     def leave(number: int, _: object) -> None:
-        # A terminal that closes may hang up twice, which is nobody's impatience.
+        # A closing terminal may send SIGHUP twice, which is not a request to exit at once.
         if number in (signal.SIGINT, signal.SIGTERM):
             os._exit(INTERRUPTED)
 
     def stop(*_: object) -> None:
-        for number in numbers:
+        for number in signals:
             signal.signal(number, leave)
         loop.call_soon_threadsafe(task.cancel)
 
-    before = [signal.signal(number, stop) for number in numbers]
+    old_handlers = [signal.signal(number, stop) for number in signals]
     try:
         return await task
     finally:
-        for number, handler in zip(numbers, before, strict=True):
+        for number, handler in zip(signals, old_handlers, strict=True):
             signal.signal(number, handler)

@@ -16,82 +16,6 @@ from askagain.options import FILES, SCHEDULE, Declared, Option, Settings, declar
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
-
-def takes(*declared: Declared, most_used: Collection[str] = ()) -> Callable[[Function], Function]:
-    """Typer reads a command's options from its signature, so this puts the declared ones there.
-
-    They arrive in the function's `**flags`. One that was not given is None, whatever default the
-    help shows, because a request's body or a baseline may set it instead. The flags in
-    `most_used`, whether declared or the command's own, come first in its help.
-    """
-
-    def extend(function: Function) -> Function:
-        written = signature(function)
-        parameters = [_parameter(each) for each in declared] + [
-            each.replace(kind=Parameter.KEYWORD_ONLY)
-            for each in written.parameters.values()
-            if each.kind is not Parameter.VAR_KEYWORD
-        ]
-        function.__signature__ = written.replace(parameters=parameters)  # type: ignore[attr-defined]
-        function.__annotations__ = {each.name: each.annotation for each in parameters}
-        function.most_used = most_used  # type: ignore[attr-defined]
-        return function
-
-    return extend
-
-
-def options_of(holder: type, without: Collection[str] = ()) -> list[Declared]:
-    """Those of Settings, PromptOptions or Endpoint."""
-    return [option_of(holder, name) for name in declared_in(holder) if name not in without]
-
-
-def option_of(holder: type, name: str) -> Declared:
-    declared = declared_in(holder)[name]
-    defaults = {each.name: each.default for each in fields(holder)} if is_dataclass(holder) else {}
-    if defaults.get(name, MISSING) is MISSING:
-        return declared
-    return replace(declared, option=replace(declared.option, default=defaults[name]))
-
-
-def own_option(name: str, section: str, help_text: str, metavar: str) -> Declared:
-    """A text that only the command line takes, for `takes`."""
-    return Declared(name, str, Option(section, help_text, metavar=metavar))
-
-
-def reworded(holder: type, name: str, help_text: str, default: int | None = None) -> Declared:
-    """An option that one command explains in its own words, or has its own default for."""
-    declared = declared_in(holder)[name]
-    return replace(declared, option=replace(declared.option, help=help_text, default=default))
-
-
-def _parameter(declared: Declared) -> Parameter:
-    option, flag = declared.option, declared.flag
-    kind = _parsed_as(declared)
-    how: dict[str, Any] = {"help": option.help, "rich_help_panel": option.section}
-    if option.default is not None and option.default is not False:
-        # Typer's show_default would put it in parentheses.
-        how["help"] += f"  [default: {'on' if option.default is True else option.default}]"
-    if declared.name == "api":
-        info = choice_option(flag, list(DIALECTS), **how)
-    elif get_origin(declared.kind) is Literal:
-        info = choice_option(flag, get_args(declared.kind), **how)
-    elif kind is bool and option.default is not False:
-        info = typer.Option(f"{flag}/--no-{flag.removeprefix('--')}", **how)
-    else:
-        info = typer.Option(flag, metavar=option.metavar or flag.rpartition("-")[2].upper(), **how)
-    annotation = Annotated[kind | None, info]  # type: ignore[valid-type]
-    return Parameter(declared.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-
-
-def _parsed_as(declared: Declared) -> Any:
-    """A grid, `none` and JSON stay text, which `arguments.settings_from` reads."""
-    if get_origin(declared.kind) in (list, Mapping):
-        return list[str]
-    if declared.kind in (bool, int, float) and not (declared.makes_grid or declared.takes_none):
-        return declared.kind
-    return str
-
-
 RunFile = Annotated[Path, typer.Argument(metavar="RUN", readable=False)]
 OptionalRunFile = Annotated[Path | None, typer.Argument(metavar="[RUN]", readable=False)]
 Out = Annotated[Path, path_option(help="Where the run file goes.", rich_help_panel=FILES)]
@@ -110,29 +34,6 @@ Arm = Annotated[
 ]
 CompareArm = Annotated[str | None, typer.Option(metavar="ARM", help="The same, in the other runs.")]
 
-TRIES = reworded(
-    Settings, "n", "Tries of each prompt: 2 by default, or 10 where answers are sampled."
-)
-
-
-def setting_options(*but: str) -> list[Declared]:
-    """Those of a run that takes its prompts one at a time, in an order of its own."""
-    scheduling = ("k", "mode", "control", "control_n", "filler", "cache", "n")
-    return options_of(Settings, without=[*scheduling, *but])
-
-
-def free_name(beside: Path, stem: str = "after") -> str:
-    """For the next command's run, so that the command works when it is pasted."""
-    names = (f"{stem}.json" if number == 1 else f"{stem}-{number}.json" for number in count(1))
-    return next(str(path) for path in map(beside.with_name, names) if not path.exists())
-
-
-def name_for_a_diagnosis() -> str | None:
-    """None where its usual name is free."""
-    usual = Path("diagnosis.json")
-    return free_name(usual, usual.stem) if usual.exists() else None
-
-
 Only = Annotated[
     str | None,
     typer.Option(
@@ -148,6 +49,121 @@ Ignore = Annotated[
         help="Text that is no difference, as timestamps and ids are not. Repeatable.",
     ),
 ]
+
+
+def takes(*declared: Declared, most_used: Collection[str] = ()) -> Callable[[Function], Function]:
+    """Return a decorator that adds declared options to a command's signature, for Typer to read.
+
+    The options arrive in the function's `**flags`. One that was not given is None, whatever default
+    the help shows, because a request's body or a baseline may set it instead. The flags in
+    `most_used`, whether declared or the command's own, come first in its help.
+    """
+
+    def extend(function: Function) -> Function:
+        written = signature(function)
+        parameters = [_parameter(option) for option in declared] + [
+            parameter.replace(kind=Parameter.KEYWORD_ONLY)
+            for parameter in written.parameters.values()
+            if parameter.kind is not Parameter.VAR_KEYWORD
+        ]
+        function.__signature__ = written.replace(parameters=parameters)  # type: ignore[attr-defined]
+        function.__annotations__ = {
+            parameter.name: parameter.annotation for parameter in parameters
+        }
+        function.most_used = most_used  # type: ignore[attr-defined]
+        return function
+
+    return extend
+
+
+def options_of(holder: type, without: Collection[str] = ()) -> list[Declared]:
+    """Return the options of Settings, PromptOptions or Endpoint, except those in `without`."""
+    return [option_of(holder, name) for name in declared_in(holder) if name not in without]
+
+
+def option_of(holder: type, name: str) -> Declared:
+    """Return one option of `holder`, with its field's default if `holder` is a dataclass."""
+    declared = declared_in(holder)[name]
+    defaults = (
+        {field.name: field.default for field in fields(holder)} if is_dataclass(holder) else {}
+    )
+    if defaults.get(name, MISSING) is MISSING:
+        return declared
+    return replace(declared, option=replace(declared.option, default=defaults[name]))
+
+
+def own_option(name: str, section: str, help_text: str, metavar: str) -> Declared:
+    """Declare a text option that only the command line has, to be passed to `takes`."""
+    return Declared(name, str, Option(section, help_text, metavar=metavar))
+
+
+def reworded(holder: type, name: str, help_text: str, default: int | None = None) -> Declared:
+    """Return an option with one command's own help text and default."""
+    declared = declared_in(holder)[name]
+    return replace(declared, option=replace(declared.option, help=help_text, default=default))
+
+
+def _parameter(declared: Declared) -> Parameter:
+    """Build the keyword parameter from which Typer makes a declared option."""
+    option, flag = declared.option, declared.flag
+    kind = _parsed_as(declared)
+    keywords: dict[str, Any] = {"help": option.help, "rich_help_panel": option.section}
+    if option.default is not None and option.default is not False:
+        # Typer's show_default would put it in parentheses.
+        keywords["help"] += f"  [default: {'on' if option.default is True else option.default}]"
+    if declared.name == "api":
+        info = choice_option(flag, list(DIALECTS), **keywords)
+    elif get_origin(declared.kind) is Literal:
+        info = choice_option(flag, get_args(declared.kind), **keywords)
+    elif kind is bool and option.default is not False:
+        info = typer.Option(f"{flag}/--no-{flag.removeprefix('--')}", **keywords)
+    else:
+        info = typer.Option(
+            flag, metavar=option.metavar or flag.rpartition("-")[2].upper(), **keywords
+        )
+    annotation = Annotated[kind | None, info]  # type: ignore[valid-type]
+    return Parameter(declared.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _parsed_as(declared: Declared) -> Any:
+    """Return the type that Typer should parse an option as.
+
+    A grid, `none` and JSON stay as text, which `arguments.settings_from` reads.
+    """
+    if get_origin(declared.kind) in (list, Mapping):
+        return list[str]
+    if declared.kind in (bool, int, float) and not (declared.makes_grid or declared.takes_none):
+        return declared.kind
+    return str
+
+
+def setting_options(*without: str) -> list[Declared]:
+    """Return the settings, without those named and without the scheduling options.
+
+    They suit a command that sends its prompts one at a time, in an order of its own.
+    """
+    scheduling = ("k", "mode", "control", "control_n", "filler", "cache", "n")
+    return options_of(Settings, without=[*scheduling, *without])
+
+
+def free_name(beside: Path, stem: str = "after") -> str:
+    """Return an unused path for a run file, in the same folder as `beside`.
+
+    It goes into a suggested next command, so that the command works when it is pasted.
+    """
+    names = (f"{stem}.json" if number == 1 else f"{stem}-{number}.json" for number in count(1))
+    return next(str(path) for path in map(beside.with_name, names) if not path.exists())
+
+
+def name_for_a_diagnosis() -> str | None:
+    """Return an unused name for a diagnosis's run file, or None if the default name is free."""
+    default = Path("diagnosis.json")
+    return free_name(default, default.stem) if default.exists() else None
+
+
+TRIES_OPTION = reworded(
+    Settings, "n", "Tries of each prompt: 2 by default, or 10 where answers are sampled."
+)
 COLUMN_OPTIONS = [
     own_option(f"{column}_column", "Other column names", "Its name in the file.", "NAME")
     for column in COLUMNS
@@ -155,5 +171,5 @@ COLUMN_OPTIONS = [
 
 
 def columns_from(flags: dict[str, Any]) -> dict[str, str]:
-    """It takes them out of the flags."""
+    """Remove the `--*-column` options from the flags, and return the names that were given."""
     return {column: name for column in COLUMNS if (name := flags.pop(f"{column}_column"))}

@@ -1,4 +1,4 @@
-"""Results go to standard output; progress and errors go to standard error."""
+"""Printing: results go to standard output, and progress and errors go to standard error."""
 
 from collections.abc import Iterable
 
@@ -11,21 +11,26 @@ from askagain.secrecy.scrubber import Scrubber
 
 
 def say(blocks: Iterable[Block]) -> None:
+    """Print blocks on standard output."""
     show(blocks, make_console())
 
 
 def say_summary(summary: Summary, verbose: bool = False) -> None:
-    """The screen comes last, where it stays in view."""
+    """Print a summary's one-screen form, after its full form if `verbose`.
+
+    The short form comes last, where it stays in view.
+    """
     if verbose:
         say([*in_full(summary), BLANK])
     say(screen(summary))
 
 
 def tell(text: str, label: str = "") -> None:
+    """Print a message on standard error."""
     show([Paragraph(text, label)], make_console(stderr=True))
 
 
 def complain(text: str, label: str = "Error") -> None:
-    """It may quote a file or an argument."""
+    """Print an error on standard error, without secrets, since it may quote a file or argument."""
     text = Scrubber.of_environment().text(text)
     show([Paragraph(text, label, "warning")], make_console(stderr=True))

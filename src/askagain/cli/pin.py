@@ -1,3 +1,5 @@
+"""The `pin` command, which records a server's answers as a baseline for `check`."""
+
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +9,7 @@ import askagain
 from askagain.cli import arguments
 from askagain.cli.command import IN_CI, Command, path_option, switch
 from askagain.cli.options import (
-    TRIES,
+    TRIES_OPTION,
     Arm,
     OptionalRunFile,
     Verbose,
@@ -27,7 +29,7 @@ app = typer.Typer()
     *options_of(Endpoint),
     *options_of(PromptOptions),
     *setting_options("record_base_url"),
-    TRIES,
+    TRIES_OPTION,
     most_used="--base-url --model --set --out --add --renew".split(),
 )
 def pin(
@@ -69,10 +71,10 @@ def pin(
         return
     endpoint = arguments.endpoint_from(flags, or_else="a run file")
     prompts = arguments.prompts_if_given(flags)
-    how: dict[str, Any] = {"out": out, "add": add, "renew": renew, "force": force}
-    how |= arguments.settings_from(flags)
+    keywords: dict[str, Any] = {"out": out, "add": add, "renew": renew, "force": force}
+    keywords |= arguments.settings_from(flags)
     baseline = live_run.result_of(
-        lambda listen: askagain.pin_endpoint_async(endpoint, prompts, on_event=listen, **how),
+        lambda listen: askagain.pin_endpoint_async(endpoint, prompts, on_event=listen, **keywords),
         Watcher(verbose),
     )
     check = [*arguments.command_for("check", endpoint, flags), f"--baseline {path_word(str(out))}"]

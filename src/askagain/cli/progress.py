@@ -15,12 +15,15 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Meter:
+    """A progress display on standard error."""
+
     def __init__(self) -> None:
         self.console = make_console(stderr=True)
         self._bar: tuple[Progress, TaskID] | None = None
         self._last_line = time.monotonic()
 
     def update(self, title: str, done: int, total: int, detail: str = "") -> None:
+        """Show the progress: redraw the bar on a terminal, and elsewhere print a line if due."""
         title, text = one_line(title), f"{done:,}/{total:,}{detail}"
         if done >= total:
             self.close()
@@ -45,30 +48,33 @@ class Meter:
         )
 
     def close(self) -> None:
+        """Remove the bar, if one is showing."""
         if self._bar:
             self._bar[0].stop()
             self._bar = None
 
 
 class WholeRun:
-    """The progress of all of a run's arms, from that of the one that is being sent."""
+    """The progress of a whole run, derived from that of the arm (condition) being sent."""
 
     def __init__(self, run: Run) -> None:
         self._ks = {arm.name: arm.k or 1 for arm in run.arms}
         self._totals = {arm.name: arm.n * len(run.prompts_of(arm)) for arm in run.arms}
         self._done = Counter(response.arm for response in run.responses)
-        self._seconds_each: float | None = None
+        self._seconds_per_request: float | None = None
 
     def given(self, event: events.Progress) -> tuple[int, int, float | None]:
-        """The requests done, the requests in all, and the seconds left."""
+        """Take in an arm's progress, and return the run's requests done, total and seconds left."""
         self._done[event.arm], self._totals[event.arm] = event.done, event.total
         k = self._ks[event.arm]
         if event.seconds_left and event.done < event.total:
-            self._seconds_each = event.seconds_left / (event.total - event.done) * math.sqrt(k)
-        # From K at once, a server gains anything from nothing to K times, so this is between.
+            self._seconds_per_request = (
+                event.seconds_left / (event.total - event.done) * math.sqrt(k)
+            )
+        # K requests at once make a server from 1 to K times faster, so assume the square root.
         work = sum(
             (total - self._done[name]) / math.sqrt(self._ks[name])
             for name, total in self._totals.items()
         )
-        left = None if self._seconds_each is None else work * self._seconds_each
+        left = None if self._seconds_per_request is None else work * self._seconds_per_request
         return self._done.total(), sum(self._totals.values()), left

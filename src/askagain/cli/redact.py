@@ -1,3 +1,5 @@
+"""The `redact` command, which copies a run file without its text."""
+
 import typer
 
 import askagain

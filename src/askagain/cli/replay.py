@@ -1,3 +1,5 @@
+"""The `replay` command, which runs a program against the answers recorded in a trace."""
+
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +17,7 @@ from askagain.options import Settings
 
 app = typer.Typer()
 
+# A shell reports a program that a signal killed as 128 plus the signal's number.
 _KILLED = 128
 
 
@@ -57,21 +60,27 @@ def replay(
     from askagain.secrecy.command_lines import without_secrets
     from askagain.wording.commands import Names
 
-    how: dict[str, Any] = {"run": run, "ignore": ignore or ()}
+    keywords: dict[str, Any] = {"run": run, "ignore": ignore or ()}
     if live_from is None:
         if given := next((name for name, value in flags.items() if value), None):
             raise InputError(f"{option(given)} goes only with --live-from. Leave it out.")
         code = live_run.result_of(
-            lambda _: askagain.replay_async(trace, program or [], **how), Watcher(shows_plan=False)
+            lambda _: askagain.replay_async(trace, program or [], **keywords),
+            Watcher(shows_plan=False),
         )
         sys.exit(code if code >= 0 else _KILLED - code)
     if out.resolve() == trace.resolve():
         raise InputError("That would replace the trace. Choose another --out.")
     endpoint = arguments.endpoint_from(flags)
-    how |= {"live_from": live_from, "out": out, "force": force, **arguments.settings_from(flags)}
+    keywords |= {
+        "live_from": live_from,
+        "out": out,
+        "force": force,
+        **arguments.settings_from(flags),
+    }
     finished = live_run.drive(
         lambda listen: askagain.replay_live_async(
-            trace, program or [], endpoint, on_event=listen, **how
+            trace, program or [], endpoint, on_event=listen, **keywords
         ),
         Watcher(shows_plan=False),
     )

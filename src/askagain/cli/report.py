@@ -1,3 +1,5 @@
+"""The `report` command, which recomputes a run file's report and writes it in every format."""
+
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
@@ -60,7 +62,7 @@ def report(
     from askagain.wording.commands import Names
 
     with closing(Meter()) as meter:
-        how: dict[str, Any] = {
+        keywords: dict[str, Any] = {
             "outcome": flags["outcome"],
             "grader": flags["grader"],
             "arm": arm,
@@ -71,8 +73,12 @@ def report(
             "details": not as_json,
         }
         if compare:
-            how |= {"compare_arm": compare_arm, "compare_model_label": compare_model_label}
-        result = askagain.compare(run, *compare, **how) if compare else askagain.analyse(run, **how)
+            keywords |= {"compare_arm": compare_arm, "compare_model_label": compare_model_label}
+        result = (
+            askagain.compare(run, *compare, **keywords)
+            if compare
+            else askagain.analyse(run, **keywords)
+        )
     if outdated := why_outdated(run, result.conditions["started_at"]):
         output.complain(outdated, "Warning")
     if as_json:
@@ -88,5 +94,6 @@ def report(
 
 
 def default_folder(run: Path) -> Path:
+    """Return the report folder beside a run file, such as `run.report` for `run.json`."""
     name = run.name.removesuffix(".gz").removesuffix(".journal").removesuffix(".json")
     return run.with_name(f"{'run' if name == '-' else name}.report")

@@ -1,4 +1,4 @@
-"""A report on standard output, and the exit code that goes with a measurement."""
+"""Printing a report, and choosing the exit code that goes with a measurement."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -15,10 +15,12 @@ from askagain.wording.commands import Names
 
 
 def show(report: Report, names: Names, verbose: bool) -> None:
+    """Print a report's summary. `names` holds the paths and URLs that its next steps mention."""
     say_summary(summary_of(report, names), verbose)
 
 
 def print_json(report: Report) -> None:
+    """Print a report as JSON, and warn on standard error if the run's digest does not match."""
     print(json_report(report), end="")
     for warning in report.warnings:
         if warning.code == "digest_mismatch":
@@ -26,13 +28,18 @@ def print_json(report: Report) -> None:
 
 
 def refuse_replacing(inputs: Iterable[Path], folder: Path | None) -> None:
+    """Raise InputError if writing `report.json` into the folder would replace an input."""
     for path in inputs:
         if folder and path.resolve() == (folder / "report.json").resolve():
             raise InputError(f"The report would replace {path}. Choose another --out-dir.")
 
 
 def exit_if_unusable(runs: Sequence[Run], reports: Sequence[Report] = (), remedy: str = "") -> None:
-    """`reports` are those of the runs, where they are at hand."""
+    """Exit with an error code if a run was interrupted, failed or had too many errors.
+
+    First say why any run is incomplete, followed by `remedy`. `reports` holds the runs' reports if
+    the caller has them. Otherwise they are computed.
+    """
     for run in runs:
         if run.status != "complete" and (run.status_detail or remedy):
             complain(f"{run.status_detail} {remedy}".strip(), run.status.capitalize())
@@ -45,6 +52,7 @@ def exit_if_unusable(runs: Sequence[Run], reports: Sequence[Report] = (), remedy
 
 
 def _has_too_many_errors(report: Report) -> bool:
+    """Tell whether errors or filtered responses left the report without a usable result."""
     if report.symptom and "written" in report.arms:
         if report.symptom.has_no_answers:
             return True

@@ -1,3 +1,5 @@
+"""The `run` command, which repeats prompts under load and counts the answers that differ."""
+
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +27,7 @@ from askagain.options import PromptOptions, Settings
 
 app = typer.Typer()
 
-_SECOND = "Second endpoint"
+_SECOND_ENDPOINT = "Second endpoint"
 
 
 @app.command(
@@ -51,11 +53,12 @@ def run(
         typer.Option(
             metavar="URL",
             help="Then send the same requests here, into run.compare.json.",
-            rich_help_panel=_SECOND,
+            rich_help_panel=_SECOND_ENDPOINT,
         ),
     ] = None,
     compare_model: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Its model.", rich_help_panel=_SECOND)
+        str | None,
+        typer.Option(metavar="MODEL", help="Its model.", rich_help_panel=_SECOND_ENDPOINT),
     ] = None,
     compare_api: Annotated[
         str | None,
@@ -63,7 +66,7 @@ def run(
             "--compare-api",
             list(DIALECTS),
             help="Its API, if not the same.",
-            rich_help_panel=_SECOND,
+            rich_help_panel=_SECOND_ENDPOINT,
         ),
     ] = None,
     compare_api_key_env: Annotated[
@@ -71,7 +74,7 @@ def run(
         typer.Option(
             metavar="VAR",
             help="The variable with its key. By default none is sent.",
-            rich_help_panel=_SECOND,
+            rich_help_panel=_SECOND_ENDPOINT,
         ),
     ] = None,
     **flags: Any,
@@ -83,7 +86,7 @@ def run(
 
     endpoint, second = arguments.endpoint_from(flags, dry_run=dry_run), None
     if compare_endpoint:
-        # It gets neither the first one's key nor its headers.
+        # The second endpoint gets neither the first one's key nor its headers.
         second = replace(
             endpoint,
             base_url=compare_endpoint,
@@ -98,13 +101,15 @@ def run(
     if dry_run:
         live_run.show_dry_run(askagain.plan(endpoint, prompts, **settings), 2 if second else 1)
         return
-    how: dict[str, Any] = {"out": out, "resume": resume, "force": force, **settings}
+    keywords: dict[str, Any] = {"out": out, "resume": resume, "force": force, **settings}
 
     async def measure(listen: Callable[[askagain.Event], None]) -> None:
         if second:
-            await askagain.measure_both_async(endpoint, second, prompts, on_event=listen, **how)
+            await askagain.measure_both_async(
+                endpoint, second, prompts, on_event=listen, **keywords
+            )
         else:
-            await askagain.measure_async(endpoint, prompts, on_event=listen, **how)
+            await askagain.measure_async(endpoint, prompts, on_event=listen, **keywords)
 
     watcher = Watcher(verbose, resume=resume, sides="AB" if second else "")
     names = Names(

@@ -1,3 +1,5 @@
+"""The `sets` command, which lists the built-in prompt sets."""
+
 import typer
 
 from askagain.cli.command import RUN_FILES, Command

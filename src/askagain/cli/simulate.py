@@ -1,3 +1,5 @@
+"""The `simulate` command, which serves a simulated endpoint with planted behaviour."""
+
 from pathlib import Path
 from typing import Annotated
 

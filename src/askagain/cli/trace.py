@@ -1,3 +1,5 @@
+"""The `trace` command, which runs a program several times and finds where its runs diverge."""
+
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -85,13 +87,13 @@ def trace(
         if not flags["base_url"]:
             raise InputError("No server was named. Give --base-url, or set ANTHROPIC_BASE_URL.")
     endpoint = arguments.endpoint_from(flags)
-    how: dict[str, Any] = {"resume": resume, "force": force, "show_output": show_output}
-    how |= {"ignore": ignore or ()} | arguments.settings_from(flags)
-    if isinstance(how.get("k"), list):
+    keywords: dict[str, Any] = {"resume": resume, "force": force, "show_output": show_output}
+    keywords |= {"ignore": ignore or ()} | arguments.settings_from(flags)
+    if isinstance(keywords.get("k"), list):
         raise InputError("A trace makes no grid. Give --k one number.")
     finished = live_run.drive(
         lambda listen: askagain.trace_async(
-            endpoint, program, timeout=timeout, out=out, on_event=listen, **how
+            endpoint, program, timeout=timeout, out=out, on_event=listen, **keywords
         ),
         Watcher(verbose, resume=resume, shows_plan=False),
     )

@@ -1,3 +1,5 @@
+"""The `verify` command, which checks a run file, and optionally a report, by recomputing them."""
+
 import sys
 from pathlib import Path
 from typing import Annotated, Any
