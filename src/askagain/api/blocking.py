@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 
 def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Also works in a notebook, whose own event loop is already running."""
+    """Run a coroutine to its end and return its result.
+
+    This also works in a notebook, whose own event loop is already running, by using another thread.
+    """
     if not is_in_a_loop():
         return asyncio.run(coroutine)
     started: Future[asyncio.Task[T]] = Future()
@@ -33,6 +36,8 @@ def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """Return a synchronous version of an async function, named without its `_async` suffix."""
+
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         return wait_for(function(*args, **kwargs))
@@ -42,6 +47,7 @@ def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
 
 
 def is_in_a_loop() -> bool:
+    """Tell whether an event loop is running in this thread."""
     with contextlib.suppress(RuntimeError):
         return bool(asyncio.get_running_loop())
     return False

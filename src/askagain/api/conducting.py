@@ -1,4 +1,9 @@
-"""An experiment's life: its lock, the first contact, the runner, and the sealed file."""
+"""Running an experiment from start to end: the file lock, the preflight, the loop and the file.
+
+An experiment decides what to send, and a target is what receives it: an endpoint, a program or a
+function. The preflight is the first contact, which learns what the target accepts. Responses go to
+a journal as they arrive, and the run file is written from it at the end.
+"""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -22,16 +27,18 @@ from askagain.store.journal import Journal, read_journal
 
 @dataclass(frozen=True)
 class Job:
+    """An experiment, the target to run it on, and the path of its run file, if any."""
+
     experiment: Experiment
     target: Target
     out: str | Path | None = None
     name: str = ""
-    """What its errors begin with, where there are several."""
+    """The prefix of this job's error messages, for when there are several jobs."""
 
 
 @dataclass(frozen=True)
 class _Ready:
-    """Past the preflight, and before the first measured request. No file has been touched."""
+    """A job between its preflight and its first measured request. No file has been touched."""
 
     job: Job
     run: Run
@@ -41,6 +48,7 @@ class _Ready:
 async def conduct(
     job: Job, *, resume: bool = False, force: bool = False, on_event: Listener = ignore
 ) -> Run:
+    """Run one job and return its run."""
     (run,) = await conduct_all([job], resume=resume, force=force, on_event=on_event)
     return run
 
@@ -55,37 +63,40 @@ async def conduct_all(
 ) -> list[Run]:
     """Send each target the same requests, and never two at once, since they may share hardware.
 
-    Runs in volleys take turns at each step. Others go one after another, and with `stops_early`
-    only until one does not get to its end.
+    Runs that send in batches take turns at each step. Others go one after another, and with
+    `stops_early` only until one fails to complete.
     """
     drafts = [draft_of(job.experiment, job.target) for job in jobs]
     async with AsyncExitStack() as stack:
-        everyone: list[_Ready] = []
+        ready_jobs: list[_Ready] = []
         for job, draft in zip(jobs, drafts, strict=True):
-            if everyone:
-                draft.model = draft.model or everyone[0].run.model
-            with _named(job.name):
+            if ready_jobs:
+                draft.model = draft.model or ready_jobs[0].run.model
+            with _errors_prefixed(job.name):
                 destination = stack.enter_context(claimed(job.out, resume=resume, force=force))
                 await stack.enter_async_context(job.target.started(job.experiment, draft, on_event))
-                everyone.append(_Ready(job, await _opened(job, draft, destination), destination))
-        for ready in everyone if jobs[1:] else ():
+                ready_jobs.append(
+                    _Ready(job, await _begin_or_resume(job, draft, destination), destination)
+                )
+        for ready in ready_jobs if jobs[1:] else ():
             if not ready.destination.earlier:
-                drop_alike(ready.run, [other.run for other in everyone])
-        for ready in everyone[1:] if force else ():
+                drop_alike(ready.run, [other.run for other in ready_jobs])
+        for ready in ready_jobs[1:] if force else ():
             # If the first ends early, a resume must not take an older file for this one's.
             ready.destination.clear()
-        if jobs[1:] and everyone[0].run.is_in_batches:
-            return await _in_turns(everyone, on_event)
+        if jobs[1:] and ready_jobs[0].run.is_in_batches:
+            return await _run_in_turns(ready_jobs, on_event)
         runs: list[Run] = []
-        for ready in everyone:
-            runs.append(await _carry_out(ready, on_event, asyncio.Lock()))
+        for ready in ready_jobs:
+            runs.append(await _run_job(ready, on_event, asyncio.Lock()))
             if stops_early and runs[-1].status != "complete":
                 break
         return runs
 
 
 @contextmanager
-def _named(name: str) -> Iterator[None]:
+def _errors_prefixed(name: str) -> Iterator[None]:
+    """Put `name`, unless it is empty, before the message of an askagain error in the block."""
     try:
         yield
     except AskagainError as error:
@@ -94,7 +105,8 @@ def _named(name: str) -> Iterator[None]:
         raise type(error)(f"{name}: {error}") from None
 
 
-async def _opened(job: Job, draft: Run, destination: Destination) -> Run:
+async def _begin_or_resume(job: Job, draft: Run, destination: Destination) -> Run:
+    """Return the earlier run at the destination if it is being resumed, or else begin a new one."""
     if destination.earlier:
         return resumed(*destination.read_earlier(), job.experiment, job.target, draft)
     run = await job.target.begin(job.experiment, draft)
@@ -102,7 +114,7 @@ async def _opened(job: Job, draft: Run, destination: Destination) -> Run:
     return run
 
 
-async def _carry_out(ready: _Ready, listener: Listener, turn: asyncio.Lock) -> Run:
+async def _run_job(ready: _Ready, listener: Listener, turn: asyncio.Lock) -> Run:
     """Measure, then seal and write whatever there is, even when cancelled."""
     job, run, destination = ready.job, ready.run, ready.destination
     if run.status == "complete":
@@ -123,6 +135,7 @@ async def _carry_out(ready: _Ready, listener: Listener, turn: asyncio.Lock) -> R
 
 
 def _finish(ready: _Ready, end: Done | Stop, listener: Listener) -> Run:
+    """Rebuild the run from its journal, score it, write it and tell the listener."""
     run, _ = read_journal(ready.destination.journal)
     if isinstance(end, Done):
         run.status, run.ending = "complete", end.reason
@@ -138,24 +151,24 @@ def _finish(ready: _Ready, end: Done | Stop, listener: Listener) -> Run:
     return run
 
 
-async def _in_turns(everyone: Sequence[_Ready], listener: Listener) -> list[Run]:
-    """Their progress is given as one."""
+async def _run_in_turns(ready_jobs: Sequence[_Ready], listener: Listener) -> list[Run]:
+    """Run the jobs in turns, a step at a time, and report their progress as one total."""
     turn = asyncio.Lock()
     latest: dict[int, Progress] = {}
 
     def hear(index: int, event: Event) -> None:
         if isinstance(event, Progress) and not event.waiting:
             latest[index] = event
-            done = sum(each.done for each in latest.values())
-            total = sum(latest.get(other, event).total for other in range(len(everyone)))
+            done = sum(progress.done for progress in latest.values())
+            total = sum(latest.get(other, event).total for other in range(len(ready_jobs)))
             event = replace(event, done=done, total=total)
         listener(event)
 
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [
-                group.create_task(_carry_out(ready, partial(hear, index), turn))
-                for index, ready in enumerate(everyone)
+                group.create_task(_run_job(ready, partial(hear, index), turn))
+                for index, ready in enumerate(ready_jobs)
             ]
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None

@@ -13,21 +13,25 @@ from askagain.endpoint.target import Endpoint
 def embed(
     texts: list[str], embedder: str | Endpoint, on_embedded: Callable[[int, int], None]
 ) -> Embedded:
-    wanted = [text for text in texts if text.strip()]
+    """Embed each text with a local model or at an endpoint. A blank text gets a zero vector.
+
+    `on_embedded` is called with the number of texts that are done and the total.
+    """
+    nonblank = [text for text in texts if text.strip()]
     if isinstance(embedder, str) and "://" in embedder:
         embedder = Endpoint(embedder, api_key_env=None)
     if isinstance(embedder, Endpoint):
         revision = None
         model, vectors = wait_for(
-            embed_remotely(embedder, wanted, lambda done: on_embedded(done, len(wanted)))
+            embed_remotely(embedder, nonblank, lambda done: on_embedded(done, len(nonblank)))
         )
     else:
         local = LocalEmbedder(DEFAULT_MODEL if embedder == "default" else embedder)
         model, revision, vectors = local.model, local.revision, []
-        for text in wanted:
+        for text in nonblank:
             vectors.append(local.embed(text))
-            on_embedded(len(vectors), len(wanted))
-    nothing = [0.0] * (len(vectors[0]) if vectors else 1)
+            on_embedded(len(vectors), len(nonblank))
+    zeros = [0.0] * (len(vectors[0]) if vectors else 1)
     return Embedded(
-        model, revision, dict.fromkeys(texts, nothing) | dict(zip(wanted, vectors, strict=True))
+        model, revision, dict.fromkeys(texts, zeros) | dict(zip(nonblank, vectors, strict=True))
     )

@@ -1,4 +1,8 @@
-"""Pinning a baseline and checking against one, from a run file or from a live endpoint."""
+"""Pinning a baseline and checking against one, from a run file or from a live endpoint.
+
+A baseline holds pinned answers, which a later run is compared with. A check can also hold the rate
+of differing answers under load against a maximum.
+"""
 
 from pathlib import Path
 from typing import Unpack
@@ -43,6 +47,11 @@ from askagain.store.baselines import (
 )
 from askagain.tracing.outcomes import counted_alike
 
+# The token cap for pinning a built-in set, unless an outcome or tool call needs whole answers.
+_BUILTIN_MAX_TOKENS = 16
+# Settings that apply to the check of the rate, and not to the check against the baseline.
+_RATE_SETTINGS = ("k", "n", "cache", "filler", "shuffle_seed")
+
 
 def pin(
     run: RunLike,
@@ -52,9 +61,10 @@ def pin(
     force: bool = False,
     with_text: bool = False,
 ) -> Baseline:
-    """The run's variants as a baseline. Replacing a file that is no baseline needs `force`.
+    """Return a run's distinct answers as a baseline, and write it to `out` if that is given.
 
-    It holds only digests, unless `with_text` keeps the answers so that a failure can show them.
+    The baseline holds only digests, unless `with_text` keeps the answers so that a failure can show
+    them. Replacing a file that is not a baseline needs `force`.
     """
     loaded = for_analysis(run)
     if outdated := why_outdated(run, loaded.started_at):
@@ -73,6 +83,7 @@ def pin(
 
 
 def refuse_other_file(out: Path, force: bool) -> None:
+    """Raise InputError if `out` is unwritable, or, without `force`, is a file but no baseline."""
     refuse_unwritable(out)
     if out.is_file() and not (force or is_baseline(out)):
         raise InputError(
@@ -90,7 +101,7 @@ def check(
     level: Level | None = None,
     arm: str | None = None,
 ) -> CheckResult:
-    """Hold a run against a largest rate, a baseline, or both."""
+    """Check a run against a maximum rate, a baseline, or both."""
     pinned = None if baseline is None else load_baseline(baseline)
     (loaded,) = counted_alike([for_analysis(run)], pinned.outcome if pinned else None)
     result = check_run(
@@ -99,10 +110,6 @@ def check(
     if outdated := why_outdated(run, loaded.started_at):
         result.gates = [Gate(name="current", status="inconclusive", message=outdated)]
     return result
-
-
-_BUILTIN_CAP = 16
-_OF_THE_RATE = ("k", "n", "cache", "filler", "shuffle_seed")
 
 
 async def pin_endpoint_async(
@@ -116,10 +123,11 @@ async def pin_endpoint_async(
     on_event: Listener = ignore,
     **settings: Unpack[Settings],
 ) -> Baseline:
-    """A baseline that holds the prompts, the settings and the answers, and no key or URL.
+    """Measure an endpoint and return its answers as a baseline, also written to `out` if given.
 
-    `add` adds another restart or day to the baseline at `out`. `renew` takes that one's prompts
-    and settings, and replaces its answers.
+    The baseline holds the prompts, the settings and the answers, and no key or URL. `add` adds
+    another restart or day to the baseline at `out`. `renew` takes that baseline's prompts and
+    settings, and replaces its answers.
     """
     earlier = None
     if add or renew:
@@ -128,7 +136,7 @@ async def pin_endpoint_async(
                 f"Give one of {option('add')} and {option('renew')}, and name the baseline with"
                 f" {option('out')}."
             )
-        earlier = _with_answers(out)
+        earlier = _load_with_answers(out)
         if add and len(earlier.runs) >= limits.PINNED_RUNS:
             raise InputError(
                 f"A baseline holds at most {limits.PINNED_RUNS} pins. Begin again with"
@@ -139,15 +147,15 @@ async def pin_endpoint_async(
         if out is not None:
             refuse_other_file(Path(out), force)
         chosen, given = checked_inputs(DEFAULT if prompts is None else prompts, settings)
-        chosen = with_short_answers(chosen, given, _BUILTIN_CAP)
+        chosen = with_short_answers(chosen, given, _BUILTIN_MAX_TOKENS)
         chosen = chosen.model_copy(update={"is_default": prompts is None})
     endpoint, chosen, given = for_endpoint(Fingerprint, endpoint, chosen, given)
     fingerprint = Fingerprint(chosen, given)
     if out is not None and not (earlier or force):
         draft = draft_of(fingerprint, EndpointTarget(endpoint))
         _refuse_losing_prompts(Path(out), draft, is_chosen=prompts is not None)
-    run = await _whole(fingerprint, endpoint, earlier, None, False, on_event)
-    baseline = _with_run(earlier if add else None, without_address(run))
+    run = await _run_or_raise(fingerprint, endpoint, earlier, None, False, on_event)
+    baseline = _baseline_with_run(earlier if add else None, without_address(run))
     if out is not None:
         write_baseline(baseline, Path(out))
     return baseline
@@ -166,31 +174,36 @@ async def check_endpoint_async(
     on_event: Listener = ignore,
     **settings: Unpack[Settings],
 ) -> CheckResult:
-    """Hold an endpoint against its baseline, a largest rate under load, or both.
+    """Check an endpoint against its baseline, a maximum rate under load, or both.
 
-    It stops as soon as the verdict is certain. With both, the rate's run goes beside `out`.
+    The check stops as soon as the verdict is certain. With both, the baseline's run is written to
+    `out`, and the rate's run beside it.
     """
     check_options(max_rate, baseline, exact=exact)
-    pinned = None if baseline is None else _with_answers(baseline)
+    pinned = None if baseline is None else _load_with_answers(baseline)
     if pinned:
-        _check_against(pinned, exact, level)
-        free = () if max_rate is None else _OF_THE_RATE
-        chosen, given = _stored_inputs(pinned, prompts, settings, free)
+        _refuse_impossible_check(pinned, exact, level)
+        overridable = () if max_rate is None else _RATE_SETTINGS
+        chosen, given = _stored_inputs(pinned, prompts, settings, overridable)
     else:
         chosen, given = checked_inputs(DEFAULT if prompts is None else prompts, settings)
     endpoint, chosen, given = for_endpoint(Fingerprint, endpoint, chosen, given)
     rate_check = None if max_rate is None else RateCheck(chosen, given, max_rate, level)
     results, runs = [], []
     if pinned:
-        own: Settings = {k: v for k, v in given.items() if k not in _OF_THE_RATE}  # type: ignore[assignment]
-        check = BaselineCheck(chosen, own, Policy(Pins(pinned), exact=exact, level=level))
-        runs.append(await _whole(check, endpoint, pinned, out, force, on_event))
+        baseline_settings: Settings = {
+            name: value for name, value in given.items() if name not in _RATE_SETTINGS
+        }  # type: ignore[assignment]
+        check = BaselineCheck(
+            chosen, baseline_settings, Policy(Pins(pinned), exact=exact, level=level)
+        )
+        runs.append(await _run_or_raise(check, endpoint, pinned, out, force, on_event))
         results.append(
             check_run(runs[0], max_rate=None, baseline=pinned, exact=exact, level=level, arm=None)
         )
         out = out and Path(out).with_suffix(f".rate{Path(out).suffix}")
-    if rate_check and not any(each.status in ("fail", "unusable") for each in results):
-        runs.append(await _whole(rate_check, endpoint, pinned, out, force, on_event))
+    if rate_check and not any(earlier.status in ("fail", "unusable") for earlier in results):
+        runs.append(await _run_or_raise(rate_check, endpoint, pinned, out, force, on_event))
         results.append(
             check_run(
                 runs[-1], max_rate=max_rate, baseline=None, exact=False, level=level, arm=None
@@ -199,7 +212,7 @@ async def check_endpoint_async(
     result, *others = results
     for other in others:
         result.gates += other.gates
-        result.warnings += [each for each in other.warnings if each not in result.warnings]
+        result.warnings += [warning for warning in other.warnings if warning not in result.warnings]
         result.notes += [note for note in other.notes if note not in result.notes]
     result.spent = spent_in(*runs)
     return result
@@ -209,7 +222,7 @@ pin_endpoint = blocking(pin_endpoint_async)
 check_endpoint = blocking(check_endpoint_async)
 
 
-async def _whole(
+async def _run_or_raise(
     experiment: Experiment,
     endpoint: Endpoint,
     pinned: Baseline | None,
@@ -217,6 +230,10 @@ async def _whole(
     force: bool,
     listener: Listener,
 ) -> Run:
+    """Run an experiment on the endpoint, and raise EndpointError if the run fails.
+
+    With a baseline, first make sure that the outcome function is the one it was pinned with.
+    """
     if pinned:
         experiment.usual_model = pinned.runs[0].model
         function = experiment.scoring.function if experiment.scoring else None
@@ -234,7 +251,10 @@ async def _whole(
 
 
 def _refuse_losing_prompts(out: Path, draft: Run, *, is_chosen: bool) -> None:
-    """A set that the user names may well be the pinned one, edited."""
+    """Raise InputError if replacing the baseline at `out` would lose prompts by accident.
+
+    `is_chosen` says that the user named the set, which may well be the pinned one, edited.
+    """
     try:
         old = read_baseline(out)
     except InputError:
@@ -252,7 +272,8 @@ def _refuse_losing_prompts(out: Path, draft: Run, *, is_chosen: bool) -> None:
         )
 
 
-def _check_against(baseline: Baseline, exact: bool, level: Level | None) -> None:
+def _refuse_impossible_check(baseline: Baseline, exact: bool, level: Level | None) -> None:
+    """Raise InputError if the baseline cannot support a check at this level or exactness."""
     if level == "outcome" and not baseline.outcome:
         raise InputError(
             f"The baseline was pinned with no outcome. Leave {option('level')} out, or pin again"
@@ -265,7 +286,8 @@ def _check_against(baseline: Baseline, exact: bool, level: Level | None) -> None
         )
 
 
-def _with_answers(given: Baseline | str | Path) -> Baseline:
+def _load_with_answers(given: Baseline | str | Path) -> Baseline:
+    """Load a baseline, and raise InputError unless it holds the prompts and answers as text."""
     baseline = load_baseline(given)
     if not baseline.runs:
         raise InputError(
@@ -276,16 +298,25 @@ def _with_answers(given: Baseline | str | Path) -> Baseline:
 
 
 def _stored_inputs(
-    baseline: Baseline, prompts: object, settings: Settings, free: tuple[str, ...] = ()
+    baseline: Baseline, prompts: object, settings: Settings, overridable: tuple[str, ...] = ()
 ) -> tuple[PromptSet, Settings]:
-    refuse_replanning(prompts, settings, "The baseline", free)
+    """Return the baseline's prompts and settings, and refuse options that would change its plan.
+
+    The settings named in `overridable` may be given all the same.
+    """
+    refuse_replanning(prompts, settings, "The baseline", overridable)
     if "grader" in settings and not (baseline.outcome and baseline.outcome.source == "grader"):
         raise InputError(f"The baseline was pinned with no grader. Leave {option('grader')} out.")
     first = baseline.runs[0]
     return stored_plans.prompts_of(first), stored_plans.settings_of(first) | checked(settings)
 
 
-def _with_run(earlier: Baseline | None, run: Run) -> Baseline:
+def _baseline_with_run(earlier: Baseline | None, run: Run) -> Baseline:
+    """Return a new baseline of the run, or the earlier baseline with the run added.
+
+    Raise InputError if the run is incomplete, differs too much from the earlier baseline, or varies
+    too much for a check to detect a change.
+    """
     if run.status != "complete":
         raise InputError(f"Nothing was pinned. {run.status_detail}")
     baseline = baseline_of(results_of_arm(run, None))

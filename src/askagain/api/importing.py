@@ -1,4 +1,4 @@
-"""Repeats collected elsewhere."""
+"""Importing repeated responses that another tool collected."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,9 +22,10 @@ def import_responses(
     encoding: str | None = None,
     group_by: str | Sequence[str] = (),
 ) -> Run:
-    """Read files, folders, rows or a dataframe. `columns` maps our names to theirs.
+    """Build a run from files, folders, rows or a dataframe.
 
-    Each model, task and setting makes an arm of its own, as does each value of a `group_by` column.
+    `columns` maps askagain's column names to those in the data. Each model, task and setting makes
+    an arm of its own, as does each value of a `group_by` column.
     """
     columns = columns or {}
     if unknown := columns.keys() - COLUMNS:
@@ -35,7 +36,9 @@ def import_responses(
         raise InputError("Give a path, a list of paths, a list of rows or a dataframe.")
     is_frame = hasattr(path, "columns")
     given: Any = [path] if isinstance(path, str | os.PathLike) else path if is_frame else list(path)
-    files: list[Any] = [] if is_frame else [f for f in given if isinstance(f, str | os.PathLike)]
+    files: list[Any] = (
+        [] if is_frame else [item for item in given if isinstance(item, str | os.PathLike)]
+    )
     if files and len(files) == len(given):
         batches = read_paths(files, columns, encoding)
     else:

@@ -1,4 +1,4 @@
-"""Repeating a Python function."""
+"""Calling a Python function repeatedly, and recording its results as a run."""
 
 import inspect
 from collections.abc import Callable
@@ -33,11 +33,11 @@ def repeat(
 ) -> Run:
     """Call a plain or async function `n` times, `k` at once, and record what it returns.
 
-    That is text, JSON or a pydantic model. An exception is recorded by its type, as an error.
+    It may return text, JSON or a pydantic model. An exception is recorded by its type, as an error.
     With `out`, the run is journalled and written there, also when it is interrupted.
     """
-    how = {"outcome": outcome, "grader": grader, "out": out, "resume": resume, "force": force}
-    return repeated(FunctionTarget(function), n, k, **how)
+    keywords = {"outcome": outcome, "grader": grader, "out": out, "resume": resume, "force": force}
+    return repeated(FunctionTarget(function), n, k, **keywords)
 
 
 async def repeat_async(
@@ -51,13 +51,16 @@ async def repeat_async(
     resume: bool = False,
     force: bool = False,
 ) -> Run:
-    """As `repeat`, in the caller's own event loop."""
+    """Do what `repeat` does, in the caller's own event loop."""
     return await _repeated(FunctionTarget(function), n, k, outcome, grader, out, resume, force)
 
 
-def repeated(target: FunctionTarget, n: int = 10, k: int = 1, **how: Any) -> Run:
-    """One at a time, a plain function stays in the caller's thread."""
-    work = _repeated(target, n, k, **how)
+def repeated(target: FunctionTarget, n: int = 10, k: int = 1, **keywords: Any) -> Run:
+    """Repeat a target's function, and block until the run is done.
+
+    With `k` at 1 and no event loop running, a plain function stays in the caller's thread.
+    """
+    work = _repeated(target, n, k, **keywords)
     return wait_for(work) if k != 1 or is_in_a_loop() else target.in_this_thread(work)
 
 
@@ -71,20 +74,21 @@ async def _repeated(
     resume: bool = False,
     force: bool = False,
 ) -> Run:
-    _check(target.function, n, k)
+    """Run the repeats, and refuse a grader that expects the bare value in place of a Response."""
+    _check_arguments(target.function, n, k)
     name = getattr(target.function, "__name__", _PROMPT)
     repeats = Repeats("function", name, _PROMPT, n, k, {})
     repeats.scoring = choose_scoring(outcome, grader)
     run = await conduct(Job(repeats, target, out), resume=resume, force=force)
     if callable(grader) and all(response.grade == 0 for response in run.responses):
-        # One that compares a Response with a text is always false, which would read as steady.
+        # A grader that compares a Response with a text is always false, which would look stable.
         verdicts = (result_of(partial(grader, value)) for value in target.values.values())
         if any(verdict is True for verdict in verdicts):
             raise InputError("A grader is given a Response, and not the value. Have it read .text.")
     return run
 
 
-def _check(function: Any, n: int, k: int) -> None:
+def _check_arguments(function: Any, n: int, k: int) -> None:
     if not (
         isinstance(n, int) and isinstance(k, int) and 2 <= n <= limits.N and 1 <= k <= limits.K
     ):

@@ -1,4 +1,8 @@
-"""Running a program several times under a trace, and replaying a recorded run."""
+"""Running a program several times under a trace, and replaying a recorded run.
+
+A trace records the model calls that a program makes, through a local relay. A replay answers those
+calls from the record.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -14,7 +18,7 @@ from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError, ReplayError
 from askagain.option_names import option
 from askagain.runner.events import Listener
-from askagain.runner.events import ignore as unheard
+from askagain.runner.events import ignore as ignore_events
 from askagain.schema.run import Run
 from askagain.schema.traces import TASK
 from askagain.secrecy.scrubber import Scrubber
@@ -24,6 +28,8 @@ from askagain.tracing.programs import Program
 from askagain.tracing.relay import Relay
 from askagain.tracing.repeats import Repeats
 from askagain.tracing.replay import Recording, Tape
+
+_POLL_SECONDS = 0.05
 
 
 async def trace_async(
@@ -39,12 +45,12 @@ async def trace_async(
     label: str | None = None,
     show_output: bool = False,
     ignore: Sequence[str] = (),
-    on_event: Listener = unheard,
+    on_event: Listener = ignore_events,
 ) -> Run:
     """Run a program `n` times, `k` at once, and record its model calls. Side effects repeat too.
 
     The program sends its own key. With `out`, the run is journalled and written there, also when
-    it is cancelled. `ignore` has regular expressions for text that is no difference.
+    it is cancelled. `ignore` has regular expressions for text to leave out of comparisons.
     """
     program = program_of(command, timeout, show_output)
     job = trace_job(endpoint, program, n=n, k=k, label=label, ignore=ignore, out=out)
@@ -57,6 +63,7 @@ trace = blocking(trace_async)
 def program_of(
     command: Sequence[str], timeout: float = limits.PROGRAM_SECONDS, show_output: bool = False
 ) -> Program:
+    """Return the program for a command, which must be a sequence of words and not one string."""
     if isinstance(command, str) or not command:
         raise InputError("Give the program as separate words, such as: python agent.py")
     return Program([str(word) for word in command], timeout, show_output)
@@ -73,6 +80,10 @@ def trace_job(
     recording: Recording | None = None,
     out: str | Path | None,
 ) -> Job:
+    """Check the options, and return the job that traces `n` runs of the program.
+
+    With `recording`, the first calls of each run are answered from that recorded run.
+    """
     if not (2 <= n <= limits.TRACED_RUNS and k >= 1 and program.seconds > 0):
         raise InputError(
             f"{option('n')} is from 2 to {limits.TRACED_RUNS:,}, and {option('k')} and"
@@ -84,15 +95,13 @@ def trace_job(
     return Job(repeats, ProgramTarget(server, program, patterns_in(ignore), recording), out)
 
 
-_PAUSE = 0.05
-
-
 async def replay_async(
     trace: RunLike, command: Sequence[str], *, run: int = 1, ignore: Sequence[str] = ()
 ) -> int:
-    """Run the program once, on this terminal and with no server. Returns its exit status.
+    """Run the program once against a recorded run's answers, and return its exit status.
 
-    `run` counts from 1. Raises ReplayError if the program does not send what that run sent.
+    The program uses this terminal and needs no server. `run` counts from 1. Raise ReplayError if
+    the program does not send what that run sent.
     """
     recording = Recording(for_analysis(trace), run, None, patterns_in(ignore))
     program, scrubber = program_of(command), Scrubber.of_environment()
@@ -102,7 +111,7 @@ async def replay_async(
         lane.recorded = tape.reply_to
         with program.attached(lane.root, recording.api, recording.engine) as process:
             while process.poll() is None and not tape.fault:
-                await asyncio.sleep(_PAUSE)
+                await asyncio.sleep(_POLL_SECONDS)
     if fault := tape.fault_at_the_end():
         raise ReplayError(fault)
     return process.returncode
@@ -123,9 +132,12 @@ async def replay_live_async(
     out: str | Path | None = None,
     force: bool = False,
     ignore: Sequence[str] = (),
-    on_event: Listener = unheard,
+    on_event: Listener = ignore_events,
 ) -> Run:
-    """A new trace of `n` runs, whose steps before `live_from` get that run's answers."""
+    """Trace `n` new runs that replay a recorded run up to a step, and then go live.
+
+    Steps before `live_from` get the answers of run number `run`, and the rest go to the endpoint.
+    """
     recording = Recording(for_analysis(trace), run, live_from, patterns_in(ignore))
     program = program_of(command, timeout)
     job = trace_job(endpoint, program, n=n, ignore=recording.ignored, recording=recording, out=out)
