@@ -69,7 +69,7 @@ def seeded_diagnoses(request, monkeypatch):
     """A diagnosis's fresh prompts are random, unless a real engine's cache may have met them."""
     if not request.node.get_closest_marker("engine"):
         numbers = map(str, itertools.count())
-        monkeypatch.setattr("askagain.diagnosis.search.experiment.new_nonce", numbers.__next__)
+        monkeypatch.setattr("askagain.diagnosis.experiment.new_nonce", numbers.__next__)
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import pytest
 import askagain
 from askagain.diagnosis import repro_script
 from askagain.difference.divergence import repetition_in
+from askagain.difference.judge import limits_for_a_script
 from askagain.simulator import Behaviour
 from tests.support.clock import simulated
 from tests.support.commands import codes
@@ -60,6 +61,7 @@ def test_a_margin_is_weighed_against_the_jitter(jitter, is_corrupt):
         ("a" * 500 + " ".join(map(str, range(100))), None),
     ],
 )
-def test_only_repetition_at_the_end_counts_and_repro_py_agrees(text, repetition):
+def test_only_repetition_at_the_end_counts_and_repro_py_agrees(text, repetition, monkeypatch):
+    monkeypatch.setitem(repro_script.PLAN, "limits", limits_for_a_script())
     assert repetition_in(text) == repetition
-    assert bool(repro_script.LOOP.match(text[::-1])) == bool(repetition)
+    assert repro_script.repetition_in(text) == repetition

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import askagain
-from askagain.diagnosis.findings.commands import recheck_command
+from askagain.diagnosis.commands import recheck_command
 from askagain.simulator import Behaviour, Simulator
 from tests.support.clock import on_test_clock
 from tests.support.commands import ROOT, finding

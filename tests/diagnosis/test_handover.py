@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import askagain
-from askagain.diagnosis.search.probing import Prober
+from askagain.diagnosis.prober import Prober
 from askagain.simulator import Behaviour, Simulator
 from tests.support.clock import simulated
 from tests.support.commands import TEXT_APIS

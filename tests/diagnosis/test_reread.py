@@ -10,8 +10,8 @@ import httpx
 import pytest
 
 import askagain
-from askagain.reread.answers import answer_in
-from askagain.reread.ranks import lags_in
+from askagain.difference.ranks import lags_in
+from askagain.rereading.answers import answer_in
 from askagain.schema.readings import UNLISTED, Reading
 from askagain.schema.tokens import Tokens
 from askagain.simulator import Behaviour, Simulator

@@ -7,7 +7,7 @@ import pytest
 
 import askagain
 from askagain.analysis.warnings.registry import WARNINGS
-from askagain.diagnosis.findings.conclusions import CODES
+from askagain.diagnosis.registry import in_report_order
 from tests.project.reference import generated
 from tests.support.commands import EXAMPLE_RUNS, ROOT
 from tests.support.summaries import verdict_of
@@ -54,7 +54,9 @@ def test_every_finding_and_warning_is_documented():
         if f"| `{code}`" not in (ROOT / "docs" / "warnings.md").read_text()
     ] == []
     assert [
-        code for code in CODES if f"| `{code}`" not in (ROOT / "docs" / "diagnose.md").read_text()
+        code
+        for code in (cause.code for cause in in_report_order())
+        if f"| `{code}`" not in (ROOT / "docs" / "diagnose.md").read_text()
     ] == []
 
 

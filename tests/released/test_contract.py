@@ -63,6 +63,8 @@ def test_no_key_of_a_report_or_a_stored_file_is_gone(contract):
     for name in ("Report", "Run", "Baseline", "CheckResult", "Verification"):
         schema = getattr(askagain, name).model_json_schema()
         now |= schema.get("$defs", {}) | {name: schema}
+    # A model's name is in no file, so it may change. Its keys may not.
+    now["Volley"] = now["Batch"]
     gone = [
         f"{model}.{key}"
         for model, keys in contract["fields"].items()

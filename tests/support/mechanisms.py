@@ -53,7 +53,7 @@ class Mechanism:
     def diagnose(self, seed=0, **settings):
         """The run, and the simulator's log."""
         how = self.settings | settings | {"shuffle_seed": seed}
-        with mock.patch("askagain.diagnosis.search.experiment.new_nonce", lambda: str(seed)):
+        with mock.patch("askagain.diagnosis.experiment.new_nonce", lambda: str(seed)):
             return simulated(
                 self.planted(seed), lambda url: askagain.diagnose_async(url, self.prompts, **how)
             )

@@ -13,8 +13,8 @@ from askagain.errors import InputError
 from askagain.option_names import option
 from askagain.options import Settings
 from askagain.prompts.loading import PromptSource, load_prompts
-from askagain.reread.answers import Given, from_request, from_run
-from askagain.reread.experiment import Rereading
+from askagain.rereading.answers import Given, from_request, from_run
+from askagain.rereading.experiment import Rereading
 from askagain.runner.events import Listener, ignore
 from askagain.runner.sending.endpoint_target import EndpointTarget
 from askagain.schema.response import Response

@@ -13,8 +13,8 @@ from askagain.api.conducting import Job, conduct, conduct_all
 from askagain.api.storing import RunLike, file_name, for_analysis, for_comparison
 from askagain.audit.experiment import Audit
 from askagain.comparison.fingerprint import Fingerprint, with_short_answers
-from askagain.diagnosis.search.experiment import Diagnosis, Scope, default_prompts
-from askagain.diagnosis.search.recheck import Recheck
+from askagain.diagnosis.experiment import Diagnosis, Scope, default_prompts
+from askagain.diagnosis.recheck import FixCheck
 from askagain.dialects import DIALECTS
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
@@ -192,7 +192,7 @@ def diagnosis_job(
             f"That would replace the earlier diagnosis. Choose another {option('out')}."
         )
     before, endpoint = for_analysis(against), as_endpoint(endpoint)
-    recheck = Recheck(before, checked(settings), out, file_name(against))
+    recheck = FixCheck(before, checked(settings), out, file_name(against))
     if not recheck.earlier.claims:
         raise InputError(
             f"That diagnosis found nothing, so there is nothing to confirm. Leave"

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import TypeVar
 
 from askagain.analysis.arm_reports import figures_of
-from askagain.diagnosis.findings.conclusions import conclusions_of
-from askagain.diagnosis.findings.evidence import Evidence
-from askagain.diagnosis.findings.so_far import SoFar
+from askagain.diagnosis.conclusions import conclusions_of
+from askagain.diagnosis.registry import state_of
 from askagain.diagnosis.release_0_1 import stored_conclusions
 from askagain.errors import InputError
 from askagain.files.paths import name_to_share
 from askagain.files.writing import refuse_existing
 from askagain.option_names import either, option_at
 from askagain.outcomes.scoring import choose_scoring, scored
-from askagain.reread.verdicts import reread_conclusions
+from askagain.rereading.verdicts import reread_conclusions
 from askagain.schema.baseline import Baseline
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal, watch, working_copy
@@ -144,7 +143,7 @@ def redact(run: RunLike) -> Run:
     """A copy without prompts, response text, tokens or outcome values, and with the same rates."""
     whole = _unaltered(for_analysis(run))
     if whole.is_search and not whole.redacted:
-        concluded = conclusions_of(SoFar(Evidence.of(whole)))
+        concluded = conclusions_of(state_of(whole))
         whole.conclusions = with_tuning(concluded, whole) if whole.tuning else concluded
     elif whole.kind == "reread" and not whole.redacted:
         whole.conclusions = reread_conclusions(whole)

@@ -11,7 +11,8 @@ from askagain import limits
 from askagain.api.blocking import blocking
 from askagain.api.conducting import Job, conduct
 from askagain.api.running import diagnosis_job
-from askagain.diagnosis.search.experiment import Scope
+from askagain.diagnosis.detectors.restart import RESTART
+from askagain.diagnosis.experiment import Scope
 from askagain.endpoint.target import Endpoint
 from askagain.engines.settings import SETTINGS, Setting
 from askagain.errors import EndpointError, InputError
@@ -31,7 +32,7 @@ from askagain.tuning.commands import Command, users_setting
 from askagain.tuning.results import Results
 from askagain.tuning.search import Search, Wanted, max_starts
 from askagain.tuning.servers import NotStartedError, serving
-from askagain.tuning.trial import RESTART, Trial
+from askagain.tuning.trial import Trial
 
 _LOOPBACK = Endpoint("127.0.0.1")
 _TO_FINISH = 2
@@ -153,11 +154,11 @@ class _Tuner:
         diagnosis = run.model_copy(update={"tuning": None})
         seal(diagnosis)
         search = Search(self.command, self.users, Results.of(run))
-        while not search.results.diagnosis.is_pointless and (wanted := search.next()):
+        while not search.results.diagnosis.is_untestable and (wanted := search.next()):
             self._keep(run)
             self._starts = len(run.tuning.starts) + 1
             if search.results.given.starts:
-                may_differ = RESTART in search.results.codes
+                may_differ = RESTART.code in search.results.codes
                 planned = max_starts(len(search.all_candidates), may_differ_by_start=may_differ)
                 # A later diagnosis may call for starts that were not foreseen.
                 self._most = max(planned, self._starts + _TO_FINISH)

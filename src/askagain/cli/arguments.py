@@ -78,7 +78,7 @@ def command_for(name: str, endpoint: Endpoint, flags: Flags) -> list[str]:
 
 def connection_words(flags: Flags) -> list[str]:
     """The endpoint's options but its URL, quoted for a shell, with a variable for each header."""
-    from askagain.diagnosis.findings.commands import header_option
+    from askagain.diagnosis.commands import header_option
 
     words = []
     for name, value in _given(flags, Endpoint).items():

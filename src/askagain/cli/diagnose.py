@@ -93,7 +93,7 @@ def diagnose(
     from askagain.api import running
     from askagain.cli import live_run
     from askagain.cli.watcher import Watcher
-    from askagain.diagnosis.search.experiment import default_prompts
+    from askagain.diagnosis.experiment import default_prompts
     from askagain.wording.commands import Names
 
     out = out or Path("after.json" if against else "diagnosis.json")

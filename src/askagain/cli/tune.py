@@ -67,7 +67,7 @@ def tune(
     from askagain.api.tuning import best_command
     from askagain.cli import live_run, results
     from askagain.cli.watcher import Watcher
-    from askagain.diagnosis.search.experiment import default_prompts
+    from askagain.diagnosis.experiment import default_prompts
     from askagain.wording.commands import Names
 
     words, tries = command or [], tries or []

@@ -6,7 +6,7 @@ from datetime import timedelta
 from askagain.analysis.traffic import spent_in
 from askagain.cli.output import tell
 from askagain.cli.progress import Meter, WholeRun
-from askagain.diagnosis.verdict import TITLES
+from askagain.diagnosis.verdict import title_of
 from askagain.render.blocks import Block, Paragraph, Row
 from askagain.render.terminal import make_console, show
 from askagain.runner.events import (
@@ -102,7 +102,7 @@ class Watcher:
                 said = f"Waiting {event.waiting:.3g} s, as the server asked, before resending."
                 show([Paragraph(said, "Paused")], meter.console)
             case Confirmed(finding) if self._shows_findings:
-                show([Row("✗", TITLES[finding.code], finding.summary)], meter.console)
+                show([Row("✗", title_of(finding.code), finding.summary)], meter.console)
             case ProgramFailed(number, words) if words not in self._said:
                 self._said.add(words)
                 show([Paragraph(words, f"Run {number} said")], meter.console)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from importlib import resources
 
-from askagain.diagnosis.verdict import TITLES, causes
+from askagain.diagnosis.verdict import causes, title_of
 from askagain.difference.size_words import in_brief
 from askagain.render.blocks import Block, Code, Paragraph, Table
 from askagain.render.markdown import escaped, markdown
@@ -42,7 +42,10 @@ def _script(report: Report, reproduction: Reproduction) -> str:
     plan: Json = reproduction.model_dump(exclude={"cases"})
     plan["has_leak"] = bool(report.symptom and report.symptom.leaked)
     plan["cases"] = [
-        dict(case) | {"provoked": numbered(case.provoked), "calm": list(map(numbered, case.calm))}
+        dict(case)
+        | {"provoked": numbered(case.provoked), "calm": list(map(numbered, case.calm))}
+        # JSON and Python literals have no infinity, so None stands for any size.
+        | {"threshold": case.model_dump(include={"threshold"})["threshold"]}
         for case in reproduction.cases
     ]
     plan["sanity"] = [bodies.setdefault(ascii(body), len(bodies)) for body in reproduction.sanity]
@@ -65,11 +68,11 @@ def _issue(report: Report) -> Iterator[Block]:
         f"{conditions['api']} API",
     ]
     yield Paragraph(clipped("; ".join(facts), 400) + ".", "Server")
-    if rows := [[TITLES[f.code], f.evidence] for f in causes(report)]:
+    if rows := [[title_of(f.code), f.evidence] for f in causes(report)]:
         yield Table(["Condition", "Evidence"], rows[:_MAX_ROWS])
     for finding in causes(report):
         if finding.kind == "corruption" and finding.size:
-            yield Paragraph(in_brief(finding.size), f"Size, {TITLES[finding.code].lower()}")
+            yield Paragraph(in_brief(finding.size), f"Size, {title_of(finding.code).lower()}")
     if symptom and symptom.layer:
         yield Paragraph(f"the {symptom.layer}.", "Arises in")
     pairs = [finding.pair for finding in causes(report) if finding.pair]
@@ -96,7 +99,7 @@ def _issue(report: Report) -> Iterator[Block]:
             "To reproduce",
         )
         yield Code(["python repro.py URL"])
-    if cleared := [TITLES[f.code].lower() for f in report.findings if f.status == "not_seen"]:
+    if cleared := [title_of(f.code).lower() for f in report.findings if f.status == "not_seen"]:
         yield Paragraph(", ".join(cleared) + ".", "Tried, and not seen")
     yield Paragraph(f"Measured by askagain {report.tool_version}; run {report.run_sha256[:12]}.")
 

@@ -15,7 +15,7 @@ from askagain.analysis.drift import change_on_resume, first_responses
 from askagain.analysis.rates import fixed_rate, observation
 from askagain.analysis.traffic import load_of
 from askagain.analysis.warnings.registry import run_warnings
-from askagain.diagnosis.findings.commands import recheck_command
+from askagain.diagnosis.commands import recheck_command
 from askagain.engines.catalogue import advice_for
 from askagain.schema.base import Level
 from askagain.schema.findings import Conclusions, Finding, FindingStatus, Symptom

@@ -4,7 +4,7 @@
 
 It exits 1 if that reproduces, 0 if not, and 125 if it cannot test, as `git bisect run` expects.
 It needs only the standard library. A key is read from the variable that PLAN names, and any
-secret of a request from the one that BODIES names in its place.
+secret of a request from the one that BODIES names in its position.
 """
 
 from __future__ import annotations
@@ -27,9 +27,20 @@ from urllib.parse import urlsplit
 BODIES: list[Any] = []
 PLAN: dict[str, Any] = {}
 
-SAID = "reasoning reasoning_content thinking content text response name arguments".split()
+TEXT_KEYS = "reasoning reasoning_content thinking content text response name arguments".split()
 SECRET = re.compile(r"\[hidden \$(ASKAGAIN_\w+)\]")
-LOOP = re.compile(r".{0,12}(.{1,12}?)\1{7}|.{0,120}(.{13,120}?)\2{3}|(\W)\3\3+\Z", re.S)
+# The kinds of difference between two answers, from the slightest to the worst.
+SEVERITIES = "none logprobs text parser beyond_rounding degenerate leak".split()
+
+
+class Divergence(NamedTuple):
+    """How far one answer is from another: a severity, and a size within it."""
+
+    severity: str
+    nats: float = 0.0
+
+    def rank(self) -> tuple[int, float]:
+        return SEVERITIES.index(self.severity), self.nats
 
 
 class Answer(NamedTuple):
@@ -40,6 +51,7 @@ class Answer(NamedTuple):
 
 
 def post(url: str, index: int, tag: str, hangs_up: bool = False, changes: Any = None) -> bytes:
+    """Send one of BODIES with its placeholders filled in, and return the reply."""
     body, marks = json.dumps({**BODIES[index], **(changes or {})}), PLAN["marks"]
     body = body.replace(marks["round"], tag).replace(marks["salt"], secrets.token_hex(16))
     body = body.replace(marks["fresh"], str(secrets.randbelow(10_000)))
@@ -48,7 +60,9 @@ def post(url: str, index: int, tag: str, hangs_up: bool = False, changes: Any = 
     headers = {
         k: v.replace("{key}", key) for k, v in PLAN["headers"].items() if key or "{" not in v
     }
-    headers.update({name: os.environ[each] for name, each in PLAN["header_variables"].items()})
+    headers.update(
+        {name: os.environ[variable] for name, variable in PLAN["header_variables"].items()}
+    )
     at = urlsplit(url if "://" in url else f"http://{url}")
     base = re.sub(f"{re.escape(PLAN['route'])}$", "", at.path.rstrip("/")) or "/v1"
     path = (base if PLAN["is_under_v1"] else re.sub("/v1$", "", base)) + PLAN["route"]
@@ -66,36 +80,34 @@ def post(url: str, index: int, tag: str, hangs_up: bool = False, changes: Any = 
 
 
 def gather(value: Any, key: str, found: dict[str, list[Any]]) -> None:
-    """Every API puts its text, its logprobs and its reason to stop under one of a few keys."""
+    """Collect a reply's values by key, since every API uses one of a few for what matters."""
     if isinstance(value, list):
-        for each in value:
-            gather(each, key, found)
+        for item in value:
+            gather(item, key, found)
     elif key in ("arguments", "input", "partial_json") and value:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         found.setdefault("arguments", []).append(text.replace(" ", ""))
     elif isinstance(value, dict) and "logprob" in value:
-        top = {
-            each["token"]: each["logprob"] for each in [*(value.get("top_logprobs") or []), value]
-        }
+        top = {one["token"]: one["logprob"] for one in [*(value.get("top_logprobs") or []), value]}
         found.setdefault("tokens", []).append((value["token"], top))
     elif isinstance(value, dict) and value.get("token_logprobs") and value.get("top_logprobs"):
         found.setdefault("tokens", []).extend(zip(value["tokens"], value["top_logprobs"]))  # noqa: B905
     elif isinstance(value, dict) and key != "error":
-        for name, each in value.items():
-            gather(each, name, found)
+        for name, inner in value.items():
+            gather(inner, name, found)
     elif value:
         found.setdefault(key, []).append(value)
 
 
 def vector_in(reply: Any, row: int) -> tuple[float, ...]:
-    """An item's embedding, or its score. Empty for generated text."""
+    """Return an item's embedding or its score, or nothing for generated text."""
     if isinstance(reply, dict):
         keys = [key for key in ("data", "embeddings", "results") if key in reply]
         reply = reply[keys[0]] if keys else [reply] if "embedding" in reply else []
-    for place, item in enumerate(reply):
-        if isinstance(item, list) and place == row:
+    for position, item in enumerate(reply):
+        if isinstance(item, list) and position == row:
             return tuple(item)
-        if isinstance(item, dict) and item.get("index", place) == row:
+        if isinstance(item, dict) and item.get("index", position) == row:
             value = item.get("embedding") or [item.get("relevance_score", item.get("score"))]
             raw = base64.b64decode(value) if isinstance(value, str) else None
             return struct.unpack(f"<{len(raw) // 4}f", raw) if raw else tuple(value)
@@ -103,6 +115,7 @@ def vector_in(reply: Any, row: int) -> tuple[float, ...]:
 
 
 def answer_in(data: bytes, row: int = 0) -> Answer:
+    """Read a reply, whether plain or streamed. Raise OSError if it is no whole answer."""
     try:
         events = [json.loads(data)]
     except ValueError:
@@ -110,8 +123,8 @@ def answer_in(data: bytes, row: int = 0) -> Answer:
         events = [json.loads(line.decode(errors="replace")) for line in lines]
     if events and (vector := vector_in(events[0], row)):
         return Answer(str(vector), [], 0, vector)
-    for event in (each for each in events if each.get("choices")):
-        event["choices"] = [each for each in event["choices"] if (each.get("index") or 0) == row]
+    for event in (event for event in events if event.get("choices")):
+        event["choices"] = [c for c in event["choices"] if (c.get("index") or 0) == row]
     found: dict[str, list[Any]] = {}
     # A stream of the Responses API ends with the whole response.
     gather(
@@ -124,7 +137,9 @@ def answer_in(data: bytes, row: int = 0) -> Answer:
         for key in ("finish_reason", "stop_reason", "done_reason", "status")
         for e in found.get(key, [])
     }
-    text = "".join(each for key in SAID for each in found.get(key, []) if isinstance(each, str))
+    text = "".join(
+        part for key in TEXT_KEYS for part in found.get(key, []) if isinstance(part, str)
+    )
     if (
         "error" in found
         or not ends - {"in_progress"}
@@ -138,6 +153,7 @@ def answer_in(data: bytes, row: int = 0) -> Answer:
 def batch(
     url: str, traffic: dict[str, list[int]], tag: str, at_once: bool, row: int = 0
 ) -> list[Answer]:
+    """Send the requests that come first, then the measured ones among their background load."""
     for index in traffic["before"]:
         post(url, index, tag)
     with ThreadPoolExecutor(sum(map(len, traffic.values())) if at_once else 1) as pool:
@@ -145,133 +161,204 @@ def batch(
         others += [pool.submit(post, url, index, tag, True) for index in traffic["cancelled"]]
         time.sleep(0.005)
         measured = [pool.submit(post, url, index, tag) for index in traffic["measured"]]
-    if 4 * sum(each.exception() is not None for each in others) > len(others):
+    if 4 * sum(other.exception() is not None for other in others) > len(others):
         raise OSError("the other requests failed")
-    return [answer_in(each.result(), row) for each in measured]
+    return [answer_in(request.result(), row) for request in measured]
 
 
-def outsized(places: list[tuple[dict[str, float], dict[str, float]]]) -> float:
-    """The typical gap of the stretch that moved furthest past rounding, or 0 if none did."""
-    best, score, stretch, gap_of_best = 1.5, 0.0, [], 0.0
-    for a, b in (pair for pair in places if min(map(len, pair)) > 1):
-        moves = [abs(a[t] - b[t]) for t in a if t in b and min(a[t], b[t]) > -20]
-        stretch.append(sum(moves) / len(moves) if moves else 1.0)
-        score += min(max(math.log(stretch[-1] / 0.14 + 1e-9), -1), 1.5)
-        if score >= best:
+def gap_at(ours: dict[str, float], theirs: dict[str, float]) -> float | None:
+    """Return how far the logprobs of one position moved, or None if too few are listed."""
+    limits = PLAN["limits"]
+    a, b = ({t: v for t, v in top.items() if v > limits["negligible"]} for top in (ours, theirs))
+    if min(len(a), len(b)) < 2:
+        return None
+    if moves := [abs(a[token] - b[token]) for token in a if token in b]:
+        return sum(moves) / len(moves)
+    # Each one's first token fell below the other's last.
+    at_least = sum(abs(max(x.values()) - min(y.values())) for x, y in ((a, b), (b, a))) / 2
+    is_full = min(len(a), len(b)) >= limits["alternatives"]
+    return max(at_least, limits["nothing_in_common"] if is_full else 0.0)
+
+
+def beyond_rounding(positions: list[tuple[dict[str, float], dict[str, float]]]) -> float:
+    """Return the median gap of the stretch that moved furthest past rounding, or 0 if none did."""
+    limits, best, gap_of_best, score, stretch = PLAN["limits"], 0.0, 0.0, 0.0, []
+    for gap in (gap_at(*position) for position in positions):
+        if gap is None:
+            continue
+        stretch.append(gap)
+        ratio = math.log(gap / limits["gap"]) if gap else limits["min_score"]
+        score += min(max(ratio, limits["min_score"]), limits["max_score"])
+        if score > best:
             best, gap_of_best = score, statistics.median(stretch)
         elif score <= 0:
             score, stretch = 0.0, []
-    return min(gap_of_best, 10)
+    return gap_of_best if best >= limits["doubt"] else 0.0
 
 
-def reread(url: str, case: dict[str, Any], answer: Answer, tag: str) -> float:
-    """How far an answer is from the server's own calm reading of it, at every fourth token."""
-    index, places = case["provoked"]["measured"][0], []
-    for at in range(4, len(answer.tokens), 4):
-        turn = {"role": "assistant", "content": "".join(text for text, _ in answer.tokens[:at])}
+def reread(url: str, case: dict[str, Any], answer: Answer, tag: str) -> Divergence:
+    """Compare an answer with the idle server's own reading of it, at every fourth token."""
+    index, positions = case["provoked"]["measured"][0], []
+    for count in range(4, len(answer.tokens), 4):
+        turn = {"role": "assistant", "content": "".join(text for text, _ in answer.tokens[:count])}
         changes = {**case["reread"], "messages": [*BODIES[index]["messages"], turn]}
         step = answer_in(post(url, index, tag, changes=changes))
-        if step.tokens and step.prompt_tokens == answer.prompt_tokens + at:
-            places.append((answer.tokens[at][1], step.tokens[0][1]))
-    if not places:
+        if step.tokens and step.prompt_tokens == answer.prompt_tokens + count:
+            positions.append((answer.tokens[count][1], step.tokens[0][1]))
+    if not positions:
         raise OSError("the server did not continue an unfinished answer")
-    return 30 + outsized(places)
+    gap = beyond_rounding(positions)
+    return Divergence("beyond_rounding" if gap else "none", gap)
 
 
 def skips(answer: Answer, so_far: str, token: str) -> bool:
-    """With speculation, a server may give the next tokens no entry."""
+    """Tell whether the next tokens have no entry, as happens with speculative decoding."""
     return answer.text.startswith(so_far) and not answer.text.startswith(so_far + token)
 
 
-def distance(odd: Answer, usual: Answer) -> float:
-    """A change of logprobs in nats; for other text, 1 and the margin; 50 a loop; 100 a leak.
+def repetition_in(text: str) -> str | None:
+    """Tell whether a text ends in a "collapse" into a few characters, or in a longer "loop"."""
+    patterns, backwards = PLAN["limits"]["repetition"], text.strip()[::-1]
+    if match := re.match(patterns["collapse"], backwards, re.S):
+        if not re.fullmatch(patterns["layout"], match[1] or match[2]):
+            return "collapse"
+        return "loop" if match[1] else None
+    return "loop" if re.match(patterns["loop"], backwards, re.S) else None
 
-    Logprobs that moved far past rounding give 30 and their gap.
-    """
-    if odd.vector:
-        # As a share of the vector's length. A score may be a logit, which moves four times as far.
-        length = math.hypot(*usual.vector) if odd.vector[1:] else 4
-        moved = math.dist(odd.vector, usual.vector) / (length or 1)
-        return moved and moved + (30 if moved > 0.06 else 1)
-    if PLAN["marks"]["canary"] in odd.text.lower():
-        return 100
-    if LOOP.match(odd.text.strip()[::-1]) and not LOOP.match(usual.text.strip()[::-1]):
-        return 50
-    gap, margin, places, shared = 0.0, 0.0, [], ""
-    for (token, top), (other, its_top) in zip(odd.tokens, usual.tokens):  # noqa: B905
-        if token != other and (skips(odd, shared, token) or skips(usual, shared, other)):
+
+def divergence_of_vectors(ours: tuple[float, ...], theirs: tuple[float, ...]) -> Divergence:
+    """Measure an embedding's move as a share of its length, and a score's as a probability's."""
+    limit, logits = PLAN["limits"]["vector_gap"], PLAN["limits"]["logits_a_probability"]
+    if ours == theirs:
+        return Divergence("none")
+    if ours[1:]:
+        length = max(math.hypot(*ours), math.hypot(*theirs))
+        moved = math.dist(ours, theirs) / length if len(ours) == len(theirs) else 2.0
+    elif 0 <= ours[0] <= 1 and 0 <= theirs[0] <= 1:
+        # These may still be logits, which rounding moves further.
+        moved, limit = abs(ours[0] - theirs[0]), limit * logits
+    else:
+        moved = abs(ours[0] - theirs[0]) / logits
+    return Divergence("beyond_rounding" if moved > limit else "text", moved)
+
+
+def divergence(answer: Answer, reference: Answer) -> Divergence:
+    """Measure how far an answer is from its reference, as askagain itself does."""
+    limits = PLAN["limits"]
+    if answer.vector:
+        return divergence_of_vectors(answer.vector, reference.vector)
+    if PLAN["marks"]["canary"] in answer.text.lower():
+        return Divergence("leak")
+    gap, margin, positions, shared = 0.0, None, [], ""
+    for (token, top), (other, its_top) in zip(answer.tokens, reference.tokens):  # noqa: B905
+        if token != other and (skips(answer, shared, token) or skips(reference, shared, other)):
             break
-        places.append((top, its_top))
+        positions.append((top, its_top))
         shared += token
         if token != other:
             ours = top.get(token, 0) - top.get(other, min(top.values()))
-            margin = max(
-                abs(ours), abs(its_top.get(other, 0) - its_top.get(token, min(its_top.values())))
-            )
+            theirs = its_top.get(other, 0) - its_top.get(token, min(its_top.values()))
+            margin = max(abs(ours), abs(theirs))
             break
-        gap = max([gap, *(abs(top[t] - its_top[t]) for t in top if its_top.get(t, -99) > -15)])
-    if size := outsized(places):
-        return 30 + size
-    return min(gap, 0.99) if odd.text == usual.text else 1 + min(max(gap, margin), 20)
+        both = ((top[t], its_top[t]) for t in top if t in its_top)
+        gap = max(
+            [gap, *(abs(a - b) for a, b in both if min(a, b) > limits["negligible_in_a_pair"])]
+        )
+    repetition = None if repetition_in(reference.text) else repetition_in(answer.text)
+    # A small model may well talk in circles after a near tie.
+    is_near_tie = margin is not None and margin <= limits["near_tie"]
+    if repetition == "collapse" or (repetition and not is_near_tie):
+        return Divergence("degenerate")
+    if size := beyond_rounding(positions):
+        return Divergence("beyond_rounding", size)
+    if answer.text != reference.text:
+        return Divergence("text", max(gap, margin or 0))
+    return Divergence("logprobs" if gap else "none", gap)
 
 
-def described(far: float, usuals: list[Answer], odd: str) -> str:
-    if far == 100:
+def passes(found: Divergence, threshold: dict[str, Any]) -> bool:
+    """Tell whether a divergence counts. A threshold with no size covers its whole severity."""
+    nats = math.inf if threshold["nats"] is None else threshold["nats"]
+    return found.rank() > Divergence(threshold["severity"], nats).rank()
+
+
+def described(found: Divergence, references: list[Answer], text: str) -> str:
+    limits = PLAN["limits"]
+    if found.severity == "leak":
         return f"the canary {PLAN['marks']['canary']!r} came back"
-    if usuals and usuals[0].vector:
-        return f"the values moved by {far - (30 if far > 30 else 1):.2g}; rounding is under 0.04"
-    if far < 1:
-        return f"logprobs moved by {far:.2g} nats"
-    if 30 <= far < 50:
-        return f"logprobs moved by {far - 30:.2g} nats, where rounding gives about 0.07"
+    if references and references[0].vector:
+        return (
+            f"the values moved by {found.nats:.2g}; rounding is under {limits['vector_rounding']}"
+        )
+    if found.severity == "logprobs":
+        return f"logprobs moved by {found.nats:.2g} nats"
+    if found.severity == "beyond_rounding":
+        return (
+            f"logprobs moved by {found.nats:.2g} nats, where rounding gives about"
+            f" {limits['rounding']}"
+        )
     if PLAN["has_leak"]:
         return "another answer"
-    return f"usual {usuals[0].text[:300]!a}\n  now   {odd[:300]!a}"
+    return f"usual {references[0].text[:300]!a}\n  now   {text[:300]!a}"
+
+
+def one_round(
+    url: str, case: dict[str, Any], tag: str, is_by_size: bool
+) -> tuple[Divergence, list[Answer], str]:
+    """Send a case's traffic once. Return its worst divergence, the references, and that text."""
+    provoked = case["provoked"]
+    idle = [] if case["reread"] else case["calm"] or [provoked]
+    references = [batch(url, traffic, tag, False)[0] for traffic in idle if case["is_lasting"]]
+    at_once = bool(provoked["beside"] + provoked["cancelled"])
+    answers = batch(url, provoked, tag, at_once, case["row"])
+    references = references or [batch(url, traffic, tag, False)[0] for traffic in idle]
+    if not any(answer.text.strip() or answer.tokens for answer in answers + references):
+        raise OSError("the answers were empty")
+    has_logprobs = all(answer.tokens or answer.vector for answer in answers + references)
+    if (is_by_size or case["needs_logprobs"]) and not has_logprobs:
+        raise OSError("no logprobs came back")
+    if case["reread"]:
+        return reread(url, case, answers[0], tag), references, ""
+    nearest = [
+        (min((divergence(a, r) for r in references), key=Divergence.rank), a.text) for a in answers
+    ]
+    worst, text = max(nearest, key=lambda pair: pair[0].rank())
+    return worst, references, text
 
 
 def reproduces(url: str, case: dict[str, Any]) -> bool:
+    """Send rounds of one case until it has shown, or would have."""
     print(f"Trying {case['condition']}. In the diagnosis: {case['hits']} of {case['tries']} tries.")
-    hits = strays = rounds = 0
-    least, is_by_size = 1 if case["reread"] else 5, 30 <= case["floor"] < 49
-    needs_logprobs = is_by_size or case["needs_logprobs"]
+    hits = control_hits = rounds = 0
+    threshold, min_rounds = case["threshold"], 1 if case["reread"] else 5
+    is_by_size = threshold["severity"] == "beyond_rounding" and threshold["nats"] is not None
     # One wild token may be rounding's doing.
     needed = 2 if is_by_size and not case["reread"] else 1
-    while rounds < case["rounds"] and (rounds < least or hits < needed or case["is_noisy"]):
-        rounds, tag, provoked = rounds + 1, secrets.token_hex(4), case["provoked"]
-        calm = [] if case["reread"] else case["calm"] or [provoked]
-        usuals = [batch(url, each, tag, False)[0] for each in calm if case["is_lasting"]]
-        at_once = bool(provoked["beside"] + provoked["cancelled"])
-        answers = batch(url, provoked, tag, at_once, case["row"])
-        usuals = usuals or [batch(url, each, tag, False)[0] for each in calm]
-        if not any(each.text.strip() or each.tokens for each in answers + usuals):
-            raise OSError("the answers were empty")
-        if needs_logprobs and not all(each.tokens or each.vector for each in answers + usuals):
-            raise OSError("no logprobs came back")
-        if case["reread"]:
-            far, odd = reread(url, case, answers[0], tag), ""
-        else:
-            far, odd = max((min(distance(a, usual) for usual in usuals), a.text) for a in answers)
-        if far > case["floor"] and not hits:
-            print("  " + described(far, usuals, odd))
-        hits += far > case["floor"]
+    while rounds < case["rounds"] and (rounds < min_rounds or hits < needed or case["is_noisy"]):
+        rounds, tag = rounds + 1, secrets.token_hex(4)
+        worst, references, text = one_round(url, case, tag, is_by_size)
+        if passes(worst, threshold) and not hits:
+            print("  " + described(worst, references, text))
+        hits += passes(worst, threshold)
         if case["is_noisy"]:
-            strays += (
-                distance(batch(url, case["calm"][0], tag, False)[0], usuals[0]) > case["floor"]
-            )
-    is_shown = hits - strays > 2 * (hits + strays) ** 0.5 if case["is_noisy"] else hits >= needed
-    controls = f", against {strays} with nothing to provoke it" if case["is_noisy"] else ""
+            control = batch(url, case["calm"][0], tag, False)[0]
+            control_hits += passes(divergence(control, references[0]), threshold)
+    is_shown, controls = hits >= needed, ""
+    if case["is_noisy"]:
+        is_shown = hits - control_hits > 2 * (hits + control_hits) ** 0.5
+        controls = f", against {control_hits} with nothing to provoke it"
     print(
         f"  {'Reproduced' if is_shown else 'Not reproduced'}: {hits} of {rounds} rounds{controls}."
     )
     if not is_shown:
         check_sanity(url, case)
-    return bool(is_shown)
+    return is_shown
 
 
 def check_sanity(url: str, case: dict[str, Any]) -> None:
-    """Raises if a difference could not have shown."""
+    """Raise OSError if a difference could not have shown."""
     texts = [answer_in(post(url, index, "")).text.strip() for index in PLAN["sanity"]]
-    if texts[0] == texts[1] or all(LOOP.match(text[::-1]) for text in texts):
+    if texts[0] == texts[1] or all(map(repetition_in, texts)):
         raise OSError("the server gives the same text, or rubbish, whatever it is asked")
     if case["is_in_state"]:
         raise OSError("any restart clears this fault, and what brings it about is unknown")
@@ -287,8 +374,8 @@ def main() -> int:
             results.add(int(reproduces(sys.argv[1], case)))
         except Exception as error:
             # Python would exit with 1, which here means that it reproduced.
-            said = str(error) if isinstance(error, (OSError, KeyError)) else "an unexpected reply"
-            print(f"  Cannot test: {type(error).__name__}: {said}")
+            reason = str(error) if isinstance(error, (OSError, KeyError)) else "an unexpected reply"
+            print(f"  Cannot test: {type(error).__name__}: {reason}")
             results.add(125)
     return 1 if 1 in results else max(results)
 

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from askagain.diagnosis.verdict import TITLES, causes, gist, verdict
+from askagain.diagnosis.detectors.restart import RESTARTS_NOT_TRIED
+from askagain.diagnosis.registry import cause_named
+from askagain.diagnosis.state import EnginePath
+from askagain.diagnosis.verdict import causes, title_of, verdict
 from askagain.difference.size_words import in_brief, too_small
 from askagain.render.summary import MINOR, Caveat, Check, Example, Section, Step, Summary
-from askagain.reread.summary import shaded_section
+from askagain.rereading.summary import shaded_section
 from askagain.schema.findings import (
     Against,
     Finding,
@@ -32,7 +35,6 @@ _FIX_MARKS: dict[FixVerdict, str] = {
     "not_fixed": "✗",
     "undecided": "?",
 }
-_AS_TRIED = {"alone": "varying alone", "generation": "rereading"}
 _MAX_NAMED = 8
 _TUNE = "askagain tune -- YOUR SERVER COMMAND --port {port}"
 _NOTE = sections.quiet("Intervals and bounds in findings are 95%, on these prompts only.")
@@ -47,7 +49,7 @@ def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
     against = report.against
     checks = list(_fix_checks(report, against) if against else _cause_checks(report))
     is_shown = any(check.example for check in checks)
-    is_of_vectors = all(finding.code != "sampling" for finding in report.findings)
+    is_of_vectors = not any(cause_named(code).needs_text for code in codes)
     facts = [server_title(report.conditions), prompts]
     own = Summary(
         subject=[" · ".join(facts if is_of_vectors else [*facts, f"temperature {temperature}"])],
@@ -89,19 +91,20 @@ def _symptom_check(symptom: Symptom, pair: Pair | None) -> Check:
 
 
 def _sized_gist(finding: Finding) -> str:
-    return f"{gist(finding)} {in_brief(finding.size)}" if finding.size else gist(finding)
+    gist = cause_named(finding.code).gist(finding)
+    return f"{gist} {in_brief(finding.size)}" if finding.size else gist
 
 
 def _cause_checks(report: Report) -> Iterator[Check]:
     shown: set[str] = set()
     for finding in causes(report):
         if shown.isdisjoint(finding.only_with):
-            title = "Together" if finding.only_with else TITLES[finding.code]
+            title = "Together" if finding.only_with else title_of(finding.code)
             yield Check("✗", title, _sized_gist(finding), _example(finding.pair))
         shown.add(finding.code)
     for finding in report.findings:
-        if finding.code == "queued" and finding.status == "found":
-            yield Check(MINOR, TITLES["queued"], gist(finding))
+        if (cause := cause_named(finding.code)).is_only_a_note and finding.status == "found":
+            yield Check(MINOR, cause.title, cause.gist(finding))
     if (cleared := _titles_with(report, "not_seen")) and not (
         report.symptom and report.symptom.has_no_answers
     ):
@@ -113,10 +116,10 @@ def _fix_checks(report: Report, against: Against) -> Iterator[Check]:
     found = {finding.code: finding for finding in causes(report)}
     for each in against.findings:
         still = found.pop(each.code, None)
-        title, pair = TITLES.get(each.code, each.code), still.pair if still else None
+        title, pair = title_of(each.code), still.pair if still else None
         yield Check(_FIX_MARKS[each.verdict], title, each.evidence, _example(pair))
     for new in found.values():
-        yield Check("✗", TITLES[new.code], f"New: {_sized_gist(new)}", _example(new.pair))
+        yield Check("✗", title_of(new.code), f"New: {_sized_gist(new)}", _example(new.pair))
     if against.advised:
         # An advice opens with what to do, and goes on to the reasons.
         openings = (each.partition(". ")[0].removesuffix(".") for each in against.advised)
@@ -131,12 +134,9 @@ def _fix_checks(report: Report, against: Against) -> Iterator[Check]:
 
 
 def _titles_with(report: Report, status: FindingStatus) -> list[str]:
-    """A queue or a response cache that is not there is no news."""
-    return [
-        _AS_TRIED.get(each.code, TITLES[each.code].lower())
-        for each in report.findings
-        if each.status == status and each.code not in ("queued", "replayed")
-    ]
+    """Name the causes with this status, but for those whose absence is no news."""
+    named = (cause_named(finding.code) for finding in report.findings if finding.status == status)
+    return [cause.tried_as or cause.title.lower() for cause in named if cause.is_news_when_absent]
 
 
 def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
@@ -171,9 +171,8 @@ def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
     advised = most_severe(found)
     # Dropping what reuses a twin's text is narrower than turning the whole cache off.
     is_narrowed = any(finding.twin and finding.setting for finding in advised)
-    wider = [
-        f.setting for f in advised if is_narrowed and f.code in ("cache", "prefix") and f.setting
-    ]
+    of_the_cache = (f for f in advised if cause_named(f.code).engine_path is EnginePath.CACHE)
+    wider = [f.setting for f in of_the_cache if is_narrowed and f.setting and not f.twin]
     if settings := dict.fromkeys(
         f.setting for f in advised if f.setting and f.setting not in wider
     ):
@@ -200,7 +199,7 @@ def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
         yield from files_steps(names, "To report it" if found else "Everything")
     if not (found or against) and report.not_tried and not report.conditions.get("thorough"):
         yield Step("To go further", "Diagnose again with --thorough.")
-    if "restarts" in report.not_tried:
+    if RESTARTS_NOT_TRIED in report.not_tried:
         yield Step("Try restarts", words=[_TUNE])
     elif not against and any(each.setting for each in advised):
         yield Step("Or search", words=[_TUNE])
@@ -229,7 +228,7 @@ def _sections(report: Report) -> Iterator[Section]:
     again = {each.code for each in report.against.findings} if report.against else set()
     rows = (
         {
-            "Finding": f"{TITLES[each.code]}: {each.status.replace('_', ' ')}",
+            "Finding": f"{title_of(each.code)}: {each.status.replace('_', ' ')}",
             "Code": each.code,
             "Evidence": each.evidence + (f" To try: {each.advice}" if each.advice else ""),
         }

@@ -10,6 +10,7 @@ from askagain.difference.positions import Tempering, positions_between
 from askagain.difference.repetition import Repetition, repetition_in
 from askagain.difference.size import Series, Span
 from askagain.difference.vectors import series_between
+from askagain.schema.divergence import NO_DIVERGENCE, Divergence, Severity
 from askagain.schema.readings import UNLISTED
 from askagain.schema.response import Response
 from askagain.schema.text import shared_length
@@ -66,20 +67,11 @@ def choice_at(a: Tokens, b: Tokens, at: int) -> Choice | None:
     )
 
 
-# A distance is a change of logprobs in nats, or else one of these. repro.py has the same scale.
-LOGPROBS_ONLY = 0.99
-"""The most for a response with the usual text. Other text is 1 and the margin at its fork."""
-OUTSIZED = 30.0
-"""A stretch of its logprobs moved far past rounding. That stretch's gap is added."""
-LOOP = 50.0
-LEAK = 100.0
-
 # Where logprobs are missing, the margin counts as none, so that such a response never looks
 # further off than its like with logprobs. Sampling has no margin to speak of.
 _SAMPLED_MARGIN = 1.0
-_WIDEST, _LARGEST_GAP = 20.0, 10.0
 # The logprob of a token as unlikely as this moves by much and means little.
-_NEGLIGIBLE = -15
+NEGLIGIBLE_IN_A_PAIR = -15
 _EXACT = 0.0001
 
 
@@ -90,14 +82,14 @@ class AnswerDifference:
     """The most that a logprob moved, before any fork."""
     gap_from: int | None = None
     """The first token at which one did, from 0."""
-    fork: int | None = None
+    divergence_point: int | None = None
     """The token at which the texts part, from 0. Without logprobs it is an estimate."""
     is_divergence_point_exact: bool = False
     choice: Choice | None = None
     """At the fork. None where the logprobs do not describe it."""
     is_sampled: bool = False
     repetition: Repetition | None = None
-    """That the usual answer does not have."""
+    """That the reference answer does not have."""
     leaked: tuple[str, ...] = ()
     series: Series | None = None
     """The gap at each place up to the fork. None without logprobs."""
@@ -115,10 +107,14 @@ class AnswerDifference:
             self.is_divergence_point_exact and self.choice is not None and self.choice.is_listed
         )
         gaps = self.series.gaps if self.series and is_shown else ()
-        return bool(gaps) and gaps[-1][0] == self.fork and all(gap < _EXACT for _, gap in gaps)
+        return (
+            bool(gaps)
+            and gaps[-1][0] == self.divergence_point
+            and all(gap < _EXACT for _, gap in gaps)
+        )
 
     @cached_property
-    def outsized(self) -> Span | None:
+    def outlier_span(self) -> Span | None:
         return self.series.outlier_span() if self.series else None
 
     @property
@@ -144,25 +140,26 @@ class AnswerDifference:
         """A small model may well talk in circles after a near tie, but it does not write !!!!."""
         return self.repetition == "collapse" or (self.repetition == "loop" and not self.is_near_tie)
 
-    @property
-    def distance(self) -> float:
+    @cached_property
+    def divergence(self) -> Divergence:
+        """Return the worst that this difference shows, with its size."""
         if self.leaked:
-            return LEAK
+            return Divergence(Severity.LEAK)
         if self.is_degenerate:
-            return LOOP
-        if self.outsized:
-            return OUTSIZED + min(self.outsized.gap, _LARGEST_GAP)
+            return Divergence(Severity.DEGENERATE)
+        if self.outlier_span:
+            return Divergence(Severity.BEYOND_ROUNDING, self.outlier_span.gap)
         if self.is_reparsed:
-            return 1 + _WIDEST
-        if not self.in_text:
-            return min(self.gap, LOGPROBS_ONLY)
-        margin = _SAMPLED_MARGIN if self.is_sampled else self.margin or 0
-        return 1 + min(max(margin, self.gap), _WIDEST)
+            return Divergence(Severity.PARSER)
+        if self.in_text:
+            margin = _SAMPLED_MARGIN if self.is_sampled else self.margin or 0
+            return Divergence(Severity.TEXT, max(margin, self.gap))
+        return Divergence(Severity.LOGPROBS, self.gap) if self.gap else NO_DIVERGENCE
 
 
 def difference_of(
     response: Response,
-    usual: Response,
+    reference: Response,
     *,
     samples: bool,
     by_logprobs: bool = True,
@@ -170,13 +167,13 @@ def difference_of(
     tempering: Tempering | None = None,
 ) -> AnswerDifference | None:
     """None where both are empty, since that is no agreement."""
-    if series := series_between(response, usual):
+    if series := series_between(response, reference):
         gap = max(gap for _, gap in series.gaps)
-        return AnswerDifference(response.vectors != usual.vectors, gap, series=series)
-    ours, theirs = generated_text(response), generated_text(usual)
-    a, b = (lined_up(response, usual) if by_logprobs else None) or (None, None)
+        return AnswerDifference(response.vectors != reference.vectors, gap, series=series)
+    ours, theirs = generated_text(response), generated_text(reference)
+    a, b = (lined_up(response, reference) if by_logprobs else None) or (None, None)
     if a and b:
-        series = Series.of(response.prompt_id, positions_between(response, usual, tempering))
+        series = Series.of(response.prompt_id, positions_between(response, reference, tempering))
         found = replace(_from_logprobs(a, b), series=series)
     elif ours.strip() or theirs.strip():
         found = AnswerDifference(False)
@@ -188,22 +185,22 @@ def difference_of(
         )
     # A server may leave the tokens of a tool call or of reasoning undescribed.
     is_partly_told = (
-        response.tool_calls or usual.tool_calls or response.reasoning != usual.reasoning
+        response.tool_calls or reference.tool_calls or response.reasoning != reference.reasoning
     )
     is_exact = found.is_divergence_point_exact and a is response.tokens
-    has_ended = a and b and found.fork in (len(a.text), len(b.text))
+    has_ended = a and b and found.divergence_point in (len(a.text), len(b.text))
     return replace(
         found,
         in_text=True,
-        fork=found.fork
-        if is_exact and found.fork is not None
-        else _estimated_fork(response, usual),
+        divergence_point=found.divergence_point
+        if is_exact and found.divergence_point is not None
+        else _estimated_divergence_point(response, reference),
         is_divergence_point_exact=is_exact,
         choice=None if has_ended and is_partly_told else found.choice,
         is_sampled=samples,
         repetition=None if repetition_in(theirs) else repetition_in(ours),
         leaked=leaked,
-        is_reparsed=_is_reparsed(response, usual),
+        is_reparsed=_is_reparsed(response, reference),
     )
 
 
@@ -219,20 +216,17 @@ def _is_reparsed(a: Response, b: Response) -> bool:
     return bool(is_plain and is_alike and is_whole) and not (has_skips(a) or has_skips(b))
 
 
-def floor_over(differences: Iterable[AnswerDifference], *, forks_too: bool = False) -> float:
-    """The distance past which a response is more than a larger one of these.
+def threshold_over(
+    differences: Iterable[AnswerDifference], *, near_ties_too: bool = False
+) -> Divergence:
+    """Return the threshold past which a response is more than a larger one of these differences.
 
-    With `forks_too`, the forks at near ties that a drift in logprobs leads to are also under it.
+    With `near_ties_too`, it also covers the other text that their drift in logprobs can lead to.
     """
-    most = max((difference.distance for difference in differences), default=0.0)
-    if most >= LOOP or not most:
-        return most
-    if most >= OUTSIZED:
-        return OUTSIZED + min(3 * (most - OUTSIZED), _LARGEST_GAP)
-    if most <= LOGPROBS_ONLY and not forks_too:
-        return min(3 * most, LOGPROBS_ONLY)
-    nats = most if most <= LOGPROBS_ONLY else most - 1
-    return 1 + max(2 * nats, NEAR_TIE_NATS)
+    worst = max((difference.divergence for difference in differences), default=NO_DIVERGENCE)
+    if worst.severity is Severity.TEXT or (worst.severity is Severity.LOGPROBS and near_ties_too):
+        return Divergence(Severity.TEXT, max(2 * worst.nats, NEAR_TIE_NATS))
+    return worst._replace(nats=3 * worst.nats)
 
 
 def _from_logprobs(a: Tokens, b: Tokens) -> AnswerDifference:
@@ -247,26 +241,28 @@ def _from_logprobs(a: Tokens, b: Tokens) -> AnswerDifference:
         )
         for i in range(at)
     ]
-    has_fork = a.text != b.text
+    has_diverged = a.text != b.text
     return AnswerDifference(
-        in_text=has_fork,
+        in_text=has_diverged,
         gap=max(gaps, default=0.0),
         gap_from=next((index for index, gap in enumerate(gaps) if gap), None),
-        fork=at if has_fork else None,
-        is_divergence_point_exact=has_fork,
+        divergence_point=at if has_diverged else None,
+        is_divergence_point_exact=has_diverged,
         choice=choice_at(a, b, at),
     )
 
 
 def _gap(a: dict[str, float], b: dict[str, float]) -> float:
-    shared = (token for token in a.keys() & b.keys() if min(a[token], b[token]) > _NEGLIGIBLE)
+    shared = (
+        token for token in a.keys() & b.keys() if min(a[token], b[token]) > NEGLIGIBLE_IN_A_PAIR
+    )
     return max((abs(a[token] - b[token]) for token in shared), default=0.0)
 
 
-def _estimated_fork(response: Response, usual: Response) -> int:
-    text = generated_text(usual)
+def _estimated_divergence_point(response: Response, reference: Response) -> int:
+    text = generated_text(reference)
     characters = shared_length([generated_text(response), text])
-    if not usual.completion_tokens:
+    if not reference.completion_tokens:
         return characters // 3
-    hidden = 0 if usual.reasoning else usual.reasoning_tokens or 0
-    return hidden + (usual.completion_tokens - hidden) * characters // max(len(text), 1)
+    hidden = 0 if reference.reasoning else reference.reasoning_tokens or 0
+    return hidden + (reference.completion_tokens - hidden) * characters // max(len(text), 1)

@@ -5,19 +5,23 @@ impossible choice. Only the size, over many token positions, can show rounding.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from askagain.difference.divergence import NEAR_TIE_NATS, AnswerDifference
-from askagain.difference.positions import Tempering
+from askagain import limits
+from askagain.difference.divergence import NEAR_TIE_NATS, NEGLIGIBLE_IN_A_PAIR, AnswerDifference
+from askagain.difference.positions import NEGLIGIBLE, NOTHING_IN_COMMON, Tempering
+from askagain.difference.ranks import Lag
+from askagain.difference.repetition import repetition_patterns
+from askagain.difference.size import outlier_limits
 from askagain.engines.catalogue import engine_named
 from askagain.engines.request_fields import PENALTIES
 from askagain.schema.base import Json
 from askagain.schema.findings import DifferenceKind, Layer
 from askagain.schema.response import Response
 from askagain.schema.run import Run
-from askagain.schema.sizes import Size
+from askagain.schema.sizes import Size, SizeKind
 
 # The one judge of what kind a difference is. Each kind is a claim, and needs evidence.
 #
@@ -27,6 +31,7 @@ from askagain.schema.sizes import Size
 _WIDE_NATS = 1.5
 _JITTERS_FOR_WIDE = 5
 _MAX_ROUNDING_NATS = 1.0
+_MISSES_IN_ONE_ANSWER, _MISSES_IN_ALL_ANSWERS, _SHARE_OF_MISSES = 2, 3, 0.01
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,47 @@ def judge(difference: AnswerDifference, allowed: Allowances) -> DifferenceKind:
         return "corruption"
     near_tie = max(NEAR_TIE_NATS, 2 * min(allowed.jitter, _MAX_ROUNDING_NATS))
     return "rounding" if margin <= near_tie and choice.is_listed else "unknown"
+
+
+def judge_ranks(lags: Sequence[Lag], *, is_excused: bool) -> SizeKind:
+    """Judge an answer by how each of its tokens ranks when the server reads it again.
+
+    With `is_excused`, sampling, a penalty or a format may have passed over the first choice.
+    """
+    misses = [lag for lag in lags if lag.is_miss]
+    if not misses:
+        return "rounding" if all(lag.is_certain for lag in lags) else "unknown"
+    is_plain = len(misses) >= _MISSES_IN_ONE_ANSWER or misses[0].nats > _WIDE_NATS
+    return "corruption" if is_plain and not is_excused else "unknown"
+
+
+def are_too_many_misses(misses: int, tokens: int) -> bool:
+    """Tell whether answers together miss the first choice too often, though none does alone."""
+    return misses >= max(_MISSES_IN_ALL_ANSWERS, _SHARE_OF_MISSES * tokens)
+
+
+def judge_rereading(by_ranks: SizeKind, size: Size) -> SizeKind:
+    """Judge an answer that has logprobs, by their gap from its rereading and by its ranks."""
+    if size.kind == "corruption" or (size.kind, by_ranks) == ("unknown", "corruption"):
+        return "corruption"
+    if size.kind == "rounding":
+        # Equal logprobs with other choices point to the sampler's settings.
+        return "unknown" if by_ranks == "corruption" else "rounding"
+    # An answer may be too short for an interval, and have nothing that speaks against it.
+    is_plain = by_ranks == "rounding" and size.stretch is None and size.gap <= size.resolution
+    return "rounding" if is_plain else "unknown"
+
+
+def limits_for_a_script() -> Json:
+    """Return every threshold that repro.py needs to measure a divergence as askagain does."""
+    return outlier_limits() | {
+        "negligible": NEGLIGIBLE,
+        "negligible_in_a_pair": NEGLIGIBLE_IN_A_PAIR,
+        "nothing_in_common": NOTHING_IN_COMMON,
+        "near_tie": NEAR_TIE_NATS,
+        "alternatives": limits.ALTERNATIVES,
+        "repetition": repetition_patterns(),
+    }
 
 
 def layer_of(difference: AnswerDifference) -> Layer | None:

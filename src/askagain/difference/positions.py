@@ -15,8 +15,8 @@ from askagain.schema.tokens import Tokens
 MAX_POSITIONS = 256
 _MIN_REST = 1e-9
 # Servers clamp or round the logprob of a token as unlikely as this.
-_NEGLIGIBLE = -20
-_NOTHING_IN_COMMON = 1.0
+NEGLIGIBLE = -20
+NOTHING_IN_COMMON = 1.0
 
 Listed = dict[str, float]
 
@@ -58,7 +58,7 @@ class TokenPosition:
         # Each one's first token fell below the other's last.
         least = fmean(abs(max(x.values()) - min(y.values())) for x, y in self._both_ways)
         is_full = min(len(self.a), len(self.b)) >= limits.ALTERNATIVES
-        return max(least, _NOTHING_IN_COMMON) if is_full else least
+        return max(least, NOTHING_IN_COMMON) if is_full else least
 
     @property
     def kl(self) -> float | None:
@@ -111,7 +111,7 @@ def lists_of(tokens: Tokens, count: int) -> list[Listed]:
         {**dict(reversed(top)), tokens.text[at]: tokens.logprob[at]}
         for at, top in enumerate(tokens.first_top(count))
     )
-    return [{t: value for t, value in each.items() if value > _NEGLIGIBLE} for each in lists]
+    return [{t: value for t, value in each.items() if value > NEGLIGIBLE} for each in lists]
 
 
 def _usable(places: list[TokenPosition], tempering: Tempering | None) -> list[TokenPosition]:

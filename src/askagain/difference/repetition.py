@@ -25,6 +25,11 @@ def repetition_in(text: str) -> Repetition | None:
     return "loop" if _LOOP.match(backwards) else None
 
 
+def repetition_patterns() -> dict[str, str]:
+    """Return the patterns of a repeated ending, for a script to match on the reversed text."""
+    return {"collapse": _COLLAPSE.pattern, "loop": _LOOP.pattern, "layout": _LAYOUT.pattern}
+
+
 def loops_by_itself(text: str) -> bool:
     return repetition_in(text) is not None and not is_rubbish(text)
 

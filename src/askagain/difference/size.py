@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from statistics import fmean, median, median_low
 
 from askagain.difference.positions import TokenPosition
+from askagain.schema.base import Json
 from askagain.schema.formatting import counted
 from askagain.schema.sizes import Size, SizeKind, SizeUnit, Stretch
 from askagain.stats import TAIL
@@ -94,9 +95,48 @@ class Series:
 
 
 def size_of(
-    series: Iterable[Series], harmless: Iterable[Iterable[Series]] = (), tail: float = TAIL
+    series: Iterable[Series],
+    harmless: Iterable[Iterable[Series]] = (),
+    tail: float = TAIL,
+    *,
+    other_fault: str | None = None,
+    against_rounding: str | None = None,
 ) -> Size | None:
-    """`harmless` are other paths of the same server, never the one under test. None: no places."""
+    """Measure how far these responses moved, and judge whether that is rounding.
+
+    `harmless` are other paths of the same server, never the one under test. The last two say what
+    else is known, each as a clause: `other_fault` may explain an outlier as well as this path does,
+    and `against_rounding` rules out rounding however small the gap is. Return None if no token
+    position could be compared.
+    """
+    size = _measured(series, harmless, tail)
+    if size is None:
+        return None
+    is_by_outliers = not (size.ci and size.ci[0] > BEYOND * size.floor)
+    if size.kind == "corruption" and is_by_outliers and other_fault:
+        return size.model_copy(update={"kind": "unknown", "why": other_fault})
+    if size.kind == "rounding" and against_rounding:
+        return size.model_copy(update={"kind": "unknown", "why": against_rounding})
+    return size
+
+
+def outlier_limits() -> Json:
+    """Return the numbers by which `Series.outlier_span` decides, for a script to do the same."""
+    return {
+        "rounding": MIN_FLOOR,
+        "gap": BEYOND * MIN_FLOOR,
+        "min_score": _MIN_SCORE,
+        "max_score": _MAX_SCORE,
+        "doubt": _DOUBT,
+        "vector_rounding": BEYOND * MIN_VECTOR_FLOOR,
+        "vector_gap": _STANDS_OUT * MIN_VECTOR_FLOOR,
+        "logits_a_probability": LOGITS_A_PROBABILITY,
+    }
+
+
+def _measured(
+    series: Iterable[Series], harmless: Iterable[Iterable[Series]], tail: float
+) -> Size | None:
     distinct = [each for each in dict.fromkeys(series) if each.gaps]
     if not distinct:
         return None

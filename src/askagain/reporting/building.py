@@ -14,12 +14,12 @@ from askagain.analysis.page import add_page
 from askagain.analysis.rates import mean_rate, observed
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
 from askagain.analysis.warnings.registry import run_warnings
-from askagain.diagnosis.findings.commands import recheck_options
-from askagain.diagnosis.findings.conclusions import conclusions_of, reproduction_for
-from askagain.diagnosis.findings.evidence import Evidence
-from askagain.diagnosis.findings.so_far import SoFar
+from askagain.diagnosis.commands import recheck_options
+from askagain.diagnosis.conclusions import conclusions_of
+from askagain.diagnosis.registry import state_of
+from askagain.diagnosis.reproduction import reproduction_of
 from askagain.evaluations.scores import score_of, totals_of, why_no_score
-from askagain.reread.verdicts import reread_conclusions
+from askagain.rereading.verdicts import reread_conclusions
 from askagain.schema.base import Level
 from askagain.schema.findings import Conclusions, Reproduction
 from askagain.schema.plan import AuditRole
@@ -135,9 +135,9 @@ def _diagnosed(run: Run) -> tuple[Conclusions | None, Reproduction | None]:
         return run.conclusions if run.redacted else reread_conclusions(run), None
     if not run.is_search or (run.redacted and run.conclusions):
         return run.conclusions if run.kind == "diagnosis" else None, None
-    so_far = SoFar(Evidence.of(run))
-    concluded = conclusions_of(so_far)
-    reproduction = reproduction_for(so_far, concluded.findings)
+    state = state_of(run)
+    concluded = conclusions_of(state)
+    reproduction = reproduction_of(state, concluded.findings)
     return with_tuning(concluded, run) if run.tuning else concluded, reproduction
 
 

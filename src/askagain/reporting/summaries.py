@@ -5,7 +5,7 @@ from askagain.comparison import summary as comparison
 from askagain.diagnosis import summary as diagnosis
 from askagain.evaluations import summary as evaluations
 from askagain.render.summary import Summary
-from askagain.reread import summary as reread
+from askagain.rereading import summary as reread
 from askagain.schema.report import Report
 from askagain.tracing import summary as tracing
 from askagain.tuning import summary as tuning

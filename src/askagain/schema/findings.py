@@ -7,6 +7,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from askagain.schema.base import Json, Model, sparse
 from askagain.schema.comparisons import ConditionDifference
+from askagain.schema.divergence import StoredDivergence
 from askagain.schema.readings import RereadAnswer
 from askagain.schema.response import Response
 from askagain.schema.sizes import Reach, Retrieval, Size
@@ -157,7 +158,7 @@ class Case(Model):
     condition: str
     provoked: Traffic
     calm: list[Traffic] = Field(description="Each gives a usual answer. None: its own repeat does.")
-    floor: float
+    threshold: StoredDivergence
     is_noisy: bool = Field(description="Calm answers differed too, so one hit proves nothing.")
     hits: int
     tries: int
@@ -181,6 +182,7 @@ class Reproduction(Model):
     headers: dict[str, str] = Field(description="A value names the key as {key}.")
     header_variables: dict[str, str] = Field(description="By header, the variable that holds it.")
     marks: dict[str, str] = Field(description="The placeholders in the bodies, and the canary.")
+    limits: Json = Field(description="The judge's thresholds, which the script judges by.")
     cases: list[Case]
     sanity: list[Json] = Field(description="Two requests that any sound server answers unalike.")
 

@@ -74,7 +74,7 @@ def _through(steps: list[Upgrade], document: Json, version: int) -> Json:
     try:
         for step in steps[version - 1 :]:
             document = step(document)
-    except (LookupError, TypeError, AttributeError):
+    except (LookupError, TypeError, AttributeError, StopIteration):
         raise ValueError(f"it does not have the shape of version {version}") from None
     return document
 
@@ -157,12 +157,44 @@ def _prompt_from_1(prompt: Json) -> Json:
 
 def _run_from_3(run: Json) -> Json:
     return run | {
-        "responses": [_response_from_3(response) for response in run.get("responses", [])]
+        "responses": list(map(_response_from_3, run.get("responses", []))),
+        "steps": list(map(_step_from_3, run.get("steps", []))),
     }
 
 
 def _journal_line_from_3(line: Json) -> Json:
+    if "step" in line:
+        return line | {"step": _step_from_3(line["step"])}
     return line | {"response": _response_from_3(line["response"])} if "response" in line else line
+
+
+def _step_from_3(step: Json) -> Json:
+    probe = step.get("probe")
+    if not probe or "floor" not in probe:
+        return step
+    return step | {"probe": probe | {"floor": _threshold_from_3(probe["floor"])}}
+
+
+def _threshold_from_3(floor: float) -> Json:
+    """Split the one number that held both a severity and a size, so that the same responses pass.
+
+    Moved logprobs counted as their gap, up to 0.99. Other text was 1 plus its margin, up to 21, and
+    a parser's difference 21. A gap beyond rounding was 30 plus that gap, up to 40. A collapse was
+    50, and a leak 100.
+    """
+    # Adding to the start of a band rounded the last digits, which taking it away must not undo.
+    slack = 1e-12
+    bands: list[tuple[float, str, float | None]] = [
+        (100, "leak", None),
+        (50, "degenerate", None),
+        (40, "beyond_rounding", None),
+        (30, "beyond_rounding", floor - 30 + slack),
+        (21, "parser", None),
+        (1, "text", floor - 1 + slack),
+        (0.99, "logprobs", None),
+        (0, "logprobs" if floor else "none", floor),
+    ]
+    return next({"severity": name, "nats": nats} for start, name, nats in bands if floor >= start)
 
 
 def _response_from_3(response: Json) -> Json:

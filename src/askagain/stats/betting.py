@@ -1,7 +1,7 @@
-"""A test that may stop at any time: a bet, trial after trial, that one unit stands out.
+"""A test that may stop at any time: a bet, trial after trial, that a treatment stands out.
 
-In a trial, the tried unit is put at a random place among control units. If it is like them, it is
-no likelier than they are to be the most distant, so no bet on it gains on average. By Ville's
+In a trial, one treatment batch is put at a random place among control batches. If it is like them,
+it is no likelier than they are to diverge furthest, so no bet on it gains on average. By Ville's
 inequality, the winnings then ever reach 1/α with a chance of at most α.
 """
 
@@ -11,20 +11,31 @@ from statistics import fmean
 
 from scipy import special
 
+# The winnings are averaged over these stakes: a bold one wins fast, and a timid one survives a
+# loss.
 _STAKES = (0.5, 0.9, 1.0)
+# With so little left of what it began with, a bet is not worth going on with.
 _GIVE_UP = 0.1
+
+Rank = tuple[float, ...]
+"""What a batch is ranked by, with its most important figure first."""
 
 
 @dataclass
 class Bet:
+    """The winnings at each stake, from a start of 1, and the most that their mean has been."""
+
     wealth: tuple[float, ...] = (1.0,) * len(_STAKES)
     peak: float = 1.0
 
-    def settle(self, tried: float, controls: Sequence[float]) -> float:
-        """Returns the score: from −1 for a loss, through 0 for a tie, to the number of controls."""
-        units = [tried, *controls]
-        share = (tried == max(units)) / units.count(max(units))
-        score = len(units) * share - 1
+    def settle(self, treatment: Rank, controls: Sequence[Rank]) -> float:
+        """Settle one trial, which the treatment wins if it ranks above all its controls.
+
+        Return the score: from −1 for a loss, through 0 for a tie, to the number of controls.
+        """
+        ranks = [treatment, *controls]
+        share = (treatment == max(ranks)) / ranks.count(max(ranks))
+        score = len(ranks) * share - 1
         pairs = zip(self.wealth, _STAKES, strict=True)
         self.wealth = tuple(wealth * (1 + stake * score) for wealth, stake in pairs)
         self.peak = max(self.peak, fmean(self.wealth))
@@ -40,7 +51,7 @@ class Bet:
 
 
 def alpha_of(number: int, total: float) -> float:
-    """The share of the `number`th test, from 1. However many follow, they sum to `total`."""
+    """Return the alpha of the `number`th test, from 1. All of them sum to `total`."""
     return total * 3 / ((number + 2) * (number + 3))
 
 

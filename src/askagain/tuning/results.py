@@ -5,10 +5,11 @@ from functools import cached_property
 from itertools import chain
 from statistics import geometric_mean
 
-from askagain.diagnosis.findings.conclusions import conclusions_of
-from askagain.diagnosis.findings.evidence import Evidence
-from askagain.diagnosis.findings.so_far import SoFar
-from askagain.diagnosis.findings.speed import speed_of
+from askagain.diagnosis.conclusions import conclusions_of
+from askagain.diagnosis.detectors.restart import RESTART, moved_between
+from askagain.diagnosis.registry import cause_named, state_of
+from askagain.diagnosis.sizing import speed_of
+from askagain.diagnosis.state import DiagnosisState
 from askagain.schema.findings import (
     Conclusions,
     Finding,
@@ -19,12 +20,7 @@ from askagain.schema.findings import (
     most_severe,
 )
 from askagain.schema.run import Run, Start, Tuning
-from askagain.tuning.restarts import between, restart_finding
-from askagain.tuning.trial import RESTART
 from askagain.wording.conditions import NOTABLE
-
-# They are in the request or around the engine, or happen only once.
-_NOT_FOR_SETTINGS = "sampling seed_ignored temperature_ignored replayed queued first".split()
 
 
 @dataclass
@@ -33,7 +29,7 @@ class Tried:
 
     parts: tuple[str, ...]
     starts: list[Start] = field(default_factory=list)
-    seen: list[SoFar] = field(default_factory=list)
+    seen: list[DiagnosisState] = field(default_factory=list)
     """Of the starts that were answered."""
     rechecks: list[Recheck] = field(default_factory=list)
     diagnosed: Conclusions | None = None
@@ -67,12 +63,12 @@ class Tried:
     @property
     def differs_by_start(self) -> bool | None:
         """None until two starts could be compared."""
-        moved, compared = between(self.seen[0], self.seen[1]) if self.seen[1:] else ([], 0)
+        moved, compared = moved_between(self.seen[0], self.seen[1]) if self.seen[1:] else ([], 0)
         return bool(moved) if compared else None
 
 
 class Results:
-    def __init__(self, diagnosis: SoFar, concluded: Conclusions) -> None:
+    def __init__(self, diagnosis: DiagnosisState, concluded: Conclusions) -> None:
         self.diagnosis, self._concluded = diagnosis, concluded
         self.given = Tried(())
         self.last_was_given = True
@@ -80,8 +76,8 @@ class Results:
 
     @classmethod
     def of(cls, run: Run) -> "Results":
-        so_far = SoFar(Evidence.of(run))
-        results = cls(so_far, conclusions_of(so_far))
+        state = state_of(run)
+        results = cls(state, conclusions_of(state))
         for start in run.tuning.starts if run.tuning else ():
             results.add(start)
         return results
@@ -92,14 +88,14 @@ class Results:
         tried.starts.append(start)
         self.last_was_given = not parts
         if start.run:
-            tried.seen.append(SoFar(Evidence.of(start.run)))
+            tried.seen.append(state_of(start.run))
             against = conclusions_of(tried.seen[-1]).against
             tried.rechecks += against.findings if against else []
         self.add_diagnosis(start)
 
     def add_diagnosis(self, start: Start) -> None:
         if start.diagnosis:
-            concluded = conclusions_of(SoFar(Evidence.of(start.diagnosis)))
+            concluded = conclusions_of(state_of(start.diagnosis))
             self.tried[tuple(start.settings)].diagnosed = concluded
 
     def wants_a_diagnosis(self, start: Start) -> bool:
@@ -114,11 +110,11 @@ class Results:
 
     @property
     def restart(self) -> Finding:
-        return restart_finding(self.diagnosis, self.given.seen)
+        return RESTART.conclude_from_starts(self.diagnosis, self.given.seen)
 
     @property
     def codes(self) -> list[str]:
-        return self.faults + ([RESTART] if self.restart.status == "found" else [])
+        return self.faults + ([RESTART.code] if self.restart.status == "found" else [])
 
     def may_hold(self, tried: Tried) -> bool:
         """Nothing has shown again under it so far."""
@@ -164,7 +160,7 @@ class Results:
 
     def _held_twice(self, tried: Tried) -> bool:
         return bool(tried.seen[1:]) and (
-            RESTART not in self.codes or tried.differs_by_start is False
+            RESTART.code not in self.codes or tried.differs_by_start is False
         )
 
     def _as_given(self) -> TuningRow:
@@ -192,8 +188,8 @@ class Results:
             starts=len(tried.starts),
             detail=next((each.failure for each in tried.starts if each.failure), ""),
         )
-        if RESTART in self.codes and tried.differs_by_start is False:
-            row.mended.append(RESTART)
+        if RESTART.code in self.codes and tried.differs_by_start is False:
+            row.mended.append(RESTART.code)
         shown = [each for each in tried.rechecks if each.verdict in ("not_fixed", "partly")]
         if not tried.seen:
             row.verdict = "not_started"
@@ -202,7 +198,7 @@ class Results:
             row.detail = (
                 "Answers change from one start to the next." if tried.differs_by_start else ""
             )
-        elif self.may_hold(tried) and (RESTART not in self.codes or self._held_twice(tried)):
+        elif self.may_hold(tried) and (RESTART.code not in self.codes or self._held_twice(tried)):
             row.verdict = "fixed"
         else:
             row.detail = tried.doubt or "No two of its starts were compared."
@@ -217,7 +213,9 @@ class Results:
 
 def _faults_in(concluded: Conclusions) -> list[str]:
     return [
-        each.code for each in most_severe(concluded.findings) if each.code not in _NOT_FOR_SETTINGS
+        each.code
+        for each in most_severe(concluded.findings)
+        if cause_named(each.code).has_a_launch_setting
     ]
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from askagain.diagnosis.detectors.restart import RESTART
 from askagain.engines.settings import SETTINGS, Setting
 from askagain.tuning.commands import Command
 from askagain.tuning.results import Results
-from askagain.tuning.trial import RESTART
 
 # The diagnosis, one or two restarts unchanged, and the original again at the end.
 _AS_GIVEN = 4
@@ -67,7 +67,7 @@ class Search:
                     return wanted
             unconfirmed = (each for each in results.cheapest_first() if not each.starts[1:])
             confirmed = sum(bool(each.starts[1:]) for each in results.tried.values())
-            is_allowed = confirmed < _CONFIRMED or RESTART in results.codes
+            is_allowed = confirmed < _CONFIRMED or RESTART.code in results.codes
             if is_allowed and (tried := next(unconfirmed, None)):
                 return Wanted(self.settings_named(tried.parts))
         # Timings wander, so the original is timed again after the others.

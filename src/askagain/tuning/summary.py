@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from askagain.diagnosis import summary as diagnosis
-from askagain.diagnosis.verdict import TITLES, causes
+from askagain.diagnosis.verdict import causes, title_of
 from askagain.engines.catalogue import engine_named
 from askagain.render.blocks import Table
 from askagain.render.summary import MINOR, Caveat, Check, Step, Summary
@@ -25,7 +25,7 @@ def summary(report: Report, tuning: TuningReport, symptom: Symptom, names: Names
     rows = [_cells(row, tuning) for row in tuning.rows]
     is_grave = symptom.kind in ("leak", "corruption") or (not tuning.codes and symptom.seen)
     found = [
-        Check("✗", TITLES[each.code], each.summary or each.evidence) for each in causes(report)
+        Check("✗", title_of(each.code), each.summary or each.evidence) for each in causes(report)
     ]
     return replace(
         diagnosed,
@@ -50,7 +50,7 @@ def summary(report: Report, tuning: TuningReport, symptom: Symptom, names: Names
 
 def _cells(row: TuningRow, tuning: TuningReport) -> list[str]:
     codes = dict.fromkeys([*tuning.codes, *row.new])
-    left = listed([TITLES[code].lower() for code in codes if code not in row.mended])
+    left = listed([title_of(code).lower() for code in codes if code not in row.mended])
     answers = {
         "fixed": "steady" if row.settings == tuning.best else "held",
         "partly": f"vary: {left}" if left else "vary by start",
@@ -99,7 +99,7 @@ def _verdict(tuning: TuningReport, symptom: Symptom, diagnosed: str) -> str:
     nearest = max(tuning.rows, key=lambda row: len(row.mended))
     if not nearest.mended:
         return "No setting held, and none mended anything."
-    mended = listed([TITLES[code].lower() for code in nearest.mended])
+    mended = listed([title_of(code).lower() for code in nearest.mended])
     return f"No setting held. Nearest: {nearest.settings}, which mends {mended}."
 
 

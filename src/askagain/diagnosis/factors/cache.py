@@ -1,13 +1,13 @@
-"""The prompt cache: a whole hit against a fresh prefill."""
+"""The prompt cache: a request whose whole prompt is cached, against a fresh prefill."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from askagain.diagnosis.factors.factor import Factor, Facts
-from askagain.schema.batches import Before, Setup
-
-# Longer than a cache block of vLLM on a CPU, and then than one of its hybrid models.
-_OPENING = 200
-_THOROUGH_OPENING = 2400
+from askagain.diagnosis.evidence import Result
+from askagain.diagnosis.factor import ConfirmedCase, Factor
+from askagain.diagnosis.search import Facts
+from askagain.diagnosis.state import DiagnosisState, EnginePath
+from askagain.schema.batches import Setup
+from askagain.schema.findings import Finding
 
 
 class Cache(Factor):
@@ -18,19 +18,22 @@ class Cache(Factor):
         "Send each request twice and keep the second answer, so that all are warm, or ask whoever"
         " runs the server to turn its prompt cache off."
     )
-
+    engine_path = EnginePath.CACHE
     needs_text = False
+    needs_cached_tokens = True
+    is_repeated_by_n = True
 
     def setups(self, facts: Facts) -> Iterator[Setup]:
         if not facts.can_bypass:
-            # Only a prompt that the server has never seen is cold.
-            yield facts.base.but(fresh=True, before=_others(facts))
+            # Only a prompt that the server has never seen is cold. If the request before matters,
+            # then the cold one and the warm one must both come after another.
+            yield facts.reference.but(fresh=True, before=("other",) if facts.order_matters else ())
             return
-        warm = facts.base.but(cache="asis")
+        warm = facts.reference.but(cache="asis")
         yield warm
         if not facts.was_warm and facts.generates:
-            words = _THOROUGH_OPENING if facts.depth == "thorough" else _OPENING
-            yield warm.but(fresh=True, openings=(min(words, facts.room),))
+            words = min(facts.effort.cache_opening_words, facts.room)
+            yield warm.but(fresh=True, openings=(words,))
 
     def add(self, setup: Setup, facts: Facts) -> Setup | None:
         return setup.but(cache="asis") if facts.can_bypass else None
@@ -40,16 +43,22 @@ class Cache(Factor):
             return setup.but(cache="bypass")
         return setup.but(before=("itself", *setup.before))
 
-    def needs_cached_tokens(self) -> bool:
-        return True
-
     def condition(self, setup: Setup) -> str:
         return "when the prompt is cached"
 
     def labels(self, setup: Setup) -> tuple[str, str]:
         return ("cold", "warm") if "itself" in setup.before else ("warm", "cold")
 
+    def describe(self, finding: Finding, state: DiagnosisState, case: ConfirmedCase) -> None:
+        """Note a fault in the server's state. None is shipped whose every cache hit is rubbish."""
+        is_always = len(case.test.hits) == len(case.test.treatments) and not finding.only_with
+        finding.is_in_state = is_always and all(hit.is_degenerate for hit in case.hits)
 
-def _others(facts: Facts) -> tuple[Before, ...]:
-    """If the request before matters, cold and warm must both come after another."""
-    return ("other",) if "previous" in facts.found else ()
+    def is_always_on(self, state: DiagnosisState) -> bool:
+        return not state.can_bypass
+
+    def is_turned_off(self, state: DiagnosisState, treatments: Sequence[Result]) -> bool:
+        return not any(map(state.was_warm, treatments))
+
+
+CACHE = Cache()

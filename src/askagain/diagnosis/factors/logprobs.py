@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from askagain.diagnosis.factors.factor import Factor, Facts
+from askagain.diagnosis.factor import Factor
+from askagain.diagnosis.search import Facts
+from askagain.diagnosis.state import DiagnosisState
 from askagain.schema.batches import Setup
-from askagain.schema.run import Run
 
 
 class Logprobs(Factor):
@@ -14,14 +15,14 @@ class Logprobs(Factor):
     advice = "Compare only answers that were asked for alike, with logprobs or without."
 
     def add(self, setup: Setup, facts: Facts) -> Setup | None:
-        return setup.but(logprobs=False) if facts.base.logprobs else None
+        return setup.but(logprobs=False) if facts.reference.logprobs else None
 
     def without(self, setup: Setup, facts: Facts) -> Setup:
         return setup.but(logprobs=True)
 
     def steadier(self, facts: Facts, *, in_text: bool) -> Iterator[tuple[Setup, Setup]]:
-        if in_text and facts.base.logprobs:
-            yield facts.base, facts.base.but(logprobs=False)
+        if in_text and facts.reference.logprobs:
+            yield facts.reference, facts.reference.but(logprobs=False)
 
     def condition(self, setup: Setup) -> str:
         return "when logprobs are asked for" if setup.logprobs else "when logprobs are left out"
@@ -29,5 +30,9 @@ class Logprobs(Factor):
     def labels(self, setup: Setup) -> tuple[str, str]:
         return ("off", "on") if setup.logprobs else ("on", "off")
 
-    def why_untried(self, run: Run) -> str | None:
-        return None if run.server.logprobs else "Logprobs were turned off, or the server gave none."
+    def why_not_tried(self, state: DiagnosisState) -> str | None:
+        has_logprobs = state.run.server.logprobs
+        return None if has_logprobs else "Logprobs were turned off, or the server gave none."
+
+
+LOGPROBS = Logprobs()

@@ -1,15 +1,11 @@
-"""A cached opening followed by a new question, as a shared system prompt gives."""
+"""A partial hit in the prefix cache, such as a shared system prompt before a new question."""
 
-from askagain.diagnosis.factors.factor import Depth, Factor, Facts
+from askagain.diagnosis.factor import Factor
+from askagain.diagnosis.factors.cache import CACHE
+from askagain.diagnosis.factors.previous import PREVIOUS
+from askagain.diagnosis.search import Facts
+from askagain.diagnosis.state import EnginePath
 from askagain.schema.batches import Setup
-
-# Engines cache whole blocks, of 16 to 256 tokens. Doubling meets exactly one block of each size.
-_OPENINGS: dict[Depth, tuple[int, ...]] = {
-    "light": (128,),
-    "deep": (256, 128, 64, 32, 16, 4),
-    "thorough": (2048, 1024, 512, 256, 128, 64, 32, 16, 4),
-}
-_TRIES_OF_EACH: dict[Depth, int] = {"light": 1, "deep": 2, "thorough": 6}
 
 
 class Prefix(Factor):
@@ -20,9 +16,11 @@ class Prefix(Factor):
         "Begin each request with a few characters of its own, so that none shares an opening, or"
         " ask whoever runs the server to turn its prefix cache off."
     )
+    engine_path = EnginePath.CACHE
+    needs_cached_tokens = True
 
     def add(self, setup: Setup, facts: Facts) -> Setup | None:
-        openings = tuple(words for words in _OPENINGS[facts.depth] if words <= facts.room)
+        openings = tuple(words for words in facts.effort.prefix_words if words <= facts.room)
         if not openings:
             return None
         return setup.but(cache="asis", before=("opening",), fresh=True, openings=openings)
@@ -30,19 +28,23 @@ class Prefix(Factor):
     def without(self, setup: Setup, facts: Facts) -> Setup:
         return setup.but(before=())
 
-    def explained_by(self, facts: Facts) -> tuple[str, ...]:
-        return "cache", "previous"
+    def explained_by(self, facts: Facts) -> tuple[Factor, ...]:
+        return CACHE, PREVIOUS
 
     def responses(self, setup: Setup, facts: Facts) -> int:
-        return len(setup.openings) * _TRIES_OF_EACH[facts.depth]
-
-    def needs_cached_tokens(self) -> bool:
-        return True
+        return len(setup.openings) * facts.effort.tries_of_a_prefix
 
     def condition(self, setup: Setup) -> str:
-        least, most = min(setup.openings), max(setup.openings)
-        words = f"{least:,} to {most:,}" if least < most else f"{most:,}"
+        shortest, longest = min(setup.openings), max(setup.openings)
+        words = f"{shortest:,} to {longest:,}" if shortest < longest else f"{longest:,}"
         return f"after a cached opening of {words} words"
 
     def labels(self, setup: Setup) -> tuple[str, str]:
         return "usual", "cached"
+
+    @property
+    def advice_code(self) -> str:
+        return CACHE.code
+
+
+PREFIX = Prefix()

@@ -1,9 +1,11 @@
 """The other items of one request: a list of prompts or texts, or several choices."""
 
-from askagain.diagnosis.factors.factor import Depth, Factor, Facts
-from askagain.schema.batches import Setup
+from collections.abc import Iterator
 
-_LISTS: dict[Depth, int] = {"light": 1, "deep": 3, "thorough": 8}
+from askagain.diagnosis.factor import Factor
+from askagain.diagnosis.search import Facts
+from askagain.diagnosis.state import DiagnosisState, EnginePath
+from askagain.schema.batches import Setup
 
 
 class Rows(Factor):
@@ -11,6 +13,7 @@ class Rows(Factor):
     title = "Items in a list"
     phrase = "with the other items of their request"
     advice = "Send each item in a request of its own."
+    engine_path = EnginePath.BATCH
     needs_text = False
 
     def add(self, setup: Setup, facts: Facts) -> Setup | None:
@@ -22,11 +25,21 @@ class Rows(Factor):
         return setup.but(rows=None)
 
     def responses(self, setup: Setup, facts: Facts) -> int:
-        """Each stands for its whole list."""
-        return _LISTS[facts.depth]
+        return facts.effort.lists
 
     def condition(self, setup: Setup) -> str:
         return "as one of several choices" if setup.rows == "choices" else "in a list"
 
     def labels(self, setup: Setup) -> tuple[str, str]:
         return "alone", "listed"
+
+    def is_reported(self, state: DiagnosisState) -> bool:
+        return state.is_of_vectors or any(prompt.rows for prompt in state.run.prompts)
+
+    def limits(self, state: DiagnosisState) -> Iterator[str]:
+        max_items = state.run.server.max_items
+        if max_items and sum(not prompt.own for prompt in state.run.prompts) > max_items:
+            yield f"lists of over {max_items:,} items, which the server refuses"
+
+
+ROWS = Rows()

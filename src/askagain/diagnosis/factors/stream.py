@@ -1,8 +1,10 @@
-"""A streamed reply against a plain one."""
+"""Streaming: a streamed reply against a plain one."""
 
-from askagain.diagnosis.factors.factor import Factor, Facts
+from askagain.diagnosis.factor import Factor
+from askagain.diagnosis.factors.logprobs import LOGPROBS
+from askagain.diagnosis.search import Facts
+from askagain.diagnosis.state import DiagnosisState
 from askagain.schema.batches import Setup
-from askagain.schema.run import Run
 
 
 class Stream(Factor):
@@ -10,9 +12,10 @@ class Stream(Factor):
     title = "Streaming"
     phrase = "with streaming"
     advice = "Use one of streamed or plain requests throughout, and report it to the engine."
+    is_repeated_by_n = True
 
     def add(self, setup: Setup, facts: Facts) -> Setup | None:
-        if "stream" not in facts.can_vary:
+        if not facts.can_stream:
             return None
         # llama.cpp refuses to stream tool calls with logprobs.
         logprobs = False if facts.has_tools and not facts.streams else setup.logprobs
@@ -21,8 +24,8 @@ class Stream(Factor):
     def without(self, setup: Setup, facts: Facts) -> Setup:
         return setup.but(stream=None)
 
-    def explained_by(self, facts: Facts) -> tuple[str, ...]:
-        return ("logprobs",) if facts.has_tools else ()
+    def explained_by(self, facts: Facts) -> tuple[Factor, ...]:
+        return (LOGPROBS,) if facts.has_tools else ()
 
     def condition(self, setup: Setup) -> str:
         return "when streamed" if setup.stream else "when not streamed"
@@ -30,6 +33,13 @@ class Stream(Factor):
     def labels(self, setup: Setup) -> tuple[str, str]:
         return ("plain", "stream") if setup.stream else ("stream", "plain")
 
-    def why_untried(self, run: Run) -> str | None:
-        is_refused = any(change.field == "stream" for change in run.preflight)
+    def is_always_on(self, state: DiagnosisState) -> bool:
+        """A request that is streamed as written stays so under every other factor."""
+        return True
+
+    def why_not_tried(self, state: DiagnosisState) -> str | None:
+        is_refused = any(change.field == "stream" for change in state.run.preflight)
         return "The server refuses to stream." if is_refused else None
+
+
+STREAM = Stream()

@@ -1,0 +1,251 @@
+"""Every sample size, length and cap of a diagnosis, each with its reason.
+
+A search is deep until it has a cause to report, and light from then on. `--thorough` makes it
+thorough throughout. What depends on that is a field of `Effort`, and the rest is a constant below.
+Answers are measured in tokens, and added text in words, which are about one token each.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How much a search sends at one depth."""
+
+    responses: int
+    """Screened for a factor that has no figure of its own."""
+    load_responses: int
+    """Screened under load. That is the commonest cause, and a batch measures many at once."""
+    tokens_held: tuple[int, ...]
+    """The totals in flight to climb through, since an engine preempts when its cache is full."""
+    neighbour_responses: int
+    neighbour_words: int
+    """In a long neighbour. Chunked prefill begins at 512 to 2,048 tokens."""
+    cache_opening_words: int
+    """Put before a prompt too short to be cached: past a block of vLLM, or of its hybrid models."""
+    prefix_words: tuple[int, ...]
+    """Engines cache whole blocks, of 16 to 256 tokens. Doubling meets one block of each size."""
+    tries_of_a_prefix: int
+    long_prompt_words: tuple[int, ...]
+    long_prompt_pairs: int
+    """Each pair costs two long prefills, so there are few."""
+    lists: int
+    """Screened alone. Each stands for all of its items."""
+    busy_lists: int
+    """Screened under load. A list is one request, so it takes a whole batch."""
+    twins: int
+    """Each near twin costs one try."""
+    combined_responses: int
+    """Screened with several factors at once."""
+    combined_tries_of_a_prefix: int
+    long_answer_tokens: int
+    """In an answer that is read again, so that a fault that begins late can show."""
+    sizing_rounds: int
+    """At most so many rounds of further answers are spent on learning one size."""
+
+
+LIGHT = Effort(
+    responses=2,
+    load_responses=12,
+    tokens_held=(),
+    neighbour_responses=2,
+    neighbour_words=100,
+    cache_opening_words=200,
+    prefix_words=(128,),
+    tries_of_a_prefix=1,
+    long_prompt_words=(250,),
+    long_prompt_pairs=1,
+    lists=1,
+    busy_lists=4,
+    twins=8,
+    combined_responses=2,
+    combined_tries_of_a_prefix=1,
+    long_answer_tokens=64,
+    sizing_rounds=4,
+)
+DEEP = Effort(
+    responses=8,
+    load_responses=16,
+    tokens_held=(8000,),
+    neighbour_responses=12,
+    neighbour_words=1500,
+    cache_opening_words=200,
+    prefix_words=(256, 128, 64, 32, 16, 4),
+    tries_of_a_prefix=2,
+    long_prompt_words=(1000,),
+    long_prompt_pairs=3,
+    lists=3,
+    busy_lists=8,
+    twins=20,
+    combined_responses=16,
+    combined_tries_of_a_prefix=8,
+    long_answer_tokens=64,
+    sizing_rounds=4,
+)
+THOROUGH = Effort(
+    responses=24,
+    load_responses=32,
+    tokens_held=(8000, 64_000, 256_000),
+    neighbour_responses=36,
+    neighbour_words=4000,
+    cache_opening_words=2400,
+    prefix_words=(2048, 1024, 512, 256, 128, 64, 32, 16, 4),
+    tries_of_a_prefix=6,
+    long_prompt_words=(1000, 2500, 5000, 10_000),
+    long_prompt_pairs=6,
+    lists=8,
+    busy_lists=24,
+    twins=80,
+    combined_responses=32,
+    combined_tries_of_a_prefix=12,
+    long_answer_tokens=256,
+    sizing_rounds=10,
+)
+
+
+@dataclass(frozen=True)
+class Patience:
+    """For how many trials a sequential test goes on while nothing shows."""
+
+    at_first: int
+    after_a_win: int
+    """A fault that has shown twice is rare and not absent, so it is given longer."""
+    at_most: int
+
+
+USUAL_PATIENCE = Patience(at_first=14, after_a_win=25, at_most=60)
+THOROUGH_PATIENCE = Patience(at_first=40, after_a_win=60, at_most=200)
+
+# The length of answers.
+DEFAULT_CAP = 32
+"""For a prompt with no cap of its own. Logprobs show most differences well within it."""
+MAX_REFERENCE_TOKENS = 256
+"""A longer cap is cut to this, unless the request is seen to diverge later."""
+THOROUGH_ANSWER_TOKENS = 512
+"""What `--thorough` raises a cap to, where answers are cut by it."""
+TOKENS_PAST_A_WRITTEN_DIVERGENCE = 16
+"""Added to where the request as written diverged, with a quarter more, to set the first cap."""
+TOKENS_PAST_A_CONFIRMED_DIVERGENCE = 24
+"""Added to where a cause showed, to cap later screens. It gets no quarter more."""
+TOKENS_PAST_HIDDEN_REASONING = 64
+"""So that an answer has some visible text after reasoning that the server does not show."""
+SLACK_TOKENS = 4
+"""Added to a divergence point that is only estimated from characters."""
+SHORT_CAP_WITH_LOGPROBS, SHORT_CAP, SHORT_CAP_AS_WRITTEN = 8, 16, 64
+"""The cap of later screens once a cause shows early. Text needs more tokens than logprobs do."""
+LONG_PROMPT_CAP = 2
+"""After a long prompt in a light search. Rereading looks further into such an answer."""
+
+# The reference.
+MIN_WRITTEN_REPEATS = 3
+"""The first answer may be cold, and it takes two more to see whether the rest agree."""
+RESPONSES_TO_SEE_AN_OUTLIER = 6
+"""Idle responses over all prompts, before the server is taken to be steady."""
+REFERENCE_CANDIDATES = 5
+"""The reference is the commonest of so many first answers. A later one could follow a drift."""
+NOISY_REFERENCE_ANSWERS = 3
+"""Where idle answers vary, one answer is too little to call the reference."""
+STEADYING_TRIALS = 4
+"""A quick look at whether a factor's removal steadies answers, before a test is spent on it."""
+STEADIED_PROMPTS = 2
+"""So many are asked twice under a steadier setup, to see whether anything still varies."""
+STEADYING_PROMPT_CHARACTERS, LONG_PROMPT_CHARACTERS = 200, 1000
+"""A prompt that is longer than the second is cut to the first, to see whether that steadies it."""
+
+# Load.
+USUAL_K, HIGH_K = 8, 32
+"""Load starts at the first. It climbs to the second only where no one else shares the server."""
+MAX_COPIES = 16
+"""Of one measured request in a batch. More would only repeat what these show."""
+LONG_ANSWER_K = 3
+"""The load of a long answer once a cause is known to be rounding, since that load is dear."""
+
+# Screening and confirming.
+MAX_PROMPTS_COVERED = 24
+"""Where only text can show a difference, each prompt has a turn, up to so many."""
+BATCHES_BETWEEN_IDLE_REQUESTS = 3
+"""A deep screen adds an idle request to every third batch, so that noise is measured meanwhile."""
+DRY_TRIALS_BEFORE_A_CHANGE = 3
+"""After so many trials with no win, a test takes the next prompt, and more copies of it."""
+CONTROLS, CHEAP_CONTROLS = 2, 5
+"""In one trial. A win against more says more, and idle controls are cheap beside a busy batch."""
+RESPONSES_FOR_RARE_FAULTS = 300
+"""With no fault in so many, one in a hundred is ruled out. Only `--thorough` sends them."""
+LONG_ANSWER_PROMPTS, LONG_ANSWER_REPEATS, LONG_ANSWER_RESPONSES = 2, 6, 8
+"""For the long answers of `--thorough`: idle repeats of each prompt, and responses of a screen."""
+TRIES_AFTER_OTHER_REQUESTS = 4
+"""Of one prompt, to tell whether the request before matters or merely evicts it."""
+TRIES_TO_REFUTE = 10
+"""So many trials with no win put a lone hit of a screen down to another cause."""
+
+# The detectors.
+DRIFT_CHECK_TOKENS = 2
+"""Logprobs show a lasting change at once, so the reference is asked again only this briefly."""
+REPEATS_OF_A_CHANGE = 3
+"""A new answer must come so often in a row to be called lasting."""
+REPEATS_AFTER_AN_OUTLIER = 12
+"""Where a change began among idle answers. Noise often gives a shorter run of one answer."""
+BACKEND_REPEATS = 12
+"""Of one request in a row: enough for three answers from each of four backends."""
+BACKEND_TOKENS = 16
+"""The cap of those, where logprobs can tell backends apart."""
+OTHER_BACKEND_PROMPTS, OTHER_BACKEND_REPEATS = 3, 4
+"""Asked only if the first prompt's answers fall into groups, to see whether others do too."""
+SAMPLER_CAPS = (10, 64, 256, 2048)
+"""Tried in turn, since answers may share their opening. The last is for a model that reasons."""
+SAMPLES_TO_CLEAR, SAMPLES_TO_FIND = 3, 8
+"""Three different answers show that sampling works. It takes more to show that it does not."""
+
+# Measuring a size.
+REREAD_STRIDE = 4
+"""Where each position costs a request, every fourth is read."""
+REREAD_OPENING_WORDS = 200
+"""Before a long answer's prompt, so that its generation crosses cache blocks."""
+PROMPTS_A_SIZING_ROUND = 4
+"""From four prompts on, the interval of a size is taken over prompts."""
+REREAD_A_SIZING_ROUND = 2
+"""The answers that diverged furthest are read again, for their positions past that point."""
+TIMED_DEFAULT_TOKENS = 8
+"""The built-in prompts stand for nobody's traffic, so a few tokens will do to time them."""
+
+# Shrinking.
+SHRINK_MISS_RATE = 0.05
+"""A smaller setup is tried until a fault as common as the confirmed one is missed this seldom."""
+MIN_SHRINK_TRIES, MAX_SHRINK_TRIES = 3, 30
+SHORT_PROMPT_CHARACTERS = (100, 400, 1600, 6400)
+SHORT_ANSWER_TOKENS = (8, 16, 32, 64, 128)
+LENGTH_STEPS = 32
+"""A prompt's length is bisected in so many steps, which takes five tries."""
+MIN_REHEARSAL_HITS, REHEARSAL_HITS = 2, 3
+"""One hit may be luck, so shrunken traffic must show it twice more, and a bug three times."""
+MAX_REHEARSED = 3
+"""A failed rehearsal goes back one step of shrinking, at most so often."""
+PROMPTS_TO_SHOW_TEXT = 6
+"""Where only logprobs moved, so many whole answers are tried for one that differs to the eye."""
+
+# Checking a fix, and repro.py.
+MIN_RECHECK_TRIES, MAX_RECHECK_TRIES = 12, 200
+"""Twelve clean tries bound a rate at 22%. A rarer fault takes more, up to the second."""
+HITS_TO_SETTLE = 3
+"""With no control differing, so many show that the fault is still there."""
+WHOLE_ANSWER_EVERY = 4
+"""A fix for the first token may leave the later ones, so every fourth try has the whole cap."""
+LONG_ANSWERS_FOR_A_SURE_FAULT = 3
+"""So many clear a fault that showed in every long answer that was read again."""
+REREADINGS_TO_CLEAR = 2
+"""So many answers must be read again past where the fault began."""
+IDENTIFYING_ANSWERS = 3
+"""Kept from a diagnosis, so that the check of a fix can tell whether the same model answers."""
+SCRIPT_MISS_RATE, MAX_SCRIPT_ROUNDS = 0.002, 300
+"""repro.py has rounds enough to miss the fault this seldom, since `git bisect` runs it often."""
+SANITY_TOKENS = 24
+"""Of the two unrelated answers by which repro.py checks that the server works at all."""
+
+# The budget.
+MAX_REQUESTS = 1000
+"""Measured ones. A noisy server takes about 800."""
+THOROUGH_BUDGET_TIMES = 12
+SEARCH_SHARE = 0.8
+"""What screening may use of the budget. The rest is kept to confirm and shrink what it finds."""
+TOKENS_FOR_HELD_LOAD = 600_000
+"""Enough background tokens to confirm a fault that needs thousands of tokens in flight."""

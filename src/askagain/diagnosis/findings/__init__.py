@@ -1,1 +1,0 @@
-"""From a diagnosis's volleys to its conclusions."""

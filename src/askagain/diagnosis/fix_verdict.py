@@ -1,0 +1,221 @@
+"""Whether what an earlier diagnosis found is gone.
+
+The check of a fix stores each earlier finding as a claim, so its file can be judged by itself. Each
+cause judges its own claim. "Fixed" then also needs proof that a difference would have shown: enough
+answers, as much load as before, and the same model.
+"""
+
+from statistics import median_low
+
+from askagain.analysis.blind_spots import in_flight_with
+from askagain.analysis.conditions import differences, run_conditions
+from askagain.diagnosis import effort
+from askagain.diagnosis.detector import Detector
+from askagain.diagnosis.evidence import Result, is_answer
+from askagain.diagnosis.registry import DETECTORS, cause_named, cause_that_hides_the_engine
+from askagain.diagnosis.sizing import speed_of
+from askagain.diagnosis.state import DiagnosisState
+from askagain.diagnosis.triggers import Trigger, triggers_of_tests
+from askagain.schema.base import Json
+from askagain.schema.comparisons import ConditionDifference
+from askagain.schema.findings import (
+    Against,
+    Claim,
+    Earlier,
+    Finding,
+    FixVerdict,
+    Recheck,
+    most_severe,
+)
+from askagain.schema.response import Response
+from askagain.schema.run import Run
+
+# What a fix may change, as far as a run shows it.
+_SERVER_CONDITIONS = (
+    "model",
+    "engine",
+    "engine_version",
+    "slots",
+    "context",
+    "quantisation",
+    "weights",
+)
+_SAMPLING_FIELDS = ("temperature", "seed", "top_p", "top_k")
+
+
+def earlier_of(state: DiagnosisState, findings: list[Finding]) -> Earlier:
+    """Gather what the check of a fix must keep of a diagnosis."""
+    found = [f for f in most_severe(findings) if not cause_named(f.code).is_only_a_note]
+    speed = speed_of(state.evidence)
+    return Earlier(
+        run_sha256=state.run.sha256,
+        claims=[_claim_of(state, finding) for finding in found],
+        tokens_per_second=speed.tokens_per_second,
+        advised=list(dict.fromkeys(finding.setting or finding.advice for finding in found)),
+        conditions=_changeable(state.run),
+        speed=speed,
+        unsure=[finding.code for finding in findings if finding.status == "inconclusive"],
+        answers=_identifying_answers(state, found),
+    )
+
+
+def against_of(state: DiagnosisState, earlier: Earlier, findings: list[Finding]) -> Against:
+    """Judge every claim, and say what the fix cost. `findings` are those of the check itself."""
+    now = {finding.code: finding for finding in findings}
+    rechecks = [_recheck(state, earlier, claim, now.get(claim.code)) for claim in earlier.claims]
+    then, speed = earlier.speed, speed_of(state.evidence)
+    before, after = earlier.tokens_per_second, speed.tokens_per_second
+    waits = then and then.first_token_seconds, speed.first_token_seconds
+    alone = then and then.request_seconds, speed.request_seconds
+    return Against(
+        run_sha256=earlier.run_sha256,
+        verdict=_overall({recheck.verdict for recheck in rechecks}),
+        findings=rechecks,
+        tokens_per_second_before=before,
+        tokens_per_second_now=after,
+        throughput_ratio=after / before if before and after else None,
+        first_token_ratio=waits[1] / waits[0] if waits[0] and waits[1] else None,
+        request_seconds=(alone[0], alone[1]) if alone[0] and alone[1] else None,
+        held_to=_held_to(earlier, state.run),
+        unsure=earlier.unsure,
+        advised=earlier.advised,
+        differences=_what_changed(earlier, state.run),
+        file=earlier.file,
+    )
+
+
+def repeatable_triggers(state: DiagnosisState) -> list[Trigger]:
+    """List the triggers that have a rate, so that sending them again can show a change in it."""
+    of_detectors = filter(None, (detector.trigger(state) for detector in DETECTORS))
+    return state.memo(triggers_of_tests) + [t for t in of_detectors if not t.is_an_observation]
+
+
+def _claim_of(state: DiagnosisState, finding: Finding) -> Claim:
+    claim = Claim(code=finding.code, is_in_state=finding.is_in_state)
+    cause_named(finding.code).add_to_claim(claim, finding, state)
+    triggers = reversed(state.memo(repeatable_triggers))
+    if trigger := next((trigger for trigger in triggers if finding.code in trigger.codes), None):
+        claim.hits, claim.tries = trigger.confirmed.hits, trigger.confirmed.tries
+        claim.varied_alone = not state.is_steady(trigger.threshold)
+        shown = state.evidence.observed(trigger.confirmed.batch)
+        claim.at_once = min(
+            max(in_flight_with(shown.answers, shown.beside), default=1), shown.at_once
+        )
+        claim.needs_logprobs = not any(result.in_text for result in trigger.confirmed.batch)
+        if finding.size and trigger.is_by_size:
+            stretch = finding.size.stretch
+            claim.gap = stretch.gap if stretch else finding.size.gap
+            if trigger.needs_rereading:
+                claim.begins_at = stretch.begins_at if stretch else 1
+    return claim
+
+
+def _identifying_answers(state: DiagnosisState, found: list[Finding]) -> list[Response]:
+    """Pick a few reference answers, by which the same model can be known later."""
+    if state.was_steadied or any(cause_named(f.code).spoils_the_reference(f) for f in found):
+        return []
+    idle = [
+        result
+        for result in state.evidence.results
+        if result.arm.role == "reference" and result.side == "anchor" and is_answer(result.response)
+        if not (result.prompt.own or result.divergence or result.probe)
+    ]
+    by_prompt = {result.source: result.response for result in idle if result.arm is idle[0].arm}
+    return list(by_prompt.values())[: effort.IDENTIFYING_ANSWERS]
+
+
+def _recheck(state: DiagnosisState, earlier: Earlier, claim: Claim, now: Finding | None) -> Recheck:
+    cause, stop = cause_named(claim.code), cause_that_hides_the_engine(state)
+    if stop and stop is not cause:
+        return Recheck(
+            code=claim.code, verdict="undecided", evidence=stop.reason_to_stop(state) or ""
+        )
+    if state.no_real_answers:
+        return Recheck(code=claim.code, verdict="undecided", evidence=state.no_real_answers.said)
+    recheck = cause.recheck(state, claim, now)
+    if recheck.verdict in ("fixed", "partly") and (why := _why_unproven(state, earlier, claim)):
+        # With a hit, it is at least not gone.
+        recheck.verdict = "not_fixed" if recheck.hits else "undecided"
+        recheck.evidence, recheck.upper_bound = f"{recheck.evidence} But {why}", None
+    return recheck
+
+
+def _why_unproven(state: DiagnosisState, earlier: Earlier, claim: Claim) -> str | None:
+    """Say why clean tries do not prove a fix, as the rest of a sentence that begins with "But"."""
+    evidence, cause = state.evidence, cause_named(claim.code)
+    if state.run.status != "complete":
+        return "the check did not get to its end."
+    sent = [
+        r
+        for r in evidence.results
+        if r.probe and claim.code in (r.probe.factor, *r.probe.only_with)
+    ]
+    treatments = [result for result in sent if result.side == "tried"]
+    others = [result for result in sent if result.side != "tried"]
+    needs_logprobs = claim.needs_logprobs and all(r.arm.logprobs is not False for r in treatments)
+    blind_spot = evidence.blind_spot(treatments, needs_logprobs=needs_logprobs)
+    if blind_spot := blind_spot or evidence.blind_spot(others):
+        return f"{blind_spot.evidence}."
+    observed = evidence.observed([result for result in treatments if result.has_purpose("recheck")])
+    held = median_low(in_flight_with(observed.answers, observed.beside) or [1])
+    if held < min(claim.at_once, observed.at_once):
+        return f"only {held} requests were in flight together, against {claim.at_once} before."
+    if claim.is_in_state and not cause.is_turned_off(state, treatments):
+        return (
+            "any restart clears a fault in the server's state, and its trigger is unknown. Put the"
+            " server through what it went through before, and check again."
+        )
+    if _is_another_model(state, earlier, cause):
+        return "another model answers now. Diagnose this one afresh."
+    return None
+
+
+def _is_another_model(state: DiagnosisState, earlier: Earlier, cause: Detector) -> bool:
+    """Tell whether the weights, the model's name or its idle answers are plainly others."""
+    weights = (earlier.conditions or {}).get("weights"), state.run.server.weights
+    if all(weights) and weights[0] != weights[1] and not cause.fix_changes_the_weights:
+        return True
+    now = {r.source: r for r in reversed(state.evidence.results) if r.arm.name == "reference"}
+    pairs = [(now[old.prompt_id], old) for old in earlier.answers if old.prompt_id in now]
+    if any(r.response.model and old.model and r.response.model != old.model for r, old in pairs):
+        return True
+    compared = [state.evidence.compared(result, old) for result, old in pairs]
+    size = state.sizes.without_a_floor(compared)
+    if size and size.kind == "corruption" and not cause.fix_changes_idle_answers:
+        return True
+    return bool(compared) and all(map(_is_unrelated, compared))
+
+
+def _is_unrelated(result: Result) -> bool:
+    difference = result.difference
+    return bool(difference and difference.divergence_point == 0 and not difference.is_near_tie)
+
+
+def _overall(verdicts: set[FixVerdict]) -> FixVerdict:
+    if len(verdicts) == 1:
+        return min(verdicts)
+    if "partly" in verdicts or {"fixed", "not_fixed"} <= verdicts:
+        return "partly"
+    return "not_fixed" if "not_fixed" in verdicts else "undecided"
+
+
+def _changeable(run: Run) -> Json:
+    server, sent = run_conditions(run), run.arms[0].parameters()
+    return {name: server[name] for name in _SERVER_CONDITIONS} | {
+        name: sent.get(name) for name in _SAMPLING_FIELDS
+    }
+
+
+def _what_changed(earlier: Earlier, run: Run) -> list[ConditionDifference] | None:
+    """List the conditions that differ. One that a server does not tell may well be as before."""
+    if earlier.conditions is None:
+        return None
+    changes = differences(earlier.conditions, _changeable(run))
+    return [c for c in changes if c.name in _SAMPLING_FIELDS or None not in (c.a, c.b)]
+
+
+def _held_to(earlier: Earlier, run: Run) -> int | None:
+    """Return the value of `--k`, if that kept the check below a load that had shown a fault."""
+    given = run.spec.settings.get("k") if run.spec else None
+    k = min(given) if isinstance(given, list) else given
+    return k if k and any(k < (claim.at_once or 1) for claim in earlier.claims) else None

@@ -1,0 +1,180 @@
+"""Collecting token positions until a difference's size is known, and timing the user's own traffic.
+
+A size says whether a difference is rounding or a bug (see `difference/size.py`). Two answers can be
+compared only until they diverge, so this sends more answers, and has the server read some again.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+from statistics import median
+
+from askagain.diagnosis import effort
+from askagain.diagnosis.evidence import Evidence, Result, is_answer
+from askagain.diagnosis.planner import PlannedBatch, Steps
+from askagain.diagnosis.prober import Confirmation, Hypothesis, Prober, batches_of
+from askagain.diagnosis.search import Search
+from askagain.schema.batches import Probe, Setup
+from askagain.schema.findings import Speed
+from askagain.schema.plan import Prompt
+from askagain.schema.response import Response
+from askagain.schema.sizes import Size
+
+_TIMING = "speed"
+
+
+@dataclass
+class Sizer:
+    """Measures sizes on some of a search's prompts."""
+
+    search: Search
+    prompts: Sequence[Prompt]
+
+    @classmethod
+    def for_a_cause(cls, search: Search, cause: Confirmation) -> "Sizer":
+        """Use all the prompts, unless the cause needs its own prompt's twin or list."""
+        treatment = cause.hypothesis.treatment
+        return cls(search, [cause.prompt] if treatment.twin or treatment.rows else search.prompts)
+
+    @property
+    def long_cap(self) -> int:
+        """Return the cap of a long answer. The user's own limit holds here too."""
+        search = self.search
+        wanted = max(search.effort.long_answer_tokens, search.reference.cap or 0)
+        return min(wanted, search.planner.settings.get("max_tokens") or wanted)
+
+    def measure(self, hypothesis: Hypothesis, long_answers: int = 1) -> Steps[None]:
+        """Measure a factor's size. Some long answers are read again, for a fault that is late."""
+        search, codes = self.search, hypothesis.codes
+        is_plain = any(result.is_degenerate for result in search.state.treatments_of(codes))
+        if is_plain or not (hypothesis.treatment.logprobs and hypothesis.control.logprobs):
+            return
+        probe = search.prober.probe(hypothesis, "size")
+        for prompt in islice(cycle(self.prompts), 0 if hypothesis.treatment.rows else long_answers):
+            sizes = search.state.sizes
+            if sizes.trusts_rereading and not (
+                (size := sizes.of(codes)) and size.kind == "corruption"
+            ):
+                yield from self._long_answer_under(hypothesis, prompt, probe)
+        yield from self.add_positions(hypothesis, probe, lambda: search.state.sizes.of(codes))
+
+    def add_positions(
+        self, hypothesis: Hypothesis, probe: Probe, size_now: Callable[[], Size | None]
+    ) -> Steps[None]:
+        """Send rounds of answers under the treatment, until its size is known."""
+        search, turns, per_round = self.search, cycle(self.prompts), effort.PROMPTS_A_SIZING_ROUND
+        treatment = hypothesis.treatment.but(cap=search.reference.cap)
+        # Fresh tags make a few prompts into many.
+        is_few = len(self.prompts) < per_round and treatment.rows != "choices"
+        treatment = treatment.but(fresh=treatment.fresh or is_few)
+        references = tuple(setup.but(cap=treatment.cap) for setup in hypothesis.references)
+        hypothesis = replace(hypothesis, treatment=treatment, references=references)
+        for _ in range(search.effort.sizing_rounds):
+            if is_known(size_now()):
+                return
+            results: list[Result] = []
+            prompts = list(islice(turns, per_round))
+            for batch in batches_of(prompts, treatment, 1 if treatment.rows else per_round):
+                results += yield from search.prober.send(hypothesis, batch, probe)
+            if search.state.sizes.trusts_rereading and not is_known(size_now()):
+                diverged = [
+                    r for r in results if r.in_text and has_logprobs(r) and not r.setup.rows
+                ]
+                diverged.sort(key=lambda result: result.divergence, reverse=True)
+                furthest = diverged[: effort.REREAD_A_SIZING_ROUND]
+                yield from search.planner.reread(furthest, effort.REREAD_STRIDE // 2, self.long_cap)
+
+    def long_answer(
+        self, setup: Setup, prompt: Prompt, probe: Probe, prefill_batch: int = 0
+    ) -> Steps[None]:
+        """Get one long answer to a fresh variant of the prompt, and have it read again."""
+        batch = PlannedBatch("tried", setup.but(cap=self.long_cap, fresh=True), [prompt])
+        results = yield from self.search.planner.send([batch], probe)
+        yield from self._reread(results, prefill_batch)
+
+    def _long_answer_under(
+        self, hypothesis: Hypothesis, prompt: Prompt, probe: Probe
+    ) -> Steps[None]:
+        """Also get its idle answer where only logprobs have moved, which may show it in text."""
+        search = self.search
+        is_shown = any(result.in_text for result in search.state.treatments_of([hypothesis.code]))
+        if is_shown or not hypothesis.references:
+            yield from self.long_answer(hypothesis.treatment, prompt, probe)
+            return
+        long = hypothesis.changed(cap=self.long_cap)
+        reference = search.facts().fresh_reference.but(cap=self.long_cap)
+        long = replace(long, treatment=long.treatment.but(fresh=True), references=(reference,))
+        yield from self._reread((yield from search.prober.send(long, [prompt], probe)))
+
+    def _reread(self, results: list[Result], prefill_batch: int = 0) -> Steps[None]:
+        readable = list(filter(has_logprobs, results))
+        return self.search.planner.reread(
+            readable, effort.REREAD_STRIDE, self.long_cap, prefill_batch
+        )
+
+
+def is_known(size: Size | None) -> bool:
+    """Tell whether a size is clearly rounding or clearly more."""
+    return size is not None and size.kind != "unknown"
+
+
+def has_logprobs(result: Result) -> bool:
+    tokens = result.response.tokens
+    return is_answer(result.response) and bool(tokens and tokens.text)
+
+
+def time_own_traffic(search: Search) -> Steps[None]:
+    """Time the user's own requests, so that the check of a fix can say what that fix costs."""
+    planner, facts, cap = search.planner, search.facts(), search.first_cap
+    if planner.has_default_prompts:
+        cap = min(cap or effort.TIMED_DEFAULT_TOKENS, effort.TIMED_DEFAULT_TOKENS)
+    k = 1 if facts.is_serial else facts.first_k
+    setup, prompts = own_traffic(planner.prompts, k, cap, can_stream=facts.can_stream)
+    yield from send_timed(search.prober, setup, prompts)
+
+
+def own_traffic(
+    prompts: list[Prompt], k: int, cap: int | None, *, can_stream: bool
+) -> tuple[Setup, list[Prompt]]:
+    """Plan traffic like the user's: several prompts at once, each cached if the server caches."""
+    stream = True if can_stream else None
+    setup = Setup(cap=cap, stream=stream, logprobs=False, k=k, company=("own",) if k > 1 else ())
+    return setup, list(islice(cycle(prompts), max(k, 2)))
+
+
+def send_timed(prober: Prober, setup: Setup, prompts: list[Prompt]) -> Steps[None]:
+    """Send requests that are only timed, and never compared."""
+    planner = prober.planner
+    planner.activity = "timing your own requests"
+    planner.arm(setup, "probe")
+    probe = prober.probe(Hypothesis.of_one_setup(_TIMING, setup), "cost")
+    # The load may be held lower than it was.
+    size = setup.k if setup.k > 1 else len(prompts)
+    batches = [prompts[start : start + size] for start in range(0, len(prompts), size)]
+    yield from planner.send([PlannedBatch("follow", setup, batch) for batch in batches], probe)
+
+
+def speed_of(evidence: Evidence) -> Speed:
+    """Return how fast the server answered the user's own requests."""
+    timed = [result.response for result in evidence.results if result.has_purpose("cost")]
+    timed = timed if all(map(is_answer, timed)) else []
+    waits = [r.first_token - (r.start or 0) for r in timed if r.first_token is not None]
+    first = evidence.run.prompts[0].id
+    written = [r for r in evidence.results if r.arm.role == "written" and r.prompt.id == first]
+    # The first may be the only cold one.
+    repeats = [r.response.seconds or 0 for r in written[1:] if is_answer(r.response)]
+    return Speed(
+        tokens_per_second=_throughput(timed),
+        first_token_seconds=median(waits) if waits else None,
+        request_seconds=min(repeats) if repeats else None,
+    )
+
+
+def _throughput(responses: list[Response]) -> float | None:
+    """Return the tokens generated, or else read, per second in which any request was in flight."""
+    tokens = sum((r.prompt_tokens if r.vectors else r.completion_tokens) or 0 for r in responses)
+    busy, until = 0.0, 0.0
+    for response in sorted(responses, key=lambda response: response.start or 0):
+        busy += max((response.end or 0) - max(response.start or 0, until), 0)
+        until = max(until, response.end or 0)
+    return tokens / busy if tokens and busy else None

@@ -1,0 +1,418 @@
+"""What a diagnosis knows so far: the confirmed factors, the idle noise, and each difference's size.
+
+Everything here is derived from the evidence, and is computed only when it is asked for.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, TypeVar, get_args
+
+from askagain.analysis.blind_spots import BlindSpot
+from askagain.analysis.traffic import load_of
+from askagain.diagnosis.evidence import Evidence, ProbeResults, Result, is_answer
+from askagain.difference.alignment import generated_text
+from askagain.difference.divergence import threshold_over
+from askagain.difference.judge import (
+    Allowances,
+    jitter_of,
+    judge,
+    samples,
+    server_penalises,
+    sets_a_penalty,
+)
+from askagain.difference.repetition import loops_by_itself
+from askagain.difference.size import Series, size_of
+from askagain.schema.batches import Setup
+from askagain.schema.divergence import Divergence
+from askagain.schema.findings import DifferenceKind
+from askagain.schema.plan import SEED_FIELDS, Role, SamplingRole
+from askagain.schema.rates import Load
+from askagain.schema.run import Run
+from askagain.schema.sizes import Size
+
+IDLE_NOISE = "alone"
+"""The code of a probe whose treatment is to do nothing, so that its responses are idle ones."""
+REREADING = "generation"
+"""The code of a probe whose answers are set against the server's own rereading of them."""
+LOAD_ARM: Role = "load"
+"""The first arm under plain load, which shows how many requests the server works on at once."""
+
+# A server that generates for fewer requests than this at once is working on one at a time.
+_SERIAL_BELOW = 1.5
+# So many answers must pass over the likeliest token before the server is taken to sample.
+_OFF_TOP_FOR_SAMPLING = 3
+
+T = TypeVar("T")
+
+
+class EnginePath(Enum):
+    """A path through the engine. Factors that share one cannot show each other's rounding."""
+
+    CACHE = auto()
+    BATCH = auto()
+
+
+class Cause:
+    """Something that a finding can name. This is all that the state needs to know of one.
+
+    `Detector` adds what a cause sends, concludes and rechecks.
+    """
+
+    code: str
+    """Its name in a report, and for `--only`."""
+    title: str
+    """Heads its line on a screen."""
+    engine_path: EnginePath | None = None
+    is_a_fault = True
+    """False for what is as the user asked, so that the search for a fault goes on in earnest."""
+    is_about_order = False
+    """Once it is found, every measured request must be sent straight after a copy of itself."""
+
+    def condition(self, setup: Setup) -> str:
+        """Complete the sentence "Answers change …" for responses sent under this setup."""
+        raise NotImplementedError
+
+    def results_in_doubt(self, state: "DiagnosisState") -> Iterable[Result]:
+        """List results that this cause makes meaningless, so that no other is blamed for them."""
+        return ()
+
+    def reason_to_stop(self, state: "DiagnosisState") -> str | None:
+        """Say in a sentence why this cause leaves no factor to test, if it does."""
+        return None
+
+
+@dataclass
+class DiagnosisState:
+    """A snapshot of what the evidence shows. Take another after each step."""
+
+    evidence: Evidence
+    causes: Sequence[Cause]
+    """Every factor and detector."""
+    _memos: dict[Callable[..., Any], Any] = field(default_factory=dict)
+
+    @property
+    def run(self) -> Run:
+        return self.evidence.run
+
+    def cause(self, code: str) -> Cause | None:
+        return next((cause for cause in self.causes if cause.code == code), None)
+
+    def memo(self, derive: Callable[["DiagnosisState"], T]) -> T:
+        """Call a function of this state once, however often its result is asked for."""
+        if derive not in self._memos:
+            self._memos[derive] = derive(self)
+        result: T = self._memos[derive]
+        return result
+
+    @cached_property
+    def confirmed(self) -> list[ProbeResults]:
+        """List the tests that were won."""
+        probes = self.evidence.probes.values()
+        return [test for test in probes if test.probe.purpose == "confirm" and test.is_confirmed]
+
+    @cached_property
+    def found(self) -> list[Cause]:
+        """List the causes that a test has confirmed."""
+        codes = {test.probe.factor for test in self.confirmed}
+        return [cause for cause in self.causes if cause.code in codes]
+
+    def is_left_out(self, cause: Cause) -> bool:
+        """Tell whether `--only` kept the diagnosis from trying this cause."""
+        only = self.run.spec.settings.get("only") if self.run.spec else None
+        return isinstance(only, str) and cause.code not in only.split(",")
+
+    def may_act(self, *causes: Cause) -> bool:
+        """Tell whether any of these was found, or was left out and so never cleared."""
+        return any(cause in self.found or self.is_left_out(cause) for cause in causes)
+
+    @cached_property
+    def stopped_by(self) -> Cause | None:
+        """Return the cause that leaves no factor to test, such as a response cache."""
+        return next((cause for cause in self.causes if cause.reason_to_stop(self)), None)
+
+    @cached_property
+    def no_real_answers(self) -> BlindSpot | None:
+        return self.evidence.no_real_answers()
+
+    @property
+    def is_untestable(self) -> bool:
+        """Tell whether no factor can be tested on this server."""
+        return bool(self.stopped_by or self.no_real_answers)
+
+    @cached_property
+    def compared(self) -> list[Result]:
+        """List the responses to the user's request that have a reference.
+
+        Failed tries at steadying it were sampled otherwise, so they say nothing of it.
+        """
+        in_doubt = {id(result) for cause in self.causes for result in cause.results_in_doubt(self)}
+        return [
+            result
+            for result in self.evidence.results
+            if result.difference
+            and id(result) not in in_doubt
+            and result.arm.role not in get_args(SamplingRole)
+            and (not result.setup.sampling or result.setup.sampling == self._steadying_sampling)
+        ]
+
+    @cached_property
+    def current(self) -> list[Result]:
+        """List those compared responses that were sent after the reference was steadied."""
+        results = self.compared
+        for test in self._steadyings:
+            before, after = test.treatments[0][0].setup, test.controls[0][0].setup
+            for name in ("sampling", "logprobs", "kept"):
+                if (steady := getattr(after, name)) != getattr(before, name):
+                    results = [r for r in results if getattr(r.setup, name) == steady]
+        return results
+
+    @cached_property
+    def idle(self) -> list[Result]:
+        """List the current responses that were sent alone, with nothing done to provoke them."""
+        return list(filter(_is_idle, self.current))
+
+    @cached_property
+    def idle_outliers(self) -> list[Result]:
+        return [result for result in self.idle if result.divergence]
+
+    @cached_property
+    def noise_threshold(self) -> Divergence:
+        """Return the divergence up to which a response may be only the server's idle noise."""
+        return threshold_over(result.difference for result in self.idle if result.difference)
+
+    def is_steady(self, threshold: Divergence) -> bool:
+        """Tell whether no idle response has passed this threshold."""
+        return all(result.divergence <= threshold for result in self.idle)
+
+    def threshold_explained_by(self, causes: Iterable[Cause]) -> Divergence:
+        """Return the divergence that those of these causes that were found can account for."""
+        codes = {cause.code for cause in causes if cause in self.found}
+        treated = (r.difference for r in self.current if r.difference and r.is_treatment_of(codes))
+        return threshold_over(treated, near_ties_too=True)
+
+    def treatments_of(self, codes: Collection[str]) -> list[Result]:
+        return [result for result in self.compared if result.is_treatment_of(codes)]
+
+    def classify(self, result: Result) -> DifferenceKind:
+        """Classify a differing response as rounding, corruption, a leak, sampling or unknown."""
+        assert result.difference
+        is_sampled = bool(self._steadying_sampling) and not result.setup.sampling
+        allowances = replace(
+            self.allowances,
+            samples=is_sampled or samples(result.parameters) or self.samples_regardless,
+            has_penalty=self.allowances.has_penalty or sets_a_penalty(result.parameters),
+            # A seed that is lost beside requests without one is sampling, and has its own advice.
+            has_a_seed=not result.parameters.keys().isdisjoint(SEED_FIELDS)
+            and "unseeded" not in result.setup.company
+            and not (is_sampled or self.varies_when_idle),
+        )
+        return judge(result.difference, allowances)
+
+    def is_a_bug(self, result: Result) -> bool:
+        """Tell whether this one response shows a leak or corruption."""
+        return bool(result.divergence) and self.classify(result) in ("leak", "corruption")
+
+    @cached_property
+    def allowances(self) -> Allowances:
+        """Return what this server and model do without any fault."""
+        answers = {
+            generated_text(result.response)
+            for result in self.evidence.results
+            if result.arm.role == "reference" and result.side != "tried"
+            if is_answer(result.response)
+        }
+        return Allowances(
+            jitter_of(result.difference for result in self.compared if result.difference),
+            loops=any(map(loops_by_itself, answers)),
+            has_penalty=server_penalises(self.run),
+        )
+
+    @cached_property
+    def has_collapsed(self) -> bool:
+        """Tell whether some answer collapsed or leaked, which no lossy setting excuses."""
+        return any(self.is_a_bug(result) for result in self.compared if result.is_degenerate)
+
+    @cached_property
+    def varies_when_idle(self) -> bool:
+        return any(result.in_text for result in self.idle)
+
+    @cached_property
+    def samples_regardless(self) -> bool:
+        """Tell whether the idle server keeps taking tokens that it ranks well below others."""
+        differences = [r.difference for r in self.idle if r.difference and r.difference.in_text]
+        off_top = sum(difference.is_off_top for difference in differences)
+        has_own_penalty = self.run.server.repeat_penalty is not None
+        return not has_own_penalty and off_top >= max(_OFF_TOP_FOR_SAMPLING, len(differences) / 4)
+
+    @property
+    def was_steadied(self) -> bool:
+        """Tell whether the request varied when idle until some factor was taken away."""
+        return bool(self._steadyings)
+
+    @cached_property
+    def sizes(self) -> "Sizes":
+        return Sizes(self)
+
+    @property
+    def is_of_vectors(self) -> bool:
+        """Tell whether the server returns embeddings or scores, and no text."""
+        return any(result.response.vectors for result in self.evidence.results[:8])
+
+    @cached_property
+    def can_bypass(self) -> bool:
+        """Tell whether a request can skip the prompt cache, as far as the server's counts show."""
+        cold = (result.response for result in self.evidence.results if result.arm.cache == "bypass")
+        has_switch = bool(self.run.server.cache_switch)
+        return has_switch and not any(response.cached_tokens for response in cold)
+
+    @cached_property
+    def counts_cached_tokens(self) -> bool:
+        return any(result.response.cached_tokens is not None for result in self.evidence.results)
+
+    def was_warm(self, result: Result) -> bool:
+        """Tell whether a response or its reference met the cache, or might have uncounted."""
+        counts = (side.cached_tokens for side in (result.response, result.reference) if side)
+        return not self.counts_cached_tokens or any(counts)
+
+    @cached_property
+    def load(self) -> Load | None:
+        """Return what the first batches under load met, if any were sent."""
+        has_arm = any(result.arm.name == LOAD_ARM for result in self.evidence.results)
+        return load_of(self.evidence.arm_results(LOAD_ARM)) if has_arm else None
+
+    @property
+    def is_serial(self) -> bool:
+        """Tell whether the server works on one request at a time."""
+        if slots := self.run.server.slots:
+            return slots == 1
+        load = self.load
+        return bool(load and load.queued and (load.generating_mean or 0) < _SERIAL_BELOW)
+
+    @cached_property
+    def _steadyings(self) -> list[ProbeResults]:
+        return [test for test in self.confirmed if test.probe.steadies]
+
+    @cached_property
+    def _steadying_sampling(self) -> tuple[tuple[str, float | None], ...]:
+        """Return the sampling values that steadied the request, if it took any."""
+        return self._steadyings[-1].controls[0][0].setup.sampling if self._steadyings else ()
+
+
+@dataclass
+class Sizes:
+    """How far logprobs moved under each factor, with the server's other paths as the floor."""
+
+    state: DiagnosisState
+
+    def of(self, codes: Collection[str], *, against_rounding: str | None = None) -> Size | None:
+        """Return the size of what these factors do together."""
+        other_paths = [
+            self._series(path) for path in self._paths.values() if path.isdisjoint(codes)
+        ]
+        other_fault = "the fault that shows even alone may explain it"
+        return size_of(
+            self._series(codes),
+            [*other_paths, self._generation_series],
+            other_fault=other_fault if self.is_faulty_when_idle else None,
+            against_rounding=against_rounding,
+        )
+
+    def without_a_floor(self, results: Iterable[Result]) -> Size | None:
+        """Return the size of what varies when idle. That is on every path, so none is a floor."""
+        return size_of(filter(None, map(_before_diverging, results)))
+
+    @cached_property
+    def overall(self) -> Size | None:
+        """Return the size over all that moved, whatever it went with."""
+        series = filter(None, map(self._series_of, self._measurable))
+        return size_of(series, [*map(self._series, self._paths.values()), self._generation_series])
+
+    @cached_property
+    def generation(self) -> Size | None:
+        """Return the size of the gap between idle answers and their own rereading."""
+        paths = [self._series_before_diverging(codes) for codes in self._paths.values()]
+        return size_of(self._generation_series, paths)
+
+    @cached_property
+    def reread_idle_answers(self) -> list[tuple[Result, Series]]:
+        """List the idle answers that were read again, each with its gaps."""
+        idle = (r for r in self._reread if r.side == "anchor" or r.is_treatment_of([REREADING]))
+        # The first token is read just as it was generated.
+        return [
+            (result, replace(series, gaps=tuple(gap for gap in series.gaps if gap[0])))
+            for result in idle
+            if (series := self.state.evidence.reread_series(result))
+        ]
+
+    @cached_property
+    def is_rereading_spoiled(self) -> bool:
+        """Tell whether rereading went step by step through a prompt cache that is at fault."""
+        readings = self.state.evidence.readings.values()
+        is_stepwise = any(reading.way != "prompt_logprobs" for reading in readings)
+        size = size_of(self._series_before_diverging(self._paths[EnginePath.CACHE]))
+        return is_stepwise and size is not None and size.kind == "corruption"
+
+    @cached_property
+    def trusts_rereading(self) -> bool:
+        """Tell whether idle answers agree with their rereading, so that a gap is a factor's."""
+        is_sound = self.generation is not None and self.generation.kind == "rounding"
+        return is_sound and not self.is_rereading_spoiled
+
+    @cached_property
+    def is_faulty_when_idle(self) -> bool:
+        size = self.without_a_floor(self.state.idle)
+        return size is not None and size.kind == "corruption"
+
+    def measured(self, codes: Collection[str]) -> list[tuple[Result, Series]]:
+        """List the responses under these factors that have gaps, each with its gaps."""
+        treated = (result for result in self._measurable if result.is_treatment_of(codes))
+        return [(result, series) for result in treated if (series := self._series_of(result))]
+
+    def _series_of(self, result: Result) -> Series | None:
+        """Join the gaps from the reference, until the two diverge, to those from a rereading."""
+        early = _before_diverging(result)
+        late = self.state.evidence.reread_series(result) if self.trusts_rereading else None
+        if not (early and early.gaps and late):
+            return late or early
+        rest = (gap for gap in late.gaps if gap[0] > early.gaps[-1][0])
+        return replace(early, gaps=(*early.gaps, *rest))
+
+    def _series(self, codes: Collection[str]) -> list[Series]:
+        return [series for _, series in self.measured(codes)]
+
+    def _series_before_diverging(self, codes: Collection[str]) -> list[Series]:
+        treated = (result for result in self._measurable if result.is_treatment_of(codes))
+        return list(filter(None, map(_before_diverging, treated)))
+
+    @cached_property
+    def _paths(self) -> dict[EnginePath, set[str]]:
+        causes = self.state.causes
+        return {path: {c.code for c in causes if c.engine_path is path} for path in EnginePath}
+
+    @cached_property
+    def _reread(self) -> list[Result]:
+        evidence = self.state.evidence
+        return [result for result in evidence.results if result.response.key in evidence.readings]
+
+    @cached_property
+    def _measurable(self) -> list[Result]:
+        """List the responses that have a reference, or else a rereading."""
+        return [*self.state.compared, *(r for r in self._reread if r.difference is None)]
+
+    @cached_property
+    def _generation_series(self) -> list[Series]:
+        return [series for _, series in self.reread_idle_answers]
+
+
+def _before_diverging(result: Result) -> Series | None:
+    return result.difference.series if result.difference else None
+
+
+def _is_idle(result: Result) -> bool:
+    probe = result.probe
+    is_provoked = (
+        probe and result.side == "tried" and not (probe.steadies or probe.factor == IDLE_NOISE)
+    )
+    return result.arm.role == "reference" and not is_provoked

@@ -1,0 +1,109 @@
+"""First the server rereads an answer of its own, as the proof, and then those that were given."""
+
+from askagain import limits
+from askagain.errors import InputError
+from askagain.option_names import option
+from askagain.options import Settings, declared_in
+from askagain.rereading.answers import GIVEN, Given
+from askagain.runner.cost import Cost, likely_input, max_input
+from askagain.runner.events import Outlook
+from askagain.runner.experiment import Done, Experiment
+from askagain.runner.requests import dialect_of, min_cap_of
+from askagain.runner.settings import check_single, single_overrides, values_of
+from askagain.schema.batches import Batch, Setup
+from askagain.schema.plan import Arm, Step
+from askagain.schema.readings import Reread
+from askagain.schema.response import Response
+from askagain.schema.run import Run
+
+OWN = "reference"
+NOT_FOR_REREADING = [
+    *(name for name, each in declared_in(Settings).items() if each.option.is_audit_only),
+    *("n", "k", "max_tokens", "stream", "logprobs"),
+]
+_OWN_TOKENS, _OWN_STRIDE = 64, 3
+_TRIES = 10
+
+
+class Rereading(Experiment):
+    kind = "reread"
+    needs = frozenset({"cache_switch"})
+
+    def __init__(self, given: Given, settings: Settings) -> None:
+        check_single(settings, NOT_FOR_REREADING, "A rereading")
+        super().__init__(given.prompts, settings)
+        self.answers = [answer.model_copy() for answer in given.answers]
+        stated = {prompt.body.get("temperature") for prompt in given.prompts.prompts} - {None}
+        if "temperature" in settings and stated - set(values_of(settings, "temperature")):
+            raise InputError(
+                f"The request has a temperature of its own. Leave {option('temperature')} out."
+            )
+
+    def next(self, run: Run) -> Step | Done:
+        if not run.steps:
+            return self._first_step()
+        read = {reading.key: reading for reading in run.readings}
+        own = [each for each in run.responses if each.arm == OWN]
+        if len(run.steps) == 1 and not own[0].error and own[0].tokens:
+            return Step(rereads=[_reread(own[0], _OWN_STRIDE)])
+        given = [each for each in run.responses if each.arm == GIVEN]
+        if unread := [each for each in given if each.key not in read]:
+            return Step(rereads=[_reread(each, 1) for each in unread])
+        # Where rereading does not work, the tokens before two answers part are all there is.
+        lacking = {each.prompt_id: None for each in given if each.tokens and not read[each.key].way}
+        asked = [name for name in lacking if all(each.prompt_id != name for each in own)]
+        return Step(volleys=list(map(_batch, asked))) if asked else Done("planned")
+
+    def outlook(self) -> Outlook:
+        return Outlook("reading", 1)
+
+    def ceiling(self, run: Run) -> Cost:
+        """At worst each token is a request, with the whole prompt before it."""
+        sizes = {prompt.id: max_input(dialect_of(run), prompt.body) for prompt in run.prompts}
+        lengths = [(sizes[each.prompt_id], _max_tokens(each)) for each in self.answers]
+        lengths.append((max(sizes.values()), _OWN_TOKENS))
+        requests = sum(2 * (tokens + _TRIES) for _, tokens in lengths) + len(sizes)
+        inputs = sum(2 * (tokens + _TRIES) * (size + tokens) for size, tokens in lengths)
+        outputs = (requests + _TRIES * len(lengths)) * min_cap_of(run) + len(sizes) * _OWN_TOKENS
+        likely = sum(tokens * (likely_input(size, 1) + tokens // 2) for size, tokens in lengths)
+        return Cost(requests, inputs + sum(sizes.values()), outputs, 0, likely)
+
+    def _first_step(self) -> Step:
+        ids, overrides = [each.id for each in self.prompts.prompts], single_overrides(self.given)
+        own = Arm(
+            name=OWN,
+            role="reference",
+            n=1,
+            k=1,
+            cache="bypass",
+            stream=False,
+            logprobs=True,
+            overrides=overrides | {"max_tokens": _OWN_TOKENS, "top_logprobs": limits.ALTERNATIVES},
+            prompts=ids,
+            setup=Setup(cache="bypass", before=()),
+        )
+        most = max(each.repeat for each in self.answers) + 1
+        given = Arm(name=GIVEN, role="given", n=most, overrides=overrides, prompts=ids)
+        return Step(
+            prompts=self.prompts.prompts,
+            arms=[own, given],
+            volleys=[_batch(ids[0])],
+            headline_arm=GIVEN,
+        )
+
+
+def _batch(prompt_id: str) -> Batch:
+    return Batch(arm=OWN, side="anchor", requests=[(prompt_id, 0)])
+
+
+def _reread(answer: Response, stride: int) -> Reread:
+    arm, prompt_id, repeat = answer.key
+    most = limits.REREAD_TOKENS
+    batch = limits.PREFILL_BATCH if arm == OWN else 0
+    return Reread(
+        arm=arm, prompt_id=prompt_id, repeat=repeat, stride=stride, batch=batch, most=most
+    )
+
+
+def _max_tokens(answer: Response) -> int:
+    return min(answer.completion_tokens or len(answer.text.encode()), limits.REREAD_TOKENS)

@@ -1,0 +1,344 @@
+"""Whether the server would have given each answer, and from which token it would not."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from askagain import limits
+from askagain.difference.alignment import (
+    generated_text,
+    has_skips,
+    is_end_marker,
+    is_marker,
+    is_spelled_by_its_tokens,
+)
+from askagain.difference.divergence import NEAR_TIE_NATS
+from askagain.difference.judge import (
+    are_too_many_misses,
+    judge_ranks,
+    judge_rereading,
+    samples,
+    server_penalises,
+    sets_a_penalty,
+    tempering_of,
+)
+from askagain.difference.positions import positions_between, positions_reread
+from askagain.difference.ranks import Lag, lags_in
+from askagain.difference.size import Series, size_of
+from askagain.difference.size_words import in_brief, in_full
+from askagain.engines.request_fields import CONSTRAINTS
+from askagain.option_names import flag_of
+from askagain.rereading.answers import FENCED, GIVEN
+from askagain.rereading.experiment import OWN
+from askagain.schema.findings import Conclusions, Finding, FindingStatus, Symptom
+from askagain.schema.formatting import counted, prompt_excerpt
+from askagain.schema.plan import CAP_FIELDS, Prompt, RequestGroup
+from askagain.schema.readings import Continuation, Reading, Reread, RereadAnswer
+from askagain.schema.response import Response
+from askagain.schema.run import Run
+from askagain.schema.sizes import Size, SizeKind
+
+# A text may be split into a few tokens fewer than the model generated.
+_SHARE_OF_THE_CAP = 0.95
+
+
+def why_not_comparable(
+    answer: Response, reading: Reading | None, own: Response | None
+) -> str | None:
+    """Say why the server's reading is not of this answer after this prompt, if it is not.
+
+    `own` is the server's own answer to the same request. The result completes "It could not be
+    read:".
+    """
+    counted_now = reading.prompt_tokens if reading and reading.way else own and own.prompt_tokens
+    if answer.prompt_tokens and counted_now and answer.prompt_tokens != counted_now:
+        return (
+            f"its reply counts {counted(answer.prompt_tokens, 'prompt token')} and this server"
+            f" {counted_now:,}, so the request, the chat template or the tokenizer is another"
+        )
+    if reading is None or reading.positions[:1] != [0] or not (top := reading.tokens.top[0]):
+        return None
+    first_choice, first_token = top[0][0], reading.tokens.text[0]
+    if first_token == first_choice:
+        return None
+    if is_marker(first_choice) and not is_end_marker(first_choice):
+        return "this model reasons first. Give its whole reply, with logprobs"
+    is_plain_text = answer.finish_reason is None and not answer.tokens
+    if is_plain_text and FENCED.fullmatch(answer.content) and first_token not in dict(top):
+        return (
+            "it stands in a Markdown fence, which the server would not have begun with. If the"
+            " fence was added when it was saved, take it off. If not, give the whole reply"
+        )
+    return None
+
+
+def why_not_passed(
+    answer: Response, reading: Reading | None, own: Response | None, request: RequestGroup
+) -> str | None:
+    """Say in a sentence why an answer whose tokens all agree still cannot be passed."""
+    stop = request.flat().get("stop")
+    stops = [s for s in (stop if isinstance(stop, list) else [stop]) if isinstance(s, str) and s]
+    if not is_spelled_by_its_tokens(answer, stops):
+        return "But its text is not what its logprobs spell, so something changed it afterwards."
+    if reading and reading.way:
+        continuation, length = reading.continuation, reading.positions[-1] + 1
+    else:
+        continuation, length = (
+            _rest_of(own, answer),
+            len(answer.tokens.text if answer.tokens else ""),
+        )
+    cap = request.cap if set(request.added).isdisjoint(CAP_FIELDS) else None
+    if continuation is None or (
+        cap and (answer.completion_tokens or length) >= _SHARE_OF_THE_CAP * cap
+    ):
+        return None
+    if continuation.has_ended is None:
+        return "But whether the server would have ended there could not be read."
+    if _could_end(continuation, stops, is_sampled=samples(request.flat())):
+        return None
+    return (
+        f"But the server would have gone on after token {length:,}. A token cap or a stop string"
+        " that the request does not show may explain the cut."
+    )
+
+
+def _rest_of(own: Response | None, answer: Response) -> Continuation | None:
+    """Return what the server's own answer has beyond the given one, if it begins with that."""
+    if own is None or not generated_text(own).startswith(generated_text(answer)):
+        return None
+    rest = generated_text(own).removeprefix(generated_text(answer))
+    return Continuation(text=rest, has_ended=None if own.capped and not rest else not own.capped)
+
+
+def _could_end(continuation: Continuation, stops: list[str], *, is_sampled: bool) -> bool:
+    text, top = continuation.text, continuation.top
+    if continuation.has_ended and not text.strip():
+        return True
+    for rest in filter(None, (text, text.lstrip())):
+        if any(rest.startswith(stop) or stop.startswith(rest) for stop in stops):
+            return True
+    endings = (logprob for token, logprob in top if is_end_marker(token))
+    return any(is_sampled or top[0][1] - logprob <= NEAR_TIE_NATS for logprob in endings)
+
+
+_BY_SEVERITY: tuple[SizeKind, ...] = ("corruption", "unknown", "rounding")
+_STATUS: dict[SizeKind, FindingStatus] = {
+    "corruption": "found",
+    "unknown": "inconclusive",
+    "rounding": "not_seen",
+}
+_NEARLY_ALL = 0.9
+
+
+@dataclass(frozen=True)
+class _Case:
+    response: Response
+    prompt: Prompt
+    group: RequestGroup
+    reading: Reading | None
+    series: Series
+    has_penalty: bool
+    own: Response | None
+    """The server's own answer to the same request."""
+
+
+def reread_conclusions(run: Run) -> Conclusions:
+    own_series = [_case(run, each).series for each in run.responses if each.arm == OWN]
+    own = size_of(own_series)
+    harmless = [own_series] if own and own.kind == "rounding" else []
+    cases = [_case(run, each) for each in run.responses if each.arm == GIVEN]
+    answers = [_answer(case, size_of([case.series], harmless)) for case in cases]
+    size = size_of([case.series for case in cases], harmless)
+    kinds = {answer.kind for answer in answers}
+    kinds |= {size.kind} if size and (size.kind == "corruption" or size.stretch) else set()
+    kind = "corruption" if _miss_together(cases) else min(kinds, key=_BY_SEVERITY.index)
+    read = sum(answer.basis is not None for answer in answers)
+    finding = Finding(
+        code="generation",
+        status=_STATUS[kind] if read else "untested",
+        evidence=_evidence(answers, cases, size),
+        kind=kind if kind == "corruption" else None,
+        size=size,
+    )
+    return Conclusions(
+        symptom=Symptom(seen=kind == "corruption", kind=kind, responses=read, size=size),
+        findings=[finding, _of_the_reader(own)],
+        reread=sorted(answers, key=lambda each: _BY_SEVERITY.index(each.kind)),
+    )
+
+
+def shown_by_gaps(response: Response, series: Series) -> list[tuple[str, float | None]]:
+    if response.tokens is None or has_skips(response):
+        return [(generated_text(response), None)]
+    gaps = dict(series.gaps)
+    pieces = response.tokens.text[: limits.REREAD_TOKENS]
+    return [(text, gaps.get(position)) for position, text in enumerate(pieces)]
+
+
+def _case(run: Run, response: Response) -> _Case:
+    prompt = next(each for each in run.prompts if each.id == response.prompt_id)
+    group = run.arm(response.arm).group_of(prompt.id) or RequestGroup(parameters={})
+    reading = next((each for each in run.readings if each.key == response.key), None)
+    tempering, places = tempering_of(run, group.flat()), []
+    own_answers = [each for each in run.responses if each.arm == OWN and not each.error]
+    own = next((each for each in own_answers if each.prompt_id == prompt.id), None)
+    why_not = why_not_comparable(response, reading, own) if response.arm == GIVEN else None
+    if any(each.reasoning for each in own_answers) and not response.reasoning:
+        why_not = "this model reasons first. Give its whole reply, with logprobs"
+    if reading and why_not:
+        reading = Reading(**reading.model_dump(include=set(Reread.model_fields)), why_not=why_not)
+    elif reading and reading.way:
+        places = positions_reread(response, reading, tempering)
+    elif response.arm == GIVEN and own:
+        places = positions_between(response, own, tempering)
+    has_penalty = sets_a_penalty(group.flat()) or server_penalises(run)
+    return _Case(response, prompt, group, reading, Series.of(prompt.id, places), has_penalty, own)
+
+
+def _answer(case: _Case, size: Size | None) -> RereadAnswer:
+    response, reading = case.response, case.reading
+    answer = RereadAnswer(
+        prompt_id=case.prompt.id,
+        prompt=prompt_excerpt(case.prompt.text),
+        repeat=response.repeat,
+        kind="unknown",
+        basis=None,
+        evidence=f"It could not be read: {reading.why_not if reading else 'the run ended first'}.",
+        size=size,
+        shown=shown_by_gaps(response, case.series),
+    )
+    if reading and reading.way:
+        _by_ranks(answer, case, reading)
+    if size:
+        _by_size(answer, case, size)
+    if answer.kind == "rounding" and (
+        why := why_not_passed(response, reading, case.own, case.group)
+    ):
+        answer.kind, answer.evidence = "unknown", f"{answer.evidence} {why}"
+    if reading and reading.positions and reading.positions[-1] + 1 == reading.most:
+        answer.evidence += f" It was read up to token {reading.most:,}."
+    return answer
+
+
+def _by_size(answer: RereadAnswer, case: _Case, size: Size) -> None:
+    """Put the verdict by logprobs in the place of the verdict by ranks, and word its evidence."""
+    reading = case.reading if case.reading and case.reading.way else None
+    by_ranks, by_ranks_evidence = answer.kind, answer.evidence
+    kind = judge_rereading(by_ranks, size)
+    if kind == "corruption" != size.kind:
+        return
+    answer.basis = "logprobs" if reading else "before_fork"
+    answer.shown = shown_by_gaps(case.response, case.series)
+    answer.kind, answer.evidence, answer.wrong_from = kind, in_brief(size), None
+    if kind == "corruption":
+        answer.wrong_from = size.stretch.begins_at if size.stretch else 1
+    elif kind == size.kind == "unknown":
+        answer.evidence += f" Unknown: {size.why}."
+    elif kind == "unknown":
+        answer.evidence += f" Yet {by_ranks_evidence} That points to the sampler's settings."
+    elif not (_is_read(case, reading) if reading else _is_compared(case)):
+        answer.kind = "unknown"
+        answer.evidence += f" Only {counted(size.places, 'token')} of it could be compared."
+
+
+def _is_compared(case: _Case) -> bool:
+    tokens = case.response.tokens
+    return tokens is not None and len(case.series.gaps) >= len(tokens.text) - 1
+
+
+def _is_read(case: _Case, reading: Reading) -> bool:
+    """Steps whose count of tokens did not fit were dropped."""
+    count = reading.positions[-1] + 1
+    end = reading.offsets[-1] + len(reading.tokens.text[-1])
+    reaches_the_end = count == reading.most or end >= _NEARLY_ALL * len(
+        generated_text(case.response)
+    )
+    return reaches_the_end and sum(map(bool, reading.tokens.top)) >= _NEARLY_ALL * count
+
+
+def _by_ranks(answer: RereadAnswer, case: _Case, reading: Reading) -> None:
+    lags = lags_in(reading)
+    by_offset = {lag.offset: lag.nats for lag in lags}
+    misses = [lag for lag in lags if lag.is_miss]
+    answer.basis = "ranks"
+    answer.shown = _with_the_unread(generated_text(case.response), reading, by_offset)
+    answer.evidence = f"{len(misses):,} of {counted(len(lags), 'token')} were not its first choice"
+    excuse = _excuse(case, misses) if misses else None
+    answer.kind = judge_ranks(lags, is_excused=excuse is not None)
+    if not misses:
+        unsure = sum(not lag.is_certain for lag in lags)
+        answer.kind = answer.kind if _is_read(case, reading) else "unknown"
+        agreeing = counted(len(lags) - unsure, "token")
+        rest = "" if answer.kind == "rounding" else ", but the rest could not be judged"
+        answer.evidence = f"Each of {agreeing} was its first choice, or near it{rest}."
+    elif excuse:
+        answer.evidence += f", {excuse}."
+    elif answer.kind == "corruption":
+        answer.wrong_from = misses[0].position + 1
+        answer.evidence += f", by up to {max(lag.nats for lag in misses):.2g} nats."
+    else:
+        answer.evidence += f", by {misses[0].nats:.2g} nats, which rounding rarely gives."
+
+
+def _excuse(case: _Case, misses: Sequence[Lag]) -> str | None:
+    """What lets a sound server take another token than its first choice."""
+    sent = case.group.flat()
+    if "temperature" in case.group.added or "temperature" not in sent:
+        return f"but it may have been sampled. If not, pass {flag_of('temperature')} 0"
+    if samples(sent):
+        return "but it was sampled. Its logprobs would decide"
+    if case.has_penalty or not CONSTRAINTS.isdisjoint(sent):
+        return "but it may have met a penalty or a format. Its logprobs would decide"
+    text, asked = generated_text(case.response), json.dumps(case.prompt.body, ensure_ascii=False)
+    if all(lag.passed_over and lag.passed_over in asked + text[: lag.offset] for lag in misses):
+        return "each time a repeated one, as under a repetition penalty"
+    return None
+
+
+def _miss_together(cases: Sequence[_Case]) -> bool:
+    """Too many misses over all answers, though no one of them has enough."""
+    misses = tokens = 0
+    for case in cases:
+        lags = lags_in(case.reading) if case.reading else []
+        own = [lag for lag in lags if lag.is_miss]
+        is_excused = own and (case.series.gaps or _excuse(case, own))
+        misses += 0 if is_excused else len(own)
+        tokens += len(lags)
+    return are_too_many_misses(misses, tokens)
+
+
+def _with_the_unread(
+    text: str, reading: Reading, values: dict[int, float]
+) -> list[tuple[str, float | None]]:
+    shown: list[tuple[str, float | None]] = []
+    end = 0
+    for offset, token in zip(reading.offsets, reading.tokens.text, strict=True):
+        shown += [(text[end:offset], None)] if offset > end else []
+        shown.append((token, values.get(offset)))
+        end = offset + len(token)
+    return [*shown, (text[end:], None)] if text[end:] else shown
+
+
+def _evidence(answers: Sequence[RereadAnswer], cases: Sequence[_Case], size: Size | None) -> str:
+    wrong = sum(each.kind == "corruption" for each in answers)
+    said = f"Of {counted(len(answers), 'answer')}, {wrong or 'none'} went wrong on rereading."
+    if size:
+        return f"{said} {in_full(size)}"
+    lags = [lag for case in cases if case.reading for lag in lags_in(case.reading)]
+    if not lags:
+        return answers[0].evidence
+    misses = sum(lag.is_miss for lag in lags)
+    return f"{said} {misses:,} of {counted(len(lags), 'token')} were not its first choice."
+
+
+def _of_the_reader(own: Size | None) -> Finding:
+    if own is None:
+        said = "The server could not reread an answer of its own."
+        return Finding(code="reader", status="untested", evidence=said)
+    return Finding(
+        code="reader",
+        status=_STATUS[own.kind],
+        evidence=f"The server read an answer of its own again. {in_full(own)}",
+        kind=own.kind if own.kind == "corruption" else None,
+        size=own,
+    )
