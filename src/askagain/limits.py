@@ -21,7 +21,7 @@ ITEMS = 2048
 """The maximum number of items in one request: its choices, or the texts of its list."""
 DIAGNOSED_ITEMS = 64
 """The maximum number of items in a request that a diagnosis sends."""
-ALTERNATIVES = 5
+TOP_LOGPROBS = 5
 """How many top logprobs are asked for and kept at a position, where more than two are needed."""
 PREFILL_BATCH = 64
 """A number of tokens that an engine reads at once with its prefill kernels.

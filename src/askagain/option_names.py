@@ -31,7 +31,7 @@ def option(name: str) -> str:
     return either(flag_of(name), f"`{name}`")
 
 
-def option_at(name: str, value: Any) -> str:
+def option_with_value(name: str, value: Any) -> str:
     """Return an option with its value, as the user would write it.
 
     For example, `--api chat` or `api='chat'`, and `--no-control` or `control=False`.

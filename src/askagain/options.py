@@ -213,7 +213,7 @@ class PromptOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredOption:
     """An option with its name and type."""
 
     name: str
@@ -242,17 +242,17 @@ class Declared:
 
 
 @cache
-def declared_in(holder: type) -> dict[str, Declared]:
+def declared_in(holder: type) -> dict[str, DeclaredOption]:
     """Return the options among the fields of Settings, PromptOptions or Endpoint, by name."""
     return {
-        name: Declared(name, annotation, option)
+        name: DeclaredOption(name, annotation, option)
         for name, annotation in get_type_hints(holder, include_extras=True).items()
         for option in get_args(annotation)
         if isinstance(option, Option)
     }
 
 
-def sent_settings() -> dict[str, Declared]:
+def sent_settings() -> dict[str, DeclaredOption]:
     """Return the settings that go into each request under their own names."""
     return {
         name: setting for name, setting in declared_in(Settings).items() if setting.option.is_sent

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import askagain
-from askagain.analysis.forks import forks_of
+from askagain.analysis.divergence_points import divergence_points
 from askagain.analysis.rates import level_report
 from askagain.gate.checking import results_of_arm
 from askagain.schema.tokens import Tokens
@@ -102,9 +102,9 @@ def one_large_prompt(_):
         times = []
         for _ in range(3):
             start, results = time.perf_counter(), results_of_arm(run, None)
-            assert all(level_report(results, level).curve for level in results.levels) and forks_of(
-                results
-            )
+            assert all(
+                level_report(results, level).curve for level in results.levels
+            ) and divergence_points(results)
             times.append(time.perf_counter() - start)
         return min(times)
 

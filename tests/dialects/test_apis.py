@@ -8,7 +8,7 @@ import askagain
 from askagain import Endpoint
 from askagain.dialects import dialect_named
 from askagain.endpoint.assembly import Assembly
-from askagain.schema.failures import parted_cuts
+from askagain.schema.failures import diverged_failures
 from askagain.simulator import Behaviour, Simulator
 from askagain.simulator.server import MODEL
 from tests.support.commands import TEXT_APIS, codes
@@ -198,7 +198,7 @@ def test_a_messages_call_reads_the_same_streamed_plain_and_cut():
         7,
     )
     assert (cut.error.reason, cut.completion_tokens) == ("no_finish_reason", None)
-    assert parted_cuts([streamed, cut], is_redacted=False) == []
+    assert diverged_failures([streamed, cut], is_redacted=False) == []
 
 
 def test_a_messages_refusal_is_a_filtered_response():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import askagain
-from askagain.engines.replies import wait_in
+from askagain.engines.replies import retry_after_seconds
 from tests.support.clock import on_test_clock
 from tests.support.commands import codes
 from tests.support.scripted import Reply, Scripted, completion, last_text, refusal, streamed
@@ -175,7 +175,7 @@ def test_one_prompt_that_is_always_told_to_wait_does_not_hold_the_run_for_ever()
     ],
 )
 def test_the_ways_to_name_a_wait(headers, seconds):
-    assert wait_in(headers) == seconds
+    assert retry_after_seconds(headers) == seconds
 
 
 def failing_on(text, reply):

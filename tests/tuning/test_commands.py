@@ -122,7 +122,7 @@ def test_speculation_is_taken_away_in_any_spelling(engine, flags):
 
 def test_vllms_autotuning_is_tried_for_a_difference_between_starts():
     line = "vllm serve m --enable_flashinfer_autotune"
-    tried = [changed(line, setting) for setting in SETTINGS["vLLM"] if "restart" in setting.mends]
+    tried = [changed(line, setting) for setting in SETTINGS["vLLM"] if "restart" in setting.fixes]
     assert tried[0] == "vllm serve m --no-enable-flashinfer-autotune"
 
 

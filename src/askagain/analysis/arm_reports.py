@@ -10,8 +10,8 @@ from askagain.analysis import METHOD_VERSION
 from askagain.analysis.arm_results import ArmResults, results_by_arm
 from askagain.analysis.backends import BackendNamer, backend_rates
 from askagain.analysis.conditions import arm_parameters
+from askagain.analysis.divergence_points import drift_of
 from askagain.analysis.drift import part_rates
-from askagain.analysis.forks import drift_of
 from askagain.analysis.rates import level_report, mean_rate, observed
 from askagain.analysis.traffic import load_of
 from askagain.analysis.warnings.arms import lacks_outcomes

@@ -77,7 +77,9 @@ class ArmResults:
             for prompt_id, failed in self.failed.items()
             if len(failed) > 1
             and not self.by_prompt[prompt_id]
-            and all(response.error and response.error.may_be_the_prompts for response in failed)
+            and all(
+                response.error and response.error.may_be_caused_by_prompt for response in failed
+            )
         }
         return hopeless if 2 * len(hopeless) <= len(self.prompts) else {}
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.backends import are_comparable
-from askagain.analysis.forks import variants_of
+from askagain.analysis.divergence_points import variants_of
 from askagain.analysis.retrieval import retrieval_of
 from askagain.difference.judge import tempering_of
 from askagain.difference.positions import positions_between

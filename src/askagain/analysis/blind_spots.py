@@ -195,7 +195,7 @@ def in_flight_with(responses: Sequence[Response], others: Iterable[Exchange]) ->
     return [int(at_each_start[a:b].max(initial=1)) for a, b in zip(first, last, strict=True)]
 
 
-def reach_of(responses: Iterable[Response]) -> Reach:
+def max_lengths_of(responses: Iterable[Response]) -> Reach:
     """Return the maximum answer and prompt lengths seen, and whether any answer called a tool."""
     answers = [response for response in responses if response.error is None]
     return Reach(

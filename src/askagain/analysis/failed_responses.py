@@ -7,7 +7,7 @@ from askagain.analysis import ALPHA
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.rates import Observation, fixed_rate, observation
 from askagain.schema.base import Level
-from askagain.schema.failures import parted_cuts
+from askagain.schema.failures import diverged_failures
 from askagain.stats.intervals import Interval
 from askagain.stats.permutation import poisson_tail
 
@@ -34,7 +34,9 @@ def failure_signs(results: ArmResults) -> FailureSigns:
         if len(results.counts("text").get(response.prompt_id, ())) == 1:
             tries.setdefault(response.prompt_id, []).append(response)
     diverged = {
-        prompt_id: len(parted_cuts([*results.by_prompt[prompt_id], *cut], results.run.redacted))
+        prompt_id: len(
+            diverged_failures([*results.by_prompt[prompt_id], *cut], results.run.redacted)
+        )
         for prompt_id, cut in tries.items()
     }
     repeated = {

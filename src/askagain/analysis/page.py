@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.forks import curl_line, margin_at, variants_of
+from askagain.analysis.divergence_points import curl_line, margin_at, variants_of
 from askagain.analysis.traffic import in_flight_timeline
-from askagain.schema.formatting import clipped, spelled_gap
+from askagain.schema.formatting import clipped, show_leading_whitespace
 from askagain.schema.pages import Answer, Branch, Detail, PromptDetail
 from askagain.schema.report import Report
 from askagain.schema.response import Response
@@ -173,7 +173,7 @@ def _branch(leaves: list[_Leaf], start: int) -> Branch:
     branch.children = [_branch(group, end) for group in by_next_word.values()]
     if len({word.strip() for word in by_next_word}) < len(by_next_word):
         for child in branch.children:
-            child.text = spelled_gap(child.text)
+            child.text = show_leading_whitespace(child.text)
     return branch
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from askagain.analysis.arm_results import ArmResults, Counts
-from askagain.analysis.forks import divergence_curve
+from askagain.analysis.divergence_points import divergence_curve
 from askagain.schema.base import Level
 from askagain.schema.rates import (
     FamilyRate,

@@ -8,7 +8,7 @@ from askagain import limits
 from askagain.analysis.similarity import Embedded, compared_responses
 from askagain.api.storing import RunLike, file_name, for_analysis, for_comparison, read_own
 from askagain.comparison.comparing import Side, add_conditions, compared
-from askagain.comparison.hidden_text import hidden_alike
+from askagain.comparison.hidden_text import hide_secrets_consistently
 from askagain.errors import InputError
 from askagain.files.writing import write_atomically
 from askagain.gate.checking import results_of_arm
@@ -25,7 +25,7 @@ from askagain.schema.run import OutcomeFunction, Run
 from askagain.secrecy.plans import has_credentials, without_credentials
 from askagain.store.parsing import collector_paused, validated
 from askagain.store.runfile import read_report
-from askagain.tracing.outcomes import counted_alike
+from askagain.tracing.outcomes import with_common_outcome
 
 if TYPE_CHECKING:
     from askagain.endpoint.target import Endpoint
@@ -96,7 +96,9 @@ def compare(
     if 2 + len(more) > limits.COMPARED_RUNS:
         raise InputError(f"At most {limits.COMPARED_RUNS} runs can be compared. Give fewer.")
     names = list(map(file_name, (a, b, *more)))
-    a, *others = hidden_alike(counted_alike([for_comparison(run) for run in (a, b, *more)]))
+    a, *others = hide_secrets_consistently(
+        with_common_outcome([for_comparison(run) for run in (a, b, *more)])
+    )
     a = _prepared(a, outcome, grader, arm)
     options = ReportOptions(
         model_label=model_label,

@@ -17,7 +17,7 @@ from askagain.errors import AskagainError, EndpointError, InputError
 from askagain.runner.events import Event, Finished, Listener, Progress, ignore
 from askagain.runner.experiment import Done, Experiment, Stop, Target
 from askagain.runner.loop import run_experiment
-from askagain.runner.planning import draft_of, drop_alike, resumed
+from askagain.runner.planning import draft_of, drop_fields_refused_elsewhere, resumed
 from askagain.runner.recorder import now
 from askagain.runner.resources import fewer_collections
 from askagain.schema.run import Run
@@ -80,7 +80,7 @@ async def conduct_all(
                 )
         for ready in ready_jobs if jobs[1:] else ():
             if not ready.destination.earlier:
-                drop_alike(ready.run, [other.run for other in ready_jobs])
+                drop_fields_refused_elsewhere(ready.run, [other.run for other in ready_jobs])
         for ready in ready_jobs[1:] if force else ():
             # If the first ends early, a resume must not take an older file for this one's.
             ready.destination.clear()
@@ -156,7 +156,7 @@ async def _run_in_turns(ready_jobs: Sequence[_Ready], listener: Listener) -> lis
     turn = asyncio.Lock()
     latest: dict[int, Progress] = {}
 
-    def hear(index: int, event: Event) -> None:
+    def on_event(index: int, event: Event) -> None:
         if isinstance(event, Progress) and not event.waiting:
             latest[index] = event
             done = sum(progress.done for progress in latest.values())
@@ -167,7 +167,7 @@ async def _run_in_turns(ready_jobs: Sequence[_Ready], listener: Listener) -> lis
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [
-                group.create_task(_run_job(ready, partial(hear, index), turn))
+                group.create_task(_run_job(ready, partial(on_event, index), turn))
                 for index, ready in enumerate(ready_jobs)
             ]
     except ExceptionGroup as errors:

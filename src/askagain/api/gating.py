@@ -23,7 +23,7 @@ from askagain.gate.checking import check_options, check_run, gated_results, resu
 from askagain.gate.experiments import BaselineCheck, RateCheck
 from askagain.gate.pins import Pins, baseline_of
 from askagain.gate.policy import Policy
-from askagain.option_names import either, option, option_at
+from askagain.option_names import either, option, option_with_value
 from askagain.options import Settings
 from askagain.prompts.builtin import DEFAULT, NAMES
 from askagain.prompts.loading import PromptSource
@@ -45,7 +45,7 @@ from askagain.store.baselines import (
     without_address,
     write_baseline,
 )
-from askagain.tracing.outcomes import counted_alike
+from askagain.tracing.outcomes import with_common_outcome
 
 # The token cap for pinning a built-in set, unless an outcome or tool call needs whole answers.
 _BUILTIN_MAX_TOKENS = 16
@@ -75,8 +75,8 @@ def pin(
         if not force and holds_answers(Path(out)):
             raise InputError(
                 f"{out} holds the prompts and answers of a server, and a run file would leave only"
-                f" digests. Pin that server again with {option_at('renew', True)}, choose another"
-                f" {option('out')}, or replace it with {option_at('force', True)}."
+                f" digests. Pin that server again with {option_with_value('renew', True)}, choose another"
+                f" {option('out')}, or replace it with {option_with_value('force', True)}."
             )
         write_baseline(baseline, Path(out))
     return baseline
@@ -88,7 +88,7 @@ def refuse_other_file(out: Path, force: bool) -> None:
     if out.is_file() and not (force or is_baseline(out)):
         raise InputError(
             f"{out} exists and is not a baseline. Choose another {option('out')}, or replace it"
-            f" with {option_at('force', True)}."
+            f" with {option_with_value('force', True)}."
         )
 
 
@@ -103,7 +103,7 @@ def check(
 ) -> CheckResult:
     """Check a run against a maximum rate, a baseline, or both."""
     pinned = None if baseline is None else load_baseline(baseline)
-    (loaded,) = counted_alike([for_analysis(run)], pinned.outcome if pinned else None)
+    (loaded,) = with_common_outcome([for_analysis(run)], pinned.outcome if pinned else None)
     result = check_run(
         loaded, max_rate=max_rate, baseline=pinned, exact=exact, level=level, arm=arm
     )
@@ -140,7 +140,7 @@ async def pin_endpoint_async(
         if add and len(earlier.runs) >= limits.PINNED_RUNS:
             raise InputError(
                 f"A baseline holds at most {limits.PINNED_RUNS} pins. Begin again with"
-                f" {option_at('renew', True)}."
+                f" {option_with_value('renew', True)}."
             )
         chosen, given = _stored_inputs(earlier, prompts, settings)
     else:
@@ -235,7 +235,7 @@ async def _run_or_raise(
     With a baseline, first make sure that the outcome function is the one it was pinned with.
     """
     if pinned:
-        experiment.usual_model = pinned.runs[0].model
+        experiment.default_model = pinned.runs[0].model
         function = experiment.scoring.function if experiment.scoring else None
         if pinned.outcome and not same_outcome(pinned.outcome, function):
             raise InputError(
@@ -264,11 +264,13 @@ def _refuse_losing_prompts(out: Path, draft: Run, *, is_chosen: bool) -> None:
     name = old.conditions.get("set")
     is_edited = len(lost) < len(old.prompts) or name == draft.set_name
     if lost and not (is_chosen and (is_edited or name in NAMES)):
-        renew = f" {option_at('renew', True)} pins its own prompts afresh." if old.runs else ""
+        renew = (
+            f" {option_with_value('renew', True)} pins its own prompts afresh." if old.runs else ""
+        )
         raise InputError(
             f"{out} is a baseline of other prompts, and {counted(len(lost), 'prompt')} would be"
             f" lost. Choose another {option('out')}, or replace it with"
-            f" {option_at('force', True)}.{renew}"
+            f" {option_with_value('force', True)}.{renew}"
         )
 
 
@@ -326,8 +328,8 @@ def _baseline_with_run(earlier: Baseline | None, run: Run) -> Baseline:
         if is_other or (not result.distance and 2 * len(result.changes) > len(run.prompts)):
             raise InputError(
                 f"This is not the pinned server on another day. {result.gates[0].message} If the"
-                f" change is meant, use {option_at('renew', True)} in place of"
-                f" {option_at('add', True)}."
+                f" change is meant, use {option_with_value('renew', True)} in place of"
+                f" {option_with_value('add', True)}."
             )
     baseline = (earlier or baseline).model_copy(
         update={"runs": [*(earlier.runs if earlier else ()), run]}

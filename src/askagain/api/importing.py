@@ -8,7 +8,7 @@ from typing import Any
 from askagain.api.storing import with_figures
 from askagain.errors import InputError
 from askagain.evaluations.importing import COLUMNS
-from askagain.evaluations.importing.builder import built_run
+from askagain.evaluations.importing.builder import build_run
 from askagain.evaluations.importing.reading import read_paths, read_rows
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal
@@ -44,6 +44,6 @@ def import_responses(
     else:
         batches = [read_rows(given, columns)]
     names = group_by.split(",") if isinstance(group_by, str) else group_by
-    run = with_figures(built_run(batches, model, [name.strip() for name in names if name.strip()]))
+    run = with_figures(build_run(batches, model, [name.strip() for name in names if name.strip()]))
     seal(run)
     return run

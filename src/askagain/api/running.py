@@ -26,7 +26,7 @@ from askagain.prompts.system_file import with_system_file
 from askagain.runner import stored_plans
 from askagain.runner.events import Listener, Planned, ignore
 from askagain.runner.experiment import Experiment
-from askagain.runner.planning import draft_of, fix_requests
+from askagain.runner.planning import draft_of, resolve_requests
 from askagain.runner.routing import routed
 from askagain.runner.sending.endpoint_target import EndpointTarget
 from askagain.runner.settings import checked, for_apis
@@ -137,7 +137,7 @@ def plan(
 def plan_of(job: Job) -> Planned:
     draft = draft_of(job.experiment, job.target)
     if not draft.is_search:
-        fix_requests(draft)
+        resolve_requests(draft)
     return Planned(draft, job.experiment.ceiling(draft))
 
 
@@ -285,7 +285,7 @@ def _planned(
             experiment = stored_plans.RepeatedAudit(routed, own, original)
         else:
             experiment = Fingerprint(routed, own)
-        experiment.usual_model = original.model if original else None
+        experiment.default_model = original.model if original else None
         planned.append(Job(experiment, EndpointTarget(endpoint)))
     return planned
 

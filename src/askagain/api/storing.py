@@ -12,7 +12,7 @@ from askagain.diagnosis.release_0_1 import stored_conclusions
 from askagain.errors import InputError
 from askagain.files.paths import name_to_share
 from askagain.files.writing import refuse_existing
-from askagain.option_names import either, option_at
+from askagain.option_names import either, option_with_value
 from askagain.outcomes.scoring import choose_scoring, scored
 from askagain.rereading.verdicts import reread_conclusions
 from askagain.schema.baseline import Baseline
@@ -105,10 +105,10 @@ def for_comparison(given: RunLike, columns: dict[str, str] | None = None) -> Run
 
 def _imported(path: Path, columns: dict[str, str]) -> Run:
     # Slow to import, and most files are runs.
-    from askagain.evaluations.importing.builder import built_run
+    from askagain.evaluations.importing.builder import build_run
     from askagain.evaluations.importing.reading import read_paths
 
-    run = with_figures(built_run(read_paths([path], columns, None), None, (), may_be_single=True))
+    run = with_figures(build_run(read_paths([path], columns, None), None, (), may_be_single=True))
     seal(run)
     return run
 
@@ -125,7 +125,7 @@ def why_outdated(given: RunLike, started_at: str | None) -> str | None:
         return None
     return (
         f"{given} is not the latest run: {journal} is that of a newer one, which has not ended."
-        f" Finish it with {option_at('resume', True)}, or remove the journal."
+        f" Finish it with {option_with_value('resume', True)}, or remove the journal."
     )
 
 

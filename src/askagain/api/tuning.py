@@ -16,7 +16,7 @@ from askagain.diagnosis.experiment import Scope
 from askagain.endpoint.target import Endpoint
 from askagain.engines.settings import SETTINGS, Setting
 from askagain.errors import EndpointError, InputError
-from askagain.option_names import option, option_at
+from askagain.option_names import option, option_with_value
 from askagain.options import Settings
 from askagain.prompts.loading import PromptSource
 from askagain.runner.events import Event, Finished, Listener, Progress, Starting, ignore
@@ -138,14 +138,14 @@ class _Tuner:
         return run
 
     async def _diagnosed(self, *, force: bool) -> Run:
-        def hear(event: Event) -> None:
+        def on_event(event: Event) -> None:
             if not (isinstance(event, Finished) and event.run.status == "complete"):
                 self.listener(event)
 
         try:
             async with self._serving(self.command, "as given") as endpoint:
                 job = replace(self.job, target=self._target(endpoint))
-                return await conduct(job, force=force, on_event=hear)
+                return await conduct(job, force=force, on_event=on_event)
         except NotStartedError as error:
             raise EndpointError(f"The server did not start as given. {error}") from None
 
@@ -171,25 +171,25 @@ class _Tuner:
         start = Start(settings=list(labels), command=command.shareable())
         results = search.results
         codes = results.faults if wanted.settings else []
-        aimed_at = codes if wanted.is_whole else [c for each in wanted.settings for c in each.mends]
+        aimed_at = codes if wanted.is_whole else [c for each in wanted.settings for c in each.fixes]
         given: Settings = {k: v for k, v in self.job.experiment.given.items() if k in _FOR_TRIALS}  # type: ignore[assignment]
         trial = Trial(diagnosis, given, codes, aimed_at)
         # The diagnosis holds placeholders for its prompts' secrets, which this scrubber knows.
         trial.scrubber = self.job.experiment.scrubber
 
-        def hear(event: Event) -> None:
+        def on_event(event: Event) -> None:
             if isinstance(event, Progress):
                 self.listener(event)
 
         try:
             async with self._serving(command, " ".join(labels) or "as given") as endpoint:
                 target = self._target(replace(endpoint, api=diagnosis.api or endpoint.api))
-                start.run = await conduct(Job(trial, target), on_event=hear)
+                start.run = await conduct(Job(trial, target), on_event=on_event)
                 start.failure = start.run.status_detail or None
                 results.add(start)
                 if results.wants_a_diagnosis(start):
                     again = replace(self.new_job(None), target=self._target(endpoint))
-                    start.diagnosis = await conduct(again, on_event=hear)
+                    start.diagnosis = await conduct(again, on_event=on_event)
                     start.failure = start.diagnosis.status_detail or None
                     results.add_diagnosis(start)
         except (NotStartedError, EndpointError) as error:
@@ -226,6 +226,6 @@ def _check_same(earlier: Run, draft: Run) -> None:
     if changes := plan_changes(earlier, draft):
         said = ", ".join(changes).replace("the endpoint", "the command or the settings to try")
         raise InputError(
-            f"{option_at('resume', True)} needs the same plan, and this differs in: {said}. Ask for"
-            f" the same again, or start afresh with {option_at('force', True)}."
+            f"{option_with_value('resume', True)} needs the same plan, and this differs in: {said}. Ask for"
+            f" the same again, or start afresh with {option_with_value('force', True)}."
         )

@@ -16,7 +16,7 @@ from askagain.wording import rates, sections
 from askagain.wording.commands import Names, diagnose_step, files_steps
 from askagain.wording.conditions import arm_titles, server_title
 from askagain.wording.plots import plots_section
-from askagain.wording.rates import first_fork
+from askagain.wording.rates import first_divergence_example
 from askagain.wording.sections import doubts_of, is_blind
 
 _FINER = {"text": "The wording", "reasoning": "Only the reasoning", "logprobs": "Only the logprobs"}
@@ -136,7 +136,7 @@ def summary(report: Report, names: Names) -> Summary:
         steps=[*_steps(report, names), *files_steps(names)],
         chart=_chart(report, load_note),
         checks=sections.retrieval_checks(report),
-        examples=first_fork(report),
+        examples=first_divergence_example(report),
         sections=[
             Section(
                 "Side by side", list(_side_by_side(report)), is_open=True, is_for_the_page=True

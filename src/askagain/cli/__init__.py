@@ -78,9 +78,9 @@ def _run(arguments: list[str]) -> None:
         with on_command_line():
             app(arguments, prog_name="askagain")
     except (AskagainError, OSError) as error:
-        from askagain.cli.output import complain
+        from askagain.cli.output import print_error
 
-        complain(str(error))
+        print_error(str(error))
         sys.exit(error.exit_code if isinstance(error, AskagainError) else InputError.exit_code)
     except MemoryError:
         print(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast, get_origin
 import askagain
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
-from askagain.options import Declared, PromptOptions, Settings, declared_in
+from askagain.options import DeclaredOption, PromptOptions, Settings, declared_in
 
 if TYPE_CHECKING:
     from askagain.schema.plan import PromptSet
@@ -99,7 +99,7 @@ def _given(flags: Flags, holder: type) -> dict[str, Any]:
     return {name: flags[name] for name in declared_in(holder) if flags.get(name) is not None}
 
 
-def _parsed(declared: Declared, value: Any) -> Any:
+def _parsed(declared: DeclaredOption, value: Any) -> Any:
     if declared.makes_grid or declared.takes_none:
         values = [_number(declared, part) for part in value.split(",")]
         return values if len(values) > 1 else values[0]
@@ -115,7 +115,7 @@ def _parsed(declared: Declared, value: Any) -> Any:
     return value
 
 
-def _number(declared: Declared, text: str) -> Any:
+def _number(declared: DeclaredOption, text: str) -> Any:
     if declared.takes_none and text.strip().lower() == "none":
         return None
     try:

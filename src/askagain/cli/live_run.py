@@ -31,7 +31,7 @@ def drive(measurement: Work[object], watcher: Watcher) -> list[Finished]:
     Exit if it is interrupted before it has a run.
     """
     with contextlib.closing(watcher), contextlib.suppress(asyncio.CancelledError):
-        asyncio.run(_interruptible(measurement, watcher.hear))
+        asyncio.run(_interruptible(measurement, watcher.on_event))
     if not watcher.finished:
         tell("Interrupted before any measured request.")
         sys.exit(INTERRUPTED)
@@ -41,7 +41,7 @@ def drive(measurement: Work[object], watcher: Watcher) -> list[Finished]:
 def result_of(work: Work[T], watcher: Watcher) -> T:
     """Run work that is useless unless it finishes, and return its result. Exit if interrupted."""
     with contextlib.closing(watcher), contextlib.suppress(asyncio.CancelledError):
-        return asyncio.run(_interruptible(work, watcher.hear))
+        return asyncio.run(_interruptible(work, watcher.on_event))
     kept = [str(event.path) for event in watcher.finished if event.path]
     tell("Interrupted." + (f" What was measured is in {' and '.join(kept)}." if kept else ""))
     sys.exit(INTERRUPTED)

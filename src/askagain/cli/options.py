@@ -12,7 +12,7 @@ import typer
 from askagain.cli.command import choice_option, path_option, switch
 from askagain.dialects import DIALECTS
 from askagain.evaluations.importing import COLUMNS
-from askagain.options import FILES, SCHEDULE, Declared, Option, Settings, declared_in
+from askagain.options import FILES, SCHEDULE, DeclaredOption, Option, Settings, declared_in
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
@@ -51,7 +51,9 @@ Ignore = Annotated[
 ]
 
 
-def takes(*declared: Declared, most_used: Collection[str] = ()) -> Callable[[Function], Function]:
+def takes(
+    *declared: DeclaredOption, most_used: Collection[str] = ()
+) -> Callable[[Function], Function]:
     """Return a decorator that adds declared options to a command's signature, for Typer to read.
 
     The options arrive in the function's `**flags`. One that was not given is None, whatever default
@@ -76,12 +78,12 @@ def takes(*declared: Declared, most_used: Collection[str] = ()) -> Callable[[Fun
     return extend
 
 
-def options_of(holder: type, without: Collection[str] = ()) -> list[Declared]:
+def options_of(holder: type, without: Collection[str] = ()) -> list[DeclaredOption]:
     """Return the options of Settings, PromptOptions or Endpoint, except those in `without`."""
     return [option_of(holder, name) for name in declared_in(holder) if name not in without]
 
 
-def option_of(holder: type, name: str) -> Declared:
+def option_of(holder: type, name: str) -> DeclaredOption:
     """Return one option of `holder`, with its field's default if `holder` is a dataclass."""
     declared = declared_in(holder)[name]
     defaults = (
@@ -92,18 +94,18 @@ def option_of(holder: type, name: str) -> Declared:
     return replace(declared, option=replace(declared.option, default=defaults[name]))
 
 
-def own_option(name: str, section: str, help_text: str, metavar: str) -> Declared:
+def own_option(name: str, section: str, help_text: str, metavar: str) -> DeclaredOption:
     """Declare a text option that only the command line has, to be passed to `takes`."""
-    return Declared(name, str, Option(section, help_text, metavar=metavar))
+    return DeclaredOption(name, str, Option(section, help_text, metavar=metavar))
 
 
-def reworded(holder: type, name: str, help_text: str, default: int | None = None) -> Declared:
+def reworded(holder: type, name: str, help_text: str, default: int | None = None) -> DeclaredOption:
     """Return an option with one command's own help text and default."""
     declared = declared_in(holder)[name]
     return replace(declared, option=replace(declared.option, help=help_text, default=default))
 
 
-def _parameter(declared: Declared) -> Parameter:
+def _parameter(declared: DeclaredOption) -> Parameter:
     """Build the keyword parameter from which Typer makes a declared option."""
     option, flag = declared.option, declared.flag
     kind = _parsed_as(declared)
@@ -125,7 +127,7 @@ def _parameter(declared: Declared) -> Parameter:
     return Parameter(declared.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _parsed_as(declared: Declared) -> Any:
+def _parsed_as(declared: DeclaredOption) -> Any:
     """Return the type that Typer should parse an option as.
 
     A grid, `none` and JSON stay as text, which `arguments.settings_from` reads.
@@ -137,7 +139,7 @@ def _parsed_as(declared: Declared) -> Any:
     return str
 
 
-def setting_options(*without: str) -> list[Declared]:
+def setting_options(*without: str) -> list[DeclaredOption]:
     """Return the settings, without those named and without the scheduling options.
 
     They suit a command that sends its prompts one at a time, in an order of its own.

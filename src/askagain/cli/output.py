@@ -30,7 +30,7 @@ def tell(text: str, label: str = "") -> None:
     show([Paragraph(text, label)], make_console(stderr=True))
 
 
-def complain(text: str, label: str = "Error") -> None:
+def print_error(text: str, label: str = "Error") -> None:
     """Print an error on standard error, without secrets, since it may quote a file or argument."""
     text = Scrubber.of_environment().text(text)
     show([Paragraph(text, label, "warning")], make_console(stderr=True))

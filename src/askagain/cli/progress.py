@@ -14,7 +14,7 @@ from askagain.schema.run import Run
 _SECONDS_BETWEEN_LINES = 10
 
 
-class Meter:
+class ProgressDisplay:
     """A progress display on standard error."""
 
     def __init__(self) -> None:

@@ -58,10 +58,10 @@ def report(
     """Recompute a run file's report, and write it as JSON, Markdown, HTML and a PNG card."""
     from askagain.api.storing import why_outdated
     from askagain.cli import output, results
-    from askagain.cli.progress import Meter
+    from askagain.cli.progress import ProgressDisplay
     from askagain.wording.commands import Names
 
-    with closing(Meter()) as meter:
+    with closing(ProgressDisplay()) as meter:
         keywords: dict[str, Any] = {
             "outcome": flags["outcome"],
             "grader": flags["grader"],
@@ -80,7 +80,7 @@ def report(
             else askagain.analyse(run, **keywords)
         )
     if outdated := why_outdated(run, result.conditions["started_at"]):
-        output.complain(outdated, "Warning")
+        output.print_error(outdated, "Warning")
     if as_json:
         results.print_json(result)
         return

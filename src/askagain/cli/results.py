@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from askagain.api.analysing import analyse
-from askagain.cli.output import complain, say_summary
+from askagain.cli.output import print_error, say_summary
 from askagain.errors import INTERRUPTED, EndpointError, InputError
 from askagain.render.json import json_report
 from askagain.reporting.summaries import summary_of
@@ -24,7 +24,7 @@ def print_json(report: Report) -> None:
     print(json_report(report), end="")
     for warning in report.warnings:
         if warning.code == "digest_mismatch":
-            complain(warning.message, "Warning")
+            print_error(warning.message, "Warning")
 
 
 def refuse_replacing(inputs: Iterable[Path], folder: Path | None) -> None:
@@ -42,7 +42,7 @@ def exit_if_unusable(runs: Sequence[Run], reports: Sequence[Report] = (), remedy
     """
     for run in runs:
         if run.status != "complete" and (run.status_detail or remedy):
-            complain(f"{run.status_detail} {remedy}".strip(), run.status.capitalize())
+            print_error(f"{run.status_detail} {remedy}".strip(), run.status.capitalize())
     statuses = {run.status for run in runs}
     if "interrupted" in statuses:
         sys.exit(INTERRUPTED)

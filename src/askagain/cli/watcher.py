@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from askagain.analysis.traffic import spent_in
 from askagain.cli.output import tell
-from askagain.cli.progress import Meter, WholeRun
+from askagain.cli.progress import ProgressDisplay, WholeRun
 from askagain.diagnosis.verdict import title_of
 from askagain.render.blocks import Block, Paragraph, Row
 from askagain.render.terminal import make_console, show
@@ -56,7 +56,7 @@ def in_full(planned: Planned, label: str = "Plan") -> list[Block]:
     bounds = cost.requests, cost.input_tokens, cost.output_tokens, cost.filler_tokens
     return [
         *plan.short_plan(run, label),
-        *plan.plan_details(run, dialect_of(run).usual_path),
+        *plan.plan_details(run, dialect_of(run).default_path),
         plan.cost_block(run, *bounds),
     ]
 
@@ -77,13 +77,13 @@ class Watcher:
         self._verbose, self._resume, self._shows_plan = verbose, resume, shows_plan
         self._shows_findings, self._shows_spent = shows_findings, shows_spent and shows_plan
         self._labels = (f"Plan for {side}" for side in sides)
-        self._meter, self._title = Meter(), ""
+        self._meter, self._title = ProgressDisplay(), ""
         self._whole: WholeRun | None = None
         self._is_audit = False
         self._plans: list[Block] = []
         self._said: set[str] = set()
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         meter = self._meter
         match event:
             case Planned(run, _, ()):

@@ -245,7 +245,7 @@ class AnswerPair:
         return min((self._reading(a, b) for a, b in self._variant_pairs), key=_BY_SEVERITY.index)
 
     @cached_property
-    def is_weighed(self) -> bool:
+    def is_explained(self) -> bool:
         """Tell whether a changed answer has a reading, or logprobs that show the changed choice."""
         found = (difference_of(b, a, samples=self.is_sampled) for a, b in self._variant_pairs)
         is_shown = any(

@@ -12,7 +12,7 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from askagain.analysis.arm_results import ArmResults, results_by_arm
-from askagain.analysis.blind_spots import BlindSpot, Observed, blind_spot, reach_of
+from askagain.analysis.blind_spots import BlindSpot, Observed, blind_spot, max_lengths_of
 from askagain.analysis.conditions import (
     comparable_conditions,
     differences,
@@ -205,7 +205,7 @@ def _comparison(
         rendered=_rendered(a.run, b.run, shared),
         score=score_difference(a, b, shared),
         trace=report_b.trace,
-        reach=reach_of(response for pair in pairs for response in pair.b.main),
+        reach=max_lengths_of(response for pair in pairs for response in pair.b.main),
     )
 
 

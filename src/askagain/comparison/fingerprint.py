@@ -154,7 +154,7 @@ class Fingerprint(Experiment):
             cache=cache,
             stream=self.given.get("stream", False),
             logprobs=logprobs,
-            overrides={"top_logprobs": limits.ALTERNATIVES} | single_overrides(self.given),
+            overrides={"top_logprobs": limits.TOP_LOGPROBS} | single_overrides(self.given),
             setup=Setup(cache=cache, before=()),
         )
 

@@ -29,7 +29,7 @@ _MAX_ROUNDS = 8
 SpansByPrompt = Mapping[str, Sequence[HiddenSpan]]
 
 
-def hidden_alike(runs: Sequence[Run]) -> list[Run]:
+def hide_secrets_consistently(runs: Sequence[Run]) -> list[Run]:
     """Return the runs with each one's secrets hidden in all. One that needs no change is kept."""
     runs = list(runs)
     for _ in range(_MAX_ROUNDS):
@@ -73,7 +73,7 @@ def with_spans_hidden(run: Run, spans: SpansByPrompt, keys: Mapping[str, Keys]) 
                 if secret := _secret_at(span, text, run.secret_checksums):
                     end = span.offset + len(secret)
                     is_positional = names.is_in_a_credentials_position(text, span.offset, end) and (
-                        names.is_a_word(secret) or not names.is_telling(secret)
+                        names.is_a_word(secret) or not names.is_distinctive(secret)
                     )
                     scrubber.hide_as(span.variable, secret, anywhere=not is_positional)
                     has_found = True
@@ -96,7 +96,7 @@ def with_secrets_back(
     run: Run, responses: Iterable[Response], scrubber: Scrubber
 ) -> list[Response]:
     """Return copies of the responses as the server gave them, as far as `scrubber` knows."""
-    copies = [scrubber.as_it_came(response).model_copy() for response in responses]
+    copies = [scrubber.with_secrets_restored(response).model_copy() for response in responses]
     for response in copies:
         response.outcome = response.outcome and scrubber.unhidden(response.outcome)
     _score_again(run, copies)

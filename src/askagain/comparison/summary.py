@@ -27,7 +27,7 @@ from askagain.schema.traces import TraceReport
 from askagain.tracing.summary import path_text
 from askagain.wording import sections
 from askagain.wording.commands import Names, files_steps
-from askagain.wording.conditions import differences_text, reach_sentence, server_title
+from askagain.wording.conditions import coverage_sentence, differences_text, server_title
 from askagain.wording.sections import doubts_of, quiet
 from askagain.wording.tables import NONE, table_of
 
@@ -173,7 +173,7 @@ def summary(report: Report, second: Comparison, names: Names) -> Summary:
         if report.comparisons
         else _pair_summary(report, second, titles)
     )
-    of_a = [sections.tabled("Scores", score_rows(report)), *sections.measurements(report)]
+    of_a = [sections.table_section("Scores", score_rows(report)), *sections.measurements(report)]
     # Sampled answers always change, which shows nothing unless the sides are different.
     by_chance = [other for other in others if other.is_sampled and other.verdict != "different"]
     own = replace(
@@ -230,7 +230,7 @@ def _pair_summary(report: Report, other: Comparison, titles: dict[str, str]) -> 
 def _coverage_sentence(others: Sequence[Comparison]) -> str:
     """Say what lengths the first verdict of "identical" or "rounding" covers, if there is one."""
     alike = (other for other in others if other.verdict in ("identical", "rounding"))
-    return next((reach_sentence(other.reach) for other in alike), "")
+    return next((coverage_sentence(other.reach) for other in alike), "")
 
 
 def _speed_sentence(other: Comparison, a: float, b: float) -> str:

@@ -66,7 +66,7 @@ def distance_of(pairs: Sequence[AnswerPair], *, used_cache: bool) -> Distance:
     else:
         distance.verdict, distance.why = by_logprobs(distance, paired)
         unjudged = sum(
-            pair.has_changed and not (pair.is_weighed or pair.is_sampled) for pair in paired
+            pair.has_changed and not (pair.is_explained or pair.is_sampled) for pair in paired
         )
         if unjudged and distance.verdict == "rounding":
             distance.verdict = "undecided"

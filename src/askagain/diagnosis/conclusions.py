@@ -7,7 +7,7 @@ sends a request, so a run file that someone sent gives the same conclusions as i
 from collections.abc import Iterator
 from typing import get_args
 
-from askagain.analysis.blind_spots import Observed, false_answers, reach_of
+from askagain.analysis.blind_spots import Observed, false_answers, max_lengths_of
 from askagain.analysis.retrieval import retrieval_of
 from askagain.diagnosis.commands import recheck_command
 from askagain.diagnosis.detectors.restart import RESTARTS_NOT_TRIED
@@ -108,7 +108,7 @@ def _symptom(state: DiagnosisState, findings: list[Finding]) -> Symptom:
         has_collapsed=state.has_collapsed,
         blind_spots=_blind_spots(state, findings),
         has_no_answers=state.no_real_answers is not None,
-        reach=reach_of(result.response for result in compared),
+        reach=max_lengths_of(result.response for result in compared),
     )
     if not symptom.seen:
         return symptom

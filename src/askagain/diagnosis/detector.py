@@ -224,8 +224,8 @@ class Detector(Cause):
             return _BY_LAYER[finding.layer] + until_then
         is_by_size = finding.size and finding.size.kind == "corruption" and not state.has_collapsed
         advice = _BEYOND_ROUNDING if is_by_size else _CORRUPTION
-        if way_round := engine_of(state).ways_round.get(self.advice_code):
-            return f"{advice} Until then, {way_round}."
+        if workaround := engine_of(state).workarounds.get(self.advice_code):
+            return f"{advice} Until then, {workaround}."
         if self.is_worked_around:
             return f"{advice} Until then: {self.general_advice(finding, state)}"
         return advice

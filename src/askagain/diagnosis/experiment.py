@@ -22,7 +22,7 @@ from askagain.diagnosis.state import DiagnosisState
 from askagain.dialects.dialect import Dialect
 from askagain.errors import InputError
 from askagain.files.paths import shareable
-from askagain.option_names import option, option_at
+from askagain.option_names import option, option_with_value
 from askagain.options import DIAGNOSED_PROMPTS, Settings, declared_in
 from askagain.prompts.builtin import DEFAULT, builtin_set
 from askagain.runner.cost import Cost
@@ -158,7 +158,7 @@ class Diagnosis(Experiment):
                 raise InputError(
                     "This diagnosis was begun by an askagain that searches in another order, so it"
                     f" cannot go on. Report what there is, or start afresh with"
-                    f" {option_at('force', True)}."
+                    f" {option_with_value('force', True)}."
                 )
             replay.planner.evidence.add(taken)
             replay.upcoming = _next_of(replay.steps)

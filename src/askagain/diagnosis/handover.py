@@ -19,8 +19,8 @@ _MAX_ROWS = 6
 
 def handover_files(report: Report, verdict: str) -> dict[str, str]:
     """None of them where there is nothing to report."""
-    is_grave = report.symptom and report.symptom.kind in ("leak", "corruption")
-    if not (causes(report) or is_grave) or report.comparison or report.kind == "reread":
+    is_severe = report.symptom and report.symptom.kind in ("leak", "corruption")
+    if not (causes(report) or is_severe) or report.comparison or report.kind == "reread":
         return {}
     title = verdict.partition(". ")[0].removesuffix(".")
     files = {"issue.md": markdown(escaped(title), [Paragraph(verdict), *_issue(report)])}

@@ -17,9 +17,9 @@ from askagain.diagnosis.evidence import Evidence, Result
 from askagain.diagnosis.state import LOAD_ARM, Cause, DiagnosisState
 from askagain.dialects.dialect import CannotSendError, Dialect
 from askagain.dialects.neutral import SYSTEM_ROLES, objects_in, parts_of, with_system_message
-from askagain.dialects.request_parts import mark, text_places
+from askagain.dialects.request_parts import mark, text_locations
 from askagain.options import Settings
-from askagain.runner.batch_bodies import OTHER_QUESTION, Bodies, plain_words
+from askagain.runner.batch_bodies import UNRELATED_PROMPT, Bodies, plain_words
 from askagain.runner.cost import Cost
 from askagain.runner.requests import dialect_of, min_cap_of, request_groups
 from askagain.runner.settings import single_overrides
@@ -321,7 +321,7 @@ def _variant_of(
     primer = None
     if opening:
         system = f"Case {tag}. {plain_words(opening)}\n\n{_system_text(neutral or body)}".strip()
-        question = dialect.plain_content(OTHER_QUESTION)
+        question = dialect.plain_content(UNRELATED_PROMPT)
         question |= {"tools": body["tools"]} if "tools" in body else {}
         body, primer = _opened(body, dialect, system), _opened(question, dialect, system)
         if neutral:
@@ -332,7 +332,7 @@ def _variant_of(
 
 def _shorten(body: Json, kept: int) -> None:
     """Cut the middle out of each text. The short ones stay whole for as long as they can."""
-    places = sorted(text_places(body), key=lambda place: len(place[0][place[1]]))
+    places = sorted(text_locations(body), key=lambda place: len(place[0][place[1]]))
     for index, (holder, key) in enumerate(places):
         text, share = holder[key], max(kept // (len(places) - index), 2)
         if len(text) > share:
@@ -351,6 +351,6 @@ def _opened(body: Json, dialect: Dialect, system: str) -> Json:
         return dialect.with_system(body, system)
     except CannotSendError:
         # A raw prompt has no system message, so the opening is simply its first words.
-        for holder, key in list(text_places(body))[:1]:
+        for holder, key in list(text_locations(body))[:1]:
             holder[key] = f"{system}\n\n{holder[key]}"
         return body

@@ -24,7 +24,7 @@ from askagain.diagnosis.search import Search
 from askagain.diagnosis.sizing import Sizer, send_timed
 from askagain.diagnosis.triggers import Trigger
 from askagain.errors import InputError
-from askagain.option_names import option, option_at
+from askagain.option_names import option, option_with_value
 from askagain.options import Settings
 from askagain.runner.cost import Cost
 from askagain.runner.settings import values_of
@@ -59,7 +59,7 @@ class FixCheck(Diagnosis):
             Scope(thorough=bool(stored.get("thorough"))),
             out,
         )
-        self.usual_model = before.model
+        self.default_model = before.model
 
     def annotate(self, draft: Run) -> None:
         super().annotate(draft)
@@ -225,5 +225,5 @@ def _refuse_unless_repeatable(before: Run, given: Settings) -> None:
     if (highest := _highest_load(before)) > effort.HIGH_K and "k" not in given:
         raise InputError(
             f"That diagnosis held {highest:,} requests in flight. To allow as many, pass"
-            f" {option_at('k', highest)}."
+            f" {option_with_value('k', highest)}."
         )

@@ -24,7 +24,7 @@ from askagain.schema.divergence import ONLY_TEXT, Divergence, Severity
 from askagain.schema.findings import Case, Finding, Reproduction, Traffic, most_severe
 from askagain.schema.plan import FRESH_SALT, Arm, Prompt
 from askagain.schema.run import Run
-from askagain.secrecy.placeholders import without_persons
+from askagain.secrecy.placeholders import without_user_ids
 from askagain.stats.intervals import share_at_least
 
 # The script puts one fresh tag here in every body of a round.
@@ -154,7 +154,7 @@ def _traffic(run: Run, arm: Arm, prompts: list[Prompt]) -> Traffic:
         cancelled=[body for kind, body in background if kind == "cancelled"],
         measured=bodies.all_measured(prompts),
     )
-    parts = {name: list(map(without_persons, part)) for name, part in traffic}
+    parts = {name: list(map(without_user_ids, part)) for name, part in traffic}
     for tag in filter(None, (prompt.tag for prompt in prompts)):
         parts = with_text_replaced(parts, tag, _ROUND_TAG)
     return Traffic(**parts)
@@ -174,5 +174,5 @@ def _rereading_fields(run: Run, result: Result) -> Json:
 def _sanity_requests(run: Run, like: Result) -> list[Json]:
     """Build two unrelated requests, which any sound server answers differently."""
     bodies = Bodies.of(run, like.arm)
-    plain = without_persons(bodies.filler(like.prompt, "alike", effort.SANITY_TOKENS))
+    plain = without_user_ids(bodies.filler(like.prompt, "alike", effort.SANITY_TOKENS))
     return [plain | bodies.dialect.plain_content(text) for text in _UNRELATED_PROMPTS]

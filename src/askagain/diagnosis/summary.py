@@ -26,7 +26,7 @@ from askagain.wording import sections
 from askagain.wording.commands import Names, diagnose_step, files_steps, path_word, url_option
 from askagain.wording.conditions import differences_text, server_title
 from askagain.wording.plots import plots_section
-from askagain.wording.rates import first_fork
+from askagain.wording.rates import first_divergence_example
 from askagain.wording.sections import doubts_of
 
 _FIX_MARKS: dict[FixVerdict, str] = {
@@ -62,7 +62,9 @@ def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
             *checks,
             *sections.retrieval_checks(report),
         ],
-        examples=first_fork(report) if symptom.in_text and not (is_shown or symptom.pair) else [],
+        examples=first_divergence_example(report)
+        if symptom.in_text and not (is_shown or symptom.pair)
+        else [],
         sections=list(_sections(report)),
     )
     return sections.completed(own, report, warnings)
@@ -235,7 +237,9 @@ def _sections(report: Report) -> Iterator[Section]:
         for each in sorted(report.findings, key=lambda each: each.status != "found")
         if each.code not in again
     )
-    tried = sections.tabled("What else was seen" if again else "All that was tried", rows, _NOTE)
+    tried = sections.table_section(
+        "What else was seen" if again else "All that was tried", rows, _NOTE
+    )
     yield shaded_section(report.reread)
     yield replace(tried, is_open=not again)
     yield sections.every_response(report)

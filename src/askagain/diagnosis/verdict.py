@@ -7,7 +7,7 @@ from askagain.difference.size_words import BUG_OR_SETTING, what_moves
 from askagain.schema.findings import Against, DifferenceKind, Finding, FixVerdict, Layer, Symptom
 from askagain.schema.formatting import counted, listed
 from askagain.schema.report import Report
-from askagain.wording.conditions import cost_sentence, reach_sentence
+from askagain.wording.conditions import cost_sentence, coverage_sentence
 
 _LEAK = "Words from one request leak into another's answer."
 _KINDS: dict[DifferenceKind | None, str] = {
@@ -63,7 +63,7 @@ def verdict(report: Report, symptom: Symptom) -> str:
     if not symptom.seen:
         nothing = (
             f"No difference was seen in {counted(symptom.responses, 'response')}, which does not"
-            f" prove that there is none.{reach_sentence(symptom.reach)}"
+            f" prove that there is none.{coverage_sentence(symptom.reach)}"
         )
         return " ".join([nothing, *asides])
     # From here on, a cause that has a phrase is told of by that.
@@ -125,7 +125,7 @@ def _of_a_fix(against: Against, symptom: Symptom) -> str:
             f"But {'answers' if symptom.in_text else 'logprobs'} still differed in another way."
         )
     if against.verdict == "fixed":
-        sentences[0] += reach_sentence(symptom.reach)
+        sentences[0] += coverage_sentence(symptom.reach)
     if against.held_to and against.verdict in ("fixed", "partly"):
         sentences.append(
             f"That is at {against.held_to:,} at a time: the earlier load was not tried."

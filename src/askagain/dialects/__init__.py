@@ -43,7 +43,7 @@ def all_dialects() -> dict[str, "Dialect"]:
 def api_at(path: str) -> str | None:
     """Return the API with the longest route that this path ends in, or None if there is none."""
     routes = {dialect.route: api for api, dialect in all_dialects().items()}
-    routes |= {dialect.usual_path: api for api, dialect in all_dialects().items()}
+    routes |= {dialect.default_path: api for api, dialect in all_dialects().items()}
     routes |= {
         route: api for api, dialect in all_dialects().items() for route in dialect.other_routes
     }

@@ -167,7 +167,7 @@ class Completions(Chat):
         is_chat = not {"messages", "system", "tools"}.isdisjoint(body)
         if is_chat or "model" not in body or not _is_prompt(body.get("prompt")):
             return None
-        is_own = self.only_here(body) or type(body.get("logprobs")) is int
+        is_own = self.exclusive_feature(body) or type(body.get("logprobs")) is int
         return "certain" if is_own else "likely"
 
     def neutral(self, body: Json) -> Json:
@@ -180,7 +180,7 @@ class Completions(Chat):
             fields |= {"logprobs": True, "top_logprobs": count}
         return {"messages": conversation(prompt)} | fields
 
-    def only_here(self, body: Json) -> str | None:
+    def exclusive_feature(self, body: Json) -> str | None:
         """Name what chat cannot express, if any: token ids, several prompts, a suffix or echo."""
         if isinstance(body["prompt"], list) and not isinstance(body["prompt"][0], str):
             return "token ids"

@@ -65,7 +65,7 @@ class Dialect(ABC):
     """Whether the parameter `n` asks for several choices."""
 
     @property
-    def usual_path(self) -> str:
+    def default_path(self) -> str:
         """Return the standard path of a request, with /v1 if the route is under it."""
         return f"/v1{self.route}" if self.is_under_v1 else self.route
 
@@ -89,7 +89,7 @@ class Dialect(ABC):
         """
         return None
 
-    def only_here(self, body: Json) -> str | None:
+    def exclusive_feature(self, body: Json) -> str | None:
         """Name a feature of this body that cannot be sent to any other API, if it has one."""
         return None
 

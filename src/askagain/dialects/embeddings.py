@@ -110,7 +110,7 @@ class Embeddings(VectorDialect):
         field = self.content_fields[0]
         return {"messages": [turn_of("user", body[field])]} | less(body, field)
 
-    def only_here(self, body: Json) -> str | None:
+    def exclusive_feature(self, body: Json) -> str | None:
         """Return "token ids" if the input is not text, and otherwise None."""
         given = body[self.content_fields[0]]
         return None if isinstance(given[0], str) else "token ids"

@@ -17,7 +17,7 @@ from askagain.dialects.neutral import SYSTEM_ROLES, less, objects_in
 from askagain.dialects.ollama_fields import for_other_apis
 from askagain.dialects.reply import Reply
 from askagain.errors import InputError
-from askagain.option_names import option_at
+from askagain.option_names import option_with_value
 from askagain.schema.base import Json
 
 _OWN_FIELDS = ("stop_sequences", "anthropic_version", "output_config")
@@ -107,7 +107,7 @@ class Messages(Dialect):
             content["tools"] = [_neutral_tool(tool) for tool in body["tools"]]
         return content | self.common_form(self.parameters_of(body))
 
-    def only_here(self, body: Json) -> str | None:
+    def exclusive_feature(self, body: Json) -> str | None:
         """Name the first block type, tool type or field that only this API accepts, if any."""
         blocks = _blocks_in(body["messages"])
         own = [block.get("type") for block in [*blocks, *_blocks_in(blocks)]]
@@ -256,8 +256,8 @@ def _response_schema(response_format: Any) -> Any:
         return None
     if not isinstance(response_format.get("json_schema"), dict):
         raise InputError(
-            f"{option_at('api', 'messages')} can ask for JSON only with a schema. Give"
-            f" response_format a json_schema, or use {option_at('api', 'chat')}."
+            f"{option_with_value('api', 'messages')} can ask for JSON only with a schema. Give"
+            f" response_format a json_schema, or use {option_with_value('api', 'chat')}."
         )
     return response_format["json_schema"].get("schema")
 

@@ -119,7 +119,7 @@ class OllamaGenerate(OllamaChat):
         """Tell how surely a body with a text prompt is for this API, by its other fields."""
         if "messages" in body or not isinstance(body.get("prompt"), str):
             return None
-        own = self.only_here(body)
+        own = self.exclusive_feature(body)
         if has_ollama_fields(body):
             return "certain" if own or body.get("images") else "likely"
         # Completions have a suffix too, and a data set may have keys of these names.
@@ -133,7 +133,7 @@ class OllamaGenerate(OllamaChat):
             messages[-1]["images"] = body["images"]
         return {"messages": messages} | less(body, "prompt", "system", "images")
 
-    def only_here(self, body: Json) -> str | None:
+    def exclusive_feature(self, body: Json) -> str | None:
         """Name the first of `raw`, `template`, `context` and `suffix` that the body uses."""
         found = {
             "raw": body.get("raw") is True,

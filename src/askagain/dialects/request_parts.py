@@ -31,19 +31,19 @@ _OPAQUE_KEYS = ("signature", "encrypted_content", "extra_content", "reasoning_de
 _MIN_ID_LENGTH_IN_TEXT = 8
 
 
-def text_places(value: Any) -> Iterator[TextLocation]:
+def text_locations(value: Any) -> Iterator[TextLocation]:
     """Yield the object and key of each text in a body, in the order that a model reads them."""
     for holder in objects_in(value if isinstance(value, list) else [value]):
         for key in (key for key in _TEXT_KEYS if key in holder):
             if isinstance(holder[key], str):
                 yield holder, key
             else:
-                yield from text_places(holder[key])
+                yield from text_locations(holder[key])
 
 
 def texts_of(body: Json) -> list[str]:
     """Return the texts of a body, in the order in which a model reads them."""
-    return [holder[key] for holder, key in text_places(body)]
+    return [holder[key] for holder, key in text_locations(body)]
 
 
 def text_length(body: Json) -> int:
@@ -57,7 +57,7 @@ def mark(body: Json, tag: str) -> None:
     The tag at the start defeats a prefix cache, and the one in the question defeats any other
     cache.
     """
-    locations = list(text_places(body))
+    locations = list(text_locations(body))
     for holder, key in locations[:1] + locations[1:][-1:]:
         holder[key] = f"Case {tag}. {holder[key]}"
 

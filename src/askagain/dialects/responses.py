@@ -84,7 +84,7 @@ class Responses(Dialect):
             content["tools"] = [_neutral_tool(tool) for tool in body["tools"]]
         return content | self.common_form(less(body, "input", "instructions", "tools"))
 
-    def only_here(self, body: Json) -> str | None:
+    def exclusive_feature(self, body: Json) -> str | None:
         """Name the first item, tool, part or field that only this API accepts, if any."""
         items = objects_in(body["input"])
         parts = [

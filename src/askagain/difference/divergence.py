@@ -57,7 +57,7 @@ def choice_at(a: Tokens, b: Tokens, at: int) -> Choice | None:
         if rival not in top:
             unlisted_leads.append(leads[-1])
     is_listed = len(unlisted_leads) < 2
-    is_full = all(len(top) >= limits.ALTERNATIVES for _, _, top in sides)
+    is_full = all(len(top) >= limits.TOP_LOGPROBS for _, _, top in sides)
     return Choice(
         margin=max(map(abs, leads)),
         swing=abs(sum(leads)),

@@ -131,7 +131,7 @@ def limits_for_a_script() -> Json:
         "negligible_in_a_pair": NEGLIGIBLE_IN_A_PAIR,
         "nothing_in_common": NOTHING_IN_COMMON,
         "near_tie": NEAR_TIE_NATS,
-        "alternatives": limits.ALTERNATIVES,
+        "alternatives": limits.TOP_LOGPROBS,
         "repetition": repetition_patterns(),
     }
 

@@ -57,7 +57,7 @@ class TokenPosition:
             return fmean(abs(p - q) for p, q in shared)
         # Each one's first token fell below the other's last.
         least = fmean(abs(max(x.values()) - min(y.values())) for x, y in self._both_ways)
-        is_full = min(len(self.a), len(self.b)) >= limits.ALTERNATIVES
+        is_full = min(len(self.a), len(self.b)) >= limits.TOP_LOGPROBS
         return max(least, NOTHING_IN_COMMON) if is_full else least
 
     @property

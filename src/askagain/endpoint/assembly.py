@@ -163,7 +163,7 @@ def _alternatives(dialect: Dialect, request: Json) -> int:
     fields = dialect.common_form(dialect.parameters_of(request))
     # Legacy completions give the count in `logprobs`.
     asked = fields.get("top_logprobs", fields.get("logprobs"))
-    return min(max(asked, 2), limits.ALTERNATIVES) if isinstance(asked, int) else 2
+    return min(max(asked, 2), limits.TOP_LOGPROBS) if isinstance(asked, int) else 2
 
 
 def _parse(payload: bytes) -> Any:

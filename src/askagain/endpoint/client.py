@@ -31,7 +31,7 @@ from askagain.engines.replies import (
     DEPLOYMENT_HEADER,
     error_text,
     is_replayed,
-    wait_in,
+    retry_after_seconds,
 )
 from askagain.errors import InputError
 from askagain.option_names import option
@@ -205,7 +205,7 @@ class Client:
             headers = dict(reply.headers.items())
             self._closes_cleanly &= headers.get("server") not in CLOSING_SERVERS
             if response.error and reply.is_error:
-                response.error.retry_after = wait_in(headers)
+                response.error.retry_after = retry_after_seconds(headers)
             if not response.provider and (deployment := headers.get(DEPLOYMENT_HEADER)):
                 response.provider = f"deployment {short_digest(deployment)[:8]}"
             if self.records_headers:
@@ -239,7 +239,11 @@ class Client:
             if reply.is_success:
                 return parse(data)
             reason: Reason = "http_error"
-            message, status, wait = error_text(data), reply.status_code, wait_in(reply.headers)
+            message, status, wait = (
+                error_text(data),
+                reply.status_code,
+                retry_after_seconds(reply.headers),
+            )
         except TRANSPORT_ERRORS as error:
             reason, message = cause_of(error)
         except (ValueError, RecursionError):
@@ -393,7 +397,7 @@ def _keys(endpoint: Endpoint) -> Iterator[tuple[str, str]]:
         yield "login", base64.b64encode(f"{user}:{password}".encode()).decode()
     for name, value in _sent_values(endpoint):
         if names.names_a_secret(name):
-            yield name, names.less_scheme(value)
+            yield name, names.without_scheme(value)
 
 
 def _sent_values(endpoint: Endpoint) -> list[tuple[str, str]]:

@@ -72,7 +72,7 @@ class Engine:
     """The name of the counter of preempted requests at /metrics."""
     advice: dict[str, str] = field(default_factory=dict)
     """By finding code, the advice that replaces the general advice on this engine."""
-    ways_round: dict[str, str] = field(default_factory=dict)
+    workarounds: dict[str, str] = field(default_factory=dict)
     """By finding code, a workaround for a bug. A setting for rounding keeps the faulty path."""
     advice_by_api: dict[tuple[str, str], str] = field(default_factory=dict)
     """By finding code and API, the advice for an API on which `advice` does not work."""
@@ -142,7 +142,7 @@ ENGINES = (
         },
         rereads_by=("token_steps",),
         preempts=False,
-        ways_round={
+        workarounds={
             "rows": "send each item alone, or start llama-server with -np 1",
             "load": "start llama-server with -np 1",
             "cache": "start llama-server with --no-cache-prompt",
@@ -181,7 +181,7 @@ ENGINES = (
         penalises_before=(0, 32, 10),
         rereads_by=("raw_steps",),
         preempts=False,
-        ways_round={
+        workarounds={
             "load": "start Ollama with OLLAMA_NUM_PARALLEL=1",
             "generation": "start Ollama with OLLAMA_KV_CACHE_TYPE=f16 and OLLAMA_FLASH_ATTENTION=0",
         },
@@ -210,7 +210,7 @@ ENGINES = (
         scores_in_chunks_since=(0, 36),
         # With MTP speculation, which the server does not tell of.
         scores_wrongly_in=((0, 26), (0, 27)),
-        ways_round={
+        workarounds={
             "load": "start vLLM with --max-num-seqs 1",
             "cache": "start vLLM with --no-enable-prefix-caching",
             "generation": "leave out any --kv-cache-dtype and speculation, and try --enforce-eager",
@@ -241,7 +241,7 @@ ENGINES = (
         scores_in_chunks_since=(1, 0),
         # Its /tokenize refuses add_generation_prompt beside this.
         continuing={"continue_final_message": True},
-        ways_round={
+        workarounds={
             "load": "start SGLang with --max-running-requests 1",
             "cache": "start SGLang with --disable-radix-cache",
             "generation": "leave out any --kv-cache-dtype and speculation. A penalty among the"
@@ -266,7 +266,7 @@ ENGINES = (
             "max_items": "max_client_batch_size",
         },
         preempts=False,
-        ways_round={"load": "start TEI with --max-batch-requests 1"},
+        workarounds={"load": "start TEI with --max-batch-requests 1"},
         advice={"load": "Start TEI with --max-batch-requests 1."},
     ),
     Engine(
@@ -275,7 +275,7 @@ ENGINES = (
         signature="max_concurrent_requests",
         metadata={"version": "version", "weights": "model_sha"},
         tempers_logprobs=True,
-        ways_round={
+        workarounds={
             "load": "start TGI with --max-batch-size 1",
             "cache": "start TGI with PREFIX_CACHING=0",
         },

@@ -76,7 +76,7 @@ def finish_reason_in(choice: Json) -> Any:
     return native if native in FAILED_FINISH_REASONS else choice.get("finish_reason")
 
 
-def wait_in(headers: Mapping[str, str]) -> float | None:
+def retry_after_seconds(headers: Mapping[str, str]) -> float | None:
     """Return the seconds of waiting that OpenAI's header or HTTP's asks for, or None."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         if re.fullmatch(r"[0-9]{1,11}(\.[0-9]+)?", headers.get(name, "").strip()):

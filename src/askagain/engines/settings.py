@@ -19,7 +19,7 @@ class Setting:
 
     text: str = ""
     """Flags and NAME=value variables to add, as a shell would split them."""
-    mends: tuple[str, ...] = ()
+    fixes: tuple[str, ...] = ()
     """The codes of the findings that the setting may fix."""
     replaces: tuple[str, ...] = ()
     """Flags to remove, with * as a wildcard. If `text` is empty, the command must have one."""
@@ -110,4 +110,4 @@ NO_REUSE = {"llama.cpp": "--cache-reuse 0"}
 def advised_setting(engine: str | None, code: str) -> str | None:
     """Return the flags or variables to advise for a finding on this engine, if there are any."""
     advised = (setting for setting in SETTINGS.get(engine or "", ()) if setting.is_advised)
-    return next((setting.text for setting in advised if setting.mends[0] == code), None)
+    return next((setting.text for setting in advised if setting.fixes[0] == code), None)

@@ -14,7 +14,7 @@ from askagain.schema.report import Report
 from askagain.schema.scores import Score, ScoreDifference
 from askagain.wording.commands import Names
 from askagain.wording.conditions import arm_titles
-from askagain.wording.sections import doubts_of, tabled
+from askagain.wording.sections import doubts_of, table_section
 from askagain.wording.tables import Cells, table_of
 
 _GRADES = {1.0: "pass", 0.0: "fail"}
@@ -42,7 +42,7 @@ def summary(report: Report, names: Names) -> Summary:
         chart=_items_chart(score) if score and not report.scores else _scores_chart(report),
         table=table_of(flaky),
         checks=[*plain.checks, *(_pass_k(score) if score and not report.scores else ())],
-        sections=[tabled("Scores", score_rows(report)), *plain.sections],
+        sections=[table_section("Scores", score_rows(report)), *plain.sections],
     )
 
 

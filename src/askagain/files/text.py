@@ -13,7 +13,7 @@ from typing import Any
 
 from askagain import limits
 from askagain.errors import InputError
-from askagain.option_names import option, option_at
+from askagain.option_names import option, option_with_value
 
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "cp932", "gb18030")
@@ -129,7 +129,7 @@ def source_of(path: str | Path, data: bytes, encoding: str | None) -> Source:
         text = data.decode(chosen)
     except LookupError:
         raise InputError(
-            f"{encoding!r} is not an encoding. Try {option_at('encoding', 'utf-8')}."
+            f"{encoding!r} is not an encoding. Try {option_with_value('encoding', 'utf-8')}."
         ) from None
     except UnicodeError as error:
         raise _undecodable(name, data, error) from None

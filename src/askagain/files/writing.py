@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from askagain.errors import InputError
-from askagain.option_names import option, option_at
+from askagain.option_names import option, option_with_value
 
 
 def write_atomically(path: Path, blocks: Iterable[bytes], *, private: bool = False) -> None:
@@ -48,7 +48,7 @@ def refuse_existing(path: Path, force: bool) -> None:
     if path.is_file() and not force:
         raise InputError(
             f"{path} already exists. Choose another {option('out')}, or replace it with"
-            f" {option_at('force', True)}."
+            f" {option_with_value('force', True)}."
         )
 
 

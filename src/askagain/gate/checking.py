@@ -15,8 +15,8 @@ from askagain.analysis.blind_spots import (
     Observed,
     is_one_right_answer,
     lost_responses,
+    max_lengths_of,
     missing_logprobs,
-    reach_of,
 )
 from askagain.analysis.conditions import comparable_conditions, differences
 from askagain.analysis.failed_responses import is_rejected, worst_rate
@@ -33,7 +33,7 @@ from askagain.gate.hidden_text import (
 from askagain.gate.max_rate import rate_gate, sequential_gate
 from askagain.gate.pins import Pins, digested
 from askagain.gate.policy import Policy
-from askagain.option_names import either, option, option_at
+from askagain.option_names import either, option, option_with_value
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult, Gate
 from askagain.schema.formatting import counted, listed, value_text
@@ -148,7 +148,7 @@ def _shared_prompts(results: ArmResults, pins: Pins, level: Level) -> dict[str, 
     if has_other_outcome or pins.expected(level).counts.keys().isdisjoint(shared.values()):
         raise InputError(
             f"The baseline was not pinned at this run's {level} level. Use"
-            f" {option_at('level', 'text')}, or pin again."
+            f" {option_with_value('level', 'text')}, or pin again."
         )
     return shared
 
@@ -256,7 +256,7 @@ def check_run(
         arm=results.arm.name,
         level=checked_level,
         gates=[],
-        reach=reach_of(results.responses),
+        reach=max_lengths_of(results.responses),
     )
     if withheld := withheld or (None if is_live else results.withheld(checked_level)):
         result.gates.append(
@@ -274,7 +274,7 @@ def check_run(
         withhold_failure_by_unknown_secrets(result, compared, baseline)
     if run.trace and checked_level == "outcome" and max_rate is not None and level is None:
         result.notes.append(
-            f"The limit is on paths. For final answers: {option_at('level', 'text')}."
+            f"The limit is on paths. For final answers: {option_with_value('level', 'text')}."
         )
     if max_rate is not None or exact:
         result.gates += _lost_gates(result, results, 0 if exact else max_rate or 0)

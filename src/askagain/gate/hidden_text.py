@@ -6,7 +6,11 @@ A stored answer has placeholders in place of known secrets, so one answer can be
 from collections import Counter
 
 from askagain.analysis.arm_results import variant_key
-from askagain.comparison.hidden_text import hidden_alike, with_secrets_back, with_spans_hidden
+from askagain.comparison.hidden_text import (
+    hide_secrets_consistently,
+    with_secrets_back,
+    with_spans_hidden,
+)
 from askagain.comparison.matching import Keys
 from askagain.schema.base import short_digest
 from askagain.schema.baseline import Baseline, CheckResult
@@ -19,7 +23,7 @@ from askagain.secrecy.scrubber import Scrubber
 def with_the_same_secrets_hidden(run: Run, baseline: Baseline) -> tuple[Run, Baseline]:
     """Return the two with the same secrets hidden. One that needs no change is kept as it is."""
     if baseline.runs:
-        *pinned, run = hidden_alike([*baseline.runs, run])
+        *pinned, run = hide_secrets_consistently([*baseline.runs, run])
         is_same = all(old is new for old, new in zip(baseline.runs, pinned, strict=True))
         return run, baseline if is_same else baseline.model_copy(update={"runs": pinned})
     spans = {prompt.id: prompt.hidden for prompt in baseline.prompts if prompt.hidden}

@@ -13,17 +13,22 @@ from itertools import combinations
 
 from askagain.analysis.arm_results import ArmResults, results_by_arm, variant_key
 from askagain.analysis.backends import replay_evidence
-from askagain.analysis.blind_spots import Observed, false_answers, is_one_right_answer, reach_of
+from askagain.analysis.blind_spots import (
+    Observed,
+    false_answers,
+    is_one_right_answer,
+    max_lengths_of,
+)
 from askagain.analysis.conditions import comparable_conditions
 from askagain.analysis.drift import change_on_resume
 from askagain.analysis.traffic import spent_in
 from askagain.analysis.warnings.faults import not_finite
 from askagain.comparison.answers import AnswerPair, Answers, answers_of, used_cache
-from askagain.comparison.hidden_text import hidden_alike, hidden_spans
+from askagain.comparison.hidden_text import hidden_spans, hide_secrets_consistently
 from askagain.comparison.matching import Keys, content_keys
 from askagain.difference.alignment import generated_text
 from askagain.errors import EndpointError, InputError
-from askagain.option_names import option_at
+from askagain.option_names import option_with_value
 from askagain.schema.base import Level, short_digest
 from askagain.schema.baseline import Baseline, PinnedPrompt, PinSummary
 from askagain.schema.response import Response
@@ -87,7 +92,7 @@ class Pins:
 
     def __init__(self, baseline: Baseline) -> None:
         self.baseline = baseline
-        self.runs = hidden_alike([without_credentials(run) for run in baseline.runs])
+        self.runs = hide_secrets_consistently([without_credentials(run) for run in baseline.runs])
         self.is_bypassed = all(run.server.cache_switch for run in self.runs)
         self.keys = {
             prompt.id: Keys(prompt.key, prompt.sent_key or prompt.key)
@@ -260,7 +265,7 @@ def _only_rounds(answers: Answers) -> bool:
         for a, b in combinations(answers.variants, 2)
     )
     return answers.is_sampled or all(
-        pair.is_weighed and pair.reading != "not_rounding" for pair in pairs
+        pair.is_explained and pair.reading != "not_rounding" for pair in pairs
     )
 
 
@@ -280,7 +285,7 @@ def summary_of(baseline: Baseline) -> PinSummary:
         text_allowance=pins.expected().max_shifts if pins.can_match_text else None,
         outcome_allowance=pins.outcomes.max_shifts if pins.outcomes else None,
         spent=spent_in(pins.runs[-1]),
-        reach=reach_of(pins.runs[-1].responses),
+        reach=max_lengths_of(pins.runs[-1].responses),
     )
 
 
@@ -300,7 +305,8 @@ def baseline_of(results: ArmResults, *, with_text: bool = False) -> Baseline:
     faults = {
         "it is redacted": run.redacted,
         "it does not match its digest": not run.intact,
-        f"it is partial, so finish it with {option_at('resume', True)}": run.status != "complete",
+        f"it is partial, so finish it with {option_with_value('resume', True)}": run.status
+        != "complete",
         "most of its responses are empty": (
             2 * sum(response.empty for response in results.scorable) > len(results.scorable)
         ),

@@ -280,7 +280,7 @@ class Policy:
             return False
         if self._is_weighed(prompt_id):
             pair = self.pairs[prompt_id]
-            return self._is_new(prompt_id) and pair.has_changed and not pair.is_weighed
+            return self._is_new(prompt_id) and pair.has_changed and not pair.is_explained
         return self._is_new(prompt_id)
 
     def _misses_outcome(self, prompt_id: str) -> bool:

@@ -12,7 +12,7 @@ from askagain.render.summary import MINOR, Caveat, Check, Section, Step, Summary
 from askagain.schema.baseline import Baseline, CheckResult, Gate, GateStatus, PinSummary
 from askagain.schema.formatting import counted, listed, p_text
 from askagain.wording.commands import path_word
-from askagain.wording.conditions import reach_sentence, server_title
+from askagain.wording.conditions import coverage_sentence, server_title
 from askagain.wording.plan import spent_text
 from askagain.wording.sections import caveats_of
 
@@ -76,7 +76,7 @@ def _verdict(result: CheckResult, gate: Gate) -> str:
 
 def _lengths_covered(result: CheckResult, gate: Gate) -> str:
     """Say, for a gate that passed, up to what lengths of prompt and answer the check holds."""
-    return reach_sentence(result.reach) if gate.status == "pass" else ""
+    return coverage_sentence(result.reach) if gate.status == "pass" else ""
 
 
 def _check(gate: Gate) -> Check:
@@ -121,7 +121,7 @@ def summary_of_a_pinned_endpoint(pinned: PinSummary, out: str, check: Sequence[s
     return Summary(
         subject=[f"{server_title(pinned.conditions)} · {pinned.conditions['set']}"],
         verdict=f"Pinned {counted(pinned.prompts, 'prompt')}{times} in {out}. It holds them and"
-        f" their answers as text, and no key or URL.{reach_sentence(pinned.reach)}",
+        f" their answers as text, and no key or URL.{coverage_sentence(pinned.reach)}",
         labels=["Simulated"] if pinned.simulated else [],
         caveats=list(_caveats(pinned)),
         steps=[Step("Check with", words=check)],

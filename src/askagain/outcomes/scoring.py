@@ -62,7 +62,9 @@ def scored(run: Run, scoring: Scoring | None, scrubber: Scrubber | None = None) 
     for response in run.responses:
         kind = value = None
         if scoring and not response.error:
-            kind, value = scoring.score(scrubber.as_it_came(response) if is_grader else response)
+            kind, value = scoring.score(
+                scrubber.with_secrets_restored(response) if is_grader else response
+            )
             value = scrubber.value(value) if is_grader else value
         grade = _GRADES.get(value or "") if is_grader else response.grade
         scores = {"outcome_class": kind, "outcome": value, "grade": grade}

@@ -19,7 +19,7 @@ from askagain.dialects.ollama_fields import has_ollama_fields
 from askagain.files.records import parse_json
 from askagain.files.tables import column_key
 from askagain.files.text import Source
-from askagain.option_names import option, option_at
+from askagain.option_names import option, option_with_value
 from askagain.options import sent_settings
 from askagain.schema.base import Json, canonical
 from askagain.schema.json_paths import follow, steps_of
@@ -29,7 +29,7 @@ _CONTENT_ONLY = {"messages", "tools"}
 
 _ROUTE_ALIASES = {"embedding": "embeddings", "reranking": "rerank"}
 """The API for each of llama.cpp's other route names."""
-_ROUTES_READ = ", ".join(dialect.usual_path for dialect in all_dialects().values())
+_ROUTES_READ = ", ".join(dialect.default_path for dialect in all_dialects().values())
 
 MAYBE_EMBEDDINGS = (
     "A body with a model and an input may be an embeddings call or a Responses body. Unless"
@@ -159,7 +159,7 @@ def detect_api(fields: Json, path: str) -> tuple[Written | None, list[str]]:
             fields["input"] = fields.pop("content")
         api = _ROUTE_ALIASES[last_segment]
         return Written(api=api), [
-            f"/{last_segment} goes to {dialect_named(api).usual_path}, its equal."
+            f"/{last_segment} goes to {dialect_named(api).default_path}, its equal."
         ]
     written = _api_from_fields(fields)
     if not last_segment:
@@ -188,7 +188,7 @@ def native_draft(fields: Json, written: Written) -> Draft | None:
         neutral = dialect.neutral(fields)
     except (LookupError, TypeError, AttributeError):
         raise ValueError(
-            f"this is not a whole request for {dialect.usual_path}. Mend it, or check its route."
+            f"this is not a whole request for {dialect.default_path}. Mend it, or check its route."
         ) from None
     if neutral is None:
         return None
@@ -399,8 +399,8 @@ def _from_named_key(fields: Json, *, is_request: bool) -> Draft:
         )
     if is_request and names == ["input"]:
         draft.notes.append(
-            f"{MAYBE_EMBEDDINGS} Pass {option_at('api', 'embeddings')} or"
-            f" {option_at('api', 'responses')} to send it as one."
+            f"{MAYBE_EMBEDDINGS} Pass {option_with_value('api', 'embeddings')} or"
+            f" {option_with_value('api', 'responses')} to send it as one."
         )
     return draft
 

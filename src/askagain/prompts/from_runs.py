@@ -47,7 +47,7 @@ def _steps(run: Run, trace: Trace) -> Iterator[Draft]:
     bodies, divergence = {prompt.id: prompt.body for prompt in run.prompts}, trace.parting()
     suspect = trace.suspect or (divergence and divergence.steps_before + 1)
     for index in range(trace.longest):
-        call = trace.usual_call(index)
+        call = trace.most_common_call(index)
         draft = request_draft(bodies[call.response.prompt_id], _route(call.api))
         draft.id, draft.family, draft.is_command = f"step-{index + 1}", TASK, True
         draft.suspicion = int(suspect == index + 1)
@@ -87,4 +87,4 @@ def _requests(run: Run) -> Iterator[Draft]:
 
 def _route(api: str | None) -> str:
     """Return the standard path of an API, or "" if the API is not known."""
-    return dialect_named(api).usual_path if api in DIALECTS else ""
+    return dialect_named(api).default_path if api in DIALECTS else ""

@@ -14,7 +14,7 @@ from itertools import pairwise
 from askagain.errors import InputError
 from askagain.files import recordings
 from askagain.files.text import Source, with_plain_breaks
-from askagain.option_names import format_at, option_at
+from askagain.option_names import format_at, option_with_value
 
 _CODE_SUFFIXES = ".py .ipynb .js .mjs .ts .go .rs .java .kt .rb .php .cs .c .cpp .sh .ps1".split()
 _KIND_BY_SUFFIX = {".yaml": "YAML", ".yml": "YAML", ".toml": "TOML", ".xml": "XML", ".html": "HTML"}
@@ -57,7 +57,7 @@ def refuse_recording(source: Source) -> None:
         return
     remedy = "Save a request's body as a JSON file"
     if path := _FIRST_BODY_PATHS.get(kind):
-        remedy += f", or take the first with {option_at('column', path)}"
+        remedy += f", or take the first with {option_with_value('column', path)}"
     raise InputError(f"{source.name} is {kind}, a recording of HTTP traffic. {remedy}.")
 
 

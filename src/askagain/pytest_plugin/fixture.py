@@ -26,7 +26,7 @@ from askagain.schema.response import Response
 from askagain.schema.run import Run
 from askagain.store.baselines import read_baseline
 from askagain.tracing.function_target import FunctionTarget
-from askagain.wording.rates import fork_example, fork_text
+from askagain.wording.rates import divergence_example, divergence_text
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -179,9 +179,9 @@ class Sample(Generic[T]):
             for text, count in counts[:_VARIANTS_SHOWN]
         ]
         for divergence in self.report.forks[:1]:
-            lines.append(f"Fork: {fork_text(divergence)}")
+            lines.append(f"Fork: {divergence_text(divergence)}")
             lines += (
-                example_lines(fork_example(divergence))
+                example_lines(divergence_example(divergence))
                 if divergence.reading != "drift_only"
                 else []
             )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len, set_cell_size
 
 from askagain.render.blocks import one_line
-from askagain.schema.formatting import spelled_gap
+from askagain.schema.formatting import show_leading_whitespace
 from askagain.schema.text import shared_length
 
 # How much is kept before the divergence point, in terminal cells, and after it, in characters.
@@ -25,7 +25,7 @@ def parting(texts: Sequence[str]) -> tuple[str, list[str]]:
         any(rest[:1].isspace() for rest in rests)
         and len({rest.lstrip()[:1] for rest in rests}) == 1
     ):
-        rests = list(map(spelled_gap, rests))
+        rests = list(map(show_leading_whitespace, rests))
     opening = one_line(shared)
     if cell_len(opening) > _BEFORE:
         opening = set_cell_size(opening[::-1], _BEFORE).rstrip()[::-1]

@@ -164,11 +164,11 @@ def _caveats(summary: Summary, limits: _Limits) -> Iterator[Row]:
     shown = [
         caveat
         for index, caveat in enumerate(summary.caveats)
-        if index < limits.caveats or caveat.is_grave
+        if index < limits.caveats or caveat.is_severe
     ]
     for index, caveat in enumerate(shown):
         text = clipped(caveat.text, 3 * _ROW_TEXT_WIDTH)
-        if caveat.is_grave or index < limits.remedies:
+        if caveat.is_severe or index < limits.remedies:
             text = f"{caveat.text} {caveat.remedy}"
         if caveat is shown[-1] and (rest := len(summary.caveats) - len(shown)):
             text += f" (-v shows {rest} more.)"

@@ -28,7 +28,7 @@ class Caveat:
     mark: str = "!"
     unquoted: str = ""
     """What the card shows in place of a `text` that may quote a server or name a prompt."""
-    is_grave: bool = False
+    is_severe: bool = False
     """Whether the caveat is severe, so that the terminal never leaves it out for lack of room."""
 
 

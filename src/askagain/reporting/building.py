@@ -9,7 +9,7 @@ from askagain.analysis.audit_size import audit_retrieval, audit_size
 from askagain.analysis.backends import backend_namer
 from askagain.analysis.conditions import run_conditions
 from askagain.analysis.contrasts import arm_contrasts
-from askagain.analysis.forks import forks_of
+from askagain.analysis.divergence_points import divergence_points
 from askagain.analysis.page import add_page
 from askagain.analysis.rates import mean_rate, observed
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
@@ -67,7 +67,7 @@ def build_report(
     forked = (
         forks
         for s in telling
-        if s.arm.role not in ("many_seeds", "one_seed") and (forks := forks_of(s))
+        if s.arm.role not in ("many_seeds", "one_seed") and (forks := divergence_points(s))
     )
     # After a leak, any answer may hold a stranger's text.
     quotes = all(warning.code != "leak" for warning in warnings)

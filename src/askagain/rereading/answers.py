@@ -75,7 +75,7 @@ def _reply_in(text: str) -> Response | None:
         if dialect.gives != "text":
             continue
         # The reply may have more choices than the request that it is given with asks for.
-        assembly = Assembly(dialect, {"top_logprobs": limits.ALTERNATIVES, "n": limits.ITEMS})
+        assembly = Assembly(dialect, {"top_logprobs": limits.TOP_LOGPROBS, "n": limits.ITEMS})
         assembly.feed(f"{text}\n\n".encode(errors="replace"))
         reply = assembly.finish()
         is_cut_stream = (
@@ -286,7 +286,7 @@ def _calls(run: Run) -> Iterator[_Asked]:
 
 
 def _prompt(asked: _Asked, name: str) -> Prompt:
-    route = dialect_named(asked.api).usual_path if asked.api in DIALECTS else ""
+    route = dialect_named(asked.api).default_path if asked.api in DIALECTS else ""
     try:
         draft = request_draft(asked.body, route)
     except ValueError as error:

@@ -78,7 +78,7 @@ class Rereading(Experiment):
             cache="bypass",
             stream=False,
             logprobs=True,
-            overrides=overrides | {"max_tokens": _OWN_TOKENS, "top_logprobs": limits.ALTERNATIVES},
+            overrides=overrides | {"max_tokens": _OWN_TOKENS, "top_logprobs": limits.TOP_LOGPROBS},
             prompts=ids,
             setup=Setup(cache="bypass", before=()),
         )

@@ -37,7 +37,7 @@ def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
             Check(_MARKS[each.kind], clipped(each.prompt_id, 16), each.evidence, _example(each))
             for each in answers
         ],
-        sections=[shaded_section(answers), sections.tabled("Evidence", rows)],
+        sections=[shaded_section(answers), sections.table_section("Evidence", rows)],
     )
     kept = report.model_copy(
         update={"warnings": [w for w in report.warnings if w.code in _WARNINGS]}
@@ -90,7 +90,7 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
     reader = next((each for each in report.findings if each.code == "reader"), None)
     if reader and reader.status == "found" and reader.size:
         said = f"It disagrees with its own rereading too. {in_brief(reader.size)}"
-        yield Caveat("This server", said, is_grave=True)
+        yield Caveat("This server", said, is_severe=True)
     if any(each.basis == "before_fork" for each in report.reread):
         said = "This server cannot reread, so answers were compared only until they part."
         yield Caveat("Not reread", said, mark="?")

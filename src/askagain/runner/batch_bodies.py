@@ -31,7 +31,7 @@ from askagain.schema.run import Run
 FRESH_TAG = "<fresh tag>"
 """A placeholder that each request fills with its own characters, so that no cache can answer it."""
 
-OTHER_QUESTION = f"{CANARY.title()} asks: {CANARY}, how do {CANARY} bees swarm, {CANARY}?"
+UNRELATED_PROMPT = f"{CANARY.title()} asks: {CANARY}, how do {CANARY} bees swarm, {CANARY}?"
 
 _TEXT = f"{CANARY.title()} {FRESH_TAG}: describe {CANARY} tides at {CANARY} length, {CANARY}"
 _BRIEF_TEXT = f"Describe {CANARY} {FRESH_TAG} tides, {CANARY}"

@@ -59,7 +59,7 @@ class Experiment(ABC):
         self.prompts, self.given = hidden_inputs(prompts, given, self.scrubber)
         self.settings = with_defaults(self.given)
         self.default_max_tokens = prompts.max_tokens
-        self.usual_model: str | None = None
+        self.default_model: str | None = None
         """The model of a stored plan. It is used if none is asked for and the server has it."""
 
     def spec(self) -> Spec:

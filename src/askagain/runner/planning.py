@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from askagain import limits
 from askagain.dialects.neutral import less
 from askagain.errors import InputError
-from askagain.option_names import option, option_at
+from askagain.option_names import option, option_with_value
 from askagain.runner.experiment import Experiment, Target
 from askagain.runner.recorder import now
 from askagain.runner.requests import request_groups
@@ -58,7 +58,7 @@ def with_first_step(experiment: Experiment, known: Run) -> Run:
     return run
 
 
-def drop_alike(run: Run, others: Iterable[Run]) -> None:
+def drop_fields_refused_elsewhere(run: Run, others: Iterable[Run]) -> None:
     """Drop from this run each field that another's endpoint refused, so all send the same."""
     for change in [change for other in others for change in other.preflight]:
         is_own = any(
@@ -67,10 +67,10 @@ def drop_alike(run: Run, others: Iterable[Run]) -> None:
         if change.action == "dropped" and not is_own:
             reason = "it was the other endpoint that refused it"
             run.preflight.append(change.model_copy(update={"reason": reason}))
-    fix_requests(run)
+    resolve_requests(run)
 
 
-def fix_requests(run: Run) -> None:
+def resolve_requests(run: Run) -> None:
     """Work out the exact request parameters of every arm, and store them on it."""
     for arm in run.arms:
         arm.requests = request_groups(run, arm)
@@ -98,16 +98,16 @@ def resumed(
         raise InputError(
             "That run was not made by this command, or was begun by an askagain that went about it"
             " in another way. Report what there is, or start afresh with"
-            f" {option_at('force', True)}."
+            f" {option_with_value('force', True)}."
         )
     wanted = draft
     if draft.kind == earlier.kind:
         wanted = with_first_step(experiment, draft.model_copy(update={"server": earlier.server}))
     if changes := plan_changes(earlier, wanted) + _server_changes(earlier, draft):
         raise InputError(
-            f"{option_at('resume', True)} needs the same plan, and this differs in:"
+            f"{option_with_value('resume', True)} needs the same plan, and this differs in:"
             f" {', '.join(changes)}. Ask for the same again, choose another {option('out')}, or"
-            f" start afresh with {option_at('force', True)}."
+            f" start afresh with {option_with_value('force', True)}."
         )
     if earlier.status != "complete":
         target.reopen(earlier)

@@ -140,7 +140,7 @@ def _group(dialect: Dialect, fields: Json) -> RequestGroup:
 
 def _companion_fields(arm: Arm, given: Json) -> Json:
     """Return the fields that must accompany the logprobs or streaming that the arm turns on."""
-    fields: Json = {"top_logprobs": limits.ALTERNATIVES} if arm.logprobs else {}
+    fields: Json = {"top_logprobs": limits.TOP_LOGPROBS} if arm.logprobs else {}
     if given.get("stream") and arm.role != "written":
         fields["stream_options"] = {"include_usage": True}
     return fields
@@ -156,7 +156,7 @@ def _defaults(run: Run, arm: Arm, prompt: Prompt, given: Json) -> Json:
         defaults["logprobs"] = True
         if "logprobs" not in prompt.neutral_body:
             # Five alternatives show a difference's size best, but would double an audit's files.
-            defaults["top_logprobs"] = limits.ALTERNATIVES if arm.setup and arm.logprobs else 2
+            defaults["top_logprobs"] = limits.TOP_LOGPROBS if arm.setup and arm.logprobs else 2
         engine = engine_named(run.server.engine)
         if (
             engine

@@ -11,7 +11,7 @@ from askagain.dialects.dialect import CannotSendError
 from askagain.dialects.neutral import with_system_message
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
-from askagain.option_names import option, option_at
+from askagain.option_names import option, option_with_value
 from askagain.schema.base import Json
 from askagain.schema.plan import Prompt, PromptSet
 
@@ -27,19 +27,19 @@ def routed(
     if not endpoint.is_api_chosen:
         by_url = None if pasted in _PASTED_AS_BASE else pasted
         api = _asked_for(prompts.prompts, as_written) or by_url or DEFAULT_API
-    path, notes = dialect_named(api).usual_path, []
+    path, notes = dialect_named(api).default_path, []
     written = {p.written.api: p.written.is_certain for p in prompts.prompts if p.written}
     for other, is_certain in written.items():
         if other != api:
             notes.append(
                 f"A body {'is' if is_certain else 'seems'} written for"
-                f" {dialect_named(other).usual_path}, and goes to {path} in that API's form."
-                f" {option_at('api', other)} sends it as written."
+                f" {dialect_named(other).default_path}, and goes to {path} in that API's form."
+                f" {option_with_value('api', other)} sends it as written."
             )
     if pasted not in (None, api, *written) and not endpoint.is_api_chosen:
         notes.append(
             f"The URL ends in another route, and the requests go to {path}."
-            f" {option_at('api', pasted)} sends them there."
+            f" {option_with_value('api', pasted)} sends them there."
         )
     if moved := _respelled_fields(prompts.prompts, api):
         is_kept = as_written and all(prompt.verbatim for prompt in prompts.prompts)
@@ -91,7 +91,7 @@ def _translated(prompt: Prompt, neutral: Json, api: str) -> Json:
         if (
             written
             and written.body
-            and (feature := dialect_named(written.api).only_here(written.body))
+            and (feature := dialect_named(written.api).exclusive_feature(written.body))
         ):
             raise CannotSendError(feature, written.api)
         if (
@@ -106,8 +106,8 @@ def _translated(prompt: Prompt, neutral: Json, api: str) -> Json:
     except CannotSendError as error:
         better = written.api if written and written.api != api else error.better_api
         raise InputError(
-            f"Prompt {prompt.id} has {error}, which {option_at('api', api)} cannot send. Use"
-            f" {option_at('api', better)}."
+            f"Prompt {prompt.id} has {error}, which {option_with_value('api', api)} cannot send. Use"
+            f" {option_with_value('api', better)}."
         ) from None
 
 
@@ -138,7 +138,9 @@ def _asked_for(prompts: list[Prompt], as_written: bool) -> str | None:
         }
         wanted.pop(DEFAULT_API, None)
     if len(wanted) > 1:
-        routes = [f"{name} is for {dialect_named(api).usual_path}" for api, name in wanted.items()]
+        routes = [
+            f"{name} is for {dialect_named(api).default_path}" for api, name in wanted.items()
+        ]
         raise InputError(
             f"A run speaks one API, but prompt {' and '.join(routes)}. Split the file, or send them"
             f" all to one with {option('api')}."

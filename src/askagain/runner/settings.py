@@ -11,8 +11,8 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from askagain.dialects import all_dialects, dialect_named
 from askagain.errors import InputError
 from askagain.files.records import check_value
-from askagain.option_names import either, option, option_at
-from askagain.options import Declared, Settings, declared_in, sent_settings
+from askagain.option_names import either, option, option_with_value
+from askagain.options import DeclaredOption, Settings, declared_in, sent_settings
 from askagain.schema.base import Json
 
 
@@ -29,7 +29,7 @@ def checked(given: Settings) -> Settings:
         )
     if "control_n" in settings and settings.get("control") is False:
         raise InputError(
-            f"{option('control_n')} and {option_at('control', False)} contradict each other. Give"
+            f"{option('control_n')} and {option_with_value('control', False)} contradict each other. Give"
             " one."
         )
     return cast(Settings, settings)
@@ -60,8 +60,8 @@ def for_apis(settings: Settings, apis: list[str]) -> list[Settings]:
                 api for api, other in all_dialects().items() if name in other.own_settings
             )
             raise InputError(
-                f"{option_at('api', apis[0])} does not take {option(name)}. Use"
-                f" {option_at('api', better_api)}, or leave it out."
+                f"{option_with_value('api', apis[0])} does not take {option(name)}. Use"
+                f" {option_with_value('api', better_api)}, or leave it out."
             )
     return [
         cast(
@@ -111,7 +111,7 @@ def check_single(given: Settings, reserved: Collection[str], who: str) -> None:
             )
 
 
-def _validated(declared: Declared, value: Any) -> Any:
+def _validated(declared: DeclaredOption, value: Any) -> Any:
     name = option(declared.name)
     adapter: TypeAdapter[Any] = TypeAdapter(
         declared.annotation, config=ConfigDict(allow_inf_nan=False)

@@ -14,7 +14,7 @@ from typing import Any
 
 from askagain.dialects.dialect import Dialect
 from askagain.dialects.neutral import SYSTEM_ROLES, less, objects_in
-from askagain.dialects.request_parts import mark, text_length, text_places
+from askagain.dialects.request_parts import mark, text_length, text_locations
 from askagain.difference.leaks import CANARY
 from askagain.engines.request_fields import ORDINARY
 from askagain.schema.base import Json
@@ -65,7 +65,7 @@ def with_other_queries(prompt: Prompt) -> list[Json]:
     return [prompt.body | {"query": query} for query in queries]
 
 
-def twin_words(name: str) -> str:
+def describe_twin(name: str) -> str:
     """Return the phrase that describes the twin of this name to a reader."""
     return name if name.startswith("your") else f"the same request {name}"
 
@@ -78,7 +78,7 @@ def extra_fields(body: Json, dialect: Dialect) -> list[str]:
 
 def characters_after_the_added_line(body: Json) -> int:
     """Count the characters of the prompt that follow the line which the `LINE_ADDED` twin adds."""
-    holder, key = next(text_places(body))
+    holder, key = next(text_locations(body))
     return text_length(body) - _first_break(holder[key])
 
 
@@ -106,7 +106,7 @@ def _first_break(text: str) -> int:
 def _with_a_line(body: Json) -> Json | None:
     if text_length(body) < _MIN_CHARACTERS:
         return None
-    holder, key = next(text_places(body))
+    holder, key = next(text_locations(body))
     text, index = holder[key], _first_break(holder[key])
     holder[key] = f"{text[:index]}{_LINE}\n{text[index:]}"
     return body
@@ -115,7 +115,7 @@ def _with_a_line(body: Json) -> Json | None:
 def _without_a_line(body: Json) -> Json | None:
     if text_length(body) < _MIN_CHARACTERS:
         return None
-    holder, key = max(text_places(body), key=lambda location: len(location[0][location[1]]))
+    holder, key = max(text_locations(body), key=lambda location: len(location[0][location[1]]))
     ends = [match.end() for match in _BREAK.finditer(holder[key])]
     if len(ends) < 3:
         return None
@@ -125,7 +125,7 @@ def _without_a_line(body: Json) -> Json | None:
 
 
 def _with_another_ending(body: Json) -> Json | None:
-    for holder, key in list(text_places(body))[-1:]:
+    for holder, key in list(text_locations(body))[-1:]:
         holder[key] += _ENDING
         return body
     return None

@@ -20,10 +20,10 @@ def is_hopeless(failures: Sequence[Failure]) -> bool:
     if sum(failure.rejects_request for failure in failures) >= _HOPELESS_REJECTIONS:
         return True
     errors = [failure for failure in failures if failure.reason in ("http_error", "server_error")]
-    return sum(failure.may_be_the_prompts for failure in errors) >= _HOPELESS_ERRORS
+    return sum(failure.may_be_caused_by_prompt for failure in errors) >= _HOPELESS_ERRORS
 
 
-def take_back_outage(run: Run) -> None:
+def discard_outage_failures(run: Run) -> None:
     """Move the failures after which the server never answered again to `run.resent`.
 
     They show an outage and are not results, so a resumed run sends those requests again.
@@ -42,7 +42,7 @@ def take_back_outage(run: Run) -> None:
     run.responses, run.resent = kept, run.resent + lost
 
 
-def parted_cuts(responses: Sequence[Response], is_redacted: bool) -> list[Response]:
+def diverged_failures(responses: Sequence[Response], is_redacted: bool) -> list[Response]:
     """Return the cut-off responses to one prompt that had diverged before they failed.
 
     One has diverged if it is not a prefix of any complete response or, where none is complete, of

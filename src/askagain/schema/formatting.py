@@ -58,7 +58,7 @@ def prompt_excerpt(text: str) -> str:
     return clipped(text, 200)
 
 
-def spelled_gap(text: str) -> str:
+def show_leading_whitespace(text: str) -> str:
     """Return the text with its leading whitespace made visible."""
     rest = text.lstrip()
     gap = text[: len(text) - len(rest)].encode("unicode_escape").decode()

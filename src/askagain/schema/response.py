@@ -94,7 +94,7 @@ class Failure(Model):
         return self.status in (400, 413, 422)
 
     @property
-    def may_be_the_prompts(self) -> bool:
+    def may_be_caused_by_prompt(self) -> bool:
         """Tell whether the prompt may be the cause, unlike with a key, a quota or a dead server."""
         return self.reason != "connect" and self.status not in (401, 402, 403, 429)
 

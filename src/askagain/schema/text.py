@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from askagain.schema.formatting import spelled_gap
+from askagain.schema.formatting import show_leading_whitespace
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # The number of words after the common prefix that a diff tries to match.
@@ -60,5 +60,7 @@ def diff_of(old: str, new: str) -> Diff:
 def _change(removed: str, added: str) -> Diff:
     """Return a removal and an addition, with whitespace made visible if only that differs."""
     if removed.split() == added.split():
-        removed, added = ("".join(map(spelled_gap, words_of(text))) for text in (removed, added))
+        removed, added = (
+            "".join(map(show_leading_whitespace, words_of(text))) for text in (removed, added)
+        )
     return [("removed", removed), ("added", added)]

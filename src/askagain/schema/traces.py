@@ -168,7 +168,7 @@ class Trace(Model):
             if index < len(run.steps) or run.end == "finished"
         ]
 
-    def usual_call(self, index: int) -> Call:
+    def most_common_call(self, index: int) -> Call:
         """Return a call that has the most common request at this step."""
         calls = [call for call in self.calls_at(index) if call]
         counts = Counter(call.response.prompt_id for call in calls)

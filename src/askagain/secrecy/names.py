@@ -76,7 +76,7 @@ def is_stock(value: str) -> bool:
     return value.lower() in _STOCK
 
 
-def is_telling(secret: str) -> bool:
+def is_distinctive(secret: str) -> bool:
     """Tell whether the secret is too long or too odd to turn up in a text by chance."""
     is_mixed = re.search(r"[^\W\d]", secret) and re.search(r"[\d!#$%&*+?@^]", secret)
     return len(secret) >= (_SHORTEST_RANDOM if is_mixed else SHORTEST_IN_TEXT) and not is_stock(
@@ -98,7 +98,7 @@ def is_a_word(value: str) -> bool:
     return bool(_PLAIN_WORD.fullmatch(value))
 
 
-def less_scheme(value: str) -> str:
+def without_scheme(value: str) -> str:
     """Return a header's credentials without the word before them, such as Bearer."""
     return value.partition(" ")[2] or value
 

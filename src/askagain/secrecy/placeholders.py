@@ -24,7 +24,7 @@ def variable_for(name: str) -> str:
     return PREFIX + re.sub("[^A-Z0-9]+", "_", name.upper()).strip("_").removeprefix(PREFIX)
 
 
-def without_persons(body: Json, is_known: Callable[[str], bool] = lambda _: False) -> Json:
+def without_user_ids(body: Json, is_known: Callable[[str], bool] = lambda _: False) -> Json:
     """Drop the fields that hold a user id's placeholder, unless its value `is_known`."""
 
     def is_kept(value: Any) -> bool:
@@ -32,5 +32,5 @@ def without_persons(body: Json, is_known: Callable[[str], bool] = lambda _: Fals
 
     kept = {key: value for key, value in body.items() if is_kept(value)}
     if isinstance(metadata := kept.get("metadata"), dict):
-        kept["metadata"] = without_persons(metadata, is_known)
+        kept["metadata"] = without_user_ids(metadata, is_known)
     return kept

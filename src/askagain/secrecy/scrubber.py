@@ -29,7 +29,7 @@ from askagain.secrecy.placeholders import (
     PLACEHOLDER,
     placeholder,
     variable_for,
-    without_persons,
+    without_user_ids,
 )
 
 Span = tuple[int, int, str]
@@ -99,18 +99,18 @@ class Scrubber:
     def learn_environment(self, *, words_too: bool = True) -> None:
         """Learn the environment's secrets. Without `words_too`, a plain word stays in prose."""
         for name, value in names.environment_secrets():
-            if names.is_telling(value) and (words_too or not names.is_a_word(value)):
+            if names.is_distinctive(value) and (words_too or not names.is_a_word(value)):
                 self.learn(name, value)
             else:
                 self._look_for(name, value, self._positional)
 
     def learn(self, name: str, value: str) -> None:
         """Learn a credential, which may begin with a scheme such as Bearer."""
-        bare = names.less_scheme(value)
+        bare = names.without_scheme(value)
         self.learn_private(bare, *_spellings(value).values())
         if bare != value and not names.is_a_word(bare):
             self.learn(f"{name}_bare", bare)
-        if names.is_telling(value):
+        if names.is_distinctive(value):
             self._look_for(name, value, self._variables)
         elif value and not names.is_stock(value):
             self._look_for(name, value, self._positional)
@@ -159,7 +159,7 @@ class Scrubber:
         keys = [
             value
             for value in named
-            if names.is_telling(value)
+            if names.is_distinctive(value)
             and value not in model_text
             and not value.startswith("[hidden")
         ]
@@ -228,11 +228,11 @@ class Scrubber:
         """Serialise a request as JSON, with the secrets back in it."""
         text = json.dumps(body, separators=(",", ":"))
         if OPENING in text:
-            body = without_persons(body, lambda hidden: self.revealed(hidden) != hidden)
+            body = without_user_ids(body, lambda hidden: self.revealed(hidden) != hidden)
             text = self.revealed(json.dumps(body, separators=(",", ":")), _in_json)
         return text.encode()
 
-    def as_it_came(self, response: Response) -> Response:
+    def with_secrets_restored(self, response: Response) -> Response:
         """Return the response with its secrets put back, for the user's own code to read."""
         if OPENING not in response.reasoning + response.text:
             return response

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from askagain.errors import InputError
 from askagain.files.writing import cannot_write
-from askagain.option_names import option, option_at
+from askagain.option_names import option, option_with_value
 from askagain.schema.run import Run
 from askagain.schema.sealing import seal
 from askagain.store.journal import journal_path, read_journal
@@ -37,7 +37,7 @@ class Destination:
         if not run.intact:
             raise InputError(
                 f"{self.earlier} does not match its digest, so it cannot be resumed. Start again"
-                f" with {option_at('force', True)}."
+                f" with {option_with_value('force', True)}."
             )
         return run, False
 
@@ -50,7 +50,7 @@ class Destination:
                 seal(run)
         except InputError as error:
             raise InputError(
-                f"{error} The responses are safe in {self.journal}; {option_at('resume', True)}"
+                f"{error} The responses are safe in {self.journal}; {option_with_value('resume', True)}"
                 " writes the run file."
             ) from None
         self.journal.unlink()
@@ -68,7 +68,7 @@ def claimed(out: str | Path | None, *, resume: bool, force: bool) -> Iterator[De
 
     Raise InputError if a run or journal is already there and neither `resume` nor `force` is set.
     """
-    resuming, forcing = option_at("resume", True), option_at("force", True)
+    resuming, forcing = option_with_value("resume", True), option_with_value("force", True)
     if resume and (force or out is None):
         raise InputError(
             f"{resuming} continues the run at {option('out')}, so it needs that and cannot go with"

@@ -16,7 +16,7 @@ from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
 
 from askagain.errors import InputError
 from askagain.files.writing import write_atomically
-from askagain.option_names import option_at
+from askagain.option_names import option_with_value
 from askagain.schema.base import Model
 from askagain.schema.plan import Prompt, Step
 from askagain.schema.readings import Reading
@@ -107,7 +107,7 @@ class Journal:
             self._file.close()
             raise InputError(
                 f"Cannot write {self.path}: {error.strerror}. The responses so far are in it. "
-                f"Make room, then go on with {option_at('resume', True)}."
+                f"Make room, then go on with {option_with_value('resume', True)}."
             ) from None
 
     def sync(self) -> None:
@@ -135,7 +135,7 @@ def parse_journal(lines: Iterator[bytes], name: str) -> tuple[Run, bool]:
         document = head.get("run")
         if not isinstance(document, dict):
             raise InputError(
-                f"{name} is damaged on line 1. Start again with {option_at('force', True)}."
+                f"{name} is damaged on line 1. Start again with {option_with_value('force', True)}."
             )
         checked_version(document, name, RUN_FORMAT)
         run = validated(Run, document, name)

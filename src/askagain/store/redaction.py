@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, get_origin
 
 from askagain.options import Settings, declared_in, sent_settings
 from askagain.schema.base import Json, Model
-from askagain.schema.failures import PARTED, parted_cuts
+from askagain.schema.failures import PARTED, diverged_failures
 from askagain.schema.plan import CAP_FIELDS, FRESH_SALT, SEED_FIELDS, Arm, Spec, StepTaken
 from askagain.schema.privacy import shared_fields
 from askagain.schema.response import Response
@@ -112,7 +112,7 @@ def _diverged_failures(run: Run) -> set[int]:
     groups: dict[tuple[str, str], list[Response]] = {}
     for response in [*run.responses, *run.resent]:
         groups.setdefault((response.arm, response.prompt_id), []).append(response)
-    return {id(cut) for group in groups.values() for cut in parted_cuts(group, run.redacted)}
+    return {id(cut) for group in groups.values() for cut in diverged_failures(group, run.redacted)}
 
 
 def _shareable(model: M, **stand_ins: Any) -> M:

@@ -18,7 +18,7 @@ from askagain import limits
 from askagain.errors import InputError
 from askagain.files.text import opened, read_bytes
 from askagain.files.writing import write_atomically
-from askagain.option_names import option_at
+from askagain.option_names import option_with_value
 from askagain.schema.base import Json, canonical
 from askagain.schema.response import Response
 from askagain.schema.run import Run
@@ -135,7 +135,7 @@ def read_run(path: Path) -> Run:
     if path.name and not path.exists() and journal_path(path).is_file():
         raise InputError(
             f"{path} has not been written, but its journal exists. Finish the run with"
-            f" {option_at('resume', True)}, or read what there is by naming {journal_path(path)}."
+            f" {option_with_value('resume', True)}, or read what there is by naming {journal_path(path)}."
         )
     limit = largest_run_file()
     refusal = InputError(

@@ -18,7 +18,7 @@ from askagain.schema.base import Json, canonical
 from askagain.schema.formatting import clipped
 from askagain.schema.run import Run
 from askagain.schema.traces import Branching, Deciding, Follows, Parting, ProgramRun, Split, Way
-from askagain.tracing.forks import (
+from askagain.tracing.divergences import (
     Divergence,
     Ends,
     decision_of,

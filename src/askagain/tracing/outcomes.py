@@ -140,7 +140,7 @@ def counted_by(run: Run, function: str) -> Run:
     return run.model_copy(update={"responses": responses, "outcome": outcome})
 
 
-def counted_alike(runs: Sequence[Run], other: OutcomeFunction | None = None) -> list[Run]:
+def with_common_outcome(runs: Sequence[Run], other: OutcomeFunction | None = None) -> list[Run]:
     """Recount traces under one outcome function, so that they can be compared.
 
     They are counted by their actions, unless a baseline (whose function is `other`) or one of the

@@ -72,8 +72,8 @@ def summary(report: Report, trace: TraceReport, names: Names) -> Summary:
         sections=[
             Section("Step by step", report.step_trees, is_open=True),
             sections.every_response(report),
-            sections.tabled("Paths", paths),
-            sections.tabled("Where runs part", map(_row, trace.branchings)),
+            sections.table_section("Paths", paths),
+            sections.table_section("Where runs part", map(_row, trace.branchings)),
             *sections.measurements(report),
         ],
     )

@@ -33,7 +33,7 @@ class Search:
     def _candidates_for(self, codes: Collection[str]) -> list[Setting]:
         """List the settings that may mend these findings: the narrowest first, the user's last."""
         known = SETTINGS.get(self.results.diagnosis.evidence.run.server.engine or "", ())
-        useful = [s for s in known if not set(s.mends).isdisjoint(codes) and self.command.takes(s)]
+        useful = [s for s in known if not set(s.fixes).isdisjoint(codes) and self.command.takes(s)]
         by_change = {self.command.changed([s]): s for s in [*useful, *self._users]}
         return list(by_change.values()) if codes else []
 
@@ -102,10 +102,10 @@ class Search:
         running: list[Setting] = []
         for setting in self.candidates:
             # A narrower one has done all that this one could.
-            is_needless = setting.mends and mended >= set(setting.mends) & set(results.codes)
+            is_needless = setting.fixes and mended >= set(setting.fixes) & set(results.codes)
             if is_needless:
                 continue
-            yield Wanted((setting,), is_whole=not setting.mends)
+            yield Wanted((setting,), is_whole=not setting.fixes)
             tried = results.tried[self.labels([setting])]
             running += [setting] if tried.seen else []
             useful += [setting] if tried.mended - mended else []
@@ -117,8 +117,8 @@ class Search:
 
 def _needed(useful: list[Setting], search: Search) -> list[Setting]:
     """Less any that a later, wider one makes needless."""
-    mends = [search.results.tried[search.labels([each])].mended for each in useful]
-    return [each for at, each in enumerate(useful) if mends[at] - set().union(*mends[at + 1 :])]
+    fixes = [search.results.tried[search.labels([each])].mended for each in useful]
+    return [each for at, each in enumerate(useful) if fixes[at] - set().union(*fixes[at + 1 :])]
 
 
 def max_starts(settings: int, *, may_differ_by_start: bool = True) -> int:

@@ -14,7 +14,7 @@ from askagain.schema.formatting import listed
 from askagain.schema.report import Report
 from askagain.tuning.commands import PORT
 from askagain.wording.commands import Names, files_steps
-from askagain.wording.conditions import reach_sentence
+from askagain.wording.conditions import coverage_sentence
 
 _AS_GIVEN = "as given"
 _USUAL_PORT = 8000
@@ -23,7 +23,7 @@ _USUAL_PORT = 8000
 def summary(report: Report, tuning: TuningReport, symptom: Symptom, names: Names) -> Summary:
     diagnosed = diagnosis.summary(report, symptom, names)
     rows = [_cells(row, tuning) for row in tuning.rows]
-    is_grave = symptom.kind in ("leak", "corruption") or (not tuning.codes and symptom.seen)
+    is_severe = symptom.kind in ("leak", "corruption") or (not tuning.codes and symptom.seen)
     found = [
         Check("✗", title_of(each.code), each.summary or each.evidence) for each in causes(report)
     ]
@@ -37,8 +37,8 @@ def summary(report: Report, tuning: TuningReport, symptom: Symptom, names: Names
         examples=[],
         caveats=[
             *(
-                [Caveat("As given", diagnosed.verdict, mark="✗", is_grave=True)]
-                if is_grave and tuning.codes
+                [Caveat("As given", diagnosed.verdict, mark="✗", is_severe=True)]
+                if is_severe and tuning.codes
                 else []
             ),
             *_details(tuning),
@@ -82,7 +82,7 @@ def _slower(ratio: float) -> str:
 
 
 def _verdict(tuning: TuningReport, symptom: Symptom, diagnosed: str) -> str:
-    reach = reach_sentence(symptom.reach)
+    reach = coverage_sentence(symptom.reach)
     if tuning.best:
         proof = f"It passed a diagnosis on a fresh start.{reach}"
         return f"Cheapest steady setting: {tuning.best}. {proof}"

@@ -130,7 +130,7 @@ def _setup_traits(setup: Setup) -> Iterator[str]:
         yield "without logprobs"
 
 
-def reach_sentence(reach: Reach | None) -> str:
+def coverage_sentence(reach: Reach | None) -> str:
     """Return a sentence on the maximum answer and prompt lengths that a verdict covers.
 
     It starts with a space, so that it can be appended. It is empty if the server counted no tokens.

@@ -72,7 +72,7 @@ def changed_text(contrast: Contrast) -> str:
     )
 
 
-def fork_example(divergence: Fork, max_variants: int | None = None) -> Example:
+def divergence_example(divergence: Fork, max_variants: int | None = None) -> Example:
     """Return a divergence as an example that shows at most `max_variants` of its answers."""
     variants = divergence.variants[:max_variants]
     return Example(
@@ -82,7 +82,7 @@ def fork_example(divergence: Fork, max_variants: int | None = None) -> Example:
     )
 
 
-def first_fork(report: Report) -> list[Example]:
+def first_divergence_example(report: Report) -> list[Example]:
     """Return the report's first divergence in text as a list of one example, or an empty list."""
     divergence = next(
         (divergence for divergence in report.forks if divergence.reading != "drift_only"), None
@@ -93,10 +93,12 @@ def first_fork(report: Report) -> list[Example]:
     if report.is_grid:
         caption = f"Under the condition {arm_titles(report)[divergence.arm]}. {caption}".strip()
     reading = "" if divergence.unit == "items" else _READINGS.get(divergence.reading, "")
-    return [replace(fork_example(divergence, _MAX_VARIANTS), caption=caption, reading=reading)]
+    return [
+        replace(divergence_example(divergence, _MAX_VARIANTS), caption=caption, reading=reading)
+    ]
 
 
-def fork_text(divergence: Fork) -> str:
+def divergence_text(divergence: Fork) -> str:
     """Describe where a prompt's answers diverge, and what the logprobs show there."""
     unit = (
         "logprob entry"

@@ -14,7 +14,7 @@ from askagain.schema.pages import Detail
 from askagain.schema.report import Report, RunWarning
 from askagain.wording import tables
 from askagain.wording.conditions import arm_titles
-from askagain.wording.rates import fork_example, fork_text
+from askagain.wording.rates import divergence_example, divergence_text
 from askagain.wording.similarity import similarity_parts
 
 SIMULATED = "Simulated: these figures come from askagain's simulator, not from a real model."
@@ -102,7 +102,7 @@ def _caveat(warning: RunWarning) -> Caveat:
         warning.summary or warning.evidence,
         warning.remedy,
         unquoted="" if warning.code in _IN_OUR_OWN_WORDS else f"The report warns of {topic}.",
-        is_grave=warning.code in _SEVERE,
+        is_severe=warning.code in _SEVERE,
     )
 
 
@@ -117,7 +117,7 @@ def completed(own: Summary, report: Report, warnings: Sequence[RunWarning]) -> S
     sections = [
         *own.sections,
         Section("Similarity", list(similarity_parts(report)), is_open=True),
-        tabled("Contrasts", tables.contrasts(report)),
+        table_section("Contrasts", tables.contrasts(report)),
         Section("Warnings", evidence),
         Section("Conditions", [*explained, tables.conditions(report), quiet(_FOOTNOTE)]),
     ]
@@ -144,7 +144,7 @@ def quiet(text: str) -> Paragraph:
     return Paragraph(text, tone="quiet")
 
 
-def tabled(title: str, rows: Iterable[tables.Cells], *after: Part) -> Section:
+def table_section(title: str, rows: Iterable[tables.Cells], *after: Part) -> Section:
     """Return a section with a table of the rows, followed by the parts in `after`.
 
     With no rows, the section has no parts, and is left out of the summary.
@@ -172,17 +172,17 @@ def measurements(report: Report, *, of_these_prompts: bool = False) -> Iterator[
     like them.
     """
     levels = tables.levels_of(report, of_these_prompts=of_these_prompts)
-    yield tabled("Arms", tables.arms(report), quiet(_LEGEND))
-    yield tabled("Rates", tables.rates(levels))
+    yield table_section("Arms", tables.arms(report), quiet(_LEGEND))
+    yield table_section("Rates", tables.rates(levels))
     if not of_these_prompts:
-        yield tabled("All intervals", tables.all_intervals(levels))
-    yield tabled("Rates with some pairs left out", tables.partial_rates(levels))
-    yield tabled("Divergence curve (descriptive, no interval)", tables.curves(levels))
-    yield tabled("Outcomes", tables.outcomes(report))
-    yield tabled(
+        yield table_section("All intervals", tables.all_intervals(levels))
+    yield table_section("Rates with some pairs left out", tables.partial_rates(levels))
+    yield table_section("Divergence curve (descriptive, no interval)", tables.curves(levels))
+    yield table_section("Outcomes", tables.outcomes(report))
+    yield table_section(
         "Rates within each backend or resumed part", tables.rates_by_backend_and_part(report)
     )
-    yield tabled("Load and speed", tables.load(report))
+    yield table_section("Load and speed", tables.load(report))
     yield Section("Least stable prompts", list(_least_stable(report)))
     yield Section("Where answers part", list(_divergences(report)))
 
@@ -214,8 +214,8 @@ def _divergences(report: Report) -> Iterator[Part]:
         arm = report.forks[0].arm
         yield quiet(f"In arm {arm}: {arm_titles(report)[arm]}.")
     for divergence in report.forks:
-        yield Paragraph(fork_text(divergence), divergence.prompt_id)
-        yield from [fork_example(divergence)] if divergence.reading != "drift_only" else []
+        yield Paragraph(divergence_text(divergence), divergence.prompt_id)
+        yield from [divergence_example(divergence)] if divergence.reading != "drift_only" else []
         yield from [Code([divergence.curl])] if divergence.curl else []
     if (drift := report.arms[report.headline.arm].drift) and drift.prompts:
         yield quiet(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.audit_size import audit_size
 from askagain.analysis.backends import are_comparable
-from askagain.analysis.forks import variants_of
+from askagain.analysis.divergence_points import variants_of
 from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.whole_run import Arms, Results
 from askagain.difference.alignment import generated_text

@@ -31,7 +31,7 @@ from askagain.runner.twins import (
     OTHER_ENDING,
     OTHER_IMAGE,
     characters_after_the_added_line,
-    twin_words,
+    describe_twin,
     twins_of,
     with_other_queries,
 )
@@ -148,7 +148,9 @@ class Previous(Factor):
         return finding
 
     def condition(self, setup: Setup) -> str:
-        return f"straight after {twin_words(setup.twin) if setup.twin else 'another conversation'}"
+        return (
+            f"straight after {describe_twin(setup.twin) if setup.twin else 'another conversation'}"
+        )
 
     def phrase_for(self, finding: Finding) -> str | None:
         return "after a near twin" if finding.twin else self.phrase

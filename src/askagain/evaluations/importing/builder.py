@@ -146,7 +146,7 @@ def _condition_value(name: str, given: object) -> str:
     return plain_label(label(given)) if name in _NAME_CONDITIONS else plain_number(label(given))
 
 
-def built_run(
+def build_run(
     row_sets: Sequence[RowSet],
     model: str | None,
     group_by: Sequence[str],

@@ -207,7 +207,7 @@ def _content(session: RereadingSession) -> Json:
 
 
 def _request(session: RereadingSession, ids: list[int], tokens: int = 1) -> Json:
-    greedy = {"max_tokens": tokens, "temperature": 0, "logprobs": limits.ALTERNATIVES}
+    greedy = {"max_tokens": tokens, "temperature": 0, "logprobs": limits.TOP_LOGPROBS}
     return {"model": session.run.model, "prompt": ids} | greedy
 
 
@@ -293,7 +293,7 @@ async def raw_steps(session: RereadingSession) -> None:
     prompt = found.get("rendered_template") if isinstance(found, dict) else None
     if not isinstance(prompt, str) or found.get("image_count"):
         raise CannotReadError("Ollama did not render the prompt as text")
-    raw = {"raw": True, "logprobs": True, "top_logprobs": limits.ALTERNATIVES}
+    raw = {"raw": True, "logprobs": True, "top_logprobs": limits.TOP_LOGPROBS}
 
     def step(prefix: str, tokens: int = 1) -> Awaitable[Response]:
         return session.ask(parameters(tokens) | raw | {"prompt": prompt + prefix}, _OLLAMA_GENERATE)

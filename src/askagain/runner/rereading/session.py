@@ -100,7 +100,7 @@ class RereadingSession:
             cap: max(tokens, min_cap_of(self.run)),
             "stream": False,
             "logprobs": True,
-            "top_logprobs": limits.ALTERNATIVES,
+            "top_logprobs": limits.TOP_LOGPROBS,
         }
 
     def request_with(self, parameters: Json) -> Json:

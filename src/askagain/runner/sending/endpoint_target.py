@@ -36,7 +36,7 @@ from askagain.runner.sending.scheduler import Scheduler, Source
 from askagain.runner.sending.sender import Pace
 from askagain.schema.base import canonical
 from askagain.schema.batches import Batch
-from askagain.schema.failures import take_back_outage
+from askagain.schema.failures import discard_outage_failures
 from askagain.schema.plan import Step
 from askagain.schema.readings import Reread
 from askagain.schema.run import Run
@@ -56,7 +56,7 @@ class EndpointTarget(Target):
         assert draft.spec
         draft.spec.connection = endpoint.connection_options()
         draft.spec.header_names = list(endpoint.headers)
-        draft.api, draft.model = endpoint.api, endpoint.model or experiment.usual_model
+        draft.api, draft.model = endpoint.api, endpoint.model or experiment.default_model
         draft.endpoint = endpoint.address(settings["record_base_url"])
         draft.endpoint.is_loopback = draft.kind == "diagnosis" and endpoint.is_loopback
         draft.shuffle_seed = settings["shuffle_seed"]
@@ -113,7 +113,7 @@ class EndpointTarget(Target):
 
     def reopen(self, earlier: Run) -> None:
         """Withdraw the failures of a final outage, so that those requests are sent again."""
-        take_back_outage(earlier)
+        discard_outage_failures(earlier)
         self._spending.spent = spent_in(earlier)
 
     async def admit(self, run: Run, step: Step) -> None:
@@ -142,7 +142,7 @@ class EndpointTarget(Target):
     def finish(self, run: Run) -> Run:
         """Return the run, without counting the failures of the outage that ended it as results."""
         if run.status == "failed":
-            take_back_outage(run)
+            discard_outage_failures(run)
         return run
 
     async def _reread(self, run: Run, wanted: Reread, recorder: Recorder) -> Stop | None:

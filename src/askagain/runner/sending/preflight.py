@@ -23,7 +23,7 @@ from askagain.engines.replies import (
 )
 from askagain.engines.request_fields import CACHE_SWITCHES, CONSTRAINTS, TOKEN_IDS_FIELD
 from askagain.errors import EndpointError
-from askagain.option_names import option_at
+from askagain.option_names import option_with_value
 from askagain.options import sent_settings
 from askagain.runner.requests import request_group, request_groups, shape_of, with_fresh_salt
 from askagain.runner.sending.sender import Pace, send_paced
@@ -217,7 +217,7 @@ class Preflight:
                 name = "seed" if field in SEED_FIELDS else field
                 raise _SamplingRefused(
                     f"The server refuses the {name} ({error.rstrip('.')}). Leaving it out changes "
-                    f"the question, so that is your choice: pass {option_at(name, None)}."
+                    f"the question, so that is your choice: pass {option_with_value(name, None)}."
                 )
         if prompt.body.get("tools") and is_about_tools(error):
             if fields.get("stream") and "stream" in error.lower():

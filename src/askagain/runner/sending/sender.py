@@ -13,7 +13,7 @@ from typing import Protocol
 from askagain import limits
 from askagain.dialects.dialect import Dialect
 from askagain.endpoint.client import Client
-from askagain.option_names import option_at
+from askagain.option_names import option_with_value
 from askagain.runner.cost import Spending, max_tokens_of
 from askagain.runner.experiment import Stop
 from askagain.runner.order import Repeat
@@ -118,7 +118,7 @@ async def send_paced(
 
 def stop_at_limit(spending: Spending) -> Stop:
     """Return the `Stop` for a run whose next request could pass the token limit."""
-    limit = option_at("max_total_tokens", spending.max_tokens)
+    limit = option_with_value("max_total_tokens", spending.max_tokens)
     return Stop("stopped", f"The next request could pass {limit}; raise that to go on.")
 
 

@@ -37,7 +37,7 @@ from askagain.schema.report import Fork, Reading, Variant
 from askagain.schema.response import Response
 from askagain.schema.text import shared_length
 from askagain.schema.tokens import Tokens
-from askagain.secrecy.placeholders import PLACEHOLDER, without_persons
+from askagain.secrecy.placeholders import PLACEHOLDER, without_user_ids
 from askagain.stats.pairs import pair_rate
 
 # The positions at which the divergence curve is evaluated.
@@ -180,7 +180,7 @@ def _unit_and_spelling(
     )
 
 
-def forks_of(results: ArmResults) -> list[Fork]:
+def divergence_points(results: ArmResults) -> list[Fork]:
     """Return the divergence points of the least stable prompts.
 
     Prompts in which only the logprobs moved come last.
@@ -250,7 +250,7 @@ def curl_line(results: ArmResults, prompt_id: str) -> str | None:
         for name, value in group.parameters.items()
     }
     # ASCII JSON holds no control character, so the quoted line is safe to print and to paste.
-    request = without_persons(dialect.request(results.prompts[prompt_id], parameters))
+    request = without_user_ids(dialect.request(results.prompts[prompt_id], parameters))
     body = json.dumps(request, separators=(",", ":"))
     if len(body) > _MAX_CURL_LENGTH:
         return None
@@ -258,7 +258,9 @@ def curl_line(results: ArmResults, prompt_id: str) -> str | None:
     header_flags = " ".join(f'-H "{name}: {value}"' for name, value in headers.items())
     # BASE_URL is as --base-url takes it, so with or without /v1, unless it has a path of its own.
     has_own_path = results.run.endpoint and results.run.endpoint.path_hash and dialect.is_under_v1
-    url = f"$BASE_URL{dialect.route}" if has_own_path else f"${{BASE_URL%/v1}}{dialect.usual_path}"
+    url = (
+        f"$BASE_URL{dialect.route}" if has_own_path else f"${{BASE_URL%/v1}}{dialect.default_path}"
+    )
     data = PLACEHOLDER.sub(r"""'"${\1:?}"'""", shlex.quote(body))
     return f"curl \"{url}\" {header_flags} -H 'Content-Type: application/json' --data-raw {data}"
 
