@@ -175,7 +175,7 @@ class Settings(TypedDict, total=False):
         ),
     ]
     record_base_url: Annotated[
-        bool, Option(FILES, "Store the URL, less credentials and query.", False)
+        bool, Option(FILES, "Store the URL, without credentials and query.", False)
     ]
     max_rps: Annotated[
         float, Gt(0), Option(LIMITS, "Start at most this many requests a second, filler included.")

@@ -54,7 +54,7 @@ def test_drafted_tokens_are_left_out_and_the_rest_line_up(form):
     a, b = Response(**fields(WHOLE)), Response(**SPECULATED[form])
     places = positions_between(a, b)
     assert [(each.gap, each.agrees) for each in places] == [(0, True)] * (30 - len(DRAFTED))
-    assert difference_of(b, a, samples=False).distance == 0
+    assert not difference_of(b, a, samples=False).divergence
 
 
 @pytest.mark.parametrize("form", SPECULATED)

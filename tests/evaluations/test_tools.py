@@ -97,11 +97,14 @@ def test_lm_evals_files_are_repeats_and_its_filters_are_not():
         report_of(LM_EVAL[0])
 
 
-def test_lm_evals_models_are_told_by_the_results_beside_the_samples():
+@pytest.mark.parametrize(("suffix", "saved"), [("", bytes), (".gz", gzip.compress)])
+def test_lm_evals_models_are_told_by_the_results_beside_the_samples(suffix, saved):
     files = []
     for number, model in enumerate("aabb"):
         date = f"2026-01-0{number + 1}T00-00-00.0"
-        written(f"results_{date}.json", {"model_name": model})
+        Path(f"results_{date}.json{suffix}").write_bytes(
+            saved(json.dumps({"model_name": model}).encode())
+        )
         files.append(shutil.copy(LM_EVAL[number // 2], f"samples_cases_{date}.jsonl"))
     assert set(rates(report_of(*files)).values()) == {0}
 

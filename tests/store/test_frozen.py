@@ -59,7 +59,9 @@ def test_a_run_file_opens_whole(path):
         whole["prompts"] = run.model_dump(mode="json")["prompts"]
     # A tuning holds further runs, each with a version of its own.
     versions = r"(\.tuning\.starts\[\d+\]\.(run|diagnosis))?\.version"
-    assert [p for p in lost(stored, head_of(run) | whole) if not re.fullmatch(versions, p)] == []
+    changed = [p for p in lost(stored, head_of(run) | whole) if not re.fullmatch(versions, p)]
+    # Before version 4 a threshold was one number, whose migration test_severity.py checks.
+    assert [p for p in changed if stored["version"] >= 4 or not p.endswith(".probe.floor")] == []
 
 
 @pytest.mark.parametrize(("path", "report"), RUNS, ids=RUN_IDS)

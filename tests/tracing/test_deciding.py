@@ -174,7 +174,8 @@ def test_a_response_made_in_the_background_is_one_step():
 
 
 def test_a_websocket_gets_a_hint(cli):
-    code = 'urllib.request.urlopen(urllib.request.Request(URL + "/responses", headers={"Upgrade": "websocket"}))'
+    request = 'urllib.request.Request(URL + "/responses", headers={"Upgrade": "websocket"})'
+    code = f"urllib.request.urlopen({request})"
     with Scripted() as server:
         out = cli("trace", "--base-url", server.url, "--n", 2, "--", *program(code), code=3).out
     assert "WebSocket mode off" in out

@@ -75,7 +75,8 @@ def pin(
         if not force and holds_answers(Path(out)):
             raise InputError(
                 f"{out} holds the prompts and answers of a server, and a run file would leave only"
-                f" digests. Pin that server again with {option_with_value('renew', True)}, choose another"
+                " digests. Pin that server again with"
+                f" {option_with_value('renew', True)}, choose another"
                 f" {option('out')}, or replace it with {option_with_value('force', True)}."
             )
         write_baseline(baseline, Path(out))

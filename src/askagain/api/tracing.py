@@ -87,7 +87,7 @@ def trace_job(
     if not (2 <= n <= limits.TRACED_RUNS and k >= 1 and program.seconds > 0):
         raise InputError(
             f"{option('n')} is from 2 to {limits.TRACED_RUNS:,}, and {option('k')} and"
-            f" {option('timeout')} are above 0. Mend them."
+            f" {option('timeout')} are above 0. Fix them."
         )
     server = as_endpoint(endpoint)
     server = replace(server, api=recording.api) if recording else server

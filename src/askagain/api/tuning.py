@@ -226,6 +226,7 @@ def _check_same(earlier: Run, draft: Run) -> None:
     if changes := plan_changes(earlier, draft):
         said = ", ".join(changes).replace("the endpoint", "the command or the settings to try")
         raise InputError(
-            f"{option_with_value('resume', True)} needs the same plan, and this differs in: {said}. Ask for"
+            f"{option_with_value('resume', True)} needs the same plan, and this"
+            f" differs in: {said}. Ask for"
             f" the same again, or start afresh with {option_with_value('force', True)}."
         )

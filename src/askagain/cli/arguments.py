@@ -123,4 +123,4 @@ def _number(declared: DeclaredOption, text: str) -> Any:
     except ValueError:
         kind = "a whole number" if declared.kind is int else "a number"
         # Not quoted: --k is easily taken for the place of a key.
-        raise InputError(f"{declared.flag}: a value is not {kind}. Mend it.") from None
+        raise InputError(f"{declared.flag}: a value is not {kind}. Fix it.") from None

@@ -12,7 +12,7 @@ def story(varying: Summary, diagnosed: Summary, after: Summary, page: str) -> It
     yield Paragraph("[Simulated] A pretend server, with two faults planted in it.", tone="quiet")
     yield from _step("1. Is it happening?  (askagain run)", varying)
     yield from _step("2. Why?  (askagain diagnose)", diagnosed)
-    yield from _step("3. With both mended, is it fixed?  (askagain diagnose --against)", after)
+    yield from _step("3. With both put right, is it fixed?  (askagain diagnose --against)", after)
     yield Row("", "The evidence", commands=[page])
     yield Row("", "Your server", commands=["askagain run --base-url localhost:8080"])
 

@@ -26,6 +26,7 @@ def simulate(
             help="alone, load, neighbours, cache, stream, seed_ignored, temperature_ignored,"
             " backends, replayed, queued, empty, jitter, drift, restart, first, prefix, block,"
             " corruption, schema, unseeded, leak, previous, length, logprobs, zero_unset,"
+            " generation,"
             " stock_opening, twin, reuse, woken, sticky, swap, replicas, parser, preempt, rows or"
             " wrong_rows. Repeatable.",
             rich_help_panel=MOST_USED,

@@ -66,7 +66,7 @@ def trace(
     verbose: Verbose = False,
     **flags: Any,
 ) -> None:
-    """Does my agent flake? Run any program N times, and find where its runs part.
+    """Does my agent flake? Run any program N times, and find where its runs diverge.
 
     Its side effects happen N times too. It is pointed at a pass-through by the variables that
     clients of its API read, such as OPENAI_BASE_URL, and {url} in the command is that value.

@@ -27,22 +27,22 @@ from askagain.stats.intervals import share_at_least, share_at_most
 
 _LEAK = (
     "This is a bug in the server, and a risk to privacy: let no two users share it until it is"
-    " mended. Report it with issue.md and repro.py."
+    " fixed. Report it with issue.md and repro.py."
 )
 _CORRUPTION = (
-    "This is a bug in the server, not rounding, and batch invariance will not mend it. Report it"
+    "This is a bug in the server, not rounding, and batch invariance will not fix it. Report it"
     " with issue.md and repro.py."
 )
 _BEYOND_ROUNDING = (
     "Unless a lossy setting explains it, this is a bug in the server, and batch invariance will not"
-    " mend it. Report it with issue.md and repro.py."
+    " fix it. Report it with issue.md and repro.py."
 )
 _BY_LAYER: dict[Layer | None, str] = {
     "sampler": "This is a bug in the server's sampler: the model gave the same odds, and the seed"
-    " drew another token. Batch invariance will not mend it. Report it with issue.md and repro.py."
+    " drew another token. Batch invariance will not fix it. Report it with issue.md and repro.py."
     " Until then, send temperature 0, or hold so few tokens at once that none is preempted.",
     "parser": "This is a bug in the server's parser: the model generated the same, and the message"
-    " is another. Batch invariance will not mend it. Report it with issue.md and repro.py.",
+    " is another. Batch invariance will not fix it. Report it with issue.md and repro.py.",
 }
 _VERDICT_BY_SIZE: dict[SizeKind, FixVerdict] = {
     "rounding": "fixed",

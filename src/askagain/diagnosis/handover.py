@@ -43,7 +43,7 @@ def _script(report: Report, reproduction: Reproduction) -> str:
     plan["has_leak"] = bool(report.symptom and report.symptom.leaked)
     plan["cases"] = [
         dict(case)
-        | {"provoked": numbered(case.provoked), "calm": list(map(numbered, case.calm))}
+        | {"provoked": numbered(case.provoked), "references": list(map(numbered, case.references))}
         # JSON and Python literals have no infinity, so None stands for any size.
         | {"threshold": case.model_dump(include={"threshold"})["threshold"]}
         for case in reproduction.cases

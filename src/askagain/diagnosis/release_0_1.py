@@ -16,6 +16,8 @@ from askagain.analysis.rates import fixed_rate, observation
 from askagain.analysis.traffic import load_of
 from askagain.analysis.warnings.registry import run_warnings
 from askagain.diagnosis.commands import recheck_command
+from askagain.diagnosis.factor import Factor
+from askagain.diagnosis.registry import cause_named
 from askagain.engines.catalogue import advice_for
 from askagain.schema.base import Level
 from askagain.schema.findings import Conclusions, Finding, FindingStatus, Symptom
@@ -212,7 +214,7 @@ def finding_of(evidence: StagedArms, code: str, role: Role) -> Finding:
         if significant := [trial for trial in trials if trial.p_value <= alpha]:
             telling = min(significant, key=lambda t: (t.level != "text", t.p_value))
             finding = telling.finding(code, "found")
-            if code != "stream" and (texts := [t for t in everything if t.level == "text"]):
+            if role != "stream" and (texts := [t for t in everything if t.level == "text"]):
                 text = max(texts, key=lambda t: t.across[0])
                 is_only_here = text.differs and not text.within_reference[0]
                 finding.reaches_text = telling.level == "text" or is_only_here
@@ -386,7 +388,9 @@ def stored_conclusions(run: Run) -> Conclusions:
     def varies(level: Level) -> bool:
         return any(len(counts) > 1 for s in compared for counts in s.counts(level).values())
 
-    across = [f for f in findings if f.status == "found" and f.code in ("load", "cache", "stream")]
+    across = [
+        f for f in findings if f.status == "found" and isinstance(cause_named(f.code), Factor)
+    ]
     in_text = varies("text") or any(finding.reaches_text is not False for finding in across)
     is_seen = in_text or varies("logprobs") or varies("reasoning") or bool(across)
     symptom = Symptom(
@@ -421,7 +425,7 @@ def _findings(run: Run, by_arm: dict[str, ArmResults]) -> list[Finding]:
             finding.status, finding.evidence = "found", warned[finding.code]
         if finding.status == "found":
             finding.advice = advice_for(finding.code, run.server.engine, run.api)
-            if finding.code == "queued":
+            if cause_named(finding.code).is_only_a_note:
                 finding.advice += " If you limited the slots to hold answers steady, leave them so."
             finding.command = recheck_command(run)
     return findings

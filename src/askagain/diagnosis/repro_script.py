@@ -307,7 +307,7 @@ def one_round(
 ) -> tuple[Divergence, list[Answer], str]:
     """Send a case's traffic once. Return its worst divergence, the references, and that text."""
     provoked = case["provoked"]
-    idle = [] if case["reread"] else case["calm"] or [provoked]
+    idle = [] if case["reread"] else case["references"] or [provoked]
     references = [batch(url, traffic, tag, False)[0] for traffic in idle if case["is_lasting"]]
     at_once = bool(provoked["beside"] + provoked["cancelled"])
     answers = batch(url, provoked, tag, at_once, case["row"])
@@ -341,7 +341,7 @@ def reproduces(url: str, case: dict[str, Any]) -> bool:
             print("  " + described(worst, references, text))
         hits += passes(worst, threshold)
         if case["is_noisy"]:
-            control = batch(url, case["calm"][0], tag, False)[0]
+            control = batch(url, case["references"][0], tag, False)[0]
             control_hits += passes(divergence(control, references[0]), threshold)
     is_shown, controls = hits >= needed, ""
     if case["is_noisy"]:

@@ -93,7 +93,7 @@ def _case(state: DiagnosisState, trigger: Trigger, *, is_in_state: bool) -> Case
         codes=list(trigger.codes),
         condition=conditions_of(state, trigger.codes, shown.batch[0].setup),
         provoked=provoked,
-        calm=references,
+        references=references,
         row=row,
         needs_logprobs=not (trigger.needs_rereading or any(r.in_text for r in shown.batch)),
         is_lasting=culprit is not None,

@@ -83,7 +83,7 @@ def verdict(report: Report, symptom: Symptom) -> str:
     is_around_the_engine = named and all(cause.verdict for cause in named)
     kind = _KINDS.get(symptom.kind) if is_measured and not is_around_the_engine else None
     if symptom.blind_spots:
-        asides.append(f"Something graver may be hidden. {symptom.blind_spots[0]}")
+        asides.append(f"Something worse may be hidden. {symptom.blind_spots[0]}")
     return " ".join(filter(None, [lead, kind, *asides]))
 
 

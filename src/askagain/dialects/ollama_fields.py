@@ -48,7 +48,7 @@ def flatten_options(parameters: Json) -> Json:
     fields = dict(parameters)
     options = fields.pop("options", None) or {}
     if not isinstance(options, dict):
-        raise InputError("`options` must be a JSON object. Mend it.")
+        raise InputError("`options` must be a JSON object. Fix it.")
     fields |= {
         key if key in _OPTIONS else f"options.{key}": value for key, value in options.items()
     }

@@ -108,5 +108,5 @@ def proxy_for(url: SplitResult) -> yarl.URL | None:
         pass
     raise InputError(
         "The proxy variable does not name an HTTP proxy; SOCKS is not supported. "
-        "Mend HTTP_PROXY, HTTPS_PROXY or ALL_PROXY, or add the host to NO_PROXY."
+        "Fix HTTP_PROXY, HTTPS_PROXY or ALL_PROXY, or add the host to NO_PROXY."
     )

@@ -24,7 +24,7 @@ class Setting:
     replaces: tuple[str, ...] = ()
     """Flags to remove, with * as a wildcard. If `text` is empty, the command must have one."""
     is_advised: bool = False
-    """Whether a diagnosis advises it for the first finding in `mends`, if that is rounding."""
+    """Whether a diagnosis advises it for the first finding in `fixes`, if that is rounding."""
 
     def replaces_flag(self, flag: str) -> bool:
         """Tell whether this setting takes the flag away, in any spelling that an engine accepts."""

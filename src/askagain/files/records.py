@@ -47,7 +47,7 @@ def json_records(source: Source) -> Iterator[tuple[int, Any]]:
             began = f" in the record that starts on line {line}" if where != line else ""
             raise source.error(
                 where,
-                f"not valid JSON{began} ({error.msg}). Mend or remove it.",
+                f"not valid JSON{began} ({error.msg}). Fix or remove it.",
             ) from None
         except RecursionError:
             raise source.error(line, _TOO_DEEP) from None

@@ -140,7 +140,7 @@ class Table:
         """Return a cell that the row must have. Raise InputError if the row ends before it."""
         if index >= len(cells):
             raise self.source.error(
-                line, f"the row ends before its {self.header[index]} cell. Mend or remove it."
+                line, f"the row ends before its {self.header[index]} cell. Fix or remove it."
             )
         return cells[index]
 

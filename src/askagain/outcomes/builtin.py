@@ -186,7 +186,7 @@ def builtin(name: str) -> Scorer:
         try:
             return partial(_regex, re.compile(argument))
         except (re.error, OverflowError, RecursionError) as error:
-            raise InputError(f"The outcome's pattern is invalid ({error}). Mend it.") from None
+            raise InputError(f"The outcome's pattern is invalid ({error}). Fix it.") from None
     raise InputError(
         f"{name!r} is not an outcome function. "
         f"Choose from {', '.join(_SCORERS_WITHOUT_ARGUMENT)}, json:PATH, regex:PATTERN and none."

@@ -101,7 +101,7 @@ def _load_grader(path: Path) -> Scoring:
             exec(compile(code, path.name, "exec"), module.__dict__)
     except (Exception, SystemExit) as error:
         raise InputError(
-            f"The grader {path} does not load: {type(error).__name__}: {error}. Mend it."
+            f"The grader {path} does not load: {type(error).__name__}: {error}. Fix it."
         ) from None
     function = _checked_grader(getattr(module, "outcome", None), path)
     identity = OutcomeFunction(name=path.name, source="grader", sha256=sha256)

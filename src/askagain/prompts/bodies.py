@@ -188,7 +188,7 @@ def native_draft(fields: Json, written: Written) -> Draft | None:
         neutral = dialect.neutral(fields)
     except (LookupError, TypeError, AttributeError):
         raise ValueError(
-            f"this is not a whole request for {dialect.default_path}. Mend it, or check its route."
+            f"this is not a whole request for {dialect.default_path}. Fix it, or check its route."
         ) from None
     if neutral is None:
         return None
@@ -434,7 +434,7 @@ def _embedded_json(value: Any) -> Json | list[Json] | None:
         goes_on = isinstance(error, json.JSONDecodeError) and error.msg == "Extra data"
         if _BODY_OPENING.match(value) and not goes_on:
             raise ValueError(
-                "a text holds a request body that is cut short or is not valid JSON. Mend it."
+                "a text holds a request body that is cut short or is not valid JSON. Fix it."
             ) from None
         return None
     if isinstance(parsed, list):

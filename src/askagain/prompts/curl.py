@@ -140,7 +140,7 @@ class CurlOptions:
         except json.JSONDecodeError as error:
             raise ValueError(_UNKNOWN_VALUE if UNKNOWN in text else self._fault(error)) from None
         if not isinstance(body, dict):
-            raise ValueError("the body is not a JSON object. Mend it.")
+            raise ValueError("the body is not a JSON object. Fix it.")
         if UNKNOWN in str(body.get("model")):
             # The server's own model takes its place.
             body["model"] = None
@@ -179,7 +179,7 @@ class CurlOptions:
                 "the body is not quoted as one word. Put it in straight single quotes, and write"
                 " an apostrophe in it as '\\''."
             )
-        remedy = "Mend it, or save the body alone as a JSON file, which needs no shell quoting."
+        remedy = "Fix it, or save the body alone as a JSON file, which needs no shell quoting."
         if error.doc[error.pos : error.pos + 1] in tuple("“”‘’\xa0"):
             remedy = "Replace the curly quotes or no-break spaces that an editor put there."
         return f"the body is not valid JSON at its line {error.lineno} ({error.msg}). {remedy}"

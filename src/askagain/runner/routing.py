@@ -106,7 +106,8 @@ def _translated(prompt: Prompt, neutral: Json, api: str) -> Json:
     except CannotSendError as error:
         better = written.api if written and written.api != api else error.better_api
         raise InputError(
-            f"Prompt {prompt.id} has {error}, which {option_with_value('api', api)} cannot send. Use"
+            f"Prompt {prompt.id} has {error}, which {option_with_value('api', api)}"
+            " cannot send. Use"
             f" {option_with_value('api', better)}."
         ) from None
 

@@ -29,7 +29,8 @@ def checked(given: Settings) -> Settings:
         )
     if "control_n" in settings and settings.get("control") is False:
         raise InputError(
-            f"{option('control_n')} and {option_with_value('control', False)} contradict each other. Give"
+            f"{option('control_n')} and {option_with_value('control', False)}"
+            " contradict each other. Give"
             " one."
         )
     return cast(Settings, settings)

@@ -157,16 +157,16 @@ class Case(Model):
     codes: list[str]
     condition: str
     provoked: Traffic
-    calm: list[Traffic] = Field(description="Each gives a usual answer. None: its own repeat does.")
+    references: list[Traffic] = Field(description="With none, its own repeat is the reference.")
     threshold: StoredDivergence
-    is_noisy: bool = Field(description="Calm answers differed too, so one hit proves nothing.")
+    is_noisy: bool = Field(description="Idle answers differed too, so one hit proves nothing.")
     hits: int
     tries: int
     rounds: int = Field(description="So many rounds are very likely to show it.")
     row: int = Field(0, description="The item of the provoked response that is compared.")
     needs_logprobs: bool = Field(False, description="It showed only in them.")
     is_in_state: bool = Field(False, description="Its absence shows nothing, after a restart.")
-    is_lasting: bool = Field(False, description="The calm answer must be taken first.")
+    is_lasting: bool = Field(False, description="The reference must be taken first.")
     reread: Json | None = Field(
         None,
         description="Where it shows in a rereading: the fields that each step of that changes.",

@@ -50,7 +50,8 @@ class Destination:
                 seal(run)
         except InputError as error:
             raise InputError(
-                f"{error} The responses are safe in {self.journal}; {option_with_value('resume', True)}"
+                f"{error} The responses are safe in {self.journal};"
+                f" {option_with_value('resume', True)}"
                 " writes the run file."
             ) from None
         self.journal.unlink()

@@ -135,7 +135,8 @@ def read_run(path: Path) -> Run:
     if path.name and not path.exists() and journal_path(path).is_file():
         raise InputError(
             f"{path} has not been written, but its journal exists. Finish the run with"
-            f" {option_with_value('resume', True)}, or read what there is by naming {journal_path(path)}."
+            f" {option_with_value('resume', True)}, or read what there is by naming"
+            f" {journal_path(path)}."
         )
     limit = largest_run_file()
     refusal = InputError(

@@ -46,13 +46,11 @@ def split_of(run: Run, parting: Parting, masks: Masks | None = None) -> Split:
     if parting.cause == "endpoint":
         responses = [call.response for call in calls if call]
         is_visible = len({response.text for response in responses}) > 1
-        texts = Counter(
-            response.text if is_visible else generated_text(response) for response in responses
-        )
+        shown = [r.text if is_visible else generated_text(r) for r in responses]
+        texts = Counter(shown)
         ways = [] if run.redacted else ways_of(texts)
         split = Split(step=step, cause="endpoint", ways=ways, distinct=len(texts))
-        responses = [call.response for call in calls if call]
-        reference = max(responses, key=lambda response: texts[response.text])
+        reference = responses[shown.index(texts.most_common(1)[0][0])]
         split.size = size_of(
             filter(None, (series_between(response, reference) for response in responses))
         )

@@ -114,11 +114,11 @@ class Recording:
         run = next((run for run in full_trace.runs if run.repeat + 1 == number), None)
         if run is None:
             raise InputError(
-                f"That trace has runs 1 to {len(full_trace.runs)}. Mend {option('run')}."
+                f"That trace has runs 1 to {len(full_trace.runs)}. Fix {option('run')}."
             )
         if live_from is not None and not 1 <= live_from <= len(run.steps):
             steps = counted(len(run.steps), "step")
-            raise InputError(f"Run {number} has {steps}. Mend {option('live_from')}.")
+            raise InputError(f"Run {number} has {steps}. Fix {option('live_from')}.")
         self.run, self.live_from, self.ignored = run, live_from, [*full_trace.ignored, *ignored]
         # A replay may come on another day.
         self.masks = Masks(self.ignored, (AN_ID, A_TIMESTAMP, A_DATE))

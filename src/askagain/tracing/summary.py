@@ -73,7 +73,7 @@ def summary(report: Report, trace: TraceReport, names: Names) -> Summary:
             Section("Step by step", report.step_trees, is_open=True),
             sections.every_response(report),
             sections.table_section("Paths", paths),
-            sections.table_section("Where runs part", map(_row, trace.branchings)),
+            sections.table_section("Where runs diverge", map(_row, trace.branchings)),
             *sections.measurements(report),
         ],
     )

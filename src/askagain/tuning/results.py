@@ -105,7 +105,7 @@ class Results:
 
     @cached_property
     def faults(self) -> list[str]:
-        """The diagnosis's findings that a setting could mend."""
+        """The diagnosis's findings that a setting could fix."""
         return _faults_in(self._concluded)
 
     @property

@@ -18,7 +18,7 @@ class Wanted:
     settings: tuple[Setting, ...]
     """None of them: the command as given."""
     is_whole: bool = True
-    """It is meant to mend everything, and not only what its settings bear on."""
+    """It is meant to fix everything, and not only what its settings bear on."""
 
 
 class Search:
@@ -31,7 +31,7 @@ class Search:
         return self._candidates_for(self.results.codes)
 
     def _candidates_for(self, codes: Collection[str]) -> list[Setting]:
-        """List the settings that may mend these findings: the narrowest first, the user's last."""
+        """List the settings that may fix these findings: the narrowest first, the user's last."""
         known = SETTINGS.get(self.results.diagnosis.evidence.run.server.engine or "", ())
         useful = [s for s in known if not set(s.fixes).isdisjoint(codes) and self.command.takes(s)]
         by_change = {self.command.changed([s]): s for s in [*useful, *self._users]}

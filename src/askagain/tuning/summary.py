@@ -98,9 +98,9 @@ def _verdict(tuning: TuningReport, symptom: Symptom, diagnosed: str) -> str:
         return f"{diagnosed} No setting is known for that on this engine."
     nearest = max(tuning.rows, key=lambda row: len(row.mended))
     if not nearest.mended:
-        return "No setting held, and none mended anything."
+        return "No setting held, and none fixed anything."
     mended = listed([title_of(code).lower() for code in nearest.mended])
-    return f"No setting held. Nearest: {nearest.settings}, which mends {mended}."
+    return f"No setting held. Nearest: {nearest.settings}, which fixes {mended}."
 
 
 def _details(tuning: TuningReport) -> Iterator[Caveat]:

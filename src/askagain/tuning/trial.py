@@ -1,4 +1,4 @@
-"""One start of the server: its calm answers, the traffic that showed each fault, and its speed."""
+"""One start of the server: its idle answers, the traffic that showed each fault, and its speed."""
 
 from collections.abc import Collection
 

@@ -107,7 +107,7 @@ class Alone(Detector):
             code=self.code,
             status="found",
             summary=f"{'Answers' if example else 'Logprobs'} vary even one at a time:"
-            f" {count} of {len(results)} strayed.",
+            f" {count} of {len(results)} differed.",
             evidence=f"Sent {_how_sent(state)}, {count} of {counted(len(results), 'response')}"
             " differed"
             f" from the usual one in {'text' if example else 'logprobs'}: at least"

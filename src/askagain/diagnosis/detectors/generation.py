@@ -23,7 +23,7 @@ from askagain.schema.divergence import NO_DIVERGENCE
 from askagain.schema.findings import Claim, Finding, Recheck
 from askagain.schema.formatting import counted
 
-_SUMMARY = "A calm answer disagrees with the server's own rereading of it."
+_SUMMARY = "An idle answer disagrees with the server's own rereading of it."
 
 
 class Generation(Detector):
@@ -82,7 +82,7 @@ class Generation(Detector):
         answer_tokens = max(response.completion_tokens or 0 for response in responses)
         prompt_tokens = max(response.prompt_tokens or 0 for response in responses)
         evidence = (
-            f"The server read {counted(len(responses), 'calm answer')} again, of up to"
+            f"The server read {counted(len(responses), 'idle answer')} again, of up to"
             f" {counted(answer_tokens, 'token')} after {prompt_tokens:,}. {in_full(size)}"
         )
         finding = Finding(code=self.code, status="inconclusive", evidence=evidence, size=size)
@@ -124,7 +124,7 @@ class Generation(Detector):
         return None if trigger is unaimed else replace(trigger, needs_rereading=True)
 
     def condition(self, setup: Setup) -> str:
-        return "between a calm answer and its own rereading"
+        return "between an idle answer and its own rereading"
 
     def recheck(self, state: DiagnosisState, claim: Claim, now: Finding | None) -> Recheck:
         if not claim.gap:

@@ -238,7 +238,7 @@ def _refuse_copies(row_sets: Sequence[RowSet], group_by: Sequence[str]) -> None:
                 f"{a.name} and {b.name} hold the same run, and a copy would count as agreement."
                 " Give one of them."
             )
-        are_apart = "file" in group_by or (a.date and b.date and a.date != b.date)
+        are_apart = "file" in map(column_key, group_by) or (a.date and b.date and a.date != b.date)
         if a.digest and a.digest == b.digest and not are_apart:
             raise InputError(
                 f"{a.name} and {b.name} are the same byte for byte, and a copy would count as"
@@ -355,7 +355,7 @@ def _by_sweep(rows: list[FileRow]) -> dict[tuple[int, float], Row]:
     seen: Counter[int] = Counter()
     for file, row in rows:
         if row.repeat is None and file in numbered_files:
-            raise row.error("the repeat '' is not a whole number. Mend it.")
+            raise row.error("the repeat '' is not a whole number. Fix it.")
         sweep = file, seen[file] if row.repeat is None else row.repeat
         seen[file] += 1
         if sweeps.setdefault(sweep, row) is not row:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from askagain.evaluations.importing.rows import Row, RowSet, grade_of, label, last_turn, text_of
+from askagain.files.text import read_source
 from askagain.schema.base import Json
 from askagain.schema.response import Response
 
@@ -42,7 +43,11 @@ def read(name: str, records: Sequence[Json]) -> RowSet:
 
 def _model(results: Path) -> str | None:
     """Read the model's name from the results file, if it exists. The samples do not name it."""
-    return json.loads(results.read_bytes()).get("model_name") if results.is_file() else None
+    for path in (results, results.with_suffix(".json.gz")):
+        if path.is_file():
+            model: str | None = json.loads(read_source(path).text).get("model_name")
+            return model
+    return None
 
 
 def _rows(place: str, record: Json, task: str, model: str | None) -> Iterator[Row]:

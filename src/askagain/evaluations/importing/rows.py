@@ -90,7 +90,7 @@ def repeat_of(place: str, value: Any) -> float | None:
     if not (repeat := label(value)):
         return None
     if not (number := plain_number(repeat)).isdecimal():
-        raise InputError(f"{place}: the repeat {repeat[:40]!r} is not a whole number. Mend it.")
+        raise InputError(f"{place}: the repeat {repeat[:40]!r} is not a whole number. Fix it.")
     return float(number)
 
 

@@ -155,7 +155,7 @@ def _row(place: str, record: Any, columns: Columns) -> Row:
         row.response.grade = grade_of(grade)
         if row.response.grade is None and (is_of_grades or "grade" in columns):
             raise row.error(
-                f"the grade {grade[:40]!r} is not true, false or from 0 to 1. Mend it, or remove"
+                f"the grade {grade[:40]!r} is not true, false or from 0 to 1. Fix it, or remove"
                 " the row if it is a total."
             )
     for condition, spellings in _CONDITIONS.items():
