@@ -107,7 +107,7 @@ class Factor(Detector):
         return max(facts.effort.responses, min(facts.prompts, effort.MAX_PROMPTS_COVERED))
 
     def steadier(self, facts: Facts, *, in_text: bool) -> Iterator[tuple[Setup, Setup]]:
-        """For a request that varies when idle, yield it beside the same without this factor."""
+        """Yield pairs to try on a request that varies when idle: as it is, and without this."""
         return iter(())
 
     def smaller(self, setup: Setup, prompt_length: int) -> list[Setup]:

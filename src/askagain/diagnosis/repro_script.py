@@ -211,9 +211,9 @@ def reread(url: str, case: dict[str, Any], answer: Answer, tag: str) -> Divergen
     return Divergence("beyond_rounding" if gap else "none", gap)
 
 
-def skips(answer: Answer, so_far: str, token: str) -> bool:
+def skips(answer: Answer, before: str, token: str) -> bool:
     """Tell whether the next tokens have no entry, as happens with speculative decoding."""
-    return answer.text.startswith(so_far) and not answer.text.startswith(so_far + token)
+    return answer.text.startswith(before) and not answer.text.startswith(before + token)
 
 
 def repetition_in(text: str) -> str | None:

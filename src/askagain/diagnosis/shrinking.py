@@ -195,7 +195,7 @@ def _those_that_show(
 
 
 def _show_in_text(search: Search, hypothesis: Hypothesis, prompts: Sequence[Prompt]) -> Steps[None]:
-    """Where only logprobs have moved, try whole answers to more prompts for one whose text does."""
+    """Look among more prompts for an answer whose text differs, where only logprobs have."""
     if any(result.in_text for result in search.state.treatments_of(hypothesis.codes)):
         return
     cap = search.planner.run.arm("reference").cap

@@ -95,7 +95,7 @@ class Sizer:
     def _long_answer_under(
         self, hypothesis: Hypothesis, prompt: Prompt, probe: Probe
     ) -> Steps[None]:
-        """Also get its idle answer where only logprobs have moved, which may show it in text."""
+        """Get a long answer under a factor, with its reference if no text has differed yet."""
         search = self.search
         is_shown = any(result.in_text for result in search.state.treatments_of([hypothesis.code]))
         if is_shown or not hypothesis.references:

@@ -89,7 +89,7 @@ class First(Detector):
         return filter(None, [first_result(state.evidence)])
 
     def is_redundant(self, report: Report) -> bool:
-        """In the check of a fix, a cache that is still at work is why the first stands alone."""
+        """Put it down to the cache, where the check of a fix finds that still at work."""
         found = (finding.code for finding in report.findings if finding.status == "found")
         return bool(report.against) and CACHE.code in found
 

@@ -35,7 +35,7 @@ class Generation(Detector):
     fix_changes_idle_answers = True
 
     def is_wanted(self, search: Search) -> bool:
-        """It also shows whether rereading can be trusted to measure the size of any other cause."""
+        """Run for any other cause too, to learn whether rereading can measure its size."""
         return super().is_wanted(search) or bool(search.causes)
 
     def investigate(self, search: Search) -> Steps[None]:

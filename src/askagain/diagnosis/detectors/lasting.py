@@ -52,14 +52,14 @@ class Lasting(Detector):
     needs_text = False
 
     def after_the_written_requests(self, planner: Planner, results: list[Result]) -> Steps[None]:
-        """If the first request's last answer is a new one, ask again to see whether it stays."""
+        """Ask the first request again if its last answer was new, to see whether that stays."""
         first = planner.prompts[0]
         texts = [generated_text(result.response) for result in results if result.source == first.id]
         if not first.rows and texts and texts[-1] not in texts[:2]:
             yield from planner.send([written_batch(planner, first)] * (REPEATS_OF_A_CHANGE - 1))
 
     def after_the_reference(self, planner: Planner, reference: Setup) -> Steps[None]:
-        """If the reference is unlike the written answer, see whether that has changed meanwhile."""
+        """Ask the written request again if the reference is unlike it, in case it has changed."""
         first = planner.prompts[0]
 
         def texts_under(setup: Setup) -> list[str]:

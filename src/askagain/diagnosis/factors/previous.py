@@ -200,7 +200,7 @@ class Previous(Factor):
         claim.is_shared_answer = finding.twin == ASKING_OTHERWISE
 
     def spoils_the_reference(self, finding: Finding) -> bool:
-        """The reference may be a twin's answer, or that of a prompt that was cut short."""
+        """Distrust it after a shared answer, since it may be a twin's or that of a cut prompt."""
         return finding.twin == ASKING_OTHERWISE
 
     def retry(self, search: Search, claim: Claim, before: DiagnosisState) -> Steps[None]:

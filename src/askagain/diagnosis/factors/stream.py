@@ -34,7 +34,7 @@ class Stream(Factor):
         return ("plain", "stream") if setup.stream else ("stream", "plain")
 
     def is_always_on(self, state: DiagnosisState) -> bool:
-        """A request that is streamed as written stays so under every other factor."""
+        """Say so always, since a request that is streamed as written stays so throughout."""
         return True
 
     def why_not_tried(self, state: DiagnosisState) -> str | None:
