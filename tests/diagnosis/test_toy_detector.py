@@ -64,7 +64,6 @@ def test_it_is_tried_reported_and_rechecked(cli):
             "cap_ignored",
             "--out",
             "a.json",
-            code=None,
         ).out
     assert "The token cap is ignored." in " ".join(out.split())
     report = askagain.analyse("a.json")
