@@ -1,1 +1,1 @@
-"""From two answers to how far apart they are, and of what kind their difference is. No I/O."""
+"""Measure how far apart two answers are, and classify their difference. Nothing here does I/O."""

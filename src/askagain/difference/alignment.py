@@ -1,7 +1,7 @@
-"""Lining logprobs up by their text, since a server may leave tokens undescribed.
+"""Aligning logprob entries with an answer's text, since a server may leave tokens undescribed.
 
-With speculation, llama.cpp gives a drafted token no entry when it streams, and otherwise a logprob
-of 0 with no alternatives.
+With speculative decoding, llama.cpp gives a drafted token no entry when it streams (a "skip"), and
+otherwise a logprob of 0 with no alternatives (a "blank"). Either is a "hole" in the logprobs.
 """
 
 import re
@@ -39,7 +39,10 @@ def skeleton(text: str) -> str:
 
 
 def is_spelled_by_its_tokens(response: Response, stops: Sequence[str]) -> bool:
-    """Tell whether the text is what its logprobs spell, as far as a parser leaves it so."""
+    """Tell whether the logprob tokens spell the text, apart from what a parser removes.
+
+    A response whose logprobs are missing or skip some text passes, since it cannot be checked.
+    """
     if not (response.tokens and response.tokens.text) or has_skips(response):
         return True
     written = "".join(response.tokens.text)
@@ -49,35 +52,45 @@ def is_spelled_by_its_tokens(response: Response, stops: Sequence[str]) -> bool:
     # The tokens may go on into a stop string, which the text leaves out.
     endings = [
         spelled,
-        *(spelled.rpartition(s)[0] for s in map(skeleton, stops) if s and s in spelled),
+        *(spelled.rpartition(stop)[0] for stop in map(skeleton, stops) if stop and stop in spelled),
     ]
     has_reasoned = (
         response.reasoning or response.reasoning_tokens or _MARKER.match(written.lstrip())
     )
-    return any(e.endswith(content) if has_reasoned else e == content for e in endings)
+    return any(
+        ending.endswith(content) if has_reasoned else ending == content for ending in endings
+    )
 
 
 def generated_text(response: Response) -> str:
-    """Reasoning comes first. Until its closing tag arrives, it may read as text."""
+    """Return the response's reasoning followed by its text.
+
+    The two are joined because reasoning may be taken for text until its closing tag arrives.
+    """
     return response.reasoning + response.text
 
 
 def has_holes(response: Response) -> bool:
+    """Tell whether the logprobs skip some tokens, or list no alternatives for some."""
     return _has_blanks(response) or has_skips(response)
 
 
 def has_skips(response: Response) -> bool:
-    """Some of its text has no entry at all."""
-    tokens, written = response.tokens, response.completion_tokens
+    """Tell whether some of the response's text has no logprob entry at all."""
+    tokens, token_count = response.tokens, response.completion_tokens
     if not (tokens and tokens.text) or response.tool_calls:
         return False
-    if written and len(tokens.text) >= written - 1:
+    if token_count and len(tokens.text) >= token_count - 1:
         return False
     return response.content not in "".join(tokens.text) and _found_in_text(response) is not None
 
 
 def entries_by_offset(response: Response, *, in_text: bool = False) -> dict[int, int]:
-    """The index of each described token, by the character at which it starts."""
+    """Map the character offset of each token that lists alternatives to the index of its entry.
+
+    With `in_text`, or if entries were skipped, offsets are found by searching the generated text.
+    Otherwise, or if that search fails, they are the running total of the tokens' lengths.
+    """
     tokens = response.tokens
     if tokens is None:
         return {}
@@ -91,28 +104,33 @@ def entries_by_offset(response: Response, *, in_text: bool = False) -> dict[int,
 
 
 def lined_up(a: Response, b: Response) -> tuple[Tokens, Tokens] | None:
-    """Their tokens, such that one index is one place. None unless both have some."""
+    """Return both responses' tokens, aligned so that equal indexes are the same token position.
+
+    If either has holes, keep only the positions that both describe, up to the divergence point.
+    Return None if either has no tokens, or if no position is left.
+    """
     if not (a.tokens and b.tokens and a.tokens.text and b.tokens.text):
         return None
     if not (has_holes(a) or has_holes(b)):
         return a.tokens, b.tokens
     in_text = has_skips(a) or has_skips(b)
-    ours, theirs = (entries_by_offset(each, in_text=in_text) for each in (a, b))
+    ours, theirs = (entries_by_offset(response, in_text=in_text) for response in (a, b))
     spelled = (
         [generated_text(a), generated_text(b)]
         if in_text
         else map("".join, (a.tokens.text, b.tokens.text))
     )
-    parting = shared_length(list(spelled))
-    shared = sorted(offset for offset in ours.keys() & theirs.keys() if offset <= parting)
+    divergence_offset = shared_length(list(spelled))
+    shared = sorted(offset for offset in ours.keys() & theirs.keys() if offset <= divergence_offset)
     if not shared:
         return None
-    return _only(a.tokens, [ours[at] for at in shared]), _only(
-        b.tokens, [theirs[at] for at in shared]
+    return _select_entries(a.tokens, [ours[offset] for offset in shared]), _select_entries(
+        b.tokens, [theirs[offset] for offset in shared]
     )
 
 
 def _has_blanks(response: Response) -> bool:
+    """Tell whether a logprob is 0, and some entries list alternatives while others list none."""
     tokens = response.tokens
     if tokens is None or 0 not in tokens.logprob or b",[]" not in tokens.packed_top:
         return False
@@ -121,16 +139,19 @@ def _has_blanks(response: Response) -> bool:
 
 
 def _found_in_text(response: Response) -> list[int | None] | None:
-    """An entry has a place where matching from the start and from the end agree on it."""
+    """Return each entry's character offset in the generated text, or None if one is not in it.
+
+    An entry has an offset only where matching from the start and from the end agree on it.
+    """
     assert response.tokens
     text = generated_text(response)
-    pieces = ["" if _NOT_IN_THE_TEXT.fullmatch(each) else each for each in response.tokens.text]
-    earliest, at = [], 0
+    pieces = ["" if _NOT_IN_THE_TEXT.fullmatch(token) else token for token in response.tokens.text]
+    earliest, cursor = [], 0
     for piece in pieces:
-        if (at := text.find(piece, at)) < 0:
+        if (cursor := text.find(piece, cursor)) < 0:
             return None
-        earliest.append(at)
-        at += len(piece)
+        earliest.append(cursor)
+        cursor += len(piece)
     offsets: list[int | None] = []
     end = len(text)
     for piece, first in zip(reversed(pieces), reversed(earliest), strict=True):
@@ -142,7 +163,8 @@ def _found_in_text(response: Response) -> list[int | None] | None:
     return offsets[::-1]
 
 
-def _only(tokens: Tokens, indexes: list[int]) -> Tokens:
+def _select_entries(tokens: Tokens, indexes: list[int]) -> Tokens:
+    """Return only the entries at these indexes."""
     top = tokens.top
     return Tokens.model_validate(
         {

@@ -1,4 +1,9 @@
-"""How far one response diverges from the reference answer to its prompt."""
+"""How far one response diverges from the reference answer to its prompt.
+
+The divergence point is the first token position at which two answers have different tokens. A gap
+is how far logprobs moved at one position, in nats. A near tie is a choice between two tokens whose
+logprobs are so close that rounding can flip it.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -16,32 +21,47 @@ from askagain.schema.response import Response
 from askagain.schema.text import shared_length
 from askagain.schema.tokens import Tokens
 
-# Forks on real engines sat within 0.21 nats, and one step of a bfloat16 logit can be 0.25.
+# On real engines, answers diverged between tokens within 0.21 nats of each other, and one step of a
+# bfloat16 logit can be 0.25.
 NEAR_TIE_NATS = 0.5
+# A sampled answer has no meaningful margin, so it is given this one. Where logprobs are missing,
+# the margin counts as 0, so that a response never looks further off than it would with logprobs.
+_SAMPLED_MARGIN = 1.0
+# The logprob of a token as unlikely as this moves by much and means little.
+NEGLIGIBLE_IN_A_PAIR = -15
+# Logprobs that differ by less than this count as equal.
+_SAME_ODDS_NATS = 0.0001
 
 
 @dataclass(frozen=True)
 class Choice:
-    """In nats. A rival that is not listed counts as level with the last token that is."""
+    """How two answers ranked each other's token at their divergence point, in nats.
+
+    A rival token that an answer does not list counts as level with the last token that it does.
+    """
 
     margin: float
-    """The larger of the two leads, each of an answer's own token over the other's."""
+    """The larger of the two amounts by which an answer's own token led the other answer's."""
     swing: float
-    """How far the one token moved against the other."""
+    """How far the one token's logprob moved against the other's, between the two answers."""
     is_listed: bool
-    """At least one answer lists the other's token."""
+    """Whether at least one answer lists the other's token."""
     is_far_out: bool
-    """Full lists show that a token is nowhere near the other's choice."""
+    """Whether full lists of top logprobs show one answer's token to be far from the other's."""
     is_off_top: bool
-    """One of the two took a token that it ranked well below another."""
+    """Whether either answer took a token that it ranked well below another."""
 
 
-def choice_at(a: Tokens, b: Tokens, at: int) -> Choice | None:
-    """None where the logprobs do not describe it."""
+def choice_at(a: Tokens, b: Tokens, position: int) -> Choice | None:
+    """Describe the two answers' choice at a token position, or return None if logprobs do not."""
     sides = [
-        (tokens.text[at], tokens.logprob[at], {t: v for t, v in tokens.top_at(at) if v > UNLISTED})
+        (
+            tokens.text[position],
+            tokens.logprob[position],
+            {token: value for token, value in tokens.top_at(position) if value > UNLISTED},
+        )
         for tokens in (a, b)
-        if at < len(tokens.text)
+        if position < len(tokens.text)
     ]
     if not sides or any(len(top) < 2 for _, _, top in sides):
         return None
@@ -49,60 +69,59 @@ def choice_at(a: Tokens, b: Tokens, at: int) -> Choice | None:
     if len(sides) == 1:
         # Most servers do not describe the token that ends an answer. At best it was the runner-up.
         ((token, own, top),) = sides
-        lead = own - max(value for other, value in top.items() if other != token)
-        return Choice(abs(lead), 0, is_listed=True, is_far_out=False, is_off_top=is_off_top)
-    leads, unlisted_leads = [], []
+        margin = own - max(value for other, value in top.items() if other != token)
+        return Choice(abs(margin), 0, is_listed=True, is_far_out=False, is_off_top=is_off_top)
+    margins, unlisted_margins = [], []
     for (_, own, top), (rival, _, _) in (sides, sides[::-1]):
-        leads.append(own - top.get(rival, min(top.values())))
+        margins.append(own - top.get(rival, min(top.values())))
         if rival not in top:
-            unlisted_leads.append(leads[-1])
-    is_listed = len(unlisted_leads) < 2
+            unlisted_margins.append(margins[-1])
+    is_listed = len(unlisted_margins) < 2
     is_full = all(len(top) >= limits.TOP_LOGPROBS for _, _, top in sides)
     return Choice(
-        margin=max(map(abs, leads)),
-        swing=abs(sum(leads)),
+        margin=max(map(abs, margins)),
+        swing=abs(sum(margins)),
         is_listed=is_listed,
-        is_far_out=is_full and (not is_listed or max(unlisted_leads, default=0) > NEAR_TIE_NATS),
+        is_far_out=is_full and (not is_listed or max(unlisted_margins, default=0) > NEAR_TIE_NATS),
         is_off_top=is_off_top,
     )
 
 
-# Where logprobs are missing, the margin counts as none, so that such a response never looks
-# further off than its like with logprobs. Sampling has no margin to speak of.
-_SAMPLED_MARGIN = 1.0
-# The logprob of a token as unlikely as this moves by much and means little.
-NEGLIGIBLE_IN_A_PAIR = -15
-_EXACT = 0.0001
-
-
 @dataclass(frozen=True)
 class AnswerDifference:
+    """The ways in which one response differs from its reference answer."""
+
     in_text: bool
+    """Whether the outputs themselves differ, and not only their logprobs."""
     gap: float = 0.0
-    """The most that a logprob moved, before any fork."""
+    """The most that any logprob moved before the divergence point."""
     gap_from: int | None = None
-    """The first token at which one did, from 0."""
+    """The first token position at which a logprob moved, from 0."""
     divergence_point: int | None = None
-    """The token at which the texts part, from 0. Without logprobs it is an estimate."""
+    """The token position at which the texts diverge, from 0. Without logprobs it is an estimate."""
     is_divergence_point_exact: bool = False
     choice: Choice | None = None
-    """At the fork. None where the logprobs do not describe it."""
+    """The choice at the divergence point, or None where the logprobs do not describe it."""
     is_sampled: bool = False
     repetition: Repetition | None = None
-    """That the reference answer does not have."""
+    """The response's repetitive ending, if the reference answer has none."""
     leaked: tuple[str, ...] = ()
     series: Series | None = None
-    """The gap at each place up to the fork. None without logprobs."""
+    """The gap at each token position up to the divergence point, or None without logprobs."""
     is_reparsed: bool = False
-    """The same tokens were generated, and yet the message is another."""
+    """Whether the same tokens were generated, but were parsed into a different message."""
 
     @property
     def is_of_vectors(self) -> bool:
+        """Tell whether embeddings or scores were compared, and not text."""
         return self.series is not None and self.series.unit != "nats"
 
     @property
     def has_the_same_odds(self) -> bool:
-        """Up to the fork and at it, so only the draw can have differed."""
+        """Tell whether the logprobs are equal up to and at the divergence point.
+
+        If so, only the random draw can have differed.
+        """
         is_shown = (
             self.is_divergence_point_exact and self.choice is not None and self.choice.is_listed
         )
@@ -110,34 +129,40 @@ class AnswerDifference:
         return (
             bool(gaps)
             and gaps[-1][0] == self.divergence_point
-            and all(gap < _EXACT for _, gap in gaps)
+            and all(gap < _SAME_ODDS_NATS for _, gap in gaps)
         )
 
     @cached_property
     def outlier_span(self) -> Span | None:
+        """Return the run of positions that moved suspiciously far, if there is one."""
         return self.series.outlier_span() if self.series else None
 
     @property
     def margin(self) -> float | None:
-        """Sampling has none to speak of."""
+        """Return the margin at the divergence point, or None if it is unknown or was sampled."""
         return self.choice.margin if self.choice and not self.is_sampled else None
 
     @property
     def is_off_top(self) -> bool:
+        """Tell whether either answer diverged by taking a token well below its first choice."""
         return bool(self.choice and self.choice.is_off_top)
 
     @property
     def is_near_tie(self) -> bool:
+        """Tell whether the answers diverged between two tokens of nearly equal logprob."""
         return self.margin is not None and self.margin <= NEAR_TIE_NATS
 
     @property
     def is_unlikely(self) -> bool:
-        """The logprobs show that the model would not have said this by itself."""
+        """Tell whether the logprobs show that the model would not have said this by itself."""
         return self.in_text and self.margin is not None and not self.is_near_tie
 
     @property
     def is_degenerate(self) -> bool:
-        """A small model may well talk in circles after a near tie, but it does not write !!!!."""
+        """Tell whether the response collapses, or loops with no near tie to explain it.
+
+        A small model may well talk in circles after a near tie, but it does not write !!!!.
+        """
         return self.repetition == "collapse" or (self.repetition == "loop" and not self.is_near_tie)
 
     @cached_property
@@ -166,7 +191,12 @@ def difference_of(
     leaked: tuple[str, ...] = (),
     tempering: Tempering | None = None,
 ) -> AnswerDifference | None:
-    """None where both are empty, since that is no agreement."""
+    """Compare a response with its reference answer.
+
+    `samples` says that the request samples its tokens, and `leaked` holds any words of another
+    request that were found in the response. Return None if both answers are empty, since that is no
+    agreement.
+    """
     if series := series_between(response, reference):
         gap = max(gap for _, gap in series.gaps)
         return AnswerDifference(response.vectors != reference.vectors, gap, series=series)
@@ -184,7 +214,7 @@ def difference_of(
             False, found.gap, found.gap_from, leaked=leaked, series=found.series
         )
     # A server may leave the tokens of a tool call or of reasoning undescribed.
-    is_partly_told = (
+    is_partly_described = (
         response.tool_calls or reference.tool_calls or response.reasoning != reference.reasoning
     )
     is_exact = found.is_divergence_point_exact and a is response.tokens
@@ -196,7 +226,7 @@ def difference_of(
         if is_exact and found.divergence_point is not None
         else _estimated_divergence_point(response, reference),
         is_divergence_point_exact=is_exact,
-        choice=None if has_ended and is_partly_told else found.choice,
+        choice=None if has_ended and is_partly_described else found.choice,
         is_sampled=samples,
         repetition=None if repetition_in(theirs) else repetition_in(ours),
         leaked=leaked,
@@ -205,6 +235,7 @@ def difference_of(
 
 
 def _is_reparsed(a: Response, b: Response) -> bool:
+    """Tell whether two differing messages appear to have been parsed from the same tokens."""
     if a.capped != b.capped:
         return False
     if len(a.tool_calls) != len(b.tool_calls) and not a.capped:
@@ -230,29 +261,31 @@ def threshold_over(
 
 
 def _from_logprobs(a: Tokens, b: Tokens) -> AnswerDifference:
+    """Compare two aligned token sequences, up to their divergence point."""
     if a.text == b.text and a.logprob == b.logprob and a.packed_top == b.packed_top:
         return AnswerDifference(False)
-    at = shared_length([a.text, b.text])
-    tops_a, tops_b = a.first_top(at), b.first_top(at)
+    shared_count = shared_length([a.text, b.text])
+    tops_a, tops_b = a.first_top(shared_count), b.first_top(shared_count)
     gaps = [
         _gap(
-            {**dict(tops_a[i]), a.text[i]: a.logprob[i]},
-            {**dict(tops_b[i]), b.text[i]: b.logprob[i]},
+            {**dict(tops_a[index]), a.text[index]: a.logprob[index]},
+            {**dict(tops_b[index]), b.text[index]: b.logprob[index]},
         )
-        for i in range(at)
+        for index in range(shared_count)
     ]
     has_diverged = a.text != b.text
     return AnswerDifference(
         in_text=has_diverged,
         gap=max(gaps, default=0.0),
         gap_from=next((index for index, gap in enumerate(gaps) if gap), None),
-        divergence_point=at if has_diverged else None,
+        divergence_point=shared_count if has_diverged else None,
         is_divergence_point_exact=has_diverged,
-        choice=choice_at(a, b, at),
+        choice=choice_at(a, b, shared_count),
     )
 
 
 def _gap(a: dict[str, float], b: dict[str, float]) -> float:
+    """Return the largest change in logprob among the non-negligible tokens that both list."""
     shared = (
         token for token in a.keys() & b.keys() if min(a[token], b[token]) > NEGLIGIBLE_IN_A_PAIR
     )
@@ -260,6 +293,7 @@ def _gap(a: dict[str, float], b: dict[str, float]) -> float:
 
 
 def _estimated_divergence_point(response: Response, reference: Response) -> int:
+    """Estimate the divergence point, in tokens, from the number of leading characters shared."""
     text = generated_text(reference)
     characters = shared_length([generated_text(response), text])
     if not reference.completion_tokens:

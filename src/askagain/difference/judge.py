@@ -1,7 +1,9 @@
-"""The one judge of what kind a difference is, and what a request allows its answers to do.
+"""Classifying a difference as rounding, corruption, a leak or sampling, for every command.
 
 Each kind is a claim, and needs evidence. One pair of answers can show a leak, a collapse or an
-impossible choice. Only the size, over many token positions, can show rounding.
+impossible choice of token. Only the size, which is how far logprobs move over many token positions,
+can show rounding. This file also works out what a request or server allows its answers to do
+without any fault, such as by sampling or a penalty.
 """
 
 from collections import Counter
@@ -23,15 +25,13 @@ from askagain.schema.response import Response
 from askagain.schema.run import Run
 from askagain.schema.sizes import Size, SizeKind
 
-# The one judge of what kind a difference is. Each kind is a claim, and needs evidence.
-#
-# One pair of answers can show a leak, a collapse or an impossible choice. Only the size, over many
-# places, can show rounding.
-
+# A margin is too wide for rounding if it is over both this many nats and this many jitters.
 _WIDE_NATS = 1.5
 _JITTERS_FOR_WIDE = 5
 _MAX_ROUNDING_NATS = 1.0
 _MISSES_IN_ONE_ANSWER, _MISSES_IN_ALL_ANSWERS, _SHARE_OF_MISSES = 2, 3, 0.01
+# These bound the search for signs of a repetition penalty.
+_ANSWERS_SEARCHED, _TOKENS_SEARCHED = 12, 64
 
 
 @dataclass(frozen=True)
@@ -41,20 +41,20 @@ class Allowances:
     jitter: float = 0
     """How far logprobs move where the text holds, in nats."""
     loops: bool = False
-    """The model repeats itself even when nothing disturbs it."""
+    """Whether the model repeats itself even when nothing disturbs it."""
     samples: bool = False
     has_penalty: bool = False
     has_a_seed: bool = False
-    """One that holds when the request is alone."""
+    """Whether the request has a seed that makes its answer repeat when it is sent alone."""
 
     @property
     def wide(self) -> float:
-        """The margin that rounding cannot bridge."""
+        """Return the margin between two tokens, in nats, that rounding cannot bridge."""
         return max(_WIDE_NATS, _JITTERS_FOR_WIDE * self.jitter)
 
 
 def verdict(pairs: Iterable[DifferenceKind], size: Size | None) -> DifferenceKind | None:
-    """Of a condition, from what `judge` says of its pairs, and from its size."""
+    """Classify a condition, from the kinds that `judge` gave to its pairs and from its size."""
     seen = overall(pairs)
     if seen in ("leak", "corruption") or size is None:
         return "unknown" if seen == "rounding" else seen
@@ -64,7 +64,10 @@ def verdict(pairs: Iterable[DifferenceKind], size: Size | None) -> DifferenceKin
 
 
 def judge(difference: AnswerDifference, allowed: Allowances) -> DifferenceKind:
-    """Of one pair. "Rounding" here means only that nothing in it speaks against that."""
+    """Classify the difference between one pair of answers.
+
+    "Rounding" here means only that nothing in the pair speaks against rounding.
+    """
     if difference.leaked:
         return "leak"
     is_natural = allowed.loops or (allowed.samples and difference.repetition == "loop")
@@ -137,6 +140,7 @@ def limits_for_a_script() -> Json:
 
 
 def layer_of(difference: AnswerDifference) -> Layer | None:
+    """Return where a difference arose: the parser, the sampler or the model. None is unknown."""
     if difference.is_reparsed:
         return "parser"
     if difference.is_sampled and difference.has_the_same_odds:
@@ -146,29 +150,33 @@ def layer_of(difference: AnswerDifference) -> Layer | None:
 
 
 def jitter_of(differences: Iterable[AnswerDifference]) -> float:
-    """But for the largest tenth."""
-    gaps = sorted(each.gap for each in differences if each.gap and not each.in_text)
+    """Return the 90th percentile of the gaps of answers whose logprobs moved but text did not."""
+    gaps = sorted(
+        difference.gap for difference in differences if difference.gap and not difference.in_text
+    )
     return gaps[len(gaps) * 9 // 10] if gaps else 0.0
 
 
 def overall(kinds: Iterable[DifferenceKind]) -> DifferenceKind | None:
-    """One grave response is enough. Among the others, the commonest stands."""
+    """Return the one kind that sums up these kinds, or None if there are none.
+
+    One leak or corruption is enough to decide. Among the other kinds, the most common wins.
+    """
     counts = Counter(kinds)
-    grave: tuple[DifferenceKind, ...] = ("leak", "corruption")
+    severe: tuple[DifferenceKind, ...] = ("leak", "corruption")
     return next(
-        (kind for kind in grave if counts[kind]), max(counts, key=counts.__getitem__, default=None)
+        (kind for kind in severe if counts[kind]), max(counts, key=counts.__getitem__, default=None)
     )
 
 
-_ANSWERS_SEARCHED, _TOKENS_SEARCHED = 12, 64
-
-
 def samples(parameters: Json) -> bool:
+    """Tell whether these request parameters set a temperature above 0."""
     temperature = parameters.get("temperature")
     return isinstance(temperature, int | float) and temperature > 0
 
 
 def tempering_of(run: Run, parameters: Json) -> Tempering:
+    """Return the request's temperature, and whether the engine is known to scale logprobs by it."""
     engine = engine_named(run.server.engine)
     # Below this, such engines decode greedily and leave the logits as they are.
     if not samples(parameters) or parameters["temperature"] < 0.001:
@@ -177,16 +185,21 @@ def tempering_of(run: Run, parameters: Json) -> Tempering:
 
 
 def sets_a_penalty(parameters: Json) -> bool:
+    """Tell whether these request parameters turn on any penalty."""
     return any(parameters.get(name) not in (None, off) for name, off in PENALTIES.items())
 
 
 def server_penalises(run: Run) -> bool:
-    """By what it says of itself, or because greedy answers, alone, pass over a repeated token."""
+    """Tell whether the server applies a repetition penalty of its own.
+
+    Either its settings or engine version say so, or greedy answers that were sent alone pass over a
+    repeated token.
+    """
     server, engine = run.server, engine_named(run.server.engine)
     if server.repeat_penalty not in (None, 1) or (engine and engine.penalises(server.version)):
         return True
     greedy = {arm.name for arm in run.arms if arm.k == 1 and _is_greedy(arm.parameters())}
-    alone = (each for each in run.responses if each.arm in greedy and each.tokens)
+    alone = (response for response in run.responses if response.arm in greedy and response.tokens)
     return any(map(_passes_over_a_repeat, islice(alone, _ANSWERS_SEARCHED if greedy else 0)))
 
 
@@ -195,9 +208,10 @@ def _is_greedy(parameters: Json) -> bool:
 
 
 def _passes_over_a_repeat(response: Response) -> bool:
+    """Tell whether the answer ever passed over a first choice that it had already generated."""
     assert response.tokens
     tokens = response.tokens
     return any(
-        top and top[0][1] > tokens.logprob[at] and top[0][0] in tokens.text[:at]
-        for at, top in enumerate(tokens.first_top(_TOKENS_SEARCHED))
+        top and top[0][1] > tokens.logprob[position] and top[0][0] in tokens.text[:position]
+        for position, top in enumerate(tokens.first_top(_TOKENS_SEARCHED))
     )

@@ -1,4 +1,8 @@
-"""Places: the positions of an answer that have two readings, and how far apart those are."""
+"""The token positions for which there are two lists of top logprobs, and how far apart those are.
+
+The lists come from two answers with the same prefix, or from one answer and the server's rereading
+of it. A position's gap is the mean change in logprob of the tokens that both list.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,60 +17,75 @@ from askagain.schema.text import shared_length
 from askagain.schema.tokens import Tokens
 
 MAX_POSITIONS = 256
-_MIN_REST = 1e-9
+_MIN_UNLISTED_MASS = 1e-9
 # Servers clamp or round the logprob of a token as unlikely as this.
 NEGLIGIBLE = -20
 NOTHING_IN_COMMON = 1.0
 
 Listed = dict[str, float]
+"""The logprob of each token that a server listed at one position."""
 
 
 @dataclass(frozen=True)
 class Tempering:
-    """Some servers take logprobs after dividing by the temperature, and some before."""
+    """How temperature may have scaled a response's logprobs.
+
+    Some servers take logprobs after dividing the logits by the temperature, and some before.
+    """
 
     temperature: float = 1
     is_known: bool = False
-    """The engine is one that takes them after."""
+    """Whether the engine is known to take logprobs after dividing by the temperature."""
 
 
 @dataclass(frozen=True)
 class TokenPosition:
+    """Two lists of top logprobs for the same position in an answer."""
+
     position: int
-    """In tokens, from 0."""
+    """The position in tokens, from 0."""
     a: Listed
     b: Listed
 
     @property
     def agrees(self) -> bool:
-        """Both rank the same token first."""
-        return not _firsts(self.a).isdisjoint(_firsts(self.b))
+        """Tell whether both lists rank the same token first."""
+        return not _top_tokens(self.a).isdisjoint(_top_tokens(self.b))
 
     @property
     def shared(self) -> list[tuple[float, float]]:
+        """Return the two logprobs of each token that is in both lists."""
         return [(value, self.b[token]) for token, value in self.a.items() if token in self.b]
 
     @property
     def is_narrow(self) -> bool:
-        """The top two tokens move about half as far as the top five."""
+        """Tell whether both lists have at most three tokens.
+
+        That understates the gap: the top two tokens move about half as far as the top five.
+        """
         return max(len(self.a), len(self.b)) <= 3
 
     @property
     def gap(self) -> float:
+        """Return the mean change in logprob of the shared tokens, or a bound if there are none."""
         if shared := self.shared:
             return fmean(abs(p - q) for p, q in shared)
         # Each one's first token fell below the other's last.
-        least = fmean(abs(max(x.values()) - min(y.values())) for x, y in self._both_ways)
+        min_gap = fmean(
+            abs(max(ours.values()) - min(theirs.values())) for ours, theirs in self._both_ways
+        )
         is_full = min(len(self.a), len(self.b)) >= limits.TOP_LOGPROBS
-        return max(least, NOTHING_IN_COMMON) if is_full else least
+        return max(min_gap, NOTHING_IN_COMMON) if is_full else min_gap
 
     @property
     def kl(self) -> float | None:
-        """The mean of the two directions."""
+        """Return the KL divergence, averaged over both directions. None if no token is shared."""
         cells = [(math.exp(min(p, 0)), math.exp(min(q, 0))) for p, q in self.shared]
         if not cells:
             return None
-        rest_a, rest_b = (max(1 - math.fsum(s), _MIN_REST) for s in zip(*cells, strict=True))
+        rest_a, rest_b = (
+            max(1 - math.fsum(s), _MIN_UNLISTED_MASS) for s in zip(*cells, strict=True)
+        )
         return math.fsum((p - q) * math.log(p / q) for p, q in [*cells, (rest_a, rest_b)]) / 2
 
     @property
@@ -77,74 +96,99 @@ class TokenPosition:
 def positions_between(
     a: Response, b: Response, tempering: Tempering | None = None
 ) -> list[TokenPosition]:
-    """Of two answers, up to and including the token at which they part."""
+    """Pair the logprobs of two answers, up to and including their divergence point."""
     if (both := lined_up(a, b)) is None:
         return []
     ours, theirs = both
-    reach = min(len(ours.text), len(theirs.text), MAX_POSITIONS)
-    count = shared_length([ours.text[:reach], theirs.text[:reach]])
-    count = min(count + (generated_text(a) != generated_text(b)), reach)
+    max_length = min(len(ours.text), len(theirs.text), MAX_POSITIONS)
+    count = shared_length([ours.text[:max_length], theirs.text[:max_length]])
+    count = min(count + (generated_text(a) != generated_text(b)), max_length)
     lists = zip(range(count), lists_of(ours, count), lists_of(theirs, count), strict=True)
-    return _usable([TokenPosition(*each) for each in lists], tempering)
+    return _usable([TokenPosition(*fields) for fields in lists], tempering)
 
 
 def positions_reread(
     response: Response, reading: Reading, tempering: Tempering | None = None
 ) -> list[TokenPosition]:
-    """Of an answer as it was generated, and as it was read again."""
+    """Pair an answer's logprobs as it was generated with those from its rereading."""
     if not (tokens := response.tokens):
         return []
     entries, written = entries_by_offset(response), lists_of(tokens, len(tokens.text))
     read = lists_of(reading.tokens, len(reading.offsets))
-    places = [
+    positions = [
         TokenPosition(position, written[entries[offset]], listed)
         for position, offset, text, listed in zip(
             reading.positions, reading.offsets, reading.tokens.text, read, strict=True
         )
         if offset in entries and tokens.text[entries[offset]] == text
     ]
-    return _usable(places, tempering)
+    return _usable(positions, tempering)
 
 
 def lists_of(tokens: Tokens, count: int) -> list[Listed]:
+    """Return the non-negligible logprobs at the first `count` positions, with the chosen token."""
     lists = (
-        {**dict(reversed(top)), tokens.text[at]: tokens.logprob[at]}
-        for at, top in enumerate(tokens.first_top(count))
+        {**dict(reversed(top)), tokens.text[index]: tokens.logprob[index]}
+        for index, top in enumerate(tokens.first_top(count))
     )
-    return [{t: value for t, value in each.items() if value > NEGLIGIBLE} for each in lists]
+    return [
+        {token: value for token, value in listed.items() if value > NEGLIGIBLE} for listed in lists
+    ]
 
 
-def _usable(places: list[TokenPosition], tempering: Tempering | None) -> list[TokenPosition]:
-    """A list of one token, as greedy decoding leaves on some servers, says nothing of size."""
-    places = [each for each in places if min(len(each.a), len(each.b)) > 1]
+def _usable(positions: list[TokenPosition], tempering: Tempering | None) -> list[TokenPosition]:
+    """Keep the positions where both lists have several tokens, and undo any temperature scaling.
+
+    A list of one token, as greedy decoding leaves on some servers, says nothing of the gap's size.
+    """
+    positions = [position for position in positions if min(len(position.a), len(position.b)) > 1]
     if tempering is None or tempering.temperature == 1:
-        return places
-    scales = _scales(places, tempering)
-    return places if scales == (1, 1) else [_untempered(each, *scales) for each in places]
+        return positions
+    scales = _scales(positions, tempering)
+    return (
+        positions
+        if scales == (1, 1)
+        else [_untempered(position, *scales) for position in positions]
+    )
 
 
-def _scales(places: Sequence[TokenPosition], tempering: Tempering) -> tuple[float, float]:
-    """If only one side is tempered, its lists are wider by just that factor."""
+def _scales(positions: Sequence[TokenPosition], tempering: Tempering) -> tuple[float, float]:
+    """Return the factor by which to multiply each side's logprobs to undo its temperature.
+
+    If only one side was divided by the temperature, the spread of its lists differs by that factor.
+    """
     temperature = tempering.temperature
     alike = (temperature, temperature) if tempering.is_known else (1, 1)
-    columns = [list(zip(*shared, strict=True)) for each in places if (shared := each.shared)]
-    wide_a, wide_b = (sum(max(c[side]) - min(c[side]) for c in columns) for side in (0, 1))
-    if not (wide_a and wide_b):
+    columns = [
+        list(zip(*shared, strict=True)) for position in positions if (shared := position.shared)
+    ]
+    spread_a, spread_b = (
+        sum(max(column[side]) - min(column[side]) for column in columns) for side in (0, 1)
+    )
+    if not (spread_a and spread_b):
         return alike
     candidates = [alike, (temperature, 1), (1, temperature)]
-    return min(candidates, key=lambda each: abs(math.log(each[0] * wide_a / (each[1] * wide_b))))
+    return min(
+        candidates, key=lambda scales: abs(math.log(scales[0] * spread_a / (scales[1] * spread_b)))
+    )
 
 
-def _untempered(place: TokenPosition, scale_a: float, scale_b: float) -> TokenPosition:
-    """As at temperature 1, among the tokens that both list. The rest are lost either way."""
+def _untempered(position: TokenPosition, scale_a: float, scale_b: float) -> TokenPosition:
+    """Rescale both lists to temperature 1, normalised over the tokens that both list.
+
+    The other tokens cannot be compared either way.
+    """
 
     def rescaled(listed: Listed, scale: float) -> Listed:
-        shared = [listed[token] * scale for token in place.a.keys() & place.b.keys()]
+        shared = [listed[token] * scale for token in position.a.keys() & position.b.keys()]
         total = math.log(math.fsum(map(math.exp, shared))) if shared else 0
         return {token: value * scale - total for token, value in listed.items()}
 
-    return TokenPosition(place.position, rescaled(place.a, scale_a), rescaled(place.b, scale_b))
+    return TokenPosition(
+        position.position, rescaled(position.a, scale_a), rescaled(position.b, scale_b)
+    )
 
 
-def _firsts(listed: Listed) -> set[str]:
+def _top_tokens(listed: Listed) -> set[str]:
+    """Return the tokens that are tied for the highest logprob."""
     return {token for token, value in listed.items() if value == max(listed.values())}

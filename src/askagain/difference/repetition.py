@@ -1,4 +1,8 @@
-"""Whether an answer ends by saying one thing over and over."""
+"""Detecting an answer that ends by saying one thing over and over.
+
+A collapse repeats a unit of up to 12 characters, as in "!!!!". A loop repeats a longer phrase, or
+characters that are used for layout.
+"""
 
 import re
 from typing import Literal
@@ -17,6 +21,7 @@ _CLOSING = re.compile(r"[)\]}\s]+")
 
 
 def repetition_in(text: str) -> Repetition | None:
+    """Return the kind of repetition with which the text ends, if any."""
     backwards = text.strip()[::-1]
     if match := _COLLAPSE.match(backwards):
         if not _LAYOUT.fullmatch(match[1] or match[2]):
@@ -31,16 +36,17 @@ def repetition_patterns() -> dict[str, str]:
 
 
 def loops_by_itself(text: str) -> bool:
+    """Tell whether the text ends in a repetition that a sound model could have written."""
     return repetition_in(text) is not None and not is_rubbish(text)
 
 
 def has_collapsed(response: Response) -> bool:
-    """In any of its items."""
-    return any(is_rubbish(generated_text(each)) for each in response.rows or [response])
+    """Tell whether any item of the response has collapsed in a way that no sound model does."""
+    return any(is_rubbish(generated_text(row)) for row in response.rows or [response])
 
 
 def is_rubbish(text: str) -> bool:
-    """A collapse that no model makes by itself: into symbols, or from its first word."""
+    """Tell whether the text collapses as no sound model's does: into symbols, or from its start."""
     backwards = text.strip()[::-1]
     match = _COLLAPSE.match(backwards)
     if match is None or _LAYOUT.fullmatch(unit := match[1] or match[2]):
