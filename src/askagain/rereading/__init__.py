@@ -1,1 +1,1 @@
-"""`reread`: whether a server would have given an answer that someone got."""
+"""The `reread` command, which tells whether a server would have given a saved answer."""

@@ -1,4 +1,8 @@
-"""The answers to read again, each with its request: from a run, a trace or a saved reply."""
+"""Loading the answers to reread, each with its request, from a run, a trace or a saved reply.
+
+To reread an answer is to have a server score its tokens. A "given" answer is one that the user
+supplied, as opposed to one that the server generates during the rereading.
+"""
 
 import ast
 import json
@@ -28,8 +32,9 @@ from askagain.schema.run import Run
 _STREAM = re.compile(r'(data|event):|\{.*"done":\s*false')
 FENCED = re.compile(r"\s*(`{3,}|~{3,})[^\n]*\n(?P<inside>.*)\n\s*\1\s*", re.DOTALL)
 _SAVE_IT = "Save the answer's text alone, or the reply as JSON"
-# Taken for the model's words, any of these would have a sound server accused.
-_NO_ANSWERS = {
+# Patterns of files that are not a model's answer, each with its error message. If such a file were
+# taken for the model's words, a sound server would be blamed.
+_NOT_ANSWERS = {
     r"HTTP/\d": "begins with HTTP headers. Save the reply without them",
     r'(?s)(data:|[\[{]).*"(choices|done|stop_reason|tokens_predicted)"\s*:': (
         "looks like a server's reply, but is cut, holds no answer or is of an unknown form."
@@ -53,6 +58,29 @@ _NO_ANSWERS = {
         " model wrote the quotes, give the server's whole reply"
     ),
 }
+GIVEN = "given"
+"""The name of the arm that holds the given answers."""
+_KEPT_FIELDS = {"content", "reasoning", "tool_calls", "finish_reason", "tokens", "model"} | {
+    f"{name}_tokens" for name in ("prompt", "completion", "reasoning")
+}
+
+
+@dataclass(frozen=True)
+class Given:
+    """The answers that the user supplied for rereading, and their prompts."""
+
+    prompts: PromptSet
+    answers: list[Response]
+
+
+@dataclass(frozen=True)
+class _Exchange:
+    """One request and the response that it got."""
+
+    name: str
+    api: str | None
+    body: Json
+    response: Response
 
 
 def answer_in(path: Path) -> str | Response:
@@ -64,13 +92,14 @@ def answer_in(path: Path) -> str | Response:
     for candidate in filter(None, [unfenced, _json_from_python(unfenced)]):
         if reply := _reply_in(candidate):
             return reply
-    for pattern, fault in _NO_ANSWERS.items():
+    for pattern, fault in _NOT_ANSWERS.items():
         if re.match(pattern, unfenced):
             raise InputError(f"{path} {fault}.")
     return text
 
 
 def _reply_in(text: str) -> Response | None:
+    """Parse the text as a reply of any text API, or return None if it holds no answer."""
     for dialect in all_dialects().values():
         if dialect.gives != "text":
             continue
@@ -94,7 +123,11 @@ def _json_from_python(text: str) -> str | None:
             case ast.Call(args=[], keywords=keywords):
                 return {keyword.arg: value_of(keyword.value) for keyword in keywords}
             case ast.Dict(keys=keys, values=values):
-                return {value_of(k): value_of(v) for k, v in zip(keys, values, strict=True) if k}
+                return {
+                    value_of(key): value_of(item)
+                    for key, item in zip(keys, values, strict=True)
+                    if key
+                }
             case ast.List(elts=items):
                 return list(map(value_of, items))
         return ast.literal_eval(node)
@@ -107,81 +140,68 @@ def _json_from_python(text: str) -> str | None:
         return None
 
 
-GIVEN = "given"
-_KEPT = {"content", "reasoning", "tool_calls", "finish_reason", "tokens", "model"} | {
-    f"{name}_tokens" for name in ("prompt", "completion", "reasoning")
-}
+def from_run(run: Run, max_answers: int) -> Given:
+    """Choose up to `max_answers` distinct answers from a run or a trace.
 
-
-@dataclass(frozen=True)
-class Given:
-    prompts: PromptSet
-    answers: list[Response]
-
-
-@dataclass(frozen=True)
-class _Asked:
-    name: str
-    api: str | None
-    body: Json
-    response: Response
-
-
-def from_run(run: Run, most: int) -> Given:
-    """The odd answers first, since they are the suspects. Equal ones are read once."""
+    Outliers come first, since they are the suspects. Equal answers to one prompt are read once.
+    """
     if run.redacted:
         raise InputError("A redacted run has no answers to read. Give the original run file.")
     if run.kind == "reread":
         raise InputError("That is itself a rereading. Give the run or the request that it read.")
-    asked = [
+    exchanges = [
         item
-        for whole in (_calls(run) if run.trace else _responses(run))
+        for whole in (_exchanges_of_trace(run) if run.trace else _exchanges_of_run(run))
         if whole.body and not (whole.response.error or whole.response.vectors)
         for item in _items_of(whole)
         if generated_text(item.response).strip()
     ]
-    if not asked:
+    if not exchanges:
         raise InputError(
             "That run holds no generated text with its request. Give the request itself, and the"
             f" answer with {option('answer')}."
         )
-    groups: dict[tuple[str, str], list[_Asked]] = {}
-    for each in asked:
-        groups.setdefault((each.name, generated_text(each.response)), []).append(each)
+    groups: dict[tuple[str, str], list[_Exchange]] = {}
+    for exchange in exchanges:
+        groups.setdefault((exchange.name, generated_text(exchange.response)), []).append(exchange)
     variants = Counter(name for name, _ in groups)
 
-    def suspicion(group: list[_Asked]) -> tuple[bool, bool, int]:
+    def suspicion(group: list[_Exchange]) -> tuple[bool, bool, int]:
         is_brief = group[0].response.capped and len(generated_text(group[0].response)) < 40
         return is_brief, variants[group[0].name] == 1, len(group)
 
-    chosen = [group[0] for group in sorted(groups.values(), key=suspicion)[:most]]
+    chosen = [group[0] for group in sorted(groups.values(), key=suspicion)[:max_answers]]
     prompts, answers = _as_prompts_and_answers(chosen)
     notes = []
-    if len(groups) > most:
+    if len(groups) > max_answers:
         notes.append(
-            f"Reading {most:,} of its {counted(len(groups), 'different answer')}, the odd ones"
-            f" first. {option('limit')} takes more."
+            f"Reading {max_answers:,} of its {counted(len(groups), 'different answer')}, the odd"
+            f" ones first. {option('limit')} takes more."
         )
     return Given(PromptSet(name=run.set_name, prompts=prompts, notes=notes), answers)
 
 
-def _as_prompts_and_answers(chosen: list[_Asked]) -> tuple[list[Prompt], list[Response]]:
+def _as_prompts_and_answers(chosen: list[_Exchange]) -> tuple[list[Prompt], list[Response]]:
+    """Return one prompt for each distinct request, and the answers numbered as its repeats."""
     prompts: dict[str, Prompt] = {}
     answers: list[Response] = []
-    for asked in chosen:
-        key = canonical(asked.body)
+    for exchange in chosen:
+        key = canonical(exchange.body)
         if key not in prompts:
-            is_taken = any(prompt.id == asked.name for prompt in prompts.values())
+            is_taken = any(prompt.id == exchange.name for prompt in prompts.values())
             prompts[key] = _prompt(
-                asked, f"{asked.name}~{len(prompts)}" if is_taken else asked.name
+                exchange, f"{exchange.name}~{len(prompts)}" if is_taken else exchange.name
             )
         repeat = sum(answer.prompt_id == prompts[key].id for answer in answers)
-        answers.append(as_given(asked.response, prompts[key].id, repeat))
+        answers.append(as_given(exchange.response, prompts[key].id, repeat))
     return list(prompts.values()), answers
 
 
 def from_request(prompts: PromptSet, answer: str | Path | Response) -> Given:
-    """A text is the answer itself, and a path is a file with it or with the server's reply."""
+    """Pair one request with the answer that it got, split into its choices if it has several.
+
+    A string is the answer itself. A path is a file that holds the answer or the server's reply.
+    """
     if len(prompts.prompts) != 1:
         raise InputError(
             f"{option('answer')} goes with one request, and that file has {len(prompts.prompts):,}."
@@ -199,25 +219,25 @@ def from_request(prompts: PromptSet, answer: str | Path | Response) -> Given:
     api, body = (written.api, written.body or {}) if written else (DEFAULT_API, prompt.body)
     if not response.rows and dialect_named(api).item_count(body) == 1:
         return Given(prompts, [as_given(_without_prefill(response, body), prompt.id, 0)])
-    if not (items := _items_of(_Asked(prompt.id, api, body, response))):
+    if not (items := _items_of(_Exchange(prompt.id, api, body, response))):
         raise InputError(
             "That request has several answers, and the one given does not tell them apart. Give"
             " the server's whole reply, or one prompt with the text of one answer."
         )
     item_prompts, answers = _as_prompts_and_answers(
-        [i for i in items if generated_text(i.response).strip()]
+        [item for item in items if generated_text(item.response).strip()]
     )
     return Given(prompts.model_copy(update={"prompts": item_prompts}), answers)
 
 
-def _items_of(asked: _Asked) -> list[_Asked]:
+def _items_of(exchange: _Exchange) -> list[_Exchange]:
     """Split a response into its choices, each with the request that asks for it alone.
 
     The text of a response with several is askagain's own joining of them, and no model's words.
     """
-    response = asked.response
-    dialect = dialect_named(asked.api if asked.api in DIALECTS else DEFAULT_API)
-    bodies = dialect.items_of(asked.body)
+    response = exchange.response
+    dialect = dialect_named(exchange.api if exchange.api in DIALECTS else DEFAULT_API)
+    bodies = dialect.items_of(exchange.body)
     if not response.rows and bodies[1:] and response.content.startswith("[1] "):
         return []
     rows = response.rows or (response,)
@@ -231,9 +251,9 @@ def _items_of(asked: _Asked) -> list[_Asked]:
         "prompt_tokens": response.prompt_tokens if is_one_prompt else None,
     }
     return [
-        _Asked(
-            asked.name if is_one_prompt else f"{asked.name}/{number}",
-            asked.api,
+        _Exchange(
+            exchange.name if is_one_prompt else f"{exchange.name}/{number}",
+            exchange.api,
             body,
             _without_prefill(row.model_copy(update=whole), body),
         )
@@ -252,12 +272,13 @@ def _without_prefill(response: Response, request: Json) -> Response:
 
 
 def as_given(response: Response, prompt_id: str, repeat: int) -> Response:
-    """Without its timings, which are another run's."""
-    kept = {name: getattr(response, name) for name in _KEPT}
+    """Copy a response into the given arm, without its timings, which are another run's."""
+    kept = {name: getattr(response, name) for name in _KEPT_FIELDS}
     return Response(arm=GIVEN, prompt_id=prompt_id, repeat=repeat, **kept)
 
 
-def _responses(run: Run) -> Iterator[_Asked]:
+def _exchanges_of_run(run: Run) -> Iterator[_Exchange]:
+    """Yield each response of a run, with its request rebuilt without any cache bypass."""
     prompts = {prompt.id: prompt for prompt in run.prompts}
     bodies: dict[tuple[str, str], Json] = {}
     for response in run.responses:
@@ -272,23 +293,25 @@ def _responses(run: Run) -> Iterator[_Asked]:
                     if name != run.server.cache_switch and value != FRESH_SALT
                 }
                 bodies[key] = dialect_named(run.api).request(prompt, sent)
-        yield _Asked(prompt.id, run.api, bodies[key], response)
+        yield _Exchange(prompt.id, run.api, bodies[key], response)
 
 
-def _calls(run: Run) -> Iterator[_Asked]:
+def _exchanges_of_trace(run: Run) -> Iterator[_Exchange]:
+    """Yield each call of a trace, except those that made a tool call and have no logprobs."""
     assert run.trace
     bodies = {prompt.id: prompt.body for prompt in run.prompts}
-    for each in run.trace.runs:
-        for number, call in enumerate(each.steps, 1):
+    for traced_run in run.trace.runs:
+        for number, call in enumerate(traced_run.steps, 1):
             if not call.response.tool_calls or call.response.tokens:
                 body = bodies[call.response.prompt_id]
-                yield _Asked(f"step-{number}", call.api, body, call.response)
+                yield _Exchange(f"step-{number}", call.api, body, call.response)
 
 
-def _prompt(asked: _Asked, name: str) -> Prompt:
-    route = dialect_named(asked.api).default_path if asked.api in DIALECTS else ""
+def _prompt(exchange: _Exchange, name: str) -> Prompt:
+    """Turn a request into a prompt that can be sent again, or raise InputError."""
+    route = dialect_named(exchange.api).default_path if exchange.api in DIALECTS else ""
     try:
-        draft = request_draft(asked.body, route)
+        draft = request_draft(exchange.body, route)
     except ValueError as error:
-        raise InputError(f"The request of {asked.name} cannot be sent again: {error}") from None
+        raise InputError(f"The request of {exchange.name} cannot be sent again: {error}") from None
     return Prompt(id=name, family=name, body=draft.body, whole=True, written=draft.written)

@@ -1,4 +1,8 @@
-"""First the server rereads an answer of its own, as the proof, and then those that were given."""
+"""The experiment that has a server reread answers, which is to score their tokens.
+
+First the server rereads an answer of its own, to prove that rereading works on it. Then it rereads
+the answers that the user gave.
+"""
 
 from askagain import limits
 from askagain.errors import InputError
@@ -17,8 +21,9 @@ from askagain.schema.response import Response
 from askagain.schema.run import Run
 
 OWN = "reference"
+"""The name of the arm that holds the server's own answers."""
 NOT_FOR_REREADING = [
-    *(name for name, each in declared_in(Settings).items() if each.option.is_audit_only),
+    *(name for name, declared in declared_in(Settings).items() if declared.option.is_audit_only),
     *("n", "k", "max_tokens", "stream", "logprobs"),
 ]
 _OWN_TOKENS, _OWN_STRIDE = 64, 3
@@ -26,6 +31,8 @@ _TRIES = 10
 
 
 class Rereading(Experiment):
+    """The experiment behind `askagain reread`."""
+
     kind = "reread"
     needs = frozenset({"cache_switch"})
 
@@ -40,27 +47,34 @@ class Rereading(Experiment):
             )
 
     def next(self, run: Run) -> Step | Done:
+        """Ask for the server's own answer, then its rereading, then that of the given answers."""
         if not run.steps:
             return self._first_step()
         read = {reading.key: reading for reading in run.readings}
-        own = [each for each in run.responses if each.arm == OWN]
+        own = [response for response in run.responses if response.arm == OWN]
         if len(run.steps) == 1 and not own[0].error and own[0].tokens:
             return Step(rereads=[_reread(own[0], _OWN_STRIDE)])
-        given = [each for each in run.responses if each.arm == GIVEN]
-        if unread := [each for each in given if each.key not in read]:
-            return Step(rereads=[_reread(each, 1) for each in unread])
-        # Where rereading does not work, the tokens before two answers part are all there is.
-        lacking = {each.prompt_id: None for each in given if each.tokens and not read[each.key].way}
-        asked = [name for name in lacking if all(each.prompt_id != name for each in own)]
+        given = [response for response in run.responses if response.arm == GIVEN]
+        if unread := [answer for answer in given if answer.key not in read]:
+            return Step(rereads=[_reread(answer, 1) for answer in unread])
+        # Where rereading does not work, a given answer can only be compared with the server's
+        # own, up to their divergence point.
+        lacking = {
+            answer.prompt_id: None for answer in given if answer.tokens and not read[answer.key].way
+        }
+        asked = [name for name in lacking if all(response.prompt_id != name for response in own)]
         return Step(volleys=list(map(_batch, asked))) if asked else Done("planned")
 
     def outlook(self) -> Outlook:
         return Outlook("reading", 1)
 
     def ceiling(self, run: Run) -> Cost:
-        """At worst each token is a request, with the whole prompt before it."""
+        """Return the most that the rereading can cost.
+
+        At worst each token takes a request, with the whole prompt before it.
+        """
         sizes = {prompt.id: max_input(dialect_of(run), prompt.body) for prompt in run.prompts}
-        lengths = [(sizes[each.prompt_id], _max_tokens(each)) for each in self.answers]
+        lengths = [(sizes[answer.prompt_id], _max_tokens(answer)) for answer in self.answers]
         lengths.append((max(sizes.values()), _OWN_TOKENS))
         requests = sum(2 * (tokens + _TRIES) for _, tokens in lengths) + len(sizes)
         inputs = sum(2 * (tokens + _TRIES) * (size + tokens) for size, tokens in lengths)
@@ -69,7 +83,11 @@ class Rereading(Experiment):
         return Cost(requests, inputs + sum(sizes.values()), outputs, 0, likely)
 
     def _first_step(self) -> Step:
-        ids, overrides = [each.id for each in self.prompts.prompts], single_overrides(self.given)
+        """Declare both arms, and ask for the server's own answer to the first prompt."""
+        ids, overrides = (
+            [prompt.id for prompt in self.prompts.prompts],
+            single_overrides(self.given),
+        )
         own = Arm(
             name=OWN,
             role="reference",
@@ -82,8 +100,8 @@ class Rereading(Experiment):
             prompts=ids,
             setup=Setup(cache="bypass", before=()),
         )
-        most = max(each.repeat for each in self.answers) + 1
-        given = Arm(name=GIVEN, role="given", n=most, overrides=overrides, prompts=ids)
+        repeats = max(answer.repeat for answer in self.answers) + 1
+        given = Arm(name=GIVEN, role="given", n=repeats, overrides=overrides, prompts=ids)
         return Step(
             prompts=self.prompts.prompts,
             arms=[own, given],
@@ -93,17 +111,20 @@ class Rereading(Experiment):
 
 
 def _batch(prompt_id: str) -> Batch:
+    """Return a batch of one request for the server's own answer to a prompt."""
     return Batch(arm=OWN, side="anchor", requests=[(prompt_id, 0)])
 
 
 def _reread(answer: Response, stride: int) -> Reread:
+    """Return the instruction to reread an answer, at every `stride`th token."""
     arm, prompt_id, repeat = answer.key
-    most = limits.REREAD_TOKENS
+    max_tokens = limits.REREAD_TOKENS
     batch = limits.PREFILL_BATCH if arm == OWN else 0
     return Reread(
-        arm=arm, prompt_id=prompt_id, repeat=repeat, stride=stride, batch=batch, most=most
+        arm=arm, prompt_id=prompt_id, repeat=repeat, stride=stride, batch=batch, most=max_tokens
     )
 
 
 def _max_tokens(answer: Response) -> int:
+    """Return the most tokens of this answer that may be reread."""
     return min(answer.completion_tokens or len(answer.text.encode()), limits.REREAD_TOKENS)

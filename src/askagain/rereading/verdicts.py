@@ -1,4 +1,9 @@
-"""Whether the server would have given each answer, and from which token it would not."""
+"""Judging whether a server would have given each answer, and from which token it would not.
+
+A reading holds the logprobs that the server gave to an answer's tokens when it reread them. An
+answer that came with logprobs is judged by their size of change. One without is judged by ranks: a
+miss is a token that was well behind the server's first choice.
+"""
 
 import json
 from collections.abc import Sequence
@@ -40,6 +45,27 @@ from askagain.schema.sizes import Size, SizeKind
 
 # A text may be split into a few tokens fewer than the model generated.
 _SHARE_OF_THE_CAP = 0.95
+_BY_SEVERITY: tuple[SizeKind, ...] = ("corruption", "unknown", "rounding")
+_STATUS: dict[SizeKind, FindingStatus] = {
+    "corruption": "found",
+    "unknown": "inconclusive",
+    "rounding": "not_seen",
+}
+_NEARLY_ALL = 0.9
+
+
+@dataclass(frozen=True)
+class _Case:
+    """One answer, with everything that is needed to judge it."""
+
+    response: Response
+    prompt: Prompt
+    group: RequestGroup
+    reading: Reading | None
+    series: Series
+    has_penalty: bool
+    own: Response | None
+    """The server's own answer to the same request."""
 
 
 def why_not_comparable(
@@ -77,7 +103,11 @@ def why_not_passed(
 ) -> str | None:
     """Say in a sentence why an answer whose tokens all agree still cannot be passed."""
     stop = request.flat().get("stop")
-    stops = [s for s in (stop if isinstance(stop, list) else [stop]) if isinstance(s, str) and s]
+    stops = [
+        text
+        for text in (stop if isinstance(stop, list) else [stop])
+        if isinstance(text, str) and text
+    ]
     if not is_spelled_by_its_tokens(answer, stops):
         return "But its text is not what its logprobs spell, so something changed it afterwards."
     if reading and reading.way:
@@ -111,6 +141,7 @@ def _rest_of(own: Response | None, answer: Response) -> Continuation | None:
 
 
 def _could_end(continuation: Continuation, stops: list[str], *, is_sampled: bool) -> bool:
+    """Tell whether the server could have ended there, by an end token or by a stop string."""
     text, top = continuation.text, continuation.top
     if continuation.has_ended and not text.strip():
         return True
@@ -121,33 +152,13 @@ def _could_end(continuation: Continuation, stops: list[str], *, is_sampled: bool
     return any(is_sampled or top[0][1] - logprob <= NEAR_TIE_NATS for logprob in endings)
 
 
-_BY_SEVERITY: tuple[SizeKind, ...] = ("corruption", "unknown", "rounding")
-_STATUS: dict[SizeKind, FindingStatus] = {
-    "corruption": "found",
-    "unknown": "inconclusive",
-    "rounding": "not_seen",
-}
-_NEARLY_ALL = 0.9
-
-
-@dataclass(frozen=True)
-class _Case:
-    response: Response
-    prompt: Prompt
-    group: RequestGroup
-    reading: Reading | None
-    series: Series
-    has_penalty: bool
-    own: Response | None
-    """The server's own answer to the same request."""
-
-
 def reread_conclusions(run: Run) -> Conclusions:
-    own_series = [_case(run, each).series for each in run.responses if each.arm == OWN]
+    """Judge each given answer, all of them together, and the server's rereading of its own."""
+    own_series = [_case(run, response).series for response in run.responses if response.arm == OWN]
     own = size_of(own_series)
     harmless = [own_series] if own and own.kind == "rounding" else []
-    cases = [_case(run, each) for each in run.responses if each.arm == GIVEN]
-    answers = [_answer(case, size_of([case.series], harmless)) for case in cases]
+    cases = [_case(run, response) for response in run.responses if response.arm == GIVEN]
+    answers = [_judge_answer(case, size_of([case.series], harmless)) for case in cases]
     size = size_of([case.series for case in cases], harmless)
     kinds = {answer.kind for answer in answers}
     kinds |= {size.kind} if size and (size.kind == "corruption" or size.stretch) else set()
@@ -162,12 +173,13 @@ def reread_conclusions(run: Run) -> Conclusions:
     )
     return Conclusions(
         symptom=Symptom(seen=kind == "corruption", kind=kind, responses=read, size=size),
-        findings=[finding, _of_the_reader(own)],
-        reread=sorted(answers, key=lambda each: _BY_SEVERITY.index(each.kind)),
+        findings=[finding, _reader_finding(own)],
+        reread=sorted(answers, key=lambda answer: _BY_SEVERITY.index(answer.kind)),
     )
 
 
 def shown_by_gaps(response: Response, series: Series) -> list[tuple[str, float | None]]:
+    """Split an answer into tokens for display, each with its gap, or None if not compared."""
     if response.tokens is None or has_skips(response):
         return [(generated_text(response), None)]
     gaps = dict(series.gaps)
@@ -176,26 +188,30 @@ def shown_by_gaps(response: Response, series: Series) -> list[tuple[str, float |
 
 
 def _case(run: Run, response: Response) -> _Case:
-    prompt = next(each for each in run.prompts if each.id == response.prompt_id)
+    """Gather a response's request, reading and gaps from the run."""
+    prompt = next(prompt for prompt in run.prompts if prompt.id == response.prompt_id)
     group = run.arm(response.arm).group_of(prompt.id) or RequestGroup(parameters={})
-    reading = next((each for each in run.readings if each.key == response.key), None)
-    tempering, places = tempering_of(run, group.flat()), []
-    own_answers = [each for each in run.responses if each.arm == OWN and not each.error]
-    own = next((each for each in own_answers if each.prompt_id == prompt.id), None)
+    reading = next((reading for reading in run.readings if reading.key == response.key), None)
+    tempering, positions = tempering_of(run, group.flat()), []
+    own_answers = [answer for answer in run.responses if answer.arm == OWN and not answer.error]
+    own = next((answer for answer in own_answers if answer.prompt_id == prompt.id), None)
     why_not = why_not_comparable(response, reading, own) if response.arm == GIVEN else None
-    if any(each.reasoning for each in own_answers) and not response.reasoning:
+    if any(answer.reasoning for answer in own_answers) and not response.reasoning:
         why_not = "this model reasons first. Give its whole reply, with logprobs"
     if reading and why_not:
         reading = Reading(**reading.model_dump(include=set(Reread.model_fields)), why_not=why_not)
     elif reading and reading.way:
-        places = positions_reread(response, reading, tempering)
+        positions = positions_reread(response, reading, tempering)
     elif response.arm == GIVEN and own:
-        places = positions_between(response, own, tempering)
+        positions = positions_between(response, own, tempering)
     has_penalty = sets_a_penalty(group.flat()) or server_penalises(run)
-    return _Case(response, prompt, group, reading, Series.of(prompt.id, places), has_penalty, own)
+    return _Case(
+        response, prompt, group, reading, Series.of(prompt.id, positions), has_penalty, own
+    )
 
 
-def _answer(case: _Case, size: Size | None) -> RereadAnswer:
+def _judge_answer(case: _Case, size: Size | None) -> RereadAnswer:
+    """Judge one answer by its ranks, by its logprobs where it has them, and by how it ends."""
     response, reading = case.response, case.reading
     answer = RereadAnswer(
         prompt_id=case.prompt.id,
@@ -208,9 +224,9 @@ def _answer(case: _Case, size: Size | None) -> RereadAnswer:
         shown=shown_by_gaps(response, case.series),
     )
     if reading and reading.way:
-        _by_ranks(answer, case, reading)
+        _judge_by_ranks(answer, case, reading)
     if size:
-        _by_size(answer, case, size)
+        _judge_by_size(answer, case, size)
     if answer.kind == "rounding" and (
         why := why_not_passed(response, reading, case.own, case.group)
     ):
@@ -220,8 +236,11 @@ def _answer(case: _Case, size: Size | None) -> RereadAnswer:
     return answer
 
 
-def _by_size(answer: RereadAnswer, case: _Case, size: Size) -> None:
-    """Put the verdict by logprobs in the place of the verdict by ranks, and word its evidence."""
+def _judge_by_size(answer: RereadAnswer, case: _Case, size: Size) -> None:
+    """Replace the verdict by ranks with the verdict by logprobs, and word its evidence.
+
+    A verdict of corruption that rests on the ranks alone is left as it is.
+    """
     reading = case.reading if case.reading and case.reading.way else None
     by_ranks, by_ranks_evidence = answer.kind, answer.evidence
     kind = judge_rereading(by_ranks, size)
@@ -242,12 +261,16 @@ def _by_size(answer: RereadAnswer, case: _Case, size: Size) -> None:
 
 
 def _is_compared(case: _Case) -> bool:
+    """Tell whether every token of the answer, but for at most one, was compared."""
     tokens = case.response.tokens
     return tokens is not None and len(case.series.gaps) >= len(tokens.text) - 1
 
 
 def _is_read(case: _Case, reading: Reading) -> bool:
-    """Steps whose count of tokens did not fit were dropped."""
+    """Tell whether the reading covers nearly all of the answer, or of as much as it may read.
+
+    A reading can have holes, because steps whose count of tokens did not fit were dropped.
+    """
     count = reading.positions[-1] + 1
     end = reading.offsets[-1] + len(reading.tokens.text[-1])
     reaches_the_end = count == reading.most or end >= _NEARLY_ALL * len(
@@ -256,12 +279,13 @@ def _is_read(case: _Case, reading: Reading) -> bool:
     return reaches_the_end and sum(map(bool, reading.tokens.top)) >= _NEARLY_ALL * count
 
 
-def _by_ranks(answer: RereadAnswer, case: _Case, reading: Reading) -> None:
+def _judge_by_ranks(answer: RereadAnswer, case: _Case, reading: Reading) -> None:
+    """Set the answer's verdict and evidence from how its tokens rank in the reading."""
     lags = lags_in(reading)
     by_offset = {lag.offset: lag.nats for lag in lags}
     misses = [lag for lag in lags if lag.is_miss]
     answer.basis = "ranks"
-    answer.shown = _with_the_unread(generated_text(case.response), reading, by_offset)
+    answer.shown = _shown_with_unread_text(generated_text(case.response), reading, by_offset)
     answer.evidence = f"{len(misses):,} of {counted(len(lags), 'token')} were not its first choice"
     excuse = _excuse(case, misses) if misses else None
     answer.kind = judge_ranks(lags, is_excused=excuse is not None)
@@ -281,7 +305,7 @@ def _by_ranks(answer: RereadAnswer, case: _Case, reading: Reading) -> None:
 
 
 def _excuse(case: _Case, misses: Sequence[Lag]) -> str | None:
-    """What lets a sound server take another token than its first choice."""
+    """Return a clause that says why a sound server may have missed its first choice, or None."""
     sent = case.group.flat()
     if "temperature" in case.group.added or "temperature" not in sent:
         return f"but it may have been sampled. If not, pass {flag_of('temperature')} 0"
@@ -296,20 +320,21 @@ def _excuse(case: _Case, misses: Sequence[Lag]) -> str | None:
 
 
 def _miss_together(cases: Sequence[_Case]) -> bool:
-    """Too many misses over all answers, though no one of them has enough."""
+    """Tell whether the answers together have too many unexcused misses, even if none does alone."""
     misses = tokens = 0
     for case in cases:
         lags = lags_in(case.reading) if case.reading else []
-        own = [lag for lag in lags if lag.is_miss]
-        is_excused = own and (case.series.gaps or _excuse(case, own))
-        misses += 0 if is_excused else len(own)
+        case_misses = [lag for lag in lags if lag.is_miss]
+        is_excused = case_misses and (case.series.gaps or _excuse(case, case_misses))
+        misses += 0 if is_excused else len(case_misses)
         tokens += len(lags)
     return are_too_many_misses(misses, tokens)
 
 
-def _with_the_unread(
+def _shown_with_unread_text(
     text: str, reading: Reading, values: dict[int, float]
 ) -> list[tuple[str, float | None]]:
+    """Split the text into the tokens that were read, with their values, and the text between."""
     shown: list[tuple[str, float | None]] = []
     end = 0
     for offset, token in zip(reading.offsets, reading.tokens.text, strict=True):
@@ -320,21 +345,23 @@ def _with_the_unread(
 
 
 def _evidence(answers: Sequence[RereadAnswer], cases: Sequence[_Case], size: Size | None) -> str:
-    wrong = sum(each.kind == "corruption" for each in answers)
-    said = f"Of {counted(len(answers), 'answer')}, {wrong or 'none'} went wrong on rereading."
+    """Sum up the rereading of all the answers, as the evidence of the finding."""
+    wrong = sum(answer.kind == "corruption" for answer in answers)
+    sentence = f"Of {counted(len(answers), 'answer')}, {wrong or 'none'} went wrong on rereading."
     if size:
-        return f"{said} {in_full(size)}"
+        return f"{sentence} {in_full(size)}"
     lags = [lag for case in cases if case.reading for lag in lags_in(case.reading)]
     if not lags:
         return answers[0].evidence
     misses = sum(lag.is_miss for lag in lags)
-    return f"{said} {misses:,} of {counted(len(lags), 'token')} were not its first choice."
+    return f"{sentence} {misses:,} of {counted(len(lags), 'token')} were not its first choice."
 
 
-def _of_the_reader(own: Size | None) -> Finding:
+def _reader_finding(own: Size | None) -> Finding:
+    """Return the finding on whether the server agrees with its rereading of its own answer."""
     if own is None:
-        said = "The server could not reread an answer of its own."
-        return Finding(code="reader", status="untested", evidence=said)
+        evidence = "The server could not reread an answer of its own."
+        return Finding(code="reader", status="untested", evidence=evidence)
     return Finding(
         code="reader",
         status=_STATUS[own.kind],
