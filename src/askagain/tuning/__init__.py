@@ -1,1 +1,1 @@
-"""`tune`: start a server, and find the cheapest settings under which it repeats."""
+"""The `tune` command, which finds the cheapest launch settings under which a server repeats."""

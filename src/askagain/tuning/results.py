@@ -1,4 +1,8 @@
-"""What the starts so far say of each setting. The search and the report both read this."""
+"""What the server's starts so far show about each setting, for both the search and the report.
+
+A treatment is one launch setting, or several together. It holds if no fault of the first diagnosis
+shows again under it. The "given" command is the user's own, with no setting added.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,58 +28,69 @@ from askagain.wording.conditions import NOTABLE
 
 
 @dataclass
-class Tried:
-    """One setting, or several together, and its starts."""
+class Treatment:
+    """One setting, or several together, and the starts of the server that used it."""
 
     parts: tuple[str, ...]
+    """The label of each setting."""
     starts: list[Start] = field(default_factory=list)
     seen: list[DiagnosisState] = field(default_factory=list)
-    """Of the starts that were answered."""
+    """The state of each start that answered requests."""
     rechecks: list[Recheck] = field(default_factory=list)
     diagnosed: Conclusions | None = None
-    """A setting may bring a fault of its own, so the best is diagnosed afresh."""
+    """The conclusions of a fresh diagnosis, made because a setting may bring a fault of its own."""
 
     @property
     def label(self) -> str:
+        """Return the labels of the settings, joined for display."""
         return " ".join(self.parts).replace(" without ", ", without ")
 
     @property
     def speeds(self) -> list[Speed]:
-        return [speed_of(each.evidence) for each in self.seen]
+        """Return the speed of each start that answered requests."""
+        return [speed_of(state.evidence) for state in self.seen]
 
     @property
-    def mended(self) -> set[str]:
-        """On every start."""
-        failed = {each.code for each in self.rechecks if each.verdict != "fixed"}
-        return {each.code for each in self.rechecks} - failed
+    def fixed_codes(self) -> set[str]:
+        """Return the codes of the findings that were fixed on every start."""
+        failed = {recheck.code for recheck in self.rechecks if recheck.verdict != "fixed"}
+        return {recheck.code for recheck in self.rechecks} - failed
 
     @property
     def new_faults(self) -> list[str]:
+        """Return the codes of the faults that the fresh diagnosis found, if there was one."""
         return _faults_in(self.diagnosed) if self.diagnosed else []
 
     @property
     def doubt(self) -> str:
-        """Why it cannot be called steady, though nothing showed."""
-        failures = (each.failure for each in self.starts if each.failure)
-        open_ = (each.evidence for each in self.rechecks if each.verdict == "undecided")
-        return next(chain(failures, open_, _doubts(self.diagnosed) if self.diagnosed else ()), "")
+        """Return why it cannot be called steady even if no fault showed, or an empty string."""
+        failures = (start.failure for start in self.starts if start.failure)
+        undecided = (
+            recheck.evidence for recheck in self.rechecks if recheck.verdict == "undecided"
+        )
+        return next(
+            chain(failures, undecided, _doubts(self.diagnosed) if self.diagnosed else ()), ""
+        )
 
     @property
     def differs_by_start(self) -> bool | None:
-        """None until two starts could be compared."""
+        """Tell whether the first two starts answered differently. None if not compared."""
         moved, compared = moved_between(self.seen[0], self.seen[1]) if self.seen[1:] else ([], 0)
         return bool(moved) if compared else None
 
 
 class Results:
+    """The first diagnosis, and every later start of the server, grouped by treatment."""
+
     def __init__(self, diagnosis: DiagnosisState, concluded: Conclusions) -> None:
         self.diagnosis, self._concluded = diagnosis, concluded
-        self.given = Tried(())
+        self.given = Treatment(())
         self.last_was_given = True
-        self.tried: dict[tuple[str, ...], Tried] = {}
+        self.treatments: dict[tuple[str, ...], Treatment] = {}
 
     @classmethod
     def of(cls, run: Run) -> "Results":
+        """Rebuild the results from a stored run."""
         state = state_of(run)
         results = cls(state, conclusions_of(state))
         for start in run.tuning.starts if run.tuning else ():
@@ -83,71 +98,84 @@ class Results:
         return results
 
     def add(self, start: Start) -> None:
+        """Record a start under its treatment, with the findings that it rechecked."""
         parts = tuple(start.settings)
-        tried = self.tried.setdefault(parts, Tried(parts)) if parts else self.given
-        tried.starts.append(start)
+        treatment = self.treatments.setdefault(parts, Treatment(parts)) if parts else self.given
+        treatment.starts.append(start)
         self.last_was_given = not parts
         if start.run:
-            tried.seen.append(state_of(start.run))
-            against = conclusions_of(tried.seen[-1]).against
-            tried.rechecks += against.findings if against else []
+            treatment.seen.append(state_of(start.run))
+            against = conclusions_of(treatment.seen[-1]).against
+            treatment.rechecks += against.findings if against else []
         self.add_diagnosis(start)
 
     def add_diagnosis(self, start: Start) -> None:
+        """Record the fresh diagnosis that was made on a start, if there was one."""
         if start.diagnosis:
             concluded = conclusions_of(state_of(start.diagnosis))
-            self.tried[tuple(start.settings)].diagnosed = concluded
+            self.treatments[tuple(start.settings)].diagnosed = concluded
 
     def wants_a_diagnosis(self, start: Start) -> bool:
-        """Whether that start, the last, has left nothing else to check."""
-        tried = self.tried.get(tuple(start.settings))
-        return bool(tried and self.may_hold(tried) and self._held_twice(tried))
+        """Tell whether the latest start leaves nothing to check but a fresh diagnosis."""
+        treatment = self.treatments.get(tuple(start.settings))
+        return bool(treatment and self.may_hold(treatment) and self._held_twice(treatment))
 
     @cached_property
     def faults(self) -> list[str]:
-        """The diagnosis's findings that a setting could fix."""
+        """Return the codes of the first diagnosis's findings that a setting could fix."""
         return _faults_in(self._concluded)
 
     @property
     def restart(self) -> Finding:
+        """Return the finding on whether the given command's answers change across restarts."""
         return RESTART.conclude_from_starts(self.diagnosis, self.given.seen)
 
     @property
     def codes(self) -> list[str]:
+        """Return the codes of all that is to be fixed: the faults, and any change on restart."""
         return self.faults + ([RESTART.code] if self.restart.status == "found" else [])
 
-    def may_hold(self, tried: Tried) -> bool:
-        """Nothing has shown again under it so far."""
-        has_shown = tried.differs_by_start or tried.new_faults or tried.doubt
-        return not has_shown and tried.mended >= set(self.faults)
+    def may_hold(self, treatment: Treatment) -> bool:
+        """Tell whether the treatment has fixed every fault so far, with no new fault or doubt."""
+        has_shown = treatment.differs_by_start or treatment.new_faults or treatment.doubt
+        return not has_shown and treatment.fixed_codes >= set(self.faults)
 
-    def cheapest_first(self) -> list[Tried]:
-        """Of those that may hold. Within the noise, the one that changes less goes first."""
-        holding = list(filter(self.may_hold, self.tried.values()))
-        rates = {each.parts: self._ratio(each, "tokens_per_second") or 0 for each in holding}
+    def cheapest_first(self) -> list[Treatment]:
+        """Return the treatments that may hold, highest throughput first.
+
+        Among those within the noise of the fastest, the one with fewer settings goes first.
+        """
+        holding = list(filter(self.may_hold, self.treatments.values()))
+        rates = {
+            treatment.parts: self._ratio(treatment, "tokens_per_second") or 0
+            for treatment in holding
+        }
         fastest = max(rates.values(), default=0)
 
-        def rank(tried: Tried) -> tuple[float, int]:
-            rate = rates[tried.parts]
-            return 0 if rate * self.noise >= fastest else -rate + fastest, len(tried.parts)
+        def rank(treatment: Treatment) -> tuple[float, int]:
+            rate = rates[treatment.parts]
+            return 0 if rate * self.noise >= fastest else -rate + fastest, len(treatment.parts)
 
         return sorted(holding, key=rank)
 
     @property
-    def best(self) -> Tried | None:
-        return next((each for each in self.cheapest_first() if each.diagnosed), None)
+    def best(self) -> Treatment | None:
+        """Return the cheapest treatment that has passed a fresh diagnosis, if any has."""
+        return next((treatment for treatment in self.cheapest_first() if treatment.diagnosed), None)
 
     @property
     def noise(self) -> float:
+        """Return the ratio within which two throughputs count as the same."""
         return self._noise_of("tokens_per_second")
 
     def report(self, tuning: Tuning) -> TuningReport:
-        best, given = self.best, self._as_given()
+        """Build the report, with a row for the given command and one for each treatment."""
+        best, given = self.best, self._given_row()
         command = best.starts[0].command if best else None
         return TuningReport(
             best=best.label if best else "" if given.verdict == "fixed" else None,
             command=tuning.command if given.verdict == "fixed" else command,
-            rows=[given, *map(self._row, self.tried.values())],
+            rows=[given, *map(self._row, self.treatments.values())],
             codes=self.codes,
             noise=self.noise,
             first_token_noise=self._noise_of("first_token_seconds"),
@@ -155,18 +183,21 @@ class Results:
         )
 
     def _noise_of(self, name: str) -> float:
-        values = [value for each in self.given.speeds if (value := getattr(each, name))]
+        """Return a speed's highest over its lowest on the given command, and at least `NOTABLE`."""
+        values = [value for speed in self.given.speeds if (value := getattr(speed, name))]
         return max(NOTABLE, max(values) / min(values)) if values else NOTABLE
 
-    def _held_twice(self, tried: Tried) -> bool:
-        return bool(tried.seen[1:]) and (
-            RESTART.code not in self.codes or tried.differs_by_start is False
+    def _held_twice(self, treatment: Treatment) -> bool:
+        """Tell whether two starts answered and, if restarts are a fault, answered alike."""
+        return bool(treatment.seen[1:]) and (
+            RESTART.code not in self.codes or treatment.differs_by_start is False
         )
 
-    def _as_given(self) -> TuningRow:
+    def _given_row(self) -> TuningRow:
+        """Build the report's row for the given command."""
         row = TuningRow(settings="", verdict="undecided", starts=1 + len(self.given.starts))
         row.throughput_ratio = row.first_token_ratio = 1
-        failure = next((each.failure for each in self.given.starts if each.failure), None)
+        failure = next((start.failure for start in self.given.starts if start.failure), None)
         row.detail = f"A restart failed. {failure}" if failure else ""
         doubts = _doubts(self._concluded)
         if self.codes:
@@ -177,55 +208,70 @@ class Results:
             row.verdict = "fixed"
         return row
 
-    def _row(self, tried: Tried) -> TuningRow:
+    def _row(self, treatment: Treatment) -> TuningRow:
+        """Build the report's row for a treatment."""
         row = TuningRow(
-            settings=tried.label,
+            settings=treatment.label,
             verdict="undecided",
-            throughput_ratio=self._ratio(tried, "tokens_per_second"),
-            first_token_ratio=self._ratio(tried, "first_token_seconds"),
-            mended=[code for code in self.faults if code in tried.mended - {*tried.new_faults}],
-            new=tried.new_faults,
-            starts=len(tried.starts),
-            detail=next((each.failure for each in tried.starts if each.failure), ""),
+            throughput_ratio=self._ratio(treatment, "tokens_per_second"),
+            first_token_ratio=self._ratio(treatment, "first_token_seconds"),
+            mended=[
+                code
+                for code in self.faults
+                if code in treatment.fixed_codes - {*treatment.new_faults}
+            ],
+            new=treatment.new_faults,
+            starts=len(treatment.starts),
+            detail=next((start.failure for start in treatment.starts if start.failure), ""),
         )
-        if RESTART.code in self.codes and tried.differs_by_start is False:
+        if RESTART.code in self.codes and treatment.differs_by_start is False:
             row.mended.append(RESTART.code)
-        shown = [each for each in tried.rechecks if each.verdict in ("not_fixed", "partly")]
-        if not tried.seen:
+        shown = [
+            recheck for recheck in treatment.rechecks if recheck.verdict in ("not_fixed", "partly")
+        ]
+        if not treatment.seen:
             row.verdict = "not_started"
-        elif shown or tried.differs_by_start or row.new:
+        elif shown or treatment.differs_by_start or row.new:
             row.verdict = "partly" if row.mended else "not_fixed"
             row.detail = (
-                "Answers change from one start to the next." if tried.differs_by_start else ""
+                "Answers change from one start to the next." if treatment.differs_by_start else ""
             )
-        elif self.may_hold(tried) and (RESTART.code not in self.codes or self._held_twice(tried)):
+        elif self.may_hold(treatment) and (
+            RESTART.code not in self.codes or self._held_twice(treatment)
+        ):
             row.verdict = "fixed"
         else:
-            row.detail = tried.doubt or "No two of its starts were compared."
+            row.detail = treatment.doubt or "No two of its starts were compared."
         return row
 
-    def _ratio(self, tried: Tried, name: str) -> float | None:
+    def _ratio(self, treatment: Treatment, name: str) -> float | None:
+        """Return the treatment's mean speed over the given command's, for one field of `Speed`."""
         ours, theirs = (
-            [v for s in e.speeds if (v := getattr(s, name))] for e in (tried, self.given)
+            [value for speed in side.speeds if (value := getattr(speed, name))]
+            for side in (treatment, self.given)
         )
         return geometric_mean(ours) / geometric_mean(theirs) if ours and theirs else None
 
 
 def _faults_in(concluded: Conclusions) -> list[str]:
+    """Return the codes of the findings that a launch setting could fix, most severe first."""
     return [
-        each.code
-        for each in most_severe(concluded.findings)
-        if cause_named(each.code).has_a_launch_setting
+        finding.code
+        for finding in most_severe(concluded.findings)
+        if cause_named(finding.code).has_a_launch_setting
     ]
 
 
 def _doubts(concluded: Conclusions) -> list[str]:
-    unsure = [each.evidence for each in concluded.findings if each.status == "inconclusive"]
+    """Return a diagnosis's blind spots, and the evidence of its inconclusive findings."""
+    unsure = [
+        finding.evidence for finding in concluded.findings if finding.status == "inconclusive"
+    ]
     return [*concluded.symptom.blind_spots, *unsure]
 
 
 def with_tuning(concluded: Conclusions, run: Run) -> Conclusions:
-    """The diagnosis's conclusions, with what the restarts add to them."""
+    """Add the restart finding and the tuning report to a diagnosis's conclusions, in place."""
     assert run.tuning
     results, symptom = Results.of(run), concluded.symptom
     restart = results.restart
@@ -234,6 +280,6 @@ def with_tuning(concluded: Conclusions, run: Run) -> Conclusions:
         symptom.in_text |= bool(restart.reaches_text)
         restart.pair = None if symptom.leaked else restart.pair
     concluded.findings.append(restart)
-    concluded.not_tried = [each for each in concluded.not_tried if each != "restarts"]
+    concluded.not_tried = [factor for factor in concluded.not_tried if factor != "restarts"]
     concluded.tuning = results.report(run.tuning)
     return concluded

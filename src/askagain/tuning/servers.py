@@ -1,4 +1,7 @@
-"""Starting a server on a free port of loopback, waiting for it, and ending it."""
+"""Starting a server on a free loopback port, waiting until it is ready, and stopping it.
+
+The server runs under a keeper: a process of ours that sees to it that all of the server ends.
+"""
 
 import asyncio
 import ipaddress
@@ -23,23 +26,27 @@ from askagain.runner import keeper
 from askagain.schema.response import Failure
 from askagain.tuning.commands import Command
 
-_PAUSE, _ASKING_SECONDS = 0.2, 5
-_LAST_BYTES = 4000
+_POLL_SECONDS, _REQUEST_SECONDS = 0.2, 5
+_LOG_TAIL_BYTES = 4000
 
 
 class NotStartedError(Exception):
-    """The message is fit to be stored."""
+    """The server did not become ready. The message is scrubbed, so it is safe to store."""
 
 
 @asynccontextmanager
 async def serving(
     command: Command, like: Endpoint, seconds: float, on_wait: Callable[[float], None]
 ) -> AsyncIterator[Endpoint]:
-    """Raises NotStartedError. `on_wait` hears how long it has been starting."""
+    """Start the server, yield its endpoint once it is ready, and stop it on leaving.
+
+    The endpoint is `like` with the server's URL. While waiting, call `on_wait` with the seconds
+    that have passed. Raise NotStartedError if the server exits, or is not ready within `seconds`.
+    """
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     endpoint = replace(like, base_url=f"http://127.0.0.1:{port}", use_proxy=False)
-    with tempfile.TemporaryFile() as log, _kept(command, port, log) as process:
+    with tempfile.TemporaryFile() as log, _run_under_keeper(command, port, log) as process:
         began = time.monotonic()
         async with Client(endpoint) as client:
             while True:
@@ -51,15 +58,18 @@ async def serving(
                 if process.poll() is not None:
                     raise NotStartedError(command.scrubbed(_last_line(log)) or "It ended silently.")
                 if waited > seconds:
-                    said = f"It was not ready in {seconds:g} s ({option('ready_timeout')})."
-                    raise NotStartedError(f"{said} {command.scrubbed(_last_line(log))}".strip())
+                    message = f"It was not ready in {seconds:g} s ({option('ready_timeout')})."
+                    raise NotStartedError(f"{message} {command.scrubbed(_last_line(log))}".strip())
                 on_wait(waited)
-                await asyncio.sleep(_PAUSE)
+                await asyncio.sleep(_POLL_SECONDS)
         yield endpoint
 
 
 @contextmanager
-def _kept(command: Command, port: int, log: IO[bytes]) -> Iterator[subprocess.Popen[bytes]]:
+def _run_under_keeper(
+    command: Command, port: int, log: IO[bytes]
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Run the command under a keeper, on loopback, and yield the keeper's process."""
     command, removal = command.on_loopback().in_a_named_container(keeper.CONTAINER_FILE)
     arguments, variables = command.on_port(port)
     with ExitStack() as stack:
@@ -83,6 +93,7 @@ def _kept(command: Command, port: int, log: IO[bytes]) -> Iterator[subprocess.Po
 
 
 def _check_that_it_ended(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
+    """Kill the server if its keeper was killed, and raise InputError if it was left running."""
     if process.returncode < 0:
         # The keeper itself was killed, and the server is in its group.
         with suppress(OSError):
@@ -98,7 +109,8 @@ def _refuse_a_public_address(command: Command, port: int, keeper_id: int) -> Non
     if command.asks_for_every_interface:
         return
     if any(
-        not ipaddress.ip_address(address).is_loopback for address in _listening(port, keeper_id)
+        not ipaddress.ip_address(address).is_loopback
+        for address in _listening_addresses(port, keeper_id)
     ):
         raise InputError(
             "The server listened on the network, and not only on loopback, so it was stopped. Have"
@@ -107,7 +119,7 @@ def _refuse_a_public_address(command: Command, port: int, keeper_id: int) -> Non
         )
 
 
-def _listening(port: int, keeper_id: int) -> list[str]:
+def _listening_addresses(port: int, keeper_id: int) -> list[str]:
     """Return the addresses at which the port is open."""
     sockets: list[Any] = []
     try:
@@ -117,13 +129,20 @@ def _listening(port: int, keeper_id: int) -> list[str]:
         with suppress(psutil.Error):
             for process in psutil.Process(keeper_id).children(recursive=True):
                 sockets += process.net_connections("tcp")
-    return [s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN and s.laddr.port == port]
+    return [
+        connection.laddr.ip
+        for connection in sockets
+        if connection.status == psutil.CONN_LISTEN and connection.laddr.port == port
+    ]
 
 
 async def _is_ready(client: Client) -> bool:
-    """An engine answers 503 while it loads. One with no /health is asked for its models."""
+    """Tell whether the server has finished loading.
+
+    An engine answers 503 while it loads. One with no /health is asked for its models.
+    """
     for path in ("/health", "/v1/models"):
-        answer = await client.fetch_text(path, seconds=_ASKING_SECONDS)
+        answer = await client.fetch_text(path, seconds=_REQUEST_SECONDS)
         if not isinstance(answer, Failure):
             return True
         if not 400 <= (answer.status or 0) < 500:
@@ -132,7 +151,10 @@ async def _is_ready(client: Client) -> bool:
 
 
 def _last_line(log: IO[bytes]) -> str:
-    """The server writes to the same file, so its position is left alone."""
+    """Return the last line of the server's log.
+
+    The server writes to the same file, so this reads to the end and leaves the position there.
+    """
     size = os.fstat(log.fileno()).st_size
-    log.seek(max(size - _LAST_BYTES, 0))
+    log.seek(max(size - _LOG_TAIL_BYTES, 0))
     return log.read().decode(errors="replace").strip().rpartition("\n")[2]

@@ -1,4 +1,4 @@
-"""A tuning: one table of settings, and the command line to use."""
+"""The summary of a tuning: one table of the settings that were tried, and the command to use."""
 
 import shlex
 from collections.abc import Iterator
@@ -17,15 +17,17 @@ from askagain.wording.commands import Names, files_steps
 from askagain.wording.conditions import coverage_sentence
 
 _AS_GIVEN = "as given"
-_USUAL_PORT = 8000
+_DEFAULT_PORT = 8000
 
 
 def summary(report: Report, tuning: TuningReport, symptom: Symptom, names: Names) -> Summary:
+    """Build the summary of a tuning, on top of the summary of its first diagnosis."""
     diagnosed = diagnosis.summary(report, symptom, names)
     rows = [_cells(row, tuning) for row in tuning.rows]
     is_severe = symptom.kind in ("leak", "corruption") or (not tuning.codes and symptom.seen)
     found = [
-        Check("✗", title_of(each.code), each.summary or each.evidence) for each in causes(report)
+        Check("✗", title_of(finding.code), finding.summary or finding.evidence)
+        for finding in causes(report)
     ]
     return replace(
         diagnosed,
@@ -42,18 +44,19 @@ def summary(report: Report, tuning: TuningReport, symptom: Symptom, names: Names
                 else []
             ),
             *_details(tuning),
-            *(each for each in diagnosed.caveats if each.title != "Too small"),
+            *(caveat for caveat in diagnosed.caveats if caveat.title != "Too small"),
         ],
         steps=[*_steps(report, tuning, names, diagnosed), *files_steps(names)],
     )
 
 
 def _cells(row: TuningRow, tuning: TuningReport) -> list[str]:
+    """Return a row's cells: its settings, its answers, its throughput and its first-token time."""
     codes = dict.fromkeys([*tuning.codes, *row.new])
-    left = listed([title_of(code).lower() for code in codes if code not in row.mended])
+    remaining = listed([title_of(code).lower() for code in codes if code not in row.mended])
     answers = {
         "fixed": "steady" if row.settings == tuning.best else "held",
-        "partly": f"vary: {left}" if left else "vary by start",
+        "partly": f"vary: {remaining}" if remaining else "vary by start",
         "not_fixed": "vary",
         "undecided": "undecided",
         "not_started": "did not start",
@@ -71,23 +74,26 @@ def _cells(row: TuningRow, tuning: TuningReport) -> list[str]:
 
 
 def _unless_noise(ratio: float | None, noise: float) -> str:
+    """Return the words for a ratio that is missing or within the noise, or else an empty string."""
     if ratio is None:
         return "not timed"
     return "the same" if max(ratio, 1 / ratio) <= noise else ""
 
 
 def _slower(ratio: float) -> str:
+    """Word a ratio of times as so many times slower or faster."""
     times = max(ratio, 1 / ratio)
     return f"{times:.{1 if times < 10 else 0}f} × {'slower' if ratio > 1 else 'faster'}"
 
 
 def _verdict(tuning: TuningReport, symptom: Symptom, diagnosed: str) -> str:
-    reach = coverage_sentence(symptom.reach)
+    """Name the cheapest steady setting, or say why there is none."""
+    coverage = coverage_sentence(symptom.reach)
     if tuning.best:
-        proof = f"It passed a diagnosis on a fresh start.{reach}"
+        proof = f"It passed a diagnosis on a fresh start.{coverage}"
         return f"Cheapest steady setting: {tuning.best}. {proof}"
     if tuning.best == "":
-        return f"No difference was seen as given, nor across a restart.{reach}"
+        return f"No difference was seen as given, nor across a restart.{coverage}"
     if not tuning.is_finished:
         return "Stopped before any setting had held on two starts."
     if not tuning.codes and not symptom.seen:
@@ -99,31 +105,33 @@ def _verdict(tuning: TuningReport, symptom: Symptom, diagnosed: str) -> str:
     nearest = max(tuning.rows, key=lambda row: len(row.mended))
     if not nearest.mended:
         return "No setting held, and none fixed anything."
-    mended = listed([title_of(code).lower() for code in nearest.mended])
-    return f"No setting held. Nearest: {nearest.settings}, which fixes {mended}."
+    fixed = listed([title_of(code).lower() for code in nearest.mended])
+    return f"No setting held. Nearest: {nearest.settings}, which fixes {fixed}."
 
 
 def _details(tuning: TuningReport) -> Iterator[Caveat]:
+    """Yield each row's detail as a caveat, and then the noise of the timings."""
     for row in (row for row in tuning.rows if row.detail):
         title = "Did not start" if row.verdict == "not_started" else "Not steady"
         name = row.settings or _AS_GIVEN
         yield Caveat(title, f"{name}: {row.detail}", mark=MINOR, unquoted=f"{name}.")
     if tuning.rows[1:]:
-        said = (
+        message = (
             f"The same: within {tuning.noise - 1:.0%} in throughput, or"
             f" {tuning.first_token_noise - 1:.0%} to the first token."
         )
-        yield Caveat("Timings", said, mark=MINOR)
+        yield Caveat("Timings", message, mark=MINOR)
 
 
 def _steps(
     report: Report, tuning: TuningReport, names: Names, diagnosed: Summary
 ) -> Iterator[Step]:
+    """Yield what to do next: resume, start the server with the best setting, or try others."""
     if not tuning.is_finished:
         yield Step("To go on", "Repeat the command with --resume.")
     elif tuning.best and (words := names.server_command or tuning.command):
         engine = engine_named(report.conditions["engine"])
-        port = str(engine.port if engine else _USUAL_PORT)
+        port = str(engine.port if engine else _DEFAULT_PORT)
         yield Step("Start it with", words=[_quoted(word.replace(PORT, port)) for word in words])
     elif tuning.best is None:
         yield from (step for step in diagnosed.steps if step.title == "What to do")
@@ -132,6 +140,6 @@ def _steps(
 
 
 def _quoted(word: str) -> str:
-    """A shell takes NAME=value for a variable only if the name is bare."""
+    """Quote a word for a shell, which takes NAME=value for a variable only if the name is bare."""
     name, equals, value = word.partition("=")
     return f"{name}={shlex.quote(value)}" if equals and name.isidentifier() else shlex.quote(word)

@@ -1,4 +1,4 @@
-"""One start of the server: its idle answers, the traffic that showed each fault, and its speed."""
+"""The experiment that `tune` runs on each start of the server."""
 
 from collections.abc import Collection
 
@@ -16,19 +16,27 @@ _TIMED_TOKENS, _TIMED_ROUNDS = 128, 2
 
 
 class Trial(FixCheck):
+    """A check of one start: its idle answers, the traffic that showed each fault, and its speed."""
+
     def __init__(
         self, diagnosis: Run, given: Settings, codes: Collection[str], aimed_at: Collection[str]
     ) -> None:
-        """`codes` are the findings to try again. It ends once all `aimed_at` have shown."""
+        """Prepare to recheck the diagnosis's findings that have these `codes`.
+
+        The trial ends early once all the findings in `aimed_at` have shown again.
+        """
         super().__init__(diagnosis, given, None, None)
         self.earlier.claims = [claim for claim in self.earlier.claims if claim.code in codes]
-        self.aimed_at = frozenset(aimed_at).intersection(c.code for c in self.earlier.claims)
+        self.aimed_at = frozenset(aimed_at).intersection(
+            claim.code for claim in self.earlier.claims
+        )
 
     def begin(self, prober: Prober) -> Steps[None]:
+        """Repeat the diagnosis's idle requests, to see whether a restart changed their answers."""
         return RESTART.ask_again(prober, self.before)
 
     def time(self, prober: Prober) -> Steps[None]:
-        """The same for every setting, and longer than a diagnosis can afford."""
+        """Time traffic that is the same for every setting, and longer than a diagnosis affords."""
         before = self.before
         k = min([USUAL_K, before.evidence.run.server.slots or USUAL_K, *values_of(self.given, "k")])
         cap = before.evidence.run.arm("reference").cap
