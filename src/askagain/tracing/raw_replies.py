@@ -25,12 +25,16 @@ _ECHOED_FIELDS = ("user", "safety_identifier", "metadata", "tools")
 _TOKEN_ID_FIELDS = ("token_ids", "prompt_token_ids", "prompt_logprobs", "context")
 
 FindSpans = Callable[[str], Sequence[Span]]
+"""A function that returns the spans to replace in a text."""
 
 
 def with_secrets_hidden(
     reply: RawReply, scrubber: Scrubber, *, request_has_secrets: bool
 ) -> RawReply:
-    """Return the reply as it may be stored."""
+    """Return the reply with its secrets hidden, so that it may be stored.
+
+    If the request or the reply has a secret, token ids are dropped too, since they could spell it.
+    """
     events = _events_of(reply.body)
     for event in events:
         _hide_echoed_fields(event, scrubber)
@@ -64,6 +68,7 @@ class _Event:
 
     @property
     def is_an_error(self) -> bool:
+        """Tell whether the event is a JSON object that reports an error."""
         value = self.root[0]
         return isinstance(value, dict) and bool(value.get("error") or value.get("type") == "error")
 
@@ -95,6 +100,7 @@ class _String(NamedTuple):
 
     @property
     def text(self) -> str:
+        """Return the string's current value."""
         return str(self.holder[self.key])
 
     def replace(self, text: str) -> None:
@@ -127,6 +133,7 @@ def _events_of(body: str) -> list[_Event]:
 
 
 def _event(text: str, data: str) -> _Event:
+    """Make an event of `text`, with `data` as its value if that parses as JSON."""
     try:
         return _Event(text, [json.loads(data)], is_json=True)
     except (ValueError, RecursionError):
@@ -134,6 +141,7 @@ def _event(text: str, data: str) -> _Event:
 
 
 def _body_of(events: Sequence[_Event]) -> str:
+    """Join the events back into a body."""
     return "".join(event.serialised() for event in events)
 
 
@@ -152,9 +160,9 @@ def _strings_in(
     elif isinstance(value, list) and value and not isinstance(value[0], int | float):
         is_tokens = "logprobs" in path and "top_logprobs" not in path
         for position, item in enumerate(value):
-            is_placed = is_tokens or (isinstance(item, dict) and "index" in item)
+            shares_path = is_tokens or (isinstance(item, dict) and "index" in item)
             yield from _strings_in(
-                event, value, position, path if is_placed else (*path, position), holder
+                event, value, position, path if shares_path else (*path, position), holder
             )
 
 
@@ -193,7 +201,7 @@ def _hide_echoed_fields(event: _Event, scrubber: Scrubber) -> None:
 
 
 def _drop_token_ids(value: Any) -> bool:
-    """Empty every list of token ids within a JSON value, and tell whether there was one."""
+    """Clear every list of token ids within a JSON value, and tell whether there was one."""
     has_dropped = False
     if isinstance(value, dict):
         # A tool's arguments may have a field of such a name too.
