@@ -1,6 +1,6 @@
 """Which stored fields may be shared, and which may hold words from a server.
 
-A field that is not listed here is private: redaction drops it, and a response's is searched for
+A field that is not listed here is private: redaction drops it, and a response's is searched for API
 keys. A test asks for every field to be listed, so that someone has decided.
 """
 
@@ -44,20 +44,20 @@ from askagain.schema.traces import Call, ProgramRun, RawReply, Replayed, Trace
 
 
 class Fields(NamedTuple):
-    """Names, with spaces between them."""
+    """One model's field names, sorted by privacy. Each string holds names separated by spaces."""
 
     plain: str = ""
     """Numbers, switches and askagain's own words. Redaction keeps them."""
     metadata: str = ""
-    """What a server calls itself. It is searched for keys, and redaction keeps it."""
+    """What a server calls itself. It is searched for API keys, and redaction keeps it."""
     parts: str = ""
-    """Other models, whose own entries here decide."""
+    """Fields that hold other models, whose own entries in `FIELDS` decide."""
     private: str = ""
     """Text of a user or a model. Redaction drops it, or puts a number in its place."""
 
 
+# Plain fields that two models share.
 _EXCHANGE = "arm part turn start first_token end lag pause prompt_tokens completion_tokens company"
-
 _REREAD = "arm repeat stride batch most"
 
 FIELDS: dict[type[Model], Fields] = {
@@ -186,11 +186,13 @@ FIELDS: dict[type[Model], Fields] = {
 
 @cache
 def shared_fields(model: type[Model]) -> list[str]:
+    """Return the names of the model's fields that redaction keeps."""
     fields = FIELDS.get(model, Fields())
     return f"{fields.plain} {fields.metadata} {fields.parts}".split()
 
 
 @cache
 def fields_to_scrub(model: type[Model]) -> list[str]:
+    """Return the names of the model's fields that must be searched for API keys."""
     plain = FIELDS.get(model, Fields()).plain.split()
     return [name for name in model.model_fields if name not in plain]

@@ -20,31 +20,40 @@ _SAMPLING_ROLES_IN_1 = ("greedy", "one_seed", "many_seeds")
 
 
 def newest_version(file_format: str) -> int:
+    """Return the current version of a file format."""
     return len(_UPGRADES[file_format]) + 1
 
 
 def is_outdated(document: Json, file_format: str) -> bool:
+    """Tell whether a document has an earlier version that can be upgraded."""
     version = document.get("version")
     return type(version) is int and 1 <= version < newest_version(file_format)
 
 
 def upgraded(document: Json, file_format: str) -> Json:
-    """A run file or a baseline. Raises ValueError if it is not what its version says."""
+    """Return a run file or a baseline in the newest version.
+
+    Raise ValueError if it does not have the shape of the version that it states.
+    """
     if not is_outdated(document, file_format):
         return document
-    current = _through(_UPGRADES[file_format], document, document["version"])
+    current = _apply_upgrades(_UPGRADES[file_format], document, document["version"])
     return current | {"version": newest_version(file_format)}
 
 
 def upgraded_journal_line(line: Json, version: int) -> Json:
-    """A line after the first. The run on the first line has a version of its own."""
-    return _through(_UPGRADES[JOURNAL_FORMAT], line, version)
+    """Return a journal's line, other than its first, in the newest version.
+
+    The run on the first line has a version of its own.
+    """
+    return _apply_upgrades(_UPGRADES[JOURNAL_FORMAT], line, version)
 
 
 def likely_floats(run: Json) -> Iterator[list[Place]]:
-    """Version 1 did not say which of a request's whole numbers were floats. These are guesses.
+    """Yield guesses at the paths of the whole numbers that were floats in a run of version 1.
 
-    Sampling values from options always were, and those in a user's body may have been.
+    That version did not say which of a request's whole numbers were floats. Sampling values from
+    options always were, and those in a user's body may have been.
     """
     if run["version"] != 1:
         return
@@ -57,20 +66,21 @@ def likely_floats(run: Json) -> Iterator[list[Place]]:
     from_options: list[Place] = []
     for index, arm in enumerate(run["arms"]):
         for name in sampling:
-            places: list[Place] = [["arms", index, "overrides", name]]
+            paths: list[Place] = [["arms", index, "overrides", name]]
             for group in range(len(arm.get("requests", []))):
                 sent: Place = ["arms", index, "requests", group, "parameters"]
-                places += [[*sent, name], [*sent, "options", name]]
-            is_askagains = name == "temperature" and arm.get("role") in _SAMPLING_ROLES_IN_1
+                paths += [[*sent, name], [*sent, "options", name]]
+            is_set_by_askagain = name == "temperature" and arm.get("role") in _SAMPLING_ROLES_IN_1
             if name not in arm.get("overrides", {}):
-                in_bodies += places
-            elif not is_askagains:
-                from_options += places
+                in_bodies += paths
+            elif not is_set_by_askagain:
+                from_options += paths
     yield from_options
     yield from_options + in_bodies
 
 
-def _through(steps: list[Upgrade], document: Json, version: int) -> Json:
+def _apply_upgrades(steps: list[Upgrade], document: Json, version: int) -> Json:
+    """Apply each step from `version` on. Raise ValueError if the document has another shape."""
     try:
         for step in steps[version - 1 :]:
             document = step(document)
@@ -80,6 +90,7 @@ def _through(steps: list[Upgrade], document: Json, version: int) -> Json:
 
 
 def _run_from_1(run: Json) -> Json:
+    """Add the spec and the steps that version 1 lacked, and upgrade its arms and prompts."""
     is_diagnosis = run["kind"] == "diagnosis"
     prompts = [
         _prompt_from_1(prompt) | {"own": is_diagnosis and prompt["id"].startswith("askagain/")}
@@ -96,6 +107,7 @@ def _run_from_1(run: Json) -> Json:
 
 
 def _journal_line_from_1(line: Json) -> Json:
+    """Turn a line that held a stage into one that holds a step."""
     if "stage" not in line:
         return line
     arms = [_arm_from_1(arm) for arm in line["stage"]["arms"]]
@@ -103,10 +115,14 @@ def _journal_line_from_1(line: Json) -> Json:
 
 
 def _arm_from_1(arm: Json) -> Json:
-    """Its name held what its role and its series now say."""
+    """Add an arm's role and series, which version 1 held in its name."""
     first, *rest = arm["name"].split(",")
     role = arm.get("role") or (first if first in ("main", "control") else "condition")
-    labels = [x for x in [first, *rest] if x not in ("main", "reference", "load") and x[:2] != "k="]
+    labels = [
+        part
+        for part in [first, *rest]
+        if part not in ("main", "reference", "load") and part[:2] != "k="
+    ]
     is_in_series = role in ("main", "condition", "reference", "load", "ladder")
     return arm | {
         "role": role,
@@ -116,8 +132,11 @@ def _arm_from_1(arm: Json) -> Json:
 
 
 def _diagnosis_spec_from_1(run: Json, prompts: list[Json]) -> Json:
-    """As much as the load arm tells of the options. The set's folder was not kept."""
-    arm = {each["name"]: each for each in run["arms"]}[run["headline_arm"]]
+    """Recover as many of a diagnosis's options as its load arm tells.
+
+    The folder of the prompt set was not kept.
+    """
+    arm = {stored_arm["name"]: stored_arm for stored_arm in run["arms"]}[run["headline_arm"]]
     named = ("temperature", "seed", "max_tokens", "top_p", "top_k", "min_p", "num_ctx")
     overrides = arm.get("overrides", {})
     settings = {name: overrides[name] for name in named if name in overrides}
@@ -125,8 +144,14 @@ def _diagnosis_spec_from_1(run: Json, prompts: list[Json]) -> Json:
     settings |= {name: arm[name] for name in ("stream", "logprobs") if arm.get(name) is not None}
     if extra := {key: value for key, value in overrides.items() if key not in named}:
         settings["extra_body"] = extra
-    openings = [(p["body"].get("messages") or [{}])[0] for p in prompts if not p["own"]]
-    system = openings[0] if openings and openings.count(openings[0]) == len(openings) else {}
+    first_messages = [
+        (prompt["body"].get("messages") or [{}])[0] for prompt in prompts if not prompt["own"]
+    ]
+    system = (
+        first_messages[0]
+        if first_messages and first_messages.count(first_messages[0]) == len(first_messages)
+        else {}
+    )
     if system.get("role") == "system" and isinstance(system.get("content"), str):
         settings["system"] = system["content"]
     name = run["set_name"]
@@ -136,6 +161,7 @@ def _diagnosis_spec_from_1(run: Json, prompts: list[Json]) -> Json:
 
 
 def _request_group_from_1(group: Json) -> Json:
+    """Add a request group's token cap, and the key that its parameters are nested in."""
     parameters = group["parameters"]
     is_nested = isinstance(parameters.get("options"), dict)
     flat = parameters | parameters["options"] if is_nested else parameters
@@ -147,7 +173,10 @@ def _request_group_from_1(group: Json) -> Json:
 
 
 def _prompt_from_1(prompt: Json) -> Json:
-    """A legacy completion was stored as sent, so a system message stays joined to its text."""
+    """Add the neutral form, as one user message, to the prompt of a legacy completion.
+
+    Such a prompt was stored as sent, so a system message stays joined to its text.
+    """
     body = dict(prompt["body"])
     if "messages" in body or "prompt" not in body:
         return prompt
@@ -169,6 +198,7 @@ def _journal_line_from_3(line: Json) -> Json:
 
 
 def _step_from_3(step: Json) -> Json:
+    """Turn the threshold of a step's probe from one number into a severity and a size."""
     probe = step.get("probe")
     if not probe or "floor" not in probe:
         return step
@@ -198,20 +228,24 @@ def _threshold_from_3(floor: float) -> Json:
 
 
 def _response_from_3(response: Json) -> Json:
-    """Version 3 told a vector with NaN from other malformed replies only by its message."""
+    """Flag the error of a response whose vector held NaN.
+
+    Version 3 told it from other malformed replies only by its message.
+    """
     error = response.get("error")
     if error and error.get("message", "").startswith("NaN in place of a number"):
         return response | {"error": error | {"is_not_finite": True}}
     return response
 
 
-def _as_it_is(document: Json) -> Json:
-    """The next version only adds optional fields, or kinds of line."""
+def _unchanged(document: Json) -> Json:
+    """Return the document as it is, where the next version only adds optional fields or lines."""
     return document
 
 
+# The steps of each format, in order. The first takes version 1.
 _UPGRADES: dict[str, list[Upgrade]] = {
-    RUN_FORMAT: [_run_from_1, _as_it_is, _run_from_3],
-    JOURNAL_FORMAT: [_journal_line_from_1, _as_it_is, _journal_line_from_3],
-    BASELINE_FORMAT: [_as_it_is, _as_it_is, _as_it_is],
+    RUN_FORMAT: [_run_from_1, _unchanged, _run_from_3],
+    JOURNAL_FORMAT: [_journal_line_from_1, _unchanged, _journal_line_from_3],
+    BASELINE_FORMAT: [_unchanged, _unchanged, _unchanged],
 }
