@@ -1,4 +1,7 @@
-"""Putting a run's report together."""
+"""Builds the `Report` of a run from its responses.
+
+An arm is one condition of sending. The headline arm is the one whose rate the report leads with.
+"""
 
 from typing import get_args
 
@@ -44,35 +47,41 @@ def build_report(
     embedded: Embedded | None = None,
     with_details: bool = False,
 ) -> Report:
+    """Compute all the figures, warnings and conclusions of a run.
+
+    `embedded` holds the responses' embeddings, for the similarity figures. `with_details` adds what
+    only the HTML page shows.
+    """
     by_arm, namer = results_by_arm(run), backend_namer(run)
     arms = {name: arm_report(results, namer) for name, results in by_arm.items()}
-    concluded, reproduction = _diagnosed(run)
-    warnings = run_warnings(run.model_copy(update={"conclusions": concluded}), by_arm, arms)
-    lead = by_arm[run.headline_arm]
-    similarity = similarities(lead, embedded) if options.similarity else {}
+    conclusions, reproduction = _conclusions_and_reproduction(run)
+    warnings = run_warnings(run.model_copy(update={"conclusions": conclusions}), by_arm, arms)
+    headline = by_arm[run.headline_arm]
+    similarity = similarities(headline, embedded) if options.similarity else {}
     if (sameness := sameness_warning(similarity)) and all(
-        w.code != sameness.code for w in warnings
+        warning.code != sameness.code for warning in warnings
     ):
         warnings.append(sameness)
     # The headline arm first, and after it those in which there is most to see.
-    telling = sorted(
+    by_interest = sorted(
         by_arm.values(),
-        key=lambda s: (
-            s is not lead,
-            s.arm.vary_seed,
-            s.arm.one_token,
-            not arms[s.arm.name].levels["text"].rate,
+        key=lambda results: (
+            results is not headline,
+            results.arm.vary_seed,
+            results.arm.one_token,
+            not arms[results.arm.name].levels["text"].rate,
         ),
     )
-    forked = (
-        forks
-        for s in telling
-        if s.arm.role not in ("many_seeds", "one_seed") and (forks := divergence_points(s))
+    points_by_arm = (
+        points
+        for results in by_interest
+        if results.arm.role not in ("many_seeds", "one_seed")
+        and (points := divergence_points(results))
     )
     # After a leak, any answer may hold a stranger's text.
-    quotes = all(warning.code != "leak" for warning in warnings)
-    scores = {name: score for name, each in by_arm.items() if (score := score_of(each))}
-    control = by_arm.get(lead.arm.reference or "")
+    may_quote = all(warning.code != "leak" for warning in warnings)
+    scores = {name: score for name, results in by_arm.items() if (score := score_of(results))}
+    control = by_arm.get(headline.arm.reference or "")
     report = Report(
         method_version=METHOD_VERSION,
         tool_version=__version__,
@@ -94,55 +103,67 @@ def build_report(
             for contrast in arm_contrasts(results, by_arm[results.arm.reference])
         ],
         warnings=warnings,
-        **dict(concluded or {}),
+        **dict(conclusions or {}),
         reproduction=reproduction,
-        size=None if concluded else audit_size(lead, control),
-        has_rows=any(each.rows or each.vectors[1:] for each in lead.scorable),
+        size=None if conclusions else audit_size(headline, control),
+        has_rows=any(response.rows or response.vectors[1:] for response in headline.scorable),
         setups={arm.name: arm.setup for arm in run.arms if arm.setup},
         recheck_options=recheck_options(run) if run.is_search and not run.redacted else None,
         trace=trace_report(run, arms[run.headline_arm]),
         score=scores.get(run.headline_arm),
         scores=scores if len(by_arm) > 1 else {},
         totals=totals_of(list(scores.values())) if run.has_imported_conditions else None,
-        within_conditions=_within(by_arm, headline_level(arms[run.headline_arm]))
+        within_conditions=_rate_within_arms(by_arm, headline_level(arms[run.headline_arm]))
         if run.has_imported_conditions
         else None,
-        forks=next(forked, []) if quotes else [],
+        forks=next(points_by_arm, []) if may_quote else [],
         similarity=similarity,
         notes=[
             *run.notes,
             *([_REDACTED] if run.redacted else []),
             *([_AS_STORED] if run.conclusions and run.redacted and run.is_search else []),
             *_grid_notes(by_arm),
-            *filter(None, [why_no_score(lead)]),
+            *filter(None, [why_no_score(headline)]),
         ],
     )
-    if not concluded:
-        report.retrieval = audit_retrieval(lead, control)
+    if not conclusions:
+        report.retrieval = audit_retrieval(headline, control)
     if with_details:
-        add_page(report, telling, quotes=quotes)
+        add_page(report, by_interest, quotes=may_quote)
     return report
 
 
-def _within(by_arm: dict[str, ArmResults], level: Level) -> Rate:
-    rated = [each for each in by_arm.values() if not each.why_no_rate(level)]
-    return mean_rate([one for each in rated for one in observed(each, each.counts(level))])
+def _rate_within_arms(by_arm: dict[str, ArmResults], level: Level) -> Rate:
+    """Return the mean rate of differences within the arms that have a rate at this level."""
+    rated = [results for results in by_arm.values() if not results.why_no_rate(level)]
+    return mean_rate(
+        [
+            observation
+            for results in rated
+            for observation in observed(results, results.counts(level))
+        ]
+    )
 
 
-def _diagnosed(run: Run) -> tuple[Conclusions | None, Reproduction | None]:
-    """A run that lacks what they are worked out from has come with its conclusions."""
+def _conclusions_and_reproduction(run: Run) -> tuple[Conclusions | None, Reproduction | None]:
+    """Return a run's conclusions and the data of its repro.py, each None if it has none.
+
+    A run that lacks what they are worked out from, such as a redacted one, comes with its
+    conclusions.
+    """
     if run.kind == "reread":
         return run.conclusions if run.redacted else reread_conclusions(run), None
     if not run.is_search or (run.redacted and run.conclusions):
         return run.conclusions if run.kind == "diagnosis" else None, None
     state = state_of(run)
-    concluded = conclusions_of(state)
-    reproduction = reproduction_of(state, concluded.findings)
-    return with_tuning(concluded, run) if run.tuning else concluded, reproduction
+    conclusions = conclusions_of(state)
+    reproduction = reproduction_of(state, conclusions.findings)
+    return with_tuning(conclusions, run) if run.tuning else conclusions, reproduction
 
 
 def _grid_notes(by_arm: dict[str, ArmResults]) -> list[str]:
-    """What a temperature by seed grid says, in words."""
+    """Return sentences on what a grid of temperatures and seeds showed."""
+    # Whether each arm varied, keyed by (temperature above 0, has a seed).
     varies: dict[tuple[bool, bool], list[bool]] = {}
     for results in by_arm.values():
         parameters = results.arm.parameters()

@@ -1,4 +1,4 @@
-"""The one place that asks which kind of report it has."""
+"""Chooses the summary for a report. This is the one place that asks which kind of report it is."""
 
 from askagain.audit import summary as audit
 from askagain.comparison import summary as comparison
@@ -13,7 +13,11 @@ from askagain.wording.commands import Names
 
 
 def summary_of(report: Report, names: Names | None = None) -> Summary:
-    """Without `names` it is for sharing, and holds no address and no path of this machine."""
+    """Return what a reader is told of a report, in the form that every output format draws.
+
+    `names` gives the files and the address for the commands that it suggests. Without them the
+    summary is for sharing, and holds no address and no path of this machine.
+    """
     names = names or Names(next(iter(report.file_names), None), is_shared=True)
     if report.comparison:
         return comparison.summary(report, report.comparison, names)
