@@ -1,4 +1,4 @@
-"""From runs to reports, with no server."""
+"""Turns runs into reports, and writes and verifies those. No measured server is contacted."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -32,17 +32,19 @@ if TYPE_CHECKING:
 
 EmbedProgress = Callable[[int, int], None]
 
+# Only some reports have these files, so one that an earlier report left is removed.
 _OPTIONAL_FILES = ("ladder.svg", "similarity.svg", "issue.md", "repro.py")
 
 
-def _in_a_notebook(report: Report) -> str:
+def _notebook_html(report: Report) -> str:
+    """Render a report as the framed page that a notebook displays."""
     from askagain.render.page import framed_page
     from askagain.reporting.summaries import summary_of
 
     return framed_page(summary_of(report))
 
 
-Report.as_html = _in_a_notebook
+Report.as_html = _notebook_html
 
 
 def analyse(
@@ -57,7 +59,7 @@ def analyse(
     on_embedded: EmbedProgress | None = None,
     details: bool = True,
 ) -> Report:
-    """The report of a run.
+    """Return the report of a run.
 
     `outcome` or `grader` rescores the responses, and `arm` picks the headline arm. `embedder` is
     a hub name, a folder, a URL or an Endpoint, and implies `similarity`. `details` are for the
@@ -89,9 +91,9 @@ def compare(
     on_embedded: EmbedProgress | None = None,
     details: bool = True,
 ) -> Report:
-    """The report of A, whose `comparison` has the verdict on B, and `contrasts` the rates.
+    """Return the report of A, with the verdict on B in `comparison` and the rates in `contrasts`.
 
-    With `more`, `comparisons` sets each against A, and `history` says what changed in which.
+    With `more`, `comparisons` sets each run against A, and `history` says what changed in which.
     """
     if 2 + len(more) > limits.COMPARED_RUNS:
         raise InputError(f"At most {limits.COMPARED_RUNS} runs can be compared. Give fewer.")
@@ -110,8 +112,8 @@ def compare(
     report_a.options.compare_model_label = compare_model_label
     report_a.options.compare_arm = compare_arm if more else None
     sides = [Side(results_of_arm(a, None), report_a)]
-    for each in others:
-        run = _prepared(each, outcome, grader, compare_arm or _same_condition(a, each, arm))
+    for other in others:
+        run = _prepared(other, outcome, grader, compare_arm or _same_condition(a, other, arm))
         label = compare_model_label if len(sides) == 1 else None
         report = _report(run, ReportOptions(model_label=label), None, details=False)
         sides.append(Side(results_of_arm(run, None), report))
@@ -170,7 +172,7 @@ def verify(
         else read_own(read_report, Path(report), "report")
     )
     options = validated(ReportOptions, given.get("options"), "The report")
-    comparison = _part(given, "comparison")
+    comparison = _dict_at(given, "comparison")
     others = [compare_with] if isinstance(compare_with, Run | str | Path) else compare_with or []
     if comparison and not others:
         second = either("--compare", "`compare_with`")
@@ -178,7 +180,8 @@ def verify(
     common: Json = {
         "model_label": options.model_label,
         "arm": next(
-            (a.name for a in run.arms if a.name == _part(given, "headline").get("arm")), None
+            (arm.name for arm in run.arms if arm.name == _dict_at(given, "headline").get("arm")),
+            None,
         ),
         "similarity": options.similarity,
         "embedder": embedder,
@@ -186,20 +189,20 @@ def verify(
     } | _rescoring(given, options, grader)
     runs = [run]
     if not others:
-        fresh = analyse(run, **common)
+        recomputed = analyse(run, **common)
     else:
         runs += map(for_comparison, others)
         compare_arm = options.compare_arm or (None if others[1:] else comparison.get("arm_b"))
         if comparison.get("scores"):
             common["arm"] = compare_arm = None
-        fresh = compare(
+        recomputed = compare(
             *runs,
             compare_arm=compare_arm,
             compare_model_label=options.compare_model_label,
             **common,
         )
     skipped = []
-    if "cosine" in _part(given, "similarity") and embedder is None:
+    if "cosine" in _dict_at(given, "similarity") and embedder is None:
         skipped = ["cosine"]
         result.notes.append(
             f"Embeddings were not recomputed; give {option('embedder')} to check the cosine"
@@ -213,18 +216,26 @@ def verify(
         result.notes.append(
             "The run holds credentials, which a report now hides, so its requests were not checked."
         )
-    verify_report(result, given, fresh, runs, skipped)
+    verify_report(result, given, recomputed, runs, skipped)
     return result
 
 
 def _same_condition(a: Run, other: Run, arm: str | None) -> str | None:
-    """The conditions of an import are in no set order, so they are matched by name."""
+    """Return the arm of `other` to compare with A's headline arm, or None for its own headline.
+
+    The conditions of an import are in no set order, so they are matched by name.
+    """
     if not (other.has_imported_conditions or (a.has_imported_conditions and not arm)):
         return None
-    if any(each.name == a.headline_arm for each in other.arms):
+    if any(condition.name == a.headline_arm for condition in other.arms):
         return a.headline_arm
     names = listed(
-        [each.name for run in (a, other) if run.has_imported_conditions for each in run.arms]
+        [
+            condition.name
+            for run in (a, other)
+            if run.has_imported_conditions
+            for condition in run.arms
+        ]
     )
     raise InputError(
         f"An import has several conditions ({names}). Say which to compare, with {option('arm')}"
@@ -232,12 +243,14 @@ def _same_condition(a: Run, other: Run, arm: str | None) -> str | None:
     )
 
 
-def _part(document: Json, key: str) -> Json:
+def _dict_at(document: Json, key: str) -> Json:
+    """Return the object under a key, or an empty one if the value is missing or is no object."""
     value = document.get(key)
     return value if isinstance(value, dict) else {}
 
 
 def _rescoring(given: Json, options: ReportOptions, grader: Grader | None) -> Json:
+    """Return the arguments that rescore a run in the way that the given report was rescored."""
     if not options.rescored:
         return {}
     if given.get("outcome") is None:
@@ -252,6 +265,7 @@ def _rescoring(given: Json, options: ReportOptions, grader: Grader | None) -> Js
 
 
 def _prepared(run: Run, outcome: str | None, grader: Grader | None, arm: str | None) -> Run:
+    """Return the run without credentials, rescored if asked, and with `arm` as its headline."""
     run = without_credentials(run)
     if outcome or grader:
         scoring = choose_scoring(outcome, grader)
@@ -271,6 +285,7 @@ def _report(run: Run, options: ReportOptions, embedded: Embedded | None, details
 def _embedded(
     run: Run, embedder: "str | Endpoint | None", on_embedded: EmbedProgress | None
 ) -> Embedded | None:
+    """Embed the distinct texts of the headline arm, or return None if there is no embedder."""
     if not embedder:
         return None
     from askagain.api.embedding import embed

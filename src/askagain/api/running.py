@@ -1,4 +1,8 @@
-"""Measuring and diagnosing an endpoint, or several that are then compared."""
+"""Measures and diagnoses an endpoint, or measures several that are then compared.
+
+Each function builds a `Job`, which is an experiment, its target and its output file, and either
+runs it or plans it. A fingerprint is a short run that is taken only to be compared with another.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -33,6 +37,9 @@ from askagain.runner.settings import checked, for_apis
 from askagain.schema.plan import PromptSet
 from askagain.schema.run import Run
 
+# The default size of a fingerprint: its number of prompts, and the token cap of its answers.
+_FINGERPRINT_PROMPTS, _FINGERPRINT_TOKENS = 20, 8
+
 
 async def measure_async(
     endpoint: str | Endpoint,
@@ -49,7 +56,7 @@ async def measure_async(
     With `out`, the run is journalled and written there, also when it is cancelled.
     """
     return await conduct(
-        _audit(endpoint, prompts, settings, out), resume=resume, force=force, on_event=on_event
+        _audit_job(endpoint, prompts, settings, out), resume=resume, force=force, on_event=on_event
     )
 
 
@@ -127,14 +134,15 @@ def plan(
     max_time: float | None = None,
     **settings: Unpack[Settings],
 ) -> Planned:
-    """The requests that would be sent, and the most that they can cost. It contacts nothing."""
+    """Return the requests that would be sent, and their maximum cost. Nothing is contacted."""
     scope = Scope(thorough, only, max_time)
     if diagnosing or scope.options or against is not None:
         return plan_of(diagnosis_job(endpoint, prompts, settings, scope, against, None))
-    return plan_of(_audit(endpoint, DEFAULT if prompts is None else prompts, settings, None))
+    return plan_of(_audit_job(endpoint, DEFAULT if prompts is None else prompts, settings, None))
 
 
 def plan_of(job: Job) -> Planned:
+    """Return a job's draft run and its maximum cost, without sending anything."""
     draft = draft_of(job.experiment, job.target)
     if not draft.is_search:
         resolve_requests(draft)
@@ -142,14 +150,17 @@ def plan_of(job: Job) -> Planned:
 
 
 def compare_path(out: Path) -> Path:
+    """Return the path of the second endpoint's run, such as run.compare.json for run.json."""
     return out.with_name(f"{out.stem}.compare{out.suffix}")
 
 
 def as_endpoint(endpoint: str | Endpoint) -> Endpoint:
+    """Return an Endpoint for a URL. An Endpoint is returned as it is."""
     return Endpoint(endpoint) if isinstance(endpoint, str) else endpoint
 
 
 def checked_inputs(prompts: PromptSource, settings: Settings) -> tuple[PromptSet, Settings]:
+    """Validate the settings and load the prompts, applying any system prompt file."""
     given = checked(settings)
     return with_system_file(load_prompts(prompts), given)
 
@@ -157,12 +168,12 @@ def checked_inputs(prompts: PromptSource, settings: Settings) -> tuple[PromptSet
 def for_endpoint(
     kind: type[Experiment], endpoint: str | Endpoint, prompts: PromptSet, given: Settings
 ) -> tuple[Endpoint, PromptSet, Settings]:
-    """The endpoint with the API that it will be spoken to in, and what that API takes."""
+    """Choose the endpoint's API, and return the endpoint, prompts and settings for that API."""
     endpoint, prompts = routed(as_endpoint(endpoint), prompts, as_written=kind.as_written)
     return endpoint, prompts, for_apis(given, [endpoint.api])[0]
 
 
-def _audit(
+def _audit_job(
     endpoint: str | Endpoint, prompts: PromptSource, settings: Settings, out: str | Path | None
 ) -> Job:
     endpoint, prompts, given = for_endpoint(Audit, endpoint, *checked_inputs(prompts, settings))
@@ -177,6 +188,7 @@ def diagnosis_job(
     against: RunLike | None,
     out: str | Path | None,
 ) -> Job:
+    """Build the job of a diagnosis or, with `against`, of the check of a fix."""
     if against is None:
         prompts = default_prompts() if prompts is None else prompts
         endpoint, prompts, given = for_endpoint(
@@ -207,15 +219,16 @@ def diagnosis_job(
 def refuse_replanning(
     prompts: object, given: Settings, holder: str, but: Collection[str] = ()
 ) -> None:
-    """A stored plan is sent as it is. `holder` names where it comes from."""
+    """Raise InputError if prompts or settings were given that would change a stored plan.
+
+    A stored plan is sent as it is. `holder` names where it comes from, and `but` names further
+    settings to allow.
+    """
     harmless = ("label", "grader", "max_rps", "max_total_tokens", "record_base_url", *but)
     others = [option(name) for name in given if name not in harmless]
     if prompts is not None or others:
         what = "the prompts" if prompts is not None else others[0]
         raise InputError(f"{holder} holds the prompts and their settings. Leave {what} out.")
-
-
-_PROMPTS, _CAP = 20, 8
 
 
 async def measure_alike_async(
@@ -229,12 +242,12 @@ async def measure_alike_async(
     on_event: Listener = ignore,
     **settings: Unpack[Settings],
 ) -> list[Run]:
-    """A run of each endpoint, for `compare`: quick fingerprints, taken in turns.
+    """Take a quick fingerprint of each endpoint in turn, and return the runs for `compare`.
 
     With `like`, that run's plan is repeated instead. Only the first bare URL is sent a key. In
     `out_dir`, a run is written under its name, and replaces no file.
     """
-    planned = _planned(endpoints, prompts, like, labels, settings)
+    planned = _fingerprint_jobs(endpoints, prompts, like, labels, settings)
     if out_dir:
         Path(out_dir).mkdir(parents=True, exist_ok=True)
     jobs = [
@@ -250,17 +263,18 @@ measure_alike = blocking(measure_alike_async)
 def plan_alike(
     endpoint: Endpoint, prompts: PromptSource | None, like: RunLike | None, settings: Settings
 ) -> Planned:
-    """What one endpoint would be sent. It contacts nothing."""
-    return plan_of(_planned([endpoint], prompts, like, (), settings)[0])
+    """Return what `measure_alike` would send one endpoint. Nothing is contacted."""
+    return plan_of(_fingerprint_jobs([endpoint], prompts, like, (), settings)[0])
 
 
-def _planned(
+def _fingerprint_jobs(
     endpoints: Sequence[str | Endpoint],
     source: PromptSource | None,
     like: RunLike | None,
     labels: Sequence[str | None],
     settings: Settings,
 ) -> list[Job]:
+    """Build a job for each endpoint that takes a fingerprint, or repeats the plan of `like`."""
     if isinstance(endpoints, str) or not 1 <= len(endpoints) <= limits.COMPARED_RUNS:
         raise InputError(f"Give a list of 1 to {limits.COMPARED_RUNS} endpoints.")
     original = None if like is None else for_comparison(like)
@@ -270,26 +284,31 @@ def _planned(
         if original.kind != "audit":
             given = stored_plans.settings_of(original) | given
     else:
-        chosen = load_prompts(limit=_PROMPTS) if source is None else source
+        chosen = load_prompts(limit=_FINGERPRINT_PROMPTS) if source is None else source
         prompts, given = checked_inputs(chosen, settings)
-        prompts = with_short_answers(prompts, given, _CAP)
+        prompts = with_short_answers(prompts, given, _FINGERPRINT_TOKENS)
         prompts = prompts.model_copy(update={"is_default": source is None})
-    planned = []
-    for index, each in enumerate(endpoints):
-        bare = Endpoint(each, api_key_env=None) if index and isinstance(each, str) else each
-        endpoint, routed, own = for_endpoint(Fingerprint, bare, prompts, given)
+    jobs = []
+    for index, url_or_endpoint in enumerate(endpoints):
+        bare = (
+            Endpoint(url_or_endpoint, api_key_env=None)
+            if index and isinstance(url_or_endpoint, str)
+            else url_or_endpoint
+        )
+        endpoint, routed_prompts, own_settings = for_endpoint(Fingerprint, bare, prompts, given)
         if label := next(iter(labels[index:]), None):
-            own |= checked({"label": label})
+            own_settings |= checked({"label": label})
         experiment: Experiment
         if original and original.kind == "audit":
-            experiment = stored_plans.RepeatedAudit(routed, own, original)
+            experiment = stored_plans.RepeatedAudit(routed_prompts, own_settings, original)
         else:
-            experiment = Fingerprint(routed, own)
+            experiment = Fingerprint(routed_prompts, own_settings)
         experiment.default_model = original.model if original else None
-        planned.append(Job(experiment, EndpointTarget(endpoint)))
-    return planned
+        jobs.append(Job(experiment, EndpointTarget(endpoint)))
+    return jobs
 
 
 def _free_path(folder: Path, name: str) -> Path:
+    """Return the first of name.json, name-2.json and so on that no file's name begins with."""
     paths = (folder / (f"{name}-{n}.json" if n > 1 else f"{name}.json") for n in count(1))
     return next(path for path in paths if not any(folder.glob(f"{path.name}*")))

@@ -1,4 +1,8 @@
-"""Runs to and from files."""
+"""Loads, saves and redacts runs.
+
+A run is sealed with a digest of its content, which shows whether it was edited. A journal is the
+file that a run is written to while it goes on.
+"""
 
 import shlex
 from collections.abc import Callable
@@ -31,21 +35,24 @@ T = TypeVar("T")
 
 
 class _NotImportedError(InputError):
-    pass
+    """The file holds another tool's results, which must be imported first."""
 
 
 def load(run: RunLike) -> Run:
     """Open a run file or a journal. A run is returned as it is."""
     if isinstance(run, Run):
         return run
-    loaded = _opened(Path(run))
+    loaded = _read_and_finish(Path(run))
     watch(loaded, loaded.actual_sha256)
     return loaded
 
 
 def for_analysis(given: RunLike) -> Run:
-    """A working copy of the run, whose digest is taken once, now."""
-    run = given if isinstance(given, Run) else _opened(Path(given))
+    """Return a working copy of the run, whose digest is taken once, by this call.
+
+    A diagnosis from release 0.1 also gets its conclusions.
+    """
+    run = given if isinstance(given, Run) else _read_and_finish(Path(given))
     run = working_copy(run, run.actual_sha256)
     if run.kind == "diagnosis" and not run.is_search:
         run.conclusions = stored_conclusions(run)
@@ -53,7 +60,11 @@ def for_analysis(given: RunLike) -> Run:
 
 
 def read_own(read: Callable[[Path], T], path: Path, expected: str) -> T:
-    """One of askagain's files. Another tool's results are not damaged, only not yet imported."""
+    """Read one of askagain's own files with `read`. `expected` names its kind in an error.
+
+    Another tool's results are not damaged, only not yet imported, so their error says how to import
+    them.
+    """
     try:
         return read(path)
     except InputError:
@@ -72,13 +83,17 @@ def read_own(read: Callable[[Path], T], path: Path, expected: str) -> T:
 
 
 def load_baseline(given: Baseline | str | Path) -> Baseline:
+    """Open a baseline file. A baseline is returned as it is."""
     if isinstance(given, Baseline):
         return given
     return read_own(read_baseline, Path(given), "baseline")
 
 
-def _opened(path: Path) -> Run:
-    """What is done as a run ends has not been done to a journal. Its grader is not here."""
+def _read_and_finish(path: Path) -> Run:
+    """Read a run, and do what is done as a run ends if a journal still lacks that.
+
+    Only a built-in outcome can be scored, since a user's grader is not available here.
+    """
     run = read_own(read_run, path, "run")
     if run.trace and run.is_from_journal:
         seal(settled(run))
@@ -90,7 +105,11 @@ def _opened(path: Path) -> Run:
 
 
 def for_comparison(given: RunLike, columns: dict[str, str] | None = None) -> Run:
-    """An evaluation's results will do too, and so will a pinned endpoint's latest fingerprint."""
+    """Return a working copy of a run to compare.
+
+    The file may also hold an evaluation's results, which are imported, or a baseline, whose latest
+    run is taken.
+    """
     if isinstance(given, Run):
         return for_analysis(given)
     if not is_baseline(Path(given)):
@@ -104,6 +123,7 @@ def for_comparison(given: RunLike, columns: dict[str, str] | None = None) -> Run
 
 
 def _imported(path: Path, columns: dict[str, str]) -> Run:
+    """Import an evaluation's results as a sealed run."""
     # Slow to import, and most files are runs.
     from askagain.evaluations.importing.builder import build_run
     from askagain.evaluations.importing.reading import read_paths
@@ -114,13 +134,19 @@ def _imported(path: Path, columns: dict[str, str]) -> Run:
 
 
 def file_name(given: RunLike) -> str | None:
-    """For a command on a page. A diagnosis knows where it was written."""
+    """Return the name of the run's file for a command on a page, or None if it has none.
+
+    A diagnosis in memory knows where it was written.
+    """
     path = (given.spec and given.spec.out) if isinstance(given, Run) else given
     return name_to_share(path) if path and str(path) != "-" else None
 
 
 def why_outdated(given: RunLike, started_at: str | None) -> str | None:
-    """Where a later run to the same file did not end, the file still holds the earlier one."""
+    """Return a message if a newer run to the same file has not ended, and else None.
+
+    In that case the file still holds the earlier run.
+    """
     if isinstance(given, Run) or not (journal := newer_journal(Path(given), started_at)):
         return None
     return (
@@ -133,18 +159,21 @@ def save(run: Run, out: str | Path, *, force: bool = False) -> None:
     """Write a run file. An existing file is replaced only with `force`."""
     path = Path(out)
     with exclusive(path):
-        for each in (path, journal_path(path)):
-            refuse_existing(each, force)
-        write_run(_unaltered(run), path)
+        for file in (path, journal_path(path)):
+            refuse_existing(file, force)
+        write_run(_require_intact(run), path)
         journal_path(path).unlink(missing_ok=True)
 
 
 def redact(run: RunLike) -> Run:
-    """A copy without prompts, response text, tokens or outcome values, and with the same rates."""
-    whole = _unaltered(for_analysis(run))
+    """Return a copy without prompts, response text, tokens or outcome values.
+
+    The copy has the same rates as the original.
+    """
+    whole = _require_intact(for_analysis(run))
     if whole.is_search and not whole.redacted:
-        concluded = conclusions_of(state_of(whole))
-        whole.conclusions = with_tuning(concluded, whole) if whole.tuning else concluded
+        conclusions = conclusions_of(state_of(whole))
+        whole.conclusions = with_tuning(conclusions, whole) if whole.tuning else conclusions
     elif whole.kind == "reread" and not whole.redacted:
         whole.conclusions = reread_conclusions(whole)
     copy = redacted(whole)
@@ -153,12 +182,16 @@ def redact(run: RunLike) -> Run:
 
 
 def with_figures(run: Run) -> Run:
+    """Store the run's rates in it, and return it."""
     run.figures = figures_of(run)
     return run
 
 
-def _unaltered(run: Run) -> Run:
-    """A new digest must not vouch for content that failed its old one."""
+def _require_intact(run: Run) -> Run:
+    """Return the run, or raise InputError if it does not match its digest.
+
+    A new digest must not vouch for content that failed its old one.
+    """
     if not run.intact:
         raise InputError(
             "The run does not match its digest, so it was edited or damaged. Use an unedited copy."

@@ -1,4 +1,9 @@
-"""Starting a server again and again, to find the settings under which it repeats."""
+"""Starts a server again and again, to find the launch settings under which its answers repeat.
+
+The server is first diagnosed with its command as given. Each further start runs a trial, which
+repeats the traffic that showed each fault and times the server. `tuning/search.py` chooses the
+settings for each start.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -35,8 +40,9 @@ from askagain.tuning.servers import NotStartedError, serving
 from askagain.tuning.trial import Trial
 
 _LOOPBACK = Endpoint("127.0.0.1")
-_TO_FINISH = 2
-_FOR_TRIALS = ("k", "max_rps")
+_STARTS_TO_FINISH = 2
+# The user's settings that a trial takes. The rest of its plan comes from the diagnosis.
+_TRIAL_SETTINGS = ("k", "max_rps")
 
 
 async def tune_async(
@@ -69,9 +75,9 @@ async def tune_async(
     given = Command(tuple(map(str, command)))
     given.check()
     new_job = partial(diagnosis_job, like, prompts, settings, Scope(thorough, only), None)
-    job, users = new_job(out), list(map(users_setting, tries))
+    job, user_settings = new_job(out), list(map(users_setting, tries))
     assert isinstance(job.target, EndpointTarget)
-    tuner = _Tuner(given, users, job, job.target.endpoint, new_job, ready_timeout, on_event)
+    tuner = _Tuner(given, user_settings, job, job.target.endpoint, new_job, ready_timeout, on_event)
     return await tuner.tune(resume=resume, force=force)
 
 
@@ -79,18 +85,25 @@ tune = blocking(tune_async)
 
 
 def best_command(run: Run, command: Sequence[str], tries: Sequence[str]) -> list[str]:
-    """With its folders, which the run does not hold. Empty if no setting held."""
+    """Return the server's command with the best settings, or an empty list if none held.
+
+    It is built from `command`, so it has the folders that the run does not hold.
+    """
     search = Search(Command(tuple(command)), list(map(users_setting, tries)), Results.of(run))
     best = search.results.best
     return search.command.changed(search.settings_named(best.parts)).without_keys() if best else []
 
 
 class _OnAnyPort(EndpointTarget):
-    """A resumed tuning meets the same command on another port."""
+    """A target that is identified by the server's command, and not by its address.
+
+    A resumed tuning meets the same command on another port.
+    """
 
     command_hash = ""
 
     def describe(self, experiment: Experiment, draft: Run) -> None:
+        """Describe the endpoint in the draft, with the command's hash in place of its address."""
         super().describe(experiment, draft)
         assert draft.endpoint and draft.spec
         draft.endpoint.host_hash, draft.endpoint.base_url = self.command_hash[:8], None
@@ -98,34 +111,37 @@ class _OnAnyPort(EndpointTarget):
 
 @dataclass
 class _Tuner:
+    """One tuning in progress, which starts the servers and keeps their results in one run."""
+
     command: Command
-    users: list[Setting]
+    user_settings: list[Setting]
     job: Job
     """The diagnosis of the command as given."""
     like: Endpoint
-    """All of each start's endpoint but its port."""
+    """The template for each start's endpoint, which differs from it only in its port."""
     new_job: Callable[[None], Job]
-    """Makes a further diagnosis, which has no file of its own."""
+    """A function that makes a further diagnosis, which has no file of its own."""
     ready_timeout: float
     listener: Listener
     _starts: int = 0
-    _most: int = 0
+    _max_starts: int = 0
 
     async def tune(self, *, resume: bool, force: bool) -> Run:
+        """Diagnose the command as given, unless a tuning is resumed, and then try settings."""
         out = self.job.out
         draft = draft_of(self.job.experiment, self._target(self.like))
         known = max(map(len, SETTINGS.values()))
-        self._most = max_starts(known + len(self.users))
+        self._max_starts = max_starts(known + len(self.user_settings))
         with claimed(out, resume=resume, force=force) as destination:
             earlier = destination.read_earlier()[0] if destination.earlier else None
         if earlier:
             draft.model = draft.model or earlier.model
-            _check_same(earlier, draft)
+            _check_same_plan(earlier, draft)
         if earlier and earlier.tuning:
             run = earlier
         else:
             # A diagnosis is of one process, so one that was cut short begins again.
-            run = await self._diagnosed(force=force or earlier is not None)
+            run = await self._diagnose_as_given(force=force or earlier is not None)
             if run.status != "complete":
                 return run
             run.tuning = Tuning(command=self.command.shareable())
@@ -133,11 +149,13 @@ class _Tuner:
             try:
                 await self._search(run)
             finally:
-                self._keep(run)
+                self._save(run)
                 self.listener(Finished(run, Path(out) if out else None))
         return run
 
-    async def _diagnosed(self, *, force: bool) -> Run:
+    async def _diagnose_as_given(self, *, force: bool) -> Run:
+        """Start the server with its command unchanged, and diagnose it."""
+
         def on_event(event: Event) -> None:
             if not (isinstance(event, Finished) and event.run.status == "complete"):
                 self.listener(event)
@@ -150,29 +168,37 @@ class _Tuner:
             raise EndpointError(f"The server did not start as given. {error}") from None
 
     async def _search(self, run: Run) -> None:
+        """Make each start that the search asks for, and record it in the run."""
         assert run.tuning
         diagnosis = run.model_copy(update={"tuning": None})
         seal(diagnosis)
-        search = Search(self.command, self.users, Results.of(run))
+        search = Search(self.command, self.user_settings, Results.of(run))
         while not search.results.diagnosis.is_untestable and (wanted := search.next()):
-            self._keep(run)
+            self._save(run)
             self._starts = len(run.tuning.starts) + 1
             if search.results.given.starts:
                 may_differ = RESTART.code in search.results.codes
                 planned = max_starts(len(search.all_candidates), may_differ_by_start=may_differ)
                 # A later diagnosis may call for starts that were not foreseen.
-                self._most = max(planned, self._starts + _TO_FINISH)
+                self._max_starts = max(planned, self._starts + _STARTS_TO_FINISH)
             start = await self._start(diagnosis, search, wanted)
             run.tuning.starts.append(start)
         run.tuning.is_finished = True
 
     async def _start(self, diagnosis: Run, search: Search, wanted: Wanted) -> Start:
+        """Start the server with the wanted settings and run a trial, then a diagnosis if needed."""
         command, labels = self.command.changed(wanted.settings), search.labels(wanted.settings)
         start = Start(settings=list(labels), command=command.shareable())
         results = search.results
         codes = results.faults if wanted.settings else []
-        aimed_at = codes if wanted.is_whole else [c for each in wanted.settings for c in each.fixes]
-        given: Settings = {k: v for k, v in self.job.experiment.given.items() if k in _FOR_TRIALS}  # type: ignore[assignment]
+        aimed_at = (
+            codes
+            if wanted.is_whole
+            else [code for setting in wanted.settings for code in setting.fixes]
+        )
+        given: Settings = {
+            k: v for k, v in self.job.experiment.given.items() if k in _TRIAL_SETTINGS
+        }  # type: ignore[assignment]
         trial = Trial(diagnosis, given, codes, aimed_at)
         # The diagnosis holds placeholders for its prompts' secrets, which this scrubber knows.
         trial.scrubber = self.job.experiment.scrubber
@@ -199,8 +225,9 @@ class _Tuner:
         return start
 
     def _serving(self, command: Command, label: str) -> AbstractAsyncContextManager[Endpoint]:
+        """Announce the next start, and return a context within which its server runs."""
         self._starts += 1
-        self.listener(starting := Starting(self._starts, self._most, label))
+        self.listener(starting := Starting(self._starts, self._max_starts, label))
         return serving(
             command,
             self.like,
@@ -209,24 +236,32 @@ class _Tuner:
         )
 
     def _target(self, endpoint: Endpoint) -> EndpointTarget:
+        """Return the endpoint as a target identified by the command and the user's settings."""
         target = _OnAnyPort(endpoint)
         target.command_hash = short_digest(
-            [self.command.changed([each]).without_keys() for each in [Setting(), *self.users]]
+            [
+                self.command.changed([setting]).without_keys()
+                for setting in [Setting(), *self.user_settings]
+            ]
         )
         return target
 
-    def _keep(self, run: Run) -> None:
+    def _save(self, run: Run) -> None:
+        """Write the run to its file, or only seal it if it has none."""
         if self.job.out:
             write_run(run, Path(self.job.out))
         else:
             seal(run)
 
 
-def _check_same(earlier: Run, draft: Run) -> None:
+def _check_same_plan(earlier: Run, draft: Run) -> None:
+    """Raise InputError if the tuning to resume had another plan."""
     if changes := plan_changes(earlier, draft):
-        said = ", ".join(changes).replace("the endpoint", "the command or the settings to try")
+        differences = ", ".join(changes).replace(
+            "the endpoint", "the command or the settings to try"
+        )
         raise InputError(
             f"{option_with_value('resume', True)} needs the same plan, and this"
-            f" differs in: {said}. Ask for"
+            f" differs in: {differences}. Ask for"
             f" the same again, or start afresh with {option_with_value('force', True)}."
         )
