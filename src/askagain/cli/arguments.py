@@ -1,4 +1,4 @@
-"""From parsed flags to the API's arguments."""
+"""Turns parsed command-line flags into the arguments of the Python API."""
 
 import os
 import shlex
@@ -18,6 +18,10 @@ Flags = Mapping[str, Any]
 
 
 def endpoint_from(flags: Flags, or_else: str = "", dry_run: bool = False) -> Endpoint:
+    """Build the Endpoint that the flags name, falling back on OPENAI_BASE_URL for its URL.
+
+    A dry run needs no URL. `or_else` is an alternative for the error about a missing one to offer.
+    """
     given = _given(flags, Endpoint)
     base_url = given.get("base_url") or os.environ.get("OPENAI_BASE_URL")
     if not base_url and not dry_run:
@@ -38,7 +42,10 @@ def endpoint_from(flags: Flags, or_else: str = "", dry_run: bool = False) -> End
 def prompts_from(
     flags: Flags, default: "PromptSet | None" = None, default_limit: int | None = None
 ) -> "PromptSet":
-    """`default_limit` holds for a set that was named."""
+    """Load the prompts that the flags name, or else `default`.
+
+    `default_limit` applies only to a set that was named with --set.
+    """
     given = _given(flags, PromptOptions)
     if "prompt" in given and "source" in given:
         raise InputError("--prompt and --set each give the prompts. Use one of them.")
@@ -50,18 +57,25 @@ def prompts_from(
 
 
 def prompts_if_given(flags: Flags) -> "PromptSet | None":
+    """Load the prompts that the flags name, or return None if no prompt option was given."""
     return prompts_from(flags) if _given(flags, PromptOptions) else None
 
 
 def refuse_live_options(flags: Flags, why: str, but: Collection[str] = ()) -> None:
-    """Where no server is asked, an option for one would be dropped in silence."""
+    """Raise InputError if an option for asking a server was given, other than those in `but`.
+
+    Where no server is asked, such an option would be dropped in silence. `why` ends the message.
+    """
     for holder in (Endpoint, PromptOptions, Settings):
         if name := next((name for name in _given(flags, holder) if name not in but), None):
             raise InputError(f"{declared_in(holder)[name].flag} is for asking a server, {why}")
 
 
 def refuse_mixing(flags: Flags, run: Path | None, arm: str | None) -> None:
-    """For `pin` and `check`, which take a run file or a server."""
+    """Refuse a server's options with a run file, and --arm without one.
+
+    This is for `pin` and `check`, which take either a run file or a server.
+    """
     if run:
         refuse_live_options(flags, "and a run file was given. Use one or the other.")
     elif arm:
@@ -69,7 +83,7 @@ def refuse_mixing(flags: Flags, run: Path | None, arm: str | None) -> None:
 
 
 def command_for(name: str, endpoint: Endpoint, flags: Flags) -> list[str]:
-    """The words of a command to paste, with the same server and the same grader."""
+    """Return the words of a command to paste, with the same server and the same grader."""
     from askagain.wording.commands import path_word, url_option
 
     grader = [f"--grader {path_word(flags['grader'])}"] if flags["grader"] else []
@@ -77,29 +91,35 @@ def command_for(name: str, endpoint: Endpoint, flags: Flags) -> list[str]:
 
 
 def connection_words(flags: Flags) -> list[str]:
-    """The endpoint's options but its URL, quoted for a shell, with a variable for each header."""
+    """Return the endpoint's options other than its URL, quoted for a shell.
+
+    A shell variable stands for the value of each header.
+    """
     from askagain.diagnosis.commands import header_option
 
     words = []
     for name, value in _given(flags, Endpoint).items():
         if name == "headers":
-            words += [header_option(each.partition(":")[0].strip()) for each in value]
+            words += [header_option(header.partition(":")[0].strip()) for header in value]
         elif name != "base_url" and (name != "api_key_env" or value in os.environ):
             words.append(f"{declared_in(Endpoint)[name].flag} {shlex.quote(str(value))}")
     return words
 
 
 def settings_from(flags: Flags) -> Settings:
+    """Return the settings that were given as flags, parsed into their types."""
     declared = declared_in(Settings)
     given = _given(flags, Settings)
     return cast(Settings, {name: _parsed(declared[name], value) for name, value in given.items()})
 
 
 def _given(flags: Flags, holder: type) -> dict[str, Any]:
+    """Return the flags that `holder` declares and that have a value."""
     return {name: flags[name] for name in declared_in(holder) if flags.get(name) is not None}
 
 
 def _parsed(declared: DeclaredOption, value: Any) -> Any:
+    """Parse a flag's value where it is a comma-separated list of numbers, `none` or JSON."""
     if declared.makes_grid or declared.takes_none:
         values = [_number(declared, part) for part in value.split(",")]
         return values if len(values) > 1 else values[0]
@@ -116,11 +136,12 @@ def _parsed(declared: DeclaredOption, value: Any) -> Any:
 
 
 def _number(declared: DeclaredOption, text: str) -> Any:
+    """Parse one number of the option's type, or `none` if the option takes that."""
     if declared.takes_none and text.strip().lower() == "none":
         return None
     try:
         return declared.kind(text)
     except ValueError:
         kind = "a whole number" if declared.kind is int else "a number"
-        # Not quoted: --k is easily taken for the place of a key.
+        # The value is not quoted, since --k is easily mistaken for the option that takes a key.
         raise InputError(f"{declared.flag}: a value is not {kind}. Fix it.") from None

@@ -1,3 +1,5 @@
+"""The `askagain diagnose` command, which finds why answers differ and checks a fix."""
+
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,7 +30,9 @@ from askagain.options import (
 
 app = typer.Typer()
 
-_AUDIT_ONLY = [name for name, each in declared_in(Settings).items() if each.option.is_audit_only]
+_AUDIT_ONLY = [
+    name for name, declared in declared_in(Settings).items() if declared.option.is_audit_only
+]
 
 
 @app.command(
@@ -100,7 +104,7 @@ def diagnose(
     endpoint, prompts = arguments.endpoint_from(flags, dry_run=dry_run), None
     if not against or any(flags[name] is not None for name in declared_in(PromptOptions)):
         prompts = arguments.prompts_from(flags, default_prompts(), DIAGNOSED_PROMPTS)
-    how: dict[str, Any] = {
+    api_options: dict[str, Any] = {
         "thorough": thorough,
         "against": against,
         "only": only or (),
@@ -108,11 +112,11 @@ def diagnose(
         **arguments.settings_from(flags),
     }
     if dry_run:
-        live_run.show_dry_run(running.plan(endpoint, prompts, diagnosing=True, **how))
+        live_run.show_dry_run(running.plan(endpoint, prompts, diagnosing=True, **api_options))
         return
-    how |= {"out": out, "resume": resume, "force": force}
+    api_options |= {"out": out, "resume": resume, "force": force}
     finished = live_run.drive(
-        lambda listen: running.diagnose_async(endpoint, prompts, on_event=listen, **how),
+        lambda listen: running.diagnose_async(endpoint, prompts, on_event=listen, **api_options),
         Watcher(verbose, resume=resume),
     )
     names = Names(

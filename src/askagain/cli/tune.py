@@ -1,3 +1,5 @@
+"""The `askagain tune` command, which searches for launch settings that make a server repeat."""
+
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +17,9 @@ from askagain.options import DIAGNOSED_PROMPTS, LIMITS, PromptOptions, Settings,
 
 app = typer.Typer()
 
-_NOT_TAKEN = [name for name, each in declared_in(Settings).items() if each.option.is_audit_only]
+_AUDIT_ONLY = [
+    name for name, declared in declared_in(Settings).items() if declared.option.is_audit_only
+]
 
 
 @app.command(
@@ -27,7 +31,7 @@ _NOT_TAKEN = [name for name, each in declared_in(Settings).items() if each.optio
 @takes(
     *options_of(Endpoint, without=["base_url", "ca_bundle"]),
     *options_of(PromptOptions),
-    *options_of(Settings, without=[*_NOT_TAKEN, "k", "n", "record_base_url", "max_total_tokens"]),
+    *options_of(Settings, without=[*_AUDIT_ONLY, "k", "n", "record_base_url", "max_total_tokens"]),
     reworded(Settings, "k", "The most requests in flight. By default 8, and then 32."),
     most_used="--set --model --json".split(),
 )
@@ -73,11 +77,17 @@ def tune(
     words, tries = command or [], tries or []
     like = arguments.endpoint_from({**flags, "base_url": "127.0.0.1"})
     prompts = arguments.prompts_from(flags, default_prompts(), DIAGNOSED_PROMPTS)
-    how: dict[str, Any] = {"tries": tries, "like": like, "ready_timeout": ready_timeout}
-    how |= {"thorough": thorough, "only": only or (), "out": out, "resume": resume, "force": force}
-    how |= arguments.settings_from(flags)
+    api_options: dict[str, Any] = {"tries": tries, "like": like, "ready_timeout": ready_timeout}
+    api_options |= {
+        "thorough": thorough,
+        "only": only or (),
+        "out": out,
+        "resume": resume,
+        "force": force,
+    }
+    api_options |= arguments.settings_from(flags)
     (finished,) = live_run.drive(
-        lambda listen: askagain.tune_async(words, prompts, on_event=listen, **how),
+        lambda listen: askagain.tune_async(words, prompts, on_event=listen, **api_options),
         Watcher(verbose, shows_spent=False),
     )
     run = finished.run
@@ -90,5 +100,5 @@ def tune(
     if run.tuning and not run.tuning.is_finished:
         sys.exit(INTERRUPTED)
     results.exit_if_unusable([run], [report], "Repeat the command with --resume to finish it.")
-    if run.tuning and any(each.failure and not each.settings for each in run.tuning.starts):
+    if run.tuning and any(start.failure and not start.settings for start in run.tuning.starts):
         sys.exit(EndpointError.exit_code)

@@ -23,8 +23,9 @@ from askagain.schema.run import Run
 from askagain.wording import plan
 
 _TITLES = {"diagnosis": "Diagnosing", "trace": "Running the program"}
-_LONG_SECONDS, _ENOUGH_TO_TELL = 600, 24
-_SHORTER = (
+# An audit with more than this time left, once this much of it is done, gets the hint below.
+_LONG_SECONDS, _MIN_DONE_FOR_HINT = 600, 24
+_SHORTER_RUN_HINT = (
     "For a quicker look, stop with Ctrl-C, which keeps what there is, and add --limit 20 --n 4"
     " --max-tokens 32."
 )
@@ -33,14 +34,18 @@ _SHORTER = (
 def show_plan(
     planned: Planned, label: str, verbose: bool, shown: Sequence[Block] = ()
 ) -> list[Block]:
-    """Returns its blocks. Those that were `shown` for another server are left out."""
+    """Print a run's plan and its likely cost, and return all their blocks.
+
+    Blocks that were already `shown` for another server are not printed again.
+    """
     blocks = in_full(planned, label) if verbose else list(plan.short_plan(planned.run, label))
     likely = likely_cost(planned)
-    show([each for each in (*blocks, likely) if each not in shown], make_console(stderr=True))
+    show([block for block in (*blocks, likely) if block not in shown], make_console(stderr=True))
     return [*blocks, likely]
 
 
 def likely_cost(planned: Planned) -> Block:
+    """Return the block that says how many requests and tokens the run is likely to take."""
     cost = planned.cost
     return plan.short_cost(
         planned.run,
@@ -52,6 +57,7 @@ def likely_cost(planned: Planned) -> Block:
 
 
 def in_full(planned: Planned, label: str = "Plan") -> list[Block]:
+    """Return the blocks of the detailed plan, with the run's maximum cost."""
     run, cost = planned.run, planned.cost
     bounds = cost.requests, cost.input_tokens, cost.output_tokens, cost.filler_tokens
     return [
@@ -62,6 +68,8 @@ def in_full(planned: Planned, label: str = "Plan") -> list[Block]:
 
 
 class Watcher:
+    """A listener that prints a run's events, and collects each `Finished` in `finished`."""
+
     def __init__(
         self,
         verbose: bool = False,
@@ -72,7 +80,7 @@ class Watcher:
         shows_findings: bool = True,
         shows_spent: bool = True,
     ) -> None:
-        """`sides` name the servers, where there are several."""
+        """Choose what is shown. `sides` name the servers, where there are several."""
         self.finished: list[Finished] = []
         self._verbose, self._resume, self._shows_plan = verbose, resume, shows_plan
         self._shows_findings, self._shows_spent = shows_findings, shows_spent and shows_plan
@@ -81,9 +89,10 @@ class Watcher:
         self._whole: WholeRun | None = None
         self._is_audit = False
         self._plans: list[Block] = []
-        self._said: set[str] = set()
+        self._shown_messages: set[str] = set()
 
     def on_event(self, event: Event) -> None:
+        """Print an event, or update the progress display with it."""
         meter = self._meter
         match event:
             case Planned(run, _, ()):
@@ -99,19 +108,23 @@ class Watcher:
                     added = plan.arms_table(run, list(map(run.arm, names)))
                     show([Paragraph("Adding, given what was seen:"), added], meter.console)
             case Progress() if event.waiting:
-                said = f"Waiting {event.waiting:.3g} s, as the server asked, before resending."
-                show([Paragraph(said, "Paused")], meter.console)
+                message = f"Waiting {event.waiting:.3g} s, as the server asked, before resending."
+                show([Paragraph(message, "Paused")], meter.console)
             case Confirmed(finding) if self._shows_findings:
                 show([Row("✗", title_of(finding.code), finding.summary)], meter.console)
-            case ProgramFailed(number, words) if words not in self._said:
-                self._said.add(words)
+            case ProgramFailed(number, words) if words not in self._shown_messages:
+                self._shown_messages.add(words)
                 show([Paragraph(words, f"Run {number} said")], meter.console)
-            case Starting(number, most, settings, None):
+            case Starting(number, max_starts, settings, None):
                 meter.close()
                 self._title = "Asking"
-                show([Paragraph(settings, f"Start {number} of at most {most}")], meter.console)
-            case Starting(number, most, _, seconds):
-                meter.update("Loading", number - 1, most, f" starts, {_clock(seconds or 0)} so far")
+                show(
+                    [Paragraph(settings, f"Start {number} of at most {max_starts}")], meter.console
+                )
+            case Starting(number, max_starts, _, seconds):
+                meter.update(
+                    "Loading", number - 1, max_starts, f" starts, {_clock(seconds or 0)} so far"
+                )
             case Progress():
                 self._progress(event)
             case Finished(run):
@@ -121,14 +134,17 @@ class Watcher:
                     tell(plan.spent_text(spent_in(run)), "Spent")
 
     def close(self) -> None:
+        """Close the progress display."""
         self._meter.close()
 
     def _begin(self, run: Run) -> None:
+        """Set the progress display's title, and its way of counting, for this run."""
         self._title = _TITLES.get(run.kind, "Asking")
         self._whole = None if run.is_in_batches or run.trace else WholeRun(run)
         self._is_audit = run.kind == "audit"
 
     def _progress(self, event: Progress) -> None:
+        """Update the progress display, and suggest a shorter run once if an audit is long."""
         done, total, left = event.done, event.total, event.seconds_left
         facts = [event.activity]
         if self._whole:
@@ -139,11 +155,15 @@ class Watcher:
             facts.append(f"{'up to ' if event.may_end_sooner else ''}{_clock(left)} left")
         shown = "".join(f", {fact}" for fact in facts if fact) if done < total else ""
         self._meter.update(self._title, done, total, shown)
-        is_long = (left or 0) > _LONG_SECONDS and done >= _ENOUGH_TO_TELL
-        if is_long and self._is_audit and _SHORTER not in self._said:
-            self._said.add(_SHORTER)
-            show([Paragraph(_SHORTER, f"About {_clock(left or 0)} left")], self._meter.console)
+        is_long = (left or 0) > _LONG_SECONDS and done >= _MIN_DONE_FOR_HINT
+        if is_long and self._is_audit and _SHORTER_RUN_HINT not in self._shown_messages:
+            self._shown_messages.add(_SHORTER_RUN_HINT)
+            show(
+                [Paragraph(_SHORTER_RUN_HINT, f"About {_clock(left or 0)} left")],
+                self._meter.console,
+            )
 
 
 def _clock(seconds: float) -> str:
+    """Format a duration as MM:SS, or as H:MM:SS from an hour on."""
     return str(timedelta(seconds=round(seconds))).removeprefix("0:")
