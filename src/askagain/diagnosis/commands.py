@@ -17,9 +17,10 @@ _OUT = "--out after.json"
 
 
 def recheck_command(run: Run) -> str:
-    """What the run does not hold is a shell variable, and the shell refuses one that is unset.
+    """Return the shell command that checks whether a diagnosis's findings are fixed.
 
-    A diagnosis that was written to a file is checked against that. Any other is run again.
+    A diagnosis that was written to a file is checked against that. Any other is run again. What the
+    run does not hold becomes a shell variable, and the shell refuses one that is unset.
     """
     spec = run.spec or Spec()
     words = ["askagain diagnose", '--base-url "$BASE_URL"']
@@ -46,17 +47,22 @@ def recheck_command(run: Run) -> str:
 
 
 def recheck_options(run: Run) -> list[str]:
-    """What `--against` does not take from the file: how to connect, and how hard it may press."""
+    """Return the options that `--against` does not take from the file.
+
+    They say how to connect, and how much load the server may be sent.
+    """
     spec = run.spec or Spec()
     load = {name: spec.settings[name] for name in ("k", "max_rps") if name in spec.settings}
     return [*map(header_option, spec.header_names), *_options(spec.connection | load)]
 
 
 def header_option(name: str) -> str:
+    """Return a --header option whose value is a shell variable named after the header."""
     return f"--header {_quoted(f'{name}: ')}{_variable(name)}"
 
 
 def _options(values: dict[str, Any]) -> Iterator[str]:
+    """Yield the shell words for these options, skipping any whose name is not a plain one."""
     for name, value in values.items():
         # The names come from a file that anyone may have written.
         if re.fullmatch("[a-z_]+", name):
@@ -64,11 +70,12 @@ def _options(values: dict[str, Any]) -> Iterator[str]:
 
 
 def _option(name: str, value: Any) -> Iterator[str]:
+    """Yield one option as its flag and its value, quoted for a shell."""
     declared = declared_in(Settings).get(name) or declared_in(PromptOptions).get(name)
     flag = declared.flag if declared else flag_of(name)
     if isinstance(value, list):
-        for each in value if name == "prompt" else value[:1]:
-            yield from _option(name, each)
+        for item in value if name == "prompt" else value[:1]:
+            yield from _option(name, item)
     elif isinstance(value, bool):
         if value or not declared or declared.option.default is not False:
             yield flag if value else flag_of(f"no_{name}")
@@ -81,18 +88,21 @@ def _option(name: str, value: Any) -> Iterator[str]:
 
 
 def _variable(name: str) -> str:
+    """Return a reference to a shell variable that fails if the variable is unset or empty."""
     return '"${' + re.sub(r"^(?=\d)|[^A-Z0-9]", "_", name.upper()) + ':?}"'
 
 
 def _quoted(text: str) -> str:
-    """On one printable line, for bash and zsh."""
+    """Quote text on one printable line, for bash and zsh."""
     if text.isprintable():
         return shlex.quote(text)
     spelled = (
-        each if each.isprintable() and each not in "\\'" else _bytes_of(each) for each in text
+        character if character.isprintable() and character not in "\\'" else _bytes_of(character)
+        for character in text
     )
     return f"$'{''.join(spelled)}'"
 
 
 def _bytes_of(character: str) -> str:
+    """Return a character as the escapes that a shell reads within $'...'."""
     return "\\n" if character == "\n" else "".join(f"\\x{byte:02x}" for byte in character.encode())

@@ -1,4 +1,4 @@
-"""What goes into a bug report: repro.py and issue.md."""
+"""Writes the files that go into a bug report: repro.py and issue.md."""
 
 import pprint
 import re
@@ -18,7 +18,7 @@ _MAX_ROWS = 6
 
 
 def handover_files(report: Report, verdict: str) -> dict[str, str]:
-    """None of them where there is nothing to report."""
+    """Return the text of each file by its name, or no files if there is nothing to report."""
     is_severe = report.symptom and report.symptom.kind in ("leak", "corruption")
     if not (causes(report) or is_severe) or report.comparison or report.kind == "reread":
         return {}
@@ -30,13 +30,17 @@ def handover_files(report: Report, verdict: str) -> dict[str, str]:
 
 
 def _script(report: Report, reproduction: Reproduction) -> str:
-    """A user's text goes in only as Python literals, in ASCII."""
+    """Return repro.py, which is `repro_script.py` with this diagnosis's bodies and plan in it.
+
+    A user's text goes in only as Python literals, in ASCII.
+    """
     bodies: dict[str, int] = {}
 
     def numbered(traffic: Traffic) -> dict[str, list[int]]:
+        """Replace each body with its index in BODIES, so that it is written only once."""
         return {
-            part: [bodies.setdefault(ascii(body), len(bodies)) for body in each]
-            for part, each in traffic
+            part: [bodies.setdefault(ascii(body), len(bodies)) for body in part_bodies]
+            for part, part_bodies in traffic
         }
 
     plan: Json = reproduction.model_dump(exclude={"cases"})
@@ -58,6 +62,7 @@ def _script(report: Report, reproduction: Reproduction) -> str:
 
 
 def _issue(report: Report) -> Iterator[Block]:
+    """Yield the blocks of issue.md: the server, the evidence, an example and how to reproduce."""
     conditions, symptom = report.conditions, report.symptom
     facts = [
         conditions["engine"] or "an unknown engine",
@@ -68,7 +73,7 @@ def _issue(report: Report) -> Iterator[Block]:
         f"{conditions['api']} API",
     ]
     yield Paragraph(clipped("; ".join(facts), 400) + ".", "Server")
-    if rows := [[title_of(f.code), f.evidence] for f in causes(report)]:
+    if rows := [[title_of(finding.code), finding.evidence] for finding in causes(report)]:
         yield Table(["Condition", "Evidence"], rows[:_MAX_ROWS])
     for finding in causes(report):
         if finding.kind == "corruption" and finding.size:
@@ -77,8 +82,8 @@ def _issue(report: Report) -> Iterator[Block]:
         yield Paragraph(f"the {symptom.layer}.", "Arises in")
     pairs = [finding.pair for finding in causes(report) if finding.pair]
     if symptom and symptom.leaked:
-        said = "No answer is quoted, since any may hold a stranger's text."
-        yield Paragraph(f"{listed(symptom.leaked)}. {said}", "Came back from another request")
+        reason = "No answer is quoted, since any may hold a stranger's text."
+        yield Paragraph(f"{listed(symptom.leaked)}. {reason}", "Came back from another request")
     elif pair := next(iter(pairs), symptom.pair if symptom else None):
         yield Code(
             [
@@ -87,24 +92,30 @@ def _issue(report: Report) -> Iterator[Block]:
                 f"{pair.odd_label}: {pair.odd}",
             ]
         )
-        yield Paragraph(_fork(pair), "Fork")
+        yield Paragraph(_divergence_text(pair), "Fork")
     elif report.redacted:
         yield Paragraph("The run is redacted, so this has no prompt, no answer and no script.")
     if report.reproduction:
         tries = "; ".join(
-            f"{c.hits} of {c.tries} tries {c.condition}" for c in report.reproduction.cases
+            f"{case.hits} of {case.tries} tries {case.condition}"
+            for case in report.reproduction.cases
         )
         yield Paragraph(
             f"repro.py exits 1 if it reproduces and 0 if not. Its traffic showed it in {tries}.",
             "To reproduce",
         )
         yield Code(["python repro.py URL"])
-    if cleared := [title_of(f.code).lower() for f in report.findings if f.status == "not_seen"]:
+    if cleared := [
+        title_of(finding.code).lower()
+        for finding in report.findings
+        if finding.status == "not_seen"
+    ]:
         yield Paragraph(", ".join(cleared) + ".", "Tried, and not seen")
     yield Paragraph(f"Measured by askagain {report.tool_version}; run {report.run_sha256[:12]}.")
 
 
-def _fork(pair: Pair) -> str:
+def _divergence_text(pair: Pair) -> str:
+    """Say at which token two answers diverge, and by what margin."""
     if pair.fork is None:
         return (
             "They part where the excerpts do. No logprobs were compared, so its margin is unknown."

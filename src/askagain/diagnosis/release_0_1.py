@@ -1,4 +1,10 @@
-"""The conclusions of a diagnosis that release 0.1 stored, which ran fixed arms and no search."""
+"""The conclusions of a diagnosis that release 0.1 stored, which ran fixed arms and no search.
+
+An arm is one condition of sending, and its role, such as `load` or `warm`, says what it tests. The
+arms ran in up to two stages. A trial compares one arm with its reference arm at one level, such as
+text or logprobs. It does so within strata, so that a difference between backends or cache states is
+not blamed on the arm.
+"""
 
 import math
 from collections.abc import Hashable
@@ -30,11 +36,24 @@ from askagain.stats.intervals import clopper_pearson
 from askagain.stats.permutation import TwoArmTest, two_arm_test
 
 ALPHAS = {"load": 0.004, "cache": 0.003, "stream": 0.002, "seed_ignored": 0.001}
-"""They sum to the 1% that holds over a whole diagnosis. Each is split between the two stages."""
+"""The alpha of each finding, which is split between the two stages.
+
+They sum to the 1% that holds over a whole diagnosis.
+"""
 
 STAGES = (1, 2)
+_CODES = "alone load cache stream seed_ignored temperature_ignored backends replayed queued".split()
+# With fewer requests than this at once on average, the server worked on one at a time.
+_SERIAL = 1.5
+# The temperature counts as ignored only above this p-value, and with at most this share of new
+# answers where those at temperature 0 vary too.
+_UNREMARKABLE = 0.05
+_FEW_NEW = 0.25
+# The seed counts as ignored only if one seed gives at least this share of many seeds' rate.
+_AS_FREELY = 0.75
 _NOT_RUN = "Its arms are unfinished, unscorable or without visible text. See the warnings."
 
+# The words for an arm of each role, and for its reference.
 _SIDES: dict[Role | None, tuple[str, str]] = {
     "load": ("under load", "alone"),
     "warm": ("when warm", "when cold"),
@@ -47,53 +66,66 @@ Stratum = tuple[str, str, int]
 
 @dataclass
 class Trial:
+    """One arm compared with its reference at one level.
+
+    Each pairing holds one stratum's counts of answers: `a` is the arm's, and `b` the reference's.
+    """
+
     results: ArmResults
     level: Level
     pairings: list[Pairing]
 
     @cached_property
     def test(self) -> TwoArmTest:
-        return two_arm_test([(each.a, each.b) for each in self.pairings])
+        """Run the permutation test of the arm against its reference."""
+        return two_arm_test([(pairing.a, pairing.b) for pairing in self.pairings])
 
     @property
     def p_value(self) -> float:
-        """That the arm differs from its reference, or varies more than it."""
+        """Return the p-value for the arm differing from its reference, or varying more than it."""
         return min(self.test.p_changed, self.test.p_a_noisier)
 
     @property
     def differs(self) -> bool:
-        return any(len(each.a.keys() | each.b.keys()) > 1 for each in self.pairings)
+        """Tell whether any stratum has more than one distinct answer, over both arms."""
+        return any(len(pairing.a.keys() | pairing.b.keys()) > 1 for pairing in self.pairings)
 
     def is_blind(self, alpha: float) -> bool:
+        """Tell whether the test could have missed a difference at this alpha."""
         return blind_spot(self.pairings, alpha) is not None
 
     @cached_property
     def within(self) -> tuple[float, tuple[float, float]]:
-        return fixed_rate([observation("", each.a) for each in self.pairings])
+        """Return the share of pairs that differ within the arm, and its interval."""
+        return fixed_rate([observation("", pairing.a) for pairing in self.pairings])
 
     @cached_property
     def within_reference(self) -> tuple[float, tuple[float, float]]:
-        return fixed_rate([observation("", each.b) for each in self.pairings])
+        """Return the share of pairs that differ within the reference, and its interval."""
+        return fixed_rate([observation("", pairing.b) for pairing in self.pairings])
 
     @cached_property
     def across(self) -> tuple[float, tuple[float, float]]:
+        """Return the share of pairs that differ across the two arms, and its interval."""
         return fixed_rate(cross_observations(self.pairings))
 
     def finding(self, code: str, status: FindingStatus) -> Finding:
+        """Return a finding with this status, whose evidence is the trial's three rates."""
         what = "The first token's logprobs" if self.results.arm.one_token else self.level.title()
-        here, there = _SIDES[self.results.arm.role]
-        said = (
-            f"{what} differed in {rate_text(self.within)} of pairs {here},"
-            f" {rate_text(self.within_reference)} {there}, and {rate_text(self.across)} across the"
-            f" two ({p_text(self.p_value)})."
+        arm_label, reference_label = _SIDES[self.results.arm.role]
+        message = (
+            f"{what} differed in {rate_text(self.within)} of pairs {arm_label},"
+            f" {rate_text(self.within_reference)} {reference_label}, and"
+            f" {rate_text(self.across)} across the two ({p_text(self.p_value)})."
         )
         bound = self.across[1][1] if status == "not_seen" else None
         return Finding(
-            code=code, status=status, evidence=said, p_value=self.p_value, upper_bound=bound
+            code=code, status=status, evidence=message, p_value=self.p_value, upper_bound=bound
         )
 
 
 def rate_text(rate: tuple[float, tuple[float, float]]) -> str:
+    """Format a rate with its interval, or with its upper bound if the rate is zero."""
     value, interval = rate
     return (
         f"{percent(value)} ({span(interval)})" if value else f"0% (at most {percent(interval[1])})"
@@ -101,7 +133,7 @@ def rate_text(rate: tuple[float, tuple[float, float]]) -> str:
 
 
 class StagedArms:
-    """The usable arms of a diagnosis."""
+    """The usable arms of a diagnosis: those that finished and whose text can be compared."""
 
     def __init__(self, run: Run, by_arm: dict[str, ArmResults]) -> None:
         self.run = run
@@ -111,18 +143,31 @@ class StagedArms:
             self.namer = lambda response: f"{namer(response) if namer else ''}/{response.part}"
         self.headline = by_arm[run.headline_arm]
         self._by_arm = {
-            name: s for name, s in by_arm.items() if not s.unfinished and not s.withheld("text")
+            name: results
+            for name, results in by_arm.items()
+            if not results.unfinished and not results.withheld("text")
         }
-        cold = [r for s in by_arm.values() if s.arm.role == "reference" for r in s.scorable]
-        self.counts_cached = any(r.cached_tokens is not None for r in run.responses)
-        self.bypassed = bool(run.server.cache_switch) and not any(r.cached_tokens for r in cold)
+        cold = [
+            response
+            for results in by_arm.values()
+            if results.arm.role == "reference"
+            for response in results.scorable
+        ]
+        self.counts_cached = any(response.cached_tokens is not None for response in run.responses)
+        self.bypassed = bool(run.server.cache_switch) and not any(
+            response.cached_tokens for response in cold
+        )
 
     def arms(self, role: Role, stage: int | None = None) -> list[ArmResults]:
+        """Return the usable arms with this role, in one stage or in all."""
         return [
-            s for s in self._by_arm.values() if s.arm.role == role and stage in (None, s.arm.stage)
+            results
+            for results in self._by_arm.values()
+            if results.arm.role == role and stage in (None, results.arm.stage)
         ]
 
     def strata(self, results: ArmResults, level: Level) -> dict[Stratum, Counts]:
+        """Count an arm's distinct answers in each stratum that has at least two responses."""
         if level == "text" and all(response.empty for response in results.scorable):
             return {}
         groups: dict[Stratum, list[Response]] = {}
@@ -131,14 +176,15 @@ class StagedArms:
                 backend = self.namer(response) if self.namer else ""
                 cached = 0 if self.bypassed else response.cached_tokens or 0
                 groups.setdefault((response.prompt_id, backend, cached), []).append(response)
-        counted = {
+        by_stratum = {
             stratum: results.count(level, group) for stratum, group in sorted(groups.items())
         }
-        return {stratum: counts for stratum, counts in counted.items() if counts.total() > 1}
+        return {stratum: counts for stratum, counts in by_stratum.items() if counts.total() > 1}
 
     def trial(
         self, results: ArmResults, level: Level, against: ArmResults | None = None
     ) -> Trial | None:
+        """Pair an arm with its reference, or with `against`. Return None if nothing pairs."""
         reference = against or self._by_arm.get(results.arm.reference or "")
         if reference is None or level not in results.levels or level not in reference.levels:
             return None
@@ -155,7 +201,10 @@ class StagedArms:
         return Trial(results, level, pairings) if pairings else None
 
     def trials(self, role: Role, stage: int) -> list[Trial]:
-        """Streaming changes which logprobs a server reports, so it is judged on text alone."""
+        """Return the trials of the arms with this role in this stage, at each usable level.
+
+        Streaming changes which logprobs a server reports, so it is judged on text alone.
+        """
         found = (
             self.trial(results, level)
             for results in self.arms(role, stage)
@@ -170,13 +219,19 @@ class StagedArms:
         return [trial for trial in found if trial]
 
     def is_noisy_alone(self, level: Level) -> bool:
+        """Tell whether the reference arms, which had no load, varied at this level."""
         return any(
-            len(c) > 1 for s in self.arms("reference") for c in self.strata(s, level).values()
+            len(counts) > 1
+            for results in self.arms("reference")
+            for counts in self.strata(results, level).values()
         )
 
     @cached_property
     def _hides_cold_answers(self) -> bool:
-        """The one-token reference meets warm prompts only, so it cannot tell an eviction."""
+        """Tell whether an eviction from the cache could pass for a one-token arm's effect.
+
+        The one-token reference meets warm prompts only, so it cannot tell an eviction.
+        """
         return not self.counts_cached and any(
             self._cold_variant(results, prompt_id, level) is not None
             for results in self.arms("reference", 1)
@@ -185,13 +240,20 @@ class StagedArms:
         )
 
     def _is_as_intended(self, results: ArmResults, response: Response) -> bool:
-        """Cold where the cache is bypassed; elsewhere warm, which a first response may not be."""
+        """Tell whether a response met the cache in the state that its arm intended.
+
+        That is cold where the cache is bypassed. Elsewhere it is warm, which a first response may
+        not be.
+        """
         if results.arm.role == "warm" and self.counts_cached:
             return bool(response.cached_tokens)
         return (self.bypassed and results.arm.cache == "bypass") or response.repeat > 0
 
     def _cold_variant(self, reference: ArmResults, prompt_id: str, level: Level) -> Hashable:
-        """Load can evict a prompt from the cache, and the cold answer must not be blamed on it."""
+        """Return a prompt's cold answer if it differs from a steady warm one, and else None.
+
+        Load can evict a prompt from the cache, and the cold answer must not be blamed on it.
+        """
         first, *later = reference.by_prompt[prompt_id]
         warm = reference.count(level, later)
         cold = reference.key(level)(first)
@@ -199,44 +261,52 @@ class StagedArms:
 
 
 def untested(code: str, why: str = _NOT_RUN) -> Finding:
+    """Return the finding for a cause that could not be tested."""
     return Finding(code=code, status="untested", evidence=why)
 
 
 def finding_of(evidence: StagedArms, code: str, role: Role) -> Finding:
-    """Whether the arms of this role differ from their references, by the trial that says most."""
+    """Judge whether the arms of this role differ from their references.
+
+    The finding's evidence is the trial that says most.
+    """
     stages = [trials for stage in STAGES if (trials := evidence.trials(role, stage))]
     if not stages:
         return untested(code)
-    everything = [trial for trials in stages for trial in trials]
+    all_trials = [trial for trials in stages for trial in trials]
     for trials in stages:
         # Each trial makes two tests.
         alpha = ALPHAS[code] / (len(STAGES) * 2 * len(trials))
         if significant := [trial for trial in trials if trial.p_value <= alpha]:
-            telling = min(significant, key=lambda t: (t.level != "text", t.p_value))
-            finding = telling.finding(code, "found")
-            if role != "stream" and (texts := [t for t in everything if t.level == "text"]):
-                text = max(texts, key=lambda t: t.across[0])
+            clearest = min(significant, key=lambda trial: (trial.level != "text", trial.p_value))
+            finding = clearest.finding(code, "found")
+            if role != "stream" and (
+                texts := [trial for trial in all_trials if trial.level == "text"]
+            ):
+                text = max(texts, key=lambda trial: trial.across[0])
                 is_only_here = text.differs and not text.within_reference[0]
-                finding.reaches_text = telling.level == "text" or is_only_here
+                finding.reaches_text = clearest.level == "text" or is_only_here
             return finding
     last = stages[-1]
-    unexplained = [t for t in everything if t.differs and not evidence.is_noisy_alone(t.level)]
-    suggestive = [t for t in last if t.p_value <= ALPHA]
-    blind = [t for t in last if t.level == "text" and t.differs and t.is_blind(alpha)]
+    unexplained = [
+        trial for trial in all_trials if trial.differs and not evidence.is_noisy_alone(trial.level)
+    ]
+    suggestive = [trial for trial in last if trial.p_value <= ALPHA]
+    blind = [
+        trial for trial in last if trial.level == "text" and trial.differs and trial.is_blind(alpha)
+    ]
     if doubts := unexplained or suggestive or blind:
         return min(doubts, key=lambda trial: trial.p_value).finding(code, "inconclusive")
     # One token tests only prefill, so it cannot clear a factor by itself.
-    longer = [trial for trial in everything if not trial.results.arm.one_token]
+    longer = [trial for trial in all_trials if not trial.results.arm.one_token]
     if not longer:
         return untested(code)
-    telling = max(longer, key=lambda trial: (trial.results.arm.stage, trial.level == "text"))
-    return telling.finding(code, "not_seen")
+    clearest = max(longer, key=lambda trial: (trial.results.arm.stage, trial.level == "text"))
+    return clearest.finding(code, "not_seen")
 
 
-_SERIAL = 1.5
-
-
-def alone(evidence: StagedArms) -> Finding:
+def alone_finding(evidence: StagedArms) -> Finding:
+    """Judge whether answers differed when requests were sent one at a time."""
     rates = [
         (results, level, fixed_rate([observation("", counts) for counts in strata.values()]))
         for results in evidence.arms("reference")
@@ -245,24 +315,28 @@ def alone(evidence: StagedArms) -> Finding:
     ]
     if not any(rate[0] or not results.arm.one_token for results, _, rate in rates):
         return untested("alone")
-    results, level, rate = max(rates, key=lambda each: _telling(*each))
+    results, level, rate = max(rates, key=lambda entry: _rank_of_rate(*entry))
     how = "with the cache bypassed" if evidence.bypassed else "after each prompt's first response"
     how += ", within one backend" if evidence.namer else ""
     if not rate[0]:
-        said = f"One at a time, {how}, no pair differed: {rate_text(rate)}."
-        return Finding(code="alone", status="not_seen", evidence=said, upper_bound=rate[1][1])
-    said = f"One at a time, {how}, {level} differed in {rate_text(rate)} of pairs."
+        message = f"One at a time, {how}, no pair differed: {rate_text(rate)}."
+        return Finding(code="alone", status="not_seen", evidence=message, upper_bound=rate[1][1])
+    message = f"One at a time, {how}, {level} differed in {rate_text(rate)} of pairs."
     if results.arm.parameters().get("temperature") != 0:
-        said += " The temperature was not 0, so that is consistent with ordinary sampling."
-    return Finding(code="alone", status="found", evidence=said, reaches_text=level == "text")
+        message += " The temperature was not 0, so that is consistent with ordinary sampling."
+    return Finding(code="alone", status="found", evidence=message, reaches_text=level == "text")
 
 
-def _telling(results: ArmResults, level: Level, rate: tuple[float, object]) -> tuple[bool, ...]:
+def _rank_of_rate(
+    results: ArmResults, level: Level, rate: tuple[float, object]
+) -> tuple[bool, ...]:
+    """Rank a rate for reporting: above zero first, then of text, then of whole answers."""
     share, _ = rate
     return share > 0, level == "text", not results.arm.one_token
 
 
-def cache(evidence: StagedArms) -> Finding:
+def cache_finding(evidence: StagedArms) -> Finding:
+    """Judge whether answers differ between a warm prompt cache and a cold one."""
     warm = (
         evidence.arms("warm")
         if evidence.bypassed
@@ -271,7 +345,7 @@ def cache(evidence: StagedArms) -> Finding:
     if (
         warm
         and evidence.counts_cached
-        and not any(r.cached_tokens for s in warm for r in s.scorable)
+        and not any(response.cached_tokens for results in warm for response in results.scorable)
     ):
         return untested(
             "cache",
@@ -288,40 +362,47 @@ def cache(evidence: StagedArms) -> Finding:
     return finding
 
 
-def stream(evidence: StagedArms) -> Finding:
+def stream_finding(evidence: StagedArms) -> Finding:
+    """Judge whether switching streaming on or off changes the text."""
     if any(change.field == "stream" for change in evidence.run.preflight):
         return untested("stream", "The server refuses to stream.")
     return finding_of(evidence, "stream", "stream")
 
 
 def _cache_by_order(evidence: StagedArms) -> Finding:
+    """Judge a cache that cannot be bypassed, by setting first responses against later ones."""
     tests = []
     for stage in STAGES:
         by_arm = evidence.arms("first", stage) + [
-            s for s in evidence.arms("reference", 1) if stage == 1 and not s.arm.one_token
+            results
+            for results in evidence.arms("reference", 1)
+            if stage == 1 and not results.arm.one_token
         ]
         levels = dict.fromkeys(level for results in by_arm for level in results.levels)
         for level in levels:
             tested = [
-                s
-                for s in by_arm
-                if (level == "logprobs" or not s.arm.one_token) and evidence.strata(s, level)
+                results
+                for results in by_arm
+                if (level == "logprobs" or not results.arm.one_token)
+                and evidence.strata(results, level)
             ]
             if (first := first_responses(tested, level, evidence.namer)).prompts:
                 tests.append((first, level, ALPHAS["cache"] / (len(STAGES) * len(levels))))
     if not tests:
         return untested("cache")
     first, level, alpha = min(tests, key=lambda result: (result[0].p_value, -result[0].prompts))
-    said = (
+    message = (
         f"The first response stood alone in its {level} on {first.alone} of"
         f" {counted(first.prompts, 'prompt')} ({p_text(first.p_value)}). The cache cannot be"
         " bypassed here, so first responses stand in for cold ones, which is weaker."
     )
-    finding = Finding(code="cache", status="not_seen", evidence=said, p_value=first.p_value)
+    finding = Finding(code="cache", status="not_seen", evidence=message, p_value=first.p_value)
     if first.p_value <= alpha:
         finding.status = "found"
         finding.reaches_text = any(
-            f.alone > 0 and not f.later_differ for f, each, _ in tests if each == "text"
+            firsts.alone > 0 and not firsts.later_differ
+            for firsts, test_level, _ in tests
+            if test_level == "text"
         )
     elif (
         first.p_value <= ALPHA
@@ -334,7 +415,8 @@ def _cache_by_order(evidence: StagedArms) -> Finding:
     return finding
 
 
-def load(evidence: StagedArms) -> Finding:
+def load_finding(evidence: StagedArms) -> Finding:
+    """Judge whether load changes answers, and find from which K it does."""
     finding = finding_of(evidence, "load", "load")
     if finding.status == "untested":
         return finding
@@ -350,10 +432,12 @@ def load(evidence: StagedArms) -> Finding:
         and at_once < _SERIAL
         and not (evidence.bypassed and finding.status == "found")
     ):
-        said = "The server worked on one request at a time, so it never met any load."
+        message = "The server worked on one request at a time, so it never met any load."
         if finding.status != "not_seen":
-            said += " Responses still differed, as when prompts displace each other from the cache."
-        return untested("load", said)
+            message += (
+                " Responses still differed, as when prompts displace each other from the cache."
+            )
+        return untested("load", message)
     if finding.status == "found":
         finding.from_k = _lowest_k(evidence, evidence.arms("load")[0].arm.k or 1)
         finding.evidence += f" Seen from K={finding.from_k}." if finding.from_k else ""
@@ -361,35 +445,43 @@ def load(evidence: StagedArms) -> Finding:
 
 
 def _lowest_k(evidence: StagedArms, top: int) -> int | None:
-    """None if the ladder is unfinished. It follows a finding, so it needs no share of the 1%."""
+    """Return the lowest K at which load showed, or None if the ladder of Ks is unfinished.
+
+    The ladder follows a finding, so it needs no share of the 1%.
+    """
     ladder = evidence.arms("ladder")
     rungs = {
-        s.arm.k or 1: [t for level in s.levels if (t := evidence.trial(s, level))] for s in ladder
+        results.arm.k or 1: [
+            trial for level in results.levels if (trial := evidence.trial(results, level))
+        ]
+        for results in ladder
     }
     if len(rungs) < math.ceil(math.log2(top)) - 1 or not all(rungs.values()):
         return None
     alpha = ALPHA / (2 * max(sum(map(len, rungs.values())), 1))
     return min(
-        (k for k, trials in rungs.items() if any(t.p_value <= alpha for t in trials)), default=top
+        (k for k, trials in rungs.items() if any(trial.p_value <= alpha for trial in trials)),
+        default=top,
     )
 
 
-_CODES = "alone load cache stream seed_ignored temperature_ignored backends replayed queued".split()
-_UNREMARKABLE = 0.05
-_FEW_NEW = 0.25
-_AS_FREELY = 0.75
-
-
 def stored_conclusions(run: Run) -> Conclusions:
+    """Work out the symptom and the findings of a diagnosis that release 0.1 stored."""
     by_arm = results_by_arm(run)
     findings = _findings(run, by_arm)
-    compared = [s for s in by_arm.values() if s.arm.role not in get_args(SamplingRole)]
+    compared = [
+        results for results in by_arm.values() if results.arm.role not in get_args(SamplingRole)
+    ]
 
     def varies(level: Level) -> bool:
-        return any(len(counts) > 1 for s in compared for counts in s.counts(level).values())
+        return any(
+            len(counts) > 1 for results in compared for counts in results.counts(level).values()
+        )
 
     across = [
-        f for f in findings if f.status == "found" and isinstance(cause_named(f.code), Factor)
+        finding
+        for finding in findings
+        if finding.status == "found" and isinstance(cause_named(finding.code), Factor)
     ]
     in_text = varies("text") or any(finding.reaches_text is not False for finding in across)
     is_seen = in_text or varies("logprobs") or varies("reasoning") or bool(across)
@@ -403,22 +495,23 @@ def stored_conclusions(run: Run) -> Conclusions:
 
 
 def _findings(run: Run, by_arm: dict[str, ArmResults]) -> list[Finding]:
+    """Return a finding for each possible cause, with advice for those that were found."""
     evidence = StagedArms(run, by_arm)
     arms = {name: arm_report(results, backend_namer(run)) for name, results in by_arm.items()}
     warned = {warning.code: warning.evidence for warning in run_warnings(run, by_arm, arms)}
     if "replayed" in warned:
-        said = "A response cache answered, so the engine itself was not measured."
-        findings = [untested(code, said) for code in _CODES]
+        message = "A response cache answered, so the engine itself was not measured."
+        findings = [untested(code, message) for code in _CODES]
     else:
         temperature = temperature_ignored(evidence)
         findings = [
-            alone(evidence),
-            load(evidence),
-            cache(evidence),
-            stream(evidence),
+            alone_finding(evidence),
+            load_finding(evidence),
+            cache_finding(evidence),
+            stream_finding(evidence),
             seed_ignored(evidence, temperature),
             temperature,
-            *_unwarned(run, arms[run.headline_arm]),
+            *_findings_without_warnings(run, arms[run.headline_arm]),
         ]
     for finding in findings:
         if finding.code in warned:
@@ -431,17 +524,22 @@ def _findings(run: Run, by_arm: dict[str, ArmResults]) -> list[Finding]:
     return findings
 
 
-def _unwarned(run: Run, loaded: ArmReport) -> list[Finding]:
-    """The findings that a warning would have made, each if there was a way to see it."""
+def _findings_without_warnings(run: Run, loaded: ArmReport) -> list[Finding]:
+    """Return the findings that only a warning can make `found`, as they stand without one.
+
+    Each is `not_seen` if there was a way to see it, and else `untested`.
+    """
     answered = [response for response in run.responses if response.error is None]
     could_show = {
-        "backends": any(r.fingerprint or r.model or r.provider for r in answered),
+        "backends": any(
+            response.fingerprint or response.model or response.provider for response in answered
+        ),
         "replayed": bool(answered),
         "queued": loaded.generating_mean is not None,
     }
-    said = f"No sign of it in {len(answered):,} responses."
+    message = f"No sign of it in {len(answered):,} responses."
     return [
-        Finding(code=code, status="not_seen", evidence=said)
+        Finding(code=code, status="not_seen", evidence=message)
         if could
         else untested(code, "The responses hold nothing that could show it.")
         for code, could in could_show.items()
@@ -449,18 +547,22 @@ def _unwarned(run: Run, loaded: ArmReport) -> list[Finding]:
 
 
 def temperature_ignored(evidence: StagedArms) -> Finding:
-    code, trial = "temperature_ignored", _latest(evidence, "many_seeds")
+    """Judge whether answers at temperature 1 stay the same as those at temperature 0."""
+    code, trial = "temperature_ignored", _latest_trial(evidence, "many_seeds")
     if trial is None:
-        return _unsampled(code, evidence, "temperature")
-    responses = sum(each.a.total() for each in trial.pairings)
+        return _untested_sampling(code, evidence, "temperature")
+    responses = sum(pairing.a.total() for pairing in trial.pairings)
     new = sum(
-        count for each in trial.pairings for key, count in each.a.items() if key not in each.b
+        count
+        for pairing in trial.pairings
+        for key, count in pairing.a.items()
+        if key not in pairing.b
     )
-    said = (
+    message = (
         f"At temperature 1 with different seeds, {new} of {responses} responses were unlike any at "
         f"temperature 0, and {rate_text(trial.within)} of pairs differed."
     )
-    finding = Finding(code=code, status="inconclusive", evidence=said, p_value=trial.p_value)
+    finding = Finding(code=code, status="inconclusive", evidence=message, p_value=trial.p_value)
     is_noisy = trial.within_reference[0] > 0
     if trial.p_value <= ALPHA:
         finding.status = "not_seen"
@@ -471,12 +573,13 @@ def temperature_ignored(evidence: StagedArms) -> Finding:
 
 
 def seed_ignored(evidence: StagedArms, temperature: Finding) -> Finding:
-    code, against_greedy = "seed_ignored", _latest(evidence, "one_seed")
+    """Judge whether answers with one seed vary about as freely as those with different seeds."""
+    code, against_greedy = "seed_ignored", _latest_trial(evidence, "one_seed")
     if temperature.status in ("found", "untested") and against_greedy:
-        said = (
+        message = (
             "The temperature was not seen to take effect, and without sampling a seed does nothing."
         )
-        return untested(code, said)
+        return untested(code, message)
     many = evidence.arms("many_seeds", against_greedy.results.arm.stage) if against_greedy else []
     trial = (
         many
@@ -484,22 +587,23 @@ def seed_ignored(evidence: StagedArms, temperature: Finding) -> Finding:
         and evidence.trial(against_greedy.results, against_greedy.level, many[0])
     )
     if not trial or against_greedy is None:
-        return _unsampled(code, evidence, "seed")
+        return _untested_sampling(code, evidence, "seed")
     one, different = trial.within, trial.within_reference
-    said = (
+    message = (
         f"At temperature 1, {rate_text(one)} of pairs differed with one seed, "
         f"and {rate_text(different)} with different seeds."
     )
-    p = against_greedy.test.p_a_noisier
-    finding = Finding(code=code, status="inconclusive", evidence=said, p_value=p)
+    p_value = against_greedy.test.p_a_noisier
+    finding = Finding(code=code, status="inconclusive", evidence=message, p_value=p_value)
     if not one[0] or trial.test.p_b_noisier <= ALPHA:
         finding.status, finding.upper_bound = "not_seen", one[1][1]
-    elif p <= ALPHAS[code] / len(STAGES) and one[0] >= _AS_FREELY * different[0]:
+    elif p_value <= ALPHAS[code] / len(STAGES) and one[0] >= _AS_FREELY * different[0]:
         finding.status = "found"
     return finding
 
 
-def _latest(evidence: StagedArms, role: Role) -> Trial | None:
+def _latest_trial(evidence: StagedArms, role: Role) -> Trial | None:
+    """Return the trial of the last arm with this role that has one."""
     for results in reversed(evidence.arms(role)):
         # A thinking model spends these few tokens on reasoning.
         level: Level = "reasoning" if "reasoning" in results.levels else "text"
@@ -508,7 +612,8 @@ def _latest(evidence: StagedArms, role: Role) -> Trial | None:
     return None
 
 
-def _unsampled(code: str, evidence: StagedArms, field: str) -> Finding:
+def _untested_sampling(code: str, evidence: StagedArms, field: str) -> Finding:
+    """Return an untested finding that says why the temperature or the seed was not varied."""
     refused = [name for name in evidence.run.server.refuses if name in (field, "temperature")]
     if refused:
         return untested(code, f"The server or its API will not vary the {refused[0]}.")

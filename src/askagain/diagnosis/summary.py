@@ -1,4 +1,8 @@
-"""A diagnosis, or the check of a fix: a line for each cause, and what to do about it."""
+"""The summary of a diagnosis or of a fix's check: a line for each cause, and what to do about it.
+
+In a summary, a check is one marked line of results, a caveat limits the verdict, and a step is
+something for the user to do next. `report.against` is set if the run checks a fix.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -41,6 +45,7 @@ _NOTE = sections.quiet("Intervals and bounds in findings are 95%, on these promp
 
 
 def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
+    """Build the summary of a diagnosis, or of the check of a fix."""
     arm = report.arms.get("written") or report.arms[report.headline.arm]
     prompts = counted(report.conditions["prompts"], "prompt")
     temperature = value_text(arm.parameters.get("temperature"))
@@ -54,7 +59,8 @@ def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
     own = Summary(
         subject=[" · ".join(facts if is_of_vectors else [*facts, f"temperature {temperature}"])],
         # A leak is the verdict itself.
-        verdict=verdict(report, symptom) + doubts_of([w for w in warnings if w.code != "leak"]),
+        verdict=verdict(report, symptom)
+        + doubts_of([warning for warning in warnings if warning.code != "leak"]),
         caveats=list(_fix_caveats(report, against) if against else _caveats(report, symptom)),
         steps=list(_steps(report, symptom, names)),
         checks=[
@@ -71,33 +77,37 @@ def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
 
 
 def _example(pair: Pair | None) -> Example | None:
+    """Return a pair of answers as an example, with their whole texts if those differ."""
     if pair is None:
         return None
-    usual, odd = pair.usual, pair.odd
+    reference, outlier = pair.usual, pair.odd
     # Where only the reasoning differs, the excerpts show it and the whole texts would not.
     if pair.responses and pair.responses[0].text != pair.responses[1].text:
-        usual, odd = (response.text for response in pair.responses)
-    return Example([(pair.usual_label, usual), (pair.odd_label, odd)], pair.prompt)
+        reference, outlier = (response.text for response in pair.responses)
+    return Example([(pair.usual_label, reference), (pair.odd_label, outlier)], pair.prompt)
 
 
 def _symptom_check(symptom: Symptom, pair: Pair | None) -> Check:
+    """Return the line that says whether answers differed at all."""
     if symptom.blind_spots and (symptom.has_no_answers or not symptom.seen):
         return Check("?", "Answers", "A difference might not have shown.")
     if not symptom.seen:
-        said = f"None differed, in {counted(symptom.responses, 'comparison')}."
-        return Check("✓" if symptom.responses else "?", "Answers", said)
-    said = "Identical requests got different " + ("answers." if symptom.in_text else "logprobs.")
+        message = f"None differed, in {counted(symptom.responses, 'comparison')}."
+        return Check("✓" if symptom.responses else "?", "Answers", message)
+    message = "Identical requests got different " + ("answers." if symptom.in_text else "logprobs.")
     if not (symptom.in_text or symptom.size):
-        said = "They repeat, but that does not make them right."
-    return Check("✗", "Answers", said, _example(pair))
+        message = "They repeat, but that does not make them right."
+    return Check("✗", "Answers", message, _example(pair))
 
 
 def _sized_gist(finding: Finding) -> str:
+    """Describe a finding in a few words, followed by its size if that is known."""
     gist = cause_named(finding.code).gist(finding)
     return f"{gist} {in_brief(finding.size)}" if finding.size else gist
 
 
 def _cause_checks(report: Report) -> Iterator[Check]:
+    """Yield a line for each cause and each note that was found, then a count of those not seen."""
     shown: set[str] = set()
     for finding in causes(report):
         if shown.isdisjoint(finding.only_with):
@@ -115,38 +125,40 @@ def _cause_checks(report: Report) -> Iterator[Check]:
 
 
 def _fix_checks(report: Report, against: Against) -> Iterator[Check]:
+    """Yield a line for each earlier finding and each new one, then the advice and the changes."""
     found = {finding.code: finding for finding in causes(report)}
-    for each in against.findings:
-        still = found.pop(each.code, None)
-        title, pair = title_of(each.code), still.pair if still else None
-        yield Check(_FIX_MARKS[each.verdict], title, each.evidence, _example(pair))
+    for recheck in against.findings:
+        still = found.pop(recheck.code, None)
+        title, pair = title_of(recheck.code), still.pair if still else None
+        yield Check(_FIX_MARKS[recheck.verdict], title, recheck.evidence, _example(pair))
     for new in found.values():
         yield Check("✗", title_of(new.code), f"New: {_sized_gist(new)}", _example(new.pair))
     if against.advised:
-        # An advice opens with what to do, and goes on to the reasons.
-        openings = (each.partition(". ")[0].removesuffix(".") for each in against.advised)
+        # Advice opens with what to do, and goes on to the reasons.
+        openings = (advice.partition(". ")[0].removesuffix(".") for advice in against.advised)
         yield Check(MINOR, "Was advised", " · ".join(openings))
     if against.differences:
         # A label stands in for the model's name, so that name must not show here.
         is_hidden = report.options.model_label and any(
-            e.name == "model" for e in against.differences
+            difference.name == "model" for difference in against.differences
         )
-        said = differences_text(against.differences, 0 if is_hidden else 4)
-        yield Check(MINOR, "What changed", said)
+        changes = differences_text(against.differences, 0 if is_hidden else 4)
+        yield Check(MINOR, "What changed", changes)
 
 
 def _titles_with(report: Report, status: FindingStatus) -> list[str]:
-    """Name the causes with this status, but for those whose absence is no news."""
+    """Name the causes with this status, except for those whose absence is no news."""
     named = (cause_named(finding.code) for finding in report.findings if finding.status == status)
     return [cause.tried_as or cause.title.lower() for cause in named if cause.is_news_when_absent]
 
 
 def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
-    sizes = list(filter(None, [*(each.size for each in causes(report)), symptom.size]))
-    if symptom.kind == "unknown" and (whys := [each.why for each in sizes if each.why]):
-        yield Caveat("Size unknown", f"{whys[0][0].upper()}{whys[0][1:]}.", mark="?")
+    """Yield what a diagnosis left open: the size, and the causes that are unsure or untested."""
+    sizes = list(filter(None, [*(finding.size for finding in causes(report)), symptom.size]))
+    if symptom.kind == "unknown" and (reasons := [size.why for size in sizes if size.why]):
+        yield Caveat("Size unknown", f"{reasons[0][0].upper()}{reasons[0][1:]}.", mark="?")
     elif symptom.kind == "rounding" and sizes:
-        widest = max(sizes, key=lambda each: each.resolution)
+        widest = max(sizes, key=lambda size: size.resolution)
         yield Caveat("Too small", too_small(widest), mark=MINOR)
     if unsure := _titles_with(report, "inconclusive"):
         yield Caveat("Unsure", ", ".join(unsure), mark="?")
@@ -158,36 +170,50 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
 
 
 def _fix_caveats(report: Report, against: Against) -> Iterator[Caveat]:
+    """Yield a caveat if it is unknown what changed on the server since the earlier diagnosis."""
     if against.differences is None:
-        said = "Unknown, as is what was advised: this file does not describe the earlier server."
+        message = "Unknown, as is what was advised: this file does not describe the earlier server."
         slots = report.conditions["slots"]
-        now = f" This one has {counted(slots, 'slot')}." if slots else ""
-        yield Caveat("What changed", said + now, mark="?")
+        slots_text = f" This one has {counted(slots, 'slot')}." if slots else ""
+        yield Caveat("What changed", message + slots_text, mark="?")
     elif not (against.differences or against.held_to):
-        said = "Unknown: the server describes itself as before, and not every setting shows there."
-        yield Caveat("What changed", said, mark="?")
+        message = (
+            "Unknown: the server describes itself as before, and not every setting shows there."
+        )
+        yield Caveat("What changed", message, mark="?")
 
 
 def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
+    """Yield what to do next: change settings, confirm the fix, report the bug or search further."""
     found, against = causes(report), report.against
     advised = most_severe(found)
     # Dropping what reuses a twin's text is narrower than turning the whole cache off.
     is_narrowed = any(finding.twin and finding.setting for finding in advised)
-    of_the_cache = (f for f in advised if cause_named(f.code).engine_path is EnginePath.CACHE)
-    wider = [f.setting for f in of_the_cache if is_narrowed and f.setting and not f.twin]
+    of_the_cache = (
+        finding for finding in advised if cause_named(finding.code).engine_path is EnginePath.CACHE
+    )
+    wider = [
+        finding.setting
+        for finding in of_the_cache
+        if is_narrowed and finding.setting and not finding.twin
+    ]
     if settings := dict.fromkeys(
-        f.setting for f in advised if f.setting and f.setting not in wider
+        finding.setting for finding in advised if finding.setting and finding.setting not in wider
     ):
         # A variable goes before the server's command, and a flag after.
-        ordered = sorted(settings, key=lambda each: "=" not in each)
+        ordered = sorted(settings, key=lambda setting: "=" not in setting)
         yield Step("Restart with", words=[" ".join(ordered)])
     if wider:
         yield Step("If that is too little", f"Add {wider[0]}, which costs far more.")
     # Where only logprobs moved, there is nothing to do beside a setting.
-    needed = [f for f in advised if not f.setting and (f.reaches_text is not False or not settings)]
+    needed = [
+        finding
+        for finding in advised
+        if not finding.setting and (finding.reaches_text is not False or not settings)
+    ]
     advice = dict.fromkeys(finding.advice for finding in needed)
-    for title, each in zip(("What to do", "And"), advice, strict=False):
-        yield Step(title, each)
+    for title, text in zip(("What to do", "And"), advice, strict=False):
+        yield Step(title, text)
     if against and against.verdict == "fixed":
         if symptom.seen and symptom.kind != "rounding" and not report.redacted:
             yield diagnose_step(replace(names, after=_next_file(report, names)))
@@ -203,11 +229,12 @@ def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
         yield Step("To go further", "Diagnose again with --thorough.")
     if RESTARTS_NOT_TRIED in report.not_tried:
         yield Step("Try restarts", words=[_TUNE])
-    elif not against and any(each.setting for each in advised):
+    elif not against and any(finding.setting for finding in advised):
         yield Step("Or search", words=[_TUNE])
 
 
 def _confirmation(report: Report, found: list[Finding], names: Names) -> Iterator[Step]:
+    """Yield the step whose command confirms a fix, if such a command can be given."""
     before = names.before or (report.against.file if report.against else names.run)
     if report.recheck_options is not None and (before or report.against):
         earlier = path_word(before) if before else '"$DIAGNOSIS_FILE"'
@@ -219,29 +246,33 @@ def _confirmation(report: Report, found: list[Finding], names: Names) -> Iterato
 
 
 def _next_file(report: Report, names: Names) -> str:
-    """Never the run's own file, which the command would refuse to replace."""
+    """Return a name for the next run's file.
+
+    It is never the run's own file, which the command would refuse to replace.
+    """
     run = Path(names.run or "after.json")
     is_taken = report.against or (names.run and run.name == "after.json")
     return names.after or str(run.with_name(f"{run.stem}-2.json" if is_taken else "after.json"))
 
 
 def _sections(report: Report) -> Iterator[Section]:
+    """Yield the detailed sections, which include a table of the findings."""
     # What was tried again has its own line, which says more than its finding does.
-    again = {each.code for each in report.against.findings} if report.against else set()
+    rechecked = {recheck.code for recheck in report.against.findings} if report.against else set()
     rows = (
         {
-            "Finding": f"{title_of(each.code)}: {each.status.replace('_', ' ')}",
-            "Code": each.code,
-            "Evidence": each.evidence + (f" To try: {each.advice}" if each.advice else ""),
+            "Finding": f"{title_of(finding.code)}: {finding.status.replace('_', ' ')}",
+            "Code": finding.code,
+            "Evidence": finding.evidence + (f" To try: {finding.advice}" if finding.advice else ""),
         }
-        for each in sorted(report.findings, key=lambda each: each.status != "found")
-        if each.code not in again
+        for finding in sorted(report.findings, key=lambda finding: finding.status != "found")
+        if finding.code not in rechecked
     )
-    tried = sections.table_section(
-        "What else was seen" if again else "All that was tried", rows, _NOTE
+    table = sections.table_section(
+        "What else was seen" if rechecked else "All that was tried", rows, _NOTE
     )
     yield shaded_section(report.reread)
-    yield replace(tried, is_open=not again)
+    yield replace(table, is_open=not rechecked)
     yield sections.every_response(report)
     yield plots_section(report, max_ladders=1)
     yield from sections.measurements(report, of_these_prompts=True)
