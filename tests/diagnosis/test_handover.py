@@ -111,7 +111,14 @@ def test_a_users_text_is_only_data():
 def test_the_text_is_short_and_has_what_a_maintainer_asks_for(prompt):
     text = written(diagnosis("load cache", prompt))["issue.md"].read_text()
     assert len(text.splitlines()) < 40
-    for part in ("askagain simulator", "build", "idle:", "busy:", "They part at token", "at once"):
+    for part in (
+        "askagain simulator",
+        "build",
+        "idle:",
+        "busy:",
+        "They diverge at token",
+        "at once",
+    ):
         assert part in text
     assert "\x1b" not in text
 

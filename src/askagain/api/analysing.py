@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING
 
 from askagain import limits
 from askagain.analysis.similarity import Embedded, compared_responses
-from askagain.api.storing import RunLike, file_name, for_analysis, for_comparison, read_own
+from askagain.api.storing import (
+    RunLike,
+    file_name,
+    for_analysis,
+    for_comparison,
+    read_askagain_file,
+)
 from askagain.comparison.comparing import Side, add_conditions, compared
 from askagain.comparison.hidden_text import hide_secrets_consistently
 from askagain.errors import InputError
@@ -169,7 +175,7 @@ def verify(
     given = (
         report.model_dump(mode="json")
         if isinstance(report, Report)
-        else read_own(read_report, Path(report), "report")
+        else read_askagain_file(read_report, Path(report), "report")
     )
     options = validated(ReportOptions, given.get("options"), "The report")
     comparison = _dict_at(given, "comparison")

@@ -12,7 +12,7 @@ from askagain.analysis.traffic import spent_in
 from askagain.api.blocking import blocking
 from askagain.api.conducting import Job, conduct
 from askagain.api.running import checked_inputs, for_endpoint, refuse_replanning
-from askagain.api.storing import RunLike, for_analysis, load_baseline, why_outdated
+from askagain.api.storing import RunLike, for_analysis, load_baseline, newer_run_warning
 from askagain.comparison.comparing import same_outcome
 from askagain.comparison.fingerprint import Fingerprint, with_short_answers
 from askagain.comparison.matching import content_keys
@@ -67,7 +67,7 @@ def pin(
     them. Replacing a file that is not a baseline needs `force`.
     """
     loaded = for_analysis(run)
-    if outdated := why_outdated(run, loaded.started_at):
+    if outdated := newer_run_warning(run, loaded.started_at):
         raise InputError(outdated)
     baseline = baseline_of(gated_results(loaded, arm), with_text=with_text)
     if out is not None:
@@ -108,7 +108,7 @@ def check(
     result = check_run(
         loaded, max_rate=max_rate, baseline=pinned, exact=exact, level=level, arm=arm
     )
-    if outdated := why_outdated(run, loaded.started_at):
+    if outdated := newer_run_warning(run, loaded.started_at):
         result.gates = [Gate(name="current", status="inconclusive", message=outdated)]
     return result
 

@@ -59,7 +59,7 @@ def for_analysis(given: RunLike) -> Run:
     return run
 
 
-def read_own(read: Callable[[Path], T], path: Path, expected: str) -> T:
+def read_askagain_file(read: Callable[[Path], T], path: Path, expected: str) -> T:
     """Read one of askagain's own files with `read`. `expected` names its kind in an error.
 
     Another tool's results are not damaged, only not yet imported, so their error says how to import
@@ -86,7 +86,7 @@ def load_baseline(given: Baseline | str | Path) -> Baseline:
     """Open a baseline file. A baseline is returned as it is."""
     if isinstance(given, Baseline):
         return given
-    return read_own(read_baseline, Path(given), "baseline")
+    return read_askagain_file(read_baseline, Path(given), "baseline")
 
 
 def _read_and_finish(path: Path) -> Run:
@@ -94,7 +94,7 @@ def _read_and_finish(path: Path) -> Run:
 
     Only a built-in outcome can be scored, since a user's grader is not available here.
     """
-    run = read_own(read_run, path, "run")
+    run = read_askagain_file(read_run, path, "run")
     if run.trace and run.is_from_journal:
         seal(settled(run))
     elif run.figures is None and run.outcome and run.intact and not run.redacted:
@@ -142,7 +142,7 @@ def file_name(given: RunLike) -> str | None:
     return name_to_share(path) if path and str(path) != "-" else None
 
 
-def why_outdated(given: RunLike, started_at: str | None) -> str | None:
+def newer_run_warning(given: RunLike, started_at: str | None) -> str | None:
     """Return a message if a newer run to the same file has not ended, and else None.
 
     In that case the file still holds the earlier run.

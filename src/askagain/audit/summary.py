@@ -6,7 +6,7 @@ arm and the level (outcome or text) that the verdict is about.
 
 from collections.abc import Iterator
 
-from askagain.difference.size_words import in_brief, too_small
+from askagain.difference.size_words import in_brief, resolution_sentence
 from askagain.render.summary import MINOR, Caveat, Chart, Example, Section, Step, Summary
 from askagain.schema.formatting import counted, percent, value_text
 from askagain.schema.plan import SEED_FIELDS
@@ -159,7 +159,9 @@ def _size_caveats(report: Report) -> Iterator[Caveat]:
         and size.kind == "rounding"
         and all(warning.code != "corruption" for warning in report.warnings)
     ):
-        yield Caveat("Size", f"Like rounding. {in_brief(size)}", too_small(size), mark=MINOR)
+        yield Caveat(
+            "Size", f"Like rounding. {in_brief(size)}", resolution_sentence(size), mark=MINOR
+        )
 
 
 def _facts(report: Report) -> list[str]:

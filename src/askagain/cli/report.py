@@ -56,7 +56,7 @@ def report(
     **flags: Any,
 ) -> None:
     """Recompute a run file's report, and write it as JSON, Markdown, HTML and a PNG card."""
-    from askagain.api.storing import why_outdated
+    from askagain.api.storing import newer_run_warning
     from askagain.cli import output, results
     from askagain.cli.progress import ProgressDisplay
     from askagain.wording.commands import Names
@@ -79,7 +79,7 @@ def report(
             if compare
             else askagain.analyse(run, **keywords)
         )
-    if outdated := why_outdated(run, result.conditions["started_at"]):
+    if outdated := newer_run_warning(run, result.conditions["started_at"]):
         output.print_error(outdated, "Warning")
     if as_json:
         results.print_json(result)

@@ -15,8 +15,8 @@ from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.registry import WARNINGS
 from askagain.comparison.answers import AnswerPair, Answers, most_severe_first
 from askagain.difference.alignment import generated_text, lined_up
-from askagain.difference.size import BEYOND, size_of
-from askagain.difference.size_words import in_brief, retrieval_sentence, too_small
+from askagain.difference.size import ROUNDING_LIMIT_FLOORS, size_of
+from askagain.difference.size_words import in_brief, resolution_sentence, retrieval_sentence
 from askagain.engines.catalogue import advice_for
 from askagain.schema.base import Json
 from askagain.schema.comparisons import ConditionDifference, Distance, Sameness
@@ -112,7 +112,7 @@ def by_logprobs(distance: Distance, paired: Sequence[AnswerPair]) -> _Verdict:
         effect = f" {retrieval_sentence(distance.retrieval)}" if distance.retrieval else ""
         return kinds.get(size.kind, "undecided"), in_brief(size) + effect
     if size and size.kind == "corruption":
-        if size.ci and size.ci[0] > BEYOND * size.floor:
+        if size.ci and size.ci[0] > ROUNDING_LIMIT_FLOORS * size.floor:
             times = f"{size.gap / size.floor:.{1 if size.gap < 10 * size.floor else 0}f}"
             return "different", f"The gap is {times} times what rounding gives."
         return "different", f"Some answers moved beyond rounding. {in_brief(size)}"
@@ -122,7 +122,7 @@ def by_logprobs(distance: Distance, paired: Sequence[AnswerPair]) -> _Verdict:
     if size is None:
         return "undecided", "No logprobs could be compared."
     if size.kind == "rounding":
-        return "rounding", f"The gap is no more than rounding gives. {too_small(size)}"
+        return "rounding", f"The gap is no more than rounding gives. {resolution_sentence(size)}"
     return "undecided", f"The gap may be more than rounding gives: {size.why}."
 
 

@@ -53,7 +53,7 @@ def diagnose(planner: Planner, *, thorough: bool, only: Sequence[str]) -> Steps[
         return "decided"
 
     # 2. Screen each factor, and confirm what shows with a sequential test on fresh requests.
-    prober = Prober(planner, effort.THOROUGH_PATIENCE if thorough else effort.USUAL_PATIENCE)
+    prober = Prober(planner, effort.THOROUGH_PATIENCE if thorough else effort.DEFAULT_PATIENCE)
     search = Search(
         prober, reference, prompts, fixed_effort=effort.THOROUGH if thorough else None, only=only
     )
@@ -70,6 +70,7 @@ def diagnose(planner: Planner, *, thorough: bool, only: Sequence[str]) -> Steps[
     planner.account.release_reserve()
     with suppress(OutOfBudgetError):
         yield from _investigate_and_measure(search)
+        # The search is over, so a change that shows only now is reported and no more.
         yield from factor_search.has_the_reference_changed(in_full=True)
         if search.causes:
             yield from time_own_traffic(search)
@@ -95,7 +96,10 @@ class FactorSearch:
         """Steadying has failed for idle noise in text (true), or in logprobs alone (false)."""
 
     def run(self) -> Steps[None]:
-        """Try every factor, and begin again whenever the reference changes."""
+        """Try every factor, and begin again whenever the reference changes.
+
+        What was confirmed until then stays so, since each trial had its controls beside it.
+        """
         self._announce("repeating it alone", self._factors, combinations_to_try(self._search))
         yield from self._steady()
         while not self._planner.state.is_untestable:

@@ -113,7 +113,7 @@ class Patience:
     at_most: int
 
 
-USUAL_PATIENCE = Patience(at_first=14, after_a_win=25, at_most=60)
+DEFAULT_PATIENCE = Patience(at_first=14, after_a_win=25, at_most=60)
 THOROUGH_PATIENCE = Patience(at_first=40, after_a_win=60, at_most=200)
 
 # The length of answers.
@@ -153,7 +153,7 @@ STEADYING_PROMPT_CHARACTERS, LONG_PROMPT_CHARACTERS = 200, 1000
 """A prompt that is longer than the second is cut to the first, to see whether that steadies it."""
 
 # Load.
-USUAL_K, HIGH_K = 8, 32
+DEFAULT_K, HIGH_K = 8, 32
 """Load starts at the first. It climbs to the second only where no one else shares the server."""
 MAX_COPIES = 16
 """Of one measured request in a batch. More would only repeat what these show."""

@@ -1,8 +1,9 @@
 """The responses of a diagnosis, step by step: each against its reference, and each test's score.
 
-A reference is the answer that the same prompt gets when the server is idle. A probe is a group of
-steps with one purpose, such as screening or confirming a factor. The search reads this evidence to
-choose its next step, and the report to say what was found, so the two cannot disagree.
+A reference is the answer that the same prompt gets when the server is idle. A factor may allow a
+second one, and a response is then set against the nearer. A probe is a group of steps with one
+purpose, such as screening or confirming a factor. The search reads this evidence to choose its next
+step, and the report to say what was found, so the two cannot disagree.
 """
 
 from collections import Counter
@@ -18,7 +19,7 @@ from askagain.difference.divergence import AnswerDifference, difference_of
 from askagain.difference.judge import samples, tempering_of
 from askagain.difference.leaks import Leaks
 from askagain.difference.positions import positions_reread
-from askagain.difference.repetition import has_collapsed, is_rubbish
+from askagain.difference.repetition import has_collapsed, is_unnatural_collapse
 from askagain.difference.size import Series
 from askagain.engines.replies import was_accepted
 from askagain.schema.base import Json
@@ -99,8 +100,8 @@ class ProbeResults:
     """All the batches of one probe. A batch is a hit if any response passes the threshold.
 
     In a test, each step is a trial: one treatment batch at a random place among control batches.
-    The bet wins when the treatment diverges further than every control, which under the null
-    hypothesis is as likely for it as for any of them.
+    The bet wins when the treatment ranks above every control: by its worst severity, then by the
+    share of its responses that have that, and then by their size.
     """
 
     probe: Probe
@@ -289,7 +290,7 @@ class Evidence:
         """Find whether every idle answer is rubbish or one text, which leaves no reference."""
         idle = [result.response for result in self.results if result.arm.role == "reference"]
         texts = {generated_text(response) for response in idle if is_answer(response)}
-        if len(texts) > 1 and not all(map(is_rubbish, texts)):
+        if len(texts) > 1 and not all(map(is_unnatural_collapse, texts)):
             return None
         return false_answers(Observed(self.run, idle))
 

@@ -92,7 +92,7 @@ def _issue(report: Report) -> Iterator[Block]:
                 f"{pair.odd_label}: {pair.odd}",
             ]
         )
-        yield Paragraph(_divergence_text(pair), "Fork")
+        yield Paragraph(_divergence_text(pair), "Divergence")
     elif report.redacted:
         yield Paragraph("The run is redacted, so this has no prompt, no answer and no script.")
     if report.reproduction:
@@ -117,10 +117,8 @@ def _issue(report: Report) -> Iterator[Block]:
 def _divergence_text(pair: Pair) -> str:
     """Say at which token two answers diverge, and by what margin."""
     if pair.fork is None:
-        return (
-            "They part where the excerpts do. No logprobs were compared, so its margin is unknown."
-        )
+        return "They diverge where the excerpts do. With no logprobs, the margin is unknown."
     margin = (
         "" if pair.margin is None else f", where the two choices were {pair.margin:.2g} nats apart"
     )
-    return f"They part at token {pair.fork:,}{margin}."
+    return f"They diverge at token {pair.fork:,}{margin}."

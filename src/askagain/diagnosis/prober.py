@@ -3,11 +3,13 @@
 A hypothesis says that a treatment, such as load, takes answers further from their idle reference
 than a control does. The control is the same setup without that one factor.
 
-A screen sends only the treatment. It is cheap and claims nothing, and what it turns up is a
-candidate. A test then sends fresh requests, in trials: one treatment batch at a random place among
-control batches. It bets on the treatment diverging furthest, and may stop at any trial (see
-`stats/betting.py`). Each test gets a share of one alpha, so that all tests of a diagnosis together
-blame a factor wrongly at most 5% of the time.
+A screen sends the treatment and looks for responses that diverge. It is cheap and claims nothing,
+and what it turns up is a candidate. A test then sends fresh requests, in trials: one treatment
+batch at a random place among control batches. If the factor does nothing, the treatment is no
+likelier than any control to be the worst of its trial, whatever drifts or is left over from the
+batch before. So a bet on it is fair, and multiplies its stake by 1/α with a chance of at most α,
+whenever it stops (see `stats/betting.py`). Each test gets a share of one alpha, so that all tests
+of a diagnosis together blame a factor wrongly at most 1% of the time.
 """
 
 from collections import Counter
@@ -138,7 +140,7 @@ class Prober:
     def confirm(
         self, candidate: Candidate, *, keeps_its_cap: bool = False
     ) -> Steps[Confirmation | None]:
-        """Test a candidate on fresh requests, until the bet is won, lost, or idle for too long.
+        """Test a candidate on fresh requests, until the bet is won, lost, or long without a win.
 
         Answers are cut just past where the candidate diverged, unless it `keeps_its_cap`.
         """

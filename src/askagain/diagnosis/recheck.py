@@ -81,7 +81,7 @@ class FixCheck(Diagnosis):
         planner.account.release_reserve()
         try:
             if not planner.state.stopped_by:
-                yield from self._check(Prober(planner, effort.USUAL_PATIENCE))
+                yield from self._check(Prober(planner, effort.DEFAULT_PATIENCE))
         except OutOfBudgetError:
             return "budget"
         return "decided"

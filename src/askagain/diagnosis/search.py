@@ -217,7 +217,7 @@ class Search:
         """Return the K to begin at and the most to climb to. Others may share a remote server."""
         run = self.planner.run
         is_ours = self.effort is effort.THOROUGH or bool(run.endpoint and run.endpoint.is_loopback)
-        usual = effort.USUAL_K, effort.HIGH_K if is_ours else effort.USUAL_K
+        usual = effort.DEFAULT_K, effort.HIGH_K if is_ours else effort.DEFAULT_K
         first, highest = values_of(self.planner.settings, "k") * 2 or usual
         slots = run.server.slots or highest
         return min(first, slots), min(highest, slots)

@@ -12,7 +12,7 @@ from askagain.diagnosis.detectors.restart import RESTARTS_NOT_TRIED
 from askagain.diagnosis.registry import cause_named
 from askagain.diagnosis.state import EnginePath
 from askagain.diagnosis.verdict import causes, title_of, verdict
-from askagain.difference.size_words import in_brief, too_small
+from askagain.difference.size_words import in_brief, resolution_sentence
 from askagain.render.summary import MINOR, Caveat, Check, Example, Section, Step, Summary
 from askagain.rereading.summary import shaded_section
 from askagain.schema.findings import (
@@ -159,7 +159,7 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
         yield Caveat("Size unknown", f"{reasons[0][0].upper()}{reasons[0][1:]}.", mark="?")
     elif symptom.kind == "rounding" and sizes:
         widest = max(sizes, key=lambda size: size.resolution)
-        yield Caveat("Too small", too_small(widest), mark=MINOR)
+        yield Caveat("Too small", resolution_sentence(widest), mark=MINOR)
     if unsure := _titles_with(report, "inconclusive"):
         yield Caveat("Unsure", ", ".join(unsure), mark="?")
     untested = ", ".join(titles := _titles_with(report, "untested"))

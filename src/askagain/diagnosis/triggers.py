@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from askagain.diagnosis.effort import MIN_REHEARSAL_HITS
 from askagain.diagnosis.evidence import BatchResults, ProbeResults, Result, hits_among
 from askagain.diagnosis.state import DiagnosisState
-from askagain.difference.size import BEYOND, Series
+from askagain.difference.size import ROUNDING_LIMIT_FLOORS, Series
 from askagain.schema.divergence import NO_DIVERGENCE, ONLY_TEXT, Divergence, Severity
 from askagain.schema.sizes import Size
 
@@ -72,7 +72,7 @@ def triggers_of_tests(state: DiagnosisState) -> list[Trigger]:
 
 def threshold_beyond(size: Size) -> Divergence:
     """Return the threshold that this server's rounding does not reach."""
-    return Divergence(Severity.BEYOND_ROUNDING, BEYOND * size.floor)
+    return Divergence(Severity.BEYOND_ROUNDING, ROUNDING_LIMIT_FLOORS * size.floor)
 
 
 def aimed_at_its_size(
@@ -82,7 +82,7 @@ def aimed_at_its_size(
     is_aimed = trigger.threshold.severity >= Severity.BEYOND_ROUNDING
     if size is None or size.kind != "corruption" or is_aimed:
         return trigger
-    limit = BEYOND * size.floor
+    limit = ROUNDING_LIMIT_FLOORS * size.floor
     spans = [(result, span) for result, series in measured if (span := series.outlier_span(limit))]
     if not spans:
         return trigger

@@ -37,15 +37,15 @@ def repetition_patterns() -> dict[str, str]:
 
 def loops_by_itself(text: str) -> bool:
     """Tell whether the text ends in a repetition that a sound model could have written."""
-    return repetition_in(text) is not None and not is_rubbish(text)
+    return repetition_in(text) is not None and not is_unnatural_collapse(text)
 
 
 def has_collapsed(response: Response) -> bool:
     """Tell whether any item of the response has collapsed in a way that no sound model does."""
-    return any(is_rubbish(generated_text(row)) for row in response.rows or [response])
+    return any(is_unnatural_collapse(generated_text(row)) for row in response.rows or [response])
 
 
-def is_rubbish(text: str) -> bool:
+def is_unnatural_collapse(text: str) -> bool:
     """Tell whether the text collapses as no sound model's does: into symbols, or from its start."""
     backwards = text.strip()[::-1]
     match = _COLLAPSE.match(backwards)

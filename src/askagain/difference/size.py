@@ -23,7 +23,7 @@ MIN_FLOOR = 0.07
 """The lowest floor, in nats: what batching, a warm cache or another kernel did on sound servers."""
 MIN_VECTOR_FLOOR = 0.02
 """The lowest floor for vectors, as a share of their length. It equals a cosine of 0.9998."""
-BEYOND = 2
+ROUNDING_LIMIT_FLOORS = 2
 """The number of floors beyond which a gap is more than rounding. It is a convention."""
 LOGITS_A_PROBABILITY = 4
 """The divisor from logits to probabilities, which move at most a quarter as far."""
@@ -80,7 +80,7 @@ class Series:
         first = next((index for index, (_, gap) in enumerate(self.gaps) if gap), len(self.gaps))
         return self.gaps[first:]
 
-    def outlier_span(self, limit: float = BEYOND * MIN_FLOOR) -> Span | None:
+    def outlier_span(self, limit: float = ROUNDING_LIMIT_FLOORS * MIN_FLOOR) -> Span | None:
         """Return the highest-scoring span, if its score is enough to raise a doubt.
 
         For vectors or scores, return the item that moved furthest, if it is far beyond rounding.
@@ -123,7 +123,7 @@ def size_of(
     size = _measure(series, harmless, tail)
     if size is None:
         return None
-    is_by_outliers = not (size.ci and size.ci[0] > BEYOND * size.floor)
+    is_by_outliers = not (size.ci and size.ci[0] > ROUNDING_LIMIT_FLOORS * size.floor)
     if size.kind == "corruption" and is_by_outliers and other_fault:
         return size.model_copy(update={"kind": "unknown", "why": other_fault})
     if size.kind == "rounding" and against_rounding:
@@ -135,11 +135,11 @@ def outlier_limits() -> Json:
     """Return the numbers by which `Series.outlier_span` decides, for a script to do the same."""
     return {
         "rounding": MIN_FLOOR,
-        "gap": BEYOND * MIN_FLOOR,
+        "gap": ROUNDING_LIMIT_FLOORS * MIN_FLOOR,
         "min_score": _MIN_SCORE,
         "max_score": _MAX_SCORE,
         "doubt": _DOUBT_SCORE,
-        "vector_rounding": BEYOND * MIN_VECTOR_FLOOR,
+        "vector_rounding": ROUNDING_LIMIT_FLOORS * MIN_VECTOR_FLOOR,
         "vector_gap": _OUTLIER_FLOORS * MIN_VECTOR_FLOOR,
         "logits_a_probability": LOGITS_A_PROBABILITY,
     }
@@ -160,7 +160,7 @@ def _measure(
     # A bug spoils one path, so the middle one is taken.
     floor = max(median_low([_typical_gap(path)[0] for path in paths] or [0]), MIN_FLOOR)
     # No sound server that was measured rounds by more, so a higher floor excuses nothing.
-    trusted = floor if floor <= BEYOND * MIN_FLOOR else MIN_FLOOR
+    trusted = floor if floor <= ROUNDING_LIMIT_FLOORS * MIN_FLOOR else MIN_FLOOR
     is_narrow = all(response.is_narrow for response in distinct)
     gap, ci = _typical_gap(distinct, tail)
     size = Size(
@@ -169,18 +169,20 @@ def _measure(
         ci=ci,
         floor=floor,
         is_floor_measured=bool(paths),
-        resolution=(_NARROW_BEYOND if is_narrow else BEYOND) * trusted,
+        resolution=(_NARROW_BEYOND if is_narrow else ROUNDING_LIMIT_FLOORS) * trusted,
         places=len(
             {(response.prompt, position) for response in distinct for position, _ in response.gaps}
         ),
         responses=len(distinct),
     )
-    spans = _spans(distinct, BEYOND * floor)
+    spans = _spans(distinct, ROUNDING_LIMIT_FLOORS * floor)
     # In a mixture of experts, rounding flips the routing on every path, and a few tokens go wild.
-    wildest = min((max(_scores(path, BEYOND * floor), default=0) for path in paths), default=0)
-    needed = max(_PROOF_SCORE, BEYOND * wildest)
+    wildest = min(
+        (max(_scores(path, ROUNDING_LIMIT_FLOORS * floor), default=0) for path in paths), default=0
+    )
+    needed = max(_PROOF_SCORE, ROUNDING_LIMIT_FLOORS * wildest)
     proven = [span for span in spans if span.score >= needed and span.gap > _OUTLIER_FLOORS * floor]
-    doubts = _spans(distinct, BEYOND * trusted)
+    doubts = _spans(distinct, ROUNDING_LIMIT_FLOORS * trusted)
     size.stretch = _stretch(proven or doubts)
     size.kind, size.why = _kind(size, distinct, is_proven=bool(proven))
     return size
@@ -194,11 +196,11 @@ def _size_of_vectors(
     A vector is already a mean over many values, so a single one can decide.
     """
     own = median_low([median(_nonzero_gaps(path)) for path in paths] or [0])
-    floor = min(max(own, MIN_VECTOR_FLOOR), BEYOND * MIN_VECTOR_FLOOR)
+    floor = min(max(own, MIN_VECTOR_FLOOR), ROUNDING_LIMIT_FLOORS * MIN_VECTOR_FLOOR)
     far = [response for response in series if _is_far(response, floor)]
     moves = _nonzero_gaps(far or series) or [0.0]
     is_partial = any(response.is_partial for response in series)
-    is_near = max(moves) <= BEYOND * floor and not is_partial
+    is_near = max(moves) <= ROUNDING_LIMIT_FLOORS * floor and not is_partial
     doubt = "other documents came back" if is_partial else "it is near the limit"
     ci = mean_interval([(move, 1) for move in moves], tail) if moves[_MIN_UNITS - 1 :] else None
     return Size(
@@ -207,7 +209,7 @@ def _size_of_vectors(
         ci=ci and (max(ci[0], 0), ci[1]),
         floor=floor,
         is_floor_measured=bool(paths),
-        resolution=BEYOND * floor,
+        resolution=ROUNDING_LIMIT_FLOORS * floor,
         places=len({(response.prompt, item) for response in series for item, _ in response.gaps}),
         responses=len(series),
         why="" if far or is_near else doubt,
@@ -229,7 +231,7 @@ def _is_far(series: Series, floor: float) -> bool:
 
 def _kind(size: Size, series: Sequence[Series], *, is_proven: bool) -> tuple[SizeKind, str]:
     """Return the kind of a size in nats and, if the kind is unknown, the reason."""
-    if is_proven or (size.ci and size.ci[0] > BEYOND * size.floor):
+    if is_proven or (size.ci and size.ci[0] > ROUNDING_LIMIT_FLOORS * size.floor):
         return "corruption", ""
     if size.floor > size.resolution and size.gap > size.resolution:
         return "unknown", "every path of this server moves that far, as with a lossy setting"

@@ -49,7 +49,7 @@ def in_full(size: Size) -> str:
     floor = "as this server's other paths show" if size.is_floor_measured else "on small models"
     positions = counted(size.places, "token" if size.unit == "nats" else "item")
     conclusions = {
-        "rounding": f"It looks like rounding. {too_small(size)}",
+        "rounding": f"It looks like rounding. {resolution_sentence(size)}",
         "corruption": f"That is beyond rounding: {BUG_OR_SETTING}.",
         "unknown": f"Whether that is rounding is unknown: {size.why}.",
     }
@@ -60,7 +60,7 @@ def in_full(size: Size) -> str:
     )
 
 
-def too_small(size: Size) -> str:
+def resolution_sentence(size: Size) -> str:
     """Say how small a fault would have to be to pass for rounding."""
     return f"A fault under {gap_text(size.resolution, size.unit)} would pass for rounding."
 

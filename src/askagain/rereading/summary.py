@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from askagain.difference.divergence import NEAR_TIE_NATS
-from askagain.difference.size import BEYOND, MIN_FLOOR
-from askagain.difference.size_words import in_brief, too_small
+from askagain.difference.size import MIN_FLOOR, ROUNDING_LIMIT_FLOORS
+from askagain.difference.size_words import in_brief, resolution_sentence
 from askagain.render.summary import MINOR, Caveat, Check, Example, Section, Shaded, Step, Summary
 from askagain.schema.findings import Symptom
 from askagain.schema.formatting import clipped, counted
@@ -61,7 +61,7 @@ def shaded_section(answers: Sequence[RereadAnswer]) -> Section:
             pieces=answer.shown,
             limit=NEAR_TIE_NATS
             if answer.basis == "ranks"
-            else BEYOND * (answer.size.floor if answer.size else MIN_FLOOR),
+            else ROUNDING_LIMIT_FLOORS * (answer.size.floor if answer.size else MIN_FLOOR),
         )
         for answer in answers
         if answer.basis
@@ -105,7 +105,7 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
         message = "This server cannot reread, so answers were compared only until they part."
         yield Caveat("Not reread", message, mark="?")
     if symptom.kind == "rounding" and symptom.size:
-        yield Caveat("Too small", too_small(symptom.size), mark=MINOR)
+        yield Caveat("Too small", resolution_sentence(symptom.size), mark=MINOR)
     elif symptom.kind == "rounding":
         message = "Without their logprobs, a fault that changed no choice would pass."
         yield Caveat("Too small", message, mark=MINOR)

@@ -151,10 +151,11 @@ async def _is_ready(client: Client) -> bool:
 
 
 def _last_line(log: IO[bytes]) -> str:
-    """Return the last line of the server's log.
-
-    The server writes to the same file, so this reads to the end and leaves the position there.
-    """
-    size = os.fstat(log.fileno()).st_size
-    log.seek(max(size - _LOG_TAIL_BYTES, 0))
-    return log.read().decode(errors="replace").strip().rpartition("\n")[2]
+    """Return the last line of the server's log, without moving the offset that it writes at."""
+    start = max(os.fstat(log.fileno()).st_size - _LOG_TAIL_BYTES, 0)
+    return (
+        os.pread(log.fileno(), _LOG_TAIL_BYTES, start)
+        .decode(errors="replace")
+        .strip()
+        .rpartition("\n")[2]
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from askagain.diagnosis.detectors.restart import RESTART
-from askagain.diagnosis.effort import USUAL_K
+from askagain.diagnosis.effort import DEFAULT_K
 from askagain.diagnosis.planner import Steps
 from askagain.diagnosis.prober import Prober
 from askagain.diagnosis.recheck import FixCheck
@@ -38,7 +38,9 @@ class Trial(FixCheck):
     def time(self, prober: Prober) -> Steps[None]:
         """Time traffic that is the same for every setting, and longer than a diagnosis affords."""
         before = self.before
-        k = min([USUAL_K, before.evidence.run.server.slots or USUAL_K, *values_of(self.given, "k")])
+        k = min(
+            [DEFAULT_K, before.evidence.run.server.slots or DEFAULT_K, *values_of(self.given, "k")]
+        )
         cap = before.evidence.run.arm("reference").cap
         can_stream = all(change.field != "stream" for change in before.evidence.run.preflight)
         cap = min(cap, _TIMED_TOKENS) if isinstance(cap, int) else _TIMED_TOKENS

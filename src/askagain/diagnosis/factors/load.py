@@ -68,10 +68,10 @@ class Load(Factor):
     def adjust_screen(
         self, prompts: list[Prompt], min_batches: int, setup: Setup, facts: Facts
     ) -> tuple[list[Prompt], int]:
-        """Ask each prompt twice, since this arm leads the report and a rate takes two answers."""
+        """Repeat prompts, in one batch or in two, since a rate takes pairs of answers."""
         if setup.long_words:
             return prompts, min_batches
-        if facts.is_light and facts.reference.logprobs and setup.k >= effort.USUAL_K:
+        if facts.is_light and facts.reference.logprobs and setup.k >= effort.DEFAULT_K:
             return [prompt for prompt in prompts for _ in range(2)], min_batches
         return prompts, max(min_batches, 2)
 
@@ -116,7 +116,7 @@ class Load(Factor):
         if highest == 1 or state.is_serial or self in state.found:
             return
         settings = run.spec.settings if run.spec else {}
-        is_shared = highest == effort.USUAL_K and not (run.endpoint and run.endpoint.is_loopback)
+        is_shared = highest == effort.DEFAULT_K and not (run.endpoint and run.endpoint.is_loopback)
         if is_shared and "k" not in settings and "thorough" not in settings:
             yield f"more than {highest} at once, since others may share the server"
         elif highest != run.server.slots:
