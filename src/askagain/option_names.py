@@ -18,7 +18,7 @@ def on_command_line() -> Iterator[None]:
         _ON_COMMAND_LINE.reset(token)
 
 
-def either(flag: str, python: str) -> str:
+def cli_or_python(flag: str, python: str) -> str:
     """Return `flag` on the command line and `python` elsewhere.
 
     This is for options that the two interfaces do not name alike.
@@ -28,7 +28,7 @@ def either(flag: str, python: str) -> str:
 
 def option(name: str) -> str:
     """Return an option's name as the user would write it: `--max-tokens` or `max_tokens`."""
-    return either(flag_of(name), f"`{name}`")
+    return cli_or_python(flag_of(name), f"`{name}`")
 
 
 def option_with_value(name: str, value: Any) -> str:
@@ -40,12 +40,12 @@ def option_with_value(name: str, value: Any) -> str:
         flag = flag_of(name if value else f"no_{name}")
     else:
         flag = f"{flag_of(name)} {'none' if value is None else value}"
-    return either(flag, f"{name}={value!r}")
+    return cli_or_python(flag, f"{name}={value!r}")
 
 
 def format_at(name: str) -> str:
     """Return the file format option with its value: `--format text` or `file_format='text'`."""
-    return either(f"--format {name}", f"file_format={name!r}")
+    return cli_or_python(f"--format {name}", f"file_format={name!r}")
 
 
 def flag_of(name: str) -> str:

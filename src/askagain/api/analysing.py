@@ -18,7 +18,7 @@ from askagain.comparison.hidden_text import hide_secrets_consistently
 from askagain.errors import InputError
 from askagain.files.writing import write_atomically
 from askagain.gate.checking import results_of_arm
-from askagain.option_names import either, option
+from askagain.option_names import cli_or_python, option
 from askagain.options import Grader
 from askagain.outcomes.scoring import choose_scoring, scored
 from askagain.reporting.building import build_report
@@ -181,7 +181,7 @@ def verify(
     comparison = _dict_at(given, "comparison")
     others = [compare_with] if isinstance(compare_with, Run | str | Path) else compare_with or []
     if comparison and not others:
-        second = either("--compare", "`compare_with`")
+        second = cli_or_python("--compare", "`compare_with`")
         raise InputError(f"The report compares runs. Give the second, and any more, with {second}.")
     common: Json = {
         "model_label": options.model_label,

@@ -23,7 +23,7 @@ from askagain.gate.checking import check_options, check_run, gated_results, resu
 from askagain.gate.experiments import BaselineCheck, RateCheck
 from askagain.gate.pins import Pins, baseline_of
 from askagain.gate.policy import Policy
-from askagain.option_names import either, option, option_with_value
+from askagain.option_names import cli_or_python, option, option_with_value
 from askagain.options import Settings
 from askagain.prompts.builtin import DEFAULT, NAMES
 from askagain.prompts.loading import PromptSource
@@ -295,7 +295,7 @@ def _load_with_answers(given: Baseline | str | Path) -> Baseline:
     if not baseline.runs:
         raise InputError(
             "That baseline was pinned from a run file, so it holds no prompts to send. Pin the"
-            f" server with {either('`askagain pin --base-url`', 'pin_endpoint()')}."
+            f" server with {cli_or_python('`askagain pin --base-url`', 'pin_endpoint()')}."
         )
     return baseline
 

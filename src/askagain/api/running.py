@@ -22,7 +22,7 @@ from askagain.diagnosis.recheck import FixCheck
 from askagain.dialects import DIALECTS
 from askagain.endpoint.target import Endpoint
 from askagain.errors import InputError
-from askagain.option_names import either, option
+from askagain.option_names import cli_or_python, option
 from askagain.options import Settings
 from askagain.prompts.builtin import DEFAULT
 from askagain.prompts.loading import PromptSource, load_prompts
@@ -106,7 +106,7 @@ async def measure_both_async(
     a, prompts_a = routed(a, prompts, as_written=Audit.as_written)
     b, prompts_b = routed(b, prompts, as_written=Audit.as_written)
     for_a, for_b = for_apis(given, [a.api, b.api])
-    second = EndpointTarget(b, either("--compare-model", "`model`"))
+    second = EndpointTarget(b, cli_or_python("--compare-model", "`model`"))
     beside = out and compare_path(Path(out))
     jobs = [
         Job(Audit(prompts_a, for_a), EndpointTarget(a), out),

@@ -1,7 +1,8 @@
 """Loads, saves and redacts runs.
 
 A run is sealed with a digest of its content, which shows whether it was edited. A journal is the
-file that a run is written to while it goes on.
+file that a run is written to while it goes on. It lacks what is derived as a run ends, such as a
+trace's order or an outcome's scores, so opening one derives that. Opening never changes a file.
 """
 
 import shlex
@@ -16,18 +17,18 @@ from askagain.diagnosis.release_0_1 import stored_conclusions
 from askagain.errors import InputError
 from askagain.files.paths import name_to_share
 from askagain.files.writing import refuse_existing
-from askagain.option_names import either, option_with_value
+from askagain.option_names import cli_or_python, option_with_value
 from askagain.outcomes.scoring import choose_scoring, scored
 from askagain.rereading.verdicts import reread_conclusions
 from askagain.schema.baseline import Baseline
 from askagain.schema.run import Run
-from askagain.schema.sealing import seal, watch, working_copy
+from askagain.schema.sealing import remember_digest, seal, working_copy
 from askagain.store.baselines import is_baseline, read_baseline
 from askagain.store.destination import exclusive
 from askagain.store.journal import journal_path
 from askagain.store.redaction import redacted
 from askagain.store.runfile import newer_journal, read_run, write_run
-from askagain.tracing.outcomes import settled
+from askagain.tracing.outcomes import complete_trace
 from askagain.tuning.results import with_tuning
 
 RunLike = Run | str | Path
@@ -43,14 +44,14 @@ def load(run: RunLike) -> Run:
     if isinstance(run, Run):
         return run
     loaded = _read_and_finish(Path(run))
-    watch(loaded, loaded.actual_sha256)
+    remember_digest(loaded, loaded.actual_sha256)
     return loaded
 
 
 def for_analysis(given: RunLike) -> Run:
     """Return a working copy of the run, whose digest is taken once, by this call.
 
-    A diagnosis from release 0.1 also gets its conclusions.
+    A diagnosis from release 0.1 ran fixed arms and no search, so its conclusions are drawn here.
     """
     run = given if isinstance(given, Run) else _read_and_finish(Path(given))
     run = working_copy(run, run.actual_sha256)
@@ -75,7 +76,7 @@ def read_askagain_file(read: Callable[[Path], T], path: Path, expected: str) -> 
             raise
     out = path.absolute().name.partition(".")[0] + "-run.json"
     command = shlex.join(["askagain", "import", str(path), "--out", out])
-    remedy = either(command, f"import_responses({str(path)!r})")
+    remedy = cli_or_python(command, f"import_responses({str(path)!r})")
     then = "" if expected == "run" else f", and make the {expected} from that run"
     raise _NotImportedError(
         f"{path} is {kind}, not an askagain {expected} file. Import it first{then}: {remedy}"
@@ -96,7 +97,7 @@ def _read_and_finish(path: Path) -> Run:
     """
     run = read_askagain_file(read_run, path, "run")
     if run.trace and run.is_from_journal:
-        seal(settled(run))
+        seal(complete_trace(run))
     elif run.figures is None and run.outcome and run.intact and not run.redacted:
         name = run.outcome.name if run.outcome.source == "builtin" else None
         run = scored(run, choose_scoring(name, None))

@@ -194,7 +194,7 @@ class AnswerPair:
         return has_text[0] != has_text[1]
 
     @cached_property
-    def places(self) -> list[list[TokenPosition]]:
+    def positions(self) -> list[list[TokenPosition]]:
         """Return the compared token positions of a few pairs of responses that have logprobs."""
         ours, theirs = self.a.tempering, self.b.tempering
         tempering = Tempering(ours.temperature, ours.is_known and theirs.is_known)
@@ -207,7 +207,7 @@ class AnswerPair:
         pairs = product(spread(self.a.main), spread(self.b.main))
         if vector_series := [series for a, b in pairs if (series := series_between(a, b))]:
             return vector_series
-        return [Series.of(self.a.prompt.id, positions) for positions in self.places]
+        return [Series.of(self.a.prompt.id, positions) for positions in self.positions]
 
     @cached_property
     def has_changed(self) -> bool:

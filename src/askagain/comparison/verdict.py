@@ -3,6 +3,10 @@
 The gap is how far the logprobs of the same tokens, or the vectors, typically moved between the
 sides. The floor is the gap that rounding alone gives. A confound is a difference in conditions,
 such as another chat template, that may explain the result.
+
+An `AnswerPair` holds one prompt's answers on sides `a` and `b`, and `main` is a side's responses in
+the arm that is compared. For a few pairs of responses, its `positions` are their logprobs token by
+token until they diverge, and its `series` are the gaps at those positions.
 """
 
 import re
@@ -155,23 +159,26 @@ def _add_agreement(distance: Distance, pairs: Sequence[AnswerPair]) -> None:
 
     Positions are pooled, since a mean of each prompt's share would overweight early divergences.
     """
-    positions = [position for pair in pairs for compared in pair.places for position in compared]
-    weights = [1 / len(pair.places) for pair in pairs for compared in pair.places for _ in compared]
+    positions = [position for pair in pairs for compared in pair.positions for position in compared]
+    weights = [
+        1 / len(pair.positions) for pair in pairs for compared in pair.positions for _ in compared
+    ]
     distance.positions = round(sum(weights))
     distance.top1_agreement = fmean([position.agrees for position in positions], weights)
     distance.shared_tokens = fmean([len(position.shared) for position in positions], weights)
     distance.first_token_agreement = fmean(
-        fmean(compared[0].agrees for compared in pair.places) for pair in pairs
+        fmean(compared[0].agrees for compared in pair.positions) for pair in pairs
     )
     distance.kl = _mean(
-        _mean(position.kl for compared in pair.places for position in compared) for pair in pairs
+        _mean(position.kl for compared in pair.positions for position in compared) for pair in pairs
     )
 
 
 def _add_gap(distance: Distance, pairs: Sequence[AnswerPair], tail: float) -> None:
     """Add the gap between the sides, its interval and the floor.
 
-    A side's gap from itself counts as harmless, unless the other side never moves.
+    The sides' gaps from themselves raise the floor only if A, the reference, is seen to move, and
+    B is not seen to hold still. Otherwise one side's own fault could excuse the difference.
     """
     own_a = [series for pair in pairs for series in pair.a.own_series]
     own_b = [series for pair in pairs for series in pair.b.own_series]

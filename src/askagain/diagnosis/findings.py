@@ -28,7 +28,8 @@ def kind_among(
 ) -> DifferenceKind | None:
     """Judge what kind of difference these results show, together with their size.
 
-    Other text says more than a drift of logprobs, and text with a known margin more than without.
+    Other text says more than a drift of logprobs, and text with a known margin (how far apart
+    the two tokens were where it diverged) more than without. A collapse or a leak always counts.
     """
     moved = [r for r in results if r.in_text] or [r for r in results if r.divergence]
     with_a_margin = [r for r in moved if r.difference and r.difference.margin is not None]

@@ -9,7 +9,7 @@ from askagain.endpoint.client import Client
 from askagain.endpoint.discovery import choose_model, list_models
 from askagain.endpoint.target import Endpoint
 from askagain.errors import EndpointError
-from askagain.option_names import either
+from askagain.option_names import cli_or_python
 from askagain.schema.response import Failure
 
 # Short enough for a 512-token model, which some servers would truncate without a word.
@@ -26,7 +26,7 @@ async def embed_remotely(
     After each batch, `advance` is called with an estimate of the number of texts that are done.
     """
     async with Client(endpoint) as client:
-        model_option = either("--embedder-model", "the Endpoint's `model`")
+        model_option = cli_or_python("--embedder-model", "the Endpoint's `model`")
         model = choose_model(await list_models(client), endpoint.model, set(), model_option)
         chunked = [_chunks(text) for text in texts]
         inputs = [chunk for chunks in chunked for chunk in chunks]
@@ -55,7 +55,7 @@ def _chunks(text: str) -> list[str]:
 
 def _parse_vectors(answer: Any, count: int, width: int | None) -> list[list[float]]:
     """Return a reply's `count` finite vectors of one width in order, or raise EndpointError."""
-    remedy = either(
+    remedy = cli_or_python(
         "Check --embedder, --embedder-model and --embedder-api-key-env.",
         "Check the embedder's URL, `model` and `api_key_env`.",
     )

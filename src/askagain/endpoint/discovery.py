@@ -17,7 +17,7 @@ from askagain.engines.catalogue import (
     spellings_of_model,
 )
 from askagain.errors import EndpointError, InputError
-from askagain.option_names import either, option
+from askagain.option_names import cli_or_python, option
 from askagain.schema.base import Json
 from askagain.schema.response import Failure
 from askagain.schema.run import Server
@@ -195,7 +195,7 @@ def unusable(failure: Failure, client: Client, listing: Listing | None = None) -
         if variable == DEFAULT_KEY_VARIABLE:
             remedy = f"Set {variable} to a valid key, or name another with {option('api_key_env')}."
         else:
-            options = either("--api-key-env or --compare-api-key-env", "`api_key_env`")
+            options = cli_or_python("--api-key-env or --compare-api-key-env", "`api_key_env`")
             remedy = f"Name a variable that holds a valid key, with {options}."
         return EndpointError(f"The server refused {sent} ({cause}). {remedy}")
     if status == 404 and "model" not in cause.lower():
@@ -218,7 +218,7 @@ def unusable(failure: Failure, client: Client, listing: Listing | None = None) -
         remedy = "Check that the model has loaded, or raise that timeout."
     else:
         remedy = (
-            f"Check {option('model')} and the server's log; {either('--dry-run', 'plan()')}"
+            f"Check {option('model')} and the server's log; {cli_or_python('--dry-run', 'plan()')}"
             " shows the request."
         )
     return EndpointError(f"The server did not answer a trial request ({cause}). {remedy}")

@@ -33,7 +33,7 @@ from askagain.gate.hidden_text import (
 from askagain.gate.max_rate import rate_gate, sequential_gate
 from askagain.gate.pins import Pins, digested
 from askagain.gate.policy import Policy
-from askagain.option_names import either, option, option_with_value
+from askagain.option_names import cli_or_python, option, option_with_value
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, CheckResult, Gate
 from askagain.schema.formatting import counted, listed, value_text
@@ -215,7 +215,7 @@ def check_options(max_rate: float | None, baseline: object, *, exact: bool) -> N
     if exact and baseline is None:
         raise InputError(
             f"{option('exact')} needs {option('baseline')}. Write one with"
-            f" {either('`askagain pin`', 'pin()')}."
+            f" {cli_or_python('`askagain pin`', 'pin()')}."
         )
     if max_rate is None and baseline is None:
         raise InputError(

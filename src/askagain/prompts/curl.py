@@ -13,7 +13,7 @@ from askagain.dialects import api_at
 from askagain.files.records import parse_json
 from askagain.files.shell import UNKNOWN, Command, in_bash_form, read_command
 from askagain.files.text import Source, with_plain_breaks
-from askagain.option_names import either, format_at, option
+from askagain.option_names import cli_or_python, format_at, option
 from askagain.prompts.bodies import Draft, Skipped, draft_or_skipped, request_draft
 from askagain.prompts.unreadable_files import KEY_HEADER
 from askagain.schema.base import Json
@@ -166,7 +166,7 @@ class CurlOptions:
             # A command that someone sent must not choose which local file is read.
             raise ValueError(
                 "the body is in another file, or comes from a program. Give it as a file to"
-                f" {either('--set', 'askagain')}, and name its route with {option('api')}."
+                f" {cli_or_python('--set', 'askagain')}, and name its route with {option('api')}."
             )
         if name in ("data", "data-ascii"):
             return re.sub(r"[\r\n]", "", self.standard_input)

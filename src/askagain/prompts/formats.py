@@ -12,7 +12,7 @@ from askagain.errors import InputError
 from askagain.files.records import json_records, looks_like_json
 from askagain.files.tables import Table, column_key, find_table, looks_like_header
 from askagain.files.text import Source, with_plain_breaks
-from askagain.option_names import either, format_at, option
+from askagain.option_names import cli_or_python, format_at, option
 from askagain.options import PromptOptions, declared_in
 from askagain.prompts import from_runs
 from askagain.prompts.bodies import (
@@ -106,7 +106,7 @@ def _are_columns(document: Json, column: str | None) -> bool:
 def read_drafts(source: Source, column: str | None, file_format: str | None) -> Rows:
     """Read a file's rows in the given format, or in the one that its name and content show."""
     if file_format not in (None, *FORMATS):
-        name = either("--format", "`file_format`")
+        name = cli_or_python("--format", "`file_format`")
         raise InputError(f"{name} is {file_format!r}. Choose from {', '.join(FORMATS)}.")
     if file_format == "text":
         return _from_lines(source)

@@ -14,7 +14,7 @@ from askagain.files.paths import shareable
 from askagain.files.records import check_value
 from askagain.files.tables import family_key
 from askagain.files.text import read_source
-from askagain.option_names import either, option
+from askagain.option_names import cli_or_python, option
 from askagain.prompts import builtin
 from askagain.prompts.bodies import Draft, Skipped, draft_of, text_draft
 from askagain.prompts.formats import read_drafts
@@ -79,7 +79,7 @@ def _from_file(
     if not exists:
         raise InputError(
             f"{str(path)[:80]!r} is neither a file nor a built-in set ({', '.join(builtin.NAMES)})."
-            f" To send it as a prompt, {either('use --prompt', 'put it in a list')}."
+            f" To send it as a prompt, {cli_or_python('use --prompt', 'put it in a list')}."
         )
     source = read_source(path, encoding)
     max_rows = limits.PROMPTS * (10 if sampled else 1)

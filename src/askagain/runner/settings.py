@@ -11,7 +11,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from askagain.dialects import all_dialects, dialect_named
 from askagain.errors import InputError
 from askagain.files.records import check_value
-from askagain.option_names import either, option, option_with_value
+from askagain.option_names import cli_or_python, option, option_with_value
 from askagain.options import DeclaredOption, Settings, declared_in, sent_settings
 from askagain.schema.base import Json
 
@@ -52,7 +52,9 @@ def for_apis(settings: Settings, apis: list[str]) -> list[Settings]:
     content = [field for dialect in dialects for field in dialect.content_fields]
     for field in ("model", *content):
         if field in settings.get("extra_body", {}):
-            where = either("with --model or in the prompt file", "in the Endpoint or the prompts")
+            where = cli_or_python(
+                "with --model or in the prompt file", "in the Endpoint or the prompts"
+            )
             raise InputError(f"{option('extra_body')} cannot set {field}. Give it {where}.")
     specific = [name for name in settings if declared_in(Settings)[name].option.is_api_specific]
     for name in specific:
@@ -108,7 +110,7 @@ def check_single(given: Settings, reserved: Collection[str], who: str) -> None:
         if declared.makes_grid and len(values_of(given, name)) > 1:
             raise InputError(
                 f"{who} takes one value for {option(name)}. For a grid, use"
-                f" {either('askagain run', 'measure()')}."
+                f" {cli_or_python('askagain run', 'measure()')}."
             )
 
 

@@ -13,7 +13,7 @@ from askagain.schema.findings import Conclusions, Earlier
 from askagain.schema.plan import Arm, Prompt, Spec, Step, StepTaken
 from askagain.schema.readings import Reading
 from askagain.schema.response import Count, Exchange, Response
-from askagain.schema.sealing import Sealed, digest, watch
+from askagain.schema.sealing import Sealed, digest, remember_digest
 from askagain.schema.shared_turns import unpacked
 from askagain.schema.traces import Trace
 from askagain.schema.upgrades import RUN_FORMAT, is_outdated, upgraded
@@ -367,5 +367,5 @@ class Run(Sealed):
             return validate(given)
         run = validate(upgraded(given, RUN_FORMAT))
         if run.sha256:
-            watch(run, digest(given))
+            remember_digest(run, digest(given))
         return run

@@ -173,10 +173,10 @@ def digest_of(run: Sealed) -> str:
 def seal(run: Sealed) -> None:
     """Store the digest of the run's current content in the run."""
     run.sha256 = digest_of(run)
-    watch(run, run.sha256)
+    remember_digest(run, run.sha256)
 
 
-def watch(run: Sealed, known_digest: str) -> None:
+def remember_digest(run: Sealed, known_digest: str) -> None:
     """Record that the run has this digest for as long as nobody changes it."""
     run._seal = Seal(known_digest, _fingerprint(run))
 

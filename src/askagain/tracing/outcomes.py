@@ -161,7 +161,7 @@ def _can_be_recounted(run: Run) -> bool:
     return bool(run.trace and run.outcome and run.outcome.source == "trace" and not run.redacted)
 
 
-def settled(run: Run) -> Run:
+def complete_trace(run: Run) -> Run:
     """Complete, in place, a trace as its journal has it, and return it.
 
     Sort its runs, align their parallel calls, and derive the responses, the API and the model.

@@ -21,7 +21,7 @@ from askagain.store.journal import ProgramEntry
 from askagain.tracing.branchings import branchings_of
 from askagain.tracing.calls import CallReader, hide_secrets_in_reply
 from askagain.tracing.masks import Masks
-from askagain.tracing.outcomes import end_of, settled, summary_of
+from askagain.tracing.outcomes import complete_trace, end_of, summary_of
 from askagain.tracing.programs import Exit, Program
 from askagain.tracing.relay import Lane, Relay
 from askagain.tracing.repeats import RepeatedTarget
@@ -113,7 +113,7 @@ class ProgramTarget(RepeatedTarget):
         for program_run in run.trace.runs:
             for call in [*program_run.steps, *program_run.failed]:
                 hide_secrets_in_reply(call, prompts[call.response.prompt_id], self.scrubber)
-        run = settled(super().finish(run))
+        run = complete_trace(super().finish(run))
         assert run.trace
         branchings, deciding = branchings_of(lined_up(run))
         candidate = deciding or next(

@@ -2,6 +2,10 @@
 
 A step of a trace is one model call, and a path is the sequence of tools that a run called. The
 class `Step`, however, is a next step that is suggested to the user.
+
+A `TraceReport` has three views of where runs differ. `split` is the first difference of any kind,
+`branchings` are all the steps at which they differ, and `deciding` is the one of those that best
+predicts how a run ends. Each lists its `ways`: the different things that runs said or sent there.
 """
 
 import shlex
@@ -92,6 +96,7 @@ def path_text(path: Path, *, with_end: bool = True) -> str:
 
 def _verdict(trace: TraceReport) -> str:
     """Say how many runs failed or varied, and what explains that."""
+    # With no rate, too few runs could be compared: the rest may have lost a call, or made none.
     has_rates = trace.path_rate.rate is not None
     finished, sentences = sum(path.count for path in trace.paths), []
     if failed := trace.runs - finished:

@@ -24,7 +24,7 @@ from askagain.evaluations.importing.rows import (
 )
 from askagain.files.tables import column_key, find_table, plain_label
 from askagain.files.text import Source
-from askagain.option_names import either, flag_of
+from askagain.option_names import cli_or_python, flag_of
 from askagain.schema.base import Json
 from askagain.schema.json_paths import follow, steps_of
 from askagain.schema.response import Response
@@ -118,7 +118,7 @@ def table_records(source: Source, columns: Columns) -> Iterator[tuple[str, Json]
 
 def column_option(column: str) -> str:
     """Return the flag or the Python argument that names a column, for use in a message."""
-    return either(flag_of(f"{column}_column"), f"columns[{column!r}]")
+    return cli_or_python(flag_of(f"{column}_column"), f"columns[{column!r}]")
 
 
 def _row(place: str, record: Any, columns: Columns) -> Row:

@@ -20,7 +20,7 @@ from askagain.endpoint.discovery import (
 from askagain.endpoint.target import Endpoint
 from askagain.engines.catalogue import SIMULATOR
 from askagain.errors import InputError
-from askagain.option_names import either, option
+from askagain.option_names import cli_or_python, option
 from askagain.runner.cost import Spending, spent_in
 from askagain.runner.events import Listener, Progress
 from askagain.runner.experiment import Experiment, Stop, Target
@@ -65,7 +65,9 @@ class EndpointTarget(Target):
             experiment.scrubber.clean(answer)
         given = [[prompt.body for prompt in experiment.prompts.prompts], draft.spec.settings]
         if holds_key(endpoint, experiment.scrubber.revealed(canonical(given))):
-            ways = either("--api-key-env or --header", "the Endpoint's `api_key_env` or `headers`")
+            ways = cli_or_python(
+                "--api-key-env or --header", "the Endpoint's `api_key_env` or `headers`"
+            )
             raise InputError(
                 f"The API key is also in a prompt or in {option('extra_body')}, where it does not"
                 f" belong. Remove it there, and send keys with {ways}."
