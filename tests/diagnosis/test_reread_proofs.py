@@ -7,6 +7,9 @@ import pytest
 from openai.types.chat import ChatCompletion
 
 import askagain
+from askagain.difference.alignment import is_spelled_by_its_tokens
+from askagain.schema.response import Response
+from askagain.schema.tokens import Tokens
 from tests.support.toy_engine import ToyEngine
 
 TURN = {"role": "user", "content": "Name some places."}
@@ -93,6 +96,35 @@ def test_each_choice_of_a_reply_is_read_by_itself(asked):
     assert (wrong.kind, wrong.repeat, wrong.wrong_from) == ("corruption", 1, 9)
 
 
+def test_an_empty_choice_is_not_passed_over():
+    engine = ToyEngine()
+    reply = json.loads(json.dumps(engine.chat(REQUEST | {"n": 2})))
+    reply["choices"][1]["message"]["content"] = ""
+    with pytest.raises(askagain.InputError, match="Choice 2 of that reply is empty"):
+        reread(engine, REQUEST | {"n": 2}, reply)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "content", "is_spelled"),
+    [
+        ("Да|,| это| маяк|.", "Да, это маяк.", True),
+        ("Да| это| маяк", "Да это", False),
+        ("Да| это", "Да это маяк", False),
+        ("灯|\ufffd|\ufffd|很|高", "灯塔很高", True),
+        ("灯|\ufffd|\ufffd|很|高", "灯塔", False),
+        ("çģ¯|å¡Ķ|é«ĺ", "灯塔高", True),
+        ("Да| это| стоп", "Да это ", True),
+    ],
+)
+def test_the_spelling_of_other_scripts_is_checked_as_far_as_tokens_hold_it(
+    tokens, content, is_spelled
+):
+    pieces = tokens.split("|")
+    listed = Tokens(text=pieces, logprob=[-0.1] * len(pieces), top=[[(t, -0.1)] for t in pieces])
+    response = Response(content=content, tokens=listed, completion_tokens=len(pieces))
+    assert is_spelled_by_its_tokens(response, ["стоп"]) == is_spelled
+
+
 def test_the_choices_of_a_run_are_read_by_themselves():
     with ToyEngine().server() as server:
         audit = askagain.measure(server.url, [REQUEST | {"n": 2}], n=2, k=1, control=False)
@@ -134,6 +166,8 @@ def test_a_reply_reads_the_same_however_it_was_printed(save):
         ("content='amber' additional_kwargs={} response_metadata={}", "as Python prints it"),
         ("{'role': 'assistant', 'content': 'amber'}", "one message of a reply"),
         ("' amber\\n brook'", "one quoted string"),
+        ("[TextBlock(citations=None, text='amber', type='text')]", "as Python prints it"),
+        ("['amber brook']", "a list of one quoted string"),
     ],
 )
 def test_a_reply_that_cannot_be_read_is_not_taken_for_the_models_words(saved, said):

@@ -4,6 +4,8 @@ import shlex
 
 import pytest
 
+from askagain.secrecy.command_lines import without_secrets
+from askagain.secrecy.scrubber import Scrubber
 from askagain.tuning.commands import Command
 
 LINES = [
@@ -54,3 +56,40 @@ def test_a_secret_of_the_environment_is_hidden_wherever_the_shell_put_it(monkeyp
 )
 def test_the_rest_is_left_as_it_is(line):
     assert Command(tuple(shlex.split(line))).without_keys() == shlex.split(line)
+
+
+@pytest.mark.parametrize(
+    ("words", "secret"),
+    [
+        (["--db", "postgres://app:ab/cd12@db/x"], "cd12"),
+        (["--api-key", "-Xk29fjs8Qp1zz"], "Xk29"),
+        (["-u", "bob:84736251"], "84736251"),
+        (["--config", '{"args": ["--api-key", "Zq81kfLL02"]}'], "Zq81"),
+        (["sh", "-c", "curl -H 'Authorization: Token Zq81kfLL02' x"], "Zq81"),
+    ],
+)
+def test_an_oddly_spelled_secret_is_hidden(words, secret):
+    assert secret not in " ".join(without_secrets(["server", *words]))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["-u", "1000:1000"],
+        ["--url", "http://host:8080/users/@me"],
+        ["--auth", "-O3", "-np", "8", "--ctx-size", "9"],
+    ],
+)
+def test_what_only_looks_like_a_login_stays(words):
+    assert without_secrets(words) == words
+
+
+@pytest.mark.parametrize(
+    "text", ["postgres://app:ab/cd12@db/x", "curl -u app:hunterx", "mysql -phunterx"]
+)
+def test_a_short_password_is_hidden_wherever_it_logs_in(text, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "hunterx")
+    monkeypatch.setenv("DATABASE_URL", "postgres://app:ab/cd12@other/y")
+    hidden = Scrubber.of_environment().text(text)
+    assert "cd12" not in hidden
+    assert "hunterx" not in hidden

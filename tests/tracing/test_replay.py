@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import uuid
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import psutil
@@ -182,6 +183,32 @@ def test_a_changed_tool_result_stops_a_live_replay():
         with pytest.raises(askagain.ReplayError, match=r"At step 2 .*shipped.*lost"):
             askagain.replay_live(run, [*program(code), "lost"], server.url, live_from=2, n=2)
     assert server.bodies == []
+
+
+@pytest.mark.parametrize("form", ["{}", "{}T10:00:00Z"])
+def test_a_live_replay_takes_only_dates_that_moved_with_the_calendar(form):
+    code = program('ask("Look it up."); ask("Look it up.", f"It is due {sys.argv[1]}.")')
+    with Scripted() as server:
+        run = askagain.trace(server.url, [*code, form.format("2020-01-01")], n=2)
+        run.started_at = (datetime.fromisoformat(run.started_at) - timedelta(days=3)).isoformat()
+        with pytest.raises(askagain.ReplayError, match=r"At step 2 .* the date 2031-05-05"):
+            askagain.replay_live(
+                run, [*code, form.format("2031-05-05")], server.url, live_from=2, n=2
+            )
+        for day in ("2020-01-01", "2020-01-04"):
+            live = askagain.replay_live(
+                run, [*code, form.format(day)], server.url, live_from=2, n=2
+            )
+            assert [len(one.steps) for one in live.trace.runs] == [2, 2]
+
+
+def test_a_secret_of_the_programs_command_reaches_no_file_and_replays(cli):
+    code = 'ask("Log in with " + sys.argv[2]); print(sys.argv[2]); sys.exit("No: " + sys.argv[2])'
+    command = [*program(code), "--password", "Zq81kfLL02xy"]
+    with Scripted() as server:
+        shown = cli("trace", "--base-url", server.url, "--n", 2, "--", *command, code=3)
+    assert "Zq81kfLL02xy" not in shown.out + shown.err + Path("trace.json").read_text()
+    assert askagain.replay("trace.json", command) == 1
 
 
 def test_a_program_that_ends_before_going_live_concludes_nothing():

@@ -21,7 +21,7 @@ from askagain.runner.events import Listener
 from askagain.runner.events import ignore as ignore_events
 from askagain.schema.run import Run
 from askagain.schema.traces import TASK
-from askagain.secrecy.scrubber import Scrubber
+from askagain.secrecy.command_lines import scrubber_for
 from askagain.tracing.masks import patterns_in
 from askagain.tracing.program_target import ProgramTarget
 from askagain.tracing.programs import Program
@@ -104,7 +104,8 @@ async def replay_async(
     the program does not send what that run sent.
     """
     recording = Recording(for_analysis(trace), run, None, patterns_in(ignore))
-    program, scrubber = program_of(command), Scrubber.of_environment()
+    program = program_of(command)
+    scrubber = scrubber_for(program.command)
     tape = Tape(recording, scrubber)
     async with Relay(None, scrubber) as relay:
         lane = relay.open_lane()

@@ -22,6 +22,11 @@ _END_MARKER = re.compile(
 # Servers spell a part of a character in several ways, and some trim or drop spaces.
 _NOT_COMPARED = re.compile(r"bytes:(\\x\w\w| )+|<0x\w\w>|[^!-~]")
 
+# A byte-level vocabulary spells each byte as a letter up to this one, and some servers return
+# those.
+_LAST_BYTE_LETTER = "\u0143"
+_PART_OF_A_CHARACTER = re.compile(r"^\s*$|bytes:|<0x\w\w>|\\x\w\w|[\ufffd\x80-\u0143]")
+
 
 def is_end_marker(token: str) -> bool:
     """Tell whether a token ends a turn. llama.cpp spells that token as an empty string."""
@@ -49,17 +54,41 @@ def is_spelled_by_its_tokens(response: Response, stops: Sequence[str]) -> bool:
     spelled, content = (skeleton(_MARKER.sub("", text)) for text in (written, response.content))
     if response.tool_calls:
         return content in spelled
+    has_reasoned = (
+        response.reasoning or response.reasoning_tokens or _MARKER.match(written.lstrip())
+    )
+    if not _has_the_same_letters(response, stops, may_have_more=bool(has_reasoned)):
+        return False
     # The tokens may go on into a stop string, which the text leaves out.
     endings = [
         spelled,
         *(spelled.rpartition(stop)[0] for stop in map(skeleton, stops) if stop and stop in spelled),
     ]
-    has_reasoned = (
-        response.reasoning or response.reasoning_tokens or _MARKER.match(written.lstrip())
-    )
     return any(
         ending.endswith(content) if has_reasoned else ending == content for ending in endings
     )
+
+
+def _has_the_same_letters(response: Response, stops: Sequence[str], *, may_have_more: bool) -> bool:
+    """Compare the letters of other scripts, as far as the tokens hold them whole.
+
+    With `may_have_more`, the tokens also spell reasoning, which the text need not hold.
+    """
+    assert response.tokens
+    written = "".join(response.tokens.text)
+    before_a_stop = min(
+        [written, *(written.rpartition(s)[0] for s in stops if s in written)], key=len
+    )
+    if not may_have_more and not _letters_occur_in(before_a_stop, response.content):
+        return False
+    has_partial_characters = any(map(_PART_OF_A_CHARACTER.search, response.tokens.text[:-1]))
+    return has_partial_characters or _letters_occur_in(response.content, written)
+
+
+def _letters_occur_in(text: str, other: str) -> bool:
+    """Tell whether the text's letters beyond Latin all occur in the other, in their order."""
+    rest = iter(other)
+    return all(letter in rest for letter in text if letter.isalpha() and letter > _LAST_BYTE_LETTER)
 
 
 def generated_text(response: Response) -> str:

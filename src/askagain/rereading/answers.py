@@ -46,6 +46,13 @@ _NOT_ANSWERS = {
     r"""(?s)(\[?\w+\(|\w+=['"]).*\b((finish|stop|done)_reason|role|response_metadata)=""": (
         f"looks like a reply object as Python prints it, and cannot be read whole. {_SAVE_IT}"
     ),
+    r"""(?s)\[?\w*(Block|Message|Text|Content|Part|Output)\(.*\b(text|content)=['"].*\)\]?\Z""": (
+        f"looks like a part of a reply as Python prints it. {_SAVE_IT}"
+    ),
+    r"""\[(['"])((?!\1)[^\\\n]|\\.)*\1\]\Z""": (
+        "is a list of one quoted string, as Python prints it. Save that unquoted or, if the model"
+        " wrote the list, give the server's whole reply"
+    ),
     r"""(?s)\{(?=.*["']role["']:\s*["']assistant["']).*["']content["']:.*\}\Z""": (
         f"is one message of a reply, which may also be what the model wrote. {_SAVE_IT}"
     ),
@@ -224,9 +231,13 @@ def from_request(prompts: PromptSet, answer: str | Path | Response) -> Given:
             "That request has several answers, and the one given does not tell them apart. Give"
             " the server's whole reply, or one prompt with the text of one answer."
         )
-    item_prompts, answers = _as_prompts_and_answers(
-        [item for item in items if generated_text(item.response).strip()]
-    )
+    for number, item in enumerate(items, 1):
+        if not generated_text(item.response).strip():
+            raise InputError(
+                f"Choice {number} of that reply is empty, so the reply cannot be passed. To read"
+                " another choice, give its text alone, with a request for one answer."
+            )
+    item_prompts, answers = _as_prompts_and_answers(items)
     return Given(prompts.model_copy(update={"prompts": item_prompts}), answers)
 
 

@@ -9,51 +9,62 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from askagain.secrecy.names import is_plain, names_a_secret
+from askagain.secrecy.names import URL_PASSWORD, is_plain, names_a_secret
 from askagain.secrecy.scrubber import KEY_SHAPE, Scrubber
 
 FLAG = re.compile(r"--?[A-Za-z]")
 
 _HIDDEN = "[hidden]"
+# A random key may begin with a dash, but it is not spelled like the name of a flag.
+_FLAG_NAME = re.compile(r"--[a-z][\w.-]*|-[a-zA-Z]{1,5}(\d|\..*)?")
+# Docker's -u takes the numbers of a user and a group, which are never longer.
+_GROUP_ID = re.compile(r"\d{1,5}")
 _SHORT_KEY_FLAGS = ("-hft",)
 _HEADER_FLAGS = re.compile(r"-H|--[\w-]*headers?")
 _LOGIN_FLAGS = ("-u", "--user", "--proxy-user")
 _HEADER = re.compile(r"([\w-]+): ?(?!//)(.+)", re.DOTALL)
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_URL_LOGIN = re.compile(rf"(?<=://)(?:[^/\s]+|[^/\s:]*:{URL_PASSWORD})(?=@)")
 _AFTER_A_SCHEME = re.compile(r"""(?<=\b[Bb]earer )[^\s"',]+""")
 # A name and its value in a query, a connection string, YAML or a Python dictionary.
 _NAMED_VALUE = re.compile(
     r"""(?<![\w-])(?P<name>[\w-]{1,60})(?:=|["']? ?: ?)(?!//)"""
-    r"""(?=(?P<quote>["']?)(?P<value>(?<=")[^"]+|(?<=')[^']+|(?:Bearer |Basic )?[^\s&;,}"']+))"""
+    r"""(?=(?P<quote>["']?)(?P<value>(?<=")[^"]+|(?<=')[^']+"""
+    r"""|(?i:(?:Bearer|Basic|Token|Api-?Key|Key) )?[^\s&;,}"']+))"""
 )
 
 
 def without_secrets(words: Sequence[str]) -> list[str]:
     """Return the command with its own secrets, and the environment's, hidden."""
-    hider = _Hider()
+    hider = _Hider(Scrubber.of_environment())
     hidden = hider.words(words)
     return [hider.scrubber.text(word) for word in hidden]
 
 
 def scrubber_for(words: Sequence[str]) -> Scrubber:
     """Return a scrubber that knows the secrets of this command and of the environment."""
-    hider = _Hider()
-    hider.words(words)
-    return hider.scrubber
+    scrubber = Scrubber.of_environment()
+    learn_secrets_of(words, scrubber)
+    return scrubber
+
+
+def learn_secrets_of(words: Sequence[str], scrubber: Scrubber) -> None:
+    """Teach a scrubber the secrets of a command, which its program may print or send."""
+    _Hider(scrubber).words(words)
 
 
 class _Hider:
     """Hides secrets by their position, and teaches each one to a scrubber."""
 
-    def __init__(self) -> None:
-        self.scrubber = Scrubber.of_environment()
+    def __init__(self, scrubber: Scrubber) -> None:
+        self.scrubber = scrubber
 
     def words(self, words: Sequence[str]) -> list[str]:
         """Return the words with their secrets hidden, reading each value by the flag before it."""
         hidden, flag = [], ""
         for word in words:
-            if FLAG.match(word) and " " not in word.partition("=")[0]:
-                name, equals, value = word.partition("=")
+            name, equals, value = word.partition("=")
+            is_a_key = _names_a_key(flag) and not _FLAG_NAME.fullmatch(name)
+            if FLAG.match(word) and " " not in name and not is_a_key:
                 hidden.append(name + equals + self._value_of(name, value))
                 flag = "" if equals else name
             else:
@@ -72,7 +83,7 @@ class _Hider:
         if _names_a_key(flag):
             return self._hide(value)
         user, _, password = value.partition(":")
-        if flag in _LOGIN_FLAGS and password and not password.isdigit():
+        if flag in _LOGIN_FLAGS and password and not _is_a_group(user, password):
             return f"{user}:{self._hide(password)}"
         if header := _HEADER.fullmatch(value):
             is_private = _HEADER_FLAGS.fullmatch(flag) and not is_plain(header[1])
@@ -124,6 +135,9 @@ class _Hider:
                 )
                 for key, item in value.items()
             }
+        if isinstance(value, list) and not is_secret and all(isinstance(v, str) for v in value):
+            # It may be the arguments of a command.
+            return self.words(value)
         if isinstance(value, list):
             return [self._json(item, is_secret=is_secret) for item in value]
         if is_secret and type(value) in (str, int):
@@ -133,8 +147,13 @@ class _Hider:
     def _hide(self, secret: str) -> str:
         """Teach a secret to the scrubber, and return the marker that replaces it."""
         if _HIDDEN not in secret:
-            self.scrubber.learn("key", secret)
+            self.scrubber.learn("argument", secret)
         return _HIDDEN
+
+
+def _is_a_group(user: str, after_the_colon: str) -> bool:
+    """Tell whether the value of `-u` is a user and a group, and not a user and a password."""
+    return bool(_GROUP_ID.fullmatch(after_the_colon)) or (user + after_the_colon).isdigit()
 
 
 def _names_a_key(name: str) -> bool:

@@ -41,10 +41,16 @@ _STOCK = frozenset(
 )
 _SHORTEST_RANDOM = 6
 _PLAIN_WORD = re.compile("[A-Za-z][a-z]{,11}")
-_LOGIN = re.compile(r"://([^\s/:@]*)(?::([^\s/]+))?@")
+URL_PASSWORD = r"""(?:[^\s/]+|(?!\d+/)[^\s@"',]+)"""
+"""A password may hold a slash, but a port before a path with an @ in it is none."""
+_LOGIN = re.compile(rf"://([^\s/:@]*)(?::({URL_PASSWORD}))?@")
 _PAIR = re.compile(r"""(?<![\w-])([\w-]{1,60})(?:=|"\s*:\s*")([^\s&;"#]+)""")
 _SHORTEST_TOKEN_AS_USER = 16
 _BEFORE_A_URL_PASSWORD = re.compile(r"://[^\s/:@]*:\Z")
+# As in `curl -u app:PASSWORD` and `mysql -pPASSWORD`.
+_BEFORE_A_LOGIN = re.compile(
+    r"""(?<!\S)((-u|--user|--proxy-user)[ =]?[\\"']*[^\s:]+:|-p ?[\\"']*)\Z"""
+)
 _BEFORE_A_NAMED_VALUE = re.compile(r"""([\w-]{1,60})[\\"'`*]*(?: ?[=:] ?| is | )[\\"'`* ]*\Z""")
 _LONGEST_LEAD_IN = 100
 
@@ -88,6 +94,8 @@ def is_in_a_credentials_position(text: str, start: int, end: int) -> bool:
     """Tell whether `text[start:end]` is a URL's password, or follows a name such as `password`."""
     before = text[max(start - _LONGEST_LEAD_IN, 0) : start]
     if text[end : end + 1] == "@" and _BEFORE_A_URL_PASSWORD.search(before):
+        return True
+    if _BEFORE_A_LOGIN.search(before):
         return True
     named = _BEFORE_A_NAMED_VALUE.search(before)
     return bool(named and names_a_secret(named[1]))

@@ -377,11 +377,14 @@ def _in_json(text: str) -> str:
 
 
 def _any_of(secrets: Iterable[str]) -> re.Pattern[str]:
-    """Compile a pattern for any of the secrets, longest first. A short one must be a whole word."""
+    """Compile a pattern for any of the secrets, longest first.
+
+    A short one must be a whole word, or be joined to the `-p` that takes a password.
+    """
     alternatives = [
         re.escape(secret)
         if len(secret) >= names.SHORTEST_IN_TEXT
-        else rf"(?<!\w){re.escape(secret)}(?!\w)"
+        else rf"(?:(?<!\w)|(?<=\s-p)){re.escape(secret)}(?!\w)"
         for secret in sorted(secrets, key=len, reverse=True)
     ]
     return re.compile("|".join(alternatives) or "(?!)")

@@ -17,6 +17,7 @@ from askagain.schema.base import short_digest
 from askagain.schema.response import Response
 from askagain.schema.run import OutcomeFunction, Run
 from askagain.schema.traces import BY_ACTIONS, Call, ProgramRun, Trace
+from askagain.secrecy.command_lines import learn_secrets_of
 from askagain.store.journal import ProgramEntry
 from askagain.tracing.branchings import branchings_of
 from askagain.tracing.calls import CallReader, hide_secrets_in_reply
@@ -64,6 +65,7 @@ class ProgramTarget(RepeatedTarget):
         self, experiment: Experiment, draft: Run, listener: Listener
     ) -> AsyncIterator[None]:
         """Start the relay and identify the server."""
+        learn_secrets_of(self._program.command, experiment.scrubber)
         # Any key here may be another provider's. With a model named, a refused list is no fault.
         keyless = replace(self._endpoint, api_key_env=None, headers={}, model="any")
         async with (

@@ -11,8 +11,9 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from http import HTTPStatus
-from itertools import chain, islice
+from itertools import chain, islice, product
 from typing import Any
 
 from askagain.dialects import dialect_named
@@ -41,6 +42,7 @@ _REASONING_TYPES = ("reasoning", "thinking", "redacted_thinking")
 _INLINE_REASONING = re.compile(r"\A.*</think>", re.DOTALL)
 _CONTEXT_CHARACTERS, _SHOWN_CHARACTERS = 30, 160
 _CANDIDATES_COMPARED = 8
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _ID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|[0-9a-f]{16,64}")
 
 Outline = tuple[str, str]
@@ -131,6 +133,8 @@ class Recording:
             step = numbers.get(id(call), step)
             self.calls.append(Recorded(step, call, bodies.get(call.response.prompt_id, {})))
         self.calls.reverse()
+        self.dates = _dates_to_expect(self.calls, trace.started_at) if live_from else None
+        """The dates that a live replay may send. Any other is a tool result that has changed."""
         self.api = self.calls[0].call.api if self.calls else trace.api or "chat"
 
     @property
@@ -142,6 +146,19 @@ class Recording:
         return Replayed(
             run=self.run.repeat + 1, live_from=self.live_from or 0, sense=sense, end=end
         )
+
+
+def _dates_to_expect(calls: list[Recorded], started_at: str | None) -> set[str]:
+    """Return the recorded dates, and each one moved by as many days as the calendar has since."""
+    recorded = {text for call in calls for text in _DATE.findall(json.dumps(call.body))}
+    now = datetime.now(UTC)
+    then = datetime.fromisoformat(started_at) if started_at else now
+    shifts = {now.astimezone(zone).date() - then.astimezone(zone).date() for zone in (UTC, None)}
+    expected = set(recorded)
+    for text, shift in product(recorded, shifts):
+        with suppress(ValueError, OverflowError):
+            expected.add((date.fromisoformat(text) + shift).isoformat())
+    return expected
 
 
 class _Unplayed:
@@ -207,6 +224,8 @@ class Tape:
         outline, masked = self._outline(api, body), self._masked_in(body)
         self._asked.add(outline)
         recorded = self._unplayed.take(outline, masked)
+        if due := recorded or self._first_live.get(outline):
+            self.fault = self.fault or self._changed_date(due, masked)
         if recorded is None and not self.fault and self._goes_live(outline, body):
             return None
         self.fault = self.fault or (
@@ -241,6 +260,24 @@ class Tape:
             return True
         return False
 
+    def _changed_date(self, due: Recorded, masked: list[Masked]) -> str | None:
+        """Say which date of a request no clock accounts for, if a verdict is to rest on it."""
+        if (expected := self._recording.dates) is None:
+            return None
+        sent = (
+            day
+            for kind, text in masked
+            if kind in (A_DATE, A_TIMESTAMP)
+            for day in _DATE.findall(text)
+        )
+        if day := next((day for day in sent if day not in expected), None):
+            return (
+                f"At step {due.step} the program sent the date {day}, which the recorded run did"
+                f" not, and which has not moved with the calendar. If that is harmless, name it"
+                f" with {option('ignore')}."
+            )
+        return None
+
     def _next_due(self) -> Recorded | None:
         """Find the first recorded call that must still come. A retry need not come as often."""
         unplayed = (
@@ -252,7 +289,8 @@ class Tape:
         return next(chain(unplayed, live), None)
 
     def _outline(self, api: str, body: Json) -> Outline:
-        return api, self._masks.request(as_compared(body))
+        # The recording may hold in the clear what is known here to be a secret.
+        return api, self._masks.request(self._scrubber.value(as_compared(body)))
 
     def _masked_in(self, body: Json) -> list[Masked]:
         return self._masks.found_in(json.dumps(without_ids(as_compared(body))))
