@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import askagain
-from askagain.diagnosis.commands import recheck_command
 from askagain.simulator import Behaviour, Simulator
+from askagain.wording.recheck_command import recheck_command
 from tests.support.clock import on_test_clock
 from tests.support.commands import ROOT, finding
 from tests.support.scripted import Scripted

@@ -95,7 +95,7 @@ def connection_words(flags: Flags) -> list[str]:
 
     A shell variable stands for the value of each header.
     """
-    from askagain.diagnosis.commands import header_option
+    from askagain.wording.recheck_command import header_option
 
     words = []
     for name, value in _given(flags, Endpoint).items():

@@ -9,7 +9,6 @@ from typing import get_args
 
 from askagain.analysis.blind_spots import Observed, false_answers, max_lengths_of
 from askagain.analysis.retrieval import retrieval_of
-from askagain.diagnosis.commands import recheck_command
 from askagain.diagnosis.detectors.restart import RESTARTS_NOT_TRIED
 from askagain.diagnosis.evidence import Evidence, Result, is_answer
 from askagain.diagnosis.findings import best_example, kind_among, layer_among, pair_of
@@ -31,6 +30,7 @@ from askagain.schema.formatting import prompt_excerpt
 from askagain.schema.plan import SamplingRole
 from askagain.schema.readings import RereadAnswer
 from askagain.schema.sizes import Retrieval
+from askagain.wording.recheck_command import recheck_command
 
 _WORST_FIRST: tuple[DifferenceKind, ...] = (
     "leak",

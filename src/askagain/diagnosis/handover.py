@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from importlib import resources
 
-from askagain.diagnosis.verdict import causes, title_of
+from askagain.diagnosis.summary import causes, title_of
 from askagain.difference.size_words import in_brief
 from askagain.render.blocks import Block, Code, Paragraph, Table
 from askagain.render.markdown import escaped, markdown

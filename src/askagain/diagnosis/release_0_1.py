@@ -21,7 +21,6 @@ from askagain.analysis.drift import change_on_resume, first_responses
 from askagain.analysis.rates import fixed_rate, observation
 from askagain.analysis.traffic import load_of
 from askagain.analysis.warnings.registry import run_warnings
-from askagain.diagnosis.commands import recheck_command
 from askagain.diagnosis.factor import Factor
 from askagain.diagnosis.registry import cause_named
 from askagain.engines.catalogue import advice_for
@@ -34,6 +33,7 @@ from askagain.schema.response import Response
 from askagain.schema.run import Run
 from askagain.stats.intervals import clopper_pearson
 from askagain.stats.permutation import TwoArmTest, two_arm_test
+from askagain.wording.recheck_command import recheck_command
 
 ALPHAS = {"load": 0.004, "cache": 0.003, "stream": 0.002, "seed_ignored": 0.001}
 """The alpha of each finding, which is split between the two stages.

@@ -1,4 +1,4 @@
-"""The summary of a diagnosis or of a fix's check: a line for each cause, and what to do about it.
+"""What a diagnosis or the check of a fix tells the user: a verdict, its causes, and what to do.
 
 In a summary, a check is one marked line of results, a caveat limits the verdict, and a step is
 something for the user to do next. `report.against` is set if the run checks a fix.
@@ -11,28 +11,46 @@ from pathlib import Path
 from askagain.diagnosis.detectors.restart import RESTARTS_NOT_TRIED
 from askagain.diagnosis.registry import cause_named
 from askagain.diagnosis.state import EnginePath
-from askagain.diagnosis.verdict import causes, title_of, verdict
-from askagain.difference.size_words import in_brief, resolution_sentence
+from askagain.difference.size_words import BUG_OR_SETTING, in_brief, resolution_sentence, what_moves
 from askagain.render.summary import MINOR, Caveat, Check, Example, Section, Step, Summary
 from askagain.rereading.summary import shaded_section
 from askagain.schema.findings import (
     Against,
+    DifferenceKind,
     Finding,
     FindingStatus,
     FixVerdict,
+    Layer,
     Pair,
     Symptom,
     most_severe,
 )
-from askagain.schema.formatting import counted, value_text
+from askagain.schema.formatting import counted, listed, value_text
 from askagain.schema.report import Report
 from askagain.wording import sections
 from askagain.wording.commands import Names, diagnose_step, files_steps, path_word, url_option
-from askagain.wording.conditions import differences_text, server_title
+from askagain.wording.conditions import (
+    cost_sentence,
+    coverage_sentence,
+    differences_text,
+    server_title,
+)
 from askagain.wording.plots import plots_section
 from askagain.wording.rates import first_divergence_example
 from askagain.wording.sections import doubts_of
 
+_LEAK = "Words from one request leak into another's answer."
+_KINDS: dict[DifferenceKind | None, str] = {
+    "rounding": "It looks like rounding.",
+    "unknown": "Whether that is only rounding cannot be told.",
+}
+_FIXES: dict[FixVerdict, str] = {
+    "fixed": "Fixed, as far as these tries show.",
+    "partly": "Partly fixed.",
+    "not_fixed": "Not fixed.",
+    "undecided": "Undecided: these tries cannot tell whether it is fixed.",
+}
+_BUGS: dict[Layer | None, str] = {"sampler": "'s sampler", "parser": "'s parser"}
 _FIX_MARKS: dict[FixVerdict, str] = {
     "fixed": "✓",
     "partly": "~",
@@ -42,6 +60,122 @@ _FIX_MARKS: dict[FixVerdict, str] = {
 _MAX_NAMED = 8
 _TUNE = "askagain tune -- YOUR SERVER COMMAND --port {port}"
 _NOTE = sections.quiet("Intervals and bounds in findings are 95%, on these prompts only.")
+
+
+def causes(report: Report) -> list[Finding]:
+    """List the causes that were found, the most severe first."""
+    found = [
+        finding
+        for finding in report.findings
+        if finding.status == "found"
+        if not ((cause := cause_named(finding.code)).is_only_a_note or cause.is_redundant(report))
+    ]
+    return sorted(
+        found,
+        key=lambda f: (
+            f.kind != "leak",
+            f.kind != "corruption",
+            f.kind != "mismatch",
+            f.kind == "rounding",
+        ),
+    )
+
+
+def title_of(code: str) -> str:
+    """Return what heads a finding's line on a screen."""
+    return cause_named(code).title
+
+
+def verdict(report: Report, symptom: Symptom) -> str:
+    """Say whether answers vary, what that goes with, and whether it is rounding or a bug."""
+    if report.against:
+        return _of_a_fix(report.against, symptom)
+    found = causes(report)
+    named = [cause_named(finding.code) for finding in found]
+    if hidden := next((cause.verdict for cause in named if cause.hides_the_engine), None):
+        return hidden
+    asides = [cause.aside for cause in named if cause.aside]
+    if not symptom.responses and not symptom.seen:
+        return "No two answers could be compared, so nothing is known."
+    if symptom.has_no_answers or (symptom.blind_spots and not symptom.seen):
+        return " ".join([f"Nothing can be told. {symptom.blind_spots[0]}", *asides])
+    if not symptom.seen:
+        nothing = (
+            f"No difference was seen in {counted(symptom.responses, 'response')}, which does not"
+            f" prove that there is none.{coverage_sentence(symptom.reach)}"
+        )
+        return " ".join([nothing, *asides])
+    # From here on, a cause that has a phrase is told of by that.
+    asides = [cause.aside for cause in named if cause.aside and not cause.phrase]
+    what = "Answers vary" if symptom.in_text else "The text never differed, but logprobs move"
+    if symptom.size and symptom.size.unit != "nats":
+        what = f"{what_moves(symptom.size).capitalize()} vary"
+    lead = f"{what} {when}." if (when := _when(found)) else f"{what}, but no cause was confirmed."
+    if symptom.kind == "leak":
+        return " ".join([_LEAK, lead, *asides])
+    if symptom.kind == "corruption":
+        return " ".join([*_of_corruption(found, symptom), *asides])
+    if symptom.kind == "mismatch":
+        others = [f"They also vary {when}."] if (when := _when(found[1:])) else []
+        return " ".join([named[0].verdict or found[0].summary, *others, *asides])
+    is_measured = symptom.kind != "unknown" or any(finding.kind for finding in found)
+    is_around_the_engine = named and all(cause.verdict for cause in named)
+    kind = _KINDS.get(symptom.kind) if is_measured and not is_around_the_engine else None
+    if symptom.blind_spots:
+        asides.append(f"Something worse may be hidden. {symptom.blind_spots[0]}")
+    return " ".join(filter(None, [lead, kind, *asides]))
+
+
+def _of_corruption(found: list[Finding], symptom: Symptom) -> Iterator[str]:
+    """Lead with the findings that are bugs, and tell the others apart from them."""
+    bugs = [finding for finding in found if finding.kind == "corruption"]
+    when = _when(bugs) or "in some answers"
+    sizes = [finding.size for finding in bugs] or [symptom.size]
+    if not symptom.has_collapsed and all(size and size.kind == "corruption" for size in sizes):
+        yield f"{what_moves(sizes[0]).capitalize()} move beyond rounding {when}: {BUG_OR_SETTING}."
+    else:
+        where = f"the server{_BUGS.get(symptom.layer, '')}"
+        yield f"Answers are corrupted {when if bugs else 'at times'}: that is a bug in {where}."
+    rest = [f for f in found if f.kind != "corruption" and cause_named(f.code).phrase]
+    if rest:
+        is_rounding = all(finding.kind == "rounding" for finding in rest)
+        yield f"They also vary {_when(rest)}{', which looks like rounding' if is_rounding else ''}."
+
+
+def _when(found: list[Finding]) -> str:
+    """Complete "Answers vary …" for these findings, joining those that act only together."""
+    groups: dict[frozenset[str], list[str]] = {}
+    for finding in found:
+        if phrase := cause_named(finding.code).phrase_for(finding):
+            groups.setdefault(frozenset([finding.code, *finding.only_with]), []).append(phrase)
+    phrases = [" and only ".join(group) for group in groups.values()]
+    return " and ".join(filter(None, [listed(phrases[:-1]), *phrases[-1:]]))
+
+
+def _of_a_fix(against: Against, symptom: Symptom) -> str:
+    """Say whether the fault is fixed, within what limits, and at what cost."""
+    sentences = [_FIXES[against.verdict]]
+    if symptom.kind == "leak":
+        sentences.insert(0, _LEAK)
+    elif against.verdict == "fixed" and symptom.kind == "rounding":
+        sentences.append("What still differs looks like rounding.")
+    elif against.verdict == "fixed" and symptom.seen:
+        sentences.append(
+            f"But {'answers' if symptom.in_text else 'logprobs'} still differed in another way."
+        )
+    if against.verdict == "fixed":
+        sentences[0] += coverage_sentence(symptom.reach)
+    if against.held_to and against.verdict in ("fixed", "partly"):
+        sentences.append(
+            f"That is at {against.held_to:,} at a time: the earlier load was not tried."
+        )
+    if against.unsure:
+        sentences.append(
+            f"Still unsure: {listed([title_of(code).lower() for code in against.unsure])}."
+        )
+    if against.verdict in ("fixed", "partly"):
+        sentences += filter(None, [cost_sentence(against)])
+    return " ".join(sentences)
 
 
 def summary(report: Report, symptom: Symptom, names: Names) -> Summary:

@@ -17,7 +17,6 @@ from askagain.analysis.page import add_page
 from askagain.analysis.rates import mean_rate, observed
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
 from askagain.analysis.warnings.registry import run_warnings
-from askagain.diagnosis.commands import recheck_options
 from askagain.diagnosis.conclusions import conclusions_of
 from askagain.diagnosis.registry import state_of
 from askagain.diagnosis.reproduction import reproduction_of
@@ -32,6 +31,7 @@ from askagain.schema.run import Run
 from askagain.tracing.report import trace_report
 from askagain.tuning.results import with_tuning
 from askagain.version import __version__
+from askagain.wording.recheck_command import recheck_options
 
 _REDACTED = (
     "This run is redacted. Its rates are those of the original; prompts, answers, forks, "

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from askagain.diagnosis import summary as diagnosis
-from askagain.diagnosis.verdict import causes, title_of
+from askagain.diagnosis.summary import causes, title_of
 from askagain.engines.catalogue import engine_named
 from askagain.render.blocks import Table
 from askagain.render.summary import MINOR, Caveat, Check, Step, Summary
