@@ -142,6 +142,8 @@ def as_jq_writes(text):
 def test_a_stored_run_survives_jq(path):
     Path("run.json").write_text(as_jq_writes(path.read_text()))
     assert askagain.load("run.json").intact
+    rewritten, stored = (askagain.analyse(file, details=False) for file in ("run.json", path))
+    assert (rewritten.findings, rewritten.tuning) == (stored.findings, stored.tuning)
 
 
 def test_a_run_survives_jq_with_the_very_requests_that_it_sent():

@@ -19,8 +19,8 @@ def test_every_setting_is_a_flag_of_run():
 
 
 def texts_of(node):
-    """Its strings, less those that `either` keeps for the command line."""
-    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "either":
+    """Its strings, without those that `cli_or_python` keeps for the command line."""
+    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "cli_or_python":
         return texts_of(node.args[1])
     if isinstance(node, ast.Constant):
         return [str(node.value)]

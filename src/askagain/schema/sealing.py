@@ -59,6 +59,9 @@ def restored_like(stored: Any, typed: Any) -> Any:
         return {key: restored_like(value, typed.get(key)) for key, value in stored.items()}
     if isinstance(stored, list) and isinstance(typed, list) and len(stored) == len(typed):
         return list(map(restored_like, stored, typed))
+    if type(stored) is int and isinstance(typed, dict) and "severity" in typed:
+        # Up to version 3, a threshold was one float.
+        return float(stored)
     is_respelled = type(stored) is int and isinstance(typed, float) and stored == typed
     return typed if is_respelled else stored
 
