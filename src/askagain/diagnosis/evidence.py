@@ -206,6 +206,10 @@ class Evidence:
         """Return every result of the probes that bear this code, on any side."""
         return [result for result in self.results if result.probe and result.probe.factor == code]
 
+    def probes_of(self, code: str) -> list[ProbeResults]:
+        """Return every probe that bears this code, in order."""
+        return [probe for probe in self.probes.values() if probe.probe.factor == code]
+
     def answers_to(self, arm: str, prompt_id: str) -> list[Response]:
         """Return the answers that could be a prompt's reference in an arm, in order."""
         return self._answers.get((arm, prompt_id), [])

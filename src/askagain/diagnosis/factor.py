@@ -252,7 +252,7 @@ class Factor(Detector):
             return unproven(self.code, self.condition(sent[-1].setup), blind_spot)
         if why := self.why_no_real_try(state, results) if results else self.why_untested(state):
             return self.finding("untested", why)
-        probes = (probe for probe in evidence.probes.values() if probe.probe.factor == self.code)
+        probes = evidence.probes_of(self.code)
         tests = [probe for probe in probes if probe.probe.purpose == "confirm"]
         p_value = min((test.bet.p_value for test in tests), default=None)
         if (p_value or 1) <= _SUGGESTIVE or _has_an_unexplained_hit(state, results, tests):

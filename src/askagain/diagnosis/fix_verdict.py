@@ -12,10 +12,14 @@ from askagain.analysis.conditions import differences, run_conditions
 from askagain.diagnosis import effort
 from askagain.diagnosis.detector import Detector
 from askagain.diagnosis.evidence import Result, is_answer
-from askagain.diagnosis.registry import DETECTORS, cause_named, cause_that_hides_the_engine
+from askagain.diagnosis.registry import (
+    all_triggers,
+    cause_named,
+    cause_that_hides_the_engine,
+)
 from askagain.diagnosis.sizing import speed_of
 from askagain.diagnosis.state import DiagnosisState
-from askagain.diagnosis.triggers import Trigger, triggers_of_tests
+from askagain.diagnosis.triggers import Trigger
 from askagain.schema.base import Json
 from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.findings import (
@@ -86,8 +90,7 @@ def against_of(state: DiagnosisState, earlier: Earlier, findings: list[Finding])
 
 def repeatable_triggers(state: DiagnosisState) -> list[Trigger]:
     """List the triggers that have a rate, so that sending them again can show a change in it."""
-    of_detectors = filter(None, (detector.trigger(state) for detector in DETECTORS))
-    return state.memo(triggers_of_tests) + [t for t in of_detectors if not t.is_an_observation]
+    return [trigger for trigger in all_triggers(state) if not trigger.is_an_observation]
 
 
 def _claim_of(state: DiagnosisState, finding: Finding) -> Claim:

@@ -23,6 +23,7 @@ from askagain.diagnosis.factors.rows import ROWS
 from askagain.diagnosis.factors.sampling import SAMPLING
 from askagain.diagnosis.factors.stream import STREAM
 from askagain.diagnosis.state import DiagnosisState
+from askagain.diagnosis.triggers import Trigger, triggers_of_tests
 from askagain.schema.run import Run
 
 FACTORS: list[Factor] = [
@@ -86,3 +87,9 @@ def state_of(run: Run) -> DiagnosisState:
 def cause_that_hides_the_engine(state: DiagnosisState) -> Detector | None:
     """Return what answered in the engine's place, such as a response cache, if anything did."""
     return next((c for c in all_causes() if c.hides_the_engine and c.reason_to_stop(state)), None)
+
+
+def all_triggers(state: DiagnosisState) -> list[Trigger]:
+    """List the traffic that shows each cause: first what a test confirmed, then the detectors'."""
+    of_detectors = filter(None, (detector.trigger(state) for detector in DETECTORS))
+    return [*state.memo(triggers_of_tests), *of_detectors]

@@ -4,13 +4,11 @@ A case is one cause's traffic, the traffic that gives its reference, and the thr
 """
 
 import re
-from math import ceil, log
 
 from askagain.diagnosis import effort
 from askagain.diagnosis.evidence import Result
 from askagain.diagnosis.factor import conditions_of
-from askagain.diagnosis.fix_verdict import repeatable_triggers
-from askagain.diagnosis.registry import DETECTORS, cause_named
+from askagain.diagnosis.registry import all_triggers, cause_named
 from askagain.diagnosis.state import DiagnosisState
 from askagain.diagnosis.triggers import Trigger
 from askagain.dialects import DEFAULT_API, DIALECTS, dialect_named
@@ -25,6 +23,7 @@ from askagain.schema.findings import Case, Finding, Reproduction, Traffic, most_
 from askagain.schema.plan import FRESH_SALT, Arm, Prompt
 from askagain.schema.run import Run
 from askagain.secrecy.placeholders import without_user_ids
+from askagain.stats.betting import tries_to_see
 from askagain.stats.intervals import share_at_least
 
 # The script puts one fresh tag here in every body of a round.
@@ -38,14 +37,10 @@ def reproduction_of(state: DiagnosisState, findings: list[Finding]) -> Reproduct
     """Gather all that repro.py needs, or return None if there is nothing that it could show."""
     run, spec = state.run, state.run.spec
     found = {cause_named(finding.code).reproduced_as(state) for finding in most_severe(findings)}
-    of_detectors = filter(None, (detector.trigger(state) for detector in DETECTORS))
     # What is only observed goes first, since other traffic could spoil it.
     triggers = [
         trigger
-        for trigger in [
-            *(t for t in of_detectors if t.is_an_observation),
-            *repeatable_triggers(state),
-        ]
+        for trigger in sorted(all_triggers(state), key=lambda t: not t.is_an_observation)
         if not found.isdisjoint(trigger.codes)
         # The script can reread an answer only as an unfinished turn of a chat.
         if "messages" in trigger.smallest.batch[0].prompt.body or not trigger.needs_rereading
@@ -115,7 +110,7 @@ def _rounds(trigger: Trigger, *, is_noisy: bool) -> int:
     if trigger.needs_rereading and shown.hits == shown.tries:
         return effort.LONG_ANSWERS_FOR_A_SURE_FAULT
     rate = min(max(share_at_least(shown.hits, shown.tries), _MIN_RATE), _MAX_RATE)
-    rounds = ceil(log(effort.SCRIPT_MISS_RATE) / log(1 - rate)) * (3 if is_noisy else 1)
+    rounds = tries_to_see(rate, effort.SCRIPT_MISS_RATE) * (3 if is_noisy else 1)
     return min(rounds, effort.MAX_SCRIPT_ROUNDS)
 
 

@@ -6,7 +6,6 @@ once. One hit may be luck, so the result is then rehearsed: sent afresh until it
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import ceil, log
 
 from askagain.diagnosis import effort
 from askagain.diagnosis.evidence import Result, hits_among
@@ -21,6 +20,7 @@ from askagain.dialects.request_parts import text_length
 from askagain.schema.batches import Purpose, Setup
 from askagain.schema.divergence import ONLY_DEGENERATE, ONLY_TEXT, Divergence, Severity
 from askagain.schema.plan import Prompt
+from askagain.stats.betting import tries_to_see
 
 # An outlier span that scores so much is proof, so of those the earliest will do.
 _PROVEN_SCORE = 6
@@ -153,7 +153,7 @@ def _under_the_worst(state: DiagnosisState, cause: Confirmation) -> Divergence:
 def _tries_for(hits: int, tries: int) -> int:
     """Return how many tries would rarely all miss what showed so often."""
     rate = (hits + 1) / (tries + 2)
-    needed = ceil(log(effort.SHRINK_MISS_RATE) / log(1 - rate))
+    needed = tries_to_see(rate, effort.SHRINK_MISS_RATE)
     return min(max(needed, effort.MIN_SHRINK_TRIES), effort.MAX_SHRINK_TRIES)
 
 

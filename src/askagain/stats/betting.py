@@ -7,6 +7,7 @@ inequality, the winnings then ever reach 1/α with a chance of at most α.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil, log
 from statistics import fmean
 
 from scipy import special
@@ -53,6 +54,11 @@ class Bet:
 def alpha_of(number: int, total: float) -> float:
     """Return the alpha of the `number`th test, from 1. All of them sum to `total`."""
     return total * 3 / ((number + 2) * (number + 3))
+
+
+def tries_to_see(rate: float, miss_rate: float) -> int:
+    """Return how many tries all miss something with this rate at most `miss_rate` of the time."""
+    return ceil(log(miss_rate) / log(1 - rate))
 
 
 def binomial_tail(at_least: int, tries: int, chance: float) -> float:

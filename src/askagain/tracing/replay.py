@@ -111,7 +111,8 @@ class Recording:
     def __init__(self, trace: Run, number: int, live_from: int | None, ignored: list[str]) -> None:
         if trace.trace is None or trace.redacted:
             raise InputError("Only a trace that is not redacted holds answers to replay.")
-        full_trace = lined_up(trace).trace
+        self._trace, self.engine = lined_up(trace), trace.server.engine
+        full_trace = self._trace.trace
         assert full_trace
         run = next((run for run in full_trace.runs if run.repeat + 1 == number), None)
         if run is None:
@@ -124,7 +125,6 @@ class Recording:
         self.run, self.live_from, self.ignored = run, live_from, [*full_trace.ignored, *ignored]
         # A replay may come on another day.
         self.masks = Masks(self.ignored, (AN_ID, A_TIMESTAMP, A_DATE))
-        self._trace, self.engine = lined_up(trace), trace.server.engine
         bodies = {prompt.id: prompt.body for prompt in trace.prompts}
         numbers = {id(call): step for step, call in enumerate(run.steps, 1)}
         self.calls: list[Recorded] = []
@@ -196,19 +196,20 @@ class Tape:
     def __init__(self, recording: Recording, scrubber: Scrubber) -> None:
         self._recording, self._scrubber, self._masks = recording, scrubber, recording.masks
         self._unplayed = _Unplayed()
-        live: list[Recorded] = []
+        live: dict[Recorded, Outline] = {}
         for recorded in recording.calls:
+            # The recording may hold in the clear what is known here to be a secret.
+            outline = self._outline(recorded.call.api, scrubber.value(recorded.body))
             if recording.live_from is not None and recorded.step >= recording.live_from:
-                live.append(recorded)
+                live[recorded] = outline
             else:
-                outline = self._outline(recorded.call.api, recorded.body)
                 self._unplayed.add(recorded, outline, self._masked_in(recorded.body))
-        self._live_outlines = {self._outline(call.call.api, call.body) for call in live}
+        self._live_outlines = set(live.values())
         # No live answer can have shaped these requests, so they too must be as recorded.
         first_end = min((call.call.response.end or 0 for call in live), default=0)
         self._first_live = {
-            self._outline(call.call.api, call.body): call
-            for call in live
+            outline: call
+            for call, outline in live.items()
             if (call.call.response.start or 0) <= first_end
         }
         self._asked: set[Outline] = set()
@@ -289,8 +290,7 @@ class Tape:
         return next(chain(unplayed, live), None)
 
     def _outline(self, api: str, body: Json) -> Outline:
-        # The recording may hold in the clear what is known here to be a secret.
-        return api, self._masks.request(self._scrubber.value(as_compared(body)))
+        return api, self._masks.request(as_compared(body))
 
     def _masked_in(self, body: Json) -> list[Masked]:
         return self._masks.found_in(json.dumps(without_ids(as_compared(body))))

@@ -137,8 +137,8 @@ class Alone(Detector):
             example, threshold = furthest, threshold_beyond(size)
         hits = sum(outlier.divergence > threshold for outlier in outliers)
         occurrence = Occurrence([example], [], hits, len(state.idle))
-        for probe in state.evidence.probes.values():
-            if probe.probe.factor == self.code and hits_among(probe.treatments, threshold):
+        for probe in state.evidence.probes_of(self.code):
+            if hits_among(probe.treatments, threshold):
                 occurrence = last_occurrence(probe, threshold)
         return Trigger((self.code,), threshold, occurrence, occurrence, example.setup.cap)
 

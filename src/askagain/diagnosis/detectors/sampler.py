@@ -109,9 +109,7 @@ class SeedIgnored(_SamplerDetector):
         tries = len(_longest_answers(state, "one_seed"))
         if tries < SAMPLES_TO_CLEAR:
             return self.untested(state.run, "seed")
-        test = next(
-            (p for p in state.evidence.probes.values() if p.probe.factor == self.code), None
-        )
+        test = next(iter(state.evidence.probes_of(self.code)), None)
         if test and test.treatments:
             return self._tested(test)
         if any(r.in_text for r in state.evidence.results if r.arm.role == "one_seed"):
