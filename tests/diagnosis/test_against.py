@@ -96,8 +96,13 @@ def test_the_earlier_file_is_never_replaced(cli):
 
 
 def test_the_likely_cost_is_no_more_than_the_earlier_diagnosis_spent():
+    # A whole diagnosis spends about as much as the general estimate, on either side of it by
+    # chance.
+    earlier, _ = simulated(
+        behaviour("cache"), lambda url: askagain.diagnose_async(url, ["A river?"], only=["cache"])
+    )
     events = []
-    recheck(before(), behaviour(""), on_event=events.append)
-    answered = [*before().responses, *before().filler]
+    recheck(earlier, behaviour(""), on_event=events.append)
+    answered = [*earlier.responses, *earlier.filler]
     spent = sum((each.prompt_tokens or 0) + (each.completion_tokens or 0) for each in answered)
-    assert events[0].cost.likely_tokens == spent + sum(e.tokens_spent for e in before().readings)
+    assert events[0].cost.likely_tokens == spent + sum(e.tokens_spent for e in earlier.readings)
