@@ -43,6 +43,7 @@ from .errors import ReplayError as ReplayError
 from .options import Settings as Settings
 from .prompts.loading import load_prompts as load_prompts
 from .runner.cost import Cost as Cost
+from .runner.events import Checked as Checked
 from .runner.events import Confirmed as Confirmed
 from .runner.events import Event as Event
 from .runner.events import Finished as Finished

@@ -35,9 +35,9 @@ def test_cut_answers_that_had_collapsed_are_corruption():
     assert (found(report), report.symptom.kind) == ({"load"}, "corruption")
 
 
-def test_a_server_that_only_gives_rubbish_clears_nothing_and_is_unusable(cli):
+def test_a_server_that_only_gives_rubbish_clears_nothing_and_fails_a_check(cli):
     with on_test_clock(Hiding("constant", said="@@@@").server()) as server:
-        out = cli("diagnose", "--base-url", server.url, code=3).out
+        out = cli("diagnose", "--base-url", server.url).out
     assert "None differed" not in out
     assert "collapse into repetition" in out
     statuses = {each.code: each.status for each in askagain.analyse("diagnosis.json").findings}

@@ -140,7 +140,8 @@ def test_an_audit_tells_a_change_at_one_moment_from_noise():
 
 def test_replicas_are_settled_in_a_few_dozen_requests_with_their_shares():
     run, log = MECHANISMS["nameless replicas"].diagnose()
-    assert len(log) < 36
+    for_the_checks = sum(run.arm(response.arm).role == "check" for response in run.responses)
+    assert len(log) - for_the_checks < 36
     assert finding(askagain.analyse(run), "backends").shares == [0.5, 0.5]
 
 

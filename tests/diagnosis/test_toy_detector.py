@@ -9,6 +9,7 @@ from askagain.diagnosis.planner import PlannedBatch
 from askagain.diagnosis.prober import Hypothesis
 from tests.support.commands import finding
 from tests.support.scripted import Scripted, completion
+from tests.support.working_server import known_answer
 
 
 class CapIgnored(Detector):
@@ -49,6 +50,7 @@ def server(*, obeys):
     def reply(body):
         tokens = min(body.get("max_tokens") or 9, 9) if obeys else 9
         text = " ".join([str(len(str(body["messages"]))), *"abcdefgh"[: tokens - 1]])
+        text = " ".join(known_answer(body["messages"][-1]["content"]) or [text])
         return completion(text, usage={"prompt_tokens": 5, "completion_tokens": tokens})
 
     return Scripted(reply)

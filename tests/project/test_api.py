@@ -14,6 +14,7 @@ PUBLIC = [
     "Baseline",
     "ChangedAnswer",
     "CheckResult",
+    "Checked",
     "Comparison",
     "Confirmed",
     "Cost",

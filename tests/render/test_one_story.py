@@ -14,6 +14,7 @@ from askagain.simulator import Behaviour
 from tests.support.clock import on_test_clock, simulated
 from tests.support.commands import EXAMPLE_RUNS, ROOT, rows_taken
 from tests.support.scripted import Scripted, completion
+from tests.support.working_server import known_answer
 
 COMPARISONS = [
     "llama-baseline.json llama-fa-off.json",
@@ -123,6 +124,8 @@ def test_a_fix_names_what_was_advised_and_what_changed(told):
         seen = set()
 
         def respond(body):
+            if known := known_answer(body["messages"][-1]["content"]):
+                return completion(" ".join(known))
             if body.get("temperature"):
                 return completion(f"Sampled with seed {body.get('seed')}.")
             is_cached = body.get("cache_prompt", True) and str(body["messages"]) in seen

@@ -74,6 +74,14 @@ def finding(report, code):
     return next(each for each in report.findings if each.code == code)
 
 
+def check(report, code):
+    return next(result for result in report.checks if result.code == code)
+
+
+def failed_checks(report):
+    return {result.code for result in report.checks if result.status == "failed"}
+
+
 def rows_taken(text):
     """In a terminal of 80 columns, which wraps at words."""
     return sum(len(textwrap.wrap(line, 80)) or 1 for line in text.splitlines())

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 
 from tests.support.scripted import Reply, Scripted, last_text, refusal, streamed
+from tests.support.working_server import known_answer
 
 WAYS = ("lost", "cut", "refused", "empty", "constant", "collapsed", "throttled", "no logprobs")
 SECONDS = 0.03
@@ -53,6 +54,8 @@ class Hiding:
         fixed = {"empty": [], "constant": [self.said], "collapsed": ["!"] * 12}
         if self.way in fixed:
             return fixed[self.way]
+        if known := known_answer(last_text(body)):
+            return [f" {word}" for word in known]
         is_sampled = body.get("temperature", 1) > 0.001
         draw = is_sampled and body.get("seed", self._chance.random())
         chance = random.Random(f"{self.weights}/{json.dumps(body['messages'])}/{draw}")

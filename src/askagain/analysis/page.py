@@ -114,6 +114,8 @@ def detail_of(
     prompts = [
         _prompt_detail(results, prompt_id, (known_as or {}).get(prompt_id), answers, quotes)
         for prompt_id in shown
+        # A conversation of askagain's own holds one of the server's answers.
+        if quotes or not results.prompts[prompt_id].own
     ]
     return Detail(
         title=title,

@@ -151,7 +151,8 @@ def summary(report: Report, names: Names) -> Summary:
 
 def _size_caveats(report: Report) -> Iterator[Caveat]:
     """Yield a note on the size of the differences. A size beyond rounding has a warning instead."""
-    size = report.size
+    # On a broken server, that the differences are small is no reassurance.
+    size = None if report.checks else report.size
     if size and size.kind == "unknown":
         yield Caveat("Size", f"{in_brief(size)} Unknown: {size.why}.", mark="?")
     elif (
@@ -235,7 +236,9 @@ def _steps(report: Report, names: Names) -> Iterator[Step]:
     # Answers that were sampled with no seed were meant to differ.
     is_meant = is_sampled and arm.parameters.keys().isdisjoint(SEED_FIELDS)
     is_varied = any(figures.rate for figures in arm.levels.values()) and not has_changed(report)
-    if report.kind == "audit" and ((is_varied and not is_meant) or report.has_rows):
+    if report.kind == "audit" and (
+        (is_varied and not is_meant) or report.has_rows or report.checks
+    ):
         yield diagnose_step(names)
 
 

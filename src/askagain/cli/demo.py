@@ -31,7 +31,17 @@ def demo() -> None:
         "diagnosis", planted, askagain.diagnose_async, prompts=prompts[:2], k=8
     )
     after = _run_simulated("after", [], askagain.diagnose_async, against=FOLDER / "diagnosis.json")
-    output.say(story(audit, diagnosis, after, str(FOLDER / "diagnosis.report" / "report.html")))
+    broken = _run_simulated(
+        "broken",
+        [*planted, "forgetful"],
+        askagain.diagnose_async,
+        prompts=prompts[:1],
+        k=8,
+        only=["load"],
+    )
+    output.say(
+        story(audit, diagnosis, after, broken, str(FOLDER / "diagnosis.report" / "report.html"))
+    )
 
 
 def _run_simulated(name: str, plant: list[str], measure: Any, **keywords: Any) -> "Summary":

@@ -9,6 +9,7 @@ from askagain.cli.output import print_error, say_summary
 from askagain.errors import INTERRUPTED, EndpointError, InputError
 from askagain.render.json import json_report
 from askagain.reporting.summaries import summary_of
+from askagain.schema.checks import failed
 from askagain.schema.report import Report
 from askagain.schema.run import Run
 from askagain.wording.commands import Names
@@ -47,6 +48,9 @@ def exit_if_unusable(runs: Sequence[Run], reports: Sequence[Report] = (), remedy
     if "interrupted" in statuses:
         sys.exit(INTERRUPTED)
     reports = reports or [analyse(run, details=False) for run in runs]
+    if all(report.symptom and failed(report.checks) for report in reports):
+        # A diagnosis that shows a server to be broken has its result.
+        return
     if "failed" in statuses or any(map(_has_too_many_errors, reports)):
         sys.exit(EndpointError.exit_code)
 

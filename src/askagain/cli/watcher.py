@@ -10,6 +10,7 @@ from askagain.diagnosis.summary import title_of
 from askagain.render.blocks import Block, Paragraph, Row
 from askagain.render.terminal import make_console, show
 from askagain.runner.events import (
+    Checked,
     Confirmed,
     Event,
     Finished,
@@ -19,8 +20,10 @@ from askagain.runner.events import (
     Starting,
 )
 from askagain.runner.requests import dialect_of
+from askagain.schema.checks import TITLES
 from askagain.schema.run import Run
 from askagain.wording import plan
+from askagain.wording.checks import MARKS
 
 _TITLES = {"diagnosis": "Diagnosing", "trace": "Running the program"}
 # An audit with more than this time left, once this much of it is done, gets the hint below.
@@ -110,6 +113,8 @@ class Watcher:
             case Progress() if event.waiting:
                 message = f"Waiting {event.waiting:.3g} s, as the server asked, before resending."
                 show([Paragraph(message, "Paused")], meter.console)
+            case Checked(check) if self._shows_findings:
+                show([Row(MARKS[check.status], TITLES[check.code], check.summary)], meter.console)
             case Confirmed(finding) if self._shows_findings:
                 show([Row("✗", title_of(finding.code), finding.summary)], meter.console)
             case ProgramFailed(number, words) if words not in self._shown_messages:

@@ -26,6 +26,7 @@ from askagain.comparison.verdict import confound_warnings, confounds_of, distanc
 from askagain.errors import InputError
 from askagain.evaluations.scores import Pair, score_difference, total_difference
 from askagain.schema.base import Level
+from askagain.schema.checks import failed
 from askagain.schema.comparisons import Comparison, PromptHistory
 from askagain.schema.formatting import counted, prompt_excerpt
 from askagain.schema.rates import Contrast, Difference
@@ -82,6 +83,13 @@ def compared(sides: Sequence[Side], *, with_details: bool) -> Report:
     ]
     # After a leak, any answer may hold text from someone else's request.
     quotes = all(warning.code != "leak" for warning in warnings)
+    checks = [
+        check.model_copy(
+            update={key: f"Run {name}: {getattr(check, key)}" for key in ("evidence", "summary")}
+        )
+        for name, side in named
+        for check in failed(side.report.checks)
+    ]
     comparisons, all_contrasts = [], []
     for (name, side), theirs, shared in list(zip(named, answers, matched, strict=True))[1:]:
         a, b = first.results, side.results
@@ -111,6 +119,7 @@ def compared(sides: Sequence[Side], *, with_details: bool) -> Report:
             "comparisons": comparisons if is_series else [],
             "history": list(_history(answers, matched)) if is_series else [],
             "warnings": warnings,
+            "checks": checks if quotes else [check.unquoted() for check in checks],
             "details": [],
             "notes": notes,
         }

@@ -8,8 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 
+from askagain import limits
 from askagain.diagnosis import effort
 from askagain.diagnosis.budget import OutOfBudgetError
+from askagain.diagnosis.checks.check import Examination
+from askagain.diagnosis.checks.errors import ERRORS
+from askagain.diagnosis.checks.examination import CHECKS, check_named, examine, follow_up
+from askagain.diagnosis.checks.recall import RECALL
 from askagain.diagnosis.combinations import (
     Combination,
     clear_together,
@@ -30,6 +35,7 @@ from askagain.diagnosis.registry import DETECTORS, FACTORS, cause_named
 from askagain.diagnosis.search import Search, answerable
 from askagain.diagnosis.shrinking import shrink
 from askagain.diagnosis.sizing import Sizer, time_own_traffic
+from askagain.runner.settings import values_of
 from askagain.schema.batches import Setup
 from askagain.schema.divergence import NO_DIVERGENCE, ONLY_TEXT
 from askagain.schema.run import Ending
@@ -40,16 +46,19 @@ _CLEARLY_STEADIER = 0.3
 
 def diagnose(planner: Planner, *, thorough: bool, only: Sequence[str]) -> Steps[Ending]:
     """Find what differences between answers go with. With codes in `only`, try nothing else."""
-    # 1. Repeat the request as written, and then take each prompt's idle answer as its reference.
+    # 1. Repeat the request as written, check that the server works, and take each prompt's idle
+    # answer as its reference.
     yield from repeat_as_written(planner, DETECTORS)
     if planner.state.stopped_by:
         return "decided"
+    exam = examination_for(planner, only)
     try:
+        yield from examine(exam)
         reference = yield from take_reference(planner, DETECTORS)
     except OutOfBudgetError:
         return "budget"
     prompts = answerable(planner.state, planner.prompts, reference)
-    if not prompts or planner.state.is_untestable:
+    if not prompts or planner.state.is_untestable or (only and all(map(check_named, only))):
         return "decided"
 
     # 2. Screen each factor, and confirm what shows with a sequential test on fresh requests.
@@ -57,7 +66,7 @@ def diagnose(planner: Planner, *, thorough: bool, only: Sequence[str]) -> Steps[
     search = Search(
         prober, reference, prompts, fixed_effort=effort.THOROUGH if thorough else None, only=only
     )
-    factor_search = FactorSearch(search)
+    factor_search = FactorSearch(search, exam)
     with suppress(OutOfBudgetError):
         yield from factor_search.run()
         if thorough and not planner.state.is_untestable:
@@ -78,7 +87,17 @@ def diagnose(planner: Planner, *, thorough: bool, only: Sequence[str]) -> Steps[
     # 4. Shrink each cause to the least traffic that shows it, and rehearse that.
     with suppress(OutOfBudgetError):
         yield from _shrink_all(search)
+        yield from follow_up(exam)
     return "budget" if planner.account.has_run_out else "decided"
+
+
+def examination_for(planner: Planner, only: Sequence[str] = ()) -> Examination:
+    """Begin the checks, with no more load than the options and the server allow."""
+    may_load = not only or LOAD.code in only or ERRORS.code in only
+    max_k = min(values_of(planner.settings, "k"), default=limits.K) if may_load else 1
+    caps = [group.cap for group in planner.arm(written_setup(planner.prompts[0])).requests]
+    cap = min(max(cap or effort.DEFAULT_CAP for cap in caps), effort.SHORT_CAP_AS_WRITTEN)
+    return Examination(planner, min(max_k, planner.run.server.slots or max_k), cap)
 
 
 class _ReferenceChangedError(Exception):
@@ -88,8 +107,9 @@ class _ReferenceChangedError(Exception):
 class FactorSearch:
     """Tries the factors against a reference, which it first makes as steady as it can."""
 
-    def __init__(self, search: Search) -> None:
-        self._search, self._planner = search, search.planner
+    def __init__(self, search: Search, exam: Examination) -> None:
+        self._search, self._planner, self._exam = search, search.planner, exam
+        self._heed_the_checks()
         self._factors = [factor for factor in FACTORS if factor.is_wanted(search)]
         self._monitors = list(filter(None, (detector.monitor(search) for detector in DETECTORS)))
         self._cannot_steady: set[bool] = set()
@@ -124,6 +144,9 @@ class FactorSearch:
             cleared += yield from clear_together(search, factor)
             if factor not in cleared:
                 yield from self._try(factor)
+            if candidate := (yield from factor.candidate_after_its_setups(search)):
+                yield from self._check_the_reference()
+                yield from search.confirm(candidate)
             factor.after_its_turn(search)
             yield from self._check_the_reference()
 
@@ -161,13 +184,28 @@ class FactorSearch:
                 self._planner.settings.get("n", 0) * len(search.prompts) if is_sized_by_n else 0
             )
             screened.append(setup)
-            if candidate := (yield from factor.screen(search, setup, min_responses=responses)):
+            candidate = yield from factor.screen(search, setup, min_responses=responses)
+            yield from self._follow_up_the_checks()
+            if candidate and setup.k <= (search.safe_load or setup.k):
                 yield from self._check_the_reference()
                 if not (yield from search.confirm(candidate)):
                     yield from factor.when_unconfirmed(search, candidate)
 
+    def _follow_up_the_checks(self) -> Steps[None]:
+        """Look into any failed request or malformed answer, and keep below a load that fails."""
+        yield from follow_up(self._exam)
+        self._heed_the_checks()
+
+    def _heed_the_checks(self) -> None:
+        search = self._search
+        search.safe_load = ERRORS.safe_load(search.state)
+        # That a model forgets says nothing of where the fault is, which the search may yet show.
+        others = (check for check in CHECKS if check is not RECALL)
+        search.has_failed_a_check = any(check.own_fault(search.state) for check in others)
+
     def _check_the_reference(self) -> Steps[None]:
         """Raise _ReferenceChangedError if the server has changed, or the reference was steadied."""
+        yield from self._follow_up_the_checks()
         if (yield from self.has_the_reference_changed()) or (yield from self._steady()):
             raise _ReferenceChangedError
 

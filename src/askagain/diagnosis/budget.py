@@ -149,8 +149,8 @@ class Account:
 
     def _admit_work(self, work: float) -> None:
         """Refuse a step that, at the pace so far, would not end within `--max-time`."""
-        if self.max_seconds and self.evidence.results:
-            seconds = max(result.response.end or 0 for result in self.evidence.results)
+        if self.max_seconds and self.evidence.sent:
+            seconds = max(result.response.end or 0 for result in self.evidence.sent)
             if seconds * (1 + work / max(self.work_done, 1)) > self.share * self.max_seconds:
                 self._run_out()
 
@@ -165,10 +165,10 @@ class Account:
     def _settle(self) -> None:
         """Count the requests that have ended since the last call."""
         results, filler = (
-            self.evidence.results[self._counted[0] :],
+            self.evidence.sent[self._counted[0] :],
             self.evidence.filler[self._counted[1] :],
         )
-        self._counted = len(self.evidence.results), len(self.evidence.filler)
+        self._counted = len(self.evidence.sent), len(self.evidence.filler)
         more = (
             len(results),
             sum(result.response.prompt_tokens or self._max_input for result in results),

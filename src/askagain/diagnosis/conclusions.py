@@ -9,6 +9,7 @@ from typing import get_args
 
 from askagain.analysis.blind_spots import Observed, false_answers, max_lengths_of
 from askagain.analysis.retrieval import retrieval_of
+from askagain.diagnosis.checks.examination import checks_of
 from askagain.diagnosis.detectors.restart import RESTARTS_NOT_TRIED
 from askagain.diagnosis.evidence import Evidence, Result, is_answer
 from askagain.diagnosis.findings import best_example, kind_among, layer_among, pair_of
@@ -25,6 +26,7 @@ from askagain.diagnosis.state import DiagnosisState
 from askagain.difference.size import size_of
 from askagain.difference.size_words import in_brief
 from askagain.rereading.verdicts import shown_by_gaps
+from askagain.schema.checks import failed
 from askagain.schema.findings import Conclusions, DifferenceKind, Finding, Symptom
 from askagain.schema.formatting import prompt_excerpt
 from askagain.schema.plan import SamplingRole
@@ -47,7 +49,10 @@ def conclusions_of(state: DiagnosisState) -> Conclusions:
     """Draw every conclusion of a diagnosis, or of the check of a fix."""
     run, findings = state.run, _findings(state)
     symptom = _symptom(state, findings)
-    against = against_of(state, run.earlier, findings) if run.earlier else None
+    checks = [check.unquoted() if symptom.leaked else check for check in checks_of(state)]
+    against = against_of(state, run.earlier, findings, checks) if run.earlier else None
+    for check in failed(checks):
+        check.command = None if against else recheck_command(run)
     rechecks = {recheck.code: recheck for recheck in against.findings} if against else {}
     for finding in findings:
         if (recheck := rechecks.get(finding.code)) and recheck.verdict in ("not_fixed", "partly"):
@@ -60,6 +65,7 @@ def conclusions_of(state: DiagnosisState) -> Conclusions:
             finding.pair = symptom.pair = None
     return Conclusions(
         symptom=symptom,
+        checks=checks,
         findings=findings,
         not_tried=list(_not_tried(state)),
         against=against,
@@ -126,7 +132,7 @@ def _symptom(state: DiagnosisState, findings: list[Finding]) -> Symptom:
     if leading := [finding for finding in found if finding.kind == symptom.kind]:
         symptom.layer = next((finding.layer for finding in leading if finding.layer), None)
     else:
-        symptom.layer = layer_among(moved)
+        symptom.layer = layer_among(state, moved, symptom.kind)
     if example := best_example(moved):
         symptom.pair = pair_of(example, ("usual", "odd"))
     return symptom

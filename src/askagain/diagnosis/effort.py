@@ -136,6 +136,31 @@ SHORT_CAP_WITH_LOGPROBS, SHORT_CAP, SHORT_CAP_AS_WRITTEN = 8, 16, 64
 LONG_PROMPT_CAP = 2
 """After a long prompt in a light search. Rereading looks further into such an answer."""
 
+# The checks of whether the server works.
+GREETING_TOKENS = 12
+"""Enough to tell a reply from a continuation, where the count of prompt tokens is what matters."""
+QUESTION_TOKENS = 32
+"""Enough for a sentence, or for six words to be repeated after a short preamble."""
+WHOLE_ANSWER_TOKENS, REASONING_TOKENS = 256, 2048
+"""The caps of a plain question whose answer must end: in general, and if the model reasons."""
+ORDINARY_PROMPT_WORDS, ORDINARY_CONTEXT = 300, 512
+"""A page of text, and the context that holds it with an answer. No server may silently cut it."""
+RECALL_TRIES = 6
+"""A 135M model at 4 bits misses about one line in eight, so it does not miss five in a row."""
+LINES_FOR_A_CONTRAST = 4
+"""Rounding can tip a small model's answer to one line, but not to so many in the same direction."""
+CHECK_K = 4
+"""The load of the checks. It is llama.cpp's default number of slots. The search goes higher."""
+TRIES_OF_A_SURE_FAULT, TRIES_OF_A_RARE_FAULT = 3, 24
+"""A fault in one response of five escapes the second number with a chance of 0.5%."""
+MAX_FIELDS_NARROWED = 8
+RARE_FAULT_BATCHES = 6
+"""Of traffic in which a fault was seen once, to see whether it comes again."""
+BATCHES_TO_CLEAR_A_LOAD, MAX_FAILING_BATCHES = 2, 12
+"""A lower load works once so many batches succeed. A failing one is sent at most so often."""
+MAX_FAILURES_FOLLOWED = 4
+"""On a server that fails at random, only so many kinds of traffic are tested as the cause."""
+
 # The reference.
 MIN_WRITTEN_REPEATS = 3
 """The first answer may be cold, and it takes two more to see whether the rest agree."""
@@ -175,6 +200,8 @@ LONG_ANSWER_PROMPTS, LONG_ANSWER_REPEATS, LONG_ANSWER_RESPONSES = 2, 6, 8
 """For the long answers of `--thorough`: idle repeats of each prompt, and responses of a screen."""
 TRIES_AFTER_OTHER_REQUESTS = 4
 """Of one prompt, to tell whether the request before matters or merely evicts it."""
+FIRST_TURN_TOKENS = 48
+"""The cap of a conversation's first turn. It asks for one sentence, which ends well within that."""
 TRIES_TO_REFUTE = 10
 """So many trials with no win put a lone hit of a screen down to another cause."""
 

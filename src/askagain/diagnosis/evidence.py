@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.backends import are_comparable
 from askagain.analysis.blind_spots import BlindSpot, Observed, blind_spot, false_answers
+from askagain.analysis.health.nonsense import FLAT_ON_A_PLAIN_QUESTION, confidence, flat_sign
 from askagain.diagnosis.effort import REFERENCE_CANDIDATES
 from askagain.difference.alignment import generated_text
 from askagain.difference.divergence import AnswerDifference, difference_of
@@ -61,7 +62,7 @@ class Result:
 
     @property
     def parameters(self) -> Json:
-        group = self.arm.group_of(self.source)
+        group = self.arm.group_of(self.source) or next(iter(self.arm.requests), None)
         return group.flat() if group else {}
 
     @property
@@ -89,6 +90,10 @@ class Result:
 
     def has_purpose(self, purpose: Purpose) -> bool:
         return self.probe is not None and self.probe.purpose == purpose
+
+    def is_for(self, code: str) -> bool:
+        """Tell whether it was sent for the check, factor or detector with this code."""
+        return self.probe is not None and self.probe.factor == code
 
 
 BatchResults = list[Result]
@@ -150,7 +155,12 @@ class Evidence:
         self.steps = 0
         self.has_new_references = False
         """The server's answers changed for good, and the references were taken afresh."""
+        self.sent: list[Result] = []
+        """Every measured request's result, in order. Each is also in one of the next two lists."""
+        self.checked: list[Result] = []
+        """Those of the checks of whether the server works, which are compared with no other."""
         self.results: list[Result] = []
+        """Those of the search for what answers vary with."""
         self.filler: list[Exchange] = []
         """The unmeasured requests: background load, and those sent just before a measured one."""
         self.probes: dict[int, ProbeResults] = {}
@@ -182,6 +192,12 @@ class Evidence:
             follow = after if after and after.side == "follow" != batch.side else None
             by_batch.append(list(self._results(batch, follow, step.probe)))
         results = [result for batch_results in by_batch for result in batch_results]
+        self.sent += results
+        self._take_filler(max((result.response.end or 0 for result in results), default=0))
+        self.steps += 1
+        if any(self.run.arm(batch.arm).role == "check" for batch in step.volleys):
+            self.checked += results
+            return
         # These become references only now, so that all batches of a trial meet the same one.
         for result in results:
             if step.probe and result.side != "anchor" and step.probe.purpose != "cost":
@@ -199,12 +215,10 @@ class Evidence:
                 probe, treatments, controls
             )
         self.results += results
-        self._take_filler(max((result.response.end or 0 for result in results), default=0))
-        self.steps += 1
 
     def results_of(self, code: str) -> list[Result]:
         """Return every result of the probes that bear this code, on any side."""
-        return [result for result in self.results if result.probe and result.probe.factor == code]
+        return [result for result in self.results if result.is_for(code)]
 
     def probes_of(self, code: str) -> list[ProbeResults]:
         """Return every probe that bears this code, in order."""
@@ -293,6 +307,10 @@ class Evidence:
     def no_real_answers(self) -> BlindSpot | None:
         """Find whether every idle answer is rubbish or one text, which leaves no reference."""
         idle = [result.response for result in self.results if result.arm.role == "reference"]
+        own = [r.response for r in self.checked if r.setup.checks == "own" and r.setup.logprobs]
+        judged = [answer for answer in [*own, *idle] if confidence(answer) is not None]
+        if len(own) > 1 and judged and all(flat_sign(a, FLAT_ON_A_PLAIN_QUESTION) for a in judged):
+            return BlindSpot("every answer is nonsense", "That is a fault of the server.")
         texts = {generated_text(response) for response in idle if is_answer(response)}
         if len(texts) > 1 and not all(map(is_unnatural_collapse, texts)):
             return None

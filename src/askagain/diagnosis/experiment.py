@@ -13,6 +13,7 @@ from askagain import limits
 from askagain.diagnosis import effort
 from askagain.diagnosis.algorithm import diagnose
 from askagain.diagnosis.budget import budget_for
+from askagain.diagnosis.checks.examination import CHECKS, check_named
 from askagain.diagnosis.evidence import Evidence
 from askagain.diagnosis.factor import factors_named
 from askagain.diagnosis.planner import Planner, Steps, arm_for
@@ -33,6 +34,7 @@ from askagain.runner.routing import in_dialect
 from askagain.runner.settings import check_single, values_of
 from askagain.schema.base import Json, canonical
 from askagain.schema.batches import Setup
+from askagain.schema.checks import HealthCheck
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import listed
 from askagain.schema.plan import Arm, Prompt, PromptSet, Step
@@ -47,7 +49,7 @@ class Scope:
     ) -> None:
         words = only.split(",") if isinstance(only, str) else only
         named = list(dict.fromkeys(code for word in words if (code := word.strip())))
-        codes = [cause.code for cause in in_report_order()]
+        codes = [*(cause.code for cause in in_report_order()), *(check.code for check in CHECKS)]
         if unknown := [code for code in named if code not in codes]:
             raise InputError(
                 f"{option('only')} has no {unknown[0][:40]!r}. Choose from: {', '.join(codes)}."
@@ -95,6 +97,7 @@ class Diagnosis(Experiment):
         self._scope, self._out = scope, out
         self._replay: _Replay | None = None
         self._confirmed: dict[str, Finding] = {}
+        self._checks: list[HealthCheck] = []
 
     def annotate(self, draft: Run) -> None:
         assert draft.spec
@@ -163,13 +166,21 @@ class Diagnosis(Experiment):
             replay.planner.evidence.add(taken)
             replay.upcoming = _next_of(replay.steps)
             self._note_confirmed_factors(replay.planner.state)
+            done = filter(None, map(check_named, replay.planner.checks_done[len(self._checks) :]))
+            self._checks += [check.conclude(replay.planner.state) for check in done]
         return replay.upcoming
 
     def outlook(self) -> Outlook:
         if self._replay is None:
             return super().outlook()
         planner, confirmed = self._replay.planner, tuple(self._confirmed.values())
-        return Outlook(planner.activity, planner.requests_left, confirmed, planner.may_end_sooner)
+        return Outlook(
+            planner.activity,
+            planner.requests_left,
+            confirmed,
+            planner.may_end_sooner,
+            tuple(self._checks),
+        )
 
     def _note_confirmed_factors(self, state: DiagnosisState) -> None:
         """Keep each factor's finding as its test is won, for the screen to show at once."""

@@ -160,6 +160,11 @@ class Factor(Detector):
         yield from ()
         return None
 
+    def candidate_after_its_setups(self, search: Search) -> Steps[Candidate | None]:
+        """Look for a candidate in another way, before the next factor is screened."""
+        yield from ()
+        return None
+
     def after_its_turn(self, search: Search) -> None:
         """Act on what is known once it has been screened and tested."""
 
@@ -338,9 +343,9 @@ class Factor(Detector):
             evidence=evidence,
             p_value=test.bet.p_value,
             reaches_text=example is not None,
-            kind=_own_kind(state, moved, size),
+            kind=(kind := _own_kind(state, moved, size)),
             size=size,
-            layer=layer_among(moved),
+            layer=layer_among(state, moved, kind),
             only_with=test.probe.only_with,
             pair=example and pair_of(example, self.labels(example.setup)),
         )

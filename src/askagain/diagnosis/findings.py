@@ -39,8 +39,17 @@ def kind_among(
     )
 
 
-def layer_among(results: list[Result]) -> Layer | None:
-    """Find where a difference arises. A fault of the parser or sampler outweighs rounding."""
+def layer_among(
+    state: DiagnosisState, results: list[Result], kind: DifferenceKind | None
+) -> Layer | None:
+    """Find where a difference of this kind arises. The parser or sampler outweighs rounding.
+
+    For corruption, only the corrupt responses count, since the others may simply be sampled.
+    """
+    if kind == "corruption":
+        results = list(filter(state.is_a_bug, results))
+        if not results:
+            return "model"
     layers = {layer_of(result.difference) for result in results if result.difference}
     by_severity: tuple[Layer, ...] = ("parser", "sampler", "model")
     return next((layer for layer in by_severity if layer in layers), None)

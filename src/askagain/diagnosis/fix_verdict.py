@@ -10,7 +10,8 @@ from statistics import median_low
 from askagain.analysis.blind_spots import in_flight_with
 from askagain.analysis.conditions import differences, run_conditions
 from askagain.diagnosis import effort
-from askagain.diagnosis.detector import Detector
+from askagain.diagnosis.checks.examination import check_named
+from askagain.diagnosis.detector import Detector, tries_to_clear
 from askagain.diagnosis.evidence import Result, is_answer
 from askagain.diagnosis.registry import (
     all_triggers,
@@ -21,10 +22,12 @@ from askagain.diagnosis.sizing import speed_of
 from askagain.diagnosis.state import DiagnosisState
 from askagain.diagnosis.triggers import Trigger
 from askagain.schema.base import Json
+from askagain.schema.checks import HealthCheck, failed
 from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.findings import (
     Against,
     Claim,
+    Conclusions,
     Earlier,
     Finding,
     FixVerdict,
@@ -47,33 +50,56 @@ _SERVER_CONDITIONS = (
 _SAMPLING_FIELDS = ("temperature", "seed", "top_p", "top_k")
 
 
-def earlier_of(state: DiagnosisState, findings: list[Finding]) -> Earlier:
+def earlier_of(state: DiagnosisState, conclusions: Conclusions) -> Earlier:
     """Gather what the check of a fix must keep of a diagnosis."""
-    found = [f for f in most_severe(findings) if not cause_named(f.code).is_only_a_note]
+    findings, broken = conclusions.findings, failed(conclusions.checks)
+    found = [f for f in most_severe(findings, broken) if not cause_named(f.code).is_only_a_note]
+    advised = [
+        *(check.setting or check.advice for check in broken),
+        *(finding.setting or finding.advice for finding in found),
+    ]
     speed = speed_of(state.evidence)
     return Earlier(
         run_sha256=state.run.sha256,
-        claims=[_claim_of(state, finding) for finding in found],
+        claims=[
+            *(
+                Claim(code=c.code, hits=c.hits, tries=c.tries, at_once=c.from_k or 1)
+                for c in broken
+            ),
+            *(_claim_of(state, finding) for finding in found),
+        ],
         tokens_per_second=speed.tokens_per_second,
-        advised=list(dict.fromkeys(finding.setting or finding.advice for finding in found)),
+        advised=list(dict.fromkeys(advised)),
         conditions=_changeable(state.run),
         speed=speed,
         unsure=[finding.code for finding in findings if finding.status == "inconclusive"],
-        answers=_identifying_answers(state, found),
+        # A broken server's answers identify no model.
+        answers=[] if broken else _identifying_answers(state, found),
     )
 
 
-def against_of(state: DiagnosisState, earlier: Earlier, findings: list[Finding]) -> Against:
-    """Judge every claim, and say what the fix cost. `findings` are those of the check itself."""
-    now = {finding.code: finding for finding in findings}
-    rechecks = [_recheck(state, earlier, claim, now.get(claim.code)) for claim in earlier.claims]
+def against_of(
+    state: DiagnosisState, earlier: Earlier, findings: list[Finding], checks: list[HealthCheck]
+) -> Against:
+    """Judge every claim, and say what the fix cost. `findings` and `checks` are this run's own."""
+    now, checked = {f.code: f for f in findings}, {str(check.code): check for check in checks}
+    rechecks = [
+        _recheck_of_a_check(state, claim, checked[claim.code])
+        if claim.code in checked
+        else _recheck(state, earlier, claim, now.get(claim.code))
+        for claim in earlier.claims
+    ]
+    verdict = _overall({recheck.verdict for recheck in rechecks})
+    if verdict == "fixed" and failed(checks):
+        # What was wrong is gone, but the server is broken in another way.
+        verdict = "partly"
     then, speed = earlier.speed, speed_of(state.evidence)
     before, after = earlier.tokens_per_second, speed.tokens_per_second
     waits = then and then.first_token_seconds, speed.first_token_seconds
     alone = then and then.request_seconds, speed.request_seconds
     return Against(
         run_sha256=earlier.run_sha256,
-        verdict=_overall({recheck.verdict for recheck in rechecks}),
+        verdict=verdict,
         findings=rechecks,
         tokens_per_second_before=before,
         tokens_per_second_now=after,
@@ -125,6 +151,28 @@ def _identifying_answers(state: DiagnosisState, found: list[Finding]) -> list[Re
     ]
     by_prompt = {result.source: result.response for result in idle if result.arm is idle[0].arm}
     return list(by_prompt.values())[: effort.IDENTIFYING_ANSWERS]
+
+
+def tries_to_recheck(claim: Claim) -> int:
+    """Return how often the traffic of a failed check is sent again. A sure fault needs few."""
+    return effort.TRIES_OF_A_SURE_FAULT if claim.hits == claim.tries else tries_to_clear(claim)
+
+
+def _recheck_of_a_check(state: DiagnosisState, claim: Claim, now: HealthCheck) -> Recheck:
+    """Call a failed check fixed if it passes now, and the traffic that failed it was sent again."""
+    check = check_named(claim.code)
+    assert check
+    if now.status != "passed":
+        verdict: FixVerdict = "not_fixed" if now.status == "failed" else "undecided"
+        return Recheck(
+            code=claim.code, verdict=verdict, evidence=now.summary, hits=now.hits, tries=now.tries
+        )
+    why = check.why_not_retried(state, tries_to_recheck(claim))
+    if state.run.status != "complete" or state.run.ending == "budget":
+        why = "the check did not get to its end"
+    if why:
+        return Recheck(code=claim.code, verdict="undecided", evidence=f"{now.summary} But {why}.")
+    return Recheck(code=claim.code, verdict="fixed", evidence=now.summary)
 
 
 def _recheck(state: DiagnosisState, earlier: Earlier, claim: Claim, now: Finding | None) -> Recheck:

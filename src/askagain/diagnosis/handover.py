@@ -10,9 +10,11 @@ from askagain.difference.size_words import in_brief
 from askagain.render.blocks import Block, Code, Paragraph, Table
 from askagain.render.markdown import escaped, markdown
 from askagain.schema.base import Json
-from askagain.schema.findings import Pair, Reproduction, Traffic
+from askagain.schema.checks import TITLES, failed
+from askagain.schema.findings import Pair, Reproduction, Traffic, most_severe
 from askagain.schema.formatting import clipped, counted, listed
 from askagain.schema.report import Report
+from askagain.wording.checks import names_with
 
 _MAX_ROWS = 6
 
@@ -20,7 +22,11 @@ _MAX_ROWS = 6
 def handover_files(report: Report, verdict: str) -> dict[str, str]:
     """Return the text of each file by its name, or no files if there is nothing to report."""
     is_severe = report.symptom and report.symptom.kind in ("leak", "corruption")
-    if not (causes(report) or is_severe) or report.comparison or report.kind == "reread":
+    if (
+        not (causes(report) or is_severe or (report.symptom and failed(report.checks)))
+        or report.comparison
+        or report.kind == "reread"
+    ):
         return {}
     title = verdict.partition(". ")[0].removesuffix(".")
     files = {"issue.md": markdown(escaped(title), [Paragraph(verdict), *_issue(report)])}
@@ -43,7 +49,7 @@ def _script(report: Report, reproduction: Reproduction) -> str:
             for part, part_bodies in traffic
         }
 
-    plan: Json = reproduction.model_dump(exclude={"cases"})
+    plan: Json = reproduction.model_dump(exclude={"cases", "checks"})
     plan["has_leak"] = bool(report.symptom and report.symptom.leaked)
     plan["cases"] = [
         dict(case)
@@ -51,6 +57,9 @@ def _script(report: Report, reproduction: Reproduction) -> str:
         # JSON and Python literals have no infinity, so None stands for any size.
         | {"threshold": case.model_dump(include={"threshold"})["threshold"]}
         for case in reproduction.cases
+    ]
+    plan["checks"] = [
+        check.model_dump() | {"traffic": numbered(check.traffic)} for check in reproduction.checks
     ]
     plan["sanity"] = [bodies.setdefault(ascii(body), len(bodies)) for body in reproduction.sanity]
     literal = pprint.pformat(plan, width=100, compact=True, sort_dicts=False)
@@ -70,21 +79,26 @@ def _issue(report: Report) -> Iterator[Block]:
         f"model {conditions['model']}",
         *([conditions["quantisation"]] if conditions["quantisation"] else []),
         *([counted(conditions["slots"], "slot")] if conditions["slots"] else []),
+        *([f"context {conditions['context']:,}"] if conditions["context"] else []),
         f"{conditions['api']} API",
     ]
     yield Paragraph(clipped("; ".join(facts), 400) + ".", "Server")
-    if rows := [[title_of(finding.code), finding.evidence] for finding in causes(report)]:
+    for check in failed(report.checks):
+        yield Paragraph(check.evidence, TITLES[check.code])
+    shown = most_severe(causes(report), report.checks) if failed(report.checks) else causes(report)
+    if rows := [[title_of(finding.code), finding.evidence] for finding in shown]:
         yield Table(["Condition", "Evidence"], rows[:_MAX_ROWS])
     for finding in causes(report):
         if finding.kind == "corruption" and finding.size:
             yield Paragraph(in_brief(finding.size), f"Size, {title_of(finding.code).lower()}")
-    if symptom and symptom.layer:
+    is_about_a_difference = bool(shown) or not failed(report.checks)
+    if symptom and symptom.layer and is_about_a_difference:
         yield Paragraph(f"the {symptom.layer}.", "Arises in")
-    pairs = [finding.pair for finding in causes(report) if finding.pair]
+    pairs = [finding.pair for finding in shown if finding.pair]
     if symptom and symptom.leaked:
         reason = "No answer is quoted, since any may hold a stranger's text."
         yield Paragraph(f"{listed(symptom.leaked)}. {reason}", "Came back from another request")
-    elif pair := next(iter(pairs), symptom.pair if symptom else None):
+    elif is_about_a_difference and (pair := next(iter(pairs), symptom.pair if symptom else None)):
         yield Code(
             [
                 f"prompt: {pair.prompt}",
@@ -96,15 +110,23 @@ def _issue(report: Report) -> Iterator[Block]:
     elif report.redacted:
         yield Paragraph("The run is redacted, so this has no prompt, no answer and no script.")
     if report.reproduction:
+        cases, checks = report.reproduction.cases, report.reproduction.checks
         tries = "; ".join(
-            f"{case.hits} of {case.tries} tries {case.condition}"
-            for case in report.reproduction.cases
+            [
+                *(
+                    f"{case.hits} of {case.tries} tries ({TITLES[case.code].lower()})"
+                    for case in checks
+                ),
+                *(f"{case.hits} of {case.tries} tries {case.condition}" for case in cases),
+            ]
         )
         yield Paragraph(
             f"repro.py exits 1 if it reproduces and 0 if not. Its traffic showed it in {tries}.",
             "To reproduce",
         )
         yield Code(["python repro.py URL"])
+    if passed := names_with(report.checks, "passed"):
+        yield Paragraph(", ".join(passed) + ".", "Checks passed")
     if cleared := [
         title_of(finding.code).lower()
         for finding in report.findings

@@ -16,7 +16,14 @@ from askagain.diagnosis.budget import Account
 from askagain.diagnosis.evidence import Evidence, Result
 from askagain.diagnosis.state import LOAD_ARM, Cause, DiagnosisState
 from askagain.dialects.dialect import CannotSendError, Dialect
-from askagain.dialects.neutral import SYSTEM_ROLES, objects_in, parts_of, with_system_message
+from askagain.dialects.neutral import (
+    SYSTEM_ROLES,
+    less,
+    objects_in,
+    parts_of,
+    with_system_message,
+    without_system,
+)
 from askagain.dialects.request_parts import mark, text_locations
 from askagain.options import Settings
 from askagain.runner.batch_bodies import UNRELATED_PROMPT, Bodies, plain_words
@@ -27,6 +34,7 @@ from askagain.schema.base import Json, short_digest
 from askagain.schema.batches import BackgroundKind, Batch, BatchRole, Probe, Setup
 from askagain.schema.plan import Arm, Prompt, Role, Step
 from askagain.schema.readings import Reread
+from askagain.schema.run import Run
 
 T = TypeVar("T")
 Steps = Generator[Step, None, T]
@@ -35,6 +43,8 @@ Steps = Generator[Step, None, T]
 # A report contrasts the first arm of each of these roles with the reference.
 _CONTRASTED_ROLES: tuple[Role, ...] = (LOAD_ARM, "warm", "stream")
 _TAG_LENGTH = 6
+# What `Setup.without` may name beside parameters.
+_PARTS_OF_A_PROMPT = ("tools", "system")
 # The progress bar's guess, until some work has been timed.
 _REQUESTS_EXPECTED_AT_FIRST = 150
 
@@ -77,10 +87,12 @@ class Planner:
         """A cold request needs no copy of itself before it, since order is known not to matter."""
         self.opening_words: dict[str, int] = {}
         """The words that were put before each variant of a prompt, by its id."""
+        self.checks_done: list[str] = []
+        """The codes of the checks that have a result for the screen to show, in order."""
         self._work_at_the_end = 0.0
         self._arms: dict[Setup, Arm] = {}
         self._prompts_by_id = {prompt.id: prompt for prompt in prompts}
-        self._shortened: dict[tuple[str, int], Prompt] = {}
+        self._shortened: dict[tuple[str, int | None, tuple[str, ...]], Prompt] = {}
         self._repeats: Counter[tuple[str, str]] = Counter()
         self._turns: Counter[str] = Counter()
         self._uses: Counter[Setup] = Counter()
@@ -108,9 +120,9 @@ class Planner:
             )
             for side, arm, prompts in sendings
         ]
-        known = len(self.evidence.results)
+        known = len(self.evidence.sent)
         yield from self._take_step()
-        return self.evidence.results[known:]
+        return self.evidence.sent[known:]
 
     def reread(
         self, results: Sequence[Result], stride: int, max_tokens: int, prefill_batch: int = 0
@@ -164,6 +176,21 @@ class Planner:
     def prompt(self, prompt_id: str) -> Prompt:
         return self._prompts_by_id[prompt_id]
 
+    @property
+    def known_prompts(self) -> list[Prompt]:
+        """List the user's prompts, and all that have been added to them."""
+        return list(self._prompts_by_id.values())
+
+    def prompt_from(self, earlier: Run, prompt_id: str) -> Prompt:
+        """Return this run's form of an earlier diagnosis's prompt, adding it if need be."""
+        theirs = next(prompt for prompt in earlier.prompts if prompt.id == prompt_id)
+        same = (
+            p
+            for p in self._prompts_by_id.values()
+            if p.id.rstrip("_") == prompt_id and p.body == theirs.body
+        )
+        return (next(same, None) or self.adopt(theirs)) if theirs.own else self.prompt(prompt_id)
+
     def list_with(self, prompt: Prompt) -> list[Prompt]:
         """Return the items of the request that a prompt is from, or else make a list of all."""
         size = min(limits.DIAGNOSED_ITEMS, self.run.server.max_items or limits.DIAGNOSED_ITEMS)
@@ -200,7 +227,7 @@ class Planner:
         done = self.account.work_done
         if not (done and self._work_at_the_end):
             return _REQUESTS_EXPECTED_AT_FIRST
-        return max(round(len(self.evidence.results) * self.work_left / done), 1)
+        return max(round(len(self.evidence.sent) * self.work_left / done), 1)
 
     def _take_step(self) -> Steps[None]:
         step, self._next_step = self._next_step, Step()
@@ -209,20 +236,23 @@ class Planner:
 
     def _as_sent(self, prompt: Prompt, setup: Setup) -> Prompt:
         """Return the variant of the prompt that a setup calls for: tagged, lengthened or cut."""
-        if not (setup.fresh or setup.kept):
+        parts = tuple(part for part in setup.without if part in _PARTS_OF_A_PROMPT)
+        if not (setup.fresh or setup.kept or parts):
             return prompt
-        if not setup.fresh and setup.kept and (prompt.id, setup.kept) in self._shortened:
-            return self._shortened[prompt.id, setup.kept]
+        if not setup.fresh and (prompt.id, setup.kept, parts) in self._shortened:
+            return self._shortened[prompt.id, setup.kept, parts]
         number = len(self._prompts_by_id)
         nonce = self.run.spec and self.run.spec.nonce
         tag = f"x{short_digest([nonce, number])[:_TAG_LENGTH]}" if setup.fresh else None
         words = setup.openings[self._uses[setup] % len(setup.openings)] if setup.openings else 0
         self._uses[setup] += 1
         name = f"{prompt.id}~{number}"
-        variant = self.adopt(_variant_of(prompt, self.dialect, name, tag, words, setup.kept))
+        variant = self.adopt(
+            _variant_of(_without(prompt, parts), self.dialect, name, tag, words, setup.kept)
+        )
         self.opening_words[variant.id] = words
-        if setup.kept and not setup.fresh:
-            self._shortened[prompt.id, setup.kept] = variant
+        if not setup.fresh:
+            self._shortened[prompt.id, setup.kept, parts] = variant
         return variant
 
     def _numbered(self, arm: Arm, prompt: Prompt) -> tuple[str, int]:
@@ -247,6 +277,7 @@ def arm_for(
     setup: Setup, role: Role | None, settings: Settings, taken: Container[str], *, can_bypass: bool
 ) -> Arm:
     """Make the arm for a setup. With no `role`, that follows from what the setup does."""
+    role = "check" if setup.checks else role
     label = role or "+".join(_features_of(setup, can_bypass)) or "reference"
     named_roles: tuple[Role, ...] = ("reference", *_CONTRASTED_ROLES)
     role = role or next((known for known in named_roles if known == label), "probe")
@@ -263,6 +294,7 @@ def arm_for(
         logprobs=settings.get("logprobs") if setup.logprobs is None else setup.logprobs,
         overrides=single_overrides(settings)
         | dict(setup.sampling)
+        | dict.fromkeys(setup.without)
         | ({"max_tokens": setup.cap} if setup.cap else {}),
         vary_seed=setup.vary_seed,
         one_token=setup.cap == 1,
@@ -328,6 +360,19 @@ def _variant_of(
             neutral["messages"] = with_system_message(neutral["messages"], system)
     made = {"id": name, "body": body, "neutral": neutral, "tag": tag, "primer": primer}
     return prompt.model_copy(update=made | {"own": True, "source": prompt.source or prompt.id})
+
+
+def _without(prompt: Prompt, parts: Sequence[str]) -> Prompt:
+    """Copy a prompt without its tools or its system message, if `parts` names those."""
+
+    def stripped(body: Json) -> Json:
+        if "system" in parts:
+            body = less(body, "instructions")
+            body |= {"messages": without_system(body["messages"])} if "messages" in body else {}
+        return less(body, *parts)
+
+    neutral = prompt.neutral and stripped(prompt.neutral)
+    return prompt.model_copy(update={"body": stripped(prompt.body), "neutral": neutral})
 
 
 def _shorten(body: Json, kept: int) -> None:

@@ -6,16 +6,19 @@ Each earlier finding is kept as a claim. `fix_verdict.py` then judges whether it
 from dataclasses import replace
 from pathlib import Path
 
+from askagain import limits
 from askagain.analysis import ALPHA
 from askagain.analysis.traffic import spent_in
 from askagain.diagnosis import effort
+from askagain.diagnosis.algorithm import examination_for
 from askagain.diagnosis.budget import OutOfBudgetError
+from askagain.diagnosis.checks.examination import check_named, examine
 from askagain.diagnosis.conclusions import conclusions_of
 from askagain.diagnosis.detector import long_answers_to_clear, tries_to_clear
 from askagain.diagnosis.detectors.generation import GENERATION
 from askagain.diagnosis.evidence import ProbeResults, Result
 from askagain.diagnosis.experiment import Diagnosis, Scope
-from askagain.diagnosis.fix_verdict import earlier_of, repeatable_triggers
+from askagain.diagnosis.fix_verdict import earlier_of, repeatable_triggers, tries_to_recheck
 from askagain.diagnosis.planner import Planner, Steps
 from askagain.diagnosis.prober import Hypothesis, Prober, copies_at
 from askagain.diagnosis.reference import repeat_as_written
@@ -50,7 +53,7 @@ class FixCheck(Diagnosis):
         """Options that are given now win over the stored ones, since a fix may be one of them."""
         _refuse_unless_repeatable(before, given)
         self.before, self._now_given = state_of(before), given
-        self.earlier = earlier_of(self.before, conclusions_of(self.before).findings)
+        self.earlier = earlier_of(self.before, conclusions_of(self.before))
         self.earlier.file = file
         stored = before.spec.settings if before.spec else {}
         super().__init__(
@@ -81,10 +84,25 @@ class FixCheck(Diagnosis):
         planner.account.release_reserve()
         try:
             if not planner.state.stopped_by:
+                yield from self.examine(planner)
                 yield from self._check(Prober(planner, effort.DEFAULT_PATIENCE))
         except OutOfBudgetError:
             return "budget"
         return "decided"
+
+    def examine(self, planner: Planner) -> Steps[None]:
+        """Check that the server works, and send again what failed a check before."""
+        exam = examination_for(planner)
+        yield from examine(exam)
+        for claim in self.earlier.claims:
+            check = check_named(claim.code)
+            if (
+                check
+                and not check.own_fault(planner.state)
+                and (fault := check.own_fault(self.before))
+            ):
+                exam.max_k = min(values_of(self._now_given, "k"), default=limits.K)
+                yield from check.retry(exam, fault, tries_to_recheck(claim), self.before.run)
 
     def begin(self, prober: Prober) -> Steps[None]:
         """Send whatever must be asked before the server has met any of the traffic."""
@@ -99,9 +117,12 @@ class FixCheck(Diagnosis):
             yield from send_timed(prober, self._setup_of(timed[0].arm), prompts)
 
     def _check(self, prober: Prober) -> Steps[None]:
-        planner, claims = prober.planner, {claim.code: claim for claim in self.earlier.claims}
+        planner = prober.planner
+        claims = {claim.code: claim for claim in self.earlier.claims if not check_named(claim.code)}
         if any(cause_named(code).hides_the_engine for code in claims):
             # That diagnosis got no further than the written requests, which have been repeated.
+            return
+        if self.earlier.claims and not claims:
             return
         reference = self._setup_of(self.before.run.arm("reference"))
         planner.arm(reference, "reference")
@@ -154,7 +175,7 @@ class FixCheck(Diagnosis):
         hypothesis = self._hypothesis(claim, trigger, batch[0], trigger.confirmed.reference_arms)
         probe = prober.probe(hypothesis, "recheck", trigger.threshold)
         probe.alpha = ALPHA
-        prompts = [planner.prompt(batch[0].source)] * min(
+        prompts = [planner.prompt_from(self.before.run, batch[0].source)] * min(
             len(batch), copies_at(hypothesis.treatment.k)
         )
         for count in range(1, max(tries_to_clear(claim), min_tries) + 1):

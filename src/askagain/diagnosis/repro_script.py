@@ -1,4 +1,4 @@
-"""Shows an LLM server answering one request in two ways. Written by askagain.
+"""Shows an LLM server answering wrongly, or one request in two ways. Written by askagain.
 
     python repro.py URL
 
@@ -10,6 +10,7 @@ secret of a request from the one that BODIES names in its position.
 from __future__ import annotations
 
 import base64
+import contextlib
 import http.client
 import json
 import math
@@ -48,6 +49,10 @@ class Answer(NamedTuple):
     tokens: list[tuple[str, dict[str, float]]]
     prompt_tokens: int
     vector: tuple[float, ...] = ()
+    content: str = ""
+    arguments: str = ""
+    total_tokens: int = 0
+    is_capped: bool = False
 
 
 def post(url: str, index: int, tag: str, hangs_up: bool = False, changes: Any = None) -> bytes:
@@ -73,7 +78,7 @@ def post(url: str, index: int, tag: str, hangs_up: bool = False, changes: Any = 
         connection.request("POST", f"{path}?{at.query}".rstrip("?"), body, headers)
         reply = connection.getresponse()
         if reply.status != 200:
-            raise OSError(f"HTTP {reply.status}")
+            raise OSError(f"HTTP {reply.status}: {reply.read(200)!a}")
         return reply.readline() if hangs_up else reply.read()
     finally:
         connection.close()
@@ -92,6 +97,8 @@ def gather(value: Any, key: str, found: dict[str, list[Any]]) -> None:
         found.setdefault("tokens", []).append((value["token"], top))
     elif isinstance(value, dict) and value.get("token_logprobs") and value.get("top_logprobs"):
         found.setdefault("tokens", []).extend(zip(value["tokens"], value["top_logprobs"]))  # noqa: B905
+    elif isinstance(value, dict) and value.get("type") in ("reasoning_text", "summary_text"):
+        gather(value.get("text"), "reasoning", found)
     elif isinstance(value, dict) and key != "error":
         for name, inner in value.items():
             gather(inner, name, found)
@@ -137,17 +144,31 @@ def answer_in(data: bytes, row: int = 0) -> Answer:
         for key in ("finish_reason", "stop_reason", "done_reason", "status")
         for e in found.get(key, [])
     }
-    text = "".join(
-        part for key in TEXT_KEYS for part in found.get(key, []) if isinstance(part, str)
-    )
+    texts = {
+        key: "".join(part for part in found.get(key, []) if isinstance(part, str))
+        for key in TEXT_KEYS
+    }
     if (
         "error" in found
         or not ends - {"in_progress"}
         or ends & {"abort", "error", "content_filter"}
     ):
         raise OSError("an answer failed or was cut short")
-    counts = found.get("prompt_tokens", []) + found.get("prompt_eval_count", [])
-    return Answer(text, found.get("tokens", []), max(counts, default=0))
+
+    def count(*keys: str) -> int:
+        return sum(max(found.get(key, [0])) for key in keys)
+
+    read = count("prompt_tokens", "prompt_eval_count", "input_tokens", "cache_read_input_tokens")
+    content = texts["content"] + texts["text"] + texts["response"]
+    return Answer(
+        "".join(texts.values()),
+        found.get("tokens", []),
+        read,
+        content=re.sub(r"\s*<think>.*?(?:</think>|\Z)", "", content, flags=re.S),
+        arguments=texts["arguments"],
+        total_tokens=read + count("completion_tokens", "eval_count", "output_tokens"),
+        is_capped=bool(ends & {"length", "max_tokens", "incomplete"}),
+    )
 
 
 def batch(
@@ -355,12 +376,103 @@ def reproduces(url: str, case: dict[str, Any]) -> bool:
     return is_shown
 
 
+def shows_the_fault(url: str, rule: dict[str, Any], answers: list[Answer]) -> bool:
+    """Tell whether a batch's answers show the fault of a failed check."""
+    test, number, first = rule["test"], rule["number"], answers[0]
+    if test in ("tokens_at_most", "tokens_apart_at_most", "passes_context"):
+        if not first.prompt_tokens:
+            raise OSError("the server gave no token counts")
+        apart = answers[-1].prompt_tokens - first.prompt_tokens
+        if test == "passes_context":
+            return first.total_tokens > (context_of(url) or number) + 2
+        return bool((first.prompt_tokens if test == "tokens_at_most" else apart) <= number)
+    if test == "lacks_words":
+        asked = [has_words(a, words) for a, words in zip(answers, rule["words"]) if words]  # noqa: B905
+        return 2 * sum(asked) < len(asked)
+    if test == "flat":
+        if not first.tokens:
+            raise OSError("no logprobs came back")
+        return bool(statistics.median(max(top.values()) for _, top in first.tokens) < number)
+    if test == "only_reasoning":
+        return not (first.content.strip() or first.arguments or first.is_capped)
+    if test == "broken_call":
+        return not (first.is_capped or is_json(first.arguments))
+    if test == "same_answer":
+        return len({answer.text for answer in answers}) == 1
+    if test == "collapse":
+        return repetition_in(first.text) == "collapse"
+    return bool(re.search(rule["pattern"], first.content))
+
+
+def context_of(url: str) -> int | None:
+    """Ask llama.cpp or Ollama for the context that it has now, since a fix may be a larger one."""
+    at = urlsplit(url if "://" in url else f"http://{url}")
+    kind = http.client.HTTPSConnection if at.scheme == "https" else http.client.HTTPConnection
+    for path in ("/v1/models", "/api/ps"):
+        with contextlib.closing(kind(at.netloc.rpartition("@")[2], timeout=60)) as connection:
+            connection.request("GET", path)
+            sizes = rb'"(?:n_ctx|context_length|max_model_len)": ?(\d+)'
+            if size := re.search(sizes, connection.getresponse().read()):
+                return int(size[1])
+    return None
+
+
+def has_words(answer: Answer, words: list[str]) -> bool:
+    """Tell whether an answer holds the one word that was asked for, or two of several in order."""
+    said = " ".join(word for word in re.findall("[a-z]+", answer.text.lower()) if word in words)
+    pairs = [f"{word} {after}" for word, after in zip(words, words[1:])]  # noqa: B905, RUF007
+    return any(part in said for part in pairs or words)
+
+
+def is_json(arguments: str) -> bool:
+    """Tell whether the arguments of one or more tool calls are JSON."""
+    try:
+        json.loads(f"[{arguments.replace('}{', '},{')}]")
+    except ValueError:
+        return False
+    return True
+
+
+def failure_in(url: str, check: dict[str, Any], tag: str) -> str | None:
+    """Send a batch whose requests should all be answered, and say how one was not."""
+    try:
+        answers = batch(url, check["traffic"], tag, check["at_once"])
+    except (OSError, http.client.HTTPException) as error:
+        if str(error).startswith(("HTTP 401", "HTTP 403", "HTTP 404", "HTTP 429")):
+            raise
+        return str(error)
+    return None if all(answer.text for answer in answers) else "an answer was empty"
+
+
+def fails_again(url: str, check: dict[str, Any]) -> bool:
+    """Send rounds of a failed check's traffic until its fault has shown, or would have."""
+    print(f"{check['summary']} In the diagnosis: {check['hits']} of {check['tries']} tries.")
+    # The server must answer at all, or a failure would show nothing.
+    answer_in(post(url, PLAN["sanity"][0], ""))
+    for rounds in range(1, check["rounds"] + 1):
+        tag = secrets.token_hex(4)
+        if check["rule"]["test"] == "fails":
+            seen = failure_in(url, check, tag)
+        else:
+            answers = batch(url, check["traffic"], tag, check["at_once"])
+            counts = ", ".join(str(answer.prompt_tokens) for answer in answers)
+            text = "an answer" if PLAN["has_leak"] else ascii(answers[-1].text[-300:])
+            is_shown = shows_the_fault(url, check["rule"], answers)
+            seen = f"{text}, with prompt tokens: {counts}" if is_shown else None
+        if seen:
+            print(f"  Reproduced in round {rounds}: {seen}")
+            return True
+    print(f"  Not reproduced in {check['rounds']} rounds.")
+    check_sanity(url, check)
+    return False
+
+
 def check_sanity(url: str, case: dict[str, Any]) -> None:
     """Raise OSError if a difference could not have shown."""
     texts = [answer_in(post(url, index, "")).text.strip() for index in PLAN["sanity"]]
     if texts[0] == texts[1] or all(map(repetition_in, texts)):
         raise OSError("the server gives the same text, or rubbish, whatever it is asked")
-    if case["is_in_state"]:
+    if case.get("is_in_state"):
         raise OSError("any restart clears this fault, and what brings it about is unknown")
 
 
@@ -369,9 +481,9 @@ def main() -> int:
         print(__doc__)
         return 125
     results = set()
-    for case in PLAN["cases"]:
+    for case in PLAN["checks"] + PLAN["cases"]:
         try:
-            results.add(int(reproduces(sys.argv[1], case)))
+            results.add(int((fails_again if "rule" in case else reproduces)(sys.argv[1], case)))
         except Exception as error:
             # Python would exit with 1, which here means that it reproduced.
             reason = str(error) if isinstance(error, (OSError, KeyError)) else "an unexpected reply"

@@ -6,6 +6,8 @@ A case is one cause's traffic, the traffic that gives its reference, and the thr
 import re
 
 from askagain.diagnosis import effort
+from askagain.diagnosis.checks.examination import check_named
+from askagain.diagnosis.conversations import is_a_second_turn
 from askagain.diagnosis.evidence import Result
 from askagain.diagnosis.factor import conditions_of
 from askagain.diagnosis.registry import all_triggers, cause_named
@@ -18,8 +20,16 @@ from askagain.engines.catalogue import engine_named
 from askagain.engines.request_fields import CACHE_SWITCHES
 from askagain.runner.batch_bodies import FRESH_TAG, Bodies, with_text_replaced
 from askagain.schema.base import Json
+from askagain.schema.checks import HealthCheck, failed
 from askagain.schema.divergence import ONLY_TEXT, Divergence, Severity
-from askagain.schema.findings import Case, Finding, Reproduction, Traffic, most_severe
+from askagain.schema.findings import (
+    Case,
+    CheckCase,
+    Conclusions,
+    Reproduction,
+    Traffic,
+    most_severe,
+)
 from askagain.schema.plan import FRESH_SALT, Arm, Prompt
 from askagain.schema.run import Run
 from askagain.secrecy.placeholders import without_user_ids
@@ -33,19 +43,25 @@ _UNRELATED_PROMPTS = ("Name three rivers.", "What is two times nine?")
 _MIN_RATE, _MAX_RATE = 0.001, 0.5
 
 
-def reproduction_of(state: DiagnosisState, findings: list[Finding]) -> Reproduction | None:
+def reproduction_of(state: DiagnosisState, conclusions: Conclusions) -> Reproduction | None:
     """Gather all that repro.py needs, or return None if there is nothing that it could show."""
-    run, spec = state.run, state.run.spec
-    found = {cause_named(finding.code).reproduced_as(state) for finding in most_severe(findings)}
+    run, spec, findings = state.run, state.run.spec, conclusions.findings
+    checks = [case for check in failed(conclusions.checks) if (case := _check_case(state, check))]
+    found = {
+        cause_named(finding.code).reproduced_as(state)
+        for finding in most_severe(findings, conclusions.checks)
+    }
     # What is only observed goes first, since other traffic could spoil it.
     triggers = [
         trigger
         for trigger in sorted(all_triggers(state), key=lambda t: not t.is_an_observation)
         if not found.isdisjoint(trigger.codes)
+        # After a leak, the answer in a conversation of askagain's own may hold a stranger's text.
+        if not (conclusions.symptom.leaked and is_a_second_turn(trigger.smallest.batch[0].prompt))
         # The script can reread an answer only as an unfinished turn of a chat.
         if "messages" in trigger.smallest.batch[0].prompt.body or not trigger.needs_rereading
     ]
-    if not triggers or (run.api or DEFAULT_API) not in DIALECTS:
+    if not (triggers or checks) or (run.api or DEFAULT_API) not in DIALECTS:
         return None
     dialect = dialect_named(run.api or DEFAULT_API)
     # The key goes as a bearer token too, since vLLM takes only that on every API.
@@ -64,7 +80,36 @@ def reproduction_of(state: DiagnosisState, findings: list[Finding]) -> Reproduct
         marks={"salt": FRESH_SALT, "fresh": FRESH_TAG, "round": _ROUND_TAG, "canary": CANARY},
         limits=limits_for_a_script(),
         cases=[_case(state, t, is_in_state=not in_state.isdisjoint(t.codes)) for t in triggers],
-        sanity=_sanity_requests(run, triggers[0].smallest.batch[0]),
+        checks=checks,
+        sanity=_sanity_requests(
+            run, state.evidence.results[0] if checks else triggers[0].smallest.batch[0]
+        ),
+    )
+
+
+def _check_case(state: DiagnosisState, result: HealthCheck) -> CheckCase | None:
+    """Build the traffic of a failed check, or return None if the script could not judge it."""
+    check = check_named(result.code)
+    fault = check and check.own_fault(state)
+    if not (fault and fault.rule):
+        return None
+    run, first = state.run, fault.shown[0]
+    if first.setup.at_once > 1 or len(fault.shown) == 1:
+        traffic = _traffic(run, first.arm, [shown.prompt for shown in fault.shown])
+    else:
+        measured = [_traffic(run, shown.arm, [shown.prompt]).measured[0] for shown in fault.shown]
+        traffic = Traffic(before=[], beside=[], cancelled=[], measured=measured)
+    rate = min(max(share_at_least(fault.hits, fault.tries), _MIN_RATE), _MAX_RATE)
+    rounds = min(tries_to_see(rate, effort.SCRIPT_MISS_RATE), effort.MAX_SCRIPT_ROUNDS)
+    return CheckCase(
+        code=result.code,
+        summary=result.summary,
+        traffic=traffic,
+        at_once=first.setup.at_once > 1,
+        rule=fault.rule,
+        hits=fault.hits,
+        tries=fault.tries,
+        rounds=effort.TRIES_OF_A_SURE_FAULT if fault.hits == fault.tries else rounds,
     )
 
 

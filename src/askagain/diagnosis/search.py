@@ -103,6 +103,10 @@ class Search:
         self.first_cap = reference.cap
         """The reference's cap before any cause let it be shortened."""
         self.confirmations: list[Confirmation] = []
+        self.has_failed_a_check = False
+        """A check has found a fault and its place, so there is already something to report."""
+        self.safe_load: int | None = None
+        """The most requests to send at once, if more have been seen to fail."""
         self._fixed_effort, self._only = fixed_effort, only
 
     @property
@@ -111,7 +115,7 @@ class Search:
 
     @property
     def effort(self) -> Effort:
-        has_a_fault = any(cause.is_a_fault for cause in self.state.found)
+        has_a_fault = self.has_failed_a_check or any(c.is_a_fault for c in self.state.found)
         return self._fixed_effort or (effort.LIGHT if has_a_fault else effort.DEEP)
 
     @property
@@ -219,7 +223,7 @@ class Search:
         is_ours = self.effort is effort.THOROUGH or bool(run.endpoint and run.endpoint.is_loopback)
         usual = effort.DEFAULT_K, effort.HIGH_K if is_ours else effort.DEFAULT_K
         first, highest = values_of(self.planner.settings, "k") * 2 or usual
-        slots = run.server.slots or highest
+        slots = min(run.server.slots or highest, self.safe_load or highest)
         return min(first, slots), min(highest, slots)
 
     def _room(self) -> int:

@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from askagain.diagnosis.checks.examination import check_named
 from askagain.diagnosis.detectors.restart import RESTARTS_NOT_TRIED
 from askagain.diagnosis.registry import cause_named
 from askagain.diagnosis.state import EnginePath
 from askagain.difference.size_words import BUG_OR_SETTING, in_brief, resolution_sentence, what_moves
 from askagain.render.summary import MINOR, Caveat, Check, Example, Section, Step, Summary
 from askagain.rereading.summary import shaded_section
+from askagain.schema.checks import HealthCheck, failed, is_always_wrong
 from askagain.schema.findings import (
     Against,
     DifferenceKind,
@@ -28,6 +30,7 @@ from askagain.schema.findings import (
 from askagain.schema.formatting import counted, listed, value_text
 from askagain.schema.report import Report
 from askagain.wording import sections
+from askagain.wording.checks import advice_steps, failure_rows, lead_of, names_with, working_row
 from askagain.wording.commands import Names, diagnose_step, files_steps, path_word, url_option
 from askagain.wording.conditions import (
     cost_sentence,
@@ -57,6 +60,9 @@ _FIX_MARKS: dict[FixVerdict, str] = {
     "not_fixed": "✗",
     "undecided": "?",
 }
+_TOLD_BY_A_FAILED_CHECK = (
+    *("unscorable", "failing_prompts", "cut_responses", "empty_responses", "invalid_tool_calls"),
+)
 _MAX_NAMED = 8
 _TUNE = "askagain tune -- YOUR SERVER COMMAND --port {port}"
 _NOTE = sections.quiet("Intervals and bounds in findings are 95%, on these prompts only.")
@@ -77,20 +83,35 @@ def causes(report: Report) -> list[Finding]:
             f.kind != "corruption",
             f.kind != "mismatch",
             f.kind == "rounding",
+            cause_named(f.code).phrase is None,
         ),
     )
 
 
 def title_of(code: str) -> str:
-    """Return what heads a finding's line on a screen."""
-    return cause_named(code).title
+    """Return what heads the line of a finding or a check on a screen."""
+    return (check_named(code) or cause_named(code)).title
 
 
 def verdict(report: Report, symptom: Symptom) -> str:
-    """Say whether answers vary, what that goes with, and whether it is rounding or a bug."""
+    """Say whether the server works, whether its answers vary, and what that goes with."""
+    broken = lead_of(report.checks)
     if report.against:
-        return _of_a_fix(report.against, symptom)
-    found = causes(report)
+        return f"{_of_a_fix(report.against, symptom, is_broken=bool(broken))} {broken}".strip()
+    if not broken:
+        return _of_differences(causes(report), symptom)
+    # How a broken server rounds is beside the point, but a second bug is not.
+    bugs = most_severe(causes(report), report.checks)
+    is_severe = symptom.kind == "leak" or (
+        symptom.kind == "corruption" and not is_always_wrong(report.checks)
+    )
+    if symptom.has_no_answers or not (bugs or is_severe):
+        return broken
+    return f"{broken} {_of_differences(bugs, symptom)}"
+
+
+def _of_differences(found: list[Finding], symptom: Symptom) -> str:
+    """Say whether answers vary, what that goes with, and whether it is rounding or a bug."""
     named = [cause_named(finding.code) for finding in found]
     if hidden := next((cause.verdict for cause in named if cause.hides_the_engine), None):
         return hidden
@@ -152,11 +173,13 @@ def _when(found: list[Finding]) -> str:
     return " and ".join(filter(None, [listed(phrases[:-1]), *phrases[-1:]]))
 
 
-def _of_a_fix(against: Against, symptom: Symptom) -> str:
+def _of_a_fix(against: Against, symptom: Symptom, *, is_broken: bool) -> str:
     """Say whether the fault is fixed, within what limits, and at what cost."""
     sentences = [_FIXES[against.verdict]]
     if symptom.kind == "leak":
         sentences.insert(0, _LEAK)
+    elif is_broken:
+        return sentences[0]
     elif against.verdict == "fixed" and symptom.kind == "rounding":
         sentences.append("What still differs looks like rounding.")
     elif against.verdict == "fixed" and symptom.seen:
@@ -188,6 +211,11 @@ def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
     against = report.against
     checks = list(_fix_checks(report, against) if against else _cause_checks(report))
     is_shown = any(check.example for check in checks)
+    is_broken = bool(failed(report.checks))
+    if is_broken:
+        # The requests that a broken server lost, and the like, have been told of.
+        warnings = [w for w in warnings if w.code not in _TOLD_BY_A_FAILED_CHECK]
+    answers = _symptom_check(symptom, None if is_shown else symptom.pair)
     is_of_vectors = not any(cause_named(code).needs_text for code in codes)
     facts = [server_title(report.conditions), prompts]
     own = Summary(
@@ -198,16 +226,24 @@ def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
         caveats=list(_fix_caveats(report, against) if against else _caveats(report, symptom)),
         steps=list(_steps(report, symptom, names)),
         checks=[
-            _symptom_check(symptom, None if is_shown else symptom.pair),
+            *failure_rows(report.checks),
+            *([] if against else working_row(report.checks)),
+            *([] if is_broken or _is_only_of_checks(report) else [answers]),
             *checks,
             *sections.retrieval_checks(report),
         ],
         examples=first_divergence_example(report)
-        if symptom.in_text and not (is_shown or symptom.pair)
+        if symptom.in_text and not (is_shown or symptom.pair or is_broken)
         else [],
         sections=list(_sections(report)),
     )
     return sections.completed(own, report, warnings)
+
+
+def _is_only_of_checks(report: Report) -> bool:
+    """Tell whether this checks the fix of failed checks alone, and so compared few answers."""
+    rechecks = report.against.findings if report.against else []
+    return bool(rechecks) and all(check_named(recheck.code) for recheck in rechecks)
 
 
 def _example(pair: Pair | None) -> Example | None:
@@ -243,11 +279,19 @@ def _sized_gist(finding: Finding) -> str:
 def _cause_checks(report: Report) -> Iterator[Check]:
     """Yield a line for each cause and each note that was found, then a count of those not seen."""
     shown: set[str] = set()
-    for finding in causes(report):
+    found = causes(report)
+    severe = most_severe(found, report.checks) if failed(report.checks) else found
+    for finding in severe:
         if shown.isdisjoint(finding.only_with):
             title = "Together" if finding.only_with else title_of(finding.code)
             yield Check("✗", title, _sized_gist(finding), _example(finding.pair))
         shown.add(finding.code)
+    if failed(report.checks):
+        if when := _when([finding for finding in found if finding not in severe]):
+            yield Check(
+                MINOR, "Also varies", f"{when[0].upper()}{when[1:]}. Judge that after the fix."
+            )
+        return
     for finding in report.findings:
         if (cause := cause_named(finding.code)).is_only_a_note and finding.status == "found":
             yield Check(MINOR, cause.title, cause.gist(finding))
@@ -261,7 +305,8 @@ def _cause_checks(report: Report) -> Iterator[Check]:
 def _fix_checks(report: Report, against: Against) -> Iterator[Check]:
     """Yield a line for each earlier finding and each new one, then the advice and the changes."""
     found = {finding.code: finding for finding in causes(report)}
-    for recheck in against.findings:
+    broken = {check.code for check in failed(report.checks)}
+    for recheck in (recheck for recheck in against.findings if recheck.code not in broken):
         still = found.pop(recheck.code, None)
         title, pair = title_of(recheck.code), still.pair if still else None
         yield Check(_FIX_MARKS[recheck.verdict], title, recheck.evidence, _example(pair))
@@ -288,6 +333,8 @@ def _titles_with(report: Report, status: FindingStatus) -> list[str]:
 
 def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
     """Yield what a diagnosis left open: the size, and the causes that are unsure or untested."""
+    if failed(report.checks):
+        return
     sizes = list(filter(None, [*(finding.size for finding in causes(report)), symptom.size]))
     if symptom.kind == "unknown" and (reasons := [size.why for size in sizes if size.why]):
         yield Caveat("Size unknown", f"{reasons[0][0].upper()}{reasons[0][1:]}.", mark="?")
@@ -299,6 +346,10 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
     untested = ", ".join(titles := _titles_with(report, "untested"))
     if len(titles) > _MAX_NAMED:
         untested = f"{counted(len(titles), 'possible cause')}, which -v names"
+    # A diagnosis that an earlier release stored has no check at all.
+    unchecked = names_with(report.checks, "untested") if names_with(report.checks, "passed") else []
+    if unchecked and any(cause_named(finding.code).needs_text for finding in report.findings):
+        yield Caveat("Not checked", ", ".join(unchecked), mark=MINOR)
     if untried := "; ".join(filter(None, [untested, *report.not_tried])):
         yield Caveat("Not tried", untried, mark=MINOR)
 
@@ -320,7 +371,8 @@ def _fix_caveats(report: Report, against: Against) -> Iterator[Caveat]:
 def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
     """Yield what to do next: change settings, confirm the fix, report the bug or search further."""
     found, against = causes(report), report.against
-    advised = most_severe(found)
+    advised, broken = most_severe(found, report.checks), failed(report.checks)
+    yield from advice_steps(broken)
     # Dropping what reuses a twin's text is narrower than turning the whole cache off.
     is_narrowed = any(finding.twin and finding.setting for finding in advised)
     of_the_cache = (
@@ -351,14 +403,16 @@ def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
     if against and against.verdict == "fixed":
         if symptom.seen and symptom.kind != "rounding" and not report.redacted:
             yield diagnose_step(replace(names, after=_next_file(report, names)))
-    elif found or against:
-        yield from _confirmation(report, found, names)
-    if found and (names.folder or names.is_shared):
+    elif found or against or broken:
+        yield from _confirmation(report, [*broken, *found], names)
+    if (found or broken) and (names.folder or names.is_shared):
         files = "issue.md and repro.py" if report.reproduction else "issue.md"
         folder = names.folder or "the folder of this report"
         yield Step("To report it", f"{files}, in {folder}", is_private=True)
     else:
-        yield from files_steps(names, "To report it" if found else "Everything")
+        yield from files_steps(names, "To report it" if found or broken else "Everything")
+    if broken:
+        return
     if not (found or against) and report.not_tried and not report.conditions.get("thorough"):
         yield Step("To go further", "Diagnose again with --thorough.")
     if RESTARTS_NOT_TRIED in report.not_tried:
@@ -367,7 +421,9 @@ def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
         yield Step("Or search", words=[_TUNE])
 
 
-def _confirmation(report: Report, found: list[Finding], names: Names) -> Iterator[Step]:
+def _confirmation(
+    report: Report, found: list[HealthCheck | Finding], names: Names
+) -> Iterator[Step]:
     """Yield the step whose command confirms a fix, if such a command can be given."""
     before = names.before or (report.against.file if report.against else names.run)
     if report.recheck_options is not None and (before or report.against):
@@ -405,6 +461,15 @@ def _sections(report: Report) -> Iterator[Section]:
     table = sections.table_section(
         "What else was seen" if rechecked else "All that was tried", rows, _NOTE
     )
+    checks = (
+        {
+            "Check": f"{title_of(check.code)}: {check.status}",
+            "Code": check.code,
+            "Evidence": check.evidence + (f" To try: {check.advice}" if check.advice else ""),
+        }
+        for check in report.checks
+    )
+    yield replace(sections.table_section("Whether the server works", checks), is_open=True)
     yield shaded_section(report.reread)
     yield replace(table, is_open=not rechecked)
     yield sections.every_response(report)

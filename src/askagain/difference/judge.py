@@ -143,6 +143,9 @@ def layer_of(difference: AnswerDifference) -> Layer | None:
     """Return where a difference arose: the parser, the sampler or the model. None is unknown."""
     if difference.is_reparsed:
         return "parser"
+    if difference.is_degenerate and not difference.leaked:
+        # No draw from sound odds gives a collapse, so the model's own values went wrong.
+        return "model"
     if difference.is_sampled and difference.has_the_same_odds:
         return "sampler"
     has_moved = difference.gap or (difference.series and difference.series.moved)

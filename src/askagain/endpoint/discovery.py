@@ -11,6 +11,8 @@ from askagain.endpoint.client import Client, holds_key
 from askagain.endpoint.target import DEFAULT_KEY_VARIABLE, ends_in_api
 from askagain.engines.catalogue import (
     ENGINES,
+    LLAMA_CPP,
+    OLLAMA,
     Engine,
     engine_named,
     facts_of_listed_model,
@@ -168,6 +170,20 @@ async def unsteady_facts(client: Client, server: Server, model: str) -> list[str
     return sorted(name for name, count in Counter(name for name, _ in seen).items() if count > 1)
 
 
+async def add_loaded_context(client: Client, server: Server, model: str) -> None:
+    """Record Ollama's context, which it tells only of a loaded model, and where that is set."""
+    if server.engine != OLLAMA:
+        return
+    for entry in _as_list((await _metadata(client, "/api/ps")).get("models")):
+        if _value_at(entry, ("name",)) in spellings_of_model(model):
+            _store_facts(server, client, context=_value_at(entry, ("context_length",)))
+    shown = await client.fetch(
+        client.root_path + "/api/show", {"model": model}, seconds=_METADATA_SECONDS
+    )
+    parameters = str(_value_at(shown, ("parameters",)))
+    server.is_context_the_models = bool(re.search(r"^num_ctx\s", parameters, re.MULTILINE))
+
+
 async def preemptions(client: Client, server: Server) -> int | None:
     """Return the engine's own count of preempted requests so far, or None if it has none."""
     engine = engine_named(server.engine)
@@ -231,6 +247,10 @@ async def _describe(
     server.engine = engine.name
     for ours, theirs in engine.metadata.items():
         _store_facts(server, client, **{ours: _value_at(facts, tuple(theirs.split(".")))})
+    if engine.name == LLAMA_CPP:
+        slots = await client.fetch(client.root_path + "/slots", seconds=_METADATA_SECONDS)
+        speculates = _value_at(next(iter(_as_list(slots)), None), ("speculative",))
+        server.speculates = speculates if isinstance(speculates, bool) else None
     if engine.model_list is None:
         return
     for entry in _as_list((await _metadata(client, engine.model_list.path)).get("models")):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from askagain.engines.request_fields import CONTINUING, TOKEN_IDS_FIELD
 from askagain.schema.base import Json
 from askagain.schema.readings import Way
+from askagain.schema.run import Server
 
 SIMULATOR = "askagain simulator"
 OLLAMA = "Ollama"
@@ -46,6 +47,8 @@ class Engine:
     metadata: dict[str, str] = field(default_factory=dict)
     """The allowlist: our name for a fact, and its key. Paths and launch commands stay behind."""
     model_list: ModelList | None = None
+    counts_exactly: bool = False
+    """Whether its count of prompt tokens is the tokenizer's own, with the template in it."""
     cache_switch: str | None = None
     """The request field that bypasses the prompt cache."""
     cache_block: str = ""
@@ -70,6 +73,8 @@ class Engine:
     """Whether the engine may set a request aside when the tokens held outgrow its memory."""
     preemption_counter: str | None = None
     """The name of the counter of preempted requests at /metrics."""
+    speculation_off: str = "turn it off"
+    """How to turn speculative decoding off, as a clause."""
     advice: dict[str, str] = field(default_factory=dict)
     """By finding code, the advice that replaces the general advice on this engine."""
     workarounds: dict[str, str] = field(default_factory=dict)
@@ -105,7 +110,8 @@ def _version_numbers(version: str | None) -> tuple[int, ...]:
 GENERAL_ADVICE = {
     "alone": "Nothing in the request will steady it. Store the answers that must not change, repeat"
     " each case of an evaluation, and tell whoever runs the server.",
-    "generation": "Turn off any quantised KV cache and any speculative decoding.",
+    "generation": "If the server quantises its KV cache, turn that off.",
+    "tools": "Or turn the server's tool calling on.",
     "first": "Send one request after each start, and discard its answer.",
     "template": "The models were not given the same input. Compare their templates and default"
     " system prompts.",
@@ -140,17 +146,20 @@ ENGINES = (
             "quantisation": "model_ftype",
             "repeat_penalty": "default_generation_settings.params.repeat_penalty",
         },
+        counts_exactly=True,
         rereads_by=("token_steps",),
         preempts=False,
         workarounds={
             "rows": "send each item alone, or start llama-server with -np 1",
             "load": "start llama-server with -np 1",
             "cache": "start llama-server with --no-cache-prompt",
-            "generation": "leave out any -ctk and -ctv, and try -fa off and --spec-type none",
+            "generation": "try -fa off, and if you pass -ctk or -ctv, leave them out",
         },
         cache_switch="cache_prompt",
+        speculation_off="start llama-server with --spec-type none",
         advice={
-            "alone": "Start llama-server with -np 1 and --spec-type none.",
+            "alone": "Start llama-server with -np 1, in case other clients share it.",
+            "tools": "Or start llama-server with --jinja.",
             "load": "Start llama-server with -np 1, at a cost in throughput. It has no known "
             "batch-invariant mode.",
             "cache": "Start llama-server with --no-cache-prompt, or send cache_prompt: false.",
@@ -179,6 +188,7 @@ ENGINES = (
             "ollama": ("tool_choice",),
         },
         penalises_before=(0, 32, 10),
+        counts_exactly=True,
         rereads_by=("raw_steps",),
         preempts=False,
         workarounds={
@@ -187,6 +197,7 @@ ENGINES = (
         },
         advice={
             "load": "Start Ollama with OLLAMA_NUM_PARALLEL=1.",
+            "tools": "Or use a model that supports tools.",
             "cache": "Ollama has no setting for its prompt cache. Send each request twice and "
             "keep the second answer, so that all are warm.",
             "queued": "Start Ollama with OLLAMA_NUM_PARALLEL set to K. The default is 1, and "
@@ -204,6 +215,7 @@ ENGINES = (
         metadata={"version": "version"},
         cache_switch="cache_salt",
         cache_block="On vLLM's hybrid models, a block is 528 to 2,096 tokens.",
+        counts_exactly=True,
         token_ids_field=TOKEN_IDS_FIELD,
         preemption_counter="vllm:num_preemptions",
         rereads_by=("prompt_logprobs", "token_steps"),
@@ -213,12 +225,12 @@ ENGINES = (
         workarounds={
             "load": "start vLLM with --max-num-seqs 1",
             "cache": "start vLLM with --no-enable-prefix-caching",
-            "generation": "leave out any --kv-cache-dtype and speculation, and try --enforce-eager",
+            "generation": "try --enforce-eager, and if you pass --kv-cache-dtype, leave it out",
         },
         ignored_fields={"responses": (TOKEN_IDS_FIELD,), "messages": (TOKEN_IDS_FIELD,)},
         advice={
-            "alone": "Turn off speculative decoding, and pin a replica with the header "
-            "X-data-parallel-rank.",
+            "alone": "If vLLM runs several replicas, pin one with the header X-data-parallel-rank.",
+            "tools": "Or start vLLM with --enable-auto-tool-choice and a --tool-call-parser.",
             "load": "Start vLLM with VLLM_BATCH_INVARIANT=1 (beta; NVIDIA compute capability 8.0 "
             "or later, AMD Instinct or XPU). It does not cover speculative decoding. Of "
             "Mamba-type models it runs Qwen's GDN hybrids on CUDA, and refuses most others.",
@@ -234,6 +246,7 @@ ENGINES = (
         metadata_path="/server_info",
         metadata={"version": "version"},
         cache_switch="cache_salt",
+        counts_exactly=True,
         ignored_fields={"responses": ("seed",)},
         preemption_counter="sglang:num_retracted_requests",
         tempers_logprobs=True,
@@ -244,7 +257,7 @@ ENGINES = (
         workarounds={
             "load": "start SGLang with --max-running-requests 1",
             "cache": "start SGLang with --disable-radix-cache",
-            "generation": "leave out any --kv-cache-dtype and speculation. A penalty among the"
+            "generation": "if you pass --kv-cache-dtype, leave it out. A penalty among the"
             " model's defaults shows like this too, and --sampling-defaults openai removes it",
         },
         advice={
@@ -292,6 +305,7 @@ ENGINES = (
         metadata={"slots": "total_slots"},
         advice={"queued": "KoboldCpp reports one slot, so requests take turns. Use --k 1."},
     ),
+    Engine("llama-cpp-python", owned_by="me", preempts=False),
     Engine(
         "LM Studio",
         owned_by="organization_owner",
@@ -330,6 +344,14 @@ def advice_for(code: str, engine_name: str | None, api: str | None = None) -> st
     engine = engine_named(engine_name) or Engine("unknown")
     default = engine.advice.get(code, GENERAL_ADVICE[code])
     return engine.advice_by_api.get((code, api or ""), default)
+
+
+def speculation_advice(server: Server) -> str:
+    """Return the sentence on turning speculative decoding off, or "" if it is known to be off."""
+    engine = engine_named(server.engine) or Engine("unknown")
+    if server.speculates is None:
+        return f"If the server uses speculative decoding, {engine.speculation_off}."
+    return f"Speculative decoding is on: {engine.speculation_off}." if server.speculates else ""
 
 
 def spellings_of_model(name: str) -> tuple[str, ...]:

@@ -27,11 +27,6 @@ FAILED_FINISH_REASONS = frozenset(
 OPAQUE_CALL_FIELD = "extra_content"
 """The field of a tool call that holds Gemini's thought signature."""
 
-TOOLS_ADVICE = (
-    "llama-server --jinja; vLLM --enable-auto-tool-choice with a --tool-call-parser; for Ollama, a"
-    " model that supports tools"
-)
-
 
 def is_replayed(headers: Mapping[str, str]) -> bool:
     """Tell whether the headers say that a response cache answered in place of the model.
@@ -184,6 +179,23 @@ def was_accepted(failure: Failure) -> bool:
     Groq answers with an error when the model's tool call is malformed.
     """
     return bool(re.search("tool_use_failed|failed_generation", failure.message))
+
+
+def is_rate_limit(failure: Failure) -> bool:
+    """Tell whether the server turned a request away on purpose, for its rate, queue or quota."""
+    words = (
+        r"rate.?limit|too many|quota|overloaded|busy|queue is full|max(?:imum)? pending|capacity"
+    )
+    is_named = failure.status is not None and re.search(words, failure.message, re.I)
+    return failure.status in (402, 429, 529) or failure.retry_after is not None or bool(is_named)
+
+
+def is_about_the_context(failure: Failure) -> bool:
+    """Tell whether the server says that the tokens did not fit its context or its KV cache."""
+    words = (
+        r"context[ _](?:size|length|window|shift)|kv.?cache|too long|max(?:imum)?[ _]model[ _]len"
+    )
+    return bool(re.search(words, failure.message, re.I))
 
 
 def names_field(message: str, field: str) -> bool:

@@ -39,3 +39,17 @@ ORDINARY = frozenset(
     " top_p top_k min_p seed random_seed n user metadata store encoding_format keep_alive".split()
 ).union(CACHE_SWITCHES, [TOKEN_IDS_FIELD])
 """Fields that no cache's key needs. Any other field may be one that a key has missed."""
+
+SERVING = frozenset(
+    "num_ctx num_gpu num_thread num_batch keep_alive provider chat_template_kwargs reasoning"
+    " reasoning_effort think".split()
+)
+"""Fields that choose how the model is loaded, routed or prompted, whatever the question is."""
+
+KEEP_MARKERS: Json = {
+    "ignore_eos": True,
+    "skip_special_tokens": False,
+    "include_stop_str_in_output": True,
+    "no_stop_trim": True,
+}
+"""Fields that ask for a model's special tokens in its answer, with the value that does so."""

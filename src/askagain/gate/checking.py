@@ -20,6 +20,7 @@ from askagain.analysis.blind_spots import (
 )
 from askagain.analysis.conditions import comparable_conditions, differences
 from askagain.analysis.failed_responses import is_rejected, worst_rate
+from askagain.analysis.health.runs import failed_checks
 from askagain.analysis.warnings.registry import WARNINGS, run_warnings
 from askagain.comparison.answers import AnswerPair, answers_of
 from askagain.comparison.comparing import same_outcome
@@ -280,7 +281,27 @@ def check_run(
         result.gates += _lost_gates(result, results, 0 if exact else max_rate or 0)
     is_pinned = baseline is not None and max_rate is None and is_as_pinned(results, baseline)
     _apply_warnings(result, results, report, level, None if baseline else max_rate, is_pinned)
+    _apply_checks(result, run, baseline, is_pinned)
     return result
+
+
+def _apply_checks(
+    result: CheckResult, run: Run, baseline: Baseline | None, is_pinned: bool
+) -> None:
+    """Fail a server whose responses show that it is broken, unless it was so when it was pinned.
+
+    A baseline of digests cannot tell that, except by holding every one of the run's answers.
+    """
+    runs = baseline.runs if baseline else []
+    known = {check.code for pinned in runs for check in failed_checks(pinned)}
+    gates = []
+    for check in failed_checks(run):
+        message = f"{check.summary} {check.evidence} {check.advice}"
+        if check.code in known or (is_pinned and not runs):
+            result.notes.append(f"As when it was pinned: {message}")
+        else:
+            gates.append(Gate(name=check.code, status="fail", message=message))
+    result.gates[:0] = gates
 
 
 def _rate_gates(

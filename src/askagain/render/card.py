@@ -224,7 +224,10 @@ def _checks(canvas: Canvas, summary: Summary, top: float, end: float) -> float:
             summary, checks=[_as_check(summary.table, cells) for cells in summary.table.rows]
         )
     for count in range(min(len(summary.checks), 12), 0, -1):
-        rows = [Row(check.mark, check.title, check.text) for check in summary.main_checks(count)]
+        rows = [
+            Row(check.mark, check.title, check.unquoted or check.text)
+            for check in summary.main_checks(count)
+        ]
         rows += [_more(len(summary.checks) - count)] if summary.checks[count:] else []
         if top + sum(_height(row, _FONT_SIZE) for row in rows) <= end:
             return _rows(canvas, rows, top, _FONT_SIZE)

@@ -81,6 +81,8 @@ class Check:
     title: str
     text: str
     example: Example | None = None
+    unquoted: str = ""
+    """What the card shows in place of a `text` that may quote a server or name a prompt."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from askagain.analysis.backends import backend_namer
 from askagain.analysis.conditions import run_conditions
 from askagain.analysis.contrasts import arm_contrasts
 from askagain.analysis.divergence_points import divergence_points
+from askagain.analysis.health.runs import failed_checks
 from askagain.analysis.page import add_page
 from askagain.analysis.rates import mean_rate, observed
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
@@ -75,7 +76,7 @@ def build_report(
     points_by_arm = (
         points
         for results in by_interest
-        if results.arm.role not in ("many_seeds", "one_seed")
+        if results.arm.role not in ("many_seeds", "one_seed", "check")
         and (points := divergence_points(results))
     )
     # After a leak, any answer may hold a stranger's text.
@@ -128,6 +129,9 @@ def build_report(
     )
     if not conclusions:
         report.retrieval = audit_retrieval(headline, control)
+        report.checks = [check if may_quote else check.unquoted() for check in failed_checks(run)]
+    elif run.redacted:
+        report.checks = [check.unquoted() for check in conclusions.checks]
     if with_details:
         add_page(report, by_interest, quotes=may_quote)
     return report
@@ -157,7 +161,7 @@ def _conclusions_and_reproduction(run: Run) -> tuple[Conclusions | None, Reprodu
         return run.conclusions if run.kind == "diagnosis" else None, None
     state = state_of(run)
     conclusions = conclusions_of(state)
-    reproduction = reproduction_of(state, conclusions.findings)
+    reproduction = reproduction_of(state, conclusions)
     return with_tuning(conclusions, run) if run.tuning else conclusions, reproduction
 
 

@@ -9,6 +9,7 @@ from askagain.rereading import summary as reread
 from askagain.schema.report import Report
 from askagain.tracing import summary as tracing
 from askagain.tuning import summary as tuning
+from askagain.wording.checks import led_by_failures
 from askagain.wording.commands import Names
 
 
@@ -20,13 +21,17 @@ def summary_of(report: Report, names: Names | None = None) -> Summary:
     """
     names = names or Names(next(iter(report.file_names), None), is_shared=True)
     if report.comparison:
-        return comparison.summary(report, report.comparison, names)
+        return led_by_failures(comparison.summary(report, report.comparison, names), report.checks)
     if report.symptom and report.kind == "reread":
         return reread.summary(report, report.symptom, names)
     if report.symptom and report.tuning:
         return tuning.summary(report, report.tuning, report.symptom, names)
     if report.symptom:
         return diagnosis.summary(report, report.symptom, names)
+    return led_by_failures(_of_a_measurement(report, names), report.checks)
+
+
+def _of_a_measurement(report: Report, names: Names) -> Summary:
     if report.trace:
         return tracing.summary(report, report.trace, names)
     if report.score or report.scores:

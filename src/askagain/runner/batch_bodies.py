@@ -21,7 +21,7 @@ from askagain.difference.leaks import CANARY
 from askagain.engines.request_fields import PROMPT_BOUND
 from askagain.runner.order import Repeat
 from askagain.runner.requests import min_cap_of
-from askagain.runner.twins import extra_fields, twins_of
+from askagain.runner.twins import TURN_ANSWERED, extra_fields, tokens_of_the_turn_before, twins_of
 from askagain.schema.base import Json
 from askagain.schema.batches import BackgroundKind, Before, Setup
 from askagain.schema.plan import SEED_FIELDS, Arm, Prompt, RequestGroup
@@ -211,15 +211,16 @@ class Bodies:
     def _twin(self, prompt: Prompt) -> Json | None:
         """Return the prompt's near-duplicate that the setup names, or None if there is none.
 
-        It has the measured request's parameters, except for those that set it apart.
+        It has the measured request's parameters, except for those that set it apart. It is only
+        read, unless it is an earlier turn that is to be answered.
         """
         twin = twins_of(prompt, self.users, self.dialect).get(self.setup.twin or "")
         if twin is None:
             return None
         ours, theirs = (extra_fields(body, self.dialect) for body in (prompt.body, twin))
-        parameters = less(
-            self.dialect.with_cap(self._group(prompt).parameters, self.min_cap), *ours
-        )
+        is_a_turn = self.setup.twin == TURN_ANSWERED
+        cap = max(tokens_of_the_turn_before(prompt.neutral_body) if is_a_turn else 0, self.min_cap)
+        parameters = less(self.dialect.with_cap(self._group(prompt).parameters, cap), *ours)
         return parameters | {name: twin[name] for name in theirs} | self.dialect.content_of(twin)
 
     def _group(self, prompt: Prompt) -> RequestGroup:

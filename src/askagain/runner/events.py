@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from askagain.runner.cost import Cost
+from askagain.schema.checks import HealthCheck
 from askagain.schema.findings import Finding
 from askagain.schema.run import Run
 
@@ -38,6 +39,13 @@ class Progress:
     """What a diagnosis is doing. Its counts are of the whole run, and `total` is an estimate."""
     may_end_sooner: bool = False
     """Whether the estimates assume that no cause is found. Finding one takes far less."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A diagnosis has finished a check of whether the server works, and goes on."""
+
+    check: HealthCheck
 
 
 @dataclass(frozen=True)
@@ -77,7 +85,7 @@ class Starting:
     """How long the server has been loading."""
 
 
-Event = Planned | Progress | Confirmed | Finished | ProgramFailed | Starting
+Event = Planned | Progress | Checked | Confirmed | Finished | ProgramFailed | Starting
 Listener = Callable[[Event], None]
 
 
@@ -94,3 +102,4 @@ class Outlook:
     """An estimate of the requests still to be sent."""
     confirmed: tuple[Finding, ...] = ()
     may_end_sooner: bool = False
+    checks: tuple[HealthCheck, ...] = ()

@@ -5,7 +5,7 @@ The experiment decides what to send, one step at a time. The target, such as an 
 
 import asyncio
 
-from askagain.runner.events import Confirmed, Listener, Planned
+from askagain.runner.events import Checked, Confirmed, Listener, Planned
 from askagain.runner.experiment import Done, Experiment, Stop, Target
 from askagain.runner.order import dispatches
 from askagain.runner.planning import check_size
@@ -32,7 +32,7 @@ async def run_experiment(
         update={"arms": [arm.model_copy() for arm in initial.arms], "responses": [], "filler": []}
     )
     recorder = Recorder(journal, initial, listener, keep_in=run if experiment.is_adaptive else None)
-    steps_sent = findings_reported = 0
+    steps_sent = findings_reported = checks_reported = 0
     while True:
         recorder.outlook = experiment.outlook()
         async with turn:
@@ -43,6 +43,9 @@ async def run_experiment(
         await recorder.sync()
 
         decision = experiment.next(run)
+        for check in experiment.outlook().checks[checks_reported:]:
+            listener(Checked(check))
+            checks_reported += 1
         for finding in experiment.outlook().confirmed[findings_reported:]:
             listener(Confirmed(finding))
             findings_reported += 1

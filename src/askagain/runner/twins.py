@@ -21,6 +21,8 @@ from askagain.schema.base import Json
 from askagain.schema.plan import Prompt
 
 LINE_ADDED, LINE_REMOVED = "with one more line near the top", "with a line taken from the middle"
+TURN_SHORTER, TURN_ANSWERED = "a turn shorter", "a turn shorter, and answered"
+"""The conversation up to its user turn before last. The server only reads the first of these."""
 OTHER_ENDING, OTHER_IMAGE = "with another last sentence", "with another image"
 
 _LINE = f"The {CANARY} closes at six on {CANARY} days, so mention the {CANARY}."
@@ -29,6 +31,7 @@ _BREAK = re.compile(r"\n+|(?<=[.!?]) +")
 _TAG = re.compile(r"Case \w+\. ")
 # A prompt of fewer characters does not fill a cache block.
 _MIN_CHARACTERS = 200
+_MIN_TURN_TOKENS, _SHORT_TURN_TOKENS, _MAX_TURN_TOKENS = 4, 64, 256
 _MAX_NAME_LENGTH, _MAX_QUERY_LENGTH = 40, 200
 
 _Maker = Callable[[Json], Json | None]
@@ -57,6 +60,20 @@ def twins_of(prompt: Prompt, users: Sequence[Prompt], dialect: Dialect) -> dict[
     return twins
 
 
+def tokens_of_the_turn_before(neutral: Json) -> int:
+    """Estimate the tokens that the conversation holds as the answer to its user turn before last.
+
+    A server that keeps its own answer in a cache has then kept about as much. A short answer gets
+    room to end, and a long one stays shorter than the prompt that follows it.
+    """
+    turns = objects_in(neutral.get("messages"))
+    asked = [index for index, turn in enumerate(turns) if turn.get("role") == "user"][-2:]
+    length = text_length({"messages": turns[asked[0] + 1 : asked[-1]]}) if asked else 0
+    return min(
+        max(min(length // 3 + _MIN_TURN_TOKENS, _SHORT_TURN_TOKENS), length // 5), _MAX_TURN_TOKENS
+    )
+
+
 def with_other_queries(prompt: Prompt) -> list[Json]:
     """Make two rerank requests that no reranker scores alike: the document itself, and nonsense."""
     document = (prompt.body.get("documents") or prompt.body["texts"])[0]
@@ -67,6 +84,8 @@ def with_other_queries(prompt: Prompt) -> list[Json]:
 
 def describe_twin(name: str) -> str:
     """Return the phrase that describes the twin of this name to a reader."""
+    if name == TURN_ANSWERED:
+        return "the server has answered the conversation's turn before"
     return name if name.startswith("your") else f"the same request {name}"
 
 
@@ -179,5 +198,6 @@ _MAKERS: dict[str, _Maker] = {
     LINE_REMOVED: _without_a_line,
     OTHER_ENDING: _with_another_ending,
     OTHER_IMAGE: _with_another_image,
-    "a turn shorter": _a_turn_shorter,
+    TURN_SHORTER: _a_turn_shorter,
+    TURN_ANSWERED: _a_turn_shorter,
 }

@@ -143,6 +143,12 @@ class Setup(Model):
     rows: Rows | None = sparse(
         None, "If set, the batch's requests go as the items of one request, in this form."
     )
+    checks: Literal["own", "given"] | None = sparse(
+        None,
+        "Set if the arm checks that the server works, and then says what it sends: questions of"
+        " askagain's own, or the requests that were given. Its answers are compared with none.",
+    )
+    without: tuple[str, ...] = sparse((), "The fields that are left out of the request.")
 
     def but(self, **changes: Any) -> Self:
         """Return a copy with these fields changed."""

@@ -5,12 +5,14 @@ cause, which its code names. A try is one attempt to provoke a difference, and a
 showed it. The check of a fix (`diagnose --against`) repeats each earlier finding as a claim.
 """
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 from pydantic.json_schema import SkipJsonSchema
 
 from askagain.schema.base import Json, Model, sparse
+from askagain.schema.checks import CheckCode, HealthCheck, Rule, failed, is_always_wrong
 from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.divergence import StoredDivergence
 from askagain.schema.readings import RereadAnswer
@@ -133,15 +135,16 @@ class Finding(Model):
     blind_spot: str | None = sparse(None, "Why a difference might not have shown.")
 
 
-def most_severe(findings: list[Finding]) -> list[Finding]:
-    """Return the bugs among the findings that were found, or all of those if none is a bug.
+def most_severe(findings: list[Finding], checks: Sequence[HealthCheck] = ()) -> list[Finding]:
+    """Return the bugs among the findings that were found, or all of those if nothing is broken.
 
-    Beside a bug, rounding would only distract.
+    Beside a bug or a failed check, rounding would only distract. And where the model is always
+    computed wrongly, how far its answers move says nothing of any other bug.
     """
     found = [finding for finding in findings if finding.status == "found"]
-    return [
-        finding for finding in found if finding.kind in ("leak", "corruption", "mismatch")
-    ] or found
+    severe = ("leak",) if is_always_wrong(checks) else ("leak", "corruption", "mismatch")
+    bugs = [finding for finding in found if finding.kind in severe]
+    return bugs if bugs or failed(checks) else found
 
 
 class Symptom(Model):
@@ -217,6 +220,7 @@ class Conclusions(Model):
     """All that a diagnosis or a rereading concludes."""
 
     symptom: Symptom
+    checks: list[HealthCheck] = sparse([], "Whether the server works at all.")
     findings: list[Finding]
     not_tried: list[str] = []
     against: Against | None = None
@@ -277,6 +281,19 @@ class Case(Model):
     )
 
 
+class CheckCase(Model):
+    """The smallest traffic that showed a failed check's fault, and how to see that in replies."""
+
+    code: CheckCode
+    summary: str
+    traffic: Traffic
+    at_once: bool = Field(description="Whether the measured requests go out together.")
+    rule: Rule
+    hits: int
+    tries: int
+    rounds: int = Field(description="A number of rounds that is very likely to show the fault.")
+
+
 class Reproduction(Model):
     """All that repro.py is made from."""
 
@@ -292,13 +309,14 @@ class Reproduction(Model):
     marks: dict[str, str] = Field(description="The placeholders in the bodies, and the canary.")
     limits: Json = Field(description="The judge's thresholds, which the script judges by.")
     cases: list[Case]
+    checks: list[CheckCase]
     sanity: list[Json] = Field(
         description="Two requests that any sound server answers differently."
     )
 
 
 class Claim(Model):
-    """A finding of an earlier diagnosis, which this one repeats."""
+    """A finding or a failed check of an earlier diagnosis, which this one repeats."""
 
     code: str
     hits: NonNegativeInt = 0

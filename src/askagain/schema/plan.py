@@ -28,6 +28,7 @@ DiagnosisRole = Literal[
     "ladder",
     "first",
     "given",
+    "check",
     SamplingRole,
 ]
 Role = Literal[AuditRole, DiagnosisRole]
@@ -80,6 +81,9 @@ class Prompt(Model):
     )
     rows: Rows | None = sparse(
         None, "How the request that this prompt came from asked for its several items."
+    )
+    expected: list[str] = sparse(
+        [], "For a question of askagain's own, the words that a right answer holds."
     )
     written: SkipJsonSchema[Written | None] = Field(None, exclude=True)
     """The original request. It is kept only until the run's API is known, so no file holds it."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from askagain.schema.base import Model
 from askagain.schema.batches import Batch, Probe, Setup
+from askagain.schema.checks import HealthCheck
 from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.findings import (
     Against,
@@ -81,7 +82,7 @@ FIELDS: dict[type[Model], Fields] = {
     Address: Fields(plain="scheme host_hash path_hash is_loopback", private="base_url"),
     Server: Fields(
         plain="engine slots context model_listed cache_switch logprobs refuses repeat_penalty"
-        " unsteady max_items min_cap",
+        " unsteady max_items min_cap is_context_the_models speculates",
         metadata="version quantisation weights model",
         private="trial_answer rendered",
     ),
@@ -120,7 +121,7 @@ FIELDS: dict[type[Model], Fields] = {
     Stretch: Fields(plain="begins_at gap responses"),
     Setup: Fields(
         plain="cap cache stream logprobs sampling vary_seed k company in_turn long_words before"
-        " fresh openings kept twin rows"
+        " fresh openings kept twin rows checks without"
     ),
     Batch: Fields(plain="arm side is_led_in", private="requests"),
     Probe: Fields(plain="number factor purpose anchors floor alpha only_with steadies covers"),
@@ -137,7 +138,9 @@ FIELDS: dict[type[Model], Fields] = {
         private="sound_answer",
     ),
     Conclusions: Fields(
-        plain="not_tried", parts="symptom findings against retrieval tuning", private="reread"
+        plain="not_tried",
+        parts="symptom checks findings against retrieval tuning",
+        private="reread",
     ),
     Symptom: Fields(
         plain="seen kind in_text responses leaked has_collapsed layer blind_spots has_no_answers",
@@ -150,6 +153,10 @@ FIELDS: dict[type[Model], Fields] = {
         parts="size",
         private="command pair",
     ),
+    HealthCheck: Fields(
+        plain="code status advice summary kind setting only_when hits tries from_k from_tokens",
+        private="evidence command",
+    ),
     Pair: Fields(plain="usual_label odd_label fork margin", private="prompt usual odd responses"),
     Against: Fields(
         plain="run_sha256 verdict tokens_per_second_before tokens_per_second_now throughput_ratio"
@@ -161,7 +168,7 @@ FIELDS: dict[type[Model], Fields] = {
     Recheck: Fields(plain="code verdict evidence hits tries upper_bound"),
     Prompt: Fields(
         plain="own verbatim rows",
-        private="id family body whole neutral written source tag primer siblings",
+        private="id family body whole neutral written source tag primer siblings expected",
     ),
     Written: Fields(plain="api is_certain", private="body"),
     Exchange: Fields(plain=_EXCHANGE, parts="error"),

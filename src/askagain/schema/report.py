@@ -12,6 +12,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from askagain.schema.base import Json, Level, Model
 from askagain.schema.batches import Setup
+from askagain.schema.checks import HealthCheck
 from askagain.schema.comparisons import Comparison, PromptHistory
 from askagain.schema.findings import Against, Finding, Reproduction, Symptom, TuningReport
 from askagain.schema.pages import Branch, Detail
@@ -153,6 +154,11 @@ class Report(Model):
     contrasts: list[Contrast]
     warnings: list[RunWarning]
     symptom: Symptom | None = Field(None, description="The symptom that a diagnosis saw.")
+    checks: list[HealthCheck] = Field(
+        [],
+        description="Whether the server works at all. A diagnosis lists every check. Any other run"
+        " sends no request for them, and lists those that its responses fail.",
+    )
     findings: list[Finding] = []
     not_tried: list[str] = Field([], description="What a diagnosis left out, and how to try it.")
     against: Against | None = None

@@ -44,6 +44,10 @@ class Server(Model):
     version: str | None = None
     slots: Count | None = None
     context: int | None = None
+    is_context_the_models: bool = sparse(
+        False, "Whether the model's own file sets the context, so that no launch setting does."
+    )
+    speculates: bool | None = sparse(None, "Whether speculative decoding is on, if it says.")
     quantisation: str | None = None
     weights: str | None = Field(None, description="The server's digest or size of the weights.")
     model: str | None = Field(

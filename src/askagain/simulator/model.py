@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
+from askagain.simulator.knowledge import capital_asked_for, line_to_repeat
 from askagain.simulator.plants import Behaviour, Effects
 
 _WORDS = (
@@ -30,6 +31,8 @@ _DRIFT = 0.003
 _CORRUPTION_NATS = (0.25, 0.5)
 # The `generation` plant leaves the logprobs of this many first tokens alone.
 _SOUND_TOKENS = 12
+# How much less likely every token is where the model has no idea.
+_FLAT_NATS = 5
 # Suffixes that make the alternative tokens after the top two.
 _ENDINGS = ("s", "ly", "ish")
 
@@ -112,6 +115,11 @@ def answer(
             rivals.append(reference_rng.choice(_WORDS))
             surprisals.append(reference_rng.uniform(0.1, 0.6))
     script = next((texts for key, texts in behaviour.script.items() if key in prompt), None)
+    knows = {"nonsense", "forgetful"}.isdisjoint(behaviour.plant)
+    if (capital := capital_asked_for(prompt)) and "nonsense" not in behaviour.plant:
+        words[0] = capital
+    if knows and (line := line_to_repeat(prompt)):
+        script, draw = [line], None
     if script and draw is None:
         words, rivals, divergence = _scripted(script, is_nudged=len(nudges) % 2 == 1)
         nudges = nudges if script[1:] else []
@@ -120,6 +128,10 @@ def answer(
             [surprisals[i % len(surprisals)] for i in range(len(words))],
         )
     pieces = [f" {word}" if index else word for index, word in enumerate(words[:length])]
+    if "no_template" in behaviour.plant:
+        pieces[0] = f", {pieces[0]}"
+    if "special_tokens" in behaviour.plant:
+        pieces.append("<|im_end|>")
     if effects.is_collapsed:
         pieces = ["!"] * len(pieces)
 
@@ -128,6 +140,8 @@ def answer(
     if tool or wanted:
         schema = tool.get("parameters", {}) if tool else (wanted or {}).get("schema", {})
         text = json.dumps(_instance(schema, schema, number))
+        if tool and effects.spells_out_call:
+            text, tool = f'<tool_call>{{"name": "{tool["name"]}", "arguments": {text}}}', None
         pieces = [text[start : start + 8] for start in range(0, len(text), 8)]
     elif "number" in prompt and len(pieces) > 2:
         pieces[-2:] = ["\nAnswer:", f" {number}"]
@@ -140,6 +154,7 @@ def answer(
         position = index % len(words)
         drift = 0 if effects.is_late and index < divergence else _DRIFT * len("".join(nudges))
         value = -surprisals[position] + (0 if is_reread else effects.jitter - drift)
+        value -= _FLAT_NATS if "nonsense" in behaviour.plant else 0
         # Two answers with different nudges diverge from each other soon after the first near tie.
         is_tie = index == divergence or (nudges and not script and index > divergence)
         lags = {piece: 0.0, f" {rivals[position]}": _NEAR_TIE if is_tie else 2}

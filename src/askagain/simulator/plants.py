@@ -53,6 +53,16 @@ PLANTS = {
     "wrong_rows": "corrupts each later item of a list",
     "zero_unset": "takes temperature 0 for none, and samples",
     "stock_opening": "begins every answer with the same 40 words, whatever the sampling",
+    "stale_turn": "corrupts the answer to a conversation, straight after its turn before",
+    "no_template": "applies no chat template, and continues the prompt as raw text",
+    "lost_prompt": "has a chat template that drops the prompt",
+    "truncation": "silently drops the start of a prompt of over --long-from tokens",
+    "special_tokens": "ends every answer with a visible end-of-turn marker",
+    "call_as_text": "returns a tool call as text, at random",
+    "only_reasoning": "returns a streamed answer as reasoning",
+    "nonsense": "has no idea which token comes next",
+    "forgetful": "cannot repeat words from its prompt",
+    "overload": "fails with status 500 from --load-from requests in flight",
 }
 FAULTS = ("429", "500", "reset", "stall", "error_then_done", "no_finish", "html", "endless")
 
@@ -139,6 +149,19 @@ class ChatRequest:
         return re.findall(r"\w+", json.dumps(self.body["messages"][-1:]).partition("content")[2])
 
 
+def as_the_model_gets_it(behaviour: Behaviour, request: ChatRequest) -> ChatRequest:
+    """Return the request with its prompt as a planted template or context leaves it."""
+    prompt = request.prompt
+    if "no_template" in behaviour.plant:
+        # A token for the start of the text, and the text itself.
+        prompt = "<s> " + " ".join(str(turn.get("content")) for turn in request.body["messages"])
+    if "lost_prompt" in behaviour.plant:
+        prompt = "<s> a template"
+    if "truncation" in behaviour.plant:
+        prompt = prompt[-behaviour.long_from * CHARACTERS_PER_TOKEN :]
+    return ChatRequest(request.body, prompt, request.row)
+
+
 @dataclass
 class Effects:
     """What the plants do to one answer."""
@@ -162,6 +185,8 @@ class Effects:
     """The weights to use in place of the configured ones."""
     is_endless: bool = False
     drops_call: bool = False
+    spells_out_call: bool = False
+    """Whether a tool call comes as text in the content."""
     is_redrawn: bool = False
     """Whether, from its near tie on, the answer draws other tokens from the same distribution."""
 
@@ -245,6 +270,7 @@ class Plants:
         self._add_state(request, effects, is_warm=is_warm)
         effects.is_corrupt |= "wrong_rows" in plant and request.row > 0
         effects.drops_call = acts_by_chance(parser=is_busy and body.get("stream"))
+        effects.spells_out_call = acts_by_chance(call_as_text=body.get("tools"))
         tokens_in_flight = sum(other.tokens for other in self.in_flight)
         if acts_by_chance(preempt=others and tokens_in_flight > behaviour.long_from):
             effects.is_redrawn, self.preemptions = effects.draw is not None, self.preemptions + 1
@@ -258,6 +284,9 @@ class Plants:
         if not is_warm:
             self._adapters[request.prompt] = body.get("lora")
         effects.is_corrupt |= "twin" in plant and self._adapters[request.prompt] != body.get("lora")
+        turns = body["messages"]
+        is_next_turn = previous and len(turns) > 2 and previous.body["messages"] == turns[:-2]
+        effects.is_corrupt |= "stale_turn" in plant and bool(is_next_turn)
         effects.is_collapsed |= "woken" in plant and bool(is_warm)
         has_same_end = (
             previous

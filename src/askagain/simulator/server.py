@@ -31,7 +31,7 @@ from askagain.simulator.apis import (
     texts_to_embed,
 )
 from askagain.simulator.model import Answer, answer, continued
-from askagain.simulator.plants import Behaviour, ChatRequest, Effects, Plants
+from askagain.simulator.plants import Behaviour, ChatRequest, Effects, Plants, as_the_model_gets_it
 
 MODEL = "simulated-model"
 
@@ -131,7 +131,10 @@ class Simulator:
             await stopped.wait()
 
     async def _models(self, _: web.Request) -> web.Response:
-        return web.json_response({"object": "list", "data": [{"id": MODEL, "owned_by": _OWNER}]})
+        entry: dict[str, Any] = {"id": MODEL, "owned_by": _OWNER}
+        if "truncation" in self.behaviour.plant:
+            entry["max_model_len"] = self.behaviour.long_from
+        return web.json_response({"object": "list", "data": [entry]})
 
     async def _metrics(self, _: web.Request) -> web.Response:
         return web.Response(text=f"simulator:preemptions_total {self._plants.preemptions}.0\n")
@@ -142,7 +145,10 @@ class Simulator:
             sent = await request.json()
             bodies = enumerate(api.items(sent))
             items = [
-                ChatRequest(body, _prompt_of(body["messages"], body), row) for row, body in bodies
+                as_the_model_gets_it(
+                    self.behaviour, ChatRequest(body, _prompt_of(body["messages"], body), row)
+                )
+                for row, body in bodies
             ]
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             return _bad_request(api, error)
@@ -188,6 +194,8 @@ class Simulator:
         fault = None if self._requests % self.behaviour.fault_every else self.behaviour.fault
         in_flight = self._plants.in_flight
         in_flight.append(item)
+        if "overload" in self.behaviour.plant and len(in_flight) >= self.behaviour.load_from:
+            fault = "500"
         try:
             copies = sum(other.prompt == item.prompt for other in in_flight)
             self._on_arrival(Arrival(sent, len(in_flight), copies, fault))
@@ -235,6 +243,8 @@ class Simulator:
             self._disturbed[item.prompt].append(effects)
         if "empty" in self.behaviour.plant:
             reply.is_reasoning, reply.tool, reply.finish_reason = True, None, "length"
+        if "only_reasoning" in self.behaviour.plant and item.body.get("stream") and not reply.tool:
+            reply.is_reasoning = True
         reply.inputs, reply.cached, reply.index = item.tokens, effects.cached, item.row
         return self._with_identity(reply, effects)
 

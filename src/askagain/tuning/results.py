@@ -14,6 +14,7 @@ from askagain.diagnosis.detectors.restart import RESTART, moved_between
 from askagain.diagnosis.registry import cause_named, state_of
 from askagain.diagnosis.sizing import speed_of
 from askagain.diagnosis.state import DiagnosisState
+from askagain.schema.checks import failed
 from askagain.schema.findings import (
     Conclusions,
     Finding,
@@ -53,8 +54,8 @@ class Treatment:
     @property
     def fixed_codes(self) -> set[str]:
         """Return the codes of the findings that were fixed on every start."""
-        failed = {recheck.code for recheck in self.rechecks if recheck.verdict != "fixed"}
-        return {recheck.code for recheck in self.rechecks} - failed
+        unfixed = {recheck.code for recheck in self.rechecks if recheck.verdict != "fixed"}
+        return {recheck.code for recheck in self.rechecks} - unfixed
 
     @property
     def new_faults(self) -> list[str]:
@@ -119,6 +120,11 @@ class Results:
         """Tell whether the latest start leaves nothing to check but a fresh diagnosis."""
         treatment = self.treatments.get(tuple(start.settings))
         return bool(treatment and self.may_hold(treatment) and self._held_twice(treatment))
+
+    @property
+    def is_broken(self) -> bool:
+        """Tell whether the server as given fails a check, so that tuning it would be pointless."""
+        return bool(failed(self._concluded.checks))
 
     @cached_property
     def faults(self) -> list[str]:
@@ -254,11 +260,14 @@ class Results:
 
 
 def _faults_in(concluded: Conclusions) -> list[str]:
-    """Return the codes of the findings that a launch setting could fix, most severe first."""
+    """Return the codes of failed checks, and of the findings that a launch setting could fix."""
     return [
-        finding.code
-        for finding in most_severe(concluded.findings)
-        if cause_named(finding.code).has_a_launch_setting
+        *(check.code for check in failed(concluded.checks)),
+        *(
+            finding.code
+            for finding in most_severe(concluded.findings, concluded.checks)
+            if cause_named(finding.code).has_a_launch_setting
+        ),
     ]
 
 

@@ -79,6 +79,8 @@ class Search:
         It depends on the results alone, so a resumed search goes on as the first would have.
         """
         results, given = self.results, self.results.given
+        if results.is_broken:
+            return None
         if not given.starts or (results.restart.status == "inconclusive" and not given.starts[1:]):
             return Wanted(())
         for wanted in self._first_tries():

@@ -9,6 +9,7 @@ from askagain.diagnosis.summary import causes, title_of
 from askagain.engines.catalogue import engine_named
 from askagain.render.blocks import Table
 from askagain.render.summary import MINOR, Caveat, Check, Step, Summary
+from askagain.schema.checks import failed
 from askagain.schema.findings import Symptom, TuningReport, TuningRow
 from askagain.schema.formatting import listed
 from askagain.schema.report import Report
@@ -23,6 +24,8 @@ _DEFAULT_PORT = 8000
 def summary(report: Report, tuning: TuningReport, symptom: Symptom, names: Names) -> Summary:
     """Build the summary of a tuning, on top of the summary of its first diagnosis."""
     diagnosed = diagnosis.summary(report, symptom, names)
+    if failed(report.checks):
+        return replace(diagnosed, verdict=f"{diagnosed.verdict} Fix that before you tune it.")
     rows = [_cells(row, tuning) for row in tuning.rows]
     is_severe = symptom.kind in ("leak", "corruption") or (not tuning.codes and symptom.seen)
     found = [

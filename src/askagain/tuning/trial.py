@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from askagain.diagnosis.detectors.restart import RESTART
 from askagain.diagnosis.effort import DEFAULT_K
-from askagain.diagnosis.planner import Steps
+from askagain.diagnosis.planner import Planner, Steps
 from askagain.diagnosis.prober import Prober
 from askagain.diagnosis.recheck import FixCheck
 from askagain.diagnosis.sizing import own_traffic, send_timed
@@ -30,6 +30,10 @@ class Trial(FixCheck):
         self.aimed_at = frozenset(aimed_at).intersection(
             claim.code for claim in self.earlier.claims
         )
+
+    def examine(self, planner: Planner) -> Steps[None]:
+        """Send no checks. The whole diagnosis of the settings that hold has them."""
+        yield from ()
 
     def begin(self, prober: Prober) -> Steps[None]:
         """Repeat the diagnosis's idle requests, to see whether a restart changed their answers."""

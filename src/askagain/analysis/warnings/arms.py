@@ -4,31 +4,23 @@ An arm is one condition under which the prompts were sent. Each check returns th
 remedy, or None if it finds nothing. `registry.py` turns these into warnings.
 """
 
-import json
 from collections import Counter
-from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any
 
 from askagain.analysis import blind_spots
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.backends import replay_evidence
 from askagain.analysis.blind_spots import Observed
 from askagain.analysis.drift import first_responses
+from askagain.analysis.health.messages import is_spent_on_reasoning
 from askagain.analysis.rates import MIN_FAMILIES
-from askagain.analysis.warnings import Seen, Sighting
+from askagain.analysis.warnings import Seen
 from askagain.dialects import DIALECTS, dialect_named
-from askagain.dialects.neutral import objects_in
 from askagain.engines.catalogue import advice_for
-from askagain.schema.base import Json, canonical
-from askagain.schema.formatting import clipped, counted, listed, percent
+from askagain.schema.base import canonical
+from askagain.schema.formatting import counted, listed, percent
 from askagain.schema.rates import ArmReport
-from askagain.schema.response import Response
-from askagain.schema.run import Run
 
 _SAME_ANSWER_SHARE = 0.8
-
-_SCHEMA_FIELDS = ("parameters", "input_schema")
 
 _MIN_CONCURRENCY_SHARE = 0.75
 _MAX_LAG_SHARE = 0.1
@@ -64,10 +56,7 @@ def empty_responses(results: ArmResults, _: ArmReport) -> Seen:
         f"{len(empty):,} of {len(results.scorable):,} responses have nothing visible, and empty"
         " responses agree with each other"
     )
-    if spent := sum(
-        response.capped and bool(response.reasoning or response.reasoning_tokens)
-        for response in empty
-    ):
+    if spent := sum(map(is_spent_on_reasoning, empty)):
         return (
             f"{evidence}; in {spent:,}, reasoning used up the token cap",
             "Raise --max-tokens, or turn the model's thinking off.",
@@ -230,87 +219,6 @@ def false_answers(results: ArmResults, _: ArmReport) -> Seen:
 def no_load(results: ArmResults, _: ArmReport) -> Seen:
     """Warn that the intended load never reached the server."""
     return blind_spots.missing_load(Observed.of(results))
-
-
-def invalid_tool_calls(run: Run, *_: object) -> Sighting | None:
-    """Warn of tool calls that name an unknown tool or have invalid arguments."""
-    responses = run.responses
-    if run.trace:
-        responses = [step.response for program_run in run.trace.runs for step in program_run.steps]
-    # The cap may have cut a call's name or its arguments.
-    calling = [
-        response
-        for response in responses
-        if response.tool_calls and not (response.error or response.capped)
-    ]
-    if not calling:
-        return None
-    offered = {
-        prompt.id: _schemas(prompt.neutral_body)
-        for prompt in run.prompts
-        if prompt.neutral_body.get("tools")
-    }
-    faults = Counter(
-        fault
-        for response in calling
-        if response.prompt_id in offered
-        for fault in _tool_call_faults(response, offered[response.prompt_id])
-    )
-    if not faults:
-        return None
-    total = counted(sum(len(response.tool_calls) for response in calling), "tool call")
-    named = listed([f"{count}× {fault}" for fault, count in faults.most_common()], 3)
-    return Sighting(
-        f"Of {total}, {faults.total():,} would not run: {named}.",
-        "They count as answers here. Check the server's chat template and tool-call parser.",
-    )
-
-
-def _schemas(body: Json) -> dict[str, str]:
-    """Return each tool's argument schema as JSON, by tool name, whichever API's form it has."""
-    tools = (
-        tool.get("function") or tool.get("custom") or tool for tool in objects_in(body["tools"])
-    )
-    return {
-        str(tool.get("name")): json.dumps(
-            next((tool[field] for field in _SCHEMA_FIELDS if field in tool), None)
-        )
-        for tool in objects_in(list(tools))
-    }
-
-
-def _tool_call_faults(response: Response, schemas: dict[str, str]) -> Iterator[str]:
-    """Yield a clause for each of the response's tool calls that would not run."""
-    for call in response.tool_calls:
-        if call.name not in schemas:
-            yield f"there is no tool {clipped(call.name, 40)}"
-        elif violation := _schema_violation(schemas[call.name], call.arguments):
-            yield f"the arguments of {clipped(call.name, 40)} {violation}"
-
-
-@lru_cache(maxsize=1024)
-def _schema_violation(schema_text: str, arguments: str) -> str | None:
-    """Say how the arguments break the schema, or return None if they fit or it is unusable."""
-    # Slow to import, and most runs have no tools.
-    import jsonschema
-    import referencing
-    from referencing.exceptions import Unresolvable
-
-    schema: Any = json.loads(schema_text)
-    if not isinstance(schema, dict):
-        return None
-    try:
-        value = json.loads(arguments.strip() or "{}")
-    except (ValueError, RecursionError):
-        return "are not JSON"
-    try:
-        validator = jsonschema.validators.validator_for(schema)
-        validator.check_schema(schema)
-        # With an empty registry, no reference is ever fetched.
-        error = next(validator(schema, registry=referencing.Registry()).iter_errors(value), None)
-    except (jsonschema.SchemaError, Unresolvable, RecursionError, TypeError):
-        return None
-    return f"break its schema ({error.validator})" if error else None
 
 
 def low_concurrency(results: ArmResults, report: ArmReport) -> Seen:

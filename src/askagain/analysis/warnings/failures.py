@@ -26,7 +26,9 @@ def unscorable(results: ArmResults, report: ArmReport) -> Seen:
     effect = "No rate is given for it." if results.withheld("text") else "They are in no rate."
     is_rate_limited = any(response.error and response.error.status == 429 for response in failed)
     remedy = "Pace the run with --max-rps." if is_rate_limited else "See the server's log."
-    if results.run.kind in ("trace", "function"):
+    if not is_rate_limited and _succeeds_alone(results):
+        remedy = "None failed one at a time: `askagain diagnose` finds the least load that fails."
+    elif results.run.kind in ("trace", "function"):
         remedy = "Run it once by itself, to see why it fails."
     elif results.run.kind == "import":
         remedy = "Fill in those rows, or run their items again."
@@ -34,6 +36,14 @@ def unscorable(results: ArmResults, report: ArmReport) -> Seen:
         f"{len(failed):,} of {report.requests:,} responses were unscorable ({_causes(failed)})",
         f"{effect} {remedy}",
     )
+
+
+def _succeeds_alone(results: ArmResults) -> bool:
+    """Tell whether an audit's arm under load has a control, of which no request failed."""
+    run, arm = results.run, results.arm
+    control = [response for response in run.responses if response.arm == arm.reference]
+    is_busy = run.kind == "audit" and (arm.k or 1) > 1
+    return is_busy and bool(control) and not any(response.error for response in control)
 
 
 def rejected_prompts(results: ArmResults, _: ArmReport) -> Seen:

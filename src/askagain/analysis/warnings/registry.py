@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.warnings import Seen, Sighting, failures, faults, whole_run
+from askagain.analysis.warnings import Seen, Sighting, failures, faults, malformed, whole_run
 from askagain.analysis.warnings.arms import (
     cache_not_bypassed,
     client_bottleneck,
@@ -17,7 +17,6 @@ from askagain.analysis.warnings.arms import (
     few_prompts,
     first_response_differs,
     grader_errors,
-    invalid_tool_calls,
     low_concurrency,
     mostly_censored,
     no_load,
@@ -199,7 +198,10 @@ _KINDS = (
         in_probes=False,
         since_method=4,
     ),
-    WarningKind("invalid_tool_calls", in_run=invalid_tool_calls, since_method=3),
+    WarningKind("invalid_tool_calls", in_run=malformed.invalid_tool_calls, since_method=3),
+    WarningKind(
+        "malformed_answers", in_run=malformed.malformed_answers, in_probes=False, since_method=5
+    ),
     WarningKind("no_outcome", in_arm=no_outcome, blocks="outcome_gates"),
     WarningKind("grader_errors", in_arm=grader_errors, blocks="outcome_gates"),
     WarningKind(
@@ -265,7 +267,9 @@ def _in_arms(
 ) -> Sighting | None:
     """Check each arm, and return the headline arm's evidence, or else the first that is found."""
     assert kind.in_arm
-    order = sorted(by_arm, key=lambda name: name != run.headline_arm)
+    # What the checks meet is for them to report.
+    measured = (name for name, results in by_arm.items() if results.arm.role != "check")
+    order = sorted(measured, key=lambda name: name != run.headline_arm)
     if run.is_search and kind.roles_in_search is not None:
         order = [name for name in order if by_arm[name].arm.role in kind.roles_in_search]
     seen = {name: found for name in order if (found := kind.in_arm(by_arm[name], arms[name]))}

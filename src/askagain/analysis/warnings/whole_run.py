@@ -8,7 +8,7 @@ from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.drift import change_on_resume, moment_of_change
 from askagain.analysis.warnings import Sighting
 from askagain.dialects import DEFAULT_API, DIALECTS, dialect_named
-from askagain.engines.catalogue import advice_for, engine_named
+from askagain.engines.catalogue import LLAMA_CPP, advice_for, engine_named
 from askagain.schema.formatting import clipped, counted, listed, percent
 from askagain.schema.rates import ArmReport, Rate
 from askagain.schema.run import Run
@@ -51,7 +51,9 @@ def model_not_listed(run: Run, _: Results, __: Arms) -> Sighting | None:
     return Sighting(
         "The server does not list the model that was asked for, and answered anyway. "
         "The report names the model that the responses name.",
-        "Check --model: llama-server answers for any name.",
+        "Check --model: llama-server answers for any name."
+        if run.server.engine == LLAMA_CPP
+        else "Check --model.",
     )
 
 

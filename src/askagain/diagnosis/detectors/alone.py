@@ -29,6 +29,7 @@ from askagain.diagnosis.shrinking import Attempt
 from askagain.diagnosis.sizing import Sizer
 from askagain.diagnosis.state import IDLE_NOISE, DiagnosisState
 from askagain.diagnosis.triggers import Occurrence, Trigger, last_occurrence, threshold_beyond
+from askagain.engines.catalogue import speculation_advice
 from askagain.schema.divergence import NO_DIVERGENCE, ONLY_TEXT, Severity
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import counted, percent
@@ -96,7 +97,9 @@ class Alone(Detector):
         taken = {result.source for result in sent if is_answer(result.response)}
         if blind_spot := state.evidence.blind_spot([r for r in sent if r.source in taken] or sent):
             return unproven(self.code, "Alone", blind_spot)
-        finding = self.finding("not_seen", none_differed(len(results), f"sent {_how_sent(state)},"))
+        finding = self.finding(
+            "not_seen", none_differed(len(results), f"sent {_how_sent(state, results)},")
+        )
         finding.upper_bound = share_at_most(0, len(results))
         return finding
 
@@ -108,14 +111,14 @@ class Alone(Detector):
             status="found",
             summary=f"{'Answers' if example else 'Logprobs'} vary even one at a time:"
             f" {count} of {len(results)} differed.",
-            evidence=f"Sent {_how_sent(state)}, {count} of {counted(len(results), 'response')}"
-            " differed"
+            evidence=f"Sent {_how_sent(state, results)}, {count} of"
+            f" {counted(len(results), 'response')} differed"
             f" from the usual one in {'text' if example else 'logprobs'}: at least"
             f" {percent(share_at_least(count, len(results)))} (95%). {size_sentence(size)}",
             reaches_text=example is not None,
-            kind=kind_among(state, moved, size),
+            kind=(kind := kind_among(state, moved, size)),
             size=size,
-            layer=layer_among(moved),
+            layer=layer_among(state, moved, kind),
             pair=example and pair_of(example, ("once", "again")),
         )
 
@@ -126,6 +129,14 @@ class Alone(Detector):
             findings[self.code] = self.finding(
                 "untested", "Sampling could not be turned off, so it hides whatever else varies."
             )
+
+    def advise(self, finding: Finding, state: DiagnosisState) -> None:
+        super().advise(finding, state)
+        if state.run.server.slots == 1 and finding.kind not in ("leak", "corruption"):
+            # An engine's own advice is to serve one request at a time.
+            finding.advice = self.general_advice(finding, state)
+        if finding.kind != "leak":
+            finding.advice = f"{finding.advice} {speculation_advice(state.run.server)}".strip()
 
     def trigger(self, state: DiagnosisState) -> Trigger | None:
         if not (outliers := state.idle_outliers):
@@ -147,9 +158,13 @@ def _size(state: DiagnosisState) -> Size | None:
     return state.sizes.without_a_floor(state.idle)
 
 
-def _how_sent(state: DiagnosisState) -> str:
-    """Describe how the idle requests were sent, to complete "Sent …"."""
-    how = "one at a time" + (", with the cache bypassed" if state.can_bypass else "")
+def _how_sent(state: DiagnosisState, results: list[Result]) -> str:
+    """Describe how these idle requests were sent, to complete "Sent …"."""
+    bypassed = sum(r.setup.cache == "bypass" and not r.response.cached_tokens for r in results)
+    how = "one at a time"
+    if state.can_bypass and bypassed:
+        some = "" if bypassed == len(results) else f" for {bypassed:,} of them"
+        how += f", with the cache bypassed{some}"
     if len(state.current) < len(state.compared):
         how += ", without what was found to unsettle them"
     return how

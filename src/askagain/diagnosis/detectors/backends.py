@@ -194,11 +194,13 @@ def _replicas(state: DiagnosisState) -> Replicas | None:
     pairs += [pair for results in others for pair in _unlike_pairs(results)]
     across = [evidence.compared(ours, theirs.response) for ours, theirs in pairs]
     vectors = (vector for result in asked for vector in result.response.vectors)
-    # Rubbish is a fault of one server, and not the answer of another.
-    if any(result.is_degenerate for result in across) or has_a_zero_vector(vectors):
+    of_their_origin = list(_signs_of_their_origin(first, groups))
+    # Rubbish is a fault of one server, unless something else tells its answers apart.
+    is_rubbish = any(result.is_degenerate for result in across) or has_a_zero_vector(vectors)
+    if is_rubbish and not of_their_origin:
         return None
     size = state.sizes.without_a_floor(across)
-    signs = [*_signs_in_the_answers(across, size), *_signs_of_their_origin(first, groups)]
+    signs = [*_signs_in_the_answers(across, size), *of_their_origin]
     if unsteady := evidence.run.server.unsteady:
         signs.append(f"the server gives its {listed(unsteady)} otherwise when asked again")
     return Replicas(groups, across[0], size, signs) if signs else None

@@ -18,6 +18,7 @@ from askagain.diagnosis.sizing import Sizer, has_logprobs, is_known
 from askagain.diagnosis.state import REREADING, DiagnosisState
 from askagain.diagnosis.triggers import Occurrence, Trigger, aimed_at_its_size
 from askagain.difference.size_words import in_full
+from askagain.engines.catalogue import speculation_advice
 from askagain.schema.batches import Setup
 from askagain.schema.divergence import NO_DIVERGENCE
 from askagain.schema.findings import Claim, Finding, Recheck
@@ -122,6 +123,11 @@ class Generation(Detector):
         unaimed = Trigger((self.code,), NO_DIVERGENCE, unseen, unseen)
         trigger = aimed_at_its_size(unaimed, state.sizes.generation, measured)
         return None if trigger is unaimed else replace(trigger, needs_rereading=True)
+
+    def advise(self, finding: Finding, state: DiagnosisState) -> None:
+        super().advise(finding, state)
+        if finding.kind != "leak":
+            finding.advice = f"{finding.advice} {speculation_advice(state.run.server)}".strip()
 
     def condition(self, setup: Setup) -> str:
         return "between an idle answer and its own rereading"

@@ -23,6 +23,7 @@ from askagain.diagnosis.search import Search
 from askagain.diagnosis.state import DiagnosisState, EnginePath
 from askagain.diagnosis.triggers import Trigger
 from askagain.difference.alignment import generated_text
+from askagain.difference.repetition import has_collapsed
 from askagain.schema.base import short_digest
 from askagain.schema.batches import Purpose, Setup
 from askagain.schema.divergence import NO_DIVERGENCE, Divergence
@@ -92,6 +93,7 @@ class Lasting(Detector):
                 f"Asked again {counted(looks, 'time')}, the reference never changed for good.",
             )
         what = "Answers" if change.after.in_text else "Logprobs"
+        is_collapse = has_collapsed(change.after.response)
         summary = f"{what} changed after {_what_came_before(state, change)}, and stayed changed."
         return Finding(
             code=self.code,
@@ -100,7 +102,8 @@ class Lasting(Detector):
             evidence=f"{summary} The {change.repeats} tries since have all been as new. It happens"
             " once, so this is an observation and no test.",
             reaches_text=change.after.in_text,
-            kind="mismatch",
+            kind="corruption" if is_collapse else "mismatch",
+            layer="model" if is_collapse else None,
             size=state.sizes.without_a_floor([change.after]),
             is_in_state=_culprit_of(state, change) is None,
             pair=pair_of(change.after, ("before", "after")) if change.after.in_text else None,
@@ -292,8 +295,18 @@ def _answers_since_a_break(evidence: Evidence, outlier: Result) -> int:
         return generated_text(response) if outlier.in_text or not tokens else tokens.digest()
 
     responses = (result.response for result in _repeats_of(outlier, evidence.results))
-    runs = [len(list(run)) for _, run in groupby(filter(is_answer, responses), identity)]
-    return runs[1] if len(runs) == 2 and runs[0] > 1 else 0
+    runs = [list(run) for _, run in groupby(filter(is_answer, responses), identity)]
+    if len(runs) != 2:
+        return 0
+    # The change may have come after only one reference, which the written request then bears out.
+    written = (
+        r for r in evidence.results if r.arm.role == "written" and r.source == outlier.source
+    )
+    as_written = {generated_text(result.response) for result in written}
+    was_steady = len(runs[0]) > 1 or (
+        outlier.in_text and as_written == {generated_text(runs[0][0])}
+    )
+    return len(runs[1]) if was_steady else 0
 
 
 def _culprit_of(state: DiagnosisState, change: Change) -> Result | None:
@@ -319,7 +332,7 @@ def _what_came_before(state: DiagnosisState, change: Change) -> str:
     return (
         f"requests {listed(list(conditions))}"
         if conditions
-        else "askagain's plain or trial requests"
+        else "askagain's checks or trial requests"
     )
 
 

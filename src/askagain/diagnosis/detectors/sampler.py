@@ -32,6 +32,8 @@ _FEW_NEW = 0.25
 # An ignored seed makes nearly every pair differ. Rounding makes only some.
 _AS_IF_UNSEEDED = 0.75
 _PAST_ANY_OPENING = 256
+# Six invented names take more words than this, and no model samples the same six three times.
+_UNREPEATABLE_WORDS = 16
 
 
 class _SamplerDetector(Detector):
@@ -68,26 +70,25 @@ class TemperatureIgnored(_SamplerDetector):
         if len(hot) < SAMPLES_TO_CLEAR:
             return self.untested(state.run, "temperature")
         texts, at_zero = list(map(generated_text, hot)), set(map(generated_text, greedy))
+        sent = f"At temperature 1 with {_seeds(state.run)}"
         if len(set(texts)) == len(texts):
-            return self.finding(
-                "not_seen",
-                f"At temperature 1 with different seeds, all {len(hot)} responses differed.",
-            )
+            return self.finding("not_seen", f"{sent}, all {len(hot)} responses differed.")
         new = sum(text not in at_zero for text in texts)
-        evidence = (
-            f"At temperature 1 with different seeds, {new} of {counted(len(hot), 'response')} were"
-            " unlike any at temperature 0."
+        evidence = f"{sent}, {len(hot)} responses gave {counted(len(set(texts)), 'answer')}"
+        evidence += (
+            f", and {new} were unlike any of {len(greedy)} at temperature 0." if greedy else "."
         )
-        if len(greedy) < SAMPLES_TO_FIND:
+        if not (_is_one_answer(hot) or len(greedy) >= SAMPLES_TO_FIND):
             return self.finding("inconclusive", evidence)
-        if new > (_FEW_NEW * len(hot) if len(at_zero) > 1 else 0):
+        if greedy and new > (_FEW_NEW * len(hot) if len(at_zero) > 1 else 0):
             return self.finding("not_seen", evidence)
         if not all(map(_is_past_its_opening, hot)):
             return self.finding(
                 "inconclusive",
                 f"{evidence} They had no visible text, or only an opening, which says nothing.",
             )
-        finding = self.finding("found", "Temperature 1 gives the answer of temperature 0.")
+        summary = "gives the answer of temperature 0" if greedy else "always gives one answer"
+        finding = self.finding("found", f"Temperature 1 {summary}.")
         finding.evidence = (
             f"{evidence} That is consistent with a temperature that does not reach the sampler."
         )
@@ -106,6 +107,16 @@ class SeedIgnored(_SamplerDetector):
                 "The temperature was not seen to take effect, and without sampling a"
                 " seed does nothing.",
             )
+        if _is_one_answer(hot := _longest_answers(state, "many_seeds")):
+            finding = self.finding(
+                "found", "An open prompt gets one sampled answer, whatever the seed."
+            )
+            finding.evidence = (
+                f"At temperature 1 with {_seeds(state.run)}, all {len(hot)} responses were one"
+                " answer, and not that of temperature 0. That is consistent with a seed of the"
+                " server's own."
+            )
+            return finding
         tries = len(_longest_answers(state, "one_seed"))
         if tries < SAMPLES_TO_CLEAR:
             return self.untested(state.run, "seed")
@@ -174,7 +185,8 @@ def _check_the_sampler(search: Search) -> Steps[None]:
             PlannedBatch("anchor", setup, [prompt])
             for setup in (hot, setup_for("greedy", cap, 0, None))
         ]
-        yield from planner.send(pair * SAMPLES_TO_FIND)
+        is_plain = _is_one_answer([result.response for result in answers])
+        yield from planner.send(pair[1:] * 2 if is_plain else pair * SAMPLES_TO_FIND)
     all_hot = [result for result in planner.evidence.results if result.setup == hot]
     if not has_seed or _distinct(all_hot) < SAMPLES_TO_CLEAR:
         return
@@ -210,6 +222,21 @@ def _longest_answers(state: DiagnosisState, role: SamplingRole) -> list[Response
     """List a role's answers at its highest cap, since a lower one may show only an opening."""
     results = [r for r in state.evidence.results if r.arm.role == role and is_answer(r.response)]
     return [result.response for result in results if result.arm.name == results[-1].arm.name]
+
+
+def _is_one_answer(answers: list[Response]) -> bool:
+    """Tell whether several samples are one whole text, which is too long to repeat by chance."""
+    texts = set(map(generated_text, answers))
+    is_one = len(answers) >= SAMPLES_TO_CLEAR and len(texts) == 1
+    return (
+        is_one
+        and _is_past_its_opening(answers[0])
+        and len(min(texts).split()) >= _UNREPEATABLE_WORDS
+    )
+
+
+def _seeds(run: Run) -> str:
+    return "no seed" if "seed" in run.server.refuses else "different seeds"
 
 
 def _is_past_its_opening(response: Response) -> bool:

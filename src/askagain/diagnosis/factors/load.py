@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from askagain.diagnosis import effort
+from askagain.diagnosis.checks.errors import ERRORS
 from askagain.diagnosis.evidence import Result
 from askagain.diagnosis.factor import ConfirmedCase, Factor
 from askagain.diagnosis.factors.cache import CACHE
@@ -102,6 +103,8 @@ class Load(Factor):
         run = state.run
         if run.server.slots == 1:
             return "The server works on one request at a time, so it never meets any load."
+        if ERRORS.safe_load(state) == 1:
+            return "Requests fail under load, so no answers could be compared there."
         is_off = run.spec and run.spec.settings.get("k") in (1, [1])
         return "With --k 1 there is no load." if is_off else None
 

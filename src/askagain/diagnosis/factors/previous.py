@@ -13,6 +13,7 @@ from difflib import SequenceMatcher
 from itertools import islice, zip_longest
 
 from askagain.diagnosis import effort
+from askagain.diagnosis.conversations import second_turns
 from askagain.diagnosis.detector import engine_of
 from askagain.diagnosis.evidence import Evidence, ProbeResults, Result, is_answer
 from askagain.diagnosis.factor import ConfirmedCase, Factor
@@ -30,6 +31,8 @@ from askagain.runner.twins import (
     LINE_ADDED,
     OTHER_ENDING,
     OTHER_IMAGE,
+    TURN_ANSWERED,
+    TURN_SHORTER,
     characters_after_the_added_line,
     describe_twin,
     twins_of,
@@ -60,6 +63,11 @@ _DISTINCTIVE_TOKENS, _DISTINCTIVE_WORDS = 3, 8
 _KEEP_TWINS_APART = (
     "Begin each of the two with a few characters of its own, or skip the cache for just these"
     " requests."
+)
+_CACHED_TURN = (
+    "The server reuses what it computed for the turn before, its own answer included. If the"
+    " conversation holds another answer, that is a bug: report it with issue.md and repro.py. Until"
+    " then, send each turn twice and keep the second answer."
 )
 _FIX_THE_KEY = (
     "Put the whole request in the key of any cache on the way, or turn that cache off. If there is"
@@ -110,6 +118,18 @@ class Previous(Factor):
         has_several_effects = len({generated_text(hit.response) for hit in hits}) > 1
         return candidate if has_several_effects or hits[0].is_degenerate else None
 
+    def candidate_after_its_setups(self, search: Search) -> Steps[Candidate | None]:
+        """Continue a conversation straight after the server has answered its turn before."""
+        if self in search.state.found:
+            return None
+        search.planner.activity, facts = "trying a conversation", search.facts()
+        for prompt, is_edited in (yield from second_turns(search)):
+            # A tag in the first turn would change its answer.
+            screen = self._screen_twin(search, facts, prompt, TURN_ANSWERED, may_tag=is_edited)
+            if candidate := (yield from screen):
+                return candidate
+        return None
+
     def after_its_turn(self, search: Search) -> None:
         search.planner.skips_lead_ins = self not in search.state.found
 
@@ -153,6 +173,8 @@ class Previous(Factor):
         )
 
     def phrase_for(self, finding: Finding) -> str | None:
+        if finding.twin == TURN_ANSWERED:
+            return "after the conversation's turn before"
         return "after a near twin" if finding.twin else self.phrase
 
     def labels(self, setup: Setup) -> tuple[str, str]:
@@ -176,14 +198,27 @@ class Previous(Factor):
                 " though the two part near the top.",
             )
 
+    def why_no_real_try(self, state: DiagnosisState, results: list[Result]) -> str | None:
+        failures = state.evidence.failures_before(state.evidence.results_of(self.code))
+        if failures and all(result.setup.twin == TURN_ANSWERED for result in results):
+            label = next(iter(failures.values())).label
+            return f"The other requests that were to come first failed ({label})."
+        return None
+
     def cleared_condition(self, results: list[Result], furthest: Result) -> str:
         if twins := {(result.source, result.setup.twin) for result in results if result.setup.twin}:
-            return (
-                f"straight after another conversation or one of {counted(len(twins), 'near twin')}"
-            )
+            near = sum(twin != TURN_ANSWERED for _, twin in twins)
+            others = [
+                "another conversation",
+                *(["its own turn before"] if near < len(twins) else []),
+                *([f"one of {counted(near, 'near twin')}"] if near else []),
+            ]
+            return f"straight after {', '.join(others[:-1])} or {others[-1]}"
         return super().cleared_condition(results, furthest)
 
     def general_advice(self, finding: Finding, state: DiagnosisState) -> str:
+        if finding.twin == TURN_ANSWERED:
+            return _CACHED_TURN
         return _KEEP_TWINS_APART if finding.twin and not state.is_of_vectors else self.advice
 
     def advise(self, finding: Finding, state: DiagnosisState) -> None:
@@ -222,14 +257,18 @@ class Previous(Factor):
         return not is_spared and self not in search.state.found
 
     def _screen_twin(
-        self, search: Search, facts: Facts, prompt: Prompt, twin: str
+        self, search: Search, facts: Facts, prompt: Prompt, twin: str, *, may_tag: bool = True
     ) -> Steps[Candidate | None]:
-        """Send a prompt after its twin. The control is the same prompt after itself."""
+        """Send a prompt after its twin. The control is the same prompt after itself.
+
+        After an answered turn, it is the prompt after that turn was only read.
+        """
         # Where the reference can bypass the cache, a tag keeps the request's own entry out of it.
         treatment = facts.reference.but(
-            cache="asis", before=("twin",), twin=twin, fresh=facts.can_bypass
+            cache="asis", before=("twin",), twin=twin, fresh=facts.can_bypass and may_tag
         )
         warm = treatment.but(before=("itself",), twin=None)
+        warm = treatment.but(twin=TURN_SHORTER) if twin == TURN_ANSWERED else warm
         hypothesis = Hypothesis(self.code, treatment, warm, self.references(treatment, facts))
         noise = search.state.noise_threshold
         threshold = max(_explained_by_the_cache(search.state, facts), noise)
@@ -271,7 +310,8 @@ def _twins_in_turn(search: Search) -> Iterator[tuple[Prompt, str]]:
             other = canonical(twins[name])[-_COMPARED_CHARACTERS:]
             return name.startswith("your") and SequenceMatcher(None, own, other).ratio() < 0.5
 
-        return [(prompt, name) for name in sorted(twins, key=is_another_prompt)]
+        names = (name for name in twins if name != TURN_ANSWERED)
+        return [(prompt, name) for name in sorted(names, key=is_another_prompt)]
 
     return (pair for turn in zip_longest(*map(ranked, search.prompts)) for pair in turn if pair)
 

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from askagain.endpoint.client import Client, holds_key, register_secrets
 from askagain.endpoint.discovery import (
     Listing,
+    add_loaded_context,
     choose_model,
     identify,
     list_models,
@@ -184,7 +185,10 @@ class EndpointTarget(Target):
         prompt = draft.prompts_of(arm)[0]
         await preflight.learn(arm, prompt)
         draft.simulated = draft.server.engine == SIMULATOR
-        if draft.kind == "fingerprint" and (text := await rendered(self._client, draft, prompt)):
+        await add_loaded_context(self._client, draft.server, draft.model or "")
+        if draft.kind in ("fingerprint", "diagnosis") and (
+            text := await rendered(self._client, draft, prompt)
+        ):
             draft.server.rendered = prompt.id, text
         if "cache_switch" in experiment.needs:
             await preflight.find_cache_switch(arm, prompt)

@@ -10,9 +10,8 @@ from typing import Any
 from askagain.difference.alignment import generated_text
 from askagain.endpoint.client import HIGH_CONCURRENCY_K, Client
 from askagain.endpoint.discovery import Listing, unusable
-from askagain.engines.catalogue import OLLAMA, engine_named, engine_with_fingerprint
+from askagain.engines.catalogue import OLLAMA, advice_for, engine_named, engine_with_fingerprint
 from askagain.engines.replies import (
-    TOOLS_ADVICE,
     Remedy,
     is_about_tools,
     is_refusal,
@@ -224,7 +223,7 @@ class Preflight:
                 return _change(prompt, Remedy("stream", "dropped"), error)
             raise EndpointError(
                 f"The server refuses tools ({error.rstrip('.')}). Use a set without tools, such as "
-                f"open40, or enable them: {TOOLS_ADVICE}."
+                f"open40. {advice_for('tools', self._run.server.engine)}"
             )
         return None
 
@@ -304,7 +303,10 @@ async def rendered(client: Client, run: Run, prompt: Prompt) -> str | None:
     if run.server.engine == "llama.cpp":
         text = await fetch_value("/apply-template", body, "prompt")
     elif run.server.engine == OLLAMA:
-        render_only = {"_debug_render_only": True, "stream": False, "options": {"num_predict": 1}}
+        # With other options, Ollama would load the model again.
+        own = prompt.body.get("options") if run.api == "ollama" else None
+        options = (own if isinstance(own, dict) else {}) | {"num_predict": 1}
+        render_only = {"_debug_render_only": True, "stream": False, "options": options}
         text = await fetch_value(
             "/api/chat", body | render_only, "_debug_info", "rendered_template"
         )

@@ -32,6 +32,7 @@ _MIN_PAUSE = 0.1
 _PROBE_WAITS = (0, 0.3, 1)
 # The ways in which a request fails when the server's process dies.
 _CRASH_REASONS = ("connect", "connection_lost", "no_finish_reason", "malformed", "server_error")
+_DRAIN_INTERVAL = 0.05
 
 
 class LagMeter:
@@ -116,6 +117,11 @@ async def send_paced(
             return response
 
 
+def _is_a_reply(failure: Failure) -> bool:
+    """Tell whether the server did answer, though with an error or with something unusable."""
+    return failure.reason not in ("connect", "timeout", "connection_lost")
+
+
 def stop_at_limit(spending: Spending) -> Stop:
     """Return the `Stop` for a run whose next request could pass the token limit."""
     limit = option_with_value("max_total_tokens", spending.max_tokens)
@@ -148,6 +154,8 @@ class Sender:
         self._changed = asyncio.Event()
         self._probing = asyncio.Lock()
         self._gone_at = 0.0
+        self._holder: asyncio.Task[object] | None = None
+        """The task whose probe is to have the server to itself."""
 
     async def measure(self, repeat: Repeat) -> Response | None:
         """Send a measured request, and again after a requested wait or an outage.
@@ -179,16 +187,34 @@ class Sender:
         """Tell a dead server from a few bad prompts, with unmeasured requests in this slot."""
         began = time.monotonic()
         async with self._probing:
-            waits = list(_PROBE_WAITS)
+            waits, failure = list(_PROBE_WAITS), None
             while not self.stop and self.last_answered < began:
                 await asyncio.sleep(waits[0])
                 await self.wait_for_turn()
-                if self.stop or (failure := (await self.fill(self._source.probe)).error) is None:
+                # The load itself may be what fails, so the last probe goes alone.
+                is_alone = len(waits) == 1 and failure is not None and _is_a_reply(failure)
+                if self.stop or (failure := await self._send_a_probe(is_alone=is_alone)) is None:
                     return
                 if failure.retry_after is None:
                     del waits[0]
                 if not waits:
-                    self.end("failed", f"The server stopped answering: {failure.described}.")
+                    what = (
+                        "now fails single requests" if _is_a_reply(failure) else "stopped answering"
+                    )
+                    self.end("failed", f"The server {what}: {failure.described}.")
+
+    async def _send_a_probe(self, *, is_alone: bool) -> Failure | None:
+        """Send one probe. With `is_alone`, hold all other requests back until it has ended."""
+        if not is_alone:
+            return (await self.fill(self._source.probe)).error
+        self._holder = asyncio.current_task()
+        try:
+            while self.in_flight:
+                await self.changed(_DRAIN_INTERVAL)
+            return (await self.fill(self._source.probe)).error
+        finally:
+            self._holder = None
+            self.notify()
 
     def end(self, status: Status, detail: str) -> None:
         """Stop the run with this status, unless it is already stopping."""
@@ -212,6 +238,8 @@ class Sender:
                 await self._changed.wait()
 
     async def _send(self, body: Json, *, hangs_up: bool = False) -> Response:
+        while self._holder and self._holder is not asyncio.current_task():
+            await self.changed()
         is_limited = self.spending.max_tokens is not None
         tokens = max_tokens_of(self._client.dialect, body) if is_limited else 0
         set_aside = self.spending.set_aside(tokens)

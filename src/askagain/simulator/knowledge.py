@@ -1,0 +1,20 @@
+"""The little that the pretend model knows: three capitals, and how to repeat a quoted line."""
+
+import re
+
+_CAPITALS = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome"}
+# These read a prompt as JSON, in which a quotation mark has a backslash before it.
+_LINE = re.compile(r'(?:Repeat this exactly|My list is|The line): (?:\\")?([a-z, ]+)')
+_CAPITAL = re.compile(r"capital of (\w+)")
+
+
+def line_to_repeat(prompt: str) -> str | None:
+    """Return the words that a prompt asks to have repeated, if it asks for any."""
+    found = _LINE.search(prompt)
+    return found[1] if found else None
+
+
+def capital_asked_for(prompt: str) -> str | None:
+    """Return the capital that a prompt asks for, if the model knows it."""
+    found = _CAPITAL.search(prompt)
+    return _CAPITALS.get(found[1]) if found else None
