@@ -1,4 +1,4 @@
-"""What `run`, `compare`, `trace`, `pin` and `check` see of a broken server, with no extra request."""
+"""What `run`, `compare`, `trace`, `pin` and `check` see of a broken server at no extra cost."""
 
 import json
 import sys

@@ -56,7 +56,7 @@ def test_a_response_with_cached_tokens_is_not_said_to_have_bypassed_the_cache():
 
     def vary_once_when_cached(turn):
         turn.cached_tokens = 0 if turn.body.get("cache_prompt") is False else 5
-        if turn.cached_tokens and not turn.is_ours and next(turns) == 3:
+        if turn.cached_tokens and not turn.is_ours and next(turns) == 1:
             turn.words[5] = "odd"
 
     server = working_server(vary_once_when_cached, engine="llama.cpp")

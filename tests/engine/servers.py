@@ -16,6 +16,7 @@ import pytest
 from tests.support.scripted import Reply, Scripted
 
 HERE = Path(__file__).parent
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def program(name):
@@ -61,7 +62,7 @@ def llama_process(gguf, port, *options):
 
 
 @contextlib.contextmanager
-def ollama_server(gguf):
+def ollama_server(gguf, *more_lines):
     """With its default of one request at a time, and that model under the name `smol`."""
     host, ollama = f"127.0.0.1:{free_port()}", program("ollama")
     environment = {
@@ -73,7 +74,8 @@ def ollama_server(gguf):
     ):
         modelfile = gguf.with_name("Modelfile")
         chat = (HERE / "Modelfile").read_text()
-        modelfile.write_text(chat if gguf.name in chat else f"FROM ./{gguf.name}")
+        own = chat if gguf.name in chat else f"FROM ./{gguf.name}\n"
+        modelfile.write_text(own + "\n".join(more_lines))
         subprocess.run(
             [ollama, "create", "smol", "-f", modelfile],
             env=environment,
@@ -97,6 +99,26 @@ def flawed_server(bug):
         ),
     ):
         yield f"127.0.0.1:{port}"
+
+
+@contextlib.contextmanager
+def transformers_server():
+    """`transformers serve` 4.57.1, which has a bug in its KV cache. Yields the model's name too."""
+    from huggingface_hub import snapshot_download
+
+    command, port = program("transformers"), free_port()
+    model = snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"])
+    options = f"serve --device cpu --host 127.0.0.1 --port {port} --force_model".split()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        serving(
+            [command, *options, model],
+            f"http://127.0.0.1:{port}/health",
+            Path(folder, "transformers.log"),
+            os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"},
+        ),
+    ):
+        yield f"127.0.0.1:{port}", model
 
 
 def proxy_to(first, turns):

@@ -100,7 +100,8 @@ def _reply(turn):
     if turn.body.get("logprobs") and turn.logprob is not None:
         tokens = [f" {word}" if index else word for index, word in enumerate(words)]
         choice["logprobs"] = {"content": [_entry(token, turn.logprob) for token in tokens]}
-    usage = {"prompt_tokens": turn.prompt_tokens, "completion_tokens": len(words) + len(thoughts)}
+    generated = len(words) + len(thoughts) + 5 * len(turn.tool_calls)
+    usage = {"prompt_tokens": turn.prompt_tokens, "completion_tokens": generated}
     usage["prompt_tokens_details"] = {"cached_tokens": turn.cached_tokens}
     counts = {} if turn.prompt_tokens is None else {"usage": usage}
     if not turn.body.get("stream"):

@@ -96,7 +96,9 @@ def examination_for(planner: Planner, only: Sequence[str] = ()) -> Examination:
     may_load = not only or LOAD.code in only or ERRORS.code in only
     max_k = min(values_of(planner.settings, "k"), default=limits.K) if may_load else 1
     caps = [group.cap for group in planner.arm(written_setup(planner.prompts[0])).requests]
-    cap = min(max(cap or effort.DEFAULT_CAP for cap in caps), effort.SHORT_CAP_AS_WRITTEN)
+    cap = min(max(cap or effort.CHECK_LOAD_TOKENS for cap in caps), effort.CHECK_LOAD_TOKENS)
+    if planner.has_default_prompts and "max_tokens" not in planner.settings:
+        cap = effort.CHECK_LOAD_TOKENS
     return Examination(planner, min(max_k, planner.run.server.slots or max_k), cap)
 
 

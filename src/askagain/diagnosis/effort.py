@@ -151,6 +151,8 @@ LINES_FOR_A_CONTRAST = 4
 """Rounding can tip a small model's answer to one line, but not to so many in the same direction."""
 CHECK_K = 4
 """The load of the checks. It is llama.cpp's default number of slots. The search goes higher."""
+CHECK_LOAD_TOKENS = 64
+"""The cap of the requests in that load, unless the user's is lower: a short, ordinary answer."""
 TRIES_OF_A_SURE_FAULT, TRIES_OF_A_RARE_FAULT = 3, 24
 """A fault in one response of five escapes the second number with a chance of 0.5%."""
 MAX_FIELDS_NARROWED = 8

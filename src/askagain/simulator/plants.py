@@ -53,7 +53,7 @@ PLANTS = {
     "wrong_rows": "corrupts each later item of a list",
     "zero_unset": "takes temperature 0 for none, and samples",
     "stock_opening": "begins every answer with the same 40 words, whatever the sampling",
-    "stale_turn": "corrupts the answer to a conversation, straight after its turn before",
+    "stale_turn": "corrupts the answer to a conversation, just after its turn before was answered",
     "no_template": "applies no chat template, and continues the prompt as raw text",
     "lost_prompt": "has a chat template that drops the prompt",
     "truncation": "silently drops the start of a prompt of over --long-from tokens",
@@ -285,7 +285,8 @@ class Plants:
             self._adapters[request.prompt] = body.get("lora")
         effects.is_corrupt |= "twin" in plant and self._adapters[request.prompt] != body.get("lora")
         turns = body["messages"]
-        is_next_turn = previous and len(turns) > 2 and previous.body["messages"] == turns[:-2]
+        was_answered = previous and previous.body.get("max_tokens") != 1
+        is_next_turn = previous and was_answered and previous.body["messages"] == turns[:-2]
         effects.is_corrupt |= "stale_turn" in plant and bool(is_next_turn)
         effects.is_collapsed |= "woken" in plant and bool(is_warm)
         has_same_end = (
