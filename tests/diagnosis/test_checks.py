@@ -300,6 +300,19 @@ def test_a_model_that_reasons_at_length_passes():
     assert {check(report, code).status for code in ("parsing", "recall")} == {"passed"}
 
 
+def test_reasoning_that_the_cap_cuts_is_no_fault_though_the_server_says_stop():
+    def as_transformers_does(turn):
+        cap = turn.body["max_tokens"]
+        if cap < 100:
+            turn.reasoning, turn.words, turn.prompt_tokens = (
+                " ".join(["hmm", "so"] * cap)[: 3 * cap],
+                [],
+                None,
+            )
+
+    assert check(diagnosed(working_server(as_transformers_does)), "parsing").status != "failed"
+
+
 # Nonsense and recall.
 
 

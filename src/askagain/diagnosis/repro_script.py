@@ -379,10 +379,12 @@ def reproduces(url: str, case: dict[str, Any]) -> bool:
 def shows_the_fault(url: str, rule: dict[str, Any], answers: list[Answer]) -> bool:
     """Tell whether a batch's answers show the fault of a failed check."""
     test, number, first = rule["test"], rule["number"], answers[0]
-    if test in ("tokens_at_most", "tokens_apart_at_most", "passes_context"):
+    if test in ("tokens_at_most", "tokens_apart_at_most", "passes_context", "ends_at"):
         if not first.prompt_tokens:
             raise OSError("the server gave no token counts")
         apart = answers[-1].prompt_tokens - first.prompt_tokens
+        if test == "ends_at":
+            return bool(first.total_tokens == number)
         if test == "passes_context":
             return first.total_tokens > (context_of(url) or number) + 2
         return bool((first.prompt_tokens if test == "tokens_at_most" else apart) <= number)
@@ -395,8 +397,11 @@ def shows_the_fault(url: str, rule: dict[str, Any], answers: list[Answer]) -> bo
         return bool(statistics.median(max(top.values()) for _, top in first.tokens) < number)
     if test == "only_reasoning":
         return not (first.content.strip() or first.arguments or first.is_capped)
-    if test == "broken_call":
-        return not (first.is_capped or is_json(first.arguments))
+    if test in ("broken_call", "not_json"):
+        text = first.content if test == "not_json" else first.arguments
+        return not (first.is_capped or is_json(text))
+    if test == "empty":
+        return not first.text.strip()
     if test == "same_answer":
         return len({answer.text for answer in answers}) == 1
     if test == "collapse":
@@ -425,7 +430,7 @@ def has_words(answer: Answer, words: list[str]) -> bool:
 
 
 def is_json(arguments: str) -> bool:
-    """Tell whether the arguments of one or more tool calls are JSON."""
+    """Tell whether a text is JSON, or is the arguments of several tool calls that each are."""
     try:
         json.loads(f"[{arguments.replace('}{', '},{')}]")
     except ValueError:

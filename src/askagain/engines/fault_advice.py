@@ -57,12 +57,21 @@ _GENERAL: dict[FaultKind, Advice] = {
     "context_shift": Advice(
         "Give the server a context of {tokens} tokens or more, or lower the token cap."
     ),
+    "answer_cut": Advice("Give the server a context of {tokens} tokens or more, or send less."),
     "marker": Advice(_END_OF_TURN),
     "runs_on": Advice(_END_OF_TURN),
     "call_as_text": Advice(_TOOL_PARSER),
     "broken_call": Advice(_TOOL_PARSER),
     "only_reasoning": Advice(_REASONING_PARSER),
     "reasoning_as_text": Advice(_REASONING_PARSER),
+    "not_json": Advice(
+        "The server does not enforce the response format, so validate its answers. Check that it"
+        f" supports that format, and that no proxy drops the field. {_REPORT}"
+    ),
+    "empty": Advice(
+        "The model ends its answer at once. Check its chat template and its stop tokens, and see"
+        f" the server's log. {_REPORT}"
+    ),
     "flat": Advice(_WRONG_NUMBERS),
     "collapse": Advice(_WRONG_NUMBERS),
     "forgets": Advice(
@@ -82,6 +91,7 @@ _BY_ENGINE: dict[str, dict[FaultKind, Advice]] = {
         "no_template": Advice(_LLAMA_TEMPLATE),
         "text_dropped": Advice(_LLAMA_TEMPLATE),
         "prompt_cut": Advice("Start llama-server with -c {tokens}, or send less.", "-c {tokens}"),
+        "answer_cut": Advice("Start llama-server with -c {tokens}, or send less.", "-c {tokens}"),
         "context_shift": Advice(
             "Start llama-server with -c {tokens} and --no-context-shift, so that an answer stops"
             " at the end of the context.",
@@ -153,7 +163,7 @@ def advice_on(kind: FaultKind, server: Server, *, tokens: int = 0, num_ctx: bool
     `tokens` is the context that the requests need, and `num_ctx` says that they set their own.
     """
     advice = _BY_ENGINE.get(server.engine or "", {}).get(kind, _GENERAL[kind])
-    if server.engine == OLLAMA and kind in ("prompt_cut", "context_shift"):
+    if server.engine == OLLAMA and kind in ("prompt_cut", "context_shift", "answer_cut"):
         advice = _on_ollamas_context(server, is_in_the_request=num_ctx)
     size = max(1 << (tokens - 1).bit_length(), _MIN_CONTEXT)
     return Advice(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from askagain.analysis.health.signs import Request, Sign, is_finished
+from askagain.analysis.health.signs import Request, Sign, has_ended_by_itself
 from askagain.engines.request_fields import KEEP_MARKERS
 from askagain.schema.formatting import clipped
 from askagain.schema.response import Response
@@ -63,7 +63,7 @@ def may_hold_markers(request: Request) -> bool:
 
 def parsing_sign(request: Request, response: Response) -> Sign | None:
     """Find a finished answer whose tool call or text is not in the field that a client reads."""
-    if request.is_raw or not is_finished(response):
+    if request.is_raw or not has_ended_by_itself(request, response):
         return None
     # A stop sequence may end an answer in its reasoning, or inside a call.
     if request.parameters.get("stop"):
@@ -77,7 +77,18 @@ def parsing_sign(request: Request, response: Response) -> Sign | None:
             )
     if is_only_reasoning(response):
         return Sign("only_reasoning", "ended with all its text as reasoning", response.reasoning)
+    if _must_be_json(request) and not (response.empty or response.tool_calls):
+        try:
+            json.loads(response.content)
+        except (ValueError, RecursionError):
+            return Sign("not_json", "broke the JSON format that was asked for", response.content)
     return None
+
+
+def _must_be_json(request: Request) -> bool:
+    wanted = request.parameters.get("response_format")
+    is_enforced = isinstance(wanted, dict) and wanted.get("type") in ("json_schema", "json_object")
+    return is_enforced or bool(request.api == "ollama" and request.parameters.get("format"))
 
 
 def is_only_reasoning(response: Response) -> bool:

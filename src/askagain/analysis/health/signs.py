@@ -8,14 +8,17 @@ from typing import NamedTuple
 
 from askagain.dialects.neutral import objects_in
 from askagain.dialects.request_parts import texts_of
+from askagain.difference.alignment import generated_text
 from askagain.engines.catalogue import engine_named
 from askagain.schema.base import Json
 from askagain.schema.checks import CheckCode, FaultKind
 from askagain.schema.formatting import clipped
+from askagain.schema.plan import CAP_FIELDS
 from askagain.schema.response import Response
 from askagain.schema.run import Server
 
 _QUOTED_CHARACTERS = 60
+_CAP_NAMES = (*CAP_FIELDS, "max_output_tokens", "num_predict")
 _SCHEMA_FIELDS = ("parameters", "input_schema")
 
 # For each kind of fault: the check that it fails, and the sentence that leads a verdict.
@@ -25,12 +28,15 @@ _FAULTS: dict[FaultKind, tuple[CheckCode, str]] = {
     "one_answer": ("template", "The server gives one answer, whatever it is asked"),
     "prompt_cut": ("truncation", "The server silently drops part of the prompt"),
     "context_shift": ("truncation", "The server silently drops part of the prompt in mid-answer"),
+    "answer_cut": ("truncation", "Answers break off where the context ends"),
     "marker": ("special_tokens", "The model's special tokens show in its answers"),
     "runs_on": ("special_tokens", "Answers run on past the end of their turn"),
     "call_as_text": ("parsing", "Tool calls arrive as text"),
     "broken_call": ("parsing", "Tool calls arrive with arguments that are not JSON"),
+    "not_json": ("parsing", "Answers that must be JSON are not"),
     "only_reasoning": ("parsing", "The answer arrives as reasoning, and the content is empty"),
     "reasoning_as_text": ("parsing", "The model's reasoning arrives in the content"),
+    "empty": ("nonsense", "The server's answers are empty"),
     "flat": ("nonsense", "The server's answers are nonsense"),
     "collapse": ("nonsense", "The server's answers collapse into repetition"),
     "forgets": ("recall", "The model cannot repeat a few words from its prompt"),
@@ -91,6 +97,12 @@ class Request:
         engine = engine_named(self.server.engine)
         return bool(engine and engine.counts_exactly)
 
+    @property
+    def cap(self) -> int | None:
+        """Return the request's token cap, however its API spells that."""
+        caps = (self.parameters.get(name) for name in _CAP_NAMES)
+        return next((cap for cap in caps if isinstance(cap, int) and cap > 0), None)
+
     @cached_property
     def text(self) -> str:
         return "\n".join(texts_of(self.body))
@@ -120,3 +132,13 @@ class Request:
 def is_finished(response: Response) -> bool:
     """Tell whether the model itself ended this answer, and no cap, filter or failure did."""
     return not (response.error or response.capped or response.filtered)
+
+
+def has_ended_by_itself(request: Request, response: Response) -> bool:
+    """Tell whether an answer is finished and plainly short of its cap.
+
+    Some servers, such as `transformers serve`, give `stop` for an answer that the cap has cut. With
+    no count, a token is taken to be as short as two characters.
+    """
+    tokens = response.completion_tokens or len(generated_text(response)) // 2
+    return is_finished(response) and (request.cap is None or tokens < request.cap)

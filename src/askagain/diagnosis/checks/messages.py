@@ -82,18 +82,19 @@ class Parsing(ResponseCheck):
     code = "parsing"
 
     def send(self, exam: Examination) -> Steps[None]:
-        """Send the user's request the other way too, and often if it samples its tool calls."""
+        """Send the user's request the other way too, and often if it samples a call or JSON."""
         yield from _get_whole_answers(exam, self.code)
         if _is_past_helping(exam.state):
             return
         whole = [r for r in opening_results(exam.state) if is_finished(r.response)]
-        like = next((r for r in whole if r.response.tool_calls or r.response.reasoning), None)
+        like = next((r for r in whole if _is_parsed(r)), None)
         if like and not exam.state.memo(self.sightings):
             setup = alone(like.setup)
+            is_structured = like.response.tool_calls or "response_format" in like.parameters
             if _can_stream(exam):
                 other_way = setup.but(stream=not is_streamed(exam.state, like), logprobs=False)
                 yield from exam.send(self.code, other_way, [like.prompt])
-            is_sampled = like.response.tool_calls and like.parameters.get("temperature") != 0
+            is_sampled = is_structured and like.parameters.get("temperature") != 0
             for _ in range(effort.TRIES_OF_A_RARE_FAULT if is_sampled else 0):
                 if exam.state.memo(self.sightings):
                     break
@@ -120,8 +121,8 @@ class Parsing(ResponseCheck):
 
     def rule(self, sighting: Sighting) -> Rule:
         kind, opening = sighting.sign.kind, sighting.sign.quote.strip()[:_OPENING]
-        if kind in ("only_reasoning", "broken_call"):
-            return Rule(test="only_reasoning" if kind == "only_reasoning" else "broken_call")
+        if kind in ("only_reasoning", "broken_call", "not_json"):
+            return Rule.model_validate({"test": kind})
         pattern = CALL_MARKUP.pattern if kind == "call_as_text" else re.escape(opening)
         return Rule(test="content_matches", pattern=pattern)
 
@@ -151,6 +152,12 @@ class Parsing(ResponseCheck):
 def _answers(state: DiagnosisState) -> list[Result]:
     own = (result for result in state.evidence.checked if result.setup.checks == "own")
     return [result for result in [*own, *given_results(state)] if is_answer(result.response)]
+
+
+def _is_parsed(result: Result) -> bool:
+    """Tell whether the server had more to do for this answer than pass its text on."""
+    response = result.response
+    return bool(response.tool_calls or response.reasoning or "response_format" in result.parameters)
 
 
 def _openings_of_reasoning(state: DiagnosisState) -> set[tuple[str, str]]:

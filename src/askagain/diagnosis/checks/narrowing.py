@@ -229,6 +229,8 @@ def _changes(planner: Planner, seen: Sighting) -> Iterator[Callable[[Setup], Set
     extra: list[tuple[str, ...]] = [
         (name,) for name in fields if name not in ORDINARY and name not in _WITH_TOOLS
     ]
+    if seen.sign.kind == "not_json":
+        extra = [names for names in extra if names not in (("response_format",), ("format",))]
     is_about_calls = seen.sign.kind in ("call_as_text", "broken_call")
     if result.prompt.body.get("tools") and not is_about_calls:
         extra.insert(0, _WITH_TOOLS)

@@ -1,7 +1,7 @@
 """Nonsense: are greedy answers language at all?
 
-A model that is computed wrongly has no idea which token comes next, or says one thing for ever. A
-late loop in a long answer is no fault, since small models do that.
+A model that is computed wrongly has no idea which token comes next, says one thing for ever, or
+says nothing. A late loop in a long answer is no fault, since small models do that.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from askagain.analysis.health.nonsense import (
     is_a_jumble,
     nonsense_sign,
 )
-from askagain.analysis.health.signs import Sign
+from askagain.analysis.health.signs import Sign, is_finished
 from askagain.diagnosis.checks import questions
 from askagain.diagnosis.checks.check import (
     NOT_ASKED,
@@ -26,7 +26,7 @@ from askagain.diagnosis.checks.check import (
     request_of,
 )
 from askagain.diagnosis.checks.narrowing import Finder, ResponseCheck, Sighting
-from askagain.diagnosis.checks.questions import PLAIN, answers_to, is_right
+from askagain.diagnosis.checks.questions import GREETING, NEAR, PLAIN, answers_to, is_right
 from askagain.diagnosis.checks.template import TEMPLATE
 from askagain.diagnosis.evidence import Result, is_answer
 from askagain.diagnosis.planner import Steps
@@ -46,6 +46,12 @@ class Nonsense(ResponseCheck):
 
     def finder(self, state: DiagnosisState) -> Finder:
         def find(result: Result) -> Sign | None:
+            if (
+                result.prompt.own
+                and result.prompt.family in (GREETING, PLAIN, NEAR)
+                and _is_blank(result)
+            ):
+                return Sign("empty", "had no text at all")
             if result.prompt.own and result.prompt.family == PLAIN:
                 return _sign_on_a_plain_question(result)
             return nonsense_sign(request_of(state, result), result.response)
@@ -60,6 +66,8 @@ class Nonsense(ResponseCheck):
 
     def rule(self, sighting: Sighting) -> Rule | None:
         prompt = sighting.result.prompt
+        if sighting.sign.kind == "empty":
+            return Rule(test="empty")
         if prompt.own and prompt.family == PLAIN:
             return Rule(test="lacks_words", words=[prompt.expected])
         return (
@@ -90,7 +98,14 @@ class Nonsense(ResponseCheck):
 def is_all_nonsense(state: DiagnosisState) -> bool:
     """Tell whether every plain question got nonsense for an answer."""
     answers = answers_to(state, PLAIN)
-    return len(answers) > 1 and all(map(_sign_on_a_plain_question, answers))
+    return len(answers) > 1 and all(_is_blank(r) or _sign_on_a_plain_question(r) for r in answers)
+
+
+def _is_blank(result: Result) -> bool:
+    """Tell whether the model ended its answer before any text or reasoning."""
+    response = result.response
+    has_text = generated_text(response).strip() or response.reasoning_tokens
+    return is_finished(response) and not has_text and (response.completion_tokens or 0) < 3
 
 
 def _sign_on_a_plain_question(result: Result) -> Sign | None:

@@ -8,6 +8,7 @@ context, and what happens to them is no fault.
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 
 from askagain.analysis.health.prompts import (
     SLACK,
@@ -43,6 +44,7 @@ from askagain.schema.plan import Prompt
 
 # A count follows the text if it moves by at least this share of the words added or removed.
 _MIN_SHARE_COUNTED = 0.25
+_MIN_CONTEXT = 256
 _MIN_WORDS_REMOVED, _MAX_WORDS_REMOVED = 12, 64
 # The prompt that fills a small context leaves this many tokens, which its answer then passes.
 _TOKENS_LEFT, _TOKENS_A_WORD = 32, 1.1
@@ -76,8 +78,11 @@ class Truncation(Check):
             setup = alone(longest.setup).but(
                 cap=effort.GREETING_TOKENS, stream=False, logprobs=False, fresh=True
             )
-            for prompt in (exam.planner.adopt(shorter), longest.prompt):
+            shorter = exam.planner.adopt(shorter)
+            for prompt in (shorter, longest.prompt):
                 yield from exam.send(self.code, setup, [prompt], "confirm")
+            if any(_may_be_cut(exam.state, r) for r in answered if r.source == longest.source):
+                yield from exam.send(self.code, alone(longest.setup), [shorter], "show")
 
     def _try_our_own(self, exam: Examination, ordinary: Result) -> Steps[None]:
         """Follow up a low count with a longer prompt, or have an answer pass a small context."""
@@ -101,6 +106,7 @@ class Truncation(Check):
         return (
             _by_growth(state, given, "Your request")
             or _by_one_count(state, opening_results(state), "your request")
+            or _by_one_total(state)
             or _by_growth(state, own, "An ordinary prompt")
             or _by_one_count(state, answers_to(state, FAR, FILLING), "an ordinary prompt")
         )
@@ -176,6 +182,46 @@ def _by_one_count(state: DiagnosisState, results: list[Result], name: str) -> Fa
             from_tokens=context or response.prompt_tokens,
             tokens_needed=tokens_needed(request, response),
         )
+    return None
+
+
+def _total(result: Result) -> int:
+    return (result.response.prompt_tokens or 0) + (result.response.completion_tokens or 0)
+
+
+def _may_be_cut(state: DiagnosisState, result: Result) -> bool:
+    """Tell whether an answer to a long prompt ended short of its cap, just where a context does.
+
+    After a short prompt, it is an answer that never ends that fills the context.
+    """
+    request, response, total = request_of(state, result), result.response, _total(result)
+    context = context_of(request) or 1 << max(total - 1, _MIN_CONTEXT - 1).bit_length()
+    is_capped = request.cap is not None and (response.completion_tokens or 0) >= request.cap
+    return (
+        abs(total - context) <= SLACK
+        and not is_capped
+        and 2 * (response.prompt_tokens or 0) > total
+    )
+
+
+def _by_one_total(state: DiagnosisState) -> Fault | None:
+    """Find that the answer to a shorter prompt is longer, and ends at the very same token."""
+    for again in (
+        r for r in state.evidence.checked if r.is_for(Truncation.code) and r.has_purpose("show")
+    ):
+        alike = (r for r in opening_results(state) if r.source == again.source)
+        cut = next(filter(partial(_may_be_cut, state), alike), None)
+        if cut and _total(cut) == _total(again):
+            prompts = [result.response.prompt_tokens or 0 for result in (cut, again)]
+            return Fault(
+                "answer_cut",
+                f"After prompts of {prompts[0]:,} and {prompts[1]:,} tokens, the answer ended at"
+                f" token {_total(cut):,} both times.",
+                [cut],
+                Rule(test="ends_at", number=_total(cut)),
+                from_tokens=_total(cut),
+                tokens_needed=2 * _total(cut),
+            )
     return None
 
 
