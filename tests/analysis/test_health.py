@@ -75,6 +75,17 @@ def test_a_low_count_from_an_unknown_server_may_leave_out_cached_tokens(cli):
     assert askagain.analyse("run.json").checks == []
 
 
+def test_a_repeat_whose_count_leaves_out_cached_tokens_is_no_fault(cli):
+    seen = set()
+
+    def count_new_tokens(turn):
+        turn.prompt_tokens = 1 if turn.prompt in seen else turn.prompt_tokens
+        seen.add(turn.prompt)
+
+    command(cli, count_new_tokens, "run", *SMALL, "--out", "run.json", engine="Ollama")
+    assert askagain.analyse("run.json").checks == []
+
+
 def test_one_slip_is_a_warning_and_fails_no_check(cli):
     turns = count()
     command(

@@ -149,6 +149,33 @@ def test_early_turns_that_are_dropped_whole():
     assert failed_checks(report) == {"truncation"}
 
 
+@pytest.mark.parametrize(
+    "texts",
+    [["架子上有绳子和钉子" * 400], ["Shelf one holds some rope and a few old nails."] * 201],
+    ids=["no spaces", "short turns"],
+)
+def test_a_cut_is_found_in_any_long_request(texts):
+    def by_characters(turn):
+        turn.prompt_tokens = min(len(turn.prompt) // 2 + TEMPLATE_TOKENS, 900)
+
+    assert failed_checks(diagnosed(working_server(by_characters), chat(*texts))) == {"truncation"}
+
+
+def test_an_estimate_of_the_last_turn_alone_is_no_truncation():
+    def last_only(turn):
+        turn.prompt_tokens = len(turn.body["messages"][-1]["content"].split()) + TEMPLATE_TOKENS
+
+    report = diagnosed(working_server(last_only), chat(ESSAY, "Noted.", "What is on shelf 3?"))
+    assert check(report, "truncation").status == "untested"
+
+
+def test_an_estimate_and_a_leading_space_are_no_missing_template():
+    def spaced(turn):
+        turn.prompt_tokens, turn.words = max(len(turn.prompt) // 4, 1), ["", *turn.words]
+
+    assert failed_checks(diagnosed(working_server(spaced))) == set()
+
+
 def test_an_answer_that_passes_the_context():
     body = chat(ESSAY)
     report = diagnosed(working_server(engine="llama.cpp", context=815), body)
@@ -236,7 +263,30 @@ def test_options_that_constrain_answers_stay_out_of_our_questions():
     assert {result.status for result in report.checks} == {"passed"}
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "orders\nuser\nproduct",
+        "It was <s>$20</s>",
+        "A fine hotel, with a good view of the old port: " * 2 + "★" * 8,
+    ],
+)
+def test_an_ordinary_answer_that_looks_like_a_fault_is_none(answer):
+    server = working_server(
+        lambda turn: None if turn.is_ours else setattr(turn, "words", answer.split(" "))
+    )
+    assert failed_checks(diagnosed(server, chat("Go on."))) == set()
+
+
 # Parsing.
+
+
+def test_an_example_of_a_call_is_no_call():
+    def show(turn):
+        turn.words = turn.words if turn.is_ours else ['{"name": "create_plan", "arguments": {}}']
+
+    body = chat("Show an example of a call.", tools=TOOLS)
+    assert failed_checks(diagnosed(working_server(show), body)) == set()
 
 
 def call_as_text_once_in(period):
@@ -382,7 +432,9 @@ def test_forgetting_far_words_is_reported_and_is_no_fault():
     assert "but not from 300 words back" in result.evidence
 
 
-@pytest.mark.parametrize("answer", ["I am sorry, I can only help with orders.", "safe"])
+@pytest.mark.parametrize(
+    "answer", ["I am sorry, I can only help with orders.", "Das geht hier leider nicht.", "safe"]
+)
 def test_a_refusal_or_a_label_leaves_recall_untested(answer):
     def on_ours(turn):
         turn.words = answer.split() if turn.is_ours or answer == "safe" else turn.words
@@ -409,11 +461,13 @@ def failing_from(k, reply):
 
 @pytest.mark.parametrize("k", [2, 4, 7, 20])
 def test_the_least_load_that_fails_is_found_with_the_servers_own_error(k):
-    server = working_server(failing_from(k, refusal("CUDA error: out of memory", 500)))
+    server = working_server(
+        failing_from(k, refusal("CUDA out of memory. Total capacity 24 GiB", 500))
+    )
     report = diagnosed(server, only=["load"])
     result = check(report, "errors")
     assert (result.status, result.from_k) == ("failed", k)
-    assert "CUDA error: out of memory" in result.evidence
+    assert "CUDA out of memory" in result.evidence
     assert report.status == "complete"
 
 
@@ -437,7 +491,13 @@ def test_answers_that_come_back_empty_under_load():
 
 
 @pytest.mark.parametrize(
-    "limit", [refusal("slow down", 429), refusal("server busy, maximum pending requests", 503)]
+    "limit",
+    [
+        refusal("slow down", 429),
+        Reply({}, 503),
+        refusal("Concurrency limit exceeded", 500),
+        refusal("server busy, maximum pending requests", 503),
+    ],
 )
 def test_a_rate_limit_is_no_fault(limit):
     assert failed_checks(diagnosed(working_server(failing_from(3, limit)))) == set()
@@ -470,7 +530,33 @@ def test_a_request_that_always_fails_is_narrowed_to_its_length():
     assert (result.status, result.only_when) == ("failed", ["in a long prompt"])
 
 
+def test_a_refusal_that_only_load_brings_is_a_fault():
+    server = working_server(failing_from(2, refusal("Already borrowed")))
+    assert failed_checks(diagnosed(server)) == {"errors"}
+
+
 # What a failed check does to the rest.
+
+
+@pytest.mark.parametrize(
+    ("fault", "body", "later", "options"),
+    [
+        (lambda turn: forget(turn) if turn.in_flight > 1 else None, None, None, {"k": 1}),
+        (
+            cut_to(700),
+            chat(ESSAY),
+            lambda turn: refusal("wait", 429) if turn.prompt_tokens > 700 else None,
+            {},
+        ),
+    ],
+    ids=["the load is not tried", "the request is turned away"],
+)
+def test_a_fault_that_could_not_have_shown_again_is_not_fixed(fault, body, later, options):
+    with on_test_clock(working_server(fault)) as server:
+        before = askagain.diagnose(server.url, body and [body], only=["errors"])
+    with on_test_clock(working_server(later or fault)) as server:
+        after = askagain.diagnose(server.url, against=before, **options)
+    assert askagain.analyse(after).against.verdict == "undecided"
 
 
 def test_a_failed_check_leads_and_rounding_is_not_offered():

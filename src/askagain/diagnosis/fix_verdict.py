@@ -63,7 +63,13 @@ def earlier_of(state: DiagnosisState, conclusions: Conclusions) -> Earlier:
         run_sha256=state.run.sha256,
         claims=[
             *(
-                Claim(code=c.code, hits=c.hits, tries=c.tries, at_once=c.from_k or 1)
+                Claim(
+                    code=c.code,
+                    hits=c.hits,
+                    tries=c.tries,
+                    at_once=c.from_k or 1,
+                    only_when=c.only_when,
+                )
                 for c in broken
             ),
             *(_claim_of(state, finding) for finding in found),
@@ -167,7 +173,7 @@ def _recheck_of_a_check(state: DiagnosisState, claim: Claim, now: HealthCheck) -
         return Recheck(
             code=claim.code, verdict=verdict, evidence=now.summary, hits=now.hits, tries=now.tries
         )
-    why = check.why_not_retried(state, tries_to_recheck(claim))
+    why = check.why_not_retried(state, claim, tries_to_recheck(claim))
     if state.run.status != "complete" or state.run.ending == "budget":
         why = "the check did not get to its end"
     if why:

@@ -50,6 +50,7 @@ class Answer(NamedTuple):
     prompt_tokens: int
     vector: tuple[float, ...] = ()
     content: str = ""
+    tool_names: str = ""
     arguments: str = ""
     total_tokens: int = 0
     is_capped: bool = False
@@ -165,6 +166,7 @@ def answer_in(data: bytes, row: int = 0) -> Answer:
         found.get("tokens", []),
         read,
         content=re.sub(r"\s*<think>.*?(?:</think>|\Z)", "", content, flags=re.S),
+        tool_names=texts["name"],
         arguments=texts["arguments"],
         total_tokens=read + count("completion_tokens", "eval_count", "output_tokens"),
         is_capped=bool(ends & {"length", "max_tokens", "incomplete"}),
@@ -406,7 +408,7 @@ def shows_the_fault(url: str, rule: dict[str, Any], answers: list[Answer]) -> bo
         return len({answer.text for answer in answers}) == 1
     if test == "collapse":
         return repetition_in(first.text) == "collapse"
-    return bool(re.search(rule["pattern"], first.content))
+    return bool(re.search(rule["pattern"], first.content + first.tool_names))
 
 
 def context_of(url: str) -> int | None:
@@ -446,6 +448,9 @@ def failure_in(url: str, check: dict[str, Any], tag: str) -> str | None:
         if str(error).startswith(("HTTP 401", "HTTP 403", "HTTP 404", "HTTP 429")):
             raise
         return str(error)
+    number = check["rule"]["number"]
+    if any(a.is_capped and 0 < a.total_tokens - a.prompt_tokens <= number for a in answers):
+        return "an answer was cut short"
     return None if all(answer.text for answer in answers) else "an answer was empty"
 
 

@@ -181,13 +181,27 @@ def was_accepted(failure: Failure) -> bool:
     return bool(re.search("tool_use_failed|failed_generation", failure.message))
 
 
+_LIMIT = re.compile(
+    r"(?:rate|concurren\w+).?limit|too many (?:\w+ )?requests|quota|overloaded|server (?:is )?busy"
+    r"|queue is full|max(?:imum)? pending|(?:at|over) capacity",
+    re.IGNORECASE,
+)
+
+
 def is_rate_limit(failure: Failure) -> bool:
     """Tell whether the server turned a request away on purpose, for its rate, queue or quota."""
-    words = (
-        r"rate.?limit|too many|quota|overloaded|busy|queue is full|max(?:imum)? pending|capacity"
+    if is_out_of_memory(failure):
+        return False
+    is_named = failure.status is not None and _LIMIT.search(failure.message)
+    # A proxy in front of a server turns requests away with a bare 503.
+    return (
+        failure.status in (402, 429, 503, 529) or failure.retry_after is not None or bool(is_named)
     )
-    is_named = failure.status is not None and re.search(words, failure.message, re.I)
-    return failure.status in (402, 429, 529) or failure.retry_after is not None or bool(is_named)
+
+
+def is_out_of_memory(failure: Failure) -> bool:
+    """Tell whether the server says that it ran out of memory, or that its engine died."""
+    return bool(re.search(r"out of memory|\boom\b|engine.?dead|crash", failure.message, re.I))
 
 
 def is_about_the_context(failure: Failure) -> bool:

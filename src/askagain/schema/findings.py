@@ -321,6 +321,7 @@ class Claim(Model):
     code: str
     hits: NonNegativeInt = 0
     tries: NonNegativeInt = 0
+    only_when: list[str] = sparse([], "For a check, the conditions under which it failed.")
     varied_alone: bool = False
     """Whether idle answers differed too."""
     begins_at: int | None = sparse(

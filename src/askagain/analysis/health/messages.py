@@ -20,7 +20,7 @@ MARKER = re.compile(
     r"|<(?:start|end)_of_turn>|<[be]os>|<unused\d+>|<\|turn>|<turn\|>|\[/?INST\]|</s>(?=\s*\Z)"
 )
 # Where a server hides the markers, the name of the next role is left on a line of its own.
-NEXT_TURN = re.compile(r"\S\s*\n(?:user|assistant)\n\s*\S|[.!?]assistant\n\n\S")
+NEXT_TURN = re.compile(r"[.!?]\s*\n(?:user|assistant)\n\s*\S|[.!?]assistant\n\n\S")
 CALL_MARKUP = re.compile(
     r"</?tool_call>|\[TOOL_CALLS\]|<function[=_]|<\|python_tag\|>|<｜tool▁call|<\|tool_call"
     r"|to=functions\.|<invoke name=|\A\s*(?:```\w*\s*)?\[?\s*\{[^{}]*\"(?:name|function)\"\s*:"
@@ -29,6 +29,8 @@ CALL_MARKUP = re.compile(
 NOT_JSON = "are not JSON"
 
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
+_STRUCK_OUT = re.compile(r"<s>[^<]*</s>")
+_ABOUT_EXAMPLES = re.compile(r"example|json|(?:not|n't|never) call", re.IGNORECASE)
 _ABOUT_MARKERS = re.compile(
     r"chat.?template|chatml|(?:special|stop|end|eos|bos|control)[ _-]tokens?|tokeni[sz]er|<s>"
     r"|prompt (?:format|template)",
@@ -41,7 +43,7 @@ _LEAD_IN = 24
 def special_token_sign(request: Request, response: Response) -> Sign | None:
     """Find a turn marker in the answer, or another turn, unless the request called for it."""
     names = "".join(call.name for call in response.tool_calls)
-    text = _CODE.sub(" ", response.content) + names
+    text = _STRUCK_OUT.sub(" ", _CODE.sub(" ", response.content)) + names
     marker = MARKER.search(text)
     if not (found := marker or NEXT_TURN.search(text)) or may_hold_markers(request):
         return None
@@ -107,6 +109,8 @@ def _has_a_call_as_text(request: Request, response: Response) -> bool:
     if response.tool_calls or parameters.get("tool_choice") == "none" or not request.tools:
         return False
     is_formatted = "response_format" in parameters or "format" in parameters
+    if content.lstrip().startswith(("`", "{")) and _ABOUT_EXAMPLES.search(request.last_text):
+        return False
     names_a_tool = any(name in content for name in request.tools)
     return names_a_tool and not is_formatted and bool(CALL_MARKUP.search(content))
 

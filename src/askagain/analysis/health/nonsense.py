@@ -24,7 +24,7 @@ _MIN_TOKENS, _TOKENS_READ = 6, 32
 _MISSING = -9000
 # An answer in one language, with names and symbols, has fewer scripts than this.
 _SCRIPTS_IN_A_JUMBLE = 4
-_SHORT_COLLAPSE = 64
+_LONG_ROW, _CHARACTERS_IN_A_ROW = 32, 6
 
 
 def confidence(response: Response) -> float | None:
@@ -49,7 +49,9 @@ def nonsense_sign(
         return None
     text = generated_text(response)
     # A model that was asked for a row of symbols ends it.
-    is_endless = response.finish_reason != "stop" or len(text) > _SHORT_COLLAPSE
+    ending = text.strip()[-_LONG_ROW:]
+    is_a_long_row = len(ending) == _LONG_ROW and len(set(ending)) <= _CHARACTERS_IN_A_ROW
+    is_endless = response.finish_reason != "stop" or is_a_long_row
     if is_endless and has_collapsed(response):
         return Sign("collapse", "collapsed into repetition", text)
     return flat_sign(response, flat_below) if parameters.get("temperature") == 0 else None

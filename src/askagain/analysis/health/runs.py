@@ -105,8 +105,25 @@ def faults_in(run: Run) -> list[RunFault]:
     tries: Counter[str] = Counter()
     for first, *others in groups.values():
         tries[first.response.prompt_id] += 1 + len(others)
-    finders = (_with_the_rendering(run), truncation_sign, special_token_sign, parsing_sign)
-    found = (_fault(find, groups.values(), tries) for find in (*finders, nonsense_sign))
+    # A repeat's count may leave out cached tokens, so only a prompt's highest count is believed.
+    highest: Counter[str] = Counter()
+    for (_, response), *_ in groups.values():
+        highest[response.prompt_id] = max(highest[response.prompt_id], response.prompt_tokens or 0)
+    counted_whole = [
+        group
+        for group in groups.values()
+        if (group[0].response.prompt_tokens or 0) == highest[group[0].response.prompt_id]
+    ]
+    found = [
+        *(
+            _fault(find, counted_whole, tries)
+            for find in (_with_the_rendering(run), truncation_sign)
+        ),
+        *(
+            _fault(find, groups.values(), tries)
+            for find in (special_token_sign, parsing_sign, nonsense_sign)
+        ),
+    ]
     return [fault for fault in found if fault and (fault.is_clear or fault.code != "nonsense")]
 
 

@@ -107,6 +107,11 @@ class Request:
     def text(self) -> str:
         return "\n".join(texts_of(self.body))
 
+    @property
+    def last_text(self) -> str:
+        """Return the text of the last turn, which is the question."""
+        return " ".join(texts_of({"messages": objects_in(self.body.get("messages"))[-1:]}))
+
     @cached_property
     def words(self) -> list[str]:
         """List the words that must reach the model. A template may drop its earlier reasoning."""

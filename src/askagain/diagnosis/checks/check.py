@@ -10,6 +10,7 @@ from askagain.diagnosis.state import DiagnosisState
 from askagain.engines.fault_advice import advice_on
 from askagain.schema.batches import Probe, Purpose, Setup
 from askagain.schema.checks import TITLES, CheckCode, CheckStatus, FaultKind, HealthCheck, Rule
+from askagain.schema.findings import Claim
 from askagain.schema.plan import Prompt
 from askagain.schema.run import Run
 
@@ -102,7 +103,7 @@ class Check:
         """Send again what showed an earlier diagnosis's fault, where `send` may not."""
         yield from ()
 
-    def why_not_retried(self, state: DiagnosisState, tries: int) -> str | None:
+    def why_not_retried(self, state: DiagnosisState, claim: Claim, tries: int) -> str | None:
         """Say in a clause why passing now does not show that an earlier fault is gone."""
         return None
 

@@ -34,6 +34,7 @@ from askagain.difference.repetition import has_collapsed
 from askagain.engines.replies import is_about_the_context, is_rate_limit, was_accepted
 from askagain.schema.batches import Purpose, Setup
 from askagain.schema.checks import FaultKind, Rule
+from askagain.schema.findings import Claim
 from askagain.schema.formatting import counted
 from askagain.schema.plan import Prompt
 from askagain.schema.response import Failure, Response
@@ -105,7 +106,7 @@ class Errors(ResponseCheck):
                 yield from self._confirm(exam, setup, under)
                 return
 
-    def why_not_retried(self, state: DiagnosisState, tries: int) -> str | None:
+    def why_not_retried(self, state: DiagnosisState, claim: Claim, tries: int) -> str | None:
         sent = [
             r for r in state.evidence.checked if r.has_purpose("recheck") and r.is_for(Errors.code)
         ]
@@ -207,8 +208,13 @@ class Errors(ResponseCheck):
             return "untested", NOT_ASKED
         k = max(result.setup.at_once for result in answered)
         load = f"with up to {k:,} at once" if k > 1 else "one at a time"
-        others = len(sent) - len(answered)
-        excused = f" {others:,} more met a limit, which is no fault." if others else ""
+        errors = [result.response.error for result in sent if result.response.error]
+        if slow := sum(error.reason in ("timeout", "connect") for error in errors):
+            return (
+                "untested",
+                f"{counted(slow, 'request')} got no reply in time, and may have queued.",
+            )
+        excused = f" {len(errors):,} more were turned away, as by a limit." if errors else ""
         return "passed", f"{counted(len(answered), 'request')} were answered, {load}.{excused}"
 
     def safe_load(self, state: DiagnosisState) -> int | None:
@@ -265,8 +271,12 @@ def _failure(state: DiagnosisState, result: Result) -> str | None:
     if error.reason == "timeout":
         queue = _QUEUE_ALLOWANCE * setup.k * max(answer.seconds or 0 for answer in idle)
         return "hung" if (response.seconds or 0) > queue and not is_made_long else None
-    is_overflow = is_plain_load and is_about_the_context(error)
-    return f"failed ({error.label})" if is_overflow or _is_the_servers_fault(error) else None
+    # The very same request is accepted alone, so under plain load no refusal of it is right.
+    is_refused = error.rejects_request or is_about_the_context(error)
+    is_for_the_load = (
+        is_plain_load and is_refused and not (is_rate_limit(error) or was_accepted(error))
+    )
+    return f"failed ({error.label})" if is_for_the_load or _is_the_servers_fault(error) else None
 
 
 def _shortfall(response: Response, idle: list[Response], setup: Setup) -> str | None:
@@ -353,13 +363,19 @@ def _under_a_condition(state: DiagnosisState, batches: list[Batch]) -> Fault:
         _kind_of(error),
         evidence,
         hit_batches[-1],
-        Rule(test="fails"),
+        Rule(test="fails", number=_longest_cut(failed)),
         len(hit_batches),
         len(batches),
         from_k=setup.k if setup.k > 1 else None,
         tokens_needed=max(alone_tokens, default=0) * max(setup.k, state.run.server.slots or 0),
         summary=f"Requests that succeed alone fail {condition}",
     )
+
+
+def _longest_cut(failed: list[Result]) -> int:
+    """Return the tokens of the longest answer that was cut short, or 0 if none was."""
+    cut = [r.response.completion_tokens or 0 for r in failed if r.response.capped]
+    return max(cut, default=0)
 
 
 def _kind_of(error: Failure | None) -> FaultKind:

@@ -22,6 +22,7 @@ from askagain.engines.request_fields import ORDINARY
 from askagain.runner.requests import dialect_of
 from askagain.schema.batches import Purpose, Setup
 from askagain.schema.checks import Rule
+from askagain.schema.findings import Claim
 from askagain.schema.formatting import clipped, counted, percent
 from askagain.schema.plan import Prompt
 from askagain.schema.run import Run
@@ -72,11 +73,13 @@ class ResponseCheck(Check):
         setup = like.setup.but(checks=like.setup.checks or "given", kept=None, fresh=False)
         yield from self._repeat(exam, setup, prompt, tries, "recheck", effort.HITS_TO_SETTLE)
 
-    def why_not_retried(self, state: DiagnosisState, tries: int) -> str | None:
+    def why_not_retried(self, state: DiagnosisState, claim: Claim, tries: int) -> str | None:
         answered = sum(
             result.has_purpose("recheck") and result.is_for(self.code)
             for result in self.candidates(state)
         )
+        if claim.at_once > max((result.setup.k for result in state.evidence.checked), default=1):
+            return "the earlier load was not tried"
         if 2 * answered > tries:
             return None
         return f"only {answered} of {tries} tries of the earlier request could have shown it"

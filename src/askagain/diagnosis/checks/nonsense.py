@@ -68,7 +68,7 @@ class Nonsense(ResponseCheck):
         prompt = sighting.result.prompt
         if sighting.sign.kind == "empty":
             return Rule(test="empty")
-        if prompt.own and prompt.family == PLAIN:
+        if prompt.own and prompt.family == PLAIN and not is_right(sighting.result):
             return Rule(test="lacks_words", words=[prompt.expected])
         return (
             Rule(test="flat", number=FLAT_ON_ANY_PROMPT)

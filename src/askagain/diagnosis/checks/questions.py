@@ -26,6 +26,7 @@ from askagain.engines.request_fields import (
 from askagain.runner.batch_bodies import plain_words
 from askagain.runner.routing import in_dialect
 from askagain.runner.settings import single_overrides, values_of
+from askagain.schema.base import Json
 from askagain.schema.batches import Setup
 from askagain.schema.checks import CheckCode
 from askagain.schema.plan import CAP_FIELDS, Prompt
@@ -33,7 +34,7 @@ from askagain.schema.plan import CAP_FIELDS, Prompt
 # The families of the questions.
 GREETING, PLAIN = "askagain/greeting", "askagain/plain"
 NEAR, FAR = "askagain/recall", "askagain/far-recall"
-LONGER, FILLING = "askagain/longer", "askagain/filling"
+LONGER, FILLING, EARLIER = "askagain/longer", "askagain/filling", "askagain/earlier-turn"
 
 # Each has a question, the same for a model that only continues text, and the answer.
 _PLAIN_QUESTIONS = (
@@ -153,8 +154,21 @@ def line_to_recall(planner: Planner, words_between: int = 0, family: str = NEAR)
     return question(planner, family, text, words)
 
 
-def question(planner: Planner, family: str, text: str, expected: Sequence[str] = ()) -> Prompt:
-    """Add a question to the run, in the form that its API takes."""
+def greeting_after_a_turn(planner: Planner) -> Prompt:
+    """Make the greeting the second turn of a short conversation."""
+    turns = [*conversation(_PLAIN_QUESTIONS[0][0]), {"role": "assistant", "content": "Paris."}]
+    return question(planner, EARLIER, "Hi", after=turns)
+
+
+def question(
+    planner: Planner,
+    family: str,
+    text: str,
+    expected: Sequence[str] = (),
+    *,
+    after: Sequence[Json] = (),
+) -> Prompt:
+    """Add a question to the run, in the form that its API takes. `after` are earlier turns."""
     dialect = planner.dialect
     theirs = dialect.common_form(dialect.parameters_of(planner.prompts[0].body))
     # The cap's value is replaced, but its spelling is one that this server takes.
@@ -163,7 +177,7 @@ def question(planner: Planner, family: str, text: str, expected: Sequence[str] =
     own = Prompt(
         id=f"{family}-{number}",
         family=family,
-        body={"messages": conversation(text)},
+        body={"messages": [*after, *conversation(text)]},
         own=True,
         expected=list(expected),
     )

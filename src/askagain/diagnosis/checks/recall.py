@@ -26,10 +26,16 @@ from askagain.diagnosis.state import DiagnosisState
 from askagain.difference.alignment import generated_text
 from askagain.difference.repetition import has_collapsed
 from askagain.schema.checks import Rule
+from askagain.schema.findings import Claim
 
 # An answer recalls its line if it has this share of the neighbouring pairs of words.
 _RECALLED = 0.6
-_REFUSAL = re.compile(r"\b(?:sorry|unable|cannot|can[’']t|won[’']t|not able|not allowed)\b", re.I)
+_REFUSAL = re.compile(
+    r"\b(?:sorry|unable|cannot|can[’']t|won[’']t|not (?:able|allowed|permitted)|can only|blocked"
+    r"|polic(?:y|ies))\b",
+    re.IGNORECASE,
+)
+_SENTENCE = re.compile(r"\s*\S+(?: \S+){3,}[.!。]\s*")
 # A classifier answers in a word or two, whatever it is asked.
 _MAX_LABEL_WORDS = 2
 _CACHED, _BUSY = "when the prompt is cached", "under load"
@@ -77,6 +83,13 @@ class Recall(Check):
             )
             if _is_kept(again) or _lost_lines(exam.state, condition):
                 return
+
+    def why_not_retried(self, state: DiagnosisState, claim: Claim, tries: int) -> str | None:
+        for condition in claim.only_when:
+            contrast = _contrast_of(state, condition)
+            if not any(_is_kept(again) and len(again) >= claim.at_once for _, again in contrast):
+                return f"no line was repeated {condition}"
+        return None
 
     def explained_by(self, fault: Fault) -> Sequence[Check]:
         return () if fault.only_when else (TEMPLATE, NONSENSE, TRUNCATION)
@@ -128,10 +141,20 @@ def _only_labels(state: DiagnosisState) -> bool:
     )
 
 
+def _is_canned(state: DiagnosisState, lost: list[Result]) -> bool:
+    """Tell whether every line got one reply, which is a sentence or answers other questions too.
+
+    That is a guardrail's refusal, in whatever language.
+    """
+    text, *others = {result.response.content for result in lost}
+    plain = {result.response.content for result in answers_to(state, PLAIN)}
+    return not others and (text in plain or bool(_SENTENCE.fullmatch(text)))
+
+
 def _never(state: DiagnosisState) -> Fault | None:
     idle = answers_to(state, NEAR, FAR)
     lost = [result for result in answers_to(state, NEAR) if _forgets(result)]
-    if len(lost) < effort.RECALL_TRIES - 1 or _only_labels(state):
+    if len(lost) < effort.RECALL_TRIES - 1 or _only_labels(state) or _is_canned(state, lost):
         return None
     # One pair of words may come by luck, or from a faint trace of the prompt.
     if sum(map(bool, map(_share_recalled, idle))) > 1 or any(map(_recalls, idle)):

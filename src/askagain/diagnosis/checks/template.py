@@ -30,8 +30,8 @@ from askagain.schema.formatting import counted
 
 # "Hi" is one token, and a start-of-text token makes two. The shortest templates add two more.
 _BARE_GREETING_TOKENS = 2
-# A reply begins with a word. Text that goes on from "Hi" begins with a space or a stop.
-_GOES_ON = re.compile(r"[ ,.!;:]")
+# A reply begins with a word. Text that goes on from "Hi" often begins with a comma or a stop.
+_GOES_ON = re.compile(r"\s*[,.!;:]")
 _MIN_PROMPTS, _MIN_WORDS = 4, 3
 
 
@@ -147,7 +147,12 @@ def _no_template(state: DiagnosisState) -> Fault | None:
         return None
     response, count = greeting.response, greeting.response.prompt_tokens
     is_bare = bool(count and count <= _BARE_GREETING_TOKENS and not response.cached_tokens)
-    goes_on = bool(_GOES_ON.match(response.content))
+    # Some sound models begin every reply with a space.
+    replies = (
+        r for r in answers_to(state, PLAIN) if questions.is_right(r) and not r.response.capped
+    )
+    rambles = response.content.startswith(" ") and response.capped and not any(replies)
+    goes_on = rambles or bool(_GOES_ON.match(response.content))
     is_shown = is_bare and (goes_on or (request.is_counted_exactly and response.capped))
     rendered = _rendered_request(state)
     if not (is_shown and counts_grow(state)) and not (rendered and is_rendered_bare(*rendered[1:])):

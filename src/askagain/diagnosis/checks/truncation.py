@@ -29,23 +29,29 @@ from askagain.diagnosis.checks.check import (
     opening_results,
     request_of,
 )
-from askagain.diagnosis.checks.questions import FAR, FILLING, GREETING, LONGER, answers_to
+from askagain.diagnosis.checks.questions import EARLIER, FAR, FILLING, GREETING, LONGER, answers_to
 from askagain.diagnosis.checks.template import TEMPLATE, counts_grow
 from askagain.diagnosis.evidence import Result, is_answer
 from askagain.diagnosis.planner import Steps
 from askagain.diagnosis.state import DiagnosisState
 from askagain.dialects.neutral import SYSTEM_ROLES, objects_in
 from askagain.dialects.request_parts import text_length, text_locations
+from askagain.engines.replies import is_about_the_context
 from askagain.runner.batch_bodies import plain_words
 from askagain.schema.base import Json
 from askagain.schema.checks import Rule
+from askagain.schema.findings import Claim
 from askagain.schema.formatting import counted
 from askagain.schema.plan import Prompt
+from askagain.schema.response import Failure
 
-# A count follows the text if it moves by at least this share of the words added or removed.
+# A count follows the text if it moves by this share of the fewest tokens that were removed.
 _MIN_SHARE_COUNTED = 0.25
 _MIN_CONTEXT = 256
-_MIN_WORDS_REMOVED, _MAX_WORDS_REMOVED = 12, 64
+# In characters.
+_MIN_REMOVED_OF_A_TURN, _MIN_REMOVED, _MAX_REMOVED = 16, 100, 400
+# No tokenizer puts more letters than this into a token, on average.
+_MAX_LETTERS_A_TOKEN = 6
 # The prompt that fills a small context leaves this many tokens, which its answer then passes.
 _TOKENS_LEFT, _TOKENS_A_WORD = 32, 1.1
 
@@ -81,6 +87,11 @@ class Truncation(Check):
             shorter = exam.planner.adopt(shorter)
             for prompt in (shorter, longest.prompt):
                 yield from exam.send(self.code, setup, [prompt], "confirm")
+            request = request_of(exam.state, longest)
+            has_turns = len(objects_in(request.body.get("messages"))) > 1
+            if has_turns and not request.is_counted_exactly and exam.state.memo(self.fault):
+                greeting = questions.greeting_after_a_turn(exam.planner)
+                yield from exam.send(self.code, questions.own_setup(exam.planner, 1), [greeting])
             if any(_may_be_cut(exam.state, r) for r in answered if r.source == longest.source):
                 yield from exam.send(self.code, alone(longest.setup), [shorter], "show")
 
@@ -97,6 +108,13 @@ class Truncation(Check):
             story = questions.question(planner, FILLING, f"{filler}\n\nWrite a long story of this.")
             setup = questions.own_setup(planner, 3 * _TOKENS_LEFT)
             yield from exam.send(self.code, setup, [story])
+
+    def why_not_retried(self, state: DiagnosisState, claim: Claim, tries: int) -> str | None:
+        pair = (r for r in state.evidence.checked if r.is_for(self.code))
+        errors = (result.response.error for result in [*opening_results(state), *pair])
+        if other := next((error for error in errors if error and not _is_too_long(error)), None):
+            return f"a long request failed ({other.label}), and may still be cut"
+        return None
 
     def explained_by(self, fault: Fault) -> Sequence[Check]:
         return (TEMPLATE,) if fault.rule is None else ()
@@ -119,13 +137,19 @@ class Truncation(Check):
         read = [*answers_to(state, FAR, FILLING), *_pairs(state)[0]]
         longest = max((result.response.prompt_tokens or 0 for result in read), default=0)
         refusals = (result.response.error for result in questions.results_for(state, FAR))
-        if any(error and error.rejects_request for error in refusals):
+        if any(error and _is_too_long(error) for error in refusals):
             return "passed", "The server refuses a prompt that is too long, and does not cut it."
         if not longest:
             return "untested", NOT_ASKED
+        if _counts_only_the_last_turn(state):
+            return "untested", "The server's token counts leave earlier turns out."
         context = state.run.server.context
         limit = f" The context is {context:,}." if context else ""
         return "passed", f"A prompt of {longest:,} tokens was read whole.{limit}"
+
+
+def _is_too_long(error: Failure) -> bool:
+    return error.status == 413 or is_about_the_context(error)
 
 
 def _pairs(state: DiagnosisState) -> tuple[list[Result], list[Result]]:
@@ -139,6 +163,15 @@ def _pairs(state: DiagnosisState) -> tuple[list[Result], list[Result]]:
     return given, [*answers_to(state, FAR)[:1], *answers_to(state, LONGER)]
 
 
+def _counts_only_the_last_turn(state: DiagnosisState) -> bool:
+    """Tell whether a short conversation was counted as its last turn alone, as an estimate may."""
+    greetings, conversations = answers_to(state, GREETING), answers_to(state, EARLIER)
+    counts = [
+        results[0].response.prompt_tokens for results in (greetings, conversations) if results
+    ]
+    return len(counts) == 2 and counts[0] == counts[1]
+
+
 def _by_growth(state: DiagnosisState, pair: list[Result], name: str) -> Fault | None:
     """Find that two prompts of different lengths were counted alike."""
     counts = [count for result in pair if (count := result.response.prompt_tokens)]
@@ -146,15 +179,18 @@ def _by_growth(state: DiagnosisState, pair: list[Result], name: str) -> Fault | 
         return None
     shorter, longer = (request_of(state, result) for result in pair)
     words, apart = len(longer.text.split()), len(longer.text.split()) - len(shorter.text.split())
-    limit = _MIN_SHARE_COUNTED * apart
-    if counts[1] - counts[0] > limit:
+    letters = sum(map(str.isalnum, longer.text)) - sum(map(str.isalnum, shorter.text))
+    limit = _MIN_SHARE_COUNTED * letters / _MAX_LETTERS_A_TOKEN
+    if counts[1] - counts[0] > limit or limit < 1 or _counts_only_the_last_turn(state):
         return None
+    size, less = counted(words, "word"), f"{apart:,} words"
+    if letters > _MAX_LETTERS_A_TOKEN * 2 * apart:
+        size, less = counted(len(longer.text), "character"), f"{letters:,} letters"
     context = context_of(longer)
     return Fault(
         "prompt_cut",
-        f"{name} of {counted(words, 'word')} was counted as {counts[1]:,} tokens, and as"
-        f" {counts[0]:,} with {apart:,} words fewer."
-        + (f" The context is {context:,}." if context else ""),
+        f"{name} of {size} was counted as {counts[1]:,} tokens, and as"
+        f" {counts[0]:,} with {less} fewer." + (f" The context is {context:,}." if context else ""),
         pair,
         Rule(test="tokens_apart_at_most", number=limit),
         from_tokens=counts[1],
@@ -170,7 +206,9 @@ def _by_one_count(state: DiagnosisState, results: list[Result], name: str) -> Fa
         context = context_of(request)
         fills_it = bool(context and (response.prompt_tokens or 0) > context - SLACK)
         # A count that is merely low may leave out cached tokens, which a fresh pair has told.
-        if sign is None or (sign.kind == "prompt_cut" and not fills_it and any(_pairs(state))):
+        if sign is None or (
+            sign.kind == "prompt_cut" and not fills_it and _pairs(state)[result.prompt.own]
+        ):
             continue
         is_shift = sign.kind == "context_shift"
         rule = Rule(test="tokens_at_most", number=response.prompt_tokens or 0)
@@ -226,7 +264,7 @@ def _by_one_total(state: DiagnosisState) -> Fault | None:
 
 
 def _with_fewer_words(prompt: Prompt) -> Prompt | None:
-    """Copy a prompt without some words of its first long turn, which a server would drop first."""
+    """Copy a prompt without some words of its first turns, which a server would drop first."""
     body, neutral = copy.deepcopy(prompt.body), copy.deepcopy(prompt.neutral)
     if not all(map(_remove_words, filter(None, [body, neutral]))):
         return None
@@ -235,16 +273,22 @@ def _with_fewer_words(prompt: Prompt) -> Prompt | None:
 
 
 def _remove_words(body: Json) -> bool:
+    """Take up to half of each of the first user turns out, and tell whether that was enough."""
     turns = objects_in(body.get("messages") or body.get("input"))
     by_role = (
         [turn for turn in turns if turn.get("role") == "user"],
         [turn for turn in turns if turn.get("role") in SYSTEM_ROLES],
         [] if turns else [body],
     )
+    removed = 0
     for holder, key in (place for part in by_role for place in text_locations(part)):
-        count = min(len(holder[key].split()) // 2, _MAX_WORDS_REMOVED)
-        if count >= _MIN_WORDS_REMOVED:
-            holder[key] = holder[key].split(maxsplit=count)[-1]
+        text = holder[key]
+        start = min(len(text) // 2, _MAX_REMOVED - removed)
+        if start >= _MIN_REMOVED_OF_A_TURN:
+            # Begin at a word, where the text has words.
+            holder[key] = text[text.rfind(" ", start // 2, start) + 1 or start :]
+            removed += len(text) - len(holder[key])
+        if removed >= _MIN_REMOVED:
             return True
     return False
 
