@@ -346,7 +346,7 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
     untested = ", ".join(titles := _titles_with(report, "untested"))
     if len(titles) > _MAX_NAMED:
         untested = f"{counted(len(titles), 'possible cause')}, which -v names"
-    # A diagnosis that an earlier release stored has no check at all.
+    # Where no check was sent, as by an earlier release, there is no call to name them all.
     unchecked = names_with(report.checks, "untested") if names_with(report.checks, "passed") else []
     if unchecked and any(cause_named(finding.code).needs_text for finding in report.findings):
         yield Caveat("Not checked", ", ".join(unchecked), mark=MINOR)

@@ -40,6 +40,9 @@ ORDINARY = frozenset(
 ).union(CACHE_SWITCHES, [TOKEN_IDS_FIELD])
 """Fields that no cache's key needs. Any other field may be one that a key has missed."""
 
+TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls")
+"""The tools of a request, and the fields that a server refuses without them."""
+
 SERVING = frozenset(
     "num_ctx num_gpu num_thread num_batch keep_alive provider chat_template_kwargs reasoning"
     " reasoning_effort think".split()

@@ -35,8 +35,13 @@ def failure_rows(checks: Sequence[HealthCheck]) -> Iterator[Check]:
 def working_row(checks: Sequence[HealthCheck]) -> Iterator[Check]:
     """Yield one line that names the checks that passed, if any did."""
     if passed := names_with(checks, "passed"):
+        count = (
+            f"All {len(checks)}"
+            if len(passed) == len(checks)
+            else f"{len(passed)} of {len(checks)}"
+        )
         yield Check(
-            MINOR if failed(checks) else "✓", "Checks passed", f"{', '.join(passed)}.".capitalize()
+            MINOR if failed(checks) else "✓", "Checks passed", f"{count}: {', '.join(passed)}."
         )
 
 

@@ -204,8 +204,6 @@ class Errors(ResponseCheck):
                 f"{len(failed):,} of {counted(len(sent), 'request')} failed, and no condition was"
                 " confirmed as the cause."
             )
-        if not state.evidence.checked and all(result.setup.k == 1 for result in sent):
-            return "untested", NOT_ASKED
         k = max(result.setup.at_once for result in answered)
         load = f"with up to {k:,} at once" if k > 1 else "one at a time"
         errors = [result.response.error for result in sent if result.response.error]

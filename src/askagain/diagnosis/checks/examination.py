@@ -64,12 +64,16 @@ def checks_of(state: DiagnosisState) -> list[HealthCheck]:
             check.result("untested", state.stopped_by.reason_to_stop(state) or "")
             for check in CHECKS
         ]
-    return [
-        check.conclude(state)
-        if _applies(check, state)
-        else check.result("untested", "The API returns no text.")
-        for check in CHECKS
-    ]
+    return [_result_of(check, state) for check in CHECKS]
+
+
+def _result_of(check: Check, state: DiagnosisState) -> HealthCheck:
+    if not _applies(check, state):
+        return check.result("untested", "The API returns no text.")
+    # An earlier release's diagnosis sent nothing for the checks, so its answers can only fail one.
+    if not (state.evidence.checked or check.own_fault(state)):
+        return check.result("untested", "This run sent no request for it.")
+    return check.conclude(state)
 
 
 def _applies(check: Check, state: DiagnosisState) -> bool:

@@ -1,6 +1,7 @@
 """Special tokens and parsing: does the server turn the model's tokens into the right message?
 
-Both need whole answers, streamed and not, and both look at every answer to the user's request.
+Both need whole answers, streamed and not, which the first of them asks for. Both also look at
+every answer to the user's request.
 """
 
 import re
@@ -83,7 +84,6 @@ class Parsing(ResponseCheck):
 
     def send(self, exam: Examination) -> Steps[None]:
         """Send the user's request the other way too, and often if it samples a call or JSON."""
-        yield from _get_whole_answers(exam, self.code)
         if _is_past_helping(exam.state):
             return
         whole = [r for r in opening_results(exam.state) if is_finished(r.response)]
@@ -174,20 +174,7 @@ def _get_whole_answers(exam: Examination, code: CheckCode) -> Steps[None]:
     """Have one plain question answered to its end, and then again as a stream."""
     yield from questions.ask_the_basics(exam, code)
     answers = answers_to(exam.state, PLAIN)
-    has_begun = any(
-        r.setup.stream
-        or (
-            (r.setup.cap or 0) >= effort.WHOLE_ANSWER_TOKENS
-            and not questions.reasons_unseen(exam.state)
-        )
-        for r in questions.results_for(exam.state, PLAIN)
-    )
-    if (
-        not answers
-        or has_begun
-        or _is_past_helping(exam.state)
-        or exam.planner.run.api == "completions"
-    ):
+    if not answers or _is_past_helping(exam.state) or exam.planner.run.api == "completions":
         return
     result = next((r for r in answers if is_finished(r.response)), answers[0])
     for cap in (effort.WHOLE_ANSWER_TOKENS, effort.REASONING_TOKENS):

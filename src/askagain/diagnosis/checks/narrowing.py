@@ -18,7 +18,7 @@ from askagain.diagnosis.planner import Planner, Steps
 from askagain.diagnosis.prober import copies_at
 from askagain.diagnosis.state import DiagnosisState
 from askagain.dialects.request_parts import text_length
-from askagain.engines.request_fields import ORDINARY
+from askagain.engines.request_fields import ORDINARY, TOOL_FIELDS
 from askagain.runner.requests import dialect_of
 from askagain.schema.batches import Purpose, Setup
 from askagain.schema.checks import Rule
@@ -30,8 +30,8 @@ from askagain.stats.betting import tries_to_see
 
 # A sampled model slips now and then. From this share of one request's answers on, it is a fault.
 _MIN_SHARE = 0.05
-_WITH_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
 _FIELD_NAME_LENGTH = 40
+_LONG = "in a long prompt"
 
 Finder = Callable[[Result], Sign | None]
 
@@ -209,9 +209,6 @@ class ResponseCheck(Check):
         return smallest, list(dict.fromkeys(conditions))
 
 
-_LONG = "in a long prompt"
-
-
 def is_streamed(state: DiagnosisState, result: Result) -> bool:
     """Tell whether a result's request asked for a stream."""
     return bool(result.parameters.get("stream", dialect_of(state.run).streams_lines))
@@ -230,13 +227,13 @@ def _changes(planner: Planner, seen: Sighting) -> Iterator[Callable[[Setup], Set
     if fields.get("temperature") != 0 and "temperature" not in planner.run.server.refuses:
         yield lambda setup: setup.but(sampling=(("temperature", 0),))
     extra: list[tuple[str, ...]] = [
-        (name,) for name in fields if name not in ORDINARY and name not in _WITH_TOOLS
+        (name,) for name in fields if name not in ORDINARY and name not in TOOL_FIELDS
     ]
     if seen.sign.kind == "not_json":
         extra = [names for names in extra if names not in (("response_format",), ("format",))]
     is_about_calls = seen.sign.kind in ("call_as_text", "broken_call")
     if result.prompt.body.get("tools") and not is_about_calls:
-        extra.insert(0, _WITH_TOOLS)
+        extra.insert(0, TOOL_FIELDS)
     for names in extra[: effort.MAX_FIELDS_NARROWED]:
         yield lambda setup, names=names: setup.but(without=(*setup.without, *names))  # type: ignore[misc]
 

@@ -25,6 +25,7 @@ from askagain.diagnosis.planner import Steps
 from askagain.diagnosis.state import DiagnosisState
 from askagain.difference.alignment import generated_text
 from askagain.difference.repetition import repetition_in
+from askagain.engines.request_fields import TOOL_FIELDS
 from askagain.schema.checks import Rule
 from askagain.schema.formatting import counted
 
@@ -45,9 +46,7 @@ class Template(Check):
             return
         result, part = lost
         setup = alone(result.setup).but(cap=effort.GREETING_TOKENS, stream=False, logprobs=False)
-        without = (
-            ("tools", "tool_choice", "parallel_tool_calls") if part == "tools" else ("system",)
-        )
+        without = TOOL_FIELDS if part == "tools" else ("system",)
         for variant in (setup, setup.but(without=without)):
             yield from exam.send(self.code, variant, [result.prompt], "confirm")
 
