@@ -56,6 +56,14 @@ def test_settings_are_tried_alone_and_then_together(cli):
     assert verdicts(askagain.analyse(askagain.redact("tune.json"))) == verdicts(report)
 
 
+def test_a_broken_server_is_not_tuned(cli):
+    out = cli("tune", *SMALL, "--", *ENGINE, "--plant", "load,forgetful").out
+    tuning = askagain.analyse("tune.json").tuning
+    assert (tuning.best, len(tuning.rows)) == (None, 1)
+    assert "cannot repeat a few words" in out
+    assert "-np 1" not in out
+
+
 def test_taking_a_flag_away_comes_before_turning_the_cache_off():
     command = [*ENGINE, "--plant", "reuse", "-np", "1", "--cache-reuse", "64"]
     report = askagain.analyse(askagain.tune(command, [RULES], k=1))
