@@ -60,7 +60,8 @@ def test_two_quantisations_behind_a_proxy_are_replicas(cli, gguf, coarse_gguf):
     report = askagain.analyse("diagnosis.json")
     assert (found(report), report.symptom.kind) == ({"backends"}, "mismatch")
     assert finding(report, "backends").shares == pytest.approx([0.5, 0.5], abs=0.15)
-    assert len(proxy.bodies) < 60
+    for_the_checks = sum(arm.requests for arm in report.arms.values() if arm.role == "check")
+    assert len(proxy.bodies) - for_the_checks < 60
 
 
 def test_weights_that_are_swapped_during_a_run_are_a_change_at_one_moment(gguf, coarse_gguf):

@@ -272,6 +272,9 @@ class Previous(Factor):
         hypothesis = Hypothesis(self.code, treatment, warm, self.references(treatment, facts))
         noise = search.state.noise_threshold
         threshold = max(_explained_by_the_cache(search.state, facts), noise)
+        if twin == TURN_ANSWERED and facts.reference.logprobs:
+            # Generated tokens round otherwise than prefilled ones, which must not end the search.
+            threshold = max(threshold, _WIDE_MARGIN)
         probe = search.prober.probe(hypothesis, "screen", threshold)
         for result in (yield from search.prober.send(hypothesis, [prompt], probe)):
             if _is_over_reused(result) and result.divergence > noise:
