@@ -6,6 +6,7 @@ import askagain
 from askagain.diagnosis import repro_script
 from askagain.difference.divergence import repetition_in
 from askagain.difference.judge import limits_for_a_script
+from askagain.schema.response import Response
 from askagain.simulator import Behaviour
 from tests.support.clock import simulated
 from tests.support.commands import codes
@@ -41,11 +42,19 @@ def test_a_collapse_counts_only_where_the_usual_answer_has_none(usual, odd, is_c
     assert ("corruption" in codes(askagain.analyse(run))) == is_corrupt
 
 
-@pytest.mark.parametrize(("jitter", "is_corrupt"), [(0.01, True), (0.6, False)])
-def test_a_margin_is_weighed_against_the_jitter(jitter, is_corrupt):
+@pytest.mark.parametrize(("rounding", "is_corrupt"), [(0.02, True), (0.2, False)])
+def test_a_margin_is_weighed_against_the_rounding_of_the_idle_server(rounding, is_corrupt):
     forking = [traced("a", " b")] * 3 + [traced("a", " c")]
-    jittery = [traced("x", " y")] * 3 + [traced("x", " y", logprob=-0.5 - jitter)]
-    assert ("corruption" in codes(askagain.analyse(make_run([forking, jittery])))) == is_corrupt
+    words = [f" w{number}" for number in range(12)]
+    run = make_run([forking, [traced(*words)] * 4], sealed=False)
+    run.arms[0].k = 8
+    run.arms.append(run.arms[0].model_copy(update={"name": "control", "role": "control", "k": 1}))
+    where = {"arm": "control", "prompt_id": run.prompts[1].id}
+    run.responses += [
+        Response(**where, repeat=repeat, **traced(*words, logprob=-0.5 - repeat * rounding))
+        for repeat in (0, 1)
+    ]
+    assert ("corruption" in codes(askagain.analyse(run))) == is_corrupt
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def verdict(a, b):
     [
         (side(), "identical"),
         (side(0.001), "rounding"),
-        (side(0.06), "rounding"),
+        (side(0.04), "rounding"),
         (side(0.127), "undecided"),
         (side(1), "different"),
         (side(0.02, {"b": -0.72, "a": -0.78}), "rounding"),
@@ -59,7 +59,7 @@ def test_the_figures_are_those_of_the_definitions():
     found = verdict(a, b)
     assert found.gap == pytest.approx((math.log(0.6 / 0.5) + math.log(0.45 / 0.3)) / 2)
     assert found.kl == pytest.approx(both_ways / 2)
-    assert (found.top1_agreement, found.floor, found.floor_a) == (1, 0.07, 0)
+    assert (found.top1_agreement, found.floor, found.floor_a) == (1, None, 0)
 
 
 def test_agreement_pools_the_places_of_all_prompts():

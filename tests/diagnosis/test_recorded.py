@@ -47,7 +47,9 @@ def test_the_advice_for_a_bug_is_a_way_round_it_and_a_report():
     first_screen = report.partition("\n## ")[0]
     assert "--max-num-seqs 1" in first_screen
     assert "INVARIANT" not in first_screen
-    assert "from token" in issue and "rounding is 0.07" in issue
+    assert "times this server's rounding" in issue
+    assert "This server rounds by 0.05 nats" in issue
+    assert "KL is at least" in issue
 
 
 def test_the_page_colours_an_answer_by_its_gaps():

@@ -174,7 +174,7 @@ def test_a_token_by_its_rank(token, top, result):
     tokens = Tokens(text=["I", token], logprob=[0, dict(top).get(token, UNLISTED)], top=[[], top])
     where = {"arm": "given", "prompt_id": "p", "repeat": 0, "most": 9}
     (lag,) = lags_in(Reading(**where, positions=[0, 1], offsets=[0, 1], tokens=tokens))
-    assert ("miss" if lag.is_miss else "agrees" if lag.is_certain else "unsure") == result
+    assert ("miss" if lag.is_over(0.5) else "agrees" if lag.is_certain else "unsure") == result
 
 
 @pytest.mark.parametrize("variable", ["SHOP_API_KEY", "MYTHING"])

@@ -3,17 +3,19 @@
 import random
 import struct
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from askagain.diagnosis import repro_script
-from askagain.difference import size
 from askagain.difference.divergence import difference_of
-from askagain.difference.judge import limits_for_a_script
+from askagain.difference.floor import NO_FLOOR
+from askagain.difference.judge import limits_for_a_script, scale_for_a_script
 from askagain.difference.leaks import CANARY
 from askagain.schema.divergence import Severity
 from askagain.schema.response import Response
 from askagain.schema.tokens import Tokens
+from tests.difference.test_size import DENSE, MIXTURE, floor_of
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +48,9 @@ def pair_of_answers(chance):
         }
         for position, top in enumerate(reference)
     ]
+    if chance.random() < 0.3:
+        # A shift of every token leaves the choices alone, so the answers stay alike for long.
+        moved = [{token: value - noise for token, value in top.items()} for top in reference]
     ending = chance.choice(["", "", "", "other words", "!!!!", "loop"])
     if ending == "other words":
         moved[start] = {token + "x": value for token, value in moved[start].items()}
@@ -57,22 +62,27 @@ def pair_of_answers(chance):
     return answer(moved), answer(reference)
 
 
-def assert_alike(ours, theirs):
+def assert_alike(ours, theirs, floor=NO_FLOOR, max_stretch=None):
     (response, script_answer), (reference, script_reference) = ours, theirs
-    judged = difference_of(response, reference, samples=False).divergence
-    found = repro_script.divergence(script_answer, script_reference)
-    assert found.severity == judged.severity.name.lower()
-    return judged, found
+    difference = difference_of(response, reference, samples=False, floor=floor)
+    difference = replace(difference, max_stretch=max_stretch)
+    found = repro_script.divergence(script_answer, script_reference, scale_for_a_script(difference))
+    assert found.severity == difference.divergence.severity.name.lower()
+    return difference.divergence, found
 
 
 def test_the_script_knows_the_same_severities():
     assert [severity.name.lower() for severity in Severity] == repro_script.SEVERITIES
 
 
-def test_the_script_measures_answers_as_the_judge_does():
+@pytest.mark.parametrize(
+    ("own", "max_stretch"), [(0, None), (DENSE, None), (MIXTURE, None), (0, 0.6)]
+)
+def test_the_script_measures_answers_as_the_judge_does(own, max_stretch):
     chance, seen = random.Random(0), Counter()
+    floor = floor_of(own, own)
     for _ in range(600):
-        judged, found = assert_alike(*pair_of_answers(chance))
+        judged, found = assert_alike(*pair_of_answers(chance), floor, max_stretch)
         assert found.nats == pytest.approx(judged.nats, abs=1e-5)
         seen[judged.severity] += 1
     assert set(seen) == set(Severity) - {Severity.PARSER, Severity.LEAK}
@@ -97,11 +107,9 @@ def test_the_script_measures_vectors_and_scores_as_the_judge_does(values):
     assert seen == {Severity.NONE, Severity.TEXT, Severity.BEYOND_ROUNDING}
 
 
-def test_the_script_follows_a_change_in_the_judges_limits(monkeypatch):
-    reference = [{f" a{position}": -0.1, " b": -3.0} for position in range(20)]
+@pytest.mark.parametrize(("own", "severity"), [(DENSE, "beyond_rounding"), (MIXTURE, "logprobs")])
+def test_the_script_follows_the_servers_own_rounding(own, severity):
+    reference = [{f" a{at}": -0.1, " b": -3.0, " c": -4.0, " d": -5.0} for at in range(20)]
     moved = [{token: value - 0.3 for token, value in top.items()} for top in reference]
-    answers = answer(moved)[1], answer(reference)[1]
-    assert repro_script.divergence(*answers).severity == "beyond_rounding"
-    monkeypatch.setattr(size, "MIN_FLOOR", 0.5)
-    repro_script.PLAN["limits"] = limits_for_a_script()
-    assert repro_script.divergence(*answers).severity == "logprobs"
+    _, found = assert_alike(answer(moved), answer(reference), floor_of(own, own))
+    assert found.severity == severity

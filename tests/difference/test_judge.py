@@ -5,6 +5,7 @@ from askagain.difference.divergence import difference_of
 from askagain.difference.judge import Allowances, judge
 from askagain.schema.response import Response
 from askagain.schema.tokens import Tokens
+from tests.difference.test_size import DENSE, MIXTURE, floor_of
 from tests.support.commands import ROOT
 from tests.support.runs import make_run
 
@@ -27,12 +28,6 @@ PAIRS = {
     "a near tie": ([TIE_A], [TIE_B], PLAIN, "rounding"),
     "a wide margin": ([TIE_A], [{"b": -0.01, "a": -5}], PLAIN, "corruption"),
     "a margin in between": ([TIE_A], [{"b": -0.4, "a": -1.2}], PLAIN, "unknown"),
-    "the same, on a server that rounds coarsely": (
-        [TIE_A],
-        [{"b": -0.4, "a": -1.2}],
-        Allowances(jitter=0.45),
-        "rounding",
-    ),
     "two middling margins that add up": (
         [{"a": -0.3, "b": -1.4}],
         [{"b": -0.3, "a": -1.4}],
@@ -70,8 +65,26 @@ PAIRS = {
 
 @pytest.mark.parametrize(("usual", "odd", "allowed", "kind"), PAIRS.values(), ids=PAIRS)
 def test_the_kind_of_a_pair(usual, odd, allowed, kind):
-    difference = difference_of(answer(*odd), answer(*usual), samples=allowed.samples)
+    difference = difference_of(
+        answer(*odd), answer(*usual), samples=allowed.samples, floor=floor_of(DENSE, DENSE)
+    )
     assert judge(difference, allowed) == kind
+
+
+@pytest.mark.parametrize(
+    ("margin", "on_a_dense_model", "on_a_mixture", "with_no_floor"),
+    [
+        (0.4, "rounding", "rounding", "rounding"),
+        (1.25, "unknown", "rounding", "unknown"),
+        (2.2, "corruption", "unknown", "unknown"),
+        (4.6, "corruption", "corruption", "corruption"),
+    ],
+)
+def test_a_margin_is_judged_by_the_floor(margin, on_a_dense_model, on_a_mixture, with_no_floor):
+    odd, usual = answer({"b": -0.1, "a": -0.1 - margin}), answer(TIE_A)
+    floors = (floor_of(own, own) for own in (DENSE, MIXTURE, 0))
+    kinds = [judge(difference_of(odd, usual, samples=False, floor=f), PLAIN) for f in floors]
+    assert kinds == [on_a_dense_model, on_a_mixture, with_no_floor]
 
 
 def test_without_logprobs_it_cannot_tell():

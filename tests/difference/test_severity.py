@@ -6,7 +6,7 @@ import random
 import pytest
 
 from askagain.difference.divergence import AnswerDifference, threshold_over
-from askagain.difference.size import Series
+from askagain.difference.gaps import Series
 from askagain.schema.batches import Probe
 from askagain.schema.divergence import ONLY_TEXT, Divergence, Severity
 from askagain.schema.upgrades import _threshold_from_3

@@ -264,3 +264,21 @@ def variant_key(level: Level) -> Callable[[Response], Hashable]:
         ),
     }
     return keys[level]
+
+
+def variants_of(results: ArmResults, level: Level, prompt_id: str) -> list[list[Response]]:
+    """Group the prompt's responses by variant, the most common first."""
+    groups: dict[Hashable, list[Response]] = {}
+    key = results.key(level)
+    for response in results.by_prompt[prompt_id]:
+        groups.setdefault(key(response), []).append(response)
+    groups.pop(None, None)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def are_comparable(a: Response, b: Response) -> bool:
+    """Tell whether two responses report the same backend and have no resume between them."""
+    names = zip(
+        (a.provider, a.model, a.fingerprint), (b.provider, b.model, b.fingerprint), strict=True
+    )
+    return a.part == b.part and all(x == y or None in (x, y) for x, y in names)

@@ -1,28 +1,28 @@
 """How far logprobs or vectors moved in an audit, measured against the control arm.
 
-The control arm sends the same prompts one at a time. Its differences from itself show how much
-movement is harmless. A `Series` holds the differences between one pair of responses.
+The control arm sends the same prompts one at a time. Its differences from itself, and from the
+server's rereading of its answers, show how much movement is harmless. A `Series` holds the
+differences between one pair of responses.
 """
 
 from collections.abc import Iterator
 from itertools import islice
 from weakref import WeakKeyDictionary
 
-from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.backends import are_comparable
-from askagain.analysis.divergence_points import variants_of
+from askagain.analysis.arm_results import ArmResults, are_comparable, variants_of
 from askagain.analysis.retrieval import retrieval_of
-from askagain.difference.judge import tempering_of
-from askagain.difference.positions import positions_between
-from askagain.difference.size import Series, size_of
-from askagain.difference.vectors import series_between
+from askagain.analysis.server_paths import paths_in, series_of
+from askagain.difference.floor import Floor
+from askagain.difference.gaps import Series
+from askagain.difference.size import size_of
 from askagain.schema.base import Level
-from askagain.schema.sizes import Retrieval, Size
+from askagain.schema.sizes import CACHE, LOAD, REPEAT, Retrieval, Size
 
 # Unpacking logprobs is slow, and this many responses already give a narrow interval.
 _MAX_RESPONSES = 400
-# The size is cached, because a warning and the report both need it.
+# These are cached, because a warning and the report both need them.
 _cached_sizes: WeakKeyDictionary[ArmResults, Size | None] = WeakKeyDictionary()
+_cached_floors: WeakKeyDictionary[ArmResults, Floor] = WeakKeyDictionary()
 
 
 def audit_size(results: ArmResults, control: ArmResults | None) -> Size | None:
@@ -36,8 +36,16 @@ def _measure_size(results: ArmResults, control: ArmResults | None) -> Size | Non
     all_series = list(islice(_series(results, control), _MAX_RESPONSES))
     if not any(series.moved for series in all_series):
         return None
-    harmless = [list(islice(_series(control, None), _MAX_RESPONSES))] if control else []
-    return size_of(all_series, harmless)
+    return size_of(all_series, floor_beside(results))
+
+
+def floor_beside(results: ArmResults) -> Floor:
+    """Return the floor by which an arm is judged, from the paths that the arm does not take."""
+    if results not in _cached_floors:
+        own = [LOAD] if (results.arm.k or 1) > 1 else [REPEAT, CACHE]
+        paths = paths_in(results.run, results.arm, without=own)
+        _cached_floors[results] = Floor.of(paths, is_for_a_path=True)
+    return _cached_floors[results]
 
 
 def audit_retrieval(results: ArmResults, control: ArmResults | None) -> Retrieval | None:
@@ -78,14 +86,10 @@ def _prompt_series(
     variants = [group[0] for group in variants_of(results, _level(results), prompt_id)]
     idle = control.by_prompt.get(prompt_id) if control else None
     reference = idle[-1] if idle else variants[0]
-    group = results.arm.group_of(prompt_id)
-    tempering = tempering_of(results.run, group.flat() if group else {})
     for response in reversed(variants):
         differs = (response.tokens, response.vectors) != (reference.tokens, reference.vectors)
         if differs and are_comparable(response, reference):
-            yield series_between(response, reference) or Series.of(
-                prompt_id, positions_between(response, reference, tempering)
-            )
+            yield series_of(results.run, response, reference)
 
 
 def _level(results: ArmResults) -> Level:

@@ -37,14 +37,6 @@ def backend_namer(run: Run) -> BackendNamer | None:
     return lambda response: " / ".join(getattr(response, name) or "unnamed" for name in changed)
 
 
-def are_comparable(a: Response, b: Response) -> bool:
-    """Tell whether two responses report the same backend and have no resume between them."""
-    names = zip(
-        (a.provider, a.model, a.fingerprint), (b.provider, b.model, b.fingerprint), strict=True
-    )
-    return a.part == b.part and all(x == y or None in (x, y) for x, y in names)
-
-
 def backend_rates(results: ArmResults, namer: BackendNamer | None) -> list[BackendRate]:
     """Return the text disagreement rate within each backend, for those that answered most."""
     if namer is None:

@@ -16,13 +16,13 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.arm_results import ArmResults, variants_of
+from askagain.analysis.audit_size import floor_beside
 from askagain.dialects import DIALECTS, dialect_named
 from askagain.difference.alignment import has_holes
 from askagain.difference.divergence import difference_of
 from askagain.difference.judge import (
     Allowances,
-    jitter_of,
     judge,
     overall,
     server_penalises,
@@ -107,16 +107,6 @@ def shared_entries(responses: Sequence[Response]) -> int:
     for response in others:
         shared = shared[: shared_length([shared, entries(response, len(shared))])]
     return len(shared)
-
-
-def variants_of(results: ArmResults, level: Level, prompt_id: str) -> list[list[Response]]:
-    """Group the prompt's responses by variant, the most common first."""
-    groups: dict[Hashable, list[Response]] = {}
-    key = results.key(level)
-    for response in results.by_prompt[prompt_id]:
-        groups.setdefault(key(response), []).append(response)
-    groups.pop(None, None)
-    return sorted(groups.values(), key=len, reverse=True)
 
 
 def divergence_curve(results: ArmResults, level: Level) -> Curve | None:
@@ -346,17 +336,11 @@ def _reading(results: ArmResults, level: Level, variants: list[list[Response]]) 
     group = results.arm.group_of(reference.prompt_id)
     if group and group.flat().get("temperature") != 0 and not reference.vectors:
         return "sampling"
-    alike, unlike = (
-        [
-            difference
-            for response in responses
-            if (difference := difference_of(response, reference, samples=False))
-        ]
-        for responses in (variants[0][1:_MAX_VARIANTS], others)
-    )
+    floor = floor_beside(results)
+    found = (difference_of(response, reference, samples=False, floor=floor) for response in others)
+    unlike = list(filter(None, found))
     # The warning of corruption tells whether the model repeats itself, from the whole run.
     allowed = Allowances(
-        jitter_of(alike),
         loops=True,
         has_penalty=sets_a_penalty(group.flat() if group else {}) or server_penalises(results.run),
     )

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
 
-from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.divergence_points import curl_line, margin_at, variants_of
+from askagain.analysis.arm_results import ArmResults, variants_of
+from askagain.analysis.divergence_points import curl_line, margin_at
 from askagain.analysis.traffic import in_flight_timeline
 from askagain.schema.formatting import clipped, show_leading_whitespace
 from askagain.schema.pages import Answer, Branch, Detail, PromptDetail

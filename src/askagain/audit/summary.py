@@ -6,7 +6,7 @@ arm and the level (outcome or text) that the verdict is about.
 
 from collections.abc import Iterator
 
-from askagain.difference.size_words import in_brief, resolution_sentence
+from askagain.difference.size_words import in_brief, scale_sentences
 from askagain.render.summary import MINOR, Caveat, Chart, Example, Section, Step, Summary
 from askagain.schema.formatting import counted, percent, value_text
 from askagain.schema.plan import SEED_FIELDS
@@ -154,15 +154,14 @@ def _size_caveats(report: Report) -> Iterator[Caveat]:
     # On a broken server, that the differences are small is no reassurance.
     size = None if report.checks else report.size
     if size and size.kind == "unknown":
-        yield Caveat("Size", f"{in_brief(size)} Unknown: {size.why}.", mark="?")
+        remedy = "`askagain diagnose` measures more, and on more of the server's paths."
+        yield Caveat("Size", f"{in_brief(size)} Unknown: {size.why}.", remedy, mark="?")
     elif (
         size
         and size.kind == "rounding"
         and all(warning.code != "corruption" for warning in report.warnings)
     ):
-        yield Caveat(
-            "Size", f"Like rounding. {in_brief(size)}", resolution_sentence(size), mark=MINOR
-        )
+        yield Caveat("Size", f"Like rounding. {in_brief(size)}", scale_sentences(size), mark=MINOR)
 
 
 def _facts(report: Report) -> list[str]:

@@ -32,6 +32,14 @@ def simulate(
             rich_help_panel=MOST_USED,
         ),
     ] = None,
+    rounding: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE",
+            help="Round under load, with the cache and on rereading, as a model does that is dense"
+            " or a mixture of experts: dense or mixture.",
+        ),
+    ] = None,
     flip: Annotated[float, typer.Option(help="The chance of a prompt's second answer.")] = 0.3,
     fragile: Annotated[
         float, typer.Option(help="The share of prompts that have a second answer.")
@@ -71,6 +79,7 @@ def simulate(
 
     behaviour = Behaviour(
         plant=[name for names in plant or [] for name in names.split(",")],
+        rounding=rounding,
         flip=flip,
         fragile=fragile,
         load_from=load_from,

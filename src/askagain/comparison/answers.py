@@ -5,14 +5,16 @@ pair of responses. A reading says whether rounding explains a changed answer.
 """
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, product
+from itertools import product
 
 from askagain.analysis.arm_results import ArmResults, results_by_arm
+from askagain.analysis.server_paths import sampling_of, spread
 from askagain.difference.alignment import generated_text
 from askagain.difference.divergence import difference_of
+from askagain.difference.floor import NO_FLOOR, Floor
+from askagain.difference.gaps import Series
 from askagain.difference.judge import (
     Allowances,
     judge,
@@ -22,7 +24,6 @@ from askagain.difference.judge import (
     tempering_of,
 )
 from askagain.difference.positions import Tempering, TokenPosition, positions_between
-from askagain.difference.size import MIN_FLOOR, Series
 from askagain.difference.vectors import series_between
 from askagain.engines.catalogue import engine_named
 from askagain.schema.base import Json
@@ -32,9 +33,6 @@ from askagain.schema.formatting import clipped
 from askagain.schema.plan import SEED_FIELDS, Arm, Prompt
 from askagain.schema.response import Response
 from askagain.schema.run import Run
-
-_MAX_COMPARED = 3
-_SAMPLING = ("temperature", "top_p", "top_k", "min_p", *SEED_FIELDS)
 
 _MAX_VARIANTS = 4
 _MAX_QUOTED = 4000
@@ -57,7 +55,6 @@ class Answers:
     has_penalty: bool
     cap: int | None
     tempering: Tempering
-    has_floor: bool = True
 
     @property
     def is_sampled(self) -> bool:
@@ -80,17 +77,6 @@ class Answers:
         counts = Counter(map(generated_text, self.main))
         examples = {generated_text(response): response for response in reversed(self.main)}
         return [examples[text] for text, _ in counts.most_common()]
-
-    @cached_property
-    def own_series(self) -> list[Series]:
-        """Return this side's differences from itself, between repeats and between conditions."""
-        main = spread(self.main) if self.has_floor else []
-        pairs = [*combinations(main, 2), *product(main, spread(self.others))]
-        return [
-            series_between(*pair)
-            or Series.of(self.prompt.id, positions_between(*pair, self.tempering))
-            for pair in pairs
-        ]
 
     @property
     def is_steady(self) -> bool:
@@ -119,7 +105,7 @@ def answers_of(results: ArmResults) -> dict[str, Answers]:
         for other in results_by_arm(run).values()
         if other.arm.role in ("main", "control", "condition", "warm", "reference")
         and other.arm.name != arm.name
-        and _sampling(other.arm) == _sampling(arm)
+        and sampling_of(other.arm) == sampling_of(arm)
     ]
     answers, penalises = {}, server_penalises(run)
     for prompt_id, responses in results.by_prompt.items():
@@ -156,21 +142,14 @@ def used_cache(run: Run, arm: Arm) -> bool:
     return engine_named(run.server.engine) is not None and not is_bypassed
 
 
-def spread(responses: Sequence[Response]) -> Sequence[Response]:
-    """Pick a few responses, evenly spaced across the run."""
-    return responses[:: -(-len(responses) // _MAX_COMPARED) or 1]
-
-
-def _sampling(arm: Arm) -> Json:
-    return {name: value for name, value in arm.parameters().items() if name in _SAMPLING}
-
-
 @dataclass(frozen=True)
 class AnswerPair:
     """The answers of sides A and B to the same prompt."""
 
     a: Answers
     b: Answers
+    floor: Floor = NO_FLOOR
+    """The rounding by which their difference is judged."""
 
     @property
     def is_sampled(self) -> bool:
@@ -238,7 +217,7 @@ class AnswerPair:
         if self.is_emptied:
             return "not_rounding"
         if self.a.main[0].vectors:
-            is_far = all(series.outlier_span() for series in self.series)
+            is_far = all(self.floor.limits(series).proof_in(series) for series in self.series)
             return "not_rounding" if is_far else "near_tie"
         if self.is_sampled:
             return "unknown"
@@ -261,9 +240,11 @@ class AnswerPair:
         """Classify the divergence of two responses, taking the more severe of both directions."""
         if _is_cut_copy(a, b):
             return "not_rounding"
-        allowed = Allowances(MIN_FLOOR, has_penalty=self.a.has_penalty and self.b.has_penalty)
+        allowed = Allowances(has_penalty=self.a.has_penalty and self.b.has_penalty)
         # Either of the two may be the one that has collapsed.
-        both_ways = (difference_of(*pair, samples=False) for pair in ((a, b), (b, a)))
+        both_ways = (
+            difference_of(*pair, samples=False, floor=self.floor) for pair in ((a, b), (b, a))
+        )
         readings = (
             _READINGS.get(judge(difference, allowed), "unknown")
             for difference in both_ways

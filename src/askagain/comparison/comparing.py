@@ -20,9 +20,10 @@ from askagain.analysis.conditions import (
 )
 from askagain.analysis.contrasts import Pairing, contrast, paired_interval
 from askagain.analysis.page import add_compared_page
+from askagain.analysis.server_paths import own_gap, paths_in
 from askagain.comparison.answers import AnswerPair, Answers, answers_of, used_cache
 from askagain.comparison.matching import content_keys, matches
-from askagain.comparison.verdict import confound_warnings, confounds_of, distance_of
+from askagain.comparison.verdict import confound_warnings, confounds_of, distance_of, floor_between
 from askagain.errors import InputError
 from askagain.evaluations.scores import Pair, score_difference, total_difference
 from askagain.schema.base import Level
@@ -91,10 +92,13 @@ def compared(sides: Sequence[Side], *, with_details: bool) -> Report:
         for check in failed(side.report.checks)
     ]
     comparisons, all_contrasts = [], []
+    paths_a = paths_in(first.results.run, first.results.arm)
     for (name, side), theirs, shared in list(zip(named, answers, matched, strict=True))[1:]:
         a, b = first.results, side.results
+        paths_b = paths_in(b.run, b.arm)
+        floor = floor_between(paths_a, paths_b)
         pairs = [
-            AnswerPair(answers[0][in_a], theirs[in_b])
+            AnswerPair(answers[0][in_a], theirs[in_b], floor)
             for in_a, in_b in shared.items()
             if in_a in answers[0] and in_b in theirs
         ]
@@ -103,6 +107,8 @@ def compared(sides: Sequence[Side], *, with_details: bool) -> Report:
         )
         comparisons.append(_comparison(first, side, shared, pairs, all_contrasts[-1]))
         comparisons[-1].side = name
+        if comparisons[-1].size:
+            comparisons[-1].floor_a, comparisons[-1].floor_b = own_gap(paths_a), own_gap(paths_b)
         comparisons[-1].changes = comparisons[-1].changes if quotes else []
         warnings[:0] = confound_warnings(pairs, "A", name, b.run.server.engine)
     notes = list(first.report.notes)

@@ -3,23 +3,39 @@
 It sends each prompt alone and in a fixed order: cold (bypassing the prompt cache), warm, and then
 cold again. The default prompts have short answers, so a few long answers, a long prompt and a tool
 call are added, since some faults show only there. The text of the added prompts is model-written.
+
+It ends by measuring the server's own rounding: a few prompts go under a light load and, unless two
+paths have moved by then, a few answers are read again.
 """
 
 from askagain import limits
+from askagain.analysis.server_paths import paths_in
 from askagain.dialects import dialect_named
 from askagain.dialects.dialect import CannotSendError
 from askagain.dialects.neutral import conversation, function_tool
+from askagain.difference.floor import Floor
 from askagain.difference.judge import samples
+from askagain.engines.request_fields import CACHE_SWITCHES
 from askagain.errors import InputError
 from askagain.option_names import option
 from askagain.options import CachePolicy, Settings
 from askagain.outcomes.scoring import choose_scoring
+from askagain.runner.cost import Cost
 from askagain.runner.events import Outlook
 from askagain.runner.experiment import Done, Experiment
+from askagain.runner.floor_steps import (
+    WARM,
+    busy_step,
+    reread_step,
+    shortest,
+    with_a_step,
+    with_rereading,
+)
+from askagain.runner.requests import dialect_of
 from askagain.runner.routing import in_dialect
 from askagain.runner.settings import check_single, single_overrides
 from askagain.schema.batches import Batch, Setup
-from askagain.schema.plan import SEED_FIELDS, Arm, Prompt, PromptSet, Role, Step
+from askagain.schema.plan import FRESH_SALT, SEED_FIELDS, Arm, Prompt, PromptSet, Role, Step
 from askagain.schema.run import Run
 
 # The token cap of a long answer.
@@ -59,7 +75,6 @@ TOOL_PROMPT = Prompt(
 
 NOT_FOR_FINGERPRINTS = ("k", "mode", "control", "control_n", "filler", "cache")
 COLD: Role = "main"
-WARM: Role = "warm"
 
 _REPEATS, _SAMPLED_REPEATS = 2, 10
 _OWN_PROMPTS_CAP = 64
@@ -117,12 +132,37 @@ class Fingerprint(Experiment):
         ids = [prompt.id for prompt in self._prompts_for(run)]
         sweep, index = divmod(len(run.steps), len(ids))
         self._left = (self._repeats + 1) * len(ids) - len(run.responses)
-        if sweep == self._repeats:
-            return Done("planned")
+        if sweep >= self._repeats:
+            steps_since = len(run.steps) - self._repeats * len(ids)
+            return self._floor_step(run, steps_since) or Done("planned")
         batches = [batch(COLD, ids[index], sweep)]
         batches += [] if sweep else [batch(WARM, ids[index], 0)]
         arms = [self.arm(COLD, "bypass", self._repeats), self.arm(WARM, "asis", 1)]
+        if CACHE_SWITCHES.get(run.server.cache_switch or "") == FRESH_SALT:
+            # A salted request leaves nothing in the cache that an unsalted one could use.
+            arms[1].setup = Setup(before=("itself",))
         return Step(volleys=batches) if run.steps else self.first_step(run, arms, batches)
+
+    def _floor_step(self, run: Run, steps_since: int) -> Step | None:
+        """Plan the next way to show the server's rounding, once the sweeps are over."""
+        cold = run.arm(COLD)
+        answers = [r for r in run.responses if r.arm == COLD and (r.tokens or r.vectors)]
+        answered = {answer.prompt_id for answer in answers}
+        prompts = shortest([prompt for prompt in run.prompts if prompt.id in answered])
+        if not steps_since and (step := busy_step(run, cold, prompts, {})):
+            self._left = len(prompts) + 1
+            return step
+        if run.steps[-1].rereads or Floor.of(paths_in(run, cold)).own_limits.is_firm:
+            return None
+        return reread_step(run, answers)
+
+    def ceiling(self, run: Run) -> Cost:
+        """Return the cost of the sweeps, and of measuring the server's rounding after them."""
+        cost, cold = super().ceiling(run), run.arm(COLD)
+        if run.arms[2:] or not (cold.logprobs or dialect_of(run).gives != "text"):
+            return cost
+        cost = with_a_step(cost, run, busy_step(run, cold, shortest(run.prompts), {}))
+        return with_rereading(cost, run, run.prompts) if dialect_of(run).gives == "text" else cost
 
     def outlook(self) -> Outlook:
         """Estimate how many requests remain."""

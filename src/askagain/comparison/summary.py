@@ -7,7 +7,7 @@ vectors, typically moved between two sides. The floor is the gap that rounding a
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from askagain.difference.size_words import gap_text
+from askagain.difference.size_words import floor_sentence, gap_text, own_rounding
 from askagain.evaluations.summary import (
     condition_checks,
     flip_rows,
@@ -70,28 +70,31 @@ def distance_sentence(distance: Distance) -> str:
 
 
 def gap_chart(distances: dict[str, Distance], origin: str) -> Chart | None:
-    """Chart each side's gap from `origin`, followed by the largest gap that rounding gives."""
-    floors = [distance.floor for distance in distances.values() if distance.floor]
-    if not floors or not any(distance.gap for distance in distances.values()):
+    """Chart each side's gap from `origin`, followed by the server's rounding where it is known."""
+    sizes = [distance.size for distance in distances.values() if distance.size]
+    if not any(size.gap for size in sizes):
         return None
     first, *others = distances.values()
-    unit = first.size.unit if first.size else "nats"
+    unit, widest = sizes[0].unit, max(sizes, key=lambda size: size.floor or 0)
     bars = [
         Bar(name, distance.gap, gap_text(distance.gap, unit), distance.gap_ci, _gap_range(distance))
         for name, distance in distances.items()
         if distance.gap is not None
     ]
-    bars.append(Bar("rounding alone", max(floors), gap_text(max(floors), unit)))
+    if own := own_rounding(widest.floor, widest.paths):
+        bars.append(Bar("rounding alone", own, gap_text(own, unit)))
+    note = floor_sentence(widest.floor, widest.paths, unit)
     if unit != "nats":
-        return Chart(f"gap from {origin}", bars, legend=_VECTOR_LEGEND)
-    return Chart(f"gap from {origin}", bars, "" if others else _agreement_sentence(first), _LEGEND)
+        return Chart(f"gap from {origin}", bars, note, _VECTOR_LEGEND)
+    note += "" if others else f" {_agreement_sentence(first)}"
+    return Chart(f"gap from {origin}", bars, note, _LEGEND)
 
 
 def distance_figures(distance: Distance) -> dict[str, str]:
     """Return the figures that were measured, as text, by name."""
     gaps = {
         "gap": distance.gap,
-        "gap of rounding alone": distance.floor,
+        "floor that it is judged by": distance.floor,
         "gap of the first side from itself": distance.floor_a,
         "gap of the other side from itself": distance.floor_b,
     }

@@ -15,11 +15,13 @@ from statistics import fmean, median_low
 
 from askagain.analysis import ALPHA
 from askagain.analysis.retrieval import retrieval_of
+from askagain.analysis.server_paths import Paths
 from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.registry import WARNINGS
 from askagain.comparison.answers import AnswerPair, Answers, most_severe_first
 from askagain.difference.alignment import generated_text, lined_up
-from askagain.difference.size import ROUNDING_LIMIT_FLOORS, size_of
+from askagain.difference.floor import Floor
+from askagain.difference.size import size_of
 from askagain.difference.size_words import in_brief, resolution_sentence, retrieval_sentence
 from askagain.engines.catalogue import advice_for
 from askagain.schema.base import Json
@@ -27,7 +29,7 @@ from askagain.schema.comparisons import ConditionDifference, Distance, Sameness
 from askagain.schema.formatting import counted
 from askagain.schema.report import RunWarning
 from askagain.schema.response import Response
-from askagain.schema.sizes import Retrieval, SizeKind
+from askagain.schema.sizes import LIMIT_FLOORS, Retrieval, SizeKind
 from askagain.schema.text import shared_length
 from askagain.stats import TAIL
 from askagain.stats.kernel import kernel_p
@@ -114,20 +116,19 @@ def by_logprobs(distance: Distance, paired: Sequence[AnswerPair]) -> _Verdict:
     if size and distance.basis == "vectors":
         kinds: dict[SizeKind, Sameness] = {"rounding": "rounding", "corruption": "different"}
         effect = f" {retrieval_sentence(distance.retrieval)}" if distance.retrieval else ""
-        return kinds.get(size.kind, "undecided"), in_brief(size) + effect
+        doubt = f" That may be more than rounding: {size.why}." if size.kind == "unknown" else ""
+        return kinds.get(size.kind, "undecided"), in_brief(size) + doubt + effect
     if size and size.kind == "corruption":
-        if size.ci and size.ci[0] > ROUNDING_LIMIT_FLOORS * size.floor:
-            times = f"{size.gap / size.floor:.{1 if size.gap < 10 * size.floor else 0}f}"
-            return "different", f"The gap is {times} times what rounding gives."
-        return "different", f"Some answers moved beyond rounding. {in_brief(size)}"
+        return "different", f"{in_brief(size)} That is beyond rounding."
     if distance.not_rounding:
         answers = counted(distance.not_rounding, "answer")
-        return "different", f"{answers} changed where rounding could not tip the choice."
+        gap = f" {in_brief(size)}" if size else ""
+        return "different", f"{answers} changed where rounding could not tip the choice.{gap}"
     if size is None:
         return "undecided", "No logprobs could be compared."
     if size.kind == "rounding":
-        return "rounding", f"The gap is no more than rounding gives. {resolution_sentence(size)}"
-    return "undecided", f"The gap may be more than rounding gives: {size.why}."
+        return "rounding", f"{in_brief(size)} {resolution_sentence(size)}"
+    return "undecided", f"{in_brief(size)} That may be more than rounding: {size.why}."
 
 
 def _by_text(distance: Distance, is_copied: bool) -> _Verdict:
@@ -174,24 +175,26 @@ def _add_agreement(distance: Distance, pairs: Sequence[AnswerPair]) -> None:
     )
 
 
-def _add_gap(distance: Distance, pairs: Sequence[AnswerPair], tail: float) -> None:
-    """Add the gap between the sides, its interval and the floor.
+def floor_between(a: Paths, b: Paths) -> Floor:
+    """Return the floor of a comparison with side A, the reference.
 
-    The sides' gaps from themselves raise the floor only if A, the reference, is seen to move, and
-    B is not seen to hold still. Otherwise one side's own fault could excuse the difference.
+    B's paths count only as far as they are like A's, or B's own fault could excuse the difference.
+    Where A never moves, the lowest of them stands as one path, which is weak evidence.
     """
-    own_a = [series for pair in pairs for series in pair.a.own_series]
-    own_b = [series for pair in pairs for series in pair.b.own_series]
-    distance.floor_a, distance.floor_b = (
-        size.gap if (size := size_of(own)) else None for own in (own_a, own_b)
-    )
-    harmless = [own_a, own_b] if distance.floor_a and distance.floor_b != 0 else []
-    size = size_of((series for pair in pairs for series in pair.series), harmless, tail)
+    ours, theirs = Floor.of(a), Floor.of(b)
+    limits = ours.own_limits
+    if limits.floor is None:
+        return Floor(theirs.own_limits.paths[:1])
+    highest = LIMIT_FLOORS * max(limits.floor, *(path.gap for path in limits.paths))
+    return Floor((*ours.paths, *(path for path in theirs.paths if path.gap <= highest)))
+
+
+def _add_gap(distance: Distance, pairs: Sequence[AnswerPair], tail: float) -> None:
+    """Add the gap between the sides, its interval and its ratio to the floor."""
+    size = size_of((series for pair in pairs for series in pair.series), pairs[0].floor, tail)
     assert size
     distance.size, distance.gap, distance.gap_ci = size, size.gap, size.ci
-    distance.floor = size.floor
-    if size.ci and size.gap:
-        distance.ratio_ci = size.ci[0] / size.floor, size.ci[1] / size.floor
+    distance.floor, distance.ratio_ci = size.floor, size.ratio_ci if size.gap else None
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

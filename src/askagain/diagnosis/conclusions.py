@@ -11,7 +11,7 @@ from askagain.analysis.blind_spots import Observed, false_answers, max_lengths_o
 from askagain.analysis.retrieval import retrieval_of
 from askagain.diagnosis.checks.examination import checks_of
 from askagain.diagnosis.detectors.restart import RESTARTS_NOT_TRIED
-from askagain.diagnosis.evidence import Evidence, Result, is_answer
+from askagain.diagnosis.evidence import Result, is_answer
 from askagain.diagnosis.findings import best_example, kind_among, layer_among, pair_of
 from askagain.diagnosis.fix_verdict import against_of
 from askagain.diagnosis.registry import (
@@ -31,7 +31,7 @@ from askagain.schema.findings import Conclusions, DifferenceKind, Finding, Sympt
 from askagain.schema.formatting import prompt_excerpt
 from askagain.schema.plan import SamplingRole
 from askagain.schema.readings import RereadAnswer
-from askagain.schema.sizes import Retrieval
+from askagain.schema.sizes import GENERATION, Retrieval
 from askagain.wording.recheck_command import recheck_command
 
 _WORST_FIRST: tuple[DifferenceKind, ...] = (
@@ -70,7 +70,7 @@ def conclusions_of(state: DiagnosisState) -> Conclusions:
         not_tried=list(_not_tried(state)),
         against=against,
         retrieval=_retrieval(state),
-        reread=[] if symptom.leaked else _rereadings_to_show(state.evidence),
+        reread=[] if symptom.leaked else _rereadings_to_show(state),
     )
 
 
@@ -204,12 +204,13 @@ def _retrieval(state: DiagnosisState) -> Retrieval | None:
     return retrieval_of(references, own, state.run.prompts)
 
 
-def _rereadings_to_show(evidence: Evidence) -> list[RereadAnswer]:
+def _rereadings_to_show(state: DiagnosisState) -> list[RereadAnswer]:
     """Pick the answers with the largest gaps from their rereading, for the page to shade."""
-    answers = []
+    answers, evidence = [], state.evidence
+    floor = state.sizes.floor.without(GENERATION)
     for result in evidence.results:
         series = evidence.reread_series(result)
-        if series and (size := size_of([series])):
+        if series and (size := size_of([series], floor)):
             stretch = size.stretch if size.kind == "corruption" else None
             answers.append(
                 RereadAnswer(

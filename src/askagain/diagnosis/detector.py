@@ -14,7 +14,7 @@ from askagain.diagnosis.planner import Planner, Steps
 from askagain.diagnosis.search import Search
 from askagain.diagnosis.state import Cause, DiagnosisState
 from askagain.diagnosis.triggers import Trigger
-from askagain.difference.size import Series
+from askagain.difference.gaps import Series
 from askagain.difference.size_words import gap_text, in_brief
 from askagain.engines.catalogue import GENERAL_ADVICE, Engine, engine_named
 from askagain.engines.settings import advised_setting

@@ -232,6 +232,9 @@ REREAD_OPENING_WORDS = 200
 """Before a long answer's prompt, so that its generation crosses cache blocks."""
 PROMPTS_A_SIZING_ROUND = 4
 """From four prompts on, the interval of a size is taken over prompts."""
+FLOOR_POSITIONS, FLOOR_TOKENS, FLOOR_K = 32, 16, 6
+"""A path that is taken only for its rounding needs so many positions, from answers of that cap. The
+load leaves room for one round of prompts."""
 REREAD_A_SIZING_ROUND = 2
 """The answers that diverged furthest are read again, for their positions past that point."""
 TIMED_DEFAULT_TOKENS = 8

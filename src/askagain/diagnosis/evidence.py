@@ -10,18 +10,18 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.backends import are_comparable
+from askagain.analysis.arm_results import ArmResults, are_comparable
 from askagain.analysis.blind_spots import BlindSpot, Observed, blind_spot, false_answers
 from askagain.analysis.health.nonsense import FLAT_ON_A_PLAIN_QUESTION, confidence, flat_sign
 from askagain.diagnosis.effort import REFERENCE_CANDIDATES
 from askagain.difference.alignment import generated_text
 from askagain.difference.divergence import AnswerDifference, difference_of
+from askagain.difference.floor import NO_FLOOR, Floor
+from askagain.difference.gaps import Series
 from askagain.difference.judge import samples, tempering_of
 from askagain.difference.leaks import Leaks
 from askagain.difference.positions import positions_reread
 from askagain.difference.repetition import has_collapsed, is_unnatural_collapse
-from askagain.difference.size import Series
 from askagain.engines.replies import was_accepted
 from askagain.schema.base import Json
 from askagain.schema.batches import Batch, BatchRole, Probe, Purpose, Setup
@@ -31,6 +31,7 @@ from askagain.schema.plan import Arm, Prompt, StepTaken
 from askagain.schema.readings import Reading
 from askagain.schema.response import Exchange, Failure, Response
 from askagain.schema.run import Run
+from askagain.schema.sizes import REPEAT
 from askagain.stats.betting import Bet
 
 ResponseKey = tuple[str, str, int]
@@ -83,6 +84,12 @@ class Result:
     def is_a_sampled_choice(self) -> bool:
         """Tell whether it is one of several sampled choices, whose draws differ by design."""
         return self.setup.rows == "choices" and samples(self.parameters)
+
+    def held_to(self, threshold: Divergence) -> "Result":
+        """Return it as it stands against a threshold, whose size may be the limit of a stretch."""
+        if self.difference is None or not threshold.is_by_size:
+            return self
+        return replace(self, difference=replace(self.difference, max_stretch=threshold.nats))
 
     def is_treatment_of(self, codes: Collection[str]) -> bool:
         """Tell whether it was sent to try one of these factors, and not as a control."""
@@ -165,6 +172,10 @@ class Evidence:
         """The unmeasured requests: background load, and those sent just before a measured one."""
         self.probes: dict[int, ProbeResults] = {}
         self.readings: dict[ResponseKey, Reading] = {}
+        self.floor = NO_FLOOR
+        """A rough floor from all that has moved so far. It keeps rounding from ranking as a bug."""
+        self._series_by_factor: dict[str, list[Series]] = {}
+        self._series_at_the_last_floor = 0
         self._reread_series: dict[ResponseKey, Series] = {}
         self._responses: dict[ResponseKey, Response] = {}
         self._indexed = 0
@@ -215,6 +226,29 @@ class Evidence:
                 probe, treatments, controls
             )
         self.results += results
+        self._update_the_floor(results)
+
+    def _update_the_floor(self, results: Sequence[Result]) -> None:
+        """Measure the floor again whenever a quarter more has moved, and apply it to all results.
+
+        A test's batches keep the floor of their own step, so a trial that is settled stays so.
+        """
+        for result in results:
+            if result.difference and (series := result.difference.series) and series.moved:
+                name = result.probe.factor if result.probe and result.side == "tried" else REPEAT
+                self._series_by_factor.setdefault(name, []).append(series)
+        count = sum(map(len, self._series_by_factor.values()))
+        if 4 * count <= 5 * self._series_at_the_last_floor:
+            return
+        self._series_at_the_last_floor = count
+        measured = Floor.of(self._series_by_factor).paths
+        self.floor = Floor((*measured, *(self.run.earlier.paths if self.run.earlier else ())), True)
+        self.results = [
+            replace(result, difference=replace(result.difference, floor=self.floor))
+            if result.difference and result.divergence
+            else result
+            for result in self.results
+        ]
 
     def results_of(self, code: str) -> list[Result]:
         """Return every result of the probes that bear this code, on any side."""
@@ -255,11 +289,13 @@ class Evidence:
             by_logprobs=self.run.arm(reference.arm).stream == result.arm.stream,
             leaked=self.leaks.canary_in(response, result.prompt),
             tempering=tempering_of(self.run, result.parameters),
+            floor=self.floor,
         )
         if difference and difference.is_unlikely and not difference.leaked:
             leaked = self.leaks.prompt_in(response, result.prompt, reference)
             difference = replace(difference, leaked=leaked)
-        return replace(result, reference=reference, difference=difference)
+        result = replace(result, reference=reference, difference=difference)
+        return result.held_to(result.probe.floor) if result.probe else result
 
     def observed(self, results: Sequence[Result], *, needs_logprobs: bool = False) -> Observed:
         """Gather what was sent with these results, whether or not they could be compared."""

@@ -114,6 +114,10 @@ class Factor(Detector):
         """List setups with less of this factor, the least first."""
         return []
 
+    def setup_for_the_floor(self, facts: Facts) -> Setup | None:
+        """Return the plainest setup that takes its path, if it stands for that path's rounding."""
+        return None
+
     def hypothesis(self, setup: Setup, facts: Facts) -> Hypothesis:
         return Hypothesis(
             self.code, setup, self.without(setup, facts), self.references(setup, facts)
@@ -200,7 +204,7 @@ class Factor(Detector):
     def size(self, state: DiagnosisState, test: ProbeResults, results: list[Result]) -> Size | None:
         """Return how far logprobs move under it."""
         if test.probe.steadies:
-            return state.sizes.without_a_floor(results)
+            return state.sizes.of_results(results, state.sizes.floor_beside(test.codes))
         return state.sizes.of(test.codes)
 
     def describe(self, finding: Finding, state: DiagnosisState, case: ConfirmedCase) -> None:

@@ -48,6 +48,7 @@ _SERVER_CONDITIONS = (
     "weights",
 )
 _SAMPLING_FIELDS = ("temperature", "seed", "top_p", "top_k")
+_ANOTHER_MODEL = "another model answers now. Diagnose this one afresh."
 
 
 def earlier_of(state: DiagnosisState, conclusions: Conclusions) -> Earlier:
@@ -78,6 +79,7 @@ def earlier_of(state: DiagnosisState, conclusions: Conclusions) -> Earlier:
         advised=list(dict.fromkeys(advised)),
         conditions=_changeable(state.run),
         speed=speed,
+        paths=list(state.sizes.floor.own_limits.paths),
         unsure=[finding.code for finding in findings if finding.status == "inconclusive"],
         # A broken server's answers identify no model.
         answers=[] if broken else _identifying_answers(state, found),
@@ -137,7 +139,7 @@ def _claim_of(state: DiagnosisState, finding: Finding) -> Claim:
             max(in_flight_with(shown.answers, shown.beside), default=1), shown.at_once
         )
         claim.needs_logprobs = not any(result.in_text for result in trigger.confirmed.batch)
-        if finding.size and trigger.is_by_size:
+        if finding.size and finding.size.kind == "corruption" and trigger.threshold.is_by_size:
             stretch = finding.size.stretch
             claim.gap = stretch.gap if stretch else finding.size.gap
             if trigger.needs_rereading:
@@ -222,25 +224,28 @@ def _why_unproven(state: DiagnosisState, earlier: Earlier, claim: Claim) -> str 
             "any restart clears a fault in the server's state, and its trigger is unknown. Put the"
             " server through what it went through before, and check again."
         )
-    if _is_another_model(state, earlier, cause):
-        return "another model answers now. Diagnose this one afresh."
-    return None
+    return _why_another_model(state, earlier, cause)
 
 
-def _is_another_model(state: DiagnosisState, earlier: Earlier, cause: Detector) -> bool:
-    """Tell whether the weights, the model's name or its idle answers are plainly others."""
+def _why_another_model(state: DiagnosisState, earlier: Earlier, cause: Detector) -> str | None:
+    """Say so if the weights, the model's name or its idle answers are, or may be, others."""
     weights = (earlier.conditions or {}).get("weights"), state.run.server.weights
     if all(weights) and weights[0] != weights[1] and not cause.fix_changes_the_weights:
-        return True
+        return _ANOTHER_MODEL
     now = {r.source: r for r in reversed(state.evidence.results) if r.arm.name == "reference"}
     pairs = [(now[old.prompt_id], old) for old in earlier.answers if old.prompt_id in now]
     if any(r.response.model and old.model and r.response.model != old.model for r, old in pairs):
-        return True
+        return _ANOTHER_MODEL
     compared = [state.evidence.compared(result, old) for result, old in pairs]
-    size = state.sizes.without_a_floor(compared)
-    if size and size.kind == "corruption" and not cause.fix_changes_idle_answers:
-        return True
-    return bool(compared) and all(map(_is_unrelated, compared))
+    size = None if cause.fix_changes_idle_answers else state.sizes.of_results(compared)
+    if (size and size.kind == "corruption") or (compared and all(map(_is_unrelated, compared))):
+        return _ANOTHER_MODEL
+    if size and size.gap > size.resolution:
+        return (
+            "idle answers have moved further than this server is known to round, so another model"
+            " may answer now. Diagnose this one afresh."
+        )
+    return None
 
 
 def _is_unrelated(result: Result) -> bool:

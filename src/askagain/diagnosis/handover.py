@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib import resources
 
 from askagain.diagnosis.summary import causes, title_of
-from askagain.difference.size_words import in_brief
+from askagain.difference.size_words import in_full
 from askagain.render.blocks import Block, Code, Paragraph, Table
 from askagain.render.markdown import escaped, markdown
 from askagain.schema.base import Json
@@ -90,7 +90,7 @@ def _issue(report: Report) -> Iterator[Block]:
         yield Table(["Condition", "Evidence"], rows[:_MAX_ROWS])
     for finding in causes(report):
         if finding.kind == "corruption" and finding.size:
-            yield Paragraph(in_brief(finding.size), f"Size, {title_of(finding.code).lower()}")
+            yield Paragraph(in_full(finding.size), f"Size, {title_of(finding.code).lower()}")
     is_about_a_difference = bool(shown) or not failed(report.checks)
     if symptom and symptom.layer and is_about_a_difference:
         yield Paragraph(f"the {symptom.layer}.", "Arises in")

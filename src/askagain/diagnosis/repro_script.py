@@ -193,9 +193,10 @@ def gap_at(ours: dict[str, float], theirs: dict[str, float]) -> float | None:
     """Return how far the logprobs of one position moved, or None if too few are listed."""
     limits = PLAN["limits"]
     a, b = ({t: v for t, v in top.items() if v > limits["negligible"]} for top in (ours, theirs))
-    if min(len(a), len(b)) < 2:
+    likely = {token for top in (a, b) for token in top if top[token] > limits["unlikely"]}
+    if min(len(a), len(b), len(likely)) < 2:
         return None
-    if moves := [abs(a[token] - b[token]) for token in a if token in b]:
+    if moves := [abs(a[token] - b[token]) for token in a if token in b and token in likely]:
         return sum(moves) / len(moves)
     # Each one's first token fell below the other's last.
     at_least = sum(abs(max(x.values()) - min(y.values())) for x, y in ((a, b), (b, a))) / 2
@@ -203,20 +204,18 @@ def gap_at(ours: dict[str, float], theirs: dict[str, float]) -> float | None:
     return max(at_least, limits["nothing_in_common"] if is_full else 0.0)
 
 
-def beyond_rounding(positions: list[tuple[dict[str, float], dict[str, float]]]) -> float:
-    """Return the median gap of the stretch that moved furthest past rounding, or 0 if none did."""
-    limits, best, gap_of_best, score, stretch = PLAN["limits"], 0.0, 0.0, 0.0, []
-    for gap in (gap_at(*position) for position in positions):
-        if gap is None:
-            continue
-        stretch.append(gap)
-        ratio = math.log(gap / limits["gap"]) if gap else limits["min_score"]
-        score += min(max(ratio, limits["min_score"]), limits["max_score"])
-        if score > best:
-            best, gap_of_best = score, statistics.median(stretch)
-        elif score <= 0:
-            score, stretch = 0.0, []
-    return gap_of_best if best >= limits["doubt"] else 0.0
+def beyond_rounding(
+    positions: list[tuple[dict[str, float], dict[str, float]]], scale: dict[str, Any]
+) -> float:
+    """Return the gap of the stretch or token that moved furthest past rounding, or else 0."""
+    length, shift = PLAN["limits"]["stretch_tokens"], PLAN["limits"]["log_shift"]
+    gaps = [gap for gap in (gap_at(*position) for position in positions) if gap is not None]
+    padded = [gap + shift for gap in gaps + [scale["stretch"] / 4] * (length - len(gaps))]
+    starts = range(len(padded) - length + 1)
+    worst = max(statistics.geometric_mean(padded[at : at + length]) for at in starts) - shift
+    if worst > scale["stretch"]:
+        return float(worst)
+    return max(gaps) if gaps and max(gaps) > (scale["token"] or math.inf) else 0.0
 
 
 def reread(url: str, case: dict[str, Any], answer: Answer, tag: str) -> Divergence:
@@ -230,7 +229,7 @@ def reread(url: str, case: dict[str, Any], answer: Answer, tag: str) -> Divergen
             positions.append((answer.tokens[count][1], step.tokens[0][1]))
     if not positions:
         raise OSError("the server did not continue an unfinished answer")
-    gap = beyond_rounding(positions)
+    gap = beyond_rounding(positions, case["scale"])
     return Divergence("beyond_rounding" if gap else "none", gap)
 
 
@@ -249,27 +248,27 @@ def repetition_in(text: str) -> str | None:
     return "loop" if re.match(patterns["loop"], backwards, re.S) else None
 
 
-def divergence_of_vectors(ours: tuple[float, ...], theirs: tuple[float, ...]) -> Divergence:
+def divergence_of_vectors(
+    ours: tuple[float, ...], theirs: tuple[float, ...], limit: float
+) -> Divergence:
     """Measure an embedding's move as a share of its length, and a score's as a probability's."""
-    limit, logits = PLAN["limits"]["vector_gap"], PLAN["limits"]["logits_a_probability"]
     if ours == theirs:
         return Divergence("none")
     if ours[1:]:
         length = max(math.hypot(*ours), math.hypot(*theirs))
         moved = math.dist(ours, theirs) / length if len(ours) == len(theirs) else 2.0
     elif 0 <= ours[0] <= 1 and 0 <= theirs[0] <= 1:
-        # These may still be logits, which rounding moves further.
-        moved, limit = abs(ours[0] - theirs[0]), limit * logits
+        moved = abs(ours[0] - theirs[0])
     else:
-        moved = abs(ours[0] - theirs[0]) / logits
+        moved = abs(ours[0] - theirs[0]) / PLAN["limits"]["logits_a_probability"]
     return Divergence("beyond_rounding" if moved > limit else "text", moved)
 
 
-def divergence(answer: Answer, reference: Answer) -> Divergence:
+def divergence(answer: Answer, reference: Answer, scale: dict[str, Any]) -> Divergence:
     """Measure how far an answer is from its reference, as askagain itself does."""
     limits = PLAN["limits"]
     if answer.vector:
-        return divergence_of_vectors(answer.vector, reference.vector)
+        return divergence_of_vectors(answer.vector, reference.vector, scale["stretch"])
     if PLAN["marks"]["canary"] in answer.text.lower():
         return Divergence("leak")
     gap, margin, positions, shared = 0.0, None, [], ""
@@ -289,10 +288,10 @@ def divergence(answer: Answer, reference: Answer) -> Divergence:
         )
     repetition = None if repetition_in(reference.text) else repetition_in(answer.text)
     # A small model may well talk in circles after a near tie.
-    is_near_tie = margin is not None and margin <= limits["near_tie"]
+    is_near_tie = margin is not None and margin <= scale["near_tie"]
     if repetition == "collapse" or (repetition and not is_near_tie):
         return Divergence("degenerate")
-    if size := beyond_rounding(positions):
+    if size := beyond_rounding(positions, scale):
         return Divergence("beyond_rounding", size)
     if answer.text != reference.text:
         return Divergence("text", max(gap, margin or 0))
@@ -305,21 +304,16 @@ def passes(found: Divergence, threshold: dict[str, Any]) -> bool:
     return found.rank() > Divergence(threshold["severity"], nats).rank()
 
 
-def described(found: Divergence, references: list[Answer], text: str) -> str:
-    limits = PLAN["limits"]
+def described(found: Divergence, references: list[Answer], text: str, floor: float | None) -> str:
     if found.severity == "leak":
         return f"the canary {PLAN['marks']['canary']!r} came back"
-    if references and references[0].vector:
-        return (
-            f"the values moved by {found.nats:.2g}; rounding is under {limits['vector_rounding']}"
-        )
-    if found.severity == "logprobs":
-        return f"logprobs moved by {found.nats:.2g} nats"
-    if found.severity == "beyond_rounding":
-        return (
-            f"logprobs moved by {found.nats:.2g} nats, where rounding gives about"
-            f" {limits['rounding']}"
-        )
+    is_of_vectors = bool(references and references[0].vector)
+    if is_of_vectors or found.severity in ("logprobs", "beyond_rounding"):
+        moved = f"moved by {found.nats:.2g}"
+        moved = f"the values {moved}" if is_of_vectors else f"logprobs {moved} nats"
+        if not floor:
+            return f"{moved}; the server's own rounding was not measured"
+        return f"{moved}, {found.nats / floor:.1f} times the {floor:.2g} that rounding gave"
     if PLAN["has_leak"]:
         return "another answer"
     return f"usual {references[0].text[:300]!a}\n  now   {text[:300]!a}"
@@ -343,7 +337,8 @@ def one_round(
     if case["reread"]:
         return reread(url, case, answers[0], tag), references, ""
     nearest = [
-        (min((divergence(a, r) for r in references), key=Divergence.rank), a.text) for a in answers
+        (min((divergence(a, r, case["scale"]) for r in references), key=Divergence.rank), a.text)
+        for a in answers
     ]
     worst, text = max(nearest, key=lambda pair: pair[0].rank())
     return worst, references, text
@@ -361,11 +356,11 @@ def reproduces(url: str, case: dict[str, Any]) -> bool:
         rounds, tag = rounds + 1, secrets.token_hex(4)
         worst, references, text = one_round(url, case, tag, is_by_size)
         if passes(worst, threshold) and not hits:
-            print("  " + described(worst, references, text))
+            print("  " + described(worst, references, text, case["scale"]["floor"]))
         hits += passes(worst, threshold)
         if case["is_noisy"]:
             control = batch(url, case["references"][0], tag, False)[0]
-            control_hits += passes(divergence(control, references[0]), threshold)
+            control_hits += passes(divergence(control, references[0], case["scale"]), threshold)
     is_shown, controls = hits >= needed, ""
     if case["is_noisy"]:
         is_shown = hits - control_hits > 2 * (hits + control_hits) ** 0.5

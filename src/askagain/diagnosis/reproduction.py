@@ -4,6 +4,7 @@ A case is one cause's traffic, the traffic that gives its reference, and the thr
 """
 
 import re
+from dataclasses import replace
 
 from askagain.diagnosis import effort
 from askagain.diagnosis.checks.examination import check_named
@@ -14,8 +15,10 @@ from askagain.diagnosis.registry import all_triggers, cause_named
 from askagain.diagnosis.state import DiagnosisState
 from askagain.diagnosis.triggers import Trigger
 from askagain.dialects import DEFAULT_API, DIALECTS, dialect_named
-from askagain.difference.judge import limits_for_a_script, samples
+from askagain.difference.divergence import AnswerDifference
+from askagain.difference.judge import limits_for_a_script, samples, scale_for_a_script
 from askagain.difference.leaks import CANARY
+from askagain.difference.size_words import own_rounding
 from askagain.engines.catalogue import engine_named
 from askagain.engines.request_fields import CACHE_SWITCHES
 from askagain.runner.batch_bodies import FRESH_TAG, Bodies, with_text_replaced
@@ -32,6 +35,7 @@ from askagain.schema.findings import (
 )
 from askagain.schema.plan import FRESH_SALT, Arm, Prompt
 from askagain.schema.run import Run
+from askagain.schema.sizes import GENERATION
 from askagain.secrecy.placeholders import without_user_ids
 from askagain.stats.betting import tries_to_see
 from askagain.stats.intervals import share_at_least
@@ -139,12 +143,29 @@ def _case(state: DiagnosisState, trigger: Trigger, *, is_in_state: bool) -> Case
         is_lasting=culprit is not None,
         is_in_state=is_in_state,
         threshold=_threshold_for_the_script(trigger),
+        scale=_scale(state, trigger),
         is_noisy=is_noisy,
         hits=shown.hits,
         tries=shown.tries,
         rounds=_rounds(trigger, is_noisy=is_noisy),
         reread=_rereading_fields(run, result) if trigger.needs_rereading else None,
     )
+
+
+def _scale(state: DiagnosisState, trigger: Trigger) -> Json:
+    """Return the limits by which the search judged this traffic, and the floor to quote."""
+    if trigger.needs_rereading:
+        beside = state.sizes.floor.without(GENERATION)
+    else:
+        beside = state.sizes.floor_beside(trigger.codes)
+    compared = (result.difference for result in trigger.smallest.batch if result.difference)
+    difference = replace(
+        next(compared, AnswerDifference(False)),
+        floor=state.evidence.floor,
+        max_stretch=trigger.threshold.nats if trigger.threshold.is_by_size else None,
+    )
+    limits = beside.limits(difference.series)
+    return scale_for_a_script(difference) | {"floor": own_rounding(limits.floor, limits.paths)}
 
 
 def _rounds(trigger: Trigger, *, is_noisy: bool) -> int:

@@ -105,6 +105,7 @@ class Search:
         self.confirmations: list[Confirmation] = []
         self.has_failed_a_check = False
         """A check has found a fault and its place, so there is already something to report."""
+        self.has_measured_the_floor = False
         self.safe_load: int | None = None
         """The most requests to send at once, if more have been seen to fail."""
         self._fixed_effort, self._only = fixed_effort, only

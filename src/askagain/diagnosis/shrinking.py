@@ -22,8 +22,8 @@ from askagain.schema.divergence import ONLY_DEGENERATE, ONLY_TEXT, Divergence, S
 from askagain.schema.plan import Prompt
 from askagain.stats.betting import tries_to_see
 
-# An outlier span that scores so much is proof, so of those the earliest will do.
-_PROVEN_SCORE = 6
+# A stretch that passes its limit so many times over is plain, so of those the earliest will do.
+_PLAINLY_OVER = 1.5
 # A threshold is put so many nats under the narrowest margin at which a bug showed.
 _UNDER_THE_MARGIN = 0.5
 _JUST_UNDER = {
@@ -114,7 +114,8 @@ def _whole_attempt(search: Search, cause: Confirmation) -> Attempt | None:
         treatments = cause.test.treatments
         tries = _tries_for(len(hits_among(treatments, threshold)), len(treatments))
         return Attempt(cause.hypothesis, cause.prompt, cause.copies, threshold, tries)
-    threshold, results = threshold_beyond(size), state.treatments_of(hypothesis.codes)
+    threshold = threshold_beyond(size)
+    results = [result.held_to(threshold) for result in state.treatments_of(hypothesis.codes)]
     spans = [
         (result, span)
         for result in results
@@ -124,7 +125,8 @@ def _whole_attempt(search: Search, cause: Confirmation) -> Attempt | None:
     ]
     if not spans:
         return None
-    best, _ = max(spans, key=lambda pair: (min(pair[1].score, _PROVEN_SCORE), -pair[1].plain_by))
+    plain = _PLAINLY_OVER * threshold.nats
+    best, _ = max(spans, key=lambda pair: (min(pair[1].peak, plain), -pair[1].plain_by))
     hypothesis = search.prober.capped_past(
         [best], threshold, replace(hypothesis, treatment=best.setup)
     )
@@ -142,7 +144,9 @@ def _under_the_worst(state: DiagnosisState, cause: Confirmation) -> Divergence:
     if max(bugs).severity in _JUST_UNDER:
         return _JUST_UNDER[max(bugs).severity]
     # A fault of the sampler makes answers diverge at no margin to speak of.
-    wide = Divergence(Severity.TEXT, state.allowances.wide)
+    wide = Divergence(
+        Severity.TEXT, state.sizes.floor_beside(cause.hypothesis.codes).limits().wide_margin
+    )
     margin = min(bugs).nats - _UNDER_THE_MARGIN
     if min(bugs).severity <= Severity.TEXT:
         has_a_margin = min(bugs).severity is Severity.TEXT and margin >= 0

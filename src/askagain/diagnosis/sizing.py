@@ -1,19 +1,24 @@
 """Collecting token positions until a difference's size is known, and timing the user's own traffic.
 
 A size says whether a difference is rounding or a bug (see `difference/size.py`). Two answers can be
-compared only until they diverge, so this sends more answers, and has the server read some again.
+compared only until they diverge, so this sends more answers, and has the server read some again. A
+size is judged by the server's other paths, so those are taken too where the search has not.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from statistics import median
 
 from askagain.diagnosis import effort
 from askagain.diagnosis.evidence import Evidence, Result, is_answer
+from askagain.diagnosis.factor import Factor
 from askagain.diagnosis.planner import PlannedBatch, Steps
 from askagain.diagnosis.prober import Confirmation, Hypothesis, Prober, batches_of
 from askagain.diagnosis.search import Search
+from askagain.diagnosis.state import EnginePath
+from askagain.difference.gaps import places_in
+from askagain.difference.size import needs_a_floor
 from askagain.schema.batches import Probe, Setup
 from askagain.schema.findings import Speed
 from askagain.schema.plan import Prompt
@@ -62,20 +67,13 @@ class Sizer:
         self, hypothesis: Hypothesis, probe: Probe, size_now: Callable[[], Size | None]
     ) -> Steps[None]:
         """Send rounds of answers under the treatment, until its size is known."""
-        search, turns, per_round = self.search, cycle(self.prompts), effort.PROMPTS_A_SIZING_ROUND
-        treatment = hypothesis.treatment.but(cap=search.reference.cap)
-        # Fresh tags make a few prompts into many.
-        is_few = len(self.prompts) < per_round and treatment.rows != "choices"
-        treatment = treatment.but(fresh=treatment.fresh or is_few)
-        references = tuple(setup.but(cap=treatment.cap) for setup in hypothesis.references)
-        hypothesis = replace(hypothesis, treatment=treatment, references=references)
-        for _ in range(search.effort.sizing_rounds):
+        search = self.search
+        yield from measure_the_floor(search, size_now())
+        for hypothesis_now, prompts in self._rounds(hypothesis, search.reference.cap):
             if is_known(size_now()):
                 return
-            results: list[Result] = []
-            prompts = list(islice(turns, per_round))
-            for batch in batches_of(prompts, treatment, 1 if treatment.rows else per_round):
-                results += yield from search.prober.send(hypothesis, batch, probe)
+            results = yield from self._send_round(hypothesis_now, prompts, probe)
+            yield from measure_the_floor(search, size_now())
             if search.state.sizes.trusts_rereading and not is_known(size_now()):
                 diverged = [
                     r for r in results if r.in_text and has_logprobs(r) and not r.setup.rows
@@ -83,6 +81,44 @@ class Sizer:
                 diverged.sort(key=lambda result: result.divergence, reverse=True)
                 furthest = diverged[: effort.REREAD_A_SIZING_ROUND]
                 yield from search.planner.reread(furthest, effort.REREAD_STRIDE // 2, self.long_cap)
+
+    def add_to_the_floor(self, factor: Factor, path: EnginePath) -> Steps[None]:
+        """Take a factor's path until enough of it has been compared, whether or not it moves."""
+        search, facts = self.search, self.search.facts()
+        if (setup := factor.setup_for_the_floor(facts)) is None:
+            return
+        hypothesis = replace(factor.hypothesis(setup, facts), code=path.probe_code)
+        probe = search.prober.probe(hypothesis, "size")
+        cap = min(search.reference.cap or effort.FLOOR_TOKENS, effort.FLOOR_TOKENS)
+        wanted = effort.FLOOR_POSITIONS if search.generates else effort.PROMPTS_A_SIZING_ROUND
+        for hypothesis_now, prompts in self._rounds(hypothesis, cap):
+            if places_in(search.state.sizes.paths[path.value]) >= wanted:
+                return
+            yield from self._send_round(hypothesis_now, prompts, probe)
+
+    def _rounds(
+        self, hypothesis: Hypothesis, cap: int | None
+    ) -> Iterator[tuple[Hypothesis, list[Prompt]]]:
+        """Yield what each round of measuring sends: the hypothesis at this cap, and its prompts."""
+        turns, per_round = cycle(self.prompts), effort.PROMPTS_A_SIZING_ROUND
+        references = tuple(setup.but(cap=cap) for setup in hypothesis.references)
+        for number in range(1, self.search.effort.sizing_rounds + 1):
+            # A prompt that is asked again gives the same positions, and a fresh tag gives new ones.
+            has_run_out = number * per_round > len(self.prompts)
+            treatment = hypothesis.treatment.but(cap=cap)
+            if has_run_out and treatment.rows != "choices":
+                treatment = treatment.but(fresh=True)
+            prompts = list(islice(turns, per_round))
+            yield replace(hypothesis, treatment=treatment, references=references), prompts
+
+    def _send_round(
+        self, hypothesis: Hypothesis, prompts: list[Prompt], probe: Probe
+    ) -> Steps[list[Result]]:
+        treatment = hypothesis.treatment
+        results: list[Result] = []
+        for batch in batches_of(prompts, treatment, 1 if treatment.rows else len(prompts)):
+            results += yield from self.search.prober.send(hypothesis, batch, probe)
+        return results
 
     def long_answer(
         self, setup: Setup, prompt: Prompt, probe: Probe, prefill_batch: int = 0
@@ -111,6 +147,18 @@ class Sizer:
         return self.search.planner.reread(
             readable, effort.REREAD_STRIDE, self.long_cap, prefill_batch
         )
+
+
+def measure_the_floor(search: Search, size: Size | None) -> Steps[None]:
+    """Take each path briefly, if a size depends on a floor that no two paths agree on yet."""
+    if search.has_measured_the_floor or not needs_a_floor(size):
+        return
+    search.has_measured_the_floor = True
+    activity, search.planner.activity = search.planner.activity, "measuring its own rounding"
+    for cause in search.state.causes:
+        if isinstance(cause, Factor) and cause.engine_path and cause.is_wanted(search):
+            yield from Sizer(search, search.prompts).add_to_the_floor(cause, cause.engine_path)
+    search.planner.activity = activity
 
 
 def is_known(size: Size | None) -> bool:

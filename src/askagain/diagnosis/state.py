@@ -5,7 +5,7 @@ Everything here is derived from the evidence, and is computed only when it is as
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from enum import Enum
 from functools import cached_property
 from typing import Any, TypeVar, get_args
 
@@ -13,24 +13,25 @@ from askagain.analysis.blind_spots import BlindSpot
 from askagain.analysis.traffic import load_of
 from askagain.diagnosis.evidence import Evidence, ProbeResults, Result, is_answer
 from askagain.difference.alignment import generated_text
-from askagain.difference.divergence import threshold_over
+from askagain.difference.divergence import AnswerDifference, threshold_over
+from askagain.difference.floor import Floor
+from askagain.difference.gaps import Series
 from askagain.difference.judge import (
     Allowances,
-    jitter_of,
     judge,
     samples,
     server_penalises,
     sets_a_penalty,
 )
 from askagain.difference.repetition import loops_by_itself
-from askagain.difference.size import Series, size_of
+from askagain.difference.size import size_of
 from askagain.schema.batches import Setup
 from askagain.schema.divergence import Divergence
 from askagain.schema.findings import DifferenceKind
 from askagain.schema.plan import SEED_FIELDS, Role, SamplingRole
 from askagain.schema.rates import Load
 from askagain.schema.run import Run
-from askagain.schema.sizes import Size
+from askagain.schema.sizes import CACHE, GENERATION, LOAD, REPEAT, Size
 
 IDLE_NOISE = "alone"
 """The code of a probe whose treatment is to do nothing, so that its responses are idle ones."""
@@ -48,10 +49,18 @@ T = TypeVar("T")
 
 
 class EnginePath(Enum):
-    """A path through the engine. Factors that share one cannot show each other's rounding."""
+    """A path through the engine. Factors that share one cannot show each other's rounding.
 
-    CACHE = auto()
-    BATCH = auto()
+    Its value is the path's name in a size.
+    """
+
+    CACHE = "cache"
+    BATCH = "load"
+
+    @property
+    def probe_code(self) -> str:
+        """Return the code of a probe that takes this path only to measure its rounding."""
+        return f"{self.value}_rounding"
 
 
 class Cause:
@@ -208,7 +217,7 @@ class DiagnosisState:
             and "unseeded" not in result.setup.company
             and not (is_sampled or self.varies_when_idle),
         )
-        return judge(result.difference, allowances)
+        return judge(self.sizes.as_judged(result), allowances)
 
     def is_a_bug(self, result: Result) -> bool:
         """Tell whether this one response shows a leak or corruption."""
@@ -224,7 +233,6 @@ class DiagnosisState:
             if is_answer(result.response)
         }
         return Allowances(
-            jitter_of(result.difference for result in self.compared if result.difference),
             loops=any(map(loops_by_itself, answers)),
             has_penalty=server_penalises(self.run),
         )
@@ -306,34 +314,69 @@ class Sizes:
 
     state: DiagnosisState
 
+    @cached_property
+    def floor(self) -> Floor:
+        """Return the rounding that all paths show, with those of a diagnosis that is repeated."""
+        earlier = self.state.run.earlier
+        return Floor((*Floor.of(self.paths).paths, *(earlier.paths if earlier else ())), True)
+
+    @cached_property
+    def paths(self) -> dict[str, list[Series]]:
+        """Return the gaps on each path by its name, from responses that took that path alone."""
+        paths = {
+            REPEAT: list(filter(None, map(_before_diverging, self.state.idle))),
+            GENERATION: self._generation_series,
+        }
+        for path, codes in self._codes.items():
+            treated = self.state.treatments_of(codes)
+            alone = (r for r in treated if r.probe and not (r.probe.only_with or r.probe.covers))
+            paths[path.value] = list(filter(None, map(_before_diverging, alone)))
+        return paths
+
+    def floor_beside(self, codes: Collection[str]) -> Floor:
+        """Return the floor by which these factors are judged, from the paths that they avoid."""
+        own = (path for path, on_it in self._codes.items() if not on_it.isdisjoint(codes))
+        return self.floor.without(*(path.value for path in own))
+
+    def as_judged(self, result: Result) -> AnswerDifference:
+        """Return a response's difference, with the floor of the paths that it did not take."""
+        assert result.difference
+        if result.probe and not _is_idle(result):
+            beside = self.floor_beside([result.probe.factor, *result.probe.only_with])
+        else:
+            beside = self.floor.without(REPEAT)
+        return replace(result.difference, floor=beside, max_stretch=None)
+
     def of(self, codes: Collection[str], *, against_rounding: str | None = None) -> Size | None:
         """Return the size of what these factors do together."""
-        other_paths = [
-            self._series(path) for path in self._paths.values() if path.isdisjoint(codes)
-        ]
         other_fault = "the fault that shows even alone may explain it"
         return size_of(
             self._series(codes),
-            [*other_paths, self._generation_series],
+            self.floor_beside(codes),
             other_fault=other_fault if self.is_faulty_when_idle else None,
             against_rounding=against_rounding,
         )
 
-    def without_a_floor(self, results: Iterable[Result]) -> Size | None:
-        """Return the size of what varies when idle. That is on every path, so none is a floor."""
-        return size_of(filter(None, map(_before_diverging, results)))
+    def of_results(self, results: Iterable[Result], beside: Floor | None = None) -> Size | None:
+        """Return the size of these differences, by default beside all of the server's paths."""
+        return size_of(filter(None, map(_before_diverging, results)), beside or self.floor)
+
+    def of_idle_noise(self, results: Iterable[Result]) -> Size | None:
+        """Return the size of what varies with nothing done to provoke it."""
+        return self.of_results(results, self.floor.without(REPEAT))
 
     @cached_property
     def overall(self) -> Size | None:
-        """Return the size over all that moved, whatever it went with."""
+        """Return the size over all that moved. A path alone is never its own floor."""
         series = filter(None, map(self._series_of, self._measurable))
-        return size_of(series, [*map(self._series, self._paths.values()), self._generation_series])
+        if self.floor.own_limits.is_firm:
+            return size_of(series, self.floor)
+        return size_of(series, self.floor.without(REPEAT, CACHE, LOAD))
 
     @cached_property
     def generation(self) -> Size | None:
         """Return the size of the gap between idle answers and their own rereading."""
-        paths = [self._series_before_diverging(codes) for codes in self._paths.values()]
-        return size_of(self._generation_series, paths)
+        return size_of(self._generation_series, self.floor.without(GENERATION))
 
     @cached_property
     def reread_idle_answers(self) -> list[tuple[Result, Series]]:
@@ -351,7 +394,7 @@ class Sizes:
         """Tell whether rereading went step by step through a prompt cache that is at fault."""
         readings = self.state.evidence.readings.values()
         is_stepwise = any(reading.way != "prompt_logprobs" for reading in readings)
-        size = size_of(self._series_before_diverging(self._paths[EnginePath.CACHE]))
+        size = size_of(self.paths[CACHE], self.floor.without(CACHE, GENERATION))
         return is_stepwise and size is not None and size.kind == "corruption"
 
     @cached_property
@@ -362,7 +405,7 @@ class Sizes:
 
     @cached_property
     def is_faulty_when_idle(self) -> bool:
-        size = self.without_a_floor(self.state.idle)
+        size = self.of_idle_noise(self.state.idle)
         return size is not None and size.kind == "corruption"
 
     def measured(self, codes: Collection[str]) -> list[tuple[Result, Series]]:
@@ -382,14 +425,13 @@ class Sizes:
     def _series(self, codes: Collection[str]) -> list[Series]:
         return [series for _, series in self.measured(codes)]
 
-    def _series_before_diverging(self, codes: Collection[str]) -> list[Series]:
-        treated = (result for result in self._measurable if result.is_treatment_of(codes))
-        return list(filter(None, map(_before_diverging, treated)))
-
     @cached_property
-    def _paths(self) -> dict[EnginePath, set[str]]:
+    def _codes(self) -> dict[EnginePath, set[str]]:
         causes = self.state.causes
-        return {path: {c.code for c in causes if c.engine_path is path} for path in EnginePath}
+        return {
+            path: {path.probe_code, *(c.code for c in causes if c.engine_path is path)}
+            for path in EnginePath
+        }
 
     @cached_property
     def _reread(self) -> list[Result]:

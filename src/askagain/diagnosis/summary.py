@@ -12,7 +12,7 @@ from askagain.diagnosis.checks.examination import check_named
 from askagain.diagnosis.detectors.restart import RESTARTS_NOT_TRIED
 from askagain.diagnosis.registry import cause_named
 from askagain.diagnosis.state import EnginePath
-from askagain.difference.size_words import BUG_OR_SETTING, in_brief, resolution_sentence, what_moves
+from askagain.difference.size_words import BUG_OR_SETTING, in_brief, scale_sentences, what_moves
 from askagain.render.summary import MINOR, Caveat, Check, Example, Section, Step, Summary
 from askagain.rereading.summary import shaded_section
 from askagain.schema.checks import HealthCheck, failed, is_always_wrong
@@ -340,7 +340,9 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
         yield Caveat("Size unknown", f"{reasons[0][0].upper()}{reasons[0][1:]}.", mark="?")
     elif symptom.kind == "rounding" and sizes:
         widest = max(sizes, key=lambda size: size.resolution)
-        yield Caveat("Too small", resolution_sentence(widest), mark=MINOR)
+        yield Caveat("Rounding", scale_sentences(widest), mark=MINOR)
+    elif bug := next((size for size in sizes if size.kind == "corruption"), None):
+        yield Caveat("Rounding", scale_sentences(bug), mark=MINOR)
     if unsure := _titles_with(report, "inconclusive"):
         yield Caveat("Unsure", ", ".join(unsure), mark="?")
     untested = ", ".join(titles := _titles_with(report, "untested"))

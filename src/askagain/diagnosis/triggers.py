@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from askagain.diagnosis.effort import MIN_REHEARSAL_HITS
 from askagain.diagnosis.evidence import BatchResults, ProbeResults, Result, hits_among
 from askagain.diagnosis.state import DiagnosisState
-from askagain.difference.size import ROUNDING_LIMIT_FLOORS, Series
+from askagain.difference.gaps import Series
+from askagain.difference.size import limit_to_reproduce
 from askagain.schema.divergence import NO_DIVERGENCE, ONLY_TEXT, Divergence, Severity
 from askagain.schema.sizes import Size
 
@@ -52,12 +53,6 @@ class Trigger:
         threshold = ONLY_TEXT if result.in_text else NO_DIVERGENCE
         return cls((code,), threshold, once, once, is_an_observation=True)
 
-    @property
-    def is_by_size(self) -> bool:
-        """Tell whether only a gap beyond rounding counts as showing it."""
-        severity = Severity.BEYOND_ROUNDING
-        return Divergence(severity) <= self.threshold < Divergence.any_of(severity)
-
 
 def triggers_of_tests(state: DiagnosisState) -> list[Trigger]:
     """Return a trigger for each confirmed cause. Of two tests of one cause, the later saw more."""
@@ -72,7 +67,7 @@ def triggers_of_tests(state: DiagnosisState) -> list[Trigger]:
 
 def threshold_beyond(size: Size) -> Divergence:
     """Return the threshold that this server's rounding does not reach."""
-    return Divergence(Severity.BEYOND_ROUNDING, ROUNDING_LIMIT_FLOORS * size.floor)
+    return Divergence(Severity.BEYOND_ROUNDING, limit_to_reproduce(size))
 
 
 def aimed_at_its_size(
@@ -82,11 +77,12 @@ def aimed_at_its_size(
     is_aimed = trigger.threshold.severity >= Severity.BEYOND_ROUNDING
     if size is None or size.kind != "corruption" or is_aimed:
         return trigger
-    limit = ROUNDING_LIMIT_FLOORS * size.floor
-    spans = [(result, span) for result, series in measured if (span := series.outlier_span(limit))]
+    limit = limit_to_reproduce(size)
+    spans = [(result, span) for result, series in measured if (span := series.part_over(limit))]
     if not spans:
         return trigger
-    worst, _ = max(spans, key=lambda pair: pair[1].score)
+    worst, _ = max(spans, key=lambda pair: pair[1].peak)
+    worst = worst.held_to(threshold_beyond(size))
     needs_rereading = worst.divergence <= threshold_beyond(size)
     occurrence = Occurrence(
         [worst],

@@ -5,15 +5,17 @@ is how far logprobs moved at one position, in nats. A near tie is a choice betwe
 logprobs are so close that rounding can flip it.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from askagain import limits
 from askagain.difference.alignment import generated_text, has_skips, lined_up
+from askagain.difference.floor import NEAR_TIE_NATS, NO_FLOOR, Floor
+from askagain.difference.gaps import Series, Span
 from askagain.difference.positions import Tempering, positions_between
 from askagain.difference.repetition import Repetition, repetition_in
-from askagain.difference.size import Series, Span
 from askagain.difference.vectors import series_between
 from askagain.schema.divergence import NO_DIVERGENCE, Divergence, Severity
 from askagain.schema.readings import UNLISTED
@@ -21,9 +23,6 @@ from askagain.schema.response import Response
 from askagain.schema.text import shared_length
 from askagain.schema.tokens import Tokens
 
-# On real engines, answers diverged between tokens within 0.21 nats of each other, and one step of a
-# bfloat16 logit can be 0.25.
-NEAR_TIE_NATS = 0.5
 # A sampled answer has no meaningful margin, so it is given this one. Where logprobs are missing,
 # the margin counts as 0, so that a response never looks further off than it would with logprobs.
 _SAMPLED_MARGIN = 1.0
@@ -46,8 +45,8 @@ class Choice:
     """How far the one token's logprob moved against the other's, between the two answers."""
     is_listed: bool
     """Whether at least one answer lists the other's token."""
-    is_far_out: bool
-    """Whether full lists of top logprobs show one answer's token to be far from the other's."""
+    unlisted_margin: float
+    """The least by which a token trailed where a full list lacks it: infinite if both lists do."""
     is_off_top: bool
     """Whether either answer took a token that it ranked well below another."""
 
@@ -70,19 +69,20 @@ def choice_at(a: Tokens, b: Tokens, position: int) -> Choice | None:
         # Most servers do not describe the token that ends an answer. At best it was the runner-up.
         ((token, own, top),) = sides
         margin = own - max(value for other, value in top.items() if other != token)
-        return Choice(abs(margin), 0, is_listed=True, is_far_out=False, is_off_top=is_off_top)
+        return Choice(abs(margin), 0, is_listed=True, unlisted_margin=0, is_off_top=is_off_top)
     margins, unlisted_margins = [], []
     for (_, own, top), (rival, _, _) in (sides, sides[::-1]):
         margins.append(own - top.get(rival, min(top.values())))
         if rival not in top:
             unlisted_margins.append(margins[-1])
     is_listed = len(unlisted_margins) < 2
+    unlisted_margin = max(unlisted_margins, default=0) if is_listed else math.inf
     is_full = all(len(top) >= limits.TOP_LOGPROBS for _, _, top in sides)
     return Choice(
         margin=max(map(abs, margins)),
         swing=abs(sum(margins)),
         is_listed=is_listed,
-        is_far_out=is_full and (not is_listed or max(unlisted_margins, default=0) > NEAR_TIE_NATS),
+        unlisted_margin=unlisted_margin if is_full else 0,
         is_off_top=is_off_top,
     )
 
@@ -110,6 +110,10 @@ class AnswerDifference:
     """The gap at each token position up to the divergence point, or None without logprobs."""
     is_reparsed: bool = False
     """Whether the same tokens were generated, but were parsed into a different message."""
+    floor: Floor = NO_FLOOR
+    """The server's own rounding, by which margins and outliers are judged."""
+    max_stretch: float | None = None
+    """The limit of a stretch, where a known bug is looked for by its size."""
 
     @property
     def is_of_vectors(self) -> bool:
@@ -135,7 +139,13 @@ class AnswerDifference:
     @cached_property
     def outlier_span(self) -> Span | None:
         """Return the run of positions that moved suspiciously far, if there is one."""
-        return self.series.outlier_span() if self.series else None
+        if self.series is None or not self.series.moved:
+            return None
+        if self.max_stretch is None:
+            limits = self.floor.limits(self.series)
+            find = limits.proof_in if self.is_of_vectors else limits.doubt_in
+            return find(self.series)
+        return self.series.part_over(self.max_stretch)
 
     @property
     def margin(self) -> float | None:
@@ -149,8 +159,8 @@ class AnswerDifference:
 
     @property
     def is_near_tie(self) -> bool:
-        """Tell whether the answers diverged between two tokens of nearly equal logprob."""
-        return self.margin is not None and self.margin <= NEAR_TIE_NATS
+        """Tell whether the answers diverged at a choice that rounding may have tipped."""
+        return self.margin is not None and self.margin <= self.floor.limits().possible_tie
 
     @property
     def is_unlikely(self) -> bool:
@@ -173,7 +183,7 @@ class AnswerDifference:
         if self.is_degenerate:
             return Divergence(Severity.DEGENERATE)
         if self.outlier_span:
-            return Divergence(Severity.BEYOND_ROUNDING, self.outlier_span.gap)
+            return Divergence(Severity.BEYOND_ROUNDING, self.outlier_span.peak)
         if self.is_reparsed:
             return Divergence(Severity.PARSER)
         if self.in_text:
@@ -190,6 +200,7 @@ def difference_of(
     by_logprobs: bool = True,
     leaked: tuple[str, ...] = (),
     tempering: Tempering | None = None,
+    floor: Floor = NO_FLOOR,
 ) -> AnswerDifference | None:
     """Compare a response with its reference answer.
 
@@ -199,7 +210,9 @@ def difference_of(
     """
     if series := series_between(response, reference):
         gap = max(gap for _, gap in series.gaps)
-        return AnswerDifference(response.vectors != reference.vectors, gap, series=series)
+        return AnswerDifference(
+            response.vectors != reference.vectors, gap, series=series, floor=floor
+        )
     ours, theirs = generated_text(response), generated_text(reference)
     a, b = (lined_up(response, reference) if by_logprobs else None) or (None, None)
     if a and b:
@@ -211,7 +224,7 @@ def difference_of(
         return None
     if ours == theirs:
         return AnswerDifference(
-            False, found.gap, found.gap_from, leaked=leaked, series=found.series
+            False, found.gap, found.gap_from, leaked=leaked, series=found.series, floor=floor
         )
     # A server may leave the tokens of a tool call or of reasoning undescribed.
     is_partly_described = (
@@ -231,6 +244,7 @@ def difference_of(
         repetition=None if repetition_in(theirs) else repetition_in(ours),
         leaked=leaked,
         is_reparsed=_is_reparsed(response, reference),
+        floor=floor,
     )
 
 

@@ -11,24 +11,21 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from askagain import limits
-from askagain.difference.divergence import NEAR_TIE_NATS, NEGLIGIBLE_IN_A_PAIR, AnswerDifference
-from askagain.difference.positions import NEGLIGIBLE, NOTHING_IN_COMMON, Tempering
+from askagain.difference.divergence import NEGLIGIBLE_IN_A_PAIR, AnswerDifference
+from askagain.difference.floor import LOGITS_A_PROBABILITY, Limits
+from askagain.difference.gaps import LOG_SHIFT, STRETCH_TOKENS
+from askagain.difference.positions import NEGLIGIBLE, NOTHING_IN_COMMON, UNLIKELY, Tempering
 from askagain.difference.ranks import Lag
 from askagain.difference.repetition import repetition_patterns
-from askagain.difference.size import outlier_limits
 from askagain.engines.catalogue import engine_named
 from askagain.engines.request_fields import PENALTIES
+from askagain.limits import TOP_LOGPROBS
 from askagain.schema.base import Json
 from askagain.schema.findings import DifferenceKind, Layer
 from askagain.schema.response import Response
 from askagain.schema.run import Run
 from askagain.schema.sizes import Size, SizeKind
 
-# A margin is too wide for rounding if it is over both this many nats and this many jitters.
-_WIDE_NATS = 1.5
-_JITTERS_FOR_WIDE = 5
-_MAX_ROUNDING_NATS = 1.0
 _MISSES_IN_ONE_ANSWER, _MISSES_IN_ALL_ANSWERS, _SHARE_OF_MISSES = 2, 3, 0.01
 # These bound the search for signs of a repetition penalty.
 _ANSWERS_SEARCHED, _TOKENS_SEARCHED = 12, 64
@@ -38,19 +35,12 @@ _ANSWERS_SEARCHED, _TOKENS_SEARCHED = 12, 64
 class Allowances:
     """What this server, model and request do without any fault."""
 
-    jitter: float = 0
-    """How far logprobs move where the text holds, in nats."""
     loops: bool = False
     """Whether the model repeats itself even when nothing disturbs it."""
     samples: bool = False
     has_penalty: bool = False
     has_a_seed: bool = False
     """Whether the request has a seed that makes its answer repeat when it is sent alone."""
-
-    @property
-    def wide(self) -> float:
-        """Return the margin between two tokens, in nats, that rounding cannot bridge."""
-        return max(_WIDE_NATS, _JITTERS_FOR_WIDE * self.jitter)
 
 
 def verdict(pairs: Iterable[DifferenceKind], size: Size | None) -> DifferenceKind | None:
@@ -79,7 +69,8 @@ def judge(difference: AnswerDifference, allowed: Allowances) -> DifferenceKind:
     is_redrawn = allowed.samples and allowed.has_a_seed and difference.has_the_same_odds
     if difference.is_reparsed or is_redrawn:
         return "corruption"
-    is_small = 0 < difference.gap <= _MAX_ROUNDING_NATS
+    limits = difference.floor.limits()
+    is_small = 0 < difference.gap <= limits.max_token
     if not difference.in_text:
         return "rounding" if is_small else "unknown"
     if allowed.samples:
@@ -87,26 +78,26 @@ def judge(difference: AnswerDifference, allowed: Allowances) -> DifferenceKind:
     choice = difference.choice
     if choice is None:
         return "unknown"
+    is_far_out = choice.unlisted_margin > limits.possible_tie
     # Logprobs are from before a penalty, so after one only their change says anything.
-    is_penalised = allowed.has_penalty and (choice.is_off_top or choice.is_far_out)
+    is_penalised = allowed.has_penalty and (choice.is_off_top or is_far_out)
     margin = 0 if is_penalised else choice.margin
-    # Each of the two tokens may have moved by the jitter.
-    swing = choice.swing - 2 * allowed.jitter
-    if max(margin, swing) > allowed.wide or (choice.is_far_out and not is_penalised):
+    is_wide = margin > limits.wide_margin or choice.swing > limits.wide_swing
+    if is_wide or (is_far_out and not is_penalised):
         return "corruption"
-    near_tie = max(NEAR_TIE_NATS, 2 * min(allowed.jitter, _MAX_ROUNDING_NATS))
-    return "rounding" if margin <= near_tie and choice.is_listed else "unknown"
+    return "rounding" if margin <= limits.near_tie and choice.is_listed else "unknown"
 
 
-def judge_ranks(lags: Sequence[Lag], *, is_excused: bool) -> SizeKind:
+def judge_ranks(lags: Sequence[Lag], limits: Limits, *, is_excused: bool) -> SizeKind:
     """Judge an answer by how each of its tokens ranks when the server reads it again.
 
     With `is_excused`, sampling, a penalty or a format may have passed over the first choice.
     """
-    misses = [lag for lag in lags if lag.is_miss]
-    if not misses:
-        return "rounding" if all(lag.is_certain for lag in lags) else "unknown"
-    is_plain = len(misses) >= _MISSES_IN_ONE_ANSWER or misses[0].nats > _WIDE_NATS
+    if all(lag.is_certain and lag.nats <= limits.near_tie for lag in lags):
+        return "rounding"
+    misses = [lag.nats for lag in lags if lag.is_over(limits.possible_tie)]
+    too_many = max(_MISSES_IN_ONE_ANSWER, _SHARE_OF_MISSES * len(lags))
+    is_plain = len(misses) >= too_many or max(misses, default=0) > limits.wide_margin
     return "corruption" if is_plain and not is_excused else "unknown"
 
 
@@ -129,14 +120,29 @@ def judge_rereading(by_ranks: SizeKind, size: Size) -> SizeKind:
 
 def limits_for_a_script() -> Json:
     """Return every threshold that repro.py needs to measure a divergence as askagain does."""
-    return outlier_limits() | {
+    return {
+        "stretch_tokens": STRETCH_TOKENS,
+        "log_shift": LOG_SHIFT,
+        "logits_a_probability": LOGITS_A_PROBABILITY,
+        "unlikely": UNLIKELY,
         "negligible": NEGLIGIBLE,
         "negligible_in_a_pair": NEGLIGIBLE_IN_A_PAIR,
         "nothing_in_common": NOTHING_IN_COMMON,
-        "near_tie": NEAR_TIE_NATS,
-        "alternatives": limits.TOP_LOGPROBS,
+        "alternatives": TOP_LOGPROBS,
         "repetition": repetition_patterns(),
     }
+
+
+def scale_for_a_script(difference: AnswerDifference) -> Json:
+    """Return the limits that depend on the server, by which repro.py judges one like this."""
+    series = difference.series
+    limits = difference.floor.limits(series)
+    scale = {"near_tie": difference.floor.limits().possible_tie}
+    if difference.max_stretch is not None:
+        return scale | {"stretch": difference.max_stretch, "token": None}
+    if series and series.unit != "nats":
+        return scale | {"stretch": limits.min_proof(series), "token": None}
+    return scale | {"stretch": limits.max_stretch, "token": limits.max_token}
 
 
 def layer_of(difference: AnswerDifference) -> Layer | None:
@@ -150,14 +156,6 @@ def layer_of(difference: AnswerDifference) -> Layer | None:
         return "sampler"
     has_moved = difference.gap or (difference.series and difference.series.moved)
     return "model" if has_moved else None
-
-
-def jitter_of(differences: Iterable[AnswerDifference]) -> float:
-    """Return the 90th percentile of the gaps of answers whose logprobs moved but text did not."""
-    gaps = sorted(
-        difference.gap for difference in differences if difference.gap and not difference.in_text
-    )
-    return gaps[len(gaps) * 9 // 10] if gaps else 0.0
 
 
 def overall(kinds: Iterable[DifferenceKind]) -> DifferenceKind | None:

@@ -7,6 +7,7 @@ of it. A position's gap is the mean change in logprob of the tokens that both li
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 
 from askagain import limits
@@ -20,7 +21,10 @@ MAX_POSITIONS = 256
 _MIN_UNLISTED_MASS = 1e-9
 # Servers clamp or round the logprob of a token as unlikely as this.
 NEGLIGIBLE = -20
-NOTHING_IN_COMMON = 1.0
+# Tokens that both sides put below this move most and matter least, so no gap counts them.
+UNLIKELY = -10
+# This is more than any one position moved on a sound server.
+NOTHING_IN_COMMON = 2.0
 
 Listed = dict[str, float]
 """The logprob of each token that a server listed at one position."""
@@ -52,18 +56,30 @@ class TokenPosition:
         """Tell whether both lists rank the same token first."""
         return not _top_tokens(self.a).isdisjoint(_top_tokens(self.b))
 
-    @property
+    @cached_property
     def shared(self) -> list[tuple[float, float]]:
-        """Return the two logprobs of each token that is in both lists."""
-        return [(value, self.b[token]) for token, value in self.a.items() if token in self.b]
+        """Return the two logprobs of each token that is in both lists, unless both are unlikely."""
+        both = ((value, self.b[token]) for token, value in self.a.items() if token in self.b)
+        return [pair for pair in both if max(pair) > UNLIKELY]
+
+    @property
+    def is_measurable(self) -> bool:
+        """Tell whether the model had a choice here. A certain token stays so, however it rounds.
+
+        A list of one token, as greedy decoding leaves on some servers, says nothing either.
+        """
+        if min(len(self.a), len(self.b)) < 2:
+            return False
+        likely = {token for top in (self.a, self.b) for token in top if top[token] > UNLIKELY}
+        return len(likely) > 1
 
     @property
     def is_narrow(self) -> bool:
-        """Tell whether both lists have at most three tokens.
+        """Tell whether either list has at most three tokens.
 
         That understates the gap: the top two tokens move about half as far as the top five.
         """
-        return max(len(self.a), len(self.b)) <= 3
+        return min(len(self.a), len(self.b)) <= 3
 
     @property
     def gap(self) -> float:
@@ -137,19 +153,12 @@ def lists_of(tokens: Tokens, count: int) -> list[Listed]:
 
 
 def _usable(positions: list[TokenPosition], tempering: Tempering | None) -> list[TokenPosition]:
-    """Keep the positions where both lists have several tokens, and undo any temperature scaling.
-
-    A list of one token, as greedy decoding leaves on some servers, says nothing of the gap's size.
-    """
+    """Undo any temperature scaling, and keep the positions at which a gap can be measured."""
     positions = [position for position in positions if min(len(position.a), len(position.b)) > 1]
-    if tempering is None or tempering.temperature == 1:
-        return positions
-    scales = _scales(positions, tempering)
-    return (
-        positions
-        if scales == (1, 1)
-        else [_untempered(position, *scales) for position in positions]
-    )
+    scales = _scales(positions, tempering) if tempering and tempering.temperature != 1 else (1, 1)
+    if scales != (1, 1):
+        positions = [_untempered(position, *scales) for position in positions]
+    return [position for position in positions if position.is_measurable]
 
 
 def _scales(positions: Sequence[TokenPosition], tempering: Tempering) -> tuple[float, float]:
@@ -159,9 +168,8 @@ def _scales(positions: Sequence[TokenPosition], tempering: Tempering) -> tuple[f
     """
     temperature = tempering.temperature
     alike = (temperature, temperature) if tempering.is_known else (1, 1)
-    columns = [
-        list(zip(*shared, strict=True)) for position in positions if (shared := position.shared)
-    ]
+    pairs = ([(p.a[token], p.b[token]) for token in p.a if token in p.b] for p in positions)
+    columns = [list(zip(*shared, strict=True)) for shared in pairs if shared]
     spread_a, spread_b = (
         sum(max(column[side]) - min(column[side]) for column in columns) for side in (0, 1)
     )

@@ -5,7 +5,7 @@ At temperature 0, each token should be the server's first choice.
 
 from dataclasses import dataclass
 
-from askagain.difference.divergence import NEAR_TIE_NATS
+from askagain.difference.floor import NEAR_TIE_NATS
 from askagain.schema.readings import UNLISTED, Reading
 
 
@@ -24,10 +24,9 @@ class Lag:
     is_certain: bool = True
     """Whether the lag can be trusted. If not, the token counts as neither a match nor a miss."""
 
-    @property
-    def is_miss(self) -> bool:
-        """Tell whether the token was certainly further behind than a near tie."""
-        return self.is_certain and self.nats > NEAR_TIE_NATS
+    def is_over(self, margin: float) -> bool:
+        """Tell whether the token was certainly further behind than this margin."""
+        return self.is_certain and self.nats > margin
 
 
 def lags_in(reading: Reading) -> list[Lag]:

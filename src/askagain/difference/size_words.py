@@ -1,11 +1,44 @@
 """The wording of a `Size`, which is how far logprobs or vectors moved, for every command."""
 
 import math
+from collections.abc import Iterable, Sequence
 
 from askagain.schema.formatting import counted
-from askagain.schema.sizes import Retrieval, Size, SizeUnit
+from askagain.schema.sizes import (
+    CACHE,
+    GENERATION,
+    LOAD,
+    NARROW_SHARE,
+    REPEAT,
+    RESTART,
+    PathGap,
+    Retrieval,
+    Size,
+    SizeUnit,
+)
 
 BUG_OR_SETTING = "a bug, or a lossy setting such as a 4-bit cache"
+_PATHS = {
+    REPEAT: "between repeats",
+    RESTART: "across restarts",
+    CACHE: "with the cache",
+    LOAD: "under load",
+    GENERATION: "on rereading",
+}
+# Where a floor stands among real servers: for logprobs (true), and for vectors. docs/protocol.md
+# lists the measurements.
+_STANDINGS = {
+    True: (
+        (0.02, "less than bfloat16 models do (0.04)"),
+        (0.085, "as dense models do (0.04–0.08)"),
+        (0.33, "as mixtures of experts do (0.09–0.25)"),
+        (math.inf, "more than large mixtures of experts do (0.25), so look for a lossy setting"),
+    ),
+    False: (
+        (0.03, "no more than 8-bit MiniLM models do (up to 0.02)"),
+        (math.inf, "more than 8-bit MiniLM models do (up to 0.02)"),
+    ),
+}
 
 
 def nats(value: float) -> str:
@@ -25,44 +58,101 @@ def what_moves(size: Size | None) -> str:
     ]
 
 
+def times(ratio: float) -> str:
+    """Format a multiple of the floor, with a decimal only where that matters."""
+    return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.1f}"
+
+
+def paths_text(paths: Iterable[PathGap]) -> str:
+    """Say under what conditions these paths were measured, as in "under load"."""
+    return " and ".join(dict.fromkeys(_PATHS.get(path.name, path.name) for path in paths))
+
+
+def gaps_of_paths(paths: Sequence[PathGap]) -> str:
+    """List how far each path moved, as in "0.04 under load and 0.05 with the cache"."""
+    *others, last = (f"{nats(path.gap)} {paths_text([path])}" for path in paths)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def in_brief(size: Size) -> str:
-    """Describe a size in one sentence, beside the gap that rounding gives.
+    """Describe a size in one sentence: as a multiple of the server's rounding, if that is known.
 
     A stretch of outlier tokens is named where the typical gap would hide it.
     """
-    spread = f" ({nats(size.ci[0])}–{nats(size.ci[1])})" if size.ci and size.gap else ""
-    sentence = f"Gap {gap_text(size.gap, size.unit)}{spread}"
+    floor, stretch = size.measured_floor, size.stretch
+    if floor and _is_real(size):
+        ci = size.ratio_ci
+        spread = f" ({times(ci[0])}–{times(ci[1])})" if ci and size.gap else ""
+        sentence = f"The gap is {times(size.gap / floor)} times this server's rounding{spread}"
+        far = f"{times(stretch.gap / floor)} times" if stretch else ""
+    else:
+        sentence = f"The gap is {_gap_with_its_range(size)}"
+        far = nats(stretch.gap) if stretch else ""
     if size.has_other_length:
         sentence += ", with another length or other dimensions"
     elif size.unit == "distance":
         sentence += f", a cosine of {_cosine(size.gap)}"
-    if size.stretch and size.gap < size.stretch.gap / 2:
-        answers = counted(size.stretch.responses, "answer")
-        sentence += f", but {nats(size.stretch.gap)} in {answers}"
-    if size.stretch and size.kind == "corruption":
-        sentence += f" from token {size.stretch.begins_at:,}"
-    return f"{sentence}; rounding is {nats(size.floor)}."
+    if stretch and size.gap < stretch.gap / 2:
+        sentence += f", but {far} in {counted(stretch.responses, 'answer')}"
+    if stretch and size.kind == "corruption":
+        sentence += f" from token {stretch.begins_at:,}"
+    return f"{sentence}."
 
 
 def in_full(size: Size) -> str:
     """Describe a size, what it was measured on, and whether it is rounding."""
-    floor = "as this server's other paths show" if size.is_floor_measured else "on small models"
     positions = counted(size.places, "token" if size.unit == "nats" else "item")
+    measured = f"at {positions} of {counted(size.responses, 'answer')}"
+    if size.measured_floor and _is_real(size):
+        measured = f"That is {_gap_with_its_range(size)}, measured {measured}"
+    else:
+        measured = f"It was measured {measured}"
+    kl = "" if size.kl is None else f"; KL is at least {size.kl:.2g}"
     conclusions = {
         "rounding": f"It looks like rounding. {resolution_sentence(size)}",
         "corruption": f"That is beyond rounding: {BUG_OR_SETTING}.",
         "unknown": f"Whether that is rounding is unknown: {size.why}.",
     }
-    return (
-        f"{in_brief(size).removesuffix('.')}, {floor}. It was measured at"
-        f" {positions} of {counted(size.responses, 'answer')}."
-        f" {conclusions[size.kind]}"
-    )
+    floor = floor_sentence(size.measured_floor, size.paths, size.unit)
+    if size.paths:
+        floor += f" Its other paths move by {gaps_of_paths(size.paths)}."
+    return f"{in_brief(size)} {measured}{kl}. {floor} {conclusions[size.kind]}"
+
+
+def floor_sentence(floor: float | None, paths: Sequence[PathGap], unit: SizeUnit) -> str:
+    """Say how far this server rounds, and how real servers compare."""
+    if not (floor and (own := own_rounding(floor, paths))):
+        return "This server's own rounding could not be measured."
+    is_narrow = unit == "nats" and bool(paths) and all(path.is_narrow for path in paths)
+    like = own / NARROW_SHARE if is_narrow else own
+    standing = next(words for below, words in _STANDINGS[unit == "nats"] if like < below)
+    return f"This server rounds by {gap_text(own, unit)}, {standing}."
 
 
 def resolution_sentence(size: Size) -> str:
     """Say how small a fault would have to be to pass for rounding."""
     return f"A fault under {gap_text(size.resolution, size.unit)} would pass for rounding."
+
+
+def scale_sentences(size: Size) -> str:
+    """Say what scale a size was judged on and, if it is rounding, what fault could hide in it."""
+    floor = floor_sentence(size.measured_floor, size.paths, size.unit)
+    return f"{floor} {resolution_sentence(size)}" if size.kind == "rounding" else floor
+
+
+def own_rounding(floor: float | None, paths: Sequence[PathGap]) -> float | None:
+    """Return the floor as the paths gave it, since a tiny one is raised before it is used."""
+    return floor and min(floor, max((path.gap for path in paths), default=floor))
+
+
+def _is_real(size: Size) -> bool:
+    """Tell whether the floor is near what was measured, so that a ratio to it means something."""
+    return 2 * (own_rounding(size.floor, size.paths) or 0) > (size.floor or 0)
+
+
+def _gap_with_its_range(size: Size) -> str:
+    spread = f" ({nats(size.ci[0])}–{nats(size.ci[1])})" if size.ci and size.gap else ""
+    return gap_text(size.gap, size.unit) + spread
 
 
 def retrieval_sentence(retrieval: Retrieval) -> str:

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from askagain.difference.size import LOGITS_A_PROBABILITY, Series
+from askagain.difference.floor import LOGITS_A_PROBABILITY
+from askagain.difference.gaps import Series
 from askagain.schema.response import Response
 from askagain.stats import Floats
 

@@ -17,6 +17,7 @@ from askagain.runner.experiment import Done
 from askagain.runner.settings import check_single
 from askagain.schema.base import Level
 from askagain.schema.plan import PromptSet, Step
+from askagain.schema.response import Exchange
 from askagain.schema.run import Run
 from askagain.secrecy.placeholders import OPENING
 
@@ -51,6 +52,10 @@ class BaselineCheck(Fingerprint):
             return Done("decided")
         return Step(volleys=[batch(COLD, later[0], 0)])
 
+    def ceiling(self, run: Run) -> Cost:
+        """Return the cost of the prompts alone, since the baseline has the server's rounding."""
+        return highest_cost([run])
+
     def outlook(self) -> Outlook:
         """Estimate what is left to send from the prompts that have not been answered."""
         return Outlook("", max(len(self._order) - len(self._policy.now) - 1, 1))
@@ -58,8 +63,6 @@ class BaselineCheck(Fingerprint):
 
 class RateCheck(Audit):
     """An audit with no control, whose N grows until the rate is clearly above or below a limit."""
-
-    is_adaptive = True
 
     def __init__(
         self, prompts: PromptSet, given: Settings, limit: float, level: Level | None
@@ -74,6 +77,9 @@ class RateCheck(Audit):
         """Store the limit in the run, so that it is later judged by the rule that stopped it."""
         assert draft.spec
         draft.spec.settings["max_rate"] = self._limit
+
+    def reads(self, exchange: Exchange) -> bool:
+        return True
 
     def ceiling(self, run: Run) -> Cost:
         """Return the cost of running to the highest N."""

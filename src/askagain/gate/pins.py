@@ -22,17 +22,20 @@ from askagain.analysis.blind_spots import (
 from askagain.analysis.conditions import comparable_conditions
 from askagain.analysis.drift import change_on_resume
 from askagain.analysis.health.runs import failed_checks
+from askagain.analysis.server_paths import Paths, merged, paths_in
 from askagain.analysis.traffic import spent_in
 from askagain.analysis.warnings.faults import not_finite
 from askagain.comparison.answers import AnswerPair, Answers, answers_of, used_cache
 from askagain.comparison.hidden_text import hidden_spans, hide_secrets_consistently
 from askagain.comparison.matching import Keys, content_keys
 from askagain.difference.alignment import generated_text
+from askagain.difference.floor import Floor
 from askagain.errors import EndpointError, InputError
 from askagain.option_names import option_with_value
 from askagain.schema.base import Level, short_digest
 from askagain.schema.baseline import Baseline, PinnedPrompt, PinSummary
 from askagain.schema.response import Response
+from askagain.schema.sizes import RESTART
 from askagain.secrecy.plans import without_credentials
 from askagain.stats.stopping import allowance
 
@@ -113,6 +116,23 @@ class Pins:
                 self._answers_by_run[prompt_id] = own
                 self.answers[prompt_id] = replace(own[0], main=main, others=others)
 
+    @cached_property
+    def paths(self) -> Paths:
+        """Return the gaps on each path of the pinned server, and from one pin to the next."""
+        paths = merged(paths_in(run, run.arm(run.headline_arm)) for run in self.runs)
+        restarts = [
+            series
+            for first, *later in self._answers_by_run.values()
+            for answers in later
+            for series in AnswerPair(first, answers).series[-1:]
+        ]
+        return paths | ({RESTART: restarts} if restarts else {})
+
+    @cached_property
+    def floor(self) -> Floor:
+        """Return the pinned server's rounding. A checked one could hide a change by being noisy."""
+        return Floor.of(self.paths)
+
     def expected(self, level: Level | None = None) -> Expected:
         """Return the pinned variants at a level.
 
@@ -145,7 +165,7 @@ class Pins:
                 response.vectors or (response.tokens and response.tokens.text)
                 for response in answers.main
             )
-            and (prompt_id in self.expected().repeating or _only_rounds(answers))
+            and (prompt_id in self.expected().repeating or _only_rounds(answers, self.floor))
         }
         return found if 2 * len(found) > len(self.answers) else set()
 
@@ -256,13 +276,13 @@ def _is_all_unique(counts: Counter[str] | Counter[object]) -> bool:
     return _ENOUGH_TO_REPEAT <= counts.total() == len(counts)
 
 
-def _only_rounds(answers: Answers) -> bool:
+def _only_rounds(answers: Answers, floor: Floor) -> bool:
     """Tell whether the variants differ only by rounding or by sampling.
 
     Sampling leaves the token probabilities as they are.
     """
     pairs = (
-        AnswerPair(replace(answers, main=[a], others=[]), replace(answers, main=[b], others=[]))
+        AnswerPair(replace(answers, main=[a]), replace(answers, main=[b]), floor)
         for a, b in combinations(answers.variants, 2)
     )
     return answers.is_sampled or all(
@@ -273,7 +293,11 @@ def _only_rounds(answers: Answers) -> bool:
 def summary_of(baseline: Baseline) -> PinSummary:
     """Describe a baseline that holds runs: what it can check, and what it cost."""
     pins = Pins(baseline)
+    limits = pins.floor.own_limits
     return PinSummary(
+        floor=limits.floor,
+        paths=list(limits.paths),
+        is_floor_firm=limits.is_firm,
         simulated=baseline.simulated,
         conditions=baseline.conditions,
         pins=len(pins.runs),

@@ -15,6 +15,7 @@ from askagain.analysis import ALPHA
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.contrasts import Pairing, blind_spot, changed_prompts
 from askagain.analysis.rates import fixed_rate, observation
+from askagain.analysis.server_paths import own_gap
 from askagain.comparison.answers import AnswerPair, Answers, most_severe_first, quoted, used_cache
 from askagain.comparison.verdict import by_logprobs, measured
 from askagain.difference.repetition import has_collapsed
@@ -182,8 +183,7 @@ class Policy:
         """Record all of a prompt's answers so far, which must carry their outcomes."""
         self.now[prompt_id] = answers
         if pinned := self.pins.answers.get(prompt_id):
-            # The floor is the baseline's alone, or a server could hide a change by being noisy.
-            self.pairs[prompt_id] = AnswerPair(pinned, replace(answers, others=[], has_floor=False))
+            self.pairs[prompt_id] = AnswerPair(pinned, answers, self.pins.floor)
 
     def wants_another(self, prompt_id: str) -> bool:
         """Tell whether to ask the prompt again, since one outlier must not fail a check."""
@@ -215,6 +215,7 @@ class Policy:
             return None
         distance = measured(paired, _EARLY_TAIL) if is_early else measured(paired)
         distance.verdict, distance.why = by_logprobs(distance, paired)
+        distance.floor_a = None if is_early else own_gap(self.pins.paths)
         return distance
 
     def gates(self, distance: Distance | None) -> list[Gate]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from askagain.comparison.summary import change_example, distance_figures, gap_chart
 from askagain.dialects import dialect_named
+from askagain.difference.size_words import floor_sentence
 from askagain.render.blocks import Block, Paragraph
 from askagain.render.summary import MINOR, Caveat, Check, Section, Step, Summary, TestCase
 from askagain.schema.baseline import Baseline, CheckResult, Gate, GateStatus, PinSummary
@@ -134,7 +135,7 @@ def _checks(pinned: PinSummary) -> Iterator[Check]:
     if pinned.has_logprobs:
         gives = dialect_named(pinned.conditions["api"]).gives
         what = "Logprobs" if gives == "text" else gives.capitalize()
-        yield Check("✓", what, "A check can tell rounding from a real change.")
+        yield _rounding_check(pinned, what)
     elif pinned.text_allowance is not None:
         allowed = counted(pinned.text_allowance, "steady answer")
         yield Check(
@@ -145,6 +146,21 @@ def _checks(pinned: PinSummary) -> Iterator[Check]:
     if pinned.varied and not pinned.is_sampled:
         yield Check(MINOR, "Noise", f"{counted(pinned.varied, 'prompt')} got more than one text.")
     yield Check(MINOR, "Spent", spent_text(pinned.spent))
+
+
+def _rounding_check(pinned: PinSummary, what: str) -> Check:
+    """Say how far the pinned server rounds, and so how well a check can tell a real change."""
+    if pinned.floor is None:
+        message = (
+            "No path of this server moved, so its own rounding is unknown. A check can pass a small"
+            " change and fail a large one, and is inconclusive in between."
+        )
+        return Check(MINOR, what, message)
+    rounding = floor_sentence(pinned.floor, pinned.paths, pinned.paths[0].unit)
+    if pinned.is_floor_firm:
+        return Check("✓", what, f"{rounding} A check can tell that from a real change.")
+    doubt = "No second path confirms that, so a moderate change makes a check inconclusive."
+    return Check(MINOR, what, f"{rounding} {doubt}")
 
 
 def _caveats(pinned: PinSummary) -> Iterator[Caveat]:

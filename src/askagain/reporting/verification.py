@@ -74,10 +74,11 @@ _ALWAYS_PRESENT = frozenset(
 # The keys of this object are facts about the run, and later releases may know more of them.
 _OPEN_ENDED_PATH = ".conditions"
 
-# Report keys that changed in method 4, where a difference's size says whether it is rounding.
-_KEYS_JUDGED_BY_SIZE = tuple(
+# Report keys that follow from how rounding is told from a bug, which changed in methods 4 and 6.
+_KEYS_JUDGED_BY_THE_FLOOR = tuple(
     "reading kind not_rounding changes verdict why gap gap_ci floor floor_a floor_b ratio_ci kl"
-    " positions shared_tokens top1_agreement advice setting".split()
+    " positions shared_tokens top1_agreement first_token_agreement advice setting size reread"
+    " threshold limits".split()
 )
 
 _MAX_LISTED_PROBLEMS = 20
@@ -129,6 +130,21 @@ def corrections(report: Report, by_arm: list[ArmResults], method: int) -> Iterat
     ]:
         is_sweeping = "leak" in newer or (bool(report.findings) and "changed_on_resume" in newer)
         yield Correction(f"there is now a warning of {listed(newer)}", is_sweeping=is_sweeping)
+    if report.size or report.forks or report.comparison or report.findings:
+        yield Correction(
+            "a difference is now judged against the server's own rounding, as measured",
+            _KEYS_JUDGED_BY_THE_FLOOR,
+        )
+    if method < 5:
+        yield from _since_method_4(report)
+    if method < 4:
+        yield from _since_method_3(report)
+    if method == 1:
+        yield from _since_method_1(report, by_arm)
+
+
+def _since_method_4(report: Report) -> Iterator[Correction]:
+    """Yield the corrections that affect a report made by method 4 or earlier."""
     if report.trace and report.trace.branchings:
         yield Correction(
             "a step is now tested as the best of many before it is blamed",
@@ -139,16 +155,10 @@ def corrections(report: Report, by_arm: list[ArmResults], method: int) -> Iterat
             "an answer is now passed or accused only after the same prompt, and by its own tokens",
             ("reread", "symptom", "findings"),
         )
-    if method < 4:
-        yield from _since_method_3(report)
-    if method == 1:
-        yield from _since_method_1(report, by_arm)
 
 
 def _since_method_3(report: Report) -> Iterator[Correction]:
     """Yield the corrections that affect a report made by method 3 or earlier."""
-    if report.forks or report.comparison or report.findings:
-        yield Correction("its size now says whether a difference is rounding", _KEYS_JUDGED_BY_SIZE)
     if report.against:
         yield Correction(
             "a fix is now costed only on the user's own traffic",

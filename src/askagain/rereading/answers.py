@@ -67,6 +67,8 @@ _NOT_ANSWERS = {
 }
 GIVEN = "given"
 """The name of the arm that holds the given answers."""
+OWN = "reference"
+"""The name of the arm that holds the server's own answers."""
 _KEPT_FIELDS = {"content", "reasoning", "tool_calls", "finish_reason", "tokens", "model"} | {
     f"{name}_tokens" for name in ("prompt", "completion", "reasoning")
 }

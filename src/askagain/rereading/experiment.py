@@ -1,17 +1,20 @@
 """The experiment that has a server reread answers, which is to score their tokens.
 
 First the server rereads an answer of its own, to prove that rereading works on it. Then it rereads
-the answers that the user gave.
+the answers that the user gave. If a verdict then depends on how far this server rounds, a few of
+the requests are also sent cold, warm and under a light load.
 """
 
 from askagain import limits
 from askagain.errors import InputError
 from askagain.option_names import option
 from askagain.options import Settings, declared_in
-from askagain.rereading.answers import GIVEN, Given
+from askagain.rereading.answers import GIVEN, OWN, Given
+from askagain.rereading.verdicts import lacks_a_floor
 from askagain.runner.cost import Cost, likely_input, max_input
 from askagain.runner.events import Outlook
 from askagain.runner.experiment import Done, Experiment
+from askagain.runner.floor_steps import BUSY, WARM, busy_step, shortest, warm_step, with_a_step
 from askagain.runner.requests import dialect_of, min_cap_of
 from askagain.runner.settings import check_single, single_overrides, values_of
 from askagain.schema.batches import Batch, Setup
@@ -20,14 +23,13 @@ from askagain.schema.readings import Reread
 from askagain.schema.response import Response
 from askagain.schema.run import Run
 
-OWN = "reference"
-"""The name of the arm that holds the server's own answers."""
 NOT_FOR_REREADING = [
     *(name for name, declared in declared_in(Settings).items() if declared.option.is_audit_only),
     *("n", "k", "max_tokens", "stream", "logprobs"),
 ]
 _OWN_TOKENS, _OWN_STRIDE = 64, 3
 _TRIES = 10
+_FLOOR_PROMPTS, _FLOOR_CAP = 4, {"max_tokens": 24}
 
 
 class Rereading(Experiment):
@@ -63,7 +65,9 @@ class Rereading(Experiment):
             answer.prompt_id: None for answer in given if answer.tokens and not read[answer.key].way
         }
         asked = [name for name in lacking if all(response.prompt_id != name for response in own)]
-        return Step(volleys=list(map(_batch, asked))) if asked else Done("planned")
+        if asked:
+            return Step(volleys=list(map(_batch, asked)))
+        return _floor_step(run) or Done("planned")
 
     def outlook(self) -> Outlook:
         return Outlook("reading", 1)
@@ -80,7 +84,10 @@ class Rereading(Experiment):
         inputs = sum(2 * (tokens + _TRIES) * (size + tokens) for size, tokens in lengths)
         outputs = (requests + _TRIES * len(lengths)) * min_cap_of(run) + len(sizes) * _OWN_TOKENS
         likely = sum(tokens * (likely_input(size, 1) + tokens // 2) for size, tokens in lengths)
-        return Cost(requests, inputs + sum(sizes.values()), outputs, 0, likely)
+        cost = Cost(requests, inputs + sum(sizes.values()), outputs, 0, likely)
+        own, prompts = run.arm(OWN), shortest(run.prompts, _FLOOR_PROMPTS)
+        cost = with_a_step(cost, run, warm_step(run, own, prompts, _FLOOR_CAP))
+        return with_a_step(cost, run, busy_step(run, own, prompts, _FLOOR_CAP))
 
     def _first_step(self) -> Step:
         """Declare both arms, and ask for the server's own answer to the first prompt."""
@@ -108,6 +115,21 @@ class Rereading(Experiment):
             volleys=[_batch(ids[0])],
             headline_arm=GIVEN,
         )
+
+
+def _floor_step(run: Run) -> Step | None:
+    """Plan the next way to show the server's rounding, while a verdict depends on that."""
+    if not lacks_a_floor(run):
+        return None
+    own, arms = run.arm(OWN), {arm.name for arm in run.arms}
+    answers = {response.prompt_id: response for response in run.responses if response.arm == OWN}
+    prompts = shortest(run.prompts, _FLOOR_PROMPTS)
+    if unasked := [prompt.id for prompt in prompts if prompt.id not in answers]:
+        return Step(volleys=list(map(_batch, unasked)))
+    prompts = [prompt for prompt in prompts if answers[prompt.id].tokens]
+    if prompts and WARM not in arms:
+        return warm_step(run, own, prompts, _FLOOR_CAP)
+    return None if BUSY in arms else busy_step(run, own, prompts, _FLOOR_CAP)
 
 
 def _batch(prompt_id: str) -> Batch:

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from askagain.difference.divergence import NEAR_TIE_NATS
-from askagain.difference.size import MIN_FLOOR, ROUNDING_LIMIT_FLOORS
-from askagain.difference.size_words import in_brief, resolution_sentence
+from askagain.difference.floor import NEAR_TIE_NATS
+from askagain.difference.size_words import in_brief, scale_sentences
 from askagain.render.summary import MINOR, Caveat, Check, Example, Section, Shaded, Step, Summary
 from askagain.schema.findings import Symptom
 from askagain.schema.formatting import clipped, counted
@@ -59,9 +58,10 @@ def shaded_section(answers: Sequence[RereadAnswer]) -> Section:
             title=answer.prompt or answer.prompt_id,
             caption=answer.evidence,
             pieces=answer.shown,
-            limit=NEAR_TIE_NATS
-            if answer.basis == "ranks"
-            else ROUNDING_LIMIT_FLOORS * (answer.size.floor if answer.size else MIN_FLOOR),
+            # One token may move twice as far as the typical one.
+            limit=2 * answer.size.resolution
+            if answer.size and answer.basis != "ranks"
+            else answer.near_tie or NEAR_TIE_NATS,
         )
         for answer in answers
         if answer.basis
@@ -104,8 +104,8 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
     if any(answer.basis == "before_fork" for answer in report.reread):
         message = "This server cannot reread, so answers were compared only until they part."
         yield Caveat("Not reread", message, mark="?")
-    if symptom.kind == "rounding" and symptom.size:
-        yield Caveat("Too small", resolution_sentence(symptom.size), mark=MINOR)
+    if symptom.size:
+        yield Caveat("Rounding", scale_sentences(symptom.size), mark=MINOR)
     elif symptom.kind == "rounding":
         message = "Without their logprobs, a fault that changed no choice would pass."
         yield Caveat("Too small", message, mark=MINOR)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from askagain import limits
+from askagain.analysis.server_paths import paths_in
 from askagain.difference.alignment import (
     generated_text,
     has_skips,
@@ -17,7 +18,8 @@ from askagain.difference.alignment import (
     is_marker,
     is_spelled_by_its_tokens,
 )
-from askagain.difference.divergence import NEAR_TIE_NATS
+from askagain.difference.floor import NEAR_TIE_NATS, Floor, Limits
+from askagain.difference.gaps import Series
 from askagain.difference.judge import (
     are_too_many_misses,
     judge_ranks,
@@ -29,19 +31,18 @@ from askagain.difference.judge import (
 )
 from askagain.difference.positions import positions_between, positions_reread
 from askagain.difference.ranks import Lag, lags_in
-from askagain.difference.size import Series, size_of
+from askagain.difference.size import needs_a_floor, size_of
 from askagain.difference.size_words import in_brief, in_full
 from askagain.engines.request_fields import CONSTRAINTS
 from askagain.option_names import flag_of
-from askagain.rereading.answers import FENCED, GIVEN
-from askagain.rereading.experiment import OWN
+from askagain.rereading.answers import FENCED, GIVEN, OWN
 from askagain.schema.findings import Conclusions, Finding, FindingStatus, Symptom
 from askagain.schema.formatting import counted, prompt_excerpt
 from askagain.schema.plan import CAP_FIELDS, Prompt, RequestGroup
 from askagain.schema.readings import Continuation, Reading, Reread, RereadAnswer
 from askagain.schema.response import Response
 from askagain.schema.run import Run
-from askagain.schema.sizes import Size, SizeKind
+from askagain.schema.sizes import GENERATION, Size, SizeKind
 
 # A text may be split into a few tokens fewer than the model generated.
 _SHARE_OF_THE_CAP = 0.95
@@ -66,6 +67,7 @@ class _Case:
     has_penalty: bool
     own: Response | None
     """The server's own answer to the same request."""
+    limits: Limits
 
 
 def why_not_comparable(
@@ -99,7 +101,11 @@ def why_not_comparable(
 
 
 def why_not_passed(
-    answer: Response, reading: Reading | None, own: Response | None, request: RequestGroup
+    answer: Response,
+    reading: Reading | None,
+    own: Response | None,
+    request: RequestGroup,
+    near_tie: float,
 ) -> str | None:
     """Say in a sentence why an answer whose tokens all agree still cannot be passed."""
     stop = request.flat().get("stop")
@@ -124,7 +130,7 @@ def why_not_passed(
         return None
     if continuation.has_ended is None:
         return "But whether the server would have ended there could not be read."
-    if _could_end(continuation, stops, is_sampled=samples(request.flat())):
+    if _could_end(continuation, stops, near_tie, is_sampled=samples(request.flat())):
         return None
     return (
         f"But the server would have gone on after token {length:,}. A token cap or a stop string"
@@ -140,7 +146,9 @@ def _rest_of(own: Response | None, answer: Response) -> Continuation | None:
     return Continuation(text=rest, has_ended=None if own.capped and not rest else not own.capped)
 
 
-def _could_end(continuation: Continuation, stops: list[str], *, is_sampled: bool) -> bool:
+def _could_end(
+    continuation: Continuation, stops: list[str], near_tie: float, *, is_sampled: bool
+) -> bool:
     """Tell whether the server could have ended there, by an end token or by a stop string."""
     text, top = continuation.text, continuation.top
     if continuation.has_ended and not text.strip():
@@ -149,17 +157,16 @@ def _could_end(continuation: Continuation, stops: list[str], *, is_sampled: bool
         if any(rest.startswith(stop) or stop.startswith(rest) for stop in stops):
             return True
     endings = (logprob for token, logprob in top if is_end_marker(token))
-    return any(is_sampled or top[0][1] - logprob <= NEAR_TIE_NATS for logprob in endings)
+    return any(is_sampled or top[0][1] - logprob <= near_tie for logprob in endings)
 
 
 def reread_conclusions(run: Run) -> Conclusions:
     """Judge each given answer, all of them together, and the server's rereading of its own."""
-    own_series = [_case(run, response).series for response in run.responses if response.arm == OWN]
-    own = size_of(own_series)
-    harmless = [own_series] if own and own.kind == "rounding" else []
-    cases = [_case(run, response) for response in run.responses if response.arm == GIVEN]
-    answers = [_judge_answer(case, size_of([case.series], harmless)) for case in cases]
-    size = size_of([case.series for case in cases], harmless)
+    floor = _floor_of(run)
+    cases = _cases(run, GIVEN, floor)
+    own = _own_size(run, floor)
+    answers = [_judge_answer(case, size_of([case.series], floor)) for case in cases]
+    size = size_of([case.series for case in cases], floor)
     kinds = {answer.kind for answer in answers}
     kinds |= {size.kind} if size and (size.kind == "corruption" or size.stretch) else set()
     kind = "corruption" if _miss_together(cases) else min(kinds, key=_BY_SEVERITY.index)
@@ -178,6 +185,30 @@ def reread_conclusions(run: Run) -> Conclusions:
     )
 
 
+def lacks_a_floor(run: Run) -> bool:
+    """Tell whether some verdict depends on the server's rounding, which no two paths agree on."""
+    floor = _floor_of(run)
+    if floor.limits().is_firm:
+        return False
+    cases = _cases(run, GIVEN, floor)
+    sizes = [_own_size(run, floor), *(size_of([case.series], floor) for case in cases)]
+    lags = (lag for case in cases if case.reading for lag in lags_in(case.reading))
+    return any(map(needs_a_floor, sizes)) or any(lag.is_over(NEAR_TIE_NATS) for lag in lags)
+
+
+def _floor_of(run: Run) -> Floor:
+    return Floor.of(paths_in(run, run.arm(OWN)))
+
+
+def _own_size(run: Run, floor: Floor) -> Size | None:
+    """Return how far the server's own answer is from its rereading, beside the other paths."""
+    return size_of([case.series for case in _cases(run, OWN, floor)], floor.without(GENERATION))
+
+
+def _cases(run: Run, arm: str, floor: Floor) -> list[_Case]:
+    return [_case(run, response, floor) for response in run.responses if response.arm == arm]
+
+
 def shown_by_gaps(response: Response, series: Series) -> list[tuple[str, float | None]]:
     """Split an answer into tokens for display, each with its gap, or None if not compared."""
     if response.tokens is None or has_skips(response):
@@ -187,7 +218,7 @@ def shown_by_gaps(response: Response, series: Series) -> list[tuple[str, float |
     return [(text, gaps.get(position)) for position, text in enumerate(pieces)]
 
 
-def _case(run: Run, response: Response) -> _Case:
+def _case(run: Run, response: Response, floor: Floor) -> _Case:
     """Gather a response's request, reading and gaps from the run."""
     prompt = next(prompt for prompt in run.prompts if prompt.id == response.prompt_id)
     group = run.arm(response.arm).group_of(prompt.id) or RequestGroup(parameters={})
@@ -206,7 +237,14 @@ def _case(run: Run, response: Response) -> _Case:
         positions = positions_between(response, own, tempering)
     has_penalty = sets_a_penalty(group.flat()) or server_penalises(run)
     return _Case(
-        response, prompt, group, reading, Series.of(prompt.id, positions), has_penalty, own
+        response,
+        prompt,
+        group,
+        reading,
+        Series.of(prompt.id, positions),
+        has_penalty,
+        own,
+        floor.limits(),
     )
 
 
@@ -222,13 +260,14 @@ def _judge_answer(case: _Case, size: Size | None) -> RereadAnswer:
         evidence=f"It could not be read: {reading.why_not if reading else 'the run ended first'}.",
         size=size,
         shown=shown_by_gaps(response, case.series),
+        near_tie=case.limits.near_tie,
     )
     if reading and reading.way:
         _judge_by_ranks(answer, case, reading)
     if size:
         _judge_by_size(answer, case, size)
     if answer.kind == "rounding" and (
-        why := why_not_passed(response, reading, case.own, case.group)
+        why := why_not_passed(response, reading, case.own, case.group, case.limits.near_tie)
     ):
         answer.kind, answer.evidence = "unknown", f"{answer.evidence} {why}"
     if reading and reading.positions and reading.positions[-1] + 1 == reading.most:
@@ -283,12 +322,12 @@ def _judge_by_ranks(answer: RereadAnswer, case: _Case, reading: Reading) -> None
     """Set the answer's verdict and evidence from how its tokens rank in the reading."""
     lags = lags_in(reading)
     by_offset = {lag.offset: lag.nats for lag in lags}
-    misses = [lag for lag in lags if lag.is_miss]
+    misses = [lag for lag in lags if lag.is_over(case.limits.near_tie)]
     answer.basis = "ranks"
     answer.shown = _shown_with_unread_text(generated_text(case.response), reading, by_offset)
     answer.evidence = f"{len(misses):,} of {counted(len(lags), 'token')} were not its first choice"
     excuse = _excuse(case, misses) if misses else None
-    answer.kind = judge_ranks(lags, is_excused=excuse is not None)
+    answer.kind = judge_ranks(lags, case.limits, is_excused=excuse is not None)
     if not misses:
         unsure = sum(not lag.is_certain for lag in lags)
         answer.kind = answer.kind if _is_read(case, reading) else "unknown"
@@ -301,7 +340,9 @@ def _judge_by_ranks(answer: RereadAnswer, case: _Case, reading: Reading) -> None
         answer.wrong_from = misses[0].position + 1
         answer.evidence += f", by up to {max(lag.nats for lag in misses):.2g} nats."
     else:
-        answer.evidence += f", by {misses[0].nats:.2g} nats, which rounding rarely gives."
+        is_known = case.limits.is_firm
+        why = "rounding rarely gives" if is_known else "rounding may give on a large model"
+        answer.evidence += f", by up to {max(lag.nats for lag in misses):.2g} nats, which {why}."
 
 
 def _excuse(case: _Case, misses: Sequence[Lag]) -> str | None:
@@ -324,7 +365,7 @@ def _miss_together(cases: Sequence[_Case]) -> bool:
     misses = tokens = 0
     for case in cases:
         lags = lags_in(case.reading) if case.reading else []
-        case_misses = [lag for lag in lags if lag.is_miss]
+        case_misses = [lag for lag in lags if lag.is_over(case.limits.possible_tie)]
         is_excused = case_misses and (case.series.gaps or _excuse(case, case_misses))
         misses += 0 if is_excused else len(case_misses)
         tokens += len(lags)
@@ -353,7 +394,7 @@ def _evidence(answers: Sequence[RereadAnswer], cases: Sequence[_Case], size: Siz
     lags = [lag for case in cases if case.reading for lag in lags_in(case.reading)]
     if not lags:
         return answers[0].evidence
-    misses = sum(lag.is_miss for lag in lags)
+    misses = sum(lag.is_over(cases[0].limits.near_tie) for lag in lags)
     return f"{sentence} {misses:,} of {counted(len(lags), 'token')} were not its first choice."
 
 

@@ -23,7 +23,7 @@ from askagain.runner.routing import in_dialect
 from askagain.runner.settings import with_defaults
 from askagain.schema.base import Json
 from askagain.schema.plan import Arm, PromptSet, Spec, Step
-from askagain.schema.response import Response
+from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Ending, Kind, Run, Status
 from askagain.secrecy.plans import hidden_inputs
 from askagain.secrecy.scrubber import Scrubber
@@ -44,8 +44,6 @@ class Experiment(ABC):
     kind: Kind
     needs: frozenset[Capability] = frozenset()
     """What the preflight must learn of the server."""
-    is_adaptive = True
-    """Whether `next` reads the responses, which must then be kept in memory."""
     as_written = False
     """Whether a body goes to the API that it only seems written for, and keeps its mistakes."""
     scoring: Scoring | None = None
@@ -88,6 +86,10 @@ class Experiment(ABC):
     def opening_batches(self, run: Run) -> int:
         """Return how many of a search's first batches are sent before any trial request."""
         return 1
+
+    def reads(self, exchange: Exchange) -> bool:
+        """Tell whether `next` reads this result, which must then be kept in memory."""
+        return True
 
     def outlook(self) -> Outlook:
         """Return where a run of batches stands, as of the latest call of `next`."""

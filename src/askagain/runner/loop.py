@@ -31,7 +31,7 @@ async def run_experiment(
     run = initial.model_copy(
         update={"arms": [arm.model_copy() for arm in initial.arms], "responses": [], "filler": []}
     )
-    recorder = Recorder(journal, initial, listener, keep_in=run if experiment.is_adaptive else None)
+    recorder = Recorder(journal, initial, listener, run, experiment.reads)
     steps_sent = findings_reported = checks_reported = 0
     while True:
         recorder.outlook = experiment.outlook()

@@ -8,6 +8,7 @@ import hashlib
 import heapq
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from askagain.schema.batches import Batch
@@ -43,7 +44,9 @@ def dispatches(run: Run, first_step: int) -> Iterator[Dispatch]:
         return (
             dispatch for step in run.steps[first_step:] for dispatch in step.volleys or step.rereads
         )
-    return turns(run, first_step)
+    # Where arms take turns, only the last step may be a rereading.
+    rereads = (reread for step in run.steps[first_step:] for reread in step.rereads)
+    return chain(turns(run, first_step), rereads)
 
 
 def turns(run: Run, first_step: int = 0) -> Iterator[Turn]:

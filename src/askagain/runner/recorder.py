@@ -7,7 +7,7 @@ takes over. Filler is any unmeasured request that is sent among the measured one
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
@@ -73,13 +73,20 @@ class Recorder:
     """Writes results to the journal, counts them, and tells the listener of progress."""
 
     def __init__(
-        self, journal: Journal, initial: Run, listener: Listener, keep_in: Run | None
+        self,
+        journal: Journal,
+        initial: Run,
+        listener: Listener,
+        keep_in: Run,
+        is_kept: Callable[[Exchange], bool],
     ) -> None:
         """Start from the results in `initial`.
 
-        Only counts stay in memory, unless `keep_in` is a run to add the results to.
+        The results for which `is_kept` holds are added to the run `keep_in`. Of the others, only
+        counts stay in memory.
         """
         self._journal, self._listener, self._kept_in = journal, listener, keep_in
+        self._is_kept = is_kept
         self._filler_sent = len(initial.filler)
         self._progress = Progress("", 0, 1, 0, 0, 0, None)
         self._is_in_batches = initial.is_in_batches
@@ -98,9 +105,9 @@ class Recorder:
             self._tallies[response.arm].count(response)
         self.outlook = Outlook("", 1)
         self._began, self._done_at_first = time.monotonic(), len(initial.responses)
-        if keep_in:
-            keep_in.responses, keep_in.filler = list(initial.responses), list(initial.filler)
-            keep_in.readings = list(initial.readings)
+        keep_in.responses = list(filter(is_kept, initial.responses))
+        keep_in.filler = list(filter(is_kept, initial.filler))
+        keep_in.readings = list(initial.readings)
 
     def begin_turn(self, turn: Turn, ids: Sequence[str]) -> Wanted:
         """Start a turn, and return the repeats of these prompts that have no result yet."""
@@ -147,14 +154,13 @@ class Recorder:
         """Record the result of a measured request."""
         self._journal.append(self._stamped(response))
         self._tallies[response.arm].count(response)
-        if self._kept_in:
+        if self._is_kept(response):
             self._kept_in.responses.append(response)
 
     def reading(self, reading: Reading) -> None:
         """Record the server's rereading of an answer, and report progress."""
         self._journal.append(reading)
-        if self._kept_in:
-            self._kept_in.readings.append(reading)
+        self._kept_in.readings.append(reading)
         self._listener(replace(self._progress, activity=self.outlook.activity))
 
     def program_run(self, entry: ProgramEntry) -> None:
@@ -169,7 +175,7 @@ class Recorder:
         """Record a filler request, without its answer."""
         exchange = Exchange(**{name: getattr(response, name) for name in Exchange.model_fields})
         self._journal.append(self._stamped(exchange))
-        if self._kept_in:
+        if self._is_kept(exchange):
             self._kept_in.filler.append(exchange)
 
     def report(self, unfinished: int, in_flight: int) -> None:

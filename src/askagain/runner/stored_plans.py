@@ -9,6 +9,7 @@ from askagain.outcomes.scoring import choose_scoring
 from askagain.runner.experiment import Done, Experiment
 from askagain.runner.settings import checked
 from askagain.schema.plan import Arm, PromptSet, Step, Written
+from askagain.schema.response import Exchange
 from askagain.schema.run import Run
 
 
@@ -58,7 +59,6 @@ class RepeatedAudit(Experiment):
     """An experiment that sends the arms of a stored audit again."""
 
     kind = "audit"
-    is_adaptive = False
 
     def __init__(self, prompts: PromptSet, given: Settings, original: Run) -> None:
         super().__init__(prompts, {"shuffle_seed": original.shuffle_seed or 0} | given)
@@ -66,6 +66,9 @@ class RepeatedAudit(Experiment):
         self._original = original
         if any(arm.cache == "bypass" for arm in original.arms):
             self.needs = frozenset({"cache_switch"})
+
+    def reads(self, exchange: Exchange) -> bool:
+        return False
 
     def next(self, run: Run) -> Step | Done:
         """Return the original's arms as the only step."""

@@ -12,7 +12,7 @@ from askagain.schema.base import Json, Level, Model, sparse
 from askagain.schema.comparisons import ChangedAnswer, Distance
 from askagain.schema.report import RunWarning
 from askagain.schema.run import OutcomeFunction, Run
-from askagain.schema.sizes import Reach
+from askagain.schema.sizes import PathGap, Reach
 from askagain.schema.upgrades import BASELINE_FORMAT, upgraded
 
 GateStatus = Literal["pass", "fail", "inconclusive", "unusable"]
@@ -107,6 +107,9 @@ class PinSummary(Model):
     is_cache_bypassed: bool
     is_sampled: bool
     has_logprobs: bool
+    floor: float | None = Field(description="The server's own rounding, if any path showed it.")
+    paths: list[PathGap]
+    is_floor_firm: bool = Field(description="Whether two paths agree on the floor.")
     text_allowance: int | None
     outcome_allowance: int | None
     spent: Spent

@@ -42,7 +42,9 @@ class Distance(Model):
     answered: int = Field(description="The number of prompts with an answer on both sides.")
     gap: float | None = Field(None, description="The typical change of a logprob, in nats.")
     gap_ci: Interval | None = None
-    floor: float | None = Field(None, description="The gap of rounding alone: at least 0.07.")
+    floor: float | None = Field(
+        None, description="The gap of rounding alone. Null if no path showed it."
+    )
     floor_a: float | None = Field(None, description="The gap of A from itself, as measured.")
     floor_b: float | None = None
     ratio_ci: Interval | None = Field(

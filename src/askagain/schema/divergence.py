@@ -40,6 +40,11 @@ class Divergence(NamedTuple):
     def __bool__(self) -> bool:
         return self.severity is not Severity.NONE
 
+    @property
+    def is_by_size(self) -> bool:
+        """Tell whether, as a threshold, its size is the limit of a stretch of logprobs."""
+        return self.severity is Severity.BEYOND_ROUNDING and 0 < self.nats < math.inf
+
     @classmethod
     def any_of(cls, severity: Severity) -> "Divergence":
         """Return the threshold that only something worse than this severity passes."""

@@ -17,7 +17,7 @@ from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.divergence import StoredDivergence
 from askagain.schema.readings import RereadAnswer
 from askagain.schema.response import Response
-from askagain.schema.sizes import Reach, Retrieval, Size
+from askagain.schema.sizes import PathGap, Reach, Retrieval, Size
 
 FindingStatus = Literal["found", "inconclusive", "not_seen", "untested"]
 DifferenceKind = Literal["rounding", "sampling", "corruption", "leak", "mismatch", "unknown"]
@@ -256,6 +256,7 @@ class Case(Model):
         " request's own repeat is the reference."
     )
     threshold: StoredDivergence
+    scale: Json = Field({}, description="The limits that follow from the server's own rounding.")
     is_noisy: bool = Field(description="Idle answers differed too, so one hit proves nothing.")
     hits: int
     tries: int
@@ -375,3 +376,4 @@ class Earlier(Model):
     answers: list[Response] = sparse(
         [], "A few reference answers, by which to recognise the same model."
     )
+    paths: list[PathGap] = sparse([], "The paths on which the server's rounding was measured.")

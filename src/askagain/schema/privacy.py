@@ -39,7 +39,7 @@ from askagain.schema.run import (
     Start,
     Tuning,
 )
-from askagain.schema.sizes import Reach, Retrieval, Size, Stretch
+from askagain.schema.sizes import PathGap, Reach, Retrieval, Size, Stretch
 from askagain.schema.tokens import Tokens
 from askagain.schema.traces import Call, ProgramRun, RawReply, Replayed, Trace
 
@@ -107,15 +107,16 @@ FIELDS: dict[type[Model], Fields] = {
     ),
     Continuation: Fields(plain="has_ended", private="text top"),
     RereadAnswer: Fields(
-        plain="repeat kind basis evidence wrong_from",
+        plain="repeat kind basis evidence wrong_from near_tie",
         parts="size",
         private="prompt_id prompt shown",
     ),
     Size: Fields(
         plain="kind gap ci floor is_floor_measured resolution places responses why unit"
-        " has_other_length",
-        parts="stretch",
+        " has_other_length ratio ratio_ci kl limit is_floor_firm",
+        parts="stretch paths",
     ),
+    PathGap: Fields(plain="name gap ci places outlier unit is_narrow is_occasional"),
     Reach: Fields(plain="answer_tokens prompt_tokens has_tool_call"),
     Retrieval: Fields(plain="of items changed"),
     Stretch: Fields(plain="begins_at gap responses"),
@@ -128,7 +129,7 @@ FIELDS: dict[type[Model], Fields] = {
     Earlier: Fields(
         plain="run_sha256 tokens_per_second advised unsure",
         metadata="conditions",
-        parts="claims speed",
+        parts="claims speed paths",
         private="file answers",
     ),
     Speed: Fields(plain="tokens_per_second first_token_seconds request_seconds"),

@@ -97,6 +97,7 @@ class RereadAnswer(Model):
     wrong_from: int | None = Field(
         None, description="The token at which the answer goes wrong, counted from 1."
     )
+    near_tie: float | None = sparse(None, "How far a token may lag by this server's rounding.")
     shown: list[tuple[str, float | None]] = Field(
         [],
         description=(

@@ -7,12 +7,19 @@ the lengths that a verdict holds for.
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from askagain.schema.base import Model, sparse
 
 SizeKind = Literal["rounding", "corruption", "unknown"]
 SizeUnit = Literal["nats", "distance", "score"]
+
+REPEAT, RESTART, CACHE, LOAD, GENERATION = "repeat", "restart", "cache", "load", "generation"
+"""The names of the paths. The last sets an answer against the server's own rereading of it."""
+LIMIT_FLOORS = 2
+"""Up to so many floors is rounding. Harmless changes on GPUs gave 0.6 to 1.3, and faults 2.2 on."""
+NARROW_SHARE = 0.6
+"""The gap of the top two logprobs over that of the top five, on dense models and on mixtures."""
 
 
 class Stretch(Model):
@@ -23,6 +30,24 @@ class Stretch(Model):
     )
     gap: float = Field(description="The typical gap within these parts, in nats.")
     responses: int
+
+
+class PathGap(Model):
+    """How far logprobs or vectors move on one path, which is another way to the same answer."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str = Field(
+        description="What differs: `load`, `cache`, `generation` (against a rereading), `restart`,"
+        " or nothing in a `repeat`."
+    )
+    gap: float = Field(gt=0, description="The typical gap of the responses that moved.")
+    ci: tuple[float, float]
+    places: int = Field(gt=0)
+    outlier: float = Field(description="The largest gap of a stretch of tokens, or of one item.")
+    unit: SizeUnit = "nats"
+    is_narrow: bool = Field(False, description="Whether at most three logprobs were listed.")
+    is_occasional: bool = Field(False, description="Whether most responses did not move at all.")
 
 
 class Size(Model):
@@ -38,10 +63,20 @@ class Size(Model):
     ci: tuple[float, float] | None = Field(
         description="The gap's 95% interval, over prompts or parts of answers."
     )
-    floor: float = Field(description="The gap of rounding alone: at least 0.07.")
-    is_floor_measured: bool = Field(
-        description="Whether another path of this server moved too, and so gave the floor."
+    floor: float | None = Field(
+        description="The gap of this server's own rounding, or null if no other path showed it."
     )
+    is_floor_measured: bool = Field(
+        description="Whether there is a floor. Where this is false, an older file holds a default."
+    )
+    is_floor_firm: bool = sparse(False, "Whether two paths agree on the floor.")
+    paths: list[PathGap] = sparse([], "The paths on which the floor was measured.")
+    ratio: float | None = sparse(None, "The gap divided by the floor.")
+    ratio_ci: tuple[float, float] | None = sparse(
+        None, "The ratio's 95% interval, which includes the floor's own error."
+    )
+    kl: float | None = sparse(None, "The mean KL divergence over the listed tokens: a lower bound.")
+    limit: float | None = sparse(None, "A larger typical gap is beyond rounding.")
     resolution: float = Field(description="A fault with a smaller gap would pass for rounding.")
     places: int
     """The number of token positions at which two readings were compared."""
@@ -54,6 +89,11 @@ class Size(Model):
     has_other_length: bool = sparse(
         False, "Whether the vectors differ in length, and not only in direction."
     )
+
+    @property
+    def measured_floor(self) -> float | None:
+        """Return the floor, unless it is the default that an older file may hold."""
+        return self.floor if self.is_floor_measured else None
 
 
 class Retrieval(Model):

@@ -14,7 +14,8 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from askagain.simulator.model import Answer
-from askagain.simulator.plants import Effects
+from askagain.simulator.plants import Behaviour, Effects
+from askagain.simulator.rounding import ROUNDING_DISTANCES
 
 Json = dict[str, Any]
 
@@ -492,15 +493,18 @@ def _with_bytes(entry: Json) -> Json:
     return entry | {"bytes": list(entry["token"].encode())}
 
 
-def embedding(text: str, weights: str, effects: Effects) -> list[float]:
+def embedding(text: str, behaviour: Behaviour, effects: Effects) -> list[float]:
     """Return a unit vector for a text. Texts that share words get nearby vectors."""
     values = [0.0] * _DIMENSIONS
     for word in [*text.split(), text]:
-        values = _random_step(values, f"{effects.weights or weights}/{word}", 1)
+        values = _random_step(values, f"{effects.weights or behaviour.weights}/{word}", 1)
     values = _unit_vector(values)
     if effects.nudges or effects.is_corrupt:
         size = _CORRUPTION_NOISE if effects.is_corrupt else _ROUNDING_NOISE
         values = _unit_vector(_random_step(values, f"{text}/{effects.nudges}", size))
+    if behaviour.rounding and effects.path:
+        size = ROUNDING_DISTANCES[behaviour.rounding]
+        values = _unit_vector(_random_step(values, f"{text}/{effects.path}", size))
     return values
 
 

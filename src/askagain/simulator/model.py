@@ -13,6 +13,7 @@ from typing import Any
 
 from askagain.simulator.knowledge import capital_asked_for, line_to_repeat
 from askagain.simulator.plants import Behaviour, Effects
+from askagain.simulator.rounding import noise_at, rounded
 
 _WORDS = (
     "river stone lamp window garden paper copper cloud harbour meadow engine thread winter bridge"
@@ -27,8 +28,10 @@ _ENDLESS_TOKENS = 256
 _NEAR_TIE = 0.04
 # How far nudges move each logprob, for each character of their names.
 _DRIFT = 0.003
-# This range gives gaps of 0.3 to 0.6 nats, as bugs planted in a real model did.
-_CORRUPTION_NATS = (0.25, 0.5)
+# How far a corrupt answer's logprobs are shifted, by the server's rounding. The gap is about six
+# times that rounding, as with bugs planted in a real model. With no rounding to show a scale, it
+# must be beyond what any model rounds.
+_CORRUPTION_NATS = {None: (1.0, 2.0), "dense": (0.17, 0.3), "mixture": (0.85, 1.5)}
 # The `generation` plant leaves the logprobs of this many first tokens alone.
 _SOUND_TOKENS = 12
 # How much less likely every token is where the model has no idea.
@@ -78,7 +81,7 @@ def answer(
 ) -> Answer:
     """Generate the answer to a chat request, with the plants' effects applied.
 
-    With `is_reread`, the words are the same, but nothing disturbs their logprobs.
+    With `is_reread`, the words are the same, and only rounding disturbs their logprobs.
     """
     is_changed = not behaviour.changed or any(text in prompt for text in behaviour.changed)
     weights = behaviour.weights if is_changed else Behaviour.weights
@@ -101,7 +104,11 @@ def answer(
     if draw is not None:
         kept = _STOCK_OPENING_WORDS if "stock_opening" in behaviour.plant else 0
         words[kept:] = variant_rng.choices(_WORDS, k=len(words))[kept:]
-    if effects.is_redrawn or (draw is None and (nudges or effects.is_corrupt)):
+    is_tipped = effects.is_tipped
+    if behaviour.rounding and effects.path and is_fragile:
+        own, rival = noise_at(behaviour.rounding, effects.path, prompt, divergence, 2)
+        is_tipped = rival - own > _NEAR_TIE
+    if effects.is_redrawn or (draw is None and (nudges or effects.is_corrupt or is_tipped)):
         # Corruption, like rounding, makes an answer diverge at its first near tie.
         words[divergence], rivals[divergence] = rivals[divergence], words[divergence]
         words[divergence + 1 :] = variant_rng.choices(_WORDS, k=len(words) - divergence - 1)
@@ -166,10 +173,15 @@ def answer(
             "generation" in behaviour.plant and index >= _SOUND_TOKENS
         )
         if is_faulty and not is_reread:
-            shift = variant_rng.uniform(*_CORRUPTION_NATS)
+            shift = variant_rng.uniform(*_CORRUPTION_NATS[behaviour.rounding])
             value -= shift / 2
             lags = {token: lag + shift * (lag > _NEAR_TIE) for token, lag in lags.items()}
-        top = [{"token": token, "logprob": round(value - lag, 6)} for token, lag in lags.items()]
+        values = {token: value - lag for token, lag in lags.items()}
+        if behaviour.rounding:
+            path = "reread" if is_reread else effects.path
+            noise = noise_at(behaviour.rounding, path, prompt, index, len(values))
+            values = rounded(values, noise, is_greedy=draw is None and not is_reread)
+        top = [{"token": token, "logprob": round(logprob, 6)} for token, logprob in values.items()]
         logprobs.append(top[0] | {"top_logprobs": top})
     if tool and effects.drops_call and finish != "length":
         return Answer([""] * len(pieces), logprobs, "stop")

@@ -14,6 +14,7 @@ from typing import Any
 
 from askagain.errors import InputError
 from askagain.option_names import option
+from askagain.simulator.rounding import ROUNDING_NATS
 
 PLANTS = {
     "alone": "varies at random, even with one request in flight",
@@ -99,8 +100,12 @@ class Behaviour:
     """Fixed answers, keyed by a text in the prompt: the first, then the second if there is one."""
     changed: tuple[str, ...] = ()
     """If not empty, non-default `weights` affect only prompts that hold one of these texts."""
+    rounding: str | None = None
+    """If set, load, the cache and rereading each round, as in a `dense` model or a `mixture`."""
 
     def __post_init__(self) -> None:
+        if self.rounding not in (None, *ROUNDING_NATS):
+            raise InputError(f"{option('rounding')} is one of: {', '.join(ROUNDING_NATS)}.")
         for name in self.plant:
             if name not in PLANTS:
                 raise InputError(f"{name!r} cannot be planted. Choose from: {', '.join(PLANTS)}.")
@@ -173,6 +178,10 @@ class Effects:
     draw: object = None
     """The value that seeds sampling, or None for greedy decoding."""
     jitter: float = 0.0
+    path: str = ""
+    """What seeds the rounding of this answer. It is empty if the server was idle and cold."""
+    is_tipped: bool = False
+    """Whether the near tie goes the other way, as rounding on some path may have made it."""
     is_corrupt: bool = False
     is_collapsed: bool = False
     """Whether every token becomes an exclamation mark."""
@@ -248,6 +257,8 @@ class Plants:
             "drift": "drift" in plant and state.random() < behaviour.flip,
         }
         effects.nudges += [name for name, acts in deterministic.items() if acts and name in plant]
+        if behaviour.rounding and (others or effects.cached):
+            effects.path = f"batch {self._rng.random()}" if others else f"cached {effects.cached}"
         if "jitter" in plant:
             effects.jitter = self._rng.uniform(-1, 0) * (_BUSY_JITTER if is_busy else _IDLE_JITTER)
         effects.is_corrupt = acts_by_chance(corruption=is_busy, block=is_busy and blocks == 1)

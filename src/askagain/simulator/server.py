@@ -173,8 +173,8 @@ class Simulator:
 
         async def reply() -> web.StreamResponse:
             await asyncio.sleep(self.behaviour.seconds / 2)
-            weights, effects_on = self.behaviour.weights, self._plants.effects_on
-            vectors = [embedding(item.prompt, weights, effects_on(item)) for item in items]
+            effects_on = self._plants.effects_on
+            vectors = [embedding(item.prompt, self.behaviour, effects_on(item)) for item in items]
             await asyncio.sleep(self.behaviour.seconds / 2)
             tokens = sum(item.tokens + 1 for item in items)
             return web.json_response(embedding_reply(request.path, sent, vectors, tokens))
@@ -261,9 +261,10 @@ class Simulator:
             return None
         before = ChatRequest(body, _prompt_of(messages[:-1], body))
         uncapped = body | {"max_tokens": None, "max_completion_tokens": None}
+        tipped = [Effects(is_tipped=True)] if self.behaviour.rounding else []
         answers = [
             answer(self.behaviour, uncapped, before.prompt, effects, is_reread=True)
-            for effects in [*self._disturbed.get(before.prompt, ()), Effects()]
+            for effects in [*self._disturbed.get(before.prompt, ()), *tipped, Effects()]
         ]
         reply = continued([answers[-1], *answers], str(last.get("content")))
         reply.inputs += before.tokens

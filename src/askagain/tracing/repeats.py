@@ -12,14 +12,12 @@ from askagain.runner.experiment import Done, Experiment, Target
 from askagain.runner.order import Dispatch, Turn
 from askagain.runner.recorder import Recorder
 from askagain.schema.plan import Arm, Prompt, PromptSet, Step
-from askagain.schema.response import Response
+from askagain.schema.response import Exchange, Response
 from askagain.schema.run import Kind, Run
 
 
 class Repeats(Experiment):
     """An experiment of N repeats. Its one prompt is empty: the target sends its own requests."""
-
-    is_adaptive = False
 
     def __init__(
         self, kind: Kind, name: str, prompt_id: str, n: int, k: int, given: Settings
@@ -28,6 +26,9 @@ class Repeats(Experiment):
         super().__init__(PromptSet(name=name, prompts=[prompt]), given)
         self.kind = kind
         self._arm = Arm(name="main", role="main", n=n, k=min(k, n), prompts=[prompt_id])
+
+    def reads(self, exchange: Exchange) -> bool:
+        return False
 
     def next(self, run: Run) -> Step | Done:
         """Plan all the repeats as one step, and stop after it."""

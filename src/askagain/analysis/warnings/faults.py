@@ -9,15 +9,13 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.audit_size import audit_size
-from askagain.analysis.backends import are_comparable
-from askagain.analysis.divergence_points import variants_of
+from askagain.analysis.arm_results import ArmResults, are_comparable, variants_of
+from askagain.analysis.audit_size import audit_size, floor_beside
 from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.whole_run import Arms, Results
 from askagain.difference.alignment import generated_text
 from askagain.difference.divergence import AnswerDifference, difference_of
-from askagain.difference.judge import Allowances, jitter_of, judge, server_penalises, sets_a_penalty
+from askagain.difference.judge import Allowances, judge, server_penalises, sets_a_penalty
 from askagain.difference.leaks import Leaks
 from askagain.difference.repetition import loops_by_itself
 from askagain.difference.size_words import BUG_OR_SETTING, in_brief, what_moves
@@ -142,7 +140,6 @@ def _corruption_in_pairs(run: Run, by_arm: Results) -> Sighting | None:
     }
     references = {generated_text(answer) for (_, _, answer, _), _ in differences}
     allowed = Allowances(
-        jitter=jitter_of(difference for _, difference in differences),
         loops=any(map(loops_by_itself, idle_texts | references)),
         # A server that takes unlikely tokens even when it is idle is sampling.
         samples=any(
@@ -193,8 +190,9 @@ def _leaks(run: Run, by_arm: Results) -> list[tuple[str, ...]]:
 def _differences(run: Run, by_arm: Results) -> Iterator[tuple[_Outlier, AnswerDifference]]:
     """Yield a limited number of outliers, each with its difference from the reference."""
     for outlier in islice(_outliers(by_arm), 0 if run.redacted else _MAX_JUDGED):
-        _, response, reference, _ = outlier
-        if difference := difference_of(response, reference, samples=False):
+        results, response, reference, _ = outlier
+        floor = floor_beside(results)
+        if difference := difference_of(response, reference, samples=False, floor=floor):
             yield outlier, difference
 
 

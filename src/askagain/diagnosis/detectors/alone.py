@@ -59,10 +59,12 @@ class Alone(Detector):
     def rehearse(self, search: Search) -> Steps[None]:
         """Repeat the prompt that varied most often, by its size if that is beyond rounding."""
         outliers = [result for result in search.state.idle_outliers if not result.setup.fresh]
-        far = [r for r in outliers if r.divergence.severity is Severity.BEYOND_ROUNDING]
         size = _size(search.state)
-        if far and size and size.kind == "corruption":
-            hits, threshold = far, threshold_beyond(size)
+        threshold = threshold_beyond(size) if size and size.kind == "corruption" else NO_DIVERGENCE
+        held = (result.held_to(threshold) for result in outliers)
+        far = [r for r in held if r.divergence.severity is Severity.BEYOND_ROUNDING]
+        if far and threshold:
+            hits = far
         elif in_text := [result for result in outliers if result.in_text]:
             hits, threshold = in_text, ONLY_TEXT
         elif outliers:
@@ -104,7 +106,7 @@ class Alone(Detector):
         return finding
 
     def _found(self, state: DiagnosisState, results: list[Result], moved: list[Result]) -> Finding:
-        example, size = best_example(moved), state.sizes.without_a_floor(results)
+        example, size = best_example(moved), state.sizes.of_idle_noise(results)
         count = sum(result.in_text for result in moved) or len(moved)
         return Finding(
             code=self.code,
@@ -143,9 +145,11 @@ class Alone(Detector):
             return None
         example = max(outliers, key=lambda result: (result.in_text, not result.setup.fresh))
         threshold = ONLY_TEXT if example.in_text else NO_DIVERGENCE
-        size, furthest = _size(state), max(outliers, key=lambda result: result.divergence)
-        if size and size.kind == "corruption" and furthest.divergence > threshold_beyond(size):
-            example, threshold = furthest, threshold_beyond(size)
+        if (size := _size(state)) and size.kind == "corruption":
+            held = [outlier.held_to(threshold_beyond(size)) for outlier in outliers]
+            furthest = max(held, key=lambda result: result.divergence)
+            if furthest.divergence > threshold_beyond(size):
+                example, threshold, outliers = furthest, threshold_beyond(size), held
         hits = sum(outlier.divergence > threshold for outlier in outliers)
         occurrence = Occurrence([example], [], hits, len(state.idle))
         for probe in state.evidence.probes_of(self.code):
@@ -155,7 +159,7 @@ class Alone(Detector):
 
 
 def _size(state: DiagnosisState) -> Size | None:
-    return state.sizes.without_a_floor(state.idle)
+    return state.sizes.of_idle_noise(state.idle)
 
 
 def _how_sent(state: DiagnosisState, results: list[Result]) -> str:

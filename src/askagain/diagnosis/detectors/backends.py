@@ -7,7 +7,8 @@ in a row, has a few answers that are each steady. Mixed backends hide whatever e
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from askagain.analysis.backends import are_comparable, backend_namer
+from askagain.analysis.arm_results import are_comparable
+from askagain.analysis.backends import backend_namer
 from askagain.diagnosis import effort
 from askagain.diagnosis.detector import Detector, Monitor
 from askagain.diagnosis.detectors.first import first_result
@@ -20,6 +21,7 @@ from askagain.diagnosis.search import Search
 from askagain.diagnosis.state import DiagnosisState
 from askagain.diagnosis.triggers import Trigger
 from askagain.difference.alignment import generated_text
+from askagain.difference.floor import NO_FLOOR, scale_of
 from askagain.difference.vectors import has_a_zero_vector
 from askagain.schema.divergence import Severity
 from askagain.schema.findings import Claim, Finding
@@ -32,7 +34,6 @@ _MAX_GROUPS, _MAX_UNGROUPED = 4, 2
 # With no logprobs, answers must diverge at their first word on so many prompts.
 _PROMPTS_BY_TEXT = 3
 # Where every pair has an outlier span, a gap of so many times the server's rounding is enough.
-_PLAINLY_APART = 4
 
 Group = list[Result]
 """Answers to one request that are alike."""
@@ -199,7 +200,8 @@ def _replicas(state: DiagnosisState) -> Replicas | None:
     is_rubbish = any(result.is_degenerate for result in across) or has_a_zero_vector(vectors)
     if is_rubbish and not of_their_origin:
         return None
-    size = state.sizes.without_a_floor(across)
+    # Every path meets each of the backends, so none of them is a floor here.
+    size = state.sizes.of_results(across, NO_FLOOR)
     signs = [*_signs_in_the_answers(across, size), *of_their_origin]
     if unsteady := evidence.run.server.unsteady:
         signs.append(f"the server gives its {listed(unsteady)} otherwise when asked again")
@@ -239,8 +241,7 @@ def _signs_in_the_answers(across: Sequence[Result], size: Size | None) -> Iterat
         if len(at_once) >= _PROMPTS_BY_TEXT:
             yield f"they part at the first word on {len(at_once)} prompts"
         return
-    are_all_far = differences and all(difference.outlier_span for _, difference in differences)
-    if size.kind == "corruption" or (are_all_far and size.gap > _PLAINLY_APART * size.floor):
+    if size.kind == "corruption" or size.gap > scale_of(size.unit).highest_seen:
         yield "they are further apart than rounding takes them"
 
 

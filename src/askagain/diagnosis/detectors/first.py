@@ -6,7 +6,7 @@ It happens once, so it is an observation and no test. It counts only where nothi
 from collections.abc import Iterable
 from dataclasses import replace
 
-from askagain.analysis.backends import are_comparable
+from askagain.analysis.arm_results import are_comparable
 from askagain.diagnosis.detector import Detector
 from askagain.diagnosis.evidence import Evidence, Result, is_answer
 from askagain.diagnosis.factors.cache import CACHE
@@ -50,7 +50,7 @@ class First(Detector):
         if explained := self._explained(state, result):
             return explained
         what = "answer" if result.in_text else "answer's logprobs"
-        size = state.sizes.without_a_floor([result])
+        size = state.sizes.of_results([result])
         return Finding(
             code=self.code,
             status="found",

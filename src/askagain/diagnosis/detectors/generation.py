@@ -14,7 +14,7 @@ from askagain.diagnosis.findings import ENDED_FIRST, LEFT_OUT, NOT_REPEATED
 from askagain.diagnosis.planner import Steps
 from askagain.diagnosis.prober import Hypothesis
 from askagain.diagnosis.search import Search
-from askagain.diagnosis.sizing import Sizer, has_logprobs, is_known
+from askagain.diagnosis.sizing import Sizer, has_logprobs, is_known, measure_the_floor
 from askagain.diagnosis.state import REREADING, DiagnosisState
 from askagain.diagnosis.triggers import Occurrence, Trigger, aimed_at_its_size
 from askagain.difference.size_words import in_full
@@ -69,6 +69,7 @@ class Generation(Detector):
         prompts = islice(cycle(search.prompts), max(facts.effort.sizing_rounds, min_answers))
         for count, prompt in enumerate(prompts, 1):
             yield from sizer.long_answer(setup, prompt, probe, limits.PREFILL_BATCH)
+            yield from measure_the_floor(search, search.state.sizes.generation)
             size = search.state.sizes.generation
             # An accusation takes a second answer.
             needed = max(min_answers, 1 if size and size.kind == "rounding" else 2)

@@ -104,7 +104,7 @@ class Lasting(Detector):
             reaches_text=change.after.in_text,
             kind="corruption" if is_collapse else "mismatch",
             layer="model" if is_collapse else None,
-            size=state.sizes.without_a_floor([change.after]),
+            size=state.sizes.of_results([change.after]),
             is_in_state=_culprit_of(state, change) is None,
             pair=pair_of(change.after, ("before", "after")) if change.after.in_text else None,
         )

@@ -66,7 +66,7 @@ class Restart(Detector):
             finding = self.finding("not_seen", none_differed(compared, "after a restart"))
             finding.upper_bound = share_at_most(0, compared)
             return finding
-        example, size = best_example(moved), diagnosis.sizes.without_a_floor(moved)
+        example, size = best_example(moved), diagnosis.sizes.of_results(moved)
         summary = (
             f"{'Answers' if example else 'Logprobs'} change from one start to the next, on"
             f" {len(moved)} of {counted(compared, 'prompt')}."

@@ -35,6 +35,9 @@ class Cache(Factor):
             words = min(facts.effort.cache_opening_words, facts.room)
             yield warm.but(fresh=True, openings=(words,))
 
+    def setup_for_the_floor(self, facts: Facts) -> Setup | None:
+        return list(self.setups(facts))[-1]
+
     def add(self, setup: Setup, facts: Facts) -> Setup | None:
         return setup.but(cache="asis") if facts.can_bypass else None
 

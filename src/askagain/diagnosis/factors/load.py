@@ -40,6 +40,11 @@ class Load(Factor):
             words = min(2 * tokens // facts.max_k, facts.room)
             yield facts.reference.but(k=facts.max_k, company=("holding",), long_words=words)
 
+    def setup_for_the_floor(self, facts: Facts) -> Setup | None:
+        if not facts.has_load:
+            return None
+        return facts.reference.but(k=min(facts.first_k, effort.FLOOR_K), company=("alike",))
+
     def add(self, setup: Setup, facts: Facts) -> Setup | None:
         if not facts.has_load:
             return None

@@ -26,6 +26,7 @@ from askagain.diagnosis.state import DiagnosisState, EnginePath
 from askagain.dialects.request_parts import texts_of
 from askagain.difference.alignment import generated_text
 from askagain.difference.divergence import threshold_over
+from askagain.difference.floor import WIDE_BEYOND_A_TIE
 from askagain.engines.settings import NO_REUSE
 from askagain.runner.twins import (
     LINE_ADDED,
@@ -51,8 +52,6 @@ ASKING_OTHERWISE = "with another ending or image"
 """The `twin` of a finding in which two different requests shared one answer."""
 _SHARED_ANSWER_PROBE = "twins"
 
-# Other text at a wider margin than this is more than a cache's rounding can bridge.
-_WIDE_MARGIN = Divergence(Severity.TEXT, 1.5)
 _COMPARED_CHARACTERS = 2000
 # No embedding model cuts so short a text off. CLIP, which reads the least, takes 77 tokens.
 _NEVER_CUT_TOKENS = 64
@@ -274,7 +273,7 @@ class Previous(Factor):
         threshold = max(_explained_by_the_cache(search.state, facts), noise)
         if twin == TURN_ANSWERED and facts.reference.logprobs:
             # Generated tokens round otherwise than prefilled ones, which must not end the search.
-            threshold = max(threshold, _WIDE_MARGIN)
+            threshold = max(threshold, _wide_margin(search.state))
         probe = search.prober.probe(hypothesis, "screen", threshold)
         for result in (yield from search.prober.send(hypothesis, [prompt], probe)):
             if _is_over_reused(result) and result.divergence > noise:
@@ -292,11 +291,16 @@ class Previous(Factor):
         return None
 
 
+def _wide_margin(state: DiagnosisState) -> Divergence:
+    """Return the threshold of other text at a margin that a cache's rounding does not bridge."""
+    return Divergence(Severity.TEXT, state.evidence.floor.limits().near_tie + WIDE_BEYOND_A_TIE)
+
+
 def _explained_by_the_cache(state: DiagnosisState, facts: Facts) -> Divergence:
     """Return how far a twin may move an answer just by leaving part of its prompt in the cache."""
     on_the_path = [cause for cause in state.causes if cause.engine_path is EnginePath.CACHE]
     if facts.reference.logprobs or not facts.can_bypass:
-        return min(state.threshold_explained_by(on_the_path), _WIDE_MARGIN)
+        return min(state.threshold_explained_by(on_the_path), _wide_margin(state))
     # With only text to go by, a whole hit's rounding would hide all that a twin can do.
     return state.threshold_explained_by(cause for cause in on_the_path if cause is not CACHE)
 
