@@ -584,3 +584,26 @@ def test_the_card_quotes_no_answer():
     summary = summary_of(diagnosed(working_server(lose_the_prompt)))
     assert "tuples" in summary.checks[0].text
     assert "tuples" not in summary.checks[0].unquoted + summary.verdict
+
+
+def test_a_failed_check_stands_when_replicas_then_end_the_search():
+    turns = count()
+
+    def two_replicas_that_leak_a_marker(turn):
+        if "boat" in turn.prompt and next(turns) % 2:
+            turn.words, turn.prompt_tokens = ["Another", *turn.words], turn.prompt_tokens + 3
+        turn.words = [*turn.words, "<|im_end|>"]
+
+    server = working_server(two_replicas_that_leak_a_marker)
+    report = diagnosed(server, chat("Describe a boat."), only=["backends"])
+    assert finding(report, "backends").status == "found"
+    assert failed_checks(report) == {"special_tokens"}
+    assert check(report, "recall").status == "untested"
+
+
+def test_a_missing_template_that_only_the_rendering_shows_is_not_said_to_continue_text():
+    rendering = {"/apply-template": lambda body: {"prompt": body["messages"][-1]["content"]}}
+    server = working_server(engine="llama.cpp", posts=rendering)
+    result = check(diagnosed(server, chat("Describe a boat in a few words.")), "template")
+    assert result.status == "failed"
+    assert "continued" not in result.evidence

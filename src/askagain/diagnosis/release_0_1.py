@@ -364,7 +364,7 @@ def cache_finding(evidence: StagedArms) -> Finding:
 
 def stream_finding(evidence: StagedArms) -> Finding:
     """Judge whether switching streaming on or off changes the text."""
-    if any(change.field == "stream" for change in evidence.run.preflight):
+    if not evidence.run.can_stream:
         return untested("stream", "The server refuses to stream.")
     return finding_of(evidence, "stream", "stream")
 

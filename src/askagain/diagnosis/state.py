@@ -316,17 +316,35 @@ class Sizes:
 
     @cached_property
     def floor(self) -> Floor:
-        """Return the rounding that all paths show, with those of a diagnosis that is repeated."""
+        """Return the rounding that the paths show, without a cache that is seen to be at fault."""
+        if self.is_rereading_spoiled:
+            return self._floor_past_the_cache
+        through_the_cache = Floor.of(
+            {CACHE: self.paths[CACHE], GENERATION: self._read(by_steps=True)}
+        )
+        return Floor((*self._floor_past_the_cache.paths, *through_the_cache.paths), True)
+
+    @cached_property
+    def _floor_past_the_cache(self) -> Floor:
+        """Return what the paths that avoid the cache show, with those of a repeated diagnosis."""
+        own = {name: self.paths[name] for name in (REPEAT, LOAD)}
+        measured = Floor.of(own | {GENERATION: self._read(by_steps=False)})
         earlier = self.state.run.earlier
-        return Floor((*Floor.of(self.paths).paths, *(earlier.paths if earlier else ())), True)
+        return Floor((*measured.paths, *(earlier.paths if earlier else ())), True)
+
+    def _read(self, *, by_steps: bool) -> list[Series]:
+        """List the gaps of idle answers read through the cache, or else in one prefill."""
+        readings = self.state.evidence.readings
+        return [
+            series
+            for result, series in self.reread_idle_answers
+            if (readings[result.response.key].way != "prompt_logprobs") == by_steps
+        ]
 
     @cached_property
     def paths(self) -> dict[str, list[Series]]:
-        """Return the gaps on each path by its name, from responses that took that path alone."""
-        paths = {
-            REPEAT: list(filter(None, map(_before_diverging, self.state.idle))),
-            GENERATION: self._generation_series,
-        }
+        """Return the gaps between answers on each path, from responses that took it alone."""
+        paths = {REPEAT: list(filter(None, map(_before_diverging, self.state.idle)))}
         for path, codes in self._codes.items():
             treated = self.state.treatments_of(codes)
             alone = (r for r in treated if r.probe and not (r.probe.only_with or r.probe.covers))
@@ -394,8 +412,10 @@ class Sizes:
         """Tell whether rereading went step by step through a prompt cache that is at fault."""
         readings = self.state.evidence.readings.values()
         is_stepwise = any(reading.way != "prompt_logprobs" for reading in readings)
-        size = size_of(self.paths[CACHE], self.floor.without(CACHE, GENERATION))
-        return is_stepwise and size is not None and size.kind == "corruption"
+        if not is_stepwise:
+            return False
+        size = size_of(self.paths[CACHE], self._floor_past_the_cache.without(CACHE))
+        return size is not None and size.kind == "corruption"
 
     @cached_property
     def trusts_rereading(self) -> bool:

@@ -281,6 +281,11 @@ class Run(Sealed):
         return self.kind == "diagnosis" and self.is_in_batches
 
     @property
+    def can_stream(self) -> bool:
+        """Tell whether the server took `stream` in every trial request."""
+        return all(change.field != "stream" for change in self.preflight)
+
+    @property
     def planned_requests(self) -> int:
         """Return the number of measured requests that have been planned so far."""
         if self.is_in_batches:

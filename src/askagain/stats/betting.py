@@ -7,7 +7,7 @@ inequality, the winnings then ever reach 1/α with a chance of at most α.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil, comb, log
+from math import ceil, log
 from statistics import fmean
 
 from scipy import special
@@ -67,9 +67,7 @@ def binomial_tail(at_least: int, tries: int, chance: float) -> float:
 
 def contrast_p_value(hits: int, tries: int, control_hits: int, controls: int) -> float:
     """Return the one-sided p-value of Fisher's exact test that `tries` hit more than `controls`."""
-    total, all_hits = tries + controls, hits + control_hits
-    ways = sum(
-        comb(tries, count) * comb(controls, all_hits - count)
-        for count in range(hits, min(tries, all_hits) + 1)
-    )
-    return ways / comb(total, all_hits)
+    from scipy import stats
+
+    table = [[hits, tries - hits], [control_hits, controls - control_hits]]
+    return float(stats.fisher_exact(table, alternative="greater").pvalue)

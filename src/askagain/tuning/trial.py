@@ -46,7 +46,7 @@ class Trial(FixCheck):
             [DEFAULT_K, before.evidence.run.server.slots or DEFAULT_K, *values_of(self.given, "k")]
         )
         cap = before.evidence.run.arm("reference").cap
-        can_stream = all(change.field != "stream" for change in before.evidence.run.preflight)
+        can_stream = before.run.can_stream
         cap = min(cap, _TIMED_TOKENS) if isinstance(cap, int) else _TIMED_TOKENS
         setup, prompts = own_traffic(prober.planner.prompts, k, cap, can_stream=can_stream)
         yield from send_timed(prober, setup, prompts * _TIMED_ROUNDS)

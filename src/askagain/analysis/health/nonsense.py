@@ -38,9 +38,7 @@ def confidence(response: Response) -> float | None:
     return median(known) if len(known) >= _MIN_TOKENS else None
 
 
-def nonsense_sign(
-    request: Request, response: Response, flat_below: float = FLAT_ON_ANY_PROMPT
-) -> Sign | None:
+def nonsense_sign(request: Request, response: Response) -> Sign | None:
     """Find a collapse that never ends, or flat logprobs in an answer that was not sampled."""
     parameters = request.parameters
     if response.error or request.is_raw or not CONSTRAINTS.isdisjoint(parameters):
@@ -54,7 +52,7 @@ def nonsense_sign(
     is_endless = response.finish_reason != "stop" or is_a_long_row
     if is_endless and has_collapsed(response):
         return Sign("collapse", "collapsed into repetition", text)
-    return flat_sign(response, flat_below) if parameters.get("temperature") == 0 else None
+    return flat_sign(response) if parameters.get("temperature") == 0 else None
 
 
 def flat_sign(response: Response, flat_below: float = FLAT_ON_ANY_PROMPT) -> Sign | None:

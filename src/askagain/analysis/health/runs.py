@@ -69,7 +69,7 @@ class RunFault:
             self.sign.kind,
             request.server,
             tokens=tokens_needed(request, response),
-            num_ctx=request.api == "ollama" and "num_ctx" in request.parameters,
+            num_ctx=request.sets_its_context,
         )
         return HealthCheck(
             code=self.code,

@@ -103,6 +103,11 @@ class Request:
         caps = (self.parameters.get(name) for name in _CAP_NAMES)
         return next((cap for cap in caps if isinstance(cap, int) and cap > 0), None)
 
+    @property
+    def sets_its_context(self) -> bool:
+        """Tell whether the request itself limits the context, as Ollama's `num_ctx` does."""
+        return self.api == "ollama" and "num_ctx" in self.parameters
+
     @cached_property
     def text(self) -> str:
         return "\n".join(texts_of(self.body))

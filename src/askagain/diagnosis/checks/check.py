@@ -138,7 +138,7 @@ class Check:
             fault.kind,
             state.run.server,
             tokens=fault.tokens_needed,
-            num_ctx=bool(request and request.api == "ollama" and "num_ctx" in request.parameters),
+            num_ctx=bool(request and request.sets_its_context),
         )
         conditions = f", only {' and '.join(fault.only_when)}" if fault.only_when else ""
         return HealthCheck(
@@ -184,7 +184,7 @@ def opening_results(state: DiagnosisState) -> list[Result]:
     ]
 
 
-def alone(like: Setup, checks: str = "given") -> Setup:
+def alone(like: Setup) -> Setup:
     """Return the setup of a check that sends the same request with no other traffic about it."""
     kept = {"cap", "cache", "stream", "logprobs", "sampling", "without"}
-    return Setup(before=()).but(checks=like.checks or checks, **like.model_dump(include=kept))
+    return Setup(before=()).but(checks=like.checks or "given", **like.model_dump(include=kept))

@@ -117,9 +117,10 @@ class Errors(ResponseCheck):
     def _look_into(self, exam: Examination, setup: Setup, under: Sequence[str] = ()) -> Steps[None]:
         """Confirm that this traffic fails, and then find the least load at which it does."""
         exam.planner.activity = "finding why requests fail"
+        known = len(exam.state.evidence.checked)
         if not (yield from self._confirm(exam, setup, under)):
             return
-        errors = [result.response.error for result in exam.state.evidence.checked[-setup.k - 1 :]]
+        errors = [result.response.error for result in exam.state.evidence.checked[known:]]
         if any(error and error.reason == "timeout" for error in errors):
             return
         works, fails = max(len(setup.company), 1), setup.k

@@ -59,12 +59,16 @@ def follow_up(exam: Examination) -> Steps[None]:
 
 def checks_of(state: DiagnosisState) -> list[HealthCheck]:
     """Conclude every check from the evidence."""
-    if state.stopped_by:
-        return [
-            check.result("untested", state.stopped_by.reason_to_stop(state) or "")
-            for check in CHECKS
-        ]
-    return [_result_of(check, state) for check in CHECKS]
+    results = [_result_of(check, state) for check in CHECKS]
+    if not (state.stopped_by and (why := state.stopped_by.reason_to_stop(state))):
+        return results
+    # A pass may be that of one backend only, but a fault that a check has shown is still there.
+    return [
+        result
+        if result.status == "failed" and state.evidence.checked
+        else check.result("untested", why)
+        for check, result in zip(CHECKS, results, strict=True)
+    ]
 
 
 def _result_of(check: Check, state: DiagnosisState) -> HealthCheck:

@@ -18,7 +18,6 @@ from askagain.analysis.health.messages import (
 )
 from askagain.analysis.health.signs import Sign, is_finished
 from askagain.diagnosis import effort
-from askagain.diagnosis.checks import questions
 from askagain.diagnosis.checks.check import (
     NOT_ASKED,
     Check,
@@ -91,7 +90,7 @@ class Parsing(ResponseCheck):
         if like and not exam.state.memo(self.sightings):
             setup = alone(like.setup)
             is_structured = like.response.tool_calls or "response_format" in like.parameters
-            if _can_stream(exam):
+            if exam.planner.run.can_stream:
                 other_way = setup.but(stream=not is_streamed(exam.state, like), logprobs=False)
                 yield from exam.send(self.code, other_way, [like.prompt])
             is_sampled = is_structured and like.parameters.get("temperature") != 0
@@ -172,7 +171,6 @@ def _openings_of_reasoning(state: DiagnosisState) -> set[tuple[str, str]]:
 
 def _get_whole_answers(exam: Examination, code: CheckCode) -> Steps[None]:
     """Have one plain question answered to its end, and then again as a stream."""
-    yield from questions.ask_the_basics(exam, code)
     answers = answers_to(exam.state, PLAIN)
     if not answers or _is_past_helping(exam.state) or exam.planner.run.api == "completions":
         return
@@ -183,12 +181,8 @@ def _get_whole_answers(exam: Examination, code: CheckCode) -> Steps[None]:
             (result,) = yield from exam.send(
                 code, result.setup.but(cap=cap, logprobs=False), [result.prompt]
             )
-    if is_finished(result.response) and _can_stream(exam):
+    if is_finished(result.response) and exam.planner.run.can_stream:
         yield from exam.send(code, result.setup.but(stream=True, logprobs=False), [result.prompt])
-
-
-def _can_stream(exam: Examination) -> bool:
-    return all(change.field != "stream" for change in exam.planner.run.preflight)
 
 
 def _is_past_helping(state: DiagnosisState) -> bool:

@@ -217,7 +217,7 @@ def is_streamed(state: DiagnosisState, result: Result) -> bool:
 def _changes(planner: Planner, seen: Sighting) -> Iterator[Callable[[Setup], Setup]]:
     """Yield the ways to take one thing from the request that showed a fault."""
     result, dialect = seen.result, planner.dialect
-    if all(change.field != "stream" for change in planner.run.preflight):
+    if planner.run.can_stream:
         other_way = not is_streamed(planner.state, result)
         yield lambda setup: setup.but(stream=other_way)
     if result.setup.cache == "asis" and planner.state.can_bypass:

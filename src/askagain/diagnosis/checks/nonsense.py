@@ -15,7 +15,6 @@ from askagain.analysis.health.nonsense import (
     nonsense_sign,
 )
 from askagain.analysis.health.signs import Sign, is_finished
-from askagain.diagnosis.checks import questions
 from askagain.diagnosis.checks.check import (
     NOT_ASKED,
     Check,
@@ -40,7 +39,6 @@ class Nonsense(ResponseCheck):
     code = "nonsense"
 
     def send(self, exam: Examination) -> Steps[None]:
-        yield from questions.ask_the_basics(exam, self.code)
         if not is_all_nonsense(exam.state):
             yield from self.narrow(exam)
 

@@ -72,10 +72,8 @@ def is_right(result: Result) -> bool:
 
 
 def ask_the_basics(exam: Examination, code: CheckCode) -> Steps[None]:
-    """Greet the model, ask the plain questions and have it repeat one line, unless that is done."""
+    """Greet the model, ask the plain questions and have it repeat one line."""
     planner = exam.planner
-    if results_for(exam.state, GREETING):
-        return
     greeting = question(planner, GREETING, "Hi")
     (result,) = yield from exam.send(code, own_setup(planner, effort.GREETING_TOKENS), [greeting])
     if _is_refused(result):

@@ -48,7 +48,6 @@ class Recall(Check):
     code = "recall"
 
     def send(self, exam: Examination) -> Steps[None]:
-        yield from questions.ask_the_basics(exam, self.code)
         is_explained = any(exam.state.memo(other.fault) for other in (TEMPLATE, NONSENSE))
         if not answers_to(exam.state, NEAR):
             return
@@ -162,7 +161,8 @@ def _never(state: DiagnosisState) -> Fault | None:
     example = max(lost, key=lambda result: len(result.response.content))
     return Fault(
         "forgets",
-        f"In {len(lost)} tries it never gave back two words in order. Asked to repeat"
+        f"In {len(lost)} of {len(answers_to(state, NEAR))} tries it gave back no two words in"
+        f" order. Asked to repeat"
         f" {quotation(' '.join(example.prompt.expected))}, it said"
         f" {quotation(example.response.content)}.",
         lost,

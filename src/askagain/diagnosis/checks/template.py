@@ -1,7 +1,6 @@
 """The chat template: does the user's text reach the model, inside the markers that it expects?"""
 
 import re
-from collections.abc import Iterator
 
 from askagain.analysis.health.nonsense import nonsense_sign
 from askagain.analysis.health.prompts import is_rendered_bare, parts_not_rendered
@@ -51,11 +50,12 @@ class Template(Check):
             yield from exam.send(self.code, variant, [result.prompt], "confirm")
 
     def fault(self, state: DiagnosisState) -> Fault | None:
-        return next(filter(None, self._faults(state)), None)
-
-    def _faults(self, state: DiagnosisState) -> Iterator[Fault | None]:
-        for find in (_lost_prompt, _no_template, _one_answer, _lost_part_by_count):
-            yield find(state)
+        return (
+            _lost_prompt(state)
+            or _no_template(state)
+            or _one_answer(state)
+            or _lost_part_by_count(state)
+        )
 
     def without_a_fault(self, state: DiagnosisState) -> Outcome:
         if state.run.api == "completions":
@@ -156,7 +156,9 @@ def _no_template(state: DiagnosisState) -> Fault | None:
     rendered = _rendered_request(state)
     if not (is_shown and counts_grow(state)) and not (rendered and is_rendered_bare(*rendered[1:])):
         return None
-    evidence = f"“Hi” was continued as raw text: {quotation('Hi' + response.content)}"
+    evidence = f"“Hi” got the answer {quotation(response.content)}"
+    if goes_on:
+        evidence = f"“Hi” was continued as raw text: {quotation('Hi' + response.content)}"
     if is_bare:
         evidence += f" It became {counted(count or 0, 'token')}, which leaves none for a template."
     rule = Rule(test="tokens_at_most", number=_BARE_GREETING_TOKENS) if is_bare else None

@@ -7,7 +7,6 @@ context, and what happens to them is no fault.
 """
 
 import copy
-from collections.abc import Sequence
 from functools import partial
 
 from askagain.analysis.health.prompts import (
@@ -30,7 +29,7 @@ from askagain.diagnosis.checks.check import (
     request_of,
 )
 from askagain.diagnosis.checks.questions import EARLIER, FAR, FILLING, GREETING, LONGER, answers_to
-from askagain.diagnosis.checks.template import TEMPLATE, counts_grow
+from askagain.diagnosis.checks.template import counts_grow
 from askagain.diagnosis.evidence import Result, is_answer
 from askagain.diagnosis.planner import Steps
 from askagain.diagnosis.state import DiagnosisState
@@ -60,7 +59,6 @@ class Truncation(Check):
     code = "truncation"
 
     def send(self, exam: Examination) -> Steps[None]:
-        yield from questions.ask_the_basics(exam, self.code)
         if counts_grow(exam.state):
             yield from self._try_the_given_request(exam)
         if not answers_to(exam.state, GREETING) or exam.state.no_real_answers:
@@ -115,9 +113,6 @@ class Truncation(Check):
         if other := next((error for error in errors if error and not _is_too_long(error)), None):
             return f"a long request failed ({other.label}), and may still be cut"
         return None
-
-    def explained_by(self, fault: Fault) -> Sequence[Check]:
-        return (TEMPLATE,) if fault.rule is None else ()
 
     def fault(self, state: DiagnosisState) -> Fault | None:
         given, own = _pairs(state)

@@ -38,7 +38,7 @@ class Stream(Factor):
         return True
 
     def why_not_tried(self, state: DiagnosisState) -> str | None:
-        is_refused = any(change.field == "stream" for change in state.run.preflight)
+        is_refused = not state.run.can_stream
         return "The server refuses to stream." if is_refused else None
 
 
