@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import askagain
+from askagain.gate.pins import summary_of
 from askagain.simulator import Behaviour, Simulator
 from askagain.simulator.rounding import ROUNDING_NATS
 from askagain.simulator.server import MODEL
@@ -47,7 +48,7 @@ def test_a_sound_server_is_diagnosed_as_rounding_of_its_own_size(rounding):
     assert verdict_of(report).endswith("It looks like rounding.")
     size = finding(report, "load").size
     assert size.floor == pytest.approx(ROUNDING_NATS[rounding], rel=0.35)
-    assert {path.name for path in size.paths} == {"cache", "generation"}
+    assert "load" not in {path.name for path in size.paths}
     assert size.kl > 0
 
 
@@ -110,20 +111,42 @@ def audit(rounding, plant="", **settings):
     return simulated(server(rounding, plant), work)[0]
 
 
-@at_both_sizes
-@pytest.mark.parametrize("rounding_only", [True, False])
-def test_an_audit_accuses_no_rounding_and_passes_no_bug(rounding, rounding_only):
-    run = audit(rounding, "" if rounding_only else "corruption")
+@pytest.mark.parametrize(
+    ("rounding", "plant", "kinds"),
+    [
+        ("dense", "", {"rounding"}),
+        # The simulator rereads through its cache, and so high a floor needs another path like it.
+        ("mixture", "", {"unknown"}),
+        ("dense", "corruption", {"unknown", "corruption"}),
+        ("mixture", "corruption", {"unknown", "corruption"}),
+    ],
+)
+def test_an_audit_accuses_no_rounding_and_passes_no_bug(rounding, plant, kinds):
+    run = audit(rounding, plant)
     report = askagain.analyse(run)
     assert askagain.verify(run).problems == []
-    assert (report.size.kind == "rounding") == rounding_only
-    assert not (rounding_only and "corruption" in codes(report))
+    assert report.size.kind in kinds
+    assert plant or "corruption" not in codes(report)
 
 
 def test_an_audit_has_answers_read_again_only_where_a_floor_is_needed():
     assert not audit(None, "load").readings
     assert audit("mixture").readings
-    assert not audit("mixture", max_total_tokens=10**7).readings
+
+
+def test_the_answer_to_a_long_prompt_is_not_read_again_for_a_floor():
+    prompts = [f"{prompt} {'More words. ' * 200}" for prompt in PROMPTS[:6]]
+    run, _ = simulated(server("mixture"), lambda url: askagain.measure_async(url, prompts, n=2))
+    assert (run.status, run.readings) == ("complete", [])
+
+
+def test_a_token_limit_that_covers_only_the_pins_still_pins():
+    (whole,) = pinned(server(None), PROMPTS[:10]).runs
+    own = [each for each in whole.responses if each.arm != "load"]
+    limit = sum(each.prompt_tokens + each.completion_tokens for each in own) + 300
+    (run,) = pinned(server(None), PROMPTS[:10], max_total_tokens=limit).runs
+    assert (run.status, askagain.verify(run).problems) == ("complete", [])
+    assert len(own) <= len(run.responses) < len(whole.responses)
 
 
 def test_an_audit_that_was_stopped_before_its_rereading_goes_on_to_it():
@@ -188,7 +211,16 @@ def test_a_server_with_one_slot_is_pinned_by_its_cache_and_its_rereading():
 
 def test_a_server_that_fails_under_load_is_still_pinned():
     broken = server("dense", "overload")
-    assert checked(broken, pinned(broken, PROMPTS[:20])).exit_code == 0
+    pins = pinned(broken, PROMPTS[:20])
+    assert checked(broken, pins).exit_code == 0
+    assert sum(response.arm == "load" for response in pins.runs[0].responses) == 3
+    assert summary_of(pins).failed_under_load
+
+
+def test_a_server_that_fails_under_load_is_still_compared(cli):
+    with Simulator(server("dense", "overload", seconds=0.01)) as simulator:
+        out = cli("compare", simulator.url, simulator.url, "--prompt", PROMPTS[0]).out
+    assert "Identical" in out
 
 
 def test_a_noisy_side_does_not_excuse_its_own_difference():

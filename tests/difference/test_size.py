@@ -100,6 +100,24 @@ def test_paths_that_disagree_decide_nothing_between_them():
     assert (size.kind, "in doubt" in size.why) == ("unknown", True)
 
 
+def test_a_fault_on_two_paths_does_not_outvote_a_dense_models_rounding():
+    assert size_of(answers(0.25), floor_of(0.21, 0.034, 0.21)).kind == "unknown"
+
+
+@pytest.mark.parametrize(("load", "kind"), [(0, "unknown"), (DENSE, "unknown"), (0.2, "rounding")])
+def test_a_rereading_through_the_cache_is_no_second_opinion_on_it(load, kind):
+    by_steps = [replace(each, uses_the_cache=True) for each in answers(0.2, seed=1)]
+    cache = answers(0.2, seed=2)
+    floor = Floor.of({"load": answers(load), "cache": cache, "generation": by_steps})
+    assert size_of(cache, floor.without("cache")).kind == kind
+    assert size_of(answers(0.25), floor).kind == kind
+
+
+def test_one_high_path_is_not_the_floor_of_a_path_that_moves_far_less():
+    size = size_of(answers(DENSE), floor_of(0.25, is_for_a_path=True))
+    assert (size.kind, size.floor) == ("rounding", None)
+
+
 def test_a_broken_path_is_never_printed_as_rounding():
     size = size_of(answers(3.9), floor_of(3.9, 3.9, is_for_a_path=True))
     assert (size.kind, size.floor) == ("corruption", None)

@@ -112,4 +112,5 @@ def _rereadings(run: Run, arms: dict[str, Arm]) -> Iterator[Series]:
             tempering = tempering_of(run, group.flat() if group else {})
             positions = positions_reread(response, reading, tempering)
             # The first token is read just as it was generated.
-            yield Series.of(response.prompt_id, [each for each in positions if each.position])
+            later = [position for position in positions if position.position]
+            yield Series.reread(response.prompt_id, later, reading.way)

@@ -59,17 +59,15 @@ class Audit(Experiment):
         arms, headline_arm = _arms(self.settings, self.given)
         return Step(prompts=self.prompts.prompts, arms=arms, headline_arm=headline_arm)
 
-    def _arm_to_reread(self, run: Run) -> Arm | None:
-        """Return the idle arm whose answers may be read again, if there is one.
+    def is_an_extra(self, run: Run) -> bool:
+        return bool(run.steps[-1].rereads)
 
-        A token limit is for the measurement that was asked for, so it rules a rereading out.
-        """
+    def _arm_to_reread(self, run: Run) -> Arm | None:
+        """Return the idle arm whose answers may be read again, if there is one."""
         headline = run.arm(run.headline_arm)
         idle = run.arm(headline.reference or headline.name)
         has_logprobs = any(group.flat().get("logprobs") for group in idle.requests)
-        return (
-            idle if idle.k == 1 and has_logprobs and "max_total_tokens" not in self.given else None
-        )
+        return idle if idle.k == 1 and has_logprobs else None
 
     def _rereading(self, run: Run) -> Step | None:
         if (idle := self._arm_to_reread(run)) is None:

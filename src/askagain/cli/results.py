@@ -10,6 +10,7 @@ from askagain.errors import INTERRUPTED, EndpointError, InputError
 from askagain.render.json import json_report
 from askagain.reporting.summaries import summary_of
 from askagain.schema.checks import failed
+from askagain.schema.plan import EXTRA_ARMS
 from askagain.schema.report import Report
 from askagain.schema.run import Run
 from askagain.wording.commands import Names
@@ -62,5 +63,5 @@ def _has_too_many_errors(report: Report) -> bool:
             return True
         # A probe that the server refuses leaves only its own factor untested.
         return not report.symptom.responses and any(arm.unscorable for arm in report.arms.values())
-    arms = report.arms.values()
+    arms = (arm for arm in report.arms.values() if (report.kind, arm.role) not in EXTRA_ARMS)
     return any((arm.unscorable or arm.filtered) and arm.levels["text"].withheld for arm in arms)

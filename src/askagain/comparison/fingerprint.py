@@ -24,6 +24,7 @@ from askagain.runner.cost import Cost
 from askagain.runner.events import Outlook
 from askagain.runner.experiment import Done, Experiment
 from askagain.runner.floor_steps import (
+    BUSY,
     WARM,
     busy_step,
     reread_step,
@@ -133,8 +134,7 @@ class Fingerprint(Experiment):
         sweep, index = divmod(len(run.steps), len(ids))
         self._left = (self._repeats + 1) * len(ids) - len(run.responses)
         if sweep >= self._repeats:
-            steps_since = len(run.steps) - self._repeats * len(ids)
-            return self._floor_step(run, steps_since) or Done("planned")
+            return self._floor_step(run) or Done("planned")
         batches = [batch(COLD, ids[index], sweep)]
         batches += [] if sweep else [batch(WARM, ids[index], 0)]
         arms = [self.arm(COLD, "bypass", self._repeats), self.arm(WARM, "asis", 1)]
@@ -143,18 +143,24 @@ class Fingerprint(Experiment):
             arms[1].setup = Setup(before=("itself",))
         return Step(volleys=batches) if run.steps else self.first_step(run, arms, batches)
 
-    def _floor_step(self, run: Run, steps_since: int) -> Step | None:
+    def _floor_step(self, run: Run) -> Step | None:
         """Plan the next way to show the server's rounding, once the sweeps are over."""
         cold = run.arm(COLD)
         answers = [r for r in run.responses if r.arm == COLD and (r.tokens or r.vectors)]
         answered = {answer.prompt_id for answer in answers}
         prompts = shortest([prompt for prompt in run.prompts if prompt.id in answered])
-        if not steps_since and (step := busy_step(run, cold, prompts, {})):
-            self._left = len(prompts) + 1
+        if run.steps[-1].rereads:
+            return None
+        if step := busy_step(run, cold, prompts, {}):
+            self._left = len(prompts) + 1 - sum(r.arm == BUSY for r in run.responses)
             return step
-        if run.steps[-1].rereads or Floor.of(paths_in(run, cold)).own_limits.is_firm:
+        if Floor.of(paths_in(run, cold)).own_limits.is_firm:
             return None
         return reread_step(run, answers)
+
+    def is_an_extra(self, run: Run) -> bool:
+        step = run.steps[-1]
+        return bool(step.rereads) or step.volleys[0].arm == BUSY
 
     def ceiling(self, run: Run) -> Cost:
         """Return the cost of the sweeps, and of measuring the server's rounding after them."""

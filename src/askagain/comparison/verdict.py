@@ -20,7 +20,7 @@ from askagain.analysis.warnings import Sighting
 from askagain.analysis.warnings.registry import WARNINGS
 from askagain.comparison.answers import AnswerPair, Answers, most_severe_first
 from askagain.difference.alignment import generated_text, lined_up
-from askagain.difference.floor import Floor
+from askagain.difference.floor import NO_FLOOR, Floor
 from askagain.difference.size import size_of
 from askagain.difference.size_words import in_brief, resolution_sentence, retrieval_sentence
 from askagain.engines.catalogue import advice_for
@@ -116,7 +116,9 @@ def by_logprobs(distance: Distance, paired: Sequence[AnswerPair]) -> _Verdict:
     if size and distance.basis == "vectors":
         kinds: dict[SizeKind, Sameness] = {"rounding": "rounding", "corruption": "different"}
         effect = f" {retrieval_sentence(distance.retrieval)}" if distance.retrieval else ""
-        doubt = f" That may be more than rounding: {size.why}." if size.kind == "unknown" else ""
+        doubt = (
+            f" Whether that is rounding is unknown: {size.why}." if size.kind == "unknown" else ""
+        )
         return kinds.get(size.kind, "undecided"), in_brief(size) + doubt + effect
     if size and size.kind == "corruption":
         return "different", f"{in_brief(size)} That is beyond rounding."
@@ -128,7 +130,7 @@ def by_logprobs(distance: Distance, paired: Sequence[AnswerPair]) -> _Verdict:
         return "undecided", "No logprobs could be compared."
     if size.kind == "rounding":
         return "rounding", f"{in_brief(size)} {resolution_sentence(size)}"
-    return "undecided", f"{in_brief(size)} That may be more than rounding: {size.why}."
+    return "undecided", f"{in_brief(size)} Whether that is rounding is unknown: {size.why}."
 
 
 def _by_text(distance: Distance, is_copied: bool) -> _Verdict:
@@ -179,12 +181,12 @@ def floor_between(a: Paths, b: Paths) -> Floor:
     """Return the floor of a comparison with side A, the reference.
 
     B's paths count only as far as they are like A's, or B's own fault could excuse the difference.
-    Where A never moves, the lowest of them stands as one path, which is weak evidence.
+    So where A never moves, there is no floor.
     """
     ours, theirs = Floor.of(a), Floor.of(b)
     limits = ours.own_limits
     if limits.floor is None:
-        return Floor(theirs.own_limits.paths[:1])
+        return NO_FLOOR
     highest = LIMIT_FLOORS * max(limits.floor, *(path.gap for path in limits.paths))
     return Floor((*ours.paths, *(path for path in theirs.paths if path.gap <= highest)))
 

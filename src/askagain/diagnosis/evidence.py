@@ -268,7 +268,9 @@ class Evidence:
         if key in self.readings and key not in self._reread_series:
             tempering = tempering_of(self.run, result.parameters)
             positions = positions_reread(response, self.readings[key], tempering)
-            self._reread_series[key] = Series.of(response.prompt_id, positions)
+            self._reread_series[key] = Series.reread(
+                response.prompt_id, positions, self.readings[key].way
+            )
         series = self._reread_series.get(key)
         return series if series and series.gaps else None
 

@@ -317,29 +317,17 @@ class Sizes:
     @cached_property
     def floor(self) -> Floor:
         """Return the rounding that the paths show, without a cache that is seen to be at fault."""
+        paths = self._all_paths.paths
         if self.is_rereading_spoiled:
-            return self._floor_past_the_cache
-        through_the_cache = Floor.of(
-            {CACHE: self.paths[CACHE], GENERATION: self._read(by_steps=True)}
-        )
-        return Floor((*self._floor_past_the_cache.paths, *through_the_cache.paths), True)
+            paths = tuple(path for path in paths if path.name != CACHE and not path.uses_the_cache)
+        return Floor(paths, is_for_a_path=True)
 
     @cached_property
-    def _floor_past_the_cache(self) -> Floor:
-        """Return what the paths that avoid the cache show, with those of a repeated diagnosis."""
-        own = {name: self.paths[name] for name in (REPEAT, LOAD)}
-        measured = Floor.of(own | {GENERATION: self._read(by_steps=False)})
+    def _all_paths(self) -> Floor:
+        """Measure every path, and add those of the diagnosis that this one repeats."""
+        measured = Floor.of(self.paths | {GENERATION: self._generation_series})
         earlier = self.state.run.earlier
-        return Floor((*measured.paths, *(earlier.paths if earlier else ())), True)
-
-    def _read(self, *, by_steps: bool) -> list[Series]:
-        """List the gaps of idle answers read through the cache, or else in one prefill."""
-        readings = self.state.evidence.readings
-        return [
-            series
-            for result, series in self.reread_idle_answers
-            if (readings[result.response.key].way != "prompt_logprobs") == by_steps
-        ]
+        return Floor((*measured.paths, *(earlier.paths if earlier else ())))
 
     @cached_property
     def paths(self) -> dict[str, list[Series]]:
@@ -414,7 +402,7 @@ class Sizes:
         is_stepwise = any(reading.way != "prompt_logprobs" for reading in readings)
         if not is_stepwise:
             return False
-        size = size_of(self.paths[CACHE], self._floor_past_the_cache.without(CACHE))
+        size = size_of(self.paths[CACHE], self._all_paths.without(CACHE))
         return size is not None and size.kind == "corruption"
 
     @cached_property

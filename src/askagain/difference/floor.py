@@ -8,14 +8,14 @@ cache. The path under test is never part of its own floor.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from statistics import fmean
 from typing import NamedTuple
 
 from askagain.difference.gaps import Series, Span, places_in, typical_gap
-from askagain.schema.sizes import LIMIT_FLOORS, NARROW_SHARE, REPEAT, PathGap, SizeUnit
+from askagain.schema.sizes import CACHE, LIMIT_FLOORS, NARROW_SHARE, REPEAT, PathGap, SizeUnit
 from askagain.stats.intervals import Interval
 
 NEAR_TIE_NATS = 0.5
@@ -28,11 +28,17 @@ _MAX_ERROR = 4
 # These are multiples of a limit, which is two floors. On sound servers a stretch reached 3 floors,
 # one token 15, and the margin of a tipped choice 7.
 _STRETCH_LIMITS, _TOKEN_LIMITS, _TIE_LIMITS = 2, 15, 4
+# A single pair accuses by its margin, so that must be past the tails of thousands of pairs.
+_WIDE_FLOORS = 20
 # That is the tie of a large mixture of experts, whose floor is 0.2.
 _TIE_WITHOUT_A_FLOOR = 1.6
 # One score moves in one dimension, so it varies far more than a vector's distance does.
 _ITEM_FLOORS: dict[SizeUnit, int] = {"distance": 3, "score": 6}
 _BEYOND_OUTLIERS = 1.5
+# A floor over so many times the common gap could hide a real fault of a dense model.
+_HIGH = 1.5
+# Dense models were measured down to this share of the lowest floor.
+_NEARLY = 0.7
 WIDE_BEYOND_A_TIE = 1.0
 """A margin this many nats past a near tie is wide."""
 
@@ -76,7 +82,7 @@ class Limits:
     outlier: float = 0.0
     """The most that a stretch, or an item, moved on the steadiest of those paths."""
     share: float = 1
-    """How much smaller the typical gap is for listing few logprobs. Outliers are no smaller."""
+    """How much smaller the typical gap is for listing few logprobs. The wildest gaps are not."""
 
     @property
     def near_tie(self) -> float:
@@ -91,17 +97,18 @@ class Limits:
     @property
     def wide_margin(self) -> float:
         """Return the margin at which a single other choice shows a fault."""
-        return self.possible_tie + WIDE_BEYOND_A_TIE
+        by_the_floor = _WIDE_FLOORS * (self.floor or 0)
+        return max(self.possible_tie + WIDE_BEYOND_A_TIE, by_the_floor)
 
     @property
     def wide_swing(self) -> float:
         """Return the same for the sum of both answers' margins, each of which may be a tie."""
-        return 2 * self.possible_tie + NEAR_TIE_NATS
+        return max(2 * self.possible_tie + NEAR_TIE_NATS, self.wide_margin + (self.floor or 0))
 
     @property
     def max_stretch(self) -> float:
         """Return how far a stretch may move in an answer that only rounds."""
-        usual = _STRETCH_LIMITS * self.rounding / self.share
+        usual = _STRETCH_LIMITS * self.rounding
         return min(max(usual, _BEYOND_OUTLIERS * self.outlier), 2 * usual)
 
     @property
@@ -147,9 +154,14 @@ class Floor:
     """Whether what is judged is one more path of that server, and so may be the second to agree."""
 
     @classmethod
-    def of(cls, paths: Mapping[str, Iterable[Series]], *, is_for_a_path: bool = False) -> "Floor":
+    def of(cls, paths: Mapping[str, Sequence[Series]], *, is_for_a_path: bool = False) -> "Floor":
         """Measure each path from its series, by name. A path that repeats exactly gives nothing."""
-        measured = (path_gap(name, list(series)) for name, series in paths.items())
+        # Rereadings of the two kinds are measured apart, since only one shares the cache's faults.
+        measured = (
+            path_gap(name, [each for each in series if each.uses_the_cache == uses_the_cache])
+            for name, series in paths.items()
+            for uses_the_cache in (False, True)
+        )
         return cls(tuple(filter(None, measured)), is_for_a_path)
 
     def without(self, *names: str) -> "Floor":
@@ -197,6 +209,7 @@ def path_gap(name: str, series: Sequence[Series]) -> PathGap | None:
         unit=unit,
         is_narrow=all(response.is_narrow for response in distinct),
         is_occasional=2 * len(moved) < len(compared),
+        uses_the_cache=distinct[0].uses_the_cache,
     )
 
 
@@ -237,25 +250,38 @@ def _credible(paths: Sequence[PathGap], scale: Scale) -> list[PathGap]:
     """Leave out the paths that move too far to be rounding, or too little to show the model's.
 
     A fault that strikes now and then is on every path, and would pass for their agreement. So does
-    a tiny jitter of idle answers. Otherwise two tiny paths show a server of high precision.
+    a tiny jitter of idle answers. Otherwise two tiny paths show a server of high precision. A
+    rereading by steps repeats any fault of the cache, so a high one needs another path like it.
     """
     tiny = {path.name for path in paths if path.gap < scale.min_floor / 4}
     is_precise = len(tiny) > 1 and REPEAT not in tiny
+    others = [path.gap for path in paths if path.name != CACHE and not path.uses_the_cache]
+
+    def may_echo_the_cache(path: PathGap) -> bool:
+        is_seconded = any(path.gap <= LIMIT_FLOORS * gap for gap in others)
+        return path.uses_the_cache and path.gap > _HIGH * scale.common and not is_seconded
+
     return [
         path
         for path in paths
         if path.gap <= (scale.highest_seen if path.is_occasional else scale.max_floor)
         if is_precise or path.gap >= scale.min_floor / 4
+        if not may_echo_the_cache(path)
     ]
 
 
 def _lowest_that_agree(paths: Sequence[PathGap], scale: Scale) -> list[PathGap]:
-    """Return the lowest group of different paths that are within the limit of each other."""
+    """Return the lowest group of different paths that are within the limit of each other.
+
+    A high group does not stand against a path at a dense model's level, since one fault can be on
+    two paths. Only a path that is plainly too slight is outvoted.
+    """
     for index, lowest in enumerate(paths):
         limit = LIMIT_FLOORS * max(lowest.gap, scale.min_floor)
         group = [path for path in paths[index:] if path.gap <= limit]
         if len({path.name for path in group}) > 1:
-            return group
+            is_contradicted = any(_NEARLY * scale.min_floor <= p.gap for p in paths[:index])
+            return [] if is_contradicted and lowest.gap > _HIGH * scale.common else group
     return []
 
 

@@ -6,11 +6,12 @@ Nothing here judges a gap: `floor.py` says what is to be expected, and `size.py`
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
 from askagain.difference.positions import TokenPosition
+from askagain.schema.readings import Way
 from askagain.schema.sizes import SizeUnit
 from askagain.stats import TAIL
 from askagain.stats.intervals import Interval, mean_interval
@@ -54,6 +55,13 @@ class Series:
     """Whether its vectors differ in length or in dimensions, and not only in direction."""
     kl: float | None = None
     """The mean KL divergence of its positions."""
+    uses_the_cache: bool = False
+    """Whether it is from a rereading by steps, each of which builds on the prompt cache."""
+
+    @classmethod
+    def reread(cls, prompt: str, positions: Sequence[TokenPosition], way: Way | None) -> "Series":
+        """Build the series between an answer and its rereading, which was done in this way."""
+        return replace(cls.of(prompt, positions), uses_the_cache=way != "prompt_logprobs")
 
     @classmethod
     def of(cls, prompt: str, positions: Sequence[TokenPosition]) -> "Series":

@@ -96,6 +96,8 @@ class TokenPosition:
     @property
     def kl(self) -> float | None:
         """Return the KL divergence, averaged over both directions. None if no token is shared."""
+        if self.a == self.b:
+            return 0.0
         cells = [(math.exp(min(p, 0)), math.exp(min(q, 0))) for p, q in self.shared]
         if not cells:
             return None

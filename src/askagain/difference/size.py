@@ -23,6 +23,8 @@ from askagain.stats.intervals import Interval
 _MIN_POSITIONS = 16
 # One prompt of a sound server moved by up to 2.6 floors, which an interval within it cannot show.
 _FLOORS_FOR_FEW_PROMPTS = 3
+# No harmless path was this many times under another of the same server.
+_FAR_LESS = 3
 
 
 def size_of(
@@ -42,7 +44,7 @@ def size_of(
     distinct = [response for response in dict.fromkeys(series) if response.gaps]
     if not distinct:
         return None
-    limits = floor.limits(min(distinct, key=lambda response: response.is_narrow))
+    limits = _limits_for(distinct, floor)
     proofs = {response: span for response in distinct if (span := limits.proof_in(response))}
     doubts = [span for response in distinct if (span := limits.doubt_in(response))]
     is_of_logprobs = distinct[0].unit == "nats"
@@ -83,6 +85,16 @@ def limit_to_reproduce(size: Size) -> float:
     # A bug that showed only in the typical gap may never take a stretch to twice the limit.
     is_in_stretches = size.stretch is not None and size.stretch.gap > 2 * size.limit
     return size.limit * (2 if is_in_stretches else 1.5)
+
+
+def _limits_for(series: Sequence[Series], floor: Floor) -> Limits:
+    """Return the floor's limits, unless these gaps show that its one high path is no rounding."""
+    widest = min(series, key=lambda response: response.is_narrow)
+    limits, without = floor.limits(widest), NO_FLOOR.limits(widest)
+    if floor.is_for_a_path and not limits.is_firm and (limits.floor or 0) > without.rounding:
+        gap, _ = typical_gap(series)
+        return without if _FAR_LESS * gap < (limits.floor or 0) else limits
+    return limits
 
 
 def _measured(series: Sequence[Series], limits: Limits, tail: float) -> Size:

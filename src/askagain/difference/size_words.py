@@ -80,10 +80,14 @@ def in_brief(size: Size) -> str:
     A stretch of outlier tokens is named where the typical gap would hide it.
     """
     floor, stretch = size.measured_floor, size.stretch
+    if not size.gap:
+        return f"The {what_moves(size)} did not move."
     if floor and _is_real(size):
         ci = size.ratio_ci
-        spread = f" ({times(ci[0])}–{times(ci[1])})" if ci and size.gap else ""
+        spread = f" ({times(ci[0])}–{times(ci[1])})" if ci else ""
         sentence = f"The gap is {times(size.gap / floor)} times this server's rounding{spread}"
+        if 10 * size.gap < floor:
+            sentence = "The gap is under a tenth of this server's rounding"
         far = f"{times(stretch.gap / floor)} times" if stretch else ""
     else:
         sentence = f"The gap is {_gap_with_its_range(size)}"
@@ -103,7 +107,7 @@ def in_full(size: Size) -> str:
     """Describe a size, what it was measured on, and whether it is rounding."""
     positions = counted(size.places, "token" if size.unit == "nats" else "item")
     measured = f"at {positions} of {counted(size.responses, 'answer')}"
-    if size.measured_floor and _is_real(size):
+    if size.gap and size.measured_floor and _is_real(size):
         measured = f"That is {_gap_with_its_range(size)}, measured {measured}"
     else:
         measured = f"It was measured {measured}"
@@ -151,7 +155,7 @@ def _is_real(size: Size) -> bool:
 
 
 def _gap_with_its_range(size: Size) -> str:
-    spread = f" ({nats(size.ci[0])}–{nats(size.ci[1])})" if size.ci and size.gap else ""
+    spread = f" ({nats(size.ci[0])}–{nats(size.ci[1])})" if size.ci else ""
     return gap_text(size.gap, size.unit) + spread
 
 

@@ -32,6 +32,7 @@ from askagain.difference.alignment import generated_text
 from askagain.difference.floor import Floor
 from askagain.errors import EndpointError, InputError
 from askagain.option_names import option_with_value
+from askagain.runner.floor_steps import BUSY
 from askagain.schema.base import Level, short_digest
 from askagain.schema.baseline import Baseline, PinnedPrompt, PinSummary
 from askagain.schema.response import Response
@@ -298,6 +299,7 @@ def summary_of(baseline: Baseline) -> PinSummary:
         floor=limits.floor,
         paths=list(limits.paths),
         is_floor_firm=limits.is_firm,
+        failed_under_load=sum(r.arm == BUSY and bool(r.error) for r in pins.runs[-1].responses),
         simulated=baseline.simulated,
         conditions=baseline.conditions,
         pins=len(pins.runs),

@@ -152,20 +152,24 @@ def _rounding_check(pinned: PinSummary, what: str) -> Check:
     """Say how far the pinned server rounds, and so how well a check can tell a real change."""
     if pinned.floor is None:
         message = (
-            "No path of this server moved, so its own rounding is unknown. A check can pass a small"
+            "No path of this server showed how far it rounds. A check can pass a small"
             " change and fail a large one, and is inconclusive in between."
         )
         return Check(MINOR, what, message)
     rounding = floor_sentence(pinned.floor, pinned.paths, pinned.paths[0].unit)
     if pinned.is_floor_firm:
         return Check("✓", what, f"{rounding} A check can tell that from a real change.")
-    doubt = "No second path confirms that, so a moderate change makes a check inconclusive."
+    doubt = "No two of its paths agree on that, so a moderate change makes a check inconclusive."
     return Check(MINOR, what, f"{rounding} {doubt}")
 
 
 def _caveats(pinned: PinSummary) -> Iterator[Caveat]:
     if pinned.is_sampled:
         yield Caveat("Sampled", "A check weighs the token probabilities, and not the sampler.")
+    if pinned.failed_under_load:
+        failed = counted(pinned.failed_under_load, "request")
+        message = f"{failed} failed with four at once, which was sent to measure its rounding."
+        yield Caveat("Load", message, "`askagain diagnose` can say why.")
     if pinned.dropped:
         yield Caveat("Dropped", f"These never repeated: {listed(pinned.dropped)}.")
     if pinned.pins < 3 and not (pinned.has_logprobs and pinned.is_cache_bypassed):

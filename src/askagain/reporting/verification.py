@@ -24,6 +24,7 @@ from askagain.outcomes.builtin import builtin
 from askagain.schema.base import Json
 from askagain.schema.baseline import Verification
 from askagain.schema.formatting import clipped, counted, listed, value_text
+from askagain.schema.plan import EXTRA_ARMS
 from askagain.schema.report import Report
 from askagain.schema.response import Exchange
 from askagain.schema.run import Figures, Run
@@ -285,7 +286,8 @@ def _arm_problems(results: ArmResults) -> Iterator[str]:
         }
     ):
         yield f"a repeat is recorded twice or was never planned, on {listed(wrong)}"
-    if run.status == "complete" and arm.k is not None and results.unfinished:
+    is_an_extra = (run.kind, arm.role) in EXTRA_ARMS
+    if run.status == "complete" and arm.k is not None and results.unfinished and not is_an_extra:
         yield (
             f"the run is marked complete, with fewer than N={arm.n} responses to"
             f" {listed(results.unfinished)}"

@@ -69,6 +69,9 @@ class Rereading(Experiment):
             return Step(volleys=list(map(_batch, asked)))
         return _floor_step(run) or Done("planned")
 
+    def is_an_extra(self, run: Run) -> bool:
+        return any(batch.arm in (WARM, BUSY) for batch in run.steps[-1].volleys)
+
     def outlook(self) -> Outlook:
         return Outlook("reading", 1)
 
@@ -129,7 +132,7 @@ def _floor_step(run: Run) -> Step | None:
     prompts = [prompt for prompt in prompts if answers[prompt.id].tokens]
     if prompts and WARM not in arms:
         return warm_step(run, own, prompts, _FLOOR_CAP)
-    return None if BUSY in arms else busy_step(run, own, prompts, _FLOOR_CAP)
+    return busy_step(run, own, prompts, _FLOOR_CAP)
 
 
 def _batch(prompt_id: str) -> Batch:

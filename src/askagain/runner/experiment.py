@@ -91,6 +91,13 @@ class Experiment(ABC):
         """Tell whether `next` reads this result, which must then be kept in memory."""
         return True
 
+    def is_an_extra(self, run: Run) -> bool:
+        """Tell whether the latest step only adds to a run that is whole without it.
+
+        If the token limit or a failing server stops such a step, the run is complete all the same.
+        """
+        return False
+
     def outlook(self) -> Outlook:
         """Return where a run of batches stands, as of the latest call of `next`."""
         return Outlook("", 1)

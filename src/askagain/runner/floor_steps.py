@@ -7,6 +7,7 @@ prompts are asked again under a light load or from a warm cache, or their answer
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import ceil
 
 from askagain import limits
 from askagain.dialects.request_parts import text_length
@@ -26,6 +27,8 @@ _K = 4
 _BUSY_PROMPTS = 9
 # So many tokens in all are read again, at every second position, from at most so many answers.
 _REREAD_TOKENS, _STRIDE, _REREAD_ANSWERS = 96, 2, 6
+# Each step sends the whole prompt, so the answer to a longer one is not read again.
+_MAX_REREAD_CHARACTERS = 2000
 # A rereading first proves that the server reads the same prompt, which may take so many requests.
 _REQUESTS_TO_BEGIN = 10
 _UNCAPPED_TOKENS = 256
@@ -37,18 +40,24 @@ def shortest(prompts: Sequence[Prompt], count: int = _BUSY_PROMPTS) -> list[Prom
 
 
 def busy_step(run: Run, idle: Arm, prompts: Sequence[Prompt], overrides: Json) -> Step | None:
-    """Plan the prompts under a light load, or return None for a server with a single slot."""
+    """Plan the next few of the prompts under a light load.
+
+    Return None once all were sent or any request has failed, and for a server with a single slot.
+    """
     k = min(_K, run.server.slots or _K)
-    if k == 1 or not prompts:
+    sent = [exchange for exchange in [*run.responses, *run.filler] if exchange.arm == BUSY]
+    done = sum(isinstance(exchange, Response) for exchange in sent)
+    if k == 1 or not prompts[done:] or any(exchange.error for exchange in sent):
         return None
     setup = Setup(cache=idle.cache, before=(), k=k, company=("alike",))
-    groups = [prompts[start : start + k - 1] for start in range(0, len(prompts), k - 1)]
-    return _step(run, idle, BUSY, setup, groups, overrides)
+    arms = [] if sent else [_arm(run, idle, BUSY, setup, prompts, overrides)]
+    return Step(arms=arms, volleys=[_batch(BUSY, prompts[done : done + k - 1])])
 
 
 def warm_step(run: Run, idle: Arm, prompts: Sequence[Prompt], overrides: Json) -> Step:
     """Plan each prompt alone, just after a copy of it has filled the prompt cache."""
-    return _step(run, idle, WARM, Setup(), [[prompt] for prompt in prompts], overrides)
+    arm = _arm(run, idle, WARM, Setup(), prompts, overrides)
+    return Step(arms=[arm], volleys=[_batch(WARM, [prompt]) for prompt in prompts])
 
 
 def reread_step(run: Run, answers: Sequence[Response]) -> Step | None:
@@ -58,7 +67,7 @@ def reread_step(run: Run, answers: Sequence[Response]) -> Step | None:
         for answer in answers
         if not answer.error and answer.tokens and answer.tokens.text[1:]
     }
-    prompts = shortest([p for p in run.prompts if p.id in by_prompt], _REREAD_ANSWERS)
+    prompts = _to_reread([prompt for prompt in run.prompts if prompt.id in by_prompt])
     rereads = [
         Reread(
             arm=by_prompt[prompt.id].arm,
@@ -78,7 +87,8 @@ def with_rereading(cost: Cost, run: Run, prompts: Sequence[Prompt]) -> Cost:
 
     A position takes two requests. They measure no prompt, so their tokens count as filler does.
     """
-    chosen = shortest(prompts, _REREAD_ANSWERS)
+    if not (chosen := _to_reread(prompts)):
+        return cost
     tokens = _REREAD_TOKENS // len(chosen)
     each = 2 * tokens // _STRIDE + _REQUESTS_TO_BEGIN
     sizes = (max_input(dialect_of(run), prompt.body) + tokens for prompt in chosen)
@@ -87,14 +97,15 @@ def with_rereading(cost: Cost, run: Run, prompts: Sequence[Prompt]) -> Cost:
 
 
 def with_a_step(cost: Cost, run: Run, step: Step | None) -> Cost:
-    """Add the most that a step of `busy_step` or `warm_step` can cost."""
-    if step is None:
+    """Add the most that the arm of a first `busy_step`, or of a `warm_step`, can cost."""
+    if step is None or not step.arms:
         return cost
     (arm,) = step.arms
     prompts = run.prompts_of(arm)
     inputs = sum(max_input(dialect_of(run), prompt.body) for prompt in prompts)
     cap = max(group.cap or _UNCAPPED_TOKENS for group in arm.requests)
-    unmeasured = (arm.k or 1) * len(step.volleys) - len(prompts)
+    k = arm.k or 1
+    unmeasured = k * ceil(len(prompts) / (k - 1)) - len(prompts) if k > 1 else 0
     filler = filler_allowance(2 * cap, unmeasured) if unmeasured else inputs + len(prompts)
     outputs = cap * len(prompts)
     return replace(
@@ -106,15 +117,19 @@ def with_a_step(cost: Cost, run: Run, step: Step | None) -> Cost:
     )
 
 
-def _step(
-    run: Run,
-    idle: Arm,
-    role: Role,
-    setup: Setup,
-    groups: Sequence[Sequence[Prompt]],
-    overrides: Json,
-) -> Step:
-    """Declare an arm that is the idle one but for this setup, and send each group as a batch."""
+def _to_reread(prompts: Sequence[Prompt]) -> list[Prompt]:
+    chosen = shortest(prompts, _REREAD_ANSWERS)
+    return [prompt for prompt in chosen if text_length(prompt.body) <= _MAX_REREAD_CHARACTERS]
+
+
+def _batch(arm: str, prompts: Sequence[Prompt]) -> Batch:
+    return Batch(arm=arm, side="anchor", requests=[(prompt.id, 0) for prompt in prompts])
+
+
+def _arm(
+    run: Run, idle: Arm, role: Role, setup: Setup, prompts: Sequence[Prompt], overrides: Json
+) -> Arm:
+    """Declare an arm that is the idle one but for this setup."""
     arm = Arm(
         name=role,
         role=role,
@@ -125,12 +140,8 @@ def _step(
         stream=idle.stream,
         logprobs=idle.logprobs,
         overrides=idle.overrides | overrides,
-        prompts=[prompt.id for group in groups for prompt in group],
+        prompts=[prompt.id for prompt in prompts],
         setup=setup,
     )
     arm.requests = request_groups(run, arm)
-    batches = [
-        Batch(arm=role, side="anchor", requests=[(prompt.id, 0) for prompt in group])
-        for group in groups
-    ]
-    return Step(arms=[arm], volleys=batches)
+    return arm

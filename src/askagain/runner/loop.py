@@ -38,7 +38,7 @@ async def run_experiment(
         async with turn:
             for dispatch in dispatches(run, steps_sent):
                 if stop := await target.send(run, dispatch, recorder):
-                    return stop
+                    return Done("planned") if experiment.is_an_extra(run) else stop
         steps_sent = len(run.steps)
         await recorder.sync()
 

@@ -110,6 +110,9 @@ class PinSummary(Model):
     floor: float | None = Field(description="The server's own rounding, if any path showed it.")
     paths: list[PathGap]
     is_floor_firm: bool = Field(description="Whether two paths agree on the floor.")
+    failed_under_load: int = Field(
+        description="How many requests failed in the closing light load."
+    )
     text_allowance: int | None
     outcome_allowance: int | None
     spent: Spent

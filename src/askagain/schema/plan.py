@@ -32,6 +32,9 @@ DiagnosisRole = Literal[
     SamplingRole,
 ]
 Role = Literal[AuditRole, DiagnosisRole]
+EXTRA_ARMS = {("fingerprint", "load"), ("reread", "load"), ("reread", "warm")}
+"""By kind of run and role, the arms that only measure the server's rounding. They may fail, or be
+cut short, and leave the run whole."""
 
 # The common names of the token cap and of the seed. Servers differ in which they take.
 CAP_FIELDS = ("max_tokens", "max_completion_tokens")

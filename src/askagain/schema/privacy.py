@@ -116,7 +116,7 @@ FIELDS: dict[type[Model], Fields] = {
         " has_other_length ratio ratio_ci kl limit is_floor_firm",
         parts="stretch paths",
     ),
-    PathGap: Fields(plain="name gap ci places outlier unit is_narrow is_occasional"),
+    PathGap: Fields(plain="name gap ci places outlier unit is_narrow is_occasional uses_the_cache"),
     Reach: Fields(plain="answer_tokens prompt_tokens has_tool_call"),
     Retrieval: Fields(plain="of items changed"),
     Stretch: Fields(plain="begins_at gap responses"),

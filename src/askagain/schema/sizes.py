@@ -48,6 +48,9 @@ class PathGap(Model):
     unit: SizeUnit = "nats"
     is_narrow: bool = Field(False, description="Whether at most three logprobs were listed.")
     is_occasional: bool = Field(False, description="Whether most responses did not move at all.")
+    uses_the_cache: bool = Field(
+        False, description="Whether it is a rereading by steps, which builds on the prompt cache."
+    )
 
 
 class Size(Model):
