@@ -241,7 +241,10 @@ def _signs_in_the_answers(across: Sequence[Result], size: Size | None) -> Iterat
         if len(at_once) >= _PROMPTS_BY_TEXT:
             yield f"they part at the first word on {len(at_once)} prompts"
         return
-    if size.kind == "corruption" or size.gap > scale_of(size.unit).highest_seen:
+    # Steady groups are evidence too, so the gap need only pass what sound servers round by.
+    scale = scale_of(size.unit)
+    is_far = size.gap > scale.max_floor or (size.ci and size.ci[0] > scale.highest_seen)
+    if size.kind == "corruption" or is_far:
         yield "they are further apart than rounding takes them"
 
 
