@@ -114,3 +114,25 @@ def test_scores_that_are_normalised_over_their_batch():
 
     report = diagnosed(respond, [{"model": "m", "query": "Returns", "documents": DOCUMENTS}])
     assert (found(report), finding(report, "rows").kind) == ({"rows"}, "corruption")
+
+
+def test_a_rare_fault_that_gives_one_wrong_answer_twice_is_no_replica():
+    chance = random.Random(3)
+
+    def respond(body):
+        is_struck = chance.random() < 0.12
+        text = prose(body, [body["messages"], is_struck])
+        shift = 2 if is_struck else 0
+        tops = (
+            [{"token": word, "logprob": -0.1}, {"token": "z", "logprob": -3 - shift}]
+            for word in text.split()
+        )
+        reply = completion(text)
+        reply["choices"][0]["logprobs"] = {
+            "content": [top[0] | {"top_logprobs": top} for top in tops]
+        }
+        return slowly(reply)
+
+    report = diagnosed(respond, [chat("Tell the history of computing.")])
+    assert finding(report, "alone").status == "found"
+    assert "backends" not in found(report)

@@ -74,7 +74,7 @@ def test_the_kind_of_a_pair(usual, odd, allowed, kind):
 @pytest.mark.parametrize(
     ("margin", "on_a_dense_model", "on_a_mixture", "with_no_floor"),
     [
-        (0.4, "rounding", "rounding", "rounding"),
+        (0.50000006, "rounding", "rounding", "rounding"),
         (1.25, "unknown", "rounding", "unknown"),
         (2.2, "corruption", "unknown", "unknown"),
         (4.6, "corruption", "corruption", "corruption"),

@@ -319,7 +319,10 @@ class Sizes:
         """Return the rounding that the paths show, without a cache that is seen to be at fault."""
         paths = self._all_paths.paths
         if self.is_rereading_spoiled:
-            paths = tuple(path for path in paths if path.name != CACHE and not path.uses_the_cache)
+            # A rereading that agrees with another path has escaped the cache's fault.
+            others = self._all_paths.without(CACHE)
+            limit = others.own_limits.bug if others.own_limits.is_firm else 0
+            paths = tuple(p for p in others.paths if not p.uses_the_cache or p.gap <= limit)
         return Floor(paths, is_for_a_path=True)
 
     @cached_property

@@ -18,8 +18,9 @@ from askagain.difference.gaps import Series, Span, places_in, typical_gap
 from askagain.schema.sizes import CACHE, LIMIT_FLOORS, NARROW_SHARE, REPEAT, PathGap, SizeUnit
 from askagain.stats.intervals import Interval
 
-NEAR_TIE_NATS = 0.5
-"""Rounding can tip a choice this close on any server: one step of a bfloat16 logit can be 0.25."""
+NEAR_TIE_NATS = 0.501
+"""Rounding can tip a choice this close on any server. It is two of the largest steps of a bfloat16
+logit, and a little for the error of the float32 logprobs that report them."""
 LOGITS_A_PROBABILITY = 4
 """The divisor from logits to probabilities, which move at most a quarter as far."""
 _MIN_POSITIONS = 8
@@ -243,7 +244,7 @@ def _rescaled(path: PathGap, share: float) -> PathGap:
     factor = share / _share(path.unit, path.is_narrow)
     ci = path.ci[0] * factor, path.ci[1] * factor
     gaps = {"gap": path.gap * factor, "ci": ci, "outlier": path.outlier * factor}
-    return path if factor == 1 else path.model_copy(update=gaps)
+    return path if factor == 1 else path.model_copy(update=gaps | {"is_narrow": share < 1})
 
 
 def _credible(paths: Sequence[PathGap], scale: Scale) -> list[PathGap]:

@@ -33,7 +33,9 @@ from askagain.schema.sizes import Size
 _MAX_GROUPS, _MAX_UNGROUPED = 4, 2
 # With no logprobs, answers must diverge at their first word on so many prompts.
 _PROMPTS_BY_TEXT = 3
-# Where every pair has an outlier span, a gap of so many times the server's rounding is enough.
+# Groups count as backends by their answers alone if this share is outside the largest. Below the
+# second share, the request is repeated as often again first.
+_MIN_MINORITY, _CLEAR_MINORITY = 0.24, 0.33
 
 Group = list[Result]
 """Answers to one request that are alike."""
@@ -50,6 +52,7 @@ class Replicas:
     size: Size | None
     signs: list[str]
     """The reasons, as clauses. Without one, two steady answers could be those of a near tie."""
+    tries: int
 
 
 class Backends(Detector):
@@ -88,7 +91,7 @@ class Backends(Detector):
         finding = self.finding(
             "found",
             f"One request has {len(counts)} steady answers:"
-            f" {listed([f'{count}×' for count in counts])} in {effort.BACKEND_REPEATS} tries.",
+            f" {listed([f'{count}×' for count in counts])} in {replicas.tries} tries.",
         )
         finding.evidence += f" That is several backends, since {listed(replicas.signs)}."
         finding.size, finding.shares = replicas.size, [count / sum(counts) for count in counts]
@@ -159,6 +162,8 @@ def _ask_in_a_row(search: Search, prompts: Sequence[Prompt]) -> Steps[None]:
     probe = search.prober.probe(Hypothesis.of_one_setup(Backends.code, setup), "screen")
     batch = PlannedBatch("anchor", setup, [prompts[0]] * effort.BACKEND_REPEATS)
     results = yield from planner.send([batch], probe)
+    if (groups := _groups_in(results)) and _minority_of(groups) < _CLEAR_MINORITY:
+        results += yield from planner.send([batch], probe)
     is_open = _groups_in(results) or planner.run.server.unsteady or planner.run.earlier
     for prompt in prompts[1:][: effort.OTHER_BACKEND_PROMPTS]:
         if is_open and not search.state.memo(_replicas):
@@ -202,10 +207,12 @@ def _replicas(state: DiagnosisState) -> Replicas | None:
         return None
     # Every path meets each of the backends, so none of them is a floor here.
     size = state.sizes.of_results(across, NO_FLOOR)
-    signs = [*_signs_in_the_answers(across, size), *of_their_origin]
+    # A fault of one server that strikes now and then may well give the same wrong answer twice.
+    is_common = _minority_of(groups) >= _MIN_MINORITY
+    signs = [*(_signs_in_the_answers(across, size) if is_common else ()), *of_their_origin]
     if unsteady := evidence.run.server.unsteady:
         signs.append(f"the server gives its {listed(unsteady)} otherwise when asked again")
-    return Replicas(groups, across[0], size, signs) if signs else None
+    return Replicas(groups, across[0], size, signs, len(first)) if signs else None
 
 
 def _groups_in(results: Sequence[Result]) -> list[Group]:
@@ -218,10 +225,15 @@ def _groups_in(results: Sequence[Result]) -> list[Group]:
                 alike.setdefault(key(result), []).append(result)
         groups = sorted((group for group in alike.values() if group[1:]), key=len, reverse=True)
         is_exact = all(len(set(map(_exactly, group))) <= 2 for group in groups)
-        is_all = sum(map(len, groups)) >= effort.BACKEND_REPEATS - _MAX_UNGROUPED
+        is_all = sum(map(len, groups)) >= max(effort.BACKEND_REPEATS, len(results)) - _MAX_UNGROUPED
         if 1 < len(groups) <= _MAX_GROUPS and is_exact and is_all:
             return groups
     return []
+
+
+def _minority_of(groups: Sequence[Group]) -> float:
+    """Return the share of the grouped answers that are outside the largest group."""
+    return 1 - len(groups[0]) / sum(map(len, groups))
 
 
 def _exactly(result: Result) -> Hashable:
