@@ -113,6 +113,12 @@ def test_a_rereading_through_the_cache_is_no_second_opinion_on_it(load, kind):
     assert size_of(answers(0.25), floor).kind == kind
 
 
+def test_a_rereading_in_one_prefill_is_preferred_to_one_through_the_cache():
+    by_steps = [replace(each, uses_the_cache=True) for each in answers(0.075, name="steps")]
+    floor = Floor.of({"load": answers(DENSE), "generation": answers(DENSE, seed=1) + by_steps})
+    assert floor.limits().floor == pytest.approx(DENSE, rel=0.1)
+
+
 def test_one_high_path_is_not_the_floor_of_a_path_that_moves_far_less():
     size = size_of(answers(DENSE), floor_of(0.25, is_for_a_path=True))
     assert (size.kind, size.floor) == ("rounding", None)

@@ -157,11 +157,11 @@ class Floor:
     @classmethod
     def of(cls, paths: Mapping[str, Sequence[Series]], *, is_for_a_path: bool = False) -> "Floor":
         """Measure each path from its series, by name. A path that repeats exactly gives nothing."""
-        # Rereadings of the two kinds are measured apart, since only one shares the cache's faults.
+        # A rereading by steps shares the cache's faults, so one in a single prefill is preferred.
         measured = (
-            path_gap(name, [each for each in series if each.uses_the_cache == uses_the_cache])
+            path_gap(name, [each for each in series if not each.uses_the_cache])
+            or path_gap(name, [each for each in series if each.uses_the_cache])
             for name, series in paths.items()
-            for uses_the_cache in (False, True)
         )
         return cls(tuple(filter(None, measured)), is_for_a_path)
 

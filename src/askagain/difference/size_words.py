@@ -70,10 +70,7 @@ def paths_text(paths: Iterable[PathGap]) -> str:
 
 def gaps_of_paths(paths: Sequence[PathGap]) -> str:
     """List how far each path moved, as in "0.04 under load and 0.05 with the cache"."""
-    *others, last = (
-        f"{nats(path.gap)} {paths_text([path])}{' by steps' if path.uses_the_cache else ''}"
-        for path in paths
-    )
+    *others, last = (f"{nats(path.gap)} {paths_text([path])}" for path in paths)
     return f"{', '.join(others)} and {last}" if others else last
 
 
