@@ -3,11 +3,13 @@ import itertools
 import os
 import pkgutil
 import signal
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import askagain
+from askagain.diagnosis import effort
 from tests.support.commands import Cli
 
 # pytester forgets modules that are first imported inside it, which would leave two of each class.
@@ -70,6 +72,20 @@ def seeded_diagnoses(request, monkeypatch):
     if not request.node.get_closest_marker("engine"):
         numbers = map(str, itertools.count())
         monkeypatch.setattr("askagain.diagnosis.experiment.new_nonce", numbers.__next__)
+
+
+@pytest.fixture(autouse=True)
+def moderate_depth(request, monkeypatch):
+    """A mock answers at once, so it would get the far reach, which doubles the time of most tests.
+
+    They get the depth of a slower server, unless they are marked `full_depth` or use a real one.
+    """
+    if not any(map(request.node.get_closest_marker, ("full_depth", "engine"))):
+        moderate = replace(effort.MODERATE, tokens_held=effort.DEEP.tokens_held)
+        monkeypatch.setattr(effort, "DEEP", moderate)
+        monkeypatch.setattr(effort, "FAR_PROMPT_TOKENS", moderate.prompt_tokens)
+        monkeypatch.setattr(effort, "FAR_ANSWER_TOKENS", moderate.answer_tokens)
+        monkeypatch.setattr(effort, "TOP_K", effort.HIGH_K)
 
 
 @pytest.fixture

@@ -45,8 +45,10 @@ from .prompts.loading import load_prompts as load_prompts
 from .runner.cost import Cost as Cost
 from .runner.events import Checked as Checked
 from .runner.events import Confirmed as Confirmed
+from .runner.events import Estimated as Estimated
 from .runner.events import Event as Event
 from .runner.events import Finished as Finished
+from .runner.events import Learned as Learned
 from .runner.events import Planned as Planned
 from .runner.events import ProgramFailed as ProgramFailed
 from .runner.events import Progress as Progress

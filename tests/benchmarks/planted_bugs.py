@@ -10,6 +10,7 @@ import argparse
 from pathlib import Path
 
 import askagain
+from askagain.analysis.traffic import spent_in
 from tests.engine.flawed.bugs import BUGS
 from tests.engine.servers import flawed_server
 
@@ -18,8 +19,16 @@ def diagnosed(bug, seed, folder):
     out = folder / f"{bug}-{seed}.json"
     if not out.exists():
         with flawed_server(bug) as url:
-            askagain.diagnose(url, out=out, shuffle_seed=seed, force=True)
+            askagain.diagnose(url, out=out, shuffle_seed=seed, force=True, on_event=print_estimate)
     return askagain.analyse(out, details=False)
+
+
+def print_estimate(event):
+    if isinstance(event, askagain.Estimated):
+        print(f"Likely: {event.tokens:,} tokens, {event.seconds:.0f} s. {event.reach}", flush=True)
+    elif isinstance(event, askagain.Finished):
+        spent = spent_in(event.run)
+        print(f"Spent: {spent.tokens:,} tokens, {spent.seconds:.0f} s.", flush=True)
 
 
 def described(finding):
@@ -27,6 +36,7 @@ def described(finding):
     ratio = f" {size.ratio:.1f}" if size and size.ratio else ""
     if size and size.ratio and size.stretch:
         ratio += f" ({size.stretch.gap / size.floor:.1f} from token {size.stretch.begins_at})"
+    ratio += f", from {finding.from_tokens:,} prompt tokens" if finding.from_tokens else ""
     return f"`{finding.code}` {finding.kind or finding.status}{ratio}"
 
 

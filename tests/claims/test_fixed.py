@@ -98,7 +98,7 @@ def test_a_server_that_dies_part_way_is_no_fix():
 def test_what_was_unsure_is_still_said_to_be():
     class Unsure(Hiding):
         def respond(self, body):
-            is_long = len(str(body["messages"])) > 1200
+            is_long = len(str(body["messages"])) > 2500
             return streamed(" amber", finish=None) if is_long else super().respond(body)
 
     earlier = diagnosed(Unsure(under_load=True), PROMPTS, k=4)

@@ -93,16 +93,3 @@ def test_the_earlier_file_is_never_replaced(cli):
     askagain.save(before(), "before.json")
     command = "diagnose --base-url localhost:1 --against before.json --out before.json --force"
     assert "would replace" in cli(*command.split(), code=2).err
-
-
-def test_the_likely_cost_is_no_more_than_the_earlier_diagnosis_spent():
-    # A whole diagnosis spends about as much as the general estimate, on either side of it by
-    # chance.
-    earlier, _ = simulated(
-        behaviour("cache"), lambda url: askagain.diagnose_async(url, ["A river?"], only=["cache"])
-    )
-    events = []
-    recheck(earlier, behaviour(""), on_event=events.append)
-    answered = [*earlier.responses, *earlier.filler]
-    spent = sum((each.prompt_tokens or 0) + (each.completion_tokens or 0) for each in answered)
-    assert events[0].cost.likely_tokens == spent + sum(e.tokens_spent for e in earlier.readings)

@@ -8,6 +8,8 @@ import askagain
 from tests.support.commands import finding, found
 from tests.support.mechanisms import MECHANISMS, NULLS
 
+pytestmark = pytest.mark.full_depth
+
 
 @cache
 def report_of(name):

@@ -68,12 +68,13 @@ def test_once_the_fork_is_known_answers_are_capped_just_past_it():
     assert sum(n for cap, n in caps.items() if cap <= 80) > 3 * caps[400]
 
 
+@pytest.mark.full_depth
 @pytest.mark.parametrize(
     ("is_loopback", "settings", "highest"),
-    [(True, {}, 32), (False, {}, 8), (True, {"k": 5}, 5), (False, {"k": 12}, 12)],
+    [(True, {}, 64), (False, {}, 8), (True, {"k": 5}, 5), (False, {"k": 12}, 12)],
 )
 def test_load_climbs_only_where_the_server_is_ones_own(is_loopback, settings, highest):
-    with mock.patch.object(askagain.Endpoint, "is_loopback", is_loopback):
+    with mock.patch.multiple(askagain.Endpoint, is_loopback=is_loopback, is_private=False):
         report, log = diagnose([], **settings)
     assert max(each.in_flight for each in log) == highest
     is_said = "more than 8 at once, since others may share the server" in report.not_tried

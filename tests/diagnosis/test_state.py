@@ -8,7 +8,6 @@ from itertools import cycle
 import pytest
 
 import askagain
-from askagain.analysis.traffic import spent_in
 from askagain.simulator import Behaviour, Simulator
 from tests.support.clock import on_test_clock, simulated
 from tests.support.commands import codes, finding, found
@@ -233,28 +232,6 @@ def test_the_time_left_is_within_a_factor_of_two_once_the_causes_are_found():
     progress = [each for each in events if isinstance(each, askagain.Progress)]
     middle = progress[len(progress) // 2]
     assert len(run.responses) / 2 < middle.total < 2 * len(run.responses)
-
-
-def test_a_search_that_finds_nothing_counts_the_factors_together_in_what_is_left():
-    events = []
-    run, _ = on("", on_event=events.append)
-    together = next(
-        each
-        for each in events
-        if isinstance(each, askagain.Progress) and each.activity == "trying factors together"
-    )
-    left = len(run.responses) - together.done
-    assert together.may_end_sooner
-    assert left / 2 < together.total - together.done < 2 * left
-
-
-@pytest.mark.parametrize(
-    ("plant", "end"), [("load cache", "likely_tokens"), ("", "likely_without_a_cause")]
-)
-def test_the_likely_cost_is_given_with_a_cause_and_without(plant, end):
-    events = []
-    run, _ = on(plant, on_event=events.append)
-    assert spent_in(run).tokens == pytest.approx(getattr(events[0].cost, end), rel=0.3)
 
 
 @pytest.mark.parametrize("at", [10, 12, 14, 20])

@@ -17,6 +17,8 @@ PUBLIC = [
     "Checked",
     "Comparison",
     "Confirmed",
+    "Estimated",
+    "Learned",
     "Cost",
     "Endpoint",
     "EndpointError",

@@ -6,8 +6,11 @@ from typing import NamedTuple
 from askagain.analysis import ALPHA
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.rates import Observation, fixed_rate, observation
+from askagain.engines.replies import is_about_the_context
 from askagain.schema.base import Level
 from askagain.schema.failures import diverged_failures
+from askagain.schema.plan import Prompt
+from askagain.schema.response import Response
 from askagain.stats.intervals import Interval
 from askagain.stats.permutation import poisson_tail
 
@@ -85,3 +88,11 @@ def _p_clustered(results: ArmResults) -> float:
     sharing = sum(math.comb(size, 2) for size in sizes) / math.comb(sum(sizes), 2)
     seen = sum(math.comb(count, 2) for count in failures)
     return poisson_tail(seen, math.comb(sum(failures), 2) * sharing)
+
+
+def is_our_own_overflow(response: Response, prompt: Prompt) -> bool:
+    """Tell whether the server had no room for a long input of askagain's. That is no fault."""
+    error = response.error
+    return bool(
+        error and prompt.is_long_input and (error.rejects_request or is_about_the_context(error))
+    )

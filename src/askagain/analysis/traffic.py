@@ -213,10 +213,7 @@ def _is_queued(generating: Floats, in_flight: float) -> bool:
 
 
 def spent_in(*runs: Run) -> Spent:
-    """Total the requests, tokens and seconds that the runs used.
-
-    The trial requests of a preflight are not recorded, so they are not included.
-    """
+    """Total the requests, tokens and seconds that the runs used."""
     measured = [response for run in runs for response in [*run.responses, *run.resent]]
     filler = [exchange for run in runs for exchange in run.filler]
     counts = [
@@ -225,13 +222,21 @@ def spent_in(*runs: Run) -> Spent:
     ]
     readings = [reading for run in runs for reading in run.readings]
     counts += [reading.tokens_spent for reading in readings]
+    counts += [run.server.trial_tokens for run in runs]
     ends = [
-        max((exchange.end or 0 for exchange in [*run.responses, *run.filler]), default=0)
+        max(
+            [
+                0,
+                *(exchange.end or 0 for exchange in [*run.responses, *run.filler]),
+                *(reading.end or 0 for reading in run.readings),
+            ]
+        )
         for run in runs
     ]
+    trials = sum(run.server.trial_requests for run in runs)
     return Spent(
         requests=len(measured),
-        other_requests=len(filler) + sum(reading.requests for reading in readings),
+        other_requests=trials + len(filler) + sum(reading.requests for reading in readings),
         tokens=sum(counts) or None,
         seconds=sum(ends) or None,
     )

@@ -48,7 +48,7 @@ _AUDIT_ONLY = [
     reworded(
         Settings,
         "k",
-        "The most requests in flight. By default 8, and then 32 on loopback or with --thorough.",
+        "The most requests in flight. By default 8, and up to 64 on a fast server of your own.",
     ),
     reworded(
         Settings, "n", "The least number of repeats of each prompt. By default, as few as decide."
@@ -60,7 +60,7 @@ def diagnose(
         bool,
         typer.Option(
             "--thorough",
-            help="Go on to long prompts, long answers and faults as rare as 1%.",
+            help="Go on to the full context, and to faults as rare as 1%.",
             rich_help_panel=MOST_USED,
         ),
     ] = False,
@@ -76,7 +76,7 @@ def diagnose(
         float | None,
         typer.Option(
             metavar="SECONDS",
-            help="After its opening repeats, begin nothing that would end later.",
+            help="Fit the search into this time, after its opening repeats.",
             rich_help_panel=LIMITS,
         ),
     ] = None,

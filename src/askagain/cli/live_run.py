@@ -66,7 +66,8 @@ def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
         notes.append(f"Each of the {endpoints} endpoints gets these requests, at that cost.")
     if planned.run.kind == "diagnosis":
         notes.append(
-            "What follows those depends on the answers. --max-total-tokens sets a lower ceiling."
+            "What follows those depends on the answers, and on the server's speed."
+            " --max-total-tokens sets another ceiling."
         )
     run = planned.run
     say([*plan.request_blocks(run, distinct_requests(run)), Paragraph(""), *in_full(planned)])

@@ -22,9 +22,12 @@ class ProgressDisplay:
         self._bar: tuple[Progress, TaskID] | None = None
         self._last_line = time.monotonic()
 
-    def update(self, title: str, done: int, total: int, detail: str = "") -> None:
+    def update(
+        self, title: str, done: int, total: int, detail: str = "", *, is_total_known: bool = True
+    ) -> None:
         """Show the progress: redraw the bar on a terminal, and elsewhere print a line if due."""
-        title, text = one_line(title), f"{done:,}/{total:,}{detail}"
+        count = f"{done:,}/{total:,}" if is_total_known else f"{done:,} measured"
+        title, text = one_line(title), count + detail
         if done >= total:
             self.close()
         if done >= total and self.console.is_terminal:

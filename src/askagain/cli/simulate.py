@@ -26,7 +26,7 @@ def simulate(
             help="alone, load, neighbours, cache, stream, seed_ignored, temperature_ignored,"
             " backends, replayed, queued, empty, jitter, drift, restart, first, prefix, block,"
             " corruption, schema, unseeded, leak, previous, length, logprobs, zero_unset,"
-            " generation,"
+            " generation, late_load, far_cache, far_load, far_generation, far_rubbish,"
             " stock_opening, twin, reuse, woken, sticky, swap, replicas, parser, preempt, rows or"
             " wrong_rows. Repeatable.",
             rich_help_panel=MOST_USED,
@@ -48,6 +48,7 @@ def simulate(
         int, typer.Option(help="Requests in flight at which load begins to act.")
     ] = 2,
     long_from: Annotated[int, typer.Option(help="Prompt tokens past which length acts.")] = 4096,
+    late_from: Annotated[int, typer.Option(help="The token at which a late fault begins.")] = 13,
     state_every: Annotated[
         int, typer.Option(help="Requests for which a drifting state lasts.")
     ] = 20,
@@ -57,6 +58,9 @@ def simulate(
     ] = None,
     fault_every: Annotated[int, typer.Option(help="Fail one request in this many.")] = 50,
     seconds: Annotated[float, typer.Option(help="How long a reply takes.")] = 0.05,
+    speed: Annotated[
+        str | None, typer.Option(help="Add the time that its tokens take on a gpu or a cpu.")
+    ] = None,
     tokens: Annotated[int, typer.Option(help="How long a reply is.")] = 24,
     chunks: Annotated[int, typer.Option(help="The events in a streamed reply.")] = 6,
     weights: Annotated[
@@ -84,6 +88,8 @@ def simulate(
         fragile=fragile,
         load_from=load_from,
         long_from=long_from,
+        late_from=late_from,
+        speed=speed,
         state_every=state_every,
         fault=fault,
         fault_every=fault_every,

@@ -8,12 +8,15 @@ from askagain.cli.output import tell
 from askagain.cli.progress import ProgressDisplay, WholeRun
 from askagain.diagnosis.summary import title_of
 from askagain.render.blocks import Block, Paragraph, Row
+from askagain.render.summary import MINOR
 from askagain.render.terminal import make_console, show
 from askagain.runner.events import (
     Checked,
     Confirmed,
+    Estimated,
     Event,
     Finished,
+    Learned,
     Planned,
     ProgramFailed,
     Progress,
@@ -21,6 +24,7 @@ from askagain.runner.events import (
 )
 from askagain.runner.requests import dialect_of
 from askagain.schema.checks import TITLES
+from askagain.schema.formatting import roughly
 from askagain.schema.run import Run
 from askagain.wording import plan
 from askagain.wording.checks import MARKS
@@ -28,6 +32,7 @@ from askagain.wording.checks import MARKS
 _TITLES = {"diagnosis": "Diagnosing", "trace": "Running the program"}
 # An audit with more than this time left, once this much of it is done, gets the hint below.
 _LONG_SECONDS, _MIN_DONE_FOR_HINT = 600, 24
+_ANSWERS_A_SLOT = 3
 _SHORTER_RUN_HINT = (
     "For a quicker look, stop with Ctrl-C, which keeps what there is, and add --limit 20 --n 4"
     " --max-tokens 32."
@@ -50,13 +55,8 @@ def show_plan(
 def likely_cost(planned: Planned) -> Block:
     """Return the block that says how many requests and tokens the run is likely to take."""
     cost = planned.cost
-    return plan.short_cost(
-        planned.run,
-        cost.requests,
-        cost.likely_tokens,
-        cost.total_tokens,
-        likely_at_most=cost.likely_without_a_cause,
-    )
+    bounds = cost.requests, cost.other_requests
+    return plan.short_cost(planned.run, *bounds, cost.likely_tokens, cost.total_tokens)
 
 
 def in_full(planned: Planned, label: str = "Plan") -> list[Block]:
@@ -66,7 +66,7 @@ def in_full(planned: Planned, label: str = "Plan") -> list[Block]:
     return [
         *plan.short_plan(run, label),
         *plan.plan_details(run, dialect_of(run).default_path),
-        plan.cost_block(run, *bounds),
+        *([] if run.is_search else [plan.cost_block(run, *bounds)]),
     ]
 
 
@@ -90,7 +90,8 @@ class Watcher:
         self._labels = (f"Plan for {side}" for side in sides)
         self._meter, self._title = ProgressDisplay(), ""
         self._whole: WholeRun | None = None
-        self._is_audit = False
+        self._is_audit = self._has_estimated = False
+        self._done_for_an_estimate = 0
         self._plans: list[Block] = []
         self._shown_messages: set[str] = set()
 
@@ -116,7 +117,13 @@ class Watcher:
             case Checked(check) if self._shows_findings:
                 show([Row(MARKS[check.status], TITLES[check.code], check.summary)], meter.console)
             case Confirmed(finding) if self._shows_findings:
-                show([Row("✗", title_of(finding.code), finding.summary)], meter.console)
+                mark = "✗" if finding.kind in ("corruption", "leak") else MINOR
+                show([Row(mark, title_of(finding.code), finding.summary)], meter.console)
+            case Learned(title, text, is_a_bug) if self._shows_findings:
+                show([Row("✗" if is_a_bug else MINOR, title, text)], meter.console)
+            case Estimated(reach, requests, tokens, seconds) if self._shows_plan:
+                likely = Paragraph(plan.estimate_text(requests, tokens, seconds), "Likely")
+                show([Paragraph(reach, "Reach"), likely], meter.console)
             case ProgramFailed(number, words) if words not in self._shown_messages:
                 self._shown_messages.add(words)
                 show([Paragraph(words, f"Run {number} said")], meter.console)
@@ -146,7 +153,10 @@ class Watcher:
         """Set the progress display's title, and its way of counting, for this run."""
         self._title = _TITLES.get(run.kind, "Asking")
         self._whole = None if run.is_in_batches or run.trace else WholeRun(run)
-        self._is_audit = run.kind == "audit"
+        self._is_audit, self._has_estimated = run.kind == "audit", False
+        # Short answers end first, so each slot must have had a few.
+        k = max(arm.k or 1 for arm in run.arms)
+        self._done_for_an_estimate = max(_MIN_DONE_FOR_HINT, _ANSWERS_A_SLOT * k)
 
     def _progress(self, event: Progress) -> None:
         """Update the progress display, and suggest a shorter run once if an audit is long."""
@@ -157,9 +167,10 @@ class Watcher:
             facts = [f"{event.in_flight} in flight", f"{event.disagreeing} varied"]
         facts += [f"{event.unscorable} failed"] if event.unscorable else []
         if left is not None:
-            facts.append(f"{'up to ' if event.may_end_sooner else ''}{_clock(left)} left")
+            facts.append(f"about {_clock(left)} left")
         shown = "".join(f", {fact}" for fact in facts if fact) if done < total else ""
-        self._meter.update(self._title, done, total, shown)
+        self._meter.update(self._title, done, total, shown, is_total_known=not event.activity)
+        self._correct_the_estimate(event.tokens, done, total)
         is_long = (left or 0) > _LONG_SECONDS and done >= _MIN_DONE_FOR_HINT
         if is_long and self._is_audit and _SHORTER_RUN_HINT not in self._shown_messages:
             self._shown_messages.add(_SHORTER_RUN_HINT)
@@ -167,6 +178,14 @@ class Watcher:
                 [Paragraph(_SHORTER_RUN_HINT, f"About {_clock(left or 0)} left")],
                 self._meter.console,
             )
+
+    def _correct_the_estimate(self, tokens: int, done: int, total: int) -> None:
+        """Say once what an audit is likely to cost, when its first answers have been counted."""
+        is_due = self._is_audit and tokens and self._done_for_an_estimate <= done < total / 2
+        if is_due and self._shows_plan and not self._has_estimated:
+            self._has_estimated = True
+            text = f"about {roughly(tokens * total / done)} tokens in all, by the answers so far."
+            show([Paragraph(text, "Likely")], self._meter.console)
 
 
 def _clock(seconds: float) -> str:

@@ -2,77 +2,75 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 from askagain.diagnosis import effort
 from askagain.diagnosis.evidence import Evidence
+from askagain.diagnosis.speed import ServerSpeed, Work, lengths_of, speed_in
 from askagain.dialects.dialect import Dialect
-from askagain.runner.cost import Cost, charge, likely_input, max_input, max_tokens_of
+from askagain.engines.catalogue import OLLAMA
+from askagain.runner.cost import Cost, charge, max_input, max_tokens_of
 from askagain.schema.base import Json
 from askagain.schema.batches import BackgroundKind
-from askagain.schema.response import Response
+from askagain.schema.run import Run
 
-READ_FOR_ONE_GENERATED = 4
-"""So many tokens of a prompt take as long as one of an answer, on a CPU."""
-
-# These only estimate a cost, from recorded diagnoses, and change nothing that is sent.
-_EXCHANGES_TO_A_CAUSE, _EXCHANGES_TO_THE_END = 260, 400
-_LIKELY_ANSWER_TOKENS = 32
-_LONG_PROMPT_TOKENS = 60_000
-_SHARE_OF_ONE_FINDING = 0.25
-_WORK_A_TOKEN_REREAD = 3
 _REQUESTS_TO_BEGIN_REREADING = 6
 _BYTES_A_TOKEN = 3
+_FILLER_WITHOUT_A_COUNT = 3
+# The trial requests of a preflight, which come before the account can refuse anything.
+_TRIAL_REQUESTS, _TRIAL_TOKENS = 60, 10_000
 
 
 class OutOfBudgetError(Exception):
     """The next step could cost more than is left."""
 
 
-def budget_for(
-    dialect: Dialect,
-    bodies: Sequence[Json],
-    usual_cap: int,
-    *,
-    repeats: int,
-    k: int,
-    thorough: bool,
-    only: Sequence[str],
-) -> Cost:
-    """Return the most that a diagnosis may cost, and what it is likely to.
+def is_the_users_own(run: Run) -> bool:
+    """Tell whether the server is a known engine on this machine or on a private network.
 
-    `bodies` are the user's requests as first sent, and `repeats` is the value of `--n`.
+    Any other may be paid for or shared. So may a model that a local Ollama passes on to its cloud.
     """
-    caps = [dialect.cap(body) for body in bodies]
-    cap = max(
-        usual_cap, effort.THOROUGH_ANSWER_TOKENS if thorough else 0, *(own or 0 for own in caps)
-    )
+    is_relayed = run.server.engine == OLLAMA and (run.model or "").endswith((":cloud", "-cloud"))
+    return _is_near(run) and run.server.engine is not None and not is_relayed
+
+
+def budget_for(
+    run: Run, dialect: Dialect, bodies: Sequence[Json], usual_cap: int, *, repeats: int, k: int
+) -> Cost:
+    """Return the most that a diagnosis may cost.
+
+    `bodies` are the user's requests as first sent, and `repeats` is the value of `--n`. A server
+    that has not been contacted may turn out to be the user's own, if its address allows that.
+    """
+    settings = run.spec.settings if run.spec else {}
+    times = effort.THOROUGH_BUDGET_TIMES if settings.get("thorough") else 1
     longest = max(max_input(dialect, body) for body in bodies)
+    caps = [dialect.cap(body) for body in bodies]
+    one_repeat = longest + max(usual_cap, *(cap or 0 for cap in caps))
     asked = 6 * (repeats + 2) * len(bodies)
-    times = effort.THOROUGH_BUDGET_TIMES if thorough else 1
-    # Most requests are shorter than the longest, in both directions.
-    typical = times * effort.MAX_REQUESTS * 3 // 4
-    inputs = typical * (longest // _BYTES_A_TOKEN + 200) + asked * longest
-    outputs = typical * (cap if thorough else usual_cap) + asked * cap
-    filler = (inputs + outputs) * 2 * max(
-        k, effort.HIGH_K
-    ) // effort.HIGH_K + times * effort.TOKENS_FOR_HELD_LOAD
-    share = min(len(only) * _SHARE_OF_ONE_FINDING, 1) or 1
-    exchange = likely_input(longest, 1) + min(cap, _LIKELY_ANSWER_TOKENS)
-    own = _LONG_PROMPT_TOKENS if dialect.gives == "text" else 0
-    to_the_end = round(share * times * (_EXCHANGES_TO_THE_END * exchange + own))
-    bound = None if None in caps else outputs
-    ceiling = Cost(times * effort.MAX_REQUESTS + asked, inputs, bound, filler)
-    if thorough:
-        return replace(ceiling, likely_tokens=to_the_end)
-    to_a_cause = round(share * _EXCHANGES_TO_A_CAUSE * exchange)
-    return replace(ceiling, likely_tokens=to_a_cause, likely_without_a_cause=to_the_end)
+    requests = times * effort.MAX_REQUESTS + asked
+    others = times * effort.MAX_OTHER_REQUESTS * max(k, effort.TOP_K) // effort.TOP_K + k * asked
+    may_be_own = is_the_users_own(run) or (_is_near(run) and not run.server.trial_requests)
+    if may_be_own or times > 1:
+        tokens = times * effort.OWN_TOKENS + (requests + others) * usual_cap
+        tokens += requests * (longest // _BYTES_A_TOKEN + 1) + asked * one_repeat
+    else:
+        tokens = max(effort.SHARED_TOKENS, settings.get("max_total_tokens") or 0)
+    # The opening repeats are sent in any case.
+    opening = max(effort.RESPONSES_TO_SEE_AN_OUTLIER, repeats + 1) * len(bodies) * one_repeat
+    tokens = max(tokens, opening + _TRIAL_TOKENS)
+    outputs = None if None in caps else tokens
+    return Cost(requests, tokens, outputs, tokens, others + _TRIAL_REQUESTS, tokens)
+
+
+def _is_near(run: Run) -> bool:
+    return bool(run.endpoint and (run.endpoint.is_loopback or run.endpoint.is_private))
 
 
 @dataclass
 class Account:
-    """Counts what the server says was used, and refuses a step that could pass the budget."""
+    """Counts what has been used, and refuses a step that could pass the budget or `--max-time`."""
 
     budget: Cost
     evidence: Evidence
@@ -80,17 +78,49 @@ class Account:
     share: float = effort.SEARCH_SHARE
     max_seconds: float | None = None
     has_run_out: bool = False
-    _work: float = 0
-    _spent: list[int] = field(default_factory=lambda: [0, 0, 0, 0])
+    _tokens: int = 0
+    _ended: float = 0
     _counted: tuple[int, int] = (0, 0)
-    _max_input: int = 0
-    _max_output: int = 0
     _max_filler: dict[BackgroundKind | None, int] = field(default_factory=dict)
     """What one request of the last step could cost, for where the server gave no count."""
+    _speed: ServerSpeed = field(default_factory=ServerSpeed)
+    _fitted_to: int = 0
 
-    def _run_out(self) -> NoReturn:
-        self.has_run_out = True
-        raise OutOfBudgetError
+    @property
+    def spent(self) -> Work:
+        """Return the requests and tokens so far, with an estimate of any that were not counted."""
+        self._settle()
+        evidence, server = self.evidence, self.evidence.run.server
+        readings = evidence.readings.values()
+        others = len(evidence.filler) + sum(reading.requests for reading in readings)
+        reread = sum(reading.tokens_spent for reading in readings)
+        return Work(
+            measured=len(evidence.sent),
+            requests=len(evidence.sent) + others + server.trial_requests,
+            tokens=self._tokens + reread + server.trial_tokens,
+        )
+
+    @property
+    def seconds(self) -> float:
+        """Return the time so far, on the run's own clock."""
+        self._settle()
+        return max([self._ended, *(read.end or 0 for read in self.evidence.readings.values())])
+
+    @property
+    def speed(self) -> ServerSpeed:
+        """Return the server's speed. It is fitted again whenever a fifth more has been sent."""
+        if 5 * len(self.evidence.sent) > 6 * self._fitted_to:
+            self.time_the_server()
+        return self._speed
+
+    def time_the_server(self) -> None:
+        """Fit the server's speed to all that has been sent."""
+        self._speed, self._fitted_to = speed_in(self.evidence), len(self.evidence.sent)
+
+    def affords(self, work: Work, part: float = 1) -> bool:
+        """Tell whether some traffic is likely to take at most this part of what is left."""
+        tokens = self.share * (self.budget.limit or 0) - self.spent.tokens
+        return work.tokens <= part * tokens and self._is_in_time(work, part)
 
     def release_reserve(self) -> None:
         """Allow the whole budget to be spent, once screening is over."""
@@ -106,76 +136,59 @@ class Account:
             self.share = share
 
     def admit(
-        self, measured: Sequence[Json], unmeasured: Sequence[tuple[BackgroundKind | None, Json]]
+        self,
+        measured: Sequence[Json],
+        unmeasured: Sequence[tuple[BackgroundKind | None, Json]],
+        likely: Work,
     ) -> None:
         """Raise OutOfBudgetError unless a step with these bodies is sure to fit."""
-        self._settle()
-        inputs = [max_input(self.dialect, body) for body in measured]
-        outputs = [self.dialect.cap(body) or 0 for body in measured]
         filler = [(kind, max_tokens_of(self.dialect, body)) for kind, body in unmeasured]
-        budget = self.budget
-        beside = self._reread + sum(tokens for _, tokens in filler)
-        wanted = len(measured), sum(inputs), sum(outputs), beside
-        limits = budget.requests, budget.input_tokens, budget.output_tokens, budget.filler_tokens
-        for spent, more, limit in zip(self._spent, wanted, limits, strict=True):
-            if limit is not None and spent + more > self.share * limit and self.evidence.steps:
-                self._run_out()
-        bodies = [*measured, *(body for _, body in unmeasured)]
-        self._admit_work(sum(map(self._work_of, bodies)))
-        self._max_input, self._max_output = max(inputs), max(outputs)
+        tokens = sum(tokens for _, tokens in filler)
+        tokens += sum(max_input(self.dialect, b) + (self.dialect.cap(b) or 0) for b in measured)
+        requests = len(measured) + len(filler)
+        self._admit(Work(measured=len(measured), requests=requests, tokens=tokens), likely)
         self._max_filler = dict(sorted(filler, key=lambda pair: pair[1]))
 
-    def admit_rereading(self, responses: Sequence[Response], stride: int) -> None:
-        """Do the same for a rereading, in which a step may take two requests with the prompt."""
-        self._settle()
-        at_worst = sum(
-            (2 * (answer.completion_tokens or 0) // stride + _REQUESTS_TO_BEGIN_REREADING)
-            * ((answer.prompt_tokens or self._max_input) + (answer.completion_tokens or 0))
-            for answer in responses
+    def admit_rereading(
+        self, lengths: Sequence[tuple[int, int]], stride: int, batch: int, likely: Work
+    ) -> None:
+        """Do the same for rereading prompts and answers of these lengths.
+
+        At worst each step sends the whole prompt, and with a batch it does so twice.
+        """
+        at_worst = Work()
+        for prompt, answer in lengths:
+            requests = (2 if batch else 1) * (answer // stride + 1) + _REQUESTS_TO_BEGIN_REREADING
+            at_worst += Work(requests=requests, tokens=requests * (prompt + answer))
+        self._admit(at_worst, likely)
+
+    def _admit(self, at_worst: Work, likely: Work) -> None:
+        total, budget = self.spent + at_worst, self.budget
+        is_over = (
+            total.measured > self.share * budget.requests
+            or total.requests - total.measured > self.share * (budget.other_requests or 0)
+            or total.tokens > self.share * (budget.limit or 0)
         )
-        if self._spent[-1] + self._reread + at_worst > self.share * self.budget.filler_tokens:
+        if self.evidence.steps and (is_over or not self._is_in_time(likely)):
             self._run_out()
-        self._admit_work(sum(_WORK_A_TOKEN_REREAD * (r.completion_tokens or 0) for r in responses))
 
-    @property
-    def work_done(self) -> float:
-        """Return the work so far in tokens generated, with prompt tokens counted as their equal."""
-        self._settle()
-        readings = self.evidence.readings.values()
-        return self._work + sum(
-            reading.requests * (1 + reading.batch / 2 / READ_FOR_ONE_GENERATED)
-            for reading in readings
-        )
+    def _is_in_time(self, work: Work, part: float = 1) -> bool:
+        if self.max_seconds is None:
+            return True
+        return self.speed.seconds(work) <= part * (self.share * self.max_seconds - self.seconds)
 
-    def _admit_work(self, work: float) -> None:
-        """Refuse a step that, at the pace so far, would not end within `--max-time`."""
-        if self.max_seconds and self.evidence.sent:
-            seconds = max(result.response.end or 0 for result in self.evidence.sent)
-            if seconds * (1 + work / max(self.work_done, 1)) > self.share * self.max_seconds:
-                self._run_out()
-
-    def _work_of(self, body: Json) -> float:
-        read = likely_input(max_input(self.dialect, body), 1)
-        return read / READ_FOR_ONE_GENERATED + (self.dialect.cap(body) or 0)
-
-    @property
-    def _reread(self) -> int:
-        return sum(reading.tokens_spent for reading in self.evidence.readings.values())
+    def _run_out(self) -> NoReturn:
+        self.has_run_out = True
+        raise OutOfBudgetError
 
     def _settle(self) -> None:
         """Count the requests that have ended since the last call."""
-        results, filler = (
-            self.evidence.sent[self._counted[0] :],
-            self.evidence.filler[self._counted[1] :],
-        )
+        results = self.evidence.sent[self._counted[0] :]
+        filler = self.evidence.filler[self._counted[1] :]
         self._counted = len(self.evidence.sent), len(self.evidence.filler)
-        more = (
-            len(results),
-            sum(result.response.prompt_tokens or self._max_input for result in results),
-            sum(result.response.completion_tokens or self._max_output for result in results),
-            sum(charge(exchange, self._max_filler.get(exchange.company, 0)) for exchange in filler),
-        )
-        for exchange in [*(result.response for result in results), *filler]:
-            read = (exchange.prompt_tokens or 0) - (getattr(exchange, "cached_tokens", 0) or 0)
-            self._work += max(read, 0) / READ_FOR_ONE_GENERATED + (exchange.completion_tokens or 1)
-        self._spent = [spent + added for spent, added in zip(self._spent, more, strict=True)]
+        for result in results:
+            self._tokens += charge(result.response, sum(lengths_of(result)))
+            self._ended = max(self._ended, result.response.end or 0)
+        for exchange in filler:
+            bound = self._max_filler.get(exchange.company, 0)
+            self._tokens += charge(exchange, bound // _FILLER_WITHOUT_A_COUNT)

@@ -111,7 +111,7 @@ def try_together(search: Search, factors: Combination, min_responses: int = 0) -
 
 
 def clear_together(search: Search, factor: Factor) -> Steps[Combination]:
-    """Once there is a fault to report, let one screen serve several factors, and return them.
+    """In a light search, let one screen serve several factors, and return them.
 
     If anything shows in that screen, none is cleared, and each has a screen of its own.
     """

@@ -5,18 +5,20 @@ sends a request, so a run file that someone sent gives the same conclusions as i
 """
 
 from collections.abc import Iterator
+from statistics import median_low
 from typing import get_args
 
-from askagain.analysis.blind_spots import Observed, false_answers, max_lengths_of
+from askagain.analysis.blind_spots import Observed, false_answers, lost_responses, max_lengths_of
 from askagain.analysis.retrieval import retrieval_of
 from askagain.diagnosis.checks.examination import checks_of
 from askagain.diagnosis.detectors.restart import RESTARTS_NOT_TRIED
 from askagain.diagnosis.evidence import Result, is_answer
+from askagain.diagnosis.factors.cache import CACHE
+from askagain.diagnosis.factors.load import LOAD
 from askagain.diagnosis.findings import best_example, kind_among, layer_among, pair_of
 from askagain.diagnosis.fix_verdict import against_of
 from askagain.diagnosis.registry import (
     DETECTORS,
-    FACTORS,
     all_causes,
     cause_named,
     cause_that_hides_the_engine,
@@ -27,7 +29,14 @@ from askagain.difference.size import size_of
 from askagain.difference.size_words import in_brief
 from askagain.rereading.verdicts import shown_by_gaps
 from askagain.schema.checks import failed
-from askagain.schema.findings import Conclusions, DifferenceKind, Finding, Symptom
+from askagain.schema.findings import (
+    UNFINISHED,
+    Conclusions,
+    CutShort,
+    DifferenceKind,
+    Finding,
+    Symptom,
+)
 from askagain.schema.formatting import prompt_excerpt
 from askagain.schema.plan import SamplingRole
 from askagain.schema.readings import RereadAnswer
@@ -106,6 +115,7 @@ def _symptom(state: DiagnosisState, findings: list[Finding]) -> Symptom:
     in_text = any(result.in_text for result in moved) or _has_two_answers(evidence.results)
     in_text = in_text or any(finding.reaches_text for finding in found)
     kinds = {finding.kind for finding in found if finding.kind}
+    reread = [result for result, _ in state.sizes.reread_idle_answers]
     symptom = Symptom(
         seen=bool(moved or leaked or in_text or kinds & {"corruption", "mismatch"}),
         in_text=in_text,
@@ -114,7 +124,8 @@ def _symptom(state: DiagnosisState, findings: list[Finding]) -> Symptom:
         has_collapsed=state.has_collapsed,
         blind_spots=_blind_spots(state, findings),
         has_no_answers=state.no_real_answers is not None,
-        reach=max_lengths_of(result.response for result in compared),
+        reach=max_lengths_of(result.response for result in [*compared, *reread]),
+        cut_short=_what_cut_it_short(state),
     )
     if not symptom.seen:
         return symptom
@@ -156,8 +167,19 @@ def _blind_spots(state: DiagnosisState, findings: list[Finding]) -> list[str]:
     are_false = None if state.has_collapsed else false_answers(Observed(state.run, idle))
     if blind_spot := state.no_real_answers or are_false:
         return [blind_spot.said]
-    unfinished = [] if state.run.status == "complete" else ["The diagnosis did not get to its end."]
-    return [finding.blind_spot for finding in findings if finding.blind_spot] + unfinished
+    spots = [finding.blind_spot for finding in findings if finding.blind_spot]
+    # A factor that was found has no blind spot of its own, and a bug may hide behind its rounding.
+    long = [result for result in state.evidence.results if result.prompt.is_long_input]
+    if not spots and (lost := lost_responses(Observed(state.run, [r.response for r in long]))):
+        spots.append(f"With a long prompt or answer, {lost.evidence}.")
+    return spots if state.run.status == "complete" else [*spots, UNFINISHED]
+
+
+def _what_cut_it_short(state: DiagnosisState) -> CutShort | None:
+    run = state.run
+    if run.ending == "budget":
+        return "time" if run.spec and "max_time" in run.spec.settings else "tokens"
+    return "stopped" if run.status in ("interrupted", "stopped") else None
 
 
 def _not_tried(state: DiagnosisState) -> Iterator[str]:
@@ -170,24 +192,29 @@ def _not_tried(state: DiagnosisState) -> Iterator[str]:
         yield f"whatever the {'time' if is_timed else 'budget'} did not reach"
     if not any(result.divergence for result in results) and not state.evidence.has_new_references:
         yield RESTARTS_NOT_TRIED
-    if longest := max(result.response.prompt_tokens or 0 for result in results):
-        yield f"prompts over {longest:,} tokens"
-    # A long prompt has a short answer of its own, which says nothing of the other screens.
-    others = [factor.code for factor in FACTORS if factor.sets_the_prompt_length]
-    screened = [
-        result
-        for result in results
-        if result.probe and result.has_purpose("screen") and result.side == "tried"
-        if not (result.probe.steadies or result.is_treatment_of(others))
-    ]
-    cap = screened[-1].setup.cap if screened else None
-    if cap and any(result.response.capped for result in screened if result.setup.cap == cap):
-        reread = max(
-            (reading.positions[-1] for reading in run.readings if reading.positions), default=0
-        )
-        yield f"answers past {cap:,} tokens{' in all but a few' if reread >= cap else ''}"
+    yield from _lengths_not_tried(state)
     for cause in all_causes():
         yield from cause.limits(state)
+
+
+def _lengths_not_tried(state: DiagnosisState) -> Iterator[str]:
+    """Yield the longest prompt and answer that were compared, and any less that a condition had."""
+    results = [*state.current, *(result for result, _ in state.sizes.reread_idle_answers)]
+    longest = max(result.response.prompt_tokens or 0 for result in results)
+    if longest:
+        yield f"prompts over {longest:,} tokens"
+    for factor in (CACHE, LOAD):
+        tried = [r.response.prompt_tokens or 0 for r in state.treatments_of([factor.code])]
+        if tried and 2 * max(tried) < longest and not state.shows_a_bug([factor.code]):
+            yield f"prompts over {max(tried):,} tokens {factor.phrase}"
+    answers = [result for result in results if result.response.completion_tokens]
+    if any(result.response.capped or result.prompt.is_long_input for result in answers):
+        tokens = max(result.response.completion_tokens or 0 for result in answers)
+        screened = [r for r in answers if r.has_purpose("screen") and r.side == "tried"]
+        cap = median_low([r.setup.cap or tokens for r in screened if r.response.capped] or [tokens])
+        yield f"answers over {tokens:,} tokens" + (
+            f", and over {cap:,} for most causes" if 2 * cap <= tokens else ""
+        )
 
 
 def _retrieval(state: DiagnosisState) -> Retrieval | None:

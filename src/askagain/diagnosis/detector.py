@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from askagain.diagnosis import effort
 from askagain.diagnosis.evidence import ProbeResults, Result
+from askagain.diagnosis.onset import from_this_length
 from askagain.diagnosis.planner import Planner, Steps
 from askagain.diagnosis.search import Search
 from askagain.diagnosis.state import Cause, DiagnosisState
@@ -176,7 +177,12 @@ class Detector(Cause):
         return self.phrase or self.title.lower()
 
     def phrase_for(self, finding: Finding) -> str | None:
-        """Complete "Answers vary …" for one finding."""
+        """Complete "Answers vary …" for one finding, with the length from which it shows."""
+        stretch = finding.size.stretch if finding.size and finding.kind == "corruption" else None
+        if self.phrase and finding.from_tokens:
+            return f"{self.phrase}, {from_this_length(finding.from_tokens)}"
+        if self.phrase and stretch and stretch.begins_at > effort.DEFAULT_CAP:
+            return f"{self.phrase}, from about token {stretch.begins_at:,} of an answer"
         return self.phrase
 
     def gist(self, finding: Finding) -> str:

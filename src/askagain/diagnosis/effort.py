@@ -1,11 +1,11 @@
 """Every sample size, length and cap of a diagnosis, each with its reason.
 
-A search is deep until it has a cause to report, and light from then on. `--thorough` makes it
-thorough throughout. What depends on that is a field of `Effort`, and the rest is a constant below.
+`depth.py` chooses an `Effort` by the server's speed and the budget. It changes later only if a
+check shows that the server is broken. What does not depend on that choice is a constant below.
 Answers are measured in tokens, and added text in words, which are about one token each.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,12 @@ class Effort:
     prefix_words: tuple[int, ...]
     """Engines cache whole blocks, of 16 to 256 tokens. Doubling meets one block of each size."""
     tries_of_a_prefix: int
-    long_prompt_words: tuple[int, ...]
-    long_prompt_pairs: int
-    """Each pair costs two long prefills, so there are few."""
+    long_prompt_repeats: int
+    """Of the cold long prompt. Each costs a long prefill, so there are few."""
+    long_tries: int
+    """Of a long prompt under each other condition."""
+    long_k: int
+    """The load beside a long prompt or a long answer."""
     lists: int
     """Screened alone. Each stands for all of its items."""
     busy_lists: int
@@ -38,10 +41,21 @@ class Effort:
     combined_responses: int
     """Screened with several factors at once."""
     combined_tries_of_a_prefix: int
-    long_answer_tokens: int
-    """In an answer that is read again, so that a fault that begins late can show."""
+    reread_positions: int
+    """So many of a long answer are read again, where each costs a request."""
+    goes_further_at_length: bool
+    """A long prompt is also asked cached under load, and its answer is read again."""
     sizing_rounds: int
     """At most so many rounds of further answers are spent on learning one size."""
+    is_light: bool = False
+    """Several factors share one screen, and what is seldom at fault is left out."""
+
+    # The reach. These are the least, which `depth.py` raises as far as the server's speed allows.
+    prompt_tokens: int = 2000
+    """The longest prompt. Many faults begin past a block, a chunk or a window."""
+    answer_tokens: int = 256
+    """The longest answer."""
+    max_k: int = 8
 
 
 LIGHT = Effort(
@@ -53,16 +67,21 @@ LIGHT = Effort(
     cache_opening_words=200,
     prefix_words=(128,),
     tries_of_a_prefix=1,
-    long_prompt_words=(250,),
-    long_prompt_pairs=1,
+    long_prompt_repeats=0,
+    long_tries=1,
+    long_k=2,
     lists=1,
     busy_lists=4,
     twins=8,
     combined_responses=2,
     combined_tries_of_a_prefix=1,
-    long_answer_tokens=64,
+    reread_positions=32,
+    goes_further_at_length=False,
     sizing_rounds=4,
+    is_light=True,
 )
+BROKEN = replace(LIGHT, prompt_tokens=0, answer_tokens=64)
+"""For a server that has failed a check. How far it reaches can wait until that is fixed."""
 DEEP = Effort(
     responses=8,
     load_responses=16,
@@ -72,15 +91,30 @@ DEEP = Effort(
     cache_opening_words=200,
     prefix_words=(256, 128, 64, 32, 16, 4),
     tries_of_a_prefix=2,
-    long_prompt_words=(1000,),
-    long_prompt_pairs=3,
+    long_prompt_repeats=1,
+    long_tries=2,
+    long_k=8,
     lists=3,
     busy_lists=8,
     twins=20,
     combined_responses=16,
     combined_tries_of_a_prefix=8,
-    long_answer_tokens=64,
+    reread_positions=64,
+    goes_further_at_length=True,
     sizing_rounds=4,
+)
+MODERATE = replace(
+    DEEP,
+    tokens_held=(),
+    neighbour_responses=6,
+    neighbour_words=600,
+    tries_of_a_prefix=1,
+    long_tries=1,
+    long_k=4,
+    twins=12,
+    combined_tries_of_a_prefix=2,
+    reread_positions=32,
+    goes_further_at_length=False,
 )
 THOROUGH = Effort(
     responses=24,
@@ -91,16 +125,35 @@ THOROUGH = Effort(
     cache_opening_words=2400,
     prefix_words=(2048, 1024, 512, 256, 128, 64, 32, 16, 4),
     tries_of_a_prefix=6,
-    long_prompt_words=(1000, 2500, 5000, 10_000),
-    long_prompt_pairs=6,
+    long_prompt_repeats=4,
+    long_tries=3,
+    long_k=8,
     lists=8,
     busy_lists=24,
     twins=80,
     combined_responses=32,
     combined_tries_of_a_prefix=12,
-    long_answer_tokens=256,
+    reread_positions=256,
+    goes_further_at_length=True,
     sizing_rounds=10,
+    prompt_tokens=1_000_000,
+    answer_tokens=1000,
+    max_k=64,
 )
+
+# Choosing the effort. Times are in seconds.
+FAR_PROMPT_TOKENS, FAR_ANSWER_TOKENS = 16_000, 1000
+"""The reach on a fast server of the user's own."""
+UNKNOWN_CONTEXT_TOKENS = 32_000
+"""How far `--thorough` goes on a server that does not tell its context."""
+USUAL_SECONDS = 60
+"""What the next four are meant to add up to. `--max-time` scales them."""
+SCREEN_SECONDS, PREFILL_SECONDS, ANSWER_SECONDS, BATCH_SECONDS = 30, 4, 15, 5
+"""For all the screens, and for one long prompt, one long answer and one batch under load."""
+SLOW_SCREEN_SECONDS, SHARED_SCREEN_SECONDS = 120, 600
+"""The screens may take so long before they are made light: on one's own server, and on another."""
+MIN_LONG_PROMPT_TOKENS = 400
+"""The checks have already sent about this much."""
 
 
 @dataclass(frozen=True)
@@ -125,16 +178,16 @@ THOROUGH_ANSWER_TOKENS = 512
 """What `--thorough` raises a cap to, where answers are cut by it."""
 TOKENS_PAST_A_WRITTEN_DIVERGENCE = 16
 """Added to where the request as written diverged, with a quarter more, to set the first cap."""
-TOKENS_PAST_A_CONFIRMED_DIVERGENCE = 24
-"""Added to where a cause showed, to cap later screens. It gets no quarter more."""
 TOKENS_PAST_HIDDEN_REASONING = 64
 """So that an answer has some visible text after reasoning that the server does not show."""
 SLACK_TOKENS = 4
 """Added to a divergence point that is only estimated from characters."""
-SHORT_CAP_WITH_LOGPROBS, SHORT_CAP, SHORT_CAP_AS_WRITTEN = 8, 16, 64
-"""The cap of later screens once a cause shows early. Text needs more tokens than logprobs do."""
-LONG_PROMPT_CAP = 2
-"""After a long prompt in a light search. Rereading looks further into such an answer."""
+SCREEN_CAPS = (256, 64, 32, 16, 8)
+"""The screens get the highest of these that there is time for."""
+SHORT_CAP_WITHOUT_LOGPROBS, SHORT_CAP_AS_WRITTEN = 32, 64
+"""They get no less than this where only text can show a difference, and for a whole request."""
+LONG_PROMPT_CAP = 32
+"""Enough for the key words of a long prompt."""
 
 # The checks of whether the server works.
 GREETING_TOKENS = 12
@@ -147,6 +200,8 @@ ORDINARY_PROMPT_WORDS, ORDINARY_CONTEXT = 300, 512
 """A page of text, and the context that holds it with an answer. No server may silently cut it."""
 RECALL_TRIES = 6
 """A 135M model at 4 bits misses about one line in eight, so it does not miss five in a row."""
+LONG_RECALL_TOKENS = 48
+"""Enough for the key words of a long prompt, each on a line of its own."""
 LINES_FOR_A_CONTRAST = 4
 """Rounding can tip a small model's answer to one line, but not to so many in the same direction."""
 CHECK_K = 4
@@ -180,12 +235,10 @@ STEADYING_PROMPT_CHARACTERS, LONG_PROMPT_CHARACTERS = 200, 1000
 """A prompt that is longer than the second is cut to the first, to see whether that steadies it."""
 
 # Load.
-DEFAULT_K, HIGH_K = 8, 32
-"""Load starts at the first. It climbs to the second only where no one else shares the server."""
+DEFAULT_K, HIGH_K, TOP_K = 8, 32, 64
+"""Load starts at the first, and climbs on the user's own server. Only plain load gets the last."""
 MAX_COPIES = 16
 """Of one measured request in a batch. More would only repeat what these show."""
-LONG_ANSWER_K = 3
-"""The load of a long answer once a cause is known to be rounding, since that load is dear."""
 
 # Screening and confirming.
 MAX_PROMPTS_COVERED = 24
@@ -194,6 +247,8 @@ BATCHES_BETWEEN_IDLE_REQUESTS = 3
 """A deep screen adds an idle request to every third batch, so that noise is measured meanwhile."""
 DRY_TRIALS_BEFORE_A_CHANGE = 3
 """After so many trials with no win, a test takes the next prompt, and more copies of it."""
+COMMON_SHARE = 0.7
+"""A slight difference in this share of a screen is tested on the least traffic that may show it."""
 CONTROLS, CHEAP_CONTROLS = 2, 5
 """In one trial. A win against more says more, and idle controls are cheap beside a busy batch."""
 RESPONSES_FOR_RARE_FAULTS = 300
@@ -227,9 +282,11 @@ SAMPLES_TO_CLEAR, SAMPLES_TO_FIND = 3, 8
 
 # Measuring a size.
 REREAD_STRIDE = 4
-"""Where each position costs a request, every fourth is read."""
-REREAD_OPENING_WORDS = 200
-"""Before a long answer's prompt, so that its generation crosses cache blocks."""
+"""Where each position costs a request, at most every fourth is read."""
+SIZING_TOKENS, REREAD_TOKENS = 32, 64
+"""The cap of the answers that are sent to measure a size, and how much of one is read again."""
+LONG_SIZING_ROUNDS = 2
+"""Where a round takes a long prompt or a long answer."""
 PROMPTS_A_SIZING_ROUND = 4
 """From four prompts on, the interval of a size is taken over prompts."""
 FLOOR_POSITIONS, FLOOR_TOKENS, FLOOR_K = 32, 16, 6
@@ -274,10 +331,12 @@ SANITY_TOKENS = 24
 """Of the two unrelated answers by which repro.py checks that the server works at all."""
 
 # The budget.
-MAX_REQUESTS = 1000
-"""Measured ones. A noisy server takes about 800."""
+MAX_REQUESTS, MAX_OTHER_REQUESTS = 1400, 6000
+"""The measured ones, of which a noisy server takes about 1,000, and all the rest."""
+SHARED_TOKENS = 100_000
+"""For an endpoint that may be paid for, unless `--max-total-tokens` gives more."""
+OWN_TOKENS = 3_000_000
+"""Enough to confirm and shrink a fault in the longest prompt. Short requests come on top."""
 THOROUGH_BUDGET_TIMES = 12
 SEARCH_SHARE = 0.8
 """What screening may use of the budget. The rest is kept to confirm and shrink what it finds."""
-TOKENS_FOR_HELD_LOAD = 600_000
-"""Enough background tokens to confirm a fault that needs thousands of tokens in flight."""

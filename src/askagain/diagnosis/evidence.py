@@ -10,8 +10,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from askagain import limits
 from askagain.analysis.arm_results import ArmResults, are_comparable
 from askagain.analysis.blind_spots import BlindSpot, Observed, blind_spot, false_answers
+from askagain.analysis.failed_responses import is_our_own_overflow
 from askagain.analysis.health.nonsense import FLAT_ON_A_PLAIN_QUESTION, confidence, flat_sign
 from askagain.diagnosis.effort import REFERENCE_CANDIDATES
 from askagain.difference.alignment import generated_text
@@ -27,7 +29,7 @@ from askagain.schema.base import Json
 from askagain.schema.batches import Batch, BatchRole, Probe, Purpose, Setup
 from askagain.schema.divergence import NO_DIVERGENCE, Divergence, Severity
 from askagain.schema.formatting import counted
-from askagain.schema.plan import Arm, Prompt, StepTaken
+from askagain.schema.plan import LONG_PROMPT, Arm, Prompt, StepTaken
 from askagain.schema.readings import Reading
 from askagain.schema.response import Exchange, Failure, Response
 from askagain.schema.run import Run
@@ -79,6 +81,11 @@ class Result:
     def is_degenerate(self) -> bool:
         """Tell whether it collapsed into repetition or holds another request's words."""
         return self.divergence.severity >= Severity.DEGENERATE
+
+    @property
+    def has_a_long_prompt(self) -> bool:
+        """Tell whether it answers askagain's own long prompt."""
+        return self.prompt.is_long_input and self.prompt.family == LONG_PROMPT
 
     @property
     def is_a_sampled_choice(self) -> bool:
@@ -163,7 +170,8 @@ class Evidence:
         self.has_new_references = False
         """The server's answers changed for good, and the references were taken afresh."""
         self.sent: list[Result] = []
-        """Every measured request's result, in order. Each is also in one of the next two lists."""
+        """Every measured request's result, in order. Each is also in one of the next two lists,
+        unless it is a long input of askagain's own for which the server had no room."""
         self.checked: list[Result] = []
         """Those of the checks of whether the server works, which are compared with no other."""
         self.results: list[Result] = []
@@ -225,7 +233,7 @@ class Evidence:
             self.probes.setdefault(probe.number, ProbeResults(probe)).add(
                 probe, treatments, controls
             )
-        self.results += results
+        self.results += [r for r in results if not is_our_own_overflow(r.response, r.prompt)]
         self._update_the_floor(results)
 
     def _update_the_floor(self, results: Sequence[Result]) -> None:
@@ -233,7 +241,7 @@ class Evidence:
 
         A test's batches keep the floor of their own step, so a trial that is settled stays so.
         """
-        for result in results:
+        for result in (result for result in results if not result.has_a_long_prompt):
             if result.difference and (series := result.difference.series) and series.moved:
                 name = result.probe.factor if result.probe and result.side == "tried" else REPEAT
                 self._series_by_factor.setdefault(name, []).append(series)
@@ -292,10 +300,14 @@ class Evidence:
             leaked=self.leaks.canary_in(response, result.prompt),
             tempering=tempering_of(self.run, result.parameters),
             floor=self.floor,
+            max_positions=limits.REREAD_TOKENS,
         )
         if difference and difference.is_unlikely and not difference.leaked:
             leaked = self.leaks.prompt_in(response, result.prompt, reference)
             difference = replace(difference, leaked=leaked)
+        if difference and result.prompt.is_long_input and not has_collapsed(response):
+            # A small model may well talk in circles so far into an answer or a prompt.
+            difference = replace(difference, repetition=None)
         result = replace(result, reference=reference, difference=difference)
         return result.held_to(result.probe.floor) if result.probe else result
 

@@ -5,8 +5,9 @@ does no I/O, so a resumed run replays it from the start over the steps that are 
 """
 
 import secrets
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from askagain import limits
@@ -19,7 +20,6 @@ from askagain.diagnosis.factor import factors_named
 from askagain.diagnosis.planner import Planner, Steps, arm_for
 from askagain.diagnosis.reference import opening_batches
 from askagain.diagnosis.registry import all_causes, cause_named, in_report_order
-from askagain.diagnosis.state import DiagnosisState
 from askagain.dialects.dialect import Dialect
 from askagain.errors import InputError
 from askagain.files.paths import shareable
@@ -27,15 +27,13 @@ from askagain.option_names import option, option_with_value
 from askagain.options import DIAGNOSED_PROMPTS, Settings, declared_in
 from askagain.prompts.builtin import DEFAULT, builtin_set
 from askagain.runner.cost import Cost
-from askagain.runner.events import Outlook
+from askagain.runner.events import Checked, Confirmed, News, Outlook
 from askagain.runner.experiment import Done, Experiment
 from askagain.runner.requests import dialect_of, request_group
 from askagain.runner.routing import in_dialect
 from askagain.runner.settings import check_single, values_of
 from askagain.schema.base import Json, canonical
 from askagain.schema.batches import Setup
-from askagain.schema.checks import HealthCheck
-from askagain.schema.findings import Finding
 from askagain.schema.formatting import listed
 from askagain.schema.plan import Arm, Prompt, PromptSet, Step
 from askagain.schema.run import Ending, Run
@@ -70,6 +68,22 @@ class _Replay:
     planner: Planner
     steps: Steps[Ending]
     upcoming: Step | Done
+    news: list[News] = field(default_factory=list)
+    _told: Counter[str] = field(default_factory=Counter)
+
+    def gather_news(self) -> None:
+        """Add what the last step has made known: checks, tests that were won, and the rest."""
+        planner, told = self.planner, self._told
+        state = planner.state
+        for check in filter(None, map(check_named, planner.checks_done[told["checks"] :])):
+            self.news.append(Checked(check.conclude(state)))
+        for test in state.confirmed:
+            for factor in factors_named(state, [test.probe.factor]):
+                if not told[factor.code]:
+                    self.news.append(Confirmed(factor.first_finding(state, test)))
+                told[factor.code] = 1
+        self.news += planner.news[told["news"] :]
+        told["checks"], told["news"] = len(planner.checks_done), len(planner.news)
 
 
 class Diagnosis(Experiment):
@@ -96,8 +110,6 @@ class Diagnosis(Experiment):
         self.default_max_tokens = effort.DEFAULT_CAP
         self._scope, self._out = scope, out
         self._replay: _Replay | None = None
-        self._confirmed: dict[str, Finding] = {}
-        self._checks: list[HealthCheck] = []
 
     def annotate(self, draft: Run) -> None:
         assert draft.spec
@@ -120,7 +132,7 @@ class Diagnosis(Experiment):
         return diagnose(planner, thorough=self._scope.is_thorough, only=self._scope.only)
 
     def ceiling(self, run: Run) -> Cost:
-        """Return the budget. It owes nothing to the server, so that a dry run states the same."""
+        """Return the budget. A dry run, which does not know the engine, states no less."""
         unknown = run.model_copy(update={"preflight": []})
         dialect, arm = dialect_of(run), self._arm(Setup())
         bodies = [
@@ -129,13 +141,12 @@ class Diagnosis(Experiment):
         ]
         longest = max(dialect.cap(body) or effort.MAX_REFERENCE_TOKENS for body in bodies)
         return budget_for(
+            run,
             dialect,
             bodies,
             self.given.get("max_tokens") or min(longest, effort.MAX_REFERENCE_TOKENS),
             repeats=self.given.get("n", 0),
             k=max(values_of(self.given, "k"), default=effort.HIGH_K),
-            thorough=self._scope.is_thorough,
-            only=self._scope.only,
         )
 
     def trial_arms(self, run: Run) -> list[Arm]:
@@ -165,29 +176,20 @@ class Diagnosis(Experiment):
                 )
             replay.planner.evidence.add(taken)
             replay.upcoming = _next_of(replay.steps)
-            self._note_confirmed_factors(replay.planner.state)
-            done = filter(None, map(check_named, replay.planner.checks_done[len(self._checks) :]))
-            self._checks += [check.conclude(replay.planner.state) for check in done]
+            replay.gather_news()
         return replay.upcoming
 
     def outlook(self) -> Outlook:
         if self._replay is None:
             return super().outlook()
-        planner, confirmed = self._replay.planner, tuple(self._confirmed.values())
+        planner = self._replay.planner
         return Outlook(
             planner.activity,
-            planner.requests_left,
-            confirmed,
-            planner.may_end_sooner,
-            tuple(self._checks),
+            planner.forecast.requests_left,
+            is_even=False,
+            seconds_left=planner.forecast.seconds_left,
+            news=tuple(self._replay.news),
         )
-
-    def _note_confirmed_factors(self, state: DiagnosisState) -> None:
-        """Keep each factor's finding as its test is won, for the screen to show at once."""
-        for test in state.confirmed:
-            for factor in factors_named(state, [test.probe.factor]):
-                if factor.code not in self._confirmed:
-                    self._confirmed[factor.code] = factor.first_finding(state, test)
 
     def _arm(self, setup: Setup) -> Arm:
         return arm_for(setup, "probe", self.given, (), can_bypass=False)

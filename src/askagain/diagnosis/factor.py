@@ -24,14 +24,16 @@ from askagain.diagnosis.findings import (
     size_sentence,
     unproven,
 )
+from askagain.diagnosis.onset import from_this_length, note_onset
 from askagain.diagnosis.planner import Steps
 from askagain.diagnosis.prober import Candidate, Hypothesis, batches_of
 from askagain.diagnosis.search import Facts, Search, one_prompt_of_each_list
+from askagain.diagnosis.speed import Work
 from askagain.diagnosis.state import DiagnosisState
 from askagain.diagnosis.triggers import Trigger, triggers_of_tests
 from askagain.difference.size_words import what_moves
 from askagain.schema.batches import Setup
-from askagain.schema.divergence import ONLY_TEXT
+from askagain.schema.divergence import NO_DIVERGENCE, ONLY_TEXT, Divergence
 from askagain.schema.findings import Claim, DifferenceKind, Finding, Recheck
 from askagain.schema.formatting import counted, p_text
 from askagain.schema.plan import Prompt
@@ -74,6 +76,12 @@ class Factor(Detector):
     """A try with no cached token counted was no try at all."""
     is_repeated_by_n = False
     """`--n` sets the size of its first screen, and `--thorough` tries it on long answers."""
+    shows_only_in_text = False
+    """Logprobs cannot show it early, so where answers are cut short it gets a few whole ones."""
+    usually_rounds = False
+    """Most servers round with it, so its test is part of what a diagnosis is likely to cost."""
+    waits_for_long_inputs = False
+    """It is at fault less often than a long prompt or answer is, so those are tried before it."""
     sets_the_prompt_length = False
     """It is shrunk by length itself, so its prompt must not be cut short as well."""
 
@@ -89,22 +97,30 @@ class Factor(Detector):
 
     def setups(self, facts: Facts) -> Iterator[Setup]:
         """Yield the treatments to screen, in order, until one shows something."""
-        if setup := self.add(facts.reference, facts):
+        cap = facts.first_cap if self.shows_only_in_text else facts.reference.cap
+        if setup := self.add(facts.reference.but(cap=cap), facts):
             yield setup
 
     def references(self, setup: Setup, facts: Facts) -> tuple[Setup, ...]:
         """Return what gives the reference. With none, each response is set against its repeat."""
-        return (facts.fresh_reference if setup.fresh else facts.reference,)
+        return ((facts.fresh_reference if setup.fresh else facts.reference).but(cap=setup.cap),)
 
     def explained_by(self, facts: Facts) -> tuple["Factor", ...]:
         """Return the factors that come with this one. Once they are found, only worse counts."""
         return ()
 
+    def too_slight(self, setup: Setup, facts: Facts, state: DiagnosisState) -> Divergence:
+        """Return the divergence up to which a screen of this setup is not worth a test."""
+        return NO_DIVERGENCE
+
     def responses(self, setup: Setup, facts: Facts) -> int:
         """Return how many responses to screen."""
         if facts.is_light and facts.reference.logprobs:
             return facts.effort.responses
-        return max(facts.effort.responses, min(facts.prompts, effort.MAX_PROMPTS_COVERED))
+        responses = facts.effort.responses
+        if self.shows_only_in_text and setup.cap and facts.reference.cap:
+            responses = max(responses * facts.reference.cap // setup.cap, effort.LIGHT.responses)
+        return max(responses, min(facts.prompts, effort.MAX_PROMPTS_COVERED))
 
     def steadier(self, facts: Facts, *, in_text: bool) -> Iterator[tuple[Setup, Setup]]:
         """Yield pairs to try on a request that varies when idle: as it is, and without this."""
@@ -135,10 +151,11 @@ class Factor(Detector):
         min_batches = max(len(batches_of(prompts, setup, min_responses)), 1)
         prompts, min_batches = self.adjust_screen(prompts, min_batches, setup, facts)
         hypothesis = self.hypothesis(setup, facts)
+        explained = state.threshold_explained_by([self, *self.explained_by(facts)])
         candidate = yield from search.prober.screen(
             replace(hypothesis, references=hypothesis.references[:1]),
             batches_of(prompts, setup, count),
-            explained=state.threshold_explained_by([self, *self.explained_by(facts)]),
+            explained=max(explained, self.too_slight(setup, facts, state)),
             min_batches=min_batches,
             idle=None if facts.is_light else search.reference,
             needs_warmth=self.needs_cached_tokens,
@@ -152,6 +169,23 @@ class Factor(Detector):
         hits = [hit for hit in candidate.hits if hit.divergence > threshold]
         candidate = Candidate(self.hypothesis(setup, facts), hits, candidate.responses, threshold)
         return search.prober.narrowed(candidate) if hits else None
+
+    def work(self, search: Search, facts: Facts) -> Work:
+        """Estimate what its turn will send, if it finds nothing worse than rounding."""
+        work, setups = Work(), list(self.setups(facts))
+        for index, setup in enumerate(setups):
+            by_n = search.planner.settings.get("n", 0) * len(search.prompts)
+            least = by_n if self.is_repeated_by_n and not index else 0
+            work += search.work_of(setup, max(self.responses(setup, facts), least))
+        if setups and self.usually_rounds and self not in facts.found:
+            setup = setups[0].but(k=min(setups[0].k, 2))
+            cap = 1 if setup.logprobs else setup.cap
+            work += search.work_of_a_test(self.hypothesis(setup, facts).changed(cap=cap))
+        return work
+
+    def work_after_all(self, search: Search, facts: Facts) -> Work:
+        """Estimate what it sends once every factor has been screened."""
+        return Work()
 
     def adjust_screen(
         self, prompts: list[Prompt], min_batches: int, setup: Setup, facts: Facts
@@ -312,6 +346,8 @@ class Factor(Detector):
         if smallest.k > 1:
             finding.from_k = smallest.k
             finding.evidence += _lowest_load(results, smallest.k)
+        if self.sets_the_prompt_length or trigger.smallest.batch[0].has_a_long_prompt:
+            self._note_onset(finding, results, trigger)
         if not finding.only_with:
             # It was tried with another factor at work, and a later test showed that that matters.
             later = (t.probe.factor for t in state.confirmed if self.code in t.probe.only_with)
@@ -320,6 +356,22 @@ class Factor(Detector):
             ]
         self.describe(finding, state, ConfirmedCase(test, trigger, results))
         return finding
+
+    def _note_onset(self, finding: Finding, results: list[Result], trigger: Trigger) -> None:
+        """Say from how many prompt tokens it showed."""
+        by_length = (r for r in results if r.has_a_long_prompt or self.sets_the_prompt_length)
+        shown = [
+            r for r in by_length if r.held_to(trigger.threshold).divergence > trigger.threshold
+        ]
+        if not shown:
+            return
+        note_onset(finding, shown, results)
+        assert finding.from_tokens
+        onset = from_this_length(finding.from_tokens)
+        if self.sets_the_prompt_length:
+            finding.summary = f"{'Answers' if finding.reaches_text else 'Logprobs'} vary {onset}."
+        else:
+            finding.summary = f"{finding.summary.removesuffix('.')}, {onset}."
 
     def _found(
         self, state: DiagnosisState, test: ProbeResults, condition: str, results: list[Result]

@@ -7,13 +7,22 @@ results are in the evidence. Nothing here does I/O, so a resumed run replays the
 import copy
 import random
 from collections import Counter
-from collections.abc import Container, Generator, Sequence
+from collections.abc import Container, Generator, Hashable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import TypeVar
 
 from askagain import limits
 from askagain.diagnosis.budget import Account
-from askagain.diagnosis.evidence import Evidence, Result
+from askagain.diagnosis.evidence import Evidence, Result, is_answer
+from askagain.diagnosis.forecast import Forecast
+from askagain.diagnosis.speed import (
+    Work,
+    lengths_of,
+    prompt_tokens,
+    work_of_a_batch,
+    work_of_rereading,
+)
 from askagain.diagnosis.state import LOAD_ARM, Cause, DiagnosisState
 from askagain.dialects.dialect import CannotSendError, Dialect
 from askagain.dialects.neutral import (
@@ -25,9 +34,12 @@ from askagain.dialects.neutral import (
     without_system,
 )
 from askagain.dialects.request_parts import mark, text_locations
+from askagain.engines.catalogue import Engine, engine_named
 from askagain.options import Settings
 from askagain.runner.batch_bodies import UNRELATED_PROMPT, Bodies, plain_words
 from askagain.runner.cost import Cost
+from askagain.runner.events import Estimated, Learned
+from askagain.runner.long_text import long_text
 from askagain.runner.requests import dialect_of, min_cap_of, request_groups
 from askagain.runner.settings import single_overrides
 from askagain.schema.base import Json, short_digest
@@ -45,8 +57,8 @@ _CONTRASTED_ROLES: tuple[Role, ...] = (LOAD_ARM, "warm", "stream")
 _TAG_LENGTH = 6
 # What `Setup.without` may name beside parameters.
 _PARTS_OF_A_PROMPT = ("tools", "system")
-# The progress bar's guess, until some work has been timed.
-_REQUESTS_EXPECTED_AT_FIRST = 150
+# The length of a usual answer is taken from so many first results. Before any, it is a guess.
+_FIRST_RESULTS, _GUESSED_ANSWER_TOKENS = 24, 256
 
 
 @dataclass(frozen=True)
@@ -81,18 +93,18 @@ class Planner:
         self.random = random.Random(self.run.shuffle_seed)
         self.activity = ""
         """What the progress bar says is going on."""
-        self.may_end_sooner = False
-        """The work that is expected is that of a deep search, which a cause cuts short."""
+        self.forecast = Forecast(self.account)
+        self.news: list[Estimated | Learned] = []
+        """What the screen is to show as it becomes known, beside the checks and the tests."""
         self.skips_lead_ins = False
         """A cold request needs no copy of itself before it, since order is known not to matter."""
         self.opening_words: dict[str, int] = {}
         """The words that were put before each variant of a prompt, by its id."""
         self.checks_done: list[str] = []
         """The codes of the checks that have a result for the screen to show, in order."""
-        self._work_at_the_end = 0.0
         self._arms: dict[Setup, Arm] = {}
         self._prompts_by_id = {prompt.id: prompt for prompt in prompts}
-        self._shortened: dict[tuple[str, int | None, tuple[str, ...]], Prompt] = {}
+        self._shared_variants: dict[Hashable, Prompt] = {}
         self._repeats: Counter[tuple[str, str]] = Counter()
         self._turns: Counter[str] = Counter()
         self._uses: Counter[Setup] = Counter()
@@ -128,14 +140,16 @@ class Planner:
         self, results: Sequence[Result], stride: int, max_tokens: int, prefill_batch: int = 0
     ) -> Steps[None]:
         """Have the server read these answers again. Raise OutOfBudgetError."""
-        responses = [r.response for r in results if r.response.key not in self.evidence.readings]
-        if not responses:
+        results = [r for r in results if r.response.key not in self.evidence.readings]
+        if not results:
             return
-        self.account.admit_rereading(responses, stride)
+        lengths = [(prompt, min(answer, max_tokens)) for prompt, answer in map(lengths_of, results)]
+        works = (self.work_of_rereading(*pair, stride, prefill_batch) for pair in lengths)
+        self.account.admit_rereading(lengths, stride, prefill_batch, sum(works, Work()))
         how = {"stride": stride, "batch": prefill_batch, "most": max_tokens}
         self._next_step.rereads = [
             Reread(arm=arm, prompt_id=prompt_id, repeat=repeat, **how)
-            for arm, prompt_id, repeat in (response.key for response in responses)
+            for arm, prompt_id, repeat in (result.response.key for result in results)
         ]
         yield from self._take_step()
 
@@ -213,21 +227,25 @@ class Planner:
     def has_default_prompts(self) -> bool:
         return self.run.spec is not None and self.run.spec.prompts == {}
 
-    def expect(self, work: float) -> None:
-        """Tell the progress bar how much work is left, in the unit of `Account.work_done`."""
-        self._work_at_the_end = self.account.work_done + work
+    def work_of(self, setup: Setup, prompts: Sequence[Prompt]) -> Work:
+        """Estimate one batch of these prompts, by the lengths of the first answers."""
+        first = [r for r in self.evidence.results[:_FIRST_RESULTS] if is_answer(r.response)]
+        template = lengths_of(first[0])[0] - prompt_tokens(first[0].prompt) if first else 0
+        prompt = fmean(map(prompt_tokens, prompts)) + template + fmean(setup.openings or [0])
+        answer = setup.cap or _GUESSED_ANSWER_TOKENS
+        if first and not (prompts[0].is_long_input or any(r.response.capped for r in first)):
+            answer = max(lengths_of(result)[1] for result in first)
+        has_lead_ins = not self.skips_lead_ins
+        return work_of_a_batch(setup, len(prompts), prompt, answer, has_lead_ins=has_lead_ins)
 
-    @property
-    def work_left(self) -> float:
-        return max(self._work_at_the_end - self.account.work_done, 0)
-
-    @property
-    def requests_left(self) -> int:
-        """Estimate the requests left, counted at the average size so far."""
-        done = self.account.work_done
-        if not (done and self._work_at_the_end):
-            return _REQUESTS_EXPECTED_AT_FIRST
-        return max(round(len(self.evidence.sent) * self.work_left / done), 1)
+    def work_of_rereading(self, prompt: int, answer: int, stride: int, batch: int) -> Work:
+        """Estimate a rereading, which takes one request where the engine can score so many."""
+        server = self.run.server
+        engine = engine_named(server.engine) or Engine("unknown")
+        is_scored_at_once = "prompt_logprobs" in engine.rereads_by and (
+            prompt + answer <= engine.max_scored_tokens(server.version)
+        )
+        return work_of_rereading(prompt, answer, stride, batch, by_steps=not is_scored_at_once)
 
     def _take_step(self) -> Steps[None]:
         step, self._next_step = self._next_step, Step()
@@ -237,13 +255,15 @@ class Planner:
     def _as_sent(self, prompt: Prompt, setup: Setup) -> Prompt:
         """Return the variant of the prompt that a setup calls for: tagged, lengthened or cut."""
         parts = tuple(part for part in setup.without if part in _PARTS_OF_A_PROMPT)
-        if not (setup.fresh or setup.kept or parts):
+        if not (setup.fresh or setup.kept or parts or setup.openings):
             return prompt
-        if not setup.fresh and (prompt.id, setup.kept, parts) in self._shortened:
-            return self._shortened[prompt.id, setup.kept, parts]
+        key = prompt.id, setup.kept, parts, setup.openings
+        if not setup.fresh and key in self._shared_variants:
+            return self._shared_variants[key]
         number = len(self._prompts_by_id)
         nonce = self.run.spec and self.run.spec.nonce
-        tag = f"x{short_digest([nonce, number])[:_TAG_LENGTH]}" if setup.fresh else None
+        is_tagged = setup.fresh or setup.openings
+        tag = f"x{short_digest([nonce, number])[:_TAG_LENGTH]}" if is_tagged else None
         words = setup.openings[self._uses[setup] % len(setup.openings)] if setup.openings else 0
         self._uses[setup] += 1
         name = f"{prompt.id}~{number}"
@@ -252,7 +272,7 @@ class Planner:
         )
         self.opening_words[variant.id] = words
         if not setup.fresh:
-            self._shortened[prompt.id, setup.kept, parts] = variant
+            self._shared_variants[key] = variant
         return variant
 
     def _numbered(self, arm: Arm, prompt: Prompt) -> tuple[str, int]:
@@ -263,14 +283,17 @@ class Planner:
         """Put every body that the step would send to the account, which may refuse them."""
         measured: list[Json] = []
         unmeasured: list[tuple[BackgroundKind | None, Json]] = []
+        likely = Work()
         for _, arm, prompts in sendings:
             self._turns[arm.name] += 1
+            if self.account.max_seconds and arm.setup:
+                likely += self.work_of(arm.setup.but(openings=()), prompts)
             bodies = Bodies(self.dialect, arm, self.prompts, (), min_cap_of(self.run))
             measured += map(bodies.measured, prompts)
             for group in [prompts] if bodies.setup.k > 1 else [[prompt] for prompt in prompts]:
                 unmeasured += [(None, body) for _, body in bodies.before(group)]
                 unmeasured += bodies.beside(group, self._turns[arm.name] - 1)
-        self.account.admit(measured, unmeasured)
+        self.account.admit(measured, unmeasured, likely)
 
 
 def arm_for(
@@ -282,6 +305,7 @@ def arm_for(
     named_roles: tuple[Role, ...] = ("reference", *_CONTRASTED_ROLES)
     role = role or next((known for known in named_roles if known == label), "probe")
     is_plain = role in ("reference", LOAD_ARM) and not (setup.fresh or setup.kept or setup.sampling)
+    is_plain = is_plain and "lengthy" not in setup.company
     return Arm(
         name=_arm_name(label, setup, taken),
         role=role,
@@ -307,9 +331,9 @@ def _features_of(setup: Setup, can_bypass: bool) -> list[str]:
     is_busy, is_prefix = setup.at_once > 1, "opening" in setup.before
     is_after = "other" in setup.before or bool(setup.twin)
     holds = {
-        "load": is_busy and setup.company == ("alike",),
+        "load": is_busy and setup.company in (("alike",), ("lengthy",)),
         "holding": is_busy and setup.company == ("holding",),
-        "neighbours": is_busy and setup.company not in (("alike",), ("holding",)),
+        "neighbours": is_busy and setup.company not in (("alike",), ("lengthy",), ("holding",)),
         "rows": bool(setup.rows),
         "in_turn": setup.in_turn,
         "warm": can_bypass and setup.cache == "asis" and not (is_prefix or is_after),
@@ -348,10 +372,15 @@ def _variant_of(
     for form in filter(None, [body, neutral]):
         if kept:
             _shorten(form, kept)
-        if tag:
+        if tag and not (opening and prompt.is_long_input):
             mark(form, tag)
     primer = None
-    if opening:
+    if opening and prompt.is_long_input:
+        text = long_text(opening, prompt.expected)
+        for form in filter(None, [body, neutral]):
+            holder, key = next(text_locations(form))
+            holder[key] = f"Case {tag}. {text}\n\n{holder[key]}"
+    elif opening:
         system = f"Case {tag}. {plain_words(opening)}\n\n{_system_text(neutral or body)}".strip()
         question = dialect.plain_content(UNRELATED_PROMPT)
         question |= {"tools": body["tools"]} if "tools" in body else {}

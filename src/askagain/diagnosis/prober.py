@@ -16,7 +16,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
-from math import ceil
+from math import ceil, inf
 
 from askagain.analysis import ALPHA
 from askagain.diagnosis import effort
@@ -24,7 +24,7 @@ from askagain.diagnosis.evidence import ProbeResults, Result
 from askagain.diagnosis.planner import PlannedBatch, Planner, Steps
 from askagain.runner.requests import min_cap_of
 from askagain.schema.batches import BatchRole, Probe, Purpose, Setup
-from askagain.schema.divergence import NO_DIVERGENCE, ONLY_TEXT, Divergence
+from askagain.schema.divergence import NO_DIVERGENCE, ONLY_TEXT, Divergence, Severity
 from askagain.schema.plan import Prompt
 from askagain.stats.betting import alpha_of, binomial_tail
 
@@ -142,18 +142,22 @@ class Prober:
     ) -> Steps[Confirmation | None]:
         """Test a candidate on fresh requests, until the bet is won, lost, or long without a win.
 
-        Answers are cut just past where the candidate diverged, unless it `keeps_its_cap`.
+        It begins with the least traffic that may show it, and goes back to that of the screen while
+        nothing shows. Answers are not cut short if it `keeps_its_cap`.
         """
-        planner, patience, hypothesis = self.planner, self._patience, candidate.hypothesis
+        planner, patience = self.planner, self._patience
         self._tests += 1
-        probe = self.probe(hypothesis, "confirm", candidate.threshold)
+        probe = self.probe(candidate.hypothesis, "confirm", candidate.threshold)
         probe.alpha = alpha_of(self._tests, ALPHA)
-        if not keeps_its_cap:
-            hypothesis = self.capped_past(candidate.hits, candidate.threshold, hypothesis)
+        hypothesis, *larger = (
+            [candidate.hypothesis] if keeps_its_cap else self.cheapest_first(candidate)
+        )
         worst_first = sorted(candidate.hits, key=lambda hit: hit.divergence, reverse=True)
-        by_hits = Counter(hit.source for hit in worst_first).most_common()
-        prompts = cycle([planner.prompt(source) for source, _ in by_hits])
-        prompt, max_copies = next(prompts), copies_at(hypothesis.treatment.k)
+        sources = [source for source, _ in Counter(hit.source for hit in worst_first).most_common()]
+        if is_slight_and_common(candidate):
+            sources.sort(key=lambda source: source != _earliest(candidate).source)
+        prompts = cycle(map(planner.prompt, sources))
+        prompt, max_copies = next(prompts), copies_in(candidate.hypothesis.treatment)
         # A rare fault gets several copies of the prompt in each batch.
         copies = min(max(candidate.responses // (4 * len(candidate.hits)), 1), max_copies)
         is_steady = planner.state.is_steady(candidate.threshold) and not hypothesis.steadies
@@ -172,9 +176,26 @@ class Prober:
             ):
                 break
             if dry and dry % effort.DRY_TRIALS_BEFORE_A_CHANGE == 0:
-                prompt, copies = next(prompts), min(2 * copies, max_copies)
-                hypothesis = hypothesis if test.wins > 1 else candidate.hypothesis
+                hypothesis = larger.pop(0) if larger and test.wins < 2 else hypothesis
+                prompt, copies = next(prompts), min(2 * copies, copies_in(hypothesis.treatment))
         return None
+
+    def cheapest_first(self, candidate: Candidate) -> list[Hypothesis]:
+        """List the forms in which to test a candidate, ending with the one that was screened.
+
+        Rounding is expected, and shows in nearly every answer. It is tried on the answer in which
+        it showed first, which often takes a single token, and with one other request in flight.
+        """
+        whole, threshold = candidate.hypothesis, candidate.threshold
+        forms = [self.capped_past(candidate.hits, threshold, whole), whole]
+        if is_slight_and_common(candidate):
+            least = self.capped_past([_earliest(candidate)], threshold, whole)
+            treatment = least.treatment
+            if treatment.k > 2 and treatment.company == ("alike",) and least.control.k == 1:
+                forms.insert(0, least)
+                least = replace(least, treatment=treatment.but(k=2))
+            forms.insert(0, least)
+        return list(dict.fromkeys(forms))
 
     def send(
         self,
@@ -279,19 +300,40 @@ def copies_at(k: int) -> int:
     return min(max(k // 2, 1), effort.MAX_COPIES)
 
 
+def copies_in(setup: Setup) -> int:
+    """Return how many copies of a prompt a batch may hold. The cache may have room for one long."""
+    return 1 if setup.has_a_shared_opening else copies_at(setup.k)
+
+
+def is_slight_and_common(candidate: Candidate) -> bool:
+    """Tell whether most responses moved, and no logprob further than rounding may take it."""
+    is_slight = all(
+        hit.response.tokens and hit.divergence.severity <= Severity.TEXT for hit in candidate.hits
+    )
+    is_common = len(candidate.hits) >= effort.COMMON_SHARE * candidate.responses
+    return is_slight and is_common and not candidate.threshold
+
+
+def _earliest(candidate: Candidate) -> Result:
+    return min(candidate.hits, key=lambda hit: _tokens_to_show(hit, candidate.threshold) or inf)
+
+
 def batches_of(prompts: Sequence[Prompt], setup: Setup, responses: int) -> list[list[Prompt]]:
     """Deal the prompts into batches that leave a slot for every kind of background request."""
     size = copies_at(setup.k)
     if setup.company == ("alike",):
         size = max(size, min(len(prompts), setup.k - 2))
     # A list is one request, which stands for all of its items.
-    size = 1 if setup.rows else max(min(size, setup.k - len(setup.company), responses), 1)
+    is_one = setup.rows or setup.has_a_shared_opening
+    size = 1 if is_one else max(min(size, setup.k - len(setup.company), responses), 1)
     turns: Iterator[Prompt] = cycle(prompts)
     return [list(islice(turns, size)) for _ in range(ceil(responses / size))]
 
 
 def _controls_for(hypothesis: Hypothesis, copies: int) -> int:
-    are_cheap = hypothesis.treatment.k > hypothesis.control.k and copies == 1
+    control = hypothesis.control
+    is_short = not (control.has_a_shared_opening or "lengthy" in hypothesis.treatment.company)
+    are_cheap = hypothesis.treatment.k > control.k and copies == 1 and is_short
     return effort.CHEAP_CONTROLS if are_cheap else effort.CONTROLS
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from askagain import limits
 from askagain.analysis import ALPHA
-from askagain.analysis.traffic import spent_in
 from askagain.diagnosis import effort
 from askagain.diagnosis.algorithm import examination_for
 from askagain.diagnosis.budget import OutOfBudgetError
@@ -19,26 +18,24 @@ from askagain.diagnosis.detectors.generation import GENERATION
 from askagain.diagnosis.evidence import ProbeResults, Result
 from askagain.diagnosis.experiment import Diagnosis, Scope
 from askagain.diagnosis.fix_verdict import earlier_of, repeatable_triggers, tries_to_recheck
+from askagain.diagnosis.long_inputs import reread_another
 from askagain.diagnosis.planner import Planner, Steps
-from askagain.diagnosis.prober import Hypothesis, Prober, copies_at
+from askagain.diagnosis.prober import Hypothesis, Prober, copies_in
 from askagain.diagnosis.reference import repeat_as_written
 from askagain.diagnosis.registry import DETECTORS, all_causes, cause_named, state_of
 from askagain.diagnosis.search import Search
 from askagain.diagnosis.sizing import Sizer, send_timed
+from askagain.diagnosis.speed import Work
 from askagain.diagnosis.triggers import Trigger
 from askagain.errors import InputError
 from askagain.option_names import option, option_with_value
 from askagain.options import Settings
-from askagain.runner.cost import Cost
 from askagain.runner.settings import values_of
 from askagain.runner.stored_plans import settings_of
 from askagain.schema.batches import Setup
 from askagain.schema.findings import Claim
 from askagain.schema.plan import Arm, Prompt, PromptSet
 from askagain.schema.run import Ending, Run
-
-# For the progress bar.
-_LIKELY_TRIES = 20
 
 
 class FixCheck(Diagnosis):
@@ -67,14 +64,6 @@ class FixCheck(Diagnosis):
     def annotate(self, draft: Run) -> None:
         super().annotate(draft)
         draft.earlier = self.earlier
-
-    def ceiling(self, run: Run) -> Cost:
-        """Return the budget. This repeats a part of a diagnosis, and is likely to cost less."""
-        cost = replace(super().ceiling(run), likely_without_a_cause=None)
-        earlier = spent_in(self.before.run).tokens
-        if earlier is None or cost.likely_tokens is None:
-            return cost
-        return replace(cost, likely_tokens=min(cost.likely_tokens, earlier))
 
     def subjects(self, run: Run) -> list[Prompt]:
         return self.prompts.prompts
@@ -131,7 +120,7 @@ class FixCheck(Diagnosis):
         yield from planner.get_references([reference], identifying, 1)
         if planner.state.no_real_answers:
             return
-        search = Search(prober, reference, planner.prompts, fixed_effort=effort.LIGHT)
+        search = Search(prober, reference, planner.prompts, effort=effort.BROKEN)
         triggers = [
             (trigger, claim)
             for trigger in repeatable_triggers(self.before)
@@ -141,9 +130,10 @@ class FixCheck(Diagnosis):
             return
         if any(claim.gap for claim in claims.values()):
             yield from planner.get_references([reference], planner.prompts[:1], 1)
-            yield from GENERATION.reread_idle_answers(
-                search, long_answers_to_clear(claims.get(GENERATION.code))
-            )
+            own = (t for t, claim in triggers if claim.code == GENERATION.code)
+            like = next((self._as_before(planner, trigger) for trigger in own), None)
+            answers = long_answers_to_clear(claims.get(GENERATION.code))
+            yield from GENERATION.reread_idle_answers(search, answers, like)
             yield from self._measure_sizes(search, triggers)
         for cause in all_causes():
             if cause.code in claims:
@@ -160,8 +150,11 @@ class FixCheck(Diagnosis):
         left.sort(key=lambda pair: self.aimed_at.isdisjoint(pair[0].codes))
         shown_again: set[str] = set()
         for index, (trigger, claim) in enumerate(left):
-            setups = (later.confirmed.batch[0].setup for later, _ in left[index:])
-            search.planner.expect(_LIKELY_TRIES * sum(search.work_of(setup, 1) for setup in setups))
+            works = (
+                search.work_of(later.confirmed.batch[0].setup, 1) * 2 * tries_to_clear(its_claim)
+                for later, its_claim in left[index:]
+            )
+            search.planner.forecast.begin(None, sum(works, Work()))
             if (yield from self._repeat(search.prober, trigger, claim)):
                 shown_again.update(trigger.codes)
             if self.aimed_at and self.aimed_at <= shown_again:
@@ -176,11 +169,11 @@ class FixCheck(Diagnosis):
         probe = prober.probe(hypothesis, "recheck", trigger.threshold)
         probe.alpha = ALPHA
         prompts = [planner.prompt_from(self.before.run, batch[0].source)] * min(
-            len(batch), copies_at(hypothesis.treatment.k)
+            len(batch), copies_in(hypothesis.treatment)
         )
         for count in range(1, max(tries_to_clear(claim), min_tries) + 1):
-            is_whole = count % effort.WHOLE_ANSWER_EVERY == 0 and trigger.screened_cap
-            asked = hypothesis.changed(cap=trigger.screened_cap) if is_whole else hypothesis
+            is_whole = count % effort.WHOLE_ANSWER_EVERY == 0
+            asked = self._as_screened(hypothesis, trigger) if is_whole else hypothesis
             yield from prober.send(
                 asked, prompts, probe, controls=1 if hypothesis.references else 0
             )
@@ -188,17 +181,40 @@ class FixCheck(Diagnosis):
                 return True
         return False
 
+    def _as_screened(self, hypothesis: Hypothesis, trigger: Trigger) -> Hypothesis:
+        """Return the hypothesis with the cap and the load of its screen, which a test may lower."""
+        k = min([trigger.screened_k, *values_of(self._now_given, "k")])
+        treatment = hypothesis.treatment
+        if treatment.company == ("alike",):
+            hypothesis = replace(hypothesis, treatment=treatment.but(k=max(k, treatment.k)))
+        return hypothesis.changed(cap=trigger.screened_cap or treatment.cap)
+
+    def _as_before(self, planner: Planner, trigger: Trigger) -> tuple[Setup, Prompt]:
+        """Return the setup and the prompt of the answer that showed a fault."""
+        shown = trigger.confirmed.batch[0]
+        return self._setup_of(shown.arm), planner.prompt_from(self.before.run, shown.source)
+
     def _measure_sizes(self, search: Search, triggers: list[tuple[Trigger, Claim]]) -> Steps[None]:
         """Measure again each factor that was a bug by its size."""
         search.planner.activity = "measuring how far logprobs move"
         for trigger, claim in triggers:
-            tests = (test for test in self.before.confirmed if test.probe.factor in trigger.codes)
-            if claim.gap and (test := next(tests, None)):
-                hypothesis = self._hypothesis(
-                    claim, trigger, test.treatments[0][0], test.probe.anchors
-                )
-                long_answers = long_answers_to_clear(claim) if trigger.needs_rereading else 1
-                yield from Sizer(search, search.prompts).measure(hypothesis, long_answers)
+            tests = [test for test in self.before.confirmed if test.probe.factor in trigger.codes]
+            if not (claim.gap and tests):
+                continue
+            tested = tests[-1].treatments[-1][0]
+            anchors = tested.probe.anchors if tested.probe else []
+            hypothesis = self._hypothesis(claim, trigger, tested, anchors)
+            probe = search.prober.probe(hypothesis, "size")
+            for _ in range(long_answers_to_clear(claim) if trigger.needs_rereading else 0):
+                if search.state.sizes.trusts_rereading and not search.state.shows_a_bug(
+                    trigger.codes
+                ):
+                    yield from reread_another(
+                        search, *self._as_before(search.planner, trigger), probe
+                    )
+            own = [search.planner.prompt_from(self.before.run, tested.source)]
+            prompts = own if tested.prompt.is_long_input else search.prompts
+            yield from Sizer(search, prompts).measure(hypothesis)
 
     def _hypothesis(
         self, claim: Claim, trigger: Trigger, like: Result, reference_arms: list[str]
@@ -243,7 +259,7 @@ def _refuse_unless_repeatable(before: Run, given: Settings) -> None:
             raise InputError(
                 f"{option('against')} sends the stored prompts. Leave {option(name)} out."
             )
-    if (highest := _highest_load(before)) > effort.HIGH_K and "k" not in given:
+    if (highest := _highest_load(before)) > effort.TOP_K and "k" not in given:
         raise InputError(
             f"That diagnosis held {highest:,} requests in flight. To allow as many, pass"
             f" {option_with_value('k', highest)}."

@@ -38,7 +38,7 @@ def take_reference(planner: Planner, detectors: Sequence[Detector]) -> Steps[Set
     planner.activity = "repeating it alone"
     server, n = planner.run.server, planner.settings.get("n")
     reference = Setup(
-        cap=_first_cap(planner, detectors),
+        cap=cap_for(planner, detectors, effort.MAX_REFERENCE_TOKENS),
         cache="bypass" if server.cache_switch else "asis",
         logprobs=True if server.logprobs else None,
     )
@@ -84,23 +84,28 @@ def _written_requests(prompts: list[Prompt]) -> list[Prompt]:
     return [prompts[0], *(prompt for prompt in heads if prompt.verbatim)]
 
 
-def _first_cap(planner: Planner, detectors: Sequence[Detector]) -> int:
-    """Return the request's own token cap, unless that is long and nothing has shown so far in."""
+def cap_for(planner: Planner, detectors: Sequence[Detector], enough: int) -> int:
+    """Return the request's own token cap, unless that is over `enough` and nothing needs it.
+
+    An answer that diverged needs its cap, unless its logprobs had moved within a screen's.
+    """
     groups = planner.arm(written_setup(planner.prompts[0])).requests
     if (given := planner.settings.get("max_tokens")) is not None:
         return given
     needed = [
-        effort.MAX_REFERENCE_TOKENS,
+        enough,
         *(planner.dialect.min_cap_for(g.parameters) for g in groups),
     ]
     observed = (result for detector in detectors for result in detector.observations(planner.state))
     for result in [*planner.evidence.results, *observed]:
         response = result.response
         if result.difference and (point := result.difference.divergence_point) is not None:
-            needed.append(point + point // 4 + effort.TOKENS_PAST_A_WRITTEN_DIVERGENCE)
+            moved = result.difference.gap_from
+            if moved is None or not moved < enough < effort.MAX_REFERENCE_TOKENS:
+                needed.append(point + point // 4 + effort.TOKENS_PAST_A_WRITTEN_DIVERGENCE)
         if response.tool_calls:
             needed.append(2 * (response.completion_tokens or 0))
-        if not response.reasoning:
-            needed.append((response.reasoning_tokens or 0) + effort.TOKENS_PAST_HIDDEN_REASONING)
+        if response.reasoning_tokens and not response.reasoning:
+            needed.append(response.reasoning_tokens + effort.TOKENS_PAST_HIDDEN_REASONING)
     caps = [group.cap for group in groups]
     return max(needed) if None in caps else min(max(needed), max(cap or 0 for cap in caps))

@@ -4,19 +4,21 @@ Every factor and detector is handed this. `Facts` is what a factor needs to choo
 """
 
 from collections.abc import Collection, Sequence
+from copy import copy
 from dataclasses import dataclass
-from statistics import fmean
 
 from askagain import limits
 from askagain.diagnosis import effort
-from askagain.diagnosis.budget import READ_FOR_ONE_GENERATED
 from askagain.diagnosis.effort import Effort
 from askagain.diagnosis.evidence import is_answer
 from askagain.diagnosis.planner import Steps
-from askagain.diagnosis.prober import Candidate, Confirmation, Prober, batches_of
+from askagain.diagnosis.prober import Candidate, Confirmation, Hypothesis, Prober, batches_of
+from askagain.diagnosis.speed import Work
 from askagain.diagnosis.state import Cause, DiagnosisState
 from askagain.dialects.request_parts import text_length
+from askagain.difference.size_words import in_brief
 from askagain.engines.catalogue import Engine, engine_named
+from askagain.runner.events import Learned
 from askagain.runner.settings import single_overrides, values_of
 from askagain.runner.twins import extra_fields
 from askagain.schema.batches import Rows, Setup
@@ -24,10 +26,8 @@ from askagain.schema.plan import Prompt
 
 # For working out how many words still fit into the context.
 _TOKENS_A_WORD, _SPARE_TOKENS, _MIN_ROOM = 1.25, 64, 4
-# For the progress bar: a background request's prompt, and the trials and controls of a usual test.
-_BACKGROUND_PROMPT_TOKENS, _LIKELY_TRIALS, _LIKELY_CONTROLS = 25, 5, 3
-# For the progress bar too: what the stages after the factors cost in recorded diagnoses, in tokens.
-_WORK_OF_THE_SAMPLER, _WORK_OF_REREADING, _WORK_OF_TIMING = 130, 380, 150
+# A test of a common difference is won in about so many trials.
+_LIKELY_TRIALS = 6
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Facts:
 
     reference: Setup
     """Alone, cold where that can be had, and as steady as it could be made."""
+    first_cap: int | None
+    """The cap of the first idle answers. That of the screens may be lower."""
     effort: Effort
     found: Collection[Cause]
     prompts: int
@@ -64,6 +66,8 @@ class Facts:
     first_k: int
     max_k: int
     """Where load may climb to. It is `first_k` on a server that has been seen to queue."""
+    top_k: int
+    """Where plain load, with no other factor, may climb to."""
     is_serial: bool
     has_load: bool
     """Requests may go out together, and the server may work on several."""
@@ -71,8 +75,7 @@ class Facts:
 
     @property
     def is_light(self) -> bool:
-        """Tell whether there is already a fault to report, so that screens are smaller."""
-        return self.effort is effort.LIGHT
+        return self.effort.is_light
 
     @property
     def order_matters(self) -> bool:
@@ -94,30 +97,31 @@ class Search:
         reference: Setup,
         prompts: list[Prompt],
         *,
-        fixed_effort: Effort | None = None,
+        effort: Effort = effort.LIGHT,
         only: Collection[str] = (),
     ) -> None:
-        """Begin from a reference. With no `fixed_effort`, it is deep until a fault is found."""
         self.prober, self.planner = prober, prober.planner
         self.reference, self.prompts = reference, prompts
         self.first_cap = reference.cap
-        """The reference's cap before any cause let it be shortened."""
+        """The reference's cap before it was shortened for the screens."""
+        self.effort = effort
         self.confirmations: list[Confirmation] = []
-        self.has_failed_a_check = False
-        """A check has found a fault and its place, so there is already something to report."""
         self.has_measured_the_floor = False
         self.safe_load: int | None = None
         """The most requests to send at once, if more have been seen to fail."""
-        self._fixed_effort, self._only = fixed_effort, only
+        self._only = only
+        self._kinds_told: dict[str, str] = {}
+
+    def but(self, reference: Setup, effort: Effort, prompts: Sequence[Prompt] = ()) -> "Search":
+        """Return the same search with another reference and effort, and other prompts if given."""
+        other = copy(self)
+        other.reference, other.effort = reference, effort
+        other.prompts = list(prompts) or self.prompts
+        return other
 
     @property
     def state(self) -> DiagnosisState:
         return self.planner.state
-
-    @property
-    def effort(self) -> Effort:
-        has_a_fault = self.has_failed_a_check or any(c.is_a_fault for c in self.state.found)
-        return self._fixed_effort or (effort.LIGHT if has_a_fault else effort.DEEP)
 
     @property
     def generates(self) -> bool:
@@ -137,22 +141,37 @@ class Search:
         """Test a candidate on fresh requests, and note it among the causes if it is confirmed."""
         planner, cause = self.planner, self.state.cause(candidate.hypothesis.code)
         planner.activity = f"confirming {cause.title.lower()}" if cause else "confirming"
-        trial = self.work_of(candidate.hypothesis.treatment.but(cap=1), 1)
-        trial += self.work_of(Setup(cap=1), _LIKELY_CONTROLS)
-        planner.expect(planner.work_left + _LIKELY_TRIALS * trial)
+        is_common = len(candidate.hits) >= effort.COMMON_SHARE * candidate.responses
+        cheapest = self.prober.cheapest_first(candidate)[0]
+        planner.forecast.begin(self.work_of_a_test(cheapest) if is_common else None)
         with planner.account.confirming():
             confirmation = yield from self.prober.confirm(candidate)
         if confirmation:
             self.confirmations.append(confirmation)
-            self._shorten_answers(candidate)
+        planner.forecast.begin(Work())
         return confirmation is not None
+
+    def has_a_bug(self, cause: Cause) -> bool:
+        """Tell whether this cause is confirmed and is more than rounding, so that it is settled."""
+        return cause in self.state.found and self.state.shows_a_bug([cause.code])
+
+    def tell_sizes(self) -> None:
+        """Put on the screen each cause that has just been shown to be rounding, or to be more."""
+        for cause in (cause for cause in self.state.found if cause.is_a_fault):
+            size = self.state.sizes.of([cause.code])
+            if size and size.kind not in ("unknown", self._kinds_told.get(cause.code)):
+                self._kinds_told[cause.code] = size.kind
+                is_a_bug = size.kind == "corruption"
+                what = "That is beyond rounding." if is_a_bug else "So far it looks like rounding."
+                self.planner.news.append(Learned(cause.title, f"{what} {in_brief(size)}", is_a_bug))
 
     def facts(self) -> Facts:
         """Gather the facts as they are now, and drop any prompt that the server turns down."""
         self.prompts = answerable(self.state, self.prompts, self.reference) or self.prompts
         planner, state, prompts = self.planner, self.state, self.prompts
         run, dialect, reference = planner.run, planner.dialect, self.reference
-        first_k, max_k = self._load_range()
+        first_k, max_k, top_k = self._load_range()
+        has_queued = bool(state.load and state.load.queued)
         arm = planner.arm(reference)
         groups = [arm.group_of(prompt.id) or arm.requests[0] for prompt in prompts]
         dropped = (change.field for change in run.preflight if change.action == "dropped")
@@ -165,6 +184,7 @@ class Search:
         is_listable = dialect.gives == "vectors" and bool(dialect.list_fields and prompts[1:])
         return Facts(
             reference=reference,
+            first_cap=self.first_cap,
             effort=self.effort,
             found=state.found,
             prompts=len(prompts),
@@ -181,74 +201,45 @@ class Search:
             can_bypass=state.can_bypass,
             was_warm=any(state.was_warm(r) for r in state.compared if r.arm.cache == "asis"),
             first_k=first_k,
-            max_k=first_k if state.load and state.load.queued else max_k,
+            max_k=first_k if has_queued else max_k,
+            top_k=first_k if has_queued else top_k,
             is_serial=state.is_serial,
             has_load=max_k > 1 and not state.is_serial,
             preempts=(engine_named(run.server.engine) or Engine("unknown")).preempts,
         )
 
-    def announce(self, activity: str, screens: Sequence[tuple[Setup, int]]) -> None:
-        """Tell the progress bar what is going on, and the screens to come with their responses."""
-        work = sum(self.work_of(setup, responses) for setup, responses in screens)
-        if self.generates:
-            work += _WORK_OF_THE_SAMPLER + (_WORK_OF_REREADING if self.reference.logprobs else 0)
-        if self.causes:
-            work += _WORK_OF_TIMING + self.work_of_shrinking(self.causes)
-        self.planner.activity = activity
-        self.planner.may_end_sooner = bool(screens) and self.effort is effort.DEEP
-        self.planner.expect(work)
+    def work_of(self, setup: Setup, responses: int) -> Work:
+        """Estimate so many responses under a setup, with their background and their references."""
+        batches = batches_of(self.prompts, setup, responses)
+        if not batches:
+            return Work()
+        work = self.planner.work_of(setup, batches[0])
+        if setup.fresh:
+            alone = setup.but(k=1, company=(), before=(), cache=self.reference.cache)
+            work += self.planner.work_of(alone, batches[0])
+        return work * len(batches)
 
-    def work_of(self, setup: Setup, responses: int) -> float:
-        """Estimate, in tokens generated, the work of so many responses and their background."""
-        plain = [r.response for r in self.planner.evidence.results if not r.prompt.source]
-        prompt_tokens = fmean([response.prompt_tokens or 0 for response in plain] or [0])
-        prompt_tokens += fmean(setup.openings or [0])
-        longest = max((response.completion_tokens or 0 for response in plain), default=0)
-        measured = prompt_tokens / READ_FOR_ONE_GENERATED + min(setup.cap or longest, longest)
-        measured *= 2 if setup.fresh else 1
-        batches = batches_of(self.planner.prompts, setup, responses)
-        background = sum(setup.k - len(batch) for batch in batches) if setup.k > 1 else 0
-        words = _BACKGROUND_PROMPT_TOKENS + setup.long_words / max(len(setup.company), 1)
-        return responses * measured + background * (
-            words / READ_FOR_ONE_GENERATED + (setup.cap or 0)
-        )
+    def work_of_a_test(self, hypothesis: Hypothesis) -> Work:
+        """Estimate the test of a difference that shows in most responses."""
+        controls = self.work_of(hypothesis.control, effort.CONTROLS)
+        return (self.work_of(hypothesis.treatment, 1) + controls) * _LIKELY_TRIALS
 
-    def work_of_shrinking(self, causes: Sequence[Confirmation]) -> float:
-        """Estimate the work of shrinking these causes, and of one long answer under each."""
-        answer = effort.DEEP.long_answer_tokens + _BACKGROUND_PROMPT_TOKENS
-        return sum(answer * (2 + cause.hypothesis.treatment.k / 3) for cause in causes)
-
-    def _load_range(self) -> tuple[int, int]:
-        """Return the K to begin at and the most to climb to. Others may share a remote server."""
-        run = self.planner.run
-        is_ours = self.effort is effort.THOROUGH or bool(run.endpoint and run.endpoint.is_loopback)
-        usual = effort.DEFAULT_K, effort.HIGH_K if is_ours else effort.DEFAULT_K
-        first, highest = values_of(self.planner.settings, "k") * 2 or usual
-        slots = min(run.server.slots or highest, self.safe_load or highest)
-        return min(first, slots), min(highest, slots)
+    def _load_range(self) -> tuple[int, int, int]:
+        """Return the K to begin at, the most to climb to, and the most for plain load."""
+        usual = effort.DEFAULT_K, min(self.effort.max_k, effort.HIGH_K), self.effort.max_k
+        loads = (values_of(self.planner.settings, "k") * 3) or usual
+        limit = min(self.planner.run.server.slots or limits.K, self.safe_load or limits.K)
+        first, highest, top = (min(k, limit) for k in loads)
+        return first, highest, top
 
     def _room(self) -> int:
         context = self.planner.run.server.context
         if context is None:
             return limits.WORDS
-        plain = (result for result in self.planner.evidence.results if not result.prompt.source)
+        plain = (result for result in self.planner.evidence.results if not result.prompt.own)
         used = max((result.response.prompt_tokens or 0 for result in plain), default=0)
         left = context - used - (self.reference.cap or 0) - _SPARE_TOKENS
         return min(max(int(left / _TOKENS_A_WORD), _MIN_ROOM), limits.WORDS)
-
-    def _shorten_answers(self, confirmed: Candidate) -> None:
-        """Cap later screens a little past where a cause showed, unless the user chose a size."""
-        settings, cap = self.planner.settings, self.reference.cap
-        needed = self.prober.cap_past(confirmed.hits, confirmed.threshold, confirmed.hypothesis)
-        is_chosen = self.effort is effort.THOROUGH or "n" in settings or "max_tokens" in settings
-        if is_chosen or not (cap and needed):
-            return
-        short = effort.SHORT_CAP_WITH_LOGPROBS if self.reference.logprobs else effort.SHORT_CAP
-        if any(prompt.verbatim for prompt in self.prompts):
-            short = effort.SHORT_CAP_AS_WRITTEN
-        if needed > 1:
-            short = max(short, needed + effort.TOKENS_PAST_A_CONFIRMED_DIVERGENCE)
-        self.reference = self.reference.but(cap=min(cap, short))
 
 
 def answerable(state: DiagnosisState, prompts: list[Prompt], reference: Setup) -> list[Prompt]:

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from askagain.diagnosis import effort
 from askagain.diagnosis.evidence import Result, hits_among
 from askagain.diagnosis.factor import factors_named
+from askagain.diagnosis.onset import shorter_lengths
 from askagain.diagnosis.planner import Steps
-from askagain.diagnosis.prober import Confirmation, Hypothesis, Prober, copies_at
+from askagain.diagnosis.prober import Confirmation, Hypothesis, Prober, copies_in
 from askagain.diagnosis.search import Search
 from askagain.diagnosis.sizing import Sizer
 from askagain.diagnosis.state import DiagnosisState
@@ -46,7 +47,7 @@ class Attempt:
     def send(self, prober: Prober, purpose: Purpose, hits: int, tries: int) -> Steps[int]:
         """Send it until it has so many hits or has had so many tries, and return its hits."""
         probe = prober.probe(self.hypothesis, purpose, self.threshold)
-        prompts = [self.prompt] * min(self.copies, copies_at(self.hypothesis.treatment.k))
+        prompts = [self.prompt] * min(self.copies, copies_in(self.hypothesis.treatment))
         seen = 0
         for _ in range(tries):
             yield from prober.send(self.hypothesis, prompts, probe)
@@ -62,31 +63,18 @@ class Attempt:
 
 
 def shrink(search: Search, cause: Confirmation) -> Steps[None]:
-    """Shrink a cause, measure its size under the load that is left, and try to show it in text."""
-    hypothesis, sizer = cause.candidate.hypothesis, Sizer.for_a_cause(search, cause)
-    k = yield from _shrink_and_rehearse(search, cause)
-    if hypothesis.treatment.k > 1 and not _is_a_bug(search.state, hypothesis):
-        # While its size is open, a lighter load than showed it could make a bug look smaller.
-        size = search.state.sizes.of(hypothesis.codes)
-        k = min(k, effort.LONG_ANSWER_K) if size and size.kind == "rounding" else k
-        yield from sizer.measure(replace(hypothesis, treatment=hypothesis.treatment.but(k=k)))
-        if _is_a_bug(search.state, hypothesis):
-            yield from _shrink_and_rehearse(search, cause)
-    yield from _show_in_text(search, hypothesis, sizer.prompts)
+    """Shrink a cause, and try to show it in text."""
+    yield from _shrink_and_rehearse(search, cause)
+    prompts = Sizer.for_a_cause(search, cause).prompts
+    if not prompts[0].is_long_input:
+        yield from _show_in_text(search, cause.candidate.hypothesis, prompts)
 
 
-def _is_a_bug(state: DiagnosisState, hypothesis: Hypothesis) -> bool:
-    size = state.sizes.of(hypothesis.codes)
-    is_by_size = size is not None and size.kind == "corruption"
-    return is_by_size or any(map(state.is_a_bug, state.treatments_of(hypothesis.codes)))
-
-
-def _shrink_and_rehearse(search: Search, cause: Confirmation) -> Steps[int]:
-    """Return the fewest requests at once that showed it."""
+def _shrink_and_rehearse(search: Search, cause: Confirmation) -> Steps[None]:
     whole = _whole_attempt(search, cause)
     # Where idle answers go as far, one hit would not show that a smaller setup still has it.
     if whole is None or not search.state.is_steady(whole.threshold):
-        return cause.hypothesis.treatment.k
+        return
     smaller = yield from _ever_smaller(search, whole)
     # A rehearsal that fails goes back a step.
     attempts = smaller[::-1][: effort.MAX_REHEARSED]
@@ -100,7 +88,6 @@ def _shrink_and_rehearse(search: Search, cause: Confirmation) -> Steps[int]:
             yield from attempt.send(search.prober, "rehearse", hits, tries)
         ) >= effort.MIN_REHEARSAL_HITS:
             break
-    return min(attempt.hypothesis.treatment.k for attempt in [whole, *smaller])
 
 
 def _whole_attempt(search: Search, cause: Confirmation) -> Attempt | None:
@@ -110,10 +97,11 @@ def _whole_attempt(search: Search, cause: Confirmation) -> Attempt | None:
     """
     state, hypothesis = search.state, cause.candidate.hypothesis
     threshold, size = _under_the_worst(state, cause), state.sizes.of(hypothesis.codes)
+    treatments = cause.test.treatments
+    tries = _tries_for(len(hits_among(treatments, threshold)), len(treatments))
+    as_tested = Attempt(cause.hypothesis, cause.prompt, cause.copies, threshold, tries)
     if threshold >= ONLY_DEGENERATE or not (size and size.kind == "corruption"):
-        treatments = cause.test.treatments
-        tries = _tries_for(len(hits_among(treatments, threshold)), len(treatments))
-        return Attempt(cause.hypothesis, cause.prompt, cause.copies, threshold, tries)
+        return as_tested
     threshold = threshold_beyond(size)
     results = [result.held_to(threshold) for result in state.treatments_of(hypothesis.codes)]
     spans = [
@@ -124,9 +112,14 @@ def _whole_attempt(search: Search, cause: Confirmation) -> Attempt | None:
         and (span := result.difference.outlier_span)
     ]
     if not spans:
-        return None
+        # Answers that diverge at once have no stretch to compare, and show it by their margin.
+        is_plain = any(state.is_a_bug(result) for batch in treatments for result in batch)
+        return as_tested if is_plain else None
     plain = _PLAINLY_OVER * threshold.nats
     best, _ = max(spans, key=lambda pair: (min(pair[1].peak, plain), -pair[1].plain_by))
+    if best.prompt.is_long_input or cause.prompt.is_long_input:
+        length = {name: getattr(best.setup, name) for name in ("openings", "without")}
+        hypothesis = hypothesis.changed(**length)
     hypothesis = search.prober.capped_past(
         [best], threshold, replace(hypothesis, treatment=best.setup)
     )
@@ -166,6 +159,9 @@ def _ever_smaller(search: Search, whole: Attempt) -> Steps[list[Attempt]]:
     treatment, length = whole.hypothesis.treatment, text_length(whole.prompt.body)
     factors = factors_named(search.state, whole.hypothesis.codes)
     shown = [whole]
+    if whole.prompt.is_long_input and treatment.openings:
+        shorter = [whole.changed(openings=(n,)) for n in shorter_lengths(treatment.openings[0])]
+        shown += yield from _those_that_show(search.prober, shorter)
     for factor in dict.fromkeys([*factors, *(implied for f in factors for implied in f.implies)]):
         setups = factor.smaller(shown[-1].hypothesis.treatment, length)
         attempts = list(map(shown[-1].with_treatment, setups))
@@ -200,7 +196,10 @@ def _those_that_show(
 
 def _show_in_text(search: Search, hypothesis: Hypothesis, prompts: Sequence[Prompt]) -> Steps[None]:
     """Look among more prompts for an answer whose text differs, where only logprobs have."""
-    if any(result.in_text for result in search.state.treatments_of(hypothesis.codes)):
+    # The long answer will do, unless the user gave prompts, which they would rather see.
+    is_any_enough = search.planner.has_default_prompts
+    treated = search.state.treatments_of(hypothesis.codes)
+    if any(r.in_text and (is_any_enough or not r.prompt.is_long_input) for r in treated):
         return
     cap = search.planner.run.arm("reference").cap
     if isinstance(cap, int):

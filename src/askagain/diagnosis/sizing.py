@@ -37,30 +37,20 @@ class Sizer:
 
     @classmethod
     def for_a_cause(cls, search: Search, cause: Confirmation) -> "Sizer":
-        """Use all the prompts, unless the cause needs its own prompt's twin or list."""
+        """Use all the prompts, unless the cause needs its own prompt's twin, list or length."""
         treatment = cause.hypothesis.treatment
-        return cls(search, [cause.prompt] if treatment.twin or treatment.rows else search.prompts)
+        needs_its_own = treatment.twin or treatment.rows or cause.prompt.is_long_input
+        return cls(search, [cause.prompt] if needs_its_own else search.prompts)
 
-    @property
-    def long_cap(self) -> int:
-        """Return the cap of a long answer. The user's own limit holds here too."""
-        search = self.search
-        wanted = max(search.effort.long_answer_tokens, search.reference.cap or 0)
-        return min(wanted, search.planner.settings.get("max_tokens") or wanted)
-
-    def measure(self, hypothesis: Hypothesis, long_answers: int = 1) -> Steps[None]:
-        """Measure a factor's size. Some long answers are read again, for a fault that is late."""
+    def measure(self, hypothesis: Hypothesis) -> Steps[None]:
+        """Measure a factor's size."""
         search, codes = self.search, hypothesis.codes
         is_plain = any(result.is_degenerate for result in search.state.treatments_of(codes))
+        # The size of a bug that is plain already is not worth more long prompts.
+        is_plain = is_plain or (self.prompts[0].is_long_input and search.state.shows_a_bug(codes))
         if is_plain or not (hypothesis.treatment.logprobs and hypothesis.control.logprobs):
             return
         probe = search.prober.probe(hypothesis, "size")
-        for prompt in islice(cycle(self.prompts), 0 if hypothesis.treatment.rows else long_answers):
-            sizes = search.state.sizes
-            if sizes.trusts_rereading and not (
-                (size := sizes.of(codes)) and size.kind == "corruption"
-            ):
-                yield from self._long_answer_under(hypothesis, prompt, probe)
         yield from self.add_positions(hypothesis, probe, lambda: search.state.sizes.of(codes))
 
     def add_positions(
@@ -69,18 +59,23 @@ class Sizer:
         """Send rounds of answers under the treatment, until its size is known."""
         search = self.search
         yield from measure_the_floor(search, size_now())
-        for hypothesis_now, prompts in self._rounds(hypothesis, search.reference.cap):
+        cap = max(search.reference.cap or 0, min(search.first_cap or 0, effort.SIZING_TOKENS))
+        cap = (hypothesis.treatment.cap or cap) if self.prompts[0].is_long_input else cap
+        for hypothesis_now, prompts in self._rounds(hypothesis, cap or None):
             if is_known(size_now()):
                 return
             results = yield from self._send_round(hypothesis_now, prompts, probe)
             yield from measure_the_floor(search, size_now())
             if search.state.sizes.trusts_rereading and not is_known(size_now()):
                 diverged = [
-                    r for r in results if r.in_text and has_logprobs(r) and not r.setup.rows
+                    r
+                    for r in results
+                    if r.in_text and has_logprobs(r) and not (r.setup.rows or r.has_a_long_prompt)
                 ]
                 diverged.sort(key=lambda result: result.divergence, reverse=True)
                 furthest = diverged[: effort.REREAD_A_SIZING_ROUND]
-                yield from search.planner.reread(furthest, effort.REREAD_STRIDE // 2, self.long_cap)
+                stride = max(effort.REREAD_STRIDE // 2, cap // search.effort.reread_positions)
+                yield from search.planner.reread(furthest, stride, max(cap, effort.REREAD_TOKENS))
 
     def add_to_the_floor(self, factor: Factor, path: EnginePath) -> Steps[None]:
         """Take a factor's path until enough of it has been compared, whether or not it moves."""
@@ -89,7 +84,7 @@ class Sizer:
             return
         hypothesis = replace(factor.hypothesis(setup, facts), code=path.probe_code)
         probe = search.prober.probe(hypothesis, "size")
-        cap = min(search.reference.cap or effort.FLOOR_TOKENS, effort.FLOOR_TOKENS)
+        cap = min(search.first_cap or effort.FLOOR_TOKENS, effort.FLOOR_TOKENS)
         wanted = effort.FLOOR_POSITIONS if search.generates else effort.PROMPTS_A_SIZING_ROUND
         for hypothesis_now, prompts in self._rounds(hypothesis, cap):
             if places_in(search.state.sizes.paths[path.value]) >= wanted:
@@ -101,10 +96,12 @@ class Sizer:
     ) -> Iterator[tuple[Hypothesis, list[Prompt]]]:
         """Yield what each round of measuring sends: the hypothesis at this cap, and its prompts."""
         turns, per_round = cycle(self.prompts), effort.PROMPTS_A_SIZING_ROUND
+        rounds, is_long = self.search.effort.sizing_rounds, self.prompts[0].is_long_input
+        rounds, per_round = (effort.LONG_SIZING_ROUNDS, 1) if is_long else (rounds, per_round)
         references = tuple(setup.but(cap=cap) for setup in hypothesis.references)
-        for number in range(1, self.search.effort.sizing_rounds + 1):
+        for number in range(1, rounds + 1):
             # A prompt that is asked again gives the same positions, and a fresh tag gives new ones.
-            has_run_out = number * per_round > len(self.prompts)
+            has_run_out = is_long or number * per_round > len(self.prompts)
             treatment = hypothesis.treatment.but(cap=cap)
             if has_run_out and treatment.rows != "choices":
                 treatment = treatment.but(fresh=True)
@@ -119,34 +116,6 @@ class Sizer:
         for batch in batches_of(prompts, treatment, 1 if treatment.rows else len(prompts)):
             results += yield from self.search.prober.send(hypothesis, batch, probe)
         return results
-
-    def long_answer(
-        self, setup: Setup, prompt: Prompt, probe: Probe, prefill_batch: int = 0
-    ) -> Steps[None]:
-        """Get one long answer to a fresh variant of the prompt, and have it read again."""
-        batch = PlannedBatch("tried", setup.but(cap=self.long_cap, fresh=True), [prompt])
-        results = yield from self.search.planner.send([batch], probe)
-        yield from self._reread(results, prefill_batch)
-
-    def _long_answer_under(
-        self, hypothesis: Hypothesis, prompt: Prompt, probe: Probe
-    ) -> Steps[None]:
-        """Get a long answer under a factor, with its reference if no text has differed yet."""
-        search = self.search
-        is_shown = any(result.in_text for result in search.state.treatments_of([hypothesis.code]))
-        if is_shown or not hypothesis.references:
-            yield from self.long_answer(hypothesis.treatment, prompt, probe)
-            return
-        long = hypothesis.changed(cap=self.long_cap)
-        reference = search.facts().fresh_reference.but(cap=self.long_cap)
-        long = replace(long, treatment=long.treatment.but(fresh=True), references=(reference,))
-        yield from self._reread((yield from search.prober.send(long, [prompt], probe)))
-
-    def _reread(self, results: list[Result], prefill_batch: int = 0) -> Steps[None]:
-        readable = list(filter(has_logprobs, results))
-        return self.search.planner.reread(
-            readable, effort.REREAD_STRIDE, self.long_cap, prefill_batch
-        )
 
 
 def measure_the_floor(search: Search, size: Size | None) -> Steps[None]:

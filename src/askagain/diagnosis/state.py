@@ -12,6 +12,7 @@ from typing import Any, TypeVar, get_args
 from askagain.analysis.blind_spots import BlindSpot
 from askagain.analysis.traffic import load_of
 from askagain.diagnosis.evidence import Evidence, ProbeResults, Result, is_answer
+from askagain.diagnosis.speed import lengths_of
 from askagain.difference.alignment import generated_text
 from askagain.difference.divergence import AnswerDifference, threshold_over
 from askagain.difference.floor import Floor
@@ -24,9 +25,9 @@ from askagain.difference.judge import (
     sets_a_penalty,
 )
 from askagain.difference.repetition import loops_by_itself
-from askagain.difference.size import size_of
+from askagain.difference.size import is_too_far_for_one_prompt, size_of
 from askagain.schema.batches import Setup
-from askagain.schema.divergence import Divergence
+from askagain.schema.divergence import Divergence, Severity
 from askagain.schema.findings import DifferenceKind
 from askagain.schema.plan import SEED_FIELDS, Role, SamplingRole
 from askagain.schema.rates import Load
@@ -198,8 +199,12 @@ class DiagnosisState:
     def threshold_explained_by(self, causes: Iterable[Cause]) -> Divergence:
         """Return the divergence that those of these causes that were found can account for."""
         codes = {cause.code for cause in causes if cause in self.found}
-        treated = (r.difference for r in self.current if r.difference and r.is_treatment_of(codes))
-        return threshold_over(treated, near_ties_too=True)
+        treated = [r for r in self.current if r.difference and r.is_treatment_of(codes)]
+        seen = threshold_over((r.difference for r in treated if r.difference), near_ties_too=True)
+        if not any(r.response.tokens and not samples(r.parameters) for r in treated):
+            return seen
+        # A few responses do not show how far rounding goes in many.
+        return max(seen, Divergence(Severity.TEXT, self.evidence.floor.limits().wide_margin))
 
     def treatments_of(self, codes: Collection[str]) -> list[Result]:
         return [result for result in self.compared if result.is_treatment_of(codes)]
@@ -223,6 +228,12 @@ class DiagnosisState:
         """Tell whether this one response shows a leak or corruption."""
         return bool(result.divergence) and self.classify(result) in ("leak", "corruption")
 
+    def shows_a_bug(self, codes: Collection[str]) -> bool:
+        """Tell whether these factors give a leak or corruption, by one response or by size."""
+        size = self.sizes.of(codes)
+        is_by_size = size is not None and size.kind == "corruption"
+        return is_by_size or any(map(self.is_a_bug, self.treatments_of(codes)))
+
     @cached_property
     def allowances(self) -> Allowances:
         """Return what this server and model do without any fault."""
@@ -230,7 +241,7 @@ class DiagnosisState:
             generated_text(result.response)
             for result in self.evidence.results
             if result.arm.role == "reference" and result.side != "tried"
-            if is_answer(result.response)
+            if is_answer(result.response) and not result.prompt.is_long_input
         }
         return Allowances(
             loops=any(map(loops_by_itself, answers)),
@@ -328,16 +339,20 @@ class Sizes:
     @cached_property
     def _all_paths(self) -> Floor:
         """Measure every path, and add those of the diagnosis that this one repeats."""
-        measured = Floor.of(self.paths | {GENERATION: self._generation_series})
+        reread = [series for r, series in self.reread_idle_answers if not r.has_a_long_prompt]
+        measured = Floor.of(self.paths | {GENERATION: reread})
         earlier = self.state.run.earlier
         return Floor((*measured.paths, *(earlier.paths if earlier else ())))
 
     @cached_property
     def paths(self) -> dict[str, list[Series]]:
-        """Return the gaps between answers on each path, from responses that took it alone."""
+        """Return the gaps between answers on each path, from responses that took it alone.
+
+        Long prompts are left out, so that a fault that begins at some length cannot raise a floor.
+        """
         paths = {REPEAT: list(filter(None, map(_before_diverging, self.state.idle)))}
         for path, codes in self._codes.items():
-            treated = self.state.treatments_of(codes)
+            treated = (r for r in self.state.treatments_of(codes) if not r.has_a_long_prompt)
             alone = (r for r in treated if r.probe and not (r.probe.only_with or r.probe.covers))
             paths[path.value] = list(filter(None, map(_before_diverging, alone)))
         return paths
@@ -359,8 +374,8 @@ class Sizes:
     def of(self, codes: Collection[str], *, against_rounding: str | None = None) -> Size | None:
         """Return the size of what these factors do together."""
         other_fault = "the fault that shows even alone may explain it"
-        return size_of(
-            self._series(codes),
+        return _worst_by_length(
+            self.measured(codes),
             self.floor_beside(codes),
             other_fault=other_fault if self.is_faulty_when_idle else None,
             against_rounding=against_rounding,
@@ -385,7 +400,7 @@ class Sizes:
     @cached_property
     def generation(self) -> Size | None:
         """Return the size of the gap between idle answers and their own rereading."""
-        return size_of(self._generation_series, self.floor.without(GENERATION))
+        return _worst_by_length(self.reread_idle_answers, self.floor.without(GENERATION))
 
     @cached_property
     def reread_idle_answers(self) -> list[tuple[Result, Series]]:
@@ -405,7 +420,11 @@ class Sizes:
         is_stepwise = any(reading.way != "prompt_logprobs" for reading in readings)
         if not is_stepwise:
             return False
-        size = size_of(self.paths[CACHE], self._all_paths.without(CACHE))
+        reached = max((sum(lengths_of(result)) for result in self._reread), default=0)
+        cached = self.state.treatments_of(self._codes[EnginePath.CACHE])
+        long = (r for r in cached if r.has_a_long_prompt and lengths_of(r)[0] <= reached)
+        series = [*self.paths[CACHE], *filter(None, map(_before_diverging, long))]
+        size = size_of(series, self._all_paths.without(CACHE))
         return size is not None and size.kind == "corruption"
 
     @cached_property
@@ -433,9 +452,6 @@ class Sizes:
         rest = (gap for gap in late.gaps if gap[0] > early.gaps[-1][0])
         return replace(early, gaps=(*early.gaps, *rest))
 
-    def _series(self, codes: Collection[str]) -> list[Series]:
-        return [series for _, series in self.measured(codes)]
-
     @cached_property
     def _codes(self) -> dict[EnginePath, set[str]]:
         causes = self.state.causes
@@ -454,9 +470,28 @@ class Sizes:
         """List the responses that have a reference, or else a rereading."""
         return [*self.state.compared, *(r for r in self._reread if r.difference is None)]
 
-    @cached_property
-    def _generation_series(self) -> list[Series]:
-        return [series for _, series in self.reread_idle_answers]
+
+def _worst_by_length(
+    measured: Sequence[tuple[Result, Series]], floor: Floor, **known: Any
+) -> Size | None:
+    """Return the size of all these gaps, unless that of the long prompts or answers is worse.
+
+    Many short answers that only round must not outweigh a fault that begins at some length.
+    """
+    size = size_of((series for _, series in measured), floor, **known)
+    prompts = [(lengths_of(r)[0], series) for r, series in measured if r.has_a_long_prompt]
+    groups = [
+        [s for r, s in measured if r.prompt.is_long_input and not r.has_a_long_prompt],
+        *(
+            [series for length, series in prompts if length >= onset]
+            for onset in sorted({length for length, _ in prompts})
+        ),
+    ]
+    sizes = (size_of(group, floor, **known) for group in groups if len(group) < len(measured))
+    too_far = [own for own in sizes if own and is_too_far_for_one_prompt(own)]
+    if bugs := [own for own in too_far if own.kind == "corruption"]:
+        return max(bugs, key=lambda own: own.ci[0] if own.ci else 0)
+    return too_far[0] if too_far and size and size.kind == "rounding" else size
 
 
 def _before_diverging(result: Result) -> Series | None:

@@ -17,7 +17,9 @@ from askagain.render.summary import MINOR, Caveat, Check, Example, Section, Step
 from askagain.rereading.summary import shaded_section
 from askagain.schema.checks import HealthCheck, failed, is_always_wrong
 from askagain.schema.findings import (
+    UNFINISHED,
     Against,
+    CutShort,
     DifferenceKind,
     Finding,
     FindingStatus,
@@ -46,6 +48,11 @@ _LEAK = "Words from one request leak into another's answer."
 _KINDS: dict[DifferenceKind | None, str] = {
     "rounding": "It looks like rounding.",
     "unknown": "Whether that is only rounding cannot be told.",
+}
+_CUT_SHORT: dict[CutShort | None, str] = {
+    "time": "The search was cut short by --max-time.",
+    "tokens": "The search was cut short by its budget.",
+    "stopped": "The diagnosis was stopped before its end.",
 }
 _FIXES: dict[FixVerdict, str] = {
     "fixed": "Fixed, as far as these tries show.",
@@ -118,13 +125,15 @@ def _of_differences(found: list[Finding], symptom: Symptom) -> str:
     asides = [cause.aside for cause in named if cause.aside]
     if not symptom.responses and not symptom.seen:
         return "No two answers could be compared, so nothing is known."
-    if symptom.has_no_answers or (symptom.blind_spots and not symptom.seen):
+    spots, cut_short = _blind_spots(symptom), _CUT_SHORT.get(symptom.cut_short)
+    if symptom.has_no_answers or (spots and not symptom.seen):
         return " ".join([f"Nothing can be told. {symptom.blind_spots[0]}", *asides])
     if not symptom.seen:
-        nothing = (
-            f"No difference was seen in {counted(symptom.responses, 'response')}, which does not"
-            f" prove that there is none.{coverage_sentence(symptom.reach)}"
-        )
+        seen = f"difference was seen in {counted(symptom.responses, 'response')}"
+        nothing = f"No {seen}, which does not prove that there is none."
+        if cut_short:
+            nothing = f"{cut_short} Until then no {seen}, which says little."
+        nothing += coverage_sentence(symptom.reach)
         return " ".join([nothing, *asides])
     # From here on, a cause that has a phrase is told of by that.
     asides = [cause.aside for cause in named if cause.aside and not cause.phrase]
@@ -142,9 +151,18 @@ def _of_differences(found: list[Finding], symptom: Symptom) -> str:
     is_measured = symptom.kind != "unknown" or any(finding.kind for finding in found)
     is_around_the_engine = named and all(cause.verdict for cause in named)
     kind = _KINDS.get(symptom.kind) if is_measured and not is_around_the_engine else None
-    if symptom.blind_spots:
-        asides.append(f"Something worse may be hidden. {symptom.blind_spots[0]}")
-    return " ".join(filter(None, [lead, kind, *asides]))
+    if spots:
+        asides.append(f"Something worse may be hidden. {spots[0]}")
+    elif cut_short:
+        asides.append(f"{cut_short} Something worse may be hidden.")
+    is_reassuring = symptom.kind == "rounding" or cut_short
+    reach = coverage_sentence(symptom.reach).strip() if is_reassuring else None
+    return " ".join(filter(None, [lead, kind, reach, *asides]))
+
+
+def _blind_spots(symptom: Symptom) -> list[str]:
+    """List the blind spots, but for the early end of a run, which has a sentence of its own."""
+    return [spot for spot in symptom.blind_spots if spot != UNFINISHED or not symptom.cut_short]
 
 
 def _of_corruption(found: list[Finding], symptom: Symptom) -> Iterator[str]:
@@ -259,11 +277,13 @@ def _example(pair: Pair | None) -> Example | None:
 
 def _symptom_check(symptom: Symptom, pair: Pair | None) -> Check:
     """Return the line that says whether answers differed at all."""
-    if symptom.blind_spots and (symptom.has_no_answers or not symptom.seen):
+    if _blind_spots(symptom) and (symptom.has_no_answers or not symptom.seen):
         return Check("?", "Answers", "A difference might not have shown.")
     if not symptom.seen:
         message = f"None differed, in {counted(symptom.responses, 'comparison')}."
-        return Check("✓" if symptom.responses else "?", "Answers", message)
+        return Check(
+            "✓" if symptom.responses and not symptom.cut_short else "?", "Answers", message
+        )
     message = "Identical requests got different " + ("answers." if symptom.in_text else "logprobs.")
     if not (symptom.in_text or symptom.size):
         message = "They repeat, but that does not make them right."
@@ -344,7 +364,8 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
     elif bug := next((size for size in sizes if size.kind == "corruption"), None):
         yield Caveat("Rounding", scale_sentences(bug), mark=MINOR)
     if unsure := _titles_with(report, "inconclusive"):
-        yield Caveat("Unsure", ", ".join(unsure), mark="?")
+        seen = (f.summary for f in report.findings if f.status == "inconclusive" and f.summary)
+        yield Caveat("Unsure", ". ".join([", ".join(unsure), *seen]), mark="?")
     untested = ", ".join(titles := _titles_with(report, "untested"))
     if len(titles) > _MAX_NAMED:
         untested = f"{counted(len(titles), 'possible cause')}, which -v names"
@@ -415,7 +436,10 @@ def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
         yield from files_steps(names, "To report it" if found or broken else "Everything")
     if broken:
         return
-    if not (found or against) and report.not_tried and not report.conditions.get("thorough"):
+    if symptom.cut_short in ("time", "tokens") and not against:
+        limit = "--max-time" if symptom.cut_short == "time" else "--max-total-tokens"
+        yield Step("To go further", f"Diagnose again with a higher {limit}.")
+    elif not (found or against) and report.not_tried and not report.conditions.get("thorough"):
         yield Step("To go further", "Diagnose again with --thorough.")
     if RESTARTS_NOT_TRIED in report.not_tried:
         yield Step("Try restarts", words=[_TUNE])

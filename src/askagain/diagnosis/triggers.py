@@ -35,6 +35,8 @@ class Trigger:
     smallest: Occurrence
     screened_cap: int | None = None
     """The token cap at which it was screened, before a test cut answers shorter."""
+    screened_k: int = 1
+    """The load at which it was screened, which a test may have lowered too."""
     needs_rereading: bool = False
     """It shows against the answer's own rereading, and not against another answer."""
     is_an_observation: bool = False
@@ -130,10 +132,13 @@ def _of_a_test(state: DiagnosisState, codes: tuple[str, ...], test: ProbeResults
     threshold = smallest.probe.floor
     has_shown_it = len(hits_among(test.treatments, threshold)) >= MIN_REHEARSAL_HITS
     screens = [p for p in probes[:index] if p.probe.purpose == "screen" and p.treatments]
+    own = [screen for screen in screens if screen.probe.factor == test.probe.factor]
+    screened = (own or screens or [test])[-1].treatments[0][0].setup
     return Trigger(
         codes,
         threshold,
         confirmed=last_occurrence(test if has_shown_it else smallest, threshold),
         smallest=last_occurrence(smallest, threshold),
-        screened_cap=screens[-1].treatments[0][0].setup.cap if screens else None,
+        screened_cap=screened.cap if screens else None,
+        screened_k=screened.k,
     )

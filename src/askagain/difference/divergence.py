@@ -14,7 +14,7 @@ from askagain import limits
 from askagain.difference.alignment import generated_text, has_skips, lined_up
 from askagain.difference.floor import NEAR_TIE_NATS, NO_FLOOR, Floor
 from askagain.difference.gaps import Series, Span
-from askagain.difference.positions import Tempering, positions_between
+from askagain.difference.positions import MAX_POSITIONS, Tempering, positions_between
 from askagain.difference.repetition import Repetition, repetition_in
 from askagain.difference.vectors import series_between
 from askagain.schema.divergence import NO_DIVERGENCE, Divergence, Severity
@@ -201,6 +201,7 @@ def difference_of(
     leaked: tuple[str, ...] = (),
     tempering: Tempering | None = None,
     floor: Floor = NO_FLOOR,
+    max_positions: int = MAX_POSITIONS,
 ) -> AnswerDifference | None:
     """Compare a response with its reference answer.
 
@@ -216,7 +217,8 @@ def difference_of(
     ours, theirs = generated_text(response), generated_text(reference)
     a, b = (lined_up(response, reference) if by_logprobs else None) or (None, None)
     if a and b:
-        series = Series.of(response.prompt_id, positions_between(response, reference, tempering))
+        positions = positions_between(response, reference, tempering, max_positions)
+        series = Series.of(response.prompt_id, positions)
         found = replace(_from_logprobs(a, b), series=series)
     elif ours.strip() or theirs.strip():
         found = AnswerDifference(False)

@@ -112,13 +112,13 @@ class TokenPosition:
 
 
 def positions_between(
-    a: Response, b: Response, tempering: Tempering | None = None
+    a: Response, b: Response, tempering: Tempering | None = None, max_positions: int = MAX_POSITIONS
 ) -> list[TokenPosition]:
     """Pair the logprobs of two answers, up to and including their divergence point."""
     if (both := lined_up(a, b)) is None:
         return []
     ours, theirs = both
-    max_length = min(len(ours.text), len(theirs.text), MAX_POSITIONS)
+    max_length = min(len(ours.text), len(theirs.text), max_positions)
     count = shared_length([ours.text[:max_length], theirs.text[:max_length]])
     count = min(count + (generated_text(a) != generated_text(b)), max_length)
     lists = zip(range(count), lists_of(ours, count), lists_of(theirs, count), strict=True)

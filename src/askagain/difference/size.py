@@ -21,8 +21,8 @@ from askagain.stats import TAIL
 from askagain.stats.intervals import Interval
 
 _MIN_POSITIONS = 16
-# One prompt of a sound server moved by up to 2.6 floors, which an interval within it cannot show.
-_FLOORS_FOR_FEW_PROMPTS = 3
+# One prompt of a sound server moved by up to the first, which an interval within it cannot show.
+_ONE_PROMPT_FLOORS, _FLOORS_FOR_FEW_PROMPTS = 2.6, 3
 # No harmless path was this many times under another of the same server.
 _FAR_LESS = 3
 
@@ -75,6 +75,13 @@ def needs_a_floor(size: Size | None) -> bool:
         return False
     lowest = scale_of(size.unit).min_floor
     return size.stretch is not None or (size.ci[1] if size.ci else size.gap) > lowest
+
+
+def is_too_far_for_one_prompt(size: Size) -> bool:
+    """Tell whether a gap is past what a single prompt may show on a sound server."""
+    return (
+        size.kind != "rounding" and size.gap > size.resolution * _ONE_PROMPT_FLOORS / LIMIT_FLOORS
+    )
 
 
 def limit_to_reproduce(size: Size) -> float:

@@ -24,6 +24,7 @@ DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 
 _OTHER_ROUTES = ("/models", "/api")
 # A variable's name is shown only if it looks like this, since other text may be the key itself.
+_PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".svc")
 _VARIABLE_NAME = re.compile(r"[A-Z]{1,12}\d?(_[A-Z]{1,12}\d?)*")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
@@ -125,6 +126,15 @@ class Endpoint:
         except ValueError:
             return host == "localhost" or host.endswith(".localhost")
         return address.is_loopback or address.is_unspecified
+
+    @property
+    def is_private(self) -> bool:
+        """Tell whether the URL's host has an address or a name that only a private network has."""
+        host = split_url(self.base_url).hostname or ""
+        try:
+            return not ipaddress.ip_address(host).is_global
+        except ValueError:
+            return "." not in host or host.endswith(_PRIVATE_DOMAINS)
 
     def api_key(self) -> str | None:
         """Read the key from the environment, or return None if no key is to be sent.

@@ -11,7 +11,7 @@ from askagain.gate.hidden_text import with_the_same_secrets_hidden
 from askagain.gate.max_rate import began_cold, looks_for, sequential_gate
 from askagain.gate.policy import Policy
 from askagain.options import Settings
-from askagain.runner.cost import Cost, highest_cost
+from askagain.runner.cost import Cost, cost_of
 from askagain.runner.events import Outlook
 from askagain.runner.experiment import Done
 from askagain.runner.settings import check_single
@@ -54,7 +54,7 @@ class BaselineCheck(Fingerprint):
 
     def ceiling(self, run: Run) -> Cost:
         """Return the cost of the prompts alone, since the baseline has the server's rounding."""
-        return highest_cost([run])
+        return cost_of(run)
 
     def outlook(self) -> Outlook:
         """Estimate what is left to send from the prompts that have not been answered."""
@@ -86,7 +86,7 @@ class RateCheck(Audit):
         longest = run.model_copy(update={"arms": [arm.model_copy() for arm in run.arms]})
         if more := self._looks[-1].repeats + bool(self._limit) - run.arms[0].n:
             longest.add_step(Step(more={run.headline_arm: more}))
-        return highest_cost([longest])
+        return cost_of(longest)
 
     def next(self, run: Run) -> Step | Done:
         """Stop if the rate is decided or N is at its highest, or else add repeats."""

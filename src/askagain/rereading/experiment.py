@@ -73,7 +73,7 @@ class Rereading(Experiment):
         return any(batch.arm in (WARM, BUSY) for batch in run.steps[-1].volleys)
 
     def outlook(self) -> Outlook:
-        return Outlook("reading", 1)
+        return Outlook("reading", 1, is_even=False)
 
     def ceiling(self, run: Run) -> Cost:
         """Return the most that the rereading can cost.
@@ -87,7 +87,10 @@ class Rereading(Experiment):
         inputs = sum(2 * (tokens + _TRIES) * (size + tokens) for size, tokens in lengths)
         outputs = (requests + _TRIES * len(lengths)) * min_cap_of(run) + len(sizes) * _OWN_TOKENS
         likely = sum(tokens * (likely_input(size, 1) + tokens // 2) for size, tokens in lengths)
-        cost = Cost(requests, inputs + sum(sizes.values()), outputs, 0, likely)
+        # Where one request scores a whole answer, the prompt is read only once.
+        at_once = sum(likely_input(size, 1) + tokens for size, tokens in lengths)
+        cost = Cost(requests, inputs + sum(sizes.values()), outputs, 0, 0, None, (at_once, likely))
+        cost = cost.with_others(run.server.trial_requests, run.server.trial_tokens)
         own, prompts = run.arm(OWN), shortest(run.prompts, _FLOOR_PROMPTS)
         cost = with_a_step(cost, run, warm_step(run, own, prompts, _FLOOR_CAP))
         return with_a_step(cost, run, busy_step(run, own, prompts, _FLOOR_CAP))

@@ -19,6 +19,7 @@ from askagain.dialects.neutral import conversation, less
 from askagain.dialects.reply import split
 from askagain.difference.leaks import CANARY
 from askagain.engines.request_fields import PROMPT_BOUND
+from askagain.runner.long_text import STORY
 from askagain.runner.order import Repeat
 from askagain.runner.requests import min_cap_of
 from askagain.runner.twins import TURN_ANSWERED, extra_fields, tokens_of_the_turn_before, twins_of
@@ -81,6 +82,8 @@ def messages_of(kind: BackgroundKind, long_words: int, slot: int) -> list[Json]:
     """
     if kind == "alike" and slot % _PLAIN_EVERY != PLAIN_SLOT:
         return conversation(_BRIEF_TEXT, system=CANARY.title())
+    if kind == "lengthy":
+        return conversation(f"{CANARY.title()} {FRESH_TAG}: {STORY.format(f'{CANARY} the sailor')}")
     if kind in ("long", "holding"):
         words = plain_words(long_words).split()
         words[::8] = [CANARY] * len(words[::8])

@@ -4,7 +4,7 @@ Filler means the unscored requests that keep the server under load. Its tokens c
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from askagain.dialects.dialect import Dialect
 from askagain.runner.filler import LONGEST_INPUT_BYTES, filler_cap, likely_filler, max_filler
@@ -22,6 +22,7 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/=]{200,}")
 _UNCAPPED_GUESS = 4096
 # Typical values, which serve for estimates and never for bounds.
 _BYTES_PER_TOKEN, _LIKELY_TEMPLATE, _LIKELY_FILLER_INPUT = 4, 20, 70
+_SHORT_ANSWER = 32
 
 
 @dataclass(frozen=True)
@@ -32,40 +33,35 @@ class Cost:
     """
 
     requests: int
+    """The bound on measured requests."""
     input_tokens: int
     output_tokens: int | None
     """The bound on output tokens, or None if some request has no token cap."""
     filler_tokens: int
-    likely_tokens: int | None = None
-    """An estimate of the total, not a bound. It assumes that every answer runs to its cap."""
-    likely_without_a_cause: int | None = None
-    """The estimated total for a diagnosis that finds no cause, and so searches to the end."""
+    other_requests: int | None = 0
+    """The bound on unmeasured requests, or None for filler, of which only the tokens are bound."""
+    limit: int | None = None
+    """The total of tokens at which the run ends by itself, if it has one."""
+    likely_tokens: tuple[int, int] | None = None
+    """Estimates of the total, if the answers are short and if they all run to their cap."""
 
     @property
     def total_tokens(self) -> int | None:
         """Return the bound on all tokens, or None if some request has no token cap."""
         if self.output_tokens is None:
             return None
-        return self.input_tokens + self.output_tokens + self.filler_tokens
+        total = self.input_tokens + self.output_tokens + self.filler_tokens
+        return min(total, self.limit or total)
+
+    def with_others(self, requests: int, tokens: int) -> "Cost":
+        """Add unmeasured requests, and the most tokens that they can cost."""
+        others = None if self.other_requests is None else self.other_requests + requests
+        return replace(self, other_requests=others, filler_tokens=self.filler_tokens + tokens)
 
 
-def highest_cost(plans: list[Run]) -> Cost:
-    """Return the highest value of each cost figure among the plans."""
-    costs = [_cost(plan) for plan in plans]
-    outputs = [cost.output_tokens for cost in costs]
-    return Cost(
-        requests=max(cost.requests for cost in costs),
-        input_tokens=max(cost.input_tokens for cost in costs),
-        output_tokens=None if None in outputs else max(output or 0 for output in outputs),
-        filler_tokens=max(cost.filler_tokens for cost in costs),
-        likely_tokens=None
-        if None in outputs
-        else max(plan_cost.likely_tokens or 0 for plan_cost in costs),
-    )
-
-
-def _cost(run: Run) -> Cost:
-    requests = inputs = filler = 0
+def cost_of(run: Run) -> Cost:
+    """Return what the arms of a plan can cost, with the trial requests that have been sent."""
+    requests = inputs = short_outputs = 0
     outputs: int | None = 0
     dialect, bodies = dialect_of(run), {prompt.id: prompt.body for prompt in run.prompts}
     sizes = {prompt_id: max_input(dialect, body) for prompt_id, body in bodies.items()}
@@ -79,13 +75,19 @@ def _cost(run: Run) -> Cost:
                 for prompt_id in group.prompts or ids
             )
             outputs = None if outputs is None or group.cap is None else outputs + count * group.cap
+            short_outputs += count * min(group.cap or 0, _SHORT_ANSWER)
     prompts = {arm.name: len(run.prompts_of(arm)) for arm in run.arms}
-    likely = likely_input(inputs, requests) + (outputs or 0)
+    filler, read = 0, likely_input(inputs, requests)
+    low, high = read + short_outputs, read + (outputs or 0)
     for arm, repeats in turns(run):
         count, cap = prompts[arm.name], filler_cap(arm)
         filler += filler_allowance(cap, max_filler(arm, count, len(repeats)))
-        likely += likely_filler(arm, count, len(repeats)) * (_LIKELY_FILLER_INPUT + 3 * cap // 4)
-    return Cost(requests, inputs, outputs, filler, None if outputs is None else likely)
+        beside = likely_filler(arm, count, len(repeats))
+        low += beside * (_LIKELY_FILLER_INPUT + min(3 * cap // 4, _SHORT_ANSWER))
+        high += beside * (_LIKELY_FILLER_INPUT + 3 * cap // 4)
+    likely = None if outputs is None else (low, high)
+    cost = Cost(requests, inputs, outputs, filler, None if filler else 0, likely_tokens=likely)
+    return cost.with_others(run.server.trial_requests, run.server.trial_tokens)
 
 
 def likely_input(bound: int, requests: int) -> int:

@@ -32,13 +32,13 @@ class Progress:
     """The number of this arm's prompts whose answers have differed so far."""
     unscorable: int
     seconds_left: float | None
-    """The estimated time left for this arm, or in a diagnosis for the whole run."""
+    """The time left for this arm, or in a diagnosis for the whole run. None if it is unknown."""
     waiting: float = 0
     """Seconds of a wait that the server has just asked for. In the preflight, `arm` is empty."""
     activity: str = ""
     """What a diagnosis is doing. Its counts are of the whole run, and `total` is an estimate."""
-    may_end_sooner: bool = False
-    """Whether the estimates assume that no cause is found. Finding one takes far less."""
+    tokens: int = 0
+    """The tokens that the run has used so far, by the server's count."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,29 @@ class Confirmed:
     """A diagnosis has confirmed a cause, and goes on. The report has the last word on it."""
 
     finding: Finding
+
+
+@dataclass(frozen=True)
+class Estimated:
+    """A diagnosis has timed the server and chosen how far to go.
+
+    The totals include what has been spent, and hold if nothing worse than rounding turns up.
+    """
+
+    reach: str
+    """Sentences on the server's speed, and on the lengths and the load that will be tried."""
+    requests: int
+    tokens: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A diagnosis has learned how large a difference is, or has cleared a length, and goes on."""
+
+    title: str
+    text: str
+    is_a_bug: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,7 +108,8 @@ class Starting:
     """How long the server has been loading."""
 
 
-Event = Planned | Progress | Checked | Confirmed | Finished | ProgramFailed | Starting
+News = Checked | Estimated | Confirmed | Learned
+Event = Planned | Progress | News | Finished | ProgramFailed | Starting
 Listener = Callable[[Event], None]
 
 
@@ -95,11 +119,14 @@ def ignore(_: Event) -> None:
 
 @dataclass(frozen=True)
 class Outlook:
-    """Where a run of batches stands: what it is doing, and what it has confirmed."""
+    """Where a run of batches stands: what it is doing, and what it has to tell."""
 
     activity: str
     requests_left: int
     """An estimate of the requests still to be sent."""
-    confirmed: tuple[Finding, ...] = ()
-    may_end_sooner: bool = False
-    checks: tuple[HealthCheck, ...] = ()
+    is_even: bool = True
+    """Whether those are like the ones that were sent, so that the time left follows from them."""
+    seconds_left: float | None = None
+    """The experiment's own estimate, where they are not."""
+    news: tuple[News, ...] = ()
+    """All that there has been to tell so far, in order."""

@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 from askagain.files.paths import shareable
 from askagain.options import Settings
 from askagain.outcomes.scoring import Scoring, scored
-from askagain.runner.cost import Cost, highest_cost
+from askagain.runner.cost import Cost, cost_of
 from askagain.runner.events import Listener, Outlook
 from askagain.runner.order import Dispatch
 from askagain.runner.recorder import Recorder
@@ -77,7 +77,7 @@ class Experiment(ABC):
 
     def ceiling(self, run: Run) -> Cost:
         """Return the most that the run can cost, including the steps that may yet come."""
-        return highest_cost([run])
+        return cost_of(run)
 
     def trial_arms(self, run: Run) -> list[Arm]:
         """Return the arms that the preflight tries, once, on behalf of all the batches to come."""

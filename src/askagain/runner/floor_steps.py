@@ -83,17 +83,14 @@ def reread_step(run: Run, answers: Sequence[Response]) -> Step | None:
 
 
 def with_rereading(cost: Cost, run: Run, prompts: Sequence[Prompt]) -> Cost:
-    """Add the most that `reread_step` can cost on these prompts.
-
-    A position takes two requests. They measure no prompt, so their tokens count as filler does.
-    """
+    """Add the most that `reread_step` can cost on these prompts. A position takes two requests."""
     if not (chosen := _to_reread(prompts)):
         return cost
     tokens = _REREAD_TOKENS // len(chosen)
     each = 2 * tokens // _STRIDE + _REQUESTS_TO_BEGIN
     sizes = (max_input(dialect_of(run), prompt.body) + tokens for prompt in chosen)
     unmeasured = sum(each * (size + min_cap_of(run)) for size in sizes)
-    return replace(cost, filler_tokens=cost.filler_tokens + unmeasured)
+    return cost.with_others(each * len(chosen), unmeasured)
 
 
 def with_a_step(cost: Cost, run: Run, step: Step | None) -> Cost:
@@ -109,11 +106,10 @@ def with_a_step(cost: Cost, run: Run, step: Step | None) -> Cost:
     filler = filler_allowance(2 * cap, unmeasured) if unmeasured else inputs + len(prompts)
     outputs = cap * len(prompts)
     return replace(
-        cost,
+        cost.with_others(unmeasured or len(prompts), filler),
         requests=cost.requests + len(prompts),
         input_tokens=cost.input_tokens + inputs,
         output_tokens=None if cost.output_tokens is None else cost.output_tokens + outputs,
-        filler_tokens=cost.filler_tokens + filler,
     )
 
 

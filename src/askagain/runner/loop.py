@@ -5,7 +5,7 @@ The experiment decides what to send, one step at a time. The target, such as an 
 
 import asyncio
 
-from askagain.runner.events import Checked, Confirmed, Listener, Planned
+from askagain.runner.events import Listener, Planned
 from askagain.runner.experiment import Done, Experiment, Stop, Target
 from askagain.runner.order import dispatches
 from askagain.runner.planning import check_size
@@ -32,9 +32,9 @@ async def run_experiment(
         update={"arms": [arm.model_copy() for arm in initial.arms], "responses": [], "filler": []}
     )
     recorder = Recorder(journal, initial, listener, run, experiment.reads)
-    steps_sent = findings_reported = checks_reported = 0
+    steps_sent = news_told = 0
     while True:
-        recorder.outlook = experiment.outlook()
+        recorder.expect(experiment.outlook())
         async with turn:
             for dispatch in dispatches(run, steps_sent):
                 if stop := await target.send(run, dispatch, recorder):
@@ -43,12 +43,9 @@ async def run_experiment(
         await recorder.sync()
 
         decision = experiment.next(run)
-        for check in experiment.outlook().checks[checks_reported:]:
-            listener(Checked(check))
-            checks_reported += 1
-        for finding in experiment.outlook().confirmed[findings_reported:]:
-            listener(Confirmed(finding))
-            findings_reported += 1
+        for event in experiment.outlook().news[news_told:]:
+            listener(event)
+            news_told += 1
         if isinstance(decision, Done):
             recorder.report_end()
             return decision

@@ -154,7 +154,7 @@ def _subject(run: Run, prompts: list[Prompt]) -> dict[str, object]:
     return {
         "the command": run.kind,
         "the endpoint": run.endpoint
-        and run.endpoint.model_dump(exclude={"base_url", "is_loopback"}),
+        and run.endpoint.model_dump(exclude={"base_url", "is_loopback", "is_private"}),
         # A program chooses these itself.
         "the API": None if run.trace else run.api,
         "the model": None if run.trace else run.model,

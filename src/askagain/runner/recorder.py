@@ -20,6 +20,8 @@ from askagain.schema.response import Exchange, Failure, Response
 from askagain.schema.run import Run
 from askagain.store.journal import Journal, ProgramEntry
 
+_TOO_FEW_TO_TIME = 2
+
 
 def now() -> str:
     """Return the current UTC time in ISO 8601, to the second."""
@@ -91,9 +93,9 @@ class Recorder:
         self._progress = Progress("", 0, 1, 0, 0, 0, None)
         self._is_in_batches = initial.is_in_batches
         self._part = len(initial.breaks)
-        ends = (
-            exchange.end or 0 for exchange in [*initial.responses, *initial.resent, *initial.filler]
-        )
+        exchanges = [*initial.responses, *initial.resent, *initial.filler]
+        ends = [each.end or 0 for each in exchanges] + [each.end or 0 for each in initial.readings]
+        self._tokens = sum(map(_tokens_in, exchanges))
         self.zero = time.monotonic() - max(ends, default=0)
         """The moment from which the run's own clock counts."""
         self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
@@ -103,11 +105,15 @@ class Recorder:
             key = response.arm, response.prompt_id
             self._done_earlier.setdefault(key, set()).add(response.repeat)
             self._tallies[response.arm].count(response)
-        self.outlook = Outlook("", 1)
+        self.expect(Outlook("", 1))
         self._began, self._done_at_first = time.monotonic(), len(initial.responses)
         keep_in.responses = list(filter(is_kept, initial.responses))
         keep_in.filler = list(filter(is_kept, initial.filler))
         keep_in.readings = list(initial.readings)
+
+    def expect(self, outlook: Outlook) -> None:
+        """Take the experiment's view of what is left, as a step begins."""
+        self._outlook, self._step_began = outlook, time.monotonic()
 
     def begin_turn(self, turn: Turn, ids: Sequence[str]) -> Wanted:
         """Start a turn, and return the repeats of these prompts that have no result yet."""
@@ -159,9 +165,11 @@ class Recorder:
 
     def reading(self, reading: Reading) -> None:
         """Record the server's rereading of an answer, and report progress."""
+        reading.end = round(time.monotonic() - self.zero, 6)
         self._journal.append(reading)
         self._kept_in.readings.append(reading)
-        self._listener(replace(self._progress, activity=self.outlook.activity))
+        activity, left = self._outlook.activity, self._seconds_expected()
+        self._listener(replace(self._progress, activity=activity, seconds_left=left))
 
     def program_run(self, entry: ProgramEntry) -> None:
         """Record one run of a traced program."""
@@ -182,7 +190,8 @@ class Recorder:
         """Report the current arm's progress. `unfinished` counts the requests left in this turn."""
         turn, tally = self._turn, self._tallies[self._turn.arm]
         left, seconds_left = unfinished + turn.later, None
-        if sent := tally.done - turn.done_before:
+        # The first to end of those that began together says little of how long each takes.
+        if (sent := tally.done - turn.done_before) > max(in_flight, _TOO_FEW_TO_TIME):
             seconds_left = (time.monotonic() - turn.began) * left / sent
         self._progress = Progress(
             arm=turn.arm,
@@ -192,14 +201,17 @@ class Recorder:
             disagreeing=len(tally.disagreeing),
             unscorable=tally.unscorable,
             seconds_left=seconds_left,
+            tokens=self._tokens,
         )
         self._listener(self._progress)
 
     def report_overall(self, in_flight: int) -> None:
         """Report the progress of the whole run, since a batch is too short to have its own."""
-        tallies, left = self._tallies.values(), self.outlook.requests_left
+        tallies, left = self._tallies.values(), self._outlook.requests_left
         done = sum(tally.done for tally in tallies)
-        sent = done - self._done_at_first
+        sent, seconds_left = done - self._done_at_first, self._seconds_expected()
+        if self._outlook.is_even and sent > _TOO_FEW_TO_TIME:
+            seconds_left = (time.monotonic() - self._began) * left / sent
         self._progress = Progress(
             arm=self._turn.arm,
             done=done,
@@ -207,16 +219,16 @@ class Recorder:
             in_flight=in_flight,
             disagreeing=len(self._tallies[self._turn.arm].disagreeing),
             unscorable=sum(tally.unscorable for tally in tallies),
-            seconds_left=(time.monotonic() - self._began) * left / sent if sent else None,
-            activity=self.outlook.activity,
-            may_end_sooner=self.outlook.may_end_sooner,
+            seconds_left=seconds_left,
+            activity=self._outlook.activity,
+            tokens=self._tokens,
         )
         self._listener(self._progress)
 
     def report_end(self) -> None:
         """Report the final count of a run of batches, whose total was an estimate while it ran."""
         if self._is_in_batches:
-            self.outlook = replace(self.outlook, requests_left=0)
+            self._outlook = replace(self._outlook, requests_left=0)
             self.report_overall(0)
 
     def report_wait(self, seconds: float) -> None:
@@ -227,8 +239,18 @@ class Recorder:
         """Flush the journal to disk without blocking the event loop."""
         await asyncio.to_thread(self._journal.sync)
 
+    def _seconds_expected(self) -> float | None:
+        """Return what is left of the experiment's own estimate, unless the step has outlived it."""
+        left = (self._outlook.seconds_left or 0) - (time.monotonic() - self._step_began)
+        return left if left > 0 else None
+
     def _stamped(self, exchange: Exchange) -> Exchange:
         """Label the exchange with the current arm, part and turn, and put it on the run's clock."""
         exchange.arm, exchange.part, exchange.turn = self._turn.arm, self._part, self._turn.number
         make_times_relative(exchange, self.zero)
+        self._tokens += _tokens_in(exchange)
         return exchange
+
+
+def _tokens_in(exchange: Exchange) -> int:
+    return (exchange.prompt_tokens or 0) + (exchange.completion_tokens or 0)

@@ -28,7 +28,16 @@ from askagain.schema.base import Model, sparse
 from askagain.schema.divergence import NO_DIVERGENCE, StoredDivergence
 
 BackgroundKind = Literal[
-    "alike", "sampling", "unseeded", "schema", "long", "cancelled", "own", "twin", "holding"
+    "alike",
+    "sampling",
+    "unseeded",
+    "schema",
+    "long",
+    "cancelled",
+    "own",
+    "twin",
+    "holding",
+    "lengthy",
 ]
 """A kind of request in the background load. `runner/batch_bodies.py` builds them.
 
@@ -41,6 +50,7 @@ BackgroundKind = Literal[
 - `own`: another of the user's own prompts.
 - `twin`: the measured request without its extra fields.
 - `holding`: a long prompt like `long`, sent so that the server holds many tokens at once.
+- `lengthy`: like `alike`, but it asks for a long answer, so that the load lasts as long as one.
 """
 Before = Literal["itself", "other", "opening", "twin"]
 """A kind of request that is served to its end just before the measured one.
@@ -128,9 +138,9 @@ class Setup(Model):
     )
     openings: tuple[PositiveInt, ...] = Field(
         (),
-        description="The lengths, in words, of filler text that is put before a `fresh` prompt to"
-        " make it long or give it a prefix to cache. Successive prompts take the"
-        " lengths in turn.",
+        description="The lengths, in words, of filler text that is put before a prompt to make it"
+        " long or give it a prefix to cache. Successive `fresh` prompts take the lengths in"
+        " turn. Otherwise there is one length, and every sending has the same text.",
     )
     kept: PositiveInt | None = Field(
         None,
@@ -153,6 +163,11 @@ class Setup(Model):
     def but(self, **changes: Any) -> Self:
         """Return a copy with these fields changed."""
         return self.model_copy(update=changes)
+
+    @property
+    def has_a_shared_opening(self) -> bool:
+        """Tell whether its prompts are made long, each by the same text at every sending."""
+        return bool(self.openings) and not self.fresh
 
     @property
     def at_once(self) -> int:

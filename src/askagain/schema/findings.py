@@ -22,7 +22,10 @@ from askagain.schema.sizes import PathGap, Reach, Retrieval, Size
 FindingStatus = Literal["found", "inconclusive", "not_seen", "untested"]
 DifferenceKind = Literal["rounding", "sampling", "corruption", "leak", "mismatch", "unknown"]
 Layer = Literal["model", "sampler", "parser", "deployment"]
+CutShort = Literal["time", "tokens", "stopped"]
 FixVerdict = Literal["fixed", "partly", "not_fixed", "undecided"]
+UNFINISHED = "The diagnosis did not get to its end."
+"""The blind spot of a run that was stopped, or whose server failed."""
 
 
 class TuningRow(Model):
@@ -168,6 +171,7 @@ class Symptom(Model):
         False, "Whether all answers were rubbish, or one text whatever was asked."
     )
     reach: Reach | None = sparse(None, "The maximum lengths among the answers that were compared.")
+    cut_short: CutShort | None = sparse(None, "What ended the search early, if anything did.")
 
 
 class Recheck(Model):

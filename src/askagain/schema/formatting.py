@@ -63,3 +63,8 @@ def show_leading_whitespace(text: str) -> str:
     rest = text.lstrip()
     gap = text[: len(text) - len(rest)].encode("unicode_escape").decode()
     return gap.replace(" ", "␣") + rest
+
+
+def roughly(number: float) -> str:
+    """Format an estimate as a whole number with two significant digits."""
+    return f"{int(float(f'{number:.2g}')):,}"

@@ -52,6 +52,10 @@ class Written(Model):
     is_certain: bool = True
 
 
+LONG_PROMPT, LONG_ANSWER = "askagain/long-prompt", "askagain/long-answer"
+"""The families of the prompts by which a diagnosis reaches further than the user's own."""
+
+
 class Prompt(Model):
     """The content of one request, which a run sends repeatedly."""
 
@@ -90,6 +94,11 @@ class Prompt(Model):
     )
     written: SkipJsonSchema[Written | None] = Field(None, exclude=True)
     """The original request. It is kept only until the run's API is known, so no file holds it."""
+
+    @property
+    def is_long_input(self) -> bool:
+        """Tell whether it is a diagnosis's own long prompt, or its request for a long answer."""
+        return self.own and self.family in (LONG_PROMPT, LONG_ANSWER)
 
     @property
     def neutral_body(self) -> Json:

@@ -79,10 +79,11 @@ FIELDS: dict[type[Model], Fields] = {
         plain="settings verdict throughput_ratio first_token_ratio mended new starts",
         private="detail",
     ),
-    Address: Fields(plain="scheme host_hash path_hash is_loopback", private="base_url"),
+    Address: Fields(plain="scheme host_hash path_hash is_loopback is_private", private="base_url"),
     Server: Fields(
         plain="engine slots context model_listed cache_switch logprobs refuses repeat_penalty"
-        " unsteady max_items min_cap is_context_the_models speculates",
+        " unsteady max_items min_cap is_context_the_models speculates"
+        " trial_requests trial_tokens",
         metadata="version quantisation weights model",
         private="trial_answer rendered",
     ),
@@ -102,7 +103,7 @@ FIELDS: dict[type[Model], Fields] = {
     StepTaken: Fields(plain="repeats turn", parts="volleys probe", private="rereads"),
     Reread: Fields(plain=_REREAD, private="prompt_id"),
     Reading: Fields(
-        plain=f"{_REREAD} way why_not positions offsets prompt_tokens requests tokens_spent",
+        plain=f"{_REREAD} way why_not positions offsets prompt_tokens requests tokens_spent end",
         private="prompt_id tokens continuation",
     ),
     Continuation: Fields(plain="has_ended", private="text top"),
@@ -144,7 +145,8 @@ FIELDS: dict[type[Model], Fields] = {
         private="reread",
     ),
     Symptom: Fields(
-        plain="seen kind in_text responses leaked has_collapsed layer blind_spots has_no_answers",
+        plain="seen kind in_text responses leaked has_collapsed layer blind_spots has_no_answers"
+        " cut_short",
         parts="size reach",
         private="pair",
     ),

@@ -6,7 +6,7 @@ verdict.
 
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from askagain.schema.base import Model, sparse
 from askagain.schema.sizes import Size, SizeKind
@@ -74,6 +74,7 @@ class Reading(Reread):
     )
     requests: NonNegativeInt = 0
     tokens_spent: NonNegativeInt = 0
+    end: NonNegativeFloat | None = sparse(None, "When it ended, in seconds on the run's own clock.")
 
     @model_validator(mode="after")
     def _aligned(self) -> Self:

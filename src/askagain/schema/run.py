@@ -35,6 +35,7 @@ class Address(Model):
         None, description="The URL itself, stored only with --record-base-url."
     )
     is_loopback: bool = sparse(False, "In a diagnosis, whether the server is on this machine.")
+    is_private: bool = sparse(False, "In a diagnosis, whether its address is a private network's.")
 
 
 class Server(Model):
@@ -75,6 +76,8 @@ class Server(Model):
     trial_answer: str | None = sparse(
         None, "The start of the server's answer to the preflight's own prompt."
     )
+    trial_requests: Count = sparse(0, "The number of requests that the preflight sent.")
+    trial_tokens: Count = sparse(0, "The tokens that they used, by the server's count.")
 
 
 class Change(Model):

@@ -8,10 +8,16 @@ import json
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-from askagain.simulator.knowledge import capital_asked_for, line_to_repeat
+from askagain.simulator.knowledge import (
+    asks_for_a_story,
+    capital_asked_for,
+    key_words_in,
+    line_to_repeat,
+)
 from askagain.simulator.plants import Behaviour, Effects
 from askagain.simulator.rounding import noise_at, rounded
 
@@ -21,9 +27,11 @@ _WORDS = (
     " pepper violin tunnel saddle marble quiet bright narrow gentle early hollow steady distant"
     " carries follows gathers opens turns keeps finds crosses holds mends the a of and under beside"
 ).split()
+_RIVALS = dict(zip(_WORDS, [*_WORDS[1:], _WORDS[0]], strict=True))
 _STOCK_OPENING_WORDS = 40
 # The length of an answer that ignores the end-of-sequence token, if the request has no cap.
 _ENDLESS_TOKENS = 256
+_STORY_TOKENS = 1100
 # The logprob gap between the top two tokens at a near tie.
 _NEAR_TIE = 0.04
 # How far nudges move each logprob, for each character of their names.
@@ -32,8 +40,6 @@ _DRIFT = 0.003
 # times that rounding, as with bugs planted in a real model. With no rounding to show a scale, it
 # must be beyond what any model rounds.
 _CORRUPTION_NATS = {None: (1.0, 2.0), "dense": (0.17, 0.3), "mixture": (0.85, 1.5)}
-# The `generation` plant leaves the logprobs of this many first tokens alone.
-_SOUND_TOKENS = 12
 # How much less likely every token is where the model has no idea.
 _FLAT_NATS = 5
 # Suffixes that make the alternative tokens after the top two.
@@ -55,6 +61,8 @@ class Answer:
     inputs: int = 0
     """The number of prompt tokens."""
     cached: int = 0
+    is_a_step: bool = False
+    """Whether it is one token of a rereading."""
     index: int = 0
     """The index of this answer among the choices of one response."""
 
@@ -77,27 +85,26 @@ def answer(
     prompt: str,
     effects: Effects,
     *,
-    is_reread: bool = False,
+    reread_at: range | None = None,
 ) -> Answer:
     """Generate the answer to a chat request, with the plants' effects applied.
 
-    With `is_reread`, the words are the same, and only rounding disturbs their logprobs.
+    With `reread_at`, the words are the same, and only those positions get logprobs, which nothing
+    but rounding disturbs.
     """
+    is_reread = reread_at is not None
+    length = max(behaviour.tokens, _STORY_TOKENS if asks_for_a_story(prompt) else 0)
     is_changed = not behaviour.changed or any(text in prompt for text in behaviour.changed)
     weights = behaviour.weights if is_changed else Behaviour.weights
     weights = f"{effects.weights or weights}{body.get('lora') or ''}"
-    reference_rng = random.Random(f"{weights}/{prompt}")
-    is_fragile, divergence = (
-        random.Random(prompt).random() < behaviour.fragile,
-        reference_rng.randrange(3, 11),
-    )
+    is_fragile = random.Random(prompt).random() < behaviour.fragile
+    late_tie = behaviour.tokens * 5 // 6 if "logprobs" in behaviour.plant else 0
+    divergence, usual, known, state = _reference(f"{weights}/{prompt}", length, late_tie)
+    words, rivals, surprisals = list(usual), list(map(_RIVALS.__getitem__, usual)), list(known)
+    reference_rng = random.Random(0)
+    reference_rng.setstate(state)
     nudges, draw = effects.nudges if is_fragile else [], effects.draw
-    if "logprobs" in behaviour.plant:
-        divergence = max(divergence, behaviour.tokens * 5 // 6)
     variant_rng = random.Random(f"{weights}/{prompt}/{nudges}/{draw}")
-    words = reference_rng.choices(_WORDS, k=max(behaviour.tokens, divergence + 1))
-    rivals = [_WORDS[(_WORDS.index(word) + 1) % len(_WORDS)] for word in words]
-    surprisals = [reference_rng.uniform(0.1, 0.6) for _ in words]
     number = reference_rng.randrange(100) + (
         variant_rng.randrange(1, 900) if nudges or draw is not None else 0
     )
@@ -113,7 +120,6 @@ def answer(
         words[divergence], rivals[divergence] = rivals[divergence], words[divergence]
         words[divergence + 1 :] = variant_rng.choices(_WORDS, k=len(words) - divergence - 1)
     words[2 : 2 + len(effects.leaked)] = effects.leaked
-    length = behaviour.tokens
     if effects.is_endless:
         length = (body.get("max_tokens") or _ENDLESS_TOKENS) + 1
         # Draw token by token, so that no logprob depends on the cap.
@@ -125,6 +131,9 @@ def answer(
     knows = {"nonsense", "forgetful"}.isdisjoint(behaviour.plant)
     if (capital := capital_asked_for(prompt)) and "nonsense" not in behaviour.plant:
         words[0] = capital
+    if knows and not effects.has_lost_the_prompt and draw is None:
+        key_words = key_words_in(prompt)
+        words[: len(key_words)] = key_words
     if knows and (line := line_to_repeat(prompt)):
         script, draw = [line], None
     if script and draw is None:
@@ -157,8 +166,9 @@ def answer(
     finish = "length" if cap < len(pieces) else "tool_calls" if tool else "stop"
     top_count = max(min(body.get("top_logprobs") or 2, 2 + len(_ENDINGS)), 2)
     logprobs = []
-    for index, piece in enumerate(pieces[:cap] if body.get("logprobs") else ()):
-        position = index % len(words)
+    described = range(len(pieces[:cap]) if body.get("logprobs") else 0)
+    for index in described if reread_at is None else described[reread_at.start : reread_at.stop]:
+        piece, position = pieces[index], index % len(words)
         drift = 0 if effects.is_late and index < divergence else _DRIFT * len("".join(nudges))
         value = -surprisals[position] + (0 if is_reread else effects.jitter - drift)
         value -= _FLAT_NATS if "nonsense" in behaviour.plant else 0
@@ -169,10 +179,8 @@ def answer(
             lags = dict(zip(lags, reversed(lags.values()), strict=True))
         for rank, ending in enumerate(_ENDINGS[: top_count - 2]):
             lags[f" {min(words[position], rivals[position])}{ending}"] = 3 + rank
-        is_faulty = effects.is_corrupt or (
-            "generation" in behaviour.plant and index >= _SOUND_TOKENS
-        )
-        if is_faulty and not is_reread:
+        is_late = effects.wrong_from is not None and index >= effects.wrong_from
+        if (effects.is_corrupt or is_late) and not is_reread:
             shift = variant_rng.uniform(*_CORRUPTION_NATS[behaviour.rounding])
             value -= shift / 2
             lags = {token: lag + shift * (lag > _NEAR_TIE) for token, lag in lags.items()}
@@ -188,22 +196,36 @@ def answer(
     return Answer(pieces[:cap], logprobs, finish, tool["name"] if tool else None)
 
 
-def continued(answers: Sequence[Answer], prefix: str) -> Answer:
-    """Return the next token of the first answer that starts with `prefix`, or else of the last."""
-    for candidate in answers:
-        lengths = list(accumulate(map(len, candidate.pieces)))
-        if candidate.text().startswith(prefix) and len(prefix) in lengths:
-            position = lengths.index(len(prefix)) + 1
-            break
+@lru_cache(maxsize=64)
+def _reference(
+    seed: str, length: int, min_tie: int
+) -> tuple[int, tuple[str, ...], tuple[float, ...], tuple[Any, ...]]:
+    """Draw the usual answer: its near tie, its words, their surprisals, and the state after."""
+    chance = random.Random(seed)
+    tie = max(chance.randrange(3, 11), min_tie)
+    words = tuple(chance.choices(_WORDS, k=max(length, tie + 1)))
+    return tie, words, tuple(chance.uniform(0.1, 0.6) for _ in words), chance.getstate()
+
+
+def continued(
+    behaviour: Behaviour, body: dict[str, Any], prompt: str, ways: Sequence[Effects], prefix: str
+) -> Answer:
+    """Return the token after `prefix`, in the first of these ways to answer that begins with it.
+
+    If none does, it is the last way's.
+    """
+    for effects in ways:
+        pieces = answer(behaviour, body, prompt, effects, reread_at=range(0)).pieces
+        if "".join(pieces).startswith(prefix):
+            lengths = list(accumulate(map(len, pieces)))
+            if len(prefix) in lengths:
+                position = lengths.index(len(prefix)) + 1
+                break
     else:
         position = len(prefix.split())
-    ending = "length" if candidate.pieces[position:] else "stop"
-    return Answer(
-        candidate.pieces[position:][:1] or [""],
-        candidate.logprobs[position:][:1],
-        ending,
-        inputs=position,
-    )
+    whole = answer(behaviour, body, prompt, effects, reread_at=range(position, position + 1))
+    rest = whole.pieces[position:]
+    return Answer(rest[:1] or [""], whole.logprobs, "length" if rest else "stop", inputs=position)
 
 
 def _scripted(script: Sequence[str], *, is_nudged: bool) -> tuple[list[str], list[str], int]:

@@ -41,7 +41,12 @@ PLANTS = {
     "previous": "takes words from the request before, if it has an image",
     "length": "varies at random in a prompt of over --long-from tokens",
     "logprobs": "varies at random, late in an answer, when asked for logprobs",
-    "generation": "moves the logprobs of every answer from its 13th token, the same each time",
+    "generation": "moves the logprobs of every answer from its --late-from token on, repeatably",
+    "late_load": "corrupts an answer from its --late-from token on, under load",
+    "far_cache": "loses a cached prompt of over --long-from tokens",
+    "far_load": "corrupts the answer to a prompt of over --long-from tokens, under load",
+    "far_generation": "moves the logprobs of every answer to a prompt of over --long-from tokens",
+    "far_rubbish": "turns the answer to a prompt of over --long-from tokens into !!!",
     "twin": "shares its prompt cache between requests that differ only in `lora`",
     "reuse": "reuses the cached end of the prompt before, though their openings differ",
     "woken": "turns every answer to a cached prompt into !!!",
@@ -66,6 +71,9 @@ PLANTS = {
     "overload": "fails with status 500 from --load-from requests in flight",
 }
 FAULTS = ("429", "500", "reset", "stall", "error_then_done", "no_finish", "html", "endless")
+
+SPEEDS = {"gpu": (10_000, 100, 0.01), "cpu": (100, 20, 0.5)}
+"""The tokens read and generated in a second, and how much each other request slows that."""
 
 _RANDOM_PLANTS = {"alone", "load", "neighbours"}
 
@@ -102,8 +110,14 @@ class Behaviour:
     """If not empty, non-default `weights` affect only prompts that hold one of these texts."""
     rounding: str | None = None
     """If set, load, the cache and rereading each round, as in a `dense` model or a `mixture`."""
+    late_from: int = 13
+    """The token of an answer, counted from 1, at which a late fault begins."""
+    speed: str | None = None
+    """If set, a reply also takes the time that a `gpu` or a `cpu` needs for its tokens."""
 
     def __post_init__(self) -> None:
+        if self.speed not in (None, *SPEEDS):
+            raise InputError(f"{option('speed')} is one of: {', '.join(SPEEDS)}.")
         if self.rounding not in (None, *ROUNDING_NATS):
             raise InputError(f"{option('rounding')} is one of: {', '.join(ROUNDING_NATS)}.")
         for name in self.plant:
@@ -183,6 +197,9 @@ class Effects:
     is_tipped: bool = False
     """Whether the near tie goes the other way, as rounding on some path may have made it."""
     is_corrupt: bool = False
+    wrong_from: int | None = None
+    """The position from which logprobs are shifted, though the words stay as they are."""
+    has_lost_the_prompt: bool = False
     is_collapsed: bool = False
     """Whether every token becomes an exclamation mark."""
     leaked: list[str] = field(default_factory=list)
@@ -280,6 +297,7 @@ class Plants:
         effects.draw = self._draw(body, loses_seed)
         self._add_state(request, effects, is_warm=is_warm)
         effects.is_corrupt |= "wrong_rows" in plant and request.row > 0
+        self._add_faults_of_length(request, effects, is_busy=is_busy)
         effects.drops_call = acts_by_chance(parser=is_busy and body.get("stream"))
         effects.spells_out_call = acts_by_chance(call_as_text=body.get("tools"))
         tokens_in_flight = sum(other.tokens for other in self.in_flight)
@@ -288,6 +306,21 @@ class Plants:
         self._cached_prompts.add(request.prompt)
         self._previous, self._served = request, self._served + 1
         return effects
+
+    def _add_faults_of_length(
+        self, request: ChatRequest, effects: Effects, *, is_busy: bool
+    ) -> None:
+        """Add the faults that begin late in an answer, or far into a prompt."""
+        behaviour, plant = self._behaviour, self._behaviour.plant
+        is_far = request.tokens > behaviour.long_from
+        if "generation" in plant or ("late_load" in plant and is_busy):
+            effects.wrong_from = behaviour.late_from - 1
+        if "far_generation" in plant and is_far:
+            effects.wrong_from = 1
+        effects.has_lost_the_prompt = "far_cache" in plant and effects.cached > behaviour.long_from
+        effects.is_corrupt |= effects.has_lost_the_prompt
+        effects.is_corrupt |= "far_load" in plant and is_far and is_busy
+        effects.is_collapsed |= "far_rubbish" in plant and is_far
 
     def _add_state(self, request: ChatRequest, effects: Effects, *, is_warm: bool) -> None:
         """Add the effects of state that earlier requests have left behind."""

@@ -31,12 +31,21 @@ from askagain.simulator.apis import (
     texts_to_embed,
 )
 from askagain.simulator.model import Answer, answer, continued
-from askagain.simulator.plants import Behaviour, ChatRequest, Effects, Plants, as_the_model_gets_it
+from askagain.simulator.plants import (
+    SPEEDS,
+    Behaviour,
+    ChatRequest,
+    Effects,
+    Plants,
+    as_the_model_gets_it,
+)
 
 MODEL = "simulated-model"
 
 # How many disturbed answers to each prompt are kept for rereading.
 _REMEMBERED_ANSWERS = 8
+# A step of a rereading finds all but so many of its tokens in the cache.
+_READ_FOR_A_STEP = 16
 _OWNER = "askagain-simulator"
 _OWN_ID = re.compile(r"sim-\d+-[0-9a-f]+")
 
@@ -221,8 +230,12 @@ class Simulator:
         ]
         if "replayed" in behaviour.plant:
             replies = self._replays.setdefault(json.dumps(body), replies)
+        reading, generating = self._seconds_for(replies[0])
+        if reading:
+            await asyncio.sleep(reading)
+        began, seconds = began + reading, behaviour.seconds + generating
         if not body.get("stream"):
-            await asyncio.sleep(began + behaviour.seconds - time.monotonic())
+            await asyncio.sleep(began + seconds - time.monotonic())
             return web.json_response(api.joint_document(replies))
         response = web.StreamResponse(headers={"Content-Type": api.stream_type})
         await response.prepare(request)
@@ -230,11 +243,20 @@ class Simulator:
         events[:-1] = [event.replace(b"data: [DONE]\n\n", b"") for event in events[:-1]]
         for index, event in enumerate(events, 1):
             if index > 1:
-                await asyncio.sleep(
-                    began + behaviour.seconds * index / len(events) - time.monotonic()
-                )
+                await asyncio.sleep(began + seconds * index / len(events) - time.monotonic())
             await response.write(event)
         return response
+
+    def _seconds_for(self, reply: Answer) -> tuple[float, float]:
+        """Return the time to read a prompt and to generate its answer, at the configured speed."""
+        if self.behaviour.speed is None:
+            return 0, 0
+        reads, generates, slowing = SPEEDS[self.behaviour.speed]
+        others = 0 if "queued" in self.behaviour.plant else len(self._plants.in_flight) - 1
+        read = (
+            min(reply.inputs, _READ_FOR_A_STEP) if reply.is_a_step else reply.inputs - reply.cached
+        )
+        return read / reads, len(reply.pieces) / generates * (1 + slowing * others)
 
     def _answer(self, item: ChatRequest, effects: Effects) -> Answer:
         """Generate the answer to one item, and remember any effects that disturbed it."""
@@ -262,12 +284,9 @@ class Simulator:
         before = ChatRequest(body, _prompt_of(messages[:-1], body))
         uncapped = body | {"max_tokens": None, "max_completion_tokens": None}
         tipped = [Effects(is_tipped=True)] if self.behaviour.rounding else []
-        answers = [
-            answer(self.behaviour, uncapped, before.prompt, effects, is_reread=True)
-            for effects in [*self._disturbed.get(before.prompt, ()), *tipped, Effects()]
-        ]
-        reply = continued([answers[-1], *answers], str(last.get("content")))
-        reply.inputs += before.tokens
+        ways = [Effects(), *self._disturbed.get(before.prompt, ()), *tipped, Effects()]
+        reply = continued(self.behaviour, uncapped, before.prompt, ways, str(last.get("content")))
+        reply.inputs, reply.is_a_step = reply.inputs + before.tokens, True
         return self._with_identity(reply, Effects())
 
     def _with_identity(self, reply: Answer, effects: Effects) -> Answer:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from askagain.dialects import DIALECTS, dialect_named
 from askagain.render.blocks import Block, Code, Heading, Paragraph, Table
 from askagain.schema.baseline import Spent
-from askagain.schema.formatting import clipped, counted, value_text
+from askagain.schema.formatting import clipped, counted, roughly, value_text
 from askagain.schema.plan import Arm
 from askagain.schema.run import Run
 from askagain.wording.conditions import arm_traits
@@ -87,7 +87,7 @@ def _schedule(run: Run, main_arm: Arm) -> str:
     if run.earlier:
         return "as it was sent when the earlier diagnosis found each cause"
     if run.is_search:
-        return "alone, then beside others, cached and more, until the cause is clear"
+        return "alone, cached, beside others and more; then long prompts and long answers"
     if run.kind == "reread":
         return "answer is read again by the server, alone, after one of its own"
     if run.kind == "fingerprint":
@@ -123,38 +123,45 @@ def _cautions(run: Run, main_arm: Arm) -> Iterator[Block]:
 
 
 def short_cost(
-    run: Run,
-    requests: int,
-    likely: int | None,
-    max_total: int | None,
-    *,
-    likely_at_most: int | None,
+    run: Run, requests: int, others: int | None, likely: tuple[int, int] | None, ceiling: int | None
 ) -> Block:
-    """Return one line with the number of requests, and the likely and maximum numbers of tokens.
+    """Return one line with the most requests and tokens, and the likely tokens if they are known.
 
-    `likely_at_most` makes the likely number a range: it is the estimate for a diagnosis that finds
-    no cause.
+    `others` is the bound on unmeasured requests, which filler does not have.
     """
-    count = counted(requests, "request")
-    is_open_ended = run.is_search or requests > run.planned_requests
-    requests_text = f"up to {count}" if is_open_ended else count
+    is_exact = not (run.is_search or requests > run.planned_requests)
+    count = f"{'' if is_exact else 'up to '}{counted(requests, 'request')}"
+    if others is None:
+        count += ", and filler to keep up the load"
+    elif run.is_search:
+        count = f"up to {requests + others:,} requests in all"
+    elif others:
+        count += f", and up to {others:,} more beside them"
+    if ceiling is None:
+        return Paragraph(f"{count}; with no token cap, tokens have no bound", "Cost")
     if likely is None:
-        return Paragraph(f"{requests_text}; with no token cap, tokens have no bound", "Cost")
-    about = " to ".join(
-        f"{int(float(f'{estimate:.2g}')):,}"
-        for estimate in (likely, likely_at_most)
-        if estimate is not None
+        is_timed_first = run.is_search and not run.earlier
+        later = ". An estimate follows once the server is timed." if is_timed_first else ""
+        return Paragraph(f"{count}; at most {ceiling:,} tokens{later}", "Cost")
+    low, high = (min(estimate, ceiling) for estimate in likely)
+    about = roughly(high) if high < 1.5 * low else f"{roughly(low)} to {roughly(high)}"
+    return Paragraph(f"{count}; about {about} tokens (at most {ceiling:,})", "Cost")
+
+
+def estimate_text(requests: int, tokens: int, seconds: float) -> str:
+    """Return the sentence with a diagnosis's likely totals."""
+    minutes = round(seconds / 60)
+    time = counted(minutes, "minute") if minutes > 1 else counted(max(round(seconds), 1), "second")
+    return (
+        f"about {roughly(requests)} requests, {roughly(tokens)} tokens and {time} in all. A bug"
+        " takes more to confirm."
     )
-    ceiling = f"at most {max_total:,}" if max_total else "no bound, as there is no cap"
-    return Paragraph(f"{requests_text}; about {about} tokens ({ceiling})", "Cost")
 
 
 def cost_block(run: Run, requests: int, inputs: int, outputs: int | None, filler: int) -> Block:
-    """Return a paragraph on the maximum cost, split into input, output and filler tokens."""
+    """Return a paragraph on a fixed plan's maximum cost, split into input, output and filler."""
     count = counted(requests, "request")
-    if run.is_search:
-        count = f"It stops when decided, and at the latest at {count}"
-    elif requests > run.planned_requests:
+    if requests > run.planned_requests:
         count = f"at most {count}"
     tokens = "no bound on tokens, since some have no cap"
     if outputs is not None:
@@ -162,8 +169,8 @@ def cost_block(run: Run, requests: int, inputs: int, outputs: int | None, filler
             f"at most {inputs + outputs + filler:,} tokens: {outputs:,} generated, {inputs:,} of"
             f" input (counted as one a byte, about four times too many) and {filler:,} for filler"
         )
-    text = f"{count}, and {tokens}. A few short trial requests come on top."
-    return Paragraph(text, "Budget" if run.is_search else "Ceiling")
+    trials = "" if run.server.trial_requests else " A few short trial requests come on top."
+    return Paragraph(f"{count}, and {tokens}.{trials}", "Ceiling")
 
 
 def spent_text(spent: Spent) -> str:

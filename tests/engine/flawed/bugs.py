@@ -112,6 +112,32 @@ class Boundary(Sound):
             request.kv[..., end - 4 : end, :] = request.kv[..., end - 8 : end - 4, :]
 
 
+class Far(Sound):
+    """Past 1,024 tokens, the prompt cache gives back blocks without their values."""
+
+    def started(self, request):
+        request.kv[..., 1, :, 1024 : request.cached, :] = 0
+
+
+class Stuck(Sound):
+    """From the 192nd token of an answer, positions stop advancing. It repeats exactly."""
+
+    def positions(self, request, positions):
+        return np.minimum(positions, len(request.prompt) + 192)
+
+
+class Crowded(Sound):
+    """In a batch, a request of over 1,536 tokens loses the values of tokens 512 to 768."""
+
+    def visible(self, request, layer, kv, batch):
+        if len(batch) == 1 or kv.shape[2] <= 1536:
+            return kv
+        lost = kv.copy()
+        lost[1, :, 512:768] = 0
+        return lost
+
+
 BUGS = {
-    bug.__name__.lower(): bug for bug in (Position, Lossy, Mask, Window, Torn, Late, Boundary)
+    bug.__name__.lower(): bug
+    for bug in (Position, Lossy, Mask, Window, Torn, Late, Boundary, Far, Stuck, Crowded)
 } | {"none": Sound}

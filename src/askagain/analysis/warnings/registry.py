@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from askagain.analysis.arm_results import ArmResults
+from askagain.analysis.failed_responses import is_our_own_overflow
 from askagain.analysis.warnings import Seen, Sighting, failures, faults, malformed, whole_run
 from askagain.analysis.warnings.arms import (
     cache_not_bypassed,
@@ -268,7 +269,7 @@ def _in_arms(
     """Check each arm, and return the headline arm's evidence, or else the first that is found."""
     assert kind.in_arm
     # What the checks meet is for them to report.
-    measured = (name for name, results in by_arm.items() if results.arm.role != "check")
+    measured = (name for name, results in by_arm.items() if _is_warned_of(results))
     order = sorted(measured, key=lambda name: name != run.headline_arm)
     if run.is_search and kind.roles_in_search is not None:
         order = [name for name in order if by_arm[name].arm.role in kind.roles_in_search]
@@ -284,3 +285,14 @@ def _in_arms(
     summary = f"One at a time, {evidence}." if role == "control" else summary
     also = f" Also in: {listed(others)}." if others else ""
     return Sighting(f"{where}.{also}", remedy, tuple(seen), summary)
+
+
+def _is_warned_of(results: ArmResults) -> bool:
+    """Leave out the arms of the checks, and those that only found the end of the context."""
+    prompts = {prompt.id: prompt for prompt in results.run.prompts if prompt.is_long_input}
+    is_too_long = any(
+        is_our_own_overflow(response, prompts[response.prompt_id])
+        for response in (results.responses if prompts else ())
+        if response.prompt_id in prompts
+    )
+    return results.arm.role != "check" and not is_too_long

@@ -259,11 +259,18 @@ def _is_the_servers_fault(error: Failure) -> bool:
 def _failure(state: DiagnosisState, result: Result) -> str | None:
     """Say how a request that succeeds alone went wrong, to complete "The requests …"."""
     response, setup, error = result.response, result.setup, result.response.error
-    idle = state.memo(_answers_alone).get(result.source)
+    alone = state.memo(_answers_alone)
+    # A long input of askagain's own is tried again with the user's prompts, if it fails.
+    idle = (
+        next(iter(alone.values()), None)
+        if result.prompt.is_long_input
+        else alone.get(result.source)
+    )
+    is_made_long = bool(setup.openings or setup.long_words) or "lengthy" in setup.company
+    is_changed = setup.kept or (setup.without and not is_made_long)
     # A server may cut an answer that has collapsed, and the collapse is then the fault.
-    if not idle or response.filtered or setup.without or setup.kept or has_collapsed(response):
+    if not idle or response.filtered or is_changed or has_collapsed(response):
         return None
-    is_made_long = bool(setup.openings or setup.long_words)
     is_plain_load = setup.k > 1 and set(setup.company) <= {"alike"} and not is_made_long
     if error is None:
         return None if is_made_long else _shortfall(response, idle, setup)

@@ -14,8 +14,10 @@ from askagain.diagnosis import effort
 from askagain.diagnosis.checks.check import Check, Examination, Fault, alone
 from askagain.diagnosis.evidence import Result
 from askagain.diagnosis.factor import conditions_of
+from askagain.diagnosis.onset import bisect_length, from_this_length
 from askagain.diagnosis.planner import Planner, Steps
 from askagain.diagnosis.prober import copies_at
+from askagain.diagnosis.speed import lengths_of
 from askagain.diagnosis.state import DiagnosisState
 from askagain.dialects.request_parts import text_length
 from askagain.engines.request_fields import ORDINARY, TOOL_FIELDS
@@ -96,6 +98,7 @@ class ResponseCheck(Check):
         exam.planner.activity = f"narrowing {self.title.lower()}"
         seen = min(sightings, key=lambda s: (s.result.setup.checks == "own", s.result.setup.k))
         prompt, setup = exam.planner.prompt(seen.result.source), alone(seen.result.setup)
+        setup = setup.but(openings=seen.result.setup.openings if prompt.is_long_input else ())
         tries = yield from self._measure(exam, setup, prompt)
         probe = seen.result.probe
         if not tries and probe and not seen.result.setup.checks:
@@ -108,6 +111,11 @@ class ResponseCheck(Check):
         for change in _changes(exam.planner, seen):
             if (yield from self._repeat(exam, change(setup), prompt, tries, "shrink", 1)):
                 setup = change(setup)
+        if setup.openings:
+            yield from bisect_length(
+                setup.openings[0],
+                lambda n: self._repeat(exam, setup.but(openings=(n,)), prompt, tries, "shrink", 1),
+            )
         for kept in effort.SHORT_PROMPT_CHARACTERS:
             if 2 * kept > text_length(prompt.body):
                 break
@@ -165,12 +173,17 @@ class ResponseCheck(Check):
         key = _traffic(main.result)
         count, total = hits[key], tries[key]
         whose = "one of askagain's questions" if main in own else "your request"
+        if main.result.prompt.is_long_input:
+            whose = "a long prompt" if main.result.has_a_long_prompt else "a request for a story"
         if not (confirmed or common):
             count, total = len(own), sum(result.setup.checks == "own" for result in candidates)
             whose = "askagain's plain questions"
         share = "" if count == total else f" ({percent(count / total)})"
         smallest, conditions = self._narrowed(state, main, candidates)
-        is_by_length = _LONG in conditions
+        from_tokens = smallest.result.response.prompt_tokens if _LONG in conditions else None
+        if smallest.result.has_a_long_prompt:
+            from_tokens = lengths_of(smallest.result)[0]
+            conditions = [*(c for c in conditions if c != _LONG), from_this_length(from_tokens)]
         return Fault(
             main.sign.kind,
             f"{count:,} of {counted(total, 'response')} to {whose}{share} {main.sign.quoted}.",
@@ -180,7 +193,7 @@ class ResponseCheck(Check):
             total,
             conditions,
             from_k=main.result.setup.k if main.result.setup.k > 1 else None,
-            from_tokens=smallest.result.response.prompt_tokens if is_by_length else None,
+            from_tokens=from_tokens,
         )
 
     def unconfirmed(self, state: DiagnosisState) -> str | None:
@@ -241,7 +254,7 @@ def _changes(planner: Planner, seen: Sighting) -> Iterator[Callable[[Setup], Set
 def _what_was_taken(shown: Result, changed: Setup) -> str:
     """Name the condition that the request had when it showed the fault, and then lacked."""
     before = shown.setup
-    if changed.kept != before.kept:
+    if (changed.kept, changed.openings) != (before.kept, before.openings):
         return _LONG
     if changed.without != before.without:
         return f"with {clipped(changed.without[len(before.without)], _FIELD_NAME_LENGTH)}"

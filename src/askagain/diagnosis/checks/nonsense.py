@@ -29,10 +29,14 @@ from askagain.diagnosis.checks.questions import GREETING, NEAR, PLAIN, answers_t
 from askagain.diagnosis.checks.template import TEMPLATE
 from askagain.diagnosis.evidence import Result, is_answer
 from askagain.diagnosis.planner import Steps
+from askagain.diagnosis.speed import lengths_of
 from askagain.diagnosis.state import DiagnosisState
 from askagain.difference.alignment import generated_text
-from askagain.difference.repetition import has_collapsed, repetition_in
+from askagain.difference.repetition import has_collapsed, repetition_in, share_before_repeating
 from askagain.schema.checks import Rule
+
+# So many last characters of a long answer are quoted.
+_ENDING = 60
 
 
 class Nonsense(ResponseCheck):
@@ -52,14 +56,21 @@ class Nonsense(ResponseCheck):
                 return Sign("empty", "had no text at all")
             if result.prompt.own and result.prompt.family == PLAIN:
                 return _sign_on_a_plain_question(result)
-            return nonsense_sign(request_of(state, result), result.response)
+            sign = nonsense_sign(request_of(state, result), result.response)
+            is_long = result.prompt.is_long_input and not result.has_a_long_prompt
+            if sign and is_long and sign.kind == "collapse":
+                text = generated_text(result.response)
+                start = round(share_before_repeating(text) * lengths_of(result)[1])
+                return Sign(sign.kind, f"{sign.seen} from about token {start:,}", text[-_ENDING:])
+            return sign
 
         return find
 
     def candidates(self, state: DiagnosisState) -> list[Result]:
         """List idle answers. Nonsense under load or the like is a finding with its own test."""
         own = [r for r in state.evidence.checked if r.setup.checks == "own" and r.setup.k == 1]
-        given = (r for r in given_results(state) if not r.probe or r.probe.factor == self.code)
+        long = (result for result in state.evidence.sent if result.prompt.is_long_input)
+        given = (r for r in [*given_results(state), *long] if not r.probe or r.is_for(self.code))
         return [result for result in [*own, *given] if is_answer(result.response)]
 
     def rule(self, sighting: Sighting) -> Rule | None:

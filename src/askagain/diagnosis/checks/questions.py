@@ -24,6 +24,7 @@ from askagain.engines.request_fields import (
     SERVING,
 )
 from askagain.runner.batch_bodies import plain_words
+from askagain.runner.long_text import KEY_WORDS, QUESTION, long_text
 from askagain.runner.routing import in_dialect
 from askagain.runner.settings import single_overrides, values_of
 from askagain.schema.base import Json
@@ -34,6 +35,7 @@ from askagain.schema.plan import CAP_FIELDS, Prompt
 # The families of the questions.
 GREETING, PLAIN = "askagain/greeting", "askagain/plain"
 NEAR, FAR = "askagain/recall", "askagain/far-recall"
+LONG = "askagain/long-recall"
 LONGER, FILLING, EARLIER = "askagain/longer", "askagain/filling", "askagain/earlier-turn"
 
 # Each has a question, the same for a model that only continues text, and the answer.
@@ -42,7 +44,7 @@ _PLAIN_QUESTIONS = (
     ("What is the capital of Japan?", "The capital of Japan is the city of", "tokyo"),
     ("What is the capital of Italy?", "The capital of Italy is the city of", "rome"),
 )
-_NOUNS = (
+NOUNS = (
     "apple barrel blanket bottle cabin camel carpet castle cherry cotton curtain dolphin eagle"
     " finger guitar helmet honey kettle lantern lizard magnet monkey onion parrot pillow pirate"
     " potato pumpkin ribbon spider sugar temple tomato turtle umbrella wagon wallet wizard"
@@ -140,7 +142,10 @@ def line_to_recall(planner: Planner, words_between: int = 0, family: str = NEAR)
     """Make a question that asks for a few random words, which no earlier diagnosis has sent."""
     nonce = planner.run.spec and planner.run.spec.nonce
     chance = random.Random(f"{nonce}/{len(planner.evidence.checked)}")
-    words = chance.sample(_NOUNS, _RECALLED_WORDS)
+    if family == LONG:
+        words = chance.sample(NOUNS, KEY_WORDS)
+        return question(planner, family, f"{long_text(words_between, words)}\n\n{QUESTION}", words)
+    words = chance.sample(NOUNS, _RECALLED_WORDS)
     line, between = " ".join(words), plain_words(words_between)
     if _is_raw(planner):
         text = f'The line: "{line}"\n{between}\nThe same line again: "{words[0]}'

@@ -8,7 +8,8 @@ slight fault passes.
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from dataclasses import replace
+from itertools import compress, pairwise
 
 from askagain.analysis.health.messages import is_spent_on_reasoning
 from askagain.analysis.health.signs import quotation
@@ -17,16 +18,21 @@ from askagain.diagnosis.checks import questions
 from askagain.diagnosis.checks.check import NOT_ASKED, Check, Examination, Fault, Outcome
 from askagain.diagnosis.checks.errors import ERRORS
 from askagain.diagnosis.checks.nonsense import NONSENSE
-from askagain.diagnosis.checks.questions import FAR, NEAR, PLAIN, answers_to
+from askagain.diagnosis.checks.questions import FAR, LONG, NEAR, PLAIN, answers_to
 from askagain.diagnosis.checks.template import TEMPLATE
 from askagain.diagnosis.checks.truncation import TRUNCATION
 from askagain.diagnosis.evidence import Result, is_answer
+from askagain.diagnosis.onset import bisect_length, from_this_length
 from askagain.diagnosis.planner import Steps
+from askagain.diagnosis.speed import lengths_of
 from askagain.diagnosis.state import DiagnosisState
+from askagain.dialects.request_parts import text_length, texts_of
 from askagain.difference.alignment import generated_text
 from askagain.difference.repetition import has_collapsed
+from askagain.runner.long_text import tokens_in_long_text
 from askagain.schema.checks import Rule
 from askagain.schema.findings import Claim
+from askagain.schema.run import Run
 
 # An answer recalls its line if it has this share of the neighbouring pairs of words.
 _RECALLED = 0.6
@@ -83,11 +89,52 @@ class Recall(Check):
             if _is_kept(again) or _lost_lines(exam.state, condition):
                 return
 
+    def follow_up(self, exam: Examination, results: Sequence[Result]) -> Steps[None]:
+        """Look into a long prompt whose key words were lost, where no logprob can show a fault."""
+        for result in results:
+            if not (result.has_a_long_prompt and result.reference) or result.response.tokens:
+                continue
+            pair = result, replace(result, response=result.reference)
+            is_lost = any(map(_recalls, pair)) and any(map(_forgets, pair))
+            if is_lost and result.setup.openings and not answers_to(exam.state, LONG):
+                yield from self._contrast_at_length(exam, result.setup.openings[0], result.setup.k)
+
+    def retry(self, exam: Examination, fault: Fault, tries: int, earlier: Run) -> Steps[None]:
+        if (prompt := fault.shown[0].prompt).family == LONG:
+            length = tokens_in_long_text(" ".join(texts_of(prompt.body)))
+            yield from self._contrast_at_length(exam, length, min(fault.from_k or 1, exam.max_k))
+
+    def _contrast_at_length(self, exam: Examination, length: int, k: int) -> Steps[None]:
+        """Ask fresh long prompts cold and then cached or busy, and find the onset of any loss."""
+        planner, condition = exam.planner, _BUSY if k > 1 else _CACHED
+        planner.activity = "checking recall in a long prompt"
+
+        def is_lost(length: int) -> Steps[bool]:
+            line = questions.line_to_recall(planner, length, LONG)
+            idle = yield from questions.ask(
+                exam, self.code, line, cap=effort.LONG_RECALL_TOKENS, may_be_cached=k == 1
+            )
+            setup = idle.setup.but(k=k, company=("alike",) if k > 1 else ())
+            again = yield from exam.send(self.code, setup, [line], "confirm")
+            return not _is_kept(again)
+
+        for _ in range(effort.RECALL_TRIES):
+            if not (yield from is_lost(length)):
+                return
+            if _lost_lines(exam.state, condition):
+                yield from bisect_length(length, is_lost)
+                return
+
     def why_not_retried(self, state: DiagnosisState, claim: Claim, tries: int) -> str | None:
-        for condition in claim.only_when:
-            contrast = _contrast_of(state, condition)
-            if not any(_is_kept(again) and len(again) >= claim.at_once for _, again in contrast):
-                return f"no line was repeated {condition}"
+        # A second condition is the length from which the fault showed.
+        families = (LONG,) if claim.only_when[1:] else (NEAR, FAR)
+        for condition in claim.only_when[:1]:
+            if not any(
+                _is_kept(again) and again[0].setup.k >= claim.at_once
+                for idle, again in _contrast_of(state, condition)
+                if idle.prompt.family in families
+            ):
+                return f"no line was repeated {' and '.join(claim.only_when)}"
         return None
 
     def explained_by(self, fault: Fault) -> Sequence[Check]:
@@ -110,6 +157,9 @@ class Recall(Check):
         how = " and ".join(filter(None, [", ".join(["idle", *held][:-1]), ["idle", *held][-1]]))
         back = f"from {effort.ORDINARY_PROMPT_WORDS} words back"
         reach = f", and {back}" if any(map(_recalls, far)) else f", but not {back}" if far else ""
+        long = (r for r in state.evidence.results if r.has_a_long_prompt and r.side == "anchor")
+        if tokens := max((lengths_of(result)[0] for result in long if _recalls(result)), default=0):
+            reach = f", and words from all through a prompt of {tokens:,} tokens"
         return "passed", f"It repeats a line when {how}{reach}. A slight fault would pass."
 
 
@@ -171,7 +221,7 @@ def _never(state: DiagnosisState) -> Fault | None:
 
 
 def _contrast_of(state: DiagnosisState, condition: str) -> Contrast:
-    first = {result.prompt.id: result for result in answers_to(state, NEAR, FAR)}
+    first = {result.prompt.id: result for result in answers_to(state, NEAR, FAR, LONG)}
     again = [
         result
         for result in state.evidence.checked
@@ -191,15 +241,20 @@ def _is_kept(again: list[Result]) -> bool:
 
 
 def _lost_lines(state: DiagnosisState, condition: str) -> Contrast:
-    """List the lines that were lost under a condition, if those are enough and none was kept."""
+    """List the lines that were lost under a condition, if enough were and none as long was kept."""
     contrast = _contrast_of(state, condition)
     lost = [
         (idle, again)
         for idle, again in contrast
         if _recalls(idle) and 2 * sum(map(_forgets, again)) > len(again)
     ]
-    is_kept = any(_is_kept(again) for _, again in contrast)
-    return lost if len(lost) >= effort.LINES_FOR_A_CONTRAST and not is_kept else []
+    kept = [text_length(idle.prompt.body) for idle, again in contrast if _is_kept(again)]
+    if kept:
+        is_long = [idle.prompt.family == LONG for idle, _ in lost]
+        lost = [
+            line for line in compress(lost, is_long) if text_length(line[0].prompt.body) > max(kept)
+        ]
+    return lost if len(lost) >= effort.LINES_FOR_A_CONTRAST else []
 
 
 def _under(state: DiagnosisState, condition: str) -> Fault | None:
@@ -208,6 +263,7 @@ def _under(state: DiagnosisState, condition: str) -> Fault | None:
     idle, again = lost[0]
     wrong = next(filter(_forgets, again))
     shown = again if condition == _BUSY else [idle, *again]
+    onset = min(lengths_of(line)[0] for line, _ in lost) if idle.prompt.family == LONG else None
     return Fault(
         "forgets",
         f"It repeated {len(lost)} lines when idle and cold, and lost them {condition}. For"
@@ -215,7 +271,8 @@ def _under(state: DiagnosisState, condition: str) -> Fault | None:
         f" {quotation(wrong.response.content)}.",
         shown,
         Rule(test="lacks_words", words=[[] if r is idle else r.prompt.expected for r in shown]),
-        only_when=[condition],
+        only_when=[condition, *([from_this_length(onset)] if onset else [])],
+        from_tokens=onset,
         from_k=again[0].setup.k if condition == _BUSY else None,
     )
 

@@ -5,24 +5,37 @@ answer again as part of a prompt, and the two sets of logprobs are compared.
 """
 
 from dataclasses import replace
-from itertools import cycle, islice
 
 from askagain import limits
 from askagain.diagnosis import effort
 from askagain.diagnosis.detector import Detector, recheck_by_size
+from askagain.diagnosis.evidence import Result
 from askagain.diagnosis.findings import ENDED_FIRST, LEFT_OUT, NOT_REPEATED
+from askagain.diagnosis.long_inputs import (
+    long_question,
+    reread,
+    reread_another,
+    story_prompt,
+    story_setup,
+)
+from askagain.diagnosis.onset import bisect_length, note_onset
 from askagain.diagnosis.planner import Steps
 from askagain.diagnosis.prober import Hypothesis
 from askagain.diagnosis.search import Search
-from askagain.diagnosis.sizing import Sizer, has_logprobs, is_known, measure_the_floor
+from askagain.diagnosis.sizing import has_logprobs, is_known, measure_the_floor
+from askagain.diagnosis.speed import lengths_of
 from askagain.diagnosis.state import REREADING, DiagnosisState
 from askagain.diagnosis.triggers import Occurrence, Trigger, aimed_at_its_size
+from askagain.difference.alignment import generated_text
+from askagain.difference.repetition import repetition_in, share_before_repeating
+from askagain.difference.size import size_of
 from askagain.difference.size_words import in_full
 from askagain.engines.catalogue import speculation_advice
 from askagain.schema.batches import Setup
 from askagain.schema.divergence import NO_DIVERGENCE
 from askagain.schema.findings import Claim, Finding, Recheck
 from askagain.schema.formatting import counted
+from askagain.schema.plan import LONG_ANSWER, Prompt
 
 _SUMMARY = "An idle answer disagrees with the server's own rereading of it."
 
@@ -40,35 +53,34 @@ class Generation(Detector):
         return super().is_wanted(search) or bool(search.causes)
 
     def investigate(self, search: Search) -> Steps[None]:
-        return self.reread_idle_answers(search, min_answers=1)
+        is_done = any(r.prompt.is_long_input for r, _ in search.state.sizes.reread_idle_answers)
+        if self.is_wanted(search) and not is_done:
+            yield from self.reread_idle_answers(search)
 
-    def reread_idle_answers(self, search: Search, min_answers: int) -> Steps[None]:
-        """Reread a short answer to prove that the server can, and then long ones until sure."""
-        planner, reference, evidence = search.planner, search.reference, search.planner.evidence
+    def reread_idle_answers(
+        self, search: Search, min_answers: int = 1, like: tuple[Setup, Prompt] | None = None
+    ) -> Steps[None]:
+        """Reread a short answer to prove that the server can, and then long ones until sure.
+
+        They answer askagain's own request for a story, unless they are to be `like` another.
+        """
+        planner = search.planner
         planner.activity = "having answers read again"
-        if not reference.logprobs:
+        if not (search.reference.logprobs and (yield from self._can_reread(search))):
             return
-        sizer, facts = Sizer(search, search.prompts), search.facts()
-        idle = (r for r in evidence.results if r.arm.role == "reference" and r.side == "anchor")
-        longest = max(
-            filter(has_logprobs, idle),
-            key=lambda r: r.response.completion_tokens or 0,
-            default=None,
-        )
-        if longest is None:
-            return
-        yield from planner.reread(
-            [longest], 3 * effort.REREAD_STRIDE, sizer.long_cap, limits.PREFILL_BATCH
-        )
-        if not any(reading.way for reading in evidence.readings.values()):
-            return
-        # Whatever needs a long answer from here on begins with the prompt that gave the longest.
-        search.prompts = sorted(search.prompts, key=lambda prompt: prompt.id != longest.source)
-        probe = search.prober.probe(Hypothesis.of_one_setup(self.code, reference), "size")
-        setup = facts.fresh_reference.but(openings=(min(effort.REREAD_OPENING_WORDS, facts.room),))
-        prompts = islice(cycle(search.prompts), max(facts.effort.sizing_rounds, min_answers))
-        for count, prompt in enumerate(prompts, 1):
-            yield from sizer.long_answer(setup, prompt, probe, limits.PREFILL_BATCH)
+        setup, prompt = like or (story_setup(search), story_prompt(planner))
+        probe = search.prober.probe(Hypothesis.of_one_setup(self.code, setup), "size")
+        unread = [
+            result
+            for result in planner.evidence.results
+            if (result.prompt.id, result.setup) == (prompt.id, setup) and not like
+            if result.response.key not in planner.evidence.readings
+        ]
+        for count in range(1, max(effort.LONG_SIZING_ROUNDS + 1, min_answers) + 1):
+            if count == 1 and unread:
+                yield from reread(search, unread[:1])
+            else:
+                yield from reread_another(search, setup, prompt, probe)
             yield from measure_the_floor(search, search.state.sizes.generation)
             size = search.state.sizes.generation
             # An accusation takes a second answer.
@@ -76,16 +88,49 @@ class Generation(Detector):
             if count >= needed and is_known(size):
                 return
 
+    def reread_a_long_prompt(self, search: Search, cold: Result) -> Steps[None]:
+        """Reread the answer to a long prompt, and find from what length it disagrees if it does."""
+        if not (self.is_wanted(search) and search.state.sizes.trusts_rereading):
+            return
+        probe = search.prober.probe(Hypothesis.of_one_setup(self.code, cold.setup), "shrink")
+
+        def shows(words: int) -> Steps[bool]:
+            setup, question = cold.setup.but(openings=(words,)), long_question(search.planner)
+            yield from reread_another(search, setup, question, probe)
+            return search.planner.evidence.results[-1] in _far_off(search.state)
+
+        yield from reread(search, [cold])
+        if _far_off(search.state):
+            yield from bisect_length(cold.setup.openings[0], shows)
+
+    def _can_reread(self, search: Search) -> Steps[bool]:
+        """Have the longest idle answer to one of the user's prompts read again."""
+        evidence = search.planner.evidence
+        idle = (
+            result
+            for result in evidence.results
+            if result.arm.role == "reference" and result.side == "anchor"
+            if has_logprobs(result) and not result.prompt.is_long_input
+        )
+        longest = max(idle, key=lambda result: lengths_of(result)[1], default=None)
+        if longest:
+            # Each step reads a batch afresh, so that it takes the kernels of a long prefill.
+            stride = effort.REREAD_STRIDE * (2 if search.effort.is_light else 1)
+            yield from search.planner.reread(
+                [longest], stride, effort.REREAD_TOKENS, limits.PREFILL_BATCH
+            )
+        return any(reading.way for reading in evidence.readings.values())
+
     def conclude(self, state: DiagnosisState) -> Finding:
         sizes = state.sizes
         if (size := sizes.generation) is None:
-            return self.finding("untested", self._why_untested(state))
-        responses = [result.response for result, _ in sizes.reread_idle_answers]
-        answer_tokens = max(response.completion_tokens or 0 for response in responses)
-        prompt_tokens = max(response.prompt_tokens or 0 for response in responses)
+            return self._without_rereading(state)
+        lengths = [lengths_of(result) for result, _ in sizes.reread_idle_answers]
+        prompt_tokens, answer_tokens = map(max, zip(*lengths, strict=True))
         evidence = (
-            f"The server read {counted(len(responses), 'idle answer')} again, of up to"
-            f" {counted(answer_tokens, 'token')} after {prompt_tokens:,}. {in_full(size)}"
+            f"The server read {counted(len(lengths), 'idle answer')} again, of up to"
+            f" {counted(answer_tokens, 'token')} and after prompts of up to {prompt_tokens:,}."
+            f" {in_full(size)}"
         )
         finding = Finding(code=self.code, status="inconclusive", evidence=evidence, size=size)
         if size.kind == "rounding":
@@ -97,7 +142,30 @@ class Generation(Detector):
         elif size.kind == "corruption":
             finding.status, finding.kind, finding.summary = "found", "corruption", _SUMMARY
             finding.evidence = f"{_SUMMARY} {evidence}"
+            if (shown := _far_off(state)) and all(result.has_a_long_prompt for result in shown):
+                note_onset(finding, shown, [result for result, _ in sizes.reread_idle_answers])
         return finding
+
+    def has_a_bug(self, state: DiagnosisState) -> bool:
+        """Tell whether idle answers are beyond rounding from their rereading."""
+        return state.sizes.generation is not None and state.sizes.generation.kind == "corruption"
+
+    def _without_rereading(self, state: DiagnosisState) -> Finding:
+        """Write the finding where no answer was read again. A late loop then stays unexplained."""
+        why = self._why_untested(state)
+        for result in state.evidence.results:
+            text = generated_text(result.response)
+            is_long = result.prompt.family == LONG_ANSWER and result.prompt.is_long_input
+            if is_long and result.setup.k == 1 and repetition_in(text):
+                start = round(share_before_repeating(text) * lengths_of(result)[1])
+                summary = (
+                    f"A long answer repeats itself from about token {max(start, 1):,}. A small"
+                    " model may do that, and a large one should not."
+                )
+                finding = self.finding("inconclusive", f"{summary} {why}")
+                finding.summary = summary
+                return finding
+        return self.finding("untested", why)
 
     def _why_untested(self, state: DiagnosisState) -> str:
         readings = state.evidence.readings.values()
@@ -137,6 +205,13 @@ class Generation(Detector):
         if not claim.gap:
             return super().recheck(state, claim, now)
         return recheck_by_size(claim, state.sizes.generation, state.sizes.reread_idle_answers)
+
+
+def _far_off(state: DiagnosisState) -> list[Result]:
+    """List the idle answers that are beyond rounding from their rereading, each by itself."""
+    floor = state.sizes.floor.without(REREADING)
+    sizes = ((r, size_of([series], floor)) for r, series in state.sizes.reread_idle_answers)
+    return [result for result, size in sizes if size and size.kind == "corruption"]
 
 
 GENERATION = Generation()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from askagain.diagnosis.effort import SIZING_TOKENS
 from askagain.diagnosis.evidence import Result
 from askagain.diagnosis.factor import ConfirmedCase, Factor
 from askagain.diagnosis.search import Facts
@@ -22,14 +23,19 @@ class Cache(Factor):
     needs_text = False
     needs_cached_tokens = True
     is_repeated_by_n = True
+    usually_rounds = True
 
     def setups(self, facts: Facts) -> Iterator[Setup]:
+        # Few answers are screened, and its size is measured on them, so they are not cut short.
+        whole = facts.reference.but(
+            cap=max(facts.reference.cap or 0, min(facts.first_cap or 0, SIZING_TOKENS)) or None
+        )
         if not facts.can_bypass:
             # Only a prompt that the server has never seen is cold. If the request before matters,
             # then the cold one and the warm one must both come after another.
-            yield facts.reference.but(fresh=True, before=("other",) if facts.order_matters else ())
+            yield whole.but(fresh=True, before=("other",) if facts.order_matters else ())
             return
-        warm = facts.reference.but(cache="asis")
+        warm = whole.but(cache="asis")
         yield warm
         if not facts.was_warm and facts.generates:
             words = min(facts.effort.cache_opening_words, facts.room)

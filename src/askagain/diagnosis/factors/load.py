@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from askagain.diagnosis import effort
+from askagain.diagnosis.budget import is_the_users_own
 from askagain.diagnosis.checks.errors import ERRORS
 from askagain.diagnosis.evidence import Result
 from askagain.diagnosis.factor import ConfirmedCase, Factor
@@ -12,6 +13,7 @@ from askagain.diagnosis.findings import add_to_summary
 from askagain.diagnosis.search import Facts
 from askagain.diagnosis.state import LOAD_ARM, DiagnosisState, EnginePath
 from askagain.schema.batches import Setup
+from askagain.schema.divergence import NO_DIVERGENCE, Divergence, Severity
 from askagain.schema.findings import Finding
 from askagain.schema.formatting import counted, percent
 from askagain.schema.plan import Prompt
@@ -29,11 +31,12 @@ class Load(Factor):
     engine_path = EnginePath.BATCH
     needs_text = False
     is_repeated_by_n = True
+    usually_rounds = True
 
     def setups(self, facts: Facts) -> Iterator[Setup]:
         if not facts.has_load:
             return
-        for k in dict.fromkeys([facts.first_k, facts.max_k]):
+        for k in dict.fromkeys([facts.first_k, facts.max_k, facts.top_k]):
             yield facts.reference.but(k=k, company=("alike",))
         # An engine preempts requests when the tokens that they hold outgrow its KV cache.
         for tokens in facts.effort.tokens_held if facts.preempts and facts.generates else ():
@@ -65,6 +68,11 @@ class Load(Factor):
     def explained_by(self, facts: Facts) -> tuple[Factor, ...]:
         return (PREVIOUS, CACHE) if facts.is_serial and not facts.can_bypass else (PREVIOUS,)
 
+    def too_slight(self, setup: Setup, facts: Facts, state: DiagnosisState) -> Divergence:
+        """Look only for a bug at the very highest load, where a test of idle noise is too dear."""
+        is_dear = setup.k > facts.max_k and state.idle_outliers
+        return Divergence.any_of(Severity.TEXT) if is_dear else NO_DIVERGENCE
+
     def responses(self, setup: Setup, facts: Facts) -> int:
         return (effort.LIGHT if setup.long_words else facts.effort).load_responses
 
@@ -75,7 +83,7 @@ class Load(Factor):
         self, prompts: list[Prompt], min_batches: int, setup: Setup, facts: Facts
     ) -> tuple[list[Prompt], int]:
         """Repeat prompts, in one batch or in two, since a rate takes pairs of answers."""
-        if setup.long_words:
+        if setup.long_words or prompts[0].is_long_input:
             return prompts, min_batches
         if facts.is_light and facts.reference.logprobs and setup.k >= effort.DEFAULT_K:
             return [prompt for prompt in prompts for _ in range(2)], min_batches
@@ -121,14 +129,17 @@ class Load(Factor):
     def limits(self, state: DiagnosisState) -> Iterator[str]:
         run, results = state.run, state.current
         highest = max(result.setup.at_once for result in results)
-        if highest == 1 or state.is_serial or self in state.found:
+        if highest == 1 or state.is_serial:
             return
         settings = run.spec.settings if run.spec else {}
-        is_shared = highest == effort.DEFAULT_K and not (run.endpoint and run.endpoint.is_loopback)
+        is_loopback = run.endpoint and run.endpoint.is_loopback
+        is_shared = highest == effort.DEFAULT_K and not (is_loopback or is_the_users_own(run))
         if is_shared and "k" not in settings and "thorough" not in settings:
             yield f"more than {highest} at once, since others may share the server"
         elif highest != run.server.slots:
             yield f"more than {highest:,} at once"
+        if self in state.found:
+            return
         counts = [r.response.preemptions for r in results if r.response.preemptions is not None]
         if counts and not any(counts):
             yield "preemption, of which the server counted none"

@@ -13,6 +13,7 @@ class Logprobs(Factor):
     title = "Logprobs"
     phrase = "with asking for logprobs"
     advice = "Compare only answers that were asked for alike, with logprobs or without."
+    shows_only_in_text = True
 
     def add(self, setup: Setup, facts: Facts) -> Setup | None:
         return setup.but(logprobs=False) if facts.reference.logprobs else None

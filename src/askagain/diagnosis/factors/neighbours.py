@@ -38,6 +38,7 @@ class Neighbours(Factor):
     engine_path = EnginePath.BATCH
     implies = (LOAD,)
     is_graded = False
+    waits_for_long_inputs = True
 
     def add(self, setup: Setup, facts: Facts) -> Setup | None:
         if not facts.has_load:

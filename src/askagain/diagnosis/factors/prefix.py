@@ -18,6 +18,7 @@ class Prefix(Factor):
     )
     engine_path = EnginePath.CACHE
     needs_cached_tokens = True
+    waits_for_long_inputs = True
 
     def add(self, setup: Setup, facts: Facts) -> Setup | None:
         openings = tuple(words for words in facts.effort.prefix_words if words <= facts.room)

@@ -22,6 +22,7 @@ from askagain.diagnosis.findings import add_to_summary
 from askagain.diagnosis.planner import PlannedBatch, Steps
 from askagain.diagnosis.prober import Candidate, Hypothesis
 from askagain.diagnosis.search import Facts, Search
+from askagain.diagnosis.speed import Work
 from askagain.diagnosis.state import DiagnosisState, EnginePath
 from askagain.dialects.request_parts import texts_of
 from askagain.difference.alignment import generated_text
@@ -53,6 +54,8 @@ ASKING_OTHERWISE = "with another ending or image"
 _SHARED_ANSWER_PROBE = "twins"
 
 _COMPARED_CHARACTERS = 2000
+# A prompt has about so many twins.
+_USUAL_TWINS = 4
 # No embedding model cuts so short a text off. CLIP, which reads the least, takes 77 tokens.
 _NEVER_CUT_TOKENS = 64
 _MAX_CHARACTERS_A_TOKEN = 16
@@ -93,6 +96,18 @@ class Previous(Factor):
     def explained_by(self, facts: Facts) -> tuple[Factor, ...]:
         return (CACHE,)
 
+    def work(self, search: Search, facts: Facts) -> Work:
+        """Add two conversations, each of which has its turn before answered first."""
+        turn = facts.reference.but(cache="asis", before=(), openings=(effort.FIRST_TURN_TOKENS,))
+        first = search.work_of(turn.but(cap=effort.FIRST_TURN_TOKENS, openings=()), 3)
+        conversations = first + search.work_of(turn, 4) if search.generates else Work()
+        return super().work(search, facts) + conversations
+
+    def work_after_all(self, search: Search, facts: Facts) -> Work:
+        twins = min(facts.effort.twins, _USUAL_TWINS * facts.prompts)
+        tried = facts.reference.but(cache="asis", fresh=facts.can_bypass)
+        return search.work_of(tried, twins if self._tries_twins(search) else 0)
+
     def candidate_before_all(self, search: Search) -> Steps[Candidate | None]:
         """Tell it from the cache, where that cannot be bypassed and would be blamed first.
 
@@ -119,7 +134,7 @@ class Previous(Factor):
 
     def candidate_after_its_setups(self, search: Search) -> Steps[Candidate | None]:
         """Continue a conversation straight after the server has answered its turn before."""
-        if self in search.state.found:
+        if search.has_a_bug(self):
             return None
         search.planner.activity, facts = "trying a conversation", search.facts()
         for prompt, is_edited in (yield from second_turns(search)):
@@ -249,11 +264,11 @@ class Previous(Factor):
         return super().recheck_when_absent(state, claim, now)
 
     def _tries_twins(self, search: Search) -> bool:
-        """Spare the twins of the built-in prompts once there is a fault to report."""
+        """Spare the twins of the built-in prompts in a light search."""
         is_spared = (
             search.facts().is_light and search.planner.has_default_prompts and search.generates
         )
-        return not is_spared and self not in search.state.found
+        return not is_spared and not search.has_a_bug(self)
 
     def _screen_twin(
         self, search: Search, facts: Facts, prompt: Prompt, twin: str, *, may_tag: bool = True

@@ -13,6 +13,7 @@ class Stream(Factor):
     phrase = "with streaming"
     advice = "Use one of streamed or plain requests throughout, and report it to the engine."
     is_repeated_by_n = True
+    shows_only_in_text = True
 
     def add(self, setup: Setup, facts: Facts) -> Setup | None:
         if not facts.can_stream:

@@ -60,6 +60,7 @@ class EndpointTarget(Target):
         draft.api, draft.model = endpoint.api, endpoint.model or experiment.default_model
         draft.endpoint = endpoint.address(settings["record_base_url"])
         draft.endpoint.is_loopback = draft.kind == "diagnosis" and endpoint.is_loopback
+        draft.endpoint.is_private = draft.kind == "diagnosis" and endpoint.is_private
         draft.shuffle_seed = settings["shuffle_seed"]
         for answer in experiment.answers:
             register_secrets(experiment.scrubber, endpoint)

@@ -144,7 +144,7 @@ class Preflight:
             for _ in range(_REUSE_TRIALS):
                 await self._pace.wait_for_turn()
                 body = self._body(busy_arm, self._run.prompts_of(busy_arm)[0])
-                await self._client.complete(body, low_overhead=True)
+                self._count(await self._client.complete(body, low_overhead=True))
 
     async def _negotiate(self, arm: Arm, prompt: Prompt) -> Response | None:
         """Change the request until it is accepted, and return the response.
@@ -264,6 +264,7 @@ class Preflight:
         for wait in _WAITS:
             await asyncio.sleep(wait)
             response = await send_paced(self._client, self._pace, body)
+            self._count(response)
             failure = response.error
             if failure is None or failure.retry_after is not None:
                 break
@@ -272,6 +273,11 @@ class Preflight:
             if failure.status and failure.status not in _TRANSIENT_STATUSES:
                 break
         return response
+
+    def _count(self, response: Response) -> None:
+        server = self._run.server
+        server.trial_requests += 1
+        server.trial_tokens += (response.prompt_tokens or 0) + (response.completion_tokens or 0)
 
 
 def _kind(prompt: Prompt, fields: Json) -> str:
