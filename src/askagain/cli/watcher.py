@@ -55,8 +55,9 @@ def show_plan(
 def likely_cost(planned: Planned) -> Block:
     """Return the block that says how many requests and tokens the run is likely to take."""
     cost = planned.cost
-    bounds = cost.requests, cost.other_requests
-    return plan.short_cost(planned.run, *bounds, cost.likely_tokens, cost.total_tokens)
+    requests = cost.requests, cost.other_requests
+    tokens = cost.likely_tokens, cost.total_tokens, cost.limit
+    return plan.short_cost(planned.run, *requests, *tokens)
 
 
 def in_full(planned: Planned, label: str = "Plan") -> list[Block]:

@@ -76,7 +76,7 @@ def conclusions_of(state: DiagnosisState) -> Conclusions:
         symptom=symptom,
         checks=checks,
         findings=findings,
-        not_tried=list(_not_tried(state)),
+        not_tried=list(_not_tried(state, findings)),
         against=against,
         retrieval=_retrieval(state),
         reread=[] if symptom.leaked else _rereadings_to_show(state),
@@ -182,7 +182,7 @@ def _what_cut_it_short(state: DiagnosisState) -> CutShort | None:
     return "stopped" if run.status in ("interrupted", "stopped") else None
 
 
-def _not_tried(state: DiagnosisState) -> Iterator[str]:
+def _not_tried(state: DiagnosisState, findings: list[Finding]) -> Iterator[str]:
     """Yield, as phrases, the limits of the search."""
     run, results = state.run, state.current
     if run.earlier or state.is_untestable or not results:
@@ -192,21 +192,23 @@ def _not_tried(state: DiagnosisState) -> Iterator[str]:
         yield f"whatever the {'time' if is_timed else 'budget'} did not reach"
     if not any(result.divergence for result in results) and not state.evidence.has_new_references:
         yield RESTARTS_NOT_TRIED
-    yield from _lengths_not_tried(state)
+    yield from _lengths_not_tried(state, findings)
     for cause in all_causes():
         yield from cause.limits(state)
 
 
-def _lengths_not_tried(state: DiagnosisState) -> Iterator[str]:
+def _lengths_not_tried(state: DiagnosisState, findings: list[Finding]) -> Iterator[str]:
     """Yield the longest prompt and answer that were compared, and any less that a condition had."""
     results = [*state.current, *(result for result, _ in state.sizes.reread_idle_answers)]
     longest = max(result.response.prompt_tokens or 0 for result in results)
-    if longest:
-        yield f"prompts over {longest:,} tokens"
-    for factor in (CACHE, LOAD):
+    lengths = [f"prompts over {longest:,} tokens"]
+    untested = {finding.code for finding in findings if finding.status == "untested"}
+    for factor in (factor for factor in (CACHE, LOAD) if factor.code not in untested):
         tried = [r.response.prompt_tokens or 0 for r in state.treatments_of([factor.code])]
         if tried and 2 * max(tried) < longest and not state.shows_a_bug([factor.code]):
-            yield f"prompts over {max(tried):,} tokens {factor.phrase}"
+            lengths.append(f"over {max(tried):,} {factor.phrase}")
+    if longest:
+        yield ", and ".join(lengths)
     answers = [result for result in results if result.response.completion_tokens]
     if any(result.response.capped or result.prompt.is_long_input for result in answers):
         tokens = max(result.response.completion_tokens or 0 for result in answers)

@@ -136,6 +136,8 @@ def corrections(report: Report, by_arm: list[ArmResults], method: int) -> Iterat
             "a difference is now judged against the server's own rounding, as measured",
             _KEYS_JUDGED_BY_THE_FLOOR,
         )
+    if report.findings:
+        yield Correction("the lengths that a verdict covers now count reread answers", ("reach",))
     if method < 5:
         yield from _since_method_4(report)
     if method < 4:

@@ -123,11 +123,17 @@ def _cautions(run: Run, main_arm: Arm) -> Iterator[Block]:
 
 
 def short_cost(
-    run: Run, requests: int, others: int | None, likely: tuple[int, int] | None, ceiling: int | None
+    run: Run,
+    requests: int,
+    others: int | None,
+    likely: tuple[int, int] | None,
+    ceiling: int | None,
+    limit: int | None,
 ) -> Block:
     """Return one line with the most requests and tokens, and the likely tokens if they are known.
 
-    `others` is the bound on unmeasured requests, which filler does not have.
+    `others` is the bound on unmeasured requests, which filler does not have. Without a token cap
+    there is no `ceiling`, though the run may still end by itself at `limit`.
     """
     is_exact = not (run.is_search or requests > run.planned_requests)
     count = f"{'' if is_exact else 'up to '}{counted(requests, 'request')}"
@@ -137,6 +143,9 @@ def short_cost(
         count = f"up to {requests + others:,} requests in all"
     elif others:
         count += f", and up to {others:,} more beside them"
+    if ceiling is None and limit:
+        ends = f"it ends at {limit:,} tokens, which an answer with no token cap could pass"
+        return Paragraph(f"{count}; {ends}", "Cost")
     if ceiling is None:
         return Paragraph(f"{count}; with no token cap, tokens have no bound", "Cost")
     if likely is None:
