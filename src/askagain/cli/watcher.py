@@ -56,8 +56,9 @@ def likely_cost(planned: Planned) -> Block:
     """Return the block that says how many requests and tokens the run is likely to take."""
     cost = planned.cost
     requests = cost.requests, cost.other_requests
-    tokens = cost.likely_tokens, cost.total_tokens, cost.limit
-    return plan.short_cost(planned.run, *requests, *tokens)
+    return plan.short_cost(
+        planned.run, *requests, cost.likely_tokens, cost.total_tokens, cost.limit
+    )
 
 
 def in_full(planned: Planned, label: str = "Plan") -> list[Block]:
