@@ -249,6 +249,8 @@ DRY_TRIALS_BEFORE_A_CHANGE = 3
 """After so many trials with no win, a test takes the next prompt, and more copies of it."""
 COMMON_SHARE = 0.7
 """A slight difference in this share of a screen is tested on the least traffic that may show it."""
+K_FOR_ROUNDING = 4
+"""That traffic's load. With two at once, llama.cpp often gives the very logprobs of one alone."""
 CONTROLS, CHEAP_CONTROLS = 2, 5
 """In one trial. A win against more says more, and idle controls are cheap beside a busy batch."""
 RESPONSES_FOR_RARE_FAULTS = 300

@@ -29,8 +29,8 @@ from askagain.schema.batches import Setup
 Tester = Callable[[Factor, Candidate | None], Steps[None]]
 """Follows up a screen: it looks into any failed request, and tests any candidate."""
 
-# Until the server has counted the text, a word of it may be so many tokens.
-_MAX_TOKENS_A_WORD = 1.25
+# Until the server has counted the text, a word of it may be so many tokens. All are common words.
+_MAX_TOKENS_A_WORD = 1.1
 # The room for the question, its template and a short request beside it.
 _SPARE_TOKENS, _NEIGHBOUR_TOKENS = 160, 80
 _SHARE_OF_WHAT_IS_LEFT = 0.7

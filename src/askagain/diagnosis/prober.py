@@ -154,12 +154,14 @@ class Prober:
         )
         worst_first = sorted(candidate.hits, key=lambda hit: hit.divergence, reverse=True)
         sources = [source for source, _ in Counter(hit.source for hit in worst_first).most_common()]
-        if is_slight_and_common(candidate):
-            sources.sort(key=lambda source: source != _earliest(candidate).source)
-        prompts = cycle(map(planner.prompt, sources))
-        prompt, max_copies = next(prompts), copies_in(candidate.hypothesis.treatment)
         # A rare fault gets several copies of the prompt in each batch.
-        copies = min(max(candidate.responses // (4 * len(candidate.hits)), 1), max_copies)
+        copies = max(candidate.responses // (4 * len(candidate.hits)), 1)
+        if is_common := is_slight_and_common(candidate):
+            sources.sort(key=lambda source: source != _earliest(candidate).source)
+            # The first to arrive may be done with its few tokens before the others join it.
+            copies = 2
+        prompts = cycle(map(planner.prompt, sources))
+        prompt, copies = next(prompts), min(copies, copies_in(hypothesis.treatment))
         is_steady = planner.state.is_steady(candidate.threshold) and not hypothesis.steadies
         for _ in range(patience.at_most):
             # More controls and copies say more, but only where a control's answer never moves.
@@ -178,22 +180,25 @@ class Prober:
             if dry and dry % effort.DRY_TRIALS_BEFORE_A_CHANGE == 0:
                 hypothesis = larger.pop(0) if larger and test.wins < 2 else hypothesis
                 prompt, copies = next(prompts), min(2 * copies, copies_in(hypothesis.treatment))
+            elif is_common and not test.wins:
+                # What shows in most answers and not in this one needs another prompt.
+                prompt = next(prompts)
         return None
 
     def cheapest_first(self, candidate: Candidate) -> list[Hypothesis]:
         """List the forms in which to test a candidate, ending with the one that was screened.
 
         Rounding is expected, and shows in nearly every answer. It is tried on the answer in which
-        it showed first, which often takes a single token, and with one other request in flight.
+        it showed first, which often takes a single token, and under a small load.
         """
         whole, threshold = candidate.hypothesis, candidate.threshold
         forms = [self.capped_past(candidate.hits, threshold, whole), whole]
         if is_slight_and_common(candidate):
             least = self.capped_past([_earliest(candidate)], threshold, whole)
-            treatment = least.treatment
-            if treatment.k > 2 and treatment.company == ("alike",) and least.control.k == 1:
+            treatment, k = least.treatment, effort.K_FOR_ROUNDING
+            if treatment.k > k and treatment.company == ("alike",) and least.control.k == 1:
                 forms.insert(0, least)
-                least = replace(least, treatment=treatment.but(k=2))
+                least = replace(least, treatment=treatment.but(k=k))
             forms.insert(0, least)
         return list(dict.fromkeys(forms))
 

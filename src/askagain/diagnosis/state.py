@@ -399,8 +399,17 @@ class Sizes:
 
     @cached_property
     def generation(self) -> Size | None:
-        """Return the size of the gap between idle answers and their own rereading."""
-        return _worst_by_length(self.reread_idle_answers, self.floor.without(GENERATION))
+        """Return the size of the gap between idle answers and their own rereading.
+
+        Where long answers agree exactly, more of them cannot give an interval to the few tokens of
+        a short one that moved. Those then only have to be within the limit.
+        """
+        size = _worst_by_length(self.reread_idle_answers, self.floor.without(GENERATION))
+        if size and not (size.ci or size.stretch) and size.gap <= size.resolution:
+            exact = size_of(series for _, series in self.reread_idle_answers if not series.moved)
+            if exact and exact.kind == "rounding":
+                size.kind, size.why = "rounding", ""
+        return size
 
     @cached_property
     def reread_idle_answers(self) -> list[tuple[Result, Series]]:

@@ -31,6 +31,7 @@ _STANDINGS = {
     True: (
         (0.02, "less than bfloat16 models do (0.04)"),
         (0.085, "as dense models do (0.04–0.08)"),
+        (0.11, "as both dense models and mixtures of experts may (0.04–0.25)"),
         (0.33, "as mixtures of experts do (0.09–0.25)"),
         (math.inf, "more than large mixtures of experts do (0.25), so look for a lossy setting"),
     ),
