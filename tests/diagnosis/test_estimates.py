@@ -4,11 +4,13 @@ import pytest
 
 import askagain
 from askagain.analysis.traffic import spent_in
+from askagain.diagnosis.conclusions import conclusions_of
+from askagain.diagnosis.registry import state_of
 from askagain.simulator import Behaviour, Simulator
 from tests.diagnosis.test_reach import GPU, on_a_gpu
 from tests.support.clock import on_test_clock
 from tests.support.commands import found
-from tests.support.mechanisms import Mechanism
+from tests.support.mechanisms import MECHANISMS, Mechanism
 from tests.support.summaries import verdict_of
 from tests.support.working_server import working_server
 
@@ -57,11 +59,15 @@ def test_the_time_left_is_within_a_factor_of_two_whenever_it_is_shown():
     assert all(real / 2 - 3 < left < 2 * real + 3 for left, real in pairs)
 
 
-def test_rounding_is_told_before_the_long_inputs_begin():
+def tells_rounding(event):
+    return isinstance(event, askagain.Learned) and "So far it looks like rounding" in event.text
+
+
+def test_a_difference_is_told_before_any_cause_and_rounding_before_the_long_inputs():
     events = on_a_gpu()[2]
-    first = of_kind(events, askagain.Learned)[0]
-    earlier = of_kind(events[: events.index(first)], askagain.Progress)
-    assert "So far it looks like rounding" in first.text
+    first = of_kind(events, askagain.Learned | askagain.Confirmed)[0]
+    earlier = of_kind(events[: [*map(tells_rounding, events)].index(True)], askagain.Progress)
+    assert first.text.startswith("Identical requests got different")
     assert not any("long" in each.activity for each in earlier)
 
 
@@ -79,7 +85,7 @@ def interrupted(plant, is_time):
 
 
 def test_an_interrupted_diagnosis_says_what_is_known_and_how_far_it_got():
-    report = interrupted(GPU, lambda event: isinstance(event, askagain.Learned))
+    report = interrupted(GPU, tells_rounding)
     assert found(report) == {"load", "cache"}
     assert "It covers answers of up to 32 tokens" in verdict_of(report)
     assert "stopped before its end. Something worse may be hidden." in verdict_of(report)
@@ -90,6 +96,28 @@ def test_an_interrupted_diagnosis_that_saw_nothing_gets_no_tick(cli):
     assert {each.status for each in report.checks} <= {"passed", "untested"}
     assert "The diagnosis was stopped before its end. Until then no" in verdict_of(report)
     assert "? Answers" in cli("report", "d.json").out
+
+
+def stopped_after(steps, mechanism):
+    """The report of a diagnosis that got no further than so many steps."""
+    run, _ = mechanism.diagnose()
+    kept = run.steps[:steps]
+    sent = {(b.arm, *request) for step in kept for b in step.volleys for request in b.requests}
+    responses = [response for response in run.responses if response.key in sent]
+    changes = {"steps": kept, "responses": responses, "status": "interrupted", "ending": None}
+    return conclusions_of(state_of(run.model_copy(update=changes)))
+
+
+@pytest.mark.parametrize("steps", [1, 10, 14])
+def test_a_cause_that_was_not_reached_is_not_taken_for_another(steps):
+    report = stopped_after(steps, Mechanism("", "cache", "", None))
+    assert report.symptom.seen and found(report) <= {"cache"}
+
+
+@pytest.mark.parametrize(("name", "steps"), [("no temperature", 17), ("nameless replicas", 12)])
+def test_idle_noise_that_was_not_yet_looked_into_is_not_called_corruption(name, steps):
+    report = stopped_after(steps, MECHANISMS[name])
+    assert (found(report), report.symptom.kind) == ({"alone"}, "unknown")
 
 
 def slow_and_uncounted(turn):

@@ -73,11 +73,11 @@ def test_a_slow_server_gets_fewer_screens_and_still_the_least_reach():
     assert len(run.responses) < len(on_a_gpu()[0].responses) / 2
 
 
-def test_rounding_under_load_is_confirmed_with_one_token_and_one_other_request():
+def test_rounding_under_load_is_confirmed_with_one_token_and_a_small_load():
     run = on_a_gpu()[0]
     tests = [s for s in run.steps if s.probe and (s.probe.factor, s.probe.purpose) == TEST_OF_LOAD]
     setups = {run.arm(b.arm).setup for step in tests for b in step.volleys if b.side == "tried"}
-    assert {(setup.k, setup.cap) for setup in setups} == {(2, 1)}
+    assert {(setup.k, setup.cap) for setup in setups} == {(4, 1)}
 
 
 @pytest.mark.parametrize(

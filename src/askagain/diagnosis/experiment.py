@@ -15,11 +15,13 @@ from askagain.diagnosis import effort
 from askagain.diagnosis.algorithm import diagnose
 from askagain.diagnosis.budget import budget_for
 from askagain.diagnosis.checks.examination import CHECKS, check_named
-from askagain.diagnosis.evidence import Evidence
+from askagain.diagnosis.detectors.first import first_result
+from askagain.diagnosis.evidence import Evidence, Result
 from askagain.diagnosis.factor import factors_named
 from askagain.diagnosis.planner import Planner, Steps, arm_for
 from askagain.diagnosis.reference import opening_batches
 from askagain.diagnosis.registry import all_causes, cause_named, in_report_order
+from askagain.diagnosis.state import DiagnosisState
 from askagain.dialects.dialect import Dialect
 from askagain.errors import InputError
 from askagain.files.paths import shareable
@@ -27,7 +29,7 @@ from askagain.option_names import option, option_with_value
 from askagain.options import DIAGNOSED_PROMPTS, Settings, declared_in
 from askagain.prompts.builtin import DEFAULT, builtin_set
 from askagain.runner.cost import Cost
-from askagain.runner.events import Checked, Confirmed, News, Outlook
+from askagain.runner.events import Checked, Confirmed, Learned, News, Outlook
 from askagain.runner.experiment import Done, Experiment
 from askagain.runner.requests import dialect_of, request_group
 from askagain.runner.routing import in_dialect
@@ -75,6 +77,10 @@ class _Replay:
         """Add what the last step has made known: checks, tests that were won, and the rest."""
         planner, told = self.planner, self._told
         state = planner.state
+        if not told["symptom"] and (moved := _first_difference(state)):
+            what = "answers" if moved.in_text else "logprobs"
+            self.news.append(Learned("Answers", f"Identical requests got different {what}."))
+            told["symptom"] = 1
         for check in filter(None, map(check_named, planner.checks_done[told["checks"] :])):
             self.news.append(Checked(check.conclude(state)))
         for test in state.confirmed:
@@ -193,6 +199,13 @@ class Diagnosis(Experiment):
 
     def _arm(self, setup: Setup) -> Arm:
         return arm_for(setup, "probe", self.given, (), can_bypass=False)
+
+
+def _first_difference(state: DiagnosisState) -> Result | None:
+    """Return a response that differs from its reference, and in its text if there is one."""
+    results = filter(None, [first_result(state.evidence), *state.compared])
+    moved = (result for result in results if result.divergence)
+    return max(moved, key=lambda result: result.in_text, default=None)
 
 
 def new_nonce() -> str:

@@ -86,7 +86,7 @@ class Planner:
         """Begin with the user's `prompts`, in the form that the run's API takes."""
         self.evidence, self.run = evidence, evidence.run
         self.prompts, self.settings = prompts, settings
-        self.state = DiagnosisState(evidence, causes)
+        self.state = DiagnosisState(evidence, causes, is_live=True)
         self.dialect = dialect_of(self.run)
         options = self.run.spec.settings if self.run.spec else {}
         self.account = Account(budget, evidence, self.dialect, max_seconds=options.get("max_time"))
@@ -250,7 +250,7 @@ class Planner:
     def _take_step(self) -> Steps[None]:
         step, self._next_step = self._next_step, Step()
         yield step
-        self.state = DiagnosisState(self.evidence, self.state.causes)
+        self.state = DiagnosisState(self.evidence, self.state.causes, is_live=True)
 
     def _as_sent(self, prompt: Prompt, setup: Setup) -> Prompt:
         """Return the variant of the prompt that a setup calls for: tagged, lengthened or cut."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
+from itertools import dropwhile
 from typing import Any, TypeVar, get_args
 
 from askagain.analysis.blind_spots import BlindSpot
@@ -100,6 +101,8 @@ class DiagnosisState:
     evidence: Evidence
     causes: Sequence[Cause]
     """Every factor and detector."""
+    is_live: bool = False
+    """The search is going on, as against one that has ended or was stopped."""
     _memos: dict[Callable[..., Any], Any] = field(default_factory=dict)
 
     @property
@@ -134,8 +137,20 @@ class DiagnosisState:
         return isinstance(only, str) and cause.code not in only.split(",")
 
     def may_act(self, *causes: Cause) -> bool:
-        """Tell whether any of these was found, or was left out and so never cleared."""
-        return any(cause in self.found or self.is_left_out(cause) for cause in causes)
+        """Tell whether any of these was found, or was never cleared."""
+        return any(
+            cause in self.found or self.is_left_out(cause) or self._was_not_reached(cause)
+            for cause in causes
+        )
+
+    def _was_not_reached(self, cause: Cause) -> bool:
+        """Tell whether the search was cut short before it could find this cause or clear it."""
+        tried = self.treatments_of([cause.code]) if self._was_cut_short else None
+        return tried is not None and (not tried or any(result.divergence for result in tried))
+
+    @property
+    def _was_cut_short(self) -> bool:
+        return not self.is_live and (self.run.status != "complete" or self.run.ending == "budget")
 
     @cached_property
     def stopped_by(self) -> Cause | None:
@@ -222,7 +237,21 @@ class DiagnosisState:
             and "unseeded" not in result.setup.company
             and not (is_sampled or self.varies_when_idle),
         )
-        return judge(self.sizes.as_judged(result), allowances)
+        kind = judge(self.sizes.as_judged(result), allowances)
+        is_open = kind == "corruption" and not result.is_degenerate and self._ended_at_idle_noise
+        return "unknown" if is_open else kind
+
+    @cached_property
+    def _ended_at_idle_noise(self) -> bool:
+        """Tell whether the search was cut short while it looked into why idle answers vary.
+
+        Sampling, a second backend or a swap of weights may then be why, and none is corruption.
+        """
+        if not (self._was_cut_short and self.idle_outliers):
+            return False
+        paths = {cause.code for cause in self.causes if cause.engine_path}
+        since = dropwhile(lambda r: r is not self.idle_outliers[0], self.evidence.results)
+        return not any(r.is_treatment_of(paths) for r in since)
 
     def is_a_bug(self, result: Result) -> bool:
         """Tell whether this one response shows a leak or corruption."""

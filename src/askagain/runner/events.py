@@ -71,7 +71,7 @@ class Estimated:
 
 @dataclass(frozen=True)
 class Learned:
-    """A diagnosis has learned how large a difference is, or has cleared a length, and goes on."""
+    """A diagnosis has seen a difference, learned its size or cleared a length, and goes on."""
 
     title: str
     text: str

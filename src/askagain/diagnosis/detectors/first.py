@@ -78,10 +78,10 @@ class First(Detector):
                 "not_seen", f"The first response differed from the next, as {cause} explains."
             )
         if state.may_act(CACHE) and may_be_cold:
+            why = "--only left that out" if state.is_left_out(CACHE) else "That was not reached"
             return self.finding(
                 "untested",
-                "The first response differed from the next, as a cold cache may."
-                " --only left that out.",
+                f"The first response differed from the next, as a cold cache may. {why}.",
             )
         return None
 
