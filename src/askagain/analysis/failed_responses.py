@@ -6,13 +6,15 @@ from typing import NamedTuple
 from askagain.analysis import ALPHA
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.rates import Observation, fixed_rate, observation
-from askagain.engines.replies import is_about_the_context
+from askagain.engines.replies import is_about_the_context, is_rate_limit
 from askagain.schema.base import Level
 from askagain.schema.failures import diverged_failures
 from askagain.schema.plan import Prompt
 from askagain.schema.response import Response
 from askagain.stats.intervals import Interval
 from askagain.stats.permutation import poisson_tail
+
+_GATEWAY_TIMEOUTS = (504, 524)
 
 
 class FailureSigns(NamedTuple):
@@ -90,9 +92,16 @@ def _p_clustered(results: ArmResults) -> float:
     return poisson_tail(seen, math.comb(sum(failures), 2) * sharing)
 
 
-def is_our_own_overflow(response: Response, prompt: Prompt) -> bool:
-    """Tell whether the server had no room for a long input of askagain's. That is no fault."""
+def has_met_a_limit(response: Response, prompt: Prompt, k: int) -> bool:
+    """Tell whether a long input of askagain's own was too much for the server. That is no fault.
+
+    The limit may be the context, a proxy's on size or time, or a quota. `k` is the load. A prompt
+    gets load only once it has been accepted alone, so there it cannot simply be invalid.
+    """
     error = response.error
-    return bool(
-        error and prompt.is_long_input and (error.rejects_request or is_about_the_context(error))
-    )
+    if not (error and prompt.is_long_input):
+        return False
+    is_too_slow = error.reason == "timeout" or error.status in _GATEWAY_TIMEOUTS
+    if is_too_slow or is_about_the_context(error) or is_rate_limit(error):
+        return True
+    return 400 <= (error.status or 0) < 500 and not (k > 1 and error.status in (400, 422))

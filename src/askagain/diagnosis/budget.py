@@ -52,11 +52,12 @@ def budget_for(
     requests = times * effort.MAX_REQUESTS + asked
     others = times * effort.MAX_OTHER_REQUESTS * max(k, effort.TOP_K) // effort.TOP_K + k * asked
     may_be_own = is_the_users_own(run) or (_is_near(run) and not run.server.trial_requests)
-    if may_be_own or times > 1:
+    if may_be_own:
         tokens = times * effort.OWN_TOKENS + (requests + others) * usual_cap
         tokens += requests * (longest // _BYTES_A_TOKEN + 1) + asked * one_repeat
     else:
-        tokens = max(effort.SHARED_TOKENS, settings.get("max_total_tokens") or 0)
+        usual = effort.THOROUGH_SHARED_TOKENS if times > 1 else effort.SHARED_TOKENS
+        tokens = max(usual, settings.get("max_total_tokens") or 0)
     # The opening repeats are sent in any case.
     opening = max(effort.RESPONSES_TO_SEE_AN_OUTLIER, repeats + 1) * len(bodies) * one_repeat
     tokens = max(tokens, opening + _TRIAL_TOKENS)
@@ -113,13 +114,19 @@ class Account:
             self.time_the_server()
         return self._speed
 
+    @property
+    def tokens_to_plan_for(self) -> int:
+        """Return the budget, or a lower `--max-total-tokens`, at which the run would be stopped."""
+        spec, limit = self.evidence.run.spec, self.budget.limit or 0
+        return min(limit, (spec and spec.settings.get("max_total_tokens")) or limit)
+
     def time_the_server(self) -> None:
         """Fit the server's speed to all that has been sent."""
         self._speed, self._fitted_to = speed_in(self.evidence), len(self.evidence.sent)
 
     def affords(self, work: Work, part: float = 1) -> bool:
         """Tell whether some traffic is likely to take at most this part of what is left."""
-        tokens = self.share * (self.budget.limit or 0) - self.spent.tokens
+        tokens = self.share * self.tokens_to_plan_for - self.spent.tokens
         return work.tokens <= part * tokens and self._is_in_time(work, part)
 
     def release_reserve(self) -> None:

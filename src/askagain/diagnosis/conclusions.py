@@ -4,22 +4,18 @@ The symptom is what was seen, whatever it goes with. Each cause writes its own f
 sends a request, so a run file that someone sent gives the same conclusions as it did to them.
 """
 
-from collections.abc import Iterator
-from statistics import median_low
 from typing import get_args
 
 from askagain.analysis.blind_spots import Observed, false_answers, lost_responses, max_lengths_of
 from askagain.analysis.retrieval import retrieval_of
+from askagain.diagnosis.checks.errors import ERRORS
 from askagain.diagnosis.checks.examination import checks_of
-from askagain.diagnosis.detectors.restart import RESTARTS_NOT_TRIED
 from askagain.diagnosis.evidence import Result, is_answer
-from askagain.diagnosis.factors.cache import CACHE
-from askagain.diagnosis.factors.load import LOAD
 from askagain.diagnosis.findings import best_example, kind_among, layer_among, pair_of
 from askagain.diagnosis.fix_verdict import against_of
+from askagain.diagnosis.not_tried import not_tried
 from askagain.diagnosis.registry import (
     DETECTORS,
-    all_causes,
     cause_named,
     cause_that_hides_the_engine,
     in_report_order,
@@ -76,7 +72,7 @@ def conclusions_of(state: DiagnosisState) -> Conclusions:
         symptom=symptom,
         checks=checks,
         findings=findings,
-        not_tried=list(_not_tried(state, findings)),
+        not_tried=list(not_tried(state, findings)),
         against=against,
         retrieval=_retrieval(state),
         reread=[] if symptom.leaked else _rereadings_to_show(state),
@@ -116,6 +112,7 @@ def _symptom(state: DiagnosisState, findings: list[Finding]) -> Symptom:
     in_text = in_text or any(finding.reaches_text for finding in found)
     kinds = {finding.kind for finding in found if finding.kind}
     reread = [result for result, _ in state.sizes.reread_idle_answers]
+    retried = [result for result in evidence.checked if result.has_purpose("recheck")]
     symptom = Symptom(
         seen=bool(moved or leaked or in_text or kinds & {"corruption", "mismatch"}),
         in_text=in_text,
@@ -124,7 +121,7 @@ def _symptom(state: DiagnosisState, findings: list[Finding]) -> Symptom:
         has_collapsed=state.has_collapsed,
         blind_spots=_blind_spots(state, findings),
         has_no_answers=state.no_real_answers is not None,
-        reach=max_lengths_of(result.response for result in [*compared, *reread]),
+        reach=max_lengths_of(result.response for result in [*compared, *reread, *retried]),
         cut_short=_what_cut_it_short(state),
     )
     if not symptom.seen:
@@ -170,7 +167,10 @@ def _blind_spots(state: DiagnosisState, findings: list[Finding]) -> list[str]:
     spots = [finding.blind_spot for finding in findings if finding.blind_spot]
     # A factor that was found has no blind spot of its own, and a bug may hide behind its rounding.
     long = [result for result in state.evidence.results if result.prompt.is_long_input]
-    if not spots and (lost := lost_responses(Observed(state.run, [r.response for r in long]))):
+    is_explained = ERRORS.own_fault(state)
+    if not (spots or is_explained) and (
+        lost := lost_responses(Observed(state.run, [r.response for r in long]))
+    ):
         spots.append(f"With a long prompt or answer, {lost.evidence}.")
     return spots if state.run.status == "complete" else [*spots, UNFINISHED]
 
@@ -180,43 +180,6 @@ def _what_cut_it_short(state: DiagnosisState) -> CutShort | None:
     if run.ending == "budget":
         return "time" if run.spec and "max_time" in run.spec.settings else "tokens"
     return "stopped" if run.status in ("interrupted", "stopped") else None
-
-
-def _not_tried(state: DiagnosisState, findings: list[Finding]) -> Iterator[str]:
-    """Yield, as phrases, the limits of the search."""
-    run, results = state.run, state.current
-    if run.earlier or state.is_untestable or not results:
-        return
-    if run.ending == "budget":
-        is_timed = run.spec and "max_time" in run.spec.settings
-        yield f"whatever the {'time' if is_timed else 'budget'} did not reach"
-    if not any(result.divergence for result in results) and not state.evidence.has_new_references:
-        yield RESTARTS_NOT_TRIED
-    yield from _lengths_not_tried(state, findings)
-    for cause in all_causes():
-        yield from cause.limits(state)
-
-
-def _lengths_not_tried(state: DiagnosisState, findings: list[Finding]) -> Iterator[str]:
-    """Yield the longest prompt and answer that were compared, and any less that a condition had."""
-    results = [*state.current, *(result for result, _ in state.sizes.reread_idle_answers)]
-    longest = max(result.response.prompt_tokens or 0 for result in results)
-    lengths = [f"prompts over {longest:,} tokens"]
-    untested = {finding.code for finding in findings if finding.status == "untested"}
-    for factor in (factor for factor in (CACHE, LOAD) if factor.code not in untested):
-        tried = [r.response.prompt_tokens or 0 for r in state.treatments_of([factor.code])]
-        if tried and 2 * max(tried) < longest and not state.shows_a_bug([factor.code]):
-            lengths.append(f"over {max(tried):,} {factor.phrase}")
-    if longest:
-        yield ", and ".join(lengths)
-    answers = [result for result in results if result.response.completion_tokens]
-    if any(result.response.capped or result.prompt.is_long_input for result in answers):
-        tokens = max(result.response.completion_tokens or 0 for result in answers)
-        screened = [r for r in answers if r.has_purpose("screen") and r.side == "tried"]
-        cap = median_low([r.setup.cap or tokens for r in screened if r.response.capped] or [tokens])
-        yield f"answers over {tokens:,} tokens" + (
-            f", and over {cap:,} for most causes" if 2 * cap <= tokens else ""
-        )
 
 
 def _retrieval(state: DiagnosisState) -> Retrieval | None:

@@ -49,7 +49,7 @@ def choose_depth(search: Search, *, is_thorough: bool, is_broken: bool) -> None:
         Estimated(
             reach=f"{_speed_sentence(account.speed)} {_reach_sentence(search)}".strip(),
             requests=round(total.requests),
-            tokens=round(min(total.tokens, account.budget.limit or total.tokens)),
+            tokens=round(min(total.tokens, account.tokens_to_plan_for)),
             seconds=min(seconds, account.max_seconds or seconds),
         )
     )

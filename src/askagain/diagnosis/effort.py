@@ -335,7 +335,7 @@ SANITY_TOKENS = 24
 # The budget.
 MAX_REQUESTS, MAX_OTHER_REQUESTS = 1400, 6000
 """The measured ones, of which a noisy server takes about 1,000, and all the rest."""
-SHARED_TOKENS = 100_000
+SHARED_TOKENS, THOROUGH_SHARED_TOKENS = 100_000, 3_000_000
 """For an endpoint that may be paid for, unless `--max-total-tokens` gives more."""
 OWN_TOKENS = 3_000_000
 """Enough to confirm and shrink a fault in the longest prompt. Short requests come on top."""

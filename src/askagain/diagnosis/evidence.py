@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from askagain import limits
 from askagain.analysis.arm_results import ArmResults, are_comparable
 from askagain.analysis.blind_spots import BlindSpot, Observed, blind_spot, false_answers
-from askagain.analysis.failed_responses import is_our_own_overflow
+from askagain.analysis.failed_responses import has_met_a_limit
 from askagain.analysis.health.nonsense import FLAT_ON_A_PLAIN_QUESTION, confidence, flat_sign
 from askagain.diagnosis.effort import REFERENCE_CANDIDATES
 from askagain.difference.alignment import generated_text
@@ -86,6 +86,16 @@ class Result:
     def has_a_long_prompt(self) -> bool:
         """Tell whether it answers askagain's own long prompt."""
         return self.prompt.is_long_input and self.prompt.family == LONG_PROMPT
+
+    @property
+    def has_a_long_answer(self) -> bool:
+        """Tell whether it answers askagain's own request for a long answer."""
+        return self.prompt.is_long_input and not self.has_a_long_prompt
+
+    @property
+    def has_met_a_limit(self) -> bool:
+        """Tell whether it is a long input of askagain's own that was too much for the server."""
+        return has_met_a_limit(self.response, self.prompt, self.setup.k)
 
     @property
     def is_a_sampled_choice(self) -> bool:
@@ -171,7 +181,7 @@ class Evidence:
         """The server's answers changed for good, and the references were taken afresh."""
         self.sent: list[Result] = []
         """Every measured request's result, in order. Each is also in one of the next two lists,
-        unless it is a long input of askagain's own for which the server had no room."""
+        unless it is a long input of askagain's own that met a limit of the server."""
         self.checked: list[Result] = []
         """Those of the checks of whether the server works, which are compared with no other."""
         self.results: list[Result] = []
@@ -233,7 +243,7 @@ class Evidence:
             self.probes.setdefault(probe.number, ProbeResults(probe)).add(
                 probe, treatments, controls
             )
-        self.results += [r for r in results if not is_our_own_overflow(r.response, r.prompt)]
+        self.results += [result for result in results if not result.has_met_a_limit]
         self._update_the_floor(results)
 
     def _update_the_floor(self, results: Sequence[Result]) -> None:

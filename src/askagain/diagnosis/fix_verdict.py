@@ -5,6 +5,7 @@ cause judges its own claim. "Fixed" then also needs proof that a difference woul
 answers, as much load as before, and the same model.
 """
 
+from collections.abc import Sequence
 from statistics import median_low
 
 from askagain.analysis.blind_spots import in_flight_with
@@ -13,14 +14,17 @@ from askagain.diagnosis import effort
 from askagain.diagnosis.checks.examination import check_named
 from askagain.diagnosis.detector import Detector, tries_to_clear
 from askagain.diagnosis.evidence import Result, is_answer
+from askagain.diagnosis.onset import token_where_it_repeats
 from askagain.diagnosis.registry import (
     all_triggers,
     cause_named,
     cause_that_hides_the_engine,
 )
 from askagain.diagnosis.sizing import speed_of
+from askagain.diagnosis.speed import lengths_of
 from askagain.diagnosis.state import DiagnosisState
 from askagain.diagnosis.triggers import Trigger
+from askagain.difference.repetition import has_collapsed
 from askagain.schema.base import Json
 from askagain.schema.checks import HealthCheck, failed
 from askagain.schema.comparisons import ConditionDifference
@@ -63,16 +67,7 @@ def earlier_of(state: DiagnosisState, conclusions: Conclusions) -> Earlier:
     return Earlier(
         run_sha256=state.run.sha256,
         claims=[
-            *(
-                Claim(
-                    code=c.code,
-                    hits=c.hits,
-                    tries=c.tries,
-                    at_once=c.from_k or 1,
-                    only_when=c.only_when,
-                )
-                for c in broken
-            ),
+            *(_claim_of_a_check(state, check) for check in broken),
             *(_claim_of(state, finding) for finding in found),
         ],
         tokens_per_second=speed.tokens_per_second,
@@ -127,6 +122,32 @@ def repeatable_triggers(state: DiagnosisState) -> list[Trigger]:
     return [trigger for trigger in all_triggers(state) if not trigger.is_an_observation]
 
 
+def _claim_of_a_check(state: DiagnosisState, result: HealthCheck) -> Claim:
+    check = check_named(result.code)
+    fault = check and check.own_fault(state)
+    return Claim(
+        code=result.code,
+        hits=result.hits,
+        tries=result.tries,
+        at_once=result.from_k or 1,
+        only_when=result.only_when,
+        answer_tokens=_where_it_collapsed(fault.shown) if fault else None,
+    )
+
+
+def _where_it_collapsed(shown: Sequence[Result]) -> int | None:
+    collapsed = (r for r in shown if r.has_a_long_answer and has_collapsed(r.response))
+    return min(map(token_where_it_repeats, collapsed), default=None)
+
+
+def _why_too_short(state: DiagnosisState, claim: Claim) -> str | None:
+    """Say in a clause that no answer reached the place where an earlier one collapsed."""
+    sent = (r for r in state.evidence.sent if r.has_a_long_answer and r.setup.k >= claim.at_once)
+    if claim.answer_tokens and all(lengths_of(r)[1] <= claim.answer_tokens for r in sent):
+        return f"no answer went past token {claim.answer_tokens:,}, where the fault began"
+    return None
+
+
 def _claim_of(state: DiagnosisState, finding: Finding) -> Claim:
     claim = Claim(code=finding.code, is_in_state=finding.is_in_state)
     cause_named(finding.code).add_to_claim(claim, finding, state)
@@ -138,6 +159,7 @@ def _claim_of(state: DiagnosisState, finding: Finding) -> Claim:
         claim.at_once = min(
             max(in_flight_with(shown.answers, shown.beside), default=1), shown.at_once
         )
+        claim.answer_tokens = _where_it_collapsed(trigger.confirmed.batch)
         claim.needs_logprobs = not any(result.in_text for result in trigger.confirmed.batch)
         if finding.size and finding.size.kind == "corruption" and trigger.threshold.is_by_size:
             stretch = finding.size.stretch
@@ -176,6 +198,7 @@ def _recheck_of_a_check(state: DiagnosisState, claim: Claim, now: HealthCheck) -
             code=claim.code, verdict=verdict, evidence=now.summary, hits=now.hits, tries=now.tries
         )
     why = check.why_not_retried(state, claim, tries_to_recheck(claim))
+    why = why or _why_too_short(state, claim)
     if state.run.status != "complete" or state.run.ending == "budget":
         why = "the check did not get to its end"
     if why:
@@ -204,6 +227,8 @@ def _why_unproven(state: DiagnosisState, earlier: Earlier, claim: Claim) -> str 
     evidence, cause = state.evidence, cause_named(claim.code)
     if state.run.status != "complete":
         return "the check did not get to its end."
+    if why := _why_too_short(state, claim):
+        return f"{why}."
     sent = [
         r
         for r in evidence.results

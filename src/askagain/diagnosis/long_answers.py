@@ -4,8 +4,11 @@ Two long answers soon diverge by rounding, and can be compared no further. So ea
 the server's own rereading of it.
 """
 
+from dataclasses import replace
+
 from askagain.diagnosis import effort
 from askagain.diagnosis.detectors.generation import GENERATION
+from askagain.diagnosis.evidence import is_answer
 from askagain.diagnosis.factors.load import LOAD
 from askagain.diagnosis.long_inputs import (
     reread,
@@ -26,18 +29,31 @@ _LIKELY_PROMPT_TOKENS = 50
 
 
 def try_alone(search: Search) -> Steps[None]:
-    """Get the idle long answer, and have it read again if the server gives logprobs."""
-    if _is_wanted(search):
-        yield from search.planner.get_references(
-            [story_setup(search)], [story_prompt(search.planner)], 1
-        )
+    """Get the idle long answer, and have it read again if the server gives logprobs.
+
+    If the server will not give so long an answer, it is asked for one of half the length.
+    """
+    planner = search.planner
+    while _is_wanted(search):
+        setup = story_setup(search)
+        yield from planner.get_references([setup], [story_prompt(planner)], 1)
+        shorter = search.effort.answer_tokens // 2
+        if not planner.evidence.sent[-1].has_met_a_limit or shorter < effort.DEFAULT_CAP:
+            break
+        search.effort = replace(search.effort, answer_tokens=shorter)
+    if _is_wanted(search) and _has_a_story(search):
         yield from GENERATION.investigate(search)
+
+
+def _has_a_story(search: Search) -> bool:
+    results = search.planner.evidence.results
+    return any(result.has_a_long_answer and is_answer(result.response) for result in results)
 
 
 def screen_under_load(search: Search) -> Steps[Candidate | None]:
     """Get the long answer beside others, and return what calls for a test of load."""
     busy = _busy_setup(search)
-    if busy is None or search.has_a_bug(LOAD):
+    if busy is None or search.has_a_bug(LOAD) or not _has_a_story(search):
         return None
     prompt, known = story_prompt(search.planner), len(search.planner.evidence.results)
     on_the_story = search.but(story_setup(search), search.effort, [prompt])

@@ -7,9 +7,8 @@ key words from its start to its end. A server that has no room for it gets a sho
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from askagain.analysis.failed_responses import is_our_own_overflow
 from askagain.diagnosis import effort
-from askagain.diagnosis.checks.recall import RECALL
+from askagain.diagnosis.checks.recall import RECALL, has_lost_the_key_words
 from askagain.diagnosis.combinations import try_together
 from askagain.diagnosis.detectors.generation import GENERATION
 from askagain.diagnosis.evidence import Result, is_answer
@@ -46,9 +45,9 @@ def try_long_prompts(search: Search, test: Tester) -> Steps[None]:
         cold = yield from _ask_cold(search, words, longest)
         if cold is None:
             return
-        known, longest = len(search.planner.evidence.results), cold.setup.openings[0]
+        known, longest = len(search.planner.evidence.sent), cold.setup.openings[0]
         yield from _try_each_condition(search, cold, test)
-        _tell_if_clear(search, cold, search.planner.evidence.results[known:])
+        _tell_if_clear(search, cold, search.planner.evidence.sent[known:])
         if longest < words or not is_answer(cold.response):
             return
         tokens_a_word = lengths_of(cold)[0] / longest
@@ -117,7 +116,7 @@ def _ask_cold(search: Search, words: int, known_to_fit: int) -> Steps[Result | N
         setup = unbound(search, _cap(search)).but(openings=(words,))
         batch = PlannedBatch("anchor", setup, [long_question(search.planner)])
         (cold,) = yield from search.planner.send([batch])
-        if not is_our_own_overflow(cold.response, cold.prompt):
+        if not cold.has_met_a_limit:
             return cold
         words //= 2
     return None
@@ -198,4 +197,6 @@ def _tell_if_clear(search: Search, cold: Result, results: list[Result]) -> None:
     is_clear = all(r.difference and r.probe and r.divergence <= r.probe.floor for r in tried)
     if tried and is_clear and not (_is_settled(search) or GENERATION.has_a_bug(search.state)):
         text = f"Nothing new showed in a prompt of {lengths_of(cold)[0]:,} tokens."
+        if has_lost_the_key_words(cold):
+            text += " The model gave back no key word from it, which a large model should."
         search.planner.news.append(Learned("Long prompt", text))

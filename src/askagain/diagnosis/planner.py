@@ -157,13 +157,12 @@ class Planner:
         self, setups: Sequence[Setup], prompts: Sequence[Prompt], count: int
     ) -> Steps[None]:
         """Ask each prompt under each setup until it has `count` answers since the last resume."""
-        part = self.evidence.results[-1].response.part if self.evidence.results else 0
         batches = []
         for setup in setups:
             for prompt in {prompt.id: prompt for prompt in prompts}.values():
                 sent = self._as_sent(prompt, setup)
                 answers = self.evidence.answers_to(self.arm(setup).name, sent.id)
-                lacking = count - sum(answer.part == part for answer in answers)
+                lacking = count - sum(answer.part == self.part for answer in answers)
                 batches += [PlannedBatch("anchor", setup, [prompt])] * max(lacking, 0)
         if batches:
             yield from self.send(batches)
@@ -224,6 +223,11 @@ class Planner:
         return self._probes
 
     @property
+    def part(self) -> int:
+        """Return how often the run had been resumed when its latest request was sent."""
+        return self.evidence.sent[-1].response.part if self.evidence.sent else 0
+
+    @property
     def has_default_prompts(self) -> bool:
         return self.run.spec is not None and self.run.spec.prompts == {}
 
@@ -245,7 +249,15 @@ class Planner:
         is_scored_at_once = "prompt_logprobs" in engine.rereads_by and (
             prompt + answer <= engine.max_scored_tokens(server.version)
         )
+        if not self._has_a_prompt_cache():
+            batch = prompt + answer
         return work_of_rereading(prompt, answer, stride, batch, by_steps=not is_scored_at_once)
+
+    def _has_a_prompt_cache(self) -> bool:
+        """Tell whether to count on a cache. One that counts no hits is not, under `--max-time`."""
+        repeats = (r.response for r in self.evidence.sent if r.arm.cache == "asis")
+        counts = [r.cached_tokens for r in repeats if r.cached_tokens is not None]
+        return any(counts) if counts else self.account.max_seconds is None
 
     def _take_step(self) -> Steps[None]:
         step, self._next_step = self._next_step, Step()

@@ -223,7 +223,11 @@ class Prober:
         batches += [hypothesis.batch("control", prompts)] * controls
         planner.random.shuffle(batches)
         anchors = [planner.arm(setup).name for setup in hypothesis.references]
+        part = planner.part
         results = yield from planner.send(batches, probe.model_copy(update={"anchors": anchors}))
+        if planner.part != part and probe.purpose != "confirm":
+            # Answers are not compared across a resume, and a screen may have only this one batch.
+            return (yield from self.send(hypothesis, prompts, probe, controls=controls))
         return [result for result in results if result.side == "tried" and result.difference]
 
     def probe(

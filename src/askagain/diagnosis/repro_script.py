@@ -440,7 +440,8 @@ def failure_in(url: str, check: dict[str, Any], tag: str) -> str | None:
     try:
         answers = batch(url, check["traffic"], tag, check["at_once"])
     except (OSError, http.client.HTTPException) as error:
-        if str(error).startswith(("HTTP 401", "HTTP 403", "HTTP 404", "HTTP 429")):
+        is_refused = check["rule"]["is_no_refusal"] and str(error).startswith("HTTP 4")
+        if is_refused or str(error).startswith(("HTTP 401", "HTTP 403", "HTTP 404", "HTTP 429")):
             raise
         return str(error)
     number = check["rule"]["number"]

@@ -10,11 +10,12 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from askagain.diagnosis.evidence import Evidence, Result, is_answer
-from askagain.dialects.request_parts import text_length
+from askagain.dialects.request_parts import text_length, texts_of
 from askagain.difference.alignment import generated_text
+from askagain.runner.long_text import tokens_in_long_text
 from askagain.schema.base import canonical
 from askagain.schema.batches import Setup
-from askagain.schema.plan import Prompt
+from askagain.schema.plan import LONG_PROMPT, Prompt
 from askagain.schema.response import Exchange
 
 _CHARACTERS_A_TOKEN, _TEMPLATE_TOKENS = 4, 10
@@ -87,6 +88,8 @@ def speed_in(evidence: Evidence) -> ServerSpeed:
 
 def prompt_tokens(prompt: Prompt) -> int:
     """Estimate the length of a prompt that the server has not counted."""
+    if prompt.is_long_input and prompt.family == LONG_PROMPT and prompt.source:
+        return tokens_in_long_text(" ".join(texts_of(prompt.body)))
     tools = len(canonical(prompt.body["tools"])) if "tools" in prompt.body else 0
     return (text_length(prompt.body) + tools) // _CHARACTERS_A_TOKEN + _TEMPLATE_TOKENS
 

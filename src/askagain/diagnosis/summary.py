@@ -439,7 +439,9 @@ def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
     if symptom.cut_short in ("time", "tokens") and not against:
         limit = "--max-time" if symptom.cut_short == "time" else "--max-total-tokens"
         yield Step("To go further", f"Diagnose again with a higher {limit}.")
-    elif not (found or against) and report.not_tried and not report.conditions.get("thorough"):
+    elif report.not_tried and not (
+        found or against or symptom.cut_short or report.conditions.get("thorough")
+    ):
         yield Step("To go further", "Diagnose again with --thorough.")
     if RESTARTS_NOT_TRIED in report.not_tried:
         yield Step("Try restarts", words=[_TUNE])

@@ -30,16 +30,16 @@ def repetition_in(text: str) -> Repetition | None:
     return "loop" if _LOOP.match(backwards) else None
 
 
-def share_before_repeating(text: str) -> float:
-    """Return how much of the text comes before the repetition with which it ends."""
-    backwards = text.strip()[::-1]
+def length_before_repeating(text: str) -> int:
+    """Return how many characters come before the repetition with which the text ends."""
+    backwards = text.rstrip()[::-1]
     match = _COLLAPSE.match(backwards) or _LOOP.match(backwards)
     if match is None:
-        return 1
+        return len(backwards)
     period, end = len(match[1] or match[2]), match.end()
     while end < len(backwards) and backwards[end] == backwards[end - period]:
         end += 1
-    return 1 - end / len(backwards)
+    return len(backwards) - end
 
 
 def repetition_patterns() -> dict[str, str]:

@@ -106,5 +106,7 @@ class Rule(Model):
     """The regular expression of `content_matches`."""
     number: float = 0
     """The limit of a test that has one: a count of tokens, or a logprob."""
+    is_no_refusal: bool = False
+    """For `fails`, a refusal of the request says nothing, since it may only be too long here."""
     words: list[list[str]] = []
     """For `lacks_words`, the words that each measured request asks for."""

@@ -335,6 +335,9 @@ class Claim(Model):
     gap: float | None = sparse(
         None, "The gap in logprobs, if it was its size that put it beyond rounding."
     )
+    answer_tokens: int | None = sparse(
+        None, "For a long answer that collapsed, about the token at which it did."
+    )
     at_once: int = sparse(1, "The fewest requests that were in flight when it showed.")
     needs_logprobs: bool = sparse(False, "Whether the difference showed only in the logprobs.")
     is_in_state: bool = sparse(

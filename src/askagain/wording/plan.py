@@ -143,6 +143,9 @@ def short_cost(
         count = f"up to {requests + others:,} requests in all"
     elif others:
         count += f", and up to {others:,} more beside them"
+    # A resumed run may have been given another limit than the one that it stores.
+    if given := run.spec and not run.breaks and run.spec.settings.get("max_total_tokens"):
+        ceiling, limit = ceiling and min(ceiling, given), min(limit or given, given)
     if ceiling is None and limit:
         ends = f"it ends at {limit:,} tokens, which an answer with no token cap could pass"
         return Paragraph(f"{count}; {ends}", "Cost")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from askagain.analysis.arm_results import ArmResults
-from askagain.analysis.failed_responses import is_our_own_overflow
+from askagain.analysis.failed_responses import has_met_a_limit
 from askagain.analysis.warnings import Seen, Sighting, failures, faults, malformed, whole_run
 from askagain.analysis.warnings.arms import (
     cache_not_bypassed,
@@ -288,10 +288,10 @@ def _in_arms(
 
 
 def _is_warned_of(results: ArmResults) -> bool:
-    """Leave out the arms of the checks, and those that only found the end of the context."""
+    """Leave out the arms of the checks, and those that only found a limit on length."""
     prompts = {prompt.id: prompt for prompt in results.run.prompts if prompt.is_long_input}
     is_too_long = any(
-        is_our_own_overflow(response, prompts[response.prompt_id])
+        has_met_a_limit(response, prompts[response.prompt_id], results.arm.k or 1)
         for response in (results.responses if prompts else ())
         if response.prompt_id in prompts
     )

@@ -2,8 +2,8 @@
 
 The user's own requests are sent a few at once, and any failure that the search meets later is
 followed up. The failing traffic is repeated with the same requests alone between, until chance
-cannot explain the contrast. A rate limit is no fault, nor is an overflow that askagain's own long
-prompts cause.
+cannot explain the contrast. A rate limit is no fault, nor is a limit that askagain's own long
+inputs meet. Any other failure of one of those is narrowed to the length from which it shows.
 """
 
 import math
@@ -28,6 +28,7 @@ from askagain.diagnosis.evidence import Result, is_answer
 from askagain.diagnosis.factor import conditions_of
 from askagain.diagnosis.planner import Steps
 from askagain.diagnosis.prober import copies_at
+from askagain.diagnosis.speed import lengths_of
 from askagain.diagnosis.state import DiagnosisState
 from askagain.difference.alignment import generated_text
 from askagain.difference.repetition import has_collapsed
@@ -35,7 +36,7 @@ from askagain.engines.replies import is_about_the_context, is_rate_limit, was_ac
 from askagain.schema.batches import Purpose, Setup
 from askagain.schema.checks import FaultKind, Rule
 from askagain.schema.findings import Claim
-from askagain.schema.formatting import counted
+from askagain.schema.formatting import counted, roughly
 from askagain.schema.plan import Prompt
 from askagain.schema.response import Failure, Response
 from askagain.schema.run import Run
@@ -67,6 +68,7 @@ class Errors(ResponseCheck):
             yield from self._look_into(exam, setup)
 
     def follow_up(self, exam: Examination, results: Sequence[Result]) -> Steps[None]:
+        yield from super().follow_up(exam, [r for r in results if r.prompt.is_long_input])
         evidence = exam.state.evidence
         examined = {result.setup for result in evidence.checked if result.has_purpose("confirm")}
         if exam.state.memo(self.fault) or len(examined) >= effort.MAX_FAILURES_FOLLOWED:
@@ -94,7 +96,7 @@ class Errors(ResponseCheck):
 
     def retry(self, exam: Examination, fault: Fault, tries: int, earlier: Run) -> Steps[None]:
         setup, probe = fault.shown[0].setup, fault.shown[0].probe
-        if not (fault.from_k or (probe and probe.only_with)):
+        if fault.shown[0].prompt.is_long_input or not (fault.from_k or (probe and probe.only_with)):
             yield from super().retry(exam, fault, tries, earlier)
             return
         setup, under = (
@@ -165,35 +167,48 @@ class Errors(ResponseCheck):
         return sum(bool(_failure(exam.state, result)) for result in results)
 
     def finder(self, state: DiagnosisState) -> Finder:
-        """Find a failure of a request that the server never answers, though it answers others."""
+        """Find a failure of a request that the server never answers, though it answers others.
+
+        A long input's counts too, unless ordinary requests also fail now and then.
+        """
         never = _never_answered(state)
+        errors = (result.response.error for result in given_results(state))
+        fails_at_random = any(error and _is_the_servers_fault(error) for error in errors)
 
         def find(result: Result) -> Sign | None:
-            error = result.response.error
-            if error and result.source in never and _is_the_servers_fault(error):
-                return Sign("failure", f"failed ({error.label})", error.message)
-            return None
+            if (error := result.response.error) is None:
+                return None
+            if result.prompt.is_long_input:
+                is_excused = fails_at_random or result.has_met_a_limit or error.reason == "connect"
+            else:
+                is_excused = result.source not in never or not _is_the_servers_fault(error)
+            return None if is_excused else Sign("failure", f"failed ({error.label})", error.message)
 
         return find
 
     def candidates(self, state: DiagnosisState) -> list[Result]:
         never = _never_answered(state)
-        return [
+        given = (
             result
             for result in given_results(state)
             if result.source in never
             if not (result.response.error and result.response.error.rejects_request)
-        ]
+        )
+        long = (r for r in state.evidence.sent if r.prompt.is_long_input and not r.has_met_a_limit)
+        return [*given, *long]
 
     def rule(self, sighting: Sighting) -> Rule:
-        return Rule(test="fails")
+        return _rule_for(sighting.result)
 
     def fault(self, state: DiagnosisState) -> Fault | None:
         if confirmed := _confirmed(state):
             return _under_a_condition(state, confirmed[min(confirmed, key=lambda setup: setup.k)])
         if fault := super().fault(state):
-            return replace(fault, summary="The server fails on your request, and answers others")
-        return _broken_by_load(state)
+            summary = "The server fails on your request, and answers others"
+            if (shown := fault.shown[0]).prompt.is_long_input:
+                summary = f"Requests{' for a long answer' if shown.has_a_long_answer else ''} fail"
+            return replace(fault, summary=summary)
+        return _broken_for_good(state)
 
     def without_a_fault(self, state: DiagnosisState) -> Outcome:
         sent = given_results(state)
@@ -205,6 +220,8 @@ class Errors(ResponseCheck):
                 f"{len(failed):,} of {counted(len(sent), 'request')} failed, and no condition was"
                 " confirmed as the cause."
             )
+        if rare := self.unconfirmed(state):
+            return "untested", rare
         k = max(result.setup.at_once for result in answered)
         load = f"with up to {k:,} at once" if k > 1 else "one at a time"
         errors = [result.response.error for result in sent if result.response.error]
@@ -259,17 +276,10 @@ def _is_the_servers_fault(error: Failure) -> bool:
 def _failure(state: DiagnosisState, result: Result) -> str | None:
     """Say how a request that succeeds alone went wrong, to complete "The requests …"."""
     response, setup, error = result.response, result.setup, result.response.error
-    alone = state.memo(_answers_alone)
-    # A long input of askagain's own is tried again with the user's prompts, if it fails.
-    idle = (
-        next(iter(alone.values()), None)
-        if result.prompt.is_long_input
-        else alone.get(result.source)
-    )
-    is_made_long = bool(setup.openings or setup.long_words) or "lengthy" in setup.company
-    is_changed = setup.kept or (setup.without and not is_made_long)
+    idle = state.memo(_answers_alone).get(result.source)
+    is_made_long = bool(setup.openings or setup.long_words)
     # A server may cut an answer that has collapsed, and the collapse is then the fault.
-    if not idle or response.filtered or is_changed or has_collapsed(response):
+    if not idle or response.filtered or setup.kept or setup.without or has_collapsed(response):
         return None
     is_plain_load = setup.k > 1 and set(setup.company) <= {"alike"} and not is_made_long
     if error is None:
@@ -390,8 +400,14 @@ def _kind_of(error: Failure | None) -> FaultKind:
     return "stream_cut" if error is None or error.reason == "no_finish_reason" else "failure"
 
 
-def _broken_by_load(state: DiagnosisState) -> Fault | None:
-    """Find that the server went down at the first batch of some load, and stayed down."""
+def _rule_for(failed: Result) -> Rule:
+    """Return the rule for one failure. If that was no refusal, a refusal does not reproduce it."""
+    is_a_refusal = failed.response.error and failed.response.error.rejects_request
+    return Rule(test="fails", is_no_refusal=failed.prompt.is_long_input and not is_a_refusal)
+
+
+def _broken_for_good(state: DiagnosisState) -> Fault | None:
+    """Find that the server went down at its first load or long input, and stayed down."""
     run = state.run
     if run.status != "failed" or not (run.steps and run.steps[-1].volleys and run.resent):
         return None
@@ -416,16 +432,31 @@ def _broken_by_load(state: DiagnosisState) -> Fault | None:
     earlier = [
         r for r in state.evidence.sent if (r.arm.name, r.response.turn) != (arm.name, lost.turn)
     ]
+    prompt = next(prompt for prompt in run.prompts if prompt.id == lost.prompt_id)
+    result = Result(lost, prompt, arm, "follow", None)
+    afterwards = (
+        f"failed ({lost.error.label}), and then failed single requests too:"
+        f" {quotation(lost.error.message, 200)} That happened once, so it may be chance."
+    )
+    if prompt.is_long_input:
+        what = f"a prompt of about {roughly(lengths_of(result)[0])} tokens"
+        what = what if result.has_a_long_prompt else "a long answer"
+        what += f" with {k:,} requests at once" if k > 1 else ""
+        return Fault(
+            "failure",
+            f"It answered {counted(len(earlier), 'request')}. At {what} it {afterwards}",
+            [result],
+            _rule_for(result),
+            from_k=k if k > 1 else None,
+            summary=f"The server broke on {what}, and stayed broken",
+        )
     if k == 1 or any(result.setup.at_once >= k for result in earlier):
         return None
-    prompt = next(prompt for prompt in run.prompts if prompt.id == lost.prompt_id)
     return Fault(
         "failure",
         f"It answered {counted(len(earlier), 'request')} at less load. At the first batch of"
-        f" {k:,} it"
-        f" failed ({lost.error.label}), and then failed single requests too:"
-        f" {quotation(lost.error.message, 200)} That happened once, so it may be chance.",
-        [Result(lost, prompt, arm, "follow", None)] * _measured_in(arm.setup),
+        f" {k:,} it {afterwards}",
+        [result] * _measured_in(arm.setup),
         Rule(test="fails"),
         from_k=k,
         summary=f"The server broke with {k:,} requests at once, and stayed broken",

@@ -16,7 +16,7 @@ from askagain.diagnosis.evidence import Result
 from askagain.diagnosis.factor import conditions_of
 from askagain.diagnosis.onset import bisect_length, from_this_length
 from askagain.diagnosis.planner import Planner, Steps
-from askagain.diagnosis.prober import copies_at
+from askagain.diagnosis.prober import copies_in
 from askagain.diagnosis.speed import lengths_of
 from askagain.diagnosis.state import DiagnosisState
 from askagain.dialects.request_parts import text_length
@@ -99,13 +99,12 @@ class ResponseCheck(Check):
         seen = min(sightings, key=lambda s: (s.result.setup.checks == "own", s.result.setup.k))
         prompt, setup = exam.planner.prompt(seen.result.source), alone(seen.result.setup)
         setup = setup.but(openings=seen.result.setup.openings if prompt.is_long_input else ())
-        tries = yield from self._measure(exam, setup, prompt)
+        # A long input gets load only after it has been answered alone.
+        is_sound_alone = prompt.is_long_input and seen.result.setup.k > 1
+        tries = 0 if is_sound_alone else (yield from self._measure(exam, setup, prompt))
         probe = seen.result.probe
         if not tries and probe and not seen.result.setup.checks:
-            as_seen, codes = seen.result.setup.but(checks="given"), [probe.factor, *probe.only_with]
-            yield from self._repeat(
-                exam, as_seen, prompt, effort.RARE_FAULT_BATCHES, "confirm", 2, codes
-            )
+            yield from self._repeat_as_seen(exam, seen.result, [probe.factor, *probe.only_with])
         if not tries:
             return
         for change in _changes(exam.planner, seen):
@@ -122,9 +121,24 @@ class ResponseCheck(Check):
             if (yield from self._repeat(exam, setup.but(kept=kept), prompt, tries, "shrink", 1)):
                 break
 
+    def _repeat_as_seen(self, exam: Examination, seen: Result, codes: Sequence[str]) -> Steps[None]:
+        """Repeat it under the factors that it showed under, and find any length that it needs."""
+        setup, prompt = seen.setup.but(checks="given"), exam.planner.prompt(seen.source)
+        hits = yield from self._repeat(
+            exam, setup, prompt, effort.RARE_FAULT_BATCHES, "confirm", 2, codes
+        )
+        if hits > 1 and seen.has_a_long_prompt:
+            yield from bisect_length(
+                setup.openings[0],
+                lambda n: self._repeat(
+                    exam, setup.but(openings=(n,)), prompt, 2, "shrink", 1, codes
+                ),
+            )
+
     def _measure(self, exam: Examination, setup: Setup, prompt: Prompt) -> Steps[int]:
         """Learn how often the request shows the fault. Return the tries to see it, or 0 if none."""
         sure, more = effort.TRIES_OF_A_SURE_FAULT, effort.TRIES_OF_A_RARE_FAULT
+        more = 2 * sure if prompt.is_long_input else more
         hits = yield from self._repeat(exam, setup, prompt, sure, "confirm", sure)
         if hits == sure:
             return sure - 1
@@ -147,11 +161,11 @@ class ResponseCheck(Check):
         under: Sequence[str] = (),
     ) -> Steps[int]:
         """Send a request so many times, or until it has `enough` hits, and return those."""
-        hits, prompts = 0, [prompt] * copies_at(setup.k)
+        hits, prompts = 0, [prompt] * copies_in(setup)
         for _ in range(tries):
             results = yield from exam.send(self.code, setup, prompts, purpose, under=under)
-            hits += any(map(self.finder(exam.state), results))
-            error = results[0].response.error if results else None
+            hits += (is_hit := any(map(self.finder(exam.state), results)))
+            error = results[0].response.error if results and not is_hit else None
             if hits >= enough or (error and error.rejects_request):
                 break
         return hits
@@ -209,7 +223,8 @@ class ResponseCheck(Check):
         """Return the smallest request that showed the fault, and the conditions that it needs."""
         probe, setup = main.result.probe, main.result.setup
         if probe and probe.only_with and setup.checks:
-            return main, [conditions_of(state, probe.only_with, setup)]
+            shorter = (s for s in state.memo(self.sightings) if s.result.has_purpose("shrink"))
+            return [main, *shorter][-1], [conditions_of(state, probe.only_with, setup)]
         signs = {id(s.result): s for s in state.memo(self.sightings)}
         shrunk = (r for r in candidates if r.has_purpose("shrink") and r.is_for(self.code))
         smallest, conditions = main, []

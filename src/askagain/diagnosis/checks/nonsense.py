@@ -28,11 +28,11 @@ from askagain.diagnosis.checks.narrowing import Finder, ResponseCheck, Sighting
 from askagain.diagnosis.checks.questions import GREETING, NEAR, PLAIN, answers_to, is_right
 from askagain.diagnosis.checks.template import TEMPLATE
 from askagain.diagnosis.evidence import Result, is_answer
+from askagain.diagnosis.onset import token_where_it_repeats
 from askagain.diagnosis.planner import Steps
-from askagain.diagnosis.speed import lengths_of
 from askagain.diagnosis.state import DiagnosisState
 from askagain.difference.alignment import generated_text
-from askagain.difference.repetition import has_collapsed, repetition_in, share_before_repeating
+from askagain.difference.repetition import has_collapsed, repetition_in
 from askagain.schema.checks import Rule
 
 # So many last characters of a long answer are quoted.
@@ -48,19 +48,16 @@ class Nonsense(ResponseCheck):
 
     def finder(self, state: DiagnosisState) -> Finder:
         def find(result: Result) -> Sign | None:
-            if (
-                result.prompt.own
-                and result.prompt.family in (GREETING, PLAIN, NEAR)
-                and _is_blank(result)
-            ):
+            # A model that only continues text may take the long prompt to be complete.
+            asks = result.prompt.own and result.prompt.family in (GREETING, PLAIN, NEAR)
+            asks = asks or (result.has_a_long_prompt and state.run.api != "completions")
+            if asks and _is_blank(result):
                 return Sign("empty", "had no text at all")
             if result.prompt.own and result.prompt.family == PLAIN:
                 return _sign_on_a_plain_question(result)
             sign = nonsense_sign(request_of(state, result), result.response)
-            is_long = result.prompt.is_long_input and not result.has_a_long_prompt
-            if sign and is_long and sign.kind == "collapse":
-                text = generated_text(result.response)
-                start = round(share_before_repeating(text) * lengths_of(result)[1])
+            if sign and result.has_a_long_answer and sign.kind == "collapse":
+                text, start = generated_text(result.response), token_where_it_repeats(result)
                 return Sign(sign.kind, f"{sign.seen} from about token {start:,}", text[-_ENDING:])
             return sign
 

@@ -157,10 +157,21 @@ class Recall(Check):
         how = " and ".join(filter(None, [", ".join(["idle", *held][:-1]), ["idle", *held][-1]]))
         back = f"from {effort.ORDINARY_PROMPT_WORDS} words back"
         reach = f", and {back}" if any(map(_recalls, far)) else f", but not {back}" if far else ""
-        long = (r for r in state.evidence.results if r.has_a_long_prompt and r.side == "anchor")
+        long = [r for r in state.evidence.results if r.has_a_long_prompt and r.side == "anchor"]
         if tokens := max((lengths_of(result)[0] for result in long if _recalls(result)), default=0):
             reach = f", and words from all through a prompt of {tokens:,} tokens"
+        if lost := list(filter(has_lost_the_key_words, long)):
+            reach += f", but none from a prompt of {lengths_of(lost[0])[0]:,} tokens"
         return "passed", f"It repeats a line when {how}{reach}. A slight fault would pass."
+
+
+def has_lost_the_key_words(result: Result) -> bool:
+    """Tell whether a whole answer to the long prompt has none of its key words."""
+    words = re.findall(r"[a-z]+", generated_text(result.response).lower())
+    is_cut_in_thought = result.response.capped and not result.response.content.strip()
+    return (
+        _forgets(result) and not is_cut_in_thought and set(words).isdisjoint(result.prompt.expected)
+    )
 
 
 def _share_recalled(result: Result) -> float:

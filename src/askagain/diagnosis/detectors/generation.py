@@ -18,7 +18,7 @@ from askagain.diagnosis.long_inputs import (
     story_prompt,
     story_setup,
 )
-from askagain.diagnosis.onset import bisect_length, note_onset
+from askagain.diagnosis.onset import bisect_length, note_onset, token_where_it_repeats
 from askagain.diagnosis.planner import Steps
 from askagain.diagnosis.prober import Hypothesis
 from askagain.diagnosis.search import Search
@@ -27,7 +27,7 @@ from askagain.diagnosis.speed import lengths_of
 from askagain.diagnosis.state import REREADING, DiagnosisState
 from askagain.diagnosis.triggers import Occurrence, Trigger, aimed_at_its_size
 from askagain.difference.alignment import generated_text
-from askagain.difference.repetition import repetition_in, share_before_repeating
+from askagain.difference.repetition import repetition_in
 from askagain.difference.size import size_of
 from askagain.difference.size_words import in_full
 from askagain.engines.catalogue import speculation_advice
@@ -35,7 +35,7 @@ from askagain.schema.batches import Setup
 from askagain.schema.divergence import NO_DIVERGENCE
 from askagain.schema.findings import Claim, Finding, Recheck
 from askagain.schema.formatting import counted
-from askagain.schema.plan import LONG_ANSWER, Prompt
+from askagain.schema.plan import Prompt
 
 _SUMMARY = "An idle answer disagrees with the server's own rereading of it."
 
@@ -154,13 +154,12 @@ class Generation(Detector):
         """Write the finding where no answer was read again. A late loop then stays unexplained."""
         why = self._why_untested(state)
         for result in state.evidence.results:
-            text = generated_text(result.response)
-            is_long = result.prompt.family == LONG_ANSWER and result.prompt.is_long_input
-            if is_long and result.setup.k == 1 and repetition_in(text):
-                start = round(share_before_repeating(text) * lengths_of(result)[1])
+            if result.has_a_long_answer and repetition_in(generated_text(result.response)):
+                is_busy = result.setup.k > 1
                 summary = (
-                    f"A long answer repeats itself from about token {max(start, 1):,}. A small"
-                    " model may do that, and a large one should not."
+                    f"A long answer repeats itself from about token"
+                    f" {token_where_it_repeats(result):,}{', only under load' if is_busy else ''}."
+                    " A small model may do that, and a large one should not."
                 )
                 finding = self.finding("inconclusive", f"{summary} {why}")
                 finding.summary = summary
