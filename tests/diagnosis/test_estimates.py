@@ -1,10 +1,13 @@
 """What a diagnosis says of its cost and its time, and what it leaves when it is cut short."""
 
+from unittest import mock
+
 import pytest
 
 import askagain
 from askagain.analysis.traffic import spent_in
 from askagain.diagnosis.conclusions import conclusions_of
+from askagain.diagnosis.planner import Planner
 from askagain.diagnosis.registry import state_of
 from askagain.simulator import Behaviour, Simulator
 from tests.diagnosis.test_reach import GPU, on_a_gpu
@@ -96,6 +99,28 @@ def test_an_interrupted_diagnosis_that_saw_nothing_gets_no_tick(cli):
     assert {each.status for each in report.checks} <= {"passed", "untested"}
     assert "The diagnosis was stopped before its end. Until then no" in verdict_of(report)
     assert "? Answers" in cli("report", "d.json").out
+
+
+def test_a_resume_between_two_long_answers_does_not_hide_a_late_fault():
+    stops = mock.patch.object(Planner, "reread", side_effect=KeyboardInterrupt)
+    with on_test_clock(Simulator(Behaviour(["late_load"], **GPU))) as simulator:
+        with stops, pytest.raises(KeyboardInterrupt):
+            askagain.diagnose(simulator.url, out="d.json")
+        run = askagain.diagnose(simulator.url, out="d.json", resume=True)
+    assert "with load, from about token 600" in verdict_of(askagain.analyse(run, details=False))
+
+
+def test_a_lower_token_limit_is_planned_for_and_shown(cli):
+    with on_test_clock(working_server(engine="vLLM", context=32768)) as server:
+        told = cli("diagnose", "--base-url", server.url, "--max-total-tokens", "30000").err
+    run = askagain.load("diagnosis.json")
+    assert "at most 30,000 tokens" in " ".join(told.split())
+    assert run.status == "complete" and spent_in(run).tokens <= 30_000
+
+
+def test_a_server_that_counts_no_tokens_is_not_cut_short_by_default():
+    with on_test_clock(working_server(slow_and_uncounted)) as server:
+        assert askagain.diagnose(server.url).ending == "decided"
 
 
 def stopped_after(steps, mechanism):

@@ -1,5 +1,6 @@
 """How far a diagnosis reaches: long prompts and long answers, by the server's speed and owner."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -214,19 +215,81 @@ def test_an_overflow_of_our_own_limits_the_reach_and_is_no_fault():
     assert 800 < report.symptom.reach.prompt_tokens <= 900
 
 
-def test_a_server_that_fails_on_a_long_prompt_under_load_fails_a_check():
-    def crashes(turn):
-        is_hit = turn.prompt_tokens > 1500 and turn.in_flight > 1
-        return Reply({"error": {"message": "CUDA error"}}, 500) if is_hit else None
+@pytest.mark.parametrize("status", [402, 403, 413, 429, 504])
+def test_a_limit_on_a_long_prompt_or_answer_only_shortens_the_reach(status):
+    def limited(turn):
+        is_over = turn.prompt_tokens > 1500 or turn.body["max_tokens"] > 200
+        return refusal("No.", status) if is_over else None
 
-    _, report = on_a_mock(crashes)
+    _, report = on_a_mock(limited)
+    assert (found(report), failed_checks(report)) == (set(), set())
+    assert report.symptom.blind_spots == []
+    assert 700 < report.symptom.reach.prompt_tokens < 1500
+    assert sum(f"(a longer one got HTTP {status})" in each for each in report.not_tried) == 2
+
+
+def crashes(status=500, in_flight=1):
+    def answer(turn):
+        is_hit = turn.prompt_tokens > 1200 and turn.in_flight >= in_flight
+        return Reply({"error": {"message": "Wrong tensor size"}}, status) if is_hit else None
+
+    return answer
+
+
+@pytest.mark.parametrize(("status", "in_flight"), [(500, 1), (500, 2), (400, 2)])
+def test_a_failure_on_a_long_prompt_fails_a_check_with_its_length_and_load(status, in_flight):
+    _, report = on_a_mock(crashes(status, in_flight))
+    errors = check(report, "errors")
     assert failed_checks(report) == {"errors"}
+    assert 1200 < errors.from_tokens < 1600
+    assert (errors.from_k or 1) == in_flight
+    assert ("2 requests at once" in errors.summary) == (in_flight == 2)
 
 
-def story(ending):
+def test_a_long_prompt_is_not_blamed_where_requests_fail_at_random():
+    numbers = itertools.count()
+
+    def flaky(turn):
+        is_hit = next(numbers) % 40 == 39 or (turn.prompt_tokens > 1200 and next(numbers) % 2)
+        return Reply({"error": {"message": "Oops"}}, 500) if is_hit else None
+
+    assert check(on_a_mock(flaky)[1], "errors").from_tokens is None
+
+
+def test_a_server_that_a_long_prompt_brings_down_is_told_so():
+    is_down = []
+
+    def dies(turn):
+        is_down.extend([True] * (turn.prompt_tokens > 1200))
+        return Reply({"error": {"message": "Engine is dead"}}, 500) if is_down else None
+
+    assert "broke on a prompt of about 2,000 tokens" in verdict_of(on_a_mock(dies)[1])
+
+
+def test_empty_answers_past_some_length_fail_a_check_with_that_length():
+    def says_nothing(turn):
+        turn.words = [] if turn.prompt_tokens > 1024 else turn.words
+
+    _, report = on_a_mock(says_nothing)
+    assert failed_checks(report) == {"nonsense"}
+    assert 1024 < check(report, "nonsense").from_tokens < 1100
+
+
+def test_a_long_prompt_whose_key_words_never_come_back_is_not_passed_in_silence():
+    def forgets(turn):
+        turn.logprob = None
+        turn.words = "The text has none".split() if turn.prompt_tokens > 1024 else turn.words
+
+    _, report = on_a_mock(forgets)
+    assert failed_checks(report) == set()
+    assert any(each.startswith("why no key word came back") for each in report.not_tried)
+
+
+def story(ending, in_flight=1, length=180):
     def tell(turn):
         if "very long story" in turn.prompt:
-            turn.words = [f"word{number}" for number in range(180)] + ending * 100
+            turn.words = [f"word{number}" for number in range(length)]
+            turn.words += ending * 100 * (turn.in_flight >= in_flight)
         turn.logprob = None
 
     return tell
@@ -236,7 +299,20 @@ def test_a_late_loop_that_cannot_be_read_again_is_neither_accused_nor_passed():
     _, report = on_a_mock(story("and so the day went on".split()))
     assert (found(report), failed_checks(report)) == (set(), set())
     assert finding(report, "generation").status == "inconclusive"
-    assert "repeats itself from about token" in finding(report, "generation").summary
+    assert "repeats itself from about token 180." in finding(report, "generation").summary
+
+
+def test_a_late_loop_under_load_is_mentioned():
+    _, report = on_a_mock(story("and so the day went on".split(), in_flight=2))
+    assert "token 180, only under load" in finding(report, "generation").summary
+
+
+@pytest.mark.parametrize(("length", "verdict"), [(100, "undecided"), (400, "fixed")])
+def test_a_late_collapse_is_fixed_only_if_an_answer_gets_that_far(length, verdict):
+    askagain.save(on_a_mock(story(["!!!!!!!"]))[0], "before.json")
+    _, report = on_a_mock(story([], length=length), settings={"against": "before.json"})
+    assert report.against.verdict == verdict
+    assert report.symptom.reach.answer_tokens >= min(length, 256)
 
 
 def test_a_late_collapse_fails_a_check_with_its_place():

@@ -171,10 +171,13 @@ class Account:
 
     def _admit(self, at_worst: Work, likely: Work) -> None:
         total, budget = self.spent + at_worst, self.budget
+        # The bound of a token a byte keeps the ceiling. It is far too high to keep a reserve by.
+        nearer = total.tokens - at_worst.tokens * (1 - 1 / _BYTES_A_TOKEN)
         is_over = (
             total.measured > self.share * budget.requests
             or total.requests - total.measured > self.share * (budget.other_requests or 0)
-            or total.tokens > self.share * (budget.limit or 0)
+            or total.tokens > (budget.limit or 0)
+            or nearer > self.share * (budget.limit or 0)
         )
         if self.evidence.steps and (is_over or not self._is_in_time(likely)):
             self._run_out()
