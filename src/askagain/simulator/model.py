@@ -98,7 +98,9 @@ def answer(
     weights = behaviour.weights if is_changed else Behaviour.weights
     weights = f"{effects.weights or weights}{body.get('lora') or ''}"
     is_fragile = random.Random(prompt).random() < behaviour.fragile
-    late_tie = behaviour.tokens * 5 // 6 if "logprobs" in behaviour.plant else 0
+    # The key words of a long prompt are certain, so the near tie comes after them.
+    key_words = key_words_in(prompt)
+    late_tie = behaviour.tokens * 5 // 6 if "logprobs" in behaviour.plant else len(key_words)
     divergence, usual, known, state = _reference(f"{weights}/{prompt}", length, late_tie)
     words, rivals, surprisals = list(usual), list(map(_RIVALS.__getitem__, usual)), list(known)
     reference_rng = random.Random(0)
@@ -132,7 +134,6 @@ def answer(
     if (capital := capital_asked_for(prompt)) and "nonsense" not in behaviour.plant:
         words[0] = capital
     if knows and not effects.has_lost_the_prompt and draw is None:
-        key_words = key_words_in(prompt)
         words[: len(key_words)] = key_words
     if knows and (line := line_to_repeat(prompt)):
         script, draw = [line], None
