@@ -183,6 +183,20 @@ class Settings(TypedDict, total=False):
     max_total_tokens: Annotated[
         _Positive, Option(LIMITS, "Stop, resumably, before spending more tokens than this.")
     ]
+    max_cost: Annotated[
+        float,
+        Gt(0),
+        Option(LIMITS, "Stop, resumably, before spending more dollars.", metavar="DOLLARS"),
+    ]
+    price: Annotated[
+        str,
+        Option(
+            LIMITS,
+            "Dollars for a million input and output tokens, such as 2.5,10, in place of a listed"
+            " price.",
+            metavar="IN,OUT",
+        ),
+    ]
 
 
 class PromptOptions(TypedDict, total=False):

@@ -7,8 +7,12 @@ from tests.support.clock import simulated
 PROMPTS = [f"Question <{number}>: describe a river." for number in range(40)]
 
 
-def server(*plant, changed=0, **behaviour):
-    """`changed` prompts, spread over the set, get the answers of other weights."""
+def server(*plant, changed=0, only=(), **behaviour):
+    """`changed` prompts, spread over the set, get the answers of other weights.
+
+    With `only`, other weights change just the prompts that hold one of those texts.
+    """
+    behaviour |= {"changed": only}
     if changed:
         numbers = range(len(PROMPTS) // changed - 1, len(PROMPTS), len(PROMPTS) // changed)
         behaviour |= {"weights": "b", "changed": tuple(f"<{number}>" for number in numbers)}

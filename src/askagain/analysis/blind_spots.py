@@ -18,6 +18,7 @@ from askagain.dialects import DIALECTS, dialect_named
 from askagain.difference.alignment import generated_text
 from askagain.difference.repetition import has_collapsed
 from askagain.difference.vectors import has_a_zero_vector, values_of
+from askagain.engines.catalogue import where_to_look
 from askagain.schema.base import canonical
 from askagain.schema.formatting import counted
 from askagain.schema.response import Exchange, Response
@@ -100,7 +101,7 @@ def lost_responses(observed: Observed) -> BlindSpot | None:
     total = counted(len(observed.responses) + resent, "request")
     return BlindSpot(
         f"{lost:,} of {total} failed, were cut or were refused, and may have differed",
-        "See the server's log.",
+        where_to_look(observed.run.server),
     )
 
 
@@ -164,7 +165,7 @@ def missing_load(observed: Observed) -> BlindSpot | None:
     if failed > (1 - _MIN_SERVED) * len(background):
         return BlindSpot(
             f"{failed:,} of the {counted(len(background), 'request')} beside them failed",
-            "See the server's log.",
+            where_to_look(observed.run.server),
         )
     peaks = in_flight_with(observed.answers, observed.beside)
     if peaks and (peak := median_low(peaks)) < max(observed.at_once / 2, 2):
@@ -199,10 +200,16 @@ def max_lengths_of(responses: Iterable[Response]) -> Reach:
     """Return the maximum answer and prompt lengths seen, and whether any answer called a tool."""
     answers = [response for response in responses if response.error is None]
     return Reach(
-        answer_tokens=max((answer.completion_tokens or 0 for answer in answers), default=0) or None,
+        answer_tokens=max(map(_tokens_shown, answers), default=0) or None,
         prompt_tokens=max((answer.prompt_tokens or 0 for answer in answers), default=0) or None,
         has_tool_call=any(answer.tool_calls for answer in answers),
     )
+
+
+def _tokens_shown(answer: Response) -> int:
+    """Count an answer's tokens without any reasoning that is hidden, and so was not compared."""
+    hidden = 0 if answer.reasoning else answer.reasoning_tokens or 0
+    return max((answer.completion_tokens or 0) - hidden, 0)
 
 
 def _matches_trial_answer(observed: Observed) -> bool:

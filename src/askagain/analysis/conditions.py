@@ -13,6 +13,7 @@ _INCIDENTAL = (
     "resumed",
     "shuffle_seed",
     "stream_options",
+    "hosted",
 )
 
 
@@ -24,6 +25,12 @@ def run_conditions(run: Run, model_label: str | None = None) -> Json:
         prompts = [prompt for prompt in run.prompts if not prompt.own]
     given = run.spec.settings if run.spec else {}
     served = server.model if server.model_listed is False else None
+    notable = {name: given.get(name) for name in ("thorough", "label")}
+    notable |= {
+        "provider": run.provider,
+        "must_sample": run.must_sample,
+        "hosted": server.is_hosted,
+    }
     return {
         "model": model_label or served or run.model,
         "engine": server.engine,
@@ -43,7 +50,7 @@ def run_conditions(run: Run, model_label: str | None = None) -> Json:
         "started_at": run.started_at,
         "resumed": len(run.breaks),
         "tool_version": run.tool_version,
-    } | {name: given[name] for name in ("thorough", "label") if given.get(name)}
+    } | {name: value for name, value in notable.items() if value}
 
 
 def arm_parameters(arm: Arm) -> Json:

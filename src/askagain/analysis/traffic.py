@@ -239,4 +239,13 @@ def spent_in(*runs: Run) -> Spent:
         other_requests=trials + len(filler) + sum(reading.requests for reading in readings),
         tokens=sum(counts) or None,
         seconds=sum(ends) or None,
+        dollars=sum(map(_dollars_in, runs)) if runs and all(run.price for run in runs) else None,
     )
+
+
+def _dollars_in(run: Run) -> float:
+    """Return what a run with a price cost: by each reply's own cost, or else by its tokens."""
+    assert run.price
+    charges = map(run.price.charged_for, [*run.responses, *run.resent, *run.filler])
+    read_again = run.price.of(sum(reading.tokens_spent for reading in run.readings), 0)
+    return run.server.trial_cost + sum(filter(None, charges)) + read_again

@@ -4,6 +4,7 @@ A baseline holds pinned answers, which a later run is compared with. A check can
 of differing answers under load against a maximum.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -20,7 +21,7 @@ from askagain.endpoint.target import Endpoint
 from askagain.errors import EndpointError, InputError
 from askagain.files.writing import refuse_unwritable
 from askagain.gate.checking import check_options, check_run, gated_results, results_of_arm
-from askagain.gate.experiments import BaselineCheck, RateCheck
+from askagain.gate.experiments import BaselineCheck, Pin, RateCheck
 from askagain.gate.pins import Pins, baseline_of
 from askagain.gate.policy import Policy
 from askagain.option_names import cli_or_python, option, option_with_value
@@ -151,7 +152,7 @@ async def pin_endpoint_async(
         chosen = with_short_answers(chosen, given, _BUILTIN_MAX_TOKENS)
         chosen = chosen.model_copy(update={"is_default": prompts is None})
     endpoint, chosen, given = for_endpoint(Fingerprint, endpoint, chosen, given)
-    fingerprint = Fingerprint(chosen, given)
+    fingerprint = Pin(chosen, given)
     if out is not None and not (earlier or force):
         draft = draft_of(fingerprint, EndpointTarget(endpoint))
         _refuse_losing_prompts(Path(out), draft, is_chosen=prompts is not None)
@@ -237,6 +238,7 @@ async def _run_or_raise(
     """
     if pinned:
         experiment.default_model = pinned.runs[0].model
+        endpoint = replace(endpoint, provider=endpoint.provider or pinned.runs[0].provider)
         function = experiment.scoring.function if experiment.scoring else None
         if pinned.outcome and not same_outcome(pinned.outcome, function):
             raise InputError(
@@ -338,10 +340,11 @@ def _baseline_with_run(earlier: Baseline | None, run: Run) -> Baseline:
     if not (pins := Pins(baseline)).can_decide:
         text = pins.expected()
         varied = len(pins.answers) - len(text.repeating) + int(text.misses) // len(pins.runs)
+        remedy = f"Send temperature 0 or a seed, lower {option('max_tokens')}, add prompts"
         raise InputError(
             f"Nothing was pinned: with no logprobs to weigh, about {varied:,} of"
-            f" {counted(len(pins.answers), 'prompt')} vary, which would hide any change. Send"
-            f" temperature 0 or a seed, lower {option('max_tokens')}, add prompts, or give an"
+            f" {counted(len(pins.answers), 'prompt')} vary, which would hide any change."
+            f" {'Use prompts with closed answers' if run.must_sample else remedy}, or give an"
             f" {option('outcome')}."
         )
     return baseline

@@ -30,7 +30,7 @@ from askagain.prompts.system_file import with_system_file
 from askagain.runner import stored_plans
 from askagain.runner.events import Listener, Planned, ignore
 from askagain.runner.experiment import Experiment
-from askagain.runner.planning import draft_of, resolve_requests
+from askagain.runner.planning import FREE_TO_CHANGE, draft_of, resolve_requests
 from askagain.runner.routing import routed
 from askagain.runner.sending.endpoint_target import EndpointTarget
 from askagain.runner.settings import checked, for_apis
@@ -144,6 +144,8 @@ def plan(
 def plan_of(job: Job) -> Planned:
     """Return a job's draft run and its maximum cost, without sending anything."""
     draft = draft_of(job.experiment, job.target)
+    if isinstance(job.target, EndpointTarget):
+        job.target.find_the_price(draft, {})
     if not draft.is_search:
         resolve_requests(draft)
     return Planned(draft, job.experiment.ceiling(draft))
@@ -224,7 +226,7 @@ def refuse_replanning(
     A stored plan is sent as it is. `holder` names where it comes from, and `but` names further
     settings to allow.
     """
-    harmless = ("label", "grader", "max_rps", "max_total_tokens", "record_base_url", *but)
+    harmless = (*FREE_TO_CHANGE, "grader", *but)
     others = [option(name) for name in given if name not in harmless]
     if prompts is not None or others:
         what = "the prompts" if prompts is not None else others[0]
@@ -288,6 +290,8 @@ def _fingerprint_jobs(
         prompts, given = checked_inputs(chosen, settings)
         prompts = with_short_answers(prompts, given, _FINGERPRINT_TOKENS)
         prompts = prompts.model_copy(update={"is_default": source is None})
+    if "max_cost" in given:
+        given["max_cost"] /= len(endpoints)
     jobs = []
     for index, url_or_endpoint in enumerate(endpoints):
         bare = (

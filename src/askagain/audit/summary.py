@@ -12,7 +12,7 @@ from askagain.schema.formatting import counted, percent, value_text
 from askagain.schema.plan import SEED_FIELDS
 from askagain.schema.rates import ArmReport, Contrast, LevelReport
 from askagain.schema.report import Report
-from askagain.wording import rates, sections
+from askagain.wording import providers, rates, sections
 from askagain.wording.commands import Names, diagnose_step, files_steps
 from askagain.wording.conditions import arm_titles, server_title
 from askagain.wording.plots import plots_section
@@ -42,12 +42,20 @@ def verdict(report: Report) -> str:
     if has_changed(report):
         return "The server's answers changed at one moment of the run, and stayed changed."
     if headline.rate:
-        return f"{noun.capitalize()}s vary: {_varied(headline, noun)}."
+        return " ".join([f"{noun.capitalize()}s vary: {_varied(headline, noun)}.", *_why(report)])
     if is_blind(report.warnings):
         return _BLIND
     return " ".join(
         [_none_seen(headline, noun), *_finer_difference(report.arms[report.headline.arm])]
     )
+
+
+def _why(report: Report) -> Iterator[str]:
+    """Yield the cause of varying answers, where the run itself shows one."""
+    if report.conditions.get("must_sample"):
+        yield "The model takes no temperature, so it samples."
+    if report.providers and (odd := report.providers.odd):
+        yield providers.verdict(report.providers, odd)
 
 
 def _varied(figures: LevelReport, noun: str) -> str:
@@ -122,7 +130,8 @@ def summary(report: Report, names: Names) -> Summary:
     )
     # A grid has several controls, and where nothing varied there is no cause to name.
     has_load = report.arms[headline.arm].k != 1 and not report.is_grid and not has_changed(report)
-    load = contrast if report.lead.rate and has_load else None
+    has_a_cause = report.conditions.get("must_sample") or report.providers
+    load = contrast if report.lead.rate and has_load and not has_a_cause else None
     load_note = _load_sentence(load) if load else ""
     unsure = Caveat("Unsure", "Too close to say that load is the cause.", mark="?")
     own = Summary(
@@ -135,7 +144,7 @@ def summary(report: Report, names: Names) -> Summary:
         ],
         steps=[*_steps(report, names), *files_steps(names)],
         chart=_chart(report, load_note),
-        checks=sections.retrieval_checks(report),
+        checks=[*providers.checks(report.providers), *sections.retrieval_checks(report)],
         examples=first_divergence_example(report),
         sections=[
             Section(
@@ -152,7 +161,7 @@ def summary(report: Report, names: Names) -> Summary:
 def _size_caveats(report: Report) -> Iterator[Caveat]:
     """Yield a note on the size of the differences. A size beyond rounding has a warning instead."""
     # On a broken server, that the differences are small is no reassurance.
-    size = None if report.checks else report.size
+    size = None if report.checks or (report.providers and report.providers.odd) else report.size
     if size and size.kind == "unknown":
         remedy = "`askagain diagnose` measures more, and on more of the server's paths."
         yield Caveat("Size", f"{in_brief(size)} Unknown: {size.why}.", remedy, mark="?")
@@ -234,6 +243,13 @@ def _steps(report: Report, names: Names) -> Iterator[Step]:
     is_sampled = bool(report.forks) and all(fork.reading == "sampling" for fork in report.forks)
     # Answers that were sampled with no seed were meant to differ.
     is_meant = is_sampled and arm.parameters.keys().isdisjoint(SEED_FIELDS)
+    if report.conditions.get("must_sample"):
+        is_meant = True
+        if report.headline.level == "text" and report.lead.rate:
+            yield Step("To learn more", "Compare what matters and not the wording, with --outcome.")
+    if report.providers and (odd := report.providers.odd):
+        is_meant = True
+        yield providers.exclusion_step(odd.name)
     is_varied = any(figures.rate for figures in arm.levels.values()) and not has_changed(report)
     if report.kind == "audit" and (
         (is_varied and not is_meant) or report.has_rows or report.checks

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_URL_OPTIONS = ("model", "api", "api_key_env", "label")
+_URL_OPTIONS = ("model", "api", "api_key_env", "provider", "label")
 _OPTION_SEPARATOR = re.compile(r",(?=[a-z_-]+=)")
 _URL = re.compile(r"://|^[^/\\]*:\d+(/|$)|^localhost(/|$)|^[\w-]+(\.[\w-]+)+/(.*/)?v\d\w*/?$")
 
@@ -61,7 +61,7 @@ def sides_from(
 ) -> list[Path | UrlSide]:
     """Parse each argument as a file's path or as a server with its options.
 
-    The default key, and any header, go to the first URL alone.
+    The default key, and any header, go to the first URL alone, however often it is given.
     """
     sides: list[Path | UrlSide] = []
     servers = 0
@@ -83,7 +83,8 @@ def sides_from(
             )
         label = url_options.pop("label", None) or next(iter(labels[servers:]), None)
         endpoint = endpoint_from({**flags, **url_options, "base_url": url}, dry_run=dry_run)
-        if servers:
+        first = next((side.endpoint for side in sides if isinstance(side, UrlSide)), None)
+        if first and first.base_url != endpoint.base_url:
             endpoint = replace(endpoint, api_key_env=url_options.get("api_key_env"), headers={})
         sides.append(UrlSide(endpoint, label))
         servers += 1

@@ -60,18 +60,18 @@ def conclude(finished: list[Finished], names: Names, verbose: bool) -> None:
 
 
 def show_dry_run(planned: Planned, endpoints: int = 1) -> None:
-    """Print the requests that a plan would send, and what they would cost."""
+    """Print what a plan would cost, and then the requests that it would send."""
     notes = ["Nothing was sent. The preflight may still drop fields that the server refuses."]
     if endpoints > 1:
         notes.append(f"Each of the {endpoints} endpoints gets these requests, at that cost.")
     if planned.run.kind == "diagnosis":
         notes.append(
-            "What follows those depends on the answers, and on the server's speed."
+            "What follows the first requests depends on the answers, and on the server's speed."
             " --max-total-tokens sets another ceiling."
         )
     run = planned.run
-    say([*plan.request_blocks(run, distinct_requests(run)), Paragraph(""), *in_full(planned)])
-    say([likely_cost(planned), *map(Paragraph, notes)])
+    say([*likely_cost(planned), *in_full(planned), *map(Paragraph, notes)])
+    say(list(plan.request_blocks(run, distinct_requests(run))))
 
 
 async def _interruptible(measurement: Work[T], listen: Listener) -> T:

@@ -14,6 +14,8 @@ from askagain.options import Settings
 
 app = typer.Typer()
 
+_LIMITS = ("max_rps", "max_total_tokens", "max_cost", "price", "record_base_url")
+
 
 @app.command(
     cls=Command,
@@ -24,7 +26,7 @@ app = typer.Typer()
 @takes(
     *options_of(Endpoint),
     reworded(Settings, "temperature", "That of the answer, where its request does not say."),
-    *(option_of(Settings, name) for name in ("max_rps", "max_total_tokens", "record_base_url")),
+    *(option_of(Settings, name) for name in _LIMITS),
     most_used="--base-url --model".split(),
 )
 def reread(

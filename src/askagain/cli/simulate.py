@@ -40,6 +40,17 @@ def simulate(
             " or a mixture of experts: dense or mixture.",
         ),
     ] = None,
+    host: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KIND",
+            help="Stand in for a hosted API: openai or anthropic, which reason unseen and must"
+            " sample; router, with four providers; or chat, which gives no logprobs.",
+        ),
+    ] = None,
+    snapshot: Annotated[
+        str, typer.Option(help="The date that a host adds to the model's name.")
+    ] = "2026-01-15",
     flip: Annotated[float, typer.Option(help="The chance of a prompt's second answer.")] = 0.3,
     fragile: Annotated[
         float, typer.Option(help="The share of prompts that have a second answer.")
@@ -84,6 +95,8 @@ def simulate(
     behaviour = Behaviour(
         plant=[name for names in plant or [] for name in names.split(",")],
         rounding=rounding,
+        host=host,
+        snapshot=snapshot,
         flip=flip,
         fragile=fragile,
         load_from=load_from,

@@ -20,6 +20,7 @@ app = typer.Typer()
 _AUDIT_ONLY = [
     name for name, declared in declared_in(Settings).items() if declared.option.is_audit_only
 ]
+_OF_A_BILL = ("max_total_tokens", "max_cost", "price")
 
 
 @app.command(
@@ -29,9 +30,9 @@ _AUDIT_ONLY = [
     "askagain tune --set request.json -- OLLAMA_HOST=127.0.0.1:{port} ollama serve",
 )
 @takes(
-    *options_of(Endpoint, without=["base_url", "ca_bundle"]),
+    *options_of(Endpoint, without=["base_url", "ca_bundle", "provider"]),
     *options_of(PromptOptions),
-    *options_of(Settings, without=[*_AUDIT_ONLY, "k", "n", "record_base_url", "max_total_tokens"]),
+    *options_of(Settings, without=[*_AUDIT_ONLY, *_OF_A_BILL, "k", "n", "record_base_url"]),
     reworded(Settings, "k", "The most requests in flight. By default 8, and then 32."),
     most_used="--set --model --json".split(),
 )

@@ -48,17 +48,18 @@ def show_plan(
     """
     blocks = in_full(planned, label) if verbose else list(plan.short_plan(planned.run, label))
     likely = likely_cost(planned)
-    show([block for block in (*blocks, likely) if block not in shown], make_console(stderr=True))
-    return [*blocks, likely]
+    show([block for block in (*blocks, *likely) if block not in shown], make_console(stderr=True))
+    return [*blocks, *likely]
 
 
-def likely_cost(planned: Planned) -> Block:
-    """Return the block that says how many requests and tokens the run is likely to take."""
+def likely_cost(planned: Planned) -> list[Block]:
+    """Return the blocks on how many requests, tokens and dollars the run is likely to take."""
     cost = planned.cost
     requests = cost.requests, cost.other_requests
-    return plan.short_cost(
-        planned.run, *requests, cost.likely_tokens, cost.total_tokens, cost.limit
-    )
+    return [
+        plan.short_cost(planned.run, *requests, cost.likely_tokens, cost.total_tokens, cost.limit),
+        *plan.money(planned.run, cost.likely_dollars, cost.total_tokens),
+    ]
 
 
 def in_full(planned: Planned, label: str = "Plan") -> list[Block]:
@@ -123,8 +124,8 @@ class Watcher:
                 show([Row(mark, title_of(finding.code), finding.summary)], meter.console)
             case Learned(title, text, is_a_bug) if self._shows_findings:
                 show([Row("✗" if is_a_bug else MINOR, title, text)], meter.console)
-            case Estimated(reach, requests, tokens, seconds) if self._shows_plan:
-                likely = Paragraph(plan.estimate_text(requests, tokens, seconds), "Likely")
+            case Estimated(reach, requests, tokens, seconds, cost) if self._shows_plan:
+                likely = Paragraph(plan.estimate_text(requests, tokens, seconds, cost), "Likely")
                 show([Paragraph(reach, "Reach"), likely], meter.console)
             case ProgramFailed(number, words) if words not in self._shown_messages:
                 self._shown_messages.add(words)

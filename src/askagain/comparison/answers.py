@@ -55,11 +55,13 @@ class Answers:
     has_penalty: bool
     cap: int | None
     tempering: Tempering
+    must_sample: bool = False
+    """The model takes no temperature."""
 
     @property
     def is_sampled(self) -> bool:
         """Tell whether the request samples its tokens instead of decoding greedily."""
-        return samples(self.parameters)
+        return self.must_sample or samples(self.parameters)
 
     @property
     def is_seeded(self) -> bool:
@@ -124,6 +126,7 @@ def answers_of(results: ArmResults) -> dict[str, Answers]:
                 penalises or sets_a_penalty(parameters),
                 group.cap if group else None,
                 tempering_of(run, parameters),
+                run.must_sample,
             )
     return answers
 
@@ -280,7 +283,10 @@ def most_severe_first(changes: list[ChangedAnswer]) -> list[ChangedAnswer]:
 def quoted(response: Response, other: Response | None = None) -> str:
     """Return the answer to quote, with its reasoning only if it is empty or reads like `other`."""
     is_alike = response.empty or (other is not None and other.text == response.text)
-    return clipped(generated_text(response) if is_alike else response.text, _MAX_QUOTED)
+    if not (is_alike and response.reasoning):
+        return clipped(response.text, _MAX_QUOTED)
+    answer = f" [answer] {response.text}" if response.text else ""
+    return clipped(f"[reasoning] {response.reasoning}{answer}", _MAX_QUOTED)
 
 
 def _is_cut_copy(a: Response, b: Response) -> bool:

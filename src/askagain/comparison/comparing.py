@@ -174,6 +174,9 @@ def _comparison(
     """Compare one side with the first: the verdict, the conditions, the speed and the score."""
     (a, report_a), (b, report_b) = first, other
     distance = distance_of(pairs, used_cache=used_cache(a.run, a.arm) or used_cache(b.run, b.arm))
+    score = score_difference(a, b, shared)
+    if score and score.beyond_noise and distance.verdict != "different":
+        distance.verdict, distance.why = "different", "The score moved beyond its noise."
     is_other_path = any(
         found.level == "outcome" and found.changed == "found" for found in contrasts
     )
@@ -218,7 +221,7 @@ def _comparison(
         throughput=(speeds[0], speeds[1]) if speeds[0] and speeds[1] else None,
         rates=(ours.levels["text"].rate, theirs.levels["text"].rate),
         rendered=_rendered(a.run, b.run, shared),
-        score=score_difference(a, b, shared),
+        score=score,
         trace=report_b.trace,
         reach=max_lengths_of(response for pair in pairs for response in pair.b.main),
     )

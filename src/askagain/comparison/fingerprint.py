@@ -125,23 +125,27 @@ class Fingerprint(Experiment):
         is_unseeded = any(
             samples(body) and all(body.get(field) is None for field in SEED_FIELDS) for body in sent
         )
-        self._repeats = given.get("n", _SAMPLED_REPEATS if is_unseeded else _REPEATS)
+        self._is_unseeded = is_unseeded
         self._left = 1
 
     def next(self, run: Run) -> Step | Done:
         """Plan the next prompt's cold request, followed in the first sweep by a warm one."""
         ids = [prompt.id for prompt in self._prompts_for(run)]
         sweep, index = divmod(len(run.steps), len(ids))
-        self._left = (self._repeats + 1) * len(ids) - len(run.responses)
-        if sweep >= self._repeats:
+        repeats = self.given.get("n", self._usual_repeats(run))
+        self._left = (repeats + 1) * len(ids) - len(run.responses)
+        if sweep >= repeats:
             return self._floor_step(run) or Done("planned")
         batches = [batch(COLD, ids[index], sweep)]
         batches += [] if sweep else [batch(WARM, ids[index], 0)]
-        arms = [self.arm(COLD, "bypass", self._repeats), self.arm(WARM, "asis", 1)]
+        arms = [self.arm(COLD, "bypass", repeats), self.arm(WARM, "asis", 1)]
         if CACHE_SWITCHES.get(run.server.cache_switch or "") == FRESH_SALT:
             # A salted request leaves nothing in the cache that an unsalted one could use.
             arms[1].setup = Setup(before=("itself",))
         return Step(volleys=batches) if run.steps else self.first_step(run, arms, batches)
+
+    def _usual_repeats(self, run: Run) -> int:
+        return _SAMPLED_REPEATS if self._is_unseeded or run.must_sample else _REPEATS
 
     def _floor_step(self, run: Run) -> Step | None:
         """Plan the next way to show the server's rounding, once the sweeps are over."""
@@ -165,7 +169,8 @@ class Fingerprint(Experiment):
     def ceiling(self, run: Run) -> Cost:
         """Return the cost of the sweeps, and of measuring the server's rounding after them."""
         cost, cold = super().ceiling(run), run.arm(COLD)
-        if run.arms[2:] or not (cold.logprobs or dialect_of(run).gives != "text"):
+        may_give_logprobs = cold.logprobs and (run.server.logprobs or not run.server.trial_requests)
+        if run.arms[2:] or not (may_give_logprobs or dialect_of(run).gives != "text"):
             return cost
         cost = with_a_step(cost, run, busy_step(run, cold, shortest(run.prompts), {}))
         return with_rereading(cost, run, run.prompts) if dialect_of(run).gives == "text" else cost

@@ -11,6 +11,7 @@ from askagain.difference.size_words import floor_sentence, gap_text, own_roundin
 from askagain.evaluations.summary import (
     condition_checks,
     flip_rows,
+    items_check,
     over_conditions,
     score_change,
     score_rows,
@@ -209,9 +210,12 @@ def _pair_summary(report: Report, other: Comparison, titles: dict[str, str]) -> 
         verdict = f"{HEADS[other.verdict]}. {other.why}"
         checks += _paths(report.trace, other.trace)
     if score := other.score:
-        checks += (
-            single_run_checks(score) if score.is_single else [Check(MINOR, "Answers", verdict)]
-        )
+        if score.is_single:
+            checks += single_run_checks(score)
+        else:
+            checks.append(
+                items_check(score) if score.beyond_noise else Check(MINOR, "Answers", verdict)
+            )
         verdict = score_change(score, "B")
         if other.scores:
             verdict = over_conditions(verdict, other.scores)

@@ -235,7 +235,9 @@ def confounds_of(
     if any(difference.name == "engine" for difference in differences):
         # One gives a digest of its weights and another their size, even for the same file.
         unknown.add("weights")
-    found = [difference for difference in differences if difference.name not in _HARMLESS | unknown]
+    # The provider is taken from the replies, below.
+    left_out = {*_HARMLESS, *unknown, "provider"}
+    found = [difference for difference in differences if difference.name not in left_out]
     for name in ("fingerprint", "provider"):
         ours: Json = dict.fromkeys(
             getattr(response, name) for pair in pairs for response in pair.a.main

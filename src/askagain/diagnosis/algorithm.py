@@ -33,11 +33,15 @@ def diagnose(planner: Planner, *, thorough: bool, only: Sequence[str]) -> Steps[
     # 1. Repeat the request as written, check that the server works, and take each prompt's idle
     # answer as its reference.
     yield from repeat_as_written(planner, DETECTORS)
-    if planner.state.stopped_by:
+    if planner.state.stopped_by and planner.state.stopped_by.spoils_the_checks:
         return "decided"
     exam = examination_for(planner, only)
     try:
         yield from examine(exam)
+        for detector in DETECTORS:
+            yield from detector.after_the_checks(planner)
+        if planner.state.stopped_by:
+            return "decided"
         reference = yield from take_reference(planner, DETECTORS)
     except OutOfBudgetError:
         return "budget"

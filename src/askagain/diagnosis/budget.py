@@ -10,7 +10,7 @@ from askagain.diagnosis.evidence import Evidence
 from askagain.diagnosis.speed import ServerSpeed, Work, lengths_of, speed_in
 from askagain.dialects.dialect import Dialect
 from askagain.engines.catalogue import OLLAMA
-from askagain.runner.cost import Cost, charge, max_input, max_tokens_of
+from askagain.runner.cost import Cost, charge, max_input, max_usage_of
 from askagain.schema.base import Json
 from askagain.schema.batches import BackgroundKind
 from askagain.schema.run import Run
@@ -18,6 +18,8 @@ from askagain.schema.run import Run
 _REQUESTS_TO_BEGIN_REREADING = 6
 _BYTES_A_TOKEN = 3
 _FILLER_WITHOUT_A_COUNT = 3
+# The share of its tokens that a diagnosis has generated, without hidden reasoning and with.
+_SHARE_GENERATED = {False: 0.25, True: 0.85}
 # The trial requests of a preflight, which come before the account can refuse anything.
 _TRIAL_REQUESTS, _TRIAL_TOKENS = 60, 10_000
 
@@ -116,9 +118,20 @@ class Account:
 
     @property
     def tokens_to_plan_for(self) -> int:
-        """Return the budget, or a lower `--max-total-tokens`, at which the run would be stopped."""
-        spec, limit = self.evidence.run.spec, self.budget.limit or 0
-        return min(limit, (spec and spec.settings.get("max_total_tokens")) or limit)
+        """Return the budget, or fewer tokens if a limit would stop the run before that."""
+        run, limits = self.evidence.run, [self.budget.limit or 0]
+        settings = run.spec.settings if run.spec else {}
+        if "max_total_tokens" in settings:
+            limits.append(settings["max_total_tokens"])
+        if "max_cost" in settings and (each := self.dollars_for(1)):
+            limits.append(int(settings["max_cost"] / each))
+        return min(limits)
+
+    def dollars_for(self, tokens: float) -> float | None:
+        """Estimate what so many tokens of a diagnosis cost, if a price is known."""
+        run = self.evidence.run
+        share = _SHARE_GENERATED[bool(run.server.reasoning_room)]
+        return run.price.of(tokens * (1 - share), tokens * share) if run.price else None
 
     def time_the_server(self) -> None:
         """Fit the server's speed to all that has been sent."""
@@ -149,7 +162,7 @@ class Account:
         likely: Work,
     ) -> None:
         """Raise OutOfBudgetError unless a step with these bodies is sure to fit."""
-        filler = [(kind, max_tokens_of(self.dialect, body)) for kind, body in unmeasured]
+        filler = [(kind, max_usage_of(self.dialect, body).tokens) for kind, body in unmeasured]
         tokens = sum(tokens for _, tokens in filler)
         tokens += sum(max_input(self.dialect, b) + (self.dialect.cap(b) or 0) for b in measured)
         requests = len(measured) + len(filler)

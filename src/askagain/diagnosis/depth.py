@@ -49,7 +49,8 @@ def choose_depth(search: Search, *, is_thorough: bool, is_broken: bool) -> None:
         Estimated(
             reach=f"{_speed_sentence(account.speed)} {_reach_sentence(search)}".strip(),
             requests=round(total.requests),
-            tokens=round(min(total.tokens, account.tokens_to_plan_for)),
+            tokens=(tokens := round(min(total.tokens, account.tokens_to_plan_for))),
+            dollars=account.dollars_for(tokens),
             seconds=min(seconds, account.max_seconds or seconds),
         )
     )

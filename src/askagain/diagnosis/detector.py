@@ -17,7 +17,7 @@ from askagain.diagnosis.state import Cause, DiagnosisState
 from askagain.diagnosis.triggers import Trigger
 from askagain.difference.gaps import Series
 from askagain.difference.size_words import gap_text, in_brief
-from askagain.engines.catalogue import GENERAL_ADVICE, Engine, engine_named
+from askagain.engines.catalogue import GENERAL_ADVICE, HOSTED_ADVICE, Engine, engine_named
 from askagain.engines.settings import advised_setting
 from askagain.schema.batches import Setup
 from askagain.schema.findings import Claim, Finding, FindingStatus, FixVerdict, Layer, Recheck
@@ -112,6 +112,10 @@ class Detector(Cause):
         """Send more, straight after the user's requests were repeated as written."""
         yield from ()
 
+    def after_the_checks(self, planner: Planner) -> Steps[None]:
+        """Send more, once it is known whether the server works."""
+        yield from ()
+
     def after_the_reference(self, planner: Planner, reference: Setup) -> Steps[None]:
         """Send more, straight after the first idle answers."""
         yield from ()
@@ -185,6 +189,10 @@ class Detector(Cause):
             return f"{self.phrase}, from about token {stretch.begins_at:,} of an answer"
         return self.phrase
 
+    def verdict_on(self, finding: Finding) -> str | None:
+        """Return the sentence that leads the verdict for this finding, if it has one."""
+        return self.verdict
+
     def gist(self, finding: Finding) -> str:
         """Sum a finding up in a sentence. One that release 0.1 stored has no summary of its own."""
         if finding.summary or not self.phrase:
@@ -219,7 +227,8 @@ class Detector(Cause):
         for_its_owner = engine.advice_by_api.get(
             (code, state.run.api or ""), engine.advice.get(code)
         )
-        finding.advice = for_its_owner or self.general_advice(finding, state)
+        for_a_customer = HOSTED_ADVICE.get(code) if state.run.server.is_hosted else None
+        finding.advice = for_its_owner or for_a_customer or self.general_advice(finding, state)
         finding.setting = advised_setting(engine.name, code)
 
     def _advice_on_a_bug(self, finding: Finding, state: DiagnosisState) -> str:
@@ -232,7 +241,7 @@ class Detector(Cause):
         advice = _BEYOND_ROUNDING if is_by_size else _CORRUPTION
         if workaround := engine_of(state).workarounds.get(self.advice_code):
             return f"{advice} Until then, {workaround}."
-        if self.is_worked_around:
+        if self.is_worked_around and not state.run.server.is_hosted:
             return f"{advice} Until then: {self.general_advice(finding, state)}"
         return advice
 

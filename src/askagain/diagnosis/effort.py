@@ -277,6 +277,8 @@ BACKEND_TOKENS = 16
 """The cap of those, where logprobs can tell backends apart."""
 OTHER_BACKEND_PROMPTS, OTHER_BACKEND_REPEATS = 3, 4
 """Asked only if the first prompt's answers fall into groups, to see whether others do too."""
+MAX_PROVIDERS, PROMPTS_FOR_PROVIDERS = 8, 18
+"""Each of a router's providers is asked so many prompts, which is enough for one to stand apart."""
 SAMPLER_CAPS = (10, 64, 256, 2048)
 """Tried in turn, since answers may share their opening. The last is for a model that reasons."""
 SAMPLES_TO_CLEAR, SAMPLES_TO_FIND = 3, 8

@@ -24,6 +24,7 @@ from askagain.difference.judge import samples, tempering_of
 from askagain.difference.leaks import Leaks
 from askagain.difference.positions import positions_reread
 from askagain.difference.repetition import has_collapsed, is_unnatural_collapse
+from askagain.engines.catalogue import where_to_look
 from askagain.engines.replies import was_accepted
 from askagain.schema.base import Json
 from askagain.schema.batches import Batch, BatchRole, Probe, Purpose, Setup
@@ -356,7 +357,7 @@ class Evidence:
             return BlindSpot(
                 f"{counted(len(failures), 'response')} lacked the request that was to come first,"
                 f" which failed ({next(iter(failures.values())).label})",
-                "See the server's log.",
+                where_to_look(self.run.server),
             )
         for k in sorted({result.setup.at_once for result in results}):
             at_this_load = [result for result in results if result.setup.at_once == k]

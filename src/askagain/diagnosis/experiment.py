@@ -18,6 +18,7 @@ from askagain.diagnosis.checks.examination import CHECKS, check_named
 from askagain.diagnosis.detectors.first import first_result
 from askagain.diagnosis.evidence import Evidence, Result
 from askagain.diagnosis.factor import factors_named
+from askagain.diagnosis.factors.sampling import MUST_SAMPLE, SAMPLING
 from askagain.diagnosis.planner import Planner, Steps, arm_for
 from askagain.diagnosis.reference import opening_batches
 from askagain.diagnosis.registry import all_causes, cause_named, in_report_order
@@ -81,6 +82,9 @@ class _Replay:
             what = "answers" if moved.in_text else "logprobs"
             self.news.append(Learned("Answers", f"Identical requests got different {what}."))
             told["symptom"] = 1
+        if not told["must sample"] and state.stopped_by is SAMPLING:
+            self.news.append(Learned(SAMPLING.title, f"{MUST_SAMPLE} Only the checks follow."))
+            told["must sample"] = 1
         for check in filter(None, map(check_named, planner.checks_done[told["checks"] :])):
             self.news.append(Checked(check.conclude(state)))
         for test in state.confirmed:
@@ -96,7 +100,7 @@ class Diagnosis(Experiment):
     """The experiment behind `askagain diagnose`."""
 
     kind = "diagnosis"
-    needs = frozenset({"cache_switch", "sampling"})
+    needs = frozenset({"cache_switch", "sampling", "providers"})
     as_written = True
 
     def __init__(

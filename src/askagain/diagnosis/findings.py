@@ -66,9 +66,18 @@ def best_example(results: Iterable[Result]) -> Result | None:
 
 
 def pair_of(result: Result, labels: tuple[str, str]) -> Pair:
-    """Quote a response and its reference from a little before they diverge, under these labels."""
+    """Quote a response and its reference from a little before they diverge, under these labels.
+
+    Reasoning is quoted only where the answers themselves do not differ, and is labelled as such.
+    """
     assert result.reference and result.difference
-    reference, odd = generated_text(result.reference), generated_text(result.response)
+    reference, odd = result.reference.text, result.response.text
+    is_in_reasoning = result.reference.reasoning != result.response.reasoning
+    if reference == odd or not (reference and odd):
+        reference, odd = generated_text(result.reference), generated_text(result.response)
+        labels = (
+            (f"{labels[0]}, reasoning", f"{labels[1]}, reasoning") if is_in_reasoning else labels
+        )
     start = max(shared_length([reference, odd]) - _LEAD_IN, 0)
     if start:
         # Begin at a word, where the text has words.

@@ -35,6 +35,7 @@ from askagain.dialects.neutral import (
 )
 from askagain.dialects.request_parts import mark, text_locations
 from askagain.engines.catalogue import Engine, engine_named
+from askagain.engines.request_fields import only_provider
 from askagain.options import Settings
 from askagain.runner.batch_bodies import UNRELATED_PROMPT, Bodies, plain_words
 from askagain.runner.cost import Cost
@@ -316,7 +317,9 @@ def arm_for(
     label = role or "+".join(_features_of(setup, can_bypass)) or "reference"
     named_roles: tuple[Role, ...] = ("reference", *_CONTRASTED_ROLES)
     role = role or next((known for known in named_roles if known == label), "probe")
-    is_plain = role in ("reference", LOAD_ARM) and not (setup.fresh or setup.kept or setup.sampling)
+    is_plain = role in ("reference", LOAD_ARM) and not (
+        setup.fresh or setup.kept or setup.sampling or setup.provider
+    )
     is_plain = is_plain and "lengthy" not in setup.company
     return Arm(
         name=_arm_name(label, setup, taken),
@@ -331,6 +334,7 @@ def arm_for(
         overrides=single_overrides(settings)
         | dict(setup.sampling)
         | dict.fromkeys(setup.without)
+        | ({"provider": only_provider(setup.provider)} if setup.provider else {})
         | ({"max_tokens": setup.cap} if setup.cap else {}),
         vary_seed=setup.vary_seed,
         one_token=setup.cap == 1,

@@ -72,8 +72,9 @@ class FixCheck(Diagnosis):
         yield from repeat_as_written(planner, DETECTORS)
         planner.account.release_reserve()
         try:
-            if not planner.state.stopped_by:
+            if not (planner.state.stopped_by and planner.state.stopped_by.spoils_the_checks):
                 yield from self.examine(planner)
+            if not planner.state.stopped_by:
                 yield from self._check(Prober(planner, effort.DEFAULT_PATIENCE))
         except OutOfBudgetError:
             return "budget"

@@ -78,6 +78,8 @@ class Cause:
     engine_path: EnginePath | None = None
     is_a_fault = True
     """False for what is as the user asked, so that the search for a fault goes on in earnest."""
+    spoils_the_checks = True
+    """Where it stops the search, a check that passes says nothing either."""
     is_about_order = False
     """Once it is found, every measured request must be sent straight after a copy of itself."""
 

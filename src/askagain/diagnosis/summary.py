@@ -10,6 +10,7 @@ from pathlib import Path
 
 from askagain.diagnosis.checks.examination import check_named
 from askagain.diagnosis.detectors.restart import RESTARTS_NOT_TRIED
+from askagain.diagnosis.factors.sampling import MUST_SAMPLE
 from askagain.diagnosis.registry import cause_named
 from askagain.diagnosis.state import EnginePath
 from askagain.difference.size_words import BUG_OR_SETTING, in_brief, scale_sentences, what_moves
@@ -147,7 +148,7 @@ def _of_differences(found: list[Finding], symptom: Symptom) -> str:
         return " ".join([*_of_corruption(found, symptom), *asides])
     if symptom.kind == "mismatch":
         others = [f"They also vary {when}."] if (when := _when(found[1:])) else []
-        return " ".join([named[0].verdict or found[0].summary, *others, *asides])
+        return " ".join([named[0].verdict_on(found[0]) or found[0].summary, *others, *asides])
     is_measured = symptom.kind != "unknown" or any(finding.kind for finding in found)
     is_around_the_engine = named and all(cause.verdict for cause in named)
     kind = _KINDS.get(symptom.kind) if is_measured and not is_around_the_engine else None
@@ -426,7 +427,7 @@ def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
     if against and against.verdict == "fixed":
         if symptom.seen and symptom.kind != "rounding" and not report.redacted:
             yield diagnose_step(replace(names, after=_next_file(report, names)))
-    elif found or against or broken:
+    elif against or broken or any(map(_can_be_fixed, found)):
         yield from _confirmation(report, [*broken, *found], names)
     if (found or broken) and (names.folder or names.is_shared):
         files = "issue.md and repro.py" if report.reproduction else "issue.md"
@@ -443,10 +444,15 @@ def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
         found or against or symptom.cut_short or report.conditions.get("thorough")
     ):
         yield Step("To go further", "Diagnose again with --thorough.")
-    if RESTARTS_NOT_TRIED in report.not_tried:
+    if RESTARTS_NOT_TRIED in report.not_tried and not report.conditions.get("hosted"):
         yield Step("Try restarts", words=[_TUNE])
     elif not against and any(finding.setting for finding in advised):
         yield Step("Or search", words=[_TUNE])
+
+
+def _can_be_fixed(finding: Finding) -> bool:
+    """Tell whether repeating the diagnosis could show a fix. A router still has its providers."""
+    return finding.summary != MUST_SAMPLE and not finding.providers
 
 
 def _confirmation(

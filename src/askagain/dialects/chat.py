@@ -40,6 +40,7 @@ class Chat(Dialect):
             reply.count(created=payload.get("created") or None)
         if usage := replies.usage_in(payload):
             reply.count(**usage)
+            reply.charge((payload.get("usage") or {}).get("cost"))
         if not reply.knows("cached_tokens"):
             reply.count(cached_tokens=replies.cached_tokens_in_timings(payload))
 

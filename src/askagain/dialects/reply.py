@@ -68,6 +68,7 @@ def split(response: Response, count: int, *, are_scores: bool) -> list[Response]
         name: -(-total // count) if (total := getattr(response, name)) else total
         for name in ("prompt_tokens", "completion_tokens", "cached_tokens")
     }
+    shares["cost"] = response.cost and response.cost / count
     # An id that came several times would pass for a response cache's.
     base = response.model_copy(update={"rows": (), "id": None, **shares})
     items: list[dict[str, object]]
@@ -265,6 +266,11 @@ class Reply:
         for key, count in counts.items():
             if isinstance(count, int | float) and 0 <= count < 2**62:
                 self._fields[key] = int(count)
+
+    def charge(self, cost: Any) -> None:
+        """Record what the reply says that it cost, in dollars."""
+        if type(cost) in (int, float) and 0 <= cost < 2**32:
+            self._fields["cost"] = float(cost)
 
     def knows(self, key: str) -> bool:
         """Tell whether this field of the response has been recorded."""

@@ -291,6 +291,7 @@ def _end_response(response: Json, items: list[Json], reply: Reply) -> None:
     _take_output(items, reply)
     reply.name(id=response.get("id"), model=response.get("model"))
     usage = response.get("usage") or {}
+    reply.charge(usage.get("cost"))
     reply.count(
         created=response.get("created_at") or None,
         prompt_tokens=usage.get("input_tokens"),

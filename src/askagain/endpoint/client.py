@@ -28,6 +28,7 @@ from askagain.endpoint.target import Endpoint, split_url
 from askagain.endpoint.transport import Transport, proxy_for
 from askagain.engines.replies import (
     CLOSING_SERVERS,
+    DEPLOYMENT,
     DEPLOYMENT_HEADER,
     error_text,
     is_replayed,
@@ -207,7 +208,7 @@ class Client:
             if response.error and reply.is_error:
                 response.error.retry_after = retry_after_seconds(headers)
             if not response.provider and (deployment := headers.get(DEPLOYMENT_HEADER)):
-                response.provider = f"deployment {short_digest(deployment)[:8]}"
+                response.provider = f"{DEPLOYMENT} {short_digest(deployment)[:8]}"
             if self.records_headers:
                 response.headers = self._digests_of(headers)
             response.cache_hit = is_replayed(headers)

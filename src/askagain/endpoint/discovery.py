@@ -233,10 +233,10 @@ def unusable(failure: Failure, client: Client, listing: Listing | None = None) -
     elif failure.reason == "timeout":
         remedy = "Check that the model has loaded, or raise that timeout."
     else:
-        remedy = (
-            f"Check {option('model')} and the server's log; {cli_or_python('--dry-run', 'plan()')}"
-            " shows the request."
-        )
+        is_near = client.endpoint.is_loopback or client.endpoint.is_private
+        log = " and the server's log" if is_near else ""
+        dry_run = cli_or_python("--dry-run", "plan()")
+        remedy = f"Check {option('model')}{log}; {dry_run} shows the request."
     return EndpointError(f"The server did not answer a trial request ({cause}). {remedy}")
 
 

@@ -89,6 +89,12 @@ class Endpoint:
     max_response_mib: Annotated[float, Option(LIMITS, "A larger response is unscorable.")] = (
         limits.RESPONSE_MIB
     )
+    provider: Annotated[
+        str | None,
+        Option(
+            ENDPOINT, "On a router such as OpenRouter, the one provider to use.", metavar="NAME"
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         split_url(self.base_url)

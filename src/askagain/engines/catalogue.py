@@ -12,6 +12,8 @@ from askagain.schema.readings import Way
 from askagain.schema.run import Server
 
 SIMULATOR = "askagain simulator"
+SIMULATED_HOST = "askagain-simulator-as-a-host"
+"""The owner of the simulator's model where it stands in for a hosted API, and so is no engine."""
 OLLAMA = "Ollama"
 LLAMA_CPP = "llama.cpp"
 
@@ -131,6 +133,22 @@ GENERAL_ADVICE = {
     """'{"cache": {"no-cache": true, "no-store": true}}'; OpenRouter: X-OpenRouter-Cache).""",
     "queued": "Lower --k to the number that the server works on at once, or have that raised.",
 }
+
+_TELL_THE_PROVIDER = "Send issue.md to the provider."
+_STORE = "Store the answers that must not change, and repeat each case of an evaluation."
+HOSTED_ADVICE = {
+    "generation": _TELL_THE_PROVIDER,
+    "tools": "Or choose a model that takes tools.",
+    "first": f"That happened once, and may be the provider's prompt cache. {_STORE}",
+    "lasting": f"The model has changed. Ask for a dated snapshot. {_TELL_THE_PROVIDER}",
+    "alone": f"Nothing in the request will steady it. {_STORE}",
+    "load": f"Other customers' requests are load too, so no setting of yours avoids it. {_STORE}",
+    "cache": f"The provider's prompt cache may not be yours to turn off. {_STORE}",
+    "backends": "Ask for a dated snapshot of the model, or on a router for one provider, with"
+    " --provider.",
+    "queued": "Lower --k to the number of requests that your plan allows at once.",
+}
+"""What replaces the general advice for the customer of an API, who cannot change the server."""
 
 ENGINES = (
     Engine(
@@ -346,9 +364,23 @@ def advice_for(code: str, engine_name: str | None, api: str | None = None) -> st
     return engine.advice_by_api.get((code, api or ""), default)
 
 
+def advice_to_its_user(code: str, server: Server, api: str | None = None) -> str:
+    """Return the advice for a finding that fits whoever uses this server."""
+    return (server.is_hosted and HOSTED_ADVICE.get(code)) or advice_for(code, server.engine, api)
+
+
+def where_to_look(server: Server) -> str:
+    """Return the sentence on how to learn why requests failed."""
+    if server.is_hosted:
+        return "See the provider's status page, and your limits there."
+    return "See the server's log."
+
+
 def speculation_advice(server: Server) -> str:
-    """Return the sentence on turning speculative decoding off, or "" if it is known to be off."""
+    """Return the sentence on turning speculative decoding off, or "" if that cannot help."""
     engine = engine_named(server.engine) or Engine("unknown")
+    if server.is_hosted:
+        return ""
     if server.speculates is None:
         return f"If the server uses speculative decoding, {engine.speculation_off}."
     return f"Speculative decoding is on: {engine.speculation_off}." if server.speculates else ""

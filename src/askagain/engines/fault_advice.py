@@ -162,6 +162,8 @@ def advice_on(kind: FaultKind, server: Server, *, tokens: int = 0, num_ctx: bool
 
     `tokens` is the context that the requests need, and `num_ctx` says that they set their own.
     """
+    if server.is_hosted:
+        return Advice("Only the provider can fix this. Send it issue.md and repro.py.")
     advice = _BY_ENGINE.get(server.engine or "", {}).get(kind, _GENERAL[kind])
     if server.engine == OLLAMA and kind in ("prompt_cut", "context_shift", "answer_cut"):
         advice = _on_ollamas_context(server, is_in_the_request=num_ctx)

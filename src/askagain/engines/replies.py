@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, Literal, NamedTuple
 
 from askagain.schema.base import Json
-from askagain.schema.response import Failure
+from askagain.schema.response import Failure, Response
 
 _REPLAY_HEADER = "x-litellm-cache-key"
 # A header that names these speaks of the prompt cache, behind which the model still answers.
@@ -26,6 +26,14 @@ FAILED_FINISH_REASONS = frozenset(
 
 OPAQUE_CALL_FIELD = "extra_content"
 """The field of a tool call that holds Gemini's thought signature."""
+
+DEPLOYMENT = "deployment"
+"""Begins the name that stands for that header's value, as a response's provider."""
+
+
+def is_routed(response: Response) -> bool:
+    """Tell whether a router named its provider, which a request can then ask for."""
+    return response.provider is not None and not response.provider.startswith(DEPLOYMENT)
 
 
 def is_replayed(headers: Mapping[str, str]) -> bool:

@@ -56,3 +56,8 @@ KEEP_MARKERS: Json = {
     "no_stop_trim": True,
 }
 """Fields that ask for a model's special tokens in its answer, with the value that does so."""
+
+
+def only_provider(name: str) -> dict[str, object]:
+    """Return the value of `provider` that holds a router's request to this one."""
+    return {"only": [name], "allow_fallbacks": False}

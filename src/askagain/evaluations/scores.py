@@ -160,7 +160,9 @@ def score_difference(
     grades_a, grades_b = _matched_grades(Pair(a, b, shared))
     if not grades_a:
         return None
-    result = _difference(grades_a, grades_b, {name: a.prompts[name].text for name in grades_a})
+    result = difference_between(
+        grades_a, grades_b, {name: a.prompts[name].text for name in grades_a}
+    )
     changes = {
         name: fmean(grades_b[name].values()) - fmean(grades_a[name].values()) for name in grades_a
     }
@@ -187,7 +189,7 @@ def total_difference(pairs: dict[str, Pair]) -> ScoreDifference | None:
                 b[name],
                 pair.a.prompts[name].text,
             )
-    return _difference(grades_a, grades_b, texts) if grades_a else None
+    return difference_between(grades_a, grades_b, texts) if grades_a else None
 
 
 def _matched_grades(pair: Pair) -> tuple[Grades, Grades]:
@@ -201,7 +203,9 @@ def _matched_grades(pair: Pair) -> tuple[Grades, Grades]:
     }
 
 
-def _difference(grades_a: Grades, grades_b: Grades, texts: dict[str, str]) -> ScoreDifference:
+def difference_between(
+    grades_a: Grades, grades_b: Grades, texts: dict[str, str]
+) -> ScoreDifference:
     """Compare two sides' grades, by a paired test if a side has one run and else by their noise."""
     items = [items_of(grades_a), items_of(grades_b)]
     before, after = ([fmean(item) for item in side] for side in items)
@@ -221,14 +225,17 @@ def _difference(grades_a: Grades, grades_b: Grades, texts: dict[str, str]) -> Sc
     )
     if result.is_single:
         sds = _test_paired(result, items, changes)
+    else:
+        sds = _test_against_noise(result, items, [run_scores_of(grades_a), run_scores_of(grades_b)])
+    if result.is_single or result.beyond_noise:
         flips = (
             Flip(id=name, prompt=prompt_excerpt(texts[name]), a=mean_a, b=mean_b)
             for name, mean_a, mean_b in zip(grades_a, before, after, strict=True)
             if mean_a != mean_b
         )
-        result.flips = sorted(flips, key=lambda flip: flip.b - flip.a)[:_MAX_FLIPS]
-    else:
-        sds = _test_against_noise(result, items, [run_scores_of(grades_a), run_scores_of(grades_b)])
+        # The items that explain a rise come first there, and otherwise the losses do.
+        has_risen = result.beyond_noise and result.difference > 0 and not result.is_single
+        result.flips = sorted(flips, key=lambda f: f.b - f.a, reverse=has_risen)[:_MAX_FLIPS]
     if not result.beyond_noise:
         result.sought = max(abs(result.difference), 1 / len(grades_a))
         result.runs_needed = score_noise.runs_to_find(result.sought, *sds)

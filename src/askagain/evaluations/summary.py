@@ -46,11 +46,11 @@ def summary(report: Report, names: Names) -> Summary:
     )
 
 
-def score_change(change: ScoreDifference, side: str) -> str:
-    """Describe how a side's score differs from A's, and whether that is beyond the noise."""
+def score_change(change: ScoreDifference, side: str, other: str = "A") -> str:
+    """Describe how a side's score differs from the other's, and if that is beyond the noise."""
     size = f"{_points(abs(change.difference))} {'higher' if change.difference > 0 else 'lower'}"
     noise = _points(change.ci[1] - change.difference)
-    figures = f"{side} scores {percent(change.b)} and A {percent(change.a)}"
+    figures = f"{side} scores {percent(change.b)} and {other} {percent(change.a)}"
     if change.beyond_noise:
         return f"{figures}: {size}, which is beyond the noise of {noise}."
     assert change.sought
@@ -82,6 +82,12 @@ def condition_checks(changes: dict[str, ScoreDifference]) -> Iterator[Check]:
         yield Check(mark, "Condition", message)
 
 
+def items_check(change: ScoreDifference) -> Check:
+    """Count the items that got worse and better."""
+    flips = f"{change.lost:,} worse and {change.gained:,} better"
+    return Check(MINOR, "Items", f"{flips}, of {counted(change.items, 'item')}.")
+
+
 def single_run_checks(change: ScoreDifference) -> Iterator[Check]:
     """Yield the checks for a comparison of single runs: what flipped, and what it cannot show."""
     flips = (
@@ -96,11 +102,14 @@ def single_run_checks(change: ScoreDifference) -> Iterator[Check]:
     )
 
 
-def flip_rows(change: ScoreDifference) -> Iterator[Cells]:
+def flip_rows(change: ScoreDifference, heading: str = "A → B") -> Iterator[Cells]:
     """Yield a table row for each item whose grade changed."""
     for flip in change.flips:
-        grades = (_GRADES.get(grade, f"{grade:.2g}") for grade in (flip.a, flip.b))
-        yield {"A → B": " → ".join(grades), "item": flip.id, "prompt": flip.prompt}
+        grades = (
+            (_GRADES if change.is_single else {}).get(grade, percent(grade))
+            for grade in (flip.a, flip.b)
+        )
+        yield {heading: " → ".join(grades), "item": flip.id, "prompt": flip.prompt}
 
 
 def score_rows(report: Report) -> Iterator[Cells]:

@@ -27,6 +27,8 @@ from askagain.comparison.comparing import same_outcome
 from askagain.comparison.matching import content_keys, matches
 from askagain.comparison.verdict import confound_warnings, confounds_of
 from askagain.errors import InputError
+from askagain.evaluations.scores import difference_between, grades_of
+from askagain.evaluations.summary import score_change
 from askagain.gate.hidden_text import (
     with_the_same_secrets_hidden,
     withhold_failure_by_unknown_secrets,
@@ -41,6 +43,7 @@ from askagain.schema.formatting import counted, listed, value_text
 from askagain.schema.rates import ArmReport, LevelReport
 from askagain.schema.response import Response
 from askagain.schema.run import Run
+from askagain.schema.scores import ScoreDifference
 from askagain.secrecy.plans import without_credentials
 
 _BY_LOGPROBS = (None, "logprobs")
@@ -104,13 +107,28 @@ def check_against_baseline(
     if not gates:
         message = "The baseline's answers repeat too little for one try of each to be checked."
         gates = [Gate(name="changed", status="inconclusive", message=message)]
+    result.score = _score_against(baseline, results, shared) if is_repeated else None
+    if result.score and result.score.beyond_noise and result.score.difference < 0:
+        worse = [flip.id for flip in result.score.flips if flip.b < flip.a]
+        message = score_change(result.score, "This run", "the baseline")
+        # That says more than any doubt about single answers.
+        gates = [gate for gate in gates if gate.status == "fail"]
+        gates.insert(0, Gate(name="score", status="fail", message=message, prompts=worse))
     result.gates += gates
+    result.renamed = _renamed(baseline, results)
+    if result.renamed and exact:
+        message = "The model is now {1}, and was {0} when pinned.".format(*result.renamed)
+        result.gates.insert(0, Gate(name="model", status="fail", message=message))
     for warning in confound_warnings(pairs, "the pinned one", "this server", run.server.engine):
         result.add_warning(warning)
-    if pins.is_sampled:
+    if pins.is_sampled and pins.weighable:
         result.notes.append(
             "The answers are sampled, so this checks the model's token probabilities and not its"
             " sampler. `askagain compare` on the baseline and the server tests both."
+        )
+    elif pins.is_sampled and not is_repeated:
+        result.notes.append(
+            "The model samples, so this sees only a change in its favourite answers."
         )
     if pins.dropped and not is_repeated:
         result.notes.append(f"Not checked, since they never repeated: {listed(pins.dropped)}.")
@@ -120,6 +138,27 @@ def check_against_baseline(
         for change in [*confounds_of(pairs, []), *unlike]
         if is_repeated or change.name != "n"
     ]
+
+
+def _score_against(
+    baseline: Baseline, results: ArmResults, shared: dict[str, str]
+) -> ScoreDifference | None:
+    """Compare the run's score with the pinned one, on the prompts that both have graded."""
+    pinned = {prompt.id: prompt.grades for prompt in baseline.prompts if prompt.grades}
+    now = {name: item for name, item in grades_of(results).items() if shared.get(name) in pinned}
+    before, texts = (
+        {name: pinned[shared[name]] for name in now},
+        {n: results.prompts[n].text for n in now},
+    )
+    return difference_between(before, now, texts) if now else None
+
+
+def _renamed(baseline: Baseline, results: ArmResults) -> tuple[str, str] | None:
+    """Return the model's names in the pinned replies and in these, if one of these is new."""
+    before = {*baseline.models, *(r.model for run in baseline.runs for r in run.responses)}
+    pinned = sorted(filter(None, before))
+    new = sorted({r.model for r in results.scorable if r.model and r.model not in pinned})
+    return (listed(pinned), listed(new)) if pinned and new else None
 
 
 def is_as_pinned(results: ArmResults, baseline: Baseline) -> bool:

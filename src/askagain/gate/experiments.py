@@ -1,12 +1,16 @@
-"""The experiments of a live check, which asks an endpoint and stops once its verdict is certain."""
+"""The experiments that pin an endpoint, and that check one until the verdict is certain."""
+
+from itertools import cycle
 
 from askagain.analysis.arm_reports import arm_report, headline_level
 from askagain.analysis.arm_results import results_by_arm
 from askagain.audit.experiment import Audit
 from askagain.comparison.answers import answers_of
+from askagain.comparison.closed_prompts import CLOSED_SET, closed_prompts
 from askagain.comparison.fingerprint import COLD, Fingerprint, batch
 from askagain.comparison.hidden_text import hidden_spans
 from askagain.difference.alignment import generated_text
+from askagain.engines.request_fields import only_provider
 from askagain.gate.hidden_text import with_the_same_secrets_hidden
 from askagain.gate.max_rate import began_cold, looks_for, sequential_gate
 from askagain.gate.policy import Policy
@@ -16,10 +20,42 @@ from askagain.runner.events import Outlook
 from askagain.runner.experiment import Done
 from askagain.runner.settings import check_single
 from askagain.schema.base import Level
-from askagain.schema.plan import PromptSet, Step
+from askagain.schema.batches import Batch
+from askagain.schema.plan import Arm, Prompt, PromptSet, Step
 from askagain.schema.response import Exchange
 from askagain.schema.run import Run
 from askagain.secrecy.placeholders import OPENING
+
+_REPEATS_OF_A_CHOICE = 6
+
+
+class Pin(Fingerprint):
+    """A fingerprint that later checks can repeat.
+
+    A model that must sample gets prompts with closed answers. Behind a router, each prompt is held
+    to one provider, so that all are covered and none is mistaken for another.
+    """
+
+    needs = frozenset({"cache_switch", "providers"})
+
+    def _usual_repeats(self, run: Run) -> int:
+        return _REPEATS_OF_A_CHOICE if run.must_sample else super()._usual_repeats(run)
+
+    def first_step(self, run: Run, arms: list[Arm], batches: list[Batch]) -> Step:
+        run.set_name = CLOSED_SET if self._is_closed(run) else run.set_name
+        return super().first_step(run, arms, batches)
+
+    def _is_closed(self, run: Run) -> bool:
+        return run.must_sample and self.prompts.is_default
+
+    def _prompts_for(self, run: Run) -> list[Prompt]:
+        prompts = closed_prompts() if self._is_closed(run) else super()._prompts_for(run)
+        if len(run.server.providers) < 2:
+            return prompts
+        return [
+            prompt.model_copy(update={"body": {"provider": only_provider(name)} | prompt.body})
+            for prompt, name in zip(prompts, cycle(run.server.providers))
+        ]
 
 
 class BaselineCheck(Fingerprint):
@@ -33,7 +69,7 @@ class BaselineCheck(Fingerprint):
     def next(self, run: Run) -> Step | Done:
         """Pass the latest answers to the policy, and then ask again, move on or stop."""
         if not run.steps:
-            arms = [self.arm(COLD, "bypass", 2)]
+            arms = [self.arm(COLD, "bypass", self._policy.max_tries)]
             return self.first_step(run, arms, [batch(COLD, self._order[0], 0)])
         ((prompt_id, repeat),) = run.steps[-1].volleys[0].requests
         latest = run.model_copy(update={"responses": run.responses[-1 - repeat :]})
@@ -45,8 +81,8 @@ class BaselineCheck(Fingerprint):
             self._policy.use_baseline(baseline)
         if answers := answers_of(results_by_arm(latest)[COLD]).get(prompt_id):
             self._policy.take(prompt_id, answers)
-        if not repeat and self._policy.wants_another(prompt_id):
-            return Step(volleys=[batch(COLD, prompt_id, 1)])
+        if self._policy.wants_another(prompt_id, repeat + 1):
+            return Step(volleys=[batch(COLD, prompt_id, repeat + 1)])
         later = self._order[self._order.index(prompt_id) + 1 :]
         if not later or self._policy.has_failed:
             return Done("decided")

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from statistics import fmean
 
 from askagain.analysis.arm_results import ArmResults, results_by_arm, variant_key
 from askagain.analysis.backends import replay_evidence
@@ -31,6 +32,7 @@ from askagain.comparison.matching import Keys, content_keys
 from askagain.difference.alignment import generated_text
 from askagain.difference.floor import Floor
 from askagain.errors import EndpointError, InputError
+from askagain.evaluations.scores import grades_of
 from askagain.option_names import option_with_value
 from askagain.runner.floor_steps import BUSY
 from askagain.schema.base import Level, short_digest
@@ -40,7 +42,11 @@ from askagain.schema.sizes import RESTART
 from askagain.secrecy.plans import without_credentials
 from askagain.stats.stopping import allowance
 
+TRIES = 3
+"""A prompt has a new answer only if so many tries all miss the pinned ones."""
+
 _ENOUGH_TO_REPEAT = 3
+_MAX_HELD_OUT_FROM = 12
 
 
 @dataclass(frozen=True)
@@ -54,10 +60,6 @@ class Expected:
     """The prompts that can be matched exactly."""
     misses: float
     tries: int
-    steady: frozenset[str] = frozenset()
-    """The prompts that never varied."""
-    shifts: int = 0
-    """How often a prompt held still within each pin, and yet one pin had another answer."""
 
     def digests(self, responses: Iterable[Response]) -> Counter[str]:
         """Count the responses by the digest of their variant."""
@@ -70,15 +72,6 @@ class Expected:
         expected = allowance(prompts, self.misses, self.tries)
         # With a few prompts, doubt alone would allow them all to change.
         return expected if self.misses else min(expected, max(prompts - 1, 0) // 2)
-
-    @property
-    def max_shifts(self) -> int:
-        """Return how many steady prompts may settle on a new answer.
-
-        That is none, unless such a shift was seen between pins, as after a restart.
-        """
-        seen = allowance(len(self.repeating), self.shifts, self.tries)
-        return min(seen, self.max_misses) if self.shifts else 0
 
     @property
     def is_usable(self) -> bool:
@@ -217,7 +210,7 @@ class Pins:
     def _expected_from_answers(self, level: Level | None) -> Expected:
         """Build the expectation from the responses of the pinned runs."""
         key = variant_key(level) if level else generated_text
-        counts, repeating, misses, steady, shifts = {}, set(), [], set(), 0
+        counts, repeating, misses = {}, set(), []
         for prompt_id, answers in self.answers.items():
             if own := digested(map(key, self._possible_responses(answers))):
                 counts[prompt_id] = own
@@ -227,16 +220,7 @@ class Pins:
             if own and not (always_misses or _is_all_unique(everything)):
                 repeating.add(prompt_id)
                 misses += missed
-                by_run = self._answers_by_run[prompt_id]
-                if len(own) == 1:
-                    steady.add(prompt_id)
-                elif by_run[1:] and all(
-                    len(set(map(key, run_answers.main))) == 1 for run_answers in by_run
-                ):
-                    shifts += sum(missed)
-        return Expected(
-            key, counts, frozenset(repeating), sum(misses), len(misses), frozenset(steady), shifts
-        )
+        return Expected(key, counts, frozenset(repeating), sum(misses), len(misses))
 
     def _possible_responses(self, answers: Answers) -> list[Response]:
         """Return the pinned responses that a check may get again.
@@ -246,21 +230,13 @@ class Pins:
         """
         return answers.main if self.is_bypassed else answers.main + answers.others
 
-    def _misses(self, by_run: list[Answers], key: Callable[[Response], object]) -> list[bool]:
+    def _misses(self, by_run: list[Answers], key: Callable[[Response], object]) -> list[float]:
         """Tell, for each fingerprint, whether its answers match none of the other fingerprints'.
 
-        With a single fingerprint, compare its last answer with the rest.
+        With a single fingerprint, give the chance that a few of its answers match none of the rest.
         """
         if len(by_run) == 1:
-            last = by_run[0].main[-1]
-            return [
-                key(last)
-                not in {
-                    key(response)
-                    for response in self._possible_responses(by_run[0])
-                    if response is not last
-                }
-            ]
+            return [_chance_of_a_miss(list(map(key, self._possible_responses(by_run[0]))))]
         return [
             {key(response) for response in answers.main}.isdisjoint(
                 key(response)
@@ -270,6 +246,21 @@ class Pins:
             )
             for answers in by_run
         ]
+
+
+def _chance_of_a_miss(variants: list[object]) -> float:
+    """Return the share of ways to hold out some tries, in which none of them matches the rest.
+
+    A check has more pinned answers to match, and at least as many tries, so it misses less often.
+    """
+    variants = variants[:_MAX_HELD_OUT_FROM]
+    ways = list(combinations(range(len(variants)), max(min(TRIES, len(variants) // 2), 1)))
+    return fmean(
+        {variants[index] for index in held}.isdisjoint(
+            variant for index, variant in enumerate(variants) if index not in held
+        )
+        for held in ways
+    )
 
 
 def _is_all_unique(counts: Counter[str] | Counter[object]) -> bool:
@@ -308,9 +299,10 @@ def summary_of(baseline: Baseline) -> PinSummary:
         varied=sum(len(answers.variants) > 1 for answers in pins.answers.values()),
         is_cache_bypassed=pins.is_bypassed,
         is_sampled=pins.is_sampled,
+        providers=sorted({r.provider for r in pins.runs[-1].responses if r.provider}),
         has_logprobs=bool(pins.weighable),
-        text_allowance=pins.expected().max_shifts if pins.can_match_text else None,
-        outcome_allowance=pins.outcomes.max_shifts if pins.outcomes else None,
+        text_allowance=pins.expected().max_misses if pins.can_match_text else None,
+        outcome_allowance=pins.outcomes.max_misses if pins.outcomes else None,
         spent=spent_in(pins.runs[-1]),
         reach=max_lengths_of(pins.runs[-1].responses),
     )
@@ -353,12 +345,14 @@ def baseline_of(results: ArmResults, *, with_text: bool = False) -> Baseline:
         )
     keys = content_keys(results.prompts.values())
     hidden = hidden_spans(run.model_copy(update={"responses": results.scorable}))
+    grades = grades_of(results)
     levels = [level for level in results.levels if not results.withheld(level)]
     return Baseline(
         simulated=run.simulated,
         outcome=run.outcome,
         conditions=comparable_conditions(run, results.arm),
         cached=used_cache(run, results.arm),
+        models=sorted({response.model for response in results.scorable if response.model}),
         prompts=[
             PinnedPrompt(
                 id=prompt_id,
@@ -374,6 +368,7 @@ def baseline_of(results: ArmResults, *, with_text: bool = False) -> Baseline:
                     if prompt_id in results.counts(level)
                 },
                 texts=_texts(results.by_prompt[prompt_id]) if with_text else {},
+                grades=grades.get(prompt_id, {}),
                 hidden=hidden.get(prompt_id, []),
             )
             for prompt_id in results.counts("text")

@@ -19,7 +19,7 @@ from askagain.analysis.server_paths import own_gap
 from askagain.comparison.answers import AnswerPair, Answers, most_severe_first, quoted, used_cache
 from askagain.comparison.verdict import by_logprobs, measured
 from askagain.difference.repetition import has_collapsed
-from askagain.gate.pins import Expected, Pins
+from askagain.gate.pins import TRIES, Expected, Pins
 from askagain.schema.base import Level
 from askagain.schema.baseline import Baseline, Gate, GateStatus
 from askagain.schema.comparisons import ChangedAnswer, Distance, Sameness
@@ -185,10 +185,15 @@ class Policy:
         if pinned := self.pins.answers.get(prompt_id):
             self.pairs[prompt_id] = AnswerPair(pinned, answers, self.pins.floor)
 
-    def wants_another(self, prompt_id: str) -> bool:
+    @property
+    def max_tries(self) -> int:
+        """Return how often one prompt may be asked. Logprobs need fewer tries than text does."""
+        return 2 if self._by_size else TRIES
+
+    def wants_another(self, prompt_id: str, tries: int) -> bool:
         """Tell whether to ask the prompt again, since one outlier must not fail a check."""
-        if prompt_id not in self.now:
-            return True
+        if tries >= self.max_tries or prompt_id not in self.now:
+            return tries < 2
         pair = self.pairs[prompt_id]
         is_severe = (
             self._is_weighed(prompt_id) and pair.has_changed and pair.reading == "not_rounding"
@@ -322,31 +327,24 @@ class Policy:
         """Build the gate on whether more prompts are new than the pinned noise allows."""
         message = (
             f"The {noun} is new on {len(missed):,} of {counted(len(self.now), 'prompt')}, and"
-            f" the noise seen while pinning allows {expected.max_misses:,}."
+            f" noise allows {expected.max_misses:,}."
         )
         status: GateStatus = "fail" if len(missed) > expected.max_misses else "pass"
-        shifted = [name for name in missed if self._has_shifted(name, expected)]
-        if len(shifted) > expected.max_shifts and status == "pass":
-            status, missed = "fail", shifted
-            message = (
-                f"The {noun} is new on {len(shifted):,} of {counted(len(self.now), 'prompt')} that"
-                " never varied, it repeats, and nothing shows that rounding explains it."
-            )
-        elif missed and status == "pass" and not self.pins.runs:
+        if status == "fail":
+            message += self._by_provider(missed)
+        elif missed and not self.pins.runs:
             status = "inconclusive"
             message += " Digests cannot show that it is only noise; `askagain pin --base-url` can."
         return Gate(name=name, status=status, message=message, prompts=missed)
 
-    def _has_shifted(self, prompt_id: str, expected: Expected) -> bool:
-        """Tell whether a prompt that never varied repeats one answer that no near tie explains.
-
-        The caller has found that answer to be new.
-        """
-        current, pair = expected.digests(self.now[prompt_id].main), self.pairs.get(prompt_id)
-        repeats = len(current) == 1 and current.total() > 1
-        return bool(
-            pair and prompt_id in expected.steady and repeats and pair.reading != "near_tie"
-        )
+    def _by_provider(self, missed: list[str]) -> str:
+        """Add a sentence on where the new answers came from, if several providers answered."""
+        providers = {name: answers.main[0].provider for name, answers in self.now.items()}
+        asked, new = Counter(providers.values()), Counter(providers[name] for name in missed)
+        shares = [
+            f"{new[name]:,} of {asked[name]:,} at {name}" for name in sorted(filter(None, asked))
+        ]
+        return f" That is {listed(shares, len(shares))}." if shares[1:] else ""
 
     def _exact(self) -> Gate:
         """Build the gate that allows only pinned variants, and no change in steady logprobs."""

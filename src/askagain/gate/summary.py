@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from askagain.comparison.summary import change_example, distance_figures, gap_chart
 from askagain.dialects import dialect_named
 from askagain.difference.size_words import floor_sentence
+from askagain.evaluations.summary import flip_rows, items_check
 from askagain.render.blocks import Block, Paragraph
 from askagain.render.summary import MINOR, Caveat, Check, Section, Step, Summary, TestCase
 from askagain.schema.baseline import Baseline, CheckResult, Gate, GateStatus, PinSummary
@@ -16,6 +17,7 @@ from askagain.wording.commands import path_word
 from askagain.wording.conditions import coverage_sentence, server_title
 from askagain.wording.plan import spent_text
 from askagain.wording.sections import caveats_of
+from askagain.wording.tables import table_of
 
 _VERDICTS: dict[GateStatus, str] = {
     "pass": "Passed",
@@ -43,6 +45,9 @@ def summary_of_a_check(result: CheckResult, pin_again: Sequence[str] = ()) -> Su
     deciding = next(gate for gate in gates if gate.status == result.status)
     checks = [_check(gate) for gate in gates if gate is not deciding]
     checks += [Check(MINOR, "Spent", spent_text(result.spent))] if result.spent else []
+    drop = result.score if any(gate.name == "score" for gate in gates) else None
+    checks += [items_check(drop)] if drop else []
+    changes = [] if drop else result.changes
     coded = {warning.coded for warning in result.warnings}
     notes = [Caveat("Note", note, mark=MINOR) for note in result.notes if note not in coded]
     has_changed = any(
@@ -52,13 +57,16 @@ def summary_of_a_check(result: CheckResult, pin_again: Sequence[str] = ()) -> Su
         pin_again and has_changed and all(gate.status != "inconclusive" for gate in gates)
     )
     return Summary(
-        verdict=_verdict(result, deciding) + _lengths_covered(result, deciding),
+        verdict=_verdict(result, deciding)
+        + _new_name(result, deciding)
+        + _lengths_covered(result, deciding),
         labels=["Simulated"] if result.simulated else [],
         caveats=caveats_of(result.warnings, notes),
         steps=[Step("If that is meant", words=pin_again)] if may_be_meant else [],
         chart=gap_chart({"this server": distance}, "the baseline") if distance else None,
         checks=checks,
-        examples=[change_example(change, ("was", "now")) for change in result.changes],
+        table=table_of(flip_rows(drop, "was → now")) if drop else None,
+        examples=[change_example(change, ("was", "now")) for change in changes],
         sections=[Section(f"Gates, on arm {result.arm}, by {result.level}", list(_gates(result)))],
         tests=[_test(result, gate) for gate in gates],
     )
@@ -73,6 +81,13 @@ def _verdict(result: CheckResult, gate: Gate) -> str:
     if result.status == "pass" and changed and not gate.prompts:
         return f"{head}. {gate.message} But {counted(changed, 'prompt')} got no pinned answer."
     return f"{head}. {gate.message}"
+
+
+def _new_name(result: CheckResult, gate: Gate) -> str:
+    """Say that the replies name another model, unless the deciding gate has said so."""
+    if result.renamed is None or gate.name == "model":
+        return ""
+    return " The model is now {1}, and was {0} when pinned.".format(*result.renamed)
 
 
 def _lengths_covered(result: CheckResult, gate: Gate) -> str:
@@ -137,10 +152,14 @@ def _checks(pinned: PinSummary) -> Iterator[Check]:
         what = "Logprobs" if gives == "text" else gives.capitalize()
         yield _rounding_check(pinned, what)
     elif pinned.text_allowance is not None:
-        allowed = counted(pinned.text_allowance, "steady answer")
-        yield Check(
-            MINOR, "No logprobs", f"So a check matches text, and allows {allowed} to change."
+        allowed = f"{pinned.text_allowance:,} of {counted(pinned.prompts, 'answer')}"
+        message = (
+            f"So a check matches text, and allows {allowed} to change. A smaller change passes."
         )
+        yield Check(MINOR, "No logprobs", message)
+    if pinned.providers[1:]:
+        names = listed(pinned.providers, len(pinned.providers))
+        yield Check(MINOR, "Providers", f"Each prompt is held to one of {names}.")
     if pinned.outcome_allowance is not None:
         yield Check(MINOR, "Outcomes", f"A check allows {pinned.outcome_allowance:,} to change.")
     if pinned.varied and not pinned.is_sampled:
@@ -164,8 +183,14 @@ def _rounding_check(pinned: PinSummary, what: str) -> Check:
 
 
 def _caveats(pinned: PinSummary) -> Iterator[Caveat]:
-    if pinned.is_sampled:
+    if pinned.is_sampled and pinned.has_logprobs:
         yield Caveat("Sampled", "A check weighs the token probabilities, and not the sampler.")
+    elif pinned.is_sampled:
+        yield Caveat(
+            "Sampled",
+            "The model samples, so a check sees only whether its favourite answers are others. It"
+            " may well miss new quantisation or a small update, and says nothing of long answers.",
+        )
     if pinned.failed_under_load:
         failed = counted(pinned.failed_under_load, "request")
         message = f"{failed} failed with four at once, which was sent to measure its rounding."
@@ -173,5 +198,5 @@ def _caveats(pinned: PinSummary) -> Iterator[Caveat]:
     if pinned.dropped:
         yield Caveat("Dropped", f"These never repeated: {listed(pinned.dropped)}.")
     if pinned.pins < 3 and not (pinned.has_logprobs and pinned.is_cache_bypassed):
-        message = "It may move answers here. After one, or on another day, pin again with --add."
-        yield Caveat("A restart", message)
+        message = "Answers may move a little from day to day. `pin --add` teaches a check how far."
+        yield Caveat("Another day", message, mark=MINOR)

@@ -15,6 +15,7 @@ from askagain.analysis.contrasts import arm_contrasts
 from askagain.analysis.divergence_points import divergence_points
 from askagain.analysis.health.runs import failed_checks
 from askagain.analysis.page import add_page
+from askagain.analysis.providers import providers_in
 from askagain.analysis.rates import mean_rate, observed
 from askagain.analysis.similarity import Embedded, sameness_warning, similarities
 from askagain.analysis.warnings.registry import run_warnings
@@ -107,6 +108,7 @@ def build_report(
         **dict(conclusions or {}),
         reproduction=reproduction,
         size=None if conclusions else audit_size(headline, control),
+        providers=None if conclusions else providers_in(run, run.responses),
         has_rows=any(response.rows or response.vectors[1:] for response in headline.scorable),
         setups={arm.name: arm.setup for arm in run.arms if arm.setup},
         recheck_options=recheck_options(run) if run.is_search and not run.redacted else None,

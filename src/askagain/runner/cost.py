@@ -1,10 +1,11 @@
-"""What a plan can cost in tokens, and the limit on spending.
+"""What a plan can cost, in tokens and in dollars.
 
 Filler means the unscored requests that keep the server under load. Its tokens count too.
 """
 
 import re
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from askagain.dialects.dialect import Dialect
 from askagain.runner.filler import LONGEST_INPUT_BYTES, filler_cap, likely_filler, max_filler
@@ -23,6 +24,17 @@ _UNCAPPED_GUESS = 4096
 # Typical values, which serve for estimates and never for bounds.
 _BYTES_PER_TOKEN, _LIKELY_TEMPLATE, _LIKELY_FILLER_INPUT = 4, 20, 70
 _SHORT_ANSWER = 32
+
+
+class Usage(NamedTuple):
+    """Some tokens, apart by how they are priced."""
+
+    inputs: int
+    outputs: int
+
+    @property
+    def tokens(self) -> int:
+        return self.inputs + self.outputs
 
 
 @dataclass(frozen=True)
@@ -44,6 +56,8 @@ class Cost:
     """The total of tokens at which the run ends by itself, if it has one."""
     likely_tokens: tuple[int, int] | None = None
     """Estimates of the total, if the answers are short and if they all run to their cap."""
+    likely_dollars: tuple[float, float] | None = None
+    """What those would cost, if a price is known."""
 
     @property
     def total_tokens(self) -> int | None:
@@ -61,7 +75,10 @@ class Cost:
 
 def cost_of(run: Run) -> Cost:
     """Return what the arms of a plan can cost, with the trial requests that have been sent."""
-    requests = inputs = short_outputs = 0
+    requests = inputs = short_outputs = long_outputs = 0
+    # The room for reasoning is a bound, of which a model uses little.
+    room, thought = run.server.reasoning_room, run.server.reasoning_tokens
+    short = _SHORT_ANSWER + thought // 4
     outputs: int | None = 0
     dialect, bodies = dialect_of(run), {prompt.id: prompt.body for prompt in run.prompts}
     sizes = {prompt_id: max_input(dialect, body) for prompt_id, body in bodies.items()}
@@ -75,19 +92,29 @@ def cost_of(run: Run) -> Cost:
                 for prompt_id in group.prompts or ids
             )
             outputs = None if outputs is None or group.cap is None else outputs + count * group.cap
-            short_outputs += count * min(group.cap or 0, _SHORT_ANSWER)
+            short_outputs += count * min(group.cap or 0, short)
+            long_outputs += count * _likely_at_most(group.cap or 0, room, thought)
     prompts = {arm.name: len(run.prompts_of(arm)) for arm in run.arms}
     filler, read = 0, likely_input(inputs, requests)
-    low, high = read + short_outputs, read + (outputs or 0)
     for arm, repeats in turns(run):
         count, cap = prompts[arm.name], filler_cap(arm)
         filler += filler_allowance(cap, max_filler(arm, count, len(repeats)))
         beside = likely_filler(arm, count, len(repeats))
-        low += beside * (_LIKELY_FILLER_INPUT + min(3 * cap // 4, _SHORT_ANSWER))
-        high += beside * (_LIKELY_FILLER_INPUT + 3 * cap // 4)
-    likely = None if outputs is None else (low, high)
-    cost = Cost(requests, inputs, outputs, filler, None if filler else 0, likely_tokens=likely)
+        read += beside * _LIKELY_FILLER_INPUT
+        short_outputs += beside * min(3 * cap // 4, short)
+        long_outputs += beside * 3 * _likely_at_most(cap, room, thought) // 4
+    cost = Cost(requests, inputs, outputs, filler, None if filler else 0)
+    if outputs is not None:
+        cost = replace(cost, likely_tokens=(read + short_outputs, read + long_outputs))
+    if outputs is not None and (price := run.price):
+        dollars = price.of(read, short_outputs), price.of(read, long_outputs)
+        cost = replace(cost, likely_dollars=dollars)
     return cost.with_others(run.server.trial_requests, run.server.trial_tokens)
+
+
+def _likely_at_most(cap: int, room: int, thought: int) -> int:
+    """Return the cap, with twice the trial's reasoning in place of any room for reasoning."""
+    return min(cap, cap - room + 2 * thought) if cap > room > 0 else cap
 
 
 def likely_input(bound: int, requests: int) -> int:
@@ -97,13 +124,18 @@ def likely_input(bound: int, requests: int) -> int:
 
 def filler_allowance(cap: int, requests: int = 1) -> int:
     """Return the most tokens that this many filler requests with this token cap can cost."""
-    return requests * (cap + LONGEST_INPUT_BYTES + _TEMPLATE_TOKENS)
+    return filler_usage(cap, requests).tokens
 
 
-def max_tokens_of(dialect: Dialect, body: Json) -> int:
-    """Return the tokens to set aside for a request before its usage is known."""
-    outputs = (dialect.cap(body) or _UNCAPPED_GUESS) * dialect.item_count(body)
-    return outputs + max_input(dialect, body)
+def max_usage_of(dialect: Dialect, *bodies: Json) -> Usage:
+    """Return the tokens to set aside for these requests before their usage is known."""
+    outputs = ((dialect.cap(body) or _UNCAPPED_GUESS) * dialect.item_count(body) for body in bodies)
+    return Usage(sum(max_input(dialect, body) for body in bodies), sum(outputs))
+
+
+def filler_usage(cap: int, requests: int = 1) -> Usage:
+    """Return the most that this many filler requests with this token cap can use."""
+    return Usage(requests * (LONGEST_INPUT_BYTES + _TEMPLATE_TOKENS), requests * cap)
 
 
 def max_input(dialect: Dialect, body: Json) -> int:
@@ -125,45 +157,3 @@ def charge(exchange: Exchange, set_aside: int) -> int:
     return (exchange.prompt_tokens or 0) + (exchange.completion_tokens or 0) or (
         0 if is_free else set_aside
     )
-
-
-def spent_in(run: Run) -> int:
-    """Return the tokens that the run has spent, including filler, resends and rereadings."""
-    inputs = (
-        {prompt.id: max_input(dialect_of(run), prompt.body) for prompt in run.prompts}
-        if run.responses or run.resent
-        else {}
-    )
-    caps = {arm.name: filler_cap(arm) for arm in run.arms}
-    measured = sum(
-        charge(response, caps[response.arm] + inputs[response.prompt_id])
-        for response in [*run.responses, *run.resent]
-    )
-    filler = sum(charge(exchange, filler_allowance(caps[exchange.arm])) for exchange in run.filler)
-    return measured + filler + sum(reading.tokens_spent for reading in run.readings)
-
-
-@dataclass
-class Spending:
-    """The tokens spent, held against the token limit. Filler counts toward it."""
-
-    max_tokens: int | None
-    spent: int
-    """The tokens spent, including those that are set aside for requests in flight."""
-    overrun: int = 0
-    """The most by which a request has cost more than its cap allows, as hidden thinking can."""
-
-    def set_aside(self, tokens: int) -> int:
-        """Reserve tokens for a request, plus the largest overrun, and return their sum."""
-        self.spent += tokens + self.overrun
-        return tokens + self.overrun
-
-    def settle(self, exchange: Exchange, tokens: int, set_aside: int) -> None:
-        """Replace a request's reservation with its real cost. `tokens` is its expected maximum."""
-        cost = charge(exchange, tokens)
-        self.spent += cost - set_aside
-        self.overrun = max(self.overrun, cost - tokens)
-
-    def affords(self, tokens: int) -> bool:
-        """Tell whether a request of this many tokens fits under the limit."""
-        return self.max_tokens is None or self.spent + tokens + self.overrun <= self.max_tokens

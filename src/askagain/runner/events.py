@@ -67,6 +67,7 @@ class Estimated:
     requests: int
     tokens: int
     seconds: float
+    dollars: float | None = None
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from askagain.schema.run import Ending, Kind, Run, Status
 from askagain.secrecy.plans import hidden_inputs
 from askagain.secrecy.scrubber import Scrubber
 
-Capability = Literal["cache_switch", "sampling", "tools"]
+Capability = Literal["providers", "cache_switch", "sampling", "tools"]
 
 
 @dataclass(frozen=True)

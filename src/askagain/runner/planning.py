@@ -20,7 +20,7 @@ from askagain.version import __version__
 # the other three are compared in their own ways.
 _NOT_COMPARED = ("requests", "overrides", "n", "prompts")
 # These settings may change on a resume, since they do not change what is sent.
-_LIMITS = ("max_total_tokens", "max_rps", "record_base_url", "label")
+FREE_TO_CHANGE = ("max_total_tokens", "max_cost", "price", "max_rps", "record_base_url", "label")
 
 
 def draft_of(experiment: Experiment, target: Target) -> Run:
@@ -133,7 +133,7 @@ def _identity(run: Run) -> dict[str, object]:
     The later steps follow from the responses.
     """
     if run.is_in_batches:
-        settings = less(run.spec.settings if run.spec else {}, *_LIMITS)
+        settings = less(run.spec.settings if run.spec else {}, *FREE_TO_CHANGE)
         users = [prompt for prompt in run.prompts if not prompt.own]
         repeated = run.earlier and run.earlier.run_sha256
         return _subject(run, users) | settings | {"the diagnosis that it repeats": repeated}
@@ -158,6 +158,7 @@ def _subject(run: Run, prompts: list[Prompt]) -> dict[str, object]:
         # A program chooses these itself.
         "the API": None if run.trace else run.api,
         "the model": None if run.trace else run.model,
+        "the provider": run.provider,
         "the program": run.spec and run.spec.settings.get("command_hash"),
         "the function": run.set_name if run.kind == "function" else None,
         "the prompts": [

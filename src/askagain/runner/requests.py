@@ -12,7 +12,7 @@ from askagain.dialects import DEFAULT_API, dialect_named
 from askagain.dialects.dialect import Dialect
 from askagain.dialects.neutral import less
 from askagain.engines.catalogue import engine_named
-from askagain.engines.request_fields import CACHE_SWITCHES
+from askagain.engines.request_fields import CACHE_SWITCHES, only_provider
 from askagain.schema.base import Json
 from askagain.schema.plan import CAP_FIELDS, FRESH_SALT, SEED_FIELDS, Arm, Prompt, RequestGroup
 from askagain.schema.run import Run
@@ -60,6 +60,8 @@ def request_group(run: Run, arm: Arm, prompt: Prompt) -> RequestGroup:
             # --max-tokens and --seed follow the body's spelling; any other is meant literally.
             if chosen == [spellings[0]] and own_spellings:
                 overrides[own_spellings[-1]] = overrides.pop(chosen[0])
+    if all(isinstance(source.get("provider"), dict) for source in (given, overrides)):
+        overrides["provider"] = given["provider"] | overrides["provider"]
     given |= overrides
     given["model"] = run.model or UNKNOWN_MODEL
     if arm.stream is not None:
@@ -72,6 +74,14 @@ def request_group(run: Run, arm: Arm, prompt: Prompt) -> RequestGroup:
     ) | given
     if arm.cache == "bypass" and (switch := run.server.cache_switch):
         fields[switch] = CACHE_SWITCHES[switch]
+    if run.provider:
+        routing = fields.get("provider")
+        fields["provider"] = (routing if isinstance(routing, dict) else {}) | only_provider(
+            run.provider
+        )
+    if run.server.reasoning_room and not (prompt.whole and dialect.cap(own)):
+        caps = (key for key in CAP_FIELDS if isinstance(fields.get(key), int))
+        fields |= {key: fields[key] + run.server.reasoning_room for key in caps}
     if not fields.get("stream", True):
         fields |= {"stream": False, "stream_options": None}
     fields = {"model": given["model"]} | {k: v for k, v in fields.items() if v is not None}

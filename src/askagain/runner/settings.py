@@ -9,6 +9,7 @@ from typing import Any, cast
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from askagain.dialects import all_dialects, dialect_named
+from askagain.engines.prices import given_price
 from askagain.errors import InputError
 from askagain.files.records import check_value
 from askagain.option_names import cli_or_python, option, option_with_value
@@ -27,6 +28,8 @@ def checked(given: Settings) -> Settings:
             f"{option('extra_body')} asks for several choices. Put n in the request itself, as a"
             f" body or a curl command, or repeat with {option('n')}."
         )
+    if "price" in settings:
+        given_price(settings["price"])
     if "control_n" in settings and settings.get("control") is False:
         raise InputError(
             f"{option('control_n')} and {option_with_value('control', False)}"

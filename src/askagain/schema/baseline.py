@@ -12,6 +12,7 @@ from askagain.schema.base import Json, Level, Model, sparse
 from askagain.schema.comparisons import ChangedAnswer, Distance
 from askagain.schema.report import RunWarning
 from askagain.schema.run import OutcomeFunction, Run
+from askagain.schema.scores import ScoreDifference
 from askagain.schema.sizes import PathGap, Reach
 from askagain.schema.upgrades import BASELINE_FORMAT, upgraded
 
@@ -52,6 +53,7 @@ class PinnedPrompt(Model):
     texts: dict[str, PositiveInt] = sparse(
         {}, "The count of each distinct text. Only a pytest pin has them."
     )
+    grades: dict[int, float] = sparse({}, "The grade of each repeat, if the run was graded.")
     hidden: list[HiddenSpan] = sparse([], "Where the prompt's answers held a secret.")
 
 
@@ -65,6 +67,7 @@ class Baseline(Model):
     conditions: Json
     prompts: list[PinnedPrompt] = Field(min_length=1)
     cached: bool = sparse(False, "Whether the engine's prompt cache was in use.")
+    models: list[str] = sparse([], "The names that the model had in the pinned replies.")
     runs: list[Run] = sparse([], "The fingerprint runs of a pinned endpoint, with their full text.")
 
     @model_validator(mode="before")
@@ -93,6 +96,7 @@ class Spent(Model):
         description="The tokens used, by the server's count. Null if it gave none."
     )
     seconds: float | None
+    dollars: float | None = Field(None, description="What they cost. Null if no price is known.")
 
 
 class PinSummary(Model):
@@ -106,6 +110,7 @@ class PinSummary(Model):
     varied: int = Field(description="The number of prompts that got more than one text.")
     is_cache_bypassed: bool
     is_sampled: bool
+    providers: list[str] = Field([], description="The providers that answered, behind a router.")
     has_logprobs: bool
     floor: float | None = Field(description="The server's own rounding, if any path showed it.")
     paths: list[PathGap]
@@ -133,6 +138,12 @@ class CheckResult(Model):
     )
     changes: list[ChangedAnswer] = Field(
         [], description="The prompts that got none of their pinned answers."
+    )
+    renamed: tuple[str, str] | None = Field(
+        None, description="The model's name in the pinned replies and now, if those differ."
+    )
+    score: ScoreDifference | None = Field(
+        None, description="The run's score against the pinned one, if both were graded."
     )
     spent: Spent | None = None
     reach: Reach | None = None

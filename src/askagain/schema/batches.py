@@ -159,6 +159,7 @@ class Setup(Model):
         " askagain's own, or the requests that were given. Its answers are compared with none.",
     )
     without: tuple[str, ...] = sparse((), "The fields that are left out of the request.")
+    provider: str | None = sparse(None, "The one provider that a router is to use.")
 
     def but(self, **changes: Any) -> Self:
         """Return a copy with these fields changed."""

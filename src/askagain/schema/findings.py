@@ -15,6 +15,7 @@ from askagain.schema.base import Json, Model, sparse
 from askagain.schema.checks import CheckCode, HealthCheck, Rule, failed, is_always_wrong
 from askagain.schema.comparisons import ConditionDifference
 from askagain.schema.divergence import StoredDivergence
+from askagain.schema.rates import Providers
 from askagain.schema.readings import RereadAnswer
 from askagain.schema.response import Response
 from askagain.schema.sizes import PathGap, Reach, Retrieval, Size
@@ -132,6 +133,7 @@ class Finding(Model):
     shares: list[float] = sparse(
         [], "For the `backends` finding, each group's share of the answers."
     )
+    providers: Providers | None = sparse(None, "For `backends`, the providers of a router.")
     is_in_state: bool = sparse(
         False, "Whether the fault may live in the server's state, which a restart clears."
     )

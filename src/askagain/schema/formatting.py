@@ -1,5 +1,6 @@
 """How numbers and lists are written for people, the same in messages and in every format."""
 
+import math
 from typing import Any
 
 from askagain.schema.base import canonical
@@ -68,3 +69,10 @@ def show_leading_whitespace(text: str) -> str:
 def roughly(number: float) -> str:
     """Format an estimate as a whole number with two significant digits."""
     return f"{int(float(f'{number:.2g}')):,}"
+
+
+def dollars(amount: float) -> str:
+    """Format dollars to the cent, or to two significant digits if that is under ten cents."""
+    if 0 < amount < 0.1:
+        return f"${amount:.{min(1 - math.floor(math.log10(amount)), 6)}f}"
+    return f"${amount:,.2f}"

@@ -25,6 +25,7 @@ from askagain.schema.findings import (
     TuningRow,
 )
 from askagain.schema.plan import Arm, Prompt, RequestGroup, Spec, StepTaken, Written
+from askagain.schema.rates import ProviderDistance, Providers
 from askagain.schema.readings import Continuation, Reading, Reread, RereadAnswer
 from askagain.schema.response import Exchange, Failure, Response, ToolCall
 from askagain.schema.run import (
@@ -34,6 +35,7 @@ from askagain.schema.run import (
     Figure,
     Figures,
     OutcomeFunction,
+    Price,
     Run,
     Server,
     Start,
@@ -58,16 +60,18 @@ class Fields(NamedTuple):
 
 
 # Plain fields that two models share.
-_EXCHANGE = "arm part turn start first_token end lag pause prompt_tokens completion_tokens company"
+_EXCHANGE = (
+    "arm part turn start first_token end lag pause prompt_tokens completion_tokens cost company"
+)
 _REREAD = "arm repeat stride batch most"
 
 FIELDS: dict[type[Model], Fields] = {
     Run: Fields(
         plain="format version tool_version kind status simulated redacted started_at ended_at api"
         " shuffle_seed default_max_tokens headline_arm ending sha256",
-        metadata="model",
-        parts="endpoint server spec outcome preflight breaks figures steps arms prompts responses"
-        " resent filler earlier conclusions trace",
+        metadata="model provider",
+        parts="endpoint server price spec outcome preflight breaks figures steps arms prompts"
+        " responses resent filler earlier conclusions trace",
         private="status_detail set_name notes whole_floats readings tuning secret_checksums",
     ),
     Tuning: Fields(plain="is_finished", private="command starts"),
@@ -83,10 +87,11 @@ FIELDS: dict[type[Model], Fields] = {
     Server: Fields(
         plain="engine slots context model_listed cache_switch logprobs refuses repeat_penalty"
         " unsteady max_items min_cap is_context_the_models speculates"
-        " trial_requests trial_tokens",
-        metadata="version quantisation weights model",
+        " trial_requests trial_tokens trial_cost is_hosted reasoning_tokens reasoning_room",
+        metadata="version quantisation weights model providers",
         private="trial_answer rendered",
     ),
+    Price: Fields(plain="input output cached_input source"),
     OutcomeFunction: Fields(plain="source sha256", private="name"),
     Change: Fields(plain="field action to", private="shape reason"),
     Break: Fields(plain="resumed_at responses torn_line"),
@@ -122,8 +127,9 @@ FIELDS: dict[type[Model], Fields] = {
     Retrieval: Fields(plain="of items changed"),
     Stretch: Fields(plain="begins_at gap responses"),
     Setup: Fields(
+        metadata="provider",
         plain="cap cache stream logprobs sampling vary_seed k company in_turn long_words before"
-        " fresh openings kept twin rows checks without"
+        " fresh openings kept twin rows checks without",
     ),
     Batch: Fields(plain="arm side is_led_in", private="requests"),
     Probe: Fields(plain="number factor purpose anchors floor alpha only_with steadies covers"),
@@ -153,8 +159,13 @@ FIELDS: dict[type[Model], Fields] = {
     Finding: Fields(
         plain="code status evidence advice p_value upper_bound from_k reaches_text summary kind"
         " only_with from_tokens setting layer twin tokens_held shares is_in_state blind_spot",
-        parts="size",
+        parts="size providers",
         private="command pair",
+    ),
+    Providers: Fields(parts="each"),
+    ProviderDistance: Fields(
+        plain="responses prompts differs others_differ gap others_gap p_value is_apart",
+        metadata="name",
     ),
     HealthCheck: Fields(
         plain="code status advice summary kind setting only_when hits tries from_k from_tokens",

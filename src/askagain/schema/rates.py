@@ -259,3 +259,32 @@ class Contrast(Model):
     )
     noisier: Verdict
     why_inconclusive: str | None = None
+
+
+class ProviderDistance(Model):
+    """How far one provider's answers are from those of the other providers of a router."""
+
+    name: str
+    responses: int
+    prompts: int = Field(description="The prompts that it and another provider both answered.")
+    differs: float | None = Field(
+        description="How often its answer is another than one of theirs, averaged over prompts."
+    )
+    others_differ: float | None = Field(description="The same, among those others.")
+    gap: float | None = Field(None, description="The typical gap of its logprobs from theirs.")
+    others_gap: float | None = None
+    p_value: float | None = Field(
+        None, description="The chance of standing so far apart, if all providers were alike."
+    )
+    is_apart: bool = False
+
+
+class Providers(Model):
+    """The providers that a router used, each set against the rest."""
+
+    each: list[ProviderDistance]
+
+    @property
+    def odd(self) -> ProviderDistance | None:
+        """Return the provider that is apart from the rest, if one is."""
+        return next((provider for provider in self.each if provider.is_apart), None)

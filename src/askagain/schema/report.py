@@ -16,7 +16,7 @@ from askagain.schema.checks import HealthCheck
 from askagain.schema.comparisons import Comparison, PromptHistory
 from askagain.schema.findings import Against, Finding, Reproduction, Symptom, TuningReport
 from askagain.schema.pages import Branch, Detail
-from askagain.schema.rates import ArmReport, Contrast, Interval, LevelReport, Rate, Unit
+from askagain.schema.rates import ArmReport, Contrast, Interval, LevelReport, Providers, Rate, Unit
 from askagain.schema.readings import RereadAnswer
 from askagain.schema.run import Change, Kind, OutcomeFunction, Status
 from askagain.schema.scores import Score, Totals
@@ -165,6 +165,9 @@ class Report(Model):
     tuning: TuningReport | None = None
     reread: list[RereadAnswer] = Field([], description="Answers read again, the most severe first.")
     size: Size | None = Field(None, description="In an audit, how far the logprobs moved.")
+    providers: Providers | None = Field(
+        None, description="A router's providers, if several answered."
+    )
     retrieval: Retrieval | None = Field(
         None, description="For embeddings or rerank, the effect of the differences on a search."
     )

@@ -133,6 +133,7 @@ class Exchange(Model):
     )
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
+    cost: float | None = Field(None, ge=0, description="In dollars, if the reply gave its own.")
     error: Failure | None = None
     company: BackgroundKind | None = Field(
         None,

@@ -78,6 +78,38 @@ class Server(Model):
     )
     trial_requests: Count = sparse(0, "The number of requests that the preflight sent.")
     trial_tokens: Count = sparse(0, "The tokens that they used, by the server's count.")
+    trial_cost: float = sparse(0, "What they cost, in dollars.")
+    is_hosted: bool = sparse(False, "Whether it seems to be an API that its user does not run.")
+    providers: list[str] = sparse([], "The providers that a router sent the trial requests to.")
+    reasoning_tokens: Count = sparse(0, "About how long the model reasoned on a trial request.")
+    reasoning_room: Count = sparse(
+        0, "The tokens that are added, for reasoning, to each cap that askagain chose."
+    )
+
+
+class Price(Model):
+    """What tokens cost, in dollars for a million."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cached_input: float | None = Field(None, ge=0)
+    source: Literal["given", "server", "list", "replies"] = Field(
+        description="--price, the server's list of models, the price list that comes with"
+        " genai-prices, or the cost of a trial request."
+    )
+
+    def of(self, inputs: float, outputs: float, cached: int = 0) -> float:
+        """Return the dollars for so many tokens, where `cached` are among the inputs."""
+        saved = 0 if self.cached_input is None else cached * (self.input - self.cached_input)
+        return (inputs * self.input + outputs * self.output - saved) / 1e6
+
+    def charged_for(self, exchange: Exchange) -> float | None:
+        """Return the reply's own cost or else that of its tokens, or None if it counted none."""
+        if exchange.cost is not None or not (exchange.prompt_tokens or exchange.completion_tokens):
+            return exchange.cost
+        inputs = exchange.prompt_tokens or 0
+        cached = exchange.cached_tokens if isinstance(exchange, Response) else None
+        return self.of(inputs, exchange.completion_tokens or 0, min(cached or 0, inputs))
 
 
 class Change(Model):
@@ -173,6 +205,8 @@ class Run(Sealed):
     model: str | None = None
     endpoint: Address | None = None
     server: Server = Field(default_factory=Server)
+    provider: str | None = sparse(None, "The one provider that a router was told to use.")
+    price: Price | None = sparse(None, "What tokens cost when the run began, if that is known.")
     spec: Spec | None = None
     set_name: str
     notes: list[str] = []
@@ -282,6 +316,12 @@ class Run(Sealed):
         A diagnosis that was stored by release 0.1 did not.
         """
         return self.kind == "diagnosis" and self.is_in_batches
+
+    @property
+    def must_sample(self) -> bool:
+        """Tell whether the model takes no temperature, so that it always samples."""
+        is_dropped = any(change.field == "temperature" for change in self.preflight)
+        return is_dropped or "temperature" in self.server.refuses
 
     @property
     def can_stream(self) -> bool:

@@ -104,7 +104,9 @@ class ScoreDifference(Model):
     gained: int = Field(0, description="The number of items that score higher in B.")
     lost: int = 0
     flips: list[Flip] = Field(
-        [], description="The items that differ between single runs, losses first; at most 400."
+        [],
+        description="The items that differ, if the runs are single or the difference is beyond the"
+        " noise. The largest losses come first, or after a rise the gains; at most 400.",
     )
     runs_needed: int | None = Field(
         None, description="The runs that each side needs to detect `sought` 4 times in 5."

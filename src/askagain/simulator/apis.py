@@ -214,12 +214,15 @@ class Completions(Chat):
 
 
 def _usage(answer: Answer) -> Json:
-    return {
+    usage: Json = {
         "prompt_tokens": answer.inputs,
-        "completion_tokens": len(answer.pieces),
-        "total_tokens": answer.inputs + len(answer.pieces),
+        "completion_tokens": answer.outputs,
+        "total_tokens": answer.inputs + answer.outputs,
         "prompt_tokens_details": {"cached_tokens": answer.cached},
     }
+    if answer.thought and answer.counts_thought:
+        usage["completion_tokens_details"] = {"reasoning_tokens": answer.thought}
+    return usage | ({} if answer.cost is None else {"cost": answer.cost})
 
 
 class Messages(Api):
@@ -238,7 +241,7 @@ class Messages(Api):
         }
 
     def document(self, answer: Answer) -> Json:
-        return _message(answer, len(answer.pieces)) | {
+        return _message(answer, answer.outputs) | {
             "content": [_block(answer, is_done=True)],
             "stop_reason": _STOP_REASONS[answer.finish_reason],
         }
@@ -259,7 +262,7 @@ class Messages(Api):
         delta = {"stop_reason": _STOP_REASONS[answer.finish_reason], "stop_sequence": None}
         return (
             named_event("content_block_stop", index=0)
-            + named_event("message_delta", delta=delta, usage={"output_tokens": len(answer.pieces)})
+            + named_event("message_delta", delta=delta, usage={"output_tokens": answer.outputs})
             + named_event("message_stop")
         )
 
@@ -391,11 +394,11 @@ class Responses(Api):
         usage = {
             "input_tokens": answer.inputs,
             "input_tokens_details": {"cached_tokens": answer.cached, "cache_write_tokens": 0},
-            "output_tokens": len(answer.pieces),
+            "output_tokens": answer.outputs,
             "output_tokens_details": {
-                "reasoning_tokens": len(answer.pieces) if answer.is_reasoning else 0
+                "reasoning_tokens": answer.outputs if answer.is_reasoning else answer.thought
             },
-            "total_tokens": answer.inputs + len(answer.pieces),
+            "total_tokens": answer.inputs + answer.outputs,
         }
         return _response(answer, "incomplete" if is_capped else "completed") | {
             "incomplete_details": {"reason": "max_output_tokens"} if is_capped else None,

@@ -29,3 +29,8 @@ def capital_asked_for(prompt: str) -> str | None:
     """Return the capital that a prompt asks for, if the model knows it."""
     found = _CAPITAL.search(prompt)
     return _CAPITALS.get(found[1]) if found else None
+
+
+def wants_one_word(prompt: str) -> bool:
+    """Tell whether a prompt asks the model to choose, and to say nothing but its choice."""
+    return "Give only your choice" in prompt

@@ -17,6 +17,7 @@ from askagain.simulator.knowledge import (
     capital_asked_for,
     key_words_in,
     line_to_repeat,
+    wants_one_word,
 )
 from askagain.simulator.plants import Behaviour, Effects
 from askagain.simulator.rounding import noise_at, rounded
@@ -42,6 +43,7 @@ _DRIFT = 0.003
 _CORRUPTION_NATS = {None: (1.0, 2.0), "dense": (0.17, 0.3), "mixture": (0.85, 1.5)}
 # How much less likely every token is where the model has no idea.
 _FLAT_NATS = 5
+_SHARE_OF_THE_FAVOURITE = 0.85
 # Suffixes that make the alternative tokens after the top two.
 _ENDINGS = ("s", "ly", "ish")
 
@@ -65,6 +67,17 @@ class Answer:
     """Whether it is one token of a rereading."""
     index: int = 0
     """The index of this answer among the choices of one response."""
+
+    thought: int = 0
+    """The tokens of hidden reasoning that came before the pieces."""
+    counts_thought: bool = True
+    """Whether the usage says how many of its tokens those were."""
+    cost: float | None = None
+
+    @property
+    def outputs(self) -> int:
+        """Return the tokens that were generated, whether or not they are shown."""
+        return self.thought + sum(map(bool, self.pieces))
 
     @property
     def call_id(self) -> str:
@@ -137,6 +150,11 @@ def answer(
         words[: len(key_words)] = key_words
     if knows and (line := line_to_repeat(prompt)):
         script, draw = [line], None
+    if not script and wants_one_word(prompt):
+        # Its favourite word comes most of the time, and a quantised model has another.
+        is_usual = draw is None or variant_rng.random() < _SHARE_OF_THE_FAVOURITE
+        script = [usual[effects.is_quantised if is_usual else variant_rng.randrange(2, 4)]]
+        draw = None
     if script and draw is None:
         words, rivals, divergence = _scripted(script, is_nudged=len(nudges) % 2 == 1)
         nudges = nudges if script[1:] else []

@@ -14,6 +14,7 @@ from typing import Any
 
 from askagain.errors import InputError
 from askagain.option_names import option
+from askagain.simulator.hosts import HOSTS, ODD_PROVIDER
 from askagain.simulator.rounding import ROUNDING_NATS
 
 PLANTS = {
@@ -114,8 +115,14 @@ class Behaviour:
     """The token of an answer, counted from 1, at which a late fault begins."""
     speed: str | None = None
     """If set, a reply also takes the time that a `gpu` or a `cpu` needs for its tokens."""
+    host: str | None = None
+    """If set, it stands in for this one of `HOSTS`, and is no known engine."""
+    snapshot: str = "2026-01-15"
+    """The date that a host adds to the model's name in its replies."""
 
     def __post_init__(self) -> None:
+        if self.host not in (None, *HOSTS):
+            raise InputError(f"{option('host')} is one of: {', '.join(HOSTS)}.")
         if self.speed not in (None, *SPEEDS):
             raise InputError(f"{option('speed')} is one of: {', '.join(SPEEDS)}.")
         if self.rounding not in (None, *ROUNDING_NATS):
@@ -197,6 +204,8 @@ class Effects:
     is_tipped: bool = False
     """Whether the near tie goes the other way, as rounding on some path may have made it."""
     is_corrupt: bool = False
+    is_quantised: bool = False
+    """Whether a router's odd provider answers."""
     wrong_from: int | None = None
     """The position from which logprobs are shifted, though the words stay as they are."""
     has_lost_the_prompt: bool = False
@@ -231,7 +240,7 @@ class Plants:
         self._ignores_eos = False
         self.preemptions = 0
 
-    def effects_on(self, request: ChatRequest) -> Effects:
+    def effects_on(self, request: ChatRequest, provider: str | None = None) -> Effects:
         """Decide what the plants do to this request, and record it in the cache and history."""
         behaviour, plant, body = self._behaviour, self._behaviour.plant, request.body
         uses_cache = body.get("cache_prompt", True)
@@ -276,6 +285,10 @@ class Plants:
         effects.nudges += [name for name, acts in deterministic.items() if acts and name in plant]
         if behaviour.rounding and (others or effects.cached):
             effects.path = f"batch {self._rng.random()}" if others else f"cached {effects.cached}"
+        if provider:
+            # Each provider rounds in a way of its own.
+            effects.path = f"{provider} {effects.path}" if behaviour.rounding else ""
+            effects.is_quantised = provider == ODD_PROVIDER
         if "jitter" in plant:
             effects.jitter = self._rng.uniform(-1, 0) * (_BUSY_JITTER if is_busy else _IDLE_JITTER)
         effects.is_corrupt = acts_by_chance(corruption=is_busy, block=is_busy and blocks == 1)
@@ -297,6 +310,7 @@ class Plants:
         effects.draw = self._draw(body, loses_seed)
         self._add_state(request, effects, is_warm=is_warm)
         effects.is_corrupt |= "wrong_rows" in plant and request.row > 0
+        effects.is_corrupt |= effects.is_quantised
         self._add_faults_of_length(request, effects, is_busy=is_busy)
         effects.drops_call = acts_by_chance(parser=is_busy and body.get("stream"))
         effects.spells_out_call = acts_by_chance(call_as_text=body.get("tools"))

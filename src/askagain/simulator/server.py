@@ -30,6 +30,8 @@ from askagain.simulator.apis import (
     embedding_reply,
     texts_to_embed,
 )
+from askagain.simulator.hosts import DOLLARS_A_TOKEN, cost_at, refusal_by, served_by
+from askagain.simulator.knowledge import wants_one_word
 from askagain.simulator.model import Answer, answer, continued
 from askagain.simulator.plants import (
     SPEEDS,
@@ -141,6 +143,10 @@ class Simulator:
 
     async def _models(self, _: web.Request) -> web.Response:
         entry: dict[str, Any] = {"id": MODEL, "owned_by": _OWNER}
+        if self.behaviour.host:
+            entry["owned_by"] = f"{_OWNER}-as-a-host"
+        if self.behaviour.host == "router":
+            entry["pricing"] = {kind: f"{price:f}" for kind, price in DOLLARS_A_TOKEN.items()}
         if "truncation" in self.behaviour.plant:
             entry["max_model_len"] = self.behaviour.long_from
         return web.json_response({"object": "list", "data": [entry]})
@@ -163,6 +169,8 @@ class Simulator:
             return _bad_request(api, error)
         if items[0].body.get("model") != MODEL:
             return web.json_response(api.error("no such model"), status=404)
+        if self.behaviour.host and (refusal := refusal_by(self.behaviour.host, sent)):
+            return web.json_response(api.error(refusal.message), status=refusal.status)
         return await self._serve_in_flight(
             request, api, sent, items[0], partial(self._reply, request, api, items)
         )
@@ -225,7 +233,9 @@ class Simulator:
         behaviour, body, began = self.behaviour, items[0].body, time.monotonic()
         await asyncio.sleep(behaviour.seconds / (behaviour.chunks + 1))
         replies = [
-            self._reread(item) or self._answer(item, self._plants.effects_on(item))
+            self._answer_as_a_host(behaviour.host, item)
+            if behaviour.host
+            else self._reread(item) or self._answer(item, self._plants.effects_on(item))
             for item in items
         ]
         if "replayed" in behaviour.plant:
@@ -269,6 +279,22 @@ class Simulator:
             reply.is_reasoning = True
         reply.inputs, reply.cached, reply.index = item.tokens, effects.cached, item.row
         return self._with_identity(reply, effects)
+
+    def _answer_as_a_host(self, host: str, item: ChatRequest) -> Answer:
+        """Answer one item as a hosted API does, with its routing, reasoning and charge."""
+        served = served_by(host, item.body, is_closed=wants_one_word(item.prompt), rng=self._random)
+        item.body = served.body
+        reply = self._answer(item, self._plants.effects_on(item, served.provider))
+        reply.thought, reply.counts_thought = served.thought, host != "anthropic"
+        if served.is_cut_in_thought:
+            reply.pieces, reply.tool, reply.finish_reason = [""], None, "length"
+        del reply.identity["system_fingerprint"]
+        if served.provider:
+            reply.identity["provider"] = served.provider
+            reply.cost = cost_at(served.provider, reply.inputs, reply.outputs)
+        else:
+            reply.identity["model"] = f"{MODEL}-{self.behaviour.snapshot}"
+        return reply
 
     def _reread(self, item: ChatRequest) -> Answer | None:
         """Continue a final assistant turn by one token, if the request asks for logprobs.

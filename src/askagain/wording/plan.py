@@ -6,15 +6,22 @@ An arm is one condition of sending. Filler is unscored requests that only add lo
 from collections.abc import Iterator
 
 from askagain.dialects import DIALECTS, dialect_named
+from askagain.option_names import option
 from askagain.render.blocks import Block, Code, Heading, Paragraph, Table
 from askagain.schema.baseline import Spent
-from askagain.schema.formatting import clipped, counted, roughly, value_text
+from askagain.schema.formatting import clipped, counted, dollars, roughly, value_text
 from askagain.schema.plan import Arm
 from askagain.schema.run import Run
 from askagain.wording.conditions import arm_traits
 from askagain.wording.sections import BURST, SIMULATED
 
 _GROUPS_SHOWN = 3
+_PRICE_SOURCES = {
+    "given": "as given",
+    "server": "as the server lists it",
+    "list": "by the list of genai-prices, which may be out of date",
+    "replies": "by the cost of a trial request",
+}
 
 
 def short_plan(run: Run, label: str) -> Iterator[Block]:
@@ -29,7 +36,8 @@ def short_plan(run: Run, label: str) -> Iterator[Block]:
         else run.prompts_of(main_arm)
     )
     engine = f" on {run.server.engine}" if run.server.engine else ""
-    sampling = f"temperature {value_text(main_arm.parameters().get('temperature'))}"
+    temperature = main_arm.parameters().get("temperature")
+    sampling = "no temperature" if temperature is None else f"temperature {value_text(temperature)}"
     cap = (
         f"up to {main_arm.cap} tokens"
         if isinstance(main_arm.cap, int)
@@ -106,7 +114,16 @@ def _cautions(run: Run, main_arm: Arm) -> Iterator[Block]:
         yield Paragraph(
             f"{change.action} {change.field}{to}: {change.reason}", "Preflight", "warning"
         )
+    if server.reasoning_room:
+        yield Paragraph(
+            f"The model reasons before it answers, so the token cap was raised by"
+            f" {server.reasoning_room:,}. A trial took about {roughly(server.reasoning_tokens)}.",
+            "Preflight",
+            "warning",
+        )
     notes = list(run.notes)
+    if run.must_sample:
+        notes.append("The model takes no temperature, so it samples, and open answers will vary.")
     if run.simulated:
         notes.append(SIMULATED)
     if main_arm.mode == "burst":
@@ -160,13 +177,36 @@ def short_cost(
     return Paragraph(f"{count}; about {about} tokens (at most {ceiling:,})", "Cost")
 
 
-def estimate_text(requests: int, tokens: int, seconds: float) -> str:
+def money(run: Run, likely: tuple[float, float] | None, ceiling: int | None) -> Iterator[Block]:
+    """Yield the line on what the run is likely to cost in dollars, where a price is known."""
+    if (price := run.price) is None:
+        if run.server.is_hosted:
+            yield Paragraph(
+                f"No price is known for this model. {option('price')} gives one.", "Money"
+            )
+        return
+    limit = run.spec and not run.breaks and run.spec.settings.get("max_cost")
+    parts = []
+    if likely:
+        low, high = map(dollars, likely)
+        parts.append(f"about {high if likely[1] < 1.5 * likely[0] else f'{low} to {high}'}")
+    elif ceiling and not limit:
+        parts.append(f"at most {dollars(price.of(0, ceiling) or price.of(ceiling, 0))}")
+    if limit:
+        parts.append(f"it stops before {dollars(limit)}")
+    rate = f"{dollars(price.input)} and {dollars(price.output)} a million tokens in and out"
+    amounts = f"{'; '.join(parts)}. " if parts else ""
+    yield Paragraph(f"{amounts}The price is {rate}, {_PRICE_SOURCES[price.source]}.", "Money")
+
+
+def estimate_text(requests: int, tokens: int, seconds: float, cost: float | None) -> str:
     """Return the sentence with a diagnosis's likely totals."""
     minutes = round(seconds / 60)
     time = counted(minutes, "minute") if minutes > 1 else counted(max(round(seconds), 1), "second")
     return (
-        f"about {roughly(requests)} requests, {roughly(tokens)} tokens and {time} in all. A bug"
-        " takes more to confirm."
+        f"about {roughly(requests)} requests, {roughly(tokens)} tokens"
+        f"{'' if cost is None else f', {dollars(cost)}'} and {time} in all. A bug takes more to"
+        " confirm."
     )
 
 
@@ -190,6 +230,7 @@ def spent_text(spent: Spent) -> str:
     text = counted(spent.requests, "request")
     text += f" and {spent.other_requests:,} more beside them" if spent.other_requests else ""
     text += f", {counted(spent.tokens, 'token')}" if spent.tokens else ", tokens not counted"
+    text += "" if spent.dollars is None else f", {dollars(spent.dollars)}"
     return text + (f", {spent.seconds:,.0f} s." if spent.seconds and spent.seconds >= 1 else ".")
 
 

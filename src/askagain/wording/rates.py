@@ -84,12 +84,13 @@ def divergence_example(divergence: Fork, max_variants: int | None = None) -> Exa
 
 def first_divergence_example(report: Report) -> list[Example]:
     """Return the report's first divergence in text as a list of one example, or an empty list."""
-    divergence = next(
-        (divergence for divergence in report.forks if divergence.reading != "drift_only"), None
-    )
+    in_text = (divergence for divergence in report.forks if divergence.reading != "drift_only")
+    divergence = min(in_text, key=lambda divergence: divergence.level == "reasoning", default=None)
     if divergence is None:
         return []
     caption = f"They part at item {divergence.position}." if divergence.unit == "items" else ""
+    if divergence.level == "reasoning":
+        caption = "This is the reasoning, and not the answer."
     if report.is_grid:
         caption = f"Under the condition {arm_titles(report)[divergence.arm]}. {caption}".strip()
     reading = "" if divergence.unit == "items" else _READINGS.get(divergence.reading, "")

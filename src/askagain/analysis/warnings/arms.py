@@ -15,7 +15,7 @@ from askagain.analysis.health.messages import is_spent_on_reasoning
 from askagain.analysis.rates import MIN_FAMILIES
 from askagain.analysis.warnings import Seen
 from askagain.dialects import DIALECTS, dialect_named
-from askagain.engines.catalogue import advice_for
+from askagain.engines.catalogue import advice_to_its_user
 from askagain.schema.base import canonical
 from askagain.schema.formatting import counted, listed, percent
 from askagain.schema.rates import ArmReport
@@ -35,7 +35,7 @@ def lacks_outcomes(report: ArmReport) -> bool:
 def replayed(results: ArmResults, _: ArmReport) -> Seen:
     """Warn that a response cache answered instead of the model."""
     evidence = replay_evidence(results)
-    remedy = advice_for("replayed", results.run.server.engine)
+    remedy = advice_to_its_user("replayed", results.run.server)
     return (
         (f"{evidence}, so a response cache answered and agreement means nothing", remedy)
         if evidence
@@ -272,13 +272,16 @@ def queued(results: ArmResults, report: ArmReport) -> Seen:
             f"{report.in_flight_mean:.1f} requests were in flight but {' and '.join(facts)}, so the"
             " rest waited and that load was not tested"
         ),
-        advice_for("queued", results.run.server.engine),
+        advice_to_its_user("queued", results.run.server),
     )
 
 
 def cache_not_bypassed(results: ArmResults, _: ArmReport) -> Seen:
     """Warn that the arm was meant to bypass the prompt cache and could not."""
     warm = sum(bool(response.cached_tokens) for response in results.scorable)
+    # Nobody asked a fingerprint to, and an API's customer could do nothing about it.
+    if results.run.kind == "fingerprint" and results.run.server.is_hosted:
+        return None
     if results.arm.cache != "bypass" or (results.run.server.cache_switch and not warm):
         return None
     cause = (
@@ -286,6 +289,6 @@ def cache_not_bypassed(results: ArmResults, _: ArmReport) -> Seen:
         if warm
         else "the server has no known switch for it"
     )
-    return f"the prompt cache was not bypassed: {cause}", advice_for(
-        "cache", results.run.server.engine, results.run.api
+    return f"the prompt cache was not bypassed: {cause}", advice_to_its_user(
+        "cache", results.run.server, results.run.api
     )

@@ -9,6 +9,7 @@ from collections import Counter
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.failed_responses import failure_signs, is_rejected, worst_rate
 from askagain.analysis.warnings import Seen
+from askagain.engines.catalogue import where_to_look
 from askagain.schema.formatting import clipped, counted, listed, percent
 from askagain.schema.rates import ArmReport
 from askagain.schema.response import Response
@@ -25,7 +26,9 @@ def unscorable(results: ArmResults, report: ArmReport) -> Seen:
         return None
     effect = "No rate is given for it." if results.withheld("text") else "They are in no rate."
     is_rate_limited = any(response.error and response.error.status == 429 for response in failed)
-    remedy = "Pace the run with --max-rps." if is_rate_limited else "See the server's log."
+    remedy = (
+        "Pace the run with --max-rps." if is_rate_limited else where_to_look(results.run.server)
+    )
     if not is_rate_limited and _succeeds_alone(results):
         remedy = "None failed one at a time: `askagain diagnose` finds the least load that fails."
     elif results.run.kind in ("trace", "function"):
@@ -53,7 +56,8 @@ def rejected_prompts(results: ArmResults, _: ArmReport) -> Seen:
         return None
     return (
         f"the server refused {_left_out(results, ids)}",
-        "Shorten or remove them, or raise the server's context.",
+        "Shorten or remove them"
+        + ("." if results.run.server.is_hosted else ", or raise the server's context."),
     )
 
 
@@ -64,7 +68,7 @@ def failing_prompts(results: ArmResults, _: ArmReport) -> Seen:
         return None
     return (
         f"there was no whole answer to {_left_out(results, ids)}",
-        "See the server's log, raise the timeout, or remove them.",
+        f"{where_to_look(results.run.server)} Or raise the timeout, or remove them.",
     )
 
 

@@ -8,7 +8,8 @@ from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.drift import change_on_resume, moment_of_change
 from askagain.analysis.warnings import Sighting
 from askagain.dialects import DEFAULT_API, DIALECTS, dialect_named
-from askagain.engines.catalogue import LLAMA_CPP, advice_for, engine_named
+from askagain.engines.catalogue import LLAMA_CPP, advice_to_its_user, engine_named
+from askagain.engines.replies import is_routed
 from askagain.schema.formatting import clipped, counted, listed, percent
 from askagain.schema.rates import ArmReport, Rate
 from askagain.schema.run import Run
@@ -78,7 +79,10 @@ def parameter_dropped(run: Run, _: Results, __: Arms) -> Sighting | None:
     lacks = dialect_named(run.api).lacks if run.api in DIALECTS else ()
     undefined = [name for name in lacks if name in sent]
     dropped = {
-        change.field: change.reason for change in run.preflight if change.action == "dropped"
+        change.field: change.reason
+        for change in run.preflight
+        # That the model must sample is said in the verdict.
+        if change.action == "dropped" and change.field != "temperature"
     }
     if not (dropped or ignored or undefined):
         return None
@@ -90,24 +94,38 @@ def parameter_dropped(run: Run, _: Results, __: Arms) -> Sighting | None:
     causes += [f"{run.server.engine} ignores {name} on this API." for name in ignored]
     causes += [f"This API has no {name}, so a server may ignore it." for name in undefined]
     remedy = "The figures hold for the requests without that."
-    if "logprobs" in dropped and "stream" not in dropped:
+    # Some engines give logprobs only without a stream. An API that means that says so.
+    may_be_the_stream = not run.server.is_hosted or "stream" in dropped.get("logprobs", "").lower()
+    if "logprobs" in dropped and "stream" not in dropped and may_be_the_stream:
         on_chat = "" if run.api == DEFAULT_API else f" or --api {DEFAULT_API}"
         remedy += f" For logprobs, try --no-stream{on_chat}."
     return Sighting(" ".join(causes), remedy)
 
 
+def _is_split_by_prompt(run: Run) -> bool:
+    """Tell whether each prompt was held to one provider of a router, as a pin does."""
+    return all("provider" in prompt.body for prompt in run.prompts) and run.kind == "fingerprint"
+
+
 def backends(run: Run, _: Results, arms: Arms) -> Sighting | None:
     """Warn that more than one backend answered, and give the rate within each."""
     mixed = {name: arm for name, arm in arms.items() if arm.backends}
-    if not mixed:
+    if not mixed or _is_split_by_prompt(run):
         return None
     names = {rate.backend for arm in mixed.values() for rate in arm.backends}
+    if len({response.provider for response in run.responses if is_routed(response)}) > 1:
+        # A provider with other weights may well be the steadiest, so its own rate would mislead.
+        return Sighting(
+            "The router used several providers, so the rate mixes them.",
+            "Hold it to one with --provider.",
+            tuple(mixed),
+        )
     shown = run.headline_arm if run.headline_arm in mixed else next(iter(mixed))
     rates = [_rate_within(clipped(rate.backend, 80), rate.text) for rate in mixed[shown].backends]
     return Sighting(
         f"The fingerprint, model or provider changed, so {len(names)} backends answered. "
         f"Text rate within each, in arm {shown}: {listed(rates, 4)}.",
-        advice_for("backends", run.server.engine),
+        advice_to_its_user("backends", run.server),
         tuple(mixed),
     )
 
@@ -140,7 +158,9 @@ def changed_during_run(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
             return Sighting(
                 f"About {moment.seconds:,.1f} s in, {prompts} got new answers and kept them, so the"
                 f" rate counts one change as noise. Text rate {'; '.join(rates)}.",
-                "See what the server's log has then, such as a reload, and measure again.",
+                "The provider may have changed the model. Measure again."
+                if run.server.is_hosted
+                else "See what the server's log has then, such as a reload, and measure again.",
                 (name,),
             )
     return None

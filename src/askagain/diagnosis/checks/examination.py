@@ -60,7 +60,8 @@ def follow_up(exam: Examination) -> Steps[None]:
 def checks_of(state: DiagnosisState) -> list[HealthCheck]:
     """Conclude every check from the evidence."""
     results = [_result_of(check, state) for check in CHECKS]
-    if not (state.stopped_by and (why := state.stopped_by.reason_to_stop(state))):
+    stop = state.stopped_by
+    if not (stop and stop.spoils_the_checks and (why := stop.reason_to_stop(state))):
         return results
     # A pass may be that of one backend only, but a fault that a check has shown is still there.
     return [

@@ -1,7 +1,8 @@
 """Several backends at one address, such as replicas with other weights behind a load balancer.
 
 They give themselves away by a fingerprint or a model name, or because one request, asked many times
-in a row, has a few answers that are each steady. Mixed backends hide whatever else varies.
+in a row, has a few answers that are each steady. Mixed backends hide whatever else varies. A
+router names its providers, and each of those is asked by name.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -9,27 +10,34 @@ from dataclasses import dataclass, replace
 
 from askagain.analysis.arm_results import are_comparable
 from askagain.analysis.backends import backend_namer
+from askagain.analysis.providers import providers_in
 from askagain.diagnosis import effort
 from askagain.diagnosis.detector import Detector, Monitor
 from askagain.diagnosis.detectors.first import first_result
 from askagain.diagnosis.detectors.replayed import REPLAYED
 from askagain.diagnosis.evidence import Result, is_answer
 from askagain.diagnosis.findings import pair_of
-from askagain.diagnosis.planner import PlannedBatch, Steps
+from askagain.diagnosis.planner import PlannedBatch, Planner, Steps
 from askagain.diagnosis.prober import Hypothesis
+from askagain.diagnosis.reference import cap_for
 from askagain.diagnosis.search import Search
 from askagain.diagnosis.state import DiagnosisState
 from askagain.diagnosis.triggers import Trigger
 from askagain.difference.alignment import generated_text
 from askagain.difference.floor import NO_FLOOR, scale_of
 from askagain.difference.vectors import has_a_zero_vector
+from askagain.schema.batches import Probe, Setup
 from askagain.schema.divergence import Severity
 from askagain.schema.findings import Claim, Finding
 from askagain.schema.formatting import counted, listed
 from askagain.schema.plan import Prompt
+from askagain.schema.rates import Providers
 from askagain.schema.response import Response
 from askagain.schema.sizes import Size
+from askagain.wording import providers as wording
 
+# The code of the probe that asks each provider of a router.
+_PROVIDERS = "providers"
 _MAX_GROUPS, _MAX_UNGROUPED = 4, 2
 # With no logprobs, answers must diverge at their first word on so many prompts.
 _PROMPTS_BY_TEXT = 3
@@ -69,14 +77,32 @@ class Backends(Detector):
         return _BackendMonitor(search)
 
     def reason_to_stop(self, state: DiagnosisState) -> str | None:
-        if state.memo(_replicas):
+        if state.memo(_replicas) or state.memo(_providers):
             return "Several backends answered, which hides whatever else varies."
         return None
+
+    def after_the_checks(self, planner: Planner) -> Steps[None]:
+        """Ask each of a router's providers the same prompts, with a few words before them."""
+        names = planner.run.server.providers[: effort.MAX_PROVIDERS]
+        if len(names) < 2 or planner.dialect.gives != "text" or planner.run.must_sample:
+            return
+        planner.activity = "asking each provider"
+        prompts = planner.prompts[: effort.PROMPTS_FOR_PROVIDERS]
+        like = Setup(cap=cap_for(planner, (), effort.DEFAULT_CAP), before=())
+        like = like.but(logprobs=planner.run.server.logprobs or None)
+        probe = Probe(
+            number=planner.next_probe_number(), factor=_PROVIDERS, purpose="screen", anchors=[]
+        )
+        for words in range(-(-effort.PROMPTS_FOR_PROVIDERS // len(prompts))):
+            setups = (like.but(provider=name, openings=(words,) if words else ()) for name in names)
+            yield from planner.send([PlannedBatch("follow", s, prompts) for s in setups], probe)
 
     def concludes_when_untestable(self, state: DiagnosisState) -> bool:
         return not REPLAYED.reason_to_stop(state)
 
     def conclude(self, state: DiagnosisState) -> Finding:
+        if providers := state.memo(_providers):
+            return self._of_providers(providers, state)
         replicas = state.memo(_replicas)
         finding = self._of_replicas(replicas) if replicas else self._by_their_names(state)
         if finding.status == "found":
@@ -85,6 +111,30 @@ class Backends(Detector):
             finding.kind, finding.reaches_text = "mismatch", across.in_text
             finding.pair = pair_of(across, ("one", "other")) if across.in_text else None
         return finding
+
+    def _of_providers(self, providers: Providers, state: DiagnosisState) -> Finding:
+        finding = self.finding("found", wording.sentences(providers))
+        finding.layer, finding.providers = "deployment", providers
+        if across := _across_backends(state):
+            finding.kind = "mismatch" if providers.odd else "unknown"
+            finding.reaches_text = across.in_text
+            assert across.reference
+            names = across.reference.provider or "", across.response.provider or ""
+            finding.pair = pair_of(across, names) if across.in_text else None
+        return finding
+
+    def verdict_on(self, finding: Finding) -> str | None:
+        if finding.providers and (odd := finding.providers.odd):
+            return wording.verdict(finding.providers, odd)
+        return self.verdict
+
+    def advise_on_no_bug(self, finding: Finding, state: DiagnosisState) -> None:
+        super().advise_on_no_bug(finding, state)
+        if finding.providers:
+            finding.advice = "To diagnose one provider, give its name with --provider."
+        if finding.providers and (odd := finding.providers.odd):
+            field = wording.exclusion(odd.name)
+            finding.advice = f"Leave it out, by adding {field} to your requests. {finding.advice}"
 
     def _of_replicas(self, replicas: Replicas) -> Finding:
         counts = list(map(len, replicas.groups))
@@ -175,6 +225,8 @@ def _across_backends(state: DiagnosisState) -> Result | None:
     """Find a response that differs from another backend's answer to the very same request."""
     if replicas := state.memo(_replicas):
         return replicas.across
+    if providers := state.memo(_providers):
+        return _across_providers(state, providers)
     firsts: dict[tuple[str, str], Response] = {}
     for result in state.evidence.results:
         response = result.response
@@ -184,6 +236,22 @@ def _across_backends(state: DiagnosisState) -> Result | None:
             if is_elsewhere and (across := state.evidence.compared(result, first)).in_text:
                 return across
     return None
+
+
+def _providers(state: DiagnosisState) -> Providers | None:
+    """Set the providers against each other, once each has been asked enough."""
+    asked = state.evidence.results_of(_PROVIDERS)
+    return providers_in(state.run, (result.response for result in asked)) if asked else None
+
+
+def _across_providers(state: DiagnosisState, providers: Providers) -> Result | None:
+    """Find an answer that differs from another provider's, and the odd one's if there is one."""
+    asked = [r for r in state.evidence.results_of(_PROVIDERS) if is_answer(r.response)]
+    name = (providers.odd or providers.each[-1]).name
+    others = {r.prompt.id: r.response for r in asked if r.response.provider != name}
+    own = (r for r in asked if r.response.provider == name and r.prompt.id in others)
+    compared = (state.evidence.compared(result, others[result.prompt.id]) for result in own)
+    return max((r for r in compared if r.divergence), key=lambda r: r.in_text, default=None)
 
 
 def _replicas(state: DiagnosisState) -> Replicas | None:

@@ -17,6 +17,12 @@ from askagain.schema.formatting import counted
 from askagain.schema.run import Run
 from askagain.stats.intervals import share_at_most
 
+MUST_SAMPLE = "The model takes no temperature, so it always samples."
+_HIDES_THE_REST = "The model must sample, which hides whatever else varies."
+_NO_WAY_TO_STEADY = (
+    "No setting steadies this model. Compare outcomes and not wording, as with `askagain run"
+    " --outcome`, and store the answers that must not change."
+)
 _NEARLY_ZERO = ("temperature", 0.000001)
 
 
@@ -27,6 +33,27 @@ class Sampling(Factor):
     advice = "Send temperature 0, or a seed if you mean to sample."
     is_a_fault = False
     has_a_launch_setting = False
+    spoils_the_checks = False
+
+    def reason_to_stop(self, state: DiagnosisState) -> str | None:
+        if not state.run.must_sample or self in state.found:
+            return None
+        alone = (result for result in state.evidence.results if not result.probe and result.in_text)
+        return None if next(alone, None) is None else _HIDES_THE_REST
+
+    def concludes_when_untestable(self, state: DiagnosisState) -> bool:
+        return state.stopped_by is self
+
+    def conclude(self, state: DiagnosisState) -> Finding:
+        if state.stopped_by is not self:
+            return super().conclude(state)
+        finding = self.finding("found", MUST_SAMPLE)
+        finding.kind, finding.layer, finding.reaches_text = "sampling", "sampler", True
+        finding.evidence += " The same request got different answers when it was sent alone."
+        return finding
+
+    def phrase_for(self, finding: Finding) -> str | None:
+        return "because the model must sample" if finding.summary == MUST_SAMPLE else self.phrase
 
     def steadier(self, facts: Facts, *, in_text: bool) -> Iterator[tuple[Setup, Setup]]:
         if not in_text or "temperature" not in facts.sampling_fields or self in facts.found:
@@ -87,7 +114,9 @@ class Sampling(Factor):
 
     def advise_on_no_bug(self, finding: Finding, state: DiagnosisState) -> None:
         test = next((test for test in state.confirmed if test.probe.factor == self.code), None)
-        if test is None:
+        if state.stopped_by is self:
+            finding.advice = _NO_WAY_TO_STEADY
+        elif test is None:
             finding.advice = (
                 "Check that the sampling values reach the engine: a proxy may drop them."
             )

@@ -15,10 +15,11 @@ from askagain.difference.alignment import generated_text, is_end_marker
 from askagain.endpoint.client import Client
 from askagain.engines.catalogue import Engine, engine_named
 from askagain.engines.request_fields import CACHE_SWITCHES, CONSTRAINTS, ORDINARY, PENALTIES
-from askagain.runner.cost import Spending, charge, max_tokens_of
+from askagain.runner.cost import charge, max_usage_of
 from askagain.runner.experiment import Stop
 from askagain.runner.requests import min_cap_of, with_fresh_salt
 from askagain.runner.sending.sender import Pace, send_paced, stop_at_limit
+from askagain.runner.spending import Spending
 from askagain.schema.base import Json
 from askagain.schema.plan import CAP_FIELDS, FRESH_SALT, Prompt
 from askagain.schema.readings import UNLISTED, Continuation, Reading, Reread, Way
@@ -128,14 +129,14 @@ class RereadingSession:
 
         Raise StopError at the limit or if the server is gone, and CannotReadError if it fails.
         """
-        tokens = max_tokens_of(dialect, body)
-        if not self.spending.affords(tokens):
+        usage = max_usage_of(dialect, body)
+        if not self.spending.affords(usage):
             raise StopError(stop_at_limit(self.spending))
-        set_aside = self.spending.set_aside(tokens)
+        set_aside = self.spending.set_aside(usage)
         response = await send_paced(self.client, self.pace, body, dialect)
-        self.spending.settle(response, tokens, set_aside)
+        self.spending.settle(response, usage, set_aside)
         self._requests += 1
-        self._tokens_spent += charge(response, tokens)
+        self._tokens_spent += charge(response, usage.tokens)
         if response.error and response.error.reason == "connect":
             message = f"The server stopped answering: {response.error.described}."
             raise StopError(Stop("failed", message))
@@ -157,15 +158,15 @@ class RereadingSession:
         if not (name := self.engine.token_ids_field) or self.engine.ignores(name, self.run.api):
             return None
         client, body = self.client, self.original_request | {name: True}
-        tokens = max_tokens_of(client.dialect, body)
-        if not self.spending.affords(tokens):
+        usage = max_usage_of(client.dialect, body)
+        if not self.spending.affords(usage):
             raise StopError(stop_at_limit(self.spending))
         await self.pace.wait_for_turn()
         path = client.base_path + client.dialect.route
         found = await client.fetch(path, body, seconds=client.endpoint.timeout)
         ids = found.get("prompt_token_ids") if isinstance(found, dict) else None
-        spent = len(ids) + 1 if isinstance(ids, list) else tokens
-        self.spending.spent += spent
+        spent = len(ids) + 1 if isinstance(ids, list) else usage.tokens
+        self.spending.add_read(spent)
         self._requests, self._tokens_spent = self._requests + 1, self._tokens_spent + spent
         return ids
 

@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from askagain.endpoint.client import Client
 from askagain.endpoint.discovery import preemptions
 from askagain.runner.batch_bodies import FRESH_TAG, Bodies, with_text_replaced
-from askagain.runner.cost import Spending, charge, max_tokens_of
+from askagain.runner.cost import max_usage_of
 from askagain.runner.experiment import Stop
 from askagain.runner.order import Repeat
 from askagain.runner.recorder import Recorder, make_times_relative
 from askagain.runner.requests import with_fresh_salt
 from askagain.runner.sending.sender import Pace, Sender, send_paced
+from askagain.runner.spending import Spending
 from askagain.schema.base import Json
 from askagain.schema.batches import BackgroundKind, Batch
 from askagain.schema.plan import Prompt
@@ -90,9 +91,7 @@ class BatchSender:
         before, background = list(self._before(requests, prompts)), bodies.beside(prompts, turn)
         sent = group[:1] if setup.rows else group
         everything = [*before, *(body for _, body in background), *map(requests.body, sent)]
-        if not self._spending.affords(
-            sum(max_tokens_of(bodies.dialect, body) for body in everything)
-        ):
+        if not self._spending.affords(max_usage_of(bodies.dialect, *everything)):
             sender.end_at_limit()
             return
         for body in before:
@@ -172,23 +171,23 @@ def _first_of(error: BaseException) -> BaseException:
 
 
 async def send_opening_batches(
-    run: Run, batch_count: int, client: Client, pace: Pace, limit: Spending
+    run: Run, batch_count: int, client: Client, pace: Pace, spending: Spending
 ) -> None:
     """Send the run's first `batch_count` batches, each of which is a single request.
 
     Stop at one that fails or that the token limit rules out, and leave it for after the preflight.
     """
-    prompts, spending = {prompt.id: prompt for prompt in run.prompts}, Spending(limit.max_tokens, 0)
+    prompts = {prompt.id: prompt for prompt in run.prompts}
     zero = None
     for turn, batch in enumerate(run.steps[0].volleys[:batch_count]):
         bodies = Bodies.of(run, run.arm(batch.arm))
         (body,) = bodies.all_measured([prompts[prompt_id] for prompt_id, _ in batch.requests])
-        if not spending.affords(tokens := max_tokens_of(bodies.dialect, body)):
+        if not spending.affords(usage := max_usage_of(bodies.dialect, body)):
             return
         response = await send_paced(client, pace, with_fresh_salt(body))
+        spending.count(response, usage)
         if response.error:
             return
-        spending.spent += charge(response, tokens)
         zero = zero or response.start or 0
         response.arm, response.turn = batch.arm, turn
         make_times_relative(response, zero)

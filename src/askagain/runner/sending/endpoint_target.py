@@ -19,10 +19,11 @@ from askagain.endpoint.discovery import (
     unusable,
 )
 from askagain.endpoint.target import Endpoint
-from askagain.engines.catalogue import SIMULATOR
+from askagain.engines.catalogue import SIMULATED_HOST, SIMULATOR
+from askagain.engines.prices import given_price, listed_price, published_price
 from askagain.errors import InputError
 from askagain.option_names import cli_or_python, option
-from askagain.runner.cost import Spending, spent_in
+from askagain.runner.cost import charge
 from askagain.runner.events import Listener, Progress
 from askagain.runner.experiment import Experiment, Stop, Target
 from askagain.runner.order import Dispatch
@@ -35,7 +36,8 @@ from askagain.runner.sending.batch_sender import BatchSender, send_opening_batch
 from askagain.runner.sending.preflight import Preflight, rendered
 from askagain.runner.sending.scheduler import Scheduler, Source
 from askagain.runner.sending.sender import Pace
-from askagain.schema.base import canonical
+from askagain.runner.spending import Spending
+from askagain.schema.base import Json, canonical
 from askagain.schema.batches import Batch
 from askagain.schema.failures import discard_outage_failures
 from askagain.schema.plan import Step
@@ -61,7 +63,8 @@ class EndpointTarget(Target):
         draft.endpoint = endpoint.address(settings["record_base_url"])
         draft.endpoint.is_loopback = draft.kind == "diagnosis" and endpoint.is_loopback
         draft.endpoint.is_private = draft.kind == "diagnosis" and endpoint.is_private
-        draft.shuffle_seed = settings["shuffle_seed"]
+        draft.shuffle_seed, draft.provider = settings["shuffle_seed"], endpoint.provider
+        draft.price = given_price(settings["price"]) if "price" in settings else None
         for answer in experiment.answers:
             register_secrets(experiment.scrubber, endpoint)
             experiment.scrubber.clean(answer)
@@ -88,7 +91,8 @@ class EndpointTarget(Target):
         experiment.scrubber.require(canonical(plan))
         allow_connections(max(arm.k or 1 for arm in draft.arms))
         self._pace = Pace(experiment.settings.get("max_rps"), announce)
-        self._spending = Spending(experiment.settings.get("max_total_tokens"), 0)
+        settings = experiment.settings
+        self._spending = Spending(settings.get("max_total_tokens"), settings.get("max_cost"))
         async with Client(self.endpoint, experiment.scrubber) as self._client:
             self._batches = BatchSender(self._client, self._spending, self._pace)
             self._listing = await self._list_models()
@@ -102,6 +106,8 @@ class EndpointTarget(Target):
                 self._listing, self.endpoint.model, suggested, self._model_option
             )
             draft.server = await identify(self._client, self._listing, draft.model)
+            self.find_the_price(draft, self._listing.find(draft.model) or {})
+            self._spending.price = draft.price
             if draft.kind == "diagnosis":
                 self._client.records_headers = True
                 draft.server.unsteady = await unsteady_facts(
@@ -109,16 +115,24 @@ class EndpointTarget(Target):
                 )
             yield
 
+    def find_the_price(self, draft: Run, listed: Json) -> None:
+        """Record the model's price, unless one was given or a known engine serves it."""
+        if draft.model and not (draft.price or draft.server.engine):
+            url = self.endpoint.public_url
+            draft.price = listed_price(listed) or published_price(draft.model, url or "")
+
     async def begin(self, experiment: Experiment, draft: Run) -> Run:
         """Run the preflight, and return the new run with its first step."""
         run = await self._preflighted(experiment, draft)
-        self._spending.spent = spent_in(run)
+        self._spending.go_on_from(run)
+        self._spending.check_that_it_can_hold(run)
         return run
 
     def reopen(self, earlier: Run) -> None:
         """Withdraw the failures of a final outage, so that those requests are sent again."""
         discard_outage_failures(earlier)
-        self._spending.spent = spent_in(earlier)
+        self._spending.go_on_from(earlier)
+        self._spending.check_that_it_can_hold(earlier)
 
     async def admit(self, run: Run, step: Step) -> None:
         """Allow enough connections for the step, and run the preflight for any new arms."""
@@ -175,7 +189,7 @@ class EndpointTarget(Target):
         return listing
 
     def _preflight(self, run: Run) -> Preflight:
-        return Preflight(self._client, run, self._listing, self._pace)
+        return Preflight(self._client, run, self._listing, self._pace, self._spending)
 
     async def _preflighted(self, experiment: Experiment, draft: Run) -> Run:
         """Learn what the experiment needs to know of the server, and return the planned run."""
@@ -185,8 +199,19 @@ class EndpointTarget(Target):
         arm = (trials or draft.arms)[0]
         prompt = draft.prompts_of(arm)[0]
         await preflight.learn(arm, prompt)
-        draft.simulated = draft.server.engine == SIMULATOR
+        owner = (self._listing.find(draft.model or "") or {}).get("owned_by")
+        draft.simulated = draft.server.engine == SIMULATOR or owner == SIMULATED_HOST
         await add_loaded_context(self._client, draft.server, draft.model or "")
+        self._spending.check_that_it_can_hold(draft)
+        if draft.kind != "reread":
+            await preflight.make_room_to_reason(
+                arm, prompt, compares_reasoning=draft.kind != "audit"
+            )
+        if opening and draft.server.reasoning_room:
+            _count_as_trials(opening, draft)
+            opening = None
+        if "providers" in experiment.needs:
+            await preflight.find_providers(arm, prompt)
         if draft.kind in ("fingerprint", "diagnosis") and (
             text := await rendered(self._client, draft, prompt)
         ):
@@ -199,8 +224,9 @@ class EndpointTarget(Target):
             await preflight.try_tools(arm, draft.prompts[-1])
         if trials:
             await preflight.prepare(draft, trials)
+        draft.server.is_hosted = self._seems_hosted(draft) or owner == SIMULATED_HOST
         if opening:
-            run, run.server = opening, draft.server
+            run, run.server, run.price = opening, draft.server, draft.price
             run.preflight, run.simulated = draft.preflight, draft.simulated
             return run
         run = with_first_step(experiment, draft)
@@ -208,12 +234,33 @@ class EndpointTarget(Target):
             await preflight.prepare(run, run.arms)
         return run
 
+    def _seems_hosted(self, draft: Run) -> bool:
+        """Tell whether this is someone else's API, so that advice on running it is no use."""
+        is_near = self.endpoint.is_loopback or self.endpoint.is_private
+        is_for_sale = draft.price is not None and draft.price.source != "given"
+        signs = is_for_sale, draft.must_sample, draft.server.providers, draft.api == "messages"
+        return draft.server.engine is None and (any(signs) or not is_near)
+
     async def _opening(self, experiment: Experiment, draft: Run) -> Run | None:
         """Send a search's first batches before any trial request, and return the run with them.
 
         Return None if the very first request fails. The preflight then finds out why.
         """
         run = with_first_step(experiment, draft)
+        try:
+            self._spending.check_that_it_can_hold(run)
+        except InputError:
+            # A trial request may yet show the price.
+            return None
         batch_count = experiment.opening_batches(run)
         await send_opening_batches(run, batch_count, self._client, self._pace, self._spending)
         return run if run.responses else None
+
+
+def _count_as_trials(opening: Run, draft: Run) -> None:
+    """Count a search's first requests as trial ones, since they left no room for reasoning."""
+    server = draft.server
+    for response in opening.responses:
+        server.trial_requests += 1
+        server.trial_tokens += charge(response, 0)
+        server.trial_cost += (draft.price and draft.price.charged_for(response)) or 0

@@ -5,29 +5,40 @@ is one condition of sending. This file also asks an engine how its chat template
 """
 
 import asyncio
+from dataclasses import replace
 from typing import Any
 
 from askagain.difference.alignment import generated_text
 from askagain.endpoint.client import HIGH_CONCURRENCY_K, Client
 from askagain.endpoint.discovery import Listing, unusable
-from askagain.engines.catalogue import OLLAMA, advice_for, engine_named, engine_with_fingerprint
+from askagain.engines.catalogue import (
+    OLLAMA,
+    advice_to_its_user,
+    engine_named,
+    engine_with_fingerprint,
+)
+from askagain.engines.prices import price_by_a_reply
 from askagain.engines.replies import (
     Remedy,
     is_about_tools,
     is_refusal,
+    is_routed,
     may_name_a_field,
     names_field,
     respelling,
     was_accepted,
 )
 from askagain.engines.request_fields import CACHE_SWITCHES, CONSTRAINTS, TOKEN_IDS_FIELD
-from askagain.errors import EndpointError
-from askagain.option_names import option_with_value
+from askagain.errors import EndpointError, InputError
+from askagain.option_names import option, option_with_value
 from askagain.options import sent_settings
+from askagain.runner.cost import Usage, max_usage_of
 from askagain.runner.requests import request_group, request_groups, shape_of, with_fresh_salt
 from askagain.runner.sending.sender import Pace, send_paced
+from askagain.runner.spending import Spending
 from askagain.schema.base import Json, canonical
-from askagain.schema.plan import SEED_FIELDS, Arm, Prompt
+from askagain.schema.formatting import counted
+from askagain.schema.plan import CAP_FIELDS, SEED_FIELDS, Arm, Prompt
 from askagain.schema.response import Failure, Response
 from askagain.schema.run import Change, Run
 
@@ -42,6 +53,11 @@ _TRIAL_TEXT = "This is a connection test. Name one thing that floats."
 # The characters of the trial's answer that are stored.
 _TRIAL_ANSWER_LENGTH = 60
 _REUSE_TRIALS = 3
+# With four equal providers, so many trials miss a given one with a chance of 1%.
+_ROUTING_TRIALS = 16
+# The room for reasoning, in tokens. The next is tried unless the trial left so many times its use.
+_ROOMS, _HEADROOM = (1024, 4096, 16_384), 6
+_OPEN_TEXT = "This is a connection test. Explain in two sentences why some things float."
 # Seconds to wait before each attempt at a trial request.
 _WAITS = (0, 0.5, 2)
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
@@ -50,16 +66,19 @@ _MAX_RENDERED_LENGTH = 20_000
 
 
 class _SamplingRefused(EndpointError):
-    # The server refuses the temperature or the seed, which only the user may leave out.
+    # The server refuses the temperature or the seed that the user chose.
     pass
 
 
 class Preflight:
     """Sends trial requests, records what it learns, and gives each arm its exact requests."""
 
-    def __init__(self, client: Client, run: Run, listing: Listing, pace: Pace) -> None:
+    def __init__(
+        self, client: Client, run: Run, listing: Listing, pace: Pace, spending: Spending
+    ) -> None:
         self._client, self._run, self._listing = client, run, listing
-        self._pace = pace
+        self._pace, self._spending = pace, spending
+        self._first_answer: Response | None = None
         self._passed: set[str] = set()
         self._uses_full_cap = False
 
@@ -68,7 +87,10 @@ class Preflight:
         server = self._run.server
         response = await self._negotiate(arm.model_copy(update={"cache": "asis"}), prompt)
         if response:
-            server.model = response.model
+            server.model, self._first_answer = response.model, response
+            server.providers = (
+                [response.provider] if is_routed(response) and response.provider else []
+            )
             # A format or a tool may leave any prompt only one answer.
             if shape_of(prompt) == "plain" and CONSTRAINTS.isdisjoint(self._fields(arm, prompt)):
                 server.trial_answer = (
@@ -77,6 +99,71 @@ class Preflight:
             server.logprobs = bool(response.tokens and response.tokens.text)
             if server.engine is None and (engine := engine_with_fingerprint(response.fingerprint)):
                 server.engine = engine.name
+
+    async def make_room_to_reason(
+        self, arm: Arm, prompt: Prompt, *, compares_reasoning: bool
+    ) -> None:
+        """Raise the token cap until the model gets past its reasoning, unless the user chose one.
+
+        Raise EndpointError if it gives no answer. With `compares_reasoning`, reasoning that comes
+        with logprobs will do, and so does any that is shown under a cap of the user's.
+        """
+        first, server = self._first_answer, self._run.server
+        # A known engine shows its reasoning, so an answer with nothing at all is its fault.
+        if not (first and _is_cut_before_an_answer(first)) or (
+            server.engine and not first.reasoning
+        ):
+            return
+        dialect = self._client.dialect
+        settings = self._run.spec.settings if self._run.spec else {}
+        is_chosen = "max_tokens" in settings or (prompt.whole and dialect.cap(prompt.body))
+        is_chosen = is_chosen or not set(CAP_FIELDS).isdisjoint(settings.get("extra_body", {}))
+        if first.reasoning and (is_chosen or (compares_reasoning and server.logprobs)):
+            return
+        rooms = (
+            [0] if is_chosen else [min(room, (server.context or 2 * room) // 2) for room in _ROOMS]
+        )
+        asked, answer = arm.model_copy(update={"cache": "asis"}), first
+        for room in dict.fromkeys(rooms):
+            server.reasoning_room, earlier = room, server.reasoning_room
+            parameters = request_group(self._run, asked, prompt).parameters
+            # A cap of the user's need only suit the user's prompts.
+            content = (
+                dialect.content_of(prompt.body) if is_chosen else dialect.plain_content(_OPEN_TEXT)
+            )
+            response = await self._send(parameters | content)
+            if response.error:
+                # The server takes no cap so high.
+                server.reasoning_room = earlier
+                break
+            answer, used = response, response.completion_tokens or 0
+            server.reasoning_tokens = response.reasoning_tokens or used
+            if not _is_cut_before_an_answer(answer) and _HEADROOM * used <= room:
+                break
+        if _is_cut_before_an_answer(answer):
+            remedy = (
+                f"Raise {option('max_tokens')}, or leave it out"
+                if is_chosen
+                else (
+                    f"Lower its reasoning effort with {option('extra_body')}, or give a higher"
+                    f" {option('max_tokens')}"
+                )
+            )
+            raise EndpointError(
+                f"The model used {counted(answer.completion_tokens or 0, 'token')} on a trial"
+                f" request, and gave no answer, so nothing was measured. {remedy}."
+            )
+
+    async def find_providers(self, arm: Arm, prompt: Prompt) -> None:
+        """Learn which providers a router uses. Each text differs, since it may route by that."""
+        server, asked = self._run.server, arm.model_copy(update={"cache": "asis"})
+        routing = self._fields(asked, prompt).get("provider")
+        if not server.providers or (isinstance(routing, dict) and "only" in routing):
+            return
+        for number in range(_ROUTING_TRIALS):
+            text = self._client.dialect.plain_content(f"{number}. {_TRIAL_TEXT}")
+            response = await self._send(self._body(asked, prompt) | text)
+            server.providers = sorted({*server.providers, *filter(None, [response.provider])})
 
     async def find_cache_switch(self, arm: Arm, prompt: Prompt) -> None:
         """Find the request field that bypasses the prompt cache, and record it on the run.
@@ -110,16 +197,19 @@ class Preflight:
 
     async def try_sampling(self, arm: Arm, prompt: Prompt) -> None:
         """Note which sampling fields cannot be varied, so that a run goes on without them."""
-        for fields in ({"temperature": 1}, {"seed": 1}):
+        refuses = self._run.server.refuses
+        for fields in ({"temperature": 1}, {"temperature": 0}, {"seed": 1}):
+            if not fields.keys().isdisjoint(refuses):
+                continue
             if not fields.keys().isdisjoint(self._client.dialect.lacks):
-                self._run.server.refuses += fields
+                refuses += fields
                 continue
             try:
                 await self._negotiate(
                     arm.model_copy(update={"overrides": arm.overrides | fields}), prompt
                 )
             except _SamplingRefused:
-                self._run.server.refuses += fields
+                refuses += fields
 
     async def try_tools(self, arm: Arm, prompt: Prompt) -> None:
         """Note whether this request with tools is refused, so that a run can go on without it."""
@@ -144,7 +234,8 @@ class Preflight:
             for _ in range(_REUSE_TRIALS):
                 await self._pace.wait_for_turn()
                 body = self._body(busy_arm, self._run.prompts_of(busy_arm)[0])
-                self._count(await self._client.complete(body, low_overhead=True))
+                usage = self._afforded(body)
+                self._count(await self._client.complete(body, low_overhead=True), usage)
 
     async def _negotiate(self, arm: Arm, prompt: Prompt) -> Response | None:
         """Change the request until it is accepted, and return the response.
@@ -165,7 +256,7 @@ class Preflight:
                 )
                 return await self._restore(doubtful, arm, prompt) or response
             fields = self._fields(arm, prompt)
-            change = self._named_change(failure, fields, prompt)
+            change = self._named_change(failure, arm, prompt)
             if (
                 change is None
                 and is_refusal(failure)
@@ -201,16 +292,20 @@ class Preflight:
                 accepted = response
         return accepted
 
-    def _named_change(self, failure: Failure, fields: Json, prompt: Prompt) -> Change | None:
+    def _named_change(self, failure: Failure, arm: Arm, prompt: Prompt) -> Change | None:
         """Return the change that the server's message calls for. Raise if it may not be made."""
         if not may_name_a_field(failure):
             return None
-        error = failure.message
+        error, fields = failure.message, self._fields(arm, prompt)
         if remedy := respelling(error, fields):
             return _change(prompt, remedy, error)
         for field in _OPTIONAL:
             if fields.get(field, False) is not False and names_field(error, field):
                 return _change(prompt, Remedy(field, "dropped"), error)
+        is_ours = "temperature" in request_group(self._run, arm, prompt).added
+        if is_ours and names_field(error, "temperature"):
+            self._run.server.refuses = sorted({*self._run.server.refuses, "temperature"})
+            return _change(prompt, Remedy("temperature", "dropped"), error)
         for field in ("temperature", *SEED_FIELDS):
             if field in fields and names_field(error, field):
                 name = "seed" if field in SEED_FIELDS else field
@@ -223,7 +318,7 @@ class Preflight:
                 return _change(prompt, Remedy("stream", "dropped"), error)
             raise EndpointError(
                 f"The server refuses tools ({error.rstrip('.')}). Use a set without tools, such as "
-                f"open40. {advice_for('tools', self._run.server.engine)}"
+                f"open40. {advice_to_its_user('tools', self._run.server)}"
             )
         return None
 
@@ -263,8 +358,9 @@ class Preflight:
         """Send a trial request, and retry a transient failure, since trials are not measured."""
         for wait in _WAITS:
             await asyncio.sleep(wait)
+            usage = self._afforded(body)
             response = await send_paced(self._client, self._pace, body)
-            self._count(response)
+            self._count(response, usage)
             failure = response.error
             if failure is None or failure.retry_after is not None:
                 break
@@ -274,10 +370,27 @@ class Preflight:
                 break
         return response
 
-    def _count(self, response: Response) -> None:
-        server = self._run.server
+    def _afforded(self, body: Json) -> Usage:
+        """Return the most that a trial request can use. Raise InputError if that is too dear."""
+        usage, spending = max_usage_of(self._client.dialect, body), self._spending
+        if spending.max_dollars and not replace(spending, max_tokens=None).affords(usage):
+            limit = option_with_value("max_cost", spending.max_dollars)
+            raise InputError(f"Even a trial request could pass {limit}. Raise that.")
+        return usage
+
+    def _count(self, response: Response, usage: Usage) -> None:
+        server, spending = self._run.server, self._spending
+        self._run.price = spending.price = spending.price or price_by_a_reply(response)
+        before = spending.dollars
+        spending.count(response, usage)
+        server.trial_cost += spending.dollars - before
         server.trial_requests += 1
         server.trial_tokens += (response.prompt_tokens or 0) + (response.completion_tokens or 0)
+
+
+def _is_cut_before_an_answer(response: Response) -> bool:
+    """Tell whether the token cap was used up with nothing to show, as on reasoning."""
+    return response.capped and not (response.content or response.tool_calls)
 
 
 def _kind(prompt: Prompt, fields: Json) -> str:

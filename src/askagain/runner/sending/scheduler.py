@@ -9,13 +9,14 @@ import time
 
 from askagain.endpoint.client import HIGH_CONCURRENCY_K, Client
 from askagain.runner.batch_bodies import with_seed_raised
-from askagain.runner.cost import Spending, charge, filler_allowance
+from askagain.runner.cost import charge, filler_allowance, filler_usage
 from askagain.runner.experiment import Stop
 from askagain.runner.filler import filler_body, filler_cap, max_filler
 from askagain.runner.order import Repeat, RequestQueue, Wanted
 from askagain.runner.recorder import Recorder
 from askagain.runner.requests import dialect_of, with_fresh_salt
 from askagain.runner.sending.sender import Pace, Sender
+from askagain.runner.spending import Spending
 from askagain.schema.base import Json
 from askagain.schema.plan import Arm
 from askagain.schema.response import Failure
@@ -120,9 +121,10 @@ class Scheduler:
     async def _slot(self) -> None:
         """Send one request after another, measured or filler, until the turn ends."""
         sender, price = self._sender, self._filler_price
+        two_requests = filler_usage(self._source.filler_cap, 2)
         while self._order.unfinished and not sender.stop:
             # Filler must leave room for a measured request under the token limit.
-            may_fill = self._filler_tokens >= price and sender.spending.affords(2 * price)
+            may_fill = self._filler_tokens >= price and sender.spending.affords(two_requests)
             if not (self._order.ready or may_fill):
                 await sender.changed()
             elif delay := sender.pace.delay:

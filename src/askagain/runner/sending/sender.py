@@ -13,11 +13,11 @@ from typing import Protocol
 from askagain import limits
 from askagain.dialects.dialect import Dialect
 from askagain.endpoint.client import Client
-from askagain.option_names import option_with_value
-from askagain.runner.cost import Spending, max_tokens_of
+from askagain.runner.cost import Usage, max_usage_of
 from askagain.runner.experiment import Stop
 from askagain.runner.order import Repeat
 from askagain.runner.recorder import Recorder
+from askagain.runner.spending import Spending
 from askagain.schema.base import Json
 from askagain.schema.batches import BackgroundKind
 from askagain.schema.response import Failure, Response
@@ -123,8 +123,8 @@ def _is_a_reply(failure: Failure) -> bool:
 
 
 def stop_at_limit(spending: Spending) -> Stop:
-    """Return the `Stop` for a run whose next request could pass the token limit."""
-    limit = option_with_value("max_total_tokens", spending.max_tokens)
+    """Return the `Stop` for a run whose next request could pass a limit on tokens or money."""
+    limit = spending.limit_reached
     return Stop("stopped", f"The next request could pass {limit}; raise that to go on.")
 
 
@@ -205,6 +205,9 @@ class Sender:
 
     async def _send_a_probe(self, *, is_alone: bool) -> Failure | None:
         """Send one probe. With `is_alone`, hold all other requests back until it has ended."""
+        if not self.spending.affords(max_usage_of(self._client.dialect, self._source.probe(0))):
+            self.end_at_limit()
+            return None
         if not is_alone:
             return (await self.fill(self._source.probe)).error
         self._holder = asyncio.current_task()
@@ -240,9 +243,9 @@ class Sender:
     async def _send(self, body: Json, *, hangs_up: bool = False) -> Response:
         while self._holder and self._holder is not asyncio.current_task():
             await self.changed()
-        is_limited = self.spending.max_tokens is not None
-        tokens = max_tokens_of(self._client.dialect, body) if is_limited else 0
-        set_aside = self.spending.set_aside(tokens)
+        is_limited = self.spending.is_limited
+        usage = max_usage_of(self._client.dialect, body) if is_limited else Usage(0, 0)
+        set_aside = self.spending.set_aside(usage)
         self.in_flight += 1
         began, lag = time.monotonic(), self.meter.lag
         response = await self._client.complete(
@@ -256,7 +259,7 @@ class Sender:
         elif response.error.retry_after is not None:
             response.pause = self._pause(response.error, response.error.retry_after)
         if is_limited:
-            self.spending.settle(response, tokens, set_aside)
+            self.spending.settle(response, usage, set_aside)
             self.notify()
         return response
 
@@ -301,10 +304,10 @@ class Sender:
 
         First wait for requests in flight to return what was set aside for them, if that helps.
         """
-        if self.spending.max_tokens is None:
+        if not self.spending.is_limited:
             return not self.stop
-        tokens = max_tokens_of(self._client.dialect, body)
-        while not self.stop and not self.spending.affords(tokens):
+        usage = max_usage_of(self._client.dialect, body)
+        while not self.stop and not self.spending.affords(usage):
             if self.in_flight:
                 await self.changed()
             else:
