@@ -1,5 +1,6 @@
 # Copy to .github/workflows/. It needs a committed baseline.json, made once with:
-#   askagain pin --base-url URL --set prompts.jsonl
+#   askagain pin --base-url URL --model MODEL
+# For a paid API, add --max-cost to the check. docs/hosted.md says what it can see.
 name: repeatability
 
 on:

@@ -56,7 +56,7 @@ def test_an_api_gives_the_answers_and_counts_of_chat(api, stream):
 def test_tool_calls_and_reasoning_come_back(api, stream):
     prompts = askagain.load_prompts("agent40", limit=3)
     assert answers(simulated(api, prompts, stream=stream)) == answers(simulated("chat", prompts))
-    run = simulated(api, ["a"], Behaviour(["empty"], seconds=0), stream=stream)
+    run = simulated(api, ["a"], Behaviour(["empty"], seconds=0), stream=stream, max_tokens=99)
     assert {(len(r.reasoning.split()), r.content, r.capped) for r in run.responses} == {
         (24, "", True)
     }

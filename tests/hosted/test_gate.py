@@ -44,7 +44,7 @@ def graded(chances, seed):
     chance = random.Random(seed)
     rows = [
         {
-            "prompt": f"Item {number}",
+            "prompt_id": f"Item {number}",
             "response": f"Words {chance.random()}",
             "grade": chance.random() < p,
         }

@@ -115,10 +115,10 @@ def test_a_price_that_is_not_two_amounts_is_refused(text):
         given_price(text)
 
 
-def test_the_list_knows_a_makers_model_and_no_other():
+def test_the_list_knows_a_closed_model_at_any_address_and_no_open_one():
     price = published_price("gpt-4o-2024-08-06", "http://127.0.0.1:4000/v1")
     assert (price.input, price.output, price.cached_input) == (2.5, 10, 1.25)
-    assert published_price("my-own-model", "http://127.0.0.1:4000/v1") is None
+    assert published_price("gpt-oss-20b", "http://127.0.0.1:4000/v1") is None
 
 
 def test_a_known_engine_has_no_price():

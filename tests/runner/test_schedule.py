@@ -168,7 +168,7 @@ def test_each_combination_of_a_grid_is_an_arm():
     ],
 )
 def test_false_stability_is_a_warning_in_every_format(cli, plant, code):
-    simulate(n=4, k=6, out="run.json", behaviour={"plant": [plant], "seconds": 0.03})
+    simulate(n=4, k=6, max_tokens=99, out="run.json", behaviour={"plant": [plant], "seconds": 0.03})
     (warning,) = [each for each in cli.report()["warnings"] if each["code"] == code]
     assert warning["evidence"] and warning["remedy"]
     assert warning["summary"][:40] in " ".join(cli("report", "run.json").out.split())

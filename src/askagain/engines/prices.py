@@ -4,6 +4,7 @@ The list is the one that comes with genai-prices. It is never updated over the n
 """
 
 import math
+import re
 from contextlib import suppress
 
 from askagain.errors import InputError
@@ -16,6 +17,9 @@ from askagain.schema.run import Price
 _TOKENS = 1000
 # An output token commonly costs about so many input tokens.
 _OUTPUT_TO_INPUT = 4
+_CLOSED_WEIGHTS = re.compile(
+    r"gpt-\d|o\d\b|chatgpt|claude|gemini|grok|text-embedding", re.IGNORECASE
+)
 
 
 def given_price(text: str) -> Price:
@@ -40,7 +44,10 @@ def listed_price(entry: Json) -> Price | None:
 
 
 def published_price(model: str, base_url: str) -> Price | None:
-    """Return the list's price of the model at this URL, or else at its maker's own API."""
+    """Return the list's price of the model at this URL, or else at its maker's own API.
+
+    The second holds only for closed weights, since anyone may serve open ones at any price.
+    """
     from genai_prices import Usage, calc_price
 
     usages = (
@@ -48,7 +55,7 @@ def published_price(model: str, base_url: str) -> Price | None:
         Usage(output_tokens=_TOKENS),
         Usage(input_tokens=_TOKENS, cache_read_tokens=_TOKENS),
     )
-    for url in (base_url, None):
+    for url in (base_url, None) if _CLOSED_WEIGHTS.match(model) else (base_url,):
         with suppress(LookupError, ValueError):
             prices = (calc_price(usage, model, provider_api_url=url) for usage in usages)
             inputs, outputs, cached = (float(p.total_price * 10**6 / _TOKENS) for p in prices)

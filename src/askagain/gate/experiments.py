@@ -1,5 +1,6 @@
 """The experiments that pin an endpoint, and that check one until the verdict is certain."""
 
+from dataclasses import replace
 from itertools import cycle
 
 from askagain.analysis.arm_reports import arm_report, headline_level
@@ -89,8 +90,14 @@ class BaselineCheck(Fingerprint):
         return Step(volleys=[batch(COLD, later[0], 0)])
 
     def ceiling(self, run: Run) -> Cost:
-        """Return the cost of the prompts alone, since the baseline has the server's rounding."""
-        return cost_of(run)
+        """Return the cost of the prompts alone, since the baseline has the server's rounding.
+
+        Most are asked once, so that is the likely cost.
+        """
+        once = cost_of(run.model_copy(update={"arms": [run.arm(COLD).model_copy(update={"n": 1})]}))
+        return replace(
+            cost_of(run), likely_tokens=once.likely_tokens, likely_dollars=once.likely_dollars
+        )
 
     def outlook(self) -> Outlook:
         """Estimate what is left to send from the prompts that have not been answered."""

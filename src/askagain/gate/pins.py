@@ -176,6 +176,20 @@ class Pins:
         checkable = set(self.checkable)
         return [prompt_id for prompt_id in self.keys if prompt_id not in checkable]
 
+    @cached_property
+    def is_noiseless(self) -> bool:
+        """Tell whether no prompt ever got two texts, on a server that is not a hosted API.
+
+        One prompt that settles on a new answer is then a change. An API may shift any day.
+        """
+        is_hosted = any(run.server.is_hosted for run in self.runs)
+        variants = self.expected().counts.values()
+        return bool(self.runs) and not is_hosted and all(len(texts) == 1 for texts in variants)
+
+    def allowance(self, expected: Expected) -> int:
+        """Return how many prompts may get a new answer, unless a check shows new noise."""
+        return 0 if self.is_noiseless else expected.max_misses
+
     @property
     def is_sampled(self) -> bool:
         """Tell whether any pinned prompt was sampled without a seed."""
@@ -301,8 +315,8 @@ def summary_of(baseline: Baseline) -> PinSummary:
         is_sampled=pins.is_sampled,
         providers=sorted({r.provider for r in pins.runs[-1].responses if r.provider}),
         has_logprobs=bool(pins.weighable),
-        text_allowance=pins.expected().max_misses if pins.can_match_text else None,
-        outcome_allowance=pins.outcomes.max_misses if pins.outcomes else None,
+        text_allowance=pins.allowance(pins.expected()) if pins.can_match_text else None,
+        outcome_allowance=pins.allowance(pins.outcomes) if pins.outcomes else None,
         spent=spent_in(pins.runs[-1]),
         reach=max_lengths_of(pins.runs[-1].responses),
     )

@@ -33,6 +33,9 @@ _MAX_DROPPED = 0.1
 _MIN_PROMPTS_TO_FAIL_EARLY = 5
 # Before its end, a check looks after every prompt, so each look must be very sure.
 _EARLY_TAIL = 0.0005
+# A prompt that varies at random gives three of one answer, and then so many of another, with a
+# chance under 0.1%.
+_TRIES_OF_A_SHIFT = 10
 _PROMPT_SHOWN = 400
 _STATUS: dict[Sameness, GateStatus] = {
     "identical": "pass",
@@ -188,12 +191,16 @@ class Policy:
     @property
     def max_tries(self) -> int:
         """Return how often one prompt may be asked. Logprobs need fewer tries than text does."""
-        return 2 if self._by_size else TRIES
+        return 2 if self._by_size else _TRIES_OF_A_SHIFT if self.pins.is_noiseless else TRIES
 
     def wants_another(self, prompt_id: str, tries: int) -> bool:
         """Tell whether to ask the prompt again, since one outlier must not fail a check."""
         if tries >= self.max_tries or prompt_id not in self.now:
             return tries < 2
+        # Only the first prompt that would fail the check by itself needs so many.
+        is_settled = any(len(a.main) >= _TRIES_OF_A_SHIFT for a in self.now.values())
+        if tries >= TRIES and (is_settled or not self._has_shifted(prompt_id)):
+            return False
         pair = self.pairs[prompt_id]
         is_severe = (
             self._is_weighed(prompt_id) and pair.has_changed and pair.reading == "not_rounding"
@@ -325,17 +332,28 @@ class Policy:
 
     def _allowance_gate(self, name: str, noun: str, missed: list[str], expected: Expected) -> Gate:
         """Build the gate on whether more prompts are new than the pinned noise allows."""
-        message = (
-            f"The {noun} is new on {len(missed):,} of {counted(len(self.now), 'prompt')}, and"
-            f" noise allows {expected.max_misses:,}."
-        )
-        status: GateStatus = "fail" if len(missed) > expected.max_misses else "pass"
+        count = f"{len(missed):,} of {counted(len(self.now), 'prompt')}"
+        allowed = expected.max_misses if missed else self.pins.allowance(expected)
+        message = f"The {noun} is new on {count}, and noise allows {allowed:,}."
+        status: GateStatus = "fail" if len(missed) > allowed else "pass"
+        if shifted := list(filter(self._has_shifted, missed)):
+            status, missed = "fail", missed if status == "fail" else shifted
+            message = (
+                f"The {noun} is new on {len(missed):,} of {counted(len(self.now), 'prompt')}, and"
+                " repeats. This server's answers never varied before, so noise allows 0."
+            )
         if status == "fail":
             message += self._by_provider(missed)
         elif missed and not self.pins.runs:
             status = "inconclusive"
             message += " Digests cannot show that it is only noise; `askagain pin --base-url` can."
         return Gate(name=name, status=status, message=message, prompts=missed)
+
+    def _has_shifted(self, prompt_id: str) -> bool:
+        """Tell whether a new answer repeats, with no near tie, on a server that shows no noise."""
+        pair, answers = self.pairs.get(prompt_id), self.now[prompt_id]
+        is_quiet = self.pins.is_noiseless and not any(a.variants[1:] for a in self.now.values())
+        return bool(pair and is_quiet and answers.main[1:] and pair.reading != "near_tie")
 
     def _by_provider(self, missed: list[str]) -> str:
         """Add a sentence on where the new answers came from, if several providers answered."""

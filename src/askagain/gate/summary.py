@@ -153,9 +153,8 @@ def _checks(pinned: PinSummary) -> Iterator[Check]:
         yield _rounding_check(pinned, what)
     elif pinned.text_allowance is not None:
         allowed = f"{pinned.text_allowance:,} of {counted(pinned.prompts, 'answer')}"
-        message = (
-            f"So a check matches text, and allows {allowed} to change. A smaller change passes."
-        )
+        message = f"So a check matches text, and allows {allowed} to change."
+        message += " A change to no more than that passes." if pinned.text_allowance else ""
         yield Check(MINOR, "No logprobs", message)
     if pinned.providers[1:]:
         names = listed(pinned.providers, len(pinned.providers))
@@ -198,5 +197,7 @@ def _caveats(pinned: PinSummary) -> Iterator[Caveat]:
     if pinned.dropped:
         yield Caveat("Dropped", f"These never repeated: {listed(pinned.dropped)}.")
     if pinned.pins < 3 and not (pinned.has_logprobs and pinned.is_cache_bypassed):
-        message = "Answers may move a little from day to day. `pin --add` teaches a check how far."
-        yield Caveat("Another day", message, mark=MINOR)
+        message = (
+            "Answers may move with it, or from day to day. `pin --add` teaches a check how far."
+        )
+        yield Caveat("A restart", message, mark=MINOR if pinned.text_allowance else "!")

@@ -142,7 +142,7 @@ FIELDS: dict[type[Model], Fields] = {
     Speed: Fields(plain="tokens_per_second first_token_seconds request_seconds"),
     Claim: Fields(
         plain="code hits tries varied_alone begins_at gap at_once needs_logprobs is_in_state"
-        " is_shared_answer only_when",
+        " is_shared_answer only_when answer_tokens",
         private="sound_answer",
     ),
     Conclusions: Fields(
