@@ -9,6 +9,7 @@ import askagain
 from askagain.simulator import Simulator
 from tests.support.clock import on_test_clock
 from tests.support.gating import checked, pinned, server
+from tests.support.scripted import Scripted, completion, last_text
 
 NOISY = {"host": "chat", "fragile": 0.3}
 
@@ -79,3 +80,27 @@ def test_the_check_shows_what_got_worse(cli):
     screen = " ".join(cli("check", "b.json", "--baseline", "baseline.json", code=1).out.split())
     assert re.search(r"Failed\. This run scores .* lower, which is beyond the noise", screen)
     assert "100% → 0%" in screen
+
+
+@pytest.mark.parametrize(("accuracy", "has_dropped"), [(0.5, True), (0.9, False)])
+def test_a_drop_fails_a_live_check_too(accuracy, has_dropped):
+    def is_right(response):
+        return response.content.endswith("right")
+
+    def model(accuracy, seed):
+        chance = random.Random(seed)
+        return Scripted(
+            lambda body: completion(
+                f"{last_text(body)}: {'right' if chance.random() < accuracy else 'wrong'}"
+            )
+        )
+
+    prompts = [f"Sum {number}" for number in range(80)]
+    with on_test_clock(model(0.9, 1)) as api:
+        baseline = askagain.pin_endpoint(api.url, prompts, grader=is_right)
+    with on_test_clock(model(accuracy, 2)) as api:
+        result = askagain.check_endpoint(api.url, baseline=baseline, grader=is_right)
+    assert (result.status, result.gates[0].name == "score") == (
+        "fail" if has_dropped else "pass",
+        has_dropped,
+    )

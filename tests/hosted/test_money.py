@@ -137,3 +137,10 @@ def test_a_dry_run_gives_the_cost_first(cli):
 )
 def test_dollars_are_written_with_two_digits_that_matter(amount, text):
     assert dollars(amount) == text
+
+
+def test_max_cost_refuses_to_start_where_the_cap_does_not_bound_reasoning():
+    reply = completion() | {"usage": {"prompt_tokens": 9, "completion_tokens": 600}}
+    with Scripted(lambda _: reply) as server, pytest.raises(askagain.InputError, match="beyond"):
+        askagain.measure(server.url, PROMPTS, max_cost=1, price="2,8")
+    assert len(server.bodies) == 1

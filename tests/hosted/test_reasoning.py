@@ -8,7 +8,7 @@ from askagain.simulator import Behaviour, Simulator
 from tests.support.clock import on_test_clock
 from tests.support.commands import codes, failed_checks, finding, found
 from tests.support.gating import checked, pinned, server
-from tests.support.scripted import Scripted, completion
+from tests.support.scripted import Scripted, completion, last_text, refusal
 from tests.support.summaries import verdict_of
 
 PROMPTS = ["Why is the sky blue?", "Describe a river.", "Name three fruits."]
@@ -114,3 +114,36 @@ def test_a_customer_is_not_told_to_read_the_servers_log(cli):
     screen = on("chat", failing, fault="500", fault_every=30)[0]
     assert "status page" in " ".join(screen.split())
     assert "server's log" not in " ".join(screen.split())
+
+
+def thinks_for(tokens_of):
+    """A model that must sample, and thinks unseen for as long as the question needs."""
+
+    def respond(body):
+        if "temperature" in body:
+            return refusal("`temperature` is deprecated for this model.")
+        needed, cap = tokens_of(last_text(body)), body["max_tokens"]
+        reply = completion("", "length") if cap <= needed else completion(f"On {last_text(body)}")
+        return reply | {"usage": {"prompt_tokens": 9, "completion_tokens": min(cap, needed + 4)}}
+
+    return Scripted(respond)
+
+
+def test_a_model_that_thinks_only_on_real_questions_gets_room_too():
+    with thinks_for(lambda text: 0 if "connection test" in text else 900) as mock:
+        run = askagain.measure(mock.url, PROMPTS, n=2, k=1)
+    assert not any(response.empty for response in run.responses)
+
+
+def test_a_run_stops_once_most_responses_are_used_up_on_reasoning():
+    prompts = ["Say hello.", *(f"Prove theorem {number}." for number in range(30))]
+    with thinks_for(lambda text: 9000 if "Prove" in text else 100) as mock:
+        run = askagain.measure(mock.url, prompts, k=2)
+    assert run.status == "failed" and "a higher `max_tokens`" in run.status_detail
+    assert len(run.responses) < 15
+
+
+def test_a_budget_for_thinking_is_added_to_the_default_cap():
+    thinking = {"thinking": {"type": "enabled", "budget_tokens": 2000}}
+    endpoint = askagain.Endpoint("127.0.0.1:9", api="messages")
+    assert askagain.plan(endpoint, PROMPTS, extra_body=thinking).run.arms[0].cap == 2256

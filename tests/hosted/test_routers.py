@@ -9,6 +9,7 @@ from askagain.simulator import Behaviour, Simulator
 from tests.support.clock import on_test_clock
 from tests.support.commands import finding, found
 from tests.support.gating import PROMPTS, checked, pinned, server
+from tests.support.scripted import Scripted, completion, last_text
 from tests.support.summaries import verdict_of
 
 WITHOUT_DELTA = {"provider": {"ignore": ["Delta"]}}
@@ -87,3 +88,12 @@ def test_compare_takes_a_provider_on_each_url(cli):
     comparison = json.loads(report.out)["comparison"]
     assert comparison["verdict"] == "rounding"
     assert comparison["confounds"] == [{"name": "provider", "a": "Alfa", "b": "Bravo"}]
+
+
+def test_a_router_that_keeps_each_prompt_at_one_provider_has_them_named(cli):
+    def sticky(body):
+        return completion(f"On {last_text(body)}", provider="AB"[len(last_text(body)) % 2])
+
+    with Scripted(sticky) as router:
+        askagain.measure(router.url, ["One", "Four"], n=2, k=1, out="run.json")
+    assert "A (2), B (2) answered, but never" in " ".join(cli("report", "run.json").out.split())

@@ -171,7 +171,7 @@ def missing_load(observed: Observed) -> BlindSpot | None:
     if peaks and (peak := median_low(peaks)) < max(observed.at_once / 2, 2):
         return BlindSpot(
             f"only {peak:,} of the {observed.at_once:,} requests meant were in flight together",
-            "Raise --max-rps if it is set, or lower --k.",
+            "Raise --max-rps or --max-cost if one is set, or lower --k.",
         )
     return None
 

@@ -27,7 +27,7 @@ def run_conditions(run: Run, model_label: str | None = None) -> Json:
     served = server.model if server.model_listed is False else None
     notable = {name: given.get(name) for name in ("thorough", "label")}
     notable |= {
-        "provider": run.provider,
+        "held_to": run.provider,
         "must_sample": run.must_sample,
         "hosted": server.is_hosted,
     }

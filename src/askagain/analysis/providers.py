@@ -37,7 +37,7 @@ class _Pair(NamedTuple):
 
 
 def providers_in(run: Run, responses: Iterable[Response]) -> Providers | None:
-    """Set each provider against the rest, or return None unless several answered one request."""
+    """Set each provider against the rest, or return None unless several answered."""
     by_request: dict[tuple[str, str], dict[str, list[Response]]] = {}
     counts: dict[str, int] = {}
     asked = {arm.name: canonical(_what_is_asked(arm.parameters())) for arm in run.arms}
@@ -48,7 +48,7 @@ def providers_in(run: Run, responses: Iterable[Response]) -> Providers | None:
             answers.setdefault(response.provider, []).append(response)
     names = sorted(sorted(counts, key=counts.__getitem__, reverse=True)[:_MAX_PROVIDERS])
     shared = [answers for answers in by_request.values() if len(answers) > 1][:_MAX_PROMPTS]
-    if not shared or run.redacted:
+    if len(names) < 2 or run.redacted:
         return None
     pairs = [list(_pairs_in(run, answers, names)) for answers in shared]
     each = [_distance(name, counts[name], pairs) for name in names]

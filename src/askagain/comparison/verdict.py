@@ -236,7 +236,7 @@ def confounds_of(
         # One gives a digest of its weights and another their size, even for the same file.
         unknown.add("weights")
     # The provider is taken from the replies, below.
-    left_out = {*_HARMLESS, *unknown, "provider"}
+    left_out = {*_HARMLESS, *unknown, "provider", "held_to"}
     found = [difference for difference in differences if difference.name not in left_out]
     for name in ("fingerprint", "provider"):
         ours: Json = dict.fromkeys(

@@ -107,7 +107,7 @@ def check_against_baseline(
     if not gates:
         message = "The baseline's answers repeat too little for one try of each to be checked."
         gates = [Gate(name="changed", status="inconclusive", message=message)]
-    result.score = _score_against(baseline, results, shared) if is_repeated else None
+    result.score = _score_against(baseline, results, shared)
     if result.score and result.score.beyond_noise and result.score.difference < 0:
         worse = [flip.id for flip in result.score.flips if flip.b < flip.a]
         message = score_change(result.score, "This run", "the baseline")
@@ -146,6 +146,9 @@ def _score_against(
     """Compare the run's score with the pinned one, on the prompts that both have graded."""
     pinned = {prompt.id: prompt.grades for prompt in baseline.prompts if prompt.grades}
     now = {name: item for name, item in grades_of(results).items() if shared.get(name) in pinned}
+    if results.run.kind == "fingerprint":
+        # A live check asks again only where an answer is new, so only its first tries are fair.
+        now = {name: {0: item[0]} for name, item in now.items() if 0 in item}
     before, texts = (
         {name: pinned[shared[name]] for name in now},
         {n: results.prompts[n].text for n in now},

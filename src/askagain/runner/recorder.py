@@ -20,6 +20,7 @@ from askagain.schema.response import Exchange, Failure, Response
 from askagain.schema.run import Run
 from askagain.store.journal import Journal, ProgramEntry
 
+_BLANKS_TO_STOP = 6
 _TOO_FEW_TO_TIME = 2
 
 
@@ -93,6 +94,9 @@ class Recorder:
         self._progress = Progress("", 0, 1, 0, 0, 0, None)
         self._is_in_batches = initial.is_in_batches
         self._part = len(initial.breaks)
+        # A search uses short caps on purpose, and a known engine hides no reasoning.
+        self._counts_blanks = not (initial.is_search or initial.server.engine)
+        self._answers = self._blanks = 0
         exchanges = [*initial.responses, *initial.resent, *initial.filler]
         ends = [each.end or 0 for each in exchanges] + [each.end or 0 for each in initial.readings]
         self._tokens = sum(map(_tokens_in, exchanges))
@@ -146,6 +150,12 @@ class Recorder:
         tally = self._tallies[self._turn.arm]
         return tally.done > tally.unscorable
 
+    @property
+    def blanks_bought(self) -> tuple[int, int] | None:
+        """Return how many of how many answers were all hidden reasoning, if most of them were."""
+        is_too_many = self._blanks >= _BLANKS_TO_STOP and 2 * self._blanks > self._answers
+        return (self._blanks, self._answers) if is_too_many else None
+
     def is_hopeless(self, arm: str, prompt_id: str) -> bool:
         """Tell whether a prompt has only failed in this arm, often enough to stop sending it."""
         failures = self._tallies[arm].unanswered.get(prompt_id)
@@ -160,6 +170,8 @@ class Recorder:
         """Record the result of a measured request."""
         self._journal.append(self._stamped(response))
         self._tallies[response.arm].count(response)
+        self._answers += response.error is None
+        self._blanks += self._counts_blanks and _is_spent_unseen(response)
         if self._is_kept(response):
             self._kept_in.responses.append(response)
 
@@ -254,3 +266,9 @@ class Recorder:
 
 def _tokens_in(exchange: Exchange) -> int:
     return (exchange.prompt_tokens or 0) + (exchange.completion_tokens or 0)
+
+
+def _is_spent_unseen(response: Response) -> bool:
+    """Tell whether the whole cap was paid for, and nothing at all came of it."""
+    is_blank = not (response.content or response.reasoning or response.tool_calls)
+    return response.capped and is_blank and (response.completion_tokens or 0) > 1

@@ -160,7 +160,10 @@ def _defaults(run: Run, arm: Arm, prompt: Prompt, given: Json) -> Json:
     """Return the fields that are sent unless an option or the prompt's body sets them."""
     defaults: Json = {"temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
     if not any(key in given for key in CAP_FIELDS):
-        defaults["max_tokens"] = run.default_max_tokens or DEFAULT_MAX_TOKENS
+        # A budget for thinking comes on top, since the API refuses a cap that is no higher.
+        dialect = dialect_of(run)
+        budget = dialect.min_cap_for(given) - dialect.min_cap
+        defaults["max_tokens"] = budget + (run.default_max_tokens or DEFAULT_MAX_TOKENS)
     # Asking for logprobs can change the server's code path, so a whole body is left as it is.
     if given.get("logprobs", not prompt.whole) is True:
         defaults["logprobs"] = True

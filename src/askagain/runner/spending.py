@@ -16,6 +16,8 @@ from askagain.schema.run import Price, Run
 
 # A router lists one price for a model, and its providers may charge a few times that.
 _MARGIN_OF_A_ROUTER = 3
+# A server may count a few closing tokens beyond the cap.
+_CAP_SLACK = 8
 
 
 class Amount(NamedTuple):
@@ -38,6 +40,7 @@ class Spending:
     _markup: float = 1
     """The most by which a reply's own cost has passed the price, as a factor."""
     _is_out_of_money: bool = False
+    _has_passed_a_cap: bool = False
 
     @property
     def is_limited(self) -> bool:
@@ -69,6 +72,7 @@ class Spending:
         real = self._real(exchange, usage)
         self._add(Amount(real.tokens - set_aside.tokens, real.dollars - set_aside.dollars))
         self._overrun = max(self._overrun, real.tokens - usage.tokens)
+        self._has_passed_a_cap |= (exchange.completion_tokens or 0) > usage.outputs + _CAP_SLACK
         counts = exchange.prompt_tokens or 0, exchange.completion_tokens or 0
         if exchange.cost and self.price and (listed := self.price.of(*counts)):
             self._markup = max(self._markup, exchange.cost / listed)
@@ -103,6 +107,11 @@ class Spending:
             raise InputError(
                 f"{option('max_cost')} needs a price, and none is known for this model. Give it"
                 f" with {option('price')}, or limit the run with {option('max_total_tokens')}."
+            )
+        if self._has_passed_a_cap:
+            raise InputError(
+                f"{option('max_cost')} cannot hold here, since the server charges for reasoning"
+                f" beyond the token cap. Leave it out, and take few prompts with {option('limit')}."
             )
         groups = (group for arm in run.arms for group in arm.requests)
         if dialect_of(run).gives == "text" and not all(group.cap for group in groups):

@@ -29,7 +29,7 @@ def server_title(conditions: Json) -> str:
     """Return a one-line name for a server from its label, model and engine."""
     engine = " ".join(filter(None, [conditions.get("engine"), conditions.get("engine_version")]))
     served = (conditions.get("model") or "unknown model") + (f" on {engine}" if engine else "")
-    if isinstance(provider := conditions.get("provider"), str):
+    if provider := conditions.get("held_to"):
         served += f" at {provider}"
     return " · ".join(filter(None, [conditions.get("label"), served]))
 

@@ -27,6 +27,10 @@ def sentences(providers: Providers) -> str:
     names = listed([f"{each.name} ({each.responses:,})" for each in providers.each], _MAX_NAMED)
     if providers.odd:
         return f"{names} answered. {how_far(providers.odd)}"
+    if not any(each.prompts for each in providers.each):
+        return (
+            f"{names} answered, but never the same prompt. `askagain diagnose` asks each of them."
+        )
     if len(providers.each) < 3:
         differs = percent(providers.each[0].differs or 0)
         return (

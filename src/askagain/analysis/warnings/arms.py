@@ -226,7 +226,9 @@ def low_concurrency(results: ArmResults, report: ArmReport) -> Seen:
     arm, achieved = results.arm, report.in_flight_mean
     if achieved is None or arm.k in (None, 1) or achieved >= _MIN_CONCURRENCY_SHARE * (arm.k or 1):
         return None
-    if (report.client_lag_share or 0) > _MAX_LAG_SHARE:
+    if results.run.spec and "max_cost" in results.run.spec.settings:
+        remedy = "--max-cost sets aside the whole cap of each request in flight, which may be why."
+    elif (report.client_lag_share or 0) > _MAX_LAG_SHARE:
         remedy = "The client was the bottleneck: lower --k, or run it on a freer machine."
     elif arm.mode == "burst":
         remedy = "A burst holds at most N and drains between prompts: raise --n, or use sweep mode."

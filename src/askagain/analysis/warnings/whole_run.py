@@ -36,8 +36,8 @@ def partial_run(run: Run, _: Results, arms: Arms) -> Sighting | None:
     is_resumable = run.kind not in ("fingerprint", "import") and not is_a_check
     done = sum(arm.requests for arm in arms.values())
     planned = sum(arm.planned for arm in arms.values())
-    # A search plans one step at a time, so it has no total.
-    count = f"{done:,}" if run.is_search else f"{done:,} of {planned:,}"
+    # Batches are planned one step at a time, so they have no total.
+    count = f"{done:,}" if run.is_in_batches else f"{done:,} of {planned:,}"
     return Sighting(
         f"The run is partial ({run.status}): {count} requests have a result."
         f" {run.status_detail}".strip(),

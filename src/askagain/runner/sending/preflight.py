@@ -33,7 +33,13 @@ from askagain.errors import EndpointError, InputError
 from askagain.option_names import option, option_with_value
 from askagain.options import sent_settings
 from askagain.runner.cost import Usage, max_usage_of
-from askagain.runner.requests import request_group, request_groups, shape_of, with_fresh_salt
+from askagain.runner.requests import (
+    dialect_of,
+    request_group,
+    request_groups,
+    shape_of,
+    with_fresh_salt,
+)
 from askagain.runner.sending.sender import Pace, send_paced
 from askagain.runner.spending import Spending
 from askagain.schema.base import Json, canonical
@@ -57,7 +63,8 @@ _REUSE_TRIALS = 3
 _ROUTING_TRIALS = 16
 # The room for reasoning, in tokens. The next is tried unless the trial left so many times its use.
 _ROOMS, _HEADROOM = (1024, 4096, 16_384), 6
-_OPEN_TEXT = "This is a connection test. Explain in two sentences why some things float."
+# Visible text has fewer tokens than this for each character, in most languages.
+_TOKENS_A_CHARACTER = 0.5
 # Seconds to wait before each attempt at a trial request.
 _WAITS = (0, 0.5, 2)
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
@@ -108,51 +115,47 @@ class Preflight:
         Raise EndpointError if it gives no answer. With `compares_reasoning`, reasoning that comes
         with logprobs will do, and so does any that is shown under a cap of the user's.
         """
-        first, server = self._first_answer, self._run.server
+        first, server, dialect = self._first_answer, self._run.server, self._client.dialect
         # A known engine shows its reasoning, so an answer with nothing at all is its fault.
-        if not (first and _is_cut_before_an_answer(first)) or (
-            server.engine and not first.reasoning
-        ):
+        if first is None or dialect.gives != "text" or (server.engine and not first.reasoning):
             return
-        dialect = self._client.dialect
-        settings = self._run.spec.settings if self._run.spec else {}
-        is_chosen = "max_tokens" in settings or (prompt.whole and dialect.cap(prompt.body))
-        is_chosen = is_chosen or not set(CAP_FIELDS).isdisjoint(settings.get("extra_body", {}))
+        is_chosen, is_cut = _is_the_cap_chosen(self._run, prompt), _is_cut_before_an_answer(first)
         if first.reasoning and (is_chosen or (compares_reasoning and server.logprobs)):
             return
-        rooms = (
-            [0] if is_chosen else [min(room, (server.context or 2 * room) // 2) for room in _ROOMS]
-        )
-        asked, answer = arm.model_copy(update={"cache": "asis"}), first
+        rooms = [] if is_chosen else [min(r, (server.context or 2 * r) // 2) for r in _ROOMS]
+        if not is_cut and (is_chosen or not self._run.must_sample):
+            return
+        # A model that must sample may think only on a question that is harder than the first trial.
+        rooms = rooms if is_cut and rooms else [0, *rooms]
+        answer = await self._climb(arm.model_copy(update={"cache": "asis"}), prompt, rooms) or first
+        if _is_cut_before_an_answer(answer):
+            cap, effort = option("max_tokens"), option("extra_body")
+            remedy = f"Lower its reasoning effort with {effort}, or give a higher {cap}"
+            raise EndpointError(
+                f"The model used {counted(answer.completion_tokens or 0, 'token')} on a trial"
+                " request, and gave no answer, so nothing was measured."
+                f" {f'Raise {cap}, or leave it out' if is_chosen else remedy}."
+            )
+
+    async def _climb(self, arm: Arm, prompt: Prompt, rooms: list[int]) -> Response | None:
+        """Ask the prompt with each room for reasoning until one is ample, and return the answer.
+
+        It is one of the user's prompts, since how long a model reasons depends on the question.
+        """
+        server, answer = self._run.server, None
         for room in dict.fromkeys(rooms):
             server.reasoning_room, earlier = room, server.reasoning_room
-            parameters = request_group(self._run, asked, prompt).parameters
-            # A cap of the user's need only suit the user's prompts.
-            content = (
-                dialect.content_of(prompt.body) if is_chosen else dialect.plain_content(_OPEN_TEXT)
-            )
-            response = await self._send(parameters | content)
+            parameters = request_group(self._run, arm, prompt).parameters
+            response = await self._send(self._client.dialect.request(prompt, parameters))
             if response.error:
                 # The server takes no cap so high.
                 server.reasoning_room = earlier
                 break
-            answer, used = response, response.completion_tokens or 0
-            server.reasoning_tokens = response.reasoning_tokens or used
-            if not _is_cut_before_an_answer(answer) and _HEADROOM * used <= room:
+            answer, thought = response, _tokens_of_thought(response)
+            server.reasoning_tokens = thought
+            if not _is_cut_before_an_answer(answer) and _HEADROOM * thought <= room:
                 break
-        if _is_cut_before_an_answer(answer):
-            remedy = (
-                f"Raise {option('max_tokens')}, or leave it out"
-                if is_chosen
-                else (
-                    f"Lower its reasoning effort with {option('extra_body')}, or give a higher"
-                    f" {option('max_tokens')}"
-                )
-            )
-            raise EndpointError(
-                f"The model used {counted(answer.completion_tokens or 0, 'token')} on a trial"
-                f" request, and gave no answer, so nothing was measured. {remedy}."
-            )
+        return answer
 
     async def find_providers(self, arm: Arm, prompt: Prompt) -> None:
         """Learn which providers a router uses. Each text differs, since it may route by that."""
@@ -386,6 +389,19 @@ class Preflight:
         server.trial_cost += spending.dollars - before
         server.trial_requests += 1
         server.trial_tokens += (response.prompt_tokens or 0) + (response.completion_tokens or 0)
+
+
+def _is_the_cap_chosen(run: Run, prompt: Prompt) -> bool:
+    """Tell whether the user set the token cap, by an option or in a whole request."""
+    settings = run.spec.settings if run.spec else {}
+    is_an_option = not {*settings, *settings.get("extra_body", {})}.isdisjoint(CAP_FIELDS)
+    return is_an_option or bool(prompt.whole and dialect_of(run).cap(prompt.body))
+
+
+def _tokens_of_thought(response: Response) -> int:
+    """Return the tokens of reasoning, which are estimated where the usage does not tell them."""
+    shown = int(_TOKENS_A_CHARACTER * len(response.text))
+    return response.reasoning_tokens or max((response.completion_tokens or 0) - shown, 0)
 
 
 def _is_cut_before_an_answer(response: Response) -> bool:

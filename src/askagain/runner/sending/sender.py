@@ -13,6 +13,7 @@ from typing import Protocol
 from askagain import limits
 from askagain.dialects.dialect import Dialect
 from askagain.endpoint.client import Client
+from askagain.option_names import option
 from askagain.runner.cost import Usage, max_usage_of
 from askagain.runner.experiment import Stop
 from askagain.runner.order import Repeat
@@ -20,6 +21,7 @@ from askagain.runner.recorder import Recorder
 from askagain.runner.spending import Spending
 from askagain.schema.base import Json
 from askagain.schema.batches import BackgroundKind
+from askagain.schema.formatting import dollars
 from askagain.schema.response import Failure, Response
 from askagain.schema.run import Status
 
@@ -125,6 +127,9 @@ def _is_a_reply(failure: Failure) -> bool:
 def stop_at_limit(spending: Spending) -> Stop:
     """Return the `Stop` for a run whose next request could pass a limit on tokens or money."""
     limit = spending.limit_reached
+    if spending.max_dollars and spending.dollars > spending.max_dollars:
+        why = "replies cost more than their cap and the price allow"
+        return Stop("stopped", f"It spent {dollars(spending.dollars)}, past {limit}: {why}.")
     return Stop("stopped", f"The next request could pass {limit}; raise that to go on.")
 
 
@@ -163,6 +168,13 @@ class Sender:
         Return its result, which is not yet recorded, or None if the run stops first.
         """
         resends = 0
+        if blanks := self.sink.blanks_bought:
+            self.end(
+                "failed",
+                f"{blanks[0]:,} of {blanks[1]:,} responses used up the token cap on reasoning, and"
+                f" had no answer. Start afresh with a higher {option('max_tokens')}, or a lower"
+                " reasoning effort.",
+            )
         while await self._afford(body := self._source.body(repeat)):
             response = await self._send(body)
             response.prompt_id, response.repeat = repeat
