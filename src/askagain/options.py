@@ -127,14 +127,17 @@ class Settings(TypedDict, total=False):
         Option(SCHEDULE, "A burst sends a prompt's copies together.", "sweep", is_audit_only=True),
     ]
     control: Annotated[
-        bool, Option(SCHEDULE, "Follow with an arm at K=1.", True, is_audit_only=True)
+        bool,
+        Option(
+            SCHEDULE, "Also send the prompts one at a time, to compare.", True, is_audit_only=True
+        ),
     ]
     control_n: Annotated[
         _Repeats, Option(SCHEDULE, "Repeats in the control; 2 by default.", is_audit_only=True)
     ]
     filler: Annotated[
         bool,
-        Option(SCHEDULE, "Keep idle slots busy with unscored requests.", True, is_audit_only=True),
+        Option(SCHEDULE, "Keep the load up with background requests.", True, is_audit_only=True),
     ]
     cache: Annotated[
         CachePolicy,
@@ -178,7 +181,9 @@ class Settings(TypedDict, total=False):
         bool, Option(FILES, "Store the URL, without credentials and query.", False)
     ]
     max_rps: Annotated[
-        float, Gt(0), Option(LIMITS, "Start at most this many requests a second, filler included.")
+        float,
+        Gt(0),
+        Option(LIMITS, "Start at most this many requests a second, background requests included."),
     ]
     max_total_tokens: Annotated[
         _Positive, Option(LIMITS, "Stop, resumably, before spending more tokens than this.")
@@ -206,7 +211,7 @@ class PromptOptions(TypedDict, total=False):
         str,
         Option(
             PROMPTS,
-            "A built-in set; a file of prompts, request bodies or curl commands; or - for standard"
+            "A file of prompts, request bodies or curl commands, a built-in set, or - for standard"
             " input.",
             flag="--set",
             metavar="NAME_OR_FILE",

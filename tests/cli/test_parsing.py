@@ -63,7 +63,7 @@ def test_a_crash_shows_no_local_variable():
 
 
 def test_brackets_in_help_are_text(cli):
-    assert "[sweep|burst]" in cli("run", "--help").out
+    assert "[sweep|burst]" in cli("run", "--help-all").out
 
 
 @pytest.mark.parametrize("arguments", [["[/bold]"], ["sets", "--[/bold]"], ["report", "[/bold]"]])

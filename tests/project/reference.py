@@ -28,7 +28,7 @@ Results go to standard output, and progress and errors to standard error. `NO_CO
 | 0 | Done. Finding disagreement is a result, and so is stopping at `--max-total-tokens`. |
 | 1 | A check or a verification failed. |
 | 2 | Bad usage or input. |
-| 3 | The endpoint was unusable, too much was unscorable, or a replay met another request. |
+| 3 | The endpoint was unusable, too many requests failed, or a replay met another request. |
 | 4 | A check was inconclusive, or a report could not be verified. |
 | 130 | Interrupted. |"""
 

@@ -139,7 +139,7 @@ class ArmResults:
         """Return a clause that says that too many responses failed, or None if few enough did."""
         total, unscorable = self._error_totals
         if unscorable > MAX_UNSCORABLE * total:
-            return f"{unscorable:,} of {total:,} responses were unscorable, which is over 5%"
+            return f"{unscorable:,} of {total:,} responses failed, which is over 5%"
         return None
 
     @property

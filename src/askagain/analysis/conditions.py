@@ -1,5 +1,7 @@
 """The conditions of a run, and how those of two runs differ. A value of None means unknown."""
 
+import shlex
+
 from askagain.dialects import DIALECTS, dialect_named
 from askagain.schema.base import Json
 from askagain.schema.comparisons import ConditionDifference
@@ -51,6 +53,36 @@ def run_conditions(run: Run, model_label: str | None = None) -> Json:
         "resumed": len(run.breaks),
         "tool_version": run.tool_version,
     } | {name: value for name, value in notable.items() if value}
+
+
+def prompt_cache_use(run: Run) -> str | None:
+    """Say whether a diagnosis's repeats of the user's own requests came from the prompt cache.
+
+    No engine reports that setting, but its counts of cached tokens show it. Return None if there
+    are no such counts.
+    """
+    written = {arm.name for arm in run.arms if arm.role == "written"}
+    repeats = (
+        response for response in run.responses if response.arm in written and response.repeat
+    )
+    counts = [response.cached_tokens for response in repeats if response.cached_tokens is not None]
+    return None if not counts else "used" if any(counts) else "not used"
+
+
+def server_settings(run: Run) -> dict[str, str]:
+    """Return what is known of how the server was set up, as text by name, for a bug report."""
+    server = run.server
+    settings = {
+        "launch command": shlex.join(run.tuning.command or ()) if run.tuning else None,
+        "quantisation": server.quantisation,
+        "weights": server.weights,
+        "slots": server.slots,
+        "context": server.context and f"{server.context:,} tokens",
+        "prompt cache": prompt_cache_use(run),
+        "speculative decoding": {True: "on", False: "off", None: None}[server.speculates],
+        "repeat penalty": server.repeat_penalty,
+    }
+    return {name: str(value) for name, value in settings.items() if value}
 
 
 def arm_parameters(arm: Arm) -> Json:

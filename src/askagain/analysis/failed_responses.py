@@ -1,6 +1,7 @@
 """Checks of whether an arm's failed requests may hide a difference between its answers."""
 
 import math
+from collections import Counter
 from typing import NamedTuple
 
 from askagain.analysis import ALPHA
@@ -11,6 +12,7 @@ from askagain.schema.base import Level
 from askagain.schema.failures import diverged_failures
 from askagain.schema.plan import Prompt
 from askagain.schema.response import Response
+from askagain.schema.run import Run
 from askagain.stats.intervals import Interval
 from askagain.stats.permutation import poisson_tail
 
@@ -105,3 +107,18 @@ def has_met_a_limit(response: Response, prompt: Prompt, k: int) -> bool:
     if is_too_slow or is_about_the_context(error) or is_rate_limit(error):
         return True
     return 400 <= (error.status or 0) < 500 and not (k > 1 and error.status in (400, 422))
+
+
+def error_counts(run: Run) -> list[tuple[str, int]]:
+    """Count the errors of a run's measured requests by their message, the most common first.
+
+    A probe of askagain's own that was too long for the server is no error of the server's.
+    """
+    prompts, loads = {p.id: p for p in run.prompts}, {arm.name: arm.k or 1 for arm in run.arms}
+    messages = Counter(
+        response.error.described if response.error.message else response.error.label
+        for response in [*run.responses, *run.resent]
+        if response.error
+        if not has_met_a_limit(response, prompts[response.prompt_id], loads[response.arm])
+    )
+    return messages.most_common()

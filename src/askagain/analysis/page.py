@@ -119,7 +119,6 @@ def detail_of(
     ]
     return Detail(
         title=title,
-        one_token=results.arm.one_token,
         total_prompts=len(results.prompts),
         repeats=results.arm.n,
         prompts=prompts,
@@ -140,7 +139,7 @@ def _prompt_detail(
     }
     detail = PromptDetail(
         id=prompt_id,
-        prompt=answers.prompt(results.prompts[prompt_id].text),
+        prompt=answers.prompt(results.prompts[prompt_id].shown_text),
         cells=[cells[repeat] for repeat in sorted(cells)[:_MAX_REPEATS]],
         distinct=len(variants),
         curl=curl_line(results, prompt_id),

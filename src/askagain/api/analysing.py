@@ -39,15 +39,15 @@ if TYPE_CHECKING:
 EmbedProgress = Callable[[int, int], None]
 
 # Only some reports have these files, so one that an earlier report left is removed.
-_OPTIONAL_FILES = ("ladder.svg", "similarity.svg", "issue.md", "repro.py")
+_OPTIONAL_FILES = ("gaps.svg", "ladder.svg", "similarity.svg", "issue.md", "repro.py")
 
 
 def _notebook_html(report: Report) -> str:
     """Render a report as the framed page that a notebook displays."""
     from askagain.render.page import framed_page
-    from askagain.reporting.summaries import summary_of
+    from askagain.reporting.summaries import summary_to_send
 
-    return framed_page(summary_of(report))
+    return framed_page(summary_to_send(report))
 
 
 Report.as_html = _notebook_html
@@ -138,14 +138,11 @@ def write_report(report: Report, folder: str | Path) -> list[Path]:
 
     A diagnosis with a finding also gets issue.md and repro.py.
     """
-    from askagain.diagnosis.handover import handover_files
     from askagain.render.files import drawn_files
     from askagain.render.json import json_report
-    from askagain.reporting.summaries import summary_of
+    from askagain.reporting.summaries import summary_to_send
 
-    summary = summary_of(report)
-    texts = {"report.json": json_report(report), **handover_files(report, summary.headline)}
-    files = {name: text.encode() for name, text in texts.items()} | drawn_files(summary)
+    files = {"report.json": json_report(report).encode()} | drawn_files(summary_to_send(report))
     for name, data in files.items():
         write_atomically(Path(folder, name), [data])
     for stale in set(_OPTIONAL_FILES) - set(files):

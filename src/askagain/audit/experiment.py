@@ -89,7 +89,7 @@ def _arms(settings: Settings, given: Settings) -> tuple[list[Arm], str]:
     ]
     if len(samplings) * len(ks) > limits.ARMS:
         raise InputError(
-            f"The grid has more than the limit of {limits.ARMS} arms. Shorten its lists."
+            f"The grid has more than the limit of {limits.ARMS} conditions. Shorten its lists."
         )
     is_grid = len(samplings) * len(ks) > 1
     is_asked_for = "control" in given or "control_n" in given

@@ -5,6 +5,7 @@ arm and the level (outcome or text) that the verdict is about.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from askagain.difference.size_words import in_brief, scale_sentences
 from askagain.render.summary import MINOR, Caveat, Chart, Example, Section, Step, Summary
@@ -13,14 +14,22 @@ from askagain.schema.plan import SEED_FIELDS
 from askagain.schema.rates import ArmReport, Contrast, LevelReport
 from askagain.schema.report import Report
 from askagain.wording import providers, rates, sections
-from askagain.wording.commands import Names, diagnose_step, files_steps
+from askagain.wording.commands import Names, diagnose_step, files_steps, needs
 from askagain.wording.conditions import arm_titles, server_title
 from askagain.wording.plots import plots_section
 from askagain.wording.rates import first_divergence_example
 from askagain.wording.sections import doubts_of, is_blind
+from askagain.wording.sizes import gap_section
 
 _FINER = {"text": "The wording", "reasoning": "Only the reasoning", "logprobs": "Only the logprobs"}
 _BLIND = "Nothing can be told: no two answers differed, and a difference might not have shown."
+
+_ABOUT = {
+    "audit": "askagain sent this server each prompt several times, and counted how often two"
+    " answers to the very same request differ.",
+    "import": "askagain counted how often repeated answers in another tool's results differ.",
+    "function": "askagain called a function several times, and counted how often results differ.",
+}
 
 _MAX_SIDE_BY_SIDE = 6
 _ROWS = Caveat("Not tried", "Whether an item of a list gets another answer alone.", mark=MINOR)
@@ -119,7 +128,7 @@ def _grid_verdict(report: Report) -> str:
 
 def summary(report: Report, names: Names) -> Summary:
     """Build the summary of the report: its verdict, chart, caveats, examples and next steps."""
-    headline = report.headline
+    headline, size = report.headline, report.size
     contrast = next(
         (
             found
@@ -137,6 +146,10 @@ def summary(report: Report, names: Names) -> Summary:
     own = Summary(
         subject=[" · ".join(_facts(report))],
         verdict=verdict(report) + ("" if report.lead.rate is None else doubts_of(report.warnings)),
+        about=_ABOUT.get(report.kind, _ABOUT["audit"]),
+        evidence=[gap_section({"These answers": size})]
+        if size and size.kind == "corruption"
+        else [],
         caveats=[
             *_size_caveats(report),
             *([_ROWS] if report.has_rows else []),
@@ -163,14 +176,21 @@ def _size_caveats(report: Report) -> Iterator[Caveat]:
     # On a broken server, that the differences are small is no reassurance.
     size = None if report.checks or (report.providers and report.providers.odd) else report.size
     if size and size.kind == "unknown":
-        remedy = "`askagain diagnose` measures more, and on more of the server's paths."
-        yield Caveat("Size", f"{in_brief(size)} Unknown: {size.why}.", remedy, mark="?")
+        remedy = "“askagain diagnose” measures more, and on more of the server's paths."
+        yield Caveat(
+            "Size", f"{in_brief(size)} It may or may not be rounding: {size.why}.", remedy, mark="?"
+        )
     elif (
         size
         and size.kind == "rounding"
         and all(warning.code != "corruption" for warning in report.warnings)
     ):
-        yield Caveat("Size", f"Like rounding. {in_brief(size)}", scale_sentences(size), mark=MINOR)
+        yield Caveat(
+            "Size",
+            f"Like rounding, which is harmless arithmetic noise. {in_brief(size)}",
+            scale_sentences(size),
+            mark=MINOR,
+        )
 
 
 def _facts(report: Report) -> list[str]:
@@ -238,11 +258,13 @@ def _steps(report: Report, names: Names) -> Iterator[Step]:
     if report.redacted:
         return
     if report.kind == "fingerprint":
-        yield Step("It is made for", words=[f"askagain compare {names.run_word}", '"$BASE_URL"'])
+        words = [f"askagain compare {names.run_word}", '"$BASE_URL"']
+        yield Step("It is made for", words=words, note=needs(names.run, "RUN_FILE"))
     arm = report.arms[report.headline.arm]
     is_sampled = bool(report.forks) and all(fork.reading == "sampling" for fork in report.forks)
     # Answers that were sampled with no seed were meant to differ.
     is_meant = is_sampled and arm.parameters.keys().isdisjoint(SEED_FIELDS)
+    is_sampled_freely = is_meant and not report.conditions.get("must_sample")
     if report.conditions.get("must_sample"):
         is_meant = True
         if report.headline.level == "text" and report.lead.rate:
@@ -255,6 +277,10 @@ def _steps(report: Report, names: Names) -> Iterator[Step]:
         (is_varied and not is_meant) or report.has_rows or report.checks
     ):
         yield diagnose_step(names)
+    elif report.kind == "audit" and is_sampled_freely:
+        yield Step("If it must repeat", "Send temperature 0, or a seed.")
+    elif report.kind == "audit" and report.lead.rate == 0:
+        yield replace(diagnose_step(names), title="To look harder")
 
 
 def _side_by_side(report: Report) -> Iterator[Example]:

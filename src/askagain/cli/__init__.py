@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from askagain.cli.command import Program
+from askagain.cli.command import HELP_ALL, Program
 from askagain.errors import INTERRUPTED, AskagainError, InputError
 from askagain.option_names import on_command_line
 from askagain.version import __version__
@@ -26,7 +26,7 @@ _CANNOT_TEST = 125
 app = typer.Typer(
     cls=Program,
     epilog="askagain run --base-url localhost:8080",
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help", HELP_ALL]},
     no_args_is_help=True,
     add_completion=False,
     # Brackets in help and in errors are text.

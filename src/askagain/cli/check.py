@@ -80,7 +80,8 @@ def check(
 ) -> None:
     """Gate CI: check a server or a run file against a baseline, a largest rate, or both.
 
-    Exits 0 to pass, 1 to fail, 3 if the server or the run is unusable, and 4 if undecided.
+    Use check where a change must fail a job, and compare to look at how two servers differ. It
+    exits 0 to pass, 1 to fail, 3 if the server or the run is unusable, and 4 if undecided.
     """
     from askagain.cli import output
     from askagain.files.writing import refuse_unwritable

@@ -4,6 +4,7 @@ Typer has sections only in its rich help, which reads text as markup and cuts fl
 columns. It does not export the types of the context and the formatter that it passes, hence Any.
 """
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ IN_CI, RUN_FILES = "In CI", "Run files and more"
 MOST_USED, _OTHERS = "Most used", "Options"
 _SECTIONS = (MOST_USED, *SECTIONS, _OTHERS)
 _WIDEST_CHOICES = 60
+HELP_ALL = "--help-all"
+_MAX_OPTIONS_EXPLAINED = 18
 
 
 class Program(TyperGroup):
@@ -61,9 +64,23 @@ class Command(TyperCommand):
         ]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        """Write the example, and then the options by section."""
+        """Write the example and the most used options, and then name or explain the others."""
         _write_example(formatter, self.epilog)
-        _write_sections(formatter, _option_rows(self, ctx))
+        sections = _option_rows(self, ctx)
+        if ctx.meta.get(HELP_ALL) or len(self.params) <= _MAX_OPTIONS_EXPLAINED:
+            _write_sections(formatter, sections)
+            return
+        _write_sections(formatter, {MOST_USED: sections.pop(MOST_USED)})
+        # Typer would break a line at the hyphen within a flag.
+        flags = " ".join(flag for rows in sections.values() for flag in _flags_in(rows))
+        with formatter.section(f"More options, which {HELP_ALL} explains"):
+            for line in textwrap.wrap(flags, formatter.width - 2, break_on_hyphens=False):
+                formatter.write(f"  {line}\n")
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Parse the arguments, and note which of its names the help was asked for by."""
+        ctx.meta[HELP_ALL] = HELP_ALL in args
+        return super().parse_args(ctx, args)
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
         """Write nothing, because the epilog is the example, which came before the options."""
@@ -108,6 +125,12 @@ def _option_rows(command: Any, ctx: Any) -> dict[str, list[tuple[str, str]]]:
             section = MOST_USED if parameter.opts[0] in most_used else parameter.rich_help_panel
             sections.setdefault(section or _OTHERS, []).append(row)
     return {name: rows for name, rows in sections.items() if rows}
+
+
+def _flags_in(rows: list[tuple[str, str]]) -> list[str]:
+    """Return the long flags of these rows of the help, but for --help itself."""
+    words = (word.rstrip(",") for usage, _ in rows for word in usage.split())
+    return [word for word in words if word.startswith("--") and not word.startswith("--help")]
 
 
 def _write_sections(formatter: Any, sections: dict[str, list[tuple[str, str]]]) -> None:

@@ -100,7 +100,8 @@ def sides_from(
     cls=Command,
     rich_help_panel=CHANGES,
     epilog="askagain compare localhost:8080 localhost:8081\n"
-    "askagain compare before.json localhost:8080",
+    "askagain compare before.json localhost:8080\n"
+    "askagain compare localhost:8080 localhost:8081,model=smol,api_key_env=MY_KEY",
 )
 @takes(
     *options_of(Endpoint, without=["base_url"]),
@@ -120,7 +121,7 @@ def compare(
         typer.Option(
             "--label",
             metavar="TEXT",
-            help="What only you know of a URL, such as its flags. One for each, in order.",
+            help="A note on each URL in turn, such as its flags.",
         ),
     ] = None,
     out_dir: Annotated[
@@ -141,12 +142,13 @@ def compare(
     verbose: Verbose = False,
     **flags: Any,
 ) -> None:
-    """Did my change alter answers? Say how far apart two or more servers or runs are.
+    """How do these servers or runs differ? Say how far apart their answers are.
 
-    Each side is a run file, a baseline, results that `import` reads, or a URL.
-    The first file's plan is repeated on the URLs.
-    A URL can have its own model, api, api_key_env and label, as in
-    localhost:8080,model=smol,api_key_env=MY_KEY. Otherwise only the first gets a key or headers.
+    Use compare to look at a difference: it exits 0 whatever it finds. Use check to fail CI on one.
+
+    Each side is a URL, a run file, a baseline or an evaluation's results. The first file's plan is
+    repeated on the URLs. A URL can have its own model, api, api_key_env, provider and label, as in
+    the last example. Otherwise only the first URL gets a key or headers.
     """
     from askagain.cli import results
     from askagain.wording.commands import Names

@@ -27,6 +27,6 @@ def _step(heading: str, summary: Summary) -> Iterator[Block]:
     yield from (BLANK, Paragraph(heading, tone="quiet"))
     yield from (Code(example_lines(example)) for example in summary.examples)
     # There is room only for what is wrong, and for a sentence on each.
-    for check in (c for c in summary.checks if c.mark == "✗" and c.title != "Answers"):
+    for check in (c for c in summary.checks if c.mark in ("✗", "~") and c.title != "Answers"):
         yield Row(check.mark, check.title, check.text.partition(". ")[0].removesuffix(".") + ".")
     yield Paragraph(summary.verdict, tone="lead")

@@ -76,7 +76,7 @@ def diagnose(
         float | None,
         typer.Option(
             metavar="SECONDS",
-            help="Fit the search into this time, after its opening repeats.",
+            help="Fit the search into this time, after its first repeats.",
             rich_help_panel=LIMITS,
         ),
     ] = None,

@@ -30,7 +30,11 @@ DryRun = Annotated[
 Verbose = Annotated[bool, typer.Option("-v", "--verbose", help="Print every figure and table too.")]
 Arm = Annotated[
     str | None,
-    typer.Option("--arm", metavar="ARM", help="Use this arm in place of the headline arm."),
+    typer.Option(
+        "--arm",
+        metavar="ARM",
+        help="Use the condition with this name, such as control, in place of the main one.",
+    ),
 ]
 CompareArm = Annotated[str | None, typer.Option(metavar="ARM", help="The same, in the other runs.")]
 

@@ -40,7 +40,7 @@ _SECOND_ENDPOINT = "Second endpoint"
     *options_of(Endpoint),
     *options_of(PromptOptions),
     *options_of(Settings),
-    most_used="--base-url --model --set --prompt --limit --n --k --max-tokens".split(),
+    most_used="--base-url --model --set --limit --n --k --max-tokens --max-cost".split(),
 )
 def run(
     out: Out = Path("run.json"),

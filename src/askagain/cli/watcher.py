@@ -6,7 +6,7 @@ from datetime import timedelta
 from askagain.analysis.traffic import spent_in
 from askagain.cli.output import tell
 from askagain.cli.progress import ProgressDisplay, WholeRun
-from askagain.diagnosis.summary import title_of
+from askagain.diagnosis.verdict import title_of
 from askagain.render.blocks import Block, Paragraph, Row
 from askagain.render.summary import MINOR
 from askagain.render.terminal import make_console, show

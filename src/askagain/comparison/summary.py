@@ -7,8 +7,10 @@ vectors, typically moved between two sides. The floor is the gap that rounding a
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from askagain.difference.size_words import floor_sentence, gap_text, own_rounding
+from askagain.difference.size_words import gap_range, gap_text
 from askagain.evaluations.summary import (
+    change_chart,
+    change_step,
     condition_checks,
     flip_rows,
     items_check,
@@ -18,18 +20,29 @@ from askagain.evaluations.summary import (
     single_run_checks,
 )
 from askagain.render.blocks import Table
-from askagain.render.summary import MINOR, Bar, Caveat, Chart, Check, Example, Section, Summary
+from askagain.render.summary import (
+    MINOR,
+    Caveat,
+    Chart,
+    Check,
+    Example,
+    Section,
+    Step,
+    Summary,
+)
 from askagain.schema.base import Json
 from askagain.schema.comparisons import ChangedAnswer, Comparison, Distance, ForkReading, Sameness
 from askagain.schema.formatting import clipped, counted, listed, p_text, percent, value_text
 from askagain.schema.rates import Difference
 from askagain.schema.report import Report
+from askagain.schema.sizes import Size, SizeKind
 from askagain.schema.traces import TraceReport
 from askagain.tracing.summary import path_text
 from askagain.wording import sections
-from askagain.wording.commands import Names, files_steps
+from askagain.wording.commands import Names, files_steps, pin_step
 from askagain.wording.conditions import coverage_sentence, differences_text, server_title
 from askagain.wording.sections import doubts_of, quiet
+from askagain.wording.sizes import gap_section, size_chart
 from askagain.wording.tables import NONE, table_of
 
 HEADS: dict[Sameness, str] = {
@@ -43,8 +56,17 @@ _READINGS: dict[ForkReading, str] = {
     "not_rounding": "beyond what rounding could tip",
     "unknown": "",
 }
-_LEGEND = "The gap is how far the logprobs of the same tokens typically moved."
-_VECTOR_LEGEND = "The gap is how far a vector moved, as a share of its length, or a score."
+_KINDS: dict[Sameness, SizeKind] = {
+    "identical": "rounding",
+    "rounding": "rounding",
+    "different": "corruption",
+    "undecided": "unknown",
+}
+_ABOUT = "askagain compared the answers that each side gave to the same prompts."
+_ABOUT_SCORES = (
+    "askagain compared the scores of two evaluations on the same items. The noise is how far the"
+    " difference moves by chance when nothing has changed."
+)
 
 # Throughput on one machine wanders by as much as this.
 _NOTABLE_SPEED_DIFFERENCE = 0.1
@@ -71,31 +93,32 @@ def distance_sentence(distance: Distance) -> str:
 
 
 def gap_chart(distances: dict[str, Distance], origin: str) -> Chart | None:
-    """Chart each side's gap from `origin`, followed by the server's rounding where it is known."""
-    sizes = [distance.size for distance in distances.values() if distance.size]
-    if not any(size.gap for size in sizes):
+    """Chart each side's gap from `origin`, beside the server's rounding where that is known."""
+    chart = size_chart({name: d.size for name, d in distances.items() if d.size}, origin)
+    if chart is None:
         return None
+    # Where something else decided against a side, a small gap must not read as its verdict.
+    overruled = distances.keys() - _deciding_sizes(distances).keys()
+    bars = [replace(bar, reading="") if bar.label in overruled else bar for bar in chart.bars]
     first, *others = distances.values()
-    unit, widest = sizes[0].unit, max(sizes, key=lambda size: size.floor or 0)
-    bars = [
-        Bar(name, distance.gap, gap_text(distance.gap, unit), distance.gap_ci, _gap_range(distance))
+    note = "" if others or first.basis != "logprobs" else _agreement_sentence(first)
+    return replace(chart, bars=bars, note=note)
+
+
+def _deciding_sizes(distances: dict[str, Distance]) -> dict[str, Size]:
+    """Return the sizes, by side, that say the same as that side's verdict."""
+    return {
+        name: distance.size
         for name, distance in distances.items()
-        if distance.gap is not None
-    ]
-    if own := own_rounding(widest.floor, widest.paths):
-        bars.append(Bar("rounding alone", own, gap_text(own, unit)))
-    note = floor_sentence(widest.floor, widest.paths, unit)
-    if unit != "nats":
-        return Chart(f"gap from {origin}", bars, note, _VECTOR_LEGEND)
-    note += "" if others else f" {_agreement_sentence(first)}"
-    return Chart(f"gap from {origin}", bars, note, _LEGEND)
+        if distance.size and distance.size.kind == _KINDS[distance.verdict]
+    }
 
 
 def distance_figures(distance: Distance) -> dict[str, str]:
     """Return the figures that were measured, as text, by name."""
     gaps = {
         "gap": distance.gap,
-        "floor that it is judged by": distance.floor,
+        "rounding that it is judged by": distance.floor,
         "gap of the first side from itself": distance.floor_a,
         "gap of the other side from itself": distance.floor_b,
     }
@@ -103,7 +126,7 @@ def distance_figures(distance: Distance) -> dict[str, str]:
     known = {name: gap_text(gap, unit) for name, gap in gaps.items() if gap is not None}
     if distance.basis == "logprobs":
         known |= {
-            "95% range of the gap": _gap_range(distance),
+            "95% range of the gap": gap_range(distance.size) if distance.size else "",
             "agreement": _agreement_sentence(distance),
         }
     if distance.kernel_p is not None:
@@ -123,16 +146,9 @@ def change_example(change: ChangedAnswer, labels: tuple[str, str]) -> Example:
     )
 
 
-def _gap_range(distance: Distance) -> str:
-    if not distance.gap_ci:
-        return ""
-    low, high = distance.gap_ci
-    return f"{low:.2f}–{high:.2f}" if high >= 0.01 else f"{low:.1g}–{high:.1g}"
-
-
 def _agreement_sentence(distance: Distance) -> str:
     sentence = (
-        f"The likeliest token is the same at {percent(distance.top1_agreement or 0)} of places"
+        f"The likeliest token is the same at {percent(distance.top1_agreement or 0)} of positions"
     )
     return sentence + ("." if distance.kl is None else f"; KL at least {distance.kl:.2g}.")
 
@@ -180,12 +196,15 @@ def summary(report: Report, second: Comparison, names: Names) -> Summary:
     of_a = [sections.table_section("Scores", score_rows(report)), *sections.measurements(report)]
     # Sampled answers always change, which shows nothing unless the sides are different.
     by_chance = [other for other in others if other.is_sampled and other.verdict != "different"]
+    by_side: dict[str, Distance] = {other.side: other for other in others}
     own = replace(
         own,
         verdict=own.verdict + doubts_of(report.warnings),
         caveats=[caveat for other in others for caveat in _caveats(report, other)],
-        steps=files_steps(names),
-        chart=gap_chart({other.side: other for other in others}, "A") or own.chart,
+        about=_ABOUT_SCORES if second.score else _ABOUT,
+        steps=[*_next_steps(report, others, names), *files_steps(names)],
+        chart=own.chart or gap_chart(by_side, "A"),
+        evidence=[] if own.chart else [gap_section(_deciding_sizes(by_side))],
         examples=[]
         if second.score and second.score.flips
         else _examples([other for other in others if other not in by_chance]),
@@ -220,8 +239,7 @@ def _pair_summary(report: Report, other: Comparison, titles: dict[str, str]) -> 
         if other.scores:
             verdict = over_conditions(verdict, other.scores)
             checks = [*condition_checks(other.scores), *(checks if score.is_single else ())]
-        bars = [Bar("A", score.a, percent(score.a)), Bar("B", score.b, percent(score.b))]
-        chart = Chart(f"score on {counted(score.items, 'item')}", bars)
+        chart = change_chart(score)
     contrast = next((found for found in report.contrasts if found.level == other.level), None)
     if contrast and contrast.noisier == "found":
         a, b = (percent(side.rate or 0) for side in (contrast.within_a, contrast.within_b))
@@ -232,6 +250,24 @@ def _pair_summary(report: Report, other: Comparison, titles: dict[str, str]) -> 
     flips = table_of(flip_rows(other.score)) if other.score else None
     subject = [f"{side}: {title}" for side, title in titles.items()]
     return Summary(subject=subject, verdict=verdict, chart=chart, checks=checks, table=flips)
+
+
+def _next_steps(report: Report, others: Sequence[Comparison], names: Names) -> Iterator[Step]:
+    """Yield what the verdict calls for."""
+    verdicts = {other.verdict for other in others}
+    is_of_servers = report.kind in ("audit", "fingerprint")
+    if (score := others[0].score) and not others[1:]:
+        yield change_step(score)
+    elif "different" in verdicts and is_of_servers:
+        message = "If they should match, compare their weights, chat templates and samplers."
+        note = "To learn whether one of them is broken, run askagain diagnose on each."
+        yield Step("What to do", message, note=note)
+    elif "different" in verdicts:
+        yield Step("What to do", "Read what changed, and decide whether that was meant.")
+    elif "undecided" in verdicts:
+        yield Step("To decide", "Compare again on more prompts, with logprobs if there are any.")
+    elif is_of_servers:
+        yield pin_step(names)
 
 
 def _coverage_sentence(others: Sequence[Comparison]) -> str:

@@ -292,7 +292,7 @@ def _penalty_warning(pairs: Sequence[AnswerPair], a: str, b: str) -> RunWarning 
                     f"In {count:,} of {counted(len(changed), 'changed answer')}, {name} passed over"
                     " its likeliest token, as a repetition penalty makes it do.",
                     "Give both the same penalty. Ollama before 0.32.10 has one by default: put"
-                    " `PARAMETER repeat_penalty 1` in its Modelfile.",
+                    " “PARAMETER repeat_penalty 1” in its Modelfile.",
                 )
             )
     return None

@@ -22,8 +22,9 @@ from askagain.diagnosis.reference import repeat_as_written, take_reference, writ
 from askagain.diagnosis.registry import DETECTORS, cause_named
 from askagain.diagnosis.search import Search, answerable
 from askagain.diagnosis.shrinking import shrink
-from askagain.diagnosis.sizing import Sizer, time_own_traffic
+from askagain.diagnosis.sizing import Sizer
 from askagain.diagnosis.speed import Work
+from askagain.diagnosis.timing import time_own_traffic
 from askagain.runner.settings import values_of
 from askagain.schema.run import Ending
 
@@ -114,9 +115,10 @@ def _shrink_all(search: Search) -> Steps[None]:
     for cause in sorted(
         search.causes, key=lambda c: not search.state.shows_a_bug(c.hypothesis.codes)
     ):
-        planner.activity = f"shrinking {cause_named(cause.hypothesis.code).title.lower()}"
+        title = cause_named(cause.hypothesis.code).title.lower()
+        planner.activity = f"{title}: finding the least traffic that shows it"
         with suppress(OutOfBudgetError):
             yield from shrink(search, cause)
-    planner.activity = "rehearsing"
+    planner.activity = "testing the smallest reproduction"
     for detector in DETECTORS:
         yield from detector.rehearse(search)

@@ -47,7 +47,7 @@ _WORST_FIRST: tuple[DifferenceKind, ...] = (
     "unknown",
     "rounding",
 )
-_MAX_REREADINGS_SHOWN = 3
+_MAX_ANSWERS_SHOWN = 3
 
 
 def conclusions_of(state: DiagnosisState) -> Conclusions:
@@ -75,7 +75,7 @@ def conclusions_of(state: DiagnosisState) -> Conclusions:
         not_tried=list(not_tried(state, findings)),
         against=against,
         retrieval=_retrieval(state),
-        reread=[] if symptom.leaked else _rereadings_to_show(state),
+        reread=[] if symptom.leaked else _answers_to_show(state, findings),
     )
 
 
@@ -196,26 +196,39 @@ def _retrieval(state: DiagnosisState) -> Retrieval | None:
     return retrieval_of(references, own, state.run.prompts)
 
 
-def _rereadings_to_show(state: DiagnosisState) -> list[RereadAnswer]:
-    """Pick the answers with the largest gaps from their rereading, for the page to shade."""
-    answers, evidence = [], state.evidence
-    floor = state.sizes.floor.without(GENERATION)
-    for result in evidence.results:
-        series = evidence.reread_series(result)
-        if series and (size := size_of([series], floor)):
+def _answers_to_show(state: DiagnosisState, findings: list[Finding]) -> list[RereadAnswer]:
+    """Pick the answers whose logprobs moved furthest, for the page to colour.
+
+    Where a cause moves them beyond rounding, they are that cause's answers. Otherwise they are
+    those that were read again.
+    """
+    sizes, evidence = state.sizes, state.evidence
+    reread = [(r, series) for r in evidence.results if (series := evidence.reread_series(r))]
+    measured, floor = reread, sizes.floor.without(GENERATION)
+    for finding in findings:
+        codes = [finding.code, *finding.only_with]
+        is_far = finding.size and finding.size.kind == finding.kind == "corruption"
+        if is_far and finding.code != GENERATION and (own := sizes.measured(codes)):
+            measured, floor = own, sizes.floor_beside(codes)
+            break
+    answers = {}
+    for result, series in measured:
+        if series.unit == "nats" and (size := size_of([series], floor)):
             stretch = size.stretch if size.kind == "corruption" else None
-            answers.append(
-                RereadAnswer(
-                    prompt_id=result.prompt.id,
-                    prompt=prompt_excerpt(result.prompt.text),
-                    repeat=result.response.repeat,
-                    kind=size.kind,
-                    basis="logprobs",
-                    evidence=f"From arm {result.arm.name}. {in_brief(size)}",
-                    size=size,
-                    wrong_from=stretch.begins_at if stretch else None,
-                    shown=shown_by_gaps(result.response, series),
-                )
+            answers[result.source, result.response.text] = RereadAnswer(
+                prompt_id=result.prompt.id,
+                prompt=prompt_excerpt(result.prompt.shown_text),
+                repeat=result.response.repeat,
+                kind=size.kind,
+                basis="logprobs" if evidence.reread_series(result) else "before_fork",
+                evidence=in_brief(size),
+                size=size,
+                wrong_from=stretch.begins_at if stretch else None,
+                shown=shown_by_gaps(result.response, series),
             )
-    answers.sort(key=lambda answer: -(answer.size.gap if answer.size else 0))
-    return answers[:_MAX_REREADINGS_SHOWN]
+    return sorted(answers.values(), key=_severity, reverse=True)[:_MAX_ANSWERS_SHOWN]
+
+
+def _severity(answer: RereadAnswer) -> tuple[bool, float]:
+    assert answer.size
+    return answer.kind == "corruption", (answer.size.stretch or answer.size).gap

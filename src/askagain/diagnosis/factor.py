@@ -5,8 +5,9 @@ A subclass says how to put its factor into a setup (`add`, `setups`) and how to 
 method has a default, which a factor overrides only for what is particular to it.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from askagain.analysis.traffic import load_of
 from askagain.diagnosis import effort
@@ -228,8 +229,9 @@ class Factor(Detector):
     def first_finding(self, state: DiagnosisState, test: ProbeResults) -> Finding:
         """Write its finding as that stands when its test is won, before any shrinking."""
         hits = [result for batch in test.hits for result in batch]
-        condition = conditions_of(state, test.codes, test.hits[-1][0].setup, with_implied=False)
-        return self._found(state, test, condition, hits + state.treatments_of([self.code]))
+        condition = partial(conditions_of, state, test.codes, with_implied=False)
+        results = hits + state.treatments_of([self.code])
+        return self._found(state, test, results, test.hits[-1][0].setup, condition)
 
     def labels(self, setup: Setup) -> tuple[str, str]:
         """Return a word for the reference answer, and one for the answer under this setup."""
@@ -342,7 +344,8 @@ class Factor(Detector):
             anchors = (result for result in state.compared if result.side == "anchor")
             results += [r for r in anchors if r.setup == unsteady.but(cap=r.setup.cap)]
         smallest = trigger.smallest.batch[0].setup
-        finding = self._found(state, test, conditions_of(state, trigger.codes, smallest), results)
+        condition = partial(conditions_of, state, trigger.codes)
+        finding = self._found(state, test, results, smallest, condition)
         if smallest.k > 1:
             finding.from_k = smallest.k
             finding.evidence += _lowest_load(results, smallest.k)
@@ -374,36 +377,46 @@ class Factor(Detector):
             finding.summary = f"{finding.summary.removesuffix('.')}, {onset}."
 
     def _found(
-        self, state: DiagnosisState, test: ProbeResults, condition: str, results: list[Result]
+        self,
+        state: DiagnosisState,
+        test: ProbeResults,
+        results: list[Result],
+        smallest: Setup,
+        condition: Callable[[Setup], str],
     ) -> Finding:
+        """Write a confirmed finding. `smallest` is the least traffic that showed it."""
         # Below the threshold is what the server also does without this factor.
         moved = [result for result in results if result.divergence > test.probe.floor]
         example, size = best_example(moved), self.size(state, test, results)
-        what = "Answers" if example else "Logprobs"
-        what = what_moves(state.sizes.overall).capitalize() if state.is_of_vectors else what
-        summary = f"{what} change {condition}."
-        evidence = (
-            f"{summary} {len(test.hits)} of {len(test.treatments)} fresh tries showed it, against"
-            f" {len(test.control_hits)} of {len(test.controls)} controls at random places among"
-            f" them ({p_text(test.bet.p_value)})."
+        summary = _what_changes(state, moved, smallest, condition)
+        how_sure = (
+            f"{len(test.hits)} of {len(test.treatments)} fresh tries showed it, against"
+            f" {len(test.control_hits)} of {len(test.controls)} control tries without it, mixed in"
+            f" at random ({p_text(test.bet.p_value)})."
         )
+        evidence = f"{summary} {how_sure}"
         if self.is_a_fault:
             evidence += f" {size_sentence(size)}"
         if not example:
             tokens = counted(max(result.setup.cap or 0 for result in results), "token")
             evidence += f" It was not seen to reach the visible answer within {tokens}."
+        kind = _own_kind(state, moved, size)
+        shown = (
+            best_example(filter(state.shows_its_fault, moved)) if kind == "corruption" else example
+        )
         return Finding(
             code=self.code,
             status="found",
+            how_sure=how_sure,
             summary=summary,
             evidence=evidence,
             p_value=test.bet.p_value,
             reaches_text=example is not None,
-            kind=(kind := _own_kind(state, moved, size)),
+            kind=kind,
             size=size,
             layer=layer_among(state, moved, kind),
             only_with=test.probe.only_with,
-            pair=example and pair_of(example, self.labels(example.setup)),
+            pair=shown and pair_of(shown, self.labels(shown.setup)),
         )
 
     def _not_seen(self, state: DiagnosisState, results: list[Result]) -> Finding:
@@ -468,6 +481,27 @@ def conditions_of(
     return ", ".join(cause.condition(setup) for cause in causes)
 
 
+def _what_changes(
+    state: DiagnosisState, moved: list[Result], smallest: Setup, condition: Callable[[Setup], str]
+) -> str:
+    """Say what changes under the least traffic, and under what the text does if that takes more."""
+    if state.is_of_vectors:
+        return f"{what_moves(state.sizes.overall).capitalize()} change {condition(smallest)}."
+    in_text = [result.setup for result in moved if result.in_text]
+    if not in_text:
+        return f"Logprobs change {condition(smallest)}."
+    least = min(in_text, key=lambda setup: (setup.k, max(setup.openings, default=0)))
+    if _is_within(least, smallest) or condition(least) == condition(smallest):
+        return f"Answers change {condition(smallest)}."
+    return f"Logprobs change {condition(smallest)}, and the text {condition(least)}."
+
+
+def _is_within(setup: Setup, other: Setup) -> bool:
+    """Tell whether a setup has no more load, and no longer a prefix, than another."""
+    longest, limit = (max(each.openings, default=0) for each in (setup, other))
+    return setup.k <= other.k and longest <= limit
+
+
 def _own_kind(
     state: DiagnosisState, moved: list[Result], size: Size | None
 ) -> DifferenceKind | None:
@@ -499,12 +533,14 @@ def _has_an_unexplained_hit(
 
 
 def _lowest_load(results: list[Result], k: int) -> str:
-    """Say from which K a factor showed, and what shrinking found just below that."""
+    """Say from what load a factor showed, and what shrinking found just below that."""
     lower = [result for result in results if result.has_purpose("shrink") and result.setup.k < k]
     if not lower:
-        return f" Seen from K={k}."
+        return f" Seen from {k} requests at once."
     below = max(result.setup.k for result in lower)
     tries = [result for result in lower if result.setup.k == below]
     is_seen = any(result.probe and result.divergence > result.probe.floor for result in tries)
-    how = "too rare to hand over" if is_seen else "not seen"
-    return f" Seen from K={k}; {how} at K={below}, in {counted(len(tries), 'response')}."
+    how = "too rare to reproduce" if is_seen else "not seen"
+    return (
+        f" Seen from {k} requests at once; {how} at {below}, in {counted(len(tries), 'response')}."
+    )

@@ -89,7 +89,7 @@ def pair_of(result: Result, labels: tuple[str, str]) -> Pair:
     point = result.difference.divergence_point
     is_exact = result.difference.is_divergence_point_exact
     return Pair(
-        prompt=clipped(result.prompt.text, _EXCERPT),
+        prompt=clipped(result.prompt.shown_text, _EXCERPT),
         usual_label=labels[0],
         usual=excerpt(reference),
         odd_label=labels[1],

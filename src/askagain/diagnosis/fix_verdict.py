@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from statistics import median_low
 
 from askagain.analysis.blind_spots import in_flight_with
-from askagain.analysis.conditions import differences, run_conditions
+from askagain.analysis.conditions import differences, prompt_cache_use, run_conditions
 from askagain.diagnosis import effort
 from askagain.diagnosis.checks.examination import check_named
 from askagain.diagnosis.detector import Detector, tries_to_clear
@@ -20,9 +20,9 @@ from askagain.diagnosis.registry import (
     cause_named,
     cause_that_hides_the_engine,
 )
-from askagain.diagnosis.sizing import speed_of
 from askagain.diagnosis.speed import lengths_of
 from askagain.diagnosis.state import DiagnosisState
+from askagain.diagnosis.timing import speed_of, timed_load_of
 from askagain.diagnosis.triggers import Trigger
 from askagain.difference.repetition import has_collapsed
 from askagain.schema.base import Json
@@ -108,6 +108,8 @@ def against_of(
         tokens_per_second_now=after,
         throughput_ratio=after / before if before and after else None,
         first_token_ratio=waits[1] / waits[0] if waits[0] and waits[1] else None,
+        first_token_seconds=(waits[0], waits[1]) if waits[0] and waits[1] else None,
+        timed_load=timed_load_of(state.evidence, then),
         request_seconds=(alone[0], alone[1]) if alone[0] and alone[1] else None,
         held_to=_held_to(earlier, state.run),
         unsure=earlier.unsure,
@@ -288,17 +290,28 @@ def _overall(verdicts: set[FixVerdict]) -> FixVerdict:
 
 def _changeable(run: Run) -> Json:
     server, sent = run_conditions(run), run.arms[0].parameters()
-    return {name: server[name] for name in _SERVER_CONDITIONS} | {
-        name: sent.get(name) for name in _SAMPLING_FIELDS
-    }
+    return (
+        {name: server[name] for name in _SERVER_CONDITIONS}
+        | {"prompt_cache": prompt_cache_use(run)}
+        | {name: sent.get(name) for name in _SAMPLING_FIELDS}
+    )
 
 
 def _what_changed(earlier: Earlier, run: Run) -> list[ConditionDifference] | None:
     """List the conditions that differ. One that a server does not tell may well be as before."""
     if earlier.conditions is None:
         return None
-    changes = differences(earlier.conditions, _changeable(run))
+    before, now = earlier.conditions, _changeable(run)
+    changes = differences(before, now)
+    if (total := _total_context(before)) and total == _total_context(now):
+        # llama.cpp divides its context among its slots, so that is one change and not two.
+        changes = [change for change in changes if change.name != "context"]
     return [c for c in changes if c.name in _SAMPLING_FIELDS or None not in (c.a, c.b)]
+
+
+def _total_context(conditions: Json) -> int | None:
+    slots, context = conditions.get("slots"), conditions.get("context")
+    return slots * context if isinstance(slots, int) and isinstance(context, int) else None
 
 
 def _held_to(earlier: Earlier, run: Run) -> int | None:

@@ -5,33 +5,38 @@ import re
 from collections.abc import Iterator
 from importlib import resources
 
-from askagain.diagnosis.summary import causes, title_of
-from askagain.difference.size_words import in_full
-from askagain.render.blocks import Block, Code, Paragraph, Table
+from askagain.diagnosis.verdict import causes, title_of
+from askagain.render.blocks import Block, Code, Heading, Paragraph, Table
+from askagain.render.document import with_terms
 from askagain.render.markdown import escaped, markdown
+from askagain.render.summary import Attachment
 from askagain.schema.base import Json
 from askagain.schema.checks import TITLES, failed
-from askagain.schema.findings import Pair, Reproduction, Traffic, most_severe
-from askagain.schema.formatting import clipped, counted, listed
+from askagain.schema.findings import Finding, Pair, Reproduction, Symptom, Traffic, most_severe
+from askagain.schema.formatting import clipped, counted, listed, value_text
 from askagain.schema.report import Report
 from askagain.wording.checks import names_with
+from askagain.wording.terms import TERMS_FOR_MAINTAINERS
 
-_MAX_ROWS = 6
+_MAX_ROWS, _MAX_CELL = 6, 400
 
 
-def handover_files(report: Report, verdict: str) -> dict[str, str]:
-    """Return the text of each file by its name, or no files if there is nothing to report."""
+def handover_files(report: Report, verdict: str) -> list[Attachment]:
+    """Return the files, or none if there is nothing to report."""
     is_severe = report.symptom and report.symptom.kind in ("leak", "corruption")
     if (
         not (causes(report) or is_severe or (report.symptom and failed(report.checks)))
         or report.comparison
         or report.kind == "reread"
     ):
-        return {}
-    title = verdict.partition(". ")[0].removesuffix(".")
-    files = {"issue.md": markdown(escaped(title), [Paragraph(verdict), *_issue(report)])}
+        return []
+    title, _, rest = verdict.partition(". ")
+    blocks = [*([Paragraph(rest)] if rest else []), *_issue(report)]
+    text = markdown(escaped(title.removesuffix(".")), with_terms(blocks, TERMS_FOR_MAINTAINERS))
+    files = [Attachment("issue.md", "A bug report, to paste into the engine's tracker.", text)]
     if report.reproduction:
-        files["repro.py"] = _script(report, report.reproduction)
+        purpose = "It shows the fault again with Python alone: python repro.py URL"
+        files.append(Attachment("repro.py", purpose, _script(report, report.reproduction)))
     return files
 
 
@@ -72,33 +77,20 @@ def _script(report: Report, reproduction: Reproduction) -> str:
 
 def _issue(report: Report) -> Iterator[Block]:
     """Yield the blocks of issue.md: the server, the evidence, an example and how to reproduce."""
-    conditions, symptom = report.conditions, report.symptom
-    facts = [
-        conditions["engine"] or "an unknown engine",
-        f"build {conditions['engine_version'] or 'unknown'}",
-        f"model {conditions['model']}",
-        *([conditions["quantisation"]] if conditions["quantisation"] else []),
-        *([counted(conditions["slots"], "slot")] if conditions["slots"] else []),
-        *([f"context {conditions['context']:,}"] if conditions["context"] else []),
-        f"{conditions['api']} API",
-    ]
-    yield Paragraph(clipped("; ".join(facts), 400) + ".", "Server")
+    symptom = report.symptom
+    yield from _server(report)
+    yield Heading("Evidence")
     for check in failed(report.checks):
         yield Paragraph(check.evidence, TITLES[check.code])
     shown = most_severe(causes(report), report.checks) if failed(report.checks) else causes(report)
-    if rows := [[title_of(finding.code), finding.evidence] for finding in shown]:
-        yield Table(["Condition", "Evidence"], rows[:_MAX_ROWS])
-    for finding in causes(report):
-        if finding.kind == "corruption" and finding.size:
-            yield Paragraph(in_full(finding.size), f"Size, {title_of(finding.code).lower()}")
+    yield from (Paragraph(f.evidence, title_of(f.code)) for f in shown[:_MAX_ROWS])
     is_about_a_difference = bool(shown) or not failed(report.checks)
     if symptom and symptom.layer and is_about_a_difference:
         yield Paragraph(f"the {symptom.layer}.", "Arises in")
-    pairs = [finding.pair for finding in shown if finding.pair]
     if symptom and symptom.leaked:
         reason = "No answer is quoted, since any may hold a stranger's text."
         yield Paragraph(f"{listed(symptom.leaked)}. {reason}", "Came back from another request")
-    elif is_about_a_difference and (pair := next(iter(pairs), symptom.pair if symptom else None)):
+    elif is_about_a_difference and (pair := _pair_to_show(shown, symptom)):
         yield Code(
             [
                 f"prompt: {pair.prompt}",
@@ -117,7 +109,11 @@ def _issue(report: Report) -> Iterator[Block]:
                     f"{case.hits} of {case.tries} tries ({TITLES[case.code].lower()})"
                     for case in checks
                 ),
-                *(f"{case.hits} of {case.tries} tries {case.condition}" for case in cases),
+                *(
+                    f"{case.hits} of {case.tries} tries {case.condition}"
+                    + (" (in the logprobs only)" if case.needs_logprobs else "")
+                    for case in cases
+                ),
             ]
         )
         yield Paragraph(
@@ -134,6 +130,39 @@ def _issue(report: Report) -> Iterator[Block]:
     ]:
         yield Paragraph(", ".join(cleared) + ".", "Tried, and not seen")
     yield Paragraph(f"Measured by askagain {report.tool_version}; run {report.run_sha256[:12]}.")
+
+
+def _server(report: Report) -> Iterator[Block]:
+    """Yield what is known of the server and the requests, and the errors that it gave."""
+    conditions = report.conditions
+    sent = (report.arms.get("written") or report.arms[report.headline.arm]).parameters
+    settings = {
+        "engine": conditions["engine"] or "unknown",
+        "build": conditions["engine_version"] or "unknown",
+        "model": conditions["model"],
+        "setup, as the reporter gives it": conditions.get("label"),
+        **report.server_settings,
+        "API": conditions["api"],
+        "request fields": value_text(sent) if sent else None,
+    }
+    yield Heading("Server")
+    rows = [[name, clipped(str(value), _MAX_CELL)] for name, value in settings.items() if value]
+    yield Table(["Setting", "Value"], rows)
+    if not (conditions.get("label") or conditions.get("hosted") or report.tuning):
+        yield Paragraph("The launch command and the hardware do not show from outside. Add them.")
+    if errors := report.errors:
+        rows = [[f"{count:,}", clipped(message, _MAX_CELL)] for message, count in errors]
+        yield Table(["Requests", "Error"], rows[:_MAX_ROWS])
+        if rest := errors[_MAX_ROWS:]:
+            yield Paragraph(f"The run file has {counted(len(rest), 'other error message')}.")
+
+
+def _pair_to_show(shown: list[Finding], symptom: Symptom | None) -> Pair | None:
+    """Return a pair of answers that shows the worst of these findings, and no milder one."""
+    worst = most_severe(shown)
+    pair = next((finding.pair for finding in worst if finding.pair), None)
+    has_a_bug = any(finding.kind in ("corruption", "mismatch") for finding in worst)
+    return pair or (symptom.pair if symptom and not has_a_bug else None)
 
 
 def _divergence_text(pair: Pair) -> str:

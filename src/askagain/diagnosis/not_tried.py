@@ -38,13 +38,14 @@ def _longer_prompts(
     """Yield the longest prompt that was compared, and any less that a condition had."""
     longest = max(result.response.prompt_tokens or 0 for result in results)
     refused = [r for r in state.evidence.sent if r.has_a_long_prompt and r.has_met_a_limit]
-    lengths = [f"prompts over {longest:,} tokens"]
+    shorter = []
     for factor in (factor for factor in (CACHE, LOAD) if factor.code not in untested):
         tried = [r.response.prompt_tokens or 0 for r in state.treatments_of([factor.code])]
         if tried and 2 * max(tried) < longest and not state.shows_a_bug([factor.code]):
-            lengths.append(f"over {max(tried):,} {factor.phrase}")
+            shorter.append((f"{factor.title.lower()} was", max(tried)))
     if longest or refused:
-        yield (", and ".join(lengths) if longest else "longer prompts") + _turned_away(refused)
+        prompts = f"prompts over {longest:,} tokens" if longest else "longer prompts"
+        yield prompts + _remarks(shorter, refused)
     # Comparing answers cannot show a fault that is in all of them, and only a rereading can.
     cold = (r for r in state.evidence.results if r.has_a_long_prompt and r.side == "anchor")
     lost = [r for r in cold if has_lost_the_key_words(r) and not state.evidence.reread_series(r)]
@@ -62,16 +63,16 @@ def _longer_answers(
     longest = max(result.response.completion_tokens or 0 for result in answers)
     screened = [r for r in answers if r.has_purpose("screen") and r.side == "tried"]
     cap = median_low([r.setup.cap or longest for r in screened if r.response.capped] or [longest])
-    lengths = [f"answers over {longest:,} tokens"]
+    shorter = []
     if LOAD.code not in untested and not state.shows_a_bug([LOAD.code]):
         busy = [_tokens_compared(state, r) for r in state.treatments_of([LOAD.code])]
         tokens = max(busy, default=0)
         if 0 < 2 * tokens <= longest and not (tokens <= cap and 2 * cap <= longest):
-            lengths.append(f"over {tokens:,} {LOAD.phrase}")
+            shorter.append((f"{LOAD.title.lower()} was", tokens))
     if 2 * cap <= longest:
-        lengths.append(f"over {cap:,} for most causes")
+        shorter.append(("most causes were", cap))
     refused = [r for r in state.evidence.sent if r.has_a_long_answer and r.has_met_a_limit]
-    yield ", and ".join(lengths) + _turned_away(refused)
+    yield f"answers over {longest:,} tokens" + _remarks(shorter, refused)
 
 
 def _tokens_compared(state: DiagnosisState, result: Result) -> int:
@@ -81,9 +82,10 @@ def _tokens_compared(state: DiagnosisState, result: Result) -> int:
     return lengths_of(result)[1] if is_whole or point is None else point
 
 
-def _turned_away(refused: list[Result]) -> str:
-    """Add how the server turned a longer request away, if it did."""
-    if not (refused and (error := refused[0].response.error)):
-        return ""
-    which = "a long one under load" if refused[0].setup.k > 1 else "a longer one"
-    return f" ({which} got {error.label})"
+def _remarks(shorter: list[tuple[str, int]], refused: list[Result]) -> str:
+    """Add in brackets what had only shorter inputs, and how the server refused a longer one."""
+    remarks = [f"{what} tested with only {tokens:,}" for what, tokens in shorter]
+    if refused and (error := refused[0].response.error):
+        which = "a long one under load" if refused[0].setup.k > 1 else "a longer one"
+        remarks.append(f"{which} got {error.label}")
+    return f" ({', and '.join(remarks)})" if remarks else ""

@@ -24,8 +24,9 @@ from askagain.diagnosis.prober import Hypothesis, Prober, copies_in
 from askagain.diagnosis.reference import repeat_as_written
 from askagain.diagnosis.registry import DETECTORS, all_causes, cause_named, state_of
 from askagain.diagnosis.search import Search
-from askagain.diagnosis.sizing import Sizer, send_timed
+from askagain.diagnosis.sizing import Sizer
 from askagain.diagnosis.speed import Work
+from askagain.diagnosis.timing import send_timed
 from askagain.diagnosis.triggers import Trigger
 from askagain.errors import InputError
 from askagain.option_names import option, option_with_value

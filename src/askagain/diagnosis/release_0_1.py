@@ -51,7 +51,7 @@ _UNREMARKABLE = 0.05
 _FEW_NEW = 0.25
 # The seed counts as ignored only if one seed gives at least this share of many seeds' rate.
 _AS_FREELY = 0.75
-_NOT_RUN = "Its arms are unfinished, unscorable or without visible text. See the warnings."
+_NOT_RUN = "Its requests are unfinished, failed or gave no visible text. See the warnings."
 
 # The words for an arm of each role, and for its reference.
 _SIDES: dict[Role | None, tuple[str, str]] = {

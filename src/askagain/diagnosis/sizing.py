@@ -1,4 +1,4 @@
-"""Collecting token positions until a difference's size is known, and timing the user's own traffic.
+"""Collecting token positions until a difference's size is known.
 
 A size says whether a difference is rounding or a bug (see `difference/size.py`). Two answers can be
 compared only until they diverge, so this sends more answers, and has the server read some again. A
@@ -8,24 +8,19 @@ size is judged by the server's other paths, so those are taken too where the sea
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
-from statistics import median
 
 from askagain.diagnosis import effort
-from askagain.diagnosis.evidence import Evidence, Result, is_answer
+from askagain.diagnosis.evidence import Result, is_answer
 from askagain.diagnosis.factor import Factor
-from askagain.diagnosis.planner import PlannedBatch, Steps
-from askagain.diagnosis.prober import Confirmation, Hypothesis, Prober, batches_of
+from askagain.diagnosis.planner import Steps
+from askagain.diagnosis.prober import Confirmation, Hypothesis, batches_of
 from askagain.diagnosis.search import Search
 from askagain.diagnosis.state import EnginePath
 from askagain.difference.gaps import places_in
 from askagain.difference.size import needs_a_floor
-from askagain.schema.batches import Probe, Setup
-from askagain.schema.findings import Speed
+from askagain.schema.batches import Probe
 from askagain.schema.plan import Prompt
-from askagain.schema.response import Response
 from askagain.schema.sizes import Size
-
-_TIMING = "speed"
 
 
 @dataclass
@@ -138,60 +133,3 @@ def is_known(size: Size | None) -> bool:
 def has_logprobs(result: Result) -> bool:
     tokens = result.response.tokens
     return is_answer(result.response) and bool(tokens and tokens.text)
-
-
-def time_own_traffic(search: Search) -> Steps[None]:
-    """Time the user's own requests, so that the check of a fix can say what that fix costs."""
-    planner, facts, cap = search.planner, search.facts(), search.first_cap
-    if planner.has_default_prompts:
-        cap = min(cap or effort.TIMED_DEFAULT_TOKENS, effort.TIMED_DEFAULT_TOKENS)
-    k = 1 if facts.is_serial else facts.first_k
-    setup, prompts = own_traffic(planner.prompts, k, cap, can_stream=facts.can_stream)
-    yield from send_timed(search.prober, setup, prompts)
-
-
-def own_traffic(
-    prompts: list[Prompt], k: int, cap: int | None, *, can_stream: bool
-) -> tuple[Setup, list[Prompt]]:
-    """Plan traffic like the user's: several prompts at once, each cached if the server caches."""
-    stream = True if can_stream else None
-    setup = Setup(cap=cap, stream=stream, logprobs=False, k=k, company=("own",) if k > 1 else ())
-    return setup, list(islice(cycle(prompts), max(k, 2)))
-
-
-def send_timed(prober: Prober, setup: Setup, prompts: list[Prompt]) -> Steps[None]:
-    """Send requests that are only timed, and never compared."""
-    planner = prober.planner
-    planner.activity = "timing your own requests"
-    planner.arm(setup, "probe")
-    probe = prober.probe(Hypothesis.of_one_setup(_TIMING, setup), "cost")
-    # The load may be held lower than it was.
-    size = setup.k if setup.k > 1 else len(prompts)
-    batches = [prompts[start : start + size] for start in range(0, len(prompts), size)]
-    yield from planner.send([PlannedBatch("follow", setup, batch) for batch in batches], probe)
-
-
-def speed_of(evidence: Evidence) -> Speed:
-    """Return how fast the server answered the user's own requests."""
-    timed = [result.response for result in evidence.results if result.has_purpose("cost")]
-    timed = timed if all(map(is_answer, timed)) else []
-    waits = [r.first_token - (r.start or 0) for r in timed if r.first_token is not None]
-    first = evidence.run.prompts[0].id
-    written = [r for r in evidence.results if r.arm.role == "written" and r.prompt.id == first]
-    # The first may be the only cold one.
-    repeats = [r.response.seconds or 0 for r in written[1:] if is_answer(r.response)]
-    return Speed(
-        tokens_per_second=_throughput(timed),
-        first_token_seconds=median(waits) if waits else None,
-        request_seconds=min(repeats) if repeats else None,
-    )
-
-
-def _throughput(responses: list[Response]) -> float | None:
-    """Return the tokens generated, or else read, per second in which any request was in flight."""
-    tokens = sum((r.prompt_tokens if r.vectors else r.completion_tokens) or 0 for r in responses)
-    busy, until = 0.0, 0.0
-    for response in sorted(responses, key=lambda response: response.start or 0):
-        busy += max((response.end or 0) - max(response.start or 0, until), 0)
-        until = max(until, response.end or 0)
-    return tokens / busy if tokens and busy else None

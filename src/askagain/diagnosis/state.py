@@ -259,6 +259,16 @@ class DiagnosisState:
         """Tell whether this one response shows a leak or corruption."""
         return bool(result.divergence) and self.classify(result) in ("leak", "corruption")
 
+    def shows_its_fault(self, result: Result) -> bool:
+        """Tell whether a response is fit to illustrate a bug, and is not one that only rounded."""
+        series = _before_diverging(result)
+        if series and result.divergence and not self.is_a_bug(result):
+            return (
+                series.part_over(self.sizes.as_judged(result).floor.limits(series).rounding)
+                is not None
+            )
+        return bool(result.divergence)
+
     def shows_a_bug(self, codes: Collection[str]) -> bool:
         """Tell whether these factors give a leak or corruption, by one response or by size."""
         size = self.sizes.of(codes)

@@ -25,6 +25,7 @@ PROMPTS_AS_UNITS = 4
 _MIN_UNITS, _TOKENS_PER_UNIT = 3, 4
 # Prompts differ in how far they round, so more positions than this from one of them add little.
 _MAX_WEIGHT = 16
+_MAX_POINTS = 32
 
 
 @dataclass(frozen=True)
@@ -145,10 +146,7 @@ def typical_gap(series: Sequence[Series], tail: float = TAIL) -> tuple[float, In
     """
     if series and series[0].unit != "nats":
         return _mean_gap(series, tail)
-    repeats: dict[tuple[str, int], list[float]] = {}
-    for response in series:
-        for position, gap in response.moved:
-            repeats.setdefault((response.prompt, position), []).append(to_log(gap))
+    repeats = _logs_by_token((response.prompt, response.moved) for response in series)
     if not repeats:
         return 0.0, (0.0, 0.0)
     by_prompt = len({prompt for prompt, _ in repeats}) >= PROMPTS_AS_UNITS
@@ -164,6 +162,40 @@ def typical_gap(series: Sequence[Series], tail: float = TAIL) -> tuple[float, In
     totals = [(mean * weight, weight) for mean, weight in zip(means, weights, strict=True)]
     low, high = mean_interval(totals, tail)
     return gap, (from_log(low), from_log(high))
+
+
+def gaps_by_position(series: Iterable[Series]) -> list[tuple[float, float]]:
+    """Return the typical gap around each token position, counted from 1, of what moved.
+
+    Neighbouring positions are pooled until they hold as many gaps as a stretch does.
+    """
+    by_position: dict[int, list[float]] = {}
+    by_token = _logs_by_token((each.prompt, each.gaps) for each in series if each.moved)
+    for (_, position), logs in by_token.items():
+        by_position.setdefault(position + 1, []).append(fmean(logs))
+    pool_size = max(STRETCH_TOKENS, len(by_token) // _MAX_POINTS)
+    pools: list[list[tuple[int, float]]] = []
+    for position, logs in sorted(by_position.items()):
+        if not pools or len(pools[-1]) >= pool_size:
+            pools.append([])
+        pools[-1] += [(position, log) for log in logs]
+    if pools[1:] and len(pools[-1]) < pool_size:
+        pools[-2:] = [pools[-2] + pools[-1]]
+    return [
+        (fmean(position for position, _ in pool), from_log(fmean(log for _, log in pool)))
+        for pool in pools
+    ]
+
+
+def _logs_by_token(
+    responses: Iterable[tuple[str, Sequence[tuple[int, float]]]],
+) -> dict[tuple[str, int], list[float]]:
+    """Group the logarithms of responses' gaps by prompt and token position."""
+    logs: dict[tuple[str, int], list[float]] = {}
+    for prompt, gaps in responses:
+        for position, gap in gaps:
+            logs.setdefault((prompt, position), []).append(to_log(gap))
+    return logs
 
 
 def _mean_gap(series: Iterable[Series], tail: float) -> tuple[float, Interval | None]:

@@ -13,7 +13,14 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, median, median_low
 
 from askagain.difference.floor import LOGPROBS, NO_FLOOR, Floor, Limits, scale_of
-from askagain.difference.gaps import PROMPTS_AS_UNITS, Series, Span, places_in, typical_gap
+from askagain.difference.gaps import (
+    PROMPTS_AS_UNITS,
+    Series,
+    Span,
+    gaps_by_position,
+    places_in,
+    typical_gap,
+)
 from askagain.difference.size_words import gaps_of_paths, paths_text
 from askagain.schema.formatting import counted
 from askagain.schema.sizes import LIMIT_FLOORS, Size, SizeKind, Stretch
@@ -46,13 +53,15 @@ def size_of(
         return None
     limits = _limits_for(distinct, floor)
     proofs = {response: span for response in distinct if (span := limits.proof_in(response))}
-    doubts = [span for response in distinct if (span := limits.doubt_in(response))]
+    doubts = {response: span for response in distinct if (span := limits.doubt_in(response))}
     is_of_logprobs = distinct[0].unit == "nats"
     # A vector is already a mean over many values, so those that are far off decide by themselves.
     size = _measured(distinct if is_of_logprobs else list(proofs) or distinct, limits, tail)
     size.places, size.responses = places_in(distinct), len(distinct)
     if is_of_logprobs:
-        size.stretch = _stretch(list(proofs.values()) or doubts)
+        outliers = proofs or doubts
+        size.stretch = _stretch(list(outliers.values()))
+        size.by_position = gaps_by_position(outliers if size.leading_stretch else distinct)
     interval = _with_the_floors_error(size, limits)
 
     is_far = interval is not None and interval[0] > _bug_limit(distinct, limits)

@@ -29,15 +29,15 @@ _PATHS = {
 # lists the measurements.
 _STANDINGS = {
     True: (
-        (0.02, "less than bfloat16 models do (0.04)"),
-        (0.085, "as dense models do (0.04–0.08)"),
-        (0.11, "as both dense models and mixtures of experts may (0.04–0.25)"),
-        (0.33, "as mixtures of experts do (0.09–0.25)"),
-        (math.inf, "more than large mixtures of experts do (0.25), so look for a lossy setting"),
+        (0.02, "less than bfloat16 models do", "0.04"),
+        (0.085, "as dense models do", "0.04–0.08"),
+        (0.11, "as both dense models and mixtures of experts may", "0.04–0.25"),
+        (0.33, "as mixtures of experts do", "0.09–0.25"),
+        (math.inf, "as a lossy setting would, and more than large mixtures of experts do", "0.25"),
     ),
     False: (
-        (0.03, "no more than 8-bit MiniLM models do (up to 0.02)"),
-        (math.inf, "more than 8-bit MiniLM models do (up to 0.02)"),
+        (0.03, "no more than 8-bit MiniLM models do", "up to 0.02"),
+        (math.inf, "more than 8-bit MiniLM models do", "up to 0.02"),
     ),
 }
 
@@ -64,6 +64,16 @@ def times(ratio: float) -> str:
     return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.1f}"
 
 
+def ratio_range(size: Size) -> str:
+    """Format the interval of a size's ratio to the floor, or return "" if it has none."""
+    return "–".join(map(times, size.ratio_ci or ()))
+
+
+def gap_range(size: Size) -> str:
+    """Format the interval of a size's gap, or return "" if it has none."""
+    return "–".join(map(nats, size.ci or ()))
+
+
 def paths_text(paths: Iterable[PathGap]) -> str:
     """Say under what conditions these paths were measured, as in "under load"."""
     return " and ".join(dict.fromkeys(_PATHS.get(path.name, path.name) for path in paths))
@@ -80,27 +90,26 @@ def in_brief(size: Size) -> str:
 
     A stretch of outlier tokens is named where the typical gap would hide it.
     """
-    floor, stretch = size.measured_floor, size.stretch
+    floor, stretch = floor_for_a_ratio(size), size.leading_stretch
     if not size.gap:
         return f"The {what_moves(size)} did not move."
-    if floor and _is_real(size):
-        ci = size.ratio_ci
-        spread = f" ({times(ci[0])}–{times(ci[1])})" if ci else ""
-        sentence = f"The gap is {times(size.gap / floor)} times this server's rounding{spread}"
-        if 10 * size.gap < floor:
-            sentence = "The gap is under a tenth of this server's rounding"
-        far = f"{times(stretch.gap / floor)} times" if stretch else ""
+    sentence = f"{what_moves(size).capitalize()} move by "
+    if floor and 10 * size.gap < floor:
+        sentence += "under a tenth of this server's rounding"
+    elif floor:
+        spread = f" ({ratio_range(size)})" if size.ratio_ci else ""
+        sentence += f"{times(size.gap / floor)} times this server's rounding{spread}"
     else:
-        sentence = f"The gap is {_gap_with_its_range(size)}"
-        far = nats(stretch.gap) if stretch else ""
+        sentence += _gap_with_its_range(size)
     if size.has_other_length:
         sentence += ", with another length or other dimensions"
     elif size.unit == "distance":
         sentence += f", a cosine of {_cosine(size.gap)}"
-    if stretch and size.gap < stretch.gap / 2:
-        sentence += f", but {far} in {counted(stretch.responses, 'answer')}"
-    if stretch and size.kind == "corruption":
-        sentence += f" from token {stretch.begins_at:,}"
+    if stretch:
+        far = f"{times(stretch.gap / floor)} times" if floor else nats(stretch.gap)
+        sentence += f", but by {far} in {counted(stretch.responses, 'answer')}"
+    if size.stretch and size.stretch.begins_at > 1 and size.kind == "corruption":
+        sentence += f" from token {size.stretch.begins_at:,}"
     return f"{sentence}."
 
 
@@ -108,8 +117,8 @@ def in_full(size: Size) -> str:
     """Describe a size, what it was measured on, and whether it is rounding."""
     positions = counted(size.places, "token" if size.unit == "nats" else "item")
     measured = f"at {positions} of {counted(size.responses, 'answer')}"
-    if size.gap and size.measured_floor and _is_real(size):
-        measured = f"That is {_gap_with_its_range(size)}, measured {measured}"
+    if size.gap and floor_for_a_ratio(size):
+        measured = f"That is a gap of {_gap_with_its_range(size)}, measured {measured}"
     else:
         measured = f"It was measured {measured}"
     kl = "" if size.kl is None else f"; KL is at least {size.kl:.2g}"
@@ -120,7 +129,7 @@ def in_full(size: Size) -> str:
     }
     floor = floor_sentence(size.measured_floor, size.paths, size.unit)
     if size.paths:
-        floor += f" Its other paths move by {gaps_of_paths(size.paths)}."
+        floor += f" That comes from its gaps of {gaps_of_paths(size.paths)}."
     return f"{in_brief(size)} {measured}{kl}. {floor} {conclusions[size.kind]}"
 
 
@@ -128,21 +137,38 @@ def floor_sentence(floor: float | None, paths: Sequence[PathGap], unit: SizeUnit
     """Say how far this server rounds, and how real servers compare."""
     if not (floor and (own := own_rounding(floor, paths))):
         return "This server's own rounding could not be measured."
+    standing, others = _standing(own, paths, unit)
+    return f"This server rounds by {gap_text(own, unit)}, {standing} ({others})."
+
+
+def _standing(floor: float, paths: Sequence[PathGap], unit: SizeUnit) -> tuple[str, str]:
+    """Return how a floor compares with those of real servers, and their figures."""
     is_narrow = unit == "nats" and bool(paths) and all(path.is_narrow for path in paths)
-    like = own / NARROW_SHARE if is_narrow else own
-    standing = next(words for below, words in _STANDINGS[unit == "nats"] if like < below)
-    return f"This server rounds by {gap_text(own, unit)}, {standing}."
+    like = floor / NARROW_SHARE if is_narrow else floor
+    standings = _STANDINGS[unit == "nats"]
+    return next((words, figures) for below, words, figures in standings if like < below)
 
 
 def resolution_sentence(size: Size) -> str:
     """Say how small a fault would have to be to pass for rounding."""
+    if floor := floor_for_a_ratio(size):
+        return (
+            f"A fault under {times(size.resolution / floor)} times the rounding would pass for it."
+        )
     return f"A fault under {gap_text(size.resolution, size.unit)} would pass for rounding."
 
 
 def scale_sentences(size: Size) -> str:
-    """Say what scale a size was judged on and, if it is rounding, what fault could hide in it."""
-    floor = floor_sentence(size.measured_floor, size.paths, size.unit)
-    return f"{floor} {resolution_sentence(size)}" if size.kind == "rounding" else floor
+    """Say how this server rounds and, if the size is rounding, what fault could hide in it.
+
+    It is for a first screen, so it gives a figure in nats only where there is no ratio.
+    """
+    if floor := floor_for_a_ratio(size):
+        standing, _ = _standing(own_rounding(floor, size.paths) or floor, size.paths, size.unit)
+        scale = f"This server rounds {standing}."
+    else:
+        scale = floor_sentence(size.measured_floor, size.paths, size.unit)
+    return f"{scale} {resolution_sentence(size)}" if size.kind == "rounding" else scale
 
 
 def own_rounding(floor: float | None, paths: Sequence[PathGap]) -> float | None:
@@ -150,14 +176,14 @@ def own_rounding(floor: float | None, paths: Sequence[PathGap]) -> float | None:
     return floor and min(floor, max((path.gap for path in paths), default=floor))
 
 
-def _is_real(size: Size) -> bool:
-    """Tell whether the floor is near what was measured, so that a ratio to it means something."""
-    return 2 * (own_rounding(size.floor, size.paths) or 0) > (size.floor or 0)
+def floor_for_a_ratio(size: Size) -> float | None:
+    """Return the floor, if it is near what was measured, so that a ratio to it means something."""
+    floor = size.measured_floor
+    return floor if floor and 2 * (own_rounding(floor, size.paths) or 0) > floor else None
 
 
 def _gap_with_its_range(size: Size) -> str:
-    spread = f" ({nats(size.ci[0])}–{nats(size.ci[1])})" if size.ci else ""
-    return gap_text(size.gap, size.unit) + spread
+    return gap_text(size.gap, size.unit) + (f" ({gap_range(size)})" if size.ci else "")
 
 
 def retrieval_sentence(retrieval: Retrieval) -> str:

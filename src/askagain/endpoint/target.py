@@ -86,7 +86,7 @@ class Endpoint:
     timeout: Annotated[float, Option(LIMITS, "Seconds for a whole request.", metavar="SECONDS")] = (
         limits.REQUEST_SECONDS
     )
-    max_response_mib: Annotated[float, Option(LIMITS, "A larger response is unscorable.")] = (
+    max_response_mib: Annotated[float, Option(LIMITS, "A larger response counts as failed.")] = (
         limits.RESPONSE_MIB
     )
     provider: Annotated[

@@ -184,7 +184,7 @@ ENGINES = (
             "template": "Give both --jinja, or both --no-jinja, and any same --chat-template-file.",
             "reuse": "Drop --cache-reuse, and keep the cache: it reuses text that stood after"
             " other words.",
-            "queued": "Start llama-server with -np set to K (the default is 4), or lower --k.",
+            "queued": "Start llama-server with -np as high as --k (the default is 4), or lower it.",
         },
         advice_by_api={("cache", "messages"): "Start llama-server with --no-cache-prompt."},
     ),
@@ -218,9 +218,10 @@ ENGINES = (
             "tools": "Or use a model that supports tools.",
             "cache": "Ollama has no setting for its prompt cache. Send each request twice and "
             "keep the second answer, so that all are warm.",
-            "queued": "Start Ollama with OLLAMA_NUM_PARALLEL set to K. The default is 1, and "
+            "queued": "Start Ollama with OLLAMA_NUM_PARALLEL as high as --k. The default is 1,"
+            " and "
             "some models are held to 1.",
-            "template": "Compare `ollama show --modelfile`, and set its TEMPLATE and SYSTEM.",
+            "template": "Compare “ollama show --modelfile”, and set its TEMPLATE and SYSTEM.",
             "seed_ignored": "Try --api ollama, which sends the seed in options.",
             "temperature_ignored": "Check the Modelfile for top_k 1, and try --api ollama.",
         },

@@ -27,12 +27,12 @@ _LLAMA_TEMPLATE = (
     " --chat-template, leave it out. If the file has none, give one with --chat-template-file."
 )
 _OLLAMA_TEMPLATE = (
-    "Put the model's chat template in its Modelfile as TEMPLATE, and run `ollama create` again."
-    " `ollama show --template` prints the one in use."
+    "Put the model's chat template in its Modelfile as TEMPLATE, and run “ollama create” again."
+    " “ollama show --template” prints the one in use."
 )
 _END_OF_TURN = (
     "The template or the list of end tokens is not this model's. Use the model's own, and until"
-    " then send its end-of-turn marker in `stop`."
+    " then send its end-of-turn marker in “stop”."
 )
 _TOOL_PARSER = f"The server's tool-call parser does not fit this model or this output. {_REPORT}"
 _REASONING_PARSER = (
@@ -181,7 +181,7 @@ def _on_ollamas_context(server: Server, *, is_in_the_request: bool) -> Advice:
         )
     if server.is_context_the_models:
         return Advice(
-            "Set PARAMETER num_ctx {tokens} in the Modelfile, and run `ollama create` again. The"
+            "Set PARAMETER num_ctx {tokens} in the Modelfile, and run “ollama create” again. The"
             " model's own num_ctx overrides OLLAMA_CONTEXT_LENGTH."
         )
     return Advice(

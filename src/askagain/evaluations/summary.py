@@ -8,15 +8,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from askagain.audit import summary as audit
-from askagain.render.summary import MINOR, Bar, Chart, Check, Summary
+from askagain.render.summary import MINOR, Bar, Chart, Check, Step, Summary
 from askagain.schema.formatting import counted, listed, p_text, percent, span
 from askagain.schema.report import Report
 from askagain.schema.scores import Score, ScoreDifference
-from askagain.wording.commands import Names
+from askagain.stats.score_noise import Z
+from askagain.wording.commands import Names, needs
 from askagain.wording.conditions import arm_titles
+from askagain.wording.rates import share_bar
 from askagain.wording.sections import doubts_of, table_section
 from askagain.wording.tables import Cells, table_of
 
+_ABOUT = (
+    "Each item of an evaluation was answered and graded several times. askagain measured how far"
+    " the score moves from one run to the next, with nothing changed."
+)
+_RANGE_OF_A_RUN = "One run's score should fall within its range 19 times in 20."
 _GRADES = {1.0: "pass", 0.0: "fail"}
 
 
@@ -39,9 +46,11 @@ def summary(report: Report, names: Names) -> Summary:
     return replace(
         plain,
         verdict=verdict,
-        chart=_items_chart(score) if score and not report.scores else _scores_chart(report),
+        about=_ABOUT,
+        steps=[*_steps(report, names), *plain.steps],
+        chart=_score_chart(score) if score and not report.scores else _scores_chart(report),
         table=table_of(flaky),
-        checks=[*plain.checks, *(_pass_k(score) if score and not report.scores else ())],
+        checks=[*plain.checks, *(_item_checks(score) if score and not report.scores else ())],
         sections=[table_section("Scores", score_rows(report)), *plain.sections],
     )
 
@@ -58,6 +67,26 @@ def score_change(change: ScoreDifference, side: str, other: str = "A") -> str:
         f"{figures}, which is within the noise of {noise}. That is not the same as no difference:"
         f" {change.runs_needed:,} runs a side would likely find one of {_points(change.sought)}."
     )
+
+
+def change_chart(change: ScoreDifference) -> Chart:
+    """Chart both scores, with the noise of their difference drawn around B."""
+    low, high = (min(max(change.a + end, 0), 1) for end in change.ci)
+    bars = [Bar("A", change.a, percent(change.a)), share_bar("B", change.b, (low, high))]
+    legend = (
+        "B's range is the noise of the difference. If A lies within it, chance may explain that."
+    )
+    return Chart(f"score on {counted(change.items, 'item')}", bars, legend=legend)
+
+
+def change_step(change: ScoreDifference) -> Step:
+    """Return what to do about a difference in score."""
+    if not change.beyond_noise:
+        return Step(
+            "To be surer", f"Run each side {change.runs_needed:,} times, and compare again."
+        )
+    which = "worse" if change.difference < 0 else "better"
+    return Step("What to do", f"Read the items that got {which}, and look for what they share.")
 
 
 def over_conditions(verdict: str, changes: dict[str, ScoreDifference]) -> str:
@@ -117,7 +146,7 @@ def score_rows(report: Report) -> Iterator[Cells]:
     by_arm = report.scores or ({report.headline.arm: report.score} if report.score else {})
     for name, score in by_arm.items():
         yield {
-            "Arm": name,
+            "Condition": name,
             "Score": percent(score.mean),
             "From run to run": _noise(score),
             "Least real difference": _points(score.least_real_difference),
@@ -145,38 +174,52 @@ def _verdict(score: Score) -> str:
     )
 
 
-def _pass_k(score: Score) -> Iterator[Check]:
-    """Yield a check on how often all k tries pass, for the largest k, if that is above 1."""
+def _steps(report: Report, names: Names) -> Iterator[Step]:
+    """Yield the command that holds a later evaluation against this one."""
+    if not report.redacted:
+        note = needs(names.run, "RUN_FILE", server=False)
+        yield Step(
+            "After a change",
+            words=[f"askagain compare {names.run_word}", "NEW_RESULTS"],
+            note=f"It says whether the new score differs by more than the noise. {note}",
+        )
+
+
+def _item_checks(score: Score) -> Iterator[Check]:
+    """Yield how many items always pass or flake, and how often all k tries of one pass."""
+    always = round(score.always_pass * score.items)
+    rest = score.items - always - score.flaky
+    counts = f"{always:,} always pass, {score.flaky:,} flake and {rest:,} do neither"
+    text = f"Of {score.items:,}, {counts}."
+    yield Check(MINOR, "Items", text)
     if score.pass_k[1:]:
         last = score.pass_k[-1]
         text = f"All of {last.k} tries pass on {percent(last.rate)} of items ({span(last.ci)})."
         yield Check(MINOR, f"pass^{last.k}", text)
 
 
-def _items_chart(score: Score) -> Chart:
-    """Chart how many items always pass, how many flake, and how many do neither."""
-    always = round(score.always_pass * score.items)
-    counts = {
-        "always pass": always,
-        "flake": score.flaky,
-        "others": score.items - always - score.flaky,
-    }
-    bars = [Bar(name, count, f"{count:,} of {score.items:,}") for name, count in counts.items()]
+def _score_chart(score: Score) -> Chart:
+    """Chart the score with the range in which a single run falls."""
     runs = ", ".join(map(percent, score.run_scores))
     note = f"Each run's score: {runs}." if runs else ""
     if score.runs_move_together:
         note += " Whole runs move together, so the noise is that of their own scores."
-    return Chart(f"the {counted(score.items, 'item')}", bars, note)
+    bars = [_score_bar(f"on {counted(score.items, 'item')}", score)]
+    legend = f"{_RANGE_OF_A_RUN} That is about twice the “give or take”, to either side."
+    return Chart("score of one run", bars, note, legend)
 
 
 def _scores_chart(report: Report) -> Chart:
-    """Chart each condition's score with its noise."""
+    """Chart each condition's score with the range in which a single run falls."""
     titles = arm_titles(report)
-    bars = [
-        Bar(titles[name], score.mean, percent(score.mean), spread_text=_noise(score))
-        for name, score in report.scores.items()
-    ]
-    return Chart("score, and its noise from run to run", bars)
+    bars = [_score_bar(titles[name], score) for name, score in report.scores.items()]
+    return Chart("score of one run", bars, legend=_RANGE_OF_A_RUN)
+
+
+def _score_bar(label: str, score: Score) -> Bar:
+    deviation = _spread(score) if score.run_sd_at_most is None else score.run_sd_at_most
+    low, high = max(score.mean - Z * deviation, 0), min(score.mean + Z * deviation, 1)
+    return share_bar(label, score.mean, (low, high))
 
 
 def _points(share: float) -> str:

@@ -124,7 +124,7 @@ def check_against_baseline(
     if pins.is_sampled and pins.weighable:
         result.notes.append(
             "The answers are sampled, so this checks the model's token probabilities and not its"
-            " sampler. `askagain compare` on the baseline and the server tests both."
+            " sampler. “askagain compare” on the baseline and the server tests both."
         )
     elif pins.is_sampled and not is_repeated:
         result.notes.append(
@@ -239,7 +239,9 @@ def results_of_arm(run: Run, arm: str | None) -> ArmResults:
     """Return the results of the named arm, or of the headline arm by default."""
     by_arm = results_by_arm(run)
     if arm is not None and arm not in by_arm:
-        raise InputError(f"The run has no arm {arm!r}. Choose from: {listed(list(by_arm), 30)}.")
+        raise InputError(
+            f"The run has no condition named {arm!r}. Choose from: {listed(list(by_arm), 30)}."
+        )
     return by_arm[arm or run.headline_arm]
 
 
@@ -258,7 +260,7 @@ def check_options(max_rate: float | None, baseline: object, *, exact: bool) -> N
     if exact and baseline is None:
         raise InputError(
             f"{option('exact')} needs {option('baseline')}. Write one with"
-            f" {cli_or_python('`askagain pin`', 'pin()')}."
+            f" {cli_or_python('“askagain pin”', 'pin()')}."
         )
     if max_rate is None and baseline is None:
         raise InputError(

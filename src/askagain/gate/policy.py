@@ -346,7 +346,7 @@ class Policy:
             message += self._by_provider(missed)
         elif missed and not self.pins.runs:
             status = "inconclusive"
-            message += " Digests cannot show that it is only noise; `askagain pin --base-url` can."
+            message += " Digests cannot show that it is only noise; “askagain pin --base-url” can."
         return Gate(name=name, status=status, message=message, prompts=missed)
 
     def _has_shifted(self, prompt_id: str) -> bool:
@@ -443,7 +443,7 @@ class Policy:
             gate.message = (
                 f"The text moved on {max(moved, len(gate.prompts)):,} of {counted(total, 'prompt')}"
                 " with the engine's prompt cache in use, and one run cannot tell that from a"
-                " restart. `askagain pin --base-url` and `askagain check --base-url` can."
+                " restart. “askagain pin --base-url” and “askagain check --base-url” can."
             )
 
     def _change_from_digests(self, prompt_id: str) -> ChangedAnswer:

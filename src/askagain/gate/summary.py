@@ -18,6 +18,7 @@ from askagain.wording.conditions import coverage_sentence, server_title
 from askagain.wording.plan import spent_text
 from askagain.wording.sections import caveats_of
 from askagain.wording.tables import table_of
+from askagain.wording.terms import TERMS
 
 _VERDICTS: dict[GateStatus, str] = {
     "pass": "Passed",
@@ -35,7 +36,7 @@ _CACHED = Caveat(
     "Warning",
     "The engine's prompt cache was in use, so a restart alone may change some answers, and a check"
     " cannot then decide.",
-    "`askagain pin --base-url` avoids that.",
+    "“askagain pin --base-url” avoids that.",
 )
 
 
@@ -67,7 +68,12 @@ def summary_of_a_check(result: CheckResult, pin_again: Sequence[str] = ()) -> Su
         checks=checks,
         table=table_of(flip_rows(drop, "was → now")) if drop else None,
         examples=[change_example(change, ("was", "now")) for change in changes],
-        sections=[Section(f"Gates, on arm {result.arm}, by {result.level}", list(_gates(result)))],
+        sections=[
+            Section(
+                f"Gates, under the condition {result.arm}, by {result.level}", list(_gates(result))
+            )
+        ],
+        terms=TERMS,
         tests=[_test(result, gate) for gate in gates],
     )
 
@@ -193,11 +199,11 @@ def _caveats(pinned: PinSummary) -> Iterator[Caveat]:
     if pinned.failed_under_load:
         failed = counted(pinned.failed_under_load, "request")
         message = f"{failed} failed with four at once, which was sent to measure its rounding."
-        yield Caveat("Load", message, "`askagain diagnose` can say why.")
+        yield Caveat("Load", message, "“askagain diagnose” can say why.")
     if pinned.dropped:
         yield Caveat("Dropped", f"These never repeated: {listed(pinned.dropped)}.")
     if pinned.pins < 3 and not (pinned.has_logprobs and pinned.is_cache_bypassed):
         message = (
-            "Answers may move with it, or from day to day. `pin --add` teaches a check how far."
+            "Answers may move with it, or from day to day. “pin --add” teaches a check how far."
         )
         yield Caveat("A restart", message, mark=MINOR if pinned.text_allowance else "!")

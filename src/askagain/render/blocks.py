@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from askagain.schema.formatting import WHITESPACE_MARKS
+
 # Control characters, and those that reorder or hide text.
 _UNSAFE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
@@ -68,5 +70,5 @@ def visible(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    """Escape the characters that a terminal or viewer would obey, including newlines and tabs."""
-    return visible(text).replace("\n", "\\n").replace("\t", "\\t")
+    """Escape the characters that a terminal or viewer would obey, and mark newlines and tabs."""
+    return visible(text).translate(WHITESPACE_MARKS)

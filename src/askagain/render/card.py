@@ -22,7 +22,7 @@ from askagain.render.summary import MINOR, Chart, Check, Example, Summary
 WIDTH, HEIGHT = 1200, 675
 LEFT, RIGHT = 60, 1140
 PAPER, INK, GREY, RULE, BLUE = "#fafaf8", "#1d232a", "#5d6772", "#d9dde1", "#35618f"
-PANEL, ORANGE, GREEN = "#eeefec", "#b35900", "#1f7a66"
+PANEL, ORANGE, GREEN, RED = "#eeefec", "#b35900", "#1f7a66", "#b3263e"
 
 _SAVED_SCALE = 2
 # Pillow does not smooth shapes, so the card is drawn larger and then reduced.
@@ -31,12 +31,13 @@ _LINE_SPACING = 1.2
 _MIN_FONT_SIZE = 12
 _ALIGNMENTS = {"left": "la", "right": "ra"}
 
-_TEXT_LEFT, _TRACK_RIGHT = 320, 840
+_TEXT_LEFT, _TRACK_RIGHT = 320, 680
 _TITLE_WIDTH, _TEXT_WIDTH = _TEXT_LEFT - LEFT - 12, RIGHT - _TEXT_LEFT
 _FOOTER_TOP, _BAR_ROW_HEIGHT, _EXAMPLE_HEIGHT = 632, 36, 108
 _FONT_SIZE, _SMALL_FONT_SIZE = 21, 18
 _MAX_CAVEATS, _MAX_STEPS = 4, 3
-_MARK_COLOURS = {"✗": ORANGE, "!": ORANGE, "✓": GREEN, "": BLUE}
+_MARK_COLOURS = {"✗": RED, "!": ORANGE, "~": ORANGE, "?": ORANGE, "✓": GREEN, "": BLUE}
+_BAR_COLOURS = {"✗": "#d98a97", "?": "#dcb58f"}
 
 
 class Canvas:
@@ -143,24 +144,26 @@ def card_png(summary: Summary) -> bytes:
     """Draw a summary as a card, leaving out what is private or does not fit."""
     canvas = Canvas()
     caveats = [
-        Row(caveat.mark, caveat.title, caveat.unquoted or caveat.text) for caveat in summary.caveats
+        Row(caveat.mark, caveat.title, caveat.unquoted or caveat.text)
+        for caveat in (*summary.warnings, *summary.limits)
     ]
-    top = (
-        _rows(
-            canvas, _truncated(caveats, _MAX_CAVEATS), _verdict(canvas, summary), _SMALL_FONT_SIZE
-        )
-        + 14
-    )
+    caveats = _truncated(caveats, _MAX_CAVEATS)
+    warnings, limits = caveats[: len(summary.warnings)], caveats[len(summary.warnings) :]
+    top = _rows(canvas, warnings, _verdict(canvas, summary), _SMALL_FONT_SIZE) + 6
     steps = [Row("", step.title, step.line) for step in summary.steps if not step.is_private][
         :_MAX_STEPS
     ]
     bottom = _FOOTER_TOP - 8 - sum(_height(row, _FONT_SIZE) for row in steps)
     _rows(canvas, steps, bottom, _FONT_SIZE)
+    bottom -= 6 + sum(_height(row, _SMALL_FONT_SIZE) for row in limits)
+    _rows(canvas, limits, bottom, _SMALL_FONT_SIZE)
     examples = [*(check.example for check in summary.checks), *summary.examples]
     example = next((example for example in examples if example and not example.is_private), None)
     if summary.chart and bottom - top > 2 * _BAR_ROW_HEIGHT:
         top = _chart(canvas, summary.chart, top, int((bottom - top) // _BAR_ROW_HEIGHT) - 1)
-    top = _checks(canvas, summary, top, bottom - 8)
+    # A chart of sizes names the causes, so an example then matters more than their lines do.
+    is_named = summary.chart and summary.chart.line and bottom - top >= _EXAMPLE_HEIGHT
+    top = _checks(canvas, summary, top, bottom - (_EXAMPLE_HEIGHT if example and is_named else 8))
     if example and bottom - top >= _EXAMPLE_HEIGHT:
         _example(canvas, example, top + 4)
     canvas.line(LEFT, _FOOTER_TOP, RIGHT, _FOOTER_TOP, RULE)
@@ -182,7 +185,11 @@ def _verdict(canvas: Canvas, summary: Summary) -> float:
     # A little smaller is better than a word alone on a second line.
     height = 44 if width_of(head, 30, bold=True) < RIGHT - LEFT else 88
     top += 10 + canvas.text(LEFT, top, head.removesuffix("."), 36, bold=True, height=height)
-    return top + 14 + canvas.text(LEFT, top, rest, 23, height=56) if rest else top + 4
+    return (
+        top + 14 + canvas.text(LEFT, top, rest, 23, height=56 if len(rest) < 160 else 84)
+        if rest
+        else top + 4
+    )
 
 
 def _truncated(rows: list[Row], max_rows: int) -> list[Row]:
@@ -236,7 +243,9 @@ def _checks(canvas: Canvas, summary: Summary, top: float, end: float) -> float:
 
 def _as_check(table: Table, row: list[str]) -> Check:
     """Turn a table row into a check, with the second cell, which is the short one, as its title."""
-    named = (f"{name} {cell}" for name, cell in zip(table.header[2:], row[2:], strict=True) if cell)
+    named = (
+        f"{name}: {cell}" for name, cell in zip(table.header[2:], row[2:], strict=True) if cell
+    )
     return Check("", row[1], " · ".join([row[0], *named]))
 
 
@@ -244,20 +253,27 @@ def _chart(canvas: Canvas, chart: Chart, top: float, max_rows: int) -> float:
     """Draw a bar chart in at most `max_rows` rows, and return the y at which it ends."""
     caption = f"{chart.caption[0].upper()}{chart.caption[1:]}"
     range_note = ", with the 95% range" if chart.has_ranges else ""
-    canvas.text(LEFT, top, f"{caption}{range_note}. {chart.note}", _SMALL_FONT_SIZE, colour=GREY)
+    note = chart.line.meaning if chart.line else chart.note
+    canvas.text(LEFT, top, f"{caption}{range_note}. {note}", _SMALL_FONT_SIZE, colour=GREY)
     bars = chart.bars if len(chart.bars) <= max_rows else chart.bars[: max_rows - 1]
     top, scale = top + 32, (_TRACK_RIGHT - _TEXT_LEFT) / chart.highest
     for bar in bars:
+        colour = _BAR_COLOURS.get(bar.mark, "#8fadcc")
         canvas.text(
             LEFT, top, bar.label, _FONT_SIZE, width=_TITLE_WIDTH, height=_BAR_ROW_HEIGHT - 4
         )
-        canvas.box(_TEXT_LEFT, top, _TEXT_LEFT + max(bar.value * scale, 1), top + 26, "#8fadcc")
+        canvas.box(_TEXT_LEFT, top, _TEXT_LEFT + max(bar.value * scale, 1), top + 26, colour)
+        if chart.line:
+            x = _TEXT_LEFT + chart.line.value * scale
+            for y in range(-4, _BAR_ROW_HEIGHT - 4, 9):
+                canvas.line(x, top + y, x, top + y + 5, INK)
         if bar.spread:
             low, high = (_TEXT_LEFT + bound * scale for bound in bar.spread)
             canvas.line(low, top + 13, high, top + 13, INK, 2)
             for x in (low, high):
                 canvas.line(x, top + 7, x, top + 19, INK, 2)
         value_label = f"{bar.text}  ({bar.spread_text})" if bar.spread_text else bar.text
+        value_label += f":  {bar.reading}" if bar.reading else ""
         canvas.text(
             _TRACK_RIGHT + 20, top, value_label, _FONT_SIZE, width=RIGHT - _TRACK_RIGHT - 20
         )

@@ -1,26 +1,49 @@
 """A whole summary as plain blocks, with the verdict first, for Markdown and for `-v`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from askagain.render.blocks import Block, Code, Heading, Paragraph, Table
-from askagain.render.summary import MINOR, Example, Part, Summary
+from askagain.render.summary import MINOR, Example, Glossary, Part, Summary, Term
 
 
 def in_full(summary: Summary) -> Iterator[Block]:
     """Yield all of a summary as blocks, except what only the HTML page shows."""
+    return with_terms(_unexplained(summary), summary.terms)
+
+
+def with_terms(blocks: Iterable[Block], terms: Sequence[Term]) -> Iterator[Block]:
+    """Yield the blocks, with each term explained after the first one that uses it."""
+    glossary = Glossary(terms)
+    for block in blocks:
+        yield block
+        if used := glossary.new_in(*words_in(block)):
+            explanations = (f"{term.name} {term.meaning}" for term in used)
+            yield Paragraph(" ".join(explanations), tone="quiet")
+
+
+def words_in(part: Part) -> list[str]:
+    """Return the texts of a paragraph or a table, which is where askagain's own terms may be."""
+    if isinstance(part, Table):
+        return [*part.header, *(cell for row in part.rows for cell in row)]
+    return [part.label, part.text] if isinstance(part, Paragraph) else []
+
+
+def _unexplained(summary: Summary) -> Iterator[Block]:
     yield Paragraph(summary.headline, tone="lead")
-    yield from (Paragraph(line, tone="quiet") for line in summary.subject)
+    yield from (Paragraph(line, tone="quiet") for line in [*summary.subject, summary.about] if line)
     for caveat in summary.caveats:
         yield Paragraph(f"{caveat.text} {caveat.remedy}".strip(), caveat.title, "warning")
     for step in summary.steps:
         yield Paragraph(step.text, step.title)
         yield from [Code([step.line])] if step.words else []
+        yield from [Paragraph(step.note, tone="quiet")] if step.note else []
     if chart := summary.chart:
-        rows = [[bar.label, bar.text, bar.spread_text] for bar in chart.bars]
-        yield Table(["", chart.caption, "95% range" if chart.has_ranges else ""], rows)
+        rows = [[bar.label, bar.text, bar.spread_text, bar.reading] for bar in chart.bars]
+        yield Table(["", chart.caption, "95% range" if chart.has_ranges else "", ""], rows)
         yield from (Paragraph(text, tone="quiet") for text in (chart.note, chart.legend) if text)
     for check in summary.checks:
-        yield Paragraph(check.text, f"{check.mark} {check.title}".removeprefix(f"{MINOR} "))
+        title = f"{check.mark} {check.title}".removeprefix(f"{MINOR} ")
+        yield Paragraph(f"{check.text} {check.note}".strip(), title)
         yield from _as_blocks(check.example) if check.example else []
     yield from [summary.table] if summary.table else []
     for example in summary.examples:

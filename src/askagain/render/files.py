@@ -7,10 +7,11 @@ from askagain.render.summary import Summary
 
 
 def drawn_files(summary: Summary) -> dict[str, bytes]:
-    """Return the Markdown report, HTML page, SVG plots and PNG card, keyed by file name."""
+    """Return the Markdown report, HTML page, SVG plots, attachments and PNG card, by file name."""
     texts = {
         "report.md": markdown_summary("askagain report", summary),
         "report.html": page_html(summary),
         **svg_plots(summary),
+        **{file.name: file.text for file in summary.attachments},
     }
     return {name: text.encode() for name, text in texts.items()} | {"card.png": card_png(summary)}

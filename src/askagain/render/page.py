@@ -1,5 +1,10 @@
-"""A summary as one offline HTML page that needs no script, and its plots as SVG files."""
+"""A summary as one offline HTML page, and its plots as SVG files.
 
+The page's only script adds the buttons that copy a command. Its policy lets no other script run.
+"""
+
+import hashlib
+from base64 import b64encode
 from functools import cache
 from typing import Any
 
@@ -7,7 +12,8 @@ import jinja2
 from markupsafe import Markup, escape
 
 from askagain.render.blocks import visible
-from askagain.render.summary import Example, Summary
+from askagain.render.document import words_in
+from askagain.render.summary import Example, Glossary, Summary
 from askagain.schema.formatting import clipped
 from askagain.schema.text import Diff, diff_of
 
@@ -20,7 +26,17 @@ _MAX_DIFFED = 200_000
 
 def page_html(summary: Summary) -> str:
     """Return the summary as a complete HTML document."""
-    return _environment().get_template("report.html").render(summary=summary)
+    script = _environment().get_template("copy.js").render()
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            summary=summary,
+            glossary=Glossary(summary.terms),
+            script=Markup(script),
+            script_hash=_base64(hashlib.sha256(script.encode()).digest()),
+        )
+    )
 
 
 def framed_page(summary: Summary) -> str:
@@ -39,6 +55,10 @@ def svg_plots(summary: Summary) -> dict[str, str]:
         for figure in summary.figures
         if figure.file
     }
+
+
+def _base64(data: bytes) -> str:
+    return b64encode(data).decode()
 
 
 def _sides(example: Example) -> list[tuple[str, Diff]]:
@@ -79,7 +99,12 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"near_the_fork": _near_divergence, "sides": _sides}
+    environment.filters |= {
+        "near_the_fork": _near_divergence,
+        "sides": _sides,
+        "words": words_in,
+        "base64": _base64,
+    }
     environment.tests["a"] = lambda part, name: type(part).__name__ == name
     return environment
 

@@ -1,13 +1,17 @@
 """Line plots: their data, their axes, and the SVG coordinates of their points."""
 
 import math
+import textwrap
 from dataclasses import dataclass, field
+from typing import Literal
 
 Point = tuple[float, float]
 
 # The edges of the plotting area, in SVG coordinates.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 380, 36, 206
 _MAX_SERIES = 6
+# A legend's first line, the height of each, and the characters that fit on one in any font.
+_LEGEND_TOP, _LEGEND_LINE, _LEGEND_WIDTH = 260, 17, 42
 
 
 @dataclass
@@ -19,6 +23,8 @@ class Series:
     ranges: list[tuple[float, float, float]] = field(default_factory=list)
     """The error bars, each as (x, low, high)."""
     dots: bool = True
+    colour: Literal["bad"] | None = None
+    """The colour of a fault, or None for the next of the neutral colours."""
 
 
 @dataclass
@@ -34,6 +40,8 @@ class Plot:
     """The values marked on a logarithmic x axis. None gives a linear axis."""
     is_share: bool = False
     """Whether the y values are fractions, which are labelled as percentages."""
+    band: tuple[float, str] | None = None
+    """The top of a band that is shaded from zero, and its name. It forces a legend."""
 
     def x(self, value: float) -> float:
         """Return the horizontal SVG coordinate of a value."""
@@ -57,9 +65,19 @@ class Plot:
             for series in self.series
             for y in [point[1] for point in series.points] + [bar[2] for bar in series.ranges]
         ]
+        tops += [self.band[0] * 1.25] if self.band else []
         self.x_ticks = self.ticks or _round_ticks(min(0, *xs), max(xs))
         self.y_ticks = _round_ticks(0, min(max(tops) * 1.05, 1 if self.is_share else math.inf) or 1)
-        self.height = 250 + (18 * len(self.series) if len(self.series) > 1 else 0)
+        names = [series.name for series in self.series] if self.series[1:] or self.band else []
+        names += [self.band[1]] if self.band else []
+        self.legend: list[list[tuple[int, str]]] = []
+        """For each series and then the band, the lines of its name, each with its baseline."""
+        y = _LEGEND_TOP
+        for name in names:
+            lines = textwrap.wrap(name, _LEGEND_WIDTH) or [""]
+            self.legend.append([(y + _LEGEND_LINE * at, line) for at, line in enumerate(lines)])
+            y += _LEGEND_LINE * len(lines)
+        self.height = y - 10
 
 
 def _round_ticks(low: float, high: float) -> list[float]:

@@ -14,7 +14,7 @@ from askagain.schema.formatting import clipped
 # A terminal has 24 lines, and the shell's next prompt takes one.
 _HEIGHT = 23
 _ROW_TEXT_WIDTH = 56
-_LABEL_WIDTH, _BAR_WIDTH = 30, 20
+_LABEL_WIDTH, _BAR_WIDTH, _SHORT_BAR_WIDTH = 30, 20, 12
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 # A shareable table is the result itself, so it always gets up to this many rows.
 _SHAREABLE_ROWS = 12
@@ -109,19 +109,21 @@ def _blocks(summary: Summary, limits: _Limits) -> Iterator[Block]:
 def _chart(chart: Chart, limits: _Limits) -> Iterator[Block]:
     bars = chart.bars[: limits.rows]
     width = max(len(bar.text) for bar in bars)
-    rows = [["", chart.caption, "95% range" if chart.has_ranges else ""]]
+    # A bar gives up some of its length where words stand beside it.
+    length = _SHORT_BAR_WIDTH if any(bar.reading for bar in bars) else _BAR_WIDTH
+    rows = [["", chart.caption, "95% range" if chart.has_ranges else "", ""]]
     for bar in bars:
-        drawn = f"{bar.text:>{width}}  {_bar(bar.value / chart.highest)}"
-        rows.append([clipped(bar.label, _LABEL_WIDTH), drawn, bar.spread_text])
+        drawn = f"{bar.text:>{width}}  {_bar(bar.value / chart.highest, length)}"
+        rows.append([clipped(bar.label, _LABEL_WIDTH), drawn, bar.spread_text, bar.reading])
     yield _columns(rows)
     yield from _more(len(chart.bars) - len(bars))
     if chart.note and limits.asides:
         yield Code([chart.note])
 
 
-def _bar(share: float) -> str:
+def _bar(share: float, length: int) -> str:
     """Return a bar of block characters for a fraction. Any fraction above zero is visible."""
-    whole, part = divmod(round(8 * _BAR_WIDTH * share), 8)
+    whole, part = divmod(round(8 * length * share), 8)
     return ("█" * whole + _EIGHTHS[part]).strip() or ("▏" if share else "")
 
 
@@ -169,7 +171,7 @@ def _caveats(summary: Summary, limits: _Limits) -> Iterator[Row]:
     for index, caveat in enumerate(shown):
         text = clipped(caveat.text, 3 * _ROW_TEXT_WIDTH)
         if caveat.is_severe or index < limits.remedies:
-            text = f"{caveat.text} {caveat.remedy}"
+            text = f"{caveat.text} {caveat.remedy}".strip()
         if caveat is shown[-1] and (rest := len(summary.caveats) - len(shown)):
             text += f" (-v shows {rest} more.)"
         yield Row(caveat.mark, caveat.title, text)

@@ -10,9 +10,10 @@ from askagain.analysis.arm_reports import arm_report, headline_level
 from askagain.analysis.arm_results import ArmResults, results_by_arm
 from askagain.analysis.audit_size import audit_retrieval, audit_size
 from askagain.analysis.backends import backend_namer
-from askagain.analysis.conditions import run_conditions
+from askagain.analysis.conditions import run_conditions, server_settings
 from askagain.analysis.contrasts import arm_contrasts
 from askagain.analysis.divergence_points import divergence_points
+from askagain.analysis.failed_responses import error_counts
 from askagain.analysis.health.runs import failed_checks
 from askagain.analysis.page import add_page
 from askagain.analysis.providers import providers_in
@@ -107,6 +108,8 @@ def build_report(
         warnings=warnings,
         **dict(conclusions or {}),
         reproduction=reproduction,
+        server_settings=server_settings(run),
+        errors=error_counts(run) if run.is_search and may_quote else [],
         size=None if conclusions else audit_size(headline, control),
         providers=None if conclusions else providers_in(run, run.responses),
         has_rows=any(response.rows or response.vectors[1:] for response in headline.scorable),
@@ -192,7 +195,7 @@ def _grid_notes(by_arm: dict[str, ArmResults]) -> list[str]:
         )
         if seeded:
             notes.append(
-                "With a seed they differed too; `askagain diagnose` tests whether the seed is"
+                "With a seed they differed too; “askagain diagnose” tests whether the seed is"
                 " ignored."
                 if any(seeded)
                 else (
@@ -202,7 +205,7 @@ def _grid_notes(by_arm: dict[str, ArmResults]) -> list[str]:
             )
     elif unseeded:
         notes.append(
-            "No difference was seen above temperature 0 without a seed; `askagain diagnose` tests"
+            "No difference was seen above temperature 0 without a seed; “askagain diagnose” tests"
             " whether the temperature is ignored."
         )
     if (False, True) in varies and (False, False) in varies:

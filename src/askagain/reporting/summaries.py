@@ -1,8 +1,11 @@
 """Chooses the summary for a report. This is the one place that asks which kind of report it is."""
 
+from dataclasses import replace
+
 from askagain.audit import summary as audit
 from askagain.comparison import summary as comparison
 from askagain.diagnosis import summary as diagnosis
+from askagain.diagnosis.handover import handover_files
 from askagain.evaluations import summary as evaluations
 from askagain.render.summary import Summary
 from askagain.rereading import summary as reread
@@ -29,6 +32,12 @@ def summary_of(report: Report, names: Names | None = None) -> Summary:
     if report.symptom:
         return diagnosis.summary(report, report.symptom, names)
     return led_by_failures(_of_a_measurement(report, names), report.checks)
+
+
+def summary_to_send(report: Report) -> Summary:
+    """Return the summary for the report's own files, with the files of a bug report attached."""
+    summary = summary_of(report)
+    return replace(summary, attachments=handover_files(report, summary.headline))
 
 
 def _of_a_measurement(report: Report, names: Names) -> Summary:

@@ -265,7 +265,7 @@ def schedule_problems(run: Run) -> Iterator[str]:
     spans = []
     for name, results in by_arm.items():
         for problem in _arm_problems(results):
-            yield f"Arm {name}: {problem}."
+            yield f"Condition {name}: {problem}."
         turns: dict[tuple[int, int], list[Exchange]] = {}
         for exchange in [*results.responses, *results.resent, *results.filler]:
             turns.setdefault((exchange.part, exchange.turn), []).append(exchange)
@@ -273,7 +273,7 @@ def schedule_problems(run: Run) -> Iterator[str]:
             spans.append((min(start for start, _ in timed), max(end for _, end in timed), name))
     for (_, end, earlier), (start, _, later) in pairwise(sorted(spans)):
         if start < end:
-            yield f"Arm {later} began before arm {earlier} had drained."
+            yield f"Condition {later} began before condition {earlier} had drained."
 
 
 def _arm_problems(results: ArmResults) -> Iterator[str]:
@@ -446,7 +446,9 @@ def _verify_figures(result: Verification, run: Run, figures: Figures) -> None:
             if (why := why_rates_were_corrected(arm))
         }
     for name, why in corrected.items():
-        result.notes.append(f"The stored figures of arm {name} have been corrected since: {why}.")
+        result.notes.append(
+            f"The stored figures of condition {name} have been corrected since: {why}."
+        )
     stored, fresh = (
         {f"{rate.arm}.{rate.level}": rate for rate in side.rates if rate.arm not in corrected}
         for side in (figures, figures_of(run))

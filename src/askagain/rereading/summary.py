@@ -3,26 +3,51 @@
 from collections.abc import Iterator, Sequence
 
 from askagain.difference.floor import NEAR_TIE_NATS
-from askagain.difference.size_words import in_brief, scale_sentences
-from askagain.render.summary import MINOR, Caveat, Check, Example, Section, Shaded, Step, Summary
+from askagain.difference.size_words import floor_for_a_ratio, in_brief
+from askagain.render.summary import (
+    MINOR,
+    Caveat,
+    Check,
+    Example,
+    Piece,
+    Section,
+    Shaded,
+    Step,
+    Summary,
+)
 from askagain.schema.findings import Symptom
-from askagain.schema.formatting import clipped, counted
+from askagain.schema.formatting import counted
 from askagain.schema.readings import RereadAnswer
 from askagain.schema.report import Report
-from askagain.schema.sizes import SizeKind
+from askagain.schema.sizes import Size, SizeKind
 from askagain.wording import sections
 from askagain.wording.commands import Names, files_steps, url_option
 from askagain.wording.conditions import server_title
+from askagain.wording.sizes import rounding_caveat, size_chart
 
 _MARKS: dict[SizeKind, str] = {"corruption": "✗", "unknown": "?", "rounding": "✓"}
+_JUDGEMENTS: dict[SizeKind, str] = {
+    "corruption": "Disagrees.",
+    "unknown": "Undecided.",
+    "rounding": "Agrees.",
+}
+_MAX_DEPTHS: dict[SizeKind, int] = {"corruption": 3, "unknown": 1, "rounding": 0}
 # An example quotes this many tokens before the first wrong one, and this many from it on.
 _TOKENS_BEFORE, _TOKENS_AFTER = 8, 16
 # Only these warnings are shown. The others are about rates, which a rereading does not have.
 _WARNINGS = ("digest_mismatch", "incomplete", "model_not_listed")
-_LEGEND = (
-    "A token is coloured where it moved further than rounding takes it, and more deeply the further"
-    " it moved. A grey one was not compared. Point at a token for its figure."
+_ABOUT = (
+    "askagain gave this server answers that were recorded earlier, and had it compute their tokens"
+    " again, to learn whether it would have given them."
 )
+_LEGEND = (
+    "A token is marked where it moved further than rounding takes it: in red where the answer"
+    " disagrees, and in grey where that is undecided. Pale text was not compared."
+)
+_FIGURES = {
+    True: "A small figure with × is that token's gap, as a multiple of this server's rounding.",
+    False: "A small figure without × is how far that token moved or lagged, in nats.",
+}
 
 
 def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
@@ -33,17 +58,12 @@ def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
         subject=[f"Read by {server_title(report.conditions)}"],
         verdict=_verdict(report, symptom),
         caveats=list(_caveats(report, symptom)),
+        about=_ABOUT,
+        chart=size_chart(_sizes(answers, symptom)),
+        evidence=[shaded_section(answers, "Each answer", by_id=True)],
         steps=[*_steps(report, symptom, names), *files_steps(names, "In colour")],
-        checks=[
-            Check(
-                _MARKS[answer.kind],
-                clipped(answer.prompt_id, 16),
-                answer.evidence,
-                _example(answer),
-            )
-            for answer in answers
-        ],
-        sections=[shaded_section(answers), sections.table_section("Evidence", rows)],
+        checks=_checks(answers, by_id=True),
+        sections=[sections.table_section("Evidence", rows)],
     )
     kept = report.model_copy(
         update={"warnings": [warning for warning in report.warnings if warning.code in _WARNINGS]}
@@ -51,23 +71,57 @@ def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
     return sections.completed(own, kept, kept.warnings)
 
 
-def shaded_section(answers: Sequence[RereadAnswer]) -> Section:
-    """Build the page's section that colours each token of the answers by how far it moved."""
-    parts = [
-        Shaded(
-            title=answer.prompt or answer.prompt_id,
-            caption=answer.evidence,
-            pieces=answer.shown,
-            # One token may move twice as far as the typical one.
-            limit=2 * answer.size.resolution
-            if answer.size and answer.basis != "ranks"
-            else answer.near_tie or NEAR_TIE_NATS,
+def shaded_section(answers: Sequence[RereadAnswer], title: str, *, by_id: bool = False) -> Section:
+    """Build the page's section with each answer's verdict, and the tokens that moved far."""
+    shown = [check for check in _checks(answers, by_id=by_id) if check.shaded]
+    marked = [answer for answer in answers if answer.kind != "rounding" and answer.basis]
+    figures = dict.fromkeys(_FIGURES[bool(_floor_of(answer))] for answer in marked)
+    legend = [sections.quiet(" ".join([_LEGEND, *figures]))] if marked else []
+    return Section(title, [*legend, *shown], is_for_the_page=True)
+
+
+def _checks(answers: Sequence[RereadAnswer], *, by_id: bool) -> list[Check]:
+    """Return a numbered line for each answer, titled by its prompt's id if `by_id` is true."""
+    return [
+        Check(
+            _MARKS[answer.kind],
+            clipped(f"{number}. {answer.prompt_id}", 15) if by_id else f"Answer {number}",
+            f"{_JUDGEMENTS[answer.kind]} {answer.evidence}",
+            _example(answer),
+            shaded=_shaded(answer) if answer.basis else None,
         )
-        for answer in answers
-        if answer.basis
+        for number, answer in enumerate(answers, 1)
     ]
-    legend = [sections.quiet(_LEGEND)] if parts else []
-    return Section("Answers, read again", [*legend, *parts], is_open=True, is_for_the_page=True)
+
+
+def _sizes(answers: Sequence[RereadAnswer], symptom: Symptom) -> dict[str, Size]:
+    """Return the size that the verdict rests on: that of all the answers, or else of the worst."""
+    if symptom.size and symptom.size.kind == symptom.kind:
+        return {"all the answers" if answers[1:] else "the answer": symptom.size}
+    size = answers[0].size if answers else None
+    return {"the first answer": size} if size and size.kind == symptom.kind else {}
+
+
+def _floor_of(answer: RereadAnswer) -> float | None:
+    """Return the floor that the answer's figures are multiples of, or None if they are in nats."""
+    return floor_for_a_ratio(answer.size) if answer.size and answer.basis != "ranks" else None
+
+
+def _shaded(answer: RereadAnswer) -> Shaded:
+    """Mark the tokens that moved far. Only a wrong answer has deep marks; a sound one has none."""
+    limit = answer.near_tie or NEAR_TIE_NATS
+    if answer.size and answer.basis != "ranks":
+        # One token may move twice as far as the typical one.
+        limit = 2 * answer.size.resolution
+    floor, max_depth = _floor_of(answer), _MAX_DEPTHS[answer.kind]
+    pieces = []
+    for text, value in answer.shown:
+        if value is None:
+            pieces.append(Piece(text, None))
+            continue
+        depth = min(sum(value > limit * multiple for multiple in (1, 2, 4)), max_depth)
+        pieces.append(Piece(text, depth, f"{value / floor:.0f}×" if floor else f"{value:.1f}"))
+    return Shaded(answer.prompt or answer.prompt_id, pieces, answer.kind == "corruption")
 
 
 def _verdict(report: Report, symptom: Symptom) -> str:
@@ -102,18 +156,26 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
         message = f"It disagrees with its own rereading too. {in_brief(reader.size)}"
         yield Caveat("This server", message, is_severe=True)
     if any(answer.basis == "before_fork" for answer in report.reread):
-        message = "This server cannot reread, so answers were compared only until they part."
+        message = "This server cannot reread, so answers were compared only until they diverge."
         yield Caveat("Not reread", message, mark="?")
     if symptom.size:
-        yield Caveat("Rounding", scale_sentences(symptom.size), mark=MINOR)
+        yield rounding_caveat(symptom.size)
     elif symptom.kind == "rounding":
         message = "Without their logprobs, a fault that changed no choice would pass."
-        yield Caveat("Too small", message, mark=MINOR)
+        yield Caveat("Could miss", message, mark=MINOR)
 
 
 def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
-    """Yield what to do next, if the server would not have given the answers."""
+    """Yield what the verdict means for the user, and what to do next."""
     if symptom.kind != "corruption":
+        if symptom.kind == "rounding":
+            yield Step(
+                "It means", "The model itself says this, so look at the prompt or the model."
+            )
+        elif symptom.responses:
+            yield Step(
+                "To learn more", "Record the answers with logprobs, and reread more of them."
+            )
         return
     yield Step(
         "It means",
@@ -122,8 +184,11 @@ def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
     is_suspect = any(
         finding.code == "reader" and finding.status == "found" for finding in report.findings
     )
+    which = "this server" if is_suspect else "the server that gave the answers"
     yield Step(
-        "Find out why", words=[f"askagain diagnose {url_option(names.url if is_suspect else None)}"]
+        "Find out why",
+        words=[f"askagain diagnose {url_option(names.url if is_suspect else None)}"],
+        note=f"It needs BASE_URL set to the address of {which}.",
     )
 
 

@@ -291,7 +291,7 @@ def _judge_by_size(answer: RereadAnswer, case: _Case, size: Size) -> None:
     if kind == "corruption":
         answer.wrong_from = size.stretch.begins_at if size.stretch else 1
     elif kind == size.kind == "unknown":
-        answer.evidence += f" Unknown: {size.why}."
+        answer.evidence += f" Whether that is rounding is unknown: {size.why}."
     elif kind == "unknown":
         answer.evidence += f" Yet {by_ranks_evidence} That points to the sampler's settings."
     elif not (_is_read(case, reading) if reading else _is_compared(case)):

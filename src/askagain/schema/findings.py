@@ -29,6 +29,32 @@ UNFINISHED = "The diagnosis did not get to its end."
 """The blind spot of a run that was stopped, or whose server failed."""
 
 
+class Speed(Model):
+    """The speed of the user's own requests, with the prompt cache as they would meet it."""
+
+    tokens_per_second: float | None = Field(
+        description="The total throughput, with several requests at once."
+    )
+    first_token_seconds: float | None = Field(
+        description="The median time to the first token, with several requests at once."
+    )
+    request_seconds: float | None = Field(
+        description="The time that the first request takes when it is repeated alone."
+    )
+    cached_share: float | None = sparse(None, "The share of prompt tokens that the cache supplied.")
+
+
+class TimedLoad(Model):
+    """The traffic under which a speed was measured. Lengths are medians, in tokens."""
+
+    at_once: int
+    prompt_tokens: int | None
+    answer_tokens: int | None
+    cached_share: float | None = Field(
+        description="The share of prompt tokens that the cache supplied before the change."
+    )
+
+
 class TuningRow(Model):
     """The result of starting the server with one choice of launch settings."""
 
@@ -71,6 +97,9 @@ class TuningReport(Model):
     )
     first_token_noise: float
     is_finished: bool
+    reach: Reach | None = sparse(None, "The lengths that the best settings' diagnosis covered.")
+    speed_as_given: Speed | None = sparse(None, "What the ratios of the rows are ratios to.")
+    timed_load: TimedLoad | None = sparse(None, "The traffic under which each row was timed.")
 
 
 class Pair(Model):
@@ -138,6 +167,8 @@ class Finding(Model):
         False, "Whether the fault may live in the server's state, which a restart clears."
     )
     blind_spot: str | None = sparse(None, "Why a difference might not have shown.")
+    how_sure: SkipJsonSchema[str] = Field("", exclude=True)
+    """The sentence of the evidence that gives the test's result."""
 
 
 def most_severe(findings: list[Finding], checks: Sequence[HealthCheck] = ()) -> list[Finding]:
@@ -203,6 +234,10 @@ class Against(Model):
     first_token_ratio: float | None = sparse(
         None, "This run's time to the first token, divided by the earlier one."
     )
+    first_token_seconds: tuple[float, float] | None = sparse(
+        None, "The median time to the first token: earlier, and in this run."
+    )
+    timed_load: TimedLoad | None = sparse(None, "The traffic under which both runs were timed.")
     request_seconds: tuple[float, float] | None = sparse(
         None, "The time that one request takes alone: earlier, and in this run."
     )
@@ -350,20 +385,6 @@ class Claim(Model):
     )
     sound_answer: str | None = sparse(
         None, "For the `lasting` finding, a digest of the answer before the change."
-    )
-
-
-class Speed(Model):
-    """The speed of the user's own requests, with the prompt cache as they would meet it."""
-
-    tokens_per_second: float | None = Field(
-        description="The total throughput, with several requests at once."
-    )
-    first_token_seconds: float | None = Field(
-        description="The median time to the first token, with several requests at once."
-    )
-    request_seconds: float | None = Field(
-        description="The time that the first request takes when it is repeated alone."
     )
 
 

@@ -5,6 +5,9 @@ from typing import Any
 
 from askagain.schema.base import canonical
 
+WHITESPACE_MARKS = str.maketrans("\n\t", "↵⇥")
+"""What stands for a newline and a tab, where text must stay on one line."""
+
 
 def percent(share: float) -> str:
     """Format a fraction as a percentage, adding decimals rather than round it to 0% or 100%."""
@@ -62,8 +65,11 @@ def prompt_excerpt(text: str) -> str:
 def show_leading_whitespace(text: str) -> str:
     """Return the text with its leading whitespace made visible."""
     rest = text.lstrip()
-    gap = text[: len(text) - len(rest)].encode("unicode_escape").decode()
-    return gap.replace(" ", "␣") + rest
+    marks = (
+        char if char in "\n\t" else char.encode("unicode_escape").decode()
+        for char in text[: len(text) - len(rest)]
+    )
+    return "".join(marks).translate(WHITESPACE_MARKS).replace(" ", "␣") + rest
 
 
 def roughly(number: float) -> str:

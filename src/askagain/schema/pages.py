@@ -45,7 +45,6 @@ class Detail(Model):
     """The responses under one condition, and the number of requests in flight over time."""
 
     title: str
-    one_token: bool
     total_prompts: int
     repeats: int
     prompts: list[PromptDetail]

@@ -106,8 +106,13 @@ class Prompt(Model):
         return self.body if self.neutral is None else self.neutral
 
     @property
+    def shown_text(self) -> str:
+        """Return `text`, with words that say what it is in place of a tag that defeats caches."""
+        return self.text.replace(f"Case {self.tag}.", "[random tag]") if self.tag else self.text
+
+    @property
     def text(self) -> str:
-        """Return the text of the last message, for display."""
+        """Return the text of the last message."""
         messages = self.neutral_body.get("messages")
         last = messages[-1] if isinstance(messages, list) and messages else None
         content = last.get("content") if isinstance(last, dict) else None

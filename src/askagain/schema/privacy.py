@@ -21,6 +21,7 @@ from askagain.schema.findings import (
     Recheck,
     Speed,
     Symptom,
+    TimedLoad,
     TuningReport,
     TuningRow,
 )
@@ -77,7 +78,9 @@ FIELDS: dict[type[Model], Fields] = {
     Tuning: Fields(plain="is_finished", private="command starts"),
     Start: Fields(private="settings command failure run diagnosis"),
     TuningReport: Fields(
-        plain="best codes noise first_token_noise is_finished", parts="rows", private="command"
+        plain="best codes noise first_token_noise is_finished",
+        parts="rows reach speed_as_given timed_load",
+        private="command",
     ),
     TuningRow: Fields(
         plain="settings verdict throughput_ratio first_token_ratio mended new starts",
@@ -121,6 +124,7 @@ FIELDS: dict[type[Model], Fields] = {
         plain="kind gap ci floor is_floor_measured resolution places responses why unit"
         " has_other_length ratio ratio_ci kl limit is_floor_firm",
         parts="stretch paths",
+        private="by_position",
     ),
     PathGap: Fields(plain="name gap ci places outlier unit is_narrow is_occasional uses_the_cache"),
     Reach: Fields(plain="answer_tokens prompt_tokens has_tool_call"),
@@ -139,7 +143,8 @@ FIELDS: dict[type[Model], Fields] = {
         parts="claims speed paths",
         private="file answers",
     ),
-    Speed: Fields(plain="tokens_per_second first_token_seconds request_seconds"),
+    Speed: Fields(plain="tokens_per_second first_token_seconds request_seconds cached_share"),
+    TimedLoad: Fields(plain="at_once prompt_tokens answer_tokens cached_share"),
     Claim: Fields(
         plain="code hits tries varied_alone begins_at gap at_once needs_logprobs is_in_state"
         " is_shared_answer only_when answer_tokens",
@@ -160,7 +165,7 @@ FIELDS: dict[type[Model], Fields] = {
         plain="code status evidence advice p_value upper_bound from_k reaches_text summary kind"
         " only_with from_tokens setting layer twin tokens_held shares is_in_state blind_spot",
         parts="size providers",
-        private="command pair",
+        private="command pair how_sure",
     ),
     Providers: Fields(parts="each"),
     ProviderDistance: Fields(
@@ -174,8 +179,8 @@ FIELDS: dict[type[Model], Fields] = {
     Pair: Fields(plain="usual_label odd_label fork margin", private="prompt usual odd responses"),
     Against: Fields(
         plain="run_sha256 verdict tokens_per_second_before tokens_per_second_now throughput_ratio"
-        " advised first_token_ratio request_seconds unsure held_to",
-        parts="findings differences",
+        " advised first_token_ratio first_token_seconds request_seconds unsure held_to",
+        parts="findings differences timed_load",
         private="file",
     ),
     ConditionDifference: Fields(plain="name", metadata="a b"),

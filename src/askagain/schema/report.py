@@ -199,6 +199,9 @@ class Report(Model):
     file_names: SkipJsonSchema[list[str | None]] = Field([], exclude=True)
     """Each run's file name, fit for sharing, or None for a run that came from no file."""
     reproduction: SkipJsonSchema[Reproduction | None] = Field(None, exclude=True)
+    server_settings: SkipJsonSchema[dict[str, str]] = Field({}, exclude=True)
+    errors: SkipJsonSchema[list[tuple[str, int]]] = Field([], exclude=True)
+    """In a diagnosis, each error message of the server and how often it came."""
     recheck_options: SkipJsonSchema[list[str] | None] = Field(None, exclude=True)
     """The options that repeat this diagnosis, quoted for a shell.
 

@@ -8,6 +8,7 @@ the lengths that a verdict holds for.
 from typing import Literal
 
 from pydantic import ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from askagain.schema.base import Model, sparse
 
@@ -92,6 +93,13 @@ class Size(Model):
     has_other_length: bool = sparse(
         False, "Whether the vectors differ in length, and not only in direction."
     )
+    by_position: SkipJsonSchema[list[tuple[float, float]]] = Field([], exclude=True)
+    """The typical gap around each token position, for the page's plot."""
+
+    @property
+    def leading_stretch(self) -> Stretch | None:
+        """Return the stretch, if it moved so much further that the typical gap would hide it."""
+        return self.stretch if self.stretch and self.gap < self.stretch.gap / 2 else None
 
     @property
     def measured_floor(self) -> float | None:

@@ -29,11 +29,15 @@ from askagain.schema.traces import (
     TraceReport,
 )
 from askagain.wording import sections
-from askagain.wording.commands import Names, diagnose_step, files_steps
+from askagain.wording.commands import Names, diagnose_step, files_steps, needs
 from askagain.wording.conditions import server_title
 from askagain.wording.rates import share_bar
 from askagain.wording.sections import doubts_of
 
+_ABOUT = (
+    "askagain ran a program several times, and recorded its calls to the model. A step is one such"
+    " call, and a path is the sequence of tools that a run called."
+)
 _WAYS_SHOWN, _STEPS_SHOWN = 3, 3
 _LONG_PATH, _LONG_CALL = 120, 60
 _MOSTLY = 0.6
@@ -68,6 +72,7 @@ def summary(report: Report, trace: TraceReport, names: Names) -> Summary:
     own = Summary(
         subject=[" · ".join([report.conditions["set"], *server, size])],
         verdict=_verdict(trace) + ("" if report.lead.rate is None else doubts_of(report.warnings)),
+        about=_ABOUT,
         caveats=list(_caveats(trace)),
         steps=[*_next_steps(report, trace, names), *files_steps(names)],
         chart=_chart(trace),
@@ -156,7 +161,9 @@ def _likeness(like: Likeness) -> str:
             "so it was mostly settled by then" if like.ci[0] > _MOSTLY else "which is too few"
         )
         return f"Live from step {like.live_from}, {share}, {conclusion}."
-    return f"Live from step {like.live_from}, {share}, so it was still open there."
+    return (
+        f"Live from step {like.live_from}, {share}, so what decides it comes at that step or later."
+    )
 
 
 def _caveats(trace: TraceReport) -> Iterator[Caveat]:
@@ -190,7 +197,9 @@ def _next_steps(report: Report, trace: TraceReport, names: Names) -> Iterator[St
         words = ["askagain replay", shlex.quote(names.run or "trace.json"), f"--run {outlier}"]
         program = names.program or ["YOUR", "COMMAND"]
         words.append(f"-- {shlex.join(program)}")
-        yield Step("See it again", words=words, is_private=bool(names.program))
+        how = "It runs the program on that run's recorded answers, with no server."
+        note = f"{how} {needs(names.run or 'trace.json', '', server=False)}"
+        yield Step("See it again", words=words, is_private=bool(names.program), note=note)
     if split and split.cause == "request":
         yield Step("Hold steady", f"the program's {split.where or 'request'} at step {split.step}")
     elif split and not report.redacted:
@@ -215,7 +224,7 @@ def _what_differs(branching: Branching) -> str:
     """Say what differs at a branching."""
     location = f" in {branching.where}" if branching.where else ""
     return {
-        "harmless": f"{branching.what}{location}, which is set aside",
+        "harmless": f"{branching.what}{location} differs, and is ignored as harmless",
         "request": f"the program sent something else{location}",
         "wording": f"the answer came in {branching.distinct:,} wordings",
         "action": f"the endpoint chose among {branching.distinct:,} calls",
@@ -225,7 +234,7 @@ def _what_differs(branching: Branching) -> str:
 def _row(branching: Branching) -> dict[str, str]:
     """Build a branching's row for the table of steps at which runs diverge."""
     ways = "; ".join(f"{way.count}× {clipped(way.text, _LONG_CALL)}" for way in branching.ways)
-    return {"Step": str(branching.step), "What differs": _what_differs(branching), "Ways": ways}
+    return {"Step": str(branching.step), "What differs": _what_differs(branching), "Variants": ways}
 
 
 def _examples(trace: TraceReport) -> Iterator[Example]:

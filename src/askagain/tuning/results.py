@@ -12,8 +12,8 @@ from statistics import geometric_mean
 from askagain.diagnosis.conclusions import conclusions_of
 from askagain.diagnosis.detectors.restart import RESTART, moved_between
 from askagain.diagnosis.registry import cause_named, state_of
-from askagain.diagnosis.sizing import speed_of
 from askagain.diagnosis.state import DiagnosisState
+from askagain.diagnosis.timing import speed_of, timed_load_of
 from askagain.schema.checks import failed
 from askagain.schema.findings import (
     Conclusions,
@@ -25,7 +25,7 @@ from askagain.schema.findings import (
     most_severe,
 )
 from askagain.schema.run import Run, Start, Tuning
-from askagain.wording.conditions import NOTABLE
+from askagain.wording.speed import NOTABLE
 
 
 @dataclass
@@ -50,6 +50,16 @@ class Treatment:
     def speeds(self) -> list[Speed]:
         """Return the speed of each start that answered requests."""
         return [speed_of(state.evidence) for state in self.seen]
+
+    @property
+    def speed(self) -> Speed:
+        """Return the geometric mean of each figure over its starts."""
+        speeds = self.speeds
+        by_name = {name: [getattr(speed, name) for speed in speeds] for name in Speed.model_fields}
+        known = {name: list(filter(None, values)) for name, values in by_name.items()}
+        return Speed(
+            **{name: geometric_mean(values) if values else None for name, values in known.items()}
+        )
 
     @property
     def fixed_codes(self) -> set[str]:
@@ -177,6 +187,7 @@ class Results:
     def report(self, tuning: Tuning) -> TuningReport:
         """Build the report, with a row for the given command and one for each treatment."""
         best, given = self.best, self._given_row()
+        speed, seen = self.given.speed, self.given.seen
         command = best.starts[0].command if best else None
         return TuningReport(
             best=best.label if best else "" if given.verdict == "fixed" else None,
@@ -186,6 +197,9 @@ class Results:
             noise=self.noise,
             first_token_noise=self._noise_of("first_token_seconds"),
             is_finished=tuning.is_finished,
+            reach=best.diagnosed.symptom.reach if best and best.diagnosed else None,
+            speed_as_given=speed,
+            timed_load=timed_load_of(seen[0].evidence, speed) if seen else None,
         )
 
     def _noise_of(self, name: str) -> float:
@@ -252,11 +266,8 @@ class Results:
 
     def _ratio(self, treatment: Treatment, name: str) -> float | None:
         """Return the treatment's mean speed over the given command's, for one field of `Speed`."""
-        ours, theirs = (
-            [value for speed in side.speeds if (value := getattr(speed, name))]
-            for side in (treatment, self.given)
-        )
-        return geometric_mean(ours) / geometric_mean(theirs) if ours and theirs else None
+        ours, theirs = (getattr(side.speed, name) for side in (treatment, self.given))
+        return ours / theirs if ours and theirs else None
 
 
 def _faults_in(concluded: Conclusions) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from askagain.diagnosis import summary as diagnosis
-from askagain.diagnosis.summary import causes, title_of
+from askagain.diagnosis.verdict import causes, title_of
 from askagain.engines.catalogue import engine_named
 from askagain.render.blocks import Table
 from askagain.render.summary import MINOR, Caveat, Check, Step, Summary
@@ -16,7 +16,12 @@ from askagain.schema.report import Report
 from askagain.tuning.commands import PORT
 from askagain.wording.commands import Names, files_steps
 from askagain.wording.conditions import coverage_sentence
+from askagain.wording.speed import longer_wait, lost_throughput, timing_caveat, under_load
 
+_ABOUT = (
+    "askagain diagnosed the server as it was given, and then restarted it with one setting after"
+    " another, to find the cheapest under which identical requests get identical answers."
+)
 _AS_GIVEN = "as given"
 _DEFAULT_PORT = 8000
 
@@ -29,15 +34,22 @@ def summary(report: Report, tuning: TuningReport, symptom: Symptom, names: Names
     rows = [_cells(row, tuning) for row in tuning.rows]
     is_severe = symptom.kind in ("leak", "corruption") or (not tuning.codes and symptom.seen)
     found = [
-        Check("✗", title_of(finding.code), finding.summary or finding.evidence)
+        Check(MINOR, "As given", finding.summary or finding.evidence, note=finding.how_sure)
         for finding in causes(report)
     ]
     return replace(
         diagnosed,
         verdict=_verdict(tuning, symptom, diagnosed.verdict),
         labels=[*diagnosed.labels, *([] if tuning.is_finished else ["Partial run"])],
+        about=_ABOUT,
+        chart=None,
+        evidence=[],
+        sections=[
+            replace(section, title=f"The server as given: {section.title.lower()}", is_open=False)
+            for section in (*diagnosed.evidence, *diagnosed.sections)
+        ],
         checks=found,
-        table=Table(["", "answers", "throughput", "first token"], rows),
+        table=Table(["settings", "answers", "throughput", "first token"], rows),
         is_table_shareable=True,
         examples=[],
         caveats=[
@@ -47,7 +59,8 @@ def summary(report: Report, tuning: TuningReport, symptom: Symptom, names: Names
                 else []
             ),
             *_details(tuning),
-            *(caveat for caveat in diagnosed.caveats if caveat.title != "Too small"),
+            # Once a setting has passed, how far the first diagnosis went no longer matters.
+            *(diagnosed.warnings if tuning.best else diagnosed.caveats),
         ],
         steps=[*_steps(report, tuning, names, diagnosed), *files_steps(names)],
     )
@@ -80,7 +93,7 @@ def _unless_noise(ratio: float | None, noise: float) -> str:
     """Return the words for a ratio that is missing or within the noise, or else an empty string."""
     if ratio is None:
         return "not timed"
-    return "the same" if max(ratio, 1 / ratio) <= noise else ""
+    return "no change" if max(ratio, 1 / ratio) <= noise else ""
 
 
 def _slower(ratio: float) -> str:
@@ -91,10 +104,11 @@ def _slower(ratio: float) -> str:
 
 def _verdict(tuning: TuningReport, symptom: Symptom, diagnosed: str) -> str:
     """Name the cheapest steady setting, or say why there is none."""
-    coverage = coverage_sentence(symptom.reach)
+    coverage = coverage_sentence(tuning.reach or symptom.reach)
     if tuning.best:
         proof = f"It passed a diagnosis on a fresh start.{coverage}"
-        return f"Cheapest steady setting: {tuning.best}. {proof}"
+        sentences = [f"Cheapest steady setting: {tuning.best}.", _cost(tuning), proof]
+        return " ".join(filter(None, sentences))
     if tuning.best == "":
         return f"No difference was seen as given, nor across a restart.{coverage}"
     if not tuning.is_finished:
@@ -112,18 +126,29 @@ def _verdict(tuning: TuningReport, symptom: Symptom, diagnosed: str) -> str:
     return f"No setting held. Nearest: {nearest.settings}, which fixes {fixed}."
 
 
+def _cost(tuning: TuningReport) -> str:
+    """Say what the best setting costs in speed, or nothing if it was not timed."""
+    row = next(row for row in tuning.rows if row.settings == tuning.best)
+    given, costs = tuning.speed_as_given, []
+    if (ratio := row.throughput_ratio) and ratio * tuning.noise < 1:
+        costs.append(lost_throughput(ratio, given.tokens_per_second if given else None))
+    if (wait := row.first_token_ratio) and wait > tuning.first_token_noise:
+        costs.append(longer_wait(wait, given.first_token_seconds if given else None))
+    return under_load(costs, tuning.timed_load) if costs or ratio else ""
+
+
 def _details(tuning: TuningReport) -> Iterator[Caveat]:
-    """Yield each row's detail as a caveat, and then the noise of the timings."""
+    """Yield each row's detail as a caveat, and then how the rows were timed."""
     for row in (row for row in tuning.rows if row.detail):
         title = "Did not start" if row.verdict == "not_started" else "Not steady"
         name = row.settings or _AS_GIVEN
         yield Caveat(title, f"{name}: {row.detail}", mark=MINOR, unquoted=f"{name}.")
-    if tuning.rows[1:]:
-        message = (
-            f"The same: within {tuning.noise - 1:.0%} in throughput, or"
-            f" {tuning.first_token_noise - 1:.0%} to the first token."
+    if tuning.rows[1:] and tuning.timed_load:
+        noise = (
+            f"A change under {tuning.noise - 1:.0%} in throughput, or"
+            f" {tuning.first_token_noise - 1:.0%} to the first token, is within the noise."
         )
-        yield Caveat("Timings", message, mark=MINOR)
+        yield timing_caveat(tuning.timed_load, noise)
 
 
 def _steps(
@@ -135,7 +160,9 @@ def _steps(
     elif tuning.best and (words := names.server_command or tuning.command):
         engine = engine_named(report.conditions["engine"])
         port = str(engine.port if engine else _DEFAULT_PORT)
-        yield Step("Start it with", words=[_quoted(word.replace(PORT, port)) for word in words])
+        quoted = [_quoted(word.replace(PORT, port)) for word in words]
+        note = "Folders and keys are left out of this command, so put yours back."
+        yield Step("Start it with", words=quoted, note="" if names.server_command else note)
     elif tuning.best is None:
         yield from (step for step in diagnosed.steps if step.title == "What to do")
         if tuning.codes:

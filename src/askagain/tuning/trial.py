@@ -7,7 +7,7 @@ from askagain.diagnosis.effort import DEFAULT_K
 from askagain.diagnosis.planner import Planner, Steps
 from askagain.diagnosis.prober import Prober
 from askagain.diagnosis.recheck import FixCheck
-from askagain.diagnosis.sizing import own_traffic, send_timed
+from askagain.diagnosis.timing import own_traffic, send_timed
 from askagain.options import Settings
 from askagain.runner.settings import values_of
 from askagain.schema.run import Run

@@ -35,14 +35,12 @@ def failure_rows(checks: Sequence[HealthCheck]) -> Iterator[Check]:
 def working_row(checks: Sequence[HealthCheck]) -> Iterator[Check]:
     """Yield one line that names the checks that passed, if any did."""
     if passed := names_with(checks, "passed"):
-        count = (
-            f"All {len(checks)}"
-            if len(passed) == len(checks)
-            else f"{len(passed)} of {len(checks)}"
-        )
-        yield Check(
-            MINOR if failed(checks) else "✓", "Checks passed", f"{count}: {', '.join(passed)}."
-        )
+        mark, names = MINOR if failed(checks) else "✓", f"{', '.join(passed)}."
+        if len(passed) == len(checks):
+            text = f"All {len(checks)}, of whether the server works at all."
+            yield Check(mark, "Checks passed", text, note=f"They are {names}")
+        else:
+            yield Check(mark, "Checks passed", f"{len(passed)} of {len(checks)}: {names}")
 
 
 def names_with(checks: Sequence[HealthCheck], status: CheckStatus) -> list[str]:

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from askagain.render.summary import Step
 
+_ADDRESS = "BASE_URL set to the server's address"
+NEEDS_A_SERVER = f"It needs {_ADDRESS}."
+
 
 @dataclass(frozen=True)
 class Names:
@@ -55,7 +58,24 @@ def diagnose_step(names: Names) -> Step:
     """Return the step that suggests `askagain diagnose` on this run's server and prompts."""
     words = [f"askagain diagnose {url_option(names.url)}", *names.again, f"--set {names.run_word}"]
     words += [f"--out {path_word(names.after)}"] if names.after else []
-    return Step("Find out why", words=words)
+    return Step("Find out why", words=words, note=needs(names.run, "RUN_FILE"))
+
+
+def needs(file: str | None, variable: str, *, server: bool = True) -> str:
+    """Say what a command needs besides askagain: a run file and, by default, the server's address.
+
+    The command has `variable` in place of a file whose name is not known.
+    """
+    path = f"the run file {file}" if file else f"{variable} set to the run file's path"
+    address = f", and {_ADDRESS}" if server else ""
+    return f"It needs {path}{address}. The run file is not part of this report."
+
+
+def pin_step(names: Names) -> Step:
+    """Return the step that pins a server, so that a later change shows."""
+    words = [f"askagain pin {url_option(names.url)}", *names.again]
+    note = f"It stores the answers, for askagain check to compare later. {NEEDS_A_SERVER}"
+    return Step("To keep watch", words=words, note=note)
 
 
 def files_steps(names: Names, title: str = "Everything") -> list[Step]:

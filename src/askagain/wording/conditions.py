@@ -11,7 +11,6 @@ from askagain.options import sent_settings
 from askagain.schema.base import Json
 from askagain.schema.batches import Setup
 from askagain.schema.comparisons import ConditionDifference
-from askagain.schema.findings import Against
 from askagain.schema.formatting import clipped, counted, value_text
 from askagain.schema.plan import SEED_FIELDS, Arm
 from askagain.schema.rates import ArmReport
@@ -19,10 +18,6 @@ from askagain.schema.report import Report
 from askagain.schema.sizes import Reach
 
 _NAMES = {"engine_version": "build", "k": "requests at once"}
-
-NOTABLE = 1.2
-"""The ratio by which two timings of one server on a shared machine may differ from noise alone."""
-_NOTABLE_SECONDS = 0.05
 
 
 def server_title(conditions: Json) -> str:
@@ -116,12 +111,12 @@ def _setup_traits(setup: Setup) -> Iterator[str]:
     if "other" in setup.before:
         yield "straight after another conversation"
     if setup.twin:
-        yield "straight after a near twin"
+        yield "straight after a nearly identical request"
     if setup.rows:
         yield "as items of one request"
     if setup.openings:
         cached = "cached " if "opening" in setup.before else ""
-        yield f"with a {cached}opening of up to {counted(max(setup.openings), 'word')}"
+        yield f"with a {cached}prefix of up to {counted(max(setup.openings), 'word')}"
     if setup.fresh:
         yield "tagged so that no cache has seen it"
     if setup.kept:
@@ -144,26 +139,3 @@ def coverage_sentence(reach: Reach | None) -> str:
         f" It covers answers of up to {counted(reach.answer_tokens, 'token')} and prompts of up to"
         f" {reach.prompt_tokens:,}{tools}."
     )
-
-
-def cost_sentence(against: Against) -> str:
-    """Return a sentence on the speed that was lost since an earlier diagnosis.
-
-    It is empty if nothing was timed in both runs.
-    """
-    costs, (then, now) = [], against.request_seconds or (0, 0)
-    if (ratio := against.throughput_ratio) and ratio * NOTABLE < 1:
-        speeds = f"{against.tokens_per_second_before:,.1f} → {against.tokens_per_second_now:,.1f}"
-        costs.append(f"it costs about {1 - ratio:.0%} of throughput ({speeds} tokens/s)")
-    if (wait := against.first_token_ratio) and wait > NOTABLE:
-        costs.append(f"the first token takes {times(wait)} as long")
-    if now > NOTABLE * then and now - then > _NOTABLE_SECONDS:
-        costs.append(f"one request alone takes {now:.2g} s, against {then:.2g}")
-    if costs:
-        return f"On your requests, {'; '.join(costs)}."
-    return "No cost in speed was seen on your requests." if ratio else ""
-
-
-def times(ratio: float) -> str:
-    """Format a ratio as "2.5 times", without the decimal from 10 upwards."""
-    return f"{ratio:.{1 if ratio < 10 else 0}f} times"

@@ -80,9 +80,9 @@ def arms_table(run: Run, arms: list[Arm]) -> Table:
     rows = []
     for arm in arms:
         traits = ", ".join(arm_traits(arm, arm.parameters(), arm.setup))
-        filler = ", with filler" if arm.filler else ""
+        filler = ", with background requests" if arm.filler else ""
         rows.append([arm.name, f"{arm.n * len(run.prompts_of(arm)):,}", traits + filler])
-    return Table(["Arm", "Requests", "Conditions"], rows)
+    return Table(["Condition", "Requests", "Conditions"], rows)
 
 
 def _main_arm(run: Run) -> Arm:
@@ -155,7 +155,7 @@ def short_cost(
     is_exact = not (run.is_search or requests > run.planned_requests)
     count = f"{'' if is_exact else 'up to '}{counted(requests, 'request')}"
     if others is None:
-        count += ", and filler to keep up the load"
+        count += ", and background requests to keep up the load"
     elif run.is_search:
         count = f"up to {requests + others:,} requests in all"
     elif others:
@@ -219,7 +219,8 @@ def cost_block(run: Run, requests: int, inputs: int, outputs: int | None, filler
     if outputs is not None:
         tokens = (
             f"at most {inputs + outputs + filler:,} tokens: {outputs:,} generated, {inputs:,} of"
-            f" input (counted as one a byte, about four times too many) and {filler:,} for filler"
+            f" input (counted as one a byte, about four times too many) and {filler:,} for"
+            " background requests"
         )
     trials = "" if run.server.trial_requests else " A few short trial requests come on top."
     return Paragraph(f"{count}, and {tokens}.{trials}", "Ceiling")
@@ -238,6 +239,6 @@ def request_blocks(run: Run, requests: dict[str, list[str]]) -> Iterator[Block]:
     """Yield each arm's distinct request bodies under a heading, one body to a line."""
     for name, bodies in requests.items():
         if bodies:
-            title = f"Requests of arm {name}, each sent {run.arm(name).n} times"
+            title = f"Requests under the condition {name}, each sent {run.arm(name).n} times"
             yield Heading("The first requests, as they are sent" if run.is_search else title)
             yield Code(bodies)

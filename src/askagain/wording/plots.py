@@ -13,15 +13,12 @@ from askagain.schema.rates import ArmReport
 from askagain.schema.report import Report
 from askagain.wording.conditions import arm_titles
 
-# Arms with these roles are left out of the divergence plot.
-_PROBES = ("written", "probe", "ladder", "first", "greedy", "one_seed", "many_seeds")
 
-
-def plots_section(report: Report, *, max_ladders: int | None = None) -> Section:
+def plots_section(report: Report) -> Section:
     """Return the section with the plots of divergence, requests in flight and ladders."""
     figures = [
         Figures([*_divergence(report), *_in_flight(report)]),
-        Figures(list(_ladder(report, max_ladders)), "ladder.svg"),
+        Figures(list(_ladder(report)), "ladder.svg"),
     ]
     return Section("Plots", [figure for figure in figures if figure.plots], is_open=True)
 
@@ -30,15 +27,15 @@ def _divergence(report: Report) -> Iterator[Plot]:
     """Yield plots of the share of pairs that have diverged by each position, one for each unit."""
     by_unit: dict[str, dict[str, list[Point]]] = {}
     for name, arm in sorted(report.arms.items(), key=lambda item: item[0] != report.headline.arm):
-        is_plain = arm.role not in _PROBES and arm.stage == 1 and not arm.one_token
-        if is_plain and (curve := arm.levels["text"].curve):
+        if curve := arm.levels["text"].curve:
             by_unit.setdefault(curve.unit, {})[name] = list(curve.points)
     for unit, curves in by_unit.items():
         titles = arm_titles(report, curves)
         series = [Series(titles[name], points) for name, points in curves.items()]
         yield Plot(
-            "Pairs whose text has parted",
-            "How far into an answer pairs part. It describes this sample, and has no range.",
+            "Pairs of answers that have diverged",
+            "How far into an answer two responses first differ. It describes this sample, and has"
+            " no range.",
             f"position, in {unit}",
             series,
             _position_ticks(series),
@@ -62,7 +59,7 @@ def _position_ticks(series: list[Series]) -> list[float]:
     return sorted(ticks)
 
 
-def _ladder(report: Report, max_ladders: int | None) -> Iterator[Plot]:
+def _ladder(report: Report) -> Iterator[Plot]:
     """Yield plots of rate and throughput against K, over arms that differ in nothing else."""
     groups: dict[str, dict[int, ArmReport]] = {}
     last: dict[str, str] = {}
@@ -70,12 +67,10 @@ def _ladder(report: Report, max_ladders: int | None) -> Iterator[Plot]:
         if arm.k and arm.series is not None:
             groups.setdefault(arm.series, {})[arm.k] = arm
             last[arm.series] = name
-    longest = sorted(groups, key=lambda label: -len(groups[label]))[:max_ladders]
+    longest = sorted(groups, key=lambda label: -len(groups[label]))
     groups = {label: dict(sorted(groups[label].items())) for label in longest}
     groups = {label: arms for label, arms in groups.items() if len(arms) > 1}
-    is_probe = any(arm.one_token for arms in groups.values() for arm in arms.values())
-    probe = ", on answers of one token" if is_probe else ""
-    level = "logprobs" if is_probe else report.headline.level
+    level = report.headline.level
     titles = arm_titles(report, [last[label] for label in groups])
     rates, speeds = [], []
     for label, arms in groups.items():
@@ -93,22 +88,17 @@ def _ladder(report: Report, max_ladders: int | None) -> Iterator[Plot]:
         caption = (
             "A line that rises means that answers vary more under load. Whiskers are 95% ranges."
         )
-        yield Plot(
-            f"Pairs that differ in {level}{probe}", caption, axis, rates, ticks, is_share=True
-        )
+        yield Plot(f"Pairs that differ in {level}", caption, axis, rates, ticks, is_share=True)
     if speeds:
         caption = "What the server gains from taking more requests at once."
-        yield Plot(f"Tokens a second, in all{probe}", caption, axis, speeds, ticks)
+        yield Plot("Tokens a second, in all", caption, axis, speeds, ticks)
 
 
 def _in_flight(report: Report) -> Iterator[Plot]:
-    """Yield a plot of the requests in flight over time for each arm that had several at once.
-
-    Arms with one-token answers are left out.
-    """
+    """Yield a plot of the requests in flight over time for each arm that had several at once."""
     titles = arm_titles(report)
     for detail in report.details:
-        if not detail.one_token and any(count > 1.5 for _, count in detail.in_flight):
+        if any(count > 1.5 for _, count in detail.in_flight):
             yield Plot(
                 "Requests in flight",
                 f"The load that the server really had: {titles[detail.title]}. A dip is a time"

@@ -29,7 +29,7 @@ def sentences(providers: Providers) -> str:
         return f"{names} answered. {how_far(providers.odd)}"
     if not any(each.prompts for each in providers.each):
         return (
-            f"{names} answered, but never the same prompt. `askagain diagnose` asks each of them."
+            f"{names} answered, but never the same prompt. “askagain diagnose” asks each of them."
         )
     if len(providers.each) < 3:
         differs = percent(providers.each[0].differs or 0)
@@ -49,7 +49,7 @@ def how_far(odd: ProviderDistance) -> str:
         )
     differs, others = (percent(share or 0) for share in (odd.differs, odd.others_differ))
     if differs == others:
-        return f"{odd.name}'s answers part from the others' far sooner than theirs do."
+        return f"{odd.name}'s answers diverge from the others' far sooner than theirs do."
     return (
         f"{odd.name} answers otherwise than the others {differs} of the time, and they differ among"
         f" themselves {others} of the time."

@@ -88,7 +88,7 @@ def first_divergence_example(report: Report) -> list[Example]:
     divergence = min(in_text, key=lambda divergence: divergence.level == "reasoning", default=None)
     if divergence is None:
         return []
-    caption = f"They part at item {divergence.position}." if divergence.unit == "items" else ""
+    caption = f"They diverge at item {divergence.position}." if divergence.unit == "items" else ""
     if divergence.level == "reasoning":
         caption = "This is the reasoning, and not the answer."
     if report.is_grid:
@@ -111,7 +111,9 @@ def divergence_text(divergence: Fork) -> str:
         drift = f"{divergence.drift or 0:.2g} nats"
         return f"The text agrees, but the logprobs drift from {position}, by up to {drift}."
     what = "variants of the reasoning" if divergence.level == "reasoning" else "variants"
-    text = f"{divergence.distinct} {what} in {divergence.responses} responses part at {position}."
+    text = (
+        f"{divergence.distinct} {what} in {divergence.responses} responses diverge at {position}."
+    )
     if divergence.margin is not None:
         text += f" The top two tokens were {divergence.margin:.2g} nats apart."
     if divergence.reading in _READINGS:

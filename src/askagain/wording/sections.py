@@ -16,11 +16,12 @@ from askagain.wording import tables
 from askagain.wording.conditions import arm_titles
 from askagain.wording.rates import divergence_example, divergence_text
 from askagain.wording.similarity import similarity_parts
+from askagain.wording.terms import TERMS
 
 SIMULATED = "Simulated: these figures come from askagain's simulator, not from a real model."
 BURST = (
-    "Burst mode sends a prompt's copies together. It is a different experiment from a sweep, and"
-    " the rates are not comparable."
+    "Burst mode sends a prompt's copies together, which the default mode never does, so the rates"
+    " of the two are not comparable."
 )
 
 # The next four tables hold the codes of warnings.
@@ -44,12 +45,12 @@ _TOPICS = {
 
 _MAX_ROWS = 200
 _LEGEND = (
-    "An arm is one condition. A level is what was compared: the outcome, the exact text, the"
-    " reasoning, or the model's token probabilities (logprobs)."
+    "The other tables call each condition by its name here. They compare responses by their"
+    " outcome, their exact text, their reasoning or their logprobs."
 )
 _FOOTNOTE = (
     "Intervals are two-sided 95%. Seeing no disagreement does not prove that there is none. "
-    "A contrast is evidence about what was varied, not proof of a mechanism. "
+    "A difference between conditions is evidence about what was varied, not proof of a mechanism. "
     "The command askagain verify recomputes these figures from the run file."
 )
 
@@ -117,9 +118,9 @@ def completed(own: Summary, report: Report, warnings: Sequence[RunWarning]) -> S
     sections = [
         *own.sections,
         Section("Similarity", list(similarity_parts(report)), is_open=True),
-        table_section("Contrasts", tables.contrasts(report)),
+        table_section("One condition against another", tables.contrasts(report)),
         Section("Warnings", evidence),
-        Section("Conditions", [*explained, tables.conditions(report), quiet(_FOOTNOTE)]),
+        Section("What was measured", [*explained, tables.conditions(report), quiet(_FOOTNOTE)]),
     ]
     return replace(
         own,
@@ -127,6 +128,8 @@ def completed(own: Summary, report: Report, warnings: Sequence[RunWarning]) -> S
         caveats=caveats_of(warnings, own.caveats),
         notes=[*own.notes, *report.notes],
         sections=[section for section in sections if section.parts],
+        evidence=[section for section in own.evidence if section.parts],
+        terms=TERMS,
         digests=[report.run_sha256, *own.digests],
     )
 
@@ -159,7 +162,7 @@ def every_response(report: Report) -> Section:
 
     def titled(detail: Detail) -> Detail:
         meaning, name = titles[detail.title], detail.title
-        title = meaning if len(titles) == 1 or meaning == name else f"{meaning} (arm {name})"
+        title = meaning if len(titles) == 1 or meaning == name else f"{meaning} ({name})"
         return detail.model_copy(update={"title": title})
 
     return Section("Every response", list(map(titled, report.details)), is_open=True)
@@ -172,7 +175,7 @@ def measurements(report: Report, *, of_these_prompts: bool = False) -> Iterator[
     like them.
     """
     levels = tables.levels_of(report, of_these_prompts=of_these_prompts)
-    yield table_section("Arms", tables.arms(report), quiet(_LEGEND))
+    yield table_section("How each condition was sent", tables.arms(report), quiet(_LEGEND))
     yield table_section("Rates", tables.rates(levels))
     if not of_these_prompts:
         yield table_section("All intervals", tables.all_intervals(levels))
@@ -184,7 +187,7 @@ def measurements(report: Report, *, of_these_prompts: bool = False) -> Iterator[
     )
     yield table_section("Load and speed", tables.load(report))
     yield Section("Least stable prompts", list(_least_stable(report)))
-    yield Section("Where answers part", list(_divergences(report)))
+    yield Section("Where answers diverge", list(_divergences(report)))
 
 
 def _least_stable(report: Report) -> Iterator[Part]:
@@ -197,7 +200,7 @@ def _least_stable(report: Report) -> Iterator[Part]:
                 continue
             count = min(_MAX_ROWS, level_report.prompts_disagreeing or 0)
             text = f"by {level}, {count:,} of its {level_report.prompts:,} prompts."
-            yield Paragraph(text, f"Arm {name}")
+            yield Paragraph(text, f"Under the condition {name}")
             families = (
                 tables.families(level_report, _MAX_ROWS)
                 if level_report.families < level_report.prompts
@@ -212,7 +215,7 @@ def _divergences(report: Report) -> Iterator[Part]:
     """Yield a description of each divergence, with its answers and any curl command for it."""
     if report.forks:
         arm = report.forks[0].arm
-        yield quiet(f"In arm {arm}: {arm_titles(report)[arm]}.")
+        yield quiet(f"Under the condition {arm}: {arm_titles(report)[arm]}.")
     for divergence in report.forks:
         yield Paragraph(divergence_text(divergence), divergence.prompt_id)
         yield from [divergence_example(divergence)] if divergence.reading != "drift_only" else []

@@ -39,7 +39,9 @@ def levels_of(report: Report, *, of_these_prompts: bool = False) -> Levels:
                 if of_these_prompts
                 else {}
             )
-            levels.append(({"Arm": name, "Level": level}, level_report.model_copy(update=update)))
+            levels.append(
+                ({"Condition": name, "Compared by": level}, level_report.model_copy(update=update))
+            )
     return levels
 
 
@@ -48,7 +50,7 @@ def arms(report: Report) -> Iterator[Cells]:
     for name, traits in traits_by_arm(report).items():
         repeats = f"{report.arms[name].n:,}"
         how = ", ".join(traits) or "conditions unknown"
-        yield {"Arm": name, "Repeats": repeats, "How it was sent": how}
+        yield {"Condition": name, "Repeats": repeats, "How it was sent": how}
 
 
 def rates(levels: Levels) -> Iterator[Cells]:
@@ -60,8 +62,8 @@ def rates(levels: Levels) -> Iterator[Cells]:
         yield name_cells | {
             "Pairs that differ (95%)": pairs,
             "Prompts that differ (95%)": prompts,
-            "Alike to the cap": f"{level.censored_pairs:,} of {level.pairs:,}",
-            "Variants a prompt": _number(level.mean_variants),
+            "Pairs alike until the token cap": f"{level.censored_pairs:,} of {level.pairs:,}",
+            "Distinct answers a prompt": _number(level.mean_variants),
             "Majority share": percent(majority) if majority else NONE,
         }
 
@@ -111,7 +113,7 @@ def outcomes(report: Report) -> Iterator[Cells]:
                 f"{count:,} {kind}" for kind, count in level.outcome_classes.items()
             )
             yield {
-                "Arm": name,
+                "Condition": name,
                 "Outcome classes": classes,
                 "Only answered against ran out of tokens": (
                     rate_text(level.cap_only) if level.cap_only else NONE
@@ -140,7 +142,12 @@ def rates_by_backend_and_part(report: Report) -> Iterator[Cells]:
         if len(arm.parts) > 1:
             groups += [(f"part {part.part + 1}", part.responses, part.text) for part in arm.parts]
         for group, count, rate in groups:
-            yield {"Arm": name, "Of": group, "Responses": f"{count:,}", "Text": rate_text(rate)}
+            yield {
+                "Condition": name,
+                "Of": group,
+                "Responses": f"{count:,}",
+                "Text": rate_text(rate),
+            }
 
 
 def load(report: Report) -> Iterator[Cells]:
@@ -152,14 +159,14 @@ def load(report: Report) -> Iterator[Cells]:
         if arm.latency_median is not None:
             latency = f"{arm.latency_median:.3g} s, {arm.latency_p95:.3g} s"
         yield {
-            "Arm": name,
-            "K": str(arm.k),
+            "Condition": name,
+            "Requests at once": str(arm.k),
             "In flight": "unknown" if arm.is_saturated else _number(arm.in_flight_mean),
             "Generating": _number(arm.generating_mean),
             "Latency p50, p95": latency,
-            "Tokens/s, with filler": _number(arm.server_tokens_per_second),
-            "Sent + filler": f"{arm.requests:,} + {arm.filler_requests:,}",
-            "Unscorable": f"{arm.unscorable:,}",
+            "Tokens/s, in all": _number(arm.server_tokens_per_second),
+            "Measured + background requests": f"{arm.requests:,} + {arm.filler_requests:,}",
+            "Failed": f"{arm.unscorable:,}",
         }
 
 
@@ -180,7 +187,7 @@ def prompts(level: LevelReport, max_rows: int) -> Iterator[Cells]:
         yield {
             "Prompt": prompt.id,
             "Responses": f"{prompt.responses:,}",
-            "Distinct variants": f"{prompt.variants:,}",
+            "Distinct answers": f"{prompt.variants:,}",
             "Majority share": percent(prompt.majority_share),
         }
 
@@ -198,10 +205,15 @@ def conditions(report: Report) -> Table:
         rows.append(["fields added by askagain", ", ".join(added)])
     for change in report.preflight:
         to = f" ({change.to})" if change.to else ""
-        rows.append(["preflight", f"{change.action} {change.field}{to}, shape: {change.shape}"])
+        rows.append(
+            [
+                "changed after a trial request",
+                f"{change.action} {change.field}{to}, shape: {change.shape}",
+            ]
+        )
     if report.outcome and report.outcome.sha256:
         rows.append(["grader sha256", report.outcome.sha256])
-    return Table(["Condition", "Value"], [*rows, ["run sha256", report.run_sha256]])
+    return Table(["Setting", "Value"], [*rows, ["run sha256", report.run_sha256]])
 
 
 def _number(value: float | None) -> str:

@@ -96,7 +96,7 @@ def grader_errors(results: ArmResults, _: ArmReport) -> Seen:
         ),
         "Fill in the blank grades or outcomes, and import again."
         if results.run.outcome and results.run.outcome.source == "imported"
-        else "Rescore with `askagain report --grader` or --outcome; no new requests are needed.",
+        else "Rescore with “askagain report --grader” or --outcome; no new requests are needed.",
     )
 
 
@@ -160,7 +160,7 @@ def rows_differ(results: ArmResults, _: ArmReport) -> Seen:
         return None
     return (
         f"on {counted(len(differing), 'prompt')}, equal items of one request got different answers",
-        "`askagain diagnose` sets each item against itself alone.",
+        "“askagain diagnose” sets each item against itself alone.",
     )
 
 
@@ -181,7 +181,7 @@ def first_response_differs(results: ArmResults, report: ArmReport) -> Seen:
             f" from {percent(text.rate)} to {percent(text.rate_without_first)}, which is consistent"
             " with a cold prompt cache"
         ),
-        "Run `askagain diagnose`, or repeat with --cache bypass.",
+        "Run “askagain diagnose”, or repeat with --cache bypass.",
     )
 
 
@@ -231,9 +231,9 @@ def low_concurrency(results: ArmResults, report: ArmReport) -> Seen:
     elif (report.client_lag_share or 0) > _MAX_LAG_SHARE:
         remedy = "The client was the bottleneck: lower --k, or run it on a freer machine."
     elif arm.mode == "burst":
-        remedy = "A burst holds at most N and drains between prompts: raise --n, or use sweep mode."
+        remedy = "A burst holds at most --n requests, and drains: raise --n, or leave out --mode."
     elif not arm.filler:
-        remedy = "Without filler, slots idle for want of prompts: allow filler, or add prompts."
+        remedy = "With --no-filler, slots idle for want of prompts: leave that out, or add prompts."
     else:
         remedy = "Raise --max-rps or --max-total-tokens if one was set, or lower --k."
     return (

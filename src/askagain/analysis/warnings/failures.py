@@ -30,13 +30,13 @@ def unscorable(results: ArmResults, report: ArmReport) -> Seen:
         "Pace the run with --max-rps." if is_rate_limited else where_to_look(results.run.server)
     )
     if not is_rate_limited and _succeeds_alone(results):
-        remedy = "None failed one at a time: `askagain diagnose` finds the least load that fails."
+        remedy = "None failed one at a time: “askagain diagnose” finds the least load that fails."
     elif results.run.kind in ("trace", "function"):
         remedy = "Run it once by itself, to see why it fails."
     elif results.run.kind == "import":
         remedy = "Fill in those rows, or run their items again."
     return (
-        f"{len(failed):,} of {report.requests:,} responses were unscorable ({_causes(failed)})",
+        f"{len(failed):,} of {report.requests:,} responses failed ({_causes(failed)})",
         f"{effect} {remedy}",
     )
 
@@ -80,7 +80,7 @@ def cut_responses(results: ArmResults, _: ArmReport) -> Seen:
     signs = []
     if diverged:
         signs.append(
-            f"{counted(sum(diverged.values()), 'response')} had already parted from the whole"
+            f"{counted(sum(diverged.values()), 'response')} had already diverged from the whole"
             f" answers when cut, on {listed(list(diverged))}"
         )
     if clustered and not clustered.keys() <= diverged.keys():

@@ -28,7 +28,7 @@ from askagain.schema.run import Run
 # Judging a divergence unpacks its logprobs, and a few are enough to warn.
 _MAX_JUDGED = 300
 _DIAGNOSE = (
-    "Run `askagain diagnose` on such a prompt, for its condition and a script that shows it."
+    "Run “askagain diagnose” on such a prompt, for its condition and a script that shows it."
 )
 
 
@@ -60,8 +60,8 @@ def leak(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
     return Sighting(
         f"{which} held words from another request: {listed(sorted(words))}. The report quotes no"
         " answer, since any may hold a stranger's text.",
-        "Do not share the run file until you have put it through `askagain redact`."
-        + ("" if run.kind == "diagnosis" else " Run `askagain diagnose` to find when it happens."),
+        "Do not share the run file until you have put it through “askagain redact”."
+        + ("" if run.kind == "diagnosis" else " Run “askagain diagnose” to find when it happens."),
     )
 
 
@@ -84,7 +84,7 @@ def foreign_words(run: Run, by_arm: Results, _: Arms) -> Sighting | None:
         f"{counted(len(prompts), 'unusual answer')} held words that stand in another of your"
         f" prompts, on {listed(list(dict.fromkeys(prompts)), 4)}. Without logprobs, that may be"
         " chance.",
-        "`askagain diagnose` can tell, since its other requests carry a made-up word.",
+        "“askagain diagnose” can tell, since its other requests carry a made-up word.",
     )
 
 

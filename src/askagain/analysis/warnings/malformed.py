@@ -25,7 +25,7 @@ def malformed_answers(run: Run, *_: object) -> Sighting | None:
     ]
     return Sighting(
         f"{'; '.join(clauses)}.",
-        f"Run `askagain diagnose` on {rare[0].first.response.prompt_id}, to see what brings it on.",
+        f"Run “askagain diagnose” on {rare[0].first.response.prompt_id}, to see what brings it on.",
     )
 
 

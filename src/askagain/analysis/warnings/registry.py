@@ -279,7 +279,7 @@ def _in_arms(
     name, *others = seen
     evidence, remedy = seen[name]
     sentence = evidence[0].upper() + evidence[1:]
-    where = f"In arm {name}, {evidence}" if len(arms) > 1 else sentence
+    where = f"Under the condition {name}, {evidence}" if len(arms) > 1 else sentence
     role = arms[name].role
     summary = f"With {name}, {evidence}." if role == "condition" else f"{sentence}."
     summary = f"One at a time, {evidence}." if role == "control" else summary

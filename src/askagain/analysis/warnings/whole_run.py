@@ -124,7 +124,7 @@ def backends(run: Run, _: Results, arms: Arms) -> Sighting | None:
     rates = [_rate_within(clipped(rate.backend, 80), rate.text) for rate in mixed[shown].backends]
     return Sighting(
         f"The fingerprint, model or provider changed, so {len(names)} backends answered. "
-        f"Text rate within each, in arm {shown}: {listed(rates, 4)}.",
+        f"Text rate within each, under the condition {shown}: {listed(rates, 4)}.",
         advice_to_its_user("backends", run.server),
         tuple(mixed),
     )

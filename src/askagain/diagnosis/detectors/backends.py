@@ -319,7 +319,7 @@ def _signs_in_the_answers(across: Sequence[Result], size: Size | None) -> Iterat
     if size is None:
         at_once = {source for source, difference in differences if difference.divergence_point == 0}
         if len(at_once) >= _PROMPTS_BY_TEXT:
-            yield f"they part at the first word on {len(at_once)} prompts"
+            yield f"they diverge at the first word on {len(at_once)} prompts"
         return
     # Steady groups are evidence too, so the gap need only pass what sound servers round by.
     scale = scale_of(size.unit)

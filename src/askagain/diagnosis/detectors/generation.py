@@ -171,7 +171,7 @@ class Generation(Detector):
         if why := next((reading.why_not for reading in readings if reading.way is None), None):
             return (
                 f"Rereading was not possible: {why}. Sizes are from the tokens before two"
-                " answers part."
+                " answers diverge."
             )
         if readings:
             return "The answers that were read again had too few tokens with logprobs."

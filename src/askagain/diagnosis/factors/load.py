@@ -135,9 +135,9 @@ class Load(Factor):
         is_loopback = run.endpoint and run.endpoint.is_loopback
         is_shared = highest == effort.DEFAULT_K and not (is_loopback or is_the_users_own(run))
         if is_shared and "k" not in settings and "thorough" not in settings:
-            yield f"more than {highest} at once, since others may share the server"
+            yield f"more than {highest} requests at once, since others may share the server"
         elif highest != run.server.slots:
-            yield f"more than {highest:,} at once"
+            yield f"more than {highest:,} requests at once"
         if self in state.found:
             return
         counts = [r.response.preemptions for r in results if r.response.preemptions is not None]

@@ -10,10 +10,10 @@ from askagain.schema.batches import Setup
 
 class Prefix(Factor):
     code = "prefix"
-    title = "Cached opening"
-    phrase = "with a cached opening"
+    title = "Cached prefix"
+    phrase = "with a cached prefix"
     advice = (
-        "Begin each request with a few characters of its own, so that none shares an opening, or"
+        "Begin each request with a few characters of its own, so that none shares a prefix, or"
         " ask whoever runs the server to turn its prefix cache off."
     )
     engine_path = EnginePath.CACHE
@@ -38,7 +38,7 @@ class Prefix(Factor):
     def condition(self, setup: Setup) -> str:
         shortest, longest = min(setup.openings), max(setup.openings)
         words = f"{shortest:,} to {longest:,}" if shortest < longest else f"{longest:,}"
-        return f"after a cached opening of {words} words"
+        return f"after a cached prefix of {words} words"
 
     def labels(self, setup: Setup) -> tuple[str, str]:
         return "usual", "cached"

@@ -151,7 +151,7 @@ class Previous(Factor):
         """Find the first twin after which an answer moves further than the cache alone takes it."""
         if not self._tries_twins(search):
             return None
-        search.planner.activity, facts = "trying near twins", search.facts()
+        search.planner.activity, facts = "trying nearly identical requests", search.facts()
         for prompt, twin in islice(_twins_in_turn(search), facts.effort.twins):
             if candidate := (yield from self._screen_twin(search, facts, prompt, twin)):
                 return candidate
@@ -167,7 +167,8 @@ class Previous(Factor):
             return finding
         if _shared_answer(state.evidence):
             finding = self.finding(
-                "found", "A near twin that asked something else got the request's own answer."
+                "found",
+                "A similar request that asked something else got this request's own answer.",
             )
             finding.kind, finding.twin = "corruption", ASKING_OTHERWISE
             finding.evidence += (
@@ -189,7 +190,7 @@ class Previous(Factor):
     def phrase_for(self, finding: Finding) -> str | None:
         if finding.twin == TURN_ANSWERED:
             return "after the conversation's turn before"
-        return "after a near twin" if finding.twin else self.phrase
+        return "after a nearly identical request" if finding.twin else self.phrase
 
     def labels(self, setup: Setup) -> tuple[str, str]:
         return "usual", "after"
@@ -209,7 +210,7 @@ class Previous(Factor):
                 finding,
                 f"The server reused {reused.cached_tokens:,} of its"
                 f" {reused.prompt_tokens:,} tokens,"
-                " though the two part near the top.",
+                " though the two diverge near the top.",
             )
 
     def why_no_real_try(self, state: DiagnosisState, results: list[Result]) -> str | None:
@@ -225,7 +226,7 @@ class Previous(Factor):
             others = [
                 "another conversation",
                 *(["its own turn before"] if near < len(twins) else []),
-                *([f"one of {counted(near, 'near twin')}"] if near else []),
+                *([f"one of {counted(near, 'nearly identical request')}"] if near else []),
             ]
             return f"straight after {', '.join(others[:-1])} or {others[-1]}"
         return super().cleared_condition(results, furthest)
@@ -260,7 +261,7 @@ class Previous(Factor):
         self, state: DiagnosisState, claim: Claim, now: Finding | None
     ) -> tuple[FixVerdict, str]:
         if claim.is_shared_answer and _are_told_apart(state.evidence):
-            return "fixed", "Each twin got an answer of its own."
+            return "fixed", "Each nearly identical request got an answer of its own."
         return super().recheck_when_absent(state, claim, now)
 
     def _tries_twins(self, search: Search) -> bool:

@@ -20,8 +20,8 @@ from askagain.stats.intervals import share_at_most
 MUST_SAMPLE = "The model takes no temperature, so it always samples."
 _HIDES_THE_REST = "The model must sample, which hides whatever else varies."
 _NO_WAY_TO_STEADY = (
-    "No setting steadies this model. Compare outcomes and not wording, as with `askagain run"
-    " --outcome`, and store the answers that must not change."
+    "No setting steadies this model. Compare outcomes and not wording, as with “askagain run"
+    " --outcome”, and store the answers that must not change."
 )
 _NEARLY_ZERO = ("temperature", 0.000001)
 
