@@ -16,7 +16,7 @@ from askagain.render.summary import (
     Summary,
 )
 from askagain.schema.findings import Symptom
-from askagain.schema.formatting import counted
+from askagain.schema.formatting import clipped, counted
 from askagain.schema.readings import RereadAnswer
 from askagain.schema.report import Report
 from askagain.schema.sizes import Size, SizeKind
@@ -172,10 +172,10 @@ def _steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]:
             yield Step(
                 "It means", "The model itself says this, so look at the prompt or the model."
             )
+        elif symptom.size and not symptom.size.is_floor_firm:
+            yield Step("To learn more", "Diagnose this server, which measures how far it rounds.")
         elif symptom.responses:
-            yield Step(
-                "To learn more", "Record the answers with logprobs, and reread more of them."
-            )
+            yield Step("To learn more", "Give more or longer answers, with their logprobs.")
         return
     yield Step(
         "It means",
