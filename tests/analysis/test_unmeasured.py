@@ -37,7 +37,7 @@ def test_the_throughput_shown_is_the_servers():
         Behaviour(seconds=1, tokens=8),
         lambda url: askagain.measure_async(url, ["a"], n=4, k=8, control=False),
     )
-    shown = next(tables.load(askagain.analyse(run)))["Tokens/s, with filler"]
+    shown = next(tables.load(askagain.analyse(run)))["Tokens/s, in all"]
     assert float(shown) == pytest.approx(8 * 8, rel=0.02)
 
 

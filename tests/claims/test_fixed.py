@@ -145,7 +145,7 @@ def test_turning_the_cache_off_is_costed_on_requests_that_used_it():
 
 
 def test_timings_within_the_noise_are_no_cost():
-    assert "No cost in speed was seen" in verdict_of(rechecked(Hiding()))
+    assert "at once, no cost in speed was seen" in verdict_of(rechecked(Hiding()))
 
 
 def test_a_costly_setting_is_not_urged_where_only_logprobs_moved():

@@ -164,7 +164,9 @@ def test_a_dry_run_shows_a_files_own_temperature_and_contacts_nothing(cli):
             cli(command, "--base-url", server.url, "--set", "body.json", "--dry-run").out
             for command in ("run", "diagnose")
         ]
-    for out, budget in zip(outs, ["for filler", "with no token cap could pass"], strict=True):
+    for out, budget in zip(
+        outs, ["for background requests", "with no token cap could pass"], strict=True
+    ):
         assert '"temperature":0.7' in out
         assert '"content":"mine"' in out
         assert budget in out

@@ -65,5 +65,9 @@ def test_a_redacted_diagnosis_keeps_its_sizes_and_no_token():
     askagain.save(askagain.redact(RECORDED / "window.json.gz"), "shared.json")
     assert '"readings"' not in Path("shared.json").read_text()
     report = askagain.analyse("shared.json")
-    assert [e.size for e in report.findings] == [e.size for e in report_of("window").findings]
+    shared, whole = (
+        [finding.size and finding.size.model_dump() for finding in each.findings]
+        for each in (report, report_of("window"))
+    )
+    assert shared == whole
     assert report.reread == []

@@ -19,6 +19,7 @@ from askagain.simulator.server import MODEL
 from tests.support.clock import simulated
 from tests.support.hostile import HOSTILE
 from tests.support.scripted import Scripted, completion
+from tests.support.summaries import without_its_own_script
 
 PROMPTS = ["Name a river.", "Name a hill.", "Name a town."]
 REQUEST = {"model": MODEL, "temperature": 0, "messages": [{"role": "user", "content": "A lake?"}]}
@@ -200,8 +201,8 @@ def test_a_prompt_that_ollama_puts_into_a_template_is_not_continued():
 def test_a_hostile_answer_stays_text_on_the_page():
     askagain.write_report(reread([REQUEST], answer=f"river {HOSTILE}"), "out")
     page = Path("out/report.html").read_text()
-    assert 'class="shaded"' in page
-    assert "<script" not in page and "\x1b" not in page
+    assert 'class="shaded' in page
+    assert "<script" not in without_its_own_script(page) and "\x1b" not in page
 
 
 def test_a_rereading_keeps_to_the_token_limit_and_is_resumed():

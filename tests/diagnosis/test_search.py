@@ -77,7 +77,7 @@ def test_load_climbs_only_where_the_server_is_ones_own(is_loopback, settings, hi
     with mock.patch.multiple(askagain.Endpoint, is_loopback=is_loopback, is_private=False):
         report, log = diagnose([], **settings)
     assert max(each.in_flight for each in log) == highest
-    is_said = "more than 8 at once, since others may share the server" in report.not_tried
+    is_said = "more than 8 requests at once, since others may share the server" in report.not_tried
     assert is_said == (highest == 8)
 
 
@@ -190,7 +190,7 @@ def test_an_unknown_server_gets_no_advice_that_needs_its_flags():
 
 
 def test_empty_responses_clear_nothing():
-    report, _ = diagnose(["empty"], k=2, logprobs=False)
+    report, _ = diagnose(["empty"], k=2, logprobs=False, max_tokens=16)
     assert finding(report, "temperature_ignored").status != "found"
     assert "empty_responses" in {warning.code for warning in report.warnings}
 

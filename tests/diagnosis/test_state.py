@@ -73,7 +73,7 @@ def one_answer_for_two():
 
 def test_one_answer_to_two_requests_that_should_differ_is_a_finding(one_answer_for_two):
     report = askagain.analyse(one_answer_for_two)
-    assert "got the request's own answer" in finding(report, "previous").summary
+    assert "got this request's own answer" in finding(report, "previous").summary
     assert report.symptom.seen
     assert not report.symptom.in_text
 

@@ -43,7 +43,7 @@ def test_a_model_that_cuts_a_long_text_off_is_not_blamed():
     respond = embedder(lambda text: vector(text[:500]))
     report = diagnosed(respond, {"input": LONG, "encoding_format": "float"})
     assert found(report) == set()
-    assert "near twins" in previous_in(report).evidence
+    assert "nearly identical requests" in previous_in(report).evidence
 
 
 def test_an_instruction_that_stays_for_the_next_request_is_named():

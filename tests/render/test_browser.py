@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import askagain
+from tests.support.commands import ROOT
 from tests.support.hostile import hostile_run
 from tests.support.mechanisms import MECHANISMS
 from tests.support.runs import make_run
@@ -72,7 +73,7 @@ def test_the_page_opens_a_prompt_by_keyboard_and_keeps_markup_as_text(opened):
     assert "2 nats apart" in first.locator(".tree").inner_text()
     second.locator("summary").first.press("Enter")
     assert second.locator(".tree").is_visible()
-    assert page.locator("script, img").count() == 0
+    assert page.locator("main script, img").count() == 0
 
 
 def test_a_cold_answer_stands_beside_its_warm_one(opened):
@@ -96,6 +97,37 @@ def test_an_answer_of_2000_words_opens_whole(opened):
         page.locator("details.prompt").first.evaluate("row => row.open = true")
         whole.locator("summary").press("Enter")
         assert whole.locator(".text").inner_text() == long
+
+
+def test_a_button_copies_each_command(opened):
+    page = opened(askagain.analyse(make_run([list("ab")])))
+    assert page.locator(".command button").count() == page.locator(".command").count()
+    page.locator(".command button").first.click()
+    page.evaluate(
+        "document.body.append(Object.assign(document.createElement('input'), {id: 'to'}))"
+    )
+    page.locator("#to").press("Control+v")
+    assert page.locator("#to").input_value() == page.locator("textarea").first.input_value()
+
+
+@pytest.mark.parametrize("name", ["issue.md", "repro.py"])
+def test_the_files_of_a_bug_report_can_be_saved_from_the_page(opened, name):
+    page = opened(askagain.analyse(ROOT / "examples" / "runs" / "llama-diagnosis.json"))
+    with page.expect_download() as download:
+        page.get_by_text(f"Save {name}").click()
+    assert Path(download.value.path()).read_bytes() == Path("out", name).read_bytes()
+
+
+@pytest.mark.parametrize("name", ["llama-tune", "llama-diagnosis", "ollama-grid"])
+def test_on_a_phone_no_figure_or_legend_is_cut_off(opened, name):
+    page = opened(askagain.analyse(ROOT / "examples" / "runs" / f"{name}.json"))
+    ends = page.locator("header td, header .rate > *, svg text").evaluate_all(
+        """all => all.map(each => [
+            each.getBoundingClientRect().right,
+            each.closest("svg")?.getBoundingClientRect().right ?? innerWidth,
+        ])"""
+    )
+    assert ends and [(end, edge) for end, edge in ends if end > edge + 1] == []
 
 
 def test_a_command_can_be_focused_and_selected(opened):

@@ -13,7 +13,7 @@ from askagain.reporting.summaries import summary_of
 from askagain.schema.formatting import percent
 from tests.support.hostile import hostile_run
 from tests.support.runs import ERROR, make_run, steady
-from tests.support.summaries import verdict_of
+from tests.support.summaries import verdict_of, without_its_own_script
 
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
 
@@ -34,7 +34,7 @@ def test_hostile_text_stays_text_everywhere(cli):
     markdown, html = (Path("run.report", name).read_text() for name in ("report.md", "report.html"))
     assert not any(CONTROLS.search(text) for text in [*outputs, markdown, html])
     assert "[bold red]x[/]" in outputs[0]
-    assert not {"script", "img"} & set(tags(html))
+    assert not {"script", "img"} & set(tags(without_its_own_script(html)))
     assert all(link.startswith("#") for link in re.findall('<a href="([^"]*)', html))
     for text in (markdown.rpartition("![")[0], Path("check.md").read_text()):
         seen = tags(MarkdownIt("commonmark").enable("table").render(text))
@@ -76,7 +76,7 @@ def test_hostile_text_stays_text_everywhere(cli):
         ),
         (
             [["a", ERROR]],
-            "No rate can be given: 1 of 2 responses were unscorable, which is over 5%.",
+            "No rate can be given: 1 of 2 responses failed, which is over 5%.",
         ),
     ],
 )

@@ -30,7 +30,7 @@ def test_a_difference_in_whitespace_is_visible(cli):
     run = make_run([["one two", "one  two", "one\ntwo"]])
     askagain.save(run, "run.json")
     (prompt,) = askagain.analyse(run).details[0].prompts
-    assert [each.text for each in prompt.tree.children] == ["␣two", "␣␣two", "\\ntwo"]
+    assert [each.text for each in prompt.tree.children] == ["␣two", "␣␣two", "↵two"]
     assert diff_of("a b", "a b ") == [("same", "a b"), ("added", "␣")]
     assert "one␣␣two" in cli("report", "run.json").out
 
@@ -62,7 +62,7 @@ def test_the_page_has_a_title_contents_and_a_sentence_under_each_plot():
     )
     assert "<title>Answers vary: 1 of 6 prompts got more than one · m" in html
     assert re.findall('<a href="#([^"]+)', html) == re.findall('<h2 id="([^"]+)', html) != []
-    assert html.count("<figcaption") == html.count("<svg") > 0
+    assert html.count("</svg>\n<figcaption") == html.count("<svg") > 0
     assert "cut at the token cap" in html
 
 
@@ -111,7 +111,7 @@ def test_a_page_names_its_file_and_no_folder_of_this_machine(tmp_path):
         ("llama-trace", "step 1: find_order"),
         (
             "llama-diagnosis",
-            "temperature 0, no seed, up to 1 token (arm load,k=8,cap=1)",
+            "temperature 0, no seed, up to 1 token (load,k=8,cap=1)",
         ),
     ],
 )

@@ -1,4 +1,4 @@
-"""Each command's default output on the example runs. UPDATE_SCREENS=1 rewrites the snapshots."""
+"""Each command's default output on the example runs. UPDATE_SCREENS=1 rewrites what quotes it."""
 
 import os
 import re
@@ -13,8 +13,11 @@ from tests.support.hostile import hostile_run
 
 EXAMPLES = ROOT / "examples" / "runs"
 SNAPSHOTS = Path(__file__).with_name("screens")
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 JARGON = re.compile(
-    r"\b(arms?|level|R@\d|censored|Wilson|sweep|filler|p [=<]|[a-z]+_[a-z]+:)", re.I
+    r"\b(arms?|unscorable|cached opening|Case x|K=\d|level|R@\d|censored|Wilson|sweep|filler"
+    r"|p [=<]|[a-z]+_[a-z]+:)",
+    re.I,
 )
 
 RUNS = sorted(path.name for path in EXAMPLES.glob("*.json") if "baseline" not in path.name)
@@ -42,9 +45,20 @@ def test_a_result_fits_one_screen_in_plain_words(cli, name):
     out = cli(*command.split(), code=code).out
     if os.environ.get("UPDATE_SCREENS"):
         (SNAPSHOTS / f"{name}.txt").write_text(f"$ askagain {command}\n{out}")
+        for page in PAGES:
+            page.write_text(
+                quoting(command).sub(lambda _: f"$ askagain {command}\n{out}", page.read_text())
+            )
     assert rows_taken(out) <= 24
     assert JARGON.findall(out) == []
     assert f"$ askagain {command}\n{out}" == (SNAPSHOTS / f"{name}.txt").read_text()
+    quoted = {screen for page in PAGES for screen in quoting(command).findall(page.read_text())}
+    assert quoted <= {f"$ askagain {command}\n{out}"}
+
+
+def quoting(command):
+    """Finds the screens in a document that claim to be this command's."""
+    return re.compile(rf"^\$ askagain {re.escape(command)}\n.*?(?=^```)", re.M | re.S)
 
 
 def test_a_run_with_much_to_say_still_fits(cli):
@@ -62,3 +76,19 @@ def test_verbose_adds_the_tables_and_keeps_the_verdict_last(cli):
 def test_help_leads_with_an_example_and_a_few_options(cli, command):
     sections = re.findall(r"^([A-Z][\w ]+):$", cli(command, "--help").out, re.MULTILINE)
     assert sections[:2] == ["Example", "Most used"]
+
+
+@pytest.mark.parametrize("command", ["run", "diagnose", "compare", "check"])
+def test_help_explains_the_most_used_options_on_its_first_screen_and_names_the_rest(cli, command):
+    short, whole = (cli(command, flag).out for flag in ("--help", "--help-all"))
+    first_screen, _, rest = short.partition("More options")
+    assert rows_taken(first_screen) <= 25
+    assert set(re.findall(r"^  (?:-\w, )?(--[a-z-]+)", whole, re.M)) - {"--help"} <= set(
+        re.findall(r"--[a-z-]+", short)
+    )
+    assert "--max-rps" in rest and "requests a second" in " ".join(whole.split())
+
+
+def test_help_says_when_to_compare_and_when_to_check(cli):
+    assert "Use check to fail CI" in " ".join(cli("compare", "--help").out.split())
+    assert "compare to look at" in " ".join(cli("check", "--help").out.split())

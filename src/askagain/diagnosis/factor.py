@@ -493,7 +493,9 @@ def _what_changes(
     least = min(in_text, key=lambda setup: (setup.k, max(setup.openings, default=0)))
     if _is_within(least, smallest) or condition(least) == condition(smallest):
         return f"Answers change {condition(smallest)}."
-    return f"Logprobs change {condition(smallest)}, and the text {condition(least)}."
+    is_only_busier = condition(least.but(k=smallest.k)) == condition(smallest)
+    more = f"with {least.k:,}" if is_only_busier else condition(least)
+    return f"Logprobs change {condition(smallest)}, and the text {more}."
 
 
 def _is_within(setup: Setup, other: Setup) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib import resources
 
 from askagain.diagnosis.verdict import causes, title_of
-from askagain.render.blocks import Block, Code, Heading, Paragraph, Table
+from askagain.render.blocks import Block, Code, Paragraph
 from askagain.render.document import with_terms
 from askagain.render.markdown import escaped, markdown
 from askagain.render.summary import Attachment
@@ -18,7 +18,8 @@ from askagain.schema.report import Report
 from askagain.wording.checks import names_with
 from askagain.wording.terms import TERMS_FOR_MAINTAINERS
 
-_MAX_ROWS, _MAX_CELL = 6, 400
+_MAX_ROWS, _MAX_ERRORS, _MAX_FACT = 6, 4, 400
+_UNSEEN = "The launch command and the hardware do not show from outside, so add them here."
 
 
 def handover_files(report: Report, verdict: str) -> list[Attachment]:
@@ -79,7 +80,6 @@ def _issue(report: Report) -> Iterator[Block]:
     """Yield the blocks of issue.md: the server, the evidence, an example and how to reproduce."""
     symptom = report.symptom
     yield from _server(report)
-    yield Heading("Evidence")
     for check in failed(report.checks):
         yield Paragraph(check.evidence, TITLES[check.code])
     shown = most_severe(causes(report), report.checks) if failed(report.checks) else causes(report)
@@ -136,25 +136,23 @@ def _server(report: Report) -> Iterator[Block]:
     """Yield what is known of the server and the requests, and the errors that it gave."""
     conditions = report.conditions
     sent = (report.arms.get("written") or report.arms[report.headline.arm]).parameters
-    settings = {
-        "engine": conditions["engine"] or "unknown",
-        "build": conditions["engine_version"] or "unknown",
-        "model": conditions["model"],
-        "setup, as the reporter gives it": conditions.get("label"),
-        **report.server_settings,
-        "API": conditions["api"],
-        "request fields": value_text(sent) if sent else None,
-    }
-    yield Heading("Server")
-    rows = [[name, clipped(str(value), _MAX_CELL)] for name, value in settings.items() if value]
-    yield Table(["Setting", "Value"], rows)
-    if not (conditions.get("label") or conditions.get("hosted") or report.tuning):
-        yield Paragraph("The launch command and the hardware do not show from outside. Add them.")
-    if errors := report.errors:
-        rows = [[f"{count:,}", clipped(message, _MAX_CELL)] for message, count in errors]
-        yield Table(["Requests", "Error"], rows[:_MAX_ROWS])
-        if rest := errors[_MAX_ROWS:]:
-            yield Paragraph(f"The run file has {counted(len(rest), 'other error message')}.")
+    facts = [
+        conditions["engine"] or "an unknown engine",
+        f"build {conditions['engine_version'] or 'unknown'}",
+        f"model {conditions['model']}",
+        f"{conditions['api']} API",
+    ]
+    yield Paragraph(clipped("; ".join(facts), _MAX_FACT) + ".", "Server")
+    known = {"reporter's note": conditions.get("label"), **report.server_settings}
+    known["request fields"] = value_text(sent) if sent else None
+    settings = [f"{name}: {clipped(value, _MAX_FACT)}" for name, value in known.items() if value]
+    is_told = conditions.get("label") or conditions.get("hosted") or report.tuning
+    yield Paragraph(f"{'; '.join(settings) or 'Unknown'}. {'' if is_told else _UNSEEN}", "Settings")
+    if errors := [f"{n:,}× {clipped(message, _MAX_FACT)}" for message, n in report.errors]:
+        rest = errors[_MAX_ERRORS:]
+        more = f" The run file has {counted(len(rest), 'other message')}." if rest else ""
+        yield Paragraph(f"Some requests failed as follows.{more}", "Errors")
+        yield Code(errors[:_MAX_ERRORS])
 
 
 def _pair_to_show(shown: list[Finding], symptom: Symptom | None) -> Pair | None:

@@ -25,7 +25,7 @@ _PATHS = {
     LOAD: "under load",
     GENERATION: "on rereading",
 }
-# Where a floor stands among real servers: for logprobs (true), and for vectors. docs/protocol.md
+# Where a floor stands among real servers: for logprobs (true), and for vectors. docs/rounding.md
 # lists the measurements.
 _STANDINGS = {
     True: (

@@ -169,7 +169,7 @@ def _caveats(summary: Summary, limits: _Limits) -> Iterator[Row]:
         if index < limits.caveats or caveat.is_severe
     ]
     for index, caveat in enumerate(shown):
-        text = clipped(caveat.text, 3 * _ROW_TEXT_WIDTH)
+        text = clipped(caveat.text, 4 * _ROW_TEXT_WIDTH)
         if caveat.is_severe or index < limits.remedies:
             text = f"{caveat.text} {caveat.remedy}".strip()
         if caveat is shown[-1] and (rest := len(summary.caveats) - len(shown)):

@@ -24,7 +24,7 @@ from askagain.outcomes.builtin import builtin
 from askagain.schema.base import Json
 from askagain.schema.baseline import Verification
 from askagain.schema.formatting import clipped, counted, listed, value_text
-from askagain.schema.plan import EXTRA_ARMS
+from askagain.schema.plan import EXTRA_ARMS, SHOWN_TAG
 from askagain.schema.report import Report
 from askagain.schema.response import Exchange
 from askagain.schema.run import Figures, Run
@@ -138,6 +138,13 @@ def corrections(report: Report, by_arm: list[ArmResults], method: int) -> Iterat
         )
     if report.findings:
         yield Correction("the lengths that a verdict covers now count reread answers", ("reach",))
+    if report.against:
+        yield Correction(
+            "a context that only follows from the slots is no change", ("differences",)
+        )
+    pairs = [report.symptom and report.symptom.pair, *(finding.pair for finding in report.findings)]
+    if any(pair and SHOWN_TAG in pair.prompt for pair in pairs):
+        yield Correction("a prompt's random tag is now shown as such", ("prompt",))
     if method < 5:
         yield from _since_method_4(report)
     if method < 4:

@@ -56,6 +56,10 @@ LONG_PROMPT, LONG_ANSWER = "askagain/long-prompt", "askagain/long-answer"
 """The families of the prompts by which a diagnosis reaches further than the user's own."""
 
 
+SHOWN_TAG = "[random tag]"
+"""What a report shows in place of the tag that keeps a prompt from being found in a cache."""
+
+
 class Prompt(Model):
     """The content of one request, which a run sends repeatedly."""
 
@@ -108,7 +112,7 @@ class Prompt(Model):
     @property
     def shown_text(self) -> str:
         """Return `text`, with words that say what it is in place of a tag that defeats caches."""
-        return self.text.replace(f"Case {self.tag}.", "[random tag]") if self.tag else self.text
+        return self.text.replace(f"Case {self.tag}.", SHOWN_TAG) if self.tag else self.text
 
     @property
     def text(self) -> str:

@@ -320,8 +320,11 @@ class Run(Sealed):
     @property
     def must_sample(self) -> bool:
         """Tell whether the model takes no temperature, so that it always samples."""
-        is_dropped = any(change.field == "temperature" for change in self.preflight)
-        return is_dropped or "temperature" in self.server.refuses
+        if any(change.field == "temperature" for change in self.preflight):
+            return True
+        # An API of vectors has no temperature either, and samples nothing.
+        is_refused = "temperature" in self.server.refuses
+        return is_refused and not any(response.vectors for response in self.responses)
 
     @property
     def can_stream(self) -> bool:

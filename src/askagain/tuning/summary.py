@@ -144,10 +144,8 @@ def _details(tuning: TuningReport) -> Iterator[Caveat]:
         name = row.settings or _AS_GIVEN
         yield Caveat(title, f"{name}: {row.detail}", mark=MINOR, unquoted=f"{name}.")
     if tuning.rows[1:] and tuning.timed_load:
-        noise = (
-            f"A change under {tuning.noise - 1:.0%} in throughput, or"
-            f" {tuning.first_token_noise - 1:.0%} to the first token, is within the noise."
-        )
+        limits = dict.fromkeys(f"{n - 1:.0%}" for n in (tuning.noise, tuning.first_token_noise))
+        noise = f"“No change” is within {' and '.join(limits)}."
         yield timing_caveat(tuning.timed_load, noise)
 
 

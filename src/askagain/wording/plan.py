@@ -122,7 +122,7 @@ def _cautions(run: Run, main_arm: Arm) -> Iterator[Block]:
             "warning",
         )
     notes = list(run.notes)
-    if run.must_sample:
+    if run.must_sample and dialect_named(run.api or "chat").gives == "text":
         notes.append("The model takes no temperature, so it samples, and open answers will vary.")
     if run.simulated:
         notes.append(SIMULATED)
