@@ -154,6 +154,7 @@ def test_arms_that_agree_with_themselves_can_differ_from_each_other():
         (lambda p, r: {"id": f"id{p}", "created": 5}, True),
         (lambda p, r: {"id": f"id{p}", "created": 5 + r}, False),
         (lambda p, r: {"id": "constant", "created": 5}, False),
+        (lambda p, r: {"id": "constant", "created": 5 + p}, False),
         (lambda p, r: {"completion_tokens": 0 if r else 3}, True),
         (lambda p, r: {"cache_hit": r > 0}, True),
     ],

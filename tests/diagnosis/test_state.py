@@ -13,8 +13,9 @@ from tests.support.clock import on_test_clock, simulated
 from tests.support.commands import codes, finding, found
 from tests.support.hiding import Hiding
 from tests.support.mechanisms import MECHANISMS, RULES, request
-from tests.support.scripted import Reply
+from tests.support.scripted import Reply, Scripted, completion
 from tests.support.summaries import verdict_of
+from tests.support.working_server import known_answer
 
 
 @cache
@@ -250,3 +251,14 @@ def test_a_fix_that_only_sends_fewer_at_once_says_so():
     before, _ = on("load", only=["load"])
     after, _ = on("load", against=before, k=1)
     assert "the earlier load was not tried" in verdict_of(askagain.analyse(after))
+
+
+def test_a_fast_server_that_gives_every_reply_one_id_is_no_response_cache():
+    def respond(body):
+        prompt = body["messages"][-1]["content"]
+        text = " ".join(known_answer(prompt) or ["An answer to", prompt[:40]])
+        return completion(text) | {"id": "req_0", "created": 5}
+
+    with on_test_clock(Scripted(respond)) as server:
+        run = askagain.diagnose(server.url, ["Name a river."], only=["cache"], stream=False)
+    assert finding(askagain.analyse(run), "replayed").status == "not_seen"

@@ -20,6 +20,7 @@ INTRODUCTION = """\
 # Commands
 
 Generated from the commands by `python -m tests.project.reference`. Defaults are in parentheses.
+A command's `--help` explains its most used options, and `--help-all` every one.
 
 Results go to standard output, and progress and errors to standard error. `NO_COLOR` is honoured.
 

@@ -3,7 +3,8 @@
 A backend is identified by the provider, model and fingerprint that a response reports.
 """
 
-from collections.abc import Callable, Hashable
+from collections import Counter
+from collections.abc import Callable
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.rates import mean_rate, observation
@@ -65,16 +66,21 @@ def replay_evidence(results: ArmResults) -> str | None:
     if 2 * free > len(repeats):
         return f"{free:,} of {len(repeats):,} repeats had text and a usage of zero tokens"
     # Both are needed, because Ollama's three-digit ids collide by chance.
-    prompts_by_identity: dict[Hashable, list[str]] = {}
-    for response in results.scorable:
-        if response.id and response.created:
-            prompts_by_identity.setdefault((response.id, response.created), []).append(
-                response.prompt_id
-            )
-    # An id that different prompts share is a constant, and no sign of a cache.
-    copies = sum(
-        len(ids) - 1 for ids in prompts_by_identity.values() if len(ids) > 1 and len(set(ids)) == 1
-    )
+    identities = Counter((r.id, r.created) for r in results.scorable if r.id and r.created)
+    shared = {identity: count for identity, count in identities.items() if count > 1}
+    if not shared or results.run.server.reuses_ids:
+        return None
+    constant = _constant_ids(results.run)
+    copies = sum(count - 1 for (reply_id, _), count in shared.items() if reply_id not in constant)
     if 2 * copies > len(repeats):
         return f"{copies:,} of {len(repeats):,} repeats had the id and creation time of another"
     return None
+
+
+def _constant_ids(run: Run) -> set[str | None]:
+    """Return the ids that came with several prompts or creation times, and so name no one reply.
+
+    `transformers serve` calls every reply req_0, so two that are made in one second look alike.
+    """
+    uses = {(response.id, response.prompt_id, response.created) for response in run.responses}
+    return {reply_id for reply_id, count in Counter(use[0] for use in uses).items() if count > 1}

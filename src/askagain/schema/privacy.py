@@ -89,7 +89,7 @@ FIELDS: dict[type[Model], Fields] = {
     Address: Fields(plain="scheme host_hash path_hash is_loopback is_private", private="base_url"),
     Server: Fields(
         plain="engine slots context model_listed cache_switch logprobs refuses repeat_penalty"
-        " unsteady max_items min_cap is_context_the_models speculates"
+        " reuses_ids unsteady max_items min_cap is_context_the_models speculates"
         " trial_requests trial_tokens trial_cost is_hosted reasoning_tokens reasoning_room",
         metadata="version quantisation weights model providers",
         private="trial_answer rendered",

@@ -79,6 +79,7 @@ class Server(Model):
     trial_requests: Count = sparse(0, "The number of requests that the preflight sent.")
     trial_tokens: Count = sparse(0, "The tokens that they used, by the server's count.")
     trial_cost: float = sparse(0, "What they cost, in dollars.")
+    reuses_ids: bool = sparse(False, "Whether replies to different trial prompts had one id.")
     is_hosted: bool = sparse(False, "Whether it seems to be an API that its user does not run.")
     providers: list[str] = sparse([], "The providers that a router sent the trial requests to.")
     reasoning_tokens: Count = sparse(0, "About how long the model reasoned on a trial request.")

@@ -77,7 +77,8 @@ class Answer:
     @property
     def outputs(self) -> int:
         """Return the tokens that were generated, whether or not they are shown."""
-        return self.thought + sum(map(bool, self.pieces))
+        is_all_thought = self.thought and not any(self.pieces)
+        return self.thought + (0 if is_all_thought else len(self.pieces))
 
     @property
     def call_id(self) -> str:

@@ -297,10 +297,9 @@ def _failure(state: DiagnosisState, result: Result) -> str | None:
 
 def _shortfall(response: Response, idle: list[Response], setup: Setup) -> str | None:
     """Say that an answer with status 200 is empty or cut, where none is when it is sent alone."""
-    is_empty = not (generated_text(response) or response.capped or response.completion_tokens)
-    # With no count of tokens, a parser may have dropped the call, and the search tells that apart.
-    may_be_parsed = response.completion_tokens is None and all(a.tool_calls for a in idle)
-    if is_empty and not may_be_parsed and all(generated_text(answer) for answer in idle):
+    if not (generated_text(response) or response.capped or response.completion_tokens) and all(
+        generated_text(answer) for answer in idle
+    ):
         return "came back empty"
     expected = min(setup.cap or math.inf, *(answer.completion_tokens or 0 for answer in idle))
     is_cut = response.capped and 2 * (response.completion_tokens or math.inf) < expected

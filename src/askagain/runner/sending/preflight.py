@@ -88,6 +88,7 @@ class Preflight:
         self._first_answer: Response | None = None
         self._passed: set[str] = set()
         self._uses_full_cap = False
+        self._contents_by_id: dict[str, Json] = {}
 
     async def learn(self, arm: Arm, prompt: Prompt) -> None:
         """Find out who answers, and whether it returns logprobs."""
@@ -371,6 +372,11 @@ class Preflight:
                 break
             if failure.status and failure.status not in _TRANSIENT_STATUSES:
                 break
+        if response.id:
+            content = self._client.dialect.content_of(body)
+            self._run.server.reuses_ids |= (
+                self._contents_by_id.setdefault(response.id, content) != content
+            )
         return response
 
     def _afforded(self, body: Json) -> Usage:
