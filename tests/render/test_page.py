@@ -109,10 +109,8 @@ def test_a_page_names_its_file_and_no_folder_of_this_machine(tmp_path):
         ("llama-sampling", "So they are nearer to unrelated answers."),
         ("ollama-grid", "temperature 0.8, no seed, 1×"),
         ("llama-trace", "step 1: find_order"),
-        (
-            "llama-diagnosis",
-            "temperature 0, no seed, up to 1 token (load,k=8,cap=1)",
-        ),
+        ("llama-diagnosis", "Each point is the typical gap of eight or more tokens."),
+        ("llama-diagnosis", "8 at a time, asked to skip the cache, temperature 0, no seed"),
     ],
 )
 def test_the_page_explains_its_evidence(name, said):

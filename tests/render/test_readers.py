@@ -145,3 +145,8 @@ def test_the_issue_gives_the_servers_settings_and_its_errors():
     text = Path("out/issue.md").read_text()
     assert "2× HTTP 500: failed to find a memory slot" in text
     assert "slots: 8; context: " in text and "prompt cache: used" in text
+
+
+def test_the_load_that_only_measures_rounding_raises_no_warning_on_a_server_that_queues():
+    report = askagain.compare(RUNS / "side-by-side.json", RUNS / "side-by-side.compare.json")
+    assert {"queued", "low_concurrency"}.isdisjoint(warning.code for warning in report.warnings)

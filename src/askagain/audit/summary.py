@@ -226,6 +226,9 @@ def _chart(report: Report, note: str) -> Chart | None:
         for name, arm in report.arms.items()
         if level in arm.levels
     ]
+    if report.kind == "fingerprint":
+        # Its other conditions send each prompt once, only to measure the server's rounding.
+        rows = [("one at a time", report.lead)]
     if level == "outcome" and not report.is_grid:
         rows.append(("in wording too", report.arms[report.headline.arm].levels["text"]))
     if all(figures.rate is None for _, figures in rows):
@@ -278,7 +281,7 @@ def _steps(report: Report, names: Names) -> Iterator[Step]:
     ):
         yield diagnose_step(names)
     elif report.kind == "audit" and is_sampled_freely:
-        yield Step("If it must repeat", "Send temperature 0, or a seed.")
+        yield Step("To steady it", "Send temperature 0, or a seed.")
     elif report.kind == "audit" and report.lead.rate == 0:
         yield replace(diagnose_step(names), title="To look harder")
 

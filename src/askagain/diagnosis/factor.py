@@ -45,7 +45,7 @@ from askagain.stats.intervals import share_at_most
 _SUGGESTIVE = 0.05
 # Below this share of the load that was meant, a finding says how many were really served at once.
 _ENOUGH_LOAD = 0.6
-_ONLY_LOGPROBS = "The text held, so change nothing unless you use the logprobs themselves. Then: "
+TEXT_HELD = "The text held, so change nothing unless you use the logprobs themselves."
 
 
 @dataclass(frozen=True)
@@ -449,7 +449,7 @@ class Factor(Detector):
     def advise_on_no_bug(self, finding: Finding, state: DiagnosisState) -> None:
         super().advise_on_no_bug(finding, state)
         if finding.reaches_text is False:
-            finding.advice, finding.setting = _ONLY_LOGPROBS + finding.advice, None
+            finding.advice, finding.setting = f"{TEXT_HELD} {finding.advice}", None
 
     def recheck(self, state: DiagnosisState, claim: Claim, now: Finding | None) -> Recheck:
         if not claim.gap:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from askagain.diagnosis.detectors.restart import RESTARTS_NOT_TRIED
+from askagain.diagnosis.factor import TEXT_HELD
 from askagain.diagnosis.factors.sampling import MUST_SAMPLE
 from askagain.diagnosis.registry import cause_named
 from askagain.diagnosis.state import EnginePath
@@ -72,8 +73,13 @@ def next_steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]
         if not finding.setting and (finding.reaches_text is not False or not settings)
     ]
     advice = dict.fromkeys(finding.advice for finding in needed)
-    for title, text in zip(("What to do", "And"), advice, strict=False):
-        yield Step(title, text)
+    if needed and all(
+        finding.reaches_text is False and finding.kind == "rounding" for finding in needed
+    ):
+        remedies = (text.removeprefix(TEXT_HELD).strip() for text in advice)
+        yield Step("What to do", TEXT_HELD, note=f"If you do: {' '.join(remedies)}")
+    else:
+        yield from map(Step, ("What to do", "And"), advice)
     if against and against.verdict == "fixed":
         if symptom.seen and symptom.kind != "rounding" and not report.redacted:
             yield diagnose_step(replace(names, after=_next_file(report, names)))

@@ -245,7 +245,11 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
     if symptom.kind == "unknown" and (reasons := [size.why for size in sizes if size.why]):
         yield Caveat("Size unknown", f"{reasons[0][0].upper()}{reasons[0][1:]}.", mark="?")
     elif symptom.kind == "rounding" and sizes:
-        widest = max(sizes, key=lambda size: size.resolution)
+        widest = max(sizes, key=lambda size: (size.resolution, size.floor or 0))
+        if widest.measured_floor is None:
+            # Another cause may have been judged by a floor, which the chart then shows.
+            measured = next((size for size in sizes if size.measured_floor), widest)
+            widest = measured.model_copy(update={"resolution": widest.resolution})
         yield rounding_caveat(widest)
     if unsure := _titles_with(report, "inconclusive"):
         seen = (f.summary for f in report.findings if f.status == "inconclusive" and f.summary)

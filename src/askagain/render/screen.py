@@ -23,6 +23,7 @@ _EXPANSIONS = (
     ("rows", 5),
     ("caveats", 2),
     ("caveats", 4),
+    ("heading", 1),
     ("rows", 8),
     ("table", 3),
     ("examples", 1),
@@ -48,6 +49,8 @@ class _Limits:
     examples: int = 0
     table: int = 0
     notes: int = 0
+    heading: int = 0
+    """If 1, a blank line follows the subject."""
     asides: int = 0
     """If 1, the parts are set apart by blank lines and a chart has its note."""
     remedies: int = 0
@@ -101,7 +104,7 @@ def _blocks(summary: Summary, limits: _Limits) -> Iterator[Block]:
         [*_caveats(summary, limits), *_notes(summary.notes, limits.notes)],
     ]
     for index, group in enumerate(filter(None, groups)):
-        yield from (*group, BLANK) if limits.asides or not index else group
+        yield from (*group, BLANK) if limits.asides or (limits.heading and not index) else group
     yield Paragraph(summary.headline, tone="lead")
     yield from map(_step_row, summary.steps)
 

@@ -85,7 +85,7 @@ def _checks(answers: Sequence[RereadAnswer], *, by_id: bool) -> list[Check]:
     return [
         Check(
             _MARKS[answer.kind],
-            clipped(f"{number}. {answer.prompt_id}", 15) if by_id else f"Answer {number}",
+            clipped(f"{number}. {answer.prompt_id}", 14) if by_id else f"Answer {number}",
             f"{_JUDGEMENTS[answer.kind]} {answer.evidence}",
             _example(answer),
             shaded=_shaded(answer) if answer.basis else None,

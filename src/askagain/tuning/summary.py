@@ -132,6 +132,8 @@ def _cost(tuning: TuningReport) -> str:
     given, costs = tuning.speed_as_given, []
     if (ratio := row.throughput_ratio) and ratio * tuning.noise < 1:
         costs.append(lost_throughput(ratio, given.tokens_per_second if given else None))
+    elif ratio and ratio < 1:
+        costs.append(f"any loss of throughput is within the noise of {tuning.noise - 1:.0%}")
     if (wait := row.first_token_ratio) and wait > tuning.first_token_noise:
         costs.append(longer_wait(wait, given.first_token_seconds if given else None))
     return under_load(costs, tuning.timed_load) if costs or ratio else ""
@@ -144,8 +146,7 @@ def _details(tuning: TuningReport) -> Iterator[Caveat]:
         name = row.settings or _AS_GIVEN
         yield Caveat(title, f"{name}: {row.detail}", mark=MINOR, unquoted=f"{name}.")
     if tuning.rows[1:] and tuning.timed_load:
-        limits = dict.fromkeys(f"{n - 1:.0%}" for n in (tuning.noise, tuning.first_token_noise))
-        noise = f"“No change” is within {' and '.join(limits)}."
+        noise = f"“No change” in throughput is within {tuning.noise - 1:.0%}."
         yield timing_caveat(tuning.timed_load, noise)
 
 

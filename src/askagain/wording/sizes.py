@@ -43,10 +43,11 @@ def size_chart(sizes: Mapping[str, Size], origin: str = "") -> Chart | None:
     first = next(iter(sizes.values()))
     widest = first if floors else max(sizes.values(), key=lambda size: size.floor or 0)
     bars = [_bar(label, size, floors.get(label)) for label, size in sizes.items()]
-    if floors and len(bars) == 1:
-        bars.append(Bar("rounding alone", 1, "1.0 × rounding"))
-    elif not floors and (own := own_rounding(widest.measured_floor, widest.paths)):
-        bars.append(Bar("rounding alone", own, gap_text(own, widest.unit)))
+    own = own_rounding(widest.measured_floor, widest.paths)
+    # A single bar needs another to give it a scale.
+    if own and len(bars) == 1:
+        value, text = (1.0, "1.0 × rounding") if floors else (own, gap_text(own, widest.unit))
+        bars.append(Bar("rounding alone", value, text))
     limit = _limit(sizes, floors)
     limit_text = f"{times(limit)} ×" if floors else gap_text(limit, widest.unit)
     legend = floor_sentence(widest.measured_floor, widest.paths, widest.unit)

@@ -28,7 +28,7 @@ from askagain.analysis.warnings.arms import (
     same_answer_everywhere,
 )
 from askagain.schema.formatting import listed
-from askagain.schema.plan import Role
+from askagain.schema.plan import EXTRA_ARMS, Role
 from askagain.schema.rates import ArmReport
 from askagain.schema.report import Blocked, RunWarning
 from askagain.schema.run import Run
@@ -61,6 +61,8 @@ class WarningKind:
     """
     in_programs: bool = True
     """Whether it applies to a traced program or a function, which is one task with its own load."""
+    is_about_load: bool = False
+    """It says that a load was not reached, which is no news where none was promised."""
     roles_in_search: tuple[Role, ...] | None = None
     """The roles of the arms of a diagnosis that the warning applies to. None means all."""
     summary: str | None = None
@@ -185,6 +187,7 @@ _KINDS = (
     WarningKind(
         "no_load",
         in_arm=no_load,
+        is_about_load=True,
         blocks="gates",
         doubt="the load was never there",
         in_programs=False,
@@ -214,6 +217,7 @@ _KINDS = (
     WarningKind(
         "low_concurrency",
         in_arm=low_concurrency,
+        is_about_load=True,
         roles_in_search=(),
         in_programs=False,
     ),
@@ -221,6 +225,7 @@ _KINDS = (
     WarningKind(
         "queued",
         in_arm=queued,
+        is_about_load=True,
         doubt="the server queued the requests",
         roles_in_search=(),
     ),
@@ -273,6 +278,8 @@ def _in_arms(
     order = sorted(measured, key=lambda name: name != run.headline_arm)
     if run.is_search and kind.roles_in_search is not None:
         order = [name for name in order if by_arm[name].arm.role in kind.roles_in_search]
+    if kind.is_about_load:
+        order = [name for name in order if (run.kind, by_arm[name].arm.role) not in EXTRA_ARMS]
     seen = {name: found for name in order if (found := kind.in_arm(by_arm[name], arms[name]))}
     if not seen:
         return None
