@@ -34,7 +34,7 @@ def rechecked(hiding, in_text=True, **how):
 def test_a_mended_server_is_fixed_and_the_verdict_states_its_reach():
     report = rechecked(Hiding())
     assert report.against.verdict == "fixed"
-    assert "answers of up to 12 tokens" in verdict_of(report)
+    assert "longest answer tested had 12 tokens" in verdict_of(report)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def kinds_in(report):
 def test_a_sound_server_is_diagnosed_as_rounding_of_its_own_size(rounding):
     report = askagain.analyse(diagnosis(rounding), details=False)
     assert kinds_in(report) == {"load": "rounding", "cache": "rounding"}
-    assert "It looks like rounding. It covers" in verdict_of(report)
+    assert "It looks like rounding. The longest answer tested" in verdict_of(report)
     size = finding(report, "load").size
     assert size.floor == pytest.approx(ROUNDING_NATS[rounding], rel=0.35)
     assert "load" not in {path.name for path in size.paths}

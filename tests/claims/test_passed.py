@@ -108,8 +108,8 @@ def test_a_default_pin_has_a_long_prompt_and_a_tool_call_and_a_pass_says_so(cli)
     with on_test_clock(Simulator(Behaviour(seconds=0, tokens=200))) as simulator:
         cli("pin", "--base-url", simulator.url)
         out = cli("check", "--base-url", simulator.url, "--baseline", "baseline.json").out
-    assert "answers of up to 96 tokens and prompts of up to 3" in out
-    assert "with a tool call" in out
+    assert "tested had 96 tokens, and the longest prompt 3" in out
+    assert "A tool call was tested too." in out
 
 
 def test_a_server_that_refuses_tools_is_pinned_without_one():

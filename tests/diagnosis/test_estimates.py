@@ -90,7 +90,7 @@ def interrupted(plant, is_time):
 def test_an_interrupted_diagnosis_says_what_is_known_and_how_far_it_got():
     report = interrupted(GPU, tells_rounding)
     assert found(report) == {"load", "cache"}
-    assert "It covers answers of up to 32 tokens" in verdict_of(report)
+    assert "The longest answer tested had 32 tokens" in verdict_of(report)
     assert "stopped before its end. Something worse may be hidden." in verdict_of(report)
 
 

@@ -55,7 +55,7 @@ def test_a_fast_server_of_ones_own_gets_the_far_reach_though_it_rounds():
     assert max(each.in_flight for each in log) == 64
     # These are the simulator's seconds, on the test's clock.
     assert spent_in(run).seconds < 90
-    assert "It covers answers of up to 1,000 tokens" in verdict_of(report_of())
+    assert "The longest answer tested had 1,000 tokens" in verdict_of(report_of())
 
 
 def test_a_long_prompt_is_asked_cold_cached_and_under_load():

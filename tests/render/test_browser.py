@@ -70,7 +70,7 @@ def test_the_page_opens_a_prompt_by_keyboard_and_keeps_markup_as_text(opened):
     assert not first.locator(".tree").is_visible()
     first.locator(".name").click()
     assert "</script><img src=x onerror=alert(1)>" in first.locator(".tree").inner_text()
-    assert "2 nats apart" in first.locator(".tree").inner_text()
+    assert "the top two tokens are 2 apart" in first.locator(".tree").inner_text()
     second.locator("summary").first.press("Enter")
     assert second.locator(".tree").is_visible()
     assert page.locator("main script, img").count() == 0

@@ -85,11 +85,11 @@ def test_a_fix_checked_by_release_0_2_says_that_the_change_is_unknown(told):
 @pytest.mark.parametrize(
     ("files", "said"),
     [
-        ("llama-audit.json", "Too close to say that load is the cause."),
+        ("llama-audit.json", "The ranges are too wide to say that load is the cause."),
         ("llama-audit.json", 'askagain diagnose --base-url "$BASE_URL" --set llama-audit.json'),
         ("llama-trace.json", "--set llama-trace.json"),
         ("vllm-diagnosis.json", "--against vllm-diagnosis.json --out after.json"),
-        (COMPARISONS[1], "Only 5 of the 42 prompts planned got an answer from both A and B."),
+        (COMPARISONS[1], "The check was sure after 5 of the 42 prompts planned."),
         (COMPARISONS[3], "another chat template or tokenizer"),
     ],
 )

@@ -60,7 +60,7 @@ def test_the_page_has_a_title_contents_and_a_sentence_under_each_plot():
     html = page_html(
         summary_of(askagain.analyse(make_run([["a", cut], *steady(5)]), similarity=True))
     )
-    assert "<title>Answers vary: 1 of 6 prompts got more than one · m" in html
+    assert "<title>Answers vary: 1 of 6 prompts got more than one answer · m" in html
     assert re.findall('<a href="#([^"]+)', html) == re.findall('<h2 id="([^"]+)', html) != []
     assert html.count("</svg>\n<figcaption") == html.count("<svg") > 0
     assert "cut at the token cap" in html
@@ -107,7 +107,7 @@ def test_a_page_names_its_file_and_no_folder_of_this_machine(tmp_path):
         ("llama-audit", "a near tie"),
         ("llama-sampling", "share of their words that two answers have in common"),
         ("llama-sampling", "So they are nearer to unrelated answers."),
-        ("ollama-grid", "temperature 0.8, no seed, 1×"),
+        ("ollama-grid", "temperature 0.8, no seed: 1 of 15 tries"),
         ("llama-trace", "step 1: find_order"),
         ("llama-diagnosis", "Each point is the typical gap of eight or more tokens."),
         ("llama-diagnosis", "8 at a time, asked to skip the cache, temperature 0, no seed"),
@@ -120,5 +120,5 @@ def test_the_page_explains_its_evidence(name, said):
 def test_a_busy_answer_stands_beside_the_idle_one():
     summary = summary_of(askagain.analyse(ROOT / "examples" / "runs" / "llama-audit.json"))
     (idle, usual), (busy, odd) = summary.sections[0].parts[0].answers
-    assert (idle, busy) == ("one at a time, 2×", "8 at a time, 1×")
+    assert (idle, busy) == ("one at a time: 2 of 2 tries", "8 at a time: 1 of 4 tries")
     assert usual != odd

@@ -108,7 +108,7 @@ def test_a_tuning_gives_its_cost_and_its_load_in_the_verdict():
     best = next(row for row in report.tuning.rows if row.settings == report.tuning.best)
     best.throughput_ratio = 0.5
     summary = summary_of(report)
-    assert "With 8 requests at once, it costs about 50% of throughput" in summary.verdict
+    assert "With 8 requests at once, the change costs about 50% of throughput" in summary.verdict
     assert {check.title for check in summary.checks} == {"As given"}
 
 
@@ -150,3 +150,23 @@ def test_the_issue_gives_the_servers_settings_and_its_errors():
 def test_the_load_that_only_measures_rounding_raises_no_warning_on_a_server_that_queues():
     report = askagain.compare(RUNS / "side-by-side.json", RUNS / "side-by-side.compare.json")
     assert {"queued", "low_concurrency"}.isdisjoint(warning.code for warning in report.warnings)
+
+
+def test_a_diagnosis_describes_one_rounding_and_not_two():
+    summary = summary_of(askagain.analyse(RUNS / "llama-diagnosis.json"))
+    (about,) = (caveat.text for caveat in summary.caveats if caveat.title == "About rounding")
+    standing = re.search(r"This server rounds (as [^.]+)", about)[1]
+    assert standing in summary.chart.legend
+
+
+def test_a_tuning_calls_no_loss_noise_that_its_table_shows():
+    summary = summary_of(askagain.analyse(RUNS / "llama-tune.json"))
+    hidden = int(re.search(r"any loss of throughput is under (\d+)%", summary.verdict)[1])
+    losses = [int(row[2][1:-1]) for row in summary.table.rows if row[2].startswith("−")]
+    assert losses and min(losses) >= hidden
+    assert re.search(r"on a fresh start, in \d+ comparisons", summary.verdict)
+
+
+def test_a_comparison_says_that_the_servers_report_different_weights():
+    summary = summary_of(askagain.compare(RUNS / "llama-baseline.json", RUNS / "llama-q4.json"))
+    assert "report different weights" in summary.steps[0].text

@@ -16,7 +16,7 @@ from askagain.schema.pages import Answer, Branch, Detail, PromptDetail
 from askagain.schema.report import Report
 from askagain.schema.response import Response
 from askagain.schema.text import shared_length, words_of
-from askagain.schema.traces import ProgramRun, Trace
+from askagain.schema.traces import END_WORDS, ProgramRun, Trace
 from askagain.stats.pairs import pair_rate
 
 _COMMON_VARIANTS = 8
@@ -196,7 +196,7 @@ def step_tree(trace: Trace, root: str) -> Branch:
 
 def _labels(run: ProgramRun) -> list[str]:
     steps = [f"step {number}: {step.name}" for number, step in enumerate(run.steps, 1)]
-    return steps if run.end == "finished" else [*steps, f"({run.end.replace('_', ' ')})"]
+    return steps if run.end == "finished" else [*steps, f"({END_WORDS[run.end]})"]
 
 
 def _step_branch(runs: list[list[str]], start: int) -> Branch:

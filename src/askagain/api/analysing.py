@@ -71,7 +71,8 @@ def analyse(
     a hub name, a folder, a URL or an Endpoint, and implies `similarity`. `details` are for the
     HTML page only.
     """
-    name, run = file_name(run), _prepared(for_analysis(run), outcome, grader, arm)
+    with collector_paused():
+        name, run = file_name(run), _prepared(for_analysis(run), outcome, grader, arm)
     options = ReportOptions(
         model_label=model_label,
         rescored=bool(outcome or grader),

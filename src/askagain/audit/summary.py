@@ -74,9 +74,8 @@ def _varied(figures: LevelReport, noun: str) -> str:
             return f"all {unusual.responses:,} tries gave different {noun}s"
         were = "was" if unusual.count == 1 else "were"
         return f"{unusual.count:,} of {unusual.responses:,} {were} not the usual one"
-    return (
-        f"{figures.prompts_disagreeing:,} of {counted(figures.prompts, 'prompt')} got more than one"
-    )
+    prompts = counted(figures.prompts, "prompt")
+    return f"{figures.prompts_disagreeing:,} of {prompts} got more than one {noun}"
 
 
 def _none_seen(headline: LevelReport, noun: str) -> str:
@@ -142,7 +141,7 @@ def summary(report: Report, names: Names) -> Summary:
     has_a_cause = report.conditions.get("must_sample") or report.providers
     load = contrast if report.lead.rate and has_load and not has_a_cause else None
     load_note = _load_sentence(load) if load else ""
-    unsure = Caveat("Unsure", "Too close to say that load is the cause.", mark="?")
+    unsure = Caveat("Unsure", "The ranges are too wide to say that load is the cause.", mark="?")
     own = Summary(
         subject=[" · ".join(_facts(report))],
         verdict=verdict(report) + ("" if report.lead.rate is None else doubts_of(report.warnings)),
@@ -233,6 +232,7 @@ def _chart(report: Report, note: str) -> Chart | None:
         rows.append(("in wording too", report.arms[report.headline.arm].levels["text"]))
     if all(figures.rate is None for _, figures in rows):
         return None
+    legend = _legend(report)
     if all(figures.unusual or figures.rate is None for _, figures in rows):
         caption = f"not the usual {'outcome' if level == 'outcome' else 'answer'}"
         bars = [
@@ -244,9 +244,10 @@ def _chart(report: Report, note: str) -> Chart | None:
     else:
         caption = "two outcomes differ" if level == "outcome" else "two identical requests differ"
         bars = [rates.share_bar(name, figures.rate, figures.shown) for name, figures in rows]
+        legend += " The rate is a share of pairs of responses to one prompt, not of prompts."
         if within := report.within_conditions:
             bars.insert(0, rates.share_bar("within a condition", within.rate, within.shown))
-    return Chart(caption, bars, note, _legend(report))
+    return Chart(caption, bars, note, legend)
 
 
 def _legend(report: Report) -> str:
@@ -310,7 +311,10 @@ def _side_by_side(report: Report) -> Iterator[Example]:
         )
         outlier = next(answer for answer in prompt.answers if answer.variant != reference.variant)
         answers = [
-            (f"{titles[detail.title]}, {answer.count:,}×", answer.text or "(no room on the page)")
+            (
+                f"{titles[detail.title]}: {answer.count:,} of {detail.repeats:,} tries",
+                answer.text or "(no room on the page)",
+            )
             for detail, answer in ((reference_detail, reference), (varied, outlier))
         ]
         yield Example(answers, prompt.prompt or prompt.id, rarer=prompt.distinct - 2)

@@ -210,6 +210,7 @@ def _comparison(
         if is_outcome and any(found.level == "outcome" for found in contrasts)
         else "text",
         prompts=len(shared),
+        stopped_when_sure="decided" in (a.run.ending, b.run.ending),
         only_in_a=len(a.prompts) - len(shared),
         only_in_b=len(b.prompts) - len(shared),
         conditions=run_conditions(b.run) | conditions_b,

@@ -64,8 +64,8 @@ _KINDS: dict[Sameness, SizeKind] = {
 }
 _ABOUT = "askagain compared the answers that each side gave to the same prompts."
 _ABOUT_SCORES = (
-    "askagain compared the scores of two evaluations on the same items. The noise is how far the"
-    " difference moves by chance when nothing has changed."
+    "askagain compared the scores of two evaluations on the same items, by the grades that came"
+    " with them. The noise is how far the difference moves by chance when nothing has changed."
 )
 
 # Throughput on one machine wanders by as much as this.
@@ -260,6 +260,8 @@ def _next_steps(report: Report, others: Sequence[Comparison], names: Names) -> I
         yield change_step(score)
     elif "different" in verdicts and is_of_servers:
         message = "If they should match, compare their weights, chat templates and samplers."
+        if any(each.name == "weights" for other in others for each in other.confounds):
+            message = "The servers report different weights. If that was not meant, start there."
         note = "To learn whether one of them is broken, run askagain diagnose on each."
         yield Step("What to do", message, note=note)
     elif "different" in verdicts:
@@ -283,7 +285,7 @@ def _speed_sentence(other: Comparison, a: float, b: float) -> str:
         verdict = "Too brief to tell"
     elif max(a, b) < (1 + _NOTABLE_SPEED_DIFFERENCE) * min(a, b):
         verdict = "Much the same"
-    figures = f"A {a:,.1f}, B {b:,.1f} tokens/s in all"
+    figures = f"A {a:,.1f}, B {b:,.1f} tokens/s over all requests"
     return f"{verdict}: {figures}. Separate runs on a shared machine may mislead."
 
 
@@ -347,7 +349,10 @@ def _caveats(report: Report, other: Comparison) -> Iterator[Caveat]:
         yield Caveat(
             "Only", f"{other.arm_a}, against {other.arm_b} of {side}.", "--arm picks another."
         )
-    if other.answered < other.prompts:
+    if other.answered < other.prompts and other.stopped_when_sure:
+        asked = f"{other.answered:,} of the {counted(other.prompts, 'prompt')} planned"
+        yield Caveat("Stopped early", f"The check was sure after {asked}.", mark=MINOR)
+    elif other.answered < other.prompts:
         yield Caveat(
             "Incomplete",
             f"Only {other.answered:,} of the {counted(other.prompts, 'prompt')} planned got an"

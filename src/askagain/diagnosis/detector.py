@@ -31,12 +31,12 @@ _LEAK = (
     " fixed. Report it with issue.md and repro.py."
 )
 _CORRUPTION = (
-    "This is a bug in the server, not rounding, and batch invariance will not fix it. Report it"
+    "This is a bug in the server, not rounding, so batch invariance will not fix it. Report it"
     " with issue.md and repro.py."
 )
 _BEYOND_ROUNDING = (
-    "Unless a lossy setting explains it, this is a bug in the server, and batch invariance will not"
-    " fix it. Report it with issue.md and repro.py."
+    "Unless a lossy setting explains it, this is a bug in the server. Batch invariance only removes"
+    " rounding, and will not fix it. Report it with issue.md and repro.py."
 )
 _BY_LAYER: dict[Layer | None, str] = {
     "sampler": "This is a bug in the server's sampler: the model gave the same odds, and the seed"
@@ -351,7 +351,7 @@ def _by_tries(claim: Claim, retried: ProbeResults) -> Recheck:
         evidence += f"; {counted(control_hits, 'control')} differed too"
     elif is_rarer:
         verdict = "partly" if hits else "fixed"
-        evidence += f" (at most {percent(bound)})"
+        evidence += f" (95% bound: {percent(bound)})"
     elif hits > 1:
         verdict = "not_fixed"
     return Recheck(

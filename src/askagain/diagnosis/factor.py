@@ -306,7 +306,7 @@ class Factor(Detector):
                 f"{sum(bool(result.divergence) for result in results)} of"
                 f" {counted(len(results), 'response')} differed"
                 f" {self.condition(results[-1].setup)},"
-                " too few to confirm on fresh tries.",
+                " too few to confirm with new tries.",
             )
         else:
             finding = self._not_seen(state, results)
@@ -390,9 +390,9 @@ class Factor(Detector):
         example, size = best_example(moved), self.size(state, test, results)
         summary = _what_changes(state, moved, smallest, condition)
         how_sure = (
-            f"{len(test.hits)} of {len(test.treatments)} fresh tries showed it, against"
-            f" {len(test.control_hits)} of {len(test.controls)} control tries without it, mixed in"
-            f" at random ({p_text(test.bet.p_value)})."
+            f"In a test to confirm it, the result differed in {len(test.hits)} of"
+            f" {len(test.treatments)} tries under this condition, and in {len(test.control_hits)}"
+            f" of {len(test.controls)} without it, in random order ({p_text(test.bet.p_value)})."
         )
         evidence = f"{summary} {how_sure}"
         if self.is_a_fault:

@@ -34,9 +34,9 @@ def handover_files(report: Report, verdict: str) -> list[Attachment]:
     title, _, rest = verdict.partition(". ")
     blocks = [*([Paragraph(rest)] if rest else []), *_issue(report)]
     text = markdown(escaped(title.removesuffix(".")), with_terms(blocks, TERMS_FOR_MAINTAINERS))
-    files = [Attachment("issue.md", "A bug report, to paste into the engine's tracker.", text)]
+    files = [Attachment("issue.md", "These findings, to paste into the engine's tracker.", text)]
     if report.reproduction:
-        purpose = "It shows the fault again with Python alone: python repro.py URL"
+        purpose = "It shows the finding again with Python alone: python repro.py URL"
         files.append(Attachment("repro.py", purpose, _script(report, report.reproduction)))
     return files
 

@@ -106,7 +106,7 @@ def next_steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]
     if RESTARTS_NOT_TRIED in report.not_tried and not report.conditions.get("hosted"):
         yield Step("Try restarts", words=[_TUNE], note=_TUNE_NOTE)
     elif not against and any(finding.setting for finding in advised):
-        yield Step("Or search", words=[_TUNE], note=_TUNE_NOTE)
+        yield Step("Or tune it", words=[_TUNE], note=_TUNE_NOTE)
 
 
 def _can_be_fixed(finding: Finding) -> bool:

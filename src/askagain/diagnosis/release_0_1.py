@@ -498,7 +498,7 @@ def _findings(run: Run, by_arm: dict[str, ArmResults]) -> list[Finding]:
     """Return a finding for each possible cause, with advice for those that were found."""
     evidence = StagedArms(run, by_arm)
     arms = {name: arm_report(results, backend_namer(run)) for name, results in by_arm.items()}
-    warned = {warning.code: warning.evidence for warning in run_warnings(run, by_arm, arms)}
+    warned = {warning.code: warning.evidence for warning in run_warnings(run, by_arm, arms, [])}
     if "replayed" in warned:
         message = "A response cache answered, so the engine itself was not measured."
         findings = [untested(code, message) for code in _CODES]

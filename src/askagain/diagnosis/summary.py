@@ -37,7 +37,7 @@ from askagain.wording.conditions import (
 )
 from askagain.wording.rates import first_divergence_example
 from askagain.wording.sections import doubts_of
-from askagain.wording.sizes import gap_section, rounding_caveat, size_chart
+from askagain.wording.sizes import gap_section, least_sensitive, rounding_caveat, size_chart
 from askagain.wording.speed import timing_caveat
 
 _FIX_MARKS: dict[FixVerdict, str] = {
@@ -57,8 +57,9 @@ _ABOUT = (
     " one condition after another, to find what makes its answers differ."
 )
 _ABOUT_A_FIX = (
-    "An earlier diagnosis found faults on this server. After a change to the server, askagain sent"
-    " the traffic that had shown them again."
+    "An earlier diagnosis found what makes this server's answers differ or go wrong. The server was"
+    " then changed, and askagain repeated the traffic that had shown each cause. A try is one such"
+    " repeat, whose answers are compared with those of the idle server."
 )
 _MAY_BE_MORE = "Other settings do not show from outside, and any of them may be what helped."
 _MOVED_FURTHEST = "The answers that moved furthest"
@@ -228,7 +229,7 @@ def _fix_checks(report: Report, against: Against) -> Iterator[Check]:
             difference.name == "model" for difference in against.differences
         )
         changes = differences_text(against.differences, 0 if is_hidden else 4)
-        yield Check(MINOR, "What changed", changes, note=_MAY_BE_MORE)
+        yield Check(MINOR, "What changed", f"{changes}.", note=_MAY_BE_MORE)
 
 
 def _titles_with(report: Report, status: FindingStatus) -> list[str]:
@@ -245,12 +246,8 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
     if symptom.kind == "unknown" and (reasons := [size.why for size in sizes if size.why]):
         yield Caveat("Size unknown", f"{reasons[0][0].upper()}{reasons[0][1:]}.", mark="?")
     elif symptom.kind == "rounding" and sizes:
-        widest = max(sizes, key=lambda size: (size.resolution, size.floor or 0))
-        if widest.measured_floor is None:
-            # Another cause may have been judged by a floor, which the chart then shows.
-            measured = next((size for size in sizes if size.measured_floor), widest)
-            widest = measured.model_copy(update={"resolution": widest.resolution})
-        yield rounding_caveat(widest)
+        charted = [*_sizes(report, symptom).values()]
+        yield rounding_caveat(least_sensitive(charted or sizes))
     if unsure := _titles_with(report, "inconclusive"):
         seen = (f.summary for f in report.findings if f.status == "inconclusive" and f.summary)
         yield Caveat("Unsure", ". ".join([", ".join(unsure), *seen]), mark="?")

@@ -63,5 +63,6 @@ def is_unnatural_collapse(text: str) -> bool:
     match = _COLLAPSE.match(backwards)
     if match is None or _LAYOUT.fullmatch(unit := match[1] or match[2]):
         return False
-    is_whole = len(backwards.replace(unit, "")) < len(unit)
+    # The first test spares most texts the second, which reads all of one.
+    is_whole = unit in backwards[-2 * len(unit) :] and len(backwards.replace(unit, "")) < len(unit)
     return is_whole or not (any(map(str.isalnum, unit)) or _CLOSING.fullmatch(unit))

@@ -29,15 +29,19 @@ _PATHS = {
 # lists the measurements.
 _STANDINGS = {
     True: (
-        (0.02, "less than bfloat16 models do", "0.04"),
-        (0.085, "as dense models do", "0.04–0.08"),
-        (0.11, "as both dense models and mixtures of experts may", "0.04–0.25"),
-        (0.33, "as mixtures of experts do", "0.09–0.25"),
-        (math.inf, "as a lossy setting would, and more than large mixtures of experts do", "0.25"),
+        (0.02, "less than bfloat16 models do", "They have about 0.04."),
+        (0.085, "as dense models do", "They have 0.04 to 0.08."),
+        (0.11, "as both dense models and mixtures of experts may", "They have 0.04 to 0.25."),
+        (0.33, "as mixtures of experts do", "They have 0.09 to 0.25."),
+        (
+            math.inf,
+            "as a lossy setting would, and more than large mixtures of experts do",
+            "They have up to 0.25.",
+        ),
     ),
     False: (
-        (0.03, "no more than 8-bit MiniLM models do", "up to 0.02"),
-        (math.inf, "more than 8-bit MiniLM models do", "up to 0.02"),
+        (0.03, "no more than 8-bit MiniLM models do", "They have up to 0.02."),
+        (math.inf, "more than 8-bit MiniLM models do", "They have up to 0.02."),
     ),
 }
 
@@ -107,7 +111,8 @@ def in_brief(size: Size) -> str:
         sentence += f", a cosine of {_cosine(size.gap)}"
     if stretch:
         far = f"{times(stretch.gap / floor)} times" if floor else nats(stretch.gap)
-        sentence += f", but by {far} in {counted(stretch.responses, 'answer')}"
+        where = f"in {counted(stretch.responses, 'answer')}" if size.responses > 1 else "in part"
+        sentence += f", but by {far} {where}"
     if size.stretch and size.stretch.begins_at > 1 and size.kind == "corruption":
         sentence += f" from token {size.stretch.begins_at:,}"
     return f"{sentence}."
@@ -138,7 +143,7 @@ def floor_sentence(floor: float | None, paths: Sequence[PathGap], unit: SizeUnit
     if not (floor and (own := own_rounding(floor, paths))):
         return "This server's own rounding could not be measured."
     standing, others = _standing(own, paths, unit)
-    return f"This server rounds by {gap_text(own, unit)}, {standing} ({others})."
+    return f"This server rounds by {gap_text(own, unit)}, {standing}. {others}"
 
 
 def _standing(floor: float, paths: Sequence[PathGap], unit: SizeUnit) -> tuple[str, str]:
@@ -168,6 +173,8 @@ def scale_sentences(size: Size) -> str:
         scale = f"This server rounds {standing}."
     else:
         scale = floor_sentence(size.measured_floor, size.paths, size.unit)
+    if size.kind == "rounding" and size.unit == "nats" and not size.measured_floor:
+        scale = f"{scale[:-1]}, so a dense model's was assumed."
     return f"{scale} {resolution_sentence(size)}" if size.kind == "rounding" else scale
 
 

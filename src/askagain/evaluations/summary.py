@@ -74,7 +74,8 @@ def change_chart(change: ScoreDifference) -> Chart:
     low, high = (min(max(change.a + end, 0), 1) for end in change.ci)
     bars = [Bar("A", change.a, percent(change.a)), share_bar("B", change.b, (low, high))]
     legend = (
-        "B's range is the noise of the difference. If A lies within it, chance may explain that."
+        "The range on B holds the noise of both sides, so A has none of its own. If A lies within"
+        " it, chance may explain the difference."
     )
     return Chart(f"score on {counted(change.items, 'item')}", bars, legend=legend)
 
@@ -189,7 +190,7 @@ def _item_checks(score: Score) -> Iterator[Check]:
     """Yield how many items always pass or flake, and how often all k tries of one pass."""
     always = round(score.always_pass * score.items)
     rest = score.items - always - score.flaky
-    counts = f"{always:,} always pass, {score.flaky:,} flake and {rest:,} do neither"
+    counts = f"{always:,} always passed, {score.flaky:,} flaked and {rest:,} never passed"
     text = f"Of {score.items:,}, {counts}."
     yield Check(MINOR, "Items", text)
     if score.pass_k[1:]:

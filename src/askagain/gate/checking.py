@@ -20,7 +20,7 @@ from askagain.analysis.blind_spots import (
 )
 from askagain.analysis.conditions import comparable_conditions, differences
 from askagain.analysis.failed_responses import is_rejected, worst_rate
-from askagain.analysis.health.runs import failed_checks
+from askagain.analysis.health.runs import failed_checks, faults_in
 from askagain.analysis.warnings.registry import WARNINGS, run_warnings
 from askagain.comparison.answers import AnswerPair, answers_of
 from askagain.comparison.comparing import same_outcome
@@ -337,9 +337,9 @@ def _apply_checks(
     A baseline of digests cannot tell that, except by holding every one of the run's answers.
     """
     runs = baseline.runs if baseline else []
-    known = {check.code for pinned in runs for check in failed_checks(pinned)}
+    known = {check.code for pinned in runs for check in failed_checks(faults_in(pinned))}
     gates = []
-    for check in failed_checks(run):
+    for check in failed_checks(faults_in(run)):
         message = f"{check.summary} {check.evidence} {check.advice}"
         if check.code in known or (is_pinned and not runs):
             result.notes.append(f"As when it was pinned: {message}")
@@ -394,7 +394,8 @@ def _apply_warnings(
     """
     run = results.run
     blocking, failing = [], []
-    for warning in run_warnings(run, {results.arm.name: results}, {results.arm.name: report}):
+    name = results.arm.name
+    for warning in run_warnings(run, {name: results}, {name: report}, faults_in(run)):
         blocks = warning.blocks == "gates" or (warning.blocks and level in (None, "outcome"))
         if WARNINGS[warning.code].is_bounded and only_limit:
             _, (_, highest) = worst_rate(results, result.level)

@@ -22,7 +22,7 @@ from askagain.analysis.blind_spots import (
 )
 from askagain.analysis.conditions import comparable_conditions
 from askagain.analysis.drift import change_on_resume
-from askagain.analysis.health.runs import failed_checks
+from askagain.analysis.health.runs import failed_checks, faults_in
 from askagain.analysis.server_paths import Paths, merged, paths_in
 from askagain.analysis.traffic import spent_in
 from askagain.analysis.warnings.faults import not_finite
@@ -335,7 +335,7 @@ def baseline_of(results: ArmResults, *, with_text: bool = False) -> Baseline:
     observed = Observed.of(results)
     if (false := false_answers(observed)) and not is_one_right_answer(observed):
         raise EndpointError(f"This run cannot be pinned: {false.evidence}. {false.remedy}")
-    if broken := failed_checks(run):
+    if broken := failed_checks(faults_in(run)):
         check = broken[0]
         raise EndpointError(
             f"This run cannot be pinned. {check.summary} {check.evidence} {check.advice}"

@@ -14,7 +14,7 @@ from askagain.analysis.conditions import run_conditions, server_settings
 from askagain.analysis.contrasts import arm_contrasts
 from askagain.analysis.divergence_points import divergence_points
 from askagain.analysis.failed_responses import error_counts
-from askagain.analysis.health.runs import failed_checks
+from askagain.analysis.health.runs import failed_checks, faults_in
 from askagain.analysis.page import add_page
 from askagain.analysis.providers import providers_in
 from askagain.analysis.rates import mean_rate, observed
@@ -58,7 +58,9 @@ def build_report(
     by_arm, namer = results_by_arm(run), backend_namer(run)
     arms = {name: arm_report(results, namer) for name, results in by_arm.items()}
     conclusions, reproduction = _conclusions_and_reproduction(run)
-    warnings = run_warnings(run.model_copy(update={"conclusions": conclusions}), by_arm, arms)
+    faults = [] if run.kind == "diagnosis" and conclusions else faults_in(run)
+    concluded = run.model_copy(update={"conclusions": conclusions})
+    warnings = run_warnings(concluded, by_arm, arms, faults)
     headline = by_arm[run.headline_arm]
     similarity = similarities(headline, embedded) if options.similarity else {}
     if (sameness := sameness_warning(similarity)) and all(
@@ -134,7 +136,9 @@ def build_report(
     )
     if not conclusions:
         report.retrieval = audit_retrieval(headline, control)
-        report.checks = [check if may_quote else check.unquoted() for check in failed_checks(run)]
+        report.checks = [
+            check if may_quote else check.unquoted() for check in failed_checks(faults)
+        ]
     elif run.redacted:
         report.checks = [check.unquoted() for check in conclusions.checks]
     if with_details:

@@ -34,11 +34,12 @@ _JUDGEMENTS: dict[SizeKind, str] = {
 _MAX_DEPTHS: dict[SizeKind, int] = {"corruption": 3, "unknown": 1, "rounding": 0}
 # An example quotes this many tokens before the first wrong one, and this many from it on.
 _TOKENS_BEFORE, _TOKENS_AFTER = 8, 16
+_ID_ON_A_SCREEN, _ID_ON_A_PAGE = 14, 40
 # Only these warnings are shown. The others are about rates, which a rereading does not have.
 _WARNINGS = ("digest_mismatch", "incomplete", "model_not_listed")
 _ABOUT = (
-    "askagain gave this server answers that were recorded earlier, and had it compute their tokens"
-    " again, to learn whether it would have given them."
+    "askagain gave this server answers that were recorded earlier, on it or on another server. It"
+    " had the server compute their tokens again, to learn whether it would have given them."
 )
 _LEGEND = (
     "A token is marked where it moved further than rounding takes it: in red where the answer"
@@ -55,14 +56,14 @@ def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
     answers = report.reread
     rows = ({"Finding": finding.code, "Evidence": finding.evidence} for finding in report.findings)
     own = Summary(
-        subject=[f"Read by {server_title(report.conditions)}"],
+        subject=[f"This server: {server_title(report.conditions)}"],
         verdict=_verdict(report, symptom),
         caveats=list(_caveats(report, symptom)),
         about=_ABOUT,
         chart=size_chart(_sizes(answers, symptom)),
         evidence=[shaded_section(answers, "Each answer", by_id=True)],
         steps=[*_steps(report, symptom, names), *files_steps(names, "In colour")],
-        checks=_checks(answers, by_id=True),
+        checks=_checks(answers, _ID_ON_A_SCREEN),
         sections=[sections.table_section("Evidence", rows)],
     )
     kept = report.model_copy(
@@ -73,19 +74,19 @@ def summary(report: Report, symptom: Symptom, names: Names) -> Summary:
 
 def shaded_section(answers: Sequence[RereadAnswer], title: str, *, by_id: bool = False) -> Section:
     """Build the page's section with each answer's verdict, and the tokens that moved far."""
-    shown = [check for check in _checks(answers, by_id=by_id) if check.shaded]
+    shown = [check for check in _checks(answers, _ID_ON_A_PAGE if by_id else 0) if check.shaded]
     marked = [answer for answer in answers if answer.kind != "rounding" and answer.basis]
     figures = dict.fromkeys(_FIGURES[bool(_floor_of(answer))] for answer in marked)
     legend = [sections.quiet(" ".join([_LEGEND, *figures]))] if marked else []
     return Section(title, [*legend, *shown], is_for_the_page=True)
 
 
-def _checks(answers: Sequence[RereadAnswer], *, by_id: bool) -> list[Check]:
-    """Return a numbered line for each answer, titled by its prompt's id if `by_id` is true."""
+def _checks(answers: Sequence[RereadAnswer], id_width: int) -> list[Check]:
+    """Return a numbered line for each answer, titled by its prompt's id if that has any room."""
     return [
         Check(
             _MARKS[answer.kind],
-            clipped(f"{number}. {answer.prompt_id}", 14) if by_id else f"Answer {number}",
+            clipped(f"{number}. {answer.prompt_id}", id_width) if id_width else f"Answer {number}",
             f"{_JUDGEMENTS[answer.kind]} {answer.evidence}",
             _example(answer),
             shaded=_shaded(answer) if answer.basis else None,
@@ -145,7 +146,8 @@ def _verdict(report: Report, symptom: Symptom) -> str:
         where = f"It goes wrong from token {wrong[0].wrong_from:,}."
         return f"This server would not have given that answer. {where}"
     if wrong:
-        return f"This server would not have given {len(wrong):,} of {len(answers):,} answers."
+        share = "any" if len(wrong) == len(answers) else f"{len(wrong):,}"
+        return f"This server would not have given {share} of these {len(answers):,} answers."
     return f"Taken together, this server would not have given {these}."
 
 
@@ -158,7 +160,7 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
     if any(answer.basis == "before_fork" for answer in report.reread):
         message = "This server cannot reread, so answers were compared only until they diverge."
         yield Caveat("Not reread", message, mark="?")
-    if symptom.size:
+    if symptom.size and symptom.kind != "corruption":
         yield rounding_caveat(symptom.size)
     elif symptom.kind == "rounding":
         message = "Without their logprobs, a fault that changed no choice would pass."

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from askagain.schema.base import Json, Level, Model
+from askagain.schema.base import Json, Level, Model, sparse
 from askagain.schema.rates import Difference, Interval
 from askagain.schema.scores import ScoreDifference
 from askagain.schema.sizes import Reach, Retrieval, Size
@@ -95,6 +95,7 @@ class Comparison(Distance):
     arm_b: str
     level: Level
     prompts: int
+    stopped_when_sure: bool = sparse(False, "Whether a side is a check that stopped early.")
     only_in_a: int
     only_in_b: int
     conditions: Json = Field(description="The conditions of run B.")

@@ -98,6 +98,7 @@ class TuningReport(Model):
     first_token_noise: float
     is_finished: bool
     reach: Reach | None = sparse(None, "The lengths that the best settings' diagnosis covered.")
+    comparisons: int | None = sparse(None, "How many answers that diagnosis compared.")
     speed_as_given: Speed | None = sparse(None, "What the ratios of the rows are ratios to.")
     timed_load: TimedLoad | None = sparse(None, "The traffic under which each row was timed.")
 

@@ -78,7 +78,7 @@ FIELDS: dict[type[Model], Fields] = {
     Tuning: Fields(plain="is_finished", private="command starts"),
     Start: Fields(private="settings command failure run diagnosis"),
     TuningReport: Fields(
-        plain="best codes noise first_token_noise is_finished",
+        plain="best codes noise first_token_noise is_finished comparisons",
         parts="rows reach speed_as_given timed_load",
         private="command",
     ),

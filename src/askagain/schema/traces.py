@@ -17,6 +17,15 @@ from askagain.schema.response import Response
 from askagain.schema.sizes import Retrieval, Size
 
 End = Literal["finished", "crashed", "hung", "no_call", "call_failed", "interrupted"]
+END_WORDS: dict[End, str] = {
+    "finished": "finished",
+    "crashed": "failed",
+    "hung": "hung",
+    "no_call": "called no model",
+    "call_failed": "lost a call",
+    "interrupted": "interrupted",
+}
+"""How reports say that a run ended."""
 Follows = Literal["failure", "path", "output"]
 """How the ends of runs are told apart: by exit status, by path, or by output."""
 SplitCause = Literal["endpoint", "request"]

@@ -16,9 +16,9 @@ from askagain.schema.text import well_formed
 from askagain.schema.traces import ANSWER, TASK, Call
 from askagain.secrecy.placeholders import OPENING
 from askagain.secrecy.scrubber import Scrubber
+from askagain.tracing.captured import CapturedCall
 from askagain.tracing.masks import A_TIMESTAMP, Masks
 from askagain.tracing.raw_replies import with_secrets_hidden
-from askagain.tracing.relay import CapturedCall
 
 _ERROR_BYTES = 65_536
 

@@ -16,7 +16,7 @@ from typing import Any
 from askagain.schema.base import Json
 from askagain.schema.response import Response, ToolCall, unpacked
 from askagain.schema.traces import RawReply
-from askagain.tracing.relay import error_reply
+from askagain.tracing.captured import error_reply
 
 _STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
 

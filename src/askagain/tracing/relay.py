@@ -24,6 +24,7 @@ from askagain.schema.response import Failure
 from askagain.schema.traces import RawReply
 from askagain.secrecy.names import names_a_secret
 from askagain.secrecy.scrubber import Scrubber
+from askagain.tracing.captured import CapturedCall, error_reply
 
 _HOP_BY_HOP_HEADERS = frozenset(
     "connection keep-alive proxy-authorization proxy-authenticate te trailer transfer-encoding"
@@ -33,40 +34,6 @@ _UNSAFE_PATH = re.compile(r"(^|/)\.\.?(/|$)|\\")
 _RESPONSE_PATH = re.compile(r"/responses/([\w-]+)$")
 _DRAIN_SECONDS = 2
 _SHOULD_RETRY = {"true": True, "false": False}
-
-
-@dataclass
-class CapturedCall:
-    """A model call as raw bytes. It is parsed later, so that parsing delays no token."""
-
-    api: str
-    request: bytes
-    start: float
-    end: float = 0
-    status: int | None = None
-    chunks: list[bytes] = field(default_factory=list)
-    size: int = 0
-    failure: Failure | None = None
-    content_type: str = ""
-    should_retry: bool | None = None
-
-    def raw_reply(self) -> RawReply | None:
-        """Return what the program was sent, secrets and all. Return None if that was not kept."""
-        if self.status is None or (self.failure and self.failure.reason == "too_large"):
-            return None
-        return RawReply(
-            status=self.status,
-            content_type=re.sub("[^ -~]", "", self.content_type),
-            body=b"".join(self.chunks).decode(errors="replace"),
-            should_retry=self.should_retry,
-            is_cut=self.failure is not None,
-        )
-
-
-def error_reply(status: int, message: str) -> RawReply:
-    """Make an error that the clients of every API can read."""
-    error = {"type": "error", "error": {"type": "api_error", "message": message}}
-    return RawReply(status=status, content_type="application/json", body=json.dumps(error))
 
 
 @dataclass

@@ -30,11 +30,11 @@ from askagain.secrecy.placeholders import OPENING, PLACEHOLDER
 from askagain.secrecy.scrubber import Scrubber, Span
 from askagain.tracing.branchings import branchings_of, first_difference, format_path, value_at
 from askagain.tracing.calls import body_of
+from askagain.tracing.captured import error_reply
 from askagain.tracing.masks import A_DATE, A_TIMESTAMP, AN_ID, Masks
 from askagain.tracing.outcomes import live_end
 from askagain.tracing.raw_replies import with_text_replaced
 from askagain.tracing.rebuilt_replies import rebuilt_reply
-from askagain.tracing.relay import error_reply
 from askagain.tracing.steps import lined_up
 
 _DELIVERY_FIELDS = ("stream", "stream_options", "background")

@@ -17,6 +17,7 @@ from askagain.render.summary import MINOR, Caveat, Chart, Check, Example, Sectio
 from askagain.schema.formatting import clipped, counted, listed, span
 from askagain.schema.report import Report
 from askagain.schema.traces import (
+    END_WORDS,
     NO_TOOLS,
     PATH_JOINT,
     Branching,
@@ -42,14 +43,6 @@ _WAYS_SHOWN, _STEPS_SHOWN = 3, 3
 _LONG_PATH, _LONG_CALL = 120, 60
 _MOSTLY = 0.6
 _WEBSOCKET = "HTTP 426"
-_ENDS: dict[End, str] = {
-    "finished": "finished",
-    "crashed": "failed",
-    "hung": "hung",
-    "no_call": "called no model",
-    "call_failed": "lost a call",
-    "interrupted": "interrupted",
-}
 _WITHOUT_A_STEP = {
     "program": "Runs with the same answers ended differently, so it is the program's own doing.",
     "unknown": "The answers differ too, but no one step goes with that. Replay a run to see why.",
@@ -59,7 +52,9 @@ _HINTS: dict[End, Caveat] = {
         "No call",
         "The program must read OPENAI_BASE_URL (see --api), or be given {url} as an argument.",
     ),
-    "crashed": Caveat("Failed", "--show-output shows what the program says.", mark=MINOR),
+    "crashed": Caveat(
+        "Not recorded", "The failed runs' error output. Replay one to read it.", mark=MINOR
+    ),
     "hung": Caveat("Hung", "If it is only slow, raise --timeout."),
 }
 
@@ -95,7 +90,7 @@ def path_text(path: Path, *, with_end: bool = True) -> str:
     """Format a path. With `with_end`, add how its runs ended if they ended badly."""
     steps = path.actions or path.steps
     if isinstance(path, FailedRuns) and with_end:
-        steps = [*steps, f"({': '.join(filter(None, [_ENDS[path.end], path.detail]))})"]
+        steps = [*steps, f"({': '.join(filter(None, [END_WORDS[path.end], path.detail]))})"]
     return PATH_JOINT.join(steps) or NO_TOOLS
 
 
@@ -198,6 +193,7 @@ def _next_steps(report: Report, trace: TraceReport, names: Names) -> Iterator[St
         program = names.program or ["YOUR", "COMMAND"]
         words.append(f"-- {shlex.join(program)}")
         how = "It runs the program on that run's recorded answers, with no server."
+        how += "" if names.program else " Put in the command that starts the program."
         note = f"{how} {needs(names.run or 'trace.json', '', server=False)}"
         yield Step("See it again", words=words, is_private=bool(names.program), note=note)
     if split and split.cause == "request":
@@ -224,7 +220,7 @@ def _what_differs(branching: Branching) -> str:
     """Say what differs at a branching."""
     location = f" in {branching.where}" if branching.where else ""
     return {
-        "harmless": f"{branching.what}{location} differs, and is ignored as harmless",
+        "harmless": f"{branching.what}{location} differs; ignored, though it can matter",
         "request": f"the program sent something else{location}",
         "wording": f"the answer came in {branching.distinct:,} wordings",
         "action": f"the endpoint chose among {branching.distinct:,} calls",
@@ -253,7 +249,8 @@ def _chart(trace: TraceReport) -> Chart | None:
     return Chart(
         "two runs differ",
         [share_bar(name, rate.rate, rate.shown) for name, rate in shares.items()],
-        legend="Two runs differ in path when their tool calls, arguments or exit statuses do.",
+        legend="This is the share of pairs of runs that differ, not of runs that fail. Two runs"
+        " differ in path when their tool calls, arguments or exit statuses do.",
     )
 
 

@@ -189,6 +189,7 @@ class Results:
         best, given = self.best, self._given_row()
         speed, seen = self.given.speed, self.given.seen
         command = best.starts[0].command if best else None
+        passed = best.diagnosed.symptom if best and best.diagnosed else None
         return TuningReport(
             best=best.label if best else "" if given.verdict == "fixed" else None,
             command=tuning.command if given.verdict == "fixed" else command,
@@ -197,7 +198,8 @@ class Results:
             noise=self.noise,
             first_token_noise=self._noise_of("first_token_seconds"),
             is_finished=tuning.is_finished,
-            reach=best.diagnosed.symptom.reach if best and best.diagnosed else None,
+            reach=passed.reach if passed else None,
+            comparisons=passed.responses if passed else None,
             speed_as_given=speed,
             timed_load=timed_load_of(seen[0].evidence, speed) if seen else None,
         )

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from askagain.diagnosis import summary as diagnosis
 from askagain.diagnosis.verdict import causes, title_of
+from askagain.difference.size_words import in_brief
 from askagain.engines.catalogue import engine_named
 from askagain.render.blocks import Table
 from askagain.render.summary import MINOR, Caveat, Check, Step, Summary
 from askagain.schema.checks import failed
-from askagain.schema.findings import Symptom, TuningReport, TuningRow
-from askagain.schema.formatting import listed
+from askagain.schema.findings import Finding, Symptom, TuningReport, TuningRow
+from askagain.schema.formatting import counted, listed
 from askagain.schema.report import Report
 from askagain.tuning.commands import PORT
 from askagain.wording.commands import Names, files_steps
@@ -33,10 +34,7 @@ def summary(report: Report, tuning: TuningReport, symptom: Symptom, names: Names
         return replace(diagnosed, verdict=f"{diagnosed.verdict} Fix that before you tune it.")
     rows = [_cells(row, tuning) for row in tuning.rows]
     is_severe = symptom.kind in ("leak", "corruption") or (not tuning.codes and symptom.seen)
-    found = [
-        Check(MINOR, "As given", finding.summary or finding.evidence, note=finding.how_sure)
-        for finding in causes(report)
-    ]
+    found = list(map(_as_given, causes(report)))
     return replace(
         diagnosed,
         verdict=_verdict(tuning, symptom, diagnosed.verdict),
@@ -66,13 +64,21 @@ def summary(report: Report, tuning: TuningReport, symptom: Symptom, names: Names
     )
 
 
+def _as_given(finding: Finding) -> Check:
+    """Return the line for a cause that was found before any setting was added."""
+    size = in_brief(finding.size) if finding.size and finding.size.gap else ""
+    harmless = "That looks like rounding." if finding.kind == "rounding" else ""
+    note = " ".join(filter(None, [size, harmless, finding.how_sure]))
+    return Check(MINOR, "As given", finding.summary or finding.evidence, note=note)
+
+
 def _cells(row: TuningRow, tuning: TuningReport) -> list[str]:
     """Return a row's cells: its settings, its answers, its throughput and its first-token time."""
     codes = dict.fromkeys([*tuning.codes, *row.new])
     remaining = listed([title_of(code).lower() for code in codes if code not in row.mended])
     answers = {
         "fixed": "steady" if row.settings == tuning.best else "held",
-        "partly": f"vary: {remaining}" if remaining else "vary by start",
+        "partly": f"vary with {remaining}" if remaining else "vary by start",
         "not_fixed": "vary",
         "undecided": "undecided",
         "not_started": "did not start",
@@ -106,7 +112,8 @@ def _verdict(tuning: TuningReport, symptom: Symptom, diagnosed: str) -> str:
     """Name the cheapest steady setting, or say why there is none."""
     coverage = coverage_sentence(tuning.reach or symptom.reach)
     if tuning.best:
-        proof = f"It passed a diagnosis on a fresh start.{coverage}"
+        count = f", in {counted(tuning.comparisons, 'comparison')}" if tuning.comparisons else ""
+        proof = f"It passed a diagnosis on a fresh start{count}.{coverage}"
         sentences = [f"Cheapest steady setting: {tuning.best}.", _cost(tuning), proof]
         return " ".join(filter(None, sentences))
     if tuning.best == "":
@@ -133,10 +140,15 @@ def _cost(tuning: TuningReport) -> str:
     if (ratio := row.throughput_ratio) and ratio * tuning.noise < 1:
         costs.append(lost_throughput(ratio, given.tokens_per_second if given else None))
     elif ratio and ratio < 1:
-        costs.append(f"any loss of throughput is within the noise of {tuning.noise - 1:.0%}")
+        costs.append(f"any loss of throughput is under {_hidden_loss(tuning)}")
     if (wait := row.first_token_ratio) and wait > tuning.first_token_noise:
         costs.append(longer_wait(wait, given.first_token_seconds if given else None))
     return under_load(costs, tuning.timed_load) if costs or ratio else ""
+
+
+def _hidden_loss(tuning: TuningReport) -> str:
+    """Return the largest loss of throughput that the timing could not tell from noise."""
+    return f"{1 - 1 / tuning.noise:.0%}"
 
 
 def _details(tuning: TuningReport) -> Iterator[Caveat]:
@@ -146,7 +158,7 @@ def _details(tuning: TuningReport) -> Iterator[Caveat]:
         name = row.settings or _AS_GIVEN
         yield Caveat(title, f"{name}: {row.detail}", mark=MINOR, unquoted=f"{name}.")
     if tuning.rows[1:] and tuning.timed_load:
-        noise = f"“No change” in throughput is within {tuning.noise - 1:.0%}."
+        noise = f"“No change” may hide a loss of {_hidden_loss(tuning)} in throughput."
         yield timing_caveat(tuning.timed_load, noise)
 
 

@@ -134,8 +134,8 @@ def coverage_sentence(reach: Reach | None) -> str:
     """
     if reach is None or not (reach.answer_tokens and reach.prompt_tokens):
         return ""
-    tools = ", with a tool call" if reach.has_tool_call else ""
+    tools = " A tool call was tested too." if reach.has_tool_call else ""
     return (
-        f" It covers answers of up to {counted(reach.answer_tokens, 'token')} and prompts of up to"
-        f" {reach.prompt_tokens:,}{tools}."
+        f" The longest answer tested had {counted(reach.answer_tokens, 'token')}, and the longest"
+        f" prompt {reach.prompt_tokens:,}.{tools}"
     )

@@ -4,7 +4,7 @@ Each takes sizes by their labels. A size is drawn as a multiple of the floor whe
 one, and otherwise in its own unit.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from askagain.difference.size_words import (
     floor_for_a_ratio,
@@ -32,7 +32,15 @@ _READINGS: dict[SizeKind, tuple[str, str]] = {
 def rounding_caveat(size: Size) -> Caveat:
     """Say what rounding is, how much of it this server has, and what fault it could hide."""
     text = f"It is harmless arithmetic noise. {scale_sentences(size)}"
-    return Caveat("Rounding", text, mark=MINOR)
+    return Caveat("About rounding", text, mark=MINOR)
+
+
+def least_sensitive(sizes: Collection[Size]) -> Size:
+    """Return the size with the highest measured floor, whose figures stand for all of them."""
+    widest = max(sizes, key=lambda size: (size.measured_floor or 0, size.resolution))
+    if floor_for_a_ratio(widest):
+        return widest
+    return widest.model_copy(update={"resolution": max(size.resolution for size in sizes)})
 
 
 def size_chart(sizes: Mapping[str, Size], origin: str = "") -> Chart | None:
@@ -40,8 +48,7 @@ def size_chart(sizes: Mapping[str, Size], origin: str = "") -> Chart | None:
     if not any(size.gap for size in sizes.values()):
         return None
     floors = _floors(sizes)
-    first = next(iter(sizes.values()))
-    widest = first if floors else max(sizes.values(), key=lambda size: size.floor or 0)
+    widest = least_sensitive(sizes.values())
     bars = [_bar(label, size, floors.get(label)) for label, size in sizes.items()]
     own = own_rounding(widest.measured_floor, widest.paths)
     # A single bar needs another to give it a scale.
@@ -51,7 +58,9 @@ def size_chart(sizes: Mapping[str, Size], origin: str = "") -> Chart | None:
     limit = _limit(sizes, floors)
     limit_text = f"{times(limit)} ×" if floors else gap_text(limit, widest.unit)
     legend = floor_sentence(widest.measured_floor, widest.paths, widest.unit)
-    caption = f"how far {what_moves(first)} move" + (f" from {origin}" if origin else "")
+    if floors:
+        legend += " No bar is part of the rounding that it is set against."
+    caption = f"how far {what_moves(widest)} move" + (f" from {origin}" if origin else "")
     line = Line(limit, f"Up to the dashed line, at {limit_text}, it passes for rounding.")
     return Chart(caption, bars, legend=legend, line=line)
 
@@ -74,7 +83,8 @@ def gap_section(sizes: Mapping[str, Size]) -> Section:
     plot = Plot(
         "Gap, as a multiple of this server's rounding" if floors else "Gap, in nats",
         "Each point is the typical gap of eight or more tokens. Rounding stays in or near the"
-        " shaded band, and a fault rises well above it.",
+        " shaded band, and any other change rises well above it. The bar at the top of the page"
+        " averages over the positions.",
         "token position in the answer",
         series,
         band=(_limit(sizes, floors), "passes for rounding"),

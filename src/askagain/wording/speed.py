@@ -25,7 +25,7 @@ def cost_sentence(against: Against) -> str:
 def lost_throughput(ratio: float, before: float | None) -> str:
     """Return a clause on how much throughput is lost."""
     speeds = f" ({before:,.1f} → {before * ratio:,.1f} tokens/s)" if before else ""
-    return f"it costs about {1 - ratio:.0%} of throughput{speeds}"
+    return f"the change costs about {1 - ratio:.0%} of throughput{speeds}"
 
 
 def longer_wait(ratio: float, before: float | None) -> str:
@@ -49,7 +49,7 @@ def timing_caveat(load: TimedLoad, more: str = "") -> Caveat:
         text += f", with prompts of {load.prompt_tokens:,} tokens"
         text += f" and answers of {load.answer_tokens:,}"
     if load.cached_share:
-        text += f". Before the change, the cache supplied {load.cached_share:.0%} of the prompts"
+        text += f". Before the change, {load.cached_share:.0%} of prompt tokens were cached"
     return Caveat("Timed with", f"{text}. {more}".strip(), mark=MINOR)
 
 

@@ -21,7 +21,7 @@ TERMS = (
     Term(
         r"gaps?",
         "The gap",
-        "is how far a token's logprobs, or a vector, typically moved between two computations.",
+        "is the size of the difference between two computations of the same answer.",
     ),
     Term(
         r"nats",
@@ -45,16 +45,18 @@ TERMS = (
         "An outcome",
         "is the part of an answer that matters, such as its final number or its tool call.",
     ),
-    Term(r"flakes?", "To flake", "is to pass on some tries and fail on others."),
+    Term(r"flake[sd]?", "To flake", "is to pass on some tries and fail on others."),
     Term(
         r"KL",
         "KL",
-        "is the Kullback–Leibler divergence between two distributions of the next token.",
+        "is the Kullback–Leibler divergence between two distributions of the next token. Only the"
+        " likeliest tokens are known, so the true figure may be higher.",
     ),
     Term(
         r"p [=<] 0",
         "p",
-        "is at most how often chance alone would give so clear a result.",
+        "is at most how often chance alone would give so clear a result. It allows for stopping as"
+        " soon as the result was clear.",
     ),
 )
 TERMS_FOR_MAINTAINERS = tuple(

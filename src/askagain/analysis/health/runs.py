@@ -86,9 +86,9 @@ class RunFault:
         )
 
 
-def failed_checks(run: Run) -> list[HealthCheck]:
-    """Return the checks that the run's responses fail."""
-    return [fault.as_check() for fault in faults_in(run) if fault.is_clear]
+def failed_checks(faults: Iterable[RunFault]) -> list[HealthCheck]:
+    """Return the checks that a run with these faults fails."""
+    return [fault.as_check() for fault in faults if fault.is_clear]
 
 
 def faults_in(run: Run) -> list[RunFault]:

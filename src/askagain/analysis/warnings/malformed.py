@@ -3,20 +3,16 @@
 from collections import Counter
 
 from askagain.analysis.health.messages import unrunnable_calls
-from askagain.analysis.health.runs import answers_in, faults_in
+from askagain.analysis.health.runs import RunFault, answers_in
 from askagain.analysis.health.signs import is_finished
 from askagain.analysis.warnings import Sighting
 from askagain.schema.formatting import counted, listed
 from askagain.schema.run import Run
 
 
-def malformed_answers(run: Run, *_: object) -> Sighting | None:
+def malformed_answers(faults: list[RunFault]) -> Sighting | None:
     """Warn of a few answers with special tokens in them, or with a part in the wrong field."""
-    rare = [
-        fault
-        for fault in faults_in(run)
-        if not (fault.is_clear or fault.sign.kind == "broken_call")
-    ]
+    rare = [fault for fault in faults if not (fault.is_clear or fault.sign.kind == "broken_call")]
     if not rare:
         return None
     clauses = [

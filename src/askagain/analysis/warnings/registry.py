@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from askagain.analysis.arm_results import ArmResults
 from askagain.analysis.failed_responses import has_met_a_limit
+from askagain.analysis.health.runs import RunFault
 from askagain.analysis.warnings import Seen, Sighting, failures, faults, malformed, whole_run
 from askagain.analysis.warnings.arms import (
     cache_not_bypassed,
@@ -38,12 +39,13 @@ from askagain.schema.run import Run
 class WarningKind:
     """A kind of warning: its check, the runs that it applies to, and its effect on a verdict.
 
-    A kind with neither `in_run` nor `in_arm` is raised by a comparison.
+    A kind without `in_run`, `in_arm` or `in_faults` is raised by a comparison.
     """
 
     code: str
     in_run: Callable[[Run, whole_run.Results, whole_run.Arms], Sighting | None] | None = None
     in_arm: Callable[[ArmResults, ArmReport], Seen] | None = None
+    in_faults: Callable[[list[RunFault]], Sighting | None] | None = None
     blocks: Blocked | None = None
     """The gates that cannot pass, because agreement is no evidence under this warning."""
     is_bounded: bool = False
@@ -204,7 +206,7 @@ _KINDS = (
     ),
     WarningKind("invalid_tool_calls", in_run=malformed.invalid_tool_calls, since_method=3),
     WarningKind(
-        "malformed_answers", in_run=malformed.malformed_answers, in_probes=False, since_method=5
+        "malformed_answers", in_faults=malformed.malformed_answers, in_probes=False, since_method=5
     ),
     WarningKind("no_outcome", in_arm=no_outcome, blocks="outcome_gates"),
     WarningKind("grader_errors", in_arm=grader_errors, blocks="outcome_gates"),
@@ -249,23 +251,28 @@ WARNINGS = {kind.code: kind for kind in _KINDS}
 
 
 def run_warnings(
-    run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport]
+    run: Run, by_arm: dict[str, ArmResults], arms: dict[str, ArmReport], faults: list[RunFault]
 ) -> list[RunWarning]:
-    """Run every check that applies to this kind of run, and return the warnings in order."""
+    """Run every check that applies to this kind of run, and return the warnings in order.
+
+    `faults` are those that its responses show. Finding them is slow, so the caller does it once.
+    """
     is_probe = run.kind in ("diagnosis", "fingerprint")
     is_program = run.kind in ("trace", "function")
     kinds = [
         kind
         for kind in _KINDS
-        if (kind.in_run or kind.in_arm)
-        and (kind.in_probes or not is_probe)
-        and (kind.in_programs or not is_program)
+        if (kind.in_probes or not is_probe) and (kind.in_programs or not is_program)
     ]
-    sightings = [
-        kind.in_run(run, by_arm, arms) if kind.in_run else _in_arms(kind, run, by_arm, arms)
-        for kind in kinds
-    ]
-    return [kind.warning(seen) for kind, seen in zip(kinds, sightings, strict=True) if seen]
+
+    def sighting(kind: WarningKind) -> Sighting | None:
+        if kind.in_run:
+            return kind.in_run(run, by_arm, arms)
+        if kind.in_faults:
+            return kind.in_faults(faults)
+        return _in_arms(kind, run, by_arm, arms) if kind.in_arm else None
+
+    return [kind.warning(seen) for kind in kinds if (seen := sighting(kind))]
 
 
 def _in_arms(
