@@ -102,7 +102,8 @@ def next_steps(report: Report, symptom: Symptom, names: Names) -> Iterator[Step]
     elif report.not_tried and not (
         found or against or symptom.cut_short or report.conditions.get("thorough")
     ):
-        yield Step("To go further", "Diagnose again with --thorough.")
+        more = "That sends many more requests, with longer prompts and answers."
+        yield Step("To go further", "Diagnose again with --thorough.", note=more)
     if RESTARTS_NOT_TRIED in report.not_tried and not report.conditions.get("hosted"):
         yield Step("Try restarts", words=[_TUNE], note=_TUNE_NOTE)
     elif not against and any(finding.setting for finding in advised):

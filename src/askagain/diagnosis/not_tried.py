@@ -12,6 +12,7 @@ from askagain.diagnosis.registry import all_causes
 from askagain.diagnosis.speed import lengths_of
 from askagain.diagnosis.state import DiagnosisState
 from askagain.schema.findings import Finding
+from askagain.schema.formatting import counted
 
 
 def not_tried(state: DiagnosisState, findings: list[Finding]) -> Iterator[str]:
@@ -84,7 +85,7 @@ def _tokens_compared(state: DiagnosisState, result: Result) -> int:
 
 def _remarks(shorter: list[tuple[str, int]], refused: list[Result]) -> str:
     """Add in brackets what had only shorter inputs, and how the server refused a longer one."""
-    remarks = [f"{what} tested with only {tokens:,}" for what, tokens in shorter]
+    remarks = [f"{what} tested with only {counted(tokens, 'token')}" for what, tokens in shorter]
     if refused and (error := refused[0].response.error):
         which = "a long one under load" if refused[0].setup.k > 1 else "a longer one"
         remarks.append(f"{which} got {error.label}")

@@ -24,10 +24,11 @@ from askagain.schema.findings import (
     Symptom,
     most_severe,
 )
-from askagain.schema.formatting import counted, value_text
+from askagain.schema.formatting import counted, percent, value_text
 from askagain.schema.readings import RereadAnswer
 from askagain.schema.report import Report
 from askagain.schema.sizes import Size
+from askagain.stats.intervals import share_at_most
 from askagain.wording import sections
 from askagain.wording.checks import failure_rows, names_with, working_row
 from askagain.wording.commands import Names
@@ -53,8 +54,8 @@ _MAX_NAMED = 8
 _BUGS = ("leak", "corruption", "mismatch")
 _MARKS: dict[DifferenceKind | None, str] = {"rounding": "~", "unknown": "?"}
 _ABOUT = (
-    "askagain checked that this server works, and then sent it the same requests many times, under"
-    " one condition after another, to find what makes its answers differ."
+    "askagain checked whether this server works. It then sent the same requests many times, under"
+    " one condition after another, to find whether the answers differ, and why."
 )
 _ABOUT_A_FIX = (
     "An earlier diagnosis found what makes this server's answers differ or go wrong. The server was"
@@ -166,13 +167,20 @@ def _symptom_check(symptom: Symptom, pair: Pair | None) -> Check:
         return Check("?", "Answers", "A difference might not have shown.")
     if not symptom.seen:
         message = f"None differed, in {counted(symptom.responses, 'comparison')}."
-        return Check(
-            "✓" if symptom.responses and not symptom.cut_short else "?", "Answers", message
-        )
+        mark = "✓" if symptom.responses and not symptom.cut_short else "?"
+        return Check(mark, "Answers", message, note=_bound_note(symptom.responses))
     message = "Identical requests got different " + ("answers." if symptom.in_text else "logprobs.")
     if not (symptom.in_text or symptom.size):
         message = "They repeat, but that does not make them right."
     return Check("✗", "Answers", message, _example(pair))
+
+
+def _bound_note(comparisons: int) -> str:
+    """Say how common a difference could be, and still have shown in none of these comparisons."""
+    if not comparisons:
+        return ""
+    bound = percent(share_at_most(0, comparisons))
+    return f"A fault in under {bound} of such answers could have been missed (95% bound)."
 
 
 def _cause_check(finding: Finding, title: str, found: list[Finding]) -> Check:
@@ -205,7 +213,9 @@ def _cause_checks(report: Report) -> Iterator[Check]:
         report.symptom and report.symptom.has_no_answers
     ):
         other = "other " if found else ""
-        yield Check(MINOR, "Not seen", f"{counted(len(cleared), f'{other}possible cause')}.")
+        count = counted(len(cleared), f"{other}possible cause")
+        note = f"Each was tried, and no difference was traced to it: {', '.join(cleared)}."
+        yield Check(MINOR, "Not seen", f"{count}.", note=note)
 
 
 def _fix_checks(report: Report, against: Against) -> Iterator[Check]:

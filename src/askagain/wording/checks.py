@@ -4,9 +4,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from askagain.render.summary import MINOR, Check, Step, Summary
-from askagain.schema.checks import TITLES, CheckStatus, HealthCheck, failed
+from askagain.schema.checks import TITLES, CheckCode, CheckStatus, HealthCheck, failed
 
 MARKS: dict[CheckStatus, str] = {"passed": "✓", "failed": "✗", "untested": MINOR}
+_LOOKS_FOR: dict[CheckCode, str] = {
+    "template": "a wrong chat template",
+    "truncation": "a prompt that is silently cut",
+    "special_tokens": "special tokens in an answer",
+    "parsing": "an answer or a tool call in the wrong field",
+    "nonsense": "gibberish",
+    "recall": "failure to repeat a line of a prompt that fits",
+    "errors": "requests that fail",
+}
 
 
 def lead_of(checks: Sequence[HealthCheck]) -> str:
@@ -36,11 +45,12 @@ def working_row(checks: Sequence[HealthCheck]) -> Iterator[Check]:
     """Yield one line that names the checks that passed, if any did."""
     if passed := names_with(checks, "passed"):
         mark, names = MINOR if failed(checks) else "✓", f"{', '.join(passed)}."
+        text = f"{len(passed)} of {len(checks)}: {names}"
         if len(passed) == len(checks):
-            text = f"All {len(checks)}, of whether the server works at all."
-            yield Check(mark, "Checks passed", text, note=f"They are {names}")
-        else:
-            yield Check(mark, "Checks passed", f"{len(passed)} of {len(checks)}: {names}")
+            text = f"All {len(checks)}. They test whether the server works at all."
+        sought = [_LOOKS_FOR[check.code] for check in checks if check.status == "passed"]
+        note = f"They found no sign of: {'; '.join(sought)}."
+        yield Check(mark, "Checks passed", text, note=note)
 
 
 def names_with(checks: Sequence[HealthCheck], status: CheckStatus) -> list[str]:
