@@ -141,8 +141,7 @@ def test_the_script_reproduces_a_fault_of_length(plant, settings):
     results = []
     for planted in ([plant], []):
         with Simulator(Behaviour(planted, seconds=0, **GPU | {"speed": None})) as simulator:
-            command = [sys.executable, "out/repro.py", simulator.url]
-            results.append(subprocess.run(command, capture_output=True, check=False).returncode)
+            results.append(exit_of_the_script(simulator.url))
     assert results == [1, 0]
 
 
@@ -313,6 +312,25 @@ def test_a_late_collapse_is_fixed_only_if_an_answer_gets_that_far(length, verdic
     _, report = on_a_mock(story([], length=length), settings={"against": "before.json"})
     assert report.against.verdict == verdict
     assert report.symptom.reach.answer_tokens >= min(length, 256)
+
+
+def exit_of_the_script(url):
+    command = [sys.executable, "out/repro.py", url]
+    return subprocess.run(command, capture_output=True, check=False).returncode
+
+
+@pytest.mark.parametrize(("length", "code"), [(100, 125), (400, 0)])
+def test_the_script_clears_a_late_collapse_only_if_an_answer_gets_that_far(length, code):
+    askagain.write_report(askagain.analyse(on_a_mock(story(["!!!!!!!"]))[0]), "out")
+    with working_server(story([], length=length)) as served:
+        assert exit_of_the_script(served.url) == code
+
+
+def test_the_script_cannot_test_a_late_fault_with_answers_that_end_before_it():
+    askagain.write_report(askagain.analyse(on_a_gpu("late_load")[0]), "out")
+    behaviour = Behaviour(["late_load"], seconds=0, **GPU | {"speed": None})
+    with mock.patch("askagain.simulator.model._STORY_TOKENS", 60), Simulator(behaviour) as server:
+        assert exit_of_the_script(server.url) == 125
 
 
 def test_a_late_collapse_fails_a_check_with_its_place():

@@ -55,6 +55,10 @@ class Answer(NamedTuple):
     total_tokens: int = 0
     is_capped: bool = False
 
+    def length(self) -> int:
+        """Return how many tokens were generated, or 0 if the reply does not say."""
+        return self.total_tokens - self.prompt_tokens or len(self.tokens)
+
 
 def post(url: str, index: int, tag: str, hangs_up: bool = False, changes: Any = None) -> bytes:
     """Send one of BODIES with its placeholders filled in, and return the reply."""
@@ -321,8 +325,8 @@ def described(found: Divergence, references: list[Answer], text: str, floor: flo
 
 def one_round(
     url: str, case: dict[str, Any], tag: str, is_by_size: bool
-) -> tuple[Divergence, list[Answer], str]:
-    """Send a case's traffic once. Return its worst divergence, the references, and that text."""
+) -> tuple[Divergence, list[Answer], Answer]:
+    """Send a case's traffic once. Return its worst divergence, the references, and that answer."""
     provoked = case["provoked"]
     idle = [] if case["reread"] else case["references"] or [provoked]
     references = [batch(url, traffic, tag, False)[0] for traffic in idle if case["is_lasting"]]
@@ -335,28 +339,29 @@ def one_round(
     if (is_by_size or case["needs_logprobs"]) and not has_logprobs:
         raise OSError("no logprobs came back")
     if case["reread"]:
-        return reread(url, case, answers[0], tag), references, ""
+        return reread(url, case, answers[0], tag), references, answers[0]
     nearest = [
-        (min((divergence(a, r, case["scale"]) for r in references), key=Divergence.rank), a.text)
+        (min((divergence(a, r, case["scale"]) for r in references), key=Divergence.rank), a)
         for a in answers
     ]
-    worst, text = max(nearest, key=lambda pair: pair[0].rank())
-    return worst, references, text
+    worst, answer = max(nearest, key=lambda pair: pair[0].rank())
+    return worst, references, answer
 
 
 def reproduces(url: str, case: dict[str, Any]) -> bool:
     """Send rounds of one case until it has shown, or would have."""
     print(f"Trying {case['condition']}. In the diagnosis: {case['hits']} of {case['tries']} tries.")
-    hits = control_hits = rounds = 0
+    hits = control_hits = rounds = longest = 0
     threshold, min_rounds = case["threshold"], 1 if case["reread"] else 5
     is_by_size = threshold["severity"] == "beyond_rounding" and threshold["nats"] is not None
     # One wild token may be rounding's doing.
     needed = 2 if is_by_size and not case["reread"] else 1
     while rounds < case["rounds"] and (rounds < min_rounds or hits < needed or case["is_noisy"]):
         rounds, tag = rounds + 1, secrets.token_hex(4)
-        worst, references, text = one_round(url, case, tag, is_by_size)
+        worst, references, answer = one_round(url, case, tag, is_by_size)
+        longest = max(longest, answer.length())
         if passes(worst, threshold) and not hits:
-            print("  " + described(worst, references, text, case["scale"]["floor"]))
+            print("  " + described(worst, references, answer.text, case["scale"]["floor"]))
         hits += passes(worst, threshold)
         if case["is_noisy"]:
             control = batch(url, case["references"][0], tag, False)[0]
@@ -369,6 +374,7 @@ def reproduces(url: str, case: dict[str, Any]) -> bool:
         f"  {'Reproduced' if is_shown else 'Not reproduced'}: {hits} of {rounds} rounds{controls}."
     )
     if not is_shown:
+        check_length(longest, case.get("from_token", 0))
         check_sanity(url, case)
     return is_shown
 
@@ -455,12 +461,14 @@ def fails_again(url: str, check: dict[str, Any]) -> bool:
     print(f"{check['summary']} In the diagnosis: {check['hits']} of {check['tries']} tries.")
     # The server must answer at all, or a failure would show nothing.
     answer_in(post(url, PLAN["sanity"][0], ""))
+    longest = 0
     for rounds in range(1, check["rounds"] + 1):
         tag = secrets.token_hex(4)
         if check["rule"]["test"] == "fails":
             seen = failure_in(url, check, tag)
         else:
             answers = batch(url, check["traffic"], tag, check["at_once"])
+            longest = max(longest, answers[0].length())
             counts = ", ".join(str(answer.prompt_tokens) for answer in answers)
             text = "an answer" if PLAN["has_leak"] else ascii(answers[-1].text[-300:])
             is_shown = shows_the_fault(url, check["rule"], answers)
@@ -469,8 +477,16 @@ def fails_again(url: str, check: dict[str, Any]) -> bool:
             print(f"  Reproduced in round {rounds}: {seen}")
             return True
     print(f"  Not reproduced in {check['rounds']} rounds.")
+    if check["rule"]["test"] == "collapse":
+        check_length(longest, int(check["rule"]["number"]))
     check_sanity(url, check)
     return False
+
+
+def check_length(longest: int, from_token: int) -> None:
+    """Raise OSError if every answer ended before the token at which the fault begins."""
+    if 0 < longest < from_token:
+        raise OSError(f"the fault begins at token {from_token}, and no answer passed {longest}")
 
 
 def check_sanity(url: str, case: dict[str, Any]) -> None:

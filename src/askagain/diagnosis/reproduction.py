@@ -29,6 +29,7 @@ from askagain.schema.findings import (
     Case,
     CheckCase,
     Conclusions,
+    Finding,
     Reproduction,
     Traffic,
     most_severe,
@@ -70,7 +71,6 @@ def reproduction_of(state: DiagnosisState, conclusions: Conclusions) -> Reproduc
     dialect = dialect_named(run.api or DEFAULT_API)
     # The key goes as a bearer token too, since vLLM takes only that on every API.
     keyed = {"Authorization": "Bearer {key}"} | dialect.auth_headers("{key}")
-    in_state = {finding.code for finding in findings if finding.is_in_state}
     return Reproduction(
         route=dialect.route,
         is_under_v1=dialect.is_under_v1,
@@ -83,7 +83,7 @@ def reproduction_of(state: DiagnosisState, conclusions: Conclusions) -> Reproduc
         },
         marks={"salt": FRESH_SALT, "fresh": FRESH_TAG, "round": _ROUND_TAG, "canary": CANARY},
         limits=limits_for_a_script(),
-        cases=[_case(state, t, is_in_state=not in_state.isdisjoint(t.codes)) for t in triggers],
+        cases=[_case(state, trigger, findings) for trigger in triggers],
         checks=checks,
         sanity=_sanity_requests(
             run, state.evidence.results[0] if checks else triggers[0].smallest.batch[0]
@@ -117,8 +117,9 @@ def _check_case(state: DiagnosisState, result: HealthCheck) -> CheckCase | None:
     )
 
 
-def _case(state: DiagnosisState, trigger: Trigger, *, is_in_state: bool) -> Case:
+def _case(state: DiagnosisState, trigger: Trigger, findings: list[Finding]) -> Case:
     run, shown = state.run, trigger.smallest
+    own = [finding for finding in findings if finding.code in trigger.codes]
     result, row = shown.batch[0], 0
     prompts = [result.prompt] * len(shown.batch)
     if result.setup.rows:
@@ -141,7 +142,8 @@ def _case(state: DiagnosisState, trigger: Trigger, *, is_in_state: bool) -> Case
         row=row,
         needs_logprobs=not (trigger.needs_rereading or any(r.in_text for r in shown.batch)),
         is_lasting=culprit is not None,
-        is_in_state=is_in_state,
+        is_in_state=any(finding.is_in_state for finding in own),
+        from_token=_from_token(own, result),
         threshold=_threshold_for_the_script(trigger),
         scale=_scale(state, trigger),
         is_noisy=is_noisy,
@@ -150,6 +152,14 @@ def _case(state: DiagnosisState, trigger: Trigger, *, is_in_state: bool) -> Case
         rounds=_rounds(trigger, is_noisy=is_noisy),
         reread=_rereading_fields(run, result) if trigger.needs_rereading else None,
     )
+
+
+def _from_token(findings: list[Finding], shown: Result) -> int:
+    """Return the token at which a fault begins, or 0 if it is not late in an answer."""
+    sizes = (finding.size for finding in findings if finding.kind == "corruption")
+    starts = [size.stretch.begins_at for size in sizes if size and size.stretch]
+    start = min([*starts, shown.response.completion_tokens or 0]) if starts else 0
+    return start if start > 1 else 0
 
 
 def _scale(state: DiagnosisState, trigger: Trigger) -> Json:

@@ -105,7 +105,10 @@ class Rule(Model):
     pattern: str = ""
     """The regular expression of `content_matches`."""
     number: float = 0
-    """The limit of a test that has one: a count of tokens, or a logprob."""
+    """The limit of a test that has one: a count of tokens, or a logprob.
+
+    For `collapse`, it is the token at which a long answer collapsed.
+    """
     is_no_refusal: bool = False
     """For `fails`, a refusal of the request says nothing, since it may only be too long here."""
     words: list[list[str]] = []

@@ -305,6 +305,7 @@ class Case(Model):
     rounds: int = Field(
         description="A number of rounds that is very likely to show the difference."
     )
+    from_token: int = sparse(0, "Where in an answer the fault begins. A shorter one shows nothing.")
     row: int = Field(0, description="The item of the provoked response that is compared.")
     needs_logprobs: bool = Field(
         False, description="Whether the difference showed only in the logprobs."

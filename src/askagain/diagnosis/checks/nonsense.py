@@ -76,11 +76,11 @@ class Nonsense(ResponseCheck):
             return Rule(test="empty")
         if prompt.own and prompt.family == PLAIN and not is_right(sighting.result):
             return Rule(test="lacks_words", words=[prompt.expected])
-        return (
-            Rule(test="flat", number=FLAT_ON_ANY_PROMPT)
-            if sighting.sign.kind == "flat"
-            else Rule(test="collapse")
-        )
+        if sighting.sign.kind == "flat":
+            return Rule(test="flat", number=FLAT_ON_ANY_PROMPT)
+        result = sighting.result
+        start = token_where_it_repeats(result) if result.has_a_long_answer else 0
+        return Rule(test="collapse", number=start)
 
     def explained_by(self, fault: Fault) -> Sequence[Check]:
         return (TEMPLATE,)
