@@ -170,3 +170,8 @@ def test_a_tuning_calls_no_loss_noise_that_its_table_shows():
 def test_a_comparison_says_that_the_servers_report_different_weights():
     summary = summary_of(askagain.compare(RUNS / "llama-baseline.json", RUNS / "llama-q4.json"))
     assert "report different weights" in summary.steps[0].text
+
+
+def test_the_length_from_which_one_cause_shows_is_not_said_of_another():
+    verdict = summary_of(askagain.analyse(RUNS / "vllm-diagnosis.json")).verdict
+    assert "with the prompt cache, in prompts of 756 tokens or more, and with load." in verdict

@@ -51,7 +51,8 @@ def _longer_prompts(
     cold = (r for r in state.evidence.results if r.has_a_long_prompt and r.side == "anchor")
     lost = [r for r in cold if has_lost_the_key_words(r) and not state.evidence.reread_series(r)]
     if lost:
-        yield f"why no key word came back from a prompt of {lengths_of(lost[0])[0]:,} tokens"
+        tokens, _ = lengths_of(lost[0])
+        yield f"finding why the model could not repeat words from a prompt of {tokens:,} tokens"
 
 
 def _longer_answers(

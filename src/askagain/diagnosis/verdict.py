@@ -162,6 +162,9 @@ def when_phrase(found: list[Finding]) -> str:
         if phrase := cause_named(finding.code).phrase_for(finding):
             groups.setdefault(frozenset([finding.code, *finding.only_with]), []).append(phrase)
     phrases = [" and only ".join(group) for group in groups.values()]
+    # A length follows its cause after a comma. At the end of the list, it would seem to cover all.
+    if phrases[1:] and any(", " in phrase for phrase in phrases):
+        return ", and ".join(sorted(phrases, key=lambda phrase: ", " not in phrase))
     return " and ".join(filter(None, [listed(phrases[:-1]), *phrases[-1:]]))
 
 
