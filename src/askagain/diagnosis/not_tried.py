@@ -52,7 +52,7 @@ def _longer_prompts(
     lost = [r for r in cold if has_lost_the_key_words(r) and not state.evidence.reread_series(r)]
     if lost:
         tokens, _ = lengths_of(lost[0])
-        yield f"finding why the model could not repeat words from a prompt of {tokens:,} tokens"
+        yield f"why it failed to recall words at {tokens:,} tokens"
 
 
 def _longer_answers(
