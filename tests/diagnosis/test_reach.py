@@ -281,9 +281,7 @@ def test_a_long_prompt_whose_key_words_never_come_back_is_not_passed_in_silence(
 
     _, report = on_a_mock(forgets)
     assert failed_checks(report) == set()
-    assert any(
-        each.startswith("why it failed to recall words") for each in report.not_tried
-    )
+    assert any(each.startswith("why it failed to recall words") for each in report.not_tried)
 
 
 def story(ending, in_flight=1, length=180):

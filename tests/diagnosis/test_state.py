@@ -15,7 +15,7 @@ from tests.support.hiding import Hiding
 from tests.support.mechanisms import MECHANISMS, RULES, request
 from tests.support.scripted import Reply, Scripted, completion
 from tests.support.summaries import verdict_of
-from tests.support.working_server import known_answer
+from tests.support.working_server import known_answer, working_server
 
 
 @cache
@@ -240,6 +240,20 @@ def test_a_change_in_the_first_few_requests_is_lasting_and_no_noise(at):
     how = {"k": 1, "only": ["cache", "lasting", "alone"]}
     run, _ = on("swap", ["Hello there."], behaviour={"state_every": at}, **how)
     assert found(askagain.analyse(run, details=False)) == {"lasting"}
+
+
+@pytest.mark.parametrize(("moved_to", "status"), [(-0.25, "inconclusive"), (-1.9, "found")])
+def test_a_cache_that_keeps_another_rounding_is_no_lasting_fault(moved_to, status):
+    seen = []
+
+    def rounds_anew_after_a_while(turn):
+        seen.append(turn)
+        turn.logprob = moved_to if len(seen) > 45 else -0.2
+
+    no_bypass = {"/v1/models": {"data": [{"id": "m", "owned_by": "me"}]}}
+    with on_test_clock(working_server(rounds_anew_after_a_while, routes=no_bypass)) as served:
+        run = askagain.diagnose(served.url, k=1)
+    assert finding(askagain.analyse(run, details=False), "lasting").status == status
 
 
 def test_a_queue_can_be_looked_for_alone():

@@ -255,6 +255,9 @@ def _caveats(report: Report, symptom: Symptom) -> Iterator[Caveat]:
     sizes = list(filter(None, [*(finding.size for finding in causes(report)), symptom.size]))
     if symptom.kind == "unknown" and (reasons := [size.why for size in sizes if size.why]):
         yield Caveat("Size unknown", f"{reasons[0][0].upper()}{reasons[0][1:]}.", mark="?")
+    elif symptom.kind == "unknown" and sizes and all(size.kind == "rounding" for size in sizes):
+        text = "The logprobs move like rounding, but they do not explain every changed answer."
+        yield Caveat("Size unknown", text, mark="?")
     elif symptom.kind == "rounding" and sizes:
         charted = [*_sizes(report, symptom).values()]
         yield rounding_caveat(least_sensitive(charted or sizes))

@@ -138,6 +138,10 @@ def corrections(report: Report, by_arm: list[ArmResults], method: int) -> Iterat
         )
     if report.findings:
         yield Correction("the lengths that a verdict covers now count reread answers", ("reach",))
+    if any((each.code, each.status) == ("lasting", "inconclusive") for each in report.findings):
+        yield Correction(
+            "a lasting change that a cache may explain is now unsure", is_sweeping=True
+        )
     if report.against:
         yield Correction(
             "a context that only follows from the slots is no change", ("differences",)

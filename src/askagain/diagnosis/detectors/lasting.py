@@ -95,6 +95,9 @@ class Lasting(Detector):
         what = "Answers" if change.after.in_text else "Logprobs"
         is_collapse = has_collapsed(change.after.response)
         summary = f"{what} changed after {_what_came_before(state, change)}, and stayed changed."
+        if _may_be_another_rounding(state, change):
+            doubt = "It is small, and a prompt cache that keeps another rounding does that too."
+            return self.finding("inconclusive", f"{summary} {doubt}")
         return Finding(
             code=self.code,
             status="found",
@@ -233,9 +236,7 @@ def lasting_change(state: DiagnosisState) -> Change | None:
     if change is None or state.varies_when_idle or state.was_steadied:
         return None
     through_the_cache = (cause for cause in state.causes if cause.engine_path is EnginePath.CACHE)
-    may_be_cached = state.may_act(*through_the_cache) or (
-        state.run.server.engine and not state.can_bypass
-    )
+    may_be_cached = state.may_act(*through_the_cache) or _always_uses_its_cache(state)
     was_cold = is_like_a_cold_answer(state, change.before)
     if was_cold is False or (was_cold is None and not may_be_cached):
         return change
@@ -247,6 +248,18 @@ def lasting_change(state: DiagnosisState) -> Change | None:
         shorter
     )
     return change if runs_on and not was_cold else None
+
+
+def _always_uses_its_cache(state: DiagnosisState) -> bool:
+    return bool(state.run.server.engine) and not state.can_bypass
+
+
+def _may_be_another_rounding(state: DiagnosisState, change: Change) -> bool:
+    """Tell whether other requests may only have left the prompt's start rounded in another way."""
+    if state.is_of_vectors or change.after.in_text or not _always_uses_its_cache(state):
+        return False
+    size = state.sizes.of_results([change.after])
+    return state.classify(change.after) == "rounding" and not (size and size.kind == "corruption")
 
 
 def _change_of_the_reference(state: DiagnosisState) -> Change | None:
