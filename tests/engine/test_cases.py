@@ -64,6 +64,7 @@ def test_two_quantisations_behind_a_proxy_are_replicas(cli, gguf, coarse_gguf):
     assert len(proxy.bodies) - for_the_checks < 60
 
 
+@pytest.mark.slow
 def test_weights_that_are_swapped_during_a_run_are_a_change_at_one_moment(gguf, coarse_gguf):
     with (
         llama_server(gguf) as fine,

@@ -236,6 +236,18 @@ def test_a_llama_server_that_is_killed_and_restarted_resumes_to_a_rate(cli, gguf
     assert report.lead.rate is not None
 
 
+def test_a_whole_diagnosis_of_a_sound_server_accuses_nothing(cli, gguf):
+    with llama_server(gguf, "-np", "8") as url:
+        cli("diagnose", "--base-url", url)
+    cli("verify", "diagnosis.json")
+    report = askagain.analyse("diagnosis.json")
+    assert {check.status for check in report.checks} == {"passed"}
+    assert report.symptom.kind in (None, "rounding", "unknown")
+    assert not (report.symptom.cut_short or report.symptom.blind_spots)
+    # Each of its slots has a context of 1,024 tokens.
+    assert 700 < report.symptom.reach.prompt_tokens < 1024
+
+
 @pytest.mark.slow
 def test_a_diagnosis_and_the_commands_that_it_prints_run_as_printed(cli, gguf):
     port = free_port()
