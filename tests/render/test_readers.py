@@ -175,3 +175,10 @@ def test_a_comparison_says_that_the_servers_report_different_weights():
 def test_the_length_from_which_one_cause_shows_is_not_said_of_another():
     verdict = summary_of(askagain.analyse(RUNS / "vllm-diagnosis.json")).verdict
     assert "with the prompt cache, in prompts of 756 tokens or more, and with load." in verdict
+
+
+def test_a_comparison_with_a_side_that_was_cut_off_is_incomplete():
+    cut_off = askagain.load(RUNS / "llama-q4.json").model_copy(update={"ending": None})
+    summary = summary_of(askagain.compare(RUNS / "llama-baseline.json", cut_off))
+    said = "Only 5 of the 42 prompts planned got an answer from both A and B."
+    assert any(said in caveat.text for caveat in summary.warnings)
